@@ -1,0 +1,48 @@
+// The words that every part of a cluster shares.
+#pragma once
+
+#include <cstdint>
+
+namespace caravan {
+
+using TokenId = int32_t;
+
+// A page holds this many consecutive tokens' cache, under the same number on every stage.
+using PageId = int32_t;
+inline constexpr int kPageTokens = 64;
+
+// Consecutive layers, counted from 0: `begin` up to but not including `end`.
+struct LayerRange {
+  int begin = 0;
+  int end = 0;
+
+  int size() const { return end - begin; }
+  bool operator==(const LayerRange&) const = default;
+};
+
+enum class Precision {
+  kFast,   // 8- or 16-bit activations
+  kFloat,  // float32 throughout
+};
+
+enum class KvType { kF32, kF16, kBf16, kFp8 };
+
+enum class DeviceKind { kCpu, kCuda };
+
+// A token is computed in one of two forms, which may round differently. Prompt tokens are bulk and generated tokens
+// are step, also when they are computed again, so that output never depends on load or chunking.
+enum class Form { kStep, kBulk };
+
+// What one stage is asked to hold. The planner sizes it and the worker loads it from the same value.
+struct StageSpec {
+  LayerRange layers;
+  Precision precision = Precision::kFast;
+  KvType kv_type = KvType::kF16;
+  DeviceKind device = DeviceKind::kCpu;
+  int threads = 1;
+  int pages = 0;        // the pool that all sequences share
+  int slots = 1;        // sequences that may run at once
+  int step_tokens = 0;  // the most tokens in one step
+};
+
+}  // namespace caravan

@@ -1,0 +1,1 @@
+caravan_library(formats SOURCES format.cc USES caravan_base)

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_subdirectory(support)
+foreach(folder base kernels model proto worker coordinator cli cluster)
+  add_subdirectory(${folder})
+endforeach()

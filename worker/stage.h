@@ -1,0 +1,40 @@
+// Runs a range of a model's layers. It knows nothing of the network.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/status.h"
+#include "base/vocabulary.h"
+#include "proto/step.h"
+
+namespace caravan {
+
+class Checkpoint;
+
+// Not thread-safe: one thread loads it and runs its steps.
+class Stage {
+ public:
+  // Told of the bytes made resident so far and in all. Returning false cancels the load.
+  using Progress = std::function<bool(int64_t done, int64_t total)>;
+
+  // Maps and reads the stage's weights, so that no step waits for the disk. `checkpoint` must outlive the stage.
+  static StatusOr<std::unique_ptr<Stage>> Load(const Checkpoint& checkpoint, const StageSpec& spec,
+                                               const Progress& progress = {});
+
+  virtual ~Stage() = default;
+
+  struct Output {
+    std::vector<float> activations;       // for the next stage; empty on the last
+    std::vector<SegmentResult> segments;  // on the last stage
+  };
+
+  // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
+  // order in which they were scheduled. A step that does not fit the stage's spec or model is refused.
+  virtual StatusOr<Output> Run(const Step& step, std::span<const float> activations) = 0;
+};
+
+}  // namespace caravan
