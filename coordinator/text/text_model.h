@@ -1,0 +1,30 @@
+// The text side of a checkpoint: all that lies between a request and token ids.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "base/sampling.h"
+#include "base/status.h"
+#include "coordinator/text/chat_format.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace caravan {
+
+// Thread-safe, and neither pointer is null. Without a tokenizer, tokens are spelled `token_id:N` and encoding fails;
+// without a usable chat template, rendering fails. Both say why.
+struct TextModel {
+  std::unique_ptr<const Tokenizer> tokenizer;
+  std::unique_ptr<const ChatFormat> chat;
+  std::vector<TokenId> stop_tokens;
+
+  // What the publisher recommends, for the settings that a request leaves out.
+  SamplingParams sampling;
+  SamplingParams reasoning_sampling;  // for a prompt that is `in_reasoning`
+};
+
+// `checkpoint` is on this machine: a GGUF file or a folder. Its weights are not read and need not be there.
+StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint);
+
+}  // namespace caravan

@@ -1,0 +1,35 @@
+// UTF-8, whole and in pieces.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "base/status.h"
+
+namespace caravan {
+
+// Fails with the offset of the first bad byte.
+Status CheckUtf8(std::string_view text);
+
+// `bytes` with U+FFFD for each broken character, so that it can go into JSON.
+std::string RepairUtf8(std::string_view bytes);
+
+// How many of the last bytes begin a character that more bytes could complete.
+size_t UnfinishedUtf8Bytes(std::string_view bytes);
+
+// The length of the character that begins with `lead`, in valid text.
+inline size_t Utf8Length(char lead) {
+  const auto byte = static_cast<unsigned char>(lead);
+  return byte < 0xC0 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
+}
+
+// The first character of valid text that is not empty.
+char32_t FirstCodePoint(std::string_view text);
+
+std::string ToUtf8(char32_t code_point);
+
+// Normalization form C of valid text.
+std::string ToNfc(std::string_view text);
+
+}  // namespace caravan
