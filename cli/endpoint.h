@@ -1,0 +1,13 @@
+// Where a client command finds a cluster.
+#pragma once
+
+#include <string>
+
+namespace caravan {
+
+struct Endpoint {
+  std::string url = "http://127.0.0.1:8080";
+  std::string api_key;  // empty for a cluster without one
+};
+
+}  // namespace caravan
