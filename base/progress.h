@@ -1,0 +1,35 @@
+// Reports on long transfers.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace caravan {
+
+// Hears how many of the bytes are done, one call at a time. Returning false ends the work with kCancelled.
+using ProgressCallback = std::function<bool(int64_t done_bytes, int64_t total_bytes)>;
+
+// Shows progress on standard error: a bar that is redrawn on a terminal, and an occasional log line elsewhere.
+// Shows nothing until the first update. Not thread-safe.
+class ProgressBar {
+ public:
+  explicit ProgressBar(std::string label);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();  // erases the bar
+
+  void Update(int64_t done_bytes, int64_t total_bytes);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string label_;
+  bool terminal_;
+  bool shown_ = false;
+  int64_t first_done_bytes_ = 0;
+  Clock::time_point started_, last_shown_;
+};
+
+}  // namespace caravan

@@ -1,0 +1,82 @@
+// A checkpoint's files and the model that their headers describe.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "model/metadata.h"
+#include "model/model.h"
+
+namespace caravan {
+
+class Folder;
+
+struct CheckpointFile {
+  std::filesystem::path path;  // or its address, for a checkpoint that was not downloaded
+  int64_t size = 0;
+};
+
+// Where a tokenizer and its chat template are to be read from.
+struct TokenizerSource {
+  // A GGUF's first part; otherwise the folder that may hold tokenizer.json, tiktoken.model, tokenizer_config.json,
+  // chat_template.jinja, generation_config.json and config.json.
+  std::filesystem::path path;
+  std::shared_ptr<const Metadata> gguf;  // null for a folder
+};
+
+// What stands in for a file of weights on a machine that does not have it.
+struct FileHeader {
+  std::string name;  // within the checkpoint's folder
+  int64_t size = 0;  // of the whole file
+  std::string bytes;
+  uint64_t sample_hash = 0;  // of a few pages of its weights
+};
+
+// Immutable, and so thread-safe.
+class Checkpoint {
+ public:
+  // `path` is a GGUF file (any part of a split set), a safetensors file, or a folder with exactly one checkpoint.
+  // Reads no weights. On success every Weight lies within its file, in a known format, with the shape that the
+  // configuration implies. `supplied` stands in for files that are absent here; one that is absent and not supplied
+  // fails with kNotFound.
+  static StatusOr<Checkpoint> Open(const std::filesystem::path& path, std::span<const FileHeader> supplied = {});
+
+  // The same, for the file or subfolder `name` of any folder. An empty name means the folder itself.
+  static StatusOr<Checkpoint> Open(const Folder& folder, const std::string& name,
+                                   std::span<const FileHeader> supplied = {});
+
+  const Model& model() const { return model_; }
+
+  // Indexed by Extent::file.
+  const std::vector<CheckpointFile>& files() const { return files_; }
+
+  // A hash of the configuration, the headers and a sample of the weights. Equal for copies of one checkpoint,
+  // whatever their paths. Remote files are not sampled, so it differs between a checkpoint and its download.
+  uint64_t fingerprint() const { return fingerprint_; }
+
+  const TokenizerSource& tokenizer_source() const { return tokenizer_source_; }
+
+ private:
+  Checkpoint() = default;
+
+  Model model_;
+  std::vector<CheckpointFile> files_;
+  uint64_t fingerprint_ = 0;
+  TokenizerSource tokenizer_source_;
+};
+
+// Takes the same paths as Checkpoint::Open, and also a folder that holds a tokenizer and no weights.
+StatusOr<TokenizerSource> FindTokenizerSource(const std::filesystem::path& path);
+
+// The names of the checkpoint's files of weights that this machine lacks. Reads no header.
+StatusOr<std::vector<std::string>> AbsentFiles(const std::filesystem::path& path);
+
+// The header of the file `name` of the checkpoint at `path`, for a machine that lacks it. kNotFound if this one does.
+StatusOr<FileHeader> ExportHeader(const std::filesystem::path& path, const std::string& name);
+
+}  // namespace caravan

@@ -1,0 +1,38 @@
+// A worker's view of its weights: the checkpoint's own bytes, used where they are mapped.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/mapped_file.h"
+#include "base/progress.h"
+#include "base/status.h"
+#include "kernels/format.h"
+#include "model/checkpoint.h"
+
+namespace caravan {
+
+// Thread-safe. Does not refer to the Checkpoint after Map. Moving it leaves every Matrix valid.
+class MappedWeights {
+ public:
+  // Maps the files that hold `weights`, and reads nothing. Fails if one is absent, or no longer has the size that it
+  // had when its header was read.
+  static StatusOr<MappedWeights> Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights);
+
+  // `weight` is in a mapped file. The Matrix lasts as long as this object.
+  Matrix View(const Weight& weight) const;
+
+  // Reads `weights` into memory and into this process's page tables, so that using them does not fault.
+  Status MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress = {}) const;
+
+  // Gives back the memory of a weight that was copied elsewhere, except for the pages that it shares with its
+  // neighbours. Using it again is correct, and reads it again.
+  void Release(const Weight& weight) const;
+
+ private:
+  MappedWeights() = default;
+
+  std::vector<MappedFile> files_;  // by Extent::file; empty where not needed
+};
+
+}  // namespace caravan

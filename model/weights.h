@@ -1,0 +1,59 @@
+// Walks over a model's weights, and what they cost.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "model/model.h"
+
+namespace caravan {
+
+enum class WeightRole {
+  kEmbedding,  // a token reads one row
+  kVector,     // gains, biases and convolution taps: read by every token, element by element
+  kRouter,     // multiplied by every token, to choose its experts
+  kMatrix,     // multiplied by every token
+  kExpert,     // multiplied by the tokens that are routed to it
+};
+
+using WeightVisitor = std::function<void(const Weight&, WeightRole)>;
+
+void ForEachWeight(const Layer& layer, const WeightVisitor& visit);
+
+// The weights of a stage: its layers', the embedding if it is first, and the output norm and head if it is last.
+// A stage that is both visits a tied matrix once, as the head.
+void ForEachWeight(const Model& model, LayerRange layers, const WeightVisitor& visit);
+
+// The same, as pointers into `model`.
+std::vector<const Weight*> StageWeights(const Model& model, LayerRange layers);
+
+// Values and scales. Slices of one tensor share its scales, which count towards the first slice.
+int64_t StoredBytes(const Weight& weight);
+
+// Each `expert_` figure is the routed experts' part of the figure before it.
+struct WeightCost {
+  int64_t parameters = 0;
+  int64_t bytes = 0;
+  int64_t expert_bytes = 0;
+  int64_t read_bytes = 0;  // to decode one token
+  int64_t expert_read_bytes = 0;
+  int64_t multiply_adds = 0;  // for one token, without attention over the cache
+  int64_t expert_multiply_adds = 0;
+
+  WeightCost& operator+=(const WeightCost& other);
+  bool operator==(const WeightCost&) const = default;
+};
+
+WeightCost LayerCost(const Layer& layer);
+WeightCost EmbeddingCost(const Model& model);
+WeightCost HeadCost(const Model& model);  // with the output norm
+
+// The sum of those over a stage, with a tied matrix counted once. Walks every expert, so a search over many cuts
+// should add up the parts itself.
+WeightCost StageCost(const Model& model, LayerRange layers);
+
+bool HasTiedHead(const Model& model);
+
+}  // namespace caravan
