@@ -1,12 +1,17 @@
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 
 caravan_library(base
   SOURCES
+    address.cc
+    interrupt.cc
     log.cc
+    machine.cc
+    parse.cc
     size.cc
     status.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads
-  PRIVATE_USES spdlog::spdlog
+  PRIVATE_USES absl::strings PkgConfig::hwloc spdlog::spdlog
 )

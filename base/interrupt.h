@@ -1,0 +1,27 @@
+// Ctrl-C and SIGTERM as a request to stop.
+#pragma once
+
+#include <csignal>
+
+namespace caravan {
+
+// While one exists, the first SIGINT or SIGTERM is only noted, and a second one ends the process as usual.
+// They nest: the innermost takes the signal. Create and destroy them on one thread; any thread may ask.
+class Interrupt {
+ public:
+  Interrupt();
+  Interrupt(const Interrupt&) = delete;
+  Interrupt& operator=(const Interrupt&) = delete;
+  ~Interrupt();
+
+  // SIGINT or SIGTERM once one has arrived, and 0 before.
+  int signal() const;
+  bool raised() const { return signal() != 0; }
+
+ private:
+  int outer_signal_;
+  struct sigaction outer_interrupt_ {};
+  struct sigaction outer_terminate_ {};
+};
+
+}  // namespace caravan

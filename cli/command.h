@@ -1,0 +1,95 @@
+// A subcommand of `caravan`. To add one, write cli/NAME.cc and give it a line in cli/commands.inc.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/parse.h"
+#include "base/status.h"
+
+namespace caravan {
+
+// What a command accepts. The targets must outlive this; those that the user does not name keep their values.
+class Options {
+ public:
+  using Setter = std::function<Status(const std::string& text)>;
+
+  enum class Kind { kOptional, kRequired, kRepeated, kSwitch };
+
+  struct Option {
+    std::string names;        // such as "-n,--max-new-tokens"; a name without dashes, such as "FILE", is positional
+    std::string placeholder;  // what the help calls its value
+    std::string help;
+    std::string group;  // its heading in the help
+    Kind kind = Kind::kOptional;
+    Setter set;
+  };
+
+  // T is std::string, int, int64_t, uint64_t, float or double, or a std::optional of one.
+  template <class T>
+  void Add(std::string names, std::string placeholder, T& target, std::string help, Kind kind = Kind::kOptional) {
+    AddCustom(
+        std::move(names), std::move(placeholder), [&target](const std::string& text) { return Read(text, target); },
+        std::move(help), kind);
+  }
+
+  // A whole number from `least` through `most`. T is int or std::optional<int>.
+  template <class T>
+  void AddInteger(std::string names, T& target, int least, int most, std::string help) {
+    const auto set = [&target, least, most](const std::string& text) -> Status {
+      ASSIGN_OR_RETURN(target, ParseInteger(text, least, most));
+      return OkStatus();
+    };
+    AddCustom(std::move(names), "N", set, std::move(help));
+  }
+
+  // An option without a value.
+  void AddSwitch(std::string names, bool& target, std::string help);
+
+  // `set` is called for each value given. Its failure is reported under the option's name.
+  void AddCustom(std::string names, std::string placeholder, Setter set, std::string help, Kind kind = Kind::kOptional);
+
+  // The heading of the options that are added from now on.
+  void StartGroup(std::string group) { group_ = std::move(group); }
+
+  const std::vector<Option>& all() const { return options_; }
+
+ private:
+  static Status Read(const std::string& text, std::string& target);
+  static Status Read(const std::string& text, int& target);
+  static Status Read(const std::string& text, int64_t& target);
+  static Status Read(const std::string& text, uint64_t& target);
+  static Status Read(const std::string& text, float& target);
+  static Status Read(const std::string& text, double& target);
+
+  template <class T>
+  static Status Read(const std::string& text, std::optional<T>& target) {
+    return Read(text, target.emplace());
+  }
+
+  std::vector<Option> options_;
+  std::string group_ = "Options";
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  // Binds options to members. It is called for every command at each start, so it must do nothing else.
+  virtual void Declare(Options& options) = 0;
+
+  // A failure is printed on standard error as "caravan: MESSAGE", with exit status 1. kCancelled stands for the user's
+  // own Ctrl-C: nothing is printed, and the status is 130. Logging has been started, and SIGPIPE is left as it was.
+  virtual Status Run() = 0;
+};
+
+#define CARAVAN_COMMAND(factory, name, log_level, summary) std::unique_ptr<Command> factory();
+#include "cli/commands.inc"
+#undef CARAVAN_COMMAND
+
+}  // namespace caravan

@@ -1,0 +1,52 @@
+#include "cli/flags.h"
+
+#include <cstdlib>
+#include <limits>
+
+namespace caravan {
+namespace {
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+Options::Setter RealBetween(double least, double most, std::optional<double>& target) {
+  return [least, most, &target](const std::string& text) -> Status {
+    ASSIGN_OR_RETURN(const double value, ParseReal(text));
+    if (value < least || value > most) return Invalid("'{}' is not from {} to {}", text, least, most);
+    target = value;
+    return OkStatus();
+  };
+}
+
+}  // namespace
+
+void GenerationFlags::Declare(Options& options) {
+  constexpr int kAny = std::numeric_limits<int>::max();
+  options.StartGroup("Generation");
+  options.AddInteger("-n,--max-new-tokens", max_new_tokens, 1, kAny, "The longest answer, in tokens");
+  options.AddCustom("--temp", "X", RealBetween(0, 100, temperature), "Temperature; 0 takes the likeliest token");
+  options.AddCustom("--top-p", "X", RealBetween(0, 1, top_p), "Keep the likeliest tokens up to this total probability");
+  options.AddInteger("--top-k", top_k, 0, kAny, "Keep this many of the likeliest tokens; 0 keeps all");
+  options.AddCustom("--min-p", "X", RealBetween(0, 1, min_p), "Keep tokens at least this share as likely as the best");
+  options.Add("--seed", "N", seed, "The same seed gives the same answer");
+  options.Add("--system", "TEXT", system, "A system message");
+  options.Add("--reasoning-effort", "LEVEL", reasoning_effort, "How long a reasoning model thinks");
+}
+
+void ClientFlags::Declare(Options& options) {
+  options.StartGroup("Connection");
+  options.Add("--url", "URL", url_, "A running cluster (default: $CARAVAN_URL, or http://127.0.0.1:8080)");
+}
+
+std::string ClientFlags::Url() const {
+  std::string url = url_.value_or(Environment("CARAVAN_URL"));
+  while (url.ends_with('/')) url.pop_back();
+  if (url.empty()) url = ClusterConfig().listen.ToString();
+  return url.find("://") == std::string::npos ? "http://" + url : url;
+}
+
+std::string ClientFlags::ApiKey() { return Environment("CARAVAN_API_KEY"); }
+
+}  // namespace caravan

@@ -1,0 +1,69 @@
+// The groups of options that several commands share. A command holds one as a member and calls its Declare.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "cli/command.h"
+#include "coordinator/cluster_config.h"
+
+namespace caravan {
+
+// Describes a cluster: a FILE or -m MODEL, with a flag for each top-level key, which overrides the file.
+class ClusterFlags {
+ public:
+  void Declare(Options& options);
+
+  // Whether the command line has any of these.
+  bool given() const { return !file_.empty() || !settings_.empty() || !node_settings_.empty() || port_.has_value(); }
+
+  // Whether it says where the HTTP API listens.
+  bool names_address() const;
+
+  StatusOr<ClusterConfig> Config() const;
+
+ private:
+  using Settings = std::vector<std::pair<std::string, std::string>>;
+
+  std::string file_;
+  Settings settings_;
+  Settings node_settings_;
+  std::optional<int> port_;
+};
+
+// How to answer. What is unset is left to the server. The prompt itself is the command's own option.
+struct GenerationFlags {
+  std::optional<int> max_new_tokens;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<int> top_k;
+  std::optional<double> min_p;
+  std::optional<int64_t> seed;
+  std::optional<std::string> system;
+  std::optional<std::string> reasoning_effort;
+
+  void Declare(Options& options);
+};
+
+// Finds a running cluster.
+class ClientFlags {
+ public:
+  void Declare(Options& options);
+
+  bool given() const { return url_.has_value(); }
+
+  // --url, or else $CARAVAN_URL, or else http://127.0.0.1:8080. It has a scheme and no final slash.
+  std::string Url() const;
+
+  // $CARAVAN_API_KEY; empty without one.
+  static std::string ApiKey();
+
+ private:
+  std::optional<std::string> url_;
+};
+
+}  // namespace caravan

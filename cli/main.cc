@@ -1,0 +1,113 @@
+// The `caravan` program: reads the command line and runs one subcommand.
+
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/log.h"
+#include "cli/command.h"
+
+namespace caravan {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kMisused = 2;
+constexpr int kInterrupted = 130;
+
+struct Subcommand {
+  std::unique_ptr<Command> command;
+  const char* name;
+  LogLevel log_level;
+  const char* summary;
+};
+
+std::vector<Subcommand> Subcommands() {
+  std::vector<Subcommand> all;
+#define CARAVAN_COMMAND(factory, name, level, summary) all.push_back({(factory)(), name, LogLevel::level, summary});
+#include "cli/commands.inc"
+#undef CARAVAN_COMMAND
+  return all;
+}
+
+void Register(const Options::Option& option, CLI::App& app) {
+  const auto set = [option](const CLI::results_t& values) {
+    for (const std::string& value : values) {
+      const Status status = option.set(value);
+      if (!status.ok()) throw CLI::ValidationError(option.names, std::string(Message(status)));
+    }
+    return true;
+  };
+  CLI::Option* added = nullptr;
+  if (option.kind == Options::Kind::kSwitch) {
+    added = app.add_flag_function(
+        option.names, [set](int64_t count) { set({count > 0 ? "true" : "false"}); }, option.help);
+  } else {
+    added = app.add_option(option.names, CLI::callback_t(set), option.help)->type_name(option.placeholder);
+    added->required(option.kind == Options::Kind::kRequired);
+    // The last of a repeated flag counts, so that a script's defaults can be overridden.
+    added->multi_option_policy(option.kind == Options::Kind::kRepeated ? CLI::MultiOptionPolicy::TakeAll
+                                                                       : CLI::MultiOptionPolicy::TakeLast);
+  }
+  added->group(option.group);
+}
+
+int Report(std::string_view message, int exit_status) {
+  fmt::print(stderr, "caravan: {}\n", message);
+  return exit_status;
+}
+
+int Run(const Subcommand& subcommand, bool verbose) {
+  StartLogging(subcommand.name, verbose ? LogLevel::kDebug : subcommand.log_level);
+  Status status = subcommand.command->Run();
+  if (status.ok() && std::fflush(stdout) != 0) status = SystemError("cannot write the output");
+  if (status.code() == StatusCode::kCancelled) return kInterrupted;
+  return status.ok() ? 0 : Report(Message(status), kFailed);
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Caravan serves a large language model from a cluster of machines.", "caravan");
+  app.set_version_flag("--version", "caravan " CARAVAN_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(34);
+
+  bool verbose = false;
+  const std::vector<Subcommand> subcommands = Subcommands();
+  for (const Subcommand& subcommand : subcommands) {
+    Options options;
+    options.AddSwitch("-v,--verbose", verbose, "Log more");
+    subcommand.command->Declare(options);
+    CLI::App* parser = app.add_subcommand(subcommand.name, subcommand.summary)->group("Commands");
+    for (const Options::Option& option : options.all()) Register(option, *parser);
+  }
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    const std::string name = chosen.empty() ? "" : chosen.front()->get_name() + " ";
+    return Report(fmt::format("{} (see `caravan {}--help`)", error.what(), name), kMisused);
+  }
+  for (const Subcommand& subcommand : subcommands) {
+    if (app.got_subcommand(subcommand.name)) return Run(subcommand, verbose);
+  }
+  fmt::print(stderr, "{}", app.help());
+  return kMisused;
+}
+
+}  // namespace
+}  // namespace caravan
+
+int main(int argc, char** argv) {
+  try {
+    return caravan::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "caravan: %s\n", error.what());
+    return caravan::kFailed;
+  }
+}

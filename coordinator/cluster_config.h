@@ -1,0 +1,46 @@
+// What the user asks of a cluster, from its file or from flags. Settings that are unset are chosen by the planner.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+#include "base/vocabulary.h"
+
+namespace caravan {
+
+enum class Launch {
+  kLocal,     // `caravan up` starts the workers on this machine
+  kSsh,       // they belong on `host`
+  kExternal,  // something else starts them
+};
+
+struct NodeConfig {
+  std::string name = "local";
+  std::string host;  // empty for this machine
+  Launch launch = Launch::kLocal;
+  int workers = 1;
+  std::optional<int64_t> memory_bytes;      // the most that its workers may use together
+  std::optional<int64_t> bytes_per_second;  // of its memory, for all its workers together
+  std::optional<int> threads;               // for each worker
+  std::vector<int> cpus;                    // as the kernel numbers them; empty for any
+  std::optional<LayerRange> layers;         // for all its workers together
+  std::string model;                        // its own path to the checkpoint; empty for the cluster's
+};
+
+struct ClusterConfig {
+  std::string model;  // an address, or an absolute path
+  Address listen{"127.0.0.1", 8080};
+  Address cluster_listen{"127.0.0.1", 0};
+  Precision precision = Precision::kFast;
+  std::optional<KvType> kv_type;
+  std::optional<int> context;
+  std::optional<int> cache_tokens;
+  std::optional<int> chunk_tokens;
+  std::optional<int> max_sequences;
+  std::vector<NodeConfig> nodes{NodeConfig{}};  // in pipeline order; never empty, and the names differ
+};
+
+}  // namespace caravan

@@ -1,0 +1,67 @@
+// Which worker holds what, and the planner that decides it.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/status.h"
+#include "base/vocabulary.h"
+#include "coordinator/cluster_config.h"
+
+namespace caravan {
+
+struct Model;
+
+// Routed experts, counted from 0: `begin` up to but not including `end`.
+struct ExpertRange {
+  int begin = 0;
+  int end = 0;
+
+  bool operator==(const ExpertRange&) const = default;
+};
+
+struct PlannedWorker {
+  std::string name;  // WorkerName(node, index)
+  std::string node;
+  int index = 0;  // among its node's workers
+  int stage = 0;
+  StageSpec spec;
+  std::optional<ExpertRange> experts;  // none for a dense model
+  int64_t weight_bytes = 0;
+  int64_t cache_bytes = 0;    // pages and recurrent state, once all are in use
+  int64_t planned_bytes = 0;  // the most that the process holds: weights, cache, scratch and its own overhead
+  int64_t token_bytes = 0;    // of weights, read to decode one token
+};
+
+// Every worker's spec has these `pages`, `chunk_tokens` as its step_tokens, and `max_sequences` as its slots.
+struct Plan {
+  std::vector<PlannedWorker> workers;  // in pipeline order
+  int context = 0;                     // the longest sequence; the pages hold at least one such
+  int pages = 0;
+  int chunk_tokens = 0;   // the most tokens in a step, of prompts and running streams together
+  int max_sequences = 0;  // no more than `chunk_tokens`
+};
+
+// What all the workers of one node have between them.
+struct NodeResources {
+  int64_t memory_bytes = 0;
+  int cores = 0;  // 0 when not known; then one thread is planned, unless the node's `threads` is set
+};
+
+// Such as "left-0".
+std::string WorkerName(const std::string& node, int index);
+
+// Cuts the layers to fit each node's memory and to balance the stages' time, and chooses what `config` leaves unset.
+// `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.
+// Fails with the shortfall and the remedies when the model does not fit. Pure.
+StatusOr<Plan> MakePlan(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources);
+
+// What `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
+nlohmann::ordered_json PlanJson(const Plan& plan);
+
+}  // namespace caravan
