@@ -11,6 +11,7 @@ option(CARAVAN_BUILD_TESTS "Build the tests and benchmarks" ON)
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
+set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL ON)  # a library found in one folder serves them all
 include(cmake/Targets.cmake)
 
 foreach(folder base kernels model proto worker coordinator cli)

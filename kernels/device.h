@@ -1,0 +1,145 @@
+// The operations that the forward pass is written in. A device is a worker's cores, or its GPU.
+//
+// A row's result depends only on that row's inputs and form: never on the other rows, their number, or the number of
+// threads. Operations run in order, perhaps later than the call; a failure surfaces in the next call that returns a
+// Status. One thread uses a device, and what it hands out must not outlive it.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/sampling.h"
+#include "base/status.h"
+#include "kernels/cache.h"
+#include "kernels/expert_source.h"
+#include "kernels/format.h"
+#include "kernels/parameters.h"
+#include "kernels/rows.h"
+
+namespace caravan {
+
+// Something that a device holds, in a layout of its own. `Kind` keeps one sort from being passed as another.
+template <class Kind>
+struct Held {
+  virtual ~Held() = default;
+};
+using Weights = Held<struct WeightsKind>;  // one matrix, or one for each head
+using Experts = Held<struct ExpertsKind>;
+using Cache = Held<struct CacheKind>;
+using DeltaState = Held<struct DeltaStateKind>;
+
+// Floats in the device's memory.
+struct Buffer {
+  virtual ~Buffer() = default;
+  float* data = nullptr;
+};
+
+// The consecutive rows of a step that belong to one sequence.
+struct SequenceRows {
+  int slot = 0;
+  int position = 0;  // of the first
+  int count = 0;
+  std::span<const PageId> pages;
+};
+
+struct Batch {
+  std::span<const TokenId> tokens;  // one for each row
+  std::span<const SequenceRows> sequences;
+};
+
+struct Projection {
+  const Weights& weights;
+  Rows out;
+};
+
+struct DeltaInputs {
+  Rows query, key, value;  // before their convolutions
+  Rows decay;              // before its bias
+  Rows beta;               // one for each head, before the sigmoid
+};
+
+struct DeltaWeights {
+  const float* conv;  // [query, key, value][tap][channel]; the last tap meets the current token
+  const float* decay_bias;
+  const float* decay_rate;  // exp(A_log), for each head
+  float decay_floor;
+};
+
+// What to do with one row of logits.
+struct Draw {
+  const SamplingParams* params = nullptr;
+  std::span<const SeenToken> seen;
+  int position = 0;               // of the token to be drawn
+  std::optional<TokenId> target;  // score this token instead of drawing one
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Loading. The bytes of matrices must stay valid for as long as the result.
+
+  virtual StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) = 0;
+  virtual StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices) = 0;
+  virtual StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source) = 0;
+  virtual StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) = 0;
+  virtual StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots) = 0;
+
+  // Moving activations. Host memory holds rows without gaps.
+
+  virtual void Write(std::span<const float> host, Rows out) = 0;
+  virtual Status Read(Rows in, std::span<float> host) = 0;
+  virtual void Copy(Rows in, Rows out) = 0;
+  virtual void Zero(Rows out) = 0;
+  virtual void Gather(Rows in, std::span<const int> rows, Rows out) = 0;
+
+  // Says whose the rows are, to Embed, Rotate, Attend and Delta, until the next call. `batch` stays valid until then.
+  virtual void Begin(const Batch& batch) = 0;
+
+  // Arithmetic. `in` and `out` may be the same rows where the operation works on values one by one.
+
+  virtual void Embed(const Weights& table, Rows out) = 0;
+
+  // Each head is normalized apart, and has the gains at `gain + head * gain_stride`.
+  virtual void RmsNorm(Heads in, const float* gain, int gain_stride, float epsilon, Heads out) = 0;
+
+  // out = weights * in, for several matrices that share their input.
+  virtual void Project(Rows in, std::initializer_list<Projection> projections) = 0;
+
+  // out += weights * in
+  virtual void ProjectAdd(Rows in, const Weights& weights, Rows out) = 0;
+
+  // out[h] = weights[h] * in[h]
+  virtual void ProjectHeads(Heads in, const Weights& weights, Heads out) = 0;
+
+  // out = activation(gate * in, up * in)
+  virtual void ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) = 0;
+
+  // Chooses each row's experts by `scores`, the router's output, and `bias`, which may be null. Adds their weighted
+  // outputs to `out`.
+  virtual void AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
+                          Activation activation, Rows out) = 0;
+
+  // Applies the device's Rope to the start of each head, and copies the rest.
+  virtual void Rotate(Heads in, Heads out) = 0;
+
+  // Stores each row's keys and values (ignored by a latent cache), then attends to its position and all earlier ones.
+  virtual void Attend(Heads queries, Heads keys, Heads values, float scale, Cache& cache, Heads out) = 0;
+
+  // Runs the delta rule over each sequence's rows in turn. A sequence at position 0 starts from a zero state.
+  virtual void Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, Rows out) = 0;
+
+  // values *= sigmoid(gate)
+  virtual void Gate(Rows gate, Rows values) = 0;
+
+  // The average of a row's entries, weighted by softmax(score . entry / rms(entry)).
+  virtual void MixBank(Heads entries, const float* score, float epsilon, Rows out) = 0;
+
+  // One result for each row, which fails if its logits are not finite. May overwrite `logits`.
+  virtual StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(Rows logits, std::span<const Draw> draws) = 0;
+};
+
+}  // namespace caravan

@@ -1,0 +1,88 @@
+// Reads one block, one value at a time. This is the definition of each format's values.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstring>
+
+#include "kernels/format.h"
+#include "kernels/formats/block.h"
+
+namespace caravan::formats {
+
+template <class T>
+CARAVAN_INLINE T Load(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof(T));
+  return value;
+}
+
+CARAVAN_INLINE float HalfToFloat(uint32_t bits) {
+  return static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
+}
+
+// A block's entry in its matrix's scale tensor.
+template <class F>
+CARAVAN_INLINE uint32_t LoadApart(const Matrix& matrix, int row, int block) {
+  constexpr int kBytes = F::kLayout.apart_bytes;
+  uint32_t entry = 0;
+  std::memcpy(&entry, matrix.scales + F::ApartIndex(matrix.scale_row + row, block, matrix.cols) * kBytes, kBytes);
+  return entry;
+}
+
+template <class F>
+class ScalarBlock {
+ public:
+  ScalarBlock(const Matrix& matrix, int row, int block)
+      : bytes_(matrix.values + row * matrix.RowBytes() + int64_t{block} * F::kLayout.bytes) {
+    if constexpr (F::kLayout.apart_bytes > 0) apart_ = LoadApart<F>(matrix, row, block);
+  }
+
+  uint32_t Word(int offset) const { return Load<uint32_t>(bytes_ + offset); }
+  uint32_t Short(int offset) const { return Load<uint16_t>(bytes_ + offset); }
+  uint32_t Byte(int offset) const { return Load<uint8_t>(bytes_ + offset); }
+  float Half(int offset) const { return HalfToFloat(Short(offset)); }
+  uint32_t Apart() const { return apart_; }
+
+  static float Float(uint32_t bits) { return std::bit_cast<float>(bits); }
+  static float HalfIn(uint32_t word, int which) { return HalfToFloat(word >> (16 * which)); }
+
+  template <NibbleTable kTable>
+  static uint32_t Lookup(uint32_t nibbles) {
+    uint32_t word = 0;
+    for (int bit = 0; bit < 32; bit += 8) word |= uint32_t{kTable.entries[Field(nibbles, bit, 4)]} << bit;
+    return word;
+  }
+
+  template <const auto& kTable>
+  static uint32_t Gather(uint32_t index) {
+    return kTable[index];
+  }
+
+ private:
+  const std::byte* bytes_;
+  uint32_t apart_ = 0;
+};
+
+// Value i of the block that `b` reads one word at a time.
+template <class F>
+CARAVAN_INLINE float ValueAt(const auto& b, int i) {
+  if constexpr (IntegerFormat<F>) {
+    constexpr Coding kCoding = F::kCoding;
+    const int place = kCoding.interleaved ? i / 8 * 8 + i % 2 * 4 + i % 8 / 2 : i;
+    const int code = static_cast<int>(Field(F::Codes(b, place / 4), 8 * (place % 4), 8)) - kCoding.zero;
+    float scale = F::Scale(b);
+    float minimum = 0;
+    if constexpr (kCoding.minimums) minimum = F::MinScale(b);
+    if constexpr (kCoding.group > 0) {
+      const int g = i / kCoding.group;
+      scale *= static_cast<int8_t>(F::GroupScales(b, g / 4) >> (8 * (g % 4)));
+      if constexpr (kCoding.minimums) minimum *= static_cast<int8_t>(F::GroupMins(b, g / 4) >> (8 * (g % 4)));
+    }
+    return scale * static_cast<float>(code) - minimum;
+  } else {
+    return F::Value(b, i);
+  }
+}
+
+}  // namespace caravan::formats
