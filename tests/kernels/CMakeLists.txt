@@ -1,0 +1,1 @@
+caravan_test(sampler SOURCES sampler_test.cc USES caravan_sampler)

@@ -1,0 +1,188 @@
+#include "kernels/cpu/sampler.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <vector>
+
+#include "kernels/sampling.h"
+
+namespace caravan {
+namespace {
+
+using namespace sampling;
+
+// Loops over the vocabulary work on runs of this many tokens, which the compiler vectorizes.
+constexpr size_t kRun = 64;
+
+std::span<const float> RunAt(std::span<const float> values, size_t first) {
+  return values.subspan(first, std::min(kRun, values.size() - first));
+}
+
+bool AllFinite(std::span<const float> logits) {
+  int wrong = 0;
+  for (const float logit : logits) wrong |= static_cast<int>(!(std::abs(logit) <= FLT_MAX));
+  return wrong == 0;
+}
+
+bool AnyAtLeast(std::span<const float> values, float least) {
+  int found = 0;
+  for (const float value : values) found |= static_cast<int>(value >= least);
+  return found != 0;
+}
+
+// The `count` highest ranks, in order.
+std::vector<Rank> Highest(std::span<const float> values, size_t count) {
+  std::vector<Rank> best;
+  if (count == 0) return best;
+  float least = -FLT_MAX;
+  const auto prune = [&] {
+    if (best.size() < count) return;
+    std::ranges::nth_element(best, best.begin() + static_cast<ptrdiff_t>(count) - 1, std::greater());
+    best.resize(count);
+    least = std::nextafter(ValueOf(best.back()), INFINITY);
+  };
+  for (size_t first = 0; first < values.size(); first += kRun) {
+    const std::span<const float> run = RunAt(values, first);
+    if (!AnyAtLeast(run, least)) continue;
+    for (size_t i = 0; i < run.size(); ++i) {
+      if (run[i] >= least) best.push_back(RankOf(run[i], static_cast<TokenId>(first + i)));
+    }
+    if (best.size() >= 2 * count) prune();
+  }
+  prune();
+  std::ranges::sort(best, std::greater());
+  return best;
+}
+
+double LogSumExp(std::span<const float> logits) {
+  const float largest = ValueOf(Highest(logits, 1).front());
+  const float sharpness = Sharpness(1);
+  std::array<double, kRun> sums{};
+  for (size_t first = 0; first < logits.size(); first += kRun) {
+    const std::span<const float> run = RunAt(logits, first);
+    for (size_t i = 0; i < run.size(); ++i) sums[i] += Odds(run[i], largest, sharpness);
+  }
+  double total = 0;
+  for (const double sum : sums) total += sum;
+  return largest + std::log(total);
+}
+
+void Adjust(std::span<float> logits, const Draw& draw) {
+  const SamplingParams& params = *draw.params;
+  for (const auto& [token, bias] : params.logit_bias) logits[token] = Finite(logits[token] + bias);
+  for (const auto& [token, count] : draw.seen) {
+    logits[token] =
+        Penalize(logits[token], count, params.repetition_penalty, params.frequency_penalty, params.presence_penalty);
+  }
+}
+
+uint64_t TotalMass(std::span<const float> odds) {
+  uint64_t total = 0;
+  for (const float value : odds) total += Mass(value);
+  return total;
+}
+
+// The lowest of the fewest ranks that have `wanted` mass: a radix selection, which sorts nothing.
+Rank NucleusEdge(std::span<const float> odds, uint64_t wanted) {
+  constexpr int kDigitBits = 11;
+  constexpr int kTopShift = 52;  // odds are positive, so the ranks' top bit is the same
+  std::array<uint64_t, 1 << kDigitBits> masses{};
+  const auto digit = [&](Rank rank, int shift) { return (rank >> std::max(shift, 0)) % masses.size(); };
+  const auto find_edge = [&] {
+    size_t edge = masses.size() - 1;
+    while (masses[edge] < wanted) wanted -= masses[edge--];
+    masses.fill(0);
+    return edge;
+  };
+
+  const auto top_digit = [](float value) { return std::bit_cast<uint32_t>(value) >> (kTopShift - 32); };
+  for (const float value : odds) masses[top_digit(value)] += Mass(value);
+  size_t edge = find_edge();
+  std::vector<Rank> candidates;
+  for (size_t i = 0; i < odds.size(); ++i) {
+    if (top_digit(odds[i]) == edge) candidates.push_back(RankOf(odds[i], static_cast<TokenId>(i)));
+  }
+  for (int shift = kTopShift - kDigitBits; candidates.size() > 1; shift -= kDigitBits) {
+    for (const Rank rank : candidates) masses[digit(rank, shift)] += Mass(ValueOf(rank));
+    edge = find_edge();
+    std::erase_if(candidates, [&](Rank rank) { return digit(rank, shift) != edge; });
+  }
+  return candidates.front();
+}
+
+void DropBelow(std::span<float> odds, Rank edge) {
+  const float least = ValueOf(edge);
+  const size_t split = TokenOf(edge) + 1;
+  for (float& value : odds.first(split)) value = value >= least ? value : 0;
+  for (float& value : odds.subspan(split)) value = value > least ? value : 0;
+}
+
+TokenId Holder(std::span<const float> odds, uint64_t ticket) {
+  size_t token = 0;
+  for (uint64_t mass = 0; (mass = TotalMass(RunAt(odds, token))) <= ticket; token += kRun) ticket -= mass;
+  for (; Mass(odds[token]) <= ticket; ++token) ticket -= Mass(odds[token]);
+  return static_cast<TokenId>(token);
+}
+
+TokenId Choose(std::span<float> logits, const Draw& draw) {
+  const SamplingParams& params = *draw.params;
+  Adjust(logits, draw);
+  const Rank best = Highest(logits, 1).front();
+  if (IsGreedy(params)) return TokenOf(best);
+
+  const float largest = ValueOf(best);
+  const float sharpness = Sharpness(params.temperature);
+  const float min_p = std::min(params.min_p, 1.0F);
+  const std::span<float> odds = logits;
+  for (float& value : odds) {
+    value = Odds(value, largest, sharpness);
+    value = value >= min_p ? value : 0;
+  }
+  if (params.top_k > 0 && static_cast<size_t>(params.top_k) < odds.size()) {
+    DropBelow(odds, Highest(odds, params.top_k).back());
+  }
+  if (params.top_p < 1) DropBelow(odds, NucleusEdge(odds, NucleusMass(TotalMass(odds), params.top_p)));
+  return Holder(odds, Ticket(params.seed, draw.position, TotalMass(odds)));
+}
+
+}  // namespace
+
+Status NonFiniteLogits() {
+  return Error(StatusCode::kInternal, "the model's logits are not finite; check that its weights are not damaged");
+}
+
+Status CheckDraw(const Draw& draw, int vocabulary) {
+  const auto check = [&](TokenId token) {
+    if (token >= 0 && token < vocabulary) return OkStatus();
+    return Invalid("token {} is outside the model's vocabulary of {}", token, vocabulary);
+  };
+  if (draw.target) return check(*draw.target);
+  for (const LogitBias& bias : draw.params->logit_bias) RETURN_IF_ERROR(check(bias.token));
+  for (const SeenToken& seen : draw.seen) RETURN_IF_ERROR(check(seen.token));
+  return OkStatus();
+}
+
+StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw) {
+  RETURN_IF_ERROR(CheckDraw(draw, static_cast<int>(logits.size())));
+  if (!AllFinite(logits)) return NonFiniteLogits();
+  const std::optional<int> top = draw.params->top_logprobs;
+  if (!draw.target && !top) return ScoredToken{.token = Choose(logits, draw)};
+
+  ScoredToken scored;
+  if (draw.target) {
+    scored.token = *draw.target;
+  } else {
+    std::vector<float> copy(logits.begin(), logits.end());
+    scored.token = Choose(copy, draw);
+  }
+  const double normalizer = LogSumExp(logits);
+  scored.logprob = static_cast<float>(logits[scored.token] - normalizer);
+  for (const Rank rank : Highest(logits, std::max(top.value_or(0), 0))) {
+    scored.top.push_back({TokenOf(rank), static_cast<float>(ValueOf(rank) - normalizer)});
+  }
+  return scored;
+}
+
+}  // namespace caravan

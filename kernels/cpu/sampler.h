@@ -1,0 +1,20 @@
+#pragma once
+
+#include <span>
+
+#include "base/sampling.h"
+#include "base/status.h"
+#include "kernels/device.h"
+
+namespace caravan {
+
+// Draws a token as kernels/sampling.h defines, or scores the draw's target. Fails if a logit is not finite, or if the
+// draw names a token that has no logit. May overwrite `logits`.
+StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw);
+
+// Whether every token that `draw` names is in a vocabulary of this size.
+Status CheckDraw(const Draw& draw, int vocabulary);
+
+Status NonFiniteLogits();
+
+}  // namespace caravan
