@@ -1,17 +1,13 @@
 #include "base/interrupt.h"
 
-#include <atomic>
-
 namespace caravan {
 namespace {
 
-std::atomic<int> noted_signal = 0;
-
-void Note(int signal) { noted_signal = signal; }
+std::atomic<Interrupt*> innermost = nullptr;
 
 }  // namespace
 
-Interrupt::Interrupt() : outer_signal_(noted_signal.exchange(0)) {
+Interrupt::Interrupt() : outer_(innermost.exchange(this)) {
   struct sigaction action {};
   action.sa_handler = Note;
   action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
@@ -22,9 +18,11 @@ Interrupt::Interrupt() : outer_signal_(noted_signal.exchange(0)) {
 Interrupt::~Interrupt() {
   sigaction(SIGINT, &outer_interrupt_, nullptr);
   sigaction(SIGTERM, &outer_terminate_, nullptr);
-  noted_signal = outer_signal_;
+  innermost = outer_;
 }
 
-int Interrupt::signal() const { return noted_signal; }
+void Interrupt::Note(int signal) {
+  if (Interrupt* interrupt = innermost) interrupt->signal_ = signal;
+}
 
 }  // namespace caravan

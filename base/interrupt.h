@@ -1,6 +1,7 @@
 // Ctrl-C and SIGTERM as a request to stop.
 #pragma once
 
+#include <atomic>
 #include <csignal>
 
 namespace caravan {
@@ -15,11 +16,14 @@ class Interrupt {
   ~Interrupt();
 
   // SIGINT or SIGTERM once one has arrived, and 0 before.
-  int signal() const;
+  int signal() const { return signal_; }
   bool raised() const { return signal() != 0; }
 
  private:
-  int outer_signal_;
+  static void Note(int signal);
+
+  std::atomic<int> signal_ = 0;
+  Interrupt* outer_;
   struct sigaction outer_interrupt_ {};
   struct sigaction outer_terminate_ {};
 };

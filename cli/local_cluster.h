@@ -1,6 +1,8 @@
-// A whole cluster on this machine: the coordinator and its HTTP API in this process, and a process for each worker.
+// A cluster run from this process, which holds the coordinator and its HTTP API and starts a process for each worker
+// of a local node. The workers of `launch: external` nodes are only awaited. Call these on the main thread.
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -13,9 +15,9 @@ namespace caravan {
 // Destroying it stops the cluster and waits for its workers. They also end if this process is killed.
 class LocalCluster {
  public:
-  // Returns once the cluster serves, having shown its progress on standard error. A taken port or a plan that does not
-  // fit fails before any weight is read. Ctrl-C or SIGTERM meanwhile gives kCancelled.
-  // Set config.listen.port to 0 for a private cluster on any free port.
+  // A cluster for this process's own use. Returns once it serves, having shown its progress on standard error.
+  // A taken port or a plan that does not fit fails before any weight is read. Ctrl-C or SIGTERM meanwhile gives
+  // kCancelled; afterwards they are the caller's business. Port 0 in config.listen is any free one.
   static StatusOr<std::unique_ptr<LocalCluster>> Start(const ClusterConfig& config);
 
   virtual ~LocalCluster() = default;
@@ -27,9 +29,10 @@ class LocalCluster {
 
   // Why the cluster has stopped serving, if it has. It explains a failed request better than the request can.
   virtual Status Health() = 0;
-
-  // Serves until Ctrl-C, SIGTERM or `caravan down`, which are successes, or until the cluster fails.
-  virtual Status Serve() = 0;
 };
+
+// Starts a cluster in the same way, and serves until Ctrl-C, SIGTERM or `caravan down`, which are successes, or until
+// it fails. This is `caravan up`, and with every node external it is `caravan coordinator`.
+Status ServeCluster(const ClusterConfig& config, const std::filesystem::path& credentials);
 
 }  // namespace caravan

@@ -34,6 +34,7 @@ struct ClusterConfig {
   std::string model;  // an address, or an absolute path
   Address listen{"127.0.0.1", 8080};
   Address cluster_listen{"127.0.0.1", 0};
+  std::string api_key;  // what clients must present; empty for none
   Precision precision = Precision::kFast;
   std::optional<KvType> kv_type;
   std::optional<int> context;
