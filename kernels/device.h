@@ -83,8 +83,10 @@ class Device {
   // Loading. The bytes of matrices must stay valid for as long as the result.
 
   virtual StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) = 0;
-  virtual StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices) = 0;
-  virtual StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source) = 0;
+  // `precision` is that of the products with these weights: a router's is always kFloat.
+  virtual StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices, Precision precision) = 0;
+  virtual StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source,
+                                                          Precision precision) = 0;
   virtual StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) = 0;
   virtual StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots) = 0;
 

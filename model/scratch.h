@@ -1,0 +1,29 @@
+// The memory that a stage needs besides its weights.
+#pragma once
+
+#include <cstdint>
+
+#include "base/vocabulary.h"
+#include "kernels/cache.h"
+#include "model/model.h"
+
+namespace caravan {
+
+CacheShape CacheShapeOf(const GroupedQueryAttention& attention, KvType type);
+CacheShape CacheShapeOf(const LatentAttention& attention, KvType type);
+DeltaShape DeltaShapeOf(const DeltaAttention& attention);
+
+// The page pool and every slot's recurrent state. Memory is taken as they are first used.
+int64_t CacheBytes(const Model& model, const StageSpec& spec);
+
+// The last stage computes logits for this many rows at a time.
+inline constexpr int kLogitRows = 64;
+
+// A bound on the floats that the forward pass holds at once.
+int64_t ActivationFloats(const Model& model, const StageSpec& spec);
+
+// A bound on everything else: those floats, the kernels' buffers, the activations of steps on their way in and out,
+// and the few weights that are copied to another layout. Takes time in proportion to the layers, not the experts.
+int64_t WorkingBytes(const Model& model, const StageSpec& spec);
+
+}  // namespace caravan
