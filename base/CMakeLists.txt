@@ -6,10 +6,13 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 caravan_library(base
   SOURCES
     address.cc
+    file.cc
     interrupt.cc
     log.cc
     machine.cc
+    mapped_file.cc
     parse.cc
+    progress.cc
     size.cc
     status.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads

@@ -31,6 +31,7 @@ class File {
   Status Append(std::string_view bytes) const;
   Status Truncate(int64_t size) const;
   Status Sync() const;
+  Status PublishAs(const std::filesystem::path& path) const;  // syncs it, then renames it
 
   // Takes an exclusive advisory lock until the file is closed, or returns false if someone else holds it.
   StatusOr<bool> TryLock() const;

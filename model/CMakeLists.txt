@@ -1,0 +1,10 @@
+find_package(nlohmann_json REQUIRED)
+
+caravan_library(model
+  SOURCES
+    mapped_weights.cc
+    metadata.cc
+    weights.cc
+  USES caravan_formats
+  PRIVATE_USES nlohmann_json::nlohmann_json
+)

@@ -1,0 +1,66 @@
+#include "base/progress.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/log.h"
+#include "base/size.h"
+
+namespace caravan {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kBarColumns = 24;
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+std::string FormatWait(double seconds) {
+  if (seconds < 90) return fmt::format("{:.0f} s", seconds);
+  if (seconds < 90 * 60) return fmt::format("{:.0f} min", seconds / 60);
+  return fmt::format("{:.1f} h", seconds / 3600);
+}
+
+// A line that wraps could not be redrawn.
+size_t UsableColumns() {
+  winsize window{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col - 1 : 79;
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar(std::string label) : label_(std::move(label)), terminal_(isatty(STDERR_FILENO) != 0) {}
+
+ProgressBar::~ProgressBar() {
+  if (shown_ && terminal_) std::fputs(kEraseLine, stderr);
+}
+
+void ProgressBar::Update(int64_t done_bytes, int64_t total_bytes) {
+  const Clock::time_point now = Clock::now();
+  if (!shown_) {
+    started_ = now;
+    first_done_bytes_ = done_bytes;
+  } else if (now - last_shown_ < (terminal_ ? 100ms : 10s)) {
+    return;
+  }
+  shown_ = true;
+  last_shown_ = now;
+
+  const auto total = static_cast<double>(total_bytes);
+  const double share = total > 0 ? std::clamp(static_cast<double>(done_bytes) / total, 0.0, 1.0) : 0;
+  std::string figures = fmt::format("{}% of {}", static_cast<int>(share * 100), FormatBytes(total_bytes));
+  if (now - started_ >= 1s && done_bytes > first_done_bytes_) {
+    const double rate =
+        static_cast<double>(done_bytes - first_done_bytes_) / std::chrono::duration<double>(now - started_).count();
+    figures +=
+        fmt::format(", {}/s, {} left", FormatBytes(static_cast<int64_t>(rate)), FormatWait((1 - share) * total / rate));
+  }
+  if (!terminal_) return Log(LogLevel::kInfo, "{}: {}", label_, figures);
+  const std::string filled(static_cast<size_t>(share * kBarColumns), '=');
+  const std::string line = fmt::format("[{:{}}] {}  {}", filled, kBarColumns, figures, label_);
+  fmt::print(stderr, "{}{}", kEraseLine, line.substr(0, UsableColumns()));
+}
+
+}  // namespace caravan
