@@ -1,0 +1,358 @@
+// This uses gRPC's completion queue, not its callbacks: the threads that run those sleep for 100 ms after each idle
+// second, and would add a hand-off to every message.
+#include "proto/transport.h"
+
+#include <grpc/support/log.h>
+#include <grpcpp/alarm.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <algorithm>
+#include <array>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/log.h"
+#include "proto/packet_assembler.h"
+
+namespace caravan {
+namespace {
+
+constexpr char kMethod[] = "/caravan.wire.Cluster/Connect";
+constexpr char kSecretKey[] = "caravan-secret";
+constexpr size_t kPieceBytes = size_t{1} << 20;
+constexpr size_t kMaxOutboxPieces = size_t{1} << 16;
+
+// For both ends. Heartbeats find a lost worker; keep-alive is what tells a worker that its coordinator is cut off.
+constexpr std::array<std::pair<const char*, int>, 10> kChannelSettings{{
+    {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * kPieceBytes},
+    {GRPC_ARG_KEEPALIVE_TIME_MS, 20'000},
+    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000},
+    {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
+    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+    {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000},
+    {GRPC_ARG_ALLOW_REUSEPORT, 0},
+    {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
+    {GRPC_ARG_ENABLE_RETRIES, 0},
+    // Each dial gets its own socket, so no heartbeat queues behind activations and no dial inherits a back-off.
+    {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+}};
+
+// A slice that owns `buffer`, without copying it.
+template <class Buffer>
+grpc::Slice Adopt(Buffer buffer) {
+  auto* owned = new Buffer(std::move(buffer));
+  return {owned->data(), std::span(*owned).size_bytes(), [](void* self) { delete static_cast<Buffer*>(self); }, owned};
+}
+
+// A small packet is one piece, and so one write to the socket.
+std::vector<grpc::ByteBuffer> CutIntoPieces(Packet packet) {
+  const PacketLengths lengths{packet.envelope.size(), packet.activations.size()};
+  const std::array parts{grpc::Slice(&lengths, sizeof(lengths)), Adopt(std::move(packet.envelope)),
+                         Adopt(std::move(packet.activations))};
+  std::vector<grpc::ByteBuffer> pieces;
+  std::vector<grpc::Slice> slices;
+  size_t room = kPieceBytes;
+  for (const grpc::Slice& part : parts) {
+    for (size_t begin = 0; begin < part.size();) {
+      if (room == 0) {
+        pieces.emplace_back(slices.data(), slices.size());
+        slices.clear();
+        room = kPieceBytes;
+      }
+      const size_t count = std::min(room, part.size() - begin);
+      slices.push_back(part.sub(begin, begin + count));
+      begin += count;
+      room -= count;
+    }
+  }
+  pieces.emplace_back(slices.data(), slices.size());
+  return pieces;
+}
+
+enum class Operation { kAccept, kStart, kRead, kWrite, kFinish };
+
+// One end of a connection. gRPC allows it one read and one write at a time, and it must outlive both.
+struct Stream {
+  struct Tag {
+    Stream* stream;
+    Operation operation;
+  };
+
+  explicit Stream(ConnectionId connection) : id(connection) {}
+  virtual ~Stream() = default;
+
+  virtual grpc::internal::AsyncReaderInterface<grpc::ByteBuffer>& reader() = 0;
+  virtual grpc::internal::AsyncWriterInterface<grpc::ByteBuffer>& writer() = 0;
+  virtual void Cancel() = 0;
+
+  void* Begin(Operation operation) {
+    ++pending;
+    return &(tags.at(static_cast<size_t>(operation)) = {this, operation});
+  }
+
+  const ConnectionId id;
+  std::array<Tag, 5> tags{};
+  int pending = 0;
+  bool live = false;    // its owner may send on it, and is owed its events
+  bool writing = true;  // or not yet started
+  std::deque<grpc::ByteBuffer> outbox;
+  grpc::ByteBuffer piece;
+  PacketAssembler assembler;
+};
+
+struct AcceptedStream final : Stream {
+  using Stream::Stream;
+  grpc::GenericServerAsyncReaderWriter& reader() override { return call; }
+  grpc::GenericServerAsyncReaderWriter& writer() override { return call; }
+  void Cancel() override { context.TryCancel(); }
+
+  grpc::GenericServerContext context;
+  grpc::GenericServerAsyncReaderWriter call{&context};
+};
+
+struct DialledStream final : Stream {
+  using Stream::Stream;
+  grpc::GenericClientAsyncReaderWriter& reader() override { return *call; }
+  grpc::GenericClientAsyncReaderWriter& writer() override { return *call; }
+  void Cancel() override { context.TryCancel(); }
+
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call;
+  grpc::Status status;
+  bool welcomed = false;  // the accepting end answers the secret with an empty packet
+};
+
+class GrpcTransport final : public Transport {
+ public:
+  explicit GrpcTransport(Secret secret) : secret_(std::move(secret)) {}
+
+  ~GrpcTransport() override {
+    stopping_ = true;
+    for (const auto& [id, stream] : streams_) Drop(*stream);
+    // The server stops only once its calls are gone, and they go as the queue is drained.
+    const std::jthread stopper([&] {
+      if (server_ != nullptr) server_->Shutdown(gpr_inf_past(GPR_CLOCK_MONOTONIC));
+      queue_->Shutdown();
+    });
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) Complete(tag, ok);
+  }
+
+  Status Bind(const Address& address) {
+    address_ = address;
+    grpc::ServerBuilder builder;
+    for (const auto& [key, value] : kChannelSettings) builder.AddChannelArgument(key, value);
+    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &address_.port);
+    builder.RegisterAsyncGenericService(&service_);
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) {
+      return Error(StatusCode::kUnavailable, "cannot listen on {}: the port is in use or not permitted; choose another",
+                   address.ToString());
+    }
+    AwaitCaller();
+    return OkStatus();
+  }
+
+  const Address& address() const override { return address_; }
+
+  StatusOr<ConnectionId> Dial(const Address& peer) override {
+    RETURN_IF_ERROR(RequireLoopback(peer));
+    grpc::ChannelArguments arguments;
+    for (const auto& [key, value] : kChannelSettings) arguments.SetInt(key, value);
+    const std::string target = (peer.host.find(':') == std::string::npos ? "ipv4:" : "ipv6:") + peer.ToString();
+    grpc::GenericStub stub(grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
+
+    const std::lock_guard lock(mutex_);
+    auto& stream = AddStream<DialledStream>();
+    stream.live = true;
+    stream.context.AddMetadata(kSecretKey, secret_.text());
+    stream.call = stub.PrepareCall(&stream.context, kMethod, queue_.get());
+    stream.call->StartCall(stream.Begin(Operation::kStart));
+    return stream.id;
+  }
+
+  void Send(ConnectionId connection, PeerMessage message) override {
+    Packet packet = Encode(std::move(message));
+    const std::lock_guard lock(mutex_);
+    if (Stream* stream = FindLive(connection)) Post(*stream, std::move(packet));
+  }
+
+  void Close(ConnectionId connection) override {
+    const std::lock_guard lock(mutex_);
+    if (Stream* stream = FindLive(connection)) Drop(*stream);
+  }
+
+  std::optional<Event> Next(std::chrono::steady_clock::time_point deadline) override {
+    const std::chrono::nanoseconds left = deadline - std::chrono::steady_clock::now();
+    const gpr_timespec until =
+        gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::GOT_EVENT) {
+      std::optional<Event> event = Complete(tag, ok);
+      if (event || tag == &alarm_) return event;
+    }
+    return std::nullopt;
+  }
+
+  void Wake() override {
+    const std::lock_guard lock(mutex_);
+    if (!std::exchange(waking_, true)) alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
+  }
+
+ private:
+  template <class Kind>
+  Kind& AddStream() {
+    const ConnectionId id{++last_id_};
+    return static_cast<Kind&>(*(streams_[id] = std::make_unique<Kind>(id)));
+  }
+
+  Stream* FindLive(ConnectionId connection) {
+    const auto found = streams_.find(connection);
+    return found != streams_.end() && found->second->live ? found->second.get() : nullptr;
+  }
+
+  void AwaitCaller() {
+    auto& stream = AddStream<AcceptedStream>();
+    service_.RequestCall(&stream.context, &stream.call, queue_.get(), queue_.get(), stream.Begin(Operation::kAccept));
+  }
+
+  static void Drop(Stream& stream) {
+    if (std::exchange(stream.live, false)) stream.Cancel();
+    stream.outbox.clear();
+  }
+
+  static Event Fail(Stream& stream, Status reason) {
+    Drop(stream);
+    return {stream.id, Closed{std::move(reason)}};
+  }
+
+  static void Post(Stream& stream, Packet packet) {
+    if (stream.outbox.size() > kMaxOutboxPieces) return stream.Cancel();  // the pending read reports it
+    for (grpc::ByteBuffer& piece : CutIntoPieces(std::move(packet))) stream.outbox.emplace_back().Swap(&piece);
+    WriteNext(stream);
+  }
+
+  static void WriteNext(Stream& stream) {
+    if (stream.writing || stream.outbox.empty()) return;
+    stream.writing = true;
+    stream.writer().Write(stream.outbox.front(), stream.Begin(Operation::kWrite));
+    stream.outbox.pop_front();
+  }
+
+  // A read is always pending, so that two peers that both write cannot block each other.
+  static void ReadNext(Stream& stream) { stream.reader().Read(&stream.piece, stream.Begin(Operation::kRead)); }
+
+  std::optional<Event> Complete(void* tag, bool ok) {
+    const std::lock_guard lock(mutex_);
+    if (tag == &alarm_) {
+      waking_ = false;
+      return std::nullopt;
+    }
+    Stream& stream = *static_cast<Stream::Tag*>(tag)->stream;
+    const Operation operation = static_cast<Stream::Tag*>(tag)->operation;
+    std::optional<Event> event;
+    if (operation == Operation::kAccept && ok && !stopping_) {
+      OnAccepted(static_cast<AcceptedStream&>(stream));
+    } else if (stream.live) {
+      event = Continue(stream, operation, ok);
+    }
+    if (--stream.pending == 0) streams_.erase(ConnectionId{stream.id});
+    return event;
+  }
+
+  // Nothing that a stranger sends is read.
+  void OnAccepted(AcceptedStream& stream) {
+    AwaitCaller();
+    const auto& metadata = stream.context.client_metadata();
+    const auto offered = metadata.find(kSecretKey);
+    if (offered == metadata.end() || !secret_.Matches({offered->second.data(), offered->second.size()})) {
+      stream.call.Finish({grpc::UNAUTHENTICATED, "the secret is not this cluster's"}, stream.Begin(Operation::kFinish));
+      return;
+    }
+    stream.live = true;
+    stream.writing = false;
+    Post(stream, {});
+    ReadNext(stream);
+  }
+
+  static std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) {
+    auto* dialled = dynamic_cast<DialledStream*>(&stream);
+    if (operation == Operation::kFinish) {
+      const bool refused = dialled->status.error_code() == grpc::UNAUTHENTICATED;
+      if (refused) return Fail(stream, {StatusCode::kUnauthenticated, dialled->status.error_message()});
+      Log(LogLevel::kDebug, "gRPC: {}", dialled->status.error_message());
+      return Fail(stream,
+                  {StatusCode::kUnavailable, dialled->welcomed ? "the connection closed" : "no cluster answers there"});
+    }
+    if (operation == Operation::kRead) {
+      if (ok) return OnPiece(stream, dialled);
+      if (dialled == nullptr) return Fail(stream, {StatusCode::kUnavailable, "the connection closed"});
+      dialled->call->Finish(&dialled->status, stream.Begin(Operation::kFinish));
+      return std::nullopt;
+    }
+    // After a failed start or write, the read fails too and ends the stream.
+    if (operation == Operation::kStart) ReadNext(stream);
+    stream.writing = !ok;
+    WriteNext(stream);
+    return std::nullopt;
+  }
+
+  static std::optional<Event> OnPiece(Stream& stream, DialledStream* dialled) {
+    std::vector<grpc::Slice> slices;
+    Status status = stream.piece.Dump(&slices).ok() ? OkStatus() : Invalid("a message cannot be read");
+    for (const grpc::Slice& slice : slices) {
+      if (status.ok()) status = stream.assembler.Add(std::as_bytes(std::span(slice.begin(), slice.size())));
+    }
+    if (!status.ok()) return Fail(stream, status);
+    ReadNext(stream);
+    std::optional<Packet> packet = stream.assembler.Take();
+    if (!packet) return std::nullopt;
+    if (dialled != nullptr && !std::exchange(dialled->welcomed, true)) return Event{stream.id, Opened{}};
+    StatusOr<PeerMessage> message = Decode(*std::move(packet));
+    return message.ok() ? Event{stream.id, *std::move(message)} : Fail(stream, message.status());
+  }
+
+  const Secret secret_;
+  Address address_;
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+
+  std::mutex mutex_;  // guards the rest
+  std::map<ConnectionId, std::unique_ptr<Stream>> streams_;
+  uint64_t last_id_ = 0;
+  grpc::Alarm alarm_;
+  bool waking_ = false;
+  bool stopping_ = false;
+};
+
+}  // namespace
+
+Status RequireLoopback(const Address& address) {
+  if (address.IsLoopback()) return OkStatus();
+  return Invalid("{} is not a loopback address, and the cluster's links are not encrypted; use 127.0.0.1",
+                 address.ToString());
+}
+
+StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Address& address, const Secret& secret) {
+  RETURN_IF_ERROR(RequireLoopback(address));
+  // Every failure that matters is also returned, in better words.
+  gpr_set_log_function([](gpr_log_func_args* line) { Log(LogLevel::kDebug, "gRPC: {}", line->message); });
+  auto transport = std::make_unique<GrpcTransport>(secret);
+  RETURN_IF_ERROR(transport->Bind(address));
+  return transport;
+}
+
+}  // namespace caravan

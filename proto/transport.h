@@ -1,0 +1,68 @@
+// The connections of one process to the rest of its cluster.
+//
+// Each is a bidirectional gRPC stream on a socket of its own, opened by showing the cluster's secret. It carries a
+// series of packets, cut into pieces far below gRPC's limit on a message: the two lengths, a serialized Envelope, and
+// the activations as they lie in memory.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "base/address.h"
+#include "base/status.h"
+#include "proto/credentials.h"
+#include "proto/messages.h"
+
+namespace caravan {
+
+// Never used twice.
+enum class ConnectionId : uint64_t { kNone = 0 };
+
+// Links are not encrypted, so any other address is refused.
+Status RequireLoopback(const Address& address);
+
+// It has no thread of its own. One thread calls Next, and bytes move while that thread waits there; any thread may call
+// the rest.
+class Transport {
+ public:
+  struct Opened {};  // a dialled peer has accepted the secret
+
+  // The last event of a connection. kUnavailable: nobody listens, or the peer is gone. kUnauthenticated: it has another
+  // secret.
+  struct Closed {
+    Status reason;
+  };
+
+  // A connection that a peer opened first appears with its first message.
+  struct Event {
+    ConnectionId connection = ConnectionId::kNone;
+    std::variant<Opened, PeerMessage, Closed> what;
+  };
+
+  // Fails with kUnavailable if the port is taken.
+  static StatusOr<std::unique_ptr<Transport>> Listen(const Address& address, const Secret& secret);
+
+  // Drops every connection, and what was still to be sent.
+  virtual ~Transport() = default;
+
+  // With the port that was bound.
+  virtual const Address& address() const = 0;
+
+  // Tries once. Messages may be sent at once, and wait until the peer has answered.
+  virtual StatusOr<ConnectionId> Dial(const Address& peer) = 0;
+
+  // Never waits for the peer. Does nothing on a closed connection, and closes one whose peer has long stopped reading.
+  virtual void Send(ConnectionId connection, PeerMessage message) = 0;
+
+  // Drops the connection and what was still to be sent. It has no further event.
+  virtual void Close(ConnectionId connection) = 0;
+
+  // The next event, or nothing at the deadline or after Wake.
+  virtual std::optional<Event> Next(std::chrono::steady_clock::time_point deadline) = 0;
+  virtual void Wake() = 0;
+};
+
+}  // namespace caravan
