@@ -10,18 +10,12 @@
 #include "coordinator/cluster_config.h"
 #include "coordinator/engine.h"
 #include "coordinator/plan.h"
+#include "coordinator/roster.h"
 #include "proto/credentials.h"
 
 namespace caravan {
 
 class Checkpoint;
-
-// How long the coordinator waits for a worker.
-struct Patience {
-  std::chrono::milliseconds join = std::chrono::seconds(60);     // to join; for a lost one, before requests fail
-  std::chrono::milliseconds silence = std::chrono::seconds(10);  // for a heartbeat, or for a link to the next stage
-  std::chrono::milliseconds stall = std::chrono::minutes(30);    // for a step to end, or a load to advance
-};
 
 struct CoordinatorOptions {
   std::filesystem::path credentials = DefaultCredentialsFolder();

@@ -1,0 +1,6 @@
+caravan_library(worker
+  SOURCES
+    stage_runner.cc
+    worker.cc
+  USES caravan_proto
+)

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/address.h"
 #include "base/status.h"
 #include "proto/credentials.h"
 
@@ -13,7 +14,7 @@ namespace caravan {
 
 // `caravan worker --join HOST:PORT --node NAME [--index N] [--credentials DIR] [--cpus LIST]`
 struct WorkerOptions {
-  std::string join;          // the coordinator's HOST:PORT
+  Address join;              // the coordinator's
   std::string node;          // as the cluster file names it
   std::optional<int> index;  // among the node's workers, from 0; by default the first that is missing
   std::filesystem::path credentials = DefaultCredentialsFolder();

@@ -1,0 +1,107 @@
+#include "coordinator/roster.h"
+
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <array>
+
+namespace caravan {
+namespace {
+
+double Seconds(std::chrono::milliseconds time) { return std::chrono::duration<double>(time).count(); }
+
+}  // namespace
+
+std::string Seat::Title() const { return fmt::format("worker {} on node {}", planned_.name, planned_.node); }
+
+Status Seat::Blame(std::string_view what) const {
+  constexpr std::array kDoing{"joining", "loading", "waiting for the other workers", "linking to the next stage",
+                              "serving"};
+  return Error(StatusCode::kUnavailable, "{}, while {}: {}", Title(), kDoing.at(static_cast<size_t>(phase())), what);
+}
+
+void Seat::Take(ConnectionId connection, Hello hello) {
+  holder_ = {.phase = Phase::kLoading, .connection = connection, .hello = std::move(hello)};
+}
+
+void Seat::Enter(Phase phase) {
+  holder_.phase = phase;
+  holder_.in_phase = {};
+}
+
+void Seat::Hear(const Heartbeat& heartbeat) {
+  const Heartbeat last = std::exchange(holder_.heartbeat, heartbeat);
+  holder_.silent = {};
+  if (!heartbeat.working || heartbeat.loaded_bytes != last.loaded_bytes || heartbeat.steps != last.steps) {
+    holder_.stalled = {};
+  }
+}
+
+Status Seat::Elapse(std::chrono::milliseconds time, const Patience& patience) {
+  if (phase() == Phase::kAbsent) return OkStatus();
+  if ((holder_.silent += time) > patience.silence) {
+    return Blame(fmt::format("it has been silent for {:g} s", Seconds(patience.silence)));
+  }
+  if ((holder_.stalled += time) > patience.stall) {
+    return Blame(fmt::format("it has made no progress for {:g} s", Seconds(patience.stall)));
+  }
+  if ((holder_.in_phase += time) > patience.silence && phase() == Phase::kLinking) {
+    return Blame(fmt::format("that stage has not answered in {:g} s", Seconds(patience.silence)));
+  }
+  return OkStatus();
+}
+
+Roster::Roster(const Plan& plan) : seats_(plan.workers.begin(), plan.workers.end()) {}
+
+StatusOr<Seat*> Roster::SeatFor(const Hello& hello) {
+  if (hello.version != ClusterVersion()) {
+    return Invalid("this worker is caravan {} and the coordinator is {}; install the same build on every node",
+                   hello.version, ClusterVersion());
+  }
+  RETURN_IF_ERROR(RequireLoopback(hello.address));
+  std::vector<std::string> nodes;
+  int node_workers = 0;
+  const Seat* taken = nullptr;
+  for (Seat& seat : seats_) {
+    if (seat.planned().index == 0) nodes.push_back(seat.planned().node);
+    if (seat.planned().node != hello.node) continue;
+    ++node_workers;
+    if (hello.index && *hello.index != seat.planned().index) continue;
+    if (seat.phase() == Phase::kAbsent) return &seat;
+    taken = &seat;
+  }
+  if (taken != nullptr) {
+    return Invalid("{} has already joined, as process {}; stop that one first, or raise the node's `workers`",
+                   taken->Title(), taken->hello().pid);
+  }
+  if (node_workers > 0) {
+    return Invalid("node {} has no worker {}; give --index from 0 to {}", hello.node, hello.index.value_or(0),
+                   node_workers - 1);
+  }
+  return Invalid("the cluster has no node \"{}\"; give --node one of: {}", hello.node, absl::StrJoin(nodes, ", "));
+}
+
+Seat* Roster::Find(ConnectionId connection) {
+  const auto found = std::ranges::find(seats_, connection, &Seat::connection);
+  return found == seats_.end() ? nullptr : &*found;
+}
+
+const Seat* Roster::FirstIn(Phase phase) const {
+  const auto found = std::ranges::find(seats_, phase, &Seat::phase);
+  return found == seats_.end() ? nullptr : &*found;
+}
+
+bool Roster::AllIn(Phase phase) const { return std::ranges::count(seats_, phase, &Seat::phase) == std::ssize(seats_); }
+
+double Roster::LoadedShare() const {
+  int64_t loaded = 0;
+  int64_t total = 0;
+  for (const Seat& seat : seats_) {
+    const int64_t bytes = seat.planned().weight_bytes;
+    total += bytes;
+    loaded += seat.phase() > Phase::kLoading ? bytes : std::clamp<int64_t>(seat.heartbeat().loaded_bytes, 0, bytes);
+  }
+  return static_cast<double>(loaded) / static_cast<double>(std::max<int64_t>(total, 1));
+}
+
+}  // namespace caravan

@@ -1,0 +1,92 @@
+// Which process serves as each of a plan's workers, how far it has come, and whether it is overdue. Pure: it learns of
+// time only through Elapse.
+#pragma once
+
+#include <chrono>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/status.h"
+#include "coordinator/plan.h"
+#include "proto/messages.h"
+#include "proto/transport.h"
+
+namespace caravan {
+
+// How long the coordinator waits for a worker.
+struct Patience {
+  std::chrono::milliseconds join = std::chrono::seconds(60);     // to join; for a lost one, before requests fail
+  std::chrono::milliseconds silence = std::chrono::seconds(10);  // for a heartbeat, or for a link to the next stage
+  std::chrono::milliseconds stall = std::chrono::minutes(30);    // for a step to end, or a load to advance
+};
+
+enum class Phase { kAbsent, kLoading, kLoaded, kLinking, kServing };
+
+// A place in the plan, and its holder.
+class Seat {
+ public:
+  explicit Seat(PlannedWorker planned) : planned_(std::move(planned)) {}
+
+  const PlannedWorker& planned() const { return planned_; }
+  Phase phase() const { return holder_.phase; }
+  ConnectionId connection() const { return holder_.connection; }
+  const Hello& hello() const { return holder_.hello; }
+  const Heartbeat& heartbeat() const { return holder_.heartbeat; }
+
+  // Such as "worker left-0 on node left".
+  std::string Title() const;
+
+  // Its title, `what` befell it, and in which phase.
+  Status Blame(std::string_view what) const;
+
+  void Take(ConnectionId connection, Hello hello);
+  void Enter(Phase phase);
+  void Hear(const Heartbeat& heartbeat);
+  void Vacate() { holder_ = {}; }
+
+  // Fails once the holder has outlasted `patience`.
+  Status Elapse(std::chrono::milliseconds time, const Patience& patience);
+
+ private:
+  struct Holder {
+    Phase phase = Phase::kAbsent;
+    ConnectionId connection = ConnectionId::kNone;
+    Hello hello;
+    Heartbeat heartbeat;
+    std::chrono::milliseconds in_phase{0};
+    std::chrono::milliseconds silent{0};
+    std::chrono::milliseconds stalled{0};
+  };
+
+  PlannedWorker planned_;
+  Holder holder_;
+};
+
+class Roster {
+ public:
+  explicit Roster(const Plan& plan);
+
+  // In pipeline order.
+  std::vector<Seat>& seats() { return seats_; }
+  const std::vector<Seat>& seats() const { return seats_; }
+
+  // The vacant seat for a worker that has just dialled, or why there is none.
+  StatusOr<Seat*> SeatFor(const Hello& hello);
+
+  // Null for a connection that holds no seat.
+  Seat* Find(ConnectionId connection);
+
+  // Null if no seat is in that phase.
+  const Seat* FirstIn(Phase phase) const;
+  bool AllIn(Phase phase) const;
+
+  // The share of the plan's weights that is in memory.
+  double LoadedShare() const;
+
+ private:
+  std::vector<Seat> seats_;
+};
+
+}  // namespace caravan
