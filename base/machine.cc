@@ -70,7 +70,8 @@ Machine ProbeMachine() {
   const CgroupLimits limits = ReadCgroupLimits();
   const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   const int64_t memory = std::min(physical, limits.memory_bytes.value_or(physical));
-  Machine machine{.memory_bytes = memory - SystemReserve(memory), .cores = GroupByCore(AllowedCpus())};
+  Machine machine{
+      .total_bytes = memory, .memory_bytes = memory - SystemReserve(memory), .cores = GroupByCore(AllowedCpus())};
   const auto cores = static_cast<double>(machine.cores.size());
   machine.usable_cores = std::max(1, static_cast<int>(std::min(cores, limits.cores.value_or(cores))));
   return machine;

@@ -14,7 +14,8 @@
 namespace caravan {
 
 struct Machine {
-  int64_t memory_bytes = 0;             // physical memory or the cgroup's limit, less a reserve for the system
+  int64_t total_bytes = 0;              // physical memory, or the cgroup's limit if that is less
+  int64_t memory_bytes = 0;             // that, less a reserve for the system
   std::vector<std::vector<int>> cores;  // the allowed CPUs of each physical core; neighbours share caches
   int usable_cores = 0;                 // as many as `cores`, or the cgroup's quota if that is less; at least 1
 };
