@@ -1,3 +1,20 @@
+find_package(nlohmann_json REQUIRED)
+find_package(yaml-cpp REQUIRED)
+
+caravan_library(planner
+  SOURCES
+    cluster_file.cc
+    cluster_keys.cc
+    partition.cc
+    plan.cc
+    plan_json.cc
+    resources.cc
+    stage_costs.cc
+  USES caravan_model
+  # yaml-cpp 0.8 renamed its target.
+  PRIVATE_USES nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
+)
+
 add_subdirectory(text)
 
 caravan_library(scheduler
@@ -12,5 +29,5 @@ caravan_library(coordinator
   SOURCES
     cluster_status.cc
     coordinator.cc
-  USES caravan_scheduler
+  USES caravan_planner caravan_scheduler
 )

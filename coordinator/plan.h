@@ -50,11 +50,13 @@ struct Plan {
 // What all the workers of one node have between them.
 struct NodeResources {
   int64_t memory_bytes = 0;
-  int cores = 0;  // 0 when not known; then one thread is planned, unless the node's `threads` is set
+  int cores = 0;  // 0 when not known; then scratch is planned for a large machine
 };
 
 // Such as "left-0".
 std::string WorkerName(const std::string& node, int index);
+
+const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker);
 
 // Cuts the layers to fit each node's memory and to balance the stages' time, and chooses what `config` leaves unset.
 // `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.

@@ -1,0 +1,224 @@
+#include "coordinator/cluster_file.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <yaml-cpp/eventhandler.h>
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "coordinator/cluster_keys.h"
+
+namespace caravan {
+namespace {
+
+constexpr int64_t kMaxFileBytes = 1'000'000;
+constexpr size_t kMaxQuotedBytes = 80;
+
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+template <class Config>
+std::vector<std::string_view> Names(std::span<const Key<Config>> keys) {
+  std::vector<std::string_view> names;
+  for (const Key<Config>& key : keys) names.push_back(key.name);
+  return names;
+}
+
+// One of the file's two kinds of mapping.
+struct Level {
+  std::vector<std::string_view> keys;
+  std::string_view place;
+
+  bool Has(std::string_view key) const { return std::ranges::find(keys, key) != keys.end(); }
+
+  std::string_view Nearest(const std::string& key) const {
+    const std::string lower = absl::AsciiStrToLower(key.substr(0, std::min(key.find_first_of(":= "), kMaxQuotedBytes)));
+    return std::ranges::min(keys, {}, [&](std::string_view known) { return EditDistance(lower, known); });
+  }
+};
+
+// Finds the first content of the documents that it is shown.
+struct ContentFinder : YAML::EventHandler {
+  std::optional<YAML::Mark> first;
+
+  void OnScalar(const YAML::Mark& mark, const std::string&, YAML::anchor_t, const std::string&) override {
+    if (!first) first = mark;
+  }
+  void OnDocumentStart(const YAML::Mark&) override {}
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t, YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+};
+
+class Reader {
+ public:
+  explicit Reader(std::filesystem::path path) : path_(std::move(path)) { top_.keys.emplace_back("nodes"); }
+
+  StatusOr<ClusterConfig> Read(const std::string& text) const {
+    RETURN_IF_ERROR(RefuseTabs(text));
+    try {
+      RETURN_IF_ERROR(RefuseSecondDocument(text));
+      return ReadCluster(YAML::Load(text));
+    } catch (const YAML::Exception& error) {
+      return Wrong(error.mark, "this is not valid YAML ({}); check the indentation, colons and quotes up to here",
+                   error.msg);
+    }
+  }
+
+ private:
+  using Visitor = std::function<Status(const YAML::Node& key, const YAML::Node& value)>;
+
+  std::string Place(int line) const { return fmt::format("{}:{}", path_.string(), std::max(line, 0) + 1); }
+
+  template <class... Args>
+  Status Wrong(const YAML::Mark& mark, fmt::format_string<Args...> format, Args&&... args) const {
+    return At(Place(mark.line), Invalid(format, std::forward<Args>(args)...));
+  }
+
+  // YAML forbids them, but the parser either blames something else or reads the line at another depth.
+  Status RefuseTabs(const std::string& text) const {
+    int number = 0;
+    for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+      const size_t content = line.find_first_not_of(" \t\r");
+      if (content != line.npos && line[content] != '#' && line.find('\t') < content) {
+        return Invalid("{}: this line is indented with a tab; YAML needs spaces", Place(number));
+      }
+      ++number;
+    }
+    return OkStatus();
+  }
+
+  // YAML::Load would drop it without a word, and a line that is indented less than the first begins one too.
+  Status RefuseSecondDocument(const std::string& text) const {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    ContentFinder finder;
+    parser.HandleNextDocument(finder);
+    finder.first.reset();
+    // Bounded, since the parser reports a stray comma as empty documents without end.
+    for (size_t i = 0; i < text.size() && !finder.first && parser.HandleNextDocument(finder);) ++i;
+    if (!finder.first) return OkStatus();
+    return Wrong(*finder.first, "a second YAML document starts here; remove the `---` or align the top-level keys");
+  }
+
+  // Visits the entries that have a value, once their keys are known to be right.
+  Status ForEachEntry(const YAML::Node& map, const Level& level, const Level& other, const Visitor& visit) const {
+    if (!map.IsMap())
+      return Wrong(map.Mark(), "expected `key: value` lines {}, with a space after each colon", level.place);
+    std::map<std::string, int> lines;
+    for (const auto& entry : map) {
+      const std::string& key = entry.first.Scalar();
+      const YAML::Mark mark = entry.first.Mark();
+      if (other.Has(key) && !level.Has(key)) return Wrong(mark, "the key '{}' belongs {}", key, other.place);
+      if (!level.Has(key)) {
+        return Wrong(mark, "unknown key '{}'; did you mean '{}'?", key.substr(0, kMaxQuotedBytes), level.Nearest(key));
+      }
+      if (const auto [earlier, is_new] = lines.emplace(key, mark.line); !is_new) {
+        return Wrong(mark, "'{}' was already set on line {}; remove one of the two", key, earlier->second + 1);
+      }
+      if (!entry.second.IsNull()) RETURN_IF_ERROR(visit(entry.first, entry.second));
+    }
+    return OkStatus();
+  }
+
+  // A list stands for its items with commas between them, as `cpus` takes it.
+  static StatusOr<std::string> TextOf(const YAML::Node& key, const YAML::Node& value) {
+    if (value.IsScalar()) return std::string(absl::StripAsciiWhitespace(value.Scalar()));
+    if (!value.IsSequence() || (key.Scalar() != "cpus" && key.Scalar() != "gpus")) {
+      return Invalid("expected one value, not a list or a mapping; put quotes around a value that has brackets");
+    }
+    std::string text;
+    for (const YAML::Node& item : value) {
+      if (std::ssize(text) > kMaxFileBytes) return Invalid("the list is too long");
+      text += (text.empty() ? "" : ",") + item.Scalar();
+    }
+    return text;
+  }
+
+  template <class Config>
+  Status Set(std::span<const Key<Config>> keys, const YAML::Node& key, const YAML::Node& value, Config& config) const {
+    const StatusOr<std::string> text = TextOf(key, value);
+    const auto known = std::ranges::find(keys, key.Scalar(), &Key<Config>::name);
+    const Status status = text.ok() ? known->set({*text, path_.parent_path()}, config) : text.status();
+    return At(Place(key.Mark().line), At(key.Scalar(), status));
+  }
+
+  StatusOr<NodeConfig> ReadNode(const YAML::Node& map, size_t index) const {
+    NodeConfig node{.name = ""};
+    bool names_launch = false;
+    RETURN_IF_ERROR(ForEachEntry(map, node_, top_, [&](const YAML::Node& key, const YAML::Node& value) {
+      names_launch |= key.Scalar() == "launch";
+      return Set(NodeKeys(), key, value, node);
+    }));
+    const bool elsewhere = !node.host.empty();
+    if (node.name.empty()) node.name = elsewhere ? node.host : fmt::format("node{}", index);
+    if (!names_launch && elsewhere) node.launch = Launch::kSsh;
+    if (node.launch == Launch::kLocal) node.host.clear();
+    if (node.launch == Launch::kSsh && !elsewhere) {
+      return Wrong(map.Mark(), "node '{}' has `launch: ssh` and no `host`; add one", node.name);
+    }
+    return node;
+  }
+
+  Status ReadNodes(const YAML::Node& list, std::vector<NodeConfig>& nodes) const {
+    if (!list.IsSequence() || list.size() == 0) {
+      return Wrong(list.Mark(), "nodes: expected a list with an entry such as `- name: left` for each node");
+    }
+    nodes.clear();
+    std::map<std::string, int> lines;
+    for (const YAML::Node& map : list) {
+      ASSIGN_OR_RETURN(NodeConfig node, ReadNode(map, nodes.size()));
+      if (const auto [earlier, is_new] = lines.emplace(node.name, map.Mark().line); !is_new) {
+        return Wrong(map.Mark(), "the node on line {} is also named '{}'; give each its own `name`",
+                     earlier->second + 1, node.name);
+      }
+      nodes.push_back(std::move(node));
+    }
+    return OkStatus();
+  }
+
+  StatusOr<ClusterConfig> ReadCluster(const YAML::Node& map) const {
+    ClusterConfig config;
+    if (map.IsNull()) return config;
+    RETURN_IF_ERROR(ForEachEntry(map, top_, node_, [&](const YAML::Node& key, const YAML::Node& value) {
+      return key.Scalar() == "nodes" ? ReadNodes(value, config.nodes) : Set(ClusterKeys(), key, value, config);
+    }));
+    return config;
+  }
+
+  std::filesystem::path path_;
+  Level top_{Names(ClusterKeys()), "at the top level"};
+  Level node_{Names(NodeKeys()), "in an entry of `nodes`"};
+};
+
+}  // namespace
+
+StatusOr<ClusterConfig> ReadClusterFile(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(path, kMaxFileBytes));
+  return Reader(path).Read(text);
+}
+
+}  // namespace caravan

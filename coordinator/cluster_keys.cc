@@ -1,0 +1,213 @@
+#include "coordinator/cluster_keys.h"
+
+#include <absl/strings/ascii.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <vector>
+
+#include "base/file.h"
+#include "base/parse.h"
+#include "base/size.h"
+#include "model/source.h"
+
+namespace caravan {
+namespace {
+
+constexpr int kMaxTokens = 1 << 30;
+constexpr int kMaxChunkTokens = 1 << 16;
+constexpr int kMaxSequences = 4096;
+constexpr int kMaxWorkers = 256;
+constexpr int kMaxThreads = 1024;
+
+// Each in the order of its enumeration.
+constexpr std::array<std::string_view, 2> kPrecisions{"fast", "float"};
+constexpr std::array<std::string_view, 4> kKvTypes{"f32", "f16", "bf16", "fp8"};
+constexpr std::array<std::string_view, 3> kLaunches{"local", "ssh", "external"};
+
+bool Is(const Setting& value, std::string_view word) { return absl::AsciiStrToLower(value.text) == word; }
+
+template <class T, class Target>
+Status Store(const StatusOr<T>& parsed, Target& target) {
+  if (parsed.ok()) target = *parsed;
+  return parsed.status();
+}
+
+// "auto" leaves a setting to be chosen.
+template <class T>
+Status StoreUnlessAuto(const Setting& value, const StatusOr<T>& parsed, std::optional<T>& target) {
+  target.reset();
+  return Is(value, "auto") ? OkStatus() : Store(parsed, target);
+}
+
+Status StoreCount(const Setting& value, int most, std::optional<int>& target) {
+  return StoreUnlessAuto(value, ParseInteger(value.text, 1, most), target);
+}
+
+template <class Enum>
+StatusOr<Enum> ParseChoice(const Setting& value, std::span<const std::string_view> words) {
+  const auto found = std::ranges::find(words, absl::AsciiStrToLower(value.text));
+  if (found == words.end()) return Invalid("'{}' is not one of {}", value.text, fmt::join(words, ", "));
+  return static_cast<Enum>(found - words.begin());
+}
+
+StatusOr<std::filesystem::path> ParsePath(const Setting& value) {
+  if (value.text.empty()) return Invalid("the path is empty");
+  const char* home = std::getenv("HOME");
+  if (value.text.starts_with("~/") && home != nullptr) return home + value.text.substr(1);
+  return std::filesystem::absolute(value.folder / value.text);
+}
+
+template <class Config>
+Status SetModel(const Setting& value, Config& config) {
+  if (!IsRemoteModel(value.text)) return Store(ParsePath(value), config.model);
+  config.model = value.text;
+  return OkStatus();
+}
+
+Status SetApiKey(const Setting& value, ClusterConfig& config) {
+  ASSIGN_OR_RETURN(const std::filesystem::path path, ParsePath(value));
+  ASSIGN_OR_RETURN(config.api_key, ReadWholeFile(path, 4096));
+  absl::StripAsciiWhitespace(&config.api_key);
+  if (!config.api_key.empty() && std::ranges::all_of(config.api_key, absl::ascii_isgraph)) return OkStatus();
+  return Invalid("{} must hold the key alone, as one word of ASCII characters", path.string());
+}
+
+// Names reach logs, tables and command lines.
+Status StoreName(const Setting& value, std::string& target) {
+  const auto is_control = [](unsigned char c) { return absl::ascii_iscntrl(c); };
+  if (value.text.empty() || value.text.starts_with('-') || std::ranges::any_of(value.text, is_control)) {
+    return Invalid("'{}' cannot be a name; use one line of text that does not start with '-'", value.text);
+  }
+  target = value.text;
+  return OkStatus();
+}
+
+Status SetLayers(const Setting& value, NodeConfig& node) {
+  ASSIGN_OR_RETURN(const InclusiveRange range, ParseRange(value.text));
+  node.layers = LayerRange{range.first, range.last + 1};
+  return OkStatus();
+}
+
+Status SetBandwidth(const Setting& value, NodeConfig& node) {
+  std::string_view size = value.text;
+  if (size.ends_with("/s")) size.remove_suffix(2);
+  return Store(ParseBytes(size), node.bytes_per_second);
+}
+
+Status Lacking(const Setting& value, std::string_view remedy) {
+  return Error(StatusCode::kUnimplemented, "'{}' needs a feature that this version of Caravan lacks; {}", value.text,
+               remedy);
+}
+
+template <class Config>
+Status Refuse(const Setting& value, Config& /*config*/) {
+  return Lacking(value, "leave this setting out");
+}
+
+Status AcceptOnly(const Setting& value, std::string_view word) {
+  return Is(value, word) ? OkStatus() : Lacking(value, fmt::format("only '{}' works", word));
+}
+
+Status AcceptOnlyFalse(const Setting& value, ClusterConfig& /*config*/) {
+  ASSIGN_OR_RETURN(const bool on, ParseBool(value.text));
+  return on ? Lacking(value, "only 'false' works") : OkStatus();
+}
+
+Status SetDevice(const Setting& value, NodeConfig& /*node*/) {
+  if (Is(value, "auto") || Is(value, "cpu")) return OkStatus();
+  if (Is(value, "cuda")) return Lacking(value, "only 'auto' and 'cpu' work");
+  return Invalid("'{}' is not one of auto, cpu, cuda", value.text);
+}
+
+using Cluster = ClusterConfig;
+using Node = NodeConfig;
+
+constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
+    {"model", SetModel<Cluster>, "MODEL", "A GGUF file, a folder, https://... or hf://OWNER/REPO"},
+    {"context", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxTokens, c.context); }, "N",
+     "The longest sequence (default: the model's, or the most that fits)"},
+    {"listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.listen); }, "HOST:PORT",
+     "The address of the HTTP API"},
+    {"cluster_listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.cluster_listen); },
+     "HOST:PORT", "Where workers dial (default: a free loopback port)"},
+    {"api_key_file", SetApiKey, "FILE", "Holds the key that clients must present"},
+    {"precision",
+     [](const Setting& v, Cluster& c) { return Store(ParseChoice<Precision>(v, kPrecisions), c.precision); }, "WORD",
+     "fast, or float for float32 activations and cache"},
+    {"kv_type",
+     [](const Setting& v, Cluster& c) { return StoreUnlessAuto(v, ParseChoice<KvType>(v, kKvTypes), c.kv_type); },
+     "TYPE", "The cache's values: auto, f32, f16, bf16 or fp8"},
+    {"cache_tokens", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxTokens, c.cache_tokens); }, "N",
+     "The size of the cache that all sequences share"},
+    {"chunk_tokens", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxChunkTokens, c.chunk_tokens); }, "N",
+     "The most prompt tokens in a step"},
+    {"max_sequences", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxSequences, c.max_sequences); }, "N",
+     "Requests that run at once; more wait"},
+    {"workers_per_stage", [](const Setting& v, Cluster&) { return AcceptOnly(v, "1"); }},
+    {"prefix_cache", AcceptOnlyFalse},
+    {"speculation", AcceptOnlyFalse},
+    {"dense_type", Refuse<Cluster>},
+    {"cache_dir", Refuse<Cluster>},
+    {"cache_disk", Refuse<Cluster>},
+    {"draft_model", Refuse<Cluster>},
+});
+
+constexpr auto kNodeKeys = std::to_array<Key<Node>>({
+    {"name", [](const Setting& v, Node& n) { return StoreName(v, n.name); }, "NAME", "What messages call the node"},
+    {"host", [](const Setting& v, Node& n) { return StoreName(v, n.host); }, "HOST", "The machine, if not this one"},
+    {"launch", [](const Setting& v, Node& n) { return Store(ParseChoice<Launch>(v, kLaunches), n.launch); }, "WORD",
+     "local, ssh or external"},
+    {"workers", [](const Setting& v, Node& n) { return Store(ParseInteger(v.text, 1, kMaxWorkers), n.workers); }, "N",
+     "Worker processes on each node (default: 1)"},
+    {"threads", [](const Setting& v, Node& n) { return StoreCount(v, kMaxThreads, n.threads); }, "N",
+     "Threads for each worker (default: an equal share of the cores)"},
+    {"cpus", [](const Setting& v, Node& n) { return Store(ParseCpuList(v.text), n.cpus); }, "LIST",
+     "The CPUs to use, such as 0-15,32"},
+    {"memory", [](const Setting& v, Node& n) { return StoreUnlessAuto(v, ParseBytes(v.text), n.memory_bytes); }, "SIZE",
+     "The most that each node's workers may use together (default: detected)"},
+    {"memory_bandwidth", SetBandwidth, "RATE", "Such as 400GB/s"},
+    {"device", SetDevice, "WORD", "auto or cpu"},
+    {"model", SetModel<Node>, "PATH", "The node's own path to the checkpoint"},
+    {"layers", SetLayers, "FIRST-LAST", "The node's layers, in place of the planner's choice"},
+    {"load", [](const Setting& v, Node&) { return AcceptOnly(v, "mmap"); }},
+    {"gpu_experts", [](const Setting& v, Node&) { return ParseBool(v.text).status(); }},
+    {"gpus", Refuse<Node>},
+    {"gpu_memory", Refuse<Node>},
+    {"expert_cache", Refuse<Node>},
+    {"command", Refuse<Node>},
+    {"address", Refuse<Node>},
+    {"ports", Refuse<Node>},
+});
+
+}  // namespace
+
+std::span<const Key<ClusterConfig>> ClusterKeys() { return kClusterKeys; }
+
+std::span<const Key<NodeConfig>> NodeKeys() { return kNodeKeys; }
+
+Status CheckSettings(const ClusterConfig& config) {
+  if (config.model.empty())
+    return Invalid("no model is named; add `model: PATH` to the cluster file, or give -m MODEL");
+  if (config.context && config.cache_tokens && *config.cache_tokens < *config.context) {
+    return Invalid("cache_tokens is {}, which cannot hold a context of {}; raise the one or lower the other",
+                   *config.cache_tokens, *config.context);
+  }
+  if (config.chunk_tokens && config.max_sequences && *config.chunk_tokens < *config.max_sequences) {
+    return Invalid(
+        "chunk_tokens is {}, but a step needs room for a token from each of max_sequences, {}; raise the one or lower "
+        "the other",
+        *config.chunk_tokens, *config.max_sequences);
+  }
+  if (!config.listen.IsLoopback() && config.api_key.empty()) {
+    return Invalid("listen is {}, which other machines can reach; add api_key_file, or listen on 127.0.0.1",
+                   config.listen.ToString());
+  }
+  return OkStatus();
+}
+
+std::string_view KvTypeName(KvType type) { return kKvTypes.at(static_cast<size_t>(type)); }
+
+}  // namespace caravan

@@ -1,0 +1,21 @@
+// Cuts a run of layers into consecutive parts.
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <vector>
+
+#include "base/vocabulary.h"
+
+namespace caravan {
+
+inline constexpr double kImpossible = std::numeric_limits<double>::infinity();
+
+// Never negative, and kImpossible where that part cannot take those layers.
+using PartCost = std::function<double(int part, LayerRange layers)>;
+
+// The cut into `parts` non-empty ranges whose costliest part costs least, and among those the most even one. Empty if
+// every cut is impossible. Asks for each cost at most once.
+std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost);
+
+}  // namespace caravan

@@ -1,0 +1,317 @@
+#include "coordinator/plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <tuple>
+#include <variant>
+
+#include "base/arithmetic.h"
+#include "base/size.h"
+#include "coordinator/partition.h"
+#include "coordinator/stage_costs.h"
+#include "model/model.h"
+#include "model/scratch.h"
+
+namespace caravan {
+namespace {
+
+// Scratch grows with threads, so a machine that cannot be seen is taken to be a large one.
+constexpr int kAssumedCores = 64;
+
+struct Batching {
+  int chunk_tokens;
+  int max_sequences;
+};
+
+// From the fastest to the one that needs the least memory.
+constexpr std::array<Batching, 4> kBatchings{{{512, 64}, {256, 16}, {128, 4}, {64, 1}}};
+
+// When the context is ours to choose, it is cut down to the first of these before batching is, and never below the
+// second.
+constexpr int kAmpleContext = 8192;
+constexpr int kLeastContext = 512;
+
+// The cache that we choose holds several whole contexts, or many short ones, where memory is to spare.
+constexpr int64_t kCachedContexts = 4;
+constexpr int64_t kAmpleCacheTokens = 65536;
+
+int PagesFor(int64_t tokens) { return static_cast<int>(CeilDiv(tokens, kPageTokens)); }
+
+// The largest value up to `most` for which `holds` is true, given that it is for `least` and that it stays false.
+int Largest(int least, int most, const std::function<bool(int)>& holds) {
+  if (most <= least || holds(most)) return std::max(least, most);
+  while (most - least > 1) {
+    const int middle = least + (most - least) / 2;
+    (holds(middle) ? least : most) = middle;
+  }
+  return least;
+}
+
+std::optional<ExpertRange> ExpertsOf(const Model& model) {
+  for (const Layer& layer : model.layers) {
+    if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward))
+      return ExpertRange{0, routed->routing.experts};
+  }
+  return std::nullopt;
+}
+
+// Checks that some cut gives every worker a layer and honours every node's `layers`.
+Status CheckLayers(const ClusterConfig& config, int layer_count) {
+  int fixed_end = 0;     // of the last node that has `layers`
+  int free_workers = 0;  // of the nodes since, which have none
+  const auto check_gap = [&](int next_begin, const std::string& next) -> Status {
+    const int gap = next_begin - fixed_end;
+    if (gap < 0) {
+      return Invalid(
+          "{} starts at layer {}, but layers up to {} belong to the nodes before it; list the nodes in "
+          "the order of their layers, with no overlap",
+          next, next_begin, fixed_end - 1);
+    }
+    if (gap > 0 && free_workers == 0) {
+      return Invalid("no node holds layers {}-{}, before {}; add them to a node's `layers`", fixed_end, next_begin - 1,
+                     next);
+    }
+    if (gap >= free_workers) return OkStatus();
+    return Invalid("{} workers have only {} layers to share before {}, and each needs one; use fewer workers",
+                   free_workers, gap, next);
+  };
+  for (const NodeConfig& node : config.nodes) {
+    if (!node.layers) {
+      free_workers += node.workers;
+      continue;
+    }
+    const std::string place = fmt::format("node '{}'", node.name);
+    if (node.layers->end > layer_count) {
+      return Invalid("{}: `layers` ends at {}, but the model's layers are 0-{}", place, node.layers->end - 1,
+                     layer_count - 1);
+    }
+    if (node.layers->size() < node.workers) {
+      return Invalid("{}: {} workers have only {} layers to share, and each needs one; use fewer workers", place,
+                     node.workers, node.layers->size());
+    }
+    RETURN_IF_ERROR(check_gap(node.layers->begin, place));
+    fixed_end = node.layers->end;
+    free_workers = 0;
+  }
+  return check_gap(layer_count, "the end of the model");
+}
+
+// A search over cuts on two levels: the layers among the nodes, since memory is a node's, and then a node's layers
+// among its workers. `shared` stands for the part of a StageSpec that is the same on every stage.
+class Planner {
+ public:
+  Planner(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources)
+      : model_(model), config_(config), costs_(model) {
+    const bool by_bandwidth = std::ranges::all_of(config.nodes, [](auto& n) { return n.bytes_per_second.has_value(); });
+    const bool by_cores = std::ranges::all_of(resources, [](const NodeResources& r) { return r.cores > 0; });
+    for (size_t i = 0; i < resources.size(); ++i) {
+      const NodeConfig& node = config.nodes[i];
+      const int cores = resources[i].cores > 0 ? resources[i].cores : kAssumedCores;
+      const int threads = node.threads.value_or(std::max(1, cores / node.workers));
+      double speed = by_cores ? threads : 1;
+      if (by_bandwidth) speed = static_cast<double>(node.bytes_per_second.value_or(0)) / node.workers;
+      nodes_.push_back({node, node.memory_bytes.value_or(resources[i].memory_bytes), threads, speed});
+    }
+  }
+
+  StatusOr<Plan> Run() {
+    const int wanted =
+        config_.context.value_or(std::min(model_.context, config_.cache_tokens.value_or(model_.context)));
+    const auto spec_for = [&](Batching batching, int context) {
+      return SharedSpec(batching, config_.cache_tokens.value_or(config_.context.value_or(std::min(wanted, context))));
+    };
+    const auto batching =
+        std::ranges::find_if(kBatchings, [&](Batching b) { return Fits(spec_for(b, kAmpleContext)); });
+    StageSpec shared =
+        batching == kBatchings.end() ? spec_for(kBatchings.back(), kLeastContext) : spec_for(*batching, kAmpleContext);
+    if (batching == kBatchings.end() && !Fits(shared)) return Refuse(shared);
+
+    shared.pages = MostPages(shared, PagesFor(wanted));
+    const int context = static_cast<int>(std::min<int64_t>(wanted, int64_t{shared.pages} * kPageTokens));
+    const std::vector<LayerRange> cut = FastestCut(shared);
+    if (!config_.cache_tokens) shared.pages = PagesWithSpare(shared, cut);
+    return Assemble(shared, cut, context);
+  }
+
+ private:
+  struct Node {
+    const NodeConfig& config;
+    int64_t memory_bytes;
+    int threads;   // of each worker
+    double speed;  // of each worker; only the ratios between nodes matter
+
+    bool MayTake(LayerRange layers) const {
+      return layers.size() >= config.workers && config.layers.value_or(layers) == layers;
+    }
+  };
+
+  StageSpec SharedSpec(Batching batching, int cache_tokens) const {
+    const int chunk = config_.chunk_tokens.value_or(std::max(batching.chunk_tokens, config_.max_sequences.value_or(0)));
+    return {.precision = config_.precision,
+            .kv_type = config_.kv_type.value_or(config_.precision == Precision::kFloat ? KvType::kF32 : KvType::kF16),
+            .pages = PagesFor(cache_tokens),
+            .slots = config_.max_sequences.value_or(std::min(batching.max_sequences, chunk)),
+            .step_tokens = chunk};
+  }
+
+  static StageSpec SpecOf(StageSpec shared, const Node& node, LayerRange layers) {
+    shared.layers = layers;
+    shared.threads = node.threads;
+    return shared;
+  }
+
+  const std::vector<LayerRange>& AmongWorkers(const Node& node, LayerRange layers) {
+    std::vector<LayerRange>& cut = worker_cuts_[{node.config.workers, layers.begin, layers.end}];
+    if (cut.empty())
+      cut = Partition(layers, node.config.workers, [this](int, LayerRange r) { return costs_.WorkShare(r); });
+    return cut;
+  }
+
+  int64_t NodeBytes(const StageSpec& shared, const Node& node, LayerRange layers) {
+    int64_t bytes = 0;
+    for (const LayerRange stage : AmongWorkers(node, layers)) bytes += costs_.PlannedBytes(SpecOf(shared, node, stage));
+    return bytes;
+  }
+
+  std::vector<LayerRange> AmongNodes(const std::function<double(const Node&, LayerRange)>& cost) const {
+    return Partition({0, model_.LayerCount()}, static_cast<int>(nodes_.size()), [&](int i, LayerRange layers) {
+      return nodes_[i].MayTake(layers) ? cost(nodes_[i], layers) : kImpossible;
+    });
+  }
+
+  // Of the cuts that fit, the one whose slowest stage is fastest. Empty if none fits.
+  std::vector<LayerRange> FastestCut(const StageSpec& shared) {
+    return AmongNodes([&](const Node& node, LayerRange layers) {
+      // The first test is much cheaper, and settles most cases when there are many nodes.
+      if (costs_.WeightBytes(layers) > node.memory_bytes) return kImpossible;
+      if (NodeBytes(shared, node, layers) > node.memory_bytes) return kImpossible;
+      double slowest = 0;
+      for (const LayerRange stage : AmongWorkers(node, layers)) slowest = std::max(slowest, costs_.WorkShare(stage));
+      return slowest / node.speed;
+    });
+  }
+
+  bool Fits(const StageSpec& shared) { return !FastestCut(shared).empty(); }
+
+  // `shared` fits as it is.
+  int MostPages(StageSpec shared, int most) {
+    return Largest(shared.pages, most, [&](int pages) {
+      shared.pages = pages;
+      return Fits(shared);
+    });
+  }
+
+  // Grows a cache of one context into at most half of the memory that each node has left.
+  int PagesWithSpare(const StageSpec& shared, const std::vector<LayerRange>& cut) {
+    const int64_t useful = std::max<int64_t>(kCachedContexts * shared.pages, PagesFor(kAmpleCacheTokens));
+    return Largest(shared.pages, static_cast<int>(std::min(useful, int64_t{shared.pages} * shared.slots)),
+                   [&](int pages) {
+                     StageSpec grown = shared;
+                     grown.pages = pages;
+                     for (size_t i = 0; i < nodes_.size(); ++i) {
+                       const int64_t limit = (NodeBytes(shared, nodes_[i], cut[i]) + nodes_[i].memory_bytes) / 2;
+                       if (NodeBytes(grown, nodes_[i], cut[i]) > limit) return false;
+                     }
+                     return true;
+                   });
+  }
+
+  Plan Assemble(const StageSpec& shared, const std::vector<LayerRange>& cut, int context) {
+    Plan plan{
+        .context = context, .pages = shared.pages, .chunk_tokens = shared.step_tokens, .max_sequences = shared.slots};
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      const std::string& node = nodes_[i].config.name;
+      int index = 0;
+      for (const LayerRange layers : AmongWorkers(nodes_[i], cut[i])) {
+        const StageSpec spec = SpecOf(shared, nodes_[i], layers);
+        plan.workers.push_back({.name = WorkerName(node, index),
+                                .node = node,
+                                .index = index,
+                                .stage = static_cast<int>(plan.workers.size()),
+                                .spec = spec,
+                                .experts = ExpertsOf(model_),
+                                .weight_bytes = costs_.WeightBytes(layers),
+                                .cache_bytes = CacheBytes(model_, spec),
+                                .planned_bytes = costs_.PlannedBytes(spec),
+                                .token_bytes = costs_.TokenBytes(layers)});
+        ++index;
+      }
+    }
+    return plan;
+  }
+
+  // The changes of settings that were tried and found to fit, and then those that always help.
+  std::vector<std::string> Remedies(const StageSpec& shared) {
+    std::vector<std::string> remedies;
+    StageSpec shorter = shared;
+    shorter.pages = PagesFor(kLeastContext);
+    if (shorter.pages < shared.pages && Fits(shorter)) {
+      remedies.push_back(fmt::format("set `{}: {}` or less", config_.cache_tokens ? "cache_tokens" : "context",
+                                     int64_t{MostPages(shorter, shared.pages)} * kPageTokens));
+    }
+    StageSpec narrower = shared;
+    narrower.kv_type = KvType::kFp8;
+    if (Fits(narrower)) remedies.emplace_back("set `kv_type: fp8`");
+    StageSpec leaner = shared;
+    leaner.step_tokens = kBatchings.back().chunk_tokens;
+    leaner.slots = kBatchings.back().max_sequences;
+    if (Fits(leaner)) remedies.emplace_back("lower `chunk_tokens` and `max_sequences`");
+    if (std::ranges::any_of(nodes_, [](const Node& node) { return node.config.layers.has_value(); })) {
+      remedies.emplace_back("change the nodes' `layers`");
+    }
+    remedies.emplace_back("add memory or nodes");
+    return remedies;
+  }
+
+  // Describes the cut that comes nearest to fitting.
+  Status Refuse(const StageSpec& shared) {
+    const auto excess = [&](const Node& node, LayerRange layers) {
+      return std::max<int64_t>(0, NodeBytes(shared, node, layers) - node.memory_bytes);
+    };
+    const std::vector<LayerRange> cut =
+        AmongNodes([&](const Node& node, LayerRange layers) { return static_cast<double>(excess(node, layers)); });
+    int64_t shortfall = 0;
+    size_t worst = 0;
+    for (size_t i = 0; i < nodes_.size(); ++i) {
+      shortfall += excess(nodes_[i], cut[i]);
+      if (excess(nodes_[i], cut[i]) > excess(nodes_[worst], cut[worst])) worst = i;
+    }
+    const Node& node = nodes_[worst];
+    return Error(
+        StatusCode::kResourceExhausted,
+        "the model does not fit in memory: the cluster is {} short for {} of weights and a cache of {} tokens. "
+        "At best, node '{}' needs {} for layers {}-{} and has {}. To make it fit, {}, or use a smaller checkpoint",
+        FormatBytes(shortfall), FormatBytes(costs_.WeightBytes({0, model_.LayerCount()})),
+        int64_t{shared.pages} * kPageTokens, node.config.name, FormatBytes(NodeBytes(shared, node, cut[worst])),
+        cut[worst].begin, cut[worst].end - 1, FormatBytes(node.memory_bytes), fmt::join(Remedies(shared), ", or "));
+  }
+
+  const Model& model_;
+  const ClusterConfig& config_;
+  StageCosts costs_;
+  std::vector<Node> nodes_;
+  std::map<std::tuple<int, int, int>, std::vector<LayerRange>> worker_cuts_;  // by workers, first layer and end
+};
+
+}  // namespace
+
+std::string WorkerName(const std::string& node, int index) { return fmt::format("{}-{}", node, index); }
+
+const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker) {
+  return *std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
+}
+
+StatusOr<Plan> MakePlan(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources) {
+  CARAVAN_CHECK(resources.size() == config.nodes.size());
+  if (config.context > model.context) {
+    return Invalid("context is {}, but this model was made for at most {} tokens; lower it or leave it out",
+                   config.context.value_or(0), model.context);
+  }
+  RETURN_IF_ERROR(CheckLayers(config, model.LayerCount()));
+  return Planner(model, config, resources).Run();
+}
+
+}  // namespace caravan

@@ -1,0 +1,33 @@
+#include <nlohmann/json.hpp>
+
+#include "coordinator/cluster_keys.h"
+#include "coordinator/plan.h"
+
+namespace caravan {
+
+nlohmann::ordered_json PlanJson(const Plan& plan) {
+  using Json = nlohmann::ordered_json;
+  Json workers = Json::array();
+  for (const PlannedWorker& worker : plan.workers) {
+    workers.push_back({
+        {"name", worker.name},
+        {"node", worker.node},
+        {"stage", worker.stage},
+        {"layers", Json::array({worker.spec.layers.begin, worker.spec.layers.end - 1})},
+        {"experts", worker.experts ? Json::array({worker.experts->begin, worker.experts->end - 1}) : Json()},
+        {"threads", worker.spec.threads},
+        {"kv_type", KvTypeName(worker.spec.kv_type)},
+        {"weight_bytes", worker.weight_bytes},
+        {"cache_bytes", worker.cache_bytes},
+        {"planned_bytes", worker.planned_bytes},
+        {"token_bytes", worker.token_bytes},
+    });
+  }
+  return {
+      {"context", plan.context},           {"cache_tokens", int64_t{plan.pages} * kPageTokens},
+      {"chunk_tokens", plan.chunk_tokens}, {"max_sequences", plan.max_sequences},
+      {"workers", std::move(workers)},
+  };
+}
+
+}  // namespace caravan

@@ -1,0 +1,26 @@
+// Divides this machine among the nodes and workers that share it. Pure.
+#pragma once
+
+#include <vector>
+
+#include "base/machine.h"
+#include "base/status.h"
+#include "coordinator/cluster_config.h"
+#include "coordinator/plan.h"
+
+namespace caravan {
+
+// What MakePlan needs to know of each node. Nodes without a `host` are on `machine`; those of them that do not state
+// their memory or cores share what the others leave, in proportion to their workers. No other node is contacted, so
+// each must state its memory.
+StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, const Machine& machine);
+
+// The CPUs for each of plan.workers; empty for one on another machine. Workers get whole cores of their own
+// where there are enough for their threads, and between them all the cores, so that two clusters do not crowd onto the
+// first few.
+std::vector<std::vector<int>> AssignCpus(const ClusterConfig& config, const Plan& plan, const Machine& machine);
+
+// Refuses a plan that counts on more memory than `machine` has, which stating a node's `memory` makes possible.
+Status CheckFitsMachine(const ClusterConfig& config, const Plan& plan, const Machine& machine);
+
+}  // namespace caravan

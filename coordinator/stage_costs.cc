@@ -1,0 +1,54 @@
+#include "coordinator/stage_costs.h"
+
+#include "model/scratch.h"
+
+namespace caravan {
+namespace {
+
+// The program, its libraries, gRPC and thread stacks.
+constexpr int64_t kProcessBytes = 96'000'000;
+
+// A worker describes the whole model, and its heap does not shrink after reading the headers.
+constexpr int64_t kBytesPerWeight = 512;
+
+}  // namespace
+
+StageCosts::StageCosts(const Model& model)
+    : model_(model),
+      all_{0, model.LayerCount()},
+      before_(1),
+      embedding_(EmbeddingCost(model)),
+      head_(HeadCost(model)),
+      tied_(HasTiedHead(model)),
+      process_bytes_(kProcessBytes) {
+  for (const Layer& layer : model.layers) before_.push_back(LayerCost(layer) += before_.back());
+  ForEachWeight(model, all_, [this](const Weight&, WeightRole) { process_bytes_ += kBytesPerWeight; });
+}
+
+int64_t StageCosts::WeightBytes(LayerRange layers) const { return OfStage(&WeightCost::bytes, layers); }
+
+int64_t StageCosts::TokenBytes(LayerRange layers) const { return OfStage(&WeightCost::read_bytes, layers); }
+
+int64_t StageCosts::PlannedBytes(const StageSpec& spec) const {
+  return WeightBytes(spec.layers) + CacheBytes(model_, spec) + WorkingBytes(model_, spec) + process_bytes_;
+}
+
+double StageCosts::WorkShare(LayerRange layers) const {
+  const auto ratio = [](int64_t part, int64_t whole) { return static_cast<double>(part) / static_cast<double>(whole); };
+  constexpr auto kArithmetic = &WeightCost::multiply_adds;
+  return (ratio(TokenBytes(layers), TokenBytes(all_)) +
+          ratio(OfLayers(kArithmetic, layers), OfLayers(kArithmetic, all_))) /
+         2;
+}
+
+int64_t StageCosts::OfLayers(int64_t WeightCost::*figure, LayerRange layers) const {
+  return before_[layers.end].*figure - before_[layers.begin].*figure;
+}
+
+int64_t StageCosts::OfStage(int64_t WeightCost::*figure, LayerRange layers) const {
+  const bool has_head = layers.end == all_.end;
+  const bool has_embedding = layers.begin == all_.begin && !(tied_ && has_head);
+  return OfLayers(figure, layers) + (has_embedding ? embedding_.*figure : 0) + (has_head ? head_.*figure : 0);
+}
+
+}  // namespace caravan

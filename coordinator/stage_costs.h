@@ -1,0 +1,40 @@
+// What any run of a model's layers costs in memory and time, quickly enough to ask about every run.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "model/weights.h"
+
+namespace caravan {
+
+// `model` must outlive it.
+class StageCosts {
+ public:
+  explicit StageCosts(const Model& model);
+
+  // With the embedding on the first stage and the head on the last.
+  int64_t WeightBytes(LayerRange layers) const;
+  int64_t TokenBytes(LayerRange layers) const;
+
+  // The most that a worker's process holds.
+  int64_t PlannedBytes(const StageSpec& spec) const;
+
+  // The stage's part of the model's work, from 0 to 1. It is the mean of its part of the bytes that decoding reads and
+  // of the arithmetic that a prompt needs; the head counts only in the first, since a prompt uses it once.
+  double WorkShare(LayerRange layers) const;
+
+ private:
+  int64_t OfLayers(int64_t WeightCost::*figure, LayerRange layers) const;
+  int64_t OfStage(int64_t WeightCost::*figure, LayerRange layers) const;
+
+  const Model& model_;
+  LayerRange all_;
+  std::vector<WeightCost> before_;  // the sum over the layers before each
+  WeightCost embedding_, head_;
+  bool tied_;
+  int64_t process_bytes_ = 0;
+};
+
+}  // namespace caravan
