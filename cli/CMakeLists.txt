@@ -5,6 +5,7 @@ caravan_library(cli
   SOURCES
     command.cc
     flags.cc
+    table.cc
   USES
     caravan_base
 )

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
-#include <utility>
-#include <vector>
+#include <string_view>
 
 #include "base/status.h"
 #include "cli/command.h"
@@ -16,19 +16,19 @@ namespace caravan {
 // Describes a cluster: a FILE or -m MODEL, with a flag for each top-level key, which overrides the file.
 class ClusterFlags {
  public:
+  using Settings = std::map<std::string_view, std::string>;  // by key
+
   void Declare(Options& options);
 
   // Whether the command line has any of these.
   bool given() const { return !file_.empty() || !settings_.empty() || !node_settings_.empty() || port_.has_value(); }
 
-  // Whether it says where the HTTP API listens.
-  bool names_address() const;
-
   StatusOr<ClusterConfig> Config() const;
 
- private:
-  using Settings = std::vector<std::pair<std::string, std::string>>;
+  // For a cluster that only this process uses: its API takes a free loopback port, unless a flag names another.
+  StatusOr<ClusterConfig> PrivateConfig() const;
 
+ private:
   std::string file_;
   Settings settings_;
   Settings node_settings_;

@@ -3,12 +3,14 @@
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "cli/command.h"
 
 namespace caravan {
@@ -17,6 +19,9 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kMisused = 2;
 constexpr int kInterrupted = 130;
+
+// In the environment, so that workers inherit it.
+constexpr const char* kVerboseVariable = "CARAVAN_VERBOSE";
 
 struct Subcommand {
   std::unique_ptr<Command> command;
@@ -61,11 +66,19 @@ int Report(std::string_view message, int exit_status) {
 }
 
 int Run(const Subcommand& subcommand, bool verbose) {
-  StartLogging(subcommand.name, verbose ? LogLevel::kDebug : subcommand.log_level);
+  // A worker that the launcher started leaves the telling to it, so that the user gets one message for one failure.
+  const bool launched = FollowParent();
+  if (verbose) setenv(kVerboseVariable, "1", 1);
+  const LogLevel usual = launched ? LogLevel::kError : subcommand.log_level;
+  StartLogging(subcommand.name, std::getenv(kVerboseVariable) != nullptr ? LogLevel::kDebug : usual);
+
   Status status = subcommand.command->Run();
   if (status.ok() && std::fflush(stdout) != 0) status = SystemError("cannot write the output");
   if (status.code() == StatusCode::kCancelled) return kInterrupted;
-  return status.ok() ? 0 : Report(Message(status), kFailed);
+  if (status.ok()) return 0;
+  if (!launched) return Report(Message(status), kFailed);
+  fmt::print("{}\n", Message(status));
+  return kFailed;
 }
 
 int Main(int argc, char** argv) {

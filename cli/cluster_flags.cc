@@ -1,0 +1,82 @@
+#include <absl/strings/str_replace.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+#include "cli/flags.h"
+#include "coordinator/cluster_file.h"
+#include "coordinator/cluster_keys.h"
+#include "model/source.h"
+
+namespace caravan {
+namespace {
+
+// The keys of a node that make sense for all nodes at once.
+constexpr std::array<std::string_view, 4> kNodeFlags{"workers", "threads", "memory", "device"};
+
+std::string FlagName(std::string_view key) { return "--" + absl::StrReplaceAll(std::string(key), {{"_", "-"}}); }
+
+template <class Config>
+void DeclareKey(const Key<Config>& key, Options& options, ClusterFlags::Settings& settings) {
+  const std::string initial = key.name == "model" ? "-m," : key.name == "context" ? "-c," : "";
+  const auto note = [&settings, &key](const std::string& text) {
+    settings[key.name] = text;
+    return OkStatus();
+  };
+  options.StartGroup(key.help.empty() ? "" : "Cluster");
+  options.AddCustom(initial + FlagName(key.name), std::string(key.placeholder), note, std::string(key.help));
+}
+
+template <class Config>
+Status Apply(const ClusterFlags::Settings& settings, std::span<const Key<Config>> keys, Config& config) {
+  for (const Key<Config>& key : keys) {
+    const auto setting = settings.find(key.name);
+    if (setting != settings.end()) RETURN_IF_ERROR(At(FlagName(key.name), key.set({setting->second}, config)));
+  }
+  return OkStatus();
+}
+
+bool LooksLikeModel(const std::string& argument) {
+  std::error_code ignored;
+  return IsRemoteModel(argument) || argument.ends_with(".gguf") || argument.ends_with(".safetensors") ||
+         std::filesystem::is_directory(argument, ignored);
+}
+
+}  // namespace
+
+void ClusterFlags::Declare(Options& options) {
+  options.StartGroup("Cluster");
+  options.Add("FILE", "", file_, "A cluster file; the flags below override it");
+  for (const Key<NodeConfig>& key : NodeKeys()) {
+    if (std::ranges::count(kNodeFlags, key.name) != 0) DeclareKey(key, options, node_settings_);
+  }
+  for (const Key<ClusterConfig>& key : ClusterKeys()) DeclareKey(key, options, settings_);
+  options.StartGroup("Cluster");
+  options.AddInteger("--port", port_, 0, 65535, "The port of the HTTP API; 0 takes any free one");
+}
+
+StatusOr<ClusterConfig> ClusterFlags::Config() const {
+  ClusterConfig config;
+  if (!file_.empty()) {
+    if (LooksLikeModel(file_)) return Invalid("{0} is not a cluster file; if it is a model, write -m {0}", file_);
+    ASSIGN_OR_RETURN(config, ReadClusterFile(file_));
+  }
+  RETURN_IF_ERROR(Apply(settings_, ClusterKeys(), config));
+  for (NodeConfig& node : config.nodes) {
+    RETURN_IF_ERROR(Apply(node_settings_, NodeKeys(), node));
+    if (settings_.contains("model")) node.model.clear();  // it was a path to the file's model
+  }
+  config.listen.port = port_.value_or(config.listen.port);
+  const Status agreed = CheckSettings(config);
+  RETURN_IF_ERROR(file_.empty() ? agreed : At(file_, agreed));
+  return config;
+}
+
+StatusOr<ClusterConfig> ClusterFlags::PrivateConfig() const {
+  ASSIGN_OR_RETURN(ClusterConfig config, Config());
+  if (!port_ && !settings_.contains("listen")) config.listen = {ClusterConfig().listen.host, 0};
+  return config;
+}
+
+}  // namespace caravan

@@ -1,0 +1,196 @@
+#include "cli/local_cluster.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "base/progress.h"
+#include "cli/launcher.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/http/api_server.h"
+#include "coordinator/resources.h"
+#include "coordinator/text/text_model.h"
+#include "model/source.h"
+
+namespace caravan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::milliseconds kPollPeriod(100);
+constexpr std::chrono::seconds kTimeToExit(3);
+
+// Construct it, Launch it once, and let it go out of scope. Its parts stop in the right order whichever step failed.
+class Cluster final : public LocalCluster {
+ public:
+  explicit Cluster(ClusterConfig config) : config_(std::move(config)) {}
+
+  ~Cluster() override {
+    watcher_ = {};
+    if (coordinator_) coordinator_->Stop(OkStatus());
+    launcher_.Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0));
+    if (api_) api_->Stop();
+  }
+
+  // Whatever can fail quickly comes before the download and the loading.
+  Status Launch(const fs::path& credentials) {
+    RETURN_IF_ERROR(Launcher::CheckLocal(config_));
+    RETURN_IF_ERROR(TakePorts());
+    if (IsRemoteModel(config_.model)) {
+      ASSIGN_OR_RETURN(const Checkpoint headers, OpenHeaders(config_.model));
+      RETURN_IF_ERROR(PlanFor(headers.model()));
+    }
+    interrupt_.emplace();
+    ASSIGN_OR_RETURN(const fs::path path, Fetch());
+    RETURN_IF_ERROR(StartCoordinator(path, credentials));
+    RETURN_IF_ERROR(launcher_.Start(config_, plan_, machine_, coordinator_->address(), credentials));
+    watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
+    RETURN_IF_ERROR(StartApi(path, credentials));
+    return AwaitReady();
+  }
+
+  // Gives Ctrl-C and SIGTERM back to the caller.
+  Status ReleaseSignals() {
+    const Status status = CheckInterrupt();
+    interrupt_.reset();
+    return status;
+  }
+
+  // Always fails: with kCancelled when the cluster was asked to stop.
+  Status Serve() {
+    Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(), plan_.context);
+    while (true) {
+      RETURN_IF_ERROR(Health());
+      std::this_thread::sleep_for(kPollPeriod);
+    }
+  }
+
+  std::string Url() const override { return api_->url(); }
+
+  const Plan& plan() const override { return plan_; }
+
+  Status Health() override {
+    RETURN_IF_ERROR(CheckInterrupt());
+    return coordinator_->WaitUntilReady({}).status();
+  }
+
+ private:
+  Status CheckInterrupt() const {
+    return interrupt_ && interrupt_->raised() ? Error(StatusCode::kCancelled, "interrupted") : OkStatus();
+  }
+
+  Status TakePorts() {
+    ASSIGN_OR_RETURN(api_, ApiServer::Bind(config_.listen.host, config_.listen.port));
+    // The coordinator cannot listen until the model is here, so its port is only tried.
+    const Address& address = config_.cluster_listen;
+    if (address.port == 0 || ApiServer::Bind(address.host, address.port).ok()) return OkStatus();
+    return Error(StatusCode::kUnavailable, "cluster_listen: {} is in use or not allowed; choose another port",
+                 address.ToString());
+  }
+
+  Status PlanFor(const Model& model) {
+    ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config_, machine_));
+    ASSIGN_OR_RETURN(plan_, MakePlan(model, config_, resources));
+    return CheckFitsMachine(config_, plan_, machine_);
+  }
+
+  StatusOr<fs::path> Fetch() const {
+    ProgressBar bar("Downloading");
+    return FetchModel(config_.model, [&](int64_t done, int64_t total) {
+      bar.Update(done, total);
+      return CheckInterrupt().ok();
+    });
+  }
+
+  Status StartCoordinator(const fs::path& model, const fs::path& credentials) {
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(model));
+    RETURN_IF_ERROR(PlanFor(checkpoint.model()));
+    ASSIGN_OR_RETURN(coordinator_, Coordinator::Start(config_, checkpoint, plan_, {.credentials = credentials}));
+    for (const NodeConfig& node : config_.nodes) {
+      if (node.launch != Launch::kExternal) continue;
+      Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`", node.workers,
+          coordinator_->address().ToString(), node.name);
+    }
+    return OkStatus();
+  }
+
+  Status StartApi(const fs::path& model, const fs::path& credentials) {
+    ASSIGN_OR_RETURN(text_, LoadTextModel(model));
+    ASSIGN_OR_RETURN(secret_file_, SecretFile::Publish(coordinator_->secret(), credentials, api_->port()));
+    api_->Serve(*coordinator_, text_,
+                {.api_key = config_.api_key, .admin_token = coordinator_->secret().text(), .on_shutdown = [this] {
+                   coordinator_->Stop(OkStatus());
+                 }});
+    return OkStatus();
+  }
+
+  Status AwaitReady() {
+    int64_t total = 0;
+    for (const PlannedWorker& worker : plan_.workers) total += worker.weight_bytes;
+    ProgressBar bar("Loading");
+    while (true) {
+      const StatusOr<bool> ready = coordinator_->WaitUntilReady(kPollPeriod);
+      RETURN_IF_ERROR(CheckInterrupt());
+      ASSIGN_OR_RETURN(was_ready_, ready);
+      if (was_ready_) return OkStatus();
+      const double loaded = coordinator_->Describe().loaded;
+      if (loaded > 0) bar.Update(static_cast<int64_t>(loaded * static_cast<double>(total)), total);
+    }
+  }
+
+  // Nothing would restart a worker that has ended, so requests fail now rather than wait for it.
+  void Watch(const std::stop_token& stop) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any sleeper;
+    while (!sleeper.wait_for(lock, stop, kPollPeriod, [&stop] { return stop.stop_requested(); })) {
+      if (const Status status = launcher_.Check(); !status.ok()) return coordinator_->Stop(status);
+    }
+  }
+
+  const ClusterConfig config_;
+  const Machine machine_ = ProbeMachine();
+  std::optional<Interrupt> interrupt_;
+  Plan plan_;
+  TextModel text_;
+  std::unique_ptr<ApiServer> api_;
+  std::unique_ptr<Coordinator> coordinator_;
+  std::optional<SecretFile> secret_file_;
+  Launcher launcher_;  // the watcher's alone while that runs
+  std::jthread watcher_;
+  bool was_ready_ = false;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config) {
+  for (const NodeConfig& node : config.nodes) {
+    if (node.launch != Launch::kExternal) continue;
+    return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
+                   node.name);
+  }
+  // Nobody needs the secret once the workers have joined, so it is not left for a signal to strand on disk.
+  std::string credentials = fs::temp_directory_path() / "caravan-XXXXXX";
+  if (mkdtemp(credentials.data()) == nullptr) return SystemError("cannot create " + credentials);
+  auto cluster = std::make_unique<Cluster>(config);
+  const Status launched = cluster->Launch(credentials);
+  std::error_code ignored;
+  fs::remove_all(credentials, ignored);
+  RETURN_IF_ERROR(launched);
+  RETURN_IF_ERROR(cluster->ReleaseSignals());
+  return cluster;
+}
+
+Status ServeCluster(const ClusterConfig& config, const fs::path& credentials) {
+  Cluster cluster(config);
+  Status status = cluster.Launch(credentials);
+  if (status.ok()) status = cluster.Serve();
+  return status.code() == StatusCode::kCancelled ? OkStatus() : status;
+}
+
+}  // namespace caravan

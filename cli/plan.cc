@@ -1,0 +1,96 @@
+// `caravan plan`: who would hold what.
+
+#include "coordinator/plan.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/machine.h"
+#include "base/size.h"
+#include "cli/command.h"
+#include "cli/flags.h"
+#include "cli/table.h"
+#include "coordinator/cluster_keys.h"
+#include "coordinator/resources.h"
+#include "model/source.h"
+
+namespace caravan {
+namespace {
+
+std::string Span(int begin, int end) { return fmt::format("{}-{}", begin, end - 1); }
+
+std::string WorkerTable(const Plan& plan) {
+  std::vector<Row> rows{
+      {"Stage", "Worker", "Layers", "Experts", "Threads", "Weights", "Cache", "Scratch", "Planned", "Read/token"}};
+  for (const PlannedWorker& w : plan.workers) {
+    rows.push_back({std::to_string(w.stage), w.name, Span(w.spec.layers.begin, w.spec.layers.end),
+                    w.experts ? Span(w.experts->begin, w.experts->end) : "-", std::to_string(w.spec.threads),
+                    FormatBytes(w.weight_bytes), FormatBytes(w.cache_bytes),
+                    FormatBytes(w.planned_bytes - w.weight_bytes - w.cache_bytes), FormatBytes(w.planned_bytes),
+                    FormatBytes(w.token_bytes)});
+  }
+  return FormatTable(rows, 4);
+}
+
+int64_t SumOver(const Plan& plan, const NodeConfig& node, int64_t PlannedWorker::*figure) {
+  int64_t sum = 0;
+  for (const PlannedWorker& worker : plan.workers) sum += worker.node == node.name ? worker.*figure : 0;
+  return sum;
+}
+
+std::string NodeTable(const Plan& plan, const ClusterConfig& config, std::span<const NodeResources> resources) {
+  std::vector<Row> rows{{"Node", "Host", "Memory", "Planned", "Free"}};
+  for (size_t i = 0; i < resources.size(); ++i) {
+    const NodeConfig& node = config.nodes[i];
+    const int64_t planned = SumOver(plan, node, &PlannedWorker::planned_bytes);
+    rows.push_back({node.name, node.host.empty() ? "this machine" : node.host, FormatBytes(resources[i].memory_bytes),
+                    FormatBytes(planned), FormatBytes(resources[i].memory_bytes - planned)});
+  }
+  return FormatTable(rows, 2);
+}
+
+// One stream visits the stages in turn, and each must read its weights. Empty unless every node states its bandwidth.
+std::string SpeedLimit(const Plan& plan, const ClusterConfig& config) {
+  double seconds = 0;
+  for (const NodeConfig& node : config.nodes) {
+    if (!node.bytes_per_second) return "";
+    seconds += static_cast<double>(SumOver(plan, node, &PlannedWorker::token_bytes)) /
+               static_cast<double>(*node.bytes_per_second);
+  }
+  return fmt::format("\nThe stated memory bandwidth limits one stream to {:.1f} tokens a second.\n", 1 / seconds);
+}
+
+class PlanCommand : public Command {
+ public:
+  void Declare(Options& options) override {
+    options.AddSwitch("--json", json_, "Print JSON");
+    cluster_.Declare(options);
+  }
+
+  Status Run() override {
+    ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
+    ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config, ProbeMachine()));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenHeaders(config.model));
+    const Model& model = checkpoint.model();
+    ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, config, resources));
+    if (json_) {
+      fmt::print("{}\n", PlanJson(plan).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+      return OkStatus();
+    }
+    fmt::print("{}: {}, {} layers\n", model.name, model.architecture, model.LayerCount());
+    fmt::print("context {}, cache_tokens {} ({}), chunk_tokens {}, max_sequences {}\n\n", plan.context,
+               int64_t{plan.pages} * kPageTokens, KvTypeName(plan.workers.front().spec.kv_type), plan.chunk_tokens,
+               plan.max_sequences);
+    fmt::print("{}\n{}{}", WorkerTable(plan), NodeTable(plan, config, resources), SpeedLimit(plan, config));
+    return OkStatus();
+  }
+
+ private:
+  ClusterFlags cluster_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> NewPlanCommand() { return std::make_unique<PlanCommand>(); }
+
+}  // namespace caravan
