@@ -271,16 +271,16 @@ class Driver final : public Coordinator {
     // A load takes as long as it takes, provided that it advances and that nobody is missing.
     const Seat* absent = roster_.FirstIn(Phase::kAbsent);
     if (absent != nullptr || roster_.FirstIn(Phase::kLoading) == nullptr) waited_ += kTick;
-    if (waited_ > patience_.join) GiveUp(absent);
+    const std::chrono::milliseconds limit = In(ClusterState::kStarting) ? patience_.join : patience_.rejoin;
+    if (waited_ > limit) GiveUp(absent, limit);
     LinkIfLoaded();
   }
 
-  void GiveUp(const Seat* absent) {
-    const double seconds = std::chrono::duration<double>(patience_.join).count();
+  void GiveUp(const Seat* absent, std::chrono::duration<double> waited) {
     std::string reason = trouble_.ok() ? "the workers have not linked" : std::string(Message(trouble_));
     if (absent != nullptr) {
       reason = fmt::format("{}{} has not joined in {:g} s; start it with `caravan worker --join {} --node {}`",
-                           trouble_.ok() ? "" : reason + "; ", absent->Title(), seconds, address().ToString(),
+                           trouble_.ok() ? "" : reason + "; ", absent->Title(), waited.count(), address().ToString(),
                            absent->planned().node);
     }
     if (In(ClusterState::kStarting)) return Halt({StatusCode::kUnavailable, reason});
