@@ -31,3 +31,5 @@ caravan_library(coordinator
     coordinator.cc
   USES caravan_planner caravan_scheduler
 )
+
+add_subdirectory(http)

@@ -8,6 +8,7 @@
 
 #include "base/status.h"
 #include "coordinator/engine.h"
+#include "coordinator/http/api_limits.h"
 #include "coordinator/text/text_model.h"
 
 namespace caravan {
@@ -15,7 +16,7 @@ namespace caravan {
 class HttpServer;
 
 struct ApiOptions {
-  // When it is not empty, every route but /health needs it.
+  // When it is not empty, every route but /health and /shutdown needs it.
   std::string api_key;
 
   // The secret from the cluster's credentials that POST /shutdown needs. When it is empty, nobody may shut down.
@@ -26,6 +27,8 @@ struct ApiOptions {
 
   // How long a stream may be silent before it gets a comment.
   std::chrono::milliseconds keep_alive = std::chrono::seconds(5);
+
+  HttpLimits limits;
 };
 
 class ApiServer {

@@ -1,0 +1,51 @@
+#include "coordinator/http/access.h"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <openssl/crypto.h>
+
+#include <string>
+
+#include "coordinator/http/http_server.h"
+
+namespace caravan {
+namespace {
+
+// Takes the same time wherever the two differ.
+bool IsSecret(std::string_view offered, std::string_view secret) {
+  return offered.size() == secret.size() && CRYPTO_memcmp(offered.data(), secret.data(), secret.size()) == 0;
+}
+
+// Addresses, and the names that public DNS never serves: containers reach their host as host.docker.internal.
+bool IsPrivateHost(std::string_view header) {
+  const std::string host = absl::AsciiStrToLower(std::string(
+      header.starts_with('[') ? header.substr(1, header.find(']') - 1) : header.substr(0, header.find(':'))));
+  return IsIpAddress(host) || host == "localhost" || host.ends_with(".localhost") || host.ends_with(".internal");
+}
+
+}  // namespace
+
+bool Carries(const HttpRequest& request, std::string_view secret) {
+  if (secret.empty()) return false;
+  const std::string authorization(request.Header("authorization"));
+  constexpr std::string_view kScheme = "bearer ";
+  return IsSecret(request.Header("x-api-key"), secret) ||
+         (absl::StartsWithIgnoreCase(authorization, std::string(kScheme)) &&
+          IsSecret(authorization.substr(kScheme.size()), secret));
+}
+
+Status CheckNotFromForeignPage(const HttpRequest& request) {
+  const std::string_view host = request.Header("host");
+  if (!host.empty() && !IsPrivateHost(host)) {
+    return Error(StatusCode::kPermissionDenied,
+                 "Host: \"{}\" is refused by a cluster without a key; use localhost, or set api_key_file", host);
+  }
+  const std::string_view origin = request.Header("origin");
+  if (!origin.empty() && origin != fmt::format("http://{}", host)) {
+    return Error(StatusCode::kPermissionDenied,
+                 "Origin: \"{}\" is refused by a cluster without a key; set api_key_file to admit it", origin);
+  }
+  return OkStatus();
+}
+
+}  // namespace caravan

@@ -1,0 +1,471 @@
+#include "coordinator/http/http_server.h"
+
+#include <absl/strings/ascii.h>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/strand.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <fcntl.h>
+
+#include <array>
+#include <atomic>
+#include <set>
+#include <thread>
+
+#include "base/log.h"
+#include "base/size.h"
+
+namespace caravan {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using asio::ip::tcp;
+using boost::system::error_code;
+using std::chrono::milliseconds;
+using Task = std::function<void()>;
+
+constexpr size_t kRequestThreads = 4;
+constexpr size_t kReplyThreads = 2;
+constexpr milliseconds kLinger{5000};
+constexpr milliseconds kAcceptRetry{100};
+
+class Connection;
+
+// What all connections share. Only the I/O thread touches `connections`.
+struct Shared {
+  std::unique_ptr<const HttpHandler> handler;
+  HttpLimits limits;
+  std::atomic<size_t> waiting_body_bytes = 0;
+  asio::thread_pool request_threads{kRequestThreads};
+  asio::thread_pool reply_threads{kReplyThreads};
+  asio::io_context io{1};
+  std::set<std::shared_ptr<Connection>> connections;
+};
+
+class ServerExchange;
+
+// Lives on the I/O thread. A read is pending even while it answers, which is how it notices that the client has left.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Shared& shared, tcp::socket socket)
+      : shared_(shared), socket_(std::move(socket)), deadline_(shared.io), silence_(shared.io) {}
+
+  void Open();
+  void Close();
+
+  void Respond(const HttpResponse& response);
+  void StartEvents(milliseconds keep_alive);
+  void SendEvents(std::string_view events);
+  void EndEvents();
+
+ private:
+  enum class State { kReading, kAnswering, kClosing, kClosed };
+
+  void Read();
+  void AwaitRequest();
+  void Parse();
+  void TakeHead();
+  void CountBody();
+  void Dispatch();
+  void Refuse(int status, std::string_view message);
+  void SendHead(const HttpResponse& response, std::string_view framing);
+  void Send(std::string_view bytes);
+  void Write();
+  void EndResponse();
+  void Linger();
+  void SetDeadline(milliseconds delay);
+  void AwaitSilence();
+
+  Shared& shared_;
+  tcp::socket socket_;
+  asio::steady_timer deadline_;
+  asio::steady_timer silence_;
+  State state_ = State::kReading;
+
+  std::array<char, 16384> received_{};
+  boost::beast::flat_buffer unparsed_;
+  std::optional<http::request_parser<http::string_body>> parser_;
+  HttpRequest request_;
+  size_t counted_body_bytes_ = 0;
+  std::shared_ptr<ServerExchange> exchange_;
+
+  bool reusable_ = false;
+  bool chunked_ = true;
+  bool head_only_ = false;
+  bool complete_ = false;                   // the whole response has been given to Send
+  std::optional<milliseconds> keep_alive_;  // while a stream is open
+  std::string writing_;
+  size_t written_ = 0;
+  std::string queued_;
+};
+
+class ServerExchange final : public Exchange, public std::enable_shared_from_this<ServerExchange> {
+ public:
+  ServerExchange(Shared& shared, std::weak_ptr<Connection> connection)
+      : io_(shared.io), strand_(shared.reply_threads.get_executor()), connection_(std::move(connection)) {}
+
+  void Respond(HttpResponse response) override {
+    OnConnection([response = std::move(response)](Connection& connection) { connection.Respond(response); });
+  }
+  void StartEvents(milliseconds keep_alive) override {
+    OnConnection([keep_alive](Connection& connection) { connection.StartEvents(keep_alive); });
+  }
+  void SendEvents(std::string events) override {
+    OnConnection([events = std::move(events)](Connection& connection) { connection.SendEvents(events); });
+  }
+  void EndEvents() override { OnConnection(&Connection::EndEvents); }
+
+  void Post(Task task) override { asio::post(strand_, std::move(task)); }
+
+  void OnAbandoned(Task task) override {
+    Post([self = shared_from_this(), task = std::move(task)] {
+      self->on_abandoned_ = task;
+      if (self->abandoned_) task();
+    });
+  }
+
+  void Abandon() {
+    Post([self = shared_from_this()] {
+      self->abandoned_ = true;
+      if (self->on_abandoned_) self->on_abandoned_();
+    });
+  }
+
+ private:
+  void OnConnection(std::function<void(Connection&)> action) {
+    asio::post(io_, Task([weak = connection_, action = std::move(action)] {
+                 if (const auto connection = weak.lock()) action(*connection);
+               }));
+  }
+
+  asio::io_context& io_;
+  asio::strand<asio::thread_pool::executor_type> strand_;
+  std::weak_ptr<Connection> connection_;
+  bool abandoned_ = false;  // these two belong to the strand
+  Task on_abandoned_;
+};
+
+void Connection::Open() {
+  error_code ignored;  // a socket that is already broken fails its first read
+  socket_.set_option(tcp::no_delay(true), ignored);
+  socket_.set_option(tcp::socket::keep_alive(true), ignored);
+  fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
+  shared_.connections.insert(shared_from_this());
+  AwaitRequest();
+  Read();
+  if (shared_.connections.size() > shared_.limits.connections) {
+    Refuse(429, fmt::format("the server has its limit of {} connections; try again", shared_.limits.connections));
+  }
+}
+
+void Connection::Close() {
+  if (std::exchange(state_, State::kClosed) == State::kClosed) return;
+  if (exchange_) std::exchange(exchange_, nullptr)->Abandon();
+  shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
+  error_code ignored;
+  socket_.close(ignored);
+  deadline_.cancel();
+  silence_.cancel();
+  shared_.connections.erase(shared_from_this());
+}
+
+void Connection::Read() {
+  socket_.async_read_some(asio::buffer(received_), [this, self = shared_from_this()](error_code error, size_t size) {
+    if (error || state_ == State::kClosed) return Close();
+    if (state_ == State::kReading || (state_ == State::kAnswering && reusable_)) {
+      unparsed_.commit(asio::buffer_copy(unparsed_.prepare(size), asio::buffer(received_, size)));
+    }
+    if (state_ == State::kReading) Parse();
+    if (unparsed_.size() > 2 * shared_.limits.header_bytes) {
+      // An endless chunk header, or more pipelined requests than are worth keeping.
+      if (state_ == State::kReading) Refuse(400, "the request is not valid HTTP: a chunk's header is too long");
+      reusable_ = false;
+      unparsed_.clear();
+    }
+    Read();
+  });
+}
+
+void Connection::AwaitRequest() {
+  state_ = State::kReading;
+  request_ = {};
+  complete_ = head_only_ = false;
+  parser_.emplace();
+  parser_->header_limit(static_cast<uint32_t>(shared_.limits.header_bytes));
+  parser_->body_limit(shared_.limits.body_bytes);
+  Parse();
+}
+
+void Connection::Parse() {
+  SetDeadline(shared_.limits.stall);
+  while (state_ == State::kReading && unparsed_.size() > 0) {
+    const bool had_head = parser_->is_header_done();
+    error_code error;
+    unparsed_.consume(parser_->put(unparsed_.data(), error));
+    if (error == http::error::need_more) return;
+    if (error == http::error::body_limit) {
+      return Refuse(413, fmt::format("the body is over the limit of {} bytes", shared_.limits.body_bytes));
+    }
+    if (error == http::error::header_limit) {
+      return Refuse(431, fmt::format("the headers are over the limit of {} bytes", shared_.limits.header_bytes));
+    }
+    if (error) return Refuse(400, "the request is not valid HTTP: " + error.message());
+    if (had_head) {
+      CountBody();
+    } else if (parser_->is_header_done()) {
+      TakeHead();
+    }
+    if (state_ == State::kReading && parser_->is_done()) Dispatch();
+  }
+}
+
+void Connection::TakeHead() {
+  const auto& head = parser_->get();
+  head_only_ = head.method() == http::verb::head;
+  chunked_ = head.version() >= 11;
+  reusable_ = head.keep_alive();
+  request_.method = head_only_ ? "GET" : std::string(head.method_string());
+  request_.path = std::string(head.target().substr(0, head.target().find('?')));
+  for (const auto& field : head) {
+    request_.headers.emplace(absl::AsciiStrToLower(std::string(field.name_string())), std::string(field.value()));
+  }
+  if (const std::optional<HttpResponse> refusal = shared_.handler->Screen(request_)) {
+    reusable_ = reusable_ && parser_->is_done();
+    state_ = State::kAnswering;
+    Respond(*refusal);
+  } else if (chunked_ && boost::beast::iequals(head[http::field::expect], "100-continue")) {
+    Send("HTTP/1.1 100 Continue\r\n\r\n");
+  }
+}
+
+void Connection::CountBody() {
+  const size_t size = parser_->get().body().size();
+  if ((shared_.waiting_body_bytes += size - std::exchange(counted_body_bytes_, size)) >
+      shared_.limits.waiting_body_bytes) {
+    Refuse(429, fmt::format("over {} bytes of requests are waiting; try again", shared_.limits.waiting_body_bytes));
+  }
+}
+
+void Connection::Dispatch() {
+  state_ = State::kAnswering;
+  deadline_.expires_at(asio::steady_timer::time_point::max());
+  exchange_ = std::make_shared<ServerExchange>(shared_, weak_from_this());
+  request_.body = std::move(parser_->get().body());
+  counted_body_bytes_ = 0;
+  // A request without a body is quick, and /health must not wait behind long prompts.
+  asio::thread_pool& threads = request_.body.empty() ? shared_.reply_threads : shared_.request_threads;
+  asio::post(threads, Task([&shared = shared_, request = std::move(request_), exchange = exchange_] {
+               try {
+                 shared.handler->Handle(request, exchange);
+               } catch (const std::exception& error) {
+                 Log(LogLevel::kError, "{} failed: {}", request.path, error.what());
+                 exchange->Respond(shared.handler->Refuse(request, 500, error.what()));
+               }
+               shared.waiting_body_bytes -= request.body.size();
+             }));
+}
+
+void Connection::Refuse(int status, std::string_view message) {
+  shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
+  parser_.reset();
+  state_ = State::kAnswering;
+  reusable_ = false;
+  Respond(shared_.handler->Refuse(request_, status, message));
+}
+
+void Connection::Respond(const HttpResponse& response) {
+  if (state_ != State::kAnswering) return;
+  SendHead(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
+  if (!head_only_) queued_ += response.body;
+  EndResponse();
+}
+
+void Connection::StartEvents(milliseconds keep_alive) {
+  if (state_ != State::kAnswering) return;
+  reusable_ = reusable_ && chunked_;  // in HTTP/1.0 only closing the connection can end a stream
+  // X-Accel-Buffering keeps nginx from holding events back.
+  SendHead({.content_type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}},
+           chunked_ ? "Transfer-Encoding: chunked\r\n" : "");
+  Send("");
+  keep_alive_ = keep_alive;
+  AwaitSilence();
+}
+
+void Connection::SendEvents(std::string_view events) {
+  if (state_ != State::kAnswering || events.empty()) return;
+  if (queued_.size() > shared_.limits.unread_bytes) {
+    Log(LogLevel::kWarning, "dropped a client that left {} unread", FormatBytes(std::ssize(queued_)));
+    return Close();
+  }
+  Send(chunked_ ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+  AwaitSilence();
+}
+
+void Connection::EndEvents() {
+  if (state_ != State::kAnswering) return;
+  keep_alive_.reset();
+  silence_.cancel();
+  if (chunked_) queued_ += "0\r\n\r\n";
+  EndResponse();
+}
+
+void Connection::SendHead(const HttpResponse& response, std::string_view framing) {
+  queued_ += fmt::format(
+      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}Connection: {}\r\n"
+      "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n",
+      response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))), response.content_type,
+      framing, reusable_ ? "keep-alive" : "close");
+  for (const auto& [name, value] : response.headers) queued_ += fmt::format("{}: {}\r\n", name, value);
+  queued_ += "\r\n";
+}
+
+void Connection::EndResponse() {
+  complete_ = true;
+  exchange_.reset();
+  Send("");
+}
+
+void Connection::Send(std::string_view bytes) {
+  queued_ += bytes;
+  if (writing_.empty()) Write();
+}
+
+void Connection::Write() {
+  if (written_ == writing_.size()) {
+    std::exchange(queued_, {}).swap(writing_);
+    written_ = 0;
+  }
+  if (writing_.empty()) {
+    if (complete_) return reusable_ ? AwaitRequest() : Linger();
+    if (state_ == State::kAnswering) deadline_.expires_at(asio::steady_timer::time_point::max());
+    return;
+  }
+  SetDeadline(shared_.limits.stall);
+  socket_.async_write_some(asio::buffer(writing_) + written_,
+                           [this, self = shared_from_this()](error_code error, size_t size) {
+                             if (error || state_ == State::kClosed) return Close();
+                             written_ += size;
+                             Write();
+                           });
+}
+
+// Closing with input unread would reset the connection, and the client might never see its response.
+void Connection::Linger() {
+  state_ = State::kClosing;
+  error_code ignored;
+  socket_.shutdown(tcp::socket::shutdown_send, ignored);
+  SetDeadline(kLinger);
+}
+
+// A timer that has fired can no longer be cancelled, so both of these look at its present expiry.
+bool Expired(const asio::steady_timer& timer) { return timer.expiry() <= asio::steady_timer::clock_type::now(); }
+
+void Connection::SetDeadline(milliseconds delay) {
+  deadline_.expires_after(delay);
+  deadline_.async_wait([this, self = shared_from_this()](error_code error) {
+    if (!error && Expired(deadline_)) Close();
+  });
+}
+
+void Connection::AwaitSilence() {
+  if (!keep_alive_) return;
+  silence_.expires_after(*keep_alive_);
+  silence_.async_wait([this, self = shared_from_this()](error_code error) {
+    if (!error && keep_alive_ && Expired(silence_)) SendEvents(": keep-alive\n\n");
+  });
+}
+
+class AsioServer final : public HttpServer {
+ public:
+  ~AsioServer() override { Stop(); }
+
+  error_code Listen(const std::string& host, int port) {
+    error_code error;
+    const auto found = tcp::resolver(shared_.io).resolve(host, std::to_string(port), tcp::resolver::passive, error);
+    if (error) return error;
+    // A name with both kinds of address, such as localhost, is reached by more clients over IPv4.
+    const auto v4 = std::find_if(found.begin(), found.end(), [](auto& it) { return it.endpoint().address().is_v4(); });
+    address_ = (v4 == found.end() ? found.begin() : v4)->endpoint();
+    acceptor_.open(address_.protocol(), error);
+    if (!error) acceptor_.set_option(tcp::acceptor::reuse_address(true), error);
+    if (!error) acceptor_.bind(address_, error);
+    if (!error) acceptor_.listen(tcp::acceptor::max_listen_connections, error);
+    if (!error) address_ = acceptor_.local_endpoint(error);
+    if (!error) fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);  // or the workers would hold the port too
+    return error;
+  }
+
+  int port() const override { return address_.port(); }
+
+  std::string url() const override {
+    const asio::ip::address ip = address_.address();
+    if (ip.is_v6()) return fmt::format("http://[{}]:{}", ip.is_unspecified() ? "::1" : ip.to_string(), port());
+    return fmt::format("http://{}:{}", ip.is_unspecified() ? "127.0.0.1" : ip.to_string(), port());
+  }
+
+  void Serve(std::unique_ptr<const HttpHandler> handler, const HttpLimits& limits) override {
+    shared_.handler = std::move(handler);
+    shared_.limits = limits;
+    Accept();
+    io_thread_ = std::thread([this] { shared_.io.run(); });
+  }
+
+  void Stop() override {
+    if (!io_thread_.joinable()) return;
+    asio::post(shared_.io, Task([this] {
+                 acceptor_.close();
+                 for (const auto& connection : std::exchange(shared_.connections, {})) connection->Close();
+               }));
+    io_thread_.join();
+    shared_.request_threads.join();
+    shared_.reply_threads.join();
+  }
+
+ private:
+  void Accept() {
+    acceptor_.async_accept([this](error_code error, tcp::socket socket) {
+      if (!acceptor_.is_open()) return;
+      if (error) {  // most likely out of file descriptors, until a connection closes
+        retry_.expires_after(kAcceptRetry);
+        return retry_.async_wait([this](error_code) { Accept(); });
+      }
+      std::make_shared<Connection>(shared_, std::move(socket))->Open();
+      Accept();
+    });
+  }
+
+  Shared shared_;
+  tcp::endpoint address_;
+  tcp::acceptor acceptor_{shared_.io};
+  asio::steady_timer retry_{shared_.io};
+  std::thread io_thread_;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<HttpServer>> HttpServer::Bind(const std::string& host, int port) {
+  auto server = std::make_unique<AsioServer>();
+  const error_code error = server->Listen(host, port);
+  if (error == asio::error::address_in_use) {
+    return Error(StatusCode::kAlreadyExists,
+                 "cannot listen on {}:{}: the port is in use; stop what holds it, or choose another with --port", host,
+                 port);
+  }
+  if (error) return Invalid("cannot listen on {}:{}: {}; check `listen`", host, port, error.message());
+  return server;
+}
+
+bool IsIpAddress(const std::string& host) {
+  error_code error;
+  asio::ip::make_address(host, error);
+  return !error;
+}
+
+}  // namespace caravan

@@ -1,0 +1,36 @@
+// Replies and errors in the shapes of OpenAI's API.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/http/generation.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace caravan {
+
+struct OpenAiReplyOptions {
+  std::string model;
+  int choices = 1;
+  bool logprobs = false;
+  bool token_ids = false;
+  bool stream_usage = false;  // whether a stream ends with a chunk that has the usage
+};
+
+// A prompt that its choices repeat.
+struct Echo {
+  std::vector<TokenId> tokens;
+  std::optional<std::string> text;  // if it was given as text
+};
+
+// `echoes` has every prompt or none. `tokenizer` must outlive the result.
+std::unique_ptr<ReplyFormat> CompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options,
+                                              std::vector<Echo> echoes);
+std::unique_ptr<ReplyFormat> ChatCompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options);
+
+// The HTTP status follows from the code of `failure`, unless it is given.
+HttpResponse OpenAiError(const Status& failure, std::optional<int> http_status = std::nullopt);
+
+}  // namespace caravan
