@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "cli/launcher.h"
+#include "coordinator/cluster_keys.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/http/api_server.h"
 #include "coordinator/resources.h"
@@ -39,6 +40,7 @@ class Cluster final : public LocalCluster {
 
   // Whatever can fail quickly comes before the download and the loading.
   Status Launch(const fs::path& credentials) {
+    RETURN_IF_ERROR(CheckSettings(config_));
     RETURN_IF_ERROR(Launcher::CheckLocal(config_));
     RETURN_IF_ERROR(TakePorts());
     if (IsRemoteModel(config_.model)) {
