@@ -45,8 +45,9 @@ Status Seat::Elapse(std::chrono::milliseconds time, const Patience& patience) {
   if ((holder_.stalled += time) > patience.stall) {
     return Blame(fmt::format("it has made no progress for {:g} s", Seconds(patience.stall)));
   }
-  if ((holder_.in_phase += time) > patience.silence && phase() == Phase::kLinking) {
-    return Blame(fmt::format("that stage has not answered in {:g} s", Seconds(patience.silence)));
+  // Twice as long, so that a next stage that is silent gets the blame first.
+  if ((holder_.in_phase += time) > 2 * patience.silence && phase() == Phase::kLinking) {
+    return Blame(fmt::format("that stage has not answered in {:g} s", Seconds(2 * patience.silence)));
   }
   return OkStatus();
 }

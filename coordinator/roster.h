@@ -19,7 +19,7 @@ namespace caravan {
 struct Patience {
   std::chrono::milliseconds join = std::chrono::seconds(60);     // to join at the start
   std::chrono::milliseconds rejoin = std::chrono::seconds(60);   // to replace a lost one, before requests fail
-  std::chrono::milliseconds silence = std::chrono::seconds(10);  // for a heartbeat, or for a link to the next stage
+  std::chrono::milliseconds silence = std::chrono::seconds(10);  // for a heartbeat
   std::chrono::milliseconds stall = std::chrono::minutes(30);    // for a step to end, or a load to advance
 };
 

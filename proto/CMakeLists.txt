@@ -19,7 +19,7 @@ caravan_library(proto
     transport.cc
     ${generated}/proto/cluster.pb.cc
   USES caravan_base
-  PRIVATE_USES absl::strings OpenSSL::Crypto PkgConfig::GRPC protobuf::libprotobuf
+  PRIVATE_USES absl::strings absl::synchronization OpenSSL::Crypto PkgConfig::GRPC protobuf::libprotobuf
 )
 target_include_directories(caravan_proto SYSTEM PRIVATE ${generated})
 set_source_files_properties(messages.cc PROPERTIES COMPILE_DEFINITIONS CARAVAN_VERSION="${PROJECT_VERSION}")

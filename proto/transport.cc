@@ -2,6 +2,7 @@
 // second, and would add a hand-off to every message.
 #include "proto/transport.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/create_channel.h>
@@ -94,7 +95,7 @@ struct Stream {
   virtual grpc::internal::AsyncWriterInterface<grpc::ByteBuffer>& writer() = 0;
   virtual void Cancel() = 0;
 
-  void* Begin(Operation operation) {
+  Tag* Begin(Operation operation) {
     ++pending;
     return &(tags.at(static_cast<size_t>(operation)) = {this, operation});
   }
@@ -137,6 +138,7 @@ class GrpcTransport final : public Transport {
 
   ~GrpcTransport() override {
     stopping_ = true;
+    StartRead();
     for (const auto& [id, stream] : streams_) Drop(*stream);
     // The server stops only once its calls are gone, and they go as the queue is drained.
     const std::jthread stopper([&] {
@@ -199,11 +201,12 @@ class GrpcTransport final : public Transport {
         gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_nanos(left.count(), GPR_TIMESPAN));
     void* tag = nullptr;
     bool ok = false;
-    while (queue_->AsyncNext(&tag, &ok, until) == grpc::CompletionQueue::GOT_EVENT) {
+    while (true) {
+      StartRead();
+      if (queue_->AsyncNext(&tag, &ok, until) != grpc::CompletionQueue::GOT_EVENT) return std::nullopt;
       std::optional<Event> event = Complete(tag, ok);
       if (event || tag == &alarm_) return event;
     }
-    return std::nullopt;
   }
 
   void Wake() override {
@@ -251,8 +254,14 @@ class GrpcTransport final : public Transport {
     stream.outbox.pop_front();
   }
 
-  // A read is always pending, so that two peers that both write cannot block each other.
-  static void ReadNext(Stream& stream) { stream.reader().Read(&stream.piece, stream.Begin(Operation::kRead)); }
+  // A read is always pending, so that two peers that both write cannot block each other. Starting one sends the peer a
+  // window update, so that waits until the message before it has been acted on.
+  void ReadNext(Stream& stream) { due_read_ = stream.Begin(Operation::kRead); }
+
+  void StartRead() {
+    Stream::Tag* tag = std::exchange(due_read_, nullptr);
+    if (tag != nullptr) tag->stream->reader().Read(&tag->stream->piece, tag);
+  }
 
   std::optional<Event> Complete(void* tag, bool ok) {
     const std::lock_guard lock(mutex_);
@@ -287,7 +296,7 @@ class GrpcTransport final : public Transport {
     ReadNext(stream);
   }
 
-  static std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) {
+  std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) {
     auto* dialled = dynamic_cast<DialledStream*>(&stream);
     if (operation == Operation::kFinish) {
       const bool refused = dialled->status.error_code() == grpc::UNAUTHENTICATED;
@@ -309,7 +318,7 @@ class GrpcTransport final : public Transport {
     return std::nullopt;
   }
 
-  static std::optional<Event> OnPiece(Stream& stream, DialledStream* dialled) {
+  std::optional<Event> OnPiece(Stream& stream, DialledStream* dialled) {
     std::vector<grpc::Slice> slices;
     Status status = stream.piece.Dump(&slices).ok() ? OkStatus() : Invalid("a message cannot be read");
     for (const grpc::Slice& slice : slices) {
@@ -329,6 +338,7 @@ class GrpcTransport final : public Transport {
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  Stream::Tag* due_read_ = nullptr;  // only for the thread that calls Next
 
   std::mutex mutex_;  // guards the rest
   std::map<ConnectionId, std::unique_ptr<Stream>> streams_;
@@ -350,6 +360,8 @@ StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Address& address, c
   RETURN_IF_ERROR(RequireLoopback(address));
   // Every failure that matters is also returned, in better words.
   gpr_set_log_function([](gpr_log_func_args* line) { Log(LogLevel::kDebug, "gRPC: {}", line->message); });
+  // Distributions build Abseil with its lock-order checker on, which slows every message.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   auto transport = std::make_unique<GrpcTransport>(secret);
   RETURN_IF_ERROR(transport->Bind(address));
   return transport;
