@@ -23,6 +23,11 @@ nlohmann::ordered_json StatusJson(const ClusterStatus& status) {
                {"free_pages", status.free_pages},
                {"steps", status.steps},
                {"preemptions", status.preemptions}};
+  json["token_cost"] = {{"read_bytes", status.cost.read_bytes},
+                        {"expert_read_bytes", status.cost.expert_read_bytes},
+                        {"expert_bytes", status.cost.expert_bytes},
+                        {"multiply_adds", status.cost.multiply_adds},
+                        {"head_multiply_adds", status.head_cost.multiply_adds}};
   json.update(PlanJson(status.plan));
   for (size_t i = 0; i < status.workers.size(); ++i) {
     const WorkerStatus& worker = status.workers[i];

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "coordinator/plan.h"
+#include "model/weights.h"
 
 namespace caravan {
 
@@ -31,6 +32,9 @@ struct ClusterStatus {
 
   std::string model;
   int vocabulary = 0;
+  WeightCost cost;  // of all the stages
+  WeightCost head_cost;
+
   Plan plan;                          // has the context
   std::vector<WorkerStatus> workers;  // one for each of plan.workers
 
@@ -42,8 +46,8 @@ struct ClusterStatus {
 };
 
 // What `status --json` prints: PlanJson, with `state`, `detail`, `loaded`, `model`, `vocabulary`, `running`, `waiting`,
-// `free_pages`, `steps` and `preemptions`, and with `pid` (null while absent), `resident_bytes` and `busy_seconds` for
-// each worker.
+// `free_pages`, `steps`, `preemptions` and `token_cost`, and with `pid` (null while absent), `resident_bytes` and
+// `busy_seconds` for each worker.
 nlohmann::ordered_json StatusJson(const ClusterStatus& status);
 
 }  // namespace caravan

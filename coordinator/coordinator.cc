@@ -73,7 +73,11 @@ class Driver final : public Coordinator {
         secret_file_(std::move(secret_file)),
         roster_(plan),
         scheduler_(LimitsOf(checkpoint.model(), plan, options.max_waiting)),
-        status_{.model = checkpoint.model().name, .vocabulary = checkpoint.model().vocabulary, .plan = plan} {
+        status_{.model = checkpoint.model().name,
+                .vocabulary = checkpoint.model().vocabulary,
+                .cost = StageCost(checkpoint.model(), {0, checkpoint.model().LayerCount()}),
+                .head_cost = HeadCost(checkpoint.model()),
+                .plan = plan} {
     status_.workers.resize(plan.workers.size());
     for (const NodeConfig& node : config.nodes) {
       model_paths_[node.name] = node.model.empty() ? absolute(checkpoint.files().front().path).string() : node.model;
