@@ -1,6 +1,7 @@
 #include "coordinator/cluster_file.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_split.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
@@ -77,8 +78,8 @@ class Reader {
  public:
   explicit Reader(std::filesystem::path path) : path_(std::move(path)) { top_.keys.emplace_back("nodes"); }
 
-  StatusOr<ClusterConfig> Read(const std::string& text) const {
-    RETURN_IF_ERROR(RefuseTabs(text));
+  StatusOr<ClusterConfig> Read(const std::string& contents) const {
+    ASSIGN_OR_RETURN(const std::string text, WithoutIndentingTabs(contents));
     try {
       RETURN_IF_ERROR(RefuseSecondDocument(text));
       return ReadCluster(YAML::Load(text));
@@ -98,17 +99,21 @@ class Reader {
     return At(Place(mark.line), Invalid(format, std::forward<Args>(args)...));
   }
 
-  // YAML forbids them, but the parser either blames something else or reads the line at another depth.
-  Status RefuseTabs(const std::string& text) const {
-    int number = 0;
-    for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+  // The parser either blames something else for a tab or reads the line at another depth. One before nothing, or before
+  // a comment, is harmless.
+  StatusOr<std::string> WithoutIndentingTabs(const std::string& text) const {
+    std::vector<std::string> lines = absl::StrSplit(text, '\n');
+    for (int number = 0; std::string & line : lines) {
       const size_t content = line.find_first_not_of(" \t\r");
-      if (content != line.npos && line[content] != '#' && line.find('\t') < content) {
-        return Invalid("{}: this line is indented with a tab; YAML needs spaces", Place(number));
+      if (line.find('\t') < content) {
+        if (content != line.npos && line[content] != '#') {
+          return Invalid("{}: this line is indented with a tab; YAML needs spaces", Place(number));
+        }
+        line.clear();
       }
       ++number;
     }
-    return OkStatus();
+    return absl::StrJoin(lines, "\n");
   }
 
   // YAML::Load would drop it without a word, and a line that is indented less than the first begins one too.

@@ -1,0 +1,158 @@
+#include "coordinator/cluster_file.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <cstdlib>
+
+#include "coordinator/cluster_keys.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+
+namespace caravan::test {
+namespace {
+
+using ::testing::ElementsAre;
+
+class ClusterFile : public ::testing::Test {
+ protected:
+  StatusOr<ClusterConfig> Read(std::string_view text) {
+    WriteFile(folder_ / "c.yaml", text);
+    ASSIGN_OR_RETURN(ClusterConfig config, ReadClusterFile(folder_ / "c.yaml"));
+    RETURN_IF_ERROR(CheckSettings(config));
+    return config;
+  }
+
+  TempDir folder_;
+};
+
+TEST_F(ClusterFile, NeedsOnlyTheModelWhichIsRelativeToTheFile) {
+  const ClusterConfig config = Must(Read("model: my models/k.gguf"));
+  EXPECT_EQ(config.model, folder_ / "my models/k.gguf");
+  EXPECT_EQ(config.listen.ToString(), "127.0.0.1:8080");
+  ASSERT_EQ(config.nodes.size(), 1);
+  EXPECT_EQ(config.nodes[0].launch, Launch::kLocal);
+}
+
+TEST_F(ClusterFile, SetsEveryKey) {
+  WriteFile(folder_ / "key", "secret\r\n");
+  const ClusterConfig config = Must(Read(R"(
+model: hf://owner/repo
+context: 4096
+listen: 0.0.0.0:9000
+cluster_listen: "[::1]:7400"
+api_key_file: key
+precision: float
+kv_type: BF16
+cache_tokens: 8192
+chunk_tokens: 128
+max_sequences: 3
+nodes:
+  - {name: left, workers: 2, threads: 3, cpus: [0-2, 8], layers: 0-30, model: /k.gguf, launch: external}
+  - {host: right.example, memory: 1.5TB, memory_bandwidth: 400GB/s}
+)"));
+  EXPECT_EQ(config.model, "hf://owner/repo");
+  EXPECT_EQ(config.context, 4096);
+  EXPECT_EQ(config.listen.ToString(), "0.0.0.0:9000");
+  EXPECT_EQ(config.cluster_listen.ToString(), "[::1]:7400");
+  EXPECT_EQ(config.api_key, "secret");
+  EXPECT_EQ(config.precision, Precision::kFloat);
+  EXPECT_EQ(config.kv_type, KvType::kBf16);
+  EXPECT_EQ(config.cache_tokens, 8192);
+  EXPECT_EQ(config.chunk_tokens, 128);
+  EXPECT_EQ(config.max_sequences, 3);
+  ASSERT_EQ(config.nodes.size(), 2);
+  const NodeConfig& left = config.nodes[0];
+  EXPECT_EQ(left.workers, 2);
+  EXPECT_EQ(left.threads, 3);
+  EXPECT_THAT(left.cpus, ElementsAre(0, 1, 2, 8));
+  EXPECT_EQ(left.layers, (LayerRange{0, 31}));
+  EXPECT_EQ(left.model, "/k.gguf");
+  EXPECT_EQ(left.launch, Launch::kExternal);
+  const NodeConfig& right = config.nodes[1];
+  EXPECT_EQ(right.name, "right.example");
+  EXPECT_EQ(right.launch, Launch::kSsh);
+  EXPECT_EQ(right.memory_bytes, 1'500'000'000'000);
+  EXPECT_EQ(right.bytes_per_second, 400'000'000'000);
+}
+
+TEST_F(ClusterFile, ReadsTheSameHoweverItWasSavedOrTyped) {
+  const std::string clean = "model: /k.gguf\ncontext: 4096\nnodes:\n  - name: left\n    memory: 192GB\n";
+  std::string utf16 = "\xFF\xFE";
+  for (const char letter : clean) utf16 += {letter, '\0'};
+  const auto with = [&](const char* from, const char* to) { return absl::StrReplaceAll(clean, {{from, to}}); };
+  for (const std::string& text :
+       {"\xEF\xBB\xBF" + clean, utf16, "---\n" + clean + "...\n", clean + "---\n", clean + "\t\n\t# note\n",
+        with("\n", "\r\n"), with("\n", "  # note\n\n"), with(": ", ":\t"), with("4096", "\"4096\""),
+        with("4096", "' 4096 '"), with("192GB", "192 gb"), with("192GB", "192G"),
+        clean + "kv_type: ~\ncache_tokens:\nchunk_tokens: auto"}) {
+    SCOPED_TRACE(text);
+    const ClusterConfig config = Must(Read(text));
+    EXPECT_EQ(config.model, "/k.gguf");
+    EXPECT_EQ(config.context, 4096);
+    EXPECT_EQ(config.nodes.at(0).name, "left");
+    EXPECT_EQ(config.nodes.at(0).memory_bytes, 192'000'000'000);
+  }
+}
+
+TEST_F(ClusterFile, ExpandsTheHomeFolder) {
+  setenv("HOME", "/home/someone", 1);
+  EXPECT_EQ(Must(Read("model: ~/k.gguf")).model, "/home/someone/k.gguf");
+}
+
+TEST_F(ClusterFile, AMistakeGetsItsLineAndCause) {
+  const std::pair<std::string, const char*> cases[] = {
+      {"", "no model is named"},
+      {"model: k\ncontxt: 4096", "c.yaml:2: unknown key 'contxt'; did you mean 'context'?"},
+      {"model: k\nKV-Type: f16", "did you mean 'kv_type'?"},
+      {"model: k\nnodes:\n- name: a\n  memroy:", "c.yaml:4: unknown key 'memroy'; did you mean 'memory'?"},
+      {"model: k\nworkers: 2", "c.yaml:2: the key 'workers' belongs in an entry of `nodes`"},
+      {"model: k\nnodes:\n- context: 5", "c.yaml:3: the key 'context' belongs at the top level"},
+      {"model: k\ncontext: 1\ncontext: 2", "c.yaml:3: 'context' was already set on line 2"},
+      {"model: k\nnodes:\n\t- name: a", "c.yaml:3: this line is indented with a tab"},
+      {"model: k\n---\ncontext: 5", "c.yaml:3: a second YAML document"},
+      {"  model: k\ncontext: 5", "c.yaml:2: a second YAML document"},
+      {"model:k", "c.yaml:1: expected `key: value` lines"},
+      {"model: [k", "this is not valid YAML"},
+      {"model: " + std::string(100'000, '['), "this is not valid YAML"},
+      {",", "no model is named"},
+      {"model: [a, b]", "c.yaml:1: model: expected one value"},
+      {"model: k\ncontext: 256k", "c.yaml:2: context: '256k' is not a whole number"},
+      {"model: k\ncontext: 0", "from 1 to"},
+      {"model: k\nprecision: double", "'double' is not one of fast, float"},
+      {"model: k\nnodes:\n  name: a", "c.yaml:3: nodes: expected a list"},
+      {"model: k\nnodes: []", "nodes: expected a list"},
+      {"model: k\nnodes: &loop [*loop]", "expected `key: value` lines"},
+      {"model: k\nnodes:\n- name: a\n- name: a", "c.yaml:4: the node on line 3 is also named 'a'"},
+      {"model: k\nnodes:\n- memory: 192", "c.yaml:3: memory: '192' has no unit"},
+      {"model: k\nnodes:\n- layers: 30-0", "c.yaml:3: layers: '30-0' is not a range"},
+      {"model: k\nnodes:\n- launch: ssh", "has `launch: ssh` and no `host`"},
+      {"model: k\nnodes:\n- host: -oProxyCommand=x", "cannot be a name"},
+      {"model: k\ncontext: 100\ncache_tokens: 99", "cache_tokens is 99, which cannot hold a context of 100"},
+      {"model: k\nchunk_tokens: 8\nmax_sequences: 9", "chunk_tokens is 8"},
+      {"model: k\nlisten: 0.0.0.0:8080", "add api_key_file"},
+      {"model: k\napi_key_file: absent", "c.yaml:2: api_key_file: "},
+  };
+  for (const auto& [text, message] : cases) EXPECT_THAT(Read(text), FailsWith(message)) << text.substr(0, 80);
+}
+
+TEST_F(ClusterFile, AFeatureThatIsLackingMayOnlyBeTurnedOff) {
+  EXPECT_OK(Read(
+      "model: k\nprefix_cache: false\nspeculation: off\nworkers_per_stage: 1\nnodes: [{device: cpu, load: mmap}]"));
+  EXPECT_THAT(Read("model: k\nprefix_cache: true"), FailsWith("prefix_cache: 'true' needs a feature"));
+  EXPECT_THAT(Read("model: k\nworkers_per_stage: 2"), FailsWith("workers_per_stage: '2' needs a feature"));
+  EXPECT_THAT(Read("model: k\ndraft_model: d"), FailsWith("draft_model: 'd' needs a feature"));
+  EXPECT_THAT(Read("model: k\nnodes: [{ports: 7401-7409}]"), FailsWith("ports: '7401-7409' needs a feature"));
+}
+
+TEST(Configs, EveryExampleIsValid) {
+  int count = 0;
+  for (const auto& file : std::filesystem::directory_iterator(SourcePath("configs"))) {
+    if (file.path().extension() != ".yaml") continue;
+    EXPECT_OK(CheckSettings(Must(ReadClusterFile(file.path())))) << file.path();
+    ++count;
+  }
+  EXPECT_GE(count, 8);
+}
+
+}  // namespace
+}  // namespace caravan::test

@@ -1,0 +1,276 @@
+#include "coordinator/plan.h"
+
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "coordinator/cluster_file.h"
+#include "coordinator/partition.h"
+#include "coordinator/resources.h"
+#include "model/scratch.h"
+#include "model/weights.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+
+namespace caravan::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+
+constexpr int64_t kGB = 1'000'000'000;
+
+Weight Shaped(int rows, int cols, std::string_view format_name = "Q8_0") {
+  const Format* format = FindFormat(format_name);
+  return {.format = format, .rows = rows, .cols = cols, .values = {.bytes = rows * format->RowBytes(cols)}};
+}
+
+// Kimi K2.6's shapes, with no file behind them.
+Model Kimi(int layers = 61, int experts = 384, std::string_view expert_format = "Q2_K") {
+  constexpr int kHidden = 7168;
+  const auto norm = [](int size) { return Norm{.gain = Shaped(1, size, "F32")}; };
+  const auto mlp = [](int inner, std::string_view format) {
+    return Mlp{Shaped(inner, kHidden, format), Shaped(inner, kHidden, format), Shaped(kHidden, inner, format)};
+  };
+  Layer layer{.mixer_norm = norm(kHidden),
+              .mixer = LatentAttention{.heads = 64,
+                                       .latent_dim = 512,
+                                       .nope_dim = 128,
+                                       .rope_dim = 64,
+                                       .value_dim = 128,
+                                       .query_down = Shaped(1536, kHidden),
+                                       .query_norm = norm(1536),
+                                       .query_up = Shaped(64 * 192, 1536),
+                                       .kv_down = Shaped(576, kHidden),
+                                       .kv_norm = norm(512),
+                                       .key_up = std::vector(64, Shaped(512, 128)),
+                                       .key_up_transposed = true,
+                                       .value_up = std::vector(64, Shaped(128, 512)),
+                                       .output = Shaped(kHidden, 64 * 128)},
+              .feed_forward_norm = norm(kHidden),
+              .feed_forward = mlp(18432, "Q8_0")};
+  Model model{.hidden = kHidden,
+              .vocabulary = 163840,
+              .context = 262144,
+              .embedding = Shaped(163840, kHidden),
+              .layers = {layer},
+              .output_norm = norm(kHidden),
+              .head = Shaped(163840, kHidden)};
+  model.head.values.offset = model.embedding.values.bytes;
+  layer.feed_forward = RoutedMlp{.routing = {.experts = experts, .used = 8},
+                                 .router = Shaped(experts, kHidden, "F32"),
+                                 .experts = std::vector(experts, mlp(2048, expert_format)),
+                                 .shared = mlp(2048, "Q8_0")};
+  model.layers.resize(layers, layer);
+  return model;
+}
+
+ClusterConfig Nodes(const std::vector<int64_t>& gigabytes) {
+  ClusterConfig config{.nodes = {}};
+  for (const int64_t size : gigabytes) {
+    config.nodes.push_back(
+        {.name = fmt::format("n{}", config.nodes.size()), .host = "far", .memory_bytes = size * kGB});
+  }
+  return config;
+}
+
+Machine FourCoresOfTwoThreads() {
+  return {
+      .total_bytes = 64 * kGB, .memory_bytes = 60 * kGB, .cores = {{0, 4}, {1, 5}, {2, 6}, {3, 7}}, .usable_cores = 4};
+}
+
+void ExpectSound(const Plan& plan, const Model& model, const ClusterConfig& config) {
+  int next_layer = 0;
+  std::map<std::string, int64_t> planned;
+  for (const PlannedWorker& worker : plan.workers) {
+    EXPECT_EQ(worker.spec.layers.begin, std::exchange(next_layer, worker.spec.layers.end));
+    EXPECT_GT(worker.spec.layers.size(), 0);
+    EXPECT_EQ(worker.weight_bytes, StageCost(model, worker.spec.layers).bytes);
+    EXPECT_GT(worker.planned_bytes,
+              worker.weight_bytes + CacheBytes(model, worker.spec) + WorkingBytes(model, worker.spec));
+    planned[worker.node] += worker.planned_bytes;
+  }
+  EXPECT_EQ(next_layer, model.LayerCount());
+  for (const NodeConfig& node : config.nodes) EXPECT_LE(planned[node.name], node.memory_bytes.value_or(60 * kGB));
+  EXPECT_GE(plan.pages * kPageTokens, plan.context);
+  EXPECT_LE(plan.max_sequences, plan.chunk_tokens);
+}
+
+StatusOr<Plan> SoundPlan(const Model& model, const ClusterConfig& config) {
+  ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config, FourCoresOfTwoThreads()));
+  ASSIGN_OR_RETURN(Plan plan, MakePlan(model, config, resources));
+  ExpectSound(plan, model, config);
+  return plan;
+}
+
+std::vector<int> LayerCounts(const Plan& plan) {
+  std::vector<int> counts;
+  for (const PlannedWorker& worker : plan.workers) counts.push_back(worker.spec.layers.size());
+  return counts;
+}
+
+TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
+  constexpr int kLayers = 8;
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 200; ++trial) {
+    double costs[3][kLayers + 1][kLayers + 1];
+    for (auto& part : costs) {
+      for (auto& row : part)
+        std::ranges::generate(row, [&] { return random() % 2 == 0 ? kImpossible : random() % 50; });
+    }
+    const auto worst = [&](int a, int b) { return std::max({costs[0][0][a], costs[1][a][b], costs[2][b][kLayers]}); };
+    double best = kImpossible;
+    for (int a = 1; a < kLayers; ++a) {
+      for (int b = a + 1; b < kLayers; ++b) best = std::min(best, worst(a, b));
+    }
+    const auto cut = Partition({0, kLayers}, 3, [&](int part, LayerRange r) { return costs[part][r.begin][r.end]; });
+    EXPECT_EQ(cut.empty() ? kImpossible : worst(cut[0].end, cut[1].end), best) << trial;
+  }
+}
+
+TEST(Planner, TheExamplesForKimiFitWithTheWholeContext) {
+  for (const std::string name : {"344gb-2x192", "344gb-1x512", "447gb-2x256", "447gb-1x512"}) {
+    const ClusterConfig config = Must(ReadClusterFile(SourcePath("configs/kimi-k2.6-" + name + ".yaml")));
+    const Plan plan = Must(SoundPlan(Kimi(61, 384, name.starts_with("344") ? "Q2_K" : "Q3_K"), config));
+    EXPECT_EQ(plan.context, 262144);
+    EXPECT_EQ(plan.chunk_tokens, 512);
+    EXPECT_EQ(plan.workers.back().experts, (ExpertRange{0, 384}));
+  }
+}
+
+TEST(Planner, TheShortfallIsWhatMustBeAdded) {
+  const Model model = Kimi();
+  ClusterConfig config = Nodes({160, 160});
+  config.context = 262144;
+  const Status refusal = SoundPlan(model, config).status();
+  ASSERT_THAT(refusal, AllOf(FailsWith("does not fit"), FailsWith("has 160.0 GB"), FailsWith("add memory")));
+  const std::string_view message = Message(refusal);
+  const double shortfall = std::stod(std::string(message.substr(message.find_first_of("0123456789"))));
+  for (const double slack : {-1.0, 1.0}) {
+    for (NodeConfig& node : config.nodes) node.memory_bytes = static_cast<int64_t>((160 + shortfall / 2 + slack) * kGB);
+    EXPECT_EQ(SoundPlan(model, config).ok(), slack > 0);
+  }
+}
+
+TEST(Planner, TheContextIsTheMostThatFitsUnlessGiven) {
+  const Model model = Kimi();
+  ClusterConfig config = Nodes({180, 180});
+  const Plan plan = Must(SoundPlan(model, config));
+  EXPECT_GT(plan.context, 100'000);
+  EXPECT_LT(plan.context, 262144);
+  config.chunk_tokens = plan.chunk_tokens;
+  config.max_sequences = plan.max_sequences;
+  config.context = plan.context + 1;
+  EXPECT_THAT(SoundPlan(model, config),
+              AllOf(FailsWith(fmt::format("`context: {}`", plan.context)), FailsWith("`kv_type: fp8`")));
+  config.context = 262145;
+  EXPECT_THAT(SoundPlan(model, config), FailsWith("at most 262144"));
+}
+
+TEST(Planner, ChunksShrinkBeforeAPlanIsRefused) {
+  const Model model = Kimi(4, 64);
+  ClusterConfig config = Nodes({100});
+  config.context = config.cache_tokens = 4096;
+  config.nodes[0].memory_bytes = Must(SoundPlan(model, config)).workers[0].planned_bytes - 1;
+  EXPECT_EQ(Must(SoundPlan(model, config)).chunk_tokens, 256);
+  config.chunk_tokens = 512;
+  EXPECT_THAT(SoundPlan(model, config), FailsWith("lower `chunk_tokens`"));
+}
+
+TEST(Planner, SettingsThatAreGivenAreKept) {
+  const Model model = Kimi(4, 64);
+  ClusterConfig config = Nodes({100});
+  config.precision = Precision::kFloat;
+  config.cache_tokens = 1000;
+  config.chunk_tokens = 7;
+  const Plan plan = Must(SoundPlan(model, config));
+  EXPECT_EQ(plan.context, 1000);
+  EXPECT_EQ(plan.pages, 16);
+  EXPECT_EQ(plan.chunk_tokens, 7);
+  EXPECT_EQ(plan.workers[0].spec.kv_type, KvType::kF32);
+}
+
+TEST(Planner, AFasterNodeTakesMoreUntilItsMemoryIsFull) {
+  const Model model = Kimi();
+  ClusterConfig config = Nodes({512, 512});
+  EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(31, 30));
+  config.nodes[0].bytes_per_second = 100 * kGB;
+  config.nodes[1].bytes_per_second = 300 * kGB;
+  EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(15, 46));
+  config.nodes[1].memory_bytes = 245 * kGB;
+  EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(21, 40));
+}
+
+TEST(Planner, HonoursLayers) {
+  const Model model = Kimi(10, 8);
+  ClusterConfig config = Nodes({100, 100, 100});
+  const auto with = [&](LayerRange first, LayerRange last) {
+    config.nodes.front().layers = first;
+    config.nodes.back().layers = last;
+    return SoundPlan(model, config);
+  };
+  EXPECT_THAT(LayerCounts(Must(with({0, 1}, {8, 10}))), ElementsAre(1, 7, 2));
+  EXPECT_THAT(with({1, 2}, {8, 10}), FailsWith("no node holds layers 0-0, before node 'n0'"));
+  EXPECT_THAT(with({0, 1}, {8, 9}), FailsWith("no node holds layers 9-9"));
+  EXPECT_THAT(with({0, 5}, {4, 10}), FailsWith("node 'n2' starts at layer 4, but layers up to 4 belong"));
+  EXPECT_THAT(with({0, 5}, {5, 10}), FailsWith("use fewer workers"));
+  EXPECT_THAT(with({0, 1}, {8, 11}), FailsWith("the model's layers are 0-9"));
+}
+
+TEST(Planner, PlansTheLargestModelOnSixteenStages) {
+  ClusterConfig config = Nodes({400, 400, 400, 400});
+  for (NodeConfig& node : config.nodes) node.workers = 4;
+  const std::vector<int> counts = LayerCounts(Must(SoundPlan(Kimi(93, 896), config)));
+  EXPECT_EQ(counts.size(), 16);
+  EXPECT_EQ(std::ranges::max(counts), 6);
+}
+
+TEST(Planner, AnyClusterGetsASoundPlanOrTheShortfall) {
+  const Model model = Kimi(12, 64);
+  std::mt19937 random(2);
+  int fitted = 0;
+  for (int trial = 0; trial < 100; ++trial) {
+    std::vector<int64_t> gigabytes(1 + random() % 4);
+    std::ranges::generate(gigabytes, [&] { return 2 + random() % 12; });
+    ClusterConfig config = Nodes(gigabytes);
+    for (NodeConfig& node : config.nodes) node.workers = 1 + static_cast<int>(random() % 3);
+    const StatusOr<Plan> plan = SoundPlan(model, config);
+    if (!plan.ok()) {
+      EXPECT_THAT(plan, FailsWith("B short")) << trial;
+    }
+    fitted += plan.ok() ? 1 : 0;
+  }
+  EXPECT_GT(fitted, 20);
+  EXPECT_LT(fitted, 80);
+}
+
+TEST(Resources, LocalNodesShareWhatTheOthersLeave) {
+  const ClusterConfig config{
+      .nodes = {{.name = "a", .memory_bytes = 30 * kGB, .cpus = {0, 4}}, {.name = "b", .workers = 2}, {.name = "c"}}};
+  const std::vector<NodeResources> resources = Must(SurveyNodes(config, FourCoresOfTwoThreads()));
+  EXPECT_THAT(resources, ElementsAre(::testing::FieldsAre(30 * kGB, 1), ::testing::FieldsAre(20 * kGB, 2),
+                                     ::testing::FieldsAre(10 * kGB, 1)));
+  EXPECT_THAT(SurveyNodes({.nodes = {{.cpus = {8}}}}, FourCoresOfTwoThreads()), FailsWith("CPU 8"));
+  EXPECT_THAT(SurveyNodes({.nodes = {{.host = "far"}}}, FourCoresOfTwoThreads()), FailsWith("give it a `memory`"));
+}
+
+TEST(Resources, WorkersGetWholeCoresOfTheirOwnWhereThereAreEnough) {
+  const Model model = Kimi(6, 8);
+  const auto cpus = [&](const NodeConfig& node) {
+    const ClusterConfig config{.nodes = {node}};
+    return AssignCpus(config, Must(SoundPlan(model, config)), FourCoresOfTwoThreads());
+  };
+  using Cpus = std::vector<std::vector<int>>;
+  EXPECT_EQ(cpus({.workers = 2}), (Cpus{{0, 1, 4, 5}, {2, 3, 6, 7}}));
+  EXPECT_EQ(cpus({.workers = 2, .cpus = {1, 3}}), (Cpus{{1}, {3}}));
+  EXPECT_EQ(cpus({.workers = 2, .threads = 2, .cpus = {1, 3}}), (Cpus{{1, 3}, {1, 3}}));
+}
+
+TEST(Resources, StatedMemoryMustExistToBeUsed) {
+  const ClusterConfig config{.nodes = {{.memory_bytes = 512 * kGB}}};
+  EXPECT_THAT(CheckFitsMachine(config, Must(SoundPlan(Kimi(), config)), FourCoresOfTwoThreads()),
+              FailsWith("on this machine, which has 64.0 GB"));
+}
+
+}  // namespace
+}  // namespace caravan::test
