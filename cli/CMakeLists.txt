@@ -1,13 +1,34 @@
 find_package(CLI11 REQUIRED)
+find_package(CURL REQUIRED)
+find_package(absl REQUIRED)
+pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
+
+# What talks to a running cluster.
+caravan_library(client
+  SOURCES
+    api_client.cc
+    conversation.cc
+    line_reader.cc
+    workload.cc
+  USES caravan_text
+  PRIVATE_USES absl::strings CURL::libcurl PkgConfig::LIBEDIT
+)
 
 # Everything but `main`, so that tests can link it.
 caravan_library(cli
   SOURCES
+    chat.cc
     command.cc
+    down.cc
     flags.cc
+    prompt.cc
+    status.cc
     table.cc
+    worker_table.cc
   USES
     caravan_base
+    caravan_client
+    caravan_proto
 )
 
 add_executable(caravan main.cc)

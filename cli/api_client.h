@@ -1,0 +1,55 @@
+// A client of a cluster's HTTP API.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/address.h"
+#include "base/interrupt.h"
+#include "base/status.h"
+#include "cli/endpoint.h"
+
+namespace caravan {
+
+// Keeps its connection between calls. For one thread at a time. A failure has the server's own message, with
+// kInvalidArgument for a request that was refused as wrong and kUnavailable where nothing answers.
+class ApiClient {
+ public:
+  using Json = nlohmann::ordered_json;
+
+  // Contacts nobody.
+  static StatusOr<ApiClient> Create(const Endpoint& endpoint);
+
+  const std::string& url() const { return url_; }
+  const Address& address() const { return address_; }
+
+  // Whether the last response came from this machine.
+  bool IsLocal() const;
+
+  // The result is an object.
+  StatusOr<Json> Get(std::string_view path);
+  StatusOr<Json> Post(std::string_view path, const Json& body);
+
+  // Calls `on_chunk` for each chunk of a streamed completion. Succeeds only if the stream is complete. Once `interrupt`
+  // is raised it hangs up, which cancels the request, and gives kCancelled.
+  Status Stream(std::string_view path, const Json& body, const Interrupt& interrupt,
+                const std::function<void(const Json&)>& on_chunk);
+
+ private:
+  struct Transfer;
+
+  ApiClient() = default;
+  Status Perform(std::string_view path, const Json* body, Transfer& transfer);
+  StatusOr<Json> Fetch(std::string_view path, const Json* body);
+
+  std::string url_;
+  Address address_;
+  std::string api_key_;
+  std::shared_ptr<void> curl_;
+};
+
+}  // namespace caravan

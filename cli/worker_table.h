@@ -1,0 +1,13 @@
+// A running cluster's workers, for a person to read.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <string>
+
+namespace caravan {
+
+// `workers` is that field of the cluster's status.
+std::string WorkerTable(const nlohmann::ordered_json& workers);
+
+}  // namespace caravan
