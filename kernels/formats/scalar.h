@@ -64,22 +64,33 @@ class ScalarBlock {
   uint32_t apart_ = 0;
 };
 
-// Value i of the block that `b` reads one word at a time.
+// A signed word as a float, or each of a vector of them.
+template <class Float, class Word>
+CARAVAN_INLINE Float SignedToFloat(Word word) {
+  if constexpr (sizeof(Word) == 4) {
+    return static_cast<float>(static_cast<int32_t>(word));
+  } else {
+    using Signed = decltype(word < 0);
+    return __builtin_convertvector(Signed(word), Float);
+  }
+}
+
+// Value i of the block that `b` reads.
 template <class F>
-CARAVAN_INLINE float ValueAt(const auto& b, int i) {
+CARAVAN_INLINE auto ValueAt(const auto& b, int i) {
   if constexpr (IntegerFormat<F>) {
     constexpr Coding kCoding = F::kCoding;
     const int place = kCoding.interleaved ? i / 8 * 8 + i % 2 * 4 + i % 8 / 2 : i;
-    const int code = static_cast<int>(Field(F::Codes(b, place / 4), 8 * (place % 4), 8)) - kCoding.zero;
-    float scale = F::Scale(b);
-    float minimum = 0;
+    auto scale = F::Scale(b);
+    using Float = decltype(scale);
+    Float minimum{};
     if constexpr (kCoding.minimums) minimum = F::MinScale(b);
     if constexpr (kCoding.group > 0) {
       const int g = i / kCoding.group;
-      scale *= static_cast<int8_t>(F::GroupScales(b, g / 4) >> (8 * (g % 4)));
-      if constexpr (kCoding.minimums) minimum *= static_cast<int8_t>(F::GroupMins(b, g / 4) >> (8 * (g % 4)));
+      scale *= SignedToFloat<Float>((Field(F::GroupScales(b, g / 4), 8 * (g % 4), 8) ^ 0x80) - 0x80);
+      if constexpr (kCoding.minimums) minimum *= SignedToFloat<Float>(Field(F::GroupMins(b, g / 4), 8 * (g % 4), 8));
     }
-    return scale * static_cast<float>(code) - minimum;
+    return scale * SignedToFloat<Float>(Field(F::Codes(b, place / 4), 8 * (place % 4), 8) - kCoding.zero) - minimum;
   } else {
     return F::Value(b, i);
   }

@@ -1,1 +1,6 @@
 caravan_test(sampler SOURCES sampler_test.cc USES caravan_sampler)
+caravan_test(kernels SOURCES cpu_test.cc mixer_test.cc product_test.cc USES caravan_random_matrix caravan_test_devices)
+
+find_package(benchmark REQUIRED)
+add_executable(product_benchmark product_benchmark.cc)
+target_link_libraries(product_benchmark PRIVATE caravan_cpu caravan_random_matrix benchmark::benchmark)

@@ -1,0 +1,33 @@
+caravan_library(cpu
+  SOURCES
+    device.cc
+    device_mixers.cc
+    experts.cc
+    isa.cc
+    memory.cc
+    probe.cc
+    products.cc
+    routing.cc
+    thread_pool.cc
+  USES caravan_formats
+  PRIVATE_USES caravan_sampler
+)
+# Optimized in every kind of build, since tests would crawl otherwise. The compiler may not fuse multiplies with adds on
+# its own: it would do so in one loop and not in another, and a token's result would depend on its company.
+target_compile_options(caravan_cpu PRIVATE -O2 -ffp-contract=off -fno-math-errno)
+
+function(caravan_cpu_target name)
+  target_sources(caravan_cpu PRIVATE targets/${name}.cc)
+  set_source_files_properties(targets/${name}.cc PROPERTIES COMPILE_OPTIONS "-O3;${ARGN}")
+endfunction()
+
+caravan_cpu_target(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c -mtune=znver3)
+  # GCC 12 warns about the undefined operands inside its own AVX-512 intrinsics.
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprefer-vector-width=512
+    -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+  caravan_cpu_target(avx2 ${avx2})
+  caravan_cpu_target(avx512 ${avx512})
+  caravan_cpu_target(avx512_bf16 ${avx512} -mavx512bf16)
+endif()

@@ -1,0 +1,205 @@
+#include "kernels/cpu/device.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/cpu/sampler.h"
+
+namespace caravan {
+namespace {
+
+struct CpuBuffer : Buffer {
+  cpu::Memory memory;
+};
+
+struct CpuWeights : Weights {
+  std::vector<Matrix> matrices;
+  Precision precision = Precision::kFast;
+};
+
+struct CpuExperts : Experts {
+  std::unique_ptr<ExpertSource> source;
+  Precision precision = Precision::kFast;
+};
+
+cpu::Product ProductOf(Rows in, const Weights& weights, Rows out, int index = 0) {
+  const auto& placed = static_cast<const CpuWeights&>(weights);
+  return {.in = in, .weights = &placed.matrices[index], .precision = placed.precision, .out = out};
+}
+
+// Host memory, in the shape of `like`.
+Rows HostRows(std::span<const float> host, const Rows& like) {
+  CARAVAN_CHECK(std::ssize(host) == int64_t{like.count} * like.width);
+  return {const_cast<float*>(host.data()), like.count, like.width, like.width};
+}
+
+}  // namespace
+
+CpuDevice::CpuDevice(const cpu::Isa& isa, int threads, Rope rope)
+    : kernels_(isa.kernels), rope_(std::move(rope)), pool_(threads) {}
+
+StatusOr<std::unique_ptr<Device>> MakeCpuDevice(int threads, const Rope& rope) {
+  ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
+  return std::make_unique<CpuDevice>(isa, threads, rope);
+}
+
+StatusOr<std::unique_ptr<Buffer>> CpuDevice::Allocate(int64_t floats) {
+  auto buffer = std::make_unique<CpuBuffer>();
+  RETURN_IF_ERROR(buffer->memory.Reserve(floats * int64_t{sizeof(float)}));
+  buffer->data = buffer->memory.As<float>();
+  return buffer;
+}
+
+StatusOr<std::unique_ptr<Weights>> CpuDevice::Place(std::span<const Matrix> matrices, Precision precision) {
+  auto weights = std::make_unique<CpuWeights>();
+  weights->matrices.assign(matrices.begin(), matrices.end());
+  weights->precision = precision;
+  return weights;
+}
+
+StatusOr<std::unique_ptr<Experts>> CpuDevice::PlaceExperts(std::unique_ptr<ExpertSource> source, Precision precision) {
+  auto experts = std::make_unique<CpuExperts>();
+  experts->source = std::move(source);
+  experts->precision = precision;
+  return experts;
+}
+
+void CpuDevice::Write(std::span<const float> host, Rows out) { Copy(HostRows(host, out), out); }
+
+Status CpuDevice::Read(Rows in, std::span<float> host) {
+  Copy(in, HostRows(host, in));
+  return std::exchange(failure_, OkStatus());
+}
+
+void CpuDevice::Copy(Rows in, Rows out) {
+  ForEachRow(out, [&](int row) { std::copy_n(in[row], out.width, out[row]); });
+}
+
+void CpuDevice::Zero(Rows out) {
+  ForEachRow(out, [&](int row) { std::fill_n(out[row], out.width, 0.0F); });
+}
+
+void CpuDevice::Gather(Rows in, std::span<const int> rows, Rows out) {
+  ForEachRow(out, [&](int row) { std::copy_n(in[rows[row]], out.width, out[row]); });
+}
+
+void CpuDevice::Begin(const Batch& batch) {
+  batch_ = batch;
+  first_rows_.clear();
+  places_.clear();
+  for (const SequenceRows& sequence : batch.sequences) {
+    first_rows_.push_back(static_cast<int>(places_.size()));
+    for (int position = sequence.position; position < sequence.position + sequence.count; ++position) {
+      places_.push_back({position, sequence.pages[position / kPageTokens]});
+    }
+  }
+  // A float32 angle would be off by 0.008 near position 262,144.
+  const size_t pairs = rope_.frequencies.size();
+  turns_.resize(places_.size() * pairs);
+  pool_.ForEachSmall(static_cast<int>(places_.size()), 32 * static_cast<int64_t>(pairs), [&](int row) {
+    for (size_t pair = 0; pair < pairs; ++pair) {
+      const double angle = places_[row].position * rope_.frequencies[pair];
+      turns_[row * pairs + pair] = {static_cast<float>(rope_.amplitude * std::cos(angle)),
+                                    static_cast<float>(rope_.amplitude * std::sin(angle))};
+    }
+  });
+}
+
+void CpuDevice::Embed(const Weights& table, Rows out) {
+  const Matrix& matrix = static_cast<const CpuWeights&>(table).matrices.front();
+  ForEachRow(out, [&](int row) { DecodeRow(matrix, batch_.tokens[row], std::span(out[row], out.width)); });
+}
+
+void CpuDevice::RmsNorm(Heads in, const float* gain, int gain_stride, float epsilon, Heads out) {
+  pool_.ForEachSmall(in.first.count, int64_t{in.count} * in.first.width, [&](int row) {
+    for (int head = 0; head < in.count; ++head) {
+      kernels_.rms_norm(in[head][row], gain + int64_t{head} * gain_stride, epsilon, in.first.width, out[head][row]);
+    }
+  });
+}
+
+void CpuDevice::Project(Rows in, std::initializer_list<Projection> projections) {
+  for (const Projection& projection : projections) products_.Add(ProductOf(in, projection.weights, projection.out));
+  products_.Run();
+}
+
+void CpuDevice::ProjectAdd(Rows in, const Weights& weights, Rows out) {
+  cpu::Product product = ProductOf(in, weights, out);
+  product.add = true;
+  products_.Add(product);
+  products_.Run();
+}
+
+void CpuDevice::ProjectHeads(Heads in, const Weights& weights, Heads out) {
+  for (int head = 0; head < in.count; ++head) products_.Add(ProductOf(in[head], weights, out[head], head));
+  products_.Run();
+}
+
+void CpuDevice::ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) {
+  cpu::Product product = ProductOf(in, gate, out);
+  product.up = ProductOf(in, up, out).weights;
+  product.activation = activation;
+  products_.Add(product);
+  products_.Run();
+}
+
+void CpuDevice::AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
+                           Activation activation, Rows out) {
+  const size_t used = routing.used;
+  choices_.resize(in.count * used);
+  pool_.ForEachSmall(in.count, 16 * int64_t{scores.width}, [&](int row) {
+    cpu::Route(routing, scores[row], bias, std::span(choices_).subspan(row * used, used));
+  });
+  const auto& placed = static_cast<CpuExperts&>(experts);
+  failure_.Update(experts_.Run(in, choices_, *placed.source, activation, placed.precision, out));
+}
+
+void CpuDevice::Rotate(Heads in, Heads out) {
+  const int pairs = static_cast<int>(rope_.frequencies.size());
+  const int step = rope_.adjacent ? 2 : 1;
+  const int partner = rope_.adjacent ? 1 : pairs;
+  pool_.ForEachSmall(in.first.count, int64_t{in.count} * in.first.width, [&](int row) {
+    for (int head = 0; head < in.count; ++head) {
+      float* vector = out[head][row];
+      if (vector != in[head][row]) std::copy_n(in[head][row], in.first.width, vector);
+      for (int pair = 0; pair < pairs; ++pair, vector += step) {
+        const auto [cos, sin] = turns_[row * pairs + pair];
+        const float x = vector[0];
+        const float y = vector[partner];
+        vector[0] = x * cos - y * sin;
+        vector[partner] = x * sin + y * cos;
+      }
+    }
+  });
+}
+
+void CpuDevice::Gate(Rows gate, Rows values) {
+  ForEachRow(values, [&](int row) { kernels_.gate(gate[row], values.width, values[row]); });
+}
+
+void CpuDevice::MixBank(Heads entries, const float* score, float epsilon, Rows out) {
+  const int width = out.width;
+  pool_.ForEachSmall(out.count, int64_t{entries.count} * width, [&](int row) {
+    std::vector<float> weights(entries.count);
+    for (int i = 0; i < entries.count; ++i) {
+      const float* entry = entries[i][row];
+      const float mean_square = kernels_.dot(entry, entry, width) / static_cast<float>(width);
+      weights[i] = kernels_.dot(score, entry, width) / std::sqrt(mean_square + epsilon);
+    }
+    const float largest = *std::max_element(weights.begin(), weights.end());
+    float total = 0;
+    for (float& weight : weights) total += weight = std::exp(weight - largest);
+    std::fill_n(out[row], width, 0.0F);
+    for (int i = 0; i < entries.count; ++i) kernels_.add_scaled(entries[i][row], weights[i] / total, width, out[row]);
+  });
+}
+
+StatusOr<std::vector<StatusOr<ScoredToken>>> CpuDevice::Sample(Rows logits, std::span<const Draw> draws) {
+  RETURN_IF_ERROR(std::exchange(failure_, OkStatus()));
+  std::vector<StatusOr<ScoredToken>> results(draws.size());
+  ForEachRow(logits, [&](int row) { results[row] = SampleRow(std::span(logits[row], logits.width), draws[row]); });
+  return results;
+}
+
+}  // namespace caravan

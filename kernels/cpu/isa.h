@@ -1,0 +1,23 @@
+// The instruction sets that one binary chooses among at run time.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "base/status.h"
+#include "kernels/cpu/kernels.h"
+
+namespace caravan::cpu {
+
+struct Isa {
+  std::string_view name;
+  Kernels kernels;
+};
+
+// Those that this processor has, slowest first.
+std::span<const Isa> SupportedIsas();
+
+// The fastest of them that $CARAVAN_ISA allows.
+StatusOr<Isa> ChooseIsa();
+
+}  // namespace caravan::cpu

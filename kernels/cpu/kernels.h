@@ -1,0 +1,103 @@
+// The single-threaded kernels of one instruction set. The loops are in loops/, written once, and each set's
+// instructions are in simd/.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/cache.h"
+#include "kernels/format.h"
+#include "kernels/parameters.h"
+#include "kernels/rows.h"
+
+namespace caravan::cpu {
+
+// A product is computed in tiles of this many rows of weights, by at most this many tokens.
+inline constexpr int kTileRows = 32;
+inline constexpr int kTileTokens = 128;
+
+// 256 of a token's inputs, as int8.
+struct alignas(64) Int8Chunk {
+  static constexpr int kValues = 256;
+
+  int8_t codes[kValues];
+  int16_t sums[kValues / 16];  // of each 16 codes; or with Encoding::zero, -zero times that of each 32, as int32
+  float scales[kValues / 32];  // one for each block
+};
+
+// How a kernel wants its inputs.
+struct Encoding {
+  enum class Kind { kFloat, kBf16, kInt8 };
+  Kind kind = Kind::kFloat;
+  int block = 0;             // int8 values that share a scale
+  int zero = 0;              // see Int8Chunk::sums
+  bool interleaved = false;  // see formats::Coding
+
+  bool operator==(const Encoding&) const = default;
+};
+
+// Encoded inputs. Floats and BF16 lie token by token. Int8 chunks lie chunk by chunk, so that those which meet the same
+// weights are adjacent.
+struct Input {
+  std::byte* data = nullptr;
+  int count = 0;
+  int64_t token_bytes = 0;  // from one token to the next
+  int64_t chunk_bytes = 0;  // from one chunk to the next
+
+  Input Slice(int first, int tokens) const { return {data + first * token_bytes, tokens, token_bytes, chunk_bytes}; }
+};
+
+struct ProductKernel {
+  Encoding encoding;
+  // Writes sums[token][kTileRows] for the rows from `first_row`; those past the matrix's end repeat its last row.
+  // A token's sums are the same bits whatever the other tokens are.
+  void (*tile)(const Matrix& weights, int first_row, const Input& input, float* sums) = nullptr;
+};
+
+// One sequence's consecutive tokens, by some of the query heads that share one cached head.
+struct AttentionTask {
+  static constexpr int kMaxQueries = 64;  // tokens times heads
+
+  static int ScratchFloats(const CacheShape& shape) {
+    return (kMaxQueries + kPageTokens) * (shape.key_dim + shape.value_dim) + kMaxQueries * kPageTokens;
+  }
+
+  CacheShape shape;
+  const std::byte* cache;  // this head's keys in page 0; its values follow them
+  const PageId* pages;
+  int position;  // of the first token
+  float scale;
+  Heads queries, out;
+};
+
+// One head of one sequence. Vectors start at the head's first channel.
+struct DeltaTask {
+  DeltaShape shape;
+  Rows query, key, value, decay, beta, out;
+  const float* conv;
+  const float* decay_bias;
+  float decay_rate;
+  float decay_floor;
+  float* state;
+};
+
+struct Kernels {
+  ProductKernel (*product)(const Format& format, Precision precision);
+  void (*encode)(const Encoding& encoding, const float* in, int count, const Input& token);
+
+  void (*store_vector)(KvType type, const float* in, int count, std::byte* out);
+  void (*attend)(const AttentionTask& task, float* scratch);
+  void (*delta)(const DeltaTask& task, float* scratch);  // scratch for 4 vectors
+
+  void (*rms_norm)(const float* in, const float* gain, float epsilon, int count, float* out);
+  float (*dot)(const float* a, const float* b, int count);
+  void (*add_scaled)(const float* in, float scale, int count, float* out);
+  void (*activate)(Activation activation, const float* up, int count, float* gate);
+  void (*gate)(const float* gate, int count, float* values);
+
+  // For measuring limits. Each returns something computed, so that the work is not optimized away.
+  uint32_t (*read_memory)(const std::byte* data, int64_t bytes);
+  uint32_t (*multiply_int8)(int64_t multiply_adds);
+};
+
+}  // namespace caravan::cpu

@@ -1,0 +1,116 @@
+// Narrows activations: for products, and for the cache.
+#pragma once
+
+#include "kernels/cpu/loops/vector_math.h"
+
+namespace caravan::cpu {
+
+template <class Isa>
+struct Encoder {
+  using F = typename Isa::F;
+  using U = typename Isa::U;
+  using Halves = typename Isa::Halves;
+  using Math = VectorMath<Isa>;
+
+  static void Encode(const Encoding& encoding, const float* in, int count, const Input& token) {
+    if (encoding.kind != Encoding::Kind::kInt8) {
+      return StoreVector(encoding.kind == Encoding::Kind::kBf16 ? KvType::kBf16 : KvType::kF32, in, count, token.data);
+    }
+    for (int first = 0; first < count; first += Int8Chunk::kValues) {
+      auto* chunk = reinterpret_cast<Int8Chunk*>(token.data + first / Int8Chunk::kValues * token.chunk_bytes);
+      Quantize(encoding, in + first, count - first < Int8Chunk::kValues ? count - first : Int8Chunk::kValues, *chunk);
+    }
+  }
+
+  static void StoreVector(KvType type, const float* in, int count, std::byte* out) {
+    switch (type) {
+      case KvType::kF32:
+        std::memcpy(out, in, sizeof(float) * count);
+        return;
+      case KvType::kF16:
+        for (int64_t i = 0; i < count; ++i) Isa::Store(static_cast<_Float16>(in[i]), out + 2 * i);
+        return;
+      case KvType::kBf16:
+        for (int64_t i = 0; i < count; i += Isa::kLanes) {
+          Isa::Store(__builtin_convertvector(RoundBits(Isa::Load(in + i), 16), Halves), out + 2 * i);
+        }
+        return;
+      case KvType::kFp8:
+        return StoreFp8(in, count, out);
+    }
+  }
+
+  CARAVAN_INLINE static void LoadVector(KvType type, const std::byte* in, int count, float* out) {
+    const auto each = [&](const auto& load) CARAVAN_INLINE_LAMBDA {
+      for (int64_t i = 0; i < count; i += Isa::kLanes) Isa::Store(load(i), out + i);
+    };
+    const auto halves = [&](int64_t i) CARAVAN_INLINE_LAMBDA { return Isa::template Load<Halves>(in + 2 * i); };
+    switch (type) {
+      case KvType::kF32:
+        return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return Isa::Load(in + 4 * i); });
+      case KvType::kF16:
+        return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return Isa::FromHalves(halves(i)); });
+      case KvType::kBf16:
+        return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return __builtin_convertvector(halves(i), U) << 16; });
+      case KvType::kFp8:
+        const float scale = Isa::template Load<float>(in + count) * 256;  // see formats::E4m3Over256
+        return each([&](int64_t i) CARAVAN_INLINE_LAMBDA {
+          const Halves bytes = __builtin_convertvector(Isa::template Load<typename Isa::Bytes>(in + i), Halves);
+          return Isa::FromHalves((bytes + (bytes & 0x80)) << 7) * scale;
+        });
+    }
+  }
+
+ private:
+  // A float's bits without the lowest `dropped`, rounded to even. NaN stays NaN.
+  CARAVAN_INLINE static U RoundBits(F value, int dropped) {
+    const auto bits = U(value);
+    const U rounded = bits + ((1U << (dropped - 1)) - 1) + (bits >> dropped & 1);
+    return ((bits & 0x7fffffff) > 0x7f800000 ? bits | 0x00400000 : rounded) >> dropped;
+  }
+
+  // 1 / scale, or 0 where that would overflow.
+  CARAVAN_INLINE static float Inverse(float scale) { return scale > 1e-37F ? 1 / scale : 0; }
+
+  static void StoreFp8(const float* in, int count, std::byte* out) {
+    const float scale = Math::LargestMagnitude(in, count) / 448;
+    for (int i = 0; i < count; i += Isa::kLanes) {
+      const auto bits = U(Isa::Load(in + i) * Inverse(scale));
+      const auto magnitude = F(bits & 0x7fffffff);
+      const U code =
+          magnitude < 0x1p-6F ? U(magnitude * 512.0F + Math::kRounder) : RoundBits(magnitude, 20) - (120 << 3);
+      Isa::Store(__builtin_convertvector((code & 0x7f) | (bits >> 24 & 0x80), typename Isa::Bytes), out + i);
+    }
+    Isa::Store(scale, out + count);
+  }
+
+  static void Quantize(const Encoding& encoding, const float* __restrict in, int count, Int8Chunk& chunk) {
+    for (int first = 0, block = 0; first < count; first += encoding.block, ++block) {
+      chunk.scales[block] = Math::LargestMagnitude(in + first, encoding.block) / 127;
+      const float inverse = Inverse(chunk.scales[block]);
+      for (int start = first; start < first + encoding.block; start += 32) {
+        for (int i = 0; i < 32; ++i) {
+          chunk.codes[start + i] =
+              static_cast<int8_t>(std::bit_cast<int32_t>(in[start + i] * inverse + Math::kRounder));
+        }
+      }
+    }
+    for (int start = 0; start < count; start += 32) {
+      int16_t sums[2] = {};
+      for (int half = 0; half < 2; ++half) {
+#pragma GCC unroll 1
+        for (int i = 0; i < 16; ++i) sums[half] = static_cast<int16_t>(sums[half] + chunk.codes[start + 16 * half + i]);
+      }
+      if (encoding.zero != 0) Isa::Store(-encoding.zero * (sums[0] + sums[1]), sums);
+      std::memcpy(&chunk.sums[start / 16], sums, sizeof(sums));
+    }
+    if (!encoding.interleaved) return;
+    using Eight = VectorOf<int8_t, 8>::Type;
+    for (int start = 0; start < count; start += 8) {
+      const auto eight = Isa::template Load<Eight>(&chunk.codes[start]);
+      Isa::Store(__builtin_shufflevector(eight, eight, 0, 2, 4, 6, 1, 3, 5, 7), &chunk.codes[start]);
+    }
+  }
+};
+
+}  // namespace caravan::cpu

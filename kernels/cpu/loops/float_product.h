@@ -1,0 +1,125 @@
+// Products in floating point: of float formats always, and of every format under Precision::kFloat.
+#pragma once
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/loops/lane_block.h"
+
+namespace caravan::cpu {
+
+// Multiplies 32-bit words that each hold one float. An instruction set may bring terms that hold more.
+template <class Isa>
+struct FloatTerms {
+  static constexpr Encoding kEncoding{Encoding::Kind::kFloat};
+  static constexpr int kValues = 1;
+
+  template <class Format>
+  CARAVAN_INLINE static auto Unpack(const LaneBlock<Format, Isa>& block, int i) {
+    return formats::ValueAt<Format>(block, i);
+  }
+  CARAVAN_INLINE static auto MulAdd(auto weights, auto inputs, auto sum) { return Isa::MulAdd(weights, inputs, sum); }
+};
+
+// out[token][lane] += sum over k of a[token][k] * b[k][lane], for kTileRows lanes.
+template <class Isa, int kTokens, class Terms = FloatTerms<Isa>>
+CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int terms,
+                                 float* out, int64_t out_stride) {
+  using F = typename Isa::F;
+  constexpr int kVectors = kTileRows / Isa::kLanes;
+  const auto each = [](const auto& body) CARAVAN_INLINE_LAMBDA {
+    Repeat<kTokens * kVectors>([&](int i) CARAVAN_INLINE_LAMBDA { body(i % kTokens, i / kTokens); });
+  };
+  F sums[kTokens][kVectors];
+  each([&](int t, int v) CARAVAN_INLINE_LAMBDA { sums[t][v] = F{}; });
+#pragma GCC unroll 2
+  for (int k = 0; k < terms; ++k) {
+    each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
+      const auto input = F(Isa::SplatWord(&a[t * a_stride + k]));
+      sums[t][v] = Terms::MulAdd(Isa::Load(&b[k * b_stride + v * Isa::kLanes]), input, sums[t][v]);
+    });
+  }
+  each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
+    float* sum = &out[t * out_stride + v * Isa::kLanes];
+    Isa::Store(Isa::Load(sum) + sums[t][v], sum);
+  });
+}
+
+// Terms are summed in runs of this many, so that one token's runs can overlap in the processor.
+inline constexpr int kFloatRun = 16;
+
+template <class Isa, class Terms>
+[[gnu::noinline]] void MultiplyFloatPanel(const float* panel, int terms, const float* inputs, int64_t stride,
+                                          int tokens, float* sums) {
+  ForTokenTiles<Isa::kFloatTokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
+    for (int64_t k = 0; k < terms; k += kFloatRun) {
+      AddFloatTile<Isa, kTokens, Terms>(inputs + first * stride + k, stride, panel + k * kTileRows, kTileRows,
+                                        kFloatRun, sums + int64_t{first} * kTileRows, kTileRows);
+    }
+  });
+}
+
+template <class Format, class Isa, class Terms = FloatTerms<Isa>>
+struct FloatProduct {
+  static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
+    std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
+    if constexpr (Isa::kFusesUnpacking && kUnrolled) {
+      if (input.count == 1) return OneToken(weights, first_row, reinterpret_cast<const float*>(input.data), sums);
+    }
+    ManyTokens(weights, first_row, input, sums);
+  }
+
+ private:
+  using F = typename Isa::F;
+
+  // Integer formats come this way for reference, not for speed, so their code is kept small.
+  static constexpr bool kUnrolled = !formats::IntegerFormat<Format>;
+  static constexpr int kStepTerms = formats::kStepValues<Format> / Terms::kValues;
+  static constexpr int kPanelSteps = kStepTerms >= 128 ? 1 : 128 / kStepTerms;
+
+  static void OneToken(const Matrix& weights, int first_row, const float* input, float* sums) {
+    const int steps = weights.cols / formats::kStepValues<Format>;
+    ReadAhead<Format, Isa> ahead(weights, first_row + Isa::kLanes);
+    for (int row = 0; row < kTileRows; row += Isa::kLanes) {
+      const LaneRows<Isa> rows(weights, first_row + row);
+      F total{};
+      for (int step = 0; step < steps; ++step) {
+        const LaneBlock<Format, Isa> block(rows, step);
+        F run{};
+        Repeat<kStepTerms>([&](int i) CARAVAN_INLINE_LAMBDA {
+          ahead.template Advance<kStepTerms>(i);
+          run = Terms::MulAdd(Terms::Unpack(block, i), F(Isa::SplatWord(&input[step * kStepTerms + i])), run);
+          if (i % kFloatRun == kFloatRun - 1) {
+            total += run;
+            run = F{};
+          }
+        });
+      }
+      Isa::Store(total, sums + row);
+    }
+  }
+
+  static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
+    const int steps = weights.cols / formats::kStepValues<Format>;
+    ReadAhead<Format, Isa> ahead(weights, first_row + kTileRows);
+    const TileRows<Isa> tile(weights, first_row);
+    F panel[kPanelSteps * kStepTerms][TileRows<Isa>::kVectors];
+    for (int first = 0; first < steps; first += kPanelSteps) {
+      const int count = steps - first < kPanelSteps ? steps - first : kPanelSteps;
+#pragma GCC unroll 1
+      for (int v = 0; v < tile.kVectors; ++v) {
+#pragma GCC unroll 1
+        for (int step = 0; step < count; ++step) {
+          const LaneBlock<Format, Isa> block(tile.vectors[v], first + step);
+          Repeat<kStepTerms, kUnrolled>([&](int i) CARAVAN_INLINE_LAMBDA {
+            ahead.template Advance<kStepTerms>(i);
+            panel[step * kStepTerms + i][v] = Terms::Unpack(block, i);
+          });
+        }
+      }
+      MultiplyFloatPanel<Isa, Terms>(reinterpret_cast<const float*>(panel), count * kStepTerms,
+                                     reinterpret_cast<const float*>(input.data) + first * kStepTerms,
+                                     input.token_bytes / 4, input.count, sums);
+    }
+  }
+};
+
+}  // namespace caravan::cpu

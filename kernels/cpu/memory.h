@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/status.h"
+
+namespace caravan::cpu {
+
+// Zeroed, page-aligned memory that takes no room until it is touched.
+class Memory {
+ public:
+  Memory() = default;
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { Free(); }
+
+  // Makes room for `bytes`. Growing loses the contents.
+  Status Reserve(int64_t bytes);
+
+  // The same for scratch that the plan has counted, so that a failure is no fault of the input.
+  template <class T>
+  T* Hold(int64_t count) {
+    CARAVAN_CHECK(Reserve(count * int64_t{sizeof(T)}).ok());
+    return As<T>();
+  }
+
+  template <class T>
+  T* As() const {
+    return static_cast<T*>(data_);
+  }
+
+ private:
+  void Free();
+
+  void* data_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace caravan::cpu

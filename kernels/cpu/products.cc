@@ -1,0 +1,106 @@
+#include "kernels/cpu/products.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/arithmetic.h"
+
+namespace caravan::cpu {
+namespace {
+
+// The last of `items` that starts at or before `task`.
+const auto& OwnerOf(const auto& items, int task) {
+  return *(std::partition_point(items.begin(), items.end(), [&](const auto& item) { return item.first_task <= task; }) -
+           1);
+}
+
+}  // namespace
+
+void ProductRunner::Add(const Product& product) {
+  CARAVAN_CHECK(product.in.width == product.weights->cols && product.out.width == product.weights->rows);
+  if (product.out.count == 0) return;
+  Job& job = jobs_.emplace_back(Job{.product = product, .first_task = tile_tasks_});
+  // Every expert of a lone token then finds the same input.
+  if (product.picks.size() == 1) job.product.in = product.in.Slice(product.picks[0], 1), job.product.picks = {};
+  job.weights = Prepare(job.product, *product.weights);
+  if (product.up != nullptr) job.up = Prepare(job.product, *product.up);
+  tile_tasks_ += CeilDiv(product.weights->rows, kTileRows);
+}
+
+ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matrix& matrix) {
+  const ProductKernel kernel = kernels_.product(*matrix.format, product.precision);
+  const Rows& in = product.in;
+  // Products that share an input are added one after another.
+  for (int i = static_cast<int>(encodes_.size()) - 1; i >= 0; --i) {
+    const Encode& known = encodes_[i];
+    if (known.in.data != in.data || known.in.width != in.width || known.picks.data() != product.picks.data()) break;
+    if (known.encoding == kernel.encoding) return {kernel, i};
+  }
+
+  const int count = product.out.count;
+  Encode encode{in, product.picks, kernel.encoding, {.count = count}, encoded_bytes_, encode_tasks_};
+  if (kernel.encoding.kind == Encoding::Kind::kFloat && product.picks.empty()) {
+    encode.input = {reinterpret_cast<std::byte*>(in.data), count, in.stride * int64_t{sizeof(float)}};
+  } else if (kernel.encoding.kind == Encoding::Kind::kInt8) {
+    encode.input.token_bytes = sizeof(Int8Chunk);
+    encode.input.chunk_bytes = count * encode.input.token_bytes;
+    encoded_bytes_ += CeilDiv(in.width, Int8Chunk::kValues) * encode.input.chunk_bytes;
+    encode_tasks_ += count;
+  } else {
+    encode.input.token_bytes = int64_t{in.width} * (kernel.encoding.kind == Encoding::Kind::kBf16 ? 2 : 4);
+    encoded_bytes_ += count * encode.input.token_bytes;
+    encode_tasks_ += count;
+  }
+  encodes_.push_back(encode);
+  return {kernel, static_cast<int>(encodes_.size()) - 1};
+}
+
+void ProductRunner::Run() {
+  if (jobs_.empty()) return;
+  auto* encoded = encoded_.Hold<std::byte>(encoded_bytes_);
+  for (Encode& encode : encodes_) {
+    if (encode.input.data == nullptr) encode.input.data = encoded + encode.offset;
+  }
+  pool_.ForEachSmall(encode_tasks_, encodes_.front().in.width, [&](int task) {
+    const Encode& encode = OwnerOf(encodes_, task);
+    const int token = task - encode.first_task;
+    const float* row = encode.in[encode.picks.empty() ? token : encode.picks[token]];
+    kernels_.encode(encode.encoding, row, encode.in.width, encode.input.Slice(token, 1));
+  });
+  pool_.ForEach(tile_tasks_, [&](int task, int /*thread*/) {
+    const Job& job = OwnerOf(jobs_, task);
+    RunTile(job, (task - job.first_task) * kTileRows);
+  });
+  encodes_.clear();
+  jobs_.clear();
+  encode_tasks_ = tile_tasks_ = 0;
+  encoded_bytes_ = 0;
+}
+
+void ProductRunner::RunTile(const Job& job, int first_row) const {
+  const Product& product = job.product;
+  const int rows = std::min(kTileRows, product.weights->rows - first_row);
+  alignas(64) float sums[kTileTokens][kTileRows];
+  alignas(64) float up_sums[kTileTokens][kTileRows];
+  for (int first = 0; first < product.out.count; first += kTileTokens) {
+    const int tokens = std::min(kTileTokens, product.out.count - first);
+    const auto multiply = [&](const Factor& factor, const Matrix& matrix, float* out) {
+      factor.kernel.tile(matrix, first_row, encodes_[factor.encode].input.Slice(first, tokens), out);
+    };
+    multiply(job.weights, *product.weights, sums[0]);
+    if (product.up != nullptr) {
+      multiply(job.up, *product.up, up_sums[0]);
+      kernels_.activate(product.activation, up_sums[0], tokens * kTileRows, sums[0]);
+    }
+    for (int t = 0; t < tokens; ++t) {
+      float* out = product.out[first + t] + first_row;
+      if (product.add) {
+        kernels_.add_scaled(sums[t], 1, rows, out);
+      } else {
+        std::copy_n(sums[t], rows, out);
+      }
+    }
+  }
+}
+
+}  // namespace caravan::cpu

@@ -1,0 +1,93 @@
+// Plain C++ for any processor, and the definition of what an instruction set provides.
+#pragma once
+
+#include "kernels/cpu/simd/lanes.h"
+#include "kernels/formats/scalar.h"
+
+namespace caravan::cpu {
+
+struct Portable : Lanes<4> {
+  // The register tiles: vectors of rows, by tokens.
+  static constexpr int kInt8Vectors = 1;
+  static constexpr int kInt8Tokens = 4;
+  static constexpr int kFloatTokens = 1;  // by all of a tile's rows
+
+  // Whether one token is worth a copy of the loop that unpacks straight into registers.
+  static constexpr bool kFusesUnpacking = false;
+
+  static F MulAdd(F a, F b, F sum) { return a * b + sum; }
+
+  static F FromHalves(Halves halves) {
+    F floats;
+    for (int lane = 0; lane < kLanes; ++lane) floats[lane] = formats::HalfToFloat(halves[lane]);
+    return floats;
+  }
+
+  // The low (0) or high (1) F16 of each lane.
+  static F HalfIn(U words, int which) { return FromHalves(__builtin_convertvector(words >> (16 * which), Halves)); }
+
+  // words[w][lane] = word w of the 16 bytes at rows[lane] + offset
+  static void LoadAcross(const std::byte* const* rows, int64_t offset, U* words) {
+    for (int w = 0; w < 4; ++w, offset += 4) {
+      const auto word = [&](int lane) { return Load<uint32_t>(rows[lane] + offset); };
+      words[w] = U{word(0), word(1), word(2), word(3)};
+    }
+  }
+
+  // Each byte, which is below 16, becomes that entry of the table.
+  static U Lookup(const formats::NibbleTable& table, U nibbles) {
+    U words{};
+    for (int bit = 0; bit < 32; bit += 8) {
+      for (int lane = 0; lane < kLanes; ++lane)
+        words[lane] |= uint32_t{table.entries[nibbles[lane] >> bit & 15]} << bit;
+    }
+    return words;
+  }
+
+  static U Gather(const uint32_t* table, U index) {
+    return U{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
+  }
+
+  // Bytes `low` and `high` of each lane, as two int16.
+  template <bool kSigned>
+  static U Widen(U words, int low, int high) {
+    return (Signed<8>(words, low) & 0xffff) | Signed<8>(words, high) << 16;
+  }
+
+  // sum + a . b, for two int16 in each lane.
+  static U DotPairs(U sum, U a, U b) {
+    return sum + Signed<16>(a, 0) * Signed<16>(b, 0) + Signed<16>(a, 1) * Signed<16>(b, 1);
+  }
+
+  // The dot products of a coding's codes with int8 inputs.
+  template <formats::Coding kCoding>
+  struct Dot {
+    static constexpr int kRun = 4;               // words that Add() takes
+    static constexpr int kZero = kCoding.zero;   // what is left to subtract from the prepared codes
+    static constexpr bool kFoldsScales = false;  // whether panels should hold codes times their group scales
+
+    static U PrepareCodes(U codes) { return codes; }
+    static U PrepareScale(U scales, int byte) { return Signed<8>(scales, byte); }
+
+    // sum + scale * (codes . inputs), or without the scale.
+    template <bool kScaled>
+    static U Add(U sum, const U* codes, const U* inputs, U scale) {
+      using Shorts = VectorOf<int16_t, 2 * kLanes>::Type;
+      U dot{};
+      for (int w = 0; w < kRun; ++w) {
+        const auto even = U(Shorts(codes[w] & 0x00ff00ff) * (Shorts(inputs[w] << 8) >> 8));
+        const auto odd = U(Shorts(codes[w] >> 8 & 0x00ff00ff) * (Shorts(inputs[w]) >> 8));
+        dot += Signed<16>(even, 0) + Signed<16>(even, 1) + Signed<16>(odd, 0) + Signed<16>(odd, 1);
+      }
+      return sum + (kScaled ? dot * scale : dot);
+    }
+  };
+
+ private:
+  template <int kBits>
+  static U Signed(U words, int index) {
+    return U(I(words << (32 - kBits - kBits * index)) >> (32 - kBits));
+  }
+};
+
+}  // namespace caravan::cpu

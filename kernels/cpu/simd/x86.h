@@ -1,0 +1,50 @@
+// What AVX2 and AVX-512 do alike. Both shuffle within 128-bit quarters.
+#pragma once
+
+#include <immintrin.h>
+
+#include "kernels/cpu/simd/lanes.h"
+
+namespace caravan::cpu {
+
+template <class Isa, int kCount>
+struct X86 : Lanes<kCount> {
+  using U = typename Lanes<kCount>::U;
+  using Shorts = typename VectorOf<int16_t, 2 * kCount>::Type;
+
+  static constexpr bool kFusesUnpacking = true;
+
+  // Loads put four rows' bytes in each quarter's place, which leaves a 4 by 4 transposition within the quarters.
+  CARAVAN_INLINE static void LoadAcross(const std::byte* const* rows, int64_t offset, U* words) {
+    U row[4];
+    Repeat<4>([&](int r) CARAVAN_INLINE_LAMBDA { row[r] = Isa::LoadQuarters(rows + r, offset); });
+    const U even01 = Isa::template Pick<0x88>(row[0], row[1]);
+    const U odd01 = Isa::template Pick<0xdd>(row[0], row[1]);
+    const U even23 = Isa::template Pick<0x88>(row[2], row[3]);
+    const U odd23 = Isa::template Pick<0xdd>(row[2], row[3]);
+    words[0] = Isa::template Pick<0x88>(even01, even23);
+    words[1] = Isa::template Pick<0x88>(odd01, odd23);
+    words[2] = Isa::template Pick<0xdd>(even01, even23);
+    words[3] = Isa::template Pick<0xdd>(odd01, odd23);
+  }
+
+  CARAVAN_INLINE static U Lookup(const formats::NibbleTable& table, U nibbles) {
+    return Isa::ShuffleBytes(Isa::SplatQuarter(Quarter(table.entries)), nibbles);
+  }
+
+  // A `high` of -1 gives zero.
+  template <bool kSigned>
+  CARAVAN_INLINE static U Widen(U words, int low, int high) {
+    const U first_byte = U(Isa::Iota() % 4 * 4) * 0x00010001;
+    const U picks = first_byte + static_cast<uint32_t>(low | (high < 0 ? 0x80 : high) << 16);
+    if constexpr (kSigned) return U(Shorts(Isa::ShuffleBytes(words, picks << 8 | 0x00800080)) >> 8);
+    return Isa::ShuffleBytes(words, picks | 0x80008000);
+  }
+
+ protected:
+  CARAVAN_INLINE static __m128i Quarter(const void* address) {
+    return _mm_loadu_si128(static_cast<const __m128i*>(address));
+  }
+};
+
+}  // namespace caravan::cpu

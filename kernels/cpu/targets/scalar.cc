@@ -1,0 +1,9 @@
+#include "kernels/cpu/loops/table.h"
+#include "kernels/cpu/simd/portable.h"
+#include "kernels/cpu/targets/targets.h"
+
+namespace caravan::cpu {
+
+Kernels ScalarKernels() { return MakeKernels<Portable>(); }
+
+}  // namespace caravan::cpu

@@ -1,0 +1,85 @@
+#include "kernels/cpu/thread_pool.h"
+
+#include <chrono>
+#include <utility>
+
+namespace caravan::cpu {
+namespace {
+
+// Spins for as long as the gaps within a step last, offering the core to others now and then, and then sleeps.
+template <class Done>
+void Await(const std::atomic<int>& word, const Done& done) {
+  constexpr auto kSpinTime = std::chrono::microseconds(200);
+  constexpr int kSpinsPerYield = 128;
+  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  for (int spins = 1;; ++spins) {
+    const int value = word.load(std::memory_order_acquire);
+    if (done(value)) return;
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+    if (spins % kSpinsPerYield != 0) continue;
+    if (std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::yield();
+    } else {
+      word.wait(value);
+    }
+  }
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) : shares_(threads) {
+  for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&ThreadPool::Serve, this, thread);
+}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  ++generation_;
+  generation_.notify_all();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+void ThreadPool::Submit(int tasks, const void* job, Invoke invoke) {
+  if (tasks <= 1 || helpers_.empty()) {
+    for (int task = 0; task < tasks; ++task) invoke(job, task, 0);
+    return;
+  }
+  job_ = job;
+  invoke_ = invoke;
+  unfinished_.store(tasks, std::memory_order_relaxed);
+  for (int thread = 0, begin = 0; Share & share : shares_) {
+    share.end = static_cast<int>(int64_t{tasks} * ++thread / size());
+    share.left.store(share.end - begin, std::memory_order_release);
+    begin = share.end;
+  }
+  ++generation_;
+  generation_.notify_all();
+  Work(0);
+  Await(unfinished_, [](int unfinished) { return unfinished == 0; });
+}
+
+// A late thread may claim a task of a newer job than the one that woke it. That is sound, because it reads the job only
+// after the claim, and the job cannot end before it has reported that task.
+void ThreadPool::Work(int thread) {
+  int finished = 0;
+  for (int offset = 0; offset < size(); ++offset) {
+    Share& share = shares_[(thread + offset) % size()];
+    for (int left = share.left.load(std::memory_order_relaxed); left > 0;) {
+      if (!share.left.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+      invoke_(job_, share.end - left, thread);
+      ++finished;
+      --left;
+    }
+  }
+  if (finished > 0 && unfinished_.fetch_sub(finished) == finished) unfinished_.notify_one();
+}
+
+void ThreadPool::Serve(int thread) {
+  for (int seen = 0; !stopping_;) {
+    Await(generation_, [&](int generation) { return std::exchange(seen, generation) != generation; });
+    Work(thread);
+  }
+}
+
+}  // namespace caravan::cpu

@@ -1,0 +1,63 @@
+#include "tests/support/devices.h"
+
+#include <algorithm>
+#include <limits>
+#include <random>
+
+#include "kernels/cpu/device.h"
+#include "tests/support/status.h"
+
+namespace caravan::test {
+
+std::vector<DeviceMaker> AllDevices() {
+  std::vector<DeviceMaker> makers;
+  for (const cpu::Isa& isa : cpu::SupportedIsas()) {
+    makers.push_back(
+        {std::string(isa.name), [&isa](int threads, const Rope& rope) -> StatusOr<std::unique_ptr<Device>> {
+           return std::make_unique<CpuDevice>(isa, threads, rope);
+         }});
+    std::ranges::replace(makers.back().name, '-', '_');
+  }
+  return makers;
+}
+
+void DeviceTest::SetUp() {
+  StatusOr<std::unique_ptr<Device>> made = GetParam().make(2, {});
+  if (!made.ok()) GTEST_SKIP() << made.status();
+  device_ = *std::move(made);
+}
+
+void DeviceTest::Restart(int threads, const Rope& rope) {
+  buffers_.clear();
+  device_ = Must(GetParam().make(threads, rope));
+}
+
+Rows DeviceTest::Poisoned(int count, int width, Form form) {
+  const int stride = width + 32;
+  float* data = buffers_.emplace_back(Must(device_->Allocate(int64_t{count + 1} * stride)))->data;
+  const std::vector<float> poison(int64_t{count} * stride, std::numeric_limits<float>::quiet_NaN());
+  device_->Write(poison, {data, count, stride, stride});
+  return {data, count, width, stride, form == Form::kStep ? count : 0};
+}
+
+Rows DeviceTest::Upload(const std::vector<float>& values, int width, Form form) {
+  const Rows rows = Poisoned(static_cast<int>(values.size()) / width, width, form);
+  device_->Write(values, rows);
+  return rows;
+}
+
+std::vector<float> DeviceTest::Download(Rows rows) {
+  std::vector<float> values(int64_t{rows.count} * rows.width);
+  EXPECT_OK(device_->Read(rows, values));
+  return values;
+}
+
+std::vector<float> RandomFloats(int count, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::normal_distribution<float> normal;
+  std::vector<float> values(count);
+  for (float& value : values) value = normal(random);
+  return values;
+}
+
+}  // namespace caravan::test

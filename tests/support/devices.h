@@ -1,0 +1,51 @@
+// Every device that this machine can run, and host arrays mirrored on one. Link caravan_test_devices.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace caravan::test {
+
+struct DeviceMaker {
+  std::string name;
+  std::function<StatusOr<std::unique_ptr<Device>>(int threads, const Rope& rope)> make;  // fails if it is absent
+};
+
+inline void PrintTo(const DeviceMaker& maker, std::ostream* out) { *out << maker.name; }
+
+std::vector<DeviceMaker> AllDevices();
+
+// Runs once on each device, and skips those that are absent.
+class DeviceTest : public testing::TestWithParam<DeviceMaker> {
+ protected:
+  void SetUp() override;
+
+  // Replaces the device, which must hold nothing but arrays.
+  void Restart(int threads, const Rope& rope = {});
+
+  // Rows have a gap of NaN after them, so that a stride cannot pass for a width.
+  Rows Upload(const std::vector<float>& values, int width, Form form = Form::kBulk);
+  Rows Poisoned(int count, int width, Form form = Form::kBulk);
+  std::vector<float> Download(Rows rows);
+
+  std::unique_ptr<Device> device_;
+
+ private:
+  std::vector<std::unique_ptr<Buffer>> buffers_;
+};
+
+// Standard normal values.
+std::vector<float> RandomFloats(int count, uint64_t seed);
+
+}  // namespace caravan::test
+
+#define INSTANTIATE_FOR_ALL_DEVICES(suite)                                              \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::ValuesIn(::caravan::test::AllDevices()), \
+                           testing::PrintToStringParamName())
