@@ -1,6 +1,9 @@
+add_subdirectory(layers)
+caravan_library(stage SOURCES stage.cc step_layout.cc USES caravan_model PRIVATE_USES caravan_cpu caravan_layers)
+
 caravan_library(worker
   SOURCES
     stage_runner.cc
     worker.cc
-  USES caravan_proto
+  USES caravan_proto caravan_stage
 )

@@ -14,6 +14,7 @@
 namespace caravan {
 
 class Checkpoint;
+class Device;
 
 // Not thread-safe: one thread loads it and runs its steps.
 class Stage {
@@ -24,6 +25,10 @@ class Stage {
   // Maps and reads the stage's weights, so that no step waits for the disk. `checkpoint` must outlive the stage.
   static StatusOr<std::unique_ptr<Stage>> Load(const Checkpoint& checkpoint, const StageSpec& spec,
                                                const Progress& progress = {});
+
+  // The same on a given device, whatever the spec says of device and threads.
+  static StatusOr<std::unique_ptr<Stage>> LoadOn(std::unique_ptr<Device> device, const Checkpoint& checkpoint,
+                                                 const StageSpec& spec, const Progress& progress = {});
 
   virtual ~Stage() = default;
 

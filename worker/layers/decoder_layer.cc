@@ -1,0 +1,58 @@
+#include "worker/layers/decoder_layer.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace caravan {
+
+ResidualReader::ResidualReader(Loader& loader, const Norm& norm, const BankScore& score, int vectors)
+    : device_(loader.device()),
+      norm_(loader, norm),
+      epsilon_(norm.epsilon),
+      hidden_(norm.gain.cols),
+      vectors_(vectors) {
+  if (vectors == 1) return;
+  std::vector<float> product(hidden_, 1.0F);
+  for (const Weight& factor : score.factors) {
+    std::ranges::transform(product, loader.Decode(factor), product.begin(), std::multiplies());
+  }
+  score_ = loader.Upload(product);
+}
+
+Rows ResidualReader::Read(Rows residuals, Workspace& space) const {
+  const Rows out = space.Take(residuals, hidden_);
+  if (vectors_ > 1)
+    device_.MixBank(Heads::Of(residuals.Columns(0, vectors_ * hidden_), vectors_), score_, epsilon_, out);
+  norm_.Apply(vectors_ > 1 ? out : residuals.Columns(0, hidden_), out);
+  return out;
+}
+
+DecoderLayer::DecoderLayer(Loader& loader, const Model& model, int index)
+    : device_(loader.device()),
+      hidden_(model.hidden),
+      vectors_in_(model.VectorsBefore(index)),
+      vectors_out_(model.VectorsBefore(index + 1)),
+      mixer_input_(loader, model.layers[index].mixer_norm, model.layers[index].mixer_score, vectors_in_),
+      feed_forward_input_(loader, model.layers[index].feed_forward_norm, model.layers[index].feed_forward_score,
+                          vectors_out_) {
+  const auto load = [&](const auto& part) { return LoadSublayer(loader, model, part); };
+  mixer_ = std::visit(load, model.layers[index].mixer);
+  feed_forward_ = std::visit(load, model.layers[index].feed_forward);
+}
+
+void DecoderLayer::Mix(Rows residuals, Workspace space) const {
+  const Rows sum = residuals.Columns(0, hidden_);
+  const Rows in = mixer_input_.Read(residuals, space);
+  if (vectors_out_ > vectors_in_) {  // a new block begins: the sum so far joins the bank
+    device_.Copy(sum, residuals.Columns(vectors_in_ * hidden_, hidden_));
+    device_.Zero(sum);
+  }
+  mixer_->AddTo(sum, in, space);
+}
+
+void DecoderLayer::FeedForward(Rows residuals, Workspace space) const {
+  const Rows in = feed_forward_input_.Read(residuals, space);
+  feed_forward_->AddTo(residuals.Columns(0, hidden_), in, space);
+}
+
+}  // namespace caravan

@@ -1,0 +1,44 @@
+// A layer: a token mixer, a feed-forward, and the residual rule that joins them.
+//
+// The *residuals* of a token are one row of vectors: the running sum, then the finished blocks of a model with a bank.
+#pragma once
+
+#include <memory>
+
+#include "worker/layers/sublayer.h"
+
+namespace caravan {
+
+// What a sublayer or the head sees of the first `vectors` residuals: the sum, or a mix of sum and bank, normalized.
+class ResidualReader {
+ public:
+  ResidualReader(Loader& loader, const Norm& norm, const BankScore& score, int vectors);
+
+  Rows Read(Rows residuals, Workspace& space) const;
+
+ private:
+  Device& device_;
+  RmsNorm norm_;
+  const float* score_ = nullptr;
+  float epsilon_;
+  int hidden_;
+  int vectors_;
+};
+
+class DecoderLayer {
+ public:
+  DecoderLayer(Loader& loader, const Model& model, int index);
+
+  // These two are apart because the second looks at each token alone, and so can be given fewer.
+  void Mix(Rows residuals, Workspace space) const;
+  void FeedForward(Rows residuals, Workspace space) const;
+
+ private:
+  Device& device_;
+  int hidden_;
+  int vectors_in_, vectors_out_;
+  ResidualReader mixer_input_, feed_forward_input_;
+  std::unique_ptr<Sublayer> mixer_, feed_forward_;
+};
+
+}  // namespace caravan

@@ -1,0 +1,76 @@
+// Kimi Delta Attention: a token mixer with a fixed-size state for each sequence.
+
+#include <cmath>
+
+#include "model/scratch.h"
+#include "worker/layers/sublayer.h"
+
+namespace caravan {
+namespace {
+
+DeltaWeights LoadDeltaWeights(Loader& loader, const DeltaAttention& attention) {
+  std::vector<float> conv;
+  for (const Weight* stored : {&attention.query_conv, &attention.key_conv, &attention.value_conv}) {
+    const std::vector<float> by_channel = loader.Decode(*stored);
+    for (int tap = 0; tap < attention.conv_taps; ++tap) {
+      for (size_t i = tap; i < by_channel.size(); i += attention.conv_taps) conv.push_back(by_channel[i]);
+    }
+  }
+  std::vector<float> rates = loader.Decode(attention.decay_rate);
+  for (float& rate : rates) rate = attention.decay_rate_is_log ? std::exp(rate) : -rate;
+  return {loader.Upload(conv), loader.Upload(loader.Decode(attention.decay_bias)), loader.Upload(rates),
+          attention.decay_floor};
+}
+
+class DeltaMixer : public Sublayer {
+ public:
+  DeltaMixer(Loader& loader, const DeltaAttention& attention)
+      : device_(loader.device()),
+        query_(loader.Load(attention.query)),
+        key_(loader.Load(attention.key)),
+        value_(loader.Load(attention.value)),
+        decay_down_(loader.Load(attention.decay_down)),
+        decay_up_(loader.Load(attention.decay_up)),
+        beta_(loader.Load(attention.beta)),
+        gate_(loader.Load(attention.gate)),
+        output_(loader.Load(attention.output)),
+        weights_(LoadDeltaWeights(loader, attention)),
+        output_norm_(loader, attention.output_norm),
+        state_(loader.NewDeltaState(DeltaShapeOf(attention))) {}
+
+  void AddTo(Rows sum, Rows in, Workspace space) const override {
+    const auto wide = [&] { return space.Take(in, query_.outputs); };
+    const DeltaInputs x{
+        .query = wide(), .key = wide(), .value = wide(), .decay = wide(), .beta = space.Take(in, beta_.outputs)};
+    const Rows narrow_decay = space.Take(in, decay_down_.outputs);
+    const Rows gate = wide();
+    device_.Project(in, {{*query_, x.query},
+                         {*key_, x.key},
+                         {*value_, x.value},
+                         {*decay_down_, narrow_decay},
+                         {*beta_, x.beta},
+                         {*gate_, gate}});
+    device_.Project(narrow_decay, {{*decay_up_, x.decay}});
+
+    const Rows mixed = wide();
+    device_.Delta(x, weights_, *state_, mixed);
+    output_norm_.ApplyToEach(Heads::Of(mixed, beta_.outputs));
+    device_.Gate(gate, mixed);
+    device_.ProjectAdd(mixed, *output_, sum);
+  }
+
+ private:
+  Device& device_;
+  Linear query_, key_, value_, decay_down_, decay_up_, beta_, gate_, output_;
+  DeltaWeights weights_;
+  RmsNorm output_norm_;
+  DeltaState* state_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& /*model*/, const DeltaAttention& attention) {
+  return std::make_unique<DeltaMixer>(loader, attention);
+}
+
+}  // namespace caravan

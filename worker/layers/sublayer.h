@@ -1,0 +1,47 @@
+// The parts that layers are made of.
+#pragma once
+
+#include <memory>
+
+#include "worker/layers/loader.h"
+#include "worker/layers/workspace.h"
+
+namespace caravan {
+
+// A token mixer or a feed-forward.
+class Sublayer {
+ public:
+  virtual ~Sublayer() = default;
+
+  virtual void AddTo(Rows sum, Rows in, Workspace space) const = 0;
+};
+
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const GroupedQueryAttention& attention);
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const LatentAttention& attention);
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const DeltaAttention& attention);
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const Mlp& mlp);
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const RoutedMlp& mlp);
+
+class RmsNorm {
+ public:
+  RmsNorm(Loader& loader, const Norm& norm)
+      : device_(loader.device()),
+        gain_(loader.Upload(loader.Decode(norm.gain))),
+        epsilon_(norm.epsilon),
+        groups_(norm.groups) {}
+
+  void Apply(Rows in, Rows out) const {
+    device_.RmsNorm(Heads::Of(in, groups_), gain_, in.width / groups_, epsilon_, Heads::Of(out, groups_));
+  }
+
+  // With the same gains for every head.
+  void ApplyToEach(Heads heads) const { device_.RmsNorm(heads, gain_, 0, epsilon_, heads); }
+
+ private:
+  Device& device_;
+  const float* gain_;
+  float epsilon_;
+  int groups_;
+};
+
+}  // namespace caravan

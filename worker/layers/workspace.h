@@ -1,0 +1,31 @@
+#pragma once
+
+#include "base/arithmetic.h"
+#include "base/status.h"
+#include "kernels/rows.h"
+
+namespace caravan {
+
+// Device memory for the activations of a step. It is passed by value, so what a function takes is free again when the
+// function returns.
+class Workspace {
+ public:
+  Workspace(float* data, int64_t floats) : next_(data), end_(data + floats) {}
+
+  // New rows for the same tokens as `like`.
+  Rows Take(const Rows& like, int width) {
+    constexpr int64_t kAlignment = 32;
+    const Rows rows{next_, like.count, width, width, like.step_count};
+    next_ += RoundUp(int64_t{like.count} * width, kAlignment);
+    CARAVAN_CHECK(next_ <= end_);
+    return rows;
+  }
+
+  Heads TakeHeads(const Rows& like, int heads, int width) { return Heads::Of(Take(like, heads * width), heads); }
+
+ private:
+  float* next_;
+  float* end_;
+};
+
+}  // namespace caravan

@@ -1,0 +1,28 @@
+// A step as rows of activations.
+#pragma once
+
+#include <vector>
+
+#include "kernels/device.h"
+#include "model/model.h"
+#include "proto/step.h"
+
+namespace caravan {
+
+// Segments in step form come first, and otherwise keep their order, so every stage lays a step out alike.
+struct StepLayout {
+  // Checks everything in `step` that indexes the model or the stage's memory. The result refers to `step`.
+  static StatusOr<StepLayout> Of(const Step& step, const Model& model, const StageSpec& spec);
+
+  std::vector<TokenId> tokens;
+  std::vector<SequenceRows> sequences;
+  int step_count = 0;  // of rows in step form
+
+  // The rows that need logits, in order, and for each its draw and its segment.
+  std::vector<int> output_rows;
+  std::vector<Draw> draws;
+  std::vector<int> output_segments;
+  int output_step_count = 0;
+};
+
+}  // namespace caravan
