@@ -16,9 +16,11 @@ caravan_library(cpu
 # its own: it would do so in one loop and not in another, and a token's result would depend on its company.
 target_compile_options(caravan_cpu PRIVATE -O2 -ffp-contract=off -fno-math-errno)
 
+# GCC's scheduler would move all of a block's prefetches to its start, where they stall and overlap with nothing.
 function(caravan_cpu_target name)
   target_sources(caravan_cpu PRIVATE targets/${name}.cc)
-  set_source_files_properties(targets/${name}.cc PROPERTIES COMPILE_OPTIONS "-O3;${ARGN}")
+  set_source_files_properties(targets/${name}.cc PROPERTIES COMPILE_OPTIONS
+    "-O3;$<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns2>;${ARGN}")
 endfunction()
 
 caravan_cpu_target(scalar)

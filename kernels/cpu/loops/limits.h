@@ -9,38 +9,40 @@ template <class Isa>
 struct Limits {
   using U = typename Isa::U;
 
-  // Several streams and early fetches keep more lines on their way than one plain stream does.
+  // Several streams keep more lines on their way than one does.
   static uint32_t ReadMemory(const std::byte* data, int64_t bytes) {
-    constexpr int kStreams = 4;
-    constexpr int kAhead = 2048;
-    const int64_t length = bytes / kStreams / 64 * 64;
+    constexpr int kStreams = 8;
+    const int64_t length = (bytes / kStreams / 4096 - 1) * 4096 + 4096 / kStreams;  // apart in the cache's sets too
     U sum{};
     for (int64_t offset = 0; offset < length; offset += 64) {
       Repeat<kStreams>([&](int stream) CARAVAN_INLINE_LAMBDA {
         const std::byte* line = data + stream * length + offset;
-        __builtin_prefetch(line + kAhead, 0, 2);
         for (size_t i = 0; i < 64; i += sizeof(U)) sum ^= Isa::template Load<U>(line + i);
       });
     }
+    Isa::Conceal(sum);
     return sum[0];
   }
 
-  // With the widest codes whose products need no sign trick.
+  // With codes narrow enough for the instruction set's fastest path.
   static uint32_t MultiplyInt8(int64_t multiply_adds) {
-    using Dot = typename Isa::template Dot<formats::Coding{.values = 32, .code_max = 127}>;
-    constexpr int kChains = 12;
-    U sums[kChains];
-    Repeat<kChains>([&](int chain) CARAVAN_INLINE_LAMBDA {
-      sums[chain] = U(Isa::Iota() + chain) * static_cast<uint32_t>(multiply_adds);
-    });
+    using Dot = typename Isa::template Dot<formats::Coding{.values = 32, .code_max = 3}>;
+    constexpr int kChains = 8;
+    U input{};
+    U codes[Dot::kRun];
+    Repeat<Dot::kRun>(
+        [&](int w) CARAVAN_INLINE_LAMBDA { codes[w] = U(Isa::Iota() + w) * static_cast<uint32_t>(multiply_adds); });
+    U sums[kChains] = {};
     for (int64_t done = 0; done < multiply_adds; done += int64_t{kChains} * Dot::kRun * sizeof(U)) {
       Repeat<kChains>([&](int chain) CARAVAN_INLINE_LAMBDA {
-        U words[Dot::kRun];
-        Repeat<Dot::kRun>([&](int w) CARAVAN_INLINE_LAMBDA { words[w] = sums[(chain + 1 + w) % kChains]; });
-        sums[chain] = Dot::template Add<false>(sums[chain], words, words, U{});
+        Isa::Conceal(input);
+        U inputs[Dot::kRun];
+        Repeat<Dot::kRun>([&](int w) CARAVAN_INLINE_LAMBDA { inputs[w] = input; });
+        sums[chain] = Dot::template Add<false>(sums[chain], codes, inputs, U{});
       });
     }
-    return sums[0][0];
+    Repeat<kChains>([&](int chain) CARAVAN_INLINE_LAMBDA { codes[0] ^= sums[chain]; });
+    return codes[0][0];
   }
 };
 

@@ -9,6 +9,13 @@ struct Avx2 : X86<Avx2, 8> {
   static constexpr int kInt8Tokens = 8;
   static constexpr int kFloatTokens = 3;
 
+  // Measurably faster on Zen than the integer broadcast that the compiler would choose.
+  CARAVAN_INLINE static U SplatWord(const void* address) {
+    U words;
+    asm("vbroadcastss %1, %0" : "=x"(words) : "m"(*static_cast<const char(*)[4]>(address)));
+    return words;
+  }
+
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm256_fmadd_ps(a, b, sum); }
   CARAVAN_INLINE static F FromHalves(Halves halves) { return _mm256_cvtph_ps(__m128i(halves)); }
 
@@ -22,8 +29,10 @@ struct Avx2 : X86<Avx2, 8> {
     return U(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(index), 4));
   }
 
+  // In assembly, or the compiler regroups a chain of these additions into a tree and spills every term.
   CARAVAN_INLINE static U DotPairs(U sum, U a, U b) {
-    return Settled(sum + U(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+    asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(__m256i(a), __m256i(b))));
+    return sum;
   }
 
   // Byte products are summed in 16 bits for as long as they cannot overflow, and the one instruction that widens them
@@ -65,13 +74,6 @@ struct Avx2 : X86<Avx2, 8> {
   template <int kPicks>
   CARAVAN_INLINE static U Pick(U a, U b) {
     return U(_mm256_shuffle_ps(__m256(a), __m256(b), kPicks));
-  }
-
- private:
-  // Stops the compiler from regrouping a chain of additions into a tree, which would spill every term.
-  CARAVAN_INLINE static U Settled(U sum) {
-    asm("" : "+x"(sum));
-    return sum;
   }
 };
 

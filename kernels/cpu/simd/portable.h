@@ -15,6 +15,9 @@ struct Portable : Lanes<4> {
   // Whether one token is worth a copy of the loop that unpacks straight into registers.
   static constexpr bool kFusesUnpacking = false;
 
+  // Makes the compiler compute a value, and then forget it.
+  static void Conceal(U& words) { asm volatile("" : "+m"(words)); }
+
   static F MulAdd(F a, F b, F sum) { return a * b + sum; }
 
   static F FromHalves(Halves halves) {

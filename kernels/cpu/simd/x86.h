@@ -14,6 +14,8 @@ struct X86 : Lanes<kCount> {
 
   static constexpr bool kFusesUnpacking = true;
 
+  CARAVAN_INLINE static void Conceal(U& words) { asm volatile("" : "+v"(words)); }
+
   // Loads put four rows' bytes in each quarter's place, which leaves a 4 by 4 transposition within the quarters.
   CARAVAN_INLINE static void LoadAcross(const std::byte* const* rows, int64_t offset, U* words) {
     U row[4];
