@@ -1,11 +1,36 @@
+find_package(CURL 7.87 REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 caravan_library(model
   SOURCES
+    architectures/config.cc
+    architectures/decoder.cc
+    architectures/deepseek.cc
+    architectures/describe.cc
+    architectures/kimi_k3.cc
+    architectures/llama.cc
+    architectures/rope.cc
+    architectures/scaled_matrix.cc
+    architectures/tensor_table.cc
+    architectures/tensors.cc
+    checkpoint.cc
+    files/folder.cc
+    files/gguf.cc
+    files/header.cc
+    files/layout.cc
+    files/safetensors.cc
+    files/stored_checkpoint.cc
     mapped_weights.cc
     metadata.cc
     scratch.cc
+    remote/address.cc
+    remote/download.cc
+    remote/remote_folder.cc
+    remote/transfer.cc
+    source.cc
     weights.cc
   USES caravan_formats
-  PRIVATE_USES nlohmann_json::nlohmann_json
+  PRIVATE_USES absl::flat_hash_map absl::strings CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash
 )

@@ -46,7 +46,7 @@ class Checkpoint {
   // fails with kNotFound.
   static StatusOr<Checkpoint> Open(const std::filesystem::path& path, std::span<const FileHeader> supplied = {});
 
-  // The same, for the file or subfolder `name` of any folder. An empty name means the folder itself.
+  // The same, within any folder: `name` is a file, a subfolder that ends in '/', or empty.
   static StatusOr<Checkpoint> Open(const Folder& folder, const std::string& name,
                                    std::span<const FileHeader> supplied = {});
 
@@ -72,11 +72,12 @@ class Checkpoint {
 
 // Takes the same paths as Checkpoint::Open, and also a folder that holds a tokenizer and no weights.
 StatusOr<TokenizerSource> FindTokenizerSource(const std::filesystem::path& path);
+StatusOr<TokenizerSource> FindTokenizerSource(const Folder& folder, const std::string& name);
 
 // The names of the checkpoint's files of weights that this machine lacks. Reads no header.
 StatusOr<std::vector<std::string>> AbsentFiles(const std::filesystem::path& path);
 
-// The header of the file `name` of the checkpoint at `path`, for a machine that lacks it. kNotFound if this one does.
-StatusOr<FileHeader> ExportHeader(const std::filesystem::path& path, const std::string& name);
+// The headers of those of `names` that this machine has, for a machine that lacks them.
+StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& path, std::span<const std::string> names);
 
 }  // namespace caravan

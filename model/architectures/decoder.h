@@ -1,0 +1,66 @@
+// The parts that the architectures share.
+#pragma once
+
+#include <functional>
+
+#include "model/architectures/tensors.h"
+
+namespace caravan {
+
+inline constexpr Name kHeads{"attention.head_count", "num_attention_heads"};
+inline constexpr Name kRopeDim{"rope.dimension_count", "qk_rope_head_dim"};
+inline constexpr Name kAttention{"", "self_attn."};
+inline constexpr Name kAttentionOutput{"attn_output", "o_proj"};
+inline constexpr Name kQuery{"attn_q", "q_proj"};
+inline constexpr Name kKey{"attn_k", "k_proj"};
+inline constexpr Name kValue{"attn_v", "v_proj"};
+
+// Well above any model's, and low enough that products of them fit an int.
+inline constexpr int kMaxHeads = 1024;
+inline constexpr int kMaxHeadDim = 4096;
+
+// How an architecture spells the settings and tensors of its experts.
+struct ExpertNames {
+  Name module, count, used, shared, groups, score, normalize;
+  std::string_view gate, up, down;  // of one expert, in safetensors
+};
+
+// Reads what every decoder has, and builds the layers from the parts that an architecture chooses.
+class Decoder {
+ public:
+  // Every norm of the residual stream has `norm_groups` slices.
+  Decoder(const Config& config, const Tensors& tensors, Name norm_groups = {});
+
+  int hidden() const { return model_.hidden; }
+  Model& model() { return model_; }
+
+  // Calls `fill` with each layer, whose two norms are already read, and with that layer's tensors.
+  void ForEachLayer(const std::function<void(int index, Layer& layer, const Tensors& tensors)>& fill);
+
+  // The length of a head's vector, which the kernels need to be a multiple of kColumnMultiple.
+  int HeadDim(Name name, std::optional<int> fallback = {}) const;
+
+  Norm ReadNorm(const Tensors& tensors, Name gain, int size) const;
+  Mlp ReadDenseMlp(const Tensors& layer) const;
+  LatentAttention ReadLatentAttention(const Tensors& layer, double softmax_gain) const;
+
+  bool IsDense(int layer) const;
+
+  // Routed experts map `width` values to as many.
+  RoutedMlp ReadRoutedMlp(const Tensors& layer, const ExpertNames& names, int width) const;
+
+  void RequireActivation(std::string_view name) const;
+
+ private:
+  Norm ReadResidualNorm(const Tensors& tensors, Name gain) const;
+  void ReadKvUp(const Tensors& tensors, LatentAttention& attention) const;
+  Routing ReadRouting(const ExpertNames& names) const;
+
+  const Config& config_;
+  const Tensors& tensors_;
+  Model model_;
+  float epsilon_;
+  int norm_groups_;
+};
+
+}  // namespace caravan

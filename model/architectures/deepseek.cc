@@ -1,0 +1,46 @@
+// DeepSeek-V3 and the Kimi K2 family: latent attention, and routed experts after the first layers.
+#include "model/architectures/decoder.h"
+#include "model/architectures/describe.h"
+#include "model/architectures/rope.h"
+
+namespace caravan {
+namespace {
+
+constexpr ExpertNames kExperts{
+    .module = {"", "mlp."},
+    .count = {"expert_count", "n_routed_experts"},
+    .used = {"expert_used_count", "num_experts_per_tok"},
+    .shared = {"expert_shared_count", "n_shared_experts"},
+    .groups = {"expert_group_count", "n_group"},
+    .score = {"expert_gating_func", "scoring_func"},
+    .normalize = {"expert_weights_norm", "norm_topk_prob"},
+    .gate = "gate_proj",
+    .up = "up_proj",
+    .down = "down_proj",
+};
+
+}  // namespace
+
+Model DescribeDeepseek(const Config& config, const Tensors& tensors) {
+  Decoder decoder(config, tensors);
+  decoder.RequireActivation("silu");
+  config.RefuseIfSet({"attention.temperature_scale", "llama_4_scaling.beta"}, "attention that sharpens with position");
+  constexpr Name kMethod{"", "topk_method"};
+  config.Require(config.Text(kMethod, "noaux_tc") == "noaux_tc", kMethod, "Caravan supports only noaux_tc");
+
+  const bool adjacent = config.Flag({"", "rope_interleave"}, true);
+  const Positions positions =
+      ReadPositions(config, tensors, decoder.HeadDim(kRopeDim), adjacent, decoder.model().context);
+  decoder.model().rope = positions.rope;
+  decoder.ForEachLayer([&](int index, Layer& layer, const Tensors& own) {
+    layer.mixer = decoder.ReadLatentAttention(own, positions.softmax_gain);
+    if (decoder.IsDense(index)) {
+      layer.feed_forward = decoder.ReadDenseMlp(own);
+    } else {
+      layer.feed_forward = decoder.ReadRoutedMlp(own, kExperts, decoder.hidden());
+    }
+  });
+  return std::move(decoder.model());
+}
+
+}  // namespace caravan

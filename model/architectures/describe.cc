@@ -1,0 +1,84 @@
+#include "model/architectures/describe.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "model/architectures/tensors.h"
+
+namespace caravan {
+namespace {
+
+struct Architecture {
+  Name name;  // general.architecture, and model_type
+  Model (*describe)(const Config&, const Tensors&);
+};
+
+constexpr Architecture kArchitectures[] = {
+    {{"deepseek2", "kimi_k25"}, DescribeDeepseek},     {{"deepseek2", "kimi_k2"}, DescribeDeepseek},
+    {{"deepseek2", "deepseek_v3"}, DescribeDeepseek},  {{"kimi-k3", "kimi_k3"}, DescribeKimiK3},
+    {{"k2-horizon", "k2_horizon"}, DescribeK2Horizon}, {{"llama", "llama"}, DescribeLlama},
+};
+
+StatusOr<const Architecture*> FindArchitecture(const StoredCheckpoint& stored) {
+  const Container container = stored.entry.container;
+  const std::string_view key = Name{"general.architecture", "model_type"}.In(container);
+  const StatusOr<std::string_view> name = stored.config->String(key);
+  RETURN_IF_ERROR(At(stored.LocateConfig(), name.status()));
+  std::set<std::string_view> known;
+  for (const Architecture& architecture : kArchitectures) {
+    if (architecture.name.In(container) == *name) return &architecture;
+    known.insert(architecture.name.In(container));
+  }
+  return Error(StatusCode::kUnimplemented, "{}: {} is '{}', but Caravan supports only {}", stored.LocateConfig(), key,
+               Printable(*name), fmt::join(known, ", "));
+}
+
+// In a cache, the folder is named after a commit, and the repository's name is further up.
+std::string NameOfFolder(const std::filesystem::path& folder) {
+  std::string name;
+  for (const std::filesystem::path& part : folder) {
+    const std::string text = part;
+    const bool commit = text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+    if (commit || text.empty() || text == "snapshots") continue;
+    name = text.starts_with("models--") ? text.substr(text.rfind("--") + 2) : text;
+  }
+  return name;
+}
+
+std::string NameOf(const StoredCheckpoint& stored) {
+  if (stored.entry.container == Container::kGguf) {
+    const std::string_view name = stored.config->String("general.name").value_or("");
+    return name.empty() ? StemOf(stored.entry) : Printable(name);
+  }
+  std::error_code ignored;
+  return NameOfFolder(std::filesystem::absolute(stored.LocateConfig(), ignored).lexically_normal().parent_path());
+}
+
+}  // namespace
+
+StatusOr<Model> DescribeModel(const StoredCheckpoint& stored) {
+  ASSIGN_OR_RETURN(const Architecture* architecture, FindArchitecture(stored));
+  // A checkpoint that also sees images nests its text model.
+  const std::string key_prefix = stored.entry.container == Container::kGguf
+                                     ? fmt::format("{}.", architecture->name.gguf)
+                                 : stored.config->Has("text_config.hidden_size") ? "text_config."
+                                                                                 : "";
+  constexpr std::string_view kNested = "language_model.";
+  const bool nested =
+      std::ranges::any_of(stored.tensors, [&](const Tensor& tensor) { return tensor.name.starts_with(kNested); });
+
+  Status problem;
+  TensorTable table(stored, problem);
+  ScaledMatrices scaled(table);
+  Model model = architecture->describe(Config(stored, key_prefix, problem),
+                                       Tensors(table, scaled, std::string(nested ? kNested : "")));
+  table.RefuseUnclaimed();
+  RETURN_IF_ERROR(problem);
+  model.name = NameOf(stored);
+  model.architecture = architecture->name.gguf;
+  return model;
+}
+
+}  // namespace caravan

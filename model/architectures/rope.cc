@@ -1,0 +1,104 @@
+#include "model/architectures/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace caravan {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr Name kFactor{"factor", "factor"};
+constexpr Name kOriginalContext{"original_context_length", "original_max_position_embeddings"};
+
+// A share of 0 keeps the frequency, and 1 divides it by `factor`.
+void Stretch(double& frequency, double factor, double share) {
+  frequency *= std::lerp(1.0, 1 / factor, std::clamp(share, 0.0, 1.0));
+}
+
+void ApplyYarn(const Config& scaling, double theta, int context, Positions& positions) {
+  std::vector<double>& frequencies = positions.rope.frequencies;
+  const auto pairs = static_cast<double>(frequencies.size());
+  const double factor = scaling.Positive(kFactor);
+  const int original_context = scaling.Count(kOriginalContext, context);
+  const auto pair_that_turns = [&](double turns) {
+    return pairs * std::log(original_context / (kTurn * turns)) / std::log(theta);
+  };
+  double first = pair_that_turns(scaling.Positive({"yarn_beta_fast", "beta_fast"}, 32));
+  double last = pair_that_turns(scaling.Positive({"yarn_beta_slow", "beta_slow"}, 1));
+  if (scaling.Flag({"", "truncate"}, true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * pairs - 1);
+  for (int i = 0; double& frequency : frequencies)
+    Stretch(frequency, factor, (i++ - first) / std::max(last - first, 0.001));
+
+  // GGUF stores a tenth of mscale_all_dim, and no mscale since the two are equal.
+  const double all_dim = scaling.Real({"yarn_log_multiplier", "mscale_all_dim"}, 0) * (scaling.IsGguf() ? 10 : 1);
+  const double rotated = scaling.Real({"", "mscale"}, scaling.IsGguf() ? all_dim : 0);
+  const auto magnitude = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
+  const double amplitude = all_dim != 0 && rotated != 0 ? magnitude(rotated) / magnitude(all_dim) : magnitude(1);
+  positions.rope.amplitude = static_cast<float>(scaling.Positive({"yarn_attn_factor", "attention_factor"}, amplitude));
+  positions.softmax_gain = magnitude(all_dim) * magnitude(all_dim);
+}
+
+void ApplyLlama3(const Config& scaling, std::vector<double>& frequencies) {
+  constexpr Name kHigh{"", "high_freq_factor"};
+  const double factor = scaling.Positive(kFactor);
+  const double low = scaling.Positive({"", "low_freq_factor"}), high = scaling.Positive(kHigh);
+  scaling.Require(high >= low, kHigh, "must be at least low_freq_factor");
+  const int original_context = scaling.Count(kOriginalContext);
+  for (double& frequency : frequencies) {
+    Stretch(frequency, factor, (high - original_context * frequency / kTurn) / std::max(high - low, 1e-9));
+  }
+}
+
+// How a GGUF holds Llama 3's scaling.
+void ApplyDivisors(const Tensors& tensors, std::vector<double>& frequencies) {
+  constexpr Name kDivisors{"rope_freqs.weight", ""};
+  const Tensor* tensor = tensors.Find(kDivisors);
+  if (tensor == nullptr) return;
+  for (int i = 0; const float divisor : tensors.ReadVector(kDivisors, std::ssize(frequencies))) {
+    if (!(divisor > 0)) tensors.table().Refuse(*tensor, "holds a value that is not positive; the file is corrupt");
+    frequencies[i++] /= divisor;
+  }
+}
+
+}  // namespace
+
+Positions ReadPositions(const Config& config, const Tensors& tensors, int dim, bool adjacent, int context) {
+  // Since version 5, transformers saves rope_theta and rope_scaling as one object, rope_parameters.
+  const bool merged = config.Has({"", "rope_parameters.rope_type"}) || config.Has({"", "rope_parameters.type"});
+  const Config scaling = config.Within({"rope.scaling.", merged ? "rope_parameters." : "rope_scaling."});
+  const Name theta_name = config.Either({"rope.freq_base", "rope_parameters.rope_theta"}, {"", "rope_theta"});
+  const double theta = config.Real(theta_name, 10000);
+  config.Require(theta > 1, theta_name, "must be above 1");
+  for (const Config& holder : {config, scaling}) {
+    constexpr Name kPartial{"", "partial_rotary_factor"};
+    holder.Require(holder.Real(kPartial, 1) == 1, kPartial, "Caravan rotates whole heads only");
+  }
+
+  Positions positions{.rope = {.adjacent = adjacent}};
+  std::vector<double>& frequencies = positions.rope.frequencies;
+  for (int i = 0; i < dim / 2; ++i) frequencies.push_back(std::pow(theta, -2.0 * i / dim));
+
+  const Name type_name = scaling.Either({"type", "rope_type"}, {"", "type"});
+  const std::string_view type = scaling.Text(type_name, "linear");
+  if (type == "yarn") {
+    ApplyYarn(scaling, theta, context, positions);
+  } else if (type == "llama3") {
+    ApplyLlama3(scaling, frequencies);
+  } else if (type == "linear") {
+    const double factor = scaling.Positive(kFactor, config.Positive({"rope.scale_linear", ""}, 1));
+    for (double& frequency : frequencies) frequency /= factor;
+  } else {
+    scaling.Require(type == "default" || type == "none", type_name, "Caravan supports linear, yarn and llama3 scaling");
+  }
+  positions.rope.amplitude *= static_cast<float>(scaling.Positive({"attn_factor", ""}, 1));
+  ApplyDivisors(tensors, frequencies);
+  return positions;
+}
+
+}  // namespace caravan

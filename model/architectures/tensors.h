@@ -1,0 +1,59 @@
+// Turns tensors into Weights, by names that cover both containers, checking each against the shape that it should have.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "model/architectures/config.h"
+#include "model/architectures/scaled_matrix.h"
+#include "model/architectures/tensor_table.h"
+
+namespace caravan {
+
+// The tensors whose names start with one prefix. After a problem the Weights are empty, as with Config.
+// A module's name lacks the ".weight" of its tensor.
+class Tensors {
+ public:
+  Tensors(TensorTable& table, ScaledMatrices& scaled, std::string prefix)
+      : table_(table), scaled_(scaled), prefix_(std::move(prefix)) {}
+
+  Tensors Within(Name prefix) const;
+  Tensors Within(Name prefix, int index) const;  // goes on with the index and a dot
+
+  bool ok() const { return table_.ok(); }
+  TensorTable& table() const { return table_; }
+
+  const Tensor* Find(Name tensor) const { return table_.Find(Spell(tensor)); }
+  bool HasModule(Name module) const { return table_.Find(Spell(module) + ".weight") != nullptr; }
+
+  Weight Matrix(Name module, int64_t rows, int64_t cols) const;
+
+  // `count` matrices in one tensor.
+  std::vector<Weight> Stack(Name module, int count, int64_t rows, int64_t cols) const;
+
+  // Values that are used one by one, so rows may have any length.
+  Weight Table(Name tensor, int64_t rows, int64_t cols) const;
+  Weight Vector(Name tensor, int64_t size) const;
+
+  // The values of a small vector. Empty after a problem.
+  std::vector<float> ReadVector(Name tensor, int64_t size) const;
+
+  // Accepts whatever tensors have this prefix, and uses none.
+  void Ignore() const { table_.ClaimAllStartingWith(prefix_); }
+  void IgnoreModule(Name module) const { table_.ClaimIfPresent(Spell(module) + ".weight"); }
+
+ private:
+  std::string Spell(Name name) const;
+  bool IsUsable(const std::string& name, int64_t rows, int64_t cols, int column_multiple) const;
+  Weight Plain(const std::string& name, std::initializer_list<int64_t> shape) const;
+
+  TensorTable& table_;
+  ScaledMatrices& scaled_;
+  std::string prefix_;
+};
+
+// `rows` rows of `weight`, from `first`.
+Weight SliceRows(const Weight& weight, int first, int rows);
+
+}  // namespace caravan

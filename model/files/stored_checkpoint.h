@@ -1,0 +1,42 @@
+// A checkpoint as its files have it, before any of it is given a meaning.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "model/checkpoint.h"
+#include "model/files/layout.h"
+
+namespace caravan {
+
+struct StoredFile {
+  std::string name;  // within the folder
+  int64_t size = 0;
+  bool present = true;  // otherwise only its header was supplied
+};
+
+struct StoredCheckpoint {
+  // `folder` must outlive the result. Takes `name` as FindEntry does.
+  static StatusOr<StoredCheckpoint> Read(const Folder& folder, const std::string& name,
+                                         std::span<const FileHeader> supplied = {});
+
+  const Folder* folder = nullptr;
+  Entry entry;
+  std::shared_ptr<const Metadata> config;  // a GGUF's keys, or config.json
+  Metadata annotations;                    // the __metadata__ of safetensors files, and hf_quant_config.json
+  std::vector<StoredFile> files;
+  std::vector<Tensor> tensors;  // each lies within its file
+  uint64_t fingerprint = 0;
+
+  // The path or address of the configuration, of the weights as a whole, and of one tensor's file.
+  std::string LocateConfig() const;
+  std::string LocateWeights() const;
+  std::string Locate(const Tensor& tensor) const { return folder->Locate(files[tensor.extent.file].name); }
+};
+
+// `file` is relative to the entry's subfolder.
+StatusOr<FileHeader> ReadFileHeader(const Folder& folder, const Entry& entry, const std::string& file);
+
+}  // namespace caravan

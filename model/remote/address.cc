@@ -1,0 +1,246 @@
+#include "model/remote/address.h"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/file.h"
+#include "base/parse.h"
+#include "model/files/header.h"
+#include "model/metadata.h"
+
+namespace caravan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxListingBytes = 64 << 20;
+constexpr int64_t kMaxSmallFileBytes = 4096;
+constexpr size_t kCommitDigits = 40;
+constexpr size_t kSha256Digits = 64;
+
+std::string Variable(const char* name, const std::string& fallback = "") {
+  const char* value = std::getenv(name);
+  return value != nullptr && *value != 0 ? value : fallback;
+}
+
+std::string Trimmed(const std::string& text) { return std::string(absl::StripAsciiWhitespace(text)); }
+
+std::string ReadWord(const fs::path& path) { return Trimmed(ReadWholeFile(path, kMaxSmallFileBytes).value_or("")); }
+
+bool IsHex(std::string_view text, size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+// Removes the text up to `separator`, and that too.
+std::string_view TakeUpTo(std::string_view& text, char separator) {
+  const std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(text.size(), head.size() + 1));
+  return head;
+}
+
+// The variables of the hub's own client, with its defaults.
+struct Environment {
+  static StatusOr<Environment> Read() {
+    Environment env;
+    const std::string user_home = Variable("HOME");
+    if (Variable("HF_HOME", Variable("XDG_CACHE_HOME", user_home)).empty()) {
+      return Invalid("there is no folder for downloads, since HOME is not set; set HF_HOME");
+    }
+    const auto folder = [&](const char* name, const std::string& fallback) {
+      const std::string text = Variable(name, fallback);
+      std::error_code ignored;
+      return fs::absolute(text.starts_with("~/") ? user_home + text.substr(1) : text, ignored);
+    };
+    const fs::path home = folder("HF_HOME", Variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
+    env.cache = home / "caravan" / "v1";
+    env.hub_cache = folder("HF_HUB_CACHE", home / "hub");
+    env.hub.url = Trimmed(Variable("HF_ENDPOINT", "https://huggingface.co"));
+    while (env.hub.url.ends_with('/')) env.hub.url.pop_back();
+    env.hub.token = Trimmed(Variable("HF_TOKEN", ReadWord(home / "token")));
+    if (!std::ranges::all_of(env.hub.token, absl::ascii_isgraph)) {
+      return Invalid("the token in HF_TOKEN or {} has a space or a control character in it", (home / "token").string());
+    }
+    const std::string offline = Variable("HF_HUB_OFFLINE");
+    env.hub.offline = offline == "1" || ParseBool(absl::AsciiStrToLower(offline)).value_or(false);
+    return env;
+  }
+
+  fs::path cache;      // ours; its last part is the version of its layout
+  fs::path hub_cache;  // the hub client's, which is only read
+  Resource hub;
+};
+
+struct HubAddress {
+  std::string owner, repository, revision, path;
+
+  // OWNER/REPO[@REVISION][/PATH]
+  static HubAddress FromShortForm(std::string_view text) {
+    HubAddress address{.owner = std::string(TakeUpTo(text, '/'))};
+    std::string_view revision = TakeUpTo(text, '/');
+    address.repository = TakeUpTo(revision, '@');
+    address.revision = revision.empty() ? "main" : Unescape(revision);
+    address.path = text;
+    return address;
+  }
+
+  // OWNER/REPO[/resolve|blob|tree/REVISION[/PATH]][?QUERY]
+  static HubAddress FromWebPath(std::string_view text) {
+    text = text.substr(0, text.find_first_of("?#"));
+    const std::string_view owner = TakeUpTo(text, '/'), repository = TakeUpTo(text, '/');
+    TakeUpTo(text, '/');
+    const std::string_view revision = TakeUpTo(text, '/');
+    return FromShortForm(fmt::format("{}/{}@{}/{}", owner, repository, revision, Unescape(text)));
+  }
+
+  bool IsValid() const {
+    const auto is_word = [](const std::string& word) {
+      return IsSafeName(word) && std::ranges::all_of(word, [](char c) {
+               return absl::ascii_isalnum(c) || c == '-' || c == '_' || c == '.';
+             });
+    };
+    return is_word(owner) && is_word(repository) && IsSafeName(revision) && (path.empty() || IsSafeName(path));
+  }
+
+  std::string Label() const {
+    return fmt::format("hf://{}/{}{}", owner, repository, revision == "main" ? "" : "@" + EscapeSegment(revision));
+  }
+};
+
+struct Snapshot {
+  std::string commit;
+  std::map<std::string, ListedFile> files;
+};
+
+// From the hub's answer to /api/models/OWNER/REPO/revision/REVISION. A mirror may leave out sizes and checksums.
+StatusOr<Snapshot> ParseSnapshot(std::string_view json, const fs::path& hub_copies) {
+  ASSIGN_OR_RETURN(const Metadata answer, Metadata::FromJson(json));
+  Snapshot snapshot{.commit = std::string(answer.String("sha").value_or(""))};
+  if (!IsHex(snapshot.commit, kCommitDigits)) return Invalid("it names no commit");
+  for (int i = 0; answer.Has(fmt::format("siblings.{}.rfilename", i)); ++i) {
+    const auto key = [i](std::string_view field) { return fmt::format("siblings.{}.{}", i, field); };
+    const std::string name(answer.String(key("rfilename")).value_or(""));
+    if (!IsSafeName(name)) return Invalid("it lists '{}', which is outside the repository", Printable(name));
+    ListedFile& file = snapshot.files[name];
+    file.size = answer.Integer(key("size")).value_or(-1);
+    const std::string_view sha256 = answer.String(key("lfs.sha256")).value_or("");
+    if (IsHex(sha256, kSha256Digits)) file.sha256 = sha256;
+    // A blob serves every commit in which the file is unchanged.
+    for (const fs::path& copy :
+         {hub_copies / "snapshots" / snapshot.commit / name, hub_copies / "blobs" / file.sha256}) {
+      std::error_code absent;
+      const auto size = static_cast<int64_t>(fs::file_size(copy, absent));
+      if (!absent && (file.size < 0 || size == file.size)) file.copy = copy;
+    }
+  }
+  return snapshot;
+}
+
+// What the hub's own client has of a revision.
+std::optional<Snapshot> FindHubSnapshot(const fs::path& hub_copies, const std::string& revision) {
+  Snapshot snapshot{.commit = IsHex(revision, kCommitDigits) ? revision : ReadWord(hub_copies / "refs" / revision)};
+  if (!IsHex(snapshot.commit, kCommitDigits)) return std::nullopt;
+  const LocalFolder folder(hub_copies / "snapshots" / snapshot.commit);
+  for (const std::string& name : folder.List("").value_or(std::vector<std::string>{}))
+    snapshot.files[name].copy = folder.Locate(name);
+  return snapshot.files.empty() ? std::nullopt : std::optional(snapshot);
+}
+
+StatusOr<std::string> AskForListing(Resource hub, const HubAddress& address) {
+  hub.url += fmt::format("/api/models/{}/{}/revision/{}?blobs=true", address.owner, address.repository,
+                         EscapeSegment(address.revision));
+  std::string json;
+  RETURN_IF_ERROR(Transfer(hub, 0, std::nullopt, [&](const Version&, std::string_view piece) {
+    json += piece;
+    return std::ssize(json) <= kMaxListingBytes ? OkStatus() : Invalid("its list of files does not end");
+  }));
+  return json;
+}
+
+// Fills in the pin of `origin` if the answer came from the hub.
+StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& address, Origin& origin) {
+  const fs::path hub_copies = env.hub_cache / fmt::format("models--{}--{}", address.owner, address.repository);
+  if (const StatusOr<std::string> pin = ReadWholeFile(origin.pin_path, kMaxListingBytes); pin.ok()) {
+    StatusOr<Snapshot> snapshot = ParseSnapshot(*pin, hub_copies);
+    if (!snapshot.ok())
+      return Invalid("{} is damaged ({}); delete it", origin.pin_path.string(), Message(snapshot.status()));
+    return snapshot;
+  }
+  const StatusOr<std::string> json = AskForListing(env.hub, address);
+  if (json.ok()) {
+    origin.pin = *json;
+    StatusOr<Snapshot> snapshot = ParseSnapshot(*json, hub_copies);
+    if (!snapshot.ok())
+      return Invalid("the answer of {} is not a model hub's ({}); check HF_ENDPOINT", env.hub.url,
+                     Message(snapshot.status()));
+    return snapshot;
+  }
+  if (std::optional<Snapshot> snapshot = FindHubSnapshot(hub_copies, address.revision)) return *std::move(snapshot);
+  // The hub answers 401 for a repository that does not exist, too.
+  if (absl::IsNotFound(json.status()) || absl::IsPermissionDenied(json.status())) {
+    return Error(json.status().code(), "{}; check the name and the revision{}", Message(json.status()),
+                 origin.access_remedy);
+  }
+  return json.status();
+}
+
+StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address, std::string_view typed) {
+  if (!address.IsValid()) return Invalid("{} is not of the form hf://OWNER/REPO[@REVISION][/PATH]", typed);
+  const fs::path cache = env.cache / "hub" / address.owner / address.repository;
+  Origin origin{
+      .label = address.Label() + "/",
+      .base = env.hub,
+      .access_remedy = "; for a private or gated model, set HF_TOKEN to the token of an account that has access",
+      .pin_path = cache / "pins" / (EscapeSegment(address.revision) + ".json")};
+  StatusOr<Snapshot> snapshot = FindSnapshot(env, address, origin);
+  RETURN_IF_ERROR(At(address.Label(), snapshot.status()));
+
+  std::string name = address.path;
+  if (!name.empty() && !snapshot->files.contains(name)) {
+    if (!name.ends_with('/')) name += '/';
+    if (!std::ranges::any_of(snapshot->files, [&](const auto& file) { return file.first.starts_with(name); })) {
+      return Error(StatusCode::kNotFound, "{} has no {} in commit {}{}", address.Label(), address.path,
+                   snapshot->commit,
+                   FileExists(origin.pin_path)
+                       ? fmt::format("; to move to the newest commit, delete {}", origin.pin_path.string())
+                       : "");
+    }
+  }
+  origin.base.url += fmt::format("/{}/{}/resolve/{}/", address.owner, address.repository, snapshot->commit);
+  origin.cache = cache / snapshot->commit;
+  origin.listing = std::move(snapshot->files);
+  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin)), name};
+}
+
+// The token stays with the hub.
+StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url) {
+  std::string_view rest = url.substr(0, url.find('#'));
+  std::string path(TakeUpTo(rest, '?'));
+  if (std::ranges::count(path, '/') == 2) path += '/';
+  const std::string base = path.substr(0, path.rfind('/') + 1), name = Unescape(path.substr(base.size()));
+  const std::string query = rest.empty() ? "" : fmt::format("?{}", rest);
+  const std::string folder_name = EscapeSegment(fs::path(base).parent_path().filename().native());
+  if (!IsSafeName(folder_name) || !(name.empty() || IsSafeName(name)))
+    return Invalid("{} does not name a file or a folder", url);
+  Origin origin{.label = base,
+                .base = {.url = base, .offline = env.hub.offline},
+                .query = query,
+                .cache = env.cache / "url" / ShortHash(base + query) / folder_name};
+  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin)), name};
+}
+
+}  // namespace
+
+StatusOr<RemotePath> OpenAddress(std::string_view address) {
+  ASSIGN_OR_RETURN(const Environment env, Environment::Read());
+  constexpr std::string_view kShortForm = "hf://";
+  if (address.starts_with(kShortForm))
+    return OpenOnHub(env, HubAddress::FromShortForm(address.substr(kShortForm.size())), address);
+  if (address.starts_with(env.hub.url + "/"))
+    return OpenOnHub(env, HubAddress::FromWebPath(address.substr(env.hub.url.size() + 1)), address);
+  if (address.starts_with("https://") || address.starts_with("http://")) return OpenOnServer(env, address);
+  return Invalid("{}: a model's address starts with hf:// or https://", address);
+}
+
+}  // namespace caravan
