@@ -21,12 +21,15 @@ caravan_library(cli
     command.cc
     down.cc
     flags.cc
+    inspect.cc
+    pull.cc
     prompt.cc
     status.cc
     table.cc
     worker_table.cc
   USES
     caravan_base
+    caravan_model
     caravan_client
     caravan_proto
 )

@@ -10,5 +10,7 @@ CARAVAN_COMMAND(NewDownCommand, "down", kWarning, "Stop a running cluster")
 // Its two roles
 
 // Checkpoints
+CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
+CARAVAN_COMMAND(NewInspectCommand, "inspect", kWarning, "List a model's architecture, tensors and formats")
 
 // Measuring

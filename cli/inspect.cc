@@ -16,14 +16,18 @@ namespace caravan {
 namespace {
 
 std::string Describe(const GroupedQueryAttention& a) {
-  return fmt::format("grouped-query attention: {} heads of {}, {} for keys and values", a.heads, a.head_dim, a.kv_heads);
+  return fmt::format("grouped-query attention: {} heads of {}, {} for keys and values", a.heads, a.head_dim,
+                     a.kv_heads);
 }
 
 std::string Describe(const LatentAttention& a) {
-  return fmt::format("{}latent attention: {} heads, {} + {} values cached per token", a.gate ? "gated " : "", a.heads, a.latent_dim, a.rope_dim);
+  return fmt::format("{}latent attention: {} heads, {} + {} values cached per token", a.gate ? "gated " : "", a.heads,
+                     a.latent_dim, a.rope_dim);
 }
 
-std::string Describe(const DeltaAttention& a) { return fmt::format("delta attention: {} heads of {}", a.heads, a.head_dim); }
+std::string Describe(const DeltaAttention& a) {
+  return fmt::format("delta attention: {} heads of {}", a.heads, a.head_dim);
+}
 
 std::string Describe(const Mlp& mlp) { return fmt::format("a dense feed-forward of width {}", mlp.gate.rows); }
 
@@ -40,7 +44,8 @@ std::string FormatCount(int64_t count) {
 }
 
 std::string WithExperts(int64_t bytes, int64_t expert_bytes) {
-  return FormatBytes(bytes) + (expert_bytes == 0 ? "" : fmt::format(" ({} of routed experts)", FormatBytes(expert_bytes)));
+  return FormatBytes(bytes) +
+         (expert_bytes == 0 ? "" : fmt::format(" ({} of routed experts)", FormatBytes(expert_bytes)));
 }
 
 std::string Overview(const Model& model, const StoredCheckpoint& stored) {
@@ -48,13 +53,15 @@ std::string Overview(const Model& model, const StoredCheckpoint& stored) {
   std::vector<Row> rows = {
       {"name", model.name},
       {"architecture", model.architecture},
-      {"files", fmt::format("{} {}", stored.files.size(), stored.entry.container == Container::kGguf ? "GGUF" : "safetensors")},
+      {"files",
+       fmt::format("{} {}", stored.files.size(), stored.entry.container == Container::kGguf ? "GGUF" : "safetensors")},
       {"tensors", std::to_string(stored.tensors.size())},
       {"parameters", FormatCount(cost.parameters)},
       {"weights", WithExperts(cost.bytes, cost.expert_bytes)},
       {"read per token", WithExperts(cost.read_bytes, cost.expert_read_bytes)},
       {"context", std::to_string(model.context)},
-      {"vocabulary", fmt::format("{}{}", model.vocabulary, HasTiedHead(model) ? " (the head is tied to the embedding)" : "")},
+      {"vocabulary",
+       fmt::format("{}{}", model.vocabulary, HasTiedHead(model) ? " (the head is tied to the embedding)" : "")},
       {"hidden size", std::to_string(model.hidden)},
       {"layers", std::to_string(model.LayerCount())},
   };
@@ -117,7 +124,8 @@ std::string TensorList(const StoredCheckpoint& stored, bool every_tensor) {
 class InspectCommand : public Command {
  public:
   void Declare(Options& options) override {
-    options.Add("MODEL", "", model_, "A .gguf file, a checkpoint's folder, or an hf:// or https:// address", Options::Kind::kRequired);
+    options.Add("MODEL", "", model_, "A .gguf file, a checkpoint's folder, or an hf:// or https:// address",
+                Options::Kind::kRequired);
     options.AddSwitch("--all", every_tensor_, "Give each layer's and each expert's tensors lines of their own");
   }
 
