@@ -1,11 +1,43 @@
+find_package(absl REQUIRED)
 find_package(nlohmann_json REQUIRED)
-pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 caravan_library(text
   SOURCES
     marked_text.cc
+    output_decoder.cc
+    python_format.cc
     stop_strings.cc
+    text_files.cc
+    text_model.cc
+    tokenize_request.cc
+    tokenizer.cc
+    utf8.cc
+    bpe/bpe_tokenizer.cc
+    bpe/gguf_vocabulary.cc
+    bpe/json_vocabulary.cc
+    bpe/merger.cc
+    bpe/splitter.cc
+    bpe/tiktoken_vocabulary.cc
+    bpe/vocabulary.cc
+    chat/conversation.cc
+    chat/kimi_k2.cc
+    chat/kimi_k3_prompt.cc
+    chat/kimi_k3_reply.cc
+    chat/tagged_reply.cc
+    chat/template_format.cc
+    jinja/failure.cc
+    jinja/filters.cc
+    jinja/interpreter.cc
+    jinja/json.cc
+    jinja/lexer.cc
+    jinja/methods.cc
+    jinja/operators.cc
+    jinja/parser.cc
+    jinja/predicates.cc
+    jinja/template.cc
+    jinja/value.cc
   USES caravan_base nlohmann_json::nlohmann_json
-  PRIVATE_USES PkgConfig::PCRE2 PkgConfig::UTF8PROC
+  PRIVATE_USES caravan_model absl::flat_hash_map absl::strings PkgConfig::PCRE2 PkgConfig::UTF8PROC
 )

@@ -31,12 +31,20 @@ void MarkedText::Append(const MarkedText& other) {
 MarkedText MarkedText::Slice(size_t begin, size_t end) const {
   if (begin >= end) return {};
   MarkedText slice = Plain(text_.substr(begin, end - begin));
-  auto range = std::upper_bound(trusted_.begin(), trusted_.end(), begin,
-                                [](size_t offset, const Range& other) { return offset < other.end; });
-  for (; range != trusted_.end() && range->begin < end; ++range) {
+  for (auto range = FirstEndingAfter(begin); range != trusted_.end() && range->begin < end; ++range) {
     slice.trusted_.push_back({std::max(range->begin, begin) - begin, std::min(range->end, end) - begin});
   }
   return slice;
+}
+
+bool MarkedText::Trusts(size_t begin, size_t end) const {
+  const auto range = FirstEndingAfter(begin);
+  return range != trusted_.end() && range->begin <= begin && end <= range->end;
+}
+
+std::vector<MarkedText::Range>::const_iterator MarkedText::FirstEndingAfter(size_t offset) const {
+  return std::partition_point(trusted_.begin(), trusted_.end(),
+                              [&](const Range& range) { return range.end <= offset; });
 }
 
 }  // namespace caravan

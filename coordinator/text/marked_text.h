@@ -27,10 +27,15 @@ class MarkedText {
   const std::string& str() const { return text_; }
   size_t size() const { return text_.size(); }
 
+  // Whether all of these bytes are trusted.
+  bool Trusts(size_t begin, size_t end) const;
+
   // In order, none empty, and no two adjacent.
   const std::vector<Range>& trusted() const { return trusted_; }
 
  private:
+  std::vector<Range>::const_iterator FirstEndingAfter(size_t offset) const;
+
   std::string text_;
   std::vector<Range> trusted_;
 };

@@ -16,7 +16,7 @@ struct TextDelta {
   bool operator==(const TextDelta&) const = default;
 };
 
-// Appends bytes, which may end inside a character, and never a marker of the chat format.
+// Appends bytes, which may end inside a character, and leaves out the markers that separate the parts.
 class ReplyParser {
  public:
   virtual ~ReplyParser() = default;

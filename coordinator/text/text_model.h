@@ -12,6 +12,8 @@
 
 namespace caravan {
 
+struct TokenizerSource;
+
 // Thread-safe, and neither pointer is null. Without a tokenizer, tokens are spelled `token_id:N` and encoding fails;
 // without a usable chat template, rendering fails. Both say why.
 struct TextModel {
@@ -23,6 +25,8 @@ struct TextModel {
   SamplingParams sampling;
   SamplingParams reasoning_sampling;  // for a prompt that is `in_reasoning`
 };
+
+StatusOr<TextModel> LoadTextModel(const TokenizerSource& source);
 
 // `checkpoint` is on this machine: a GGUF file or a folder. Its weights are not read and need not be there.
 StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint);

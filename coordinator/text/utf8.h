@@ -24,10 +24,21 @@ inline size_t Utf8Length(char lead) {
   return byte < 0xC0 ? 1 : byte < 0xE0 ? 2 : byte < 0xF0 ? 3 : 4;
 }
 
+inline bool IsUtf8Continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+size_t CountCharacters(std::string_view text);
+
 // The first character of valid text that is not empty.
 char32_t FirstCodePoint(std::string_view text);
 
+// Empty for a number that is no character.
 std::string ToUtf8(char32_t code_point);
+
+// Python's str.isspace.
+bool IsSpace(char32_t code_point);
+
+char32_t ToUpper(char32_t code_point);
+char32_t ToLower(char32_t code_point);
 
 // Normalization form C of valid text.
 std::string ToNfc(std::string_view text);

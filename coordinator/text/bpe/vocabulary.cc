@@ -1,0 +1,117 @@
+#include "coordinator/text/bpe/vocabulary.h"
+
+#include <absl/strings/str_replace.h>
+
+#include <array>
+#include <charconv>
+
+namespace caravan {
+
+const char* const kGpt2Pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+namespace {
+
+constexpr std::string_view kContraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
+constexpr std::string_view kSpaceRuns = R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
+
+std::string Llama3Pattern(std::string_view letter, std::string_view number) {
+  return fmt::format(R"({}|[^\r\n\p{{L}}\p{{N}}]?{}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{})", kContraction, letter,
+                     number, kSpaceRuns);
+}
+
+// The Han script is spelled out as tiktoken has it, since PCRE2's tables may be older. PCRE2 cannot subtract one class
+// from another, so "these letters but not Han" is written as "neither Han nor any other category".
+std::string KimiPattern() {
+  const std::string recent_han = R"(\x{2B739}\x{2EBF0}-\x{2EE5D}\x{31350}-\x{323AF})";
+  const std::string han = R"(\u2E80-\u2E99\u2E9B-\u2EF3\u2F00-\u2FD5\u3005\u3007\u3021-\u3029\u3038-\u303B)"
+                          R"(\u3400-\u4DBF\u4E00-\u9FFF\uF900-\uFA6D\uFA70-\uFAD9\x{16FE2}\x{16FE3}\x{16FF0}\x{16FF1})"
+                          R"(\x{20000}-\x{2A6DF}\x{2A700}-\x{2B738}\x{2B740}-\x{2B81D}\x{2B820}-\x{2CEA1})"
+                          R"(\x{2CEB0}-\x{2EBE0}\x{2F800}-\x{2FA1D}\x{30000}-\x{3134A})" +
+                          recent_han;
+  const std::string neither = R"(\p{N}\p{P}\p{S}\p{Z}\p{C})" + han;
+  const std::string upper = R"([^\p{Ll})" + neither + "]";
+  const std::string lower = R"([^\p{Lu}\p{Lt})" + neither + "]";
+  return fmt::format(R"([{0}]+|{1}{2}*{3}+{4}?|{1}{2}+{3}*{4}?|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}{5}]+[\r\n]*|{6})",
+                     han, R"([^\r\n\p{L}\p{N}]?)", upper, lower, kContraction, recent_han, kSpaceRuns);
+}
+
+// GPT-2's alphabet: printable bytes are their own code points, and the others follow U+00FF in order.
+constexpr auto kByteOfCodePoint = [] {
+  std::array<int, 0x144> bytes{};
+  bytes.fill(-1);
+  for (int byte = 0, moved = 0x100; byte < 0x100; ++byte) {
+    const bool printable = (byte > ' ' && byte < 0x7F) || (byte > 0xA0 && byte != 0xAD);
+    bytes[printable ? byte : moved++] = byte;
+  }
+  return bytes;
+}();
+
+// A spelling with a character outside the alphabet stands for itself.
+std::string FromGpt2Alphabet(std::string_view spelling) {
+  std::string bytes;
+  for (size_t at = 0; at < spelling.size(); ++at) {
+    size_t code_point = static_cast<unsigned char>(spelling[at]);
+    if (code_point >= 0x80) {
+      if ((code_point & 0xE0) != 0xC0 || ++at == spelling.size()) return std::string(spelling);
+      code_point = (code_point & 0x1F) << 6 | (spelling[at] & 0x3F);
+    }
+    if (code_point >= kByteOfCodePoint.size() || kByteOfCodePoint[code_point] < 0) return std::string(spelling);
+    bytes += static_cast<char>(kByteOfCodePoint[code_point]);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Status UsePreTokenizer(std::string_view name, Vocabulary& vocabulary) {
+  if (name == "kimi-k2") {
+    vocabulary.patterns = {KimiPattern()};
+    vocabulary.whole_pieces = vocabulary.cut_long_runs = true;
+  } else if (name == "k2-horizon") {
+    vocabulary.patterns = {Llama3Pattern(R"([\p{L}\p{M}\u200C\u200D])", R"(\p{N}{1,3})")};
+    vocabulary.nfc = true;
+  } else if (name == "llama-bpe" || name == "llama3" || name == "llama-v3") {
+    vocabulary.patterns = {Llama3Pattern(R"(\p{L})", R"(\p{N}{1,3})")};
+    vocabulary.whole_pieces = true;
+  } else if (name == "qwen2" || name == "deepseek-r1-qwen") {
+    vocabulary.patterns = {Llama3Pattern(R"(\p{L})", R"(\p{N})")};
+    vocabulary.nfc = true;
+  } else if (name == "deepseek-v3") {
+    vocabulary.patterns = {R"(\p{N}{1,3})", R"([\u4E00-\u9FA5\u3040-\u30FF]+)",
+                           R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)" +
+                               std::string(kSpaceRuns)};
+  } else if (name == "smollm") {
+    vocabulary.patterns = {R"(\p{N})", kGpt2Pattern};
+  } else if (name == "gpt-2") {
+    vocabulary.patterns = {kGpt2Pattern};
+  } else {
+    return Invalid(
+        "the pre-tokenizer '{:.64}' is not supported; these are: deepseek-v3, gpt-2, k2-horizon, kimi-k2, llama-bpe, "
+        "qwen2 and smollm",
+        name);
+  }
+  return OkStatus();
+}
+
+std::string WithPlainSpaces(std::string_view text) {
+  return absl::StrReplaceAll({text.data(), text.size()}, {{"\u2581", " "}});
+}
+
+Vocabulary::Token ReadSpelling(std::string_view spelling, bool sentence_piece) {
+  if (!sentence_piece) return {FromGpt2Alphabet(spelling)};
+  if (unsigned char byte = 0; spelling.size() == 6 && spelling.starts_with("<0x") && spelling.ends_with('>') &&
+                              std::from_chars(&spelling[3], &spelling[5], byte, 16).ptr == &spelling[5]) {
+    return {std::string(1, static_cast<char>(byte)), Vocabulary::Kind::kByte};
+  }
+  return {WithPlainSpaces(spelling)};
+}
+
+Status AddMerge(std::string_view pair, Vocabulary& vocabulary) {
+  const size_t space = pair.find(' ', 1);
+  if (space == std::string_view::npos) return Invalid("merge {} is not two tokens", vocabulary.merges.size());
+  vocabulary.merges.emplace_back(ReadSpelling(pair.substr(0, space), vocabulary.sentence_piece).bytes,
+                                 ReadSpelling(pair.substr(space + 1), vocabulary.sentence_piece).bytes);
+  return OkStatus();
+}
+
+}  // namespace caravan

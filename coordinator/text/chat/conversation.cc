@@ -1,0 +1,197 @@
+#include "coordinator/text/chat/conversation.h"
+
+#include <algorithm>
+
+#include "coordinator/text/python_format.h"
+
+namespace caravan {
+namespace {
+
+// Far above real use. Copying and printing JSON recurse, and finding a key takes linear time.
+constexpr int kMaxDepth = 128;
+constexpr size_t kMaxKeys = 10'000;
+
+Status Expected(std::string_view place, std::string_view expectation, const Json& value) {
+  if (value.is_null()) return Invalid("{}: expected {}, but it is missing", place, expectation);
+  const std::string found = value.is_array()    ? fmt::format("a list of {}", value.size())
+                            : value.is_object() ? "an object"
+                                                : PythonJson(value, {.ascii = true});
+  return Invalid("{}: expected {}, not {:.40}", place, expectation, found);
+}
+
+bool WithinLimits(const Json& value, int depth = 0) {
+  if (value.is_primitive()) return true;
+  return depth < kMaxDepth && MembersOf(value).size() <= kMaxKeys &&
+         std::all_of(value.begin(), value.end(), [&](const Json& child) { return WithinLimits(child, depth + 1); });
+}
+
+// A tool may answer with any JSON.
+StatusOr<std::string> ReadPart(const std::string& place, const Json& part, bool from_tool) {
+  if (part.is_string()) return StringOf(part);
+  const std::string& type = StringOf(Member(part, "type"));
+  for (const char* medium : {"image", "video", "audio"}) {
+    if (type.find(medium) != std::string::npos) {
+      return Invalid("{}: '{:.40}' is not supported, since Caravan runs only text; remove this part", place, type);
+    }
+  }
+  const Json& text = Member(part, type == "refusal" ? "refusal" : "text");
+  if (text.is_string()) return StringOf(text);
+  if (from_tool) return PythonJson(part);
+  if (type.empty() || type == "text") return Expected(place + ".text", "a string", text);
+  return Expected(place + ".type", "\"text\"", Member(part, "type"));
+}
+
+Status ReadContent(const std::string& place, Json& message) {
+  const bool from_tool = StringOf(Member(message, "role")) == "tool";
+  const bool optional = StringOf(Member(message, "role")) == "assistant" || from_tool || message.contains("tools");
+  Json& content = message["content"];
+  Json parts = Json::array();
+  if (content.is_string()) {
+    parts.push_back(std::move(content));
+  } else if (content.is_array()) {
+    for (const Json& part : content) {
+      ASSIGN_OR_RETURN(std::string text, ReadPart(fmt::format("{}[{}]", place, parts.size()), part, from_tool));
+      parts.push_back(std::move(text));
+    }
+  } else if (from_tool && !content.is_null()) {
+    parts.push_back(PythonJson(content));
+  } else if (!content.is_null() || !optional) {
+    return Expected(place, "a string or a list of parts", content);
+  }
+  content = std::move(parts);
+  return OkStatus();
+}
+
+Status ReadCalls(const std::string& place, Json& calls) {
+  if (!calls.is_array()) return Expected(place, "a list", calls);
+  for (size_t i = 0; i < calls.size(); ++i) {
+    const std::string function = fmt::format("{}[{}].function", place, i);
+    const Json& name = Member(Member(calls[i], "function"), "name");
+    if (!name.is_string()) return Expected(function + ".name", "a string", name);
+    Json& arguments = calls[i]["function"]["arguments"];
+    if (arguments.is_null()) arguments = Json::object();
+    if (!arguments.is_string() && !arguments.is_object()) {
+      return Expected(function + ".arguments", "a string or an object", arguments);
+    }
+  }
+  return OkStatus();
+}
+
+Status CheckTools(const std::string& place, const Json& tools) {
+  if (!tools.is_array() && !tools.is_null()) return Expected(place, "a list", tools);
+  for (size_t i = 0; i < tools.size(); ++i) {
+    const Json& tool = tools[i];
+    if (!tool.is_object()) return Expected(fmt::format("{}[{}]", place, i), "an object", tool);
+    const Json& name = Member(tool.contains("function") ? Member(tool, "function") : tool, "name");
+    if (!name.is_string()) return Expected(fmt::format("{}[{}].function.name", place, i), "a string", name);
+  }
+  return OkStatus();
+}
+
+Status ReadMessage(const std::string& place, const Json& given, Json& message) {
+  if (!given.is_object()) return Expected(place, "an object", given);
+  const Json& role = Member(given, "role");
+  if (std::find(kRoles.begin(), kRoles.end(), StringOf(role)) == kRoles.end()) {
+    return Expected(place + ".role", "system, developer, user, assistant or tool", role);
+  }
+  for (const auto& [key, value] : MembersOf(given)) {
+    if (!value.is_null() && !(value.is_array() && value.empty() && key != "content")) message[key] = value;
+  }
+  for (const char* key : {"name", "reasoning", "reasoning_content", "tool_call_id"}) {
+    const Json& value = Member(message, key);
+    if (!value.is_null() && !value.is_string()) return Expected(place + "." + key, "a string", value);
+  }
+  if (message.contains("tool_calls")) RETURN_IF_ERROR(ReadCalls(place + ".tool_calls", message["tool_calls"]));
+  RETURN_IF_ERROR(CheckTools(place + ".tools", Member(message, "tools")));
+  return ReadContent(place + ".content", message);
+}
+
+Status ReadOptions(const Json& request, Json& options) {
+  const Json& kwargs = Member(request, "chat_template_kwargs");
+  if (!kwargs.is_object() && !kwargs.is_null()) return Expected("chat_template_kwargs", "an object", kwargs);
+  if (kwargs.is_object()) options = kwargs;
+  if (const Json& effort = Member(request, "reasoning_effort"); !effort.is_null()) options["reasoning_effort"] = effort;
+
+  const Json& effort = Member(options, "reasoning_effort");
+  if (!effort.is_string() && !effort.is_null()) return Expected("reasoning_effort", "a string", effort);
+  Json thinking = StringOf(effort) == "none" ? Json(false) : Json();
+  if (effort.is_null()) options.erase("reasoning_effort");
+  for (const char* key : {"enable_thinking", "thinking"}) {
+    const Json& value = Member(kwargs, key);
+    if (value.is_boolean()) {
+      thinking = value;
+    } else if (!value.is_null()) {
+      return Expected(fmt::format("chat_template_kwargs.{}", key), "true or false", value);
+    }
+    options.erase(key);
+  }
+  if (!thinking.is_null()) {
+    options["thinking"] = thinking;
+    options["enable_thinking"] = thinking;
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<Conversation> ReadConversation(const Json& request) {
+  if (!WithinLimits(request)) {
+    return Invalid("the request is nested over {} deep, or has an object of over {} keys", kMaxDepth, kMaxKeys);
+  }
+  Conversation conversation;
+  RETURN_IF_ERROR(ReadOptions(request, conversation.options));
+
+  const Json& messages = Member(request, "messages");
+  if (ElementsOf(messages).empty()) return Expected("messages", "a list of at least one message", messages);
+  for (size_t i = 0; i < messages.size(); ++i) {
+    RETURN_IF_ERROR(ReadMessage(fmt::format("messages[{}]", i), messages[i], conversation.messages.emplace_back()));
+  }
+
+  // To apply_chat_template these are keyword arguments like any other, so some clients send them among those.
+  const auto setting = [&](const char* key) -> const Json& {
+    return Member(Member(request, key).is_null() ? conversation.options : request, key);
+  };
+  const Json& tools = setting("tools");
+  RETURN_IF_ERROR(CheckTools("tools", tools));
+  if (!tools.empty()) conversation.tools = tools;
+  conversation.tool_choice = setting("tool_choice");
+  conversation.response_format = setting("response_format");
+  const Json& generate = setting("add_generation_prompt");
+  if (!generate.is_boolean() && !generate.is_null())
+    return Expected("add_generation_prompt", "true or false", generate);
+  conversation.add_generation_prompt = generate.is_null() || IsTrue(generate);
+  return conversation;
+}
+
+std::optional<Json> ParseArguments(const Json& arguments) {
+  if (arguments.is_object()) return arguments;
+  const std::string& text = StringOf(arguments);
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Json::object();
+
+  // The parser's own work grows with depth and with the square of an object's keys, so it is stopped at the limits.
+  std::vector<size_t> keys;
+  bool within_limits = true;
+  const auto check = [&](int depth, Json::parse_event_t event, const Json& /*value*/) {
+    keys.resize(depth + 1);
+    if (depth >= kMaxDepth || (event == Json::parse_event_t::key && ++keys[depth] > kMaxKeys)) within_limits = false;
+    return within_limits;
+  };
+  Json parsed = Json::parse(text, check, /*allow_exceptions=*/false);
+  if (!within_limits || !parsed.is_object()) return std::nullopt;
+  return parsed;
+}
+
+PendingCalls::PendingCalls(const Json& message) {
+  for (const Json& call : ElementsOf(Member(message, "tool_calls"))) {
+    unanswered_.emplace(StringOf(Member(call, "id")), unanswered_.size());
+  }
+}
+
+std::optional<size_t> PendingCalls::Answer(const Json& result) {
+  const std::string& id = StringOf(Member(result, "tool_call_id"));
+  const auto call = unanswered_.lower_bound(id);
+  if (call == unanswered_.end() || call->first != id) return std::nullopt;
+  return unanswered_.extract(call).mapped();
+}
+
+}  // namespace caravan

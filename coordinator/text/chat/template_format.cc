@@ -1,0 +1,130 @@
+#include "coordinator/text/chat/template_format.h"
+
+#include "coordinator/text/chat/conversation.h"
+#include "coordinator/text/chat/kimi_k2.h"
+#include "coordinator/text/chat/tagged_reply.h"
+#include "coordinator/text/jinja/template.h"
+
+namespace caravan {
+namespace {
+
+// How a template wants the things that the API lets a client send in several ways.
+struct Habits {
+  std::string_view part_separator = "\n";
+  bool knows_developer = false;
+  bool needs_reasoning = false;   // on every assistant message
+  bool string_arguments = false;  // a call's arguments go in as they came
+  bool null_with_calls = false;   // the content of a message that has only calls
+};
+
+void Adapt(const Habits& habits, Json& message) {
+  std::string text;
+  std::string_view separator;
+  for (const Json& part : Member(message, "content")) {
+    text.append(std::exchange(separator, habits.part_separator)).append(StringOf(part));
+  }
+  const bool has_calls = message.contains("tool_calls");
+  message["content"] = text.empty() && has_calls && habits.null_with_calls ? Json() : Json(std::move(text));
+
+  if (StringOf(message["role"]) == "developer" && !habits.knows_developer) message["role"] = "system";
+  if (StringOf(message["role"]) == "assistant" && !message.contains("reasoning_content") &&
+      (habits.needs_reasoning || message.contains("reasoning"))) {
+    message["reasoning_content"] = std::string(StringOf(Member(message, "reasoning")));
+  }
+  if (!has_calls || habits.string_arguments) return;
+  for (Json& call : message["tool_calls"]) {
+    Json& arguments = call["function"]["arguments"];
+    if (std::optional<Json> parsed = ParseArguments(arguments)) arguments = *std::move(parsed);
+  }
+}
+
+StatusOr<jinja::Template> Parse(const std::string& source) {
+  if (source.empty()) return Invalid("this checkpoint has no chat template; send a raw prompt to /v1/completions");
+  StatusOr<jinja::Template> parsed = jinja::Template::Parse(source);
+  if (!parsed.ok()) return At("the checkpoint's chat template", parsed.status());
+  return parsed;
+}
+
+class TemplateFormat final : public ChatFormat {
+ public:
+  TemplateFormat(const Tokenizer& tokenizer, const ChatTemplate& chat_template)
+      : tokenizer_(tokenizer),
+        template_(Parse(chat_template.source)),
+        tags_(ReasoningTags::Of(chat_template.source)),
+        kimi_k2_(chat_template.kimi_k2) {
+    for (const auto& [name, spelling] : chat_template.named_tokens) named_tokens_[name] = spelling;
+    if (kimi_k2_) {
+      habits_ = {.part_separator = "", .knows_developer = true, .string_arguments = true};
+    } else if (template_.ok()) {
+      habits_ = LearnHabits(chat_template.source);
+    }
+  }
+
+  StatusOr<ChatPrompt> Render(const Json& request) const override {
+    RETURN_IF_ERROR(template_.status());
+    ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(request));
+    if (kimi_k2_) PrepareForKimiK2(conversation);
+    const StatusOr<MarkedText> text = Run(std::move(conversation), habits_);
+    if (!text.ok()) return At("the checkpoint's chat template", text.status());
+    ASSIGN_OR_RETURN(std::vector<TokenId> tokens, tokenizer_.EncodeMarked(*text));
+    return ChatPrompt{std::move(tokens), tags_.LeftOpenBy(*text)};
+  }
+
+  std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
+    return NewTaggedReplyParser(tokenizer_, tags_, prompt.in_reasoning);
+  }
+
+ private:
+  StatusOr<MarkedText> Run(Conversation conversation, const Habits& habits) const {
+    for (Json& message : conversation.messages) Adapt(habits, message);
+    Json& variables = conversation.options;
+    variables["add_generation_prompt"] = conversation.add_generation_prompt;
+    variables.emplace("documents", nullptr);
+    variables["tools"] = std::move(conversation.tools);
+    variables["messages"] = std::move(conversation.messages);
+    // Some templates build a control token around the role.
+    return template_->Render({.trusted = named_tokens_, .untrusted = variables, .trusted_words = kRoles});
+  }
+
+  // A template does not declare its habits, so it is tried on small conversations.
+  Habits LearnHabits(std::string_view source) const {
+    const auto shows_needle = [&](const char* reply, const Habits& habits) {
+      Conversation conversation;
+      conversation.messages = Json::parse(fmt::format(R"([{{"role": "user", "content": ["?"]}}, {}])", reply));
+      const StatusOr<MarkedText> text = Run(std::move(conversation), habits);
+      return text.ok() && text->str().find("needle") != std::string::npos;
+    };
+    constexpr const char* kAnswer = R"({"role": "assistant", "content": ["needle"]})";
+    constexpr const char* kCall = R"({"role": "assistant", "content": [], "tool_calls": [
+        {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle\"}"}}]})";
+
+    Habits habits;
+    habits.knows_developer =
+        source.find("'developer'") != std::string_view::npos || source.find("\"developer\"") != std::string_view::npos;
+    habits.needs_reasoning = !shows_needle(kAnswer, habits);
+    for (const bool null_with_calls : {false, true}) {
+      for (const bool string_arguments : {false, true}) {
+        Habits tried = habits;
+        tried.null_with_calls = null_with_calls;
+        tried.string_arguments = string_arguments;
+        if (shows_needle(kCall, tried)) return tried;
+      }
+    }
+    return habits;
+  }
+
+  const Tokenizer& tokenizer_;
+  StatusOr<jinja::Template> template_;
+  ReasoningTags tags_;
+  bool kimi_k2_;
+  Json named_tokens_ = Json::object();
+  Habits habits_;
+};
+
+}  // namespace
+
+std::unique_ptr<const ChatFormat> NewTemplateFormat(const Tokenizer& tokenizer, const ChatTemplate& chat_template) {
+  return std::make_unique<const TemplateFormat>(tokenizer, chat_template);
+}
+
+}  // namespace caravan

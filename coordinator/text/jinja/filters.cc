@@ -1,0 +1,189 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include "coordinator/text/jinja/builtins.h"
+#include "coordinator/text/jinja/json.h"
+#include "coordinator/text/utf8.h"
+
+namespace caravan::jinja {
+namespace {
+
+Value CallOnText(std::string_view method, const Value& subject, const Arguments& arguments = {}) {
+  return FindMethod(Kind::kText, method)(subject.is(Kind::kText) ? subject : Value(ToText(subject)), arguments);
+}
+
+// Follows a path such as "function.name" or "0". An absent path leads to the element itself.
+Value Follow(Value element, const Value& path) {
+  if (path.absent()) return element;
+  const Value parts = CallOnText("split", path, {{Value::Literal(".")}});
+  for (const Value& part : parts.list()) {
+    const Value index = ParseNumber(part.str());
+    element = GetItem(element, index.is(Kind::kInt) ? index : part);
+  }
+  return element;
+}
+
+Value Or(const Value& value, const Value& fallback) { return value.defined() ? value : fallback; }
+
+Value Default(const Value& subject, const Arguments& arguments) {
+  const bool keep = arguments.Get(1, "boolean").Truthy() ? subject.Truthy() : subject.defined();
+  return keep ? subject : Or(arguments.Get(0, "default_value"), Value::Literal(""));
+}
+
+Value Length(const Value& subject, const Arguments& /*arguments*/) {
+  if (subject.is(Kind::kList)) return Value::Size(subject.list().size());
+  if (!subject.is(Kind::kText)) return Value::Size(Elements(subject).size());
+  SpendOnBytes(subject.str().size());
+  return Value::Size(CountCharacters(subject.str()));
+}
+
+Value ToNumber(const Value& subject, const Arguments& arguments, bool integer) {
+  Value number = subject.is(Kind::kText) ? ParseNumber(CallOnText("strip", subject).str()) : subject;
+  if (!number.is_number() || (integer && !(std::abs(number.number()) < 0x1p63))) {
+    return Or(arguments.Get(0, "default"), integer ? Value::Int(0) : Value::Float(0));
+  }
+  if (!integer) return Value::Float(number.number());
+  return Value::Int(number.is_integral() ? number.integer() : static_cast<int64_t>(number.number()));
+}
+
+Value End(const Value& subject, int64_t index) {
+  return GetItem(subject.is(Kind::kList) || subject.is(Kind::kText) ? subject : Value(Elements(subject)),
+                 Value::Int(index));
+}
+
+Value Reverse(const Value& subject, const Arguments& /*arguments*/) {
+  return GetSlice(subject.is(Kind::kText) ? subject : Value(Elements(subject)), {}, {}, Value::Int(-1));
+}
+
+Value JoinElements(const Value& subject, const Arguments& arguments) {
+  List elements = Elements(subject);
+  for (Value& element : elements) element = Follow(element, arguments.Get(1, "attribute"));
+  return Join(elements, ToText(arguments.Get(0, "d")));
+}
+
+Value Indent(const Value& subject, const Arguments& arguments) {
+  const Value width = Or(arguments.Get(0, "width"), Value::Int(4));
+  const Value margin = width.is(Kind::kText) ? width : ApplyOperator("*", Value::Literal(" "), width);
+  const Value newline = Value::Literal("\n");
+  List lines = CallOnText("splitlines", ApplyOperator("+", subject, newline)).list();
+  for (size_t i = 0; i < lines.size(); ++i) {
+    const bool indented =
+        i == 0 ? arguments.Get(1, "first").Truthy() : lines[i].Truthy() || arguments.Get(2, "blank").Truthy();
+    if (indented) lines[i] = ApplyOperator("+", margin, lines[i]);
+  }
+  return Join(lines, newline.text());
+}
+
+Value Select(const Value& subject, const Arguments& arguments, bool by_attribute, bool wanted) {
+  const Value path = by_attribute ? arguments.Get(0, "attribute") : Value();
+  const Arguments test = arguments.After(by_attribute ? 1 : 0);
+  const Arguments test_arguments = test.After(1);
+  List selected;
+  for (const Value& element : subject.Truthy() ? Elements(subject) : List()) {
+    const Value tested = Follow(element, path);
+    const bool passes =
+        test.positional.empty() ? tested.Truthy() : ApplyTest(test.positional[0].str(), tested, test_arguments);
+    if (passes == wanted) selected.push_back(element);
+  }
+  return Value(std::move(selected));
+}
+
+Value Map(const Value& subject, const Arguments& arguments) {
+  List elements = subject.Truthy() ? Elements(subject) : List();
+  for (Value& element : elements) {
+    element = arguments.positional.empty()
+                  ? Or(Follow(element, arguments.Keyword("attribute")), arguments.Keyword("default"))
+                  : ApplyFilter(arguments.positional[0].str(), element, arguments.After(1));
+  }
+  return Value(std::move(elements));
+}
+
+Value SortKey(const Value& element, const Value& path, const Value& case_sensitive) {
+  const Value key = Follow(element, path);
+  return key.is(Kind::kText) && !case_sensitive.Truthy() ? CallOnText("lower", key) : key;
+}
+
+List Sorted(const List& elements, const Value& path, const Value& case_sensitive, bool reverse) {
+  const auto before = [&](const Value& a, const Value& b) { return reverse ? Less(b, a) : Less(a, b); };
+  std::multimap<Value, Value, decltype(before)> ordered(before);
+  for (const Value& element : elements) ordered.emplace(SortKey(element, path, case_sensitive), element);
+  List sorted;
+  for (const auto& entry : ordered) sorted.push_back(entry.second);
+  return sorted;
+}
+
+Value Sort(const Value& subject, const Arguments& arguments) {
+  return Value(Sorted(Elements(subject), arguments.Get(2, "attribute"), arguments.Get(1, "case_sensitive"),
+                      arguments.Get(0, "reverse").Truthy()));
+}
+
+Value SortDict(const Value& subject, const Arguments& arguments) {
+  const Value column = Value::Int(arguments.Get(1, "by") == Value::Literal("value") ? 1 : 0);
+  return Value(
+      Sorted(Items(subject.dict()), column, arguments.Get(0, "case_sensitive"), arguments.Get(2, "reverse").Truthy()));
+}
+
+Value Extreme(const Value& subject, const Arguments& arguments, bool largest) {
+  return End(
+      Value(Sorted(Elements(subject), arguments.Get(1, "attribute"), arguments.Get(0, "case_sensitive"), largest)), 0);
+}
+
+Value Unique(const Value& subject, const Arguments& arguments) {
+  Dict seen;
+  for (const Value& element : Elements(subject)) {
+    const Value key = SortKey(element, arguments.Get(1, "attribute"), arguments.Get(0, "case_sensitive"));
+    if (Find(seen, key) == nullptr) seen.emplace_back(key, element);
+  }
+  return FindMethod(Kind::kDict, "values")(Value(std::move(seen)), {});
+}
+
+Value Text(const Value& subject, const Arguments& /*arguments*/) { return Value(ToText(subject)); }
+
+constexpr std::pair<std::string_view, Method> kFilters[] = {
+    {"abs",
+     [](const Value& s, const Arguments&) { return ApplyOperator(s.number() < 0 ? "-" : "+", Value::Int(0), s); }},
+    {"capitalize", [](const Value& s, const Arguments&) { return CallOnText("capitalize", s); }},
+    {"count", Length},
+    {"d", Default},
+    {"default", Default},
+    {"dictsort", SortDict},
+    {"first", [](const Value& s, const Arguments&) { return End(s, 0); }},
+    {"float", [](const Value& s, const Arguments& a) { return ToNumber(s, a, false); }},
+    {"indent", Indent},
+    {"int", [](const Value& s, const Arguments& a) { return ToNumber(s, a, true); }},
+    {"items", [](const Value& s, const Arguments&) { return Value(s.defined() ? Items(s.dict()) : List()); }},
+    {"join", JoinElements},
+    {"last", [](const Value& s, const Arguments&) { return End(s, -1); }},
+    {"length", Length},
+    {"list", [](const Value& s, const Arguments&) { return Value(Elements(s)); }},
+    {"lower", [](const Value& s, const Arguments&) { return CallOnText("lower", s); }},
+    {"map", Map},
+    {"max", [](const Value& s, const Arguments& a) { return Extreme(s, a, true); }},
+    {"min", [](const Value& s, const Arguments& a) { return Extreme(s, a, false); }},
+    {"reject", [](const Value& s, const Arguments& a) { return Select(s, a, false, false); }},
+    {"rejectattr", [](const Value& s, const Arguments& a) { return Select(s, a, true, false); }},
+    {"replace", [](const Value& s, const Arguments& a) { return CallOnText("replace", s, a); }},
+    {"reverse", Reverse},
+    {"safe", Text},
+    {"select", [](const Value& s, const Arguments& a) { return Select(s, a, false, true); }},
+    {"selectattr", [](const Value& s, const Arguments& a) { return Select(s, a, true, true); }},
+    {"sort", Sort},
+    {"string", Text},
+    {"title", [](const Value& s, const Arguments&) { return CallOnText("title", s); }},
+    {"tojson", ToJsonFilter},
+    {"trim", [](const Value& s, const Arguments& a) { return CallOnText("strip", s, a); }},
+    {"unique", Unique},
+    {"upper", [](const Value& s, const Arguments&) { return CallOnText("upper", s); }},
+};
+
+}  // namespace
+
+Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& arguments) {
+  for (const auto& [known, filter] : kFilters) {
+    if (known == name) return filter(subject, arguments);
+  }
+  Fail("the filter '{}' is not supported", name);
+}
+
+}  // namespace caravan::jinja

@@ -1,0 +1,272 @@
+#include "coordinator/text/jinja/interpreter.h"
+
+#include <algorithm>
+#include <array>
+#include <ctime>
+
+#include "coordinator/text/jinja/builtins.h"
+#include "coordinator/text/utf8.h"
+
+namespace caravan::jinja {
+namespace {
+
+using Form = Expression::Kind;
+
+constexpr int kMaxRunDepth = 1000;
+
+// The template, a macro's call and each pass of a loop have a scope of their own.
+struct Scope {
+  std::shared_ptr<Scope> outer;
+  std::vector<std::pair<std::string_view, Value>> variables;
+
+  void Set(std::string_view name, Value value) {
+    for (auto& [known, held] : variables) {
+      if (known == name) return void(held = std::move(value));
+    }
+    variables.emplace_back(name, std::move(value));
+  }
+
+  Value Get(std::string_view name) const {
+    for (const auto& [known, value] : variables) {
+      if (known == name) return value;
+    }
+    return outer ? outer->Get(name) : Value::Undefined(name);
+  }
+};
+
+using ScopePtr = std::shared_ptr<Scope>;
+
+ScopePtr Inside(const ScopePtr& outer) { return std::make_shared<Scope>(Scope{outer}); }
+
+Value MakeRange(const Arguments& arguments) {
+  const List& bounds = arguments.positional;
+  if (bounds.size() < 2) return Value(Range(0, arguments.Get(0, "stop").integer(), 1));
+  return Value(Range(bounds[0].integer(), bounds[1].integer(), bounds.size() > 2 ? bounds[2].integer() : 1));
+}
+
+Dict MakeDict(const Arguments& arguments) {
+  Dict dict;
+  const Value source = arguments.Get(0, "");
+  for (const Value& pair : source.is(Kind::kDict) ? Items(source.dict()) : Elements(source)) {
+    Assign(dict, GetItem(pair, Value::Int(0)), GetItem(pair, Value::Int(1)));
+  }
+  for (const auto& [name, value] : arguments.keywords) Assign(dict, Value::Literal(std::string(name)), value);
+  return dict;
+}
+
+Value FormatNow(const Arguments& arguments) {
+  const std::time_t now = std::time(nullptr);
+  std::tm local{};
+  localtime_r(&now, &local);
+  std::array<char, 256> text{};
+  const size_t size = std::strftime(text.data(), text.size(), arguments.Get(0, "format").str().c_str(), &local);
+  return Value(MarkedText::Plain(RepairUtf8({text.data(), size})));
+}
+
+Value LoopState(const List& elements, size_t index) {
+  const size_t left = elements.size() - index;
+  Dict state;
+  const auto add = [&](const char* name, const Value& value) {
+    state.emplace_back(Value(MarkedText::Plain(name)), value);
+  };
+  add("first", Value::Bool(index == 0));
+  add("last", Value::Bool(left == 1));
+  add("index0", Value::Size(index));
+  add("index", Value::Size(index + 1));
+  add("revindex0", Value::Size(left - 1));
+  add("revindex", Value::Size(left));
+  add("length", Value::Size(elements.size()));
+  if (index > 0) add("previtem", elements[index - 1]);
+  if (left > 1) add("nextitem", elements[index + 1]);
+  return Value(std::move(state));
+}
+
+class Interpreter {
+ public:
+  int line() const { return line_; }
+
+  MarkedText Run(const Program& program, const Dict& globals) {
+    const ScopePtr scope = Inside(nullptr);
+    const auto define = [&](std::string_view name, Function function) { scope->Set(name, Value(std::move(function))); };
+    define("range", MakeRange);
+    define("strftime_now", FormatNow);
+    define("dict", [](const Arguments& arguments) { return Value(MakeDict(arguments)); });
+    define("namespace", [this](const Arguments& arguments) {
+      return Value::Namespace(&namespaces_.emplace_back(MakeDict(arguments)));
+    });
+    define("raise_exception",
+           [](const Arguments& arguments) -> Value { throw Failure(ToText(arguments.Get(0, "message")).str()); });
+    for (const auto& [name, value] : globals) scope->Set(name.str(), value);
+    return Capture(program.body, scope);
+  }
+
+ private:
+  enum class Flow { kOn, kBreak, kContinue };
+
+  MarkedText Capture(const Body& body, const ScopePtr& scope) {
+    MarkedText out;
+    Execute(body, scope, out);
+    return out;
+  }
+
+  Flow Execute(const Body& body, const ScopePtr& scope, MarkedText& out) {
+    const Nesting nesting(depth_, kMaxRunDepth);
+    for (const Statement* statement : body) {
+      line_ = statement->line;
+      if (const Flow flow = Execute(*statement, scope, out); flow != Flow::kOn) return flow;
+    }
+    return Flow::kOn;
+  }
+
+  Flow Execute(const Statement& statement, const ScopePtr& scope, MarkedText& out) {
+    switch (statement.kind) {
+      case Statement::Kind::kPrint:
+        Print(Evaluate(*statement.value, scope), out);
+        break;
+      case Statement::Kind::kIf:
+        return Execute(Evaluate(*statement.value, scope).Truthy() ? statement.body : statement.otherwise, scope, out);
+      case Statement::Kind::kFor:
+        return Loop(statement, scope, out);
+      case Statement::Kind::kSet:
+        Bind(*statement.target, Evaluate(*statement.value, scope), scope);
+        break;
+      case Statement::Kind::kMacro:
+        Bind(*statement.target, Macro(statement, scope), scope);
+        break;
+      case Statement::Kind::kBreak:
+        return Flow::kBreak;
+      case Statement::Kind::kContinue:
+        return Flow::kContinue;
+    }
+    return Flow::kOn;
+  }
+
+  Flow Loop(const Statement& loop, const ScopePtr& scope, MarkedText& out) {
+    const auto pass_for = [&](const Value& element) {
+      ScopePtr pass = Inside(scope);
+      Bind(*loop.target, element, pass);
+      return pass;
+    };
+    List elements = Elements(Evaluate(*loop.value, scope));
+    if (loop.condition != nullptr) {
+      std::erase_if(elements,
+                    [&](const Value& element) { return !Evaluate(*loop.condition, pass_for(element)).Truthy(); });
+    }
+    if (elements.empty()) return Execute(loop.otherwise, Inside(scope), out);
+    for (size_t i = 0; i < elements.size(); ++i) {
+      const ScopePtr pass = pass_for(elements[i]);
+      pass->Set("loop", LoopState(elements, i));
+      if (Execute(loop.body, pass, out) == Flow::kBreak) break;
+    }
+    return Flow::kOn;
+  }
+
+  void Bind(const Expression& target, const Value& value, const ScopePtr& scope) {
+    if (target.kind == Form::kName) return scope->Set(target.name, value);
+    if (target.kind == Form::kAttribute) {
+      return Assign(Evaluate(*target.operands[0], scope).members(), Value::Literal(target.name), value);
+    }
+    if (target.kind != Form::kTuple) Fail("only names can be assigned to");
+    const List parts = Elements(value);
+    if (parts.size() != target.operands.size()) Fail("{} values for {} names", parts.size(), target.operands.size());
+    for (size_t i = 0; i < parts.size(); ++i) Bind(*target.operands[i], parts[i], scope);
+  }
+
+  // The scope holds the macro, so the macro must not own the scope.
+  Value Macro(const Statement& macro, const ScopePtr& scope) {
+    return Value(Function([this, &macro, home = std::weak_ptr(scope)](const Arguments& arguments) {
+      const ScopePtr call = Inside(home.lock());
+      if (!call->outer) Fail("the macro '{}' is called outside its scope", macro.target->name);
+      for (size_t i = 0; i < macro.parameters.size(); ++i) {
+        const auto& [name, fallback] = macro.parameters[i];
+        const Value given = arguments.Get(i, name);
+        call->Set(name, given.defined() || i < arguments.positional.size() ? given : Evaluate(*fallback, call));
+      }
+      const int caller_line = line_;
+      Value printed(Capture(macro.body, call));
+      line_ = caller_line;
+      return printed;
+    }));
+  }
+
+  List EvaluateOperands(const Expression& expression, size_t first, const ScopePtr& scope) {
+    List values;
+    for (size_t i = first; i < expression.operands.size(); ++i)
+      values.push_back(Evaluate(*expression.operands[i], scope));
+    return values;
+  }
+
+  Value Evaluate(const Expression& expression, const ScopePtr& scope) {
+    const Nesting nesting(depth_, kMaxRunDepth);
+    Spend(1);
+    const auto operand = [&](size_t index) { return Evaluate(*expression.operands[index], scope); };
+    switch (expression.kind) {
+      case Form::kLiteral:
+        return expression.value;
+      case Form::kName:
+        return scope->Get(expression.name);
+      case Form::kList:
+      case Form::kTuple:
+        return Value(EvaluateOperands(expression, 0, scope), expression.kind == Form::kTuple);
+      case Form::kDict: {
+        Dict dict;
+        for (size_t i = 0; i < expression.operands.size(); i += 2) Assign(dict, operand(i), operand(i + 1));
+        return Value(std::move(dict));
+      }
+      case Form::kAnd:
+      case Form::kOr: {
+        const Value left = operand(0);
+        return left.Truthy() == (expression.kind == Form::kOr) ? left : operand(1);
+      }
+      case Form::kConditional:
+        return operand(operand(1).Truthy() ? 0 : 2);
+      case Form::kCapture:
+        return Value(Capture(expression.body, Inside(scope)));
+      default:
+        return Apply(expression, operand(0), scope);
+    }
+  }
+
+  // The forms that evaluate all their operands, the first of which is `subject`.
+  Value Apply(const Expression& expression, const Value& subject, const ScopePtr& scope) {
+    Arguments arguments{EvaluateOperands(expression, 1, scope)};
+    for (const auto& [name, value] : expression.keywords)
+      arguments.keywords.emplace_back(name, Evaluate(*value, scope));
+    const List& others = arguments.positional;
+    switch (expression.kind) {
+      case Form::kAttribute:
+        return GetAttribute(subject, expression.name);
+      case Form::kItem:
+        return GetItem(subject, others[0]);
+      case Form::kSlice:
+        return GetSlice(subject, others[0], others[1], others[2]);
+      case Form::kCall:
+        return subject.function()(arguments);
+      case Form::kFilter:
+        return ApplyFilter(expression.name, subject, arguments);
+      case Form::kTest:
+        return Value::Bool(ApplyTest(expression.name, subject, arguments));
+      case Form::kNot:
+        return Value::Bool(!subject.Truthy());
+      default:
+        return ApplyOperator(expression.name, subject, others[0]);
+    }
+  }
+
+  std::deque<Dict> namespaces_;
+  int depth_ = 0;
+  int line_ = 0;
+};
+
+}  // namespace
+
+MarkedText Run(const Program& program, const Dict& globals) {
+  Interpreter interpreter;
+  try {
+    return interpreter.Run(program, globals);
+  } catch (const Failure& failure) {
+    Fail("line {}: {}", interpreter.line(), failure.what());
+  }
+}
+
+}  // namespace caravan::jinja

@@ -1,0 +1,10 @@
+// Runs a parsed template.
+#pragma once
+
+#include "coordinator/text/jinja/syntax.h"
+
+namespace caravan::jinja {
+
+MarkedText Run(const Program& program, const Dict& globals);
+
+}  // namespace caravan::jinja

@@ -1,0 +1,19 @@
+// Between JSON and a template's values.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <span>
+#include <string_view>
+
+#include "coordinator/text/jinja/value.h"
+
+namespace caravan::jinja {
+
+// A string is trusted if `trusted` is set or it is one of `trusted_words`.
+Value FromJson(const nlohmann::ordered_json& json, bool trusted, std::span<const std::string_view> trusted_words);
+
+// The `tojson` filter of transformers. Its result is never trusted.
+Value ToJsonFilter(const Value& value, const Arguments& arguments);
+
+}  // namespace caravan::jinja

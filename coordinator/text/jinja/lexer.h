@@ -1,0 +1,31 @@
+// Cuts a template into lexemes, and applies its whitespace control.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace caravan::jinja {
+
+struct Lexeme {
+  enum class Kind {
+    kText,
+    kPrint,      // {{
+    kStatement,  // {%
+    kClose,      // }} or %}
+    kName,
+    kString,  // with its escapes resolved
+    kNumber,
+    kSymbol,
+    kEnd,
+  };
+
+  Kind kind = Kind::kEnd;
+  std::string text;
+  int line = 0;
+};
+
+// The last lexeme is kEnd.
+std::vector<Lexeme> Lex(std::string_view source);
+
+}  // namespace caravan::jinja

@@ -1,0 +1,14 @@
+// Jinja's grammar.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "coordinator/text/jinja/lexer.h"
+#include "coordinator/text/jinja/syntax.h"
+
+namespace caravan::jinja {
+
+std::shared_ptr<const Program> ParseProgram(const std::vector<Lexeme>& lexemes);
+
+}  // namespace caravan::jinja

@@ -1,0 +1,36 @@
+// The Jinja that chat templates are written in, run as transformers runs it: with trim_blocks, lstrip_blocks and loop
+// controls, on lists and dicts that cannot be changed, and with its tojson, raise_exception and strftime_now.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "base/status.h"
+#include "coordinator/text/marked_text.h"
+
+namespace caravan::jinja {
+
+struct Program;
+
+struct Variables {
+  const nlohmann::ordered_json& trusted;            // an object whose strings count as the template's own
+  const nlohmann::ordered_json& untrusted;          // an object from a request
+  std::span<const std::string_view> trusted_words;  // strings that are trusted wherever they come from
+};
+
+// Thread-safe. Depth, work and output are bounded, whatever the template and its variables.
+class Template {
+ public:
+  static StatusOr<Template> Parse(std::string_view source);
+
+  // The result's trusted bytes are those that came from the template or from trusted variables.
+  StatusOr<MarkedText> Render(const Variables& variables) const;
+
+ private:
+  std::shared_ptr<const Program> program_;
+};
+
+}  // namespace caravan::jinja

@@ -1,0 +1,49 @@
+#include "coordinator/text/output_decoder.h"
+
+#include <algorithm>
+
+#include "coordinator/text/chat/tagged_reply.h"
+#include "coordinator/text/utf8.h"
+
+namespace caravan {
+namespace {
+
+// Leaves in `bytes` the start of a character, if more of it may come.
+std::string TakeText(std::string& bytes, bool more_may_come) {
+  const size_t size = bytes.size() - (more_may_come ? UnfinishedUtf8Bytes(bytes) : 0);
+  std::string text = RepairUtf8(std::string_view(bytes).substr(0, size));
+  bytes.erase(0, size);
+  return text;
+}
+
+}  // namespace
+
+OutputDecoder::OutputDecoder(const TextModel& model, const std::vector<std::string>& stop_strings)
+    : model_(&model), parser_(NewTaggedReplyParser(*model.tokenizer, {}, false)), stops_(stop_strings) {}
+
+OutputDecoder::OutputDecoder(const TextModel& model, const ChatPrompt& prompt,
+                             const std::vector<std::string>& stop_strings)
+    : model_(&model), parser_(model.chat->NewParser(prompt)), stops_(stop_strings) {}
+
+TextDelta OutputDecoder::Add(TokenId token) {
+  const std::vector<TokenId>& stop_tokens = model_->stop_tokens;
+  if (stopped() || std::find(stop_tokens.begin(), stop_tokens.end(), token) != stop_tokens.end()) return {};
+  const bool was_reasoning = parser_->in_reasoning();
+  parser_->Add(token, bytes_);
+  if (was_reasoning || parser_->in_reasoning()) ++reasoning_tokens_;
+  return TakeWholeCharacters();
+}
+
+TextDelta OutputDecoder::Finish() {
+  if (stopped()) return {};
+  parser_->Finish(bytes_);
+  TextDelta text = TakeWholeCharacters();
+  text.content += stops_.Finish();
+  return text;
+}
+
+TextDelta OutputDecoder::TakeWholeCharacters() {
+  return {TakeText(bytes_.reasoning, parser_->in_reasoning()), stops_.Add(TakeText(bytes_.content, true))};
+}
+
+}  // namespace caravan

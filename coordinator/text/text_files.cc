@@ -1,0 +1,166 @@
+#include "coordinator/text/text_files.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "model/checkpoint.h"
+
+namespace caravan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxFileBytes = int64_t{1} << 28;
+
+struct NamedToken {
+  const char* variable;
+  const char* gguf_key;
+};
+
+constexpr NamedToken kNamedTokens[] = {
+    {"bos_token", "tokenizer.ggml.bos_token_id"},
+    {"eos_token", "tokenizer.ggml.eos_token_id"},
+    {"pad_token", "tokenizer.ggml.padding_token_id"},
+    {"unk_token", "tokenizer.ggml.unknown_token_id"},
+};
+
+struct SamplingSetting {
+  std::optional<double> TextFiles::*field;
+  const char* json_key;
+  const char* gguf_key;
+};
+
+constexpr SamplingSetting kSamplingSettings[] = {
+    {&TextFiles::temperature, "temperature", "general.sampling.temp"},
+    {&TextFiles::top_k, "top_k", "general.sampling.top_k"},
+    {&TextFiles::top_p, "top_p", "general.sampling.top_p"},
+    {&TextFiles::min_p, "min_p", "general.sampling.min_p"},
+    {&TextFiles::repetition_penalty, "repetition_penalty", "general.sampling.penalty_repeat"},
+};
+
+template <class T>
+std::optional<T> IfGiven(const StatusOr<T>& value) {
+  return value.ok() ? std::optional(*value) : std::nullopt;
+}
+
+template <class T>
+StatusOr<T> From(const fs::path& path, StatusOr<T> result) {
+  if (!result.ok()) return At(path.string(), result.status());
+  return result;
+}
+
+// The key holds one id or a list of them.
+void AddEndTokens(const Metadata& settings, std::string_view key, TextFiles& files) {
+  if (const auto id = settings.Integer(key); id.ok()) files.end_tokens.push_back(*id);
+  if (const auto ids = settings.Integers(key); ids.ok()) {
+    files.end_tokens.insert(files.end_tokens.end(), ids->begin(), ids->end());
+  }
+}
+
+StatusOr<TextFiles> ReadGguf(const Metadata& gguf) {
+  TextFiles files;
+  if (const std::string_view model = gguf.String("tokenizer.ggml.model").value_or("none");
+      model != "none" && model != "no_vocab") {
+    ASSIGN_OR_RETURN(Vocabulary vocabulary, ReadGgufVocabulary(gguf));
+    for (const auto& [variable, key] : kNamedTokens) {
+      const auto id = static_cast<size_t>(gguf.Integer(key).value_or(-1));
+      if (id < vocabulary.tokens.size()) files.named_tokens[variable] = vocabulary.tokens[id].bytes;
+    }
+    files.vocabulary = std::move(vocabulary);
+  }
+  const std::string_view architecture = gguf.String("general.architecture").value_or("");
+  files.embedding_rows = IfGiven(gguf.Integer(fmt::format("{}.vocab_size", architecture)));
+  ASSIGN_OR_RETURN(files.chat_template, gguf.String("tokenizer.chat_template", ""));
+  for (const char* end : {"eos", "eot", "eom"})
+    AddEndTokens(gguf, fmt::format("tokenizer.ggml.{}_token_id", end), files);
+  for (const SamplingSetting& setting : kSamplingSettings) files.*setting.field = IfGiven(gguf.Real(setting.gguf_key));
+  return files;
+}
+
+// Nothing if the file is not there.
+StatusOr<std::optional<std::string>> ReadIfPresent(const fs::path& path) {
+  StatusOr<std::string> text = ReadWholeFile(path, kMaxFileBytes);
+  if (text.status().code() == StatusCode::kNotFound) return std::nullopt;
+  RETURN_IF_ERROR(text.status());
+  constexpr std::string_view kByteOrderMark = "\uFEFF";
+  if (text->starts_with(kByteOrderMark)) text->erase(0, kByteOrderMark.size());
+  return *std::move(text);
+}
+
+StatusOr<Metadata> ReadSettings(const fs::path& path) {
+  ASSIGN_OR_RETURN(const std::optional<std::string> text, ReadIfPresent(path));
+  return From(path, Metadata::FromJson(text.value_or("{}")));
+}
+
+// The setting is one template, or a list of named ones.
+std::string_view DefaultTemplate(const Metadata& config) {
+  for (int i = 0; config.Has(fmt::format("chat_template.{}.name", i)); ++i) {
+    if (config.String(fmt::format("chat_template.{}.name", i)).value_or("") == "default") {
+      return config.String(fmt::format("chat_template.{}.template", i)).value_or("");
+    }
+  }
+  return config.String("chat_template").value_or("");
+}
+
+// tokenizer_config.json overrides what tokenizer.json says about BOS.
+void ApplyBosSetting(const Metadata& config, std::string_view spelling, Vocabulary& vocabulary) {
+  const std::optional<bool> add_bos = IfGiven(config.Bool("add_bos_token"));
+  if (!add_bos) return;
+  vocabulary.bos.reset();
+  for (TokenId id = 0; *add_bos && std::cmp_less(id, vocabulary.tokens.size()); ++id) {
+    const Vocabulary::Token& token = vocabulary.tokens[id];
+    if (token.kind != Vocabulary::Kind::kOrdinary && token.bytes == spelling) vocabulary.bos = id;
+  }
+}
+
+Status ReadVocabulary(const fs::path& folder, const Metadata& config, TextFiles& files) {
+  const fs::path tiktoken = folder / "tiktoken.model";
+  ASSIGN_OR_RETURN(std::optional<std::string> text, ReadIfPresent(tiktoken));
+  if (text) {
+    if (config.values().empty()) {
+      return Invalid("{} needs tokenizer_config.json beside it, which names its control tokens", tiktoken.string());
+    }
+    ASSIGN_OR_RETURN(files.vocabulary, From(tiktoken, ReadTiktoken(*text, config, files.embedding_rows)));
+    return OkStatus();
+  }
+  const fs::path json = folder / "tokenizer.json";
+  ASSIGN_OR_RETURN(text, ReadIfPresent(json));
+  if (!text) return OkStatus();
+  ASSIGN_OR_RETURN(Vocabulary vocabulary, From(json, ReadTokenizerJson(*text)));
+  if (const auto bos = files.named_tokens.find("bos_token"); bos != files.named_tokens.end()) {
+    ApplyBosSetting(config, bos->second, vocabulary);
+  }
+  files.vocabulary = std::move(vocabulary);
+  return OkStatus();
+}
+
+StatusOr<TextFiles> ReadFolder(const fs::path& folder) {
+  ASSIGN_OR_RETURN(const Metadata model, ReadSettings(folder / "config.json"));
+  ASSIGN_OR_RETURN(const Metadata generation, ReadSettings(folder / "generation_config.json"));
+  ASSIGN_OR_RETURN(const Metadata tokenizer, ReadSettings(folder / "tokenizer_config.json"));
+  ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, ReadIfPresent(folder / "chat_template.jinja"));
+
+  TextFiles files;
+  files.chat_template = chat_template.value_or(std::string(DefaultTemplate(tokenizer)));
+  files.embedding_rows = IfGiven(model.Integer(model.Has("vocab_size") ? "vocab_size" : "text_config.vocab_size"));
+  for (const NamedToken& token : kNamedTokens) {
+    const std::string key = fmt::format("{}{}", token.variable, tokenizer.Has(token.variable) ? "" : ".content");
+    if (const auto spelling = tokenizer.String(key); spelling.ok()) files.named_tokens[token.variable] = *spelling;
+  }
+  AddEndTokens(generation, "eos_token_id", files);
+  AddEndTokens(model, "eos_token_id", files);
+  AddEndTokens(model, "text_config.eos_token_id", files);
+  for (const SamplingSetting& setting : kSamplingSettings) {
+    files.*setting.field = IfGiven(generation.Real(setting.json_key));
+  }
+  RETURN_IF_ERROR(ReadVocabulary(folder, tokenizer, files));
+  return files;
+}
+
+}  // namespace
+
+StatusOr<TextFiles> ReadTextFiles(const TokenizerSource& source) {
+  return source.gguf ? From(source.path, ReadGguf(*source.gguf)) : ReadFolder(source.path);
+}
+
+}  // namespace caravan

@@ -1,0 +1,24 @@
+#include "coordinator/text/tokenizer.h"
+
+#include "coordinator/text/utf8.h"
+
+namespace caravan {
+
+StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text, EncodeOptions options) const {
+  const auto mark = options.control_tokens ? MarkedText::Trusted : MarkedText::Plain;
+  ASSIGN_OR_RETURN(std::vector<TokenId> tokens, EncodeMarked(mark(std::string(text))));
+  if (const std::optional<TokenId> first = bos(); first && options.add_bos) tokens.insert(tokens.begin(), *first);
+  return tokens;
+}
+
+StatusOr<std::string> Tokenizer::Decode(std::span<const TokenId> tokens) const {
+  std::string bytes;
+  for (const TokenId token : tokens) {
+    if (token < 0 || token >= size()) return Invalid("there is no token {}; ids run from 0 to {}", token, size() - 1);
+    bytes += Bytes(token);
+  }
+  if (AddsSpace() && bytes.starts_with(' ')) bytes.erase(0, 1);
+  return RepairUtf8(bytes);
+}
+
+}  // namespace caravan
