@@ -4,6 +4,8 @@
 // Starting a cluster
 
 // Using one
+CARAVAN_COMMAND(NewPromptCommand, "prompt", kWarning, "Get one answer from a running cluster")
+CARAVAN_COMMAND(NewChatCommand, "chat", kWarning, "Chat with a running cluster")
 CARAVAN_COMMAND(NewStatusCommand, "status", kWarning, "Show a running cluster's state and workers")
 CARAVAN_COMMAND(NewDownCommand, "down", kWarning, "Stop a running cluster")
 
