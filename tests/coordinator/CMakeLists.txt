@@ -1,1 +1,2 @@
+add_subdirectory(text)
 caravan_test(scheduler SOURCES roster_test.cc scheduler_simulation_test.cc scheduler_test.cc USES caravan_scheduler)

@@ -1,0 +1,51 @@
+#include "tests/coordinator/text/text_support.h"
+
+#include <sstream>
+
+#include "coordinator/text/utf8.h"
+#include "model/checkpoint.h"
+
+namespace caravan::test {
+
+Metadata::Values ByteVocabulary(const std::vector<std::string>& words, const std::vector<std::string>& controls,
+                                const std::string& chat_template) {
+  std::vector<std::string> tokens;
+  for (char32_t byte = 0, moved = 256; byte < 256; ++byte) {
+    const bool shown = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
+    tokens.push_back(ToUtf8(shown ? byte : moved++));
+  }
+  for (const std::string& word : words) {
+    std::string spelling;
+    for (const char byte : word) spelling += tokens[static_cast<unsigned char>(byte)];
+    tokens.push_back(spelling);
+  }
+  std::vector<int64_t> types(tokens.size(), 1);
+  tokens.insert(tokens.end(), controls.begin(), controls.end());
+  types.resize(tokens.size(), 3);
+  return {{"tokenizer.ggml.model", "gpt2"},
+          {"tokenizer.ggml.pre", "kimi-k2"},
+          {"tokenizer.ggml.tokens", tokens},
+          {"tokenizer.ggml.token_type", types},
+          {"tokenizer.chat_template", chat_template}};
+}
+
+StatusOr<TextModel> FromGguf(Metadata::Values values) {
+  return LoadTextModel(TokenizerSource{"made-up.gguf", std::make_shared<const Metadata>(std::move(values))});
+}
+
+TextModel ByteKimiK3() {
+  return Must(FromGguf(ByteVocabulary({}, {"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"})));
+}
+
+TextModel ReferenceModel(std::string_view relative) { return Must(LoadTextModel(ReferencePath(relative))); }
+
+std::vector<Json> ReferenceCases(std::string_view relative) {
+  const std::string text = ReadFile(ReferencePath(relative));
+  if (text.starts_with('[')) return ElementsOf(Json::parse(text));
+  std::vector<Json> cases;
+  std::istringstream lines(text);
+  for (std::string line; std::getline(lines, line);) cases.push_back(Json::parse(line));
+  return cases;
+}
+
+}  // namespace caravan::test

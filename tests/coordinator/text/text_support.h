@@ -1,0 +1,31 @@
+// Text models for tests: small made-up ones, and those of the reference data.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "coordinator/text/json.h"
+#include "coordinator/text/text_model.h"
+#include "model/metadata.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+
+namespace caravan::test {
+
+using Tokens = std::vector<TokenId>;
+
+// A GGUF's settings. Token n is byte n; `words` follow from 256, and then `controls`.
+Metadata::Values ByteVocabulary(const std::vector<std::string>& words = {},
+                                const std::vector<std::string>& controls = {}, const std::string& chat_template = "");
+
+StatusOr<TextModel> FromGguf(Metadata::Values values);
+
+TextModel ByteKimiK3();
+
+TextModel ReferenceModel(std::string_view relative);
+
+// A JSON array, or one object a line.
+std::vector<Json> ReferenceCases(std::string_view relative);
+
+}  // namespace caravan::test
