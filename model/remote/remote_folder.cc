@@ -62,8 +62,8 @@ StatusOr<Version> RemoteFolder::Probe(const std::string& name) const {
   if (origin_.listing && origin_.listing->at(name).size >= 0) return Version{origin_.listing->at(name).size};
   if (const std::scoped_lock lock(mutex_); versions_.contains(name)) return versions_.at(name);
   Version version;
-  RETURN_IF_ERROR(Explain(name, Transfer(ResourceOf(name), 0, 1, [&](const Version& sent, std::string_view) {
-                            version = sent;
+  RETURN_IF_ERROR(Explain(name, Transfer(ResourceOf(name), 0, 1, [&](const Version& sent, std::string_view piece) {
+                            if (!piece.empty()) version = sent;
                             return OkStatus();
                           })));
   if (version.size < 0)

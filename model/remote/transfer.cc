@@ -12,8 +12,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kAttempts = 4;  // in a row that deliver nothing
-constexpr auto kFirstPause = 250ms;
+// How long to keep trying while nothing arrives. A wrong address should fail soon, and a long download should not.
+constexpr auto kPatienceAtStart = 3s;
+constexpr auto kPatienceMidway = 120s;
+constexpr auto kPause = 1s;
 constexpr long kConnectSeconds = 15;
 constexpr long kStallSeconds = 60;
 constexpr long kMaxRedirects = 10;
@@ -155,12 +157,18 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
   if (bytes == 0) return OkStatus();
   if (resource.offline) return Error(StatusCode::kUnavailable, "not in the cache, and HF_HUB_OFFLINE is set");
   const std::optional<int64_t> end = bytes ? std::optional(offset + *bytes) : std::nullopt;
-  for (int failures = 0;;) {
+  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::now() + kPatienceAtStart;
+  for (bool first = true;; first = false) {
     const int64_t before = offset;
     Status status = Attempt(offset, end, sink).Run(resource);
-    failures = offset > before ? 0 : failures + 1;
-    if (!absl::IsUnavailable(status) || failures == kAttempts) return status;
-    std::this_thread::sleep_for(kFirstPause * ((1 << failures) - 1));
+    if (!absl::IsUnavailable(status)) return status;
+    if (offset > before) {
+      deadline = std::chrono::steady_clock::now() + kPatienceMidway;
+    } else if (first || std::chrono::steady_clock::now() < deadline) {
+      std::this_thread::sleep_for(kPause);
+    } else {
+      return Error(status.code(), "{}; check the network and try again, which resumes a download", Message(status));
+    }
   }
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "kernels/format.h"
+#include "tests/support/files.h"
 
 namespace caravan::test {
 namespace {
@@ -85,36 +86,8 @@ void WriteGgufFile(const std::filesystem::path& path, const Metadata::Values& ke
   CARAVAN_CHECK(file << data << std::flush);
 }
 
-}  // namespace
-
-TensorData& FindTensor(std::vector<TensorData>& tensors, std::string_view name) {
-  const auto found = std::ranges::find(tensors, name, &TensorData::name);
-  CARAVAN_CHECK(found != tensors.end());
-  return *found;
-}
-
-std::filesystem::path WriteGguf(const std::filesystem::path& stem, const GgufContents& contents, int parts,
-                                int64_t hole_bytes) {
-  const auto path_of = [&](int part) {
-    return stem.string() + (parts == 1 ? "" : fmt::format("-{:05}-of-{:05}", part + 1, parts)) + ".gguf";
-  };
-  const std::span tensors(contents.tensors);
-  for (int part = 0; part < parts; ++part) {
-    Metadata::Values keys = part == 0 ? contents.keys : Metadata::Values{};
-    if (parts > 1) {
-      keys["split.no"] = part;
-      keys["split.count"] = parts;
-      keys["split.tensors.count"] = std::ssize(tensors);
-    }
-    const size_t begin = tensors.size() * part / parts;
-    const size_t end = tensors.size() * (part + 1) / parts;
-    WriteGgufFile(path_of(part), keys, tensors.subspan(begin, end - begin), hole_bytes);
-  }
-  return path_of(0);
-}
-
-void WriteSafetensors(const std::filesystem::path& path, const std::vector<TensorData>& tensors,
-                      std::string_view metadata) {
+void WriteSafetensorsFile(const std::filesystem::path& path, std::span<const TensorData> tensors,
+                          std::string_view metadata) {
   std::vector<std::string> entries;
   if (!metadata.empty()) entries.push_back(fmt::format(R"("__metadata__":{})", metadata));
   std::string data;
@@ -128,8 +101,57 @@ void WriteSafetensors(const std::filesystem::path& path, const std::vector<Tenso
   json.resize(RoundUp(json.size(), 8), ' ');
   Encoder header;
   header.Put(json);
-  std::ofstream file(path, std::ios::binary);
-  CARAVAN_CHECK(file << header.bytes << data << std::flush);
+  WriteFile(path, header.bytes + data);
+}
+
+std::string PartSuffix(int part, int parts) {
+  return parts == 1 ? "" : fmt::format("-{:05}-of-{:05}", part + 1, parts);
+}
+
+std::span<const TensorData> Share(std::span<const TensorData> tensors, int part, int parts) {
+  return tensors.first(tensors.size() * (part + 1) / parts).subspan(tensors.size() * part / parts);
+}
+
+}  // namespace
+
+TensorData& FindTensor(std::vector<TensorData>& tensors, std::string_view name) {
+  const auto found = std::ranges::find(tensors, name, &TensorData::name);
+  CARAVAN_CHECK(found != tensors.end());
+  return *found;
+}
+
+std::filesystem::path WriteGguf(const std::filesystem::path& stem, const GgufContents& contents, int parts,
+                                int64_t hole_bytes) {
+  const auto path_of = [&](int part) { return stem.string() + PartSuffix(part, parts) + ".gguf"; };
+  for (int part = 0; part < parts; ++part) {
+    Metadata::Values keys = part == 0 ? contents.keys : Metadata::Values{};
+    if (parts > 1) {
+      keys["split.no"] = part;
+      keys["split.count"] = parts;
+      keys["split.tensors.count"] = std::ssize(contents.tensors);
+    }
+    WriteGgufFile(path_of(part), keys, Share(contents.tensors, part, parts), hole_bytes);
+  }
+  return path_of(0);
+}
+
+std::filesystem::path WriteSafetensors(const std::filesystem::path& folder, const SafetensorsContents& contents,
+                                       int parts) {
+  std::vector<std::string> settings, places;
+  settings.reserve(contents.config.size());
+  for (const auto& [key, value] : contents.config) settings.push_back(fmt::format(R"("{}": {})", key, value));
+  WriteFile(folder / "config.json", fmt::format("{{{}}}", fmt::join(settings, ", ")));
+  for (int part = 0; part < parts; ++part) {
+    const std::string file = "model" + PartSuffix(part, parts) + ".safetensors";
+    const std::span<const TensorData> tensors = Share(contents.tensors, part, parts);
+    WriteSafetensorsFile(folder / file, tensors, contents.metadata);
+    for (const TensorData& tensor : tensors) places.push_back(fmt::format(R"("{}": "{}")", tensor.name, file));
+  }
+  if (parts > 1) {
+    WriteFile(folder / "model.safetensors.index.json",
+              fmt::format(R"({{"weight_map": {{{}}}}})", fmt::join(places, ", ")));
+  }
+  return folder;
 }
 
 }  // namespace caravan::test

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,14 +24,21 @@ struct GgufContents {
   std::vector<TensorData> tensors;
 };
 
+struct SafetensorsContents {
+  std::map<std::string, std::string> config;  // the JSON text of each value
+  std::vector<TensorData> tensors;
+  std::string metadata;  // the JSON text of __metadata__, if any
+};
+
 TensorData& FindTensor(std::vector<TensorData>& tensors, std::string_view name);
 
 // Writes `stem`.gguf, or `stem`-00001-of-0000N.gguf and its siblings. Returns the first file's path.
 std::filesystem::path WriteGguf(const std::filesystem::path& stem, const GgufContents& contents, int parts = 1,
                                 int64_t hole_bytes = 0);
 
-// `metadata` is the JSON text of the header's __metadata__, if any.
-void WriteSafetensors(const std::filesystem::path& path, const std::vector<TensorData>& tensors,
-                      std::string_view metadata = {});
+// Writes config.json and model.safetensors, or an index and model-00001-of-0000N.safetensors and its siblings.
+// Returns `folder`.
+std::filesystem::path WriteSafetensors(const std::filesystem::path& folder, const SafetensorsContents& contents,
+                                       int parts = 1);
 
 }  // namespace caravan::test

@@ -18,6 +18,7 @@ constexpr int kHeadDim = 64;
 constexpr int kQueryRank = 256;
 constexpr int kLatentDim = 128;
 constexpr int kRopeDim = 32;
+constexpr int kConvTaps = 4;
 
 Metadata::Values TokenizerKeys() {
   std::vector<std::string> tokens, merges;
@@ -61,11 +62,12 @@ class Builder {
 
   GgufContents Build() && {
     const bool llama = model_.architecture == TinyModel::Architecture::kLlama;
-    const std::string architecture = llama ? "llama" : "deepseek2";
+    const std::string architecture = llama ? "llama" : k3_ ? "kimi-k3" : "deepseek2";
     contents_.keys = TokenizerKeys();
     contents_.keys["general.architecture"] = architecture;
     contents_.keys["general.name"] = "tiny-" + architecture;
-    for (const Metadata::Values& keys : {CommonKeys(), llama ? LlamaKeys() : DeepseekKeys()}) {
+    for (const Metadata::Values& keys :
+         {CommonKeys(), llama ? LlamaKeys() : DeepseekKeys(), k3_ ? K3Keys() : Metadata::Values{}}) {
       for (const auto& [key, value] : keys) contents_.keys[fmt::format("{}.{}", architecture, key)] = value;
     }
 
@@ -73,11 +75,18 @@ class Builder {
     for (int layer = 0; layer < model_.layers; ++layer) {
       prefix_ = fmt::format("blk.{}.", layer);
       AddGain("attn_norm", kHidden);
-      llama ? AddGroupedQueryAttention() : AddLatentAttention();
+      if (llama) {
+        AddGroupedQueryAttention();
+      } else {
+        IsDelta(layer) ? AddDeltaAttention() : AddLatentAttention();
+      }
+      AddBankScore("attn");
+      AddBankScore("ffn");
       AddGain("ffn_norm", kHidden);
       llama || layer < model_.dense_layers ? AddMlp("", kDenseWidth) : AddExperts();
     }
     prefix_.clear();
+    AddBankScore("output");
     AddGain("output_norm", kHidden);
     if (!model_.tied_head) Add(Matrix("output", "Q6_K", {kTinyVocabulary, kHidden}, 2));
     return std::move(contents_);
@@ -126,6 +135,21 @@ class Builder {
     return keys;
   }
 
+  bool IsDelta(int layer) const { return k3_ && layer % 3 != 2; }
+
+  Metadata::Values K3Keys() const {
+    std::vector<int64_t> kv_heads(model_.layers);
+    for (int layer = 0; layer < model_.layers; ++layer) kv_heads[layer] = IsDelta(layer) ? 0 : 1;
+    return {{"attention.head_count_kv", kv_heads},
+            {"ssm.conv_kernel", kConvTaps},
+            {"kda.head_dim", kHeadDim},
+            {"kda.gate_lower_bound", -5.0},
+            {"expert_latent_length", expert_input_},
+            {"activation.situ_beta", 4.0},
+            {"activation.situ_linear_beta", 25.0},
+            {"attn_res.block_size", 2}};
+  }
+
   void Add(TensorData tensor) { contents_.tensors.push_back(std::move(tensor)); }
 
   // Multiplies the size of a vector by about `gain`.
@@ -135,8 +159,32 @@ class Builder {
                         {.deviation = gain / std::sqrt(static_cast<float>(shape.back()))}, model_.seed);
   }
 
+  void AddFloats(const std::string& name, std::vector<int64_t> shape, Distribution distribution) {
+    Add(RandomTensor(prefix_ + name, "F32", std::move(shape), distribution, model_.seed));
+  }
+
   void AddGain(const std::string& name, int size) {
-    Add(RandomTensor(prefix_ + name + ".weight", "F32", {size}, {.mean = 1, .deviation = 0.1F}, model_.seed));
+    AddFloats(name + ".weight", {size}, {.mean = 1, .deviation = 0.1F});
+  }
+
+  void AddBankScore(const std::string& place) {
+    if (k3_) AddFloats(place + "_res_score.weight", {kHidden}, {.deviation = 0.06F});
+  }
+
+  void AddDeltaAttention() {
+    constexpr int kChannels = kHeads * kHeadDim;
+    for (const std::string part : {"q", "k", "v"}) {
+      Add(Matrix("attn_" + part, "Q8_0", {kChannels, kHidden}));
+      AddFloats("ssm_conv1d_" + part + ".weight", {kChannels, 1, kConvTaps}, {.deviation = 0.5F});
+    }
+    Add(Matrix("ssm_f_a", "BF16", {kHeadDim, kHidden}));
+    Add(Matrix("ssm_f_b", "Q8_0", {kChannels, kHeadDim}));
+    AddFloats("ssm_dt.bias", {kChannels}, {.mean = -3});
+    AddFloats("ssm_a", {kHeads}, {.mean = -1, .deviation = 0.2F});
+    Add(Matrix("ssm_beta", "BF16", {kHeads, kHidden}));
+    Add(Matrix("ssm_g", "Q4_K", {kChannels, kHidden}));
+    AddGain("ssm_norm", kHeadDim);
+    Add(Matrix("attn_output", "Q5_K", {kHidden, kChannels}));
   }
 
   void AddGroupedQueryAttention() {
@@ -153,6 +201,7 @@ class Builder {
     Add(Matrix("attn_kv_a_mqa", "Q5_0", {kLatentDim + kRopeDim, kHidden}));
     AddGain("attn_kv_a_norm", kLatentDim);
     AddKvUp();
+    if (k3_) Add(Matrix("attn_gate", "Q4_K", {int64_t{kHeads} * kHeadDim, kHidden}));
     Add(Matrix("attn_output", "Q5_K", {kHidden, int64_t{kHeads} * kHeadDim}));
   }
 
@@ -185,11 +234,12 @@ class Builder {
   void AddExperts() {
     const int experts = model_.experts;
     Add(Matrix("ffn_gate_inp", "F32", {experts, kHidden}));
-    Add(RandomTensor(prefix_ + "exp_probs_b.bias", "F32", {experts}, {.deviation = 0.02F}, model_.seed));
-    TensorData gate = Matrix("ffn_gate_exps", "Q2_K", {experts, kExpertWidth, kHidden});
-    TensorData up = Matrix("ffn_up_exps", "Q2_K", {experts, kExpertWidth, kHidden});
+    AddFloats("exp_probs_b.bias", {experts}, {.deviation = 0.02F});
+    TensorData gate = Matrix("ffn_gate_exps", k3_ ? "Q4_0" : "Q2_K", {experts, kExpertWidth, expert_input_});
+    TensorData up = Matrix("ffn_up_exps", k3_ ? "Q4_0" : "Q2_K", {experts, kExpertWidth, expert_input_});
     if (model_.fused_gate_up) {
-      TensorData fused{prefix_ + "ffn_gate_up_exps.weight", gate.type, {experts, int64_t{2} * kExpertWidth, kHidden}};
+      TensorData fused{
+          prefix_ + "ffn_gate_up_exps.weight", gate.type, {experts, int64_t{2} * kExpertWidth, expert_input_}};
       const size_t expert_bytes = gate.bytes.size() / experts;
       for (size_t at = 0; at < gate.bytes.size(); at += expert_bytes) {
         fused.bytes.append(gate.bytes, at, expert_bytes).append(up.bytes, at, expert_bytes);
@@ -199,11 +249,17 @@ class Builder {
       Add(std::move(gate));
       Add(std::move(up));
     }
-    Add(Matrix("ffn_down_exps", "Q3_K", {experts, kHidden, kExpertWidth}));
+    Add(Matrix("ffn_down_exps", "Q3_K", {experts, expert_input_, kExpertWidth}));
     AddMlp("_shexp", kExpertWidth);
+    if (!k3_) return;
+    Add(Matrix("ffn_routed_down", "Q8_0", {expert_input_, kHidden}));
+    AddGain("ffn_routed_norm", expert_input_);
+    Add(Matrix("ffn_routed_up", "Q8_0", {kHidden, expert_input_}));
   }
 
   const TinyModel& model_;
+  bool k3_ = model_.architecture == TinyModel::Architecture::kKimiK3;
+  int expert_input_ = k3_ ? kHidden / 2 : kHidden;
   std::string prefix_;
   GgufContents contents_;
 };

@@ -19,7 +19,7 @@ inline constexpr TokenId kTinyBosToken = 506;
 inline constexpr TokenId kTinyStopToken = 507;
 
 struct TinyModel {
-  enum class Architecture { kDeepseek2, kLlama };
+  enum class Architecture { kDeepseek2, kLlama, kKimiK3 };
 
   Architecture architecture = Architecture::kDeepseek2;
   uint64_t seed = 1;
@@ -28,7 +28,8 @@ struct TinyModel {
   bool mixed_formats = true;  // otherwise every tensor is F32
   bool tied_head = false;
 
-  // For deepseek2.
+  // Kimi K3 has latent attention in every third layer, delta attention in the others, and blocks of two layers.
+  // These are for it and for deepseek2.
   int dense_layers = 1;
   int experts = 8;
   int experts_used = 2;
@@ -47,5 +48,10 @@ GgufContents TinyGguf(const TinyModel& model);
 
 // Writes tiny.gguf, or tiny-00001-of-0000N.gguf and its siblings, into `folder`. Returns the first file's path.
 std::filesystem::path WriteTinyModel(const std::filesystem::path& folder, const TinyModel& model = {});
+
+// Writes the same model as config.json and `parts` safetensors files, with an index if there are several, and with no
+// tokenizer. Returns `folder`. Every tensor is F32, so the values are those of a GGUF without `mixed_formats`.
+std::filesystem::path WriteTinySafetensors(const std::filesystem::path& folder, const TinyModel& model = {});
+SafetensorsContents TinySafetensors(TinyModel model);
 
 }  // namespace caravan::test

@@ -1,0 +1,214 @@
+#include "model/source.h"
+
+#include <cstdlib>
+#include <future>
+
+#include "tests/model/mock_hub.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+#include "tests/support/tiny_model.h"
+
+namespace caravan::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::Contains;
+using testing::Not;
+
+constexpr TinyModel kLlama{.architecture = TinyModel::Architecture::kLlama, .layers = 2};
+constexpr const char* kModel = MockHub::kModel;
+
+bool Quietly(int64_t, int64_t) { return true; }
+bool UntilHalf(int64_t done_bytes, int64_t total_bytes) { return done_bytes < total_bytes / 2; }
+
+class Download : public testing::Test {
+ protected:
+  Download() {
+    for (const char* name : {"HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE"}) unsetenv(name);
+    setenv("HF_HOME", home_.path().c_str(), 1);
+    setenv("HF_ENDPOINT", (hub_.endpoint() + "/").c_str(), 1);
+    setenv("no_proxy", "127.0.0.1", 1);
+  }
+
+  // Returns the file's contents.
+  std::string Publish(const TinyModel& model = kLlama) { return ReadFile(WriteTinyModel(repository_.path(), model)); }
+
+  static std::string Fetch(const std::string& model = kModel) { return ReadFile(Must(FetchModel(model, Quietly))); }
+
+  std::vector<std::string> CachedNames() const {
+    std::vector<std::string> names;
+    for (const auto& entry : fs::recursive_directory_iterator(home_.path())) names.push_back(entry.path().filename());
+    return names;
+  }
+
+  TempDir home_, repository_;
+  MockHub hub_{repository_.path()};
+};
+
+TEST_F(Download, HappensOnceAndStaysAtItsCommit) {
+  const std::string first = Publish();
+  EXPECT_TRUE(Fetch() == first);
+  hub_.TakeTraffic();
+  const std::string second = Publish({.architecture = kLlama.architecture, .seed = 2, .layers = 2});
+  hub_.Set({.commit = std::string(40, 'b')});
+  EXPECT_TRUE(Fetch() == first);
+  EXPECT_EQ(Must(OpenHeaders(kModel)).fingerprint(), Must(Checkpoint::Open(Must(FetchModel(kModel)))).fingerprint());
+  EXPECT_OK(FetchTokenizer(kModel));
+  EXPECT_EQ(hub_.TakeTraffic().requests, 0);
+  EXPECT_TRUE(Fetch(std::string(kModel) + "@refs%2Fpr%2F1/tiny.gguf") == second);
+}
+
+TEST_F(Download, TakesOnlyWhatServingNeeds) {
+  WriteTinySafetensors(repository_.path(), {.architecture = kLlama.architecture, .layers = 1, .parts = 2});
+  for (const char* name : {"tokenizer.json", "pytorch_model.bin", "consolidated.safetensors"})
+    WriteFile(repository_ / name, "{}");
+  hub_.Set({.details = false});
+  EXPECT_EQ(ReadFile(Must(FetchTokenizer(kModel)).path / "tokenizer.json"), "{}");
+  EXPECT_THAT(CachedNames(), Not(Contains(testing::EndsWith(".safetensors"))));
+
+  EXPECT_EQ(Must(Checkpoint::Open(Must(FetchModel(kModel, Quietly)))).model().name, "tiny");
+  EXPECT_THAT(CachedNames(), Not(Contains(testing::AnyOf("pytorch_model.bin", "consolidated.safetensors"))));
+}
+
+TEST_F(Download, OfHeadersAloneLeavesTheWeights) {
+  const auto size = std::ssize(Publish({.parts = 2}));
+  const Checkpoint remote = Must(OpenHeaders(kModel));
+  EXPECT_EQ(remote.model().LayerCount(), 4);
+  EXPECT_EQ(remote.files()[0].path, "hf://owner/tiny/tiny-00001-of-00002.gguf");
+  EXPECT_EQ(Must(Must(FetchTokenizer(kModel)).gguf->Strings("tokenizer.ggml.tokens")).size(), kTinyVocabulary);
+  EXPECT_LT(hub_.TakeTraffic().file_bytes, size / 4);
+  EXPECT_THAT(CachedNames(), testing::IsEmpty());
+}
+
+TEST_F(Download, OfAnUnusableModelDoesNotStart) {
+  GgufContents contents = TinyGguf(kLlama);
+  contents.keys["general.architecture"] = std::string("mamba");
+  WriteGguf(repository_ / "tiny", contents);
+  EXPECT_THAT(FetchModel(kModel), FailsWith("hf://owner/tiny/tiny.gguf: general.architecture is 'mamba'"));
+  EXPECT_THAT(CachedNames(), testing::IsEmpty());
+}
+
+TEST_F(Download, ThatWasInterruptedIsNoModelAndResumes) {
+  const std::string file = Publish();
+  EXPECT_TRUE(absl::IsCancelled(FetchModel(kModel, UntilHalf).status()));
+  EXPECT_THAT(CachedNames(), Not(Contains("tiny.gguf")));
+  hub_.TakeTraffic();
+  EXPECT_TRUE(Fetch() == file);
+  EXPECT_LT(hub_.TakeTraffic().file_bytes, std::ssize(file) * 3 / 4);
+}
+
+TEST_F(Download, ResumesFromAServerThatIgnoresRanges) {
+  const std::string file = Publish();
+  hub_.Set({.details = false, .ranges = false});
+  EXPECT_FALSE(FetchModel(kModel, UntilHalf).ok());
+  EXPECT_TRUE(Fetch() == file);
+}
+
+TEST_F(Download, OutlastsBrokenConnectionsAndABusyServer) {
+  const std::string file = Publish();
+  hub_.Set({.drop_after = 100'000, .refusals = 1});
+  EXPECT_TRUE(Fetch() == file);
+}
+
+TEST_F(Download, ThatIsCorruptIsDiscarded) {
+  const std::string file = Publish();
+  hub_.Set({.corrupt = true});
+  EXPECT_THAT(FetchModel(kModel, Quietly), FailsWith("tiny.gguf: the download does not match its checksum"));
+  hub_.Set({});
+  EXPECT_TRUE(Fetch() == file);
+}
+
+TEST_F(Download, ByManyAtOnceTransfersOneCopy) {
+  const std::string file = Publish();
+  std::vector<std::future<std::string>> fetches(3);
+  for (auto& fetch : fetches) fetch = std::async(std::launch::async, [] { return Fetch(); });
+  for (auto& fetch : fetches) EXPECT_TRUE(fetch.get() == file);
+  EXPECT_LT(hub_.TakeTraffic().file_bytes, std::ssize(file) * 3 / 2);
+}
+
+TEST_F(Download, ThatCannotFitIsRefused) {
+  WriteTinySafetensors(repository_.path(), {.architecture = kLlama.architecture, .layers = 1});
+  hub_.Set({.extra_listing = R"({"rfilename": "tokenizer.json", "size": 1000000000000000000})"});
+  EXPECT_THAT(FetchModel(kModel), FailsWith("set HF_HOME to a folder on a larger disk"));
+}
+
+TEST_F(Download, SendsTheTokenToTheHubAlone) {
+  const std::string file = Publish();
+  hub_.Set({.token = "secret"});
+  EXPECT_THAT(FetchModel(kModel), FailsWith("set HF_TOKEN"));
+  setenv("HF_TOKEN", "secret\nX-Other: 1", 1);
+  EXPECT_THAT(FetchModel(kModel), FailsWith("has a space or a control character"));
+  unsetenv("HF_TOKEN");
+  WriteFile(home_ / "token", "secret\n");
+  EXPECT_TRUE(Fetch() == file);
+  EXPECT_TRUE(Fetch(hub_.plain_url() + "tiny.gguf") == file);
+  EXPECT_FALSE(hub_.TakeTraffic().token_leaked);
+}
+
+TEST_F(Download, UsesTheHubClientsCopy) {
+  const std::string file = Publish();
+  fs::create_directories(home_ / "hub/models--owner--tiny/blobs");
+  WriteFile(home_ / "hub/models--owner--tiny/blobs" / Sha256Of(file), file);
+  EXPECT_TRUE(Fetch() == file);
+  EXPECT_EQ(hub_.TakeTraffic().file_bytes, 0);
+  fs::remove_all(home_ / "hub");
+  EXPECT_TRUE(Fetch() == file);
+}
+
+TEST_F(Download, IsNotNeededOfflineIfTheHubClientHasTheModel) {
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  EXPECT_THAT(FetchModel(kModel), FailsWith("HF_HUB_OFFLINE is set"));
+  const fs::path copies = home_ / "hub/models--owner--tiny";
+  const std::string commit(40, 'c');
+  fs::create_directories(copies / "snapshots" / commit);
+  fs::create_directories(copies / "refs");
+  WriteFile(copies / "refs/main", commit);
+  const std::string file = ReadFile(WriteTinyModel(copies / "snapshots" / commit, kLlama));
+  EXPECT_TRUE(Fetch() == file);
+  EXPECT_EQ(hub_.TakeTraffic().requests, 0);
+}
+
+TEST_F(Download, FromSeveralCheckpointsNeedsAName) {
+  Publish();
+  fs::create_directory(repository_ / "Q4 K");
+  const std::string file = ReadFile(WriteGguf(repository_ / "Q4 K/big", TinyGguf(kLlama), 2));
+  EXPECT_THAT(
+      FetchModel(kModel),
+      FailsWith("name one of them:\n  hf://owner/tiny/Q4 K/big-00001-of-00002.gguf\n  hf://owner/tiny/tiny.gguf"));
+  EXPECT_TRUE(Fetch("hf://owner/tiny/Q4 K") == file);
+  EXPECT_TRUE(Fetch(hub_.endpoint() + "/owner/tiny/blob/main/Q4%20K/big-00002-of-00002.gguf?download=true") == file);
+}
+
+TEST_F(Download, FromAPlainServerNeverJoinsTwoVersions) {
+  const std::string url = hub_.plain_url() + "tiny.gguf?key=1";
+  Publish();
+  EXPECT_FALSE(FetchModel(url, UntilHalf).ok());
+  const std::string changed = Publish({.architecture = kLlama.architecture, .seed = 2, .layers = 2});
+  EXPECT_TRUE(Fetch(url) == changed);
+}
+
+TEST_F(Download, OfAPlainFolderWorksOfflineAfterwards) {
+  WriteTinySafetensors(repository_.path(), {.architecture = kLlama.architecture, .layers = 1});
+  const fs::path path = Must(FetchModel(hub_.plain_url(), Quietly));
+  EXPECT_OK(Checkpoint::Open(path));
+  hub_.TakeTraffic();
+  EXPECT_EQ(Must(FetchModel(hub_.plain_url())), path);
+  EXPECT_EQ(hub_.TakeTraffic().requests, 0);
+}
+
+TEST_F(Download, FromAWrongAddressSaysWhatIsWrong) {
+  Publish();
+  for (const char* address :
+       {"hf://owner", "hf://../tiny", "hf://owner/tiny/../x", "hf://owner/tiny@..", "hf://a?b/c"}) {
+    EXPECT_THAT(FetchModel(address), FailsWith("is not of the form hf://OWNER/REPO")) << address;
+  }
+  EXPECT_THAT(FetchModel("hf://owner/tiny@v9"), FailsWith("status 404; check the name and the revision"));
+  EXPECT_THAT(FetchModel("hf://owner/tiny/other.gguf"), FailsWith("has no other.gguf"));
+  EXPECT_THAT(FetchModel("s3://bucket/tiny.gguf"), FailsWith("starts with hf:// or https://"));
+  EXPECT_THAT(FetchModel("owner/tiny"), FailsWith("write hf://owner/tiny"));
+  hub_.Set({.extra_listing = R"({"rfilename": "../outside.gguf"})"});
+  EXPECT_THAT(FetchModel(kModel), FailsWith("outside the repository"));
+}
+
+}  // namespace
+}  // namespace caravan::test
