@@ -26,12 +26,14 @@ caravan_library(cli
     prompt.cc
     status.cc
     table.cc
+    worker.cc
     worker_table.cc
   USES
     caravan_base
     caravan_model
     caravan_client
     caravan_proto
+    caravan_worker
 )
 
 add_executable(caravan main.cc)

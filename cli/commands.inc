@@ -10,6 +10,7 @@ CARAVAN_COMMAND(NewStatusCommand, "status", kWarning, "Show a running cluster's 
 CARAVAN_COMMAND(NewDownCommand, "down", kWarning, "Stop a running cluster")
 
 // Its two roles
+CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Join a cluster and run one of its stages")
 
 // Checkpoints
 CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
