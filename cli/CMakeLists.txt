@@ -18,21 +18,27 @@ caravan_library(client
 caravan_library(cli
   SOURCES
     chat.cc
+    cluster_flags.cc
     command.cc
+    coordinator.cc
     down.cc
     flags.cc
     inspect.cc
-    pull.cc
+    launcher.cc
+    local_cluster.cc
+    plan.cc
     prompt.cc
+    pull.cc
+    run.cc
     status.cc
     table.cc
+    up.cc
     worker.cc
     worker_table.cc
   USES
-    caravan_base
-    caravan_model
     caravan_client
-    caravan_proto
+    caravan_http
+    caravan_model
     caravan_worker
 )
 

@@ -19,7 +19,7 @@ class Options {
  public:
   using Setter = std::function<Status(const std::string& text)>;
 
-  enum class Kind { kOptional, kRequired, kRepeated, kSwitch };
+  enum class Kind { kOptional, kRequired, kSwitch };
 
   struct Option {
     std::string names;        // such as "-n,--max-new-tokens"; a name without dashes, such as "FILE", is positional
@@ -51,7 +51,7 @@ class Options {
   // An option without a value.
   void AddSwitch(std::string names, bool& target, std::string help);
 
-  // `set` is called for each value given. Its failure is reported under the option's name.
+  // `set` is called with the last value given. Its failure is reported under the option's name.
   void AddCustom(std::string names, std::string placeholder, Setter set, std::string help, Kind kind = Kind::kOptional);
 
   // The heading of the options that are added from now on.

@@ -2,6 +2,9 @@
 // CARAVAN_COMMAND(its factory, its name, the least LogLevel that it shows without --verbose, its summary)
 
 // Starting a cluster
+CARAVAN_COMMAND(NewRunCommand, "run", kWarning, "Start a cluster for one answer or a chat")
+CARAVAN_COMMAND(NewPlanCommand, "plan", kWarning, "Show which worker would hold what")
+CARAVAN_COMMAND(NewUpCommand, "up", kInfo, "Start a cluster and serve until stopped")
 
 // Using one
 CARAVAN_COMMAND(NewPromptCommand, "prompt", kWarning, "Get one answer from a running cluster")
@@ -10,7 +13,8 @@ CARAVAN_COMMAND(NewStatusCommand, "status", kWarning, "Show a running cluster's 
 CARAVAN_COMMAND(NewDownCommand, "down", kWarning, "Stop a running cluster")
 
 // Its two roles
-CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Join a cluster and run one of its stages")
+CARAVAN_COMMAND(NewCoordinatorCommand, "coordinator", kInfo, "Run only the coordinator, for a service manager")
+CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Run one worker, for a service manager")
 
 // Checkpoints
 CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")

@@ -40,10 +40,8 @@ std::vector<Subcommand> Subcommands() {
 
 void Register(const Options::Option& option, CLI::App& app) {
   const auto set = [option](const CLI::results_t& values) {
-    for (const std::string& value : values) {
-      const Status status = option.set(value);
-      if (!status.ok()) throw CLI::ValidationError(option.names, std::string(Message(status)));
-    }
+    const Status status = option.set(values.front());
+    if (!status.ok()) throw CLI::ValidationError(option.names, std::string(Message(status)));
     return true;
   };
   CLI::Option* added = nullptr;
@@ -54,8 +52,7 @@ void Register(const Options::Option& option, CLI::App& app) {
     added = app.add_option(option.names, CLI::callback_t(set), option.help)->type_name(option.placeholder);
     added->required(option.kind == Options::Kind::kRequired);
     // The last of a repeated flag counts, so that a script's defaults can be overridden.
-    added->multi_option_policy(option.kind == Options::Kind::kRepeated ? CLI::MultiOptionPolicy::TakeAll
-                                                                       : CLI::MultiOptionPolicy::TakeLast);
+    added->take_last();
   }
   added->group(option.group);
 }
