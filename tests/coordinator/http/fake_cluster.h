@@ -1,0 +1,81 @@
+// The real API server, over an engine and a tokenizer that tests control.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "coordinator/http/api_server.h"
+#include "tests/coordinator/http/socket_client.h"
+
+namespace caravan::test {
+
+// Token i is byte i for the first 256. A chat's prompt is its last message, which opens the reasoning if it is "think".
+enum FakeToken : TokenId { kBos = 256, kEos, kEndThink, kAe, kNd, kQuestionNewline, kKilobyte, kFakeVocabulary };
+inline constexpr int kFakeContext = 100;
+
+std::vector<TokenId> BytesOf(std::string_view text);
+
+// With a script, it answers each request with those tokens, within the request's limit and stop tokens. Without one,
+// requests wait for the test to Emit. Token t has the logprob -t/4, and its rivals are the tokens from 'A' on.
+class FakeEngine final : public Engine {
+ public:
+  StatusOr<RequestId> Submit(Request request, Listener listener) override;
+  void Cancel(RequestId id) override;
+  ClusterStatus Describe() const override;
+
+  void Script(std::vector<TokenId> tokens);
+  void SetState(ClusterState state) { state_ = state; }
+  void SetCapacity(size_t requests) { capacity_ = requests; }
+
+  // Ids count from 0. Each of these waits until that request has come.
+  Request Await(RequestId id);
+  void Emit(RequestId id, Update update);
+  bool AwaitCancel(RequestId id);
+  bool IsCancelled(RequestId id);
+
+  size_t submitted();
+
+ private:
+  struct Entry {
+    Request request;
+    Listener listener;
+    bool cancelled = false;
+  };
+
+  bool WaitFor(const std::function<bool()>& condition);
+  Entry& Find(RequestId id);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Entry> entries_;
+  std::vector<TokenId> script_;
+  std::atomic<ClusterState> state_ = ClusterState::kReady;
+  std::atomic<size_t> capacity_ = SIZE_MAX;
+};
+
+class FakeCluster : public testing::Test {
+ protected:
+  FakeCluster();
+
+  // Starts the server with `options_` on first use.
+  int port();
+
+  // On a connection of its own.
+  Reply Ask(std::string_view request);
+
+  FakeEngine engine_;
+  std::mutex tokenizing_;                   // hold it to make the encoding of text wait
+  std::atomic<int> decoded_kilobytes_ = 0;  // how often kKilobyte was decoded
+  TextModel text_;
+  ApiOptions options_;
+  std::unique_ptr<ApiServer> server_;
+};
+
+}  // namespace caravan::test

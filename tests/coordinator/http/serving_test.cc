@@ -1,0 +1,238 @@
+// Connections, access, limits and clients that misbehave.
+
+#include <thread>
+
+#include "tests/coordinator/http/fake_cluster.h"
+#include "tests/support/status.h"
+
+namespace caravan::test {
+namespace {
+
+using std::chrono::milliseconds;
+using testing::HasSubstr;
+using testing::Not;
+using Serving = FakeCluster;
+
+constexpr std::string_view kPath = "/v1/completions";
+constexpr std::string_view kWhole = R"({"prompt": [1]})";
+constexpr std::string_view kStreamed = R"({"prompt": [1], "stream": true})";
+
+Update Token(TokenId token) { return {.tokens = {{.token = token}}}; }
+
+TEST_F(Serving, TakenPortIsReportedWithItsRemedy) {
+  EXPECT_THAT(ApiServer::Bind("127.0.0.1", port()), FailsWith(fmt::format("127.0.0.1:{}: the port is in use", port())));
+}
+
+TEST_F(Serving, HealthAndRequestsFollowTheClustersState) {
+  engine_.SetState(ClusterState::kStarting);
+  const Reply starting = Ask(Get("/health"));
+  EXPECT_EQ(starting.status, 503);
+  EXPECT_EQ(starting.body, R"({"state":"starting","loaded":0.5})");
+  EXPECT_EQ(Ask(Post(kPath, kStreamed)).status, 503);
+  engine_.SetState(ClusterState::kReady);
+  EXPECT_EQ(Ask(Get("/health?probe=1")).status, 200);
+}
+
+TEST_F(Serving, OneConnectionAnswersPipelinedRequestsInOrder) {
+  engine_.Script({'a'});
+  SocketClient client(port());
+  client.Send(Post(kPath, kStreamed) + Get("/nowhere") + "HEAD /health HTTP/1.1\r\n\r\n" + Get(kPath) +
+              Post("/detokenize", R"({"tokens": [104]})") + Get("/v1/models", "Connection: close\r\n"));
+  EXPECT_THAT(client.Read().body, HasSubstr("[DONE]"));
+  EXPECT_EQ(client.Read().status, 404);
+  EXPECT_EQ(client.ReadHead().status, 200);
+  EXPECT_THAT(client.Read().head, testing::AllOf(testing::StartsWith("HTTP/1.1 405"), HasSubstr("Allow: POST")));
+  EXPECT_EQ(client.Read().body, R"({"prompt":"h"})");
+  EXPECT_THAT(client.Read().body, HasSubstr(R"("data":[{"id":"fake")"));
+  EXPECT_EQ(client.ReadToEnd(), "");
+}
+
+TEST_F(Serving, ChunkedBodyMayFollowAContinueOneByteAtATime) {
+  SocketClient client(port());
+  client.Send("POST /tokenize HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n");
+  ASSERT_EQ(client.ReadHead().status, 100);
+  for (const char byte : std::string_view("a\r\n{\"prompt\":\r\n4\r\n\"a\"}\r\n0\r\n\r\n")) client.Send({&byte, 1});
+  EXPECT_EQ(client.Read().body, R"({"tokens":[256,97],"count":2})");
+}
+
+TEST_F(Serving, StreamToAnOldProxyEndsByClosing) {
+  engine_.Script({'a'});
+  const Reply reply =
+      Ask(fmt::format("POST {} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{}", kPath, kStreamed.size(), kStreamed));
+  EXPECT_THAT(reply.head, Not(HasSubstr("chunked")));
+  EXPECT_THAT(reply.body, testing::AllOf(testing::StartsWith("data: {"), testing::EndsWith("[DONE]\n\n")));
+}
+
+TEST_F(Serving, StreamSendsHeadersAtOnceAndCommentsWhileItWaits) {
+  options_.keep_alive = milliseconds(5);
+  SocketClient client(port());
+  client.Send(Post(kPath, kStreamed));
+  EXPECT_EQ(client.ReadHead().status, 200);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(client.ReadChunk(), ": keep-alive\n\n");
+}
+
+TEST_F(Serving, ClientThatLeavesCancelsItsRequestAtAnyPoint) {
+  RequestId id = 0;
+  for (const std::string_view body : {kWhole, kStreamed}) {
+    for (const bool decoding : {false, true}) {
+      SocketClient client(port());
+      client.Send(Post(kPath, body));
+      if (decoding) engine_.Emit(id, Token('a'));
+      EXPECT_FALSE(engine_.IsCancelled(id));
+      client.Close();
+      EXPECT_TRUE(engine_.AwaitCancel(id++));
+    }
+  }
+}
+
+TEST_F(Serving, SlowTokenizingDelaysNoStreamAndItsClientMayLeave) {
+  SocketClient stream(port());
+  stream.Send(Post(kPath, kStreamed));
+  stream.ReadHead();
+  constexpr int kSlowRequests = 8;  // more than there are threads
+  {
+    const std::lock_guard hold(tokenizing_);
+    for (int i = 0; i < kSlowRequests; ++i) SocketClient(port()).Send(Post(kPath, R"({"prompt": "text"})"));
+    EXPECT_EQ(Ask(Get("/health")).status, 200);
+    engine_.Emit(0, {.tokens = {{.token = 'a'}}, .finish = FinishReason::kLength});
+    std::string events;
+    while (const auto chunk = stream.ReadChunk()) events += *chunk;
+    EXPECT_THAT(events, HasSubstr(R"("text":"a")"));
+  }
+  for (int i = 1; i <= kSlowRequests; ++i) EXPECT_TRUE(engine_.AwaitCancel(i));
+}
+
+TEST_F(Serving, ReaderThatFallsFarBehindIsDroppedAndOthersGoOn) {
+  options_.limits.unread_bytes = 100'000;
+  SocketClient slow(port());
+  slow.Send(Post(kPath, kStreamed));
+  const Update update = {.tokens = std::vector<ScoredToken>(200, {.token = kKilobyte})};
+  for (int i = 0; i < 1000 && !engine_.IsCancelled(0); ++i) {
+    engine_.Emit(0, update);
+    ASSERT_EQ(Ask(Get("/health")).status, 200);
+    // No engine is faster than the decoding of its tokens.
+    while (decoded_kilobytes_ < 200 * (i + 1) && !engine_.IsCancelled(0)) std::this_thread::sleep_for(milliseconds(1));
+  }
+  EXPECT_TRUE(engine_.AwaitCancel(0));
+}
+
+TEST_F(Serving, StalledClientIsDroppedButAWaitingOneIsNot) {
+  options_.limits.stall = milliseconds(500);
+  SocketClient waiting(port());
+  waiting.Send(Post(kPath, kWhole));
+  engine_.Await(0);
+  SocketClient stalled(port());
+  stalled.Send("POST /tokenize HTTP/1.1\r\nContent-Length: 5\r\n\r\n{");
+  EXPECT_EQ(stalled.ReadToEnd(), "");
+  engine_.Emit(0, {.finish = FinishReason::kLength});
+  EXPECT_EQ(waiting.Read().status, 200);
+}
+
+TEST_F(Serving, FailureOfOneChoiceEndsTheOthersAndIsReported) {
+  SocketClient client(port());
+  const Update failure = {.status = Error(StatusCode::kUnavailable, "worker left-0 is lost")};
+  client.Send(Post(kPath, R"({"prompt": [1], "n": 2})"));
+  engine_.Emit(1, failure);
+  EXPECT_EQ(client.Read().status, 503);
+  EXPECT_TRUE(engine_.AwaitCancel(0));
+
+  client.Send(Post(kPath, kStreamed));
+  engine_.Emit(2, failure);
+  EXPECT_THAT(client.Read().body, HasSubstr(R"(data: {"error":{"message":"worker left-0 is lost")"));
+}
+
+TEST_F(Serving, FullQueueRefusesTheWholeRequest) {
+  engine_.SetCapacity(1);
+  const Reply reply = Ask(Post(kPath, R"({"prompt": [1], "n": 2, "stream": true})"));
+  EXPECT_EQ(reply.status, 429);
+  EXPECT_THAT(reply.head, HasSubstr("Retry-After"));
+  EXPECT_TRUE(engine_.AwaitCancel(0));
+}
+
+TEST_F(Serving, OversizedRequestsAreRefusedWithoutBeingKept) {
+  options_.limits = {.header_bytes = 20'000, .body_bytes = 100'000, .waiting_body_bytes = 50'000};
+  EXPECT_EQ(Ask("POST /tokenize HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 100001\r\n\r\n").status, 413);
+  EXPECT_EQ(Ask(Post(kPath, std::string(2'000'000, ' '))).status, 413);
+  const std::string chunked = "POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
+  EXPECT_EQ(Ask(chunked + "fffff\r\n").status, 413);
+  EXPECT_EQ(Ask(chunked + "1;" + std::string(100'000, 'x')).status, 400);
+  EXPECT_EQ(Ask(Get("/health", "X: " + std::string(30'000, 'x') + "\r\n")).status, 431);
+  EXPECT_EQ(Ask(Post(kPath, std::string(60'000, ' '))).status, 429);
+  EXPECT_EQ(Ask(Post("/tokenize", R"({"prompt": "a"})" + std::string(40'000, ' '))).status, 200);
+  EXPECT_EQ(Ask("\x16\x03\x01 hello\r\n\r\n").status, 400);
+}
+
+TEST_F(Serving, ConnectionPastTheLimitIsRefusedUntilOneCloses) {
+  options_.limits.connections = 1;
+  SocketClient first(port());
+  first.Send(Get("/health"));
+  EXPECT_EQ(first.Read().status, 200);
+  EXPECT_EQ(Ask(Get("/health")).status, 429);
+  first.Close();
+  int status = 0;
+  for (int i = 0; i < 1000 && (status = Ask(Get("/health")).status) != 200; ++i)
+    std::this_thread::sleep_for(milliseconds(10));
+  EXPECT_EQ(status, 200);
+}
+
+TEST_F(Serving, HandlerThatThrowsGivesAServerError) {
+  EXPECT_EQ(Ask(Post("/v1/chat/completions", "{}")).status, 500);
+  EXPECT_EQ(Ask(Get("/health")).status, 200);
+}
+
+TEST_F(Serving, ForeignWebPageCannotUseAClusterWithoutAKey) {
+  for (const char* headers :
+       {"Host: rebound.example:8080\r\n", "Host: localhost.example\r\n", "Host: 127.0.0.1.example\r\n",
+        "Host: localhost:8080\r\nOrigin: https://page.example\r\n",
+        "Host: localhost:8080\r\nOrigin: http://localhost:3000\r\n", "Host: localhost:8080\r\nOrigin: null\r\n"}) {
+    EXPECT_EQ(Ask(Post(kPath, kWhole, headers)).status, 403) << headers;
+  }
+  EXPECT_EQ(engine_.submitted(), 0);
+  for (const char* headers :
+       {"Host: 127.0.0.1:1\r\n", "Host: [::1]:1\r\n", "Host: LocalHost\r\n", "Host: host.docker.internal:1\r\n",
+        "Host: localhost:1\r\nOrigin: http://localhost:1\r\n"}) {
+    EXPECT_EQ(Ask(Get("/v1/models", headers)).status, 200) << headers;
+  }
+}
+
+TEST_F(Serving, KeyGuardsAllButHealth) {
+  options_.api_key = "key";
+  EXPECT_EQ(Ask(Get("/health")).status, 200);
+  for (const char* headers :
+       {"", "Authorization: Bearer ke\r\n", "Authorization: Bearer kez\r\n", "Authorization: key\r\n"}) {
+    EXPECT_EQ(Ask(Get("/status", headers)).status, 401) << headers;
+    EXPECT_EQ(Ask(Post(kPath, kWhole, headers)).status, 401) << headers;
+  }
+  for (const char* headers :
+       {"Authorization: Bearer key\r\nHost: llm.example\r\n", "authorization: bearer key\r\n", "X-Api-Key: key\r\n"}) {
+    EXPECT_EQ(Ask(Get("/status", headers)).status, 200) << headers;
+  }
+}
+
+TEST_F(Serving, ShutdownNeedsTheClustersCredentials) {
+  std::atomic<int> calls = 0;
+  options_ = {.api_key = "key", .admin_token = "secret", .on_shutdown = [&calls] { ++calls; }};
+  EXPECT_EQ(Ask(Post("/shutdown", "")).status, 403);
+  EXPECT_EQ(Ask(Post("/shutdown", "", "Authorization: Bearer key\r\n")).status, 403);
+  EXPECT_EQ(calls, 0);
+  EXPECT_EQ(Ask(Post("/shutdown", "", "Authorization: Bearer secret\r\n")).status, 202);
+  server_->Stop();
+  EXPECT_EQ(calls, 1);
+}
+
+TEST_F(Serving, NobodyShutsDownAClusterWithoutCredentials) {
+  EXPECT_EQ(Ask(Post("/shutdown", "", "Authorization: Bearer \r\n")).status, 403);
+}
+
+TEST_F(Serving, StoppingCancelsRequestsAndLateUpdatesAreHarmless) {
+  SocketClient client(port());
+  client.Send(Post(kPath, kStreamed));
+  client.ReadHead();
+  server_.reset();
+  EXPECT_TRUE(engine_.IsCancelled(0));
+  engine_.Emit(0, Token('a'));
+  EXPECT_THAT(client.ReadToEnd(), Not(HasSubstr("[DONE]")));
+}
+
+}  // namespace
+}  // namespace caravan::test
