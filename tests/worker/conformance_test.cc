@@ -1,0 +1,142 @@
+// Whole models against the logits of independent implementations. The limits are those that come with the fixtures.
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/cpu/device.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+#include "tests/support/tensor_file.h"
+#include "tests/worker/pipeline.h"
+
+namespace caravan::test {
+namespace {
+
+struct Errors {
+  std::vector<double> relative;  // L2 at each position, ascending
+  double largest = 0;            // of any logit
+  double rms = 0;
+
+  double Median() const { return relative[relative.size() / 2]; }
+  int64_t Above(double limit) const { return relative.end() - std::ranges::upper_bound(relative, limit); }
+};
+
+struct Fixture {
+  explicit Fixture(const std::string& name) : folder(ReferencePath("fixtures/" + name)) {}
+
+  // Logprobs are logits less a constant. The reference's is added back, so an error in ours counts too.
+  Errors Compare(const DeviceMaker& device, const PipelineOptions& options, Form form = Form::kBulk) const {
+    const std::vector<float> logits = expected.Values<float>("logits");
+    const size_t vocabulary = checkpoint.model().vocabulary;
+    Pipeline pipeline(checkpoint, device, options);
+    Errors errors;
+    const float* row = logits.data();
+    for (const ScoredToken& scored :
+         pipeline.Score(expected.Values<TokenId>("input_ids"), form == Form::kStep ? 1 : 80, form)) {
+      EXPECT_EQ(scored.top.size(), vocabulary);
+      double total = 0, size = 0, distance = 0;
+      for (size_t i = 0; i < vocabulary; ++i) total += std::exp(double{row[i]});
+      for (const auto [token, logprob] : scored.top) {
+        const double error = logprob + std::log(total) - row[token];
+        errors.largest = std::max(errors.largest, std::abs(error));
+        distance += error * error;
+        size += double{row[token]} * row[token];
+      }
+      errors.relative.push_back(std::sqrt(distance / size));
+      errors.rms += distance;
+      row += vocabulary;
+    }
+    EXPECT_EQ(row, logits.data() + logits.size());
+    std::ranges::sort(errors.relative);
+    errors.rms = std::sqrt(errors.rms / static_cast<double>(logits.size()));
+    fmt::print("{}: relative median {:.2g}, max {:.2g}; absolute RMS {:.2g}, max {:.2g}\n", folder.filename().string(),
+               errors.Median(), errors.relative.back(), errors.rms, errors.largest);
+    return errors;
+  }
+
+  void ExpectGreedyTokens(const DeviceMaker& device) const {
+    const auto reference = nlohmann::json::parse(ReadFile(folder / "expected.json"));
+    Pipeline pipeline(checkpoint, device, {.precision = Precision::kFloat, .cuts = {2}});
+    EXPECT_EQ(pipeline.Greedy(reference["prompt"], 32), reference["greedy"].get<std::vector<TokenId>>());
+  }
+
+  std::filesystem::path folder;
+  Checkpoint checkpoint = Must(Checkpoint::Open(folder));
+  TensorFile expected{folder / "expected.safetensors"};
+};
+
+// Gives each token the experts that the reference chose, by way of an overwhelming bias.
+class ForcedRouting : public CpuDevice {
+ public:
+  ForcedRouting(const cpu::Isa& isa, const TensorFile& trace) : CpuDevice(isa, 2, {}), trace_(trace) {}
+
+  void AddExperts(Rows in, Rows scores, const float* /*bias*/, const Routing& routing, Experts& experts,
+                  Activation activation, Rows out) override {
+    const auto chosen = trace_.Values<int32_t>(fmt::format("experts.{}", ++layer_));
+    for (int row = 0; row < in.count; ++row) {
+      std::vector<float> bias(routing.experts);
+      for (int i = 0; i < routing.used; ++i) bias[chosen[row * routing.used + i]] = 10;
+      CpuDevice::AddExperts(in.Slice(row, 1), scores.Slice(row, 1), bias.data(), routing, experts, activation,
+                            out.Slice(row, 1));
+    }
+  }
+
+ private:
+  const TensorFile& trace_;
+  int layer_ = 0;
+};
+
+class ConformanceTest : public DeviceTest {
+ protected:
+  void SetUp() override {
+    SKIP_WITHOUT_REFERENCE_DATA();
+    DeviceTest::SetUp();
+  }
+
+  static void ExpectKimiK2Limits(const Fixture& fixture) {
+    EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).relative.back(), 1e-4);
+    EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat, .kv_type = KvType::kF16}).relative.back(),
+              2e-3);
+    for (const Form form : {Form::kBulk, Form::kStep}) {
+      const Errors errors = fixture.Compare(GetParam(), {}, form);
+      EXPECT_LT(errors.Median(), 0.045);
+      EXPECT_LE(errors.Above(0.08), 4);
+    }
+    fixture.ExpectGreedyTokens(GetParam());
+  }
+};
+
+TEST_P(ConformanceTest, KimiK2Gguf) { ExpectKimiK2Limits(Fixture("kimi-k2-tiny-gguf")); }
+
+TEST_P(ConformanceTest, KimiK2Int4) { ExpectKimiK2Limits(Fixture("kimi-k2-tiny-int4")); }
+
+TEST_P(ConformanceTest, KimiK3) {
+  const Fixture fixture("kimi-k3-tiny");
+  EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).largest, 1e-3);
+  for (const Form form : {Form::kBulk, Form::kStep}) EXPECT_LT(fixture.Compare(GetParam(), {}, form).rms, 0.5);
+  fixture.ExpectGreedyTokens(GetParam());
+}
+
+TEST_P(ConformanceTest, K2Horizon) {
+  const Fixture fixture("k2-horizon-tiny-mxfp8");
+  EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).largest, 1e-3);
+  for (const Form form : {Form::kBulk, Form::kStep}) EXPECT_LT(fixture.Compare(GetParam(), {}, form).rms, 0.15);
+  fixture.ExpectGreedyTokens(GetParam());
+}
+
+INSTANTIATE_FOR_ALL_DEVICES(ConformanceTest);
+
+TEST(ForcedRoutingTest, KimiK3IsCloseOnEveryInstructionSet) {
+  SKIP_WITHOUT_REFERENCE_DATA();
+  const Fixture fixture("kimi-k3-tiny");
+  const TensorFile trace(fixture.folder / "trace.safetensors");
+  for (const cpu::Isa& isa : cpu::SupportedIsas()) {
+    const DeviceMaker forced{"forced", [&](int, const Rope&) { return std::make_unique<ForcedRouting>(isa, trace); }};
+    EXPECT_LT(fixture.Compare(forced, {}).rms, 0.15) << isa.name;
+  }
+}
+
+}  // namespace
+}  // namespace caravan::test
