@@ -1,0 +1,126 @@
+#include "tests/cluster/test_cluster.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+#include <thread>
+#include <utility>
+
+#include "model/checkpoint.h"
+#include "tests/support/status.h"
+#include "tests/support/tiny_model.h"
+
+namespace caravan::test {
+namespace {
+
+Process Spawn(std::vector<std::string> arguments, const std::filesystem::path& errors) {
+  arguments.insert(arguments.begin(), CARAVAN_PROGRAM);
+  return Must(Process::Spawn(arguments, {.errors = errors}));
+}
+
+std::string NodeName(int index) { return fmt::format("n{}", index); }
+
+void ExpectSame(const std::vector<ScoredToken>& got, const std::vector<ScoredToken>& expected, const char* what) {
+  EXPECT_TRUE(got == expected) << got.size() << " " << what << " for " << expected.size() << ", differing from number "
+                               << std::ranges::mismatch(got, expected).in1 - got.begin();
+}
+
+}  // namespace
+
+bool Eventually(const std::function<bool()>& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + kEventually;
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  return true;
+}
+
+Program::Program(std::vector<std::string> arguments) : process_(Spawn(std::move(arguments), folder_ / "errors")) {}
+
+Status Program::Outcome() {
+  const std::optional<Exit> exit = process_.Wait(kEventually);
+  if (!exit) return Error(StatusCode::kDeadlineExceeded, "it still runs");
+  return exit->ok() ? OkStatus() : Error(StatusCode::kAborted, "it {}: {}", exit->Describe(), Errors());
+}
+
+ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int threads) {
+  ClusterConfig config{.model = model, .context = 192};
+  config.nodes.clear();
+  for (int i = 0; i < workers; ++i) config.nodes.push_back({.name = NodeName(i), .threads = threads});
+  return config;
+}
+
+Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
+  Request request{.prompt = std::vector<TokenId>(prompt_tokens),
+                  .max_new_tokens = new_tokens,
+                  .sampling = {.repetition_penalty = 1.3F,
+                               .frequency_penalty = 0.5F,
+                               .seed = static_cast<uint64_t>(seed),
+                               .top_logprobs = kTinyVocabulary},
+                  .score_prompt = seed % 3 == 0};
+  std::mt19937 random(seed);
+  for (TokenId& token : request.prompt) token = static_cast<TokenId>(random() % kTinyVocabulary);
+  return request;
+}
+
+TestCluster::TestCluster(const ClusterConfig& config, const Patience& patience) : workers_(config.nodes.size()) {
+  const Checkpoint checkpoint = Must(Checkpoint::Open(config.model));
+  const std::vector<NodeResources> resources(config.nodes.size(), {.memory_bytes = int64_t{4} << 30, .cores = 1});
+  const Plan plan = Must(MakePlan(checkpoint.model(), config, resources));
+  coordinator_ = Must(Coordinator::Start(config, checkpoint, plan, {credentials_.path(), patience}));
+}
+
+std::vector<std::string> TestCluster::WorkerArguments(const std::string& node) const {
+  return {"worker", "--join", coordinator_->address().ToString(), "--node", node, "--credentials", credentials_.path()};
+}
+
+std::unique_ptr<Program> TestCluster::StartWorker(int index) {
+  return std::exchange(workers_.at(index), std::make_unique<Program>(WorkerArguments(NodeName(index))));
+}
+
+Status TestCluster::Start() {
+  for (int i = 0; i < std::ssize(workers_); ++i) StartWorker(i);
+  ASSIGN_OR_RETURN(const bool ready, coordinator_->WaitUntilReady(kEventually));
+  return ready ? OkStatus() : Error(StatusCode::kDeadlineExceeded, "{}", coordinator_->Describe().detail);
+}
+
+void TestCluster::AwaitAbsence(int index) {
+  EXPECT_TRUE(Eventually([&] { return coordinator_->Describe().workers.at(index).pid == 0; }));
+}
+
+std::future<Update> TestCluster::Submit(const Request& request, std::function<void(int)> on_token) {
+  const auto promise = std::make_shared<std::promise<Update>>();
+  const auto listener = [promise, on_token = std::move(on_token), all = Update{}](Update update) mutable {
+    std::ranges::move(update.prompt_scores, std::back_inserter(all.prompt_scores));
+    for (ScoredToken& token : update.tokens) {
+      all.tokens.push_back(std::move(token));
+      if (on_token) on_token(static_cast<int>(all.tokens.size()));
+    }
+    all.finish = update.finish;
+    all.status = update.status;
+    if (all.finish || !all.status.ok()) promise->set_value(all);
+  };
+  std::future<Update> result = promise->get_future();
+  if (const StatusOr<RequestId> id = coordinator_->Submit(request, listener); !id.ok())
+    promise->set_value({.status = id.status()});
+  return result;
+}
+
+Update TestCluster::Run(const Request& request) { return Await(Submit(request)); }
+
+Update Await(std::future<Update> result) {
+  if (result.wait_for(kEventually) == std::future_status::ready) return result.get();
+  ADD_FAILURE() << "a request did not end";
+  return {.status = Error(StatusCode::kDeadlineExceeded, "it still runs")};
+}
+
+void ExpectSame(const Update& got, const Update& expected) {
+  EXPECT_OK(got.status);
+  EXPECT_EQ(got.finish, expected.finish);
+  ExpectSame(got.prompt_scores, expected.prompt_scores, "prompt scores");
+  ExpectSame(got.tokens, expected.tokens, "tokens");
+}
+
+}  // namespace caravan::test

@@ -1,0 +1,84 @@
+// A coordinator in the test's own process, and real `caravan worker` processes on loopback.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <future>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/process.h"
+#include "coordinator/coordinator.h"
+#include "tests/support/files.h"
+
+namespace caravan::test {
+
+// For what is bound to happen, on however busy a machine.
+inline constexpr std::chrono::seconds kEventually{300};
+
+// Polls until `holds` does, for as long as kEventually.
+bool Eventually(const std::function<bool()>& holds);
+
+// `caravan` with these arguments, and what it writes to standard error.
+class Program {
+ public:
+  explicit Program(std::vector<std::string> arguments);
+
+  pid_t pid() const { return process_.pid(); }
+  void Signal(int signal) const { process_.Signal(signal); }
+  std::string Errors() const { return ReadFile(folder_ / "errors"); }
+
+  // Waits for its end. A failure carries Errors().
+  Status Outcome();
+
+ private:
+  TempDir folder_;
+  Process process_;
+};
+
+// A node called "n0", "n1" and so on for each worker.
+ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int threads = 1);
+
+// A request whose output shows any change in any logit: it samples with penalties and reports the whole vocabulary.
+Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
+
+class TestCluster {
+ public:
+  // Starts the coordinator alone.
+  explicit TestCluster(const ClusterConfig& config, const Patience& patience = {});
+
+  Coordinator& coordinator() { return *coordinator_; }
+  Program& worker(int index) { return *workers_.at(index); }
+
+  // A worker's command line, for any node's name.
+  std::vector<std::string> WorkerArguments(const std::string& node) const;
+
+  // Returns the worker that it replaces, if any.
+  std::unique_ptr<Program> StartWorker(int index);
+
+  // Starts every worker, and waits until the cluster is ready or has failed.
+  Status Start();
+
+  // Waits until the coordinator has given up the worker's seat.
+  void AwaitAbsence(int index);
+
+  // The request's updates, joined into one. `on_token` is told the count of tokens so far, on the coordinator's thread,
+  // and so holds up the cluster.
+  std::future<Update> Submit(const Request& request, std::function<void(int)> on_token = {});
+  Update Run(const Request& request);
+
+ private:
+  TempDir credentials_;
+  std::vector<std::unique_ptr<Program>> workers_;
+  std::unique_ptr<Coordinator> coordinator_;
+};
+
+// Fails the test if the request does not end.
+Update Await(std::future<Update> result);
+
+// Compares every bit.
+void ExpectSame(const Update& got, const Update& expected);
+
+}  // namespace caravan::test
