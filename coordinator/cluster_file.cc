@@ -79,17 +79,21 @@ class Reader {
   explicit Reader(std::filesystem::path path) : path_(std::move(path)) { top_.keys.emplace_back("nodes"); }
 
   StatusOr<ClusterConfig> Read(const std::string& contents) const {
-    ASSIGN_OR_RETURN(const std::string text, WithoutIndentingTabs(contents));
+    Lines lines = absl::StrSplit(contents, contents.find('\n') == contents.npos ? '\r' : '\n');
+    RETURN_IF_ERROR(CheckWhiteSpace(lines));
+    const std::string text = absl::StrJoin(lines, "\n");
     try {
       RETURN_IF_ERROR(RefuseSecondDocument(text));
       return ReadCluster(YAML::Load(text));
     } catch (const YAML::Exception& error) {
-      return Wrong(error.mark, "this is not valid YAML ({}); check the indentation, colons and quotes up to here",
-                   error.msg);
+      const std::string& line = lines[std::clamp<int64_t>(error.mark.line, 0, std::ssize(lines) - 1)];
+      return Wrong(error.mark, "{:?} is not valid YAML ({}); check the indentation, colons and quotes up to here",
+                   std::string(absl::StripAsciiWhitespace(line.substr(0, kMaxQuotedBytes))), error.msg);
     }
   }
 
  private:
+  using Lines = std::vector<std::string>;
   using Visitor = std::function<Status(const YAML::Node& key, const YAML::Node& value)>;
 
   std::string Place(int line) const { return fmt::format("{}:{}", path_.string(), std::max(line, 0) + 1); }
@@ -99,21 +103,20 @@ class Reader {
     return At(Place(mark.line), Invalid(format, std::forward<Args>(args)...));
   }
 
-  // The parser either blames something else for a tab or reads the line at another depth. One before nothing, or before
-  // a comment, is harmless.
-  StatusOr<std::string> WithoutIndentingTabs(const std::string& text) const {
-    std::vector<std::string> lines = absl::StrSplit(text, '\n');
+  // The parser blames something else for white space that YAML forbids, or reads the line at another depth.
+  Status CheckWhiteSpace(Lines& lines) const {
     for (int number = 0; std::string & line : lines) {
       const size_t content = line.find_first_not_of(" \t\r");
-      if (line.find('\t') < content) {
-        if (content != line.npos && line[content] != '#') {
-          return Invalid("{}: this line is indented with a tab; YAML needs spaces", Place(number));
-        }
-        line.clear();
+      if (content == line.npos || line[content] == '#') {
+        line.clear();  // where a tab is harmless
+      } else if (line.find('\t') < content) {
+        return Invalid("{}: this line is indented with a tab; YAML needs spaces", Place(number));
+      } else if (line.find("\u00a0") == content || line.find(":\u00a0") != line.npos) {
+        return Invalid("{}: this line has a no-break space, as web pages do; type a plain space", Place(number));
       }
       ++number;
     }
-    return absl::StrJoin(lines, "\n");
+    return OkStatus();
   }
 
   // YAML::Load would drop it without a word, and a line that is indented less than the first begins one too.

@@ -82,7 +82,7 @@ TEST_F(ClusterFile, ReadsTheSameHoweverItWasSavedOrTyped) {
   const auto with = [&](const char* from, const char* to) { return absl::StrReplaceAll(clean, {{from, to}}); };
   for (const std::string& text :
        {"\xEF\xBB\xBF" + clean, utf16, "---\n" + clean + "...\n", clean + "---\n", clean + "\t\n\t# note\n",
-        with("\n", "\r\n"), with("\n", "  # note\n\n"), with(": ", ":\t"), with("4096", "\"4096\""),
+        with("\n", "\r\n"), with("\n", "\r"), with("\n", "  # note\n\n"), with(": ", ":\t"), with("4096", "\"4096\""),
         with("4096", "' 4096 '"), with("192GB", "192 gb"), with("192GB", "192G"),
         clean + "kv_type: ~\ncache_tokens:\nchunk_tokens: auto"}) {
     SCOPED_TRACE(text);
@@ -112,8 +112,9 @@ TEST_F(ClusterFile, AMistakeGetsItsLineAndCause) {
       {"model: k\n---\ncontext: 5", "c.yaml:3: a second YAML document"},
       {"  model: k\ncontext: 5", "c.yaml:2: a second YAML document"},
       {"model:k", "c.yaml:1: expected `key: value` lines"},
-      {"model: [k", "this is not valid YAML"},
-      {"model: " + std::string(100'000, '['), "this is not valid YAML"},
+      {"```yaml\nmodel: k", "c.yaml:1: \"```yaml\" is not valid YAML"},
+      {"model:\u00a0k", "c.yaml:1: this line has a no-break space"},
+      {"model: " + std::string(100'000, '['), "is not valid YAML"},
       {",", "no model is named"},
       {"model: [a, b]", "c.yaml:1: model: expected one value"},
       {"model: k\ncontext: 256k", "c.yaml:2: context: '256k' is not a whole number"},
