@@ -33,6 +33,13 @@ enum class DeviceKind { kCpu, kCuda };
 // are step, also when they are computed again, so that output never depends on load or chunking.
 enum class Form { kStep, kBulk };
 
+// What a stage on DeviceKind::kCuda has of its GPU.
+struct GpuShare {
+  int index = 0;
+  int64_t bytes = INT64_MAX;      // that it may allocate
+  int expert_layers = INT32_MAX;  // this many of its layers with routed experts have them there; the rest stay in RAM
+};
+
 // What one stage is asked to hold. The planner sizes it and the worker loads it from the same value.
 struct StageSpec {
   LayerRange layers;
@@ -43,6 +50,7 @@ struct StageSpec {
   int pages = 0;        // the pool that all sequences share
   int slots = 1;        // sequences that may run at once
   int step_tokens = 0;  // the most tokens in one step
+  GpuShare gpu;
 };
 
 }  // namespace caravan

@@ -85,6 +85,10 @@ class Device {
   virtual StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) = 0;
   // `precision` is that of the products with these weights: a router's is always kFloat.
   virtual StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices, Precision precision) = 0;
+  // For Embed() alone, which reads so little that a GPU leaves the table in RAM.
+  virtual StatusOr<std::unique_ptr<Weights>> PlaceTable(const Matrix& table) {
+    return Place({&table, 1}, Precision::kFloat);
+  }
   virtual StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source,
                                                           Precision precision) = 0;
   virtual StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) = 0;

@@ -16,6 +16,8 @@
 
 namespace caravan::sampling {
 
+inline constexpr float kLog2E = 1.44269504F;
+
 CARAVAN_INLINE float Finite(float x) { return x > FLT_MAX ? FLT_MAX : x < -FLT_MAX ? -FLT_MAX : x; }
 
 CARAVAN_INLINE float Penalize(float logit, int output_count, float repetition, float frequency, float presence) {
@@ -26,7 +28,7 @@ CARAVAN_INLINE float Penalize(float logit, int output_count, float repetition, f
 inline bool IsGreedy(const SamplingParams& params) { return params.temperature == 0 || params.top_k == 1; }
 
 // The factor by which Odds() applies a temperature above 0.
-inline float Sharpness(float temperature) { return Finite(1.44269504F / temperature); }
+inline float Sharpness(float temperature) { return Finite(kLog2E / temperature); }
 
 // exp((logit - largest) / temperature), but never under 2^-60. Libraries' exponentials differ in their last bits.
 CARAVAN_INLINE float Odds(float logit, float largest, float sharpness) {

@@ -18,7 +18,7 @@ Need NeedOf(const GroupedQueryAttention& a) {
 
 Need NeedOf(const LatentAttention& a) {
   const int64_t absorbed = int64_t{a.heads} * (2 * a.latent_dim + a.rope_dim);
-  return {.held = a.query_down.rows + a.kv_down.rows + a.query_up.rows + absorbed + 2 * int64_t{a.output.cols},
+  return {.held = 2 * a.query_down.rows + a.kv_down.rows + a.query_up.rows + absorbed + 2 * int64_t{a.output.cols},
           .kernel = int64_t{a.heads} * std::max({a.latent_dim, a.nope_dim, a.value_dim, 256}),
           .copied = a.key_up_transposed ? 0 : int64_t{a.heads} * a.latent_dim * a.nope_dim};
 }

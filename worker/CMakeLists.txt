@@ -1,5 +1,5 @@
 add_subdirectory(layers)
-caravan_library(stage SOURCES stage.cc step_layout.cc USES caravan_model PRIVATE_USES caravan_cpu caravan_layers)
+caravan_library(stage SOURCES stage.cc step_layout.cc USES caravan_model PRIVATE_USES caravan_cpu caravan_cuda caravan_layers)
 
 caravan_library(worker
   SOURCES

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "kernels/cpu/device.h"
+#include "kernels/cuda/device.h"
 #include "model/checkpoint.h"
 #include "model/scratch.h"
 #include "model/weights.h"
@@ -16,11 +17,11 @@ class ModelStage : public Stage {
  public:
   ModelStage(const Model& model, const StageSpec& spec, std::unique_ptr<Device> device, MappedWeights mapped)
       : model_(model), spec_(spec), device_(std::move(device)), loader_(*device_, std::move(mapped), spec) {
-    if (spec.layers.begin == 0) embedding_ = loader_.Load(model.embedding);
+    if (spec.layers.begin == 0) embedding_ = loader_.LoadTable(model.embedding);
     for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) layers_.emplace_back(loader_, model, layer);
     if (spec.layers.end == model.LayerCount()) {
       head_.emplace(Head{{loader_, model.output_norm, model.output_score, model.VectorsBefore(spec.layers.end)},
-                         embedding_ && HasTiedHead(model) ? *embedding_ : loader_.Load(model.head)});
+                         loader_.Load(model.head)});
     }
     workspace_floats_ = ActivationFloats(model, spec);
     workspace_ = loader_.Allocate(workspace_floats_);
@@ -111,8 +112,10 @@ class ModelStage : public Stage {
 StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const StageSpec& spec,
                                              const Progress& progress) {
   if (spec.threads < 1) return Invalid("a stage cannot run on {} threads", spec.threads);
-  if (spec.device != DeviceKind::kCpu) return Invalid("this build runs stages on the CPU only; use `device: cpu`");
-  ASSIGN_OR_RETURN(auto device, MakeCpuDevice(spec.threads, checkpoint.model().rope));
+  const Rope& rope = checkpoint.model().rope;
+  const CudaOptions gpu{spec.gpu, spec.threads, spec.precision};
+  ASSIGN_OR_RETURN(auto device,
+                   spec.device == DeviceKind::kCuda ? MakeCudaDevice(gpu, rope) : MakeCpuDevice(spec.threads, rope));
   return LoadOn(std::move(device), checkpoint, spec, progress);
 }
 

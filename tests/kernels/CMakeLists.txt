@@ -3,6 +3,7 @@ caravan_test(kernels
   SOURCES cpu_test.cc format_test.cc mixer_test.cc product_test.cc
   USES caravan_random_matrix caravan_tensor_file caravan_test_devices
 )
+caravan_test(cuda SOURCES cuda_schedule_test.cc cuda_test.cc USES caravan_random_matrix caravan_test_devices)
 
 find_package(benchmark REQUIRED)
 add_executable(product_benchmark product_benchmark.cc)

@@ -7,5 +7,5 @@ caravan_library(tiny_model
 )
 caravan_library(random_matrix SOURCES random_matrix.cc USES caravan_formats)
 target_compile_options(caravan_random_matrix PRIVATE -O2)
-caravan_library(test_devices SOURCES devices.cc USES caravan_cpu caravan_test_support)
+caravan_library(test_devices SOURCES devices.cc USES caravan_cpu caravan_cuda caravan_test_support)
 caravan_library(tensor_file SOURCES tensor_file.cc USES caravan_model caravan_test_support)

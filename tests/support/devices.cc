@@ -5,6 +5,7 @@
 #include <random>
 
 #include "kernels/cpu/device.h"
+#include "kernels/cuda/device.h"
 #include "tests/support/status.h"
 
 namespace caravan::test {
@@ -17,6 +18,11 @@ std::vector<DeviceMaker> AllDevices() {
            return std::make_unique<CpuDevice>(isa, threads, rope);
          }});
     std::ranges::replace(makers.back().name, '-', '_');
+  }
+  for (const auto& [name, expert_layers] : {std::pair{"cuda", INT32_MAX}, {"cuda_hybrid", 1}}) {
+    makers.push_back({name, [share = GpuShare{.expert_layers = expert_layers}](int threads, const Rope& rope) {
+                        return MakeCudaDevice({share, threads}, rope);
+                      }});
   }
   return makers;
 }

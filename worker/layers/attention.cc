@@ -72,13 +72,14 @@ class LatentMixer : public Sublayer {
     const Rows narrow_query = space.Take(in, query_down_.outputs);
     const Rows key = space.Take(in, latent + rope);
     device_.Project(in, {{*query_down_, narrow_query}, {*kv_down_, key}});
-    query_norm_.Apply(narrow_query, narrow_query);
+    const Rows normed_query = space.Take(in, narrow_query.width);
+    query_norm_.Apply(narrow_query, normed_query);
     kv_norm_.Apply(key.Columns(0, latent), key.Columns(0, latent));
     const Heads keys = Heads::Of(key, 1);
     device_.Rotate(keys.Columns(latent, rope), keys.Columns(latent, rope));
 
     const Rows query = space.Take(in, query_up_.outputs);
-    device_.Project(narrow_query, {{*query_up_, query}});
+    device_.Project(normed_query, {{*query_up_, query}});
     const Heads queries = Heads::Of(query, heads);
     const Heads absorbed = space.TakeHeads(in, heads, latent + rope);
     device_.ProjectHeads(queries.Columns(0, nope), *key_up_, absorbed.Columns(0, latent));

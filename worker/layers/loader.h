@@ -32,6 +32,9 @@ class Loader {
   Linear Load(const Weight& weight) { return Load(std::span(&weight, 1), spec_.precision); }
   Linear Load(std::span<const Weight> heads, Precision precision);
 
+  // For Device::Embed() alone.
+  Linear LoadTable(const Weight& table) { return {Keep(device_.PlaceTable(mapped_.View(table))), table.rows}; }
+
   // Copies each head's transpose, with its values exact.
   Linear LoadTransposed(std::span<const Weight> heads);
 

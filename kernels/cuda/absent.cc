@@ -1,0 +1,21 @@
+// What a build without CUDA has in its place.
+
+#include "kernels/cuda/device.h"
+
+namespace caravan {
+namespace {
+
+Status NoCuda() {
+  return Error(StatusCode::kFailedPrecondition,
+               "this build has no CUDA support; build with the CUDA Toolkit installed");
+}
+
+}  // namespace
+
+StatusOr<std::vector<GpuInfo>> ProbeGpus() { return NoCuda(); }
+
+StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& /*options*/, const Rope& /*rope*/) {
+  return NoCuda();
+}
+
+}  // namespace caravan

@@ -1,0 +1,256 @@
+#include "kernels/cuda/device.h"
+
+#include <cstring>
+
+#include "kernels/cuda/experts.h"
+#include "kernels/cuda/format_table.h"
+#include "kernels/cuda/mixers.h"
+#include "kernels/cuda/moves.h"
+#include "kernels/cuda/sampler.h"
+
+namespace caravan {
+namespace {
+
+using namespace cuda;
+using Kind = MapArgs::Kind;
+
+struct GpuBuffer : Buffer {
+  explicit GpuBuffer(Gpu& gpu) : memory(gpu) {}
+
+  Memory memory;
+};
+
+struct GpuWeights : Weights {
+  GpuWeights(Gpu& gpu, const Matrix& first) : source(first), memory(gpu) {}
+
+  Matrix source;
+  Placed placed;
+  Memory memory;
+};
+
+Factor FactorOf(const Weights& weights, const Heads& out) {
+  return {&static_cast<const GpuWeights&>(weights).placed, out};
+}
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(std::unique_ptr<Queue> queue, const CudaOptions& options, const Rope& rope)
+      : queue_(std::move(queue)),
+        gpu_{*queue_, options.share.bytes},
+        uploader_(gpu_, options.threads),
+        experts_(gpu_, uploader_, multiplier_, scratch_, options.threads),
+        mixers_(gpu_, scratch_, rope, options.attention),
+        expert_layers_left_(options.share.expert_layers) {}
+
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+  ~CudaDevice() override { queue_->Drain(); }
+
+  StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) override {
+    auto buffer = std::make_unique<GpuBuffer>(gpu_);
+    RETURN_IF_ERROR(buffer->memory.Reserve(floats * int64_t{sizeof(float)}));
+    buffer->data = reinterpret_cast<float*>(buffer->memory.data());
+    return buffer;
+  }
+
+  StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices, Precision precision) override {
+    auto weights = std::make_unique<GpuWeights>(gpu_, matrices.front());
+    Placed& placed = weights->placed = Placed::Like(matrices.front(), precision);
+    if (!std::ranges::all_of(matrices, [&](const Matrix& matrix) { return placed.Fits(matrix); })) {
+      return Invalid("the heads of a matrix differ in format; use `device: cpu`");
+    }
+    RETURN_IF_ERROR(weights->memory.Reserve(std::ssize(matrices) * placed.matrix_bytes));
+    placed.data = weights->memory.data();
+    for (int index = 0; const Matrix& matrix : matrices) uploader_.Add(matrix, placed, index++);
+    uploader_.Send();
+    RETURN_IF_ERROR(queue_->Finish());
+    return weights;
+  }
+
+  StatusOr<std::unique_ptr<Weights>> PlaceTable(const Matrix& table) override {
+    return std::make_unique<GpuWeights>(gpu_, table);
+  }
+
+  StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source, Precision precision) override {
+    return experts_.Place(std::move(source), precision, expert_layers_left_-- > 0);
+  }
+
+  StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) override {
+    return mixers_.NewCache(shape, pages);
+  }
+
+  StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots) override {
+    return mixers_.NewDeltaState(shape, slots);
+  }
+
+  void Write(std::span<const float> host, Rows out) override { WriteRows(*queue_, host, out, Kind::kCopy); }
+  Status Read(Rows in, std::span<float> host) override { return ReadRows(*queue_, in, host); }
+  void Copy(Rows in, Rows out) override { Map(*queue_, Kind::kCopy, in, out); }
+  void Zero(Rows out) override { Map(*queue_, Kind::kZero, {}, out); }
+
+  void Gather(Rows in, std::span<const int> rows, Rows out) override {
+    const std::byte* sources =
+        Upload(*queue_, incoming_, static_cast<int64_t>(rows.size_bytes()),
+               [&](std::byte* bytes) { std::ranges::copy(rows, reinterpret_cast<int*>(bytes)); });
+    Map(*queue_, Kind::kCopy, in, out, reinterpret_cast<const int*>(sources));
+  }
+
+  void Begin(const Batch& batch) override {
+    tokens_ = batch.tokens;
+    mixers_.Begin(batch);
+  }
+
+  // The table stays in RAM. Its rows cross the bus as they are stored, unless their scales lie elsewhere.
+  void Embed(const Weights& table, Rows out) override {
+    constexpr int kChunkRows = 256;
+    const Matrix& matrix = static_cast<const GpuWeights&>(table).source;
+    const bool decode = TilingOf(*matrix.format).apart_bytes > 0;
+    const Format& format = decode ? *FindFormat("F32") : *matrix.format;
+    const int64_t row_bytes = format.RowBytes(matrix.cols);
+    for (int first = 0; first < out.count; first += kChunkRows) {
+      const Rows rows = out.Slice(first, std::min(kChunkRows, out.count - first));
+      const std::byte* stored = Upload(*queue_, incoming_, rows.count * row_bytes, [&](std::byte* row) {
+        for (const TokenId token : tokens_.subspan(first, rows.count)) {
+          if (decode) {
+            DecodeRow(matrix, token, std::span(reinterpret_cast<float*>(row), matrix.cols));
+          } else {
+            std::memcpy(row, matrix.values + token * row_bytes, row_bytes);
+          }
+          row += row_bytes;
+        }
+      });
+      queue_->Launch(KernelsOf(format).expand, {rows.count, CeilDiv(rows.width, kExpandThreads), 1, kExpandThreads},
+                     {reinterpret_cast<const uint8_t*>(stored), nullptr, reinterpret_cast<std::byte*>(rows.data),
+                      rows.stride, 0, rows.count, rows.width},
+                     {{incoming_.region()}, {rows}});
+    }
+  }
+
+  void RmsNorm(Heads in, const float* gain, int gain_stride, float epsilon, Heads out) override {
+    multiplier_.Normalize(in, gain, gain_stride, epsilon, out);
+  }
+
+  void Project(Rows in, std::initializer_list<Projection> projections) override {
+    factors_.clear();
+    for (const Projection& projection : projections)
+      factors_.push_back(FactorOf(projection.weights, OneHead(projection.out)));
+    multiplier_.Run({OneHead(in), factors_});
+  }
+
+  void ProjectAdd(Rows in, const Weights& weights, Rows out) override {
+    multiplier_.Run({OneHead(in), std::array{FactorOf(weights, OneHead(out))}, Ending::kAdd});
+  }
+
+  void ProjectHeads(Heads in, const Weights& weights, Heads out) override {
+    multiplier_.Run({in, std::array{FactorOf(weights, out)}});
+  }
+
+  void ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) override {
+    multiplier_.Run(
+        {OneHead(in), std::array{FactorOf(gate, OneHead(out))}, Ending::kGated, FactorOf(up, {}).weights, activation});
+  }
+
+  void AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
+                  Activation activation, Rows out) override {
+    experts_.Add(in, scores, bias, routing, experts, activation, out);
+  }
+
+  void Rotate(Heads in, Heads out) override { mixers_.Rotate(in, out); }
+
+  void Attend(Heads queries, Heads keys, Heads values, float scale, Cache& cache, Heads out) override {
+    mixers_.Attend(queries, keys, values, scale, cache, out);
+  }
+
+  void Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, Rows out) override {
+    mixers_.Delta(in, weights, state, out);
+  }
+
+  void Gate(Rows gate, Rows values) override { Map(*queue_, Kind::kGate, gate, values); }
+
+  void MixBank(Heads entries, const float* score, float epsilon, Rows out) override {
+    const int threads = std::min(CeilDiv(out.width, kPiece) * kWarp, 1024);
+    queue_->Launch(kMixKernel, {out.count, 1, 1, threads, 4 * entries.count},
+                   {ViewOf(entries), ViewOf(out), score, entries.count, out.width, epsilon},
+                   {{entries, Region(score, 4 * int64_t{out.width})}, {out}});
+  }
+
+  StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(Rows logits, std::span<const Draw> draws) override {
+    return sampler_.Sample(logits, draws);
+  }
+
+ private:
+  std::unique_ptr<Queue> queue_;
+  Gpu gpu_;
+  Memory scratch_{gpu_}, incoming_{gpu_};
+  Uploader uploader_;
+  Multiplier multiplier_{gpu_};
+  ExpertRunner experts_;
+  Mixers mixers_;
+  Sampler sampler_{gpu_};
+
+  int expert_layers_left_;
+  std::span<const TokenId> tokens_;
+  std::vector<Factor> factors_;
+};
+
+// Also shows that this build has kernels that the GPU can run.
+Status CheckArithmetic(Device& device) {
+  ASSIGN_OR_RETURN(const auto buffer, device.Allocate(2));
+  const Rows rows{buffer->data, 2, 1, 1};
+  std::array values = {0.0F, 6.0F};
+  device.Write(values, rows);
+  device.Gate(rows.Slice(0, 1), rows.Slice(1, 1));
+  RETURN_IF_ERROR(device.Read(rows, values));
+  return std::abs(values[1] - 3) < 1e-3F ? OkStatus()
+                                         : Error(StatusCode::kInternal, "a test kernel gave a wrong answer");
+}
+
+StatusOr<int> CountGpus() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaSuccess) return count;
+  if (error == cudaErrorInsufficientDriver) {
+    return Error(StatusCode::kFailedPrecondition, "there is no NVIDIA driver for CUDA {}; install one",
+                 CUDART_VERSION / 1000);
+  }
+  return Error(StatusCode::kFailedPrecondition, "there is no GPU: {}", cudaGetErrorString(error));
+}
+
+StatusOr<GpuInfo> Probe(int index) {
+  ASSIGN_OR_RETURN(const auto device, MakeCudaDevice({.share = {.index = index}}, {}));
+  constexpr std::string_view kAction = "describing the GPU";
+  cudaDeviceProp properties{};
+  int kilohertz = 0;
+  size_t free = 0;
+  size_t total = 0;
+  RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, index), kAction));
+  RETURN_IF_ERROR(Check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, index), kAction));
+  RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), kAction));
+  return GpuInfo{index, properties.name, static_cast<int64_t>(free), 2e3 * kilohertz * properties.memoryBusWidth / 8};
+}
+
+}  // namespace
+
+StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options, const Rope& rope) {
+  ASSIGN_OR_RETURN(const int count, CountGpus());
+  if (options.share.index < 0 || options.share.index >= count)
+    return Invalid("there is no GPU {}; this machine has {}", options.share.index, count);
+  ASSIGN_OR_RETURN(auto queue, Queue::Open(options.share.index));
+  auto device = std::make_unique<CudaDevice>(std::move(queue), options, rope);
+  RETURN_IF_ERROR(At(fmt::format("GPU {}", options.share.index), CheckArithmetic(*device)));
+  return device;
+}
+
+StatusOr<std::vector<GpuInfo>> ProbeGpus() {
+  ASSIGN_OR_RETURN(const int count, CountGpus());
+  std::vector<GpuInfo> gpus;
+  Status failure = Error(StatusCode::kFailedPrecondition, "there is no GPU");
+  for (int index = 0; index < count; ++index) {
+    StatusOr<GpuInfo> gpu = Probe(index);
+    gpu.ok() ? gpus.push_back(*std::move(gpu)) : void(failure = gpu.status());
+  }
+  if (gpus.empty()) return failure;
+  return gpus;
+}
+
+}  // namespace caravan

@@ -1,0 +1,31 @@
+// An NVIDIA GPU as a Device. A build without CUDA, or a machine without a driver, has none, and says why.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/device.h"
+
+namespace caravan {
+
+struct GpuInfo {
+  int index = 0;
+  std::string name;
+  int64_t free_bytes = 0;  // once a process has opened it
+  double read_rate = 0;    // bytes a second, by its memory's clock and width
+};
+
+// The GPUs on which a kernel of this build has just run and given the right answer. Fails if there are none.
+StatusOr<std::vector<GpuInfo>> ProbeGpus();
+
+struct CudaOptions {
+  GpuShare share;   // each call of PlaceExperts() is a layer
+  int threads = 1;  // which run the experts in RAM, and fill the buffers of uploads
+  Precision attention = Precision::kFast;
+};
+
+StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options, const Rope& rope);
+
+}  // namespace caravan

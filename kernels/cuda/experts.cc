@@ -1,0 +1,256 @@
+#include "kernels/cuda/experts.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "kernels/cpu/device.h"
+#include "kernels/cuda/gpu/routing.h"
+#include "kernels/cuda/moves.h"
+
+namespace caravan::cuda {
+
+struct ExpertRunner::Layer : Experts {
+  explicit Layer(Gpu& gpu) : memory(gpu) {}
+
+  // Points the matrices into memory for this many experts.
+  StatusOr<Matrices> In(Memory& room, int experts) const {
+    Matrices placed = matrices;
+    RETURN_IF_ERROR(room.Reserve(experts * (placed[0].matrix_bytes + placed[1].matrix_bytes + placed[2].matrix_bytes)));
+    for (std::byte* next = room.data(); Placed & one : placed)
+      one.data = std::exchange(next, next + experts * one.matrix_bytes);
+    return placed;
+  }
+
+  Matrices matrices;
+  Memory memory;
+
+  // Those in RAM.
+  std::unique_ptr<Experts> on_cpu;
+  ExpertSource* source = nullptr;  // owned by `on_cpu`
+};
+
+struct ExpertRunner::Call {
+  Rows in, scores, out;
+  const float* bias;
+  const Routing& routing;
+  Layer& layer;
+  Activation activation;
+
+  int PairCount() const { return in.count * routing.used; }
+
+  Call Slice(int first, int count) const {
+    return {
+        in.Slice(first, count), scores.Slice(first, count), out.Slice(first, count), bias, routing, layer, activation};
+  }
+};
+
+// The scratch of one call.
+struct ExpertRunner::Pairs {
+  int* choices;
+  float* weights;
+  int* sorted;
+  ExpertTask* tasks;
+  Region lists;  // all of those
+  Rows inner, outputs;
+};
+
+StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSource> source, Precision precision,
+                                                       bool resident) {
+  auto layer = std::make_unique<Layer>(gpu_);
+  std::vector<int> all(source->count());
+  std::iota(all.begin(), all.end(), 0);
+  RETURN_IF_ERROR(source->Visit(std::span(all).first(1), [&](std::span<const Expert> experts) {
+    const Expert& expert = experts.front();
+    layer->matrices = {Placed::Like(expert.gate, precision), Placed::Like(expert.up, precision),
+                       Placed::Like(expert.down, precision)};
+  }));
+  if (resident) {
+    ASSIGN_OR_RETURN(layer->matrices, layer->In(layer->memory, source->count()));
+    RETURN_IF_ERROR(Send(*source, all, layer->matrices));
+    RETURN_IF_ERROR(gpu_.queue.Finish());
+    return layer;
+  }
+  RETURN_IF_ERROR(layer->In(visitors_, std::min(kVisitingExperts, source->count())).status());
+  if (!cpu_) {
+    ASSIGN_OR_RETURN(cpu_, MakeCpuDevice(threads_, {}));
+  }
+  layer->source = source.get();
+  ASSIGN_OR_RETURN(layer->on_cpu, cpu_->PlaceExperts(std::move(source), precision));
+  return layer;
+}
+
+// The experts `wanted`, which ascend, become matrices 0, 1 and so on.
+Status ExpertRunner::Send(ExpertSource& source, std::span<const int> wanted, const Matrices& placed) {
+  Status status;
+  status.Update(source.Visit(wanted, [&](std::span<const Expert> experts) {
+    for (const Expert& expert : experts) {
+      if (!placed[0].Fits(expert.gate) || !placed[1].Fits(expert.up) || !placed[2].Fits(expert.down)) {
+        status.Update(Invalid("expert {} differs in format from its layer's first; use `device: cpu`", expert.index));
+        break;
+      }
+      const auto index = static_cast<int>(std::ranges::lower_bound(wanted, expert.index) - wanted.begin());
+      uploader_.Add(expert.gate, placed[0], index);
+      uploader_.Add(expert.up, placed[1], index);
+      uploader_.Add(expert.down, placed[2], index);
+    }
+    uploader_.Send();
+  }));
+  return status;
+}
+
+void ExpertRunner::Add(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
+                       Activation activation, Rows out) {
+  const Call call{in, scores, out, bias, routing, static_cast<Layer&>(experts), activation};
+  if (in.step_count > 0) {
+    const Call step = call.Slice(0, in.step_count);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunOnCpu(step)) : RunResident(step, Form::kStep);
+  }
+  if (in.count > in.step_count) {
+    const Call bulk = call.Slice(in.step_count, in.count - in.step_count);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunVisiting(bulk)) : RunResident(bulk, Form::kBulk);
+  }
+}
+
+ExpertRunner::Pairs ExpertRunner::Route(const Call& call, int task_count) {
+  const Routing& routing = call.routing;
+  const int count = call.PairCount();
+  const int inner = call.layer.matrices[0].rows;
+  const int stride = RoundUp(call.out.width, 4);
+  Packing packing;
+  const auto choices = packing.Add<int>(count);
+  const auto weights = packing.Add<float>(count);
+  const auto sorted = packing.Add<int>(count);
+  const auto tasks = packing.Add<ExpertTask>(task_count);
+  const int64_t list_bytes = packing.bytes();
+  const auto inners = packing.Add<float>(int64_t{count} * inner);
+  const auto outputs = packing.Add<float>(int64_t{count} * stride);
+  std::byte* const base = scratch_.Hold(packing.bytes());
+  const Pairs pairs{choices.In(base),
+                    weights.In(base),
+                    sorted.In(base),
+                    tasks.In(base),
+                    Region(base, list_bytes),
+                    {inners.In(base), count, inner, inner},
+                    {outputs.In(base), count, call.out.width, stride}};
+  gpu_.queue.Launch(
+      kRouteKernel, {call.in.count, 1, 1, kRouteThreads, 4 * (2 * routing.experts + routing.groups)},
+      {ViewOf(call.scores), call.bias, pairs.choices, pairs.weights, routing.experts, routing.used, routing.groups,
+       routing.kept_groups, routing.score, routing.normalize ? 1 : 0, routing.scale},
+      {{call.scores, Region(call.bias, call.bias == nullptr ? 0 : 4 * int64_t{routing.experts})}, {pairs.lists}});
+  return pairs;
+}
+
+int ExpertRunner::TaskWidth(const Call& call, Form form) const {
+  // Room for half as many again as the average spares most experts a second task.
+  const int typical = CeilDiv(3 * call.PairCount(), 2 * call.routing.experts);
+  int width = INT_MAX;
+  for (const Placed& placed : call.layer.matrices)
+    width = std::min(width, multiplier_.TaskWidth(placed, typical, form));
+  return width;
+}
+
+void ExpertRunner::Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch) {
+  const Factor gate{&matrices[0], OneHead(pairs.inner)};
+  dispatch.pairs_per_input = call.routing.used;
+  multiplier_.Run({OneHead(call.in), {&gate, 1}, Ending::kGated, &matrices[1], call.activation, &dispatch});
+  const Factor down{&matrices[2], OneHead(pairs.outputs)};
+  dispatch.pairs_per_input = 1;
+  multiplier_.Run({.in = OneHead(pairs.inner), .factors = {&down, 1}, .dispatch = &dispatch});
+}
+
+void ExpertRunner::Gather(const Call& call, const Pairs& pairs) {
+  gpu_.queue.Launch(kGatherExpertsKernel, {call.out.count, CeilDiv(call.out.width, kRowChunk), 1, kRowThreads},
+                    {pairs.outputs.data, pairs.weights, ViewOf(call.out), call.routing.used, call.out.width},
+                    {{pairs.outputs, pairs.lists}, {call.out}});
+}
+
+void ExpertRunner::RunResident(const Call& call, Form form) {
+  const int count = call.PairCount();
+  const int experts = call.routing.experts;
+  const Matrices& matrices = call.layer.matrices;
+  const bool single =
+      form == Form::kStep && call.in.count == 1 && IsAligned(OneHead(call.in)) &&
+      std::ranges::all_of(matrices, [&](const Placed& placed) { return multiplier_.TakesChoices(placed); });
+  const int width = TaskWidth(call, form);
+  const int task_count = single ? 0 : std::min(count, experts + count / width);
+  const Pairs pairs = Route(call, task_count);
+  if (!single) {
+    gpu_.queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * experts},
+                      {pairs.choices, pairs.sorted, nullptr, pairs.tasks, count, experts, width, task_count},
+                      {{}, {pairs.lists}});
+  }
+  Multiply(
+      call, pairs, matrices,
+      {form, 1, single ? pairs.choices : nullptr, count, pairs.sorted, pairs.tasks, task_count, width, pairs.lists});
+  Gather(call, pairs);
+}
+
+Status ExpertRunner::RunVisiting(const Call& call) {
+  Queue& queue = gpu_.queue;
+  const int experts = call.routing.experts;
+  const int width = TaskWidth(call, Form::kBulk);
+  const Pairs pairs = Route(call, 0);
+  auto* const pinned_counts = reinterpret_cast<int*>(queue.Pin(4 * int64_t{experts}));
+  queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * experts},
+               {pairs.choices, pairs.sorted, pinned_counts, nullptr, call.PairCount(), experts, width, 0},
+               {{}, {pairs.lists}});
+  RETURN_IF_ERROR(queue.Finish());
+
+  std::vector<int> wanted;
+  std::vector<ExpertTask> tasks;
+  std::vector<int> first_tasks;  // of each visit, and the end of the last
+  for (int expert = 0, pair = 0; expert < experts; pair += pinned_counts[expert++]) {
+    const int count = pinned_counts[expert];
+    if (count == 0) continue;
+    const int matrix = static_cast<int>(wanted.size()) % kVisitingExperts;
+    if (matrix == 0) first_tasks.push_back(static_cast<int>(tasks.size()));
+    wanted.push_back(expert);
+    for (int done = 0; done < count; done += width)
+      tasks.push_back({matrix, pair + done, std::min(width, count - done)});
+  }
+  first_tasks.push_back(static_cast<int>(tasks.size()));
+  const size_t task_bytes = std::span(tasks).size_bytes();
+  const auto* uploaded =
+      reinterpret_cast<const ExpertTask*>(Upload(queue, visitor_tasks_, static_cast<int64_t>(task_bytes),
+                                                 [&](std::byte* out) { std::memcpy(out, tasks.data(), task_bytes); }));
+
+  ASSIGN_OR_RETURN(const Matrices matrices, call.layer.In(visitors_, std::min(kVisitingExperts, experts)));
+  for (size_t visit = 0; visit + 1 < first_tasks.size(); ++visit) {
+    const std::span<const int> rest = std::span(wanted).subspan(visit * kVisitingExperts);
+    RETURN_IF_ERROR(Send(*call.layer.source, rest.first(std::min<size_t>(kVisitingExperts, rest.size())), matrices));
+    Multiply(call, pairs, matrices,
+             {Form::kBulk, 1, nullptr, call.PairCount(), pairs.sorted, uploaded + first_tasks[visit],
+              first_tasks[visit + 1] - first_tasks[visit], width, pairs.lists});
+    queue.FlushOnce();
+  }
+  Gather(call, pairs);
+  return OkStatus();
+}
+
+Status ExpertRunner::RunOnCpu(const Call& call) {
+  Queue& queue = gpu_.queue;
+  const int count = call.in.count;
+  const int experts = call.routing.experts;
+  const int width = RoundUp(call.in.width + experts, 16);
+  const int bias_rows = call.bias == nullptr ? 0 : 1;
+  const Rows pinned{reinterpret_cast<float*>(queue.Pin(int64_t{sizeof(float)} * (count + bias_rows) * width)), count,
+                    width, width, count};
+  const Rows in = pinned.Columns(0, call.in.width);
+  const Rows scores = pinned.Columns(call.in.width, experts);
+  Map(queue, MapArgs::Kind::kCopy, call.in, in);
+  Map(queue, MapArgs::Kind::kCopy, call.scores, scores);
+  Map(queue, MapArgs::Kind::kCopy, {const_cast<float*>(call.bias), bias_rows, experts, experts},
+      {pinned[count], bias_rows, experts, experts});
+  cpu_out_.assign(static_cast<size_t>(count) * call.out.width, 0.0F);
+  RETURN_IF_ERROR(queue.Finish());
+
+  const Rows out{cpu_out_.data(), count, call.out.width, call.out.width, count};
+  cpu_->AddExperts(in, scores, call.bias == nullptr ? nullptr : pinned[count], call.routing, *call.layer.on_cpu,
+                   call.activation, out);
+  RETURN_IF_ERROR(cpu_->Read(out.Slice(0, 0), {}));
+  WriteRows(queue, cpu_out_, call.out, MapArgs::Kind::kAdd);
+  return OkStatus();
+}
+
+}  // namespace caravan::cuda

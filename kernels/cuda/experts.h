@@ -1,0 +1,50 @@
+// Runs a layer's routed experts, wherever they are.
+//
+// Experts in RAM serve step rows on the CPU, and visit the GPU for bulk rows. That follows from the form and never from
+// the number of rows, so that a token's result does not depend on its company.
+#pragma once
+
+#include <array>
+
+#include "kernels/cuda/multiplier.h"
+#include "kernels/device.h"
+
+namespace caravan::cuda {
+
+class ExpertRunner {
+ public:
+  ExpertRunner(Gpu& gpu, Uploader& uploader, Multiplier& multiplier, Memory& scratch, int threads)
+      : gpu_(gpu), uploader_(uploader), multiplier_(multiplier), scratch_(scratch), threads_(threads) {}
+
+  StatusOr<std::unique_ptr<Experts>> Place(std::unique_ptr<ExpertSource> source, Precision precision, bool resident);
+
+  void Add(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts, Activation activation,
+           Rows out);
+
+ private:
+  struct Layer;
+  struct Call;
+  struct Pairs;
+  using Matrices = std::array<Placed, 3>;  // gate, up, down
+
+  Status Send(ExpertSource& source, std::span<const int> wanted, const Matrices& placed);
+  Pairs Route(const Call& call, int task_count);
+  void Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch);
+  void RunResident(const Call& call, Form form);
+  Status RunVisiting(const Call& call);
+  Status RunOnCpu(const Call& call);
+  void Gather(const Call& call, const Pairs& pairs);
+  int TaskWidth(const Call& call, Form form) const;
+
+  Gpu& gpu_;
+  Uploader& uploader_;
+  Multiplier& multiplier_;
+  Memory& scratch_;
+  Memory visitors_{gpu_}, visitor_tasks_{gpu_};
+
+  const int threads_;
+  std::unique_ptr<Device> cpu_;
+  std::vector<float> cpu_out_;
+};
+
+}  // namespace caravan::cuda

@@ -1,0 +1,12 @@
+#include "kernels/cuda/footprint.h"
+
+#include "kernels/cuda/format_table.h"
+
+namespace caravan::cuda {
+
+int64_t PlacedBytes(const Format& format, int rows, int cols, Precision precision) {
+  return precision == Precision::kFloat ? int64_t{sizeof(float)} * rows * cols
+                                        : TilingOf(format).MatrixBytes(rows, cols);
+}
+
+}  // namespace caravan::cuda

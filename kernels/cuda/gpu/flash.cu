@@ -1,0 +1,324 @@
+// Attention on tensor cores, a page at a time with a running softmax. A block's *queries* are consecutive (token, head)
+// pairs of one sequence that share a head of the cache.
+
+#include "kernels/cuda/gpu/cache.cuh"
+
+namespace caravan::cuda {
+namespace {
+
+// The warps form `kBands` bands of 16 * `kTiles` queries. The `kShares` warps of a band divide a page's tokens when
+// they score them, and the value's columns when they weigh them.
+template <int kKeyDim_, int kValueDim_, int kBands_, int kShares_, int kTiles_, int kStages_>
+struct Shape {
+  static constexpr int kKeyDim = kKeyDim_, kValueDim = kValueDim_;
+  static constexpr int kShares = kShares_, kTiles = kTiles_, kStages = kStages_;
+  static constexpr bool kLatent = kKeyDim != kValueDim;
+  static constexpr int kQueries = kBands_ * kTiles * 16;
+  static constexpr int kThreads = kBands_ * kShares * kWarp;
+  static constexpr int kOwnTokens = kPageTokens / kShares;
+  static constexpr int kOwnColumns = kValueDim / kShares;
+
+  static constexpr int kLineBytes = 2 * kKeyDim;
+  static constexpr int kVectorsBytes = kPageTokens * kLineBytes;
+  static constexpr int kStageBytes = kVectorsBytes * (kLatent ? 1 : 2);
+  static constexpr int kPagesAt = kQueries * kLineBytes;
+  static constexpr int kWeightsAt = kPagesAt + kStages * kStageBytes;
+  static constexpr int kExchangeAt = kWeightsAt + (kShares > 1 ? kQueries * 2 * kPageTokens : 0);
+  static constexpr int kSharedBytes = kExchangeAt + (kShares > 1 ? kQueries * kShares * 4 : 0);
+};
+
+struct Work {
+  int cache_head, group;
+  int first_row, first_position, first_page;  // of the sequence's rows in this form
+  int first_query, query_end;
+  int page_begin = 0, page_end = 0;
+
+  CARAVAN_DEVICE int Token(int query) const { return min(first_query + query, query_end - 1) / group; }
+  CARAVAN_DEVICE int Head(int query) const { return cache_head * group + (first_query + query) % group; }
+  CARAVAN_DEVICE bool Has(int query) const { return first_query + query < query_end; }
+};
+
+CARAVAN_DEVICE Work FindWork(const AttentionArgs& a, int queries) {
+  Work work;
+  work.group = a.heads / a.cache.heads;
+  const bool step = a.partials != nullptr;
+  if (step) {
+    work.cache_head = blockIdx.y / a.query_tiles;
+    work.first_row = a.first + blockIdx.z;
+    work.first_query = blockIdx.y % a.query_tiles * queries;
+    work.query_end = work.group;
+  } else {
+    const SequenceInfo sequence = a.batch.sequences[a.first + blockIdx.z];
+    work.cache_head = blockIdx.y;
+    work.first_row = max(sequence.first_row, a.step_count);
+    work.first_query = (gridDim.x - 1 - blockIdx.x) * queries;  // the longest first
+    work.query_end = (sequence.first_row + sequence.count - work.first_row) * work.group;
+    if (!work.Has(0)) return work;
+  }
+  const RowInfo row = a.batch.rows[work.first_row];
+  work.first_position = row.position;
+  work.first_page = row.first_page;
+  const Splits splits(row.position + work.Token(queries - 1), step ? a.most_splits : 1);
+  work.page_begin = step ? blockIdx.x * splits.each : 0;
+  work.page_end = min(work.page_begin + splits.each, splits.pages);
+  return work;
+}
+
+template <class S, bool kBfloat>
+class Flash {
+ public:
+  CARAVAN_DEVICE Flash(const AttentionArgs& a, const Work& work) : a_(a), work_(work) {
+    Unroll<kRows>([&](int row) {
+      positions_[row] = work.first_position + work.Token(Query(row));
+      largest_[row] = -INFINITY;
+    });
+  }
+
+  CARAVAN_DEVICE void Run() {
+    const auto stage = [&](int page) { return SharedMemory() + S::kPagesAt + page % S::kStages * S::kStageBytes; };
+    FetchPage(work_.page_begin, stage(work_.page_begin));
+    LoadQueries();
+    for (int page = work_.page_begin; page < work_.page_end; ++page) {
+      AwaitCopies(0);
+      __syncthreads();
+      if constexpr (S::kStages > 1) FetchPage(page + 1, stage(page + 1));
+      Scores scores = {};
+      Score(stage(page), scores);
+      Soften(page, scores);
+      Weigh(stage(page) + (S::kLatent ? 0 : S::kVectorsBytes), scores);
+      if constexpr (S::kStages == 1) __syncthreads(), FetchPage(page + 1, stage(page + 1));
+    }
+    Finish();
+  }
+
+ private:
+  static constexpr int kRows = 2 * S::kTiles;  // queries that a lane has sums for
+  using Scores = float[S::kTiles][S::kOwnTokens / 8][4];
+
+  CARAVAN_DEVICE static int Share() { return Warp() % S::kShares; }
+  CARAVAN_DEVICE static int BandStart() { return Warp() / S::kShares * S::kTiles * 16; }
+  CARAVAN_DEVICE static int Query(int row) { return BandStart() + 8 * row + Lane() / 4; }
+  CARAVAN_DEVICE static uint32_t Pack(float low, float high) {
+    return kBfloat ? PackBfloats(low, high) : PackHalves(low, high);
+  }
+
+  // The 16 x 16 square at this line and depth, as a left-hand operand or as transposed values.
+  CARAVAN_DEVICE static int SquareAt(int line, int depth, int line_bytes) {
+    return Swizzled(line + Lane() % 16, 2 * depth + Lane() / 16, line_bytes);
+  }
+
+  CARAVAN_DEVICE void LoadQueries() const {
+    constexpr int kQuads = S::kKeyDim / 4;
+    constexpr int kTogether = 2;
+    for (int first = Warp() * kTogether; first < S::kQueries; first += S::kThreads / kWarp * kTogether) {
+      float4 held[kTogether][Ceil(kQuads, kWarp)];
+      Unroll<kTogether>([&](int q) {
+        const int query = first + q;
+        const auto* in =
+            reinterpret_cast<const float4*>(a_.queries.At(work_.first_row + work_.Token(query), work_.Head(query)));
+        Unroll<Ceil(kQuads, kWarp)>([&](int i) {
+          held[q][i] = work_.Has(query) && i * kWarp + Lane() < kQuads ? in[i * kWarp + Lane()] : float4{};
+        });
+      });
+      Unroll<kTogether>([&](int q) {
+        Unroll<Ceil(kQuads, kWarp)>([&](int i) {
+          const int quad = i * kWarp + Lane();
+          if (quad >= kQuads) return;
+          *reinterpret_cast<uint2*>(SharedMemory() + Swizzled(first + q, quad / 2, S::kLineBytes) + quad % 2 * 8) = {
+              Pack(held[q][i].x, held[q][i].y), Pack(held[q][i].z, held[q][i].w)};
+        });
+      });
+    }
+  }
+
+  // Tokens after the last query's become zeros, since a free slot may hold anything.
+  CARAVAN_DEVICE void FetchPage(int page, std::byte* stage) const {
+    constexpr int kChunks = S::kKeyDim / 8;
+    if (page >= work_.page_end) return;
+    const int id = a_.batch.pages[work_.first_page + page];
+    const int tokens = work_.first_position + work_.Token(S::kQueries - 1) + 1 - page * kPageTokens;
+    Unroll<S::kLatent ? 1 : 2>([&](int values) {
+      const CacheVectors vectors(a_.cache, id, work_.cache_head, values);
+#pragma unroll
+      for (int first = 0; first < kPageTokens; first += S::kThreads / 8) {
+        const int token = first + Thread() / 8;
+        std::byte* const line = stage + values * S::kVectorsBytes + Swizzled(token, Thread() % 8, S::kLineBytes);
+        if (kBfloat || vectors.type == KvType::kF16) {
+          const uint4* const source = vectors.As<uint4>() + token * kChunks + Thread() % 8;
+          Unroll<kChunks / 8>([&](int i) { CopyAsync(line + 128 * i, source + 8 * i, token < tokens); });
+        } else {
+#pragma unroll 3
+          for (int i = 0; i < kChunks / 8; ++i) {
+            *reinterpret_cast<uint4*>(line + 128 * i) =
+                token < tokens ? vectors.Halves(token, Thread() % 8 + 8 * i) : uint4{};
+          }
+        }
+      }
+    });
+    CommitCopies();
+  }
+
+  CARAVAN_DEVICE void Score(const std::byte* keys, Scores& scores) const {
+#pragma unroll 2
+    for (int panel = 0; panel < S::kLineBytes; panel += 128) {
+      Unroll<4>([&](int depth) {
+        uint32_t queries[S::kTiles][4];
+        Unroll<S::kTiles>([&](int tile) {
+          LoadMatrices(queries[tile], SharedMemory() + panel + SquareAt(BandStart() + 16 * tile, depth, S::kLineBytes));
+        });
+        Unroll<S::kOwnTokens / 16>([&](int n) {
+          uint32_t k[4];
+          LoadMatrices(k, keys + panel + SquareAt(Share() * S::kOwnTokens + 16 * n, depth, S::kLineBytes));
+          Unroll<S::kTiles>([&](int tile) {
+            Mma<kBfloat>(scores[tile][2 * n], queries[tile], k[0], k[2]);
+            Mma<kBfloat>(scores[tile][2 * n + 1], queries[tile], k[1], k[3]);
+          });
+        });
+      });
+    }
+  }
+
+  // Joins a value over the lanes and warps that share each query.
+  CARAVAN_DEVICE static void JoinRows(float (&values)[kRows], auto join) {
+    Unroll<kRows>([&](int row) { values[row] = WarpReduce<4>(values[row], join); });
+    if constexpr (S::kShares > 1) {
+      auto* const exchange = reinterpret_cast<float(*)[S::kShares]>(SharedMemory() + S::kExchangeAt);
+      if (Lane() % 4 == 0) Unroll<kRows>([&](int row) { exchange[Query(row)][Share()] = values[row]; });
+      __syncthreads();
+      Unroll<kRows>([&](int row) {
+        values[row] = exchange[Query(row)][0];
+        Unroll<S::kShares - 1>([&](int i) { values[row] = join(values[row], exchange[Query(row)][i + 1]); });
+      });
+    }
+  }
+
+  // Turns scores into weights. A page that a query cannot see leaves its sums exactly as they were.
+  CARAVAN_DEVICE void Soften(int page, Scores& scores) {
+    const auto for_each_score = [&](int row, auto visit) {
+      Unroll<S::kOwnTokens / 4>([&](int i) { visit(scores[row / 2][i / 2][row % 2 * 2 + i % 2], i / 2 * 8 + i % 2); });
+    };
+    const float scale = a_.scale * 1.44269504F;
+    const int first = page * kPageTokens + Share() * S::kOwnTokens + Lane() % 4 * 2;
+    if ((page + 1) * kPageTokens > positions_[0]) {
+      Unroll<kRows>([&](int row) {
+        for_each_score(row,
+                       [&](float& score, int token) { score = first + token <= positions_[row] ? score : -INFINITY; });
+      });
+    }
+    float next[kRows];
+    Unroll<kRows>([&](int row) {
+      next[row] = -INFINITY;
+      for_each_score(row, [&](float& score, int) { next[row] = fmaxf(next[row], score); });
+    });
+    JoinRows(next, Larger());
+    Unroll<kRows>([&](int row) {
+      next[row] = fmaxf(next[row] * scale, largest_[row]);
+      const float shrink = FastExp2(largest_[row] - next[row]);
+      largest_[row] = next[row];
+      totals_[row] *= shrink;
+      for_each_score(row, [&](float& score, int) { totals_[row] += score = FastExp2(fmaf(score, scale, -next[row])); });
+      Unroll<S::kOwnColumns / 4>([&](int i) { sums_[row / 2][i / 2][row % 2 * 2 + i % 2] *= shrink; });
+    });
+  }
+
+  CARAVAN_DEVICE void Weigh(const std::byte* values, const Scores& weights) {
+    constexpr int kWeightLine = 2 * kPageTokens;
+    std::byte* const shared = SharedMemory() + S::kWeightsAt;
+    const auto pair = [&](int row, int n) {
+      return Pack(weights[row / 2][n][row % 2 * 2], weights[row / 2][n][row % 2 * 2 + 1]);
+    };
+    if constexpr (S::kShares > 1) {
+      Unroll<kRows>([&](int row) {
+        Unroll<S::kOwnTokens / 8>([&](int n) {
+          const int chunk = Share() * (S::kOwnTokens / 8) + n;
+          *reinterpret_cast<uint32_t*>(shared + Swizzled(Query(row), chunk, kWeightLine) + Lane() % 4 * 4) =
+              pair(row, n);
+        });
+      });
+      __syncthreads();
+    }
+    Unroll<kPageTokens / 16>([&](int depth) {
+      uint32_t p[S::kTiles][4];
+      Unroll<S::kTiles>([&](int tile) {
+        if constexpr (S::kShares > 1) {
+          LoadMatrices(p[tile], shared + SquareAt(BandStart() + 16 * tile, depth, kWeightLine));
+        } else {
+          Unroll<4>([&](int i) { p[tile][i] = pair(2 * tile + i % 2, 2 * depth + i / 2); });
+        }
+      });
+      Unroll<S::kOwnColumns / 16>([&](int n) {
+        uint32_t v[4];
+        const int square = S::kOwnColumns >= 64
+                               ? Share() * S::kOwnColumns * 2 + n / 4 * 128 + SquareAt(16 * depth, n % 4, S::kLineBytes)
+                               : SquareAt(16 * depth, Share() * (S::kOwnColumns / 16) + n, S::kLineBytes);
+        LoadMatricesTransposed(v, values + square);
+        Unroll<S::kTiles>([&](int tile) {
+          Mma<kBfloat>(sums_[tile][2 * n], p[tile], v[0], v[1]);
+          Mma<kBfloat>(sums_[tile][2 * n + 1], p[tile], v[2], v[3]);
+        });
+      });
+    });
+  }
+
+  CARAVAN_DEVICE void Finish() {
+    JoinRows(totals_, Plus());
+    Unroll<kRows>([&](int row) {
+      const int query = Query(row);
+      if (!work_.Has(query)) return;
+      float* out = a_.out.At(work_.first_row + work_.Token(query), work_.Head(query));
+      float scale = 1 / totals_[row];
+      if (a_.partials != nullptr) {
+        const int64_t split = (int64_t{blockIdx.z} * a_.heads + work_.Head(query)) * a_.splits + blockIdx.x;
+        out = a_.partials + split * (S::kValueDim + kPartialExtra);
+        scale = 1;
+        if (Share() == 0 && Lane() % 4 == 0)
+          *reinterpret_cast<float4*>(out + S::kValueDim) = {largest_[row], totals_[row]};
+      }
+      Unroll<S::kOwnColumns / 8>([&](int n) {
+        const float* sum = &sums_[row / 2][n][row % 2 * 2];
+        reinterpret_cast<float2*>(out + Share() * S::kOwnColumns + 8 * n)[Lane() % 4] = {sum[0] * scale,
+                                                                                         sum[1] * scale};
+      });
+    });
+  }
+
+  const AttentionArgs& a_;
+  const Work& work_;
+  int positions_[kRows];
+  float largest_[kRows];  // of the scores so far, scaled for powers of two
+  float totals_[kRows] = {};
+  float sums_[S::kTiles][S::kOwnColumns / 8][4] = {};
+};
+
+template <class S, bool kBfloat>
+__global__ void __launch_bounds__(S::kThreads) Attend(const __grid_constant__ AttentionArgs a, Order order) {
+  const AwaitedTurn turn(order);
+  const Work work = FindWork(a, S::kQueries);
+  if (work.page_begin < work.page_end) Flash<S, kBfloat>(a, work).Run();
+}
+
+template <class S>
+FlashKernel Describe(KvType type) {
+  return {type == KvType::kBf16 ? Attend<S, true> : Attend<S, false>, S::kQueries, S::kThreads, S::kSharedBytes};
+}
+
+template <int kDim>
+FlashKernels GroupedQuery(KvType type) {
+  return {Describe<Shape<kDim, kDim, 1, 4, 1, 2>>(type), Describe<Shape<kDim, kDim, 4, 1, 2, 2>>(type)};
+}
+
+}  // namespace
+
+std::optional<FlashKernels> FindFlashKernels(const CacheView& cache, int value_dim) {
+  const auto is = [&](int key, int value, int stored) {
+    return cache.key_dim == key && value_dim == value && cache.stored_value_dim == stored;
+  };
+  if (cache.type == KvType::kF32) return std::nullopt;
+  if (is(64, 64, 64)) return GroupedQuery<64>(cache.type);
+  if (is(128, 128, 128)) return GroupedQuery<128>(cache.type);
+  if (!is(576, 512, 0)) return std::nullopt;
+  return FlashKernels{Describe<Shape<576, 512, 1, 4, 1, 1>>(cache.type),
+                      Describe<Shape<576, 512, 2, 4, 2, 2>>(cache.type)};
+}
+
+}  // namespace caravan::cuda

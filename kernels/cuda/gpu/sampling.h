@@ -1,0 +1,78 @@
+// The arguments of the kernels that draw tokens as kernels/sampling.h defines. Most cut a row into parts, a block for
+// each, and the last block to finish joins their results.
+#pragma once
+
+#include "base/sampling.h"
+#include "kernels/cuda/gpu/launch.h"
+
+namespace caravan::cuda {
+
+inline constexpr int kSampleThreads = 256;
+inline constexpr int kPartTokens = 4096;
+inline constexpr int kScoreThreads = 1024;
+
+// Top-k and top-p find their edge a digit at a time, in a key of 31 bits of odds and 24 of id.
+inline constexpr int kDigitBits = 11;
+inline constexpr int kDigits = 5;
+inline constexpr int kMostVocabulary = 1 << 24;
+
+struct DrawSettings {
+  uint64_t seed;
+  int position;
+  TokenId target;   // -1 to draw one
+  float sharpness;  // 0 for the likeliest
+  float min_p;
+  int top_k;  // 0 keeps all
+  float top_p;
+  float repetition, frequency, presence;
+  int first_bias, bias_count;  // sorted by token
+  int first_seen, seen_count;
+  int first_top, top_count;  // -1 if no logprobs are wanted
+};
+
+struct DrawResult {
+  TokenId token;
+  float logprob;
+  int finite;
+};
+
+// Starts as zeros.
+struct DrawState {
+  unsigned long long histogram[1 << kDigitBits];
+  unsigned long long best;    // rank
+  unsigned long long floor;   // the lowest key that is kept
+  unsigned long long prefix;  // of the edge that is being found
+  unsigned long long wanted;  // of the count or mass under that prefix
+  unsigned arrivals;
+  int not_finite;
+  TokenId token;
+};
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic error "-Wpadded"
+
+struct SampleArgs {
+  View logits;
+  View adjusted;  // the same, or a copy for bias and penalties
+  const DrawSettings* settings;
+  const LogitBias* biases;
+  const SeenToken* seen;
+  DrawState* states;
+  unsigned long long* part_masses;
+  DrawResult* results;
+  TokenLogprob* top;
+  int64_t vocabulary;
+  int digit;    // from the most significant
+  int by_mass;  // top-p; otherwise top-k
+};
+
+#pragma GCC diagnostic pop
+
+// In this order. Grids: parts and rows, or rows alone for the first and the last.
+extern const Kernel<SampleArgs> kAdjustKernel;
+extern const Kernel<SampleArgs> kLikeliestKernel;
+extern const Kernel<SampleArgs> kNarrowKernel;
+extern const Kernel<SampleArgs> kDrawKernel;
+extern const Kernel<SampleArgs> kScoreKernel;
+
+}  // namespace caravan::cuda

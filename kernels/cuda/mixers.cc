@@ -1,0 +1,181 @@
+#include "kernels/cuda/mixers.h"
+
+#include <algorithm>
+#include <bit>
+#include <numbers>
+
+#include "kernels/cuda/gpu/delta.h"
+#include "kernels/cuda/moves.h"
+
+namespace caravan::cuda {
+int Tune(const char* name, int value);
+namespace {
+
+constexpr int64_t kMostPartialBytes = 128 << 20;
+
+template <class Kind, class Shape>
+struct Remembered : Kind {
+  Remembered(Gpu& gpu, const Shape& sizes) : shape(sizes), memory(gpu) {}
+
+  Shape shape;
+  Memory memory;
+};
+using GpuCache = Remembered<Cache, CacheShape>;
+using GpuDeltaState = Remembered<DeltaState, DeltaShape>;
+
+int CeilPowerOfTwo(size_t value) { return static_cast<int>(std::bit_ceil(value)); }
+
+}  // namespace
+
+Mixers::Mixers(Gpu& gpu, Memory& scratch, Rope rope, Precision precision)
+    : gpu_(gpu), scratch_(scratch), rope_(std::move(rope)), precision_(precision) {
+  Upload(gpu.queue, turns_, 8 * std::ssize(rope_.frequencies), [&](std::byte* out) {
+    std::ranges::transform(rope_.frequencies, reinterpret_cast<double*>(out),
+                           [](double frequency) { return frequency / (2 * std::numbers::pi); });
+  });
+}
+
+StatusOr<std::unique_ptr<Cache>> Mixers::NewCache(const CacheShape& shape, int pages) {
+  auto cache = std::make_unique<GpuCache>(gpu_, shape);
+  RETURN_IF_ERROR(cache->memory.Reserve(pages * shape.PageBytes()));
+  return cache;
+}
+
+StatusOr<std::unique_ptr<DeltaState>> Mixers::NewDeltaState(const DeltaShape& shape, int slots) {
+  if (shape.head_dim > kMostDeltaDim || shape.head_dim % 4 != 0) {
+    return Invalid("the GPU runs delta attention with heads of a multiple of 4 up to {}, not {}; use `device: cpu`",
+                   kMostDeltaDim, shape.head_dim);
+  }
+  auto state = std::make_unique<GpuDeltaState>(gpu_, shape);
+  RETURN_IF_ERROR(state->memory.Reserve(slots * shape.SlotBytes()));
+  return state;
+}
+
+void Mixers::Begin(const Batch& batch) {
+  rows_.clear();
+  sequences_.clear();
+  pages_.clear();
+  for (const SequenceRows& sequence : batch.sequences) {
+    sequences_.push_back({static_cast<int>(rows_.size()), sequence.count, sequence.position, sequence.slot});
+    for (int i = 0; i < sequence.count; ++i) rows_.push_back({sequence.position + i, static_cast<int>(pages_.size())});
+    pages_.insert(pages_.end(), sequence.pages.begin(), sequence.pages.end());
+  }
+  Packing packing;
+  const auto rows = packing.Add<RowInfo>(std::ssize(rows_));
+  const auto sequences = packing.Add<SequenceInfo>(std::ssize(sequences_));
+  const auto pages = packing.Add<PageId>(CeilPowerOfTwo(pages_.size()));  // so that it seldom takes a new graph
+  std::byte* const table = Upload(gpu_.queue, table_, packing.bytes(), [&](std::byte* out) {
+    std::ranges::copy(rows_, rows.In(out));
+    std::ranges::copy(sequences_, sequences.In(out));
+    std::ranges::copy(pages_, pages.In(out));
+  });
+  view_ = {rows.In(table), sequences.In(table), pages.In(table)};
+}
+
+void Mixers::Rotate(const Heads& in, const Heads& out) {
+  const int pairs = static_cast<int>(rope_.frequencies.size());
+  const int width = in.first.width;
+  if (pairs == 0 && in.first.data == out.first.data) return;
+  gpu_.queue.Launch(kRotateKernel, {in.first.count, CeilDiv(in.count * (width - pairs), kRowThreads), 1, kRowThreads},
+                    {ViewOf(in), ViewOf(out), view_.rows, reinterpret_cast<const double*>(turns_.data()), in.count,
+                     width, pairs, rope_.adjacent ? 2 : 1, rope_.adjacent ? 1 : pairs, rope_.amplitude},
+                    {{in, table_.region(), turns_.region()}, {out}});
+}
+
+void Mixers::Attend(const Heads& queries, const Heads& keys, const Heads& values, float scale, Cache& cache,
+                    const Heads& out) {
+  Queue& queue = gpu_.queue;
+  const CacheShape& shape = static_cast<GpuCache&>(cache).shape;
+  const Memory& memory = static_cast<GpuCache&>(cache).memory;
+  const int rows = queries.first.count;
+  const AttentionArgs args{.queries = ViewOf(queries),
+                           .keys = ViewOf(keys),
+                           .values = ViewOf(values),
+                           .out = ViewOf(out),
+                           .cache = {memory.data(), int64_t{kPageTokens} * shape.HeadBytes(), shape.type, shape.heads,
+                                     shape.key_dim, shape.latent ? 0 : shape.value_dim},
+                           .batch = view_,
+                           .heads = queries.count,
+                           .value_dim = shape.value_dim,
+                           .scale = scale,
+                           .step_count = queries.first.step_count};
+  const int store_threads = std::min(RoundUp(shape.key_dim, kWarp), 1024);
+  queue.Launch(kStoreKernel, {rows, shape.heads, shape.latent ? 1 : 2, store_threads}, args,
+               {{keys, shape.latent ? Region() : values, table_.region()}, {memory.region()}});
+
+  const Access access{{queries, memory.region(), table_.region()}, {out}};
+  const std::optional<FlashKernels> flash = FindFlashKernels(args.cache, shape.value_dim);
+  if (precision_ == Precision::kFloat || !flash || !IsAligned(queries) || !IsAligned(out)) {
+    return queue.Launch(kFloatAttentionKernel,
+                        {rows, queries.count, 1, kAttentionThreads, 4 * (kPageTokens + shape.value_dim)}, args, access);
+  }
+  AttendStepRows(args, flash->narrow, access);
+  if (rows > args.step_count) {
+    AttendBulkRows(args, flash->wide.shared_bytes <= queue.limits().block_shared_bytes ? flash->wide : flash->narrow,
+                   access);
+  }
+}
+
+void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
+  const int kWantedBlocks = Tune("T_SPLIT", 256);  // for one long row
+  args.query_tiles = CeilDiv(args.heads / args.cache.heads, flash.queries);
+  args.most_splits = CeilDiv(kWantedBlocks, args.query_tiles * args.cache.heads);
+  int pages = 1;
+  for (const RowInfo& row : std::span(rows_).first(args.step_count))
+    pages = std::max(pages, row.position / kPageTokens + 1);
+  args.splits = std::min(CeilPowerOfTwo(pages), args.most_splits);
+
+  const int64_t row_floats = int64_t{args.heads} * args.splits * (args.value_dim + kPartialExtra);
+  const int most_rows = static_cast<int>(std::clamp<int64_t>(kMostPartialBytes / (4 * row_floats), 1, UINT16_MAX));
+  for (args.first = 0; args.first < args.step_count; args.first += most_rows) {
+    const int rows = std::min(most_rows, args.step_count - args.first);
+    args.partials = scratch_.Hold<float>(rows * row_floats);
+    const Region partials(args.partials, 4 * row_floats * rows);
+    gpu_.queue.Launch(flash.kernel,
+                      {args.splits, args.query_tiles * args.cache.heads, rows, flash.threads, flash.shared_bytes}, args,
+                      {access.reads, {partials}});
+    gpu_.queue.Launch(kJoinSplitsKernel, {CeilDiv(args.value_dim, kPiece), args.heads, rows, kAttentionThreads}, args,
+                      {{partials, table_.region()}, access.writes});
+  }
+}
+
+void Mixers::AttendBulkRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
+  int longest = 0;
+  for (const SequenceInfo& sequence : sequences_) {
+    const int rows = std::min(sequence.count, sequence.first_row + sequence.count - args.step_count);
+    if (rows <= 0 && longest == 0) ++args.first;
+    longest = std::max(longest, rows);
+  }
+  const int tiles = CeilDiv(longest * (args.heads / args.cache.heads), flash.queries);
+  const int sequences = static_cast<int>(sequences_.size()) - args.first;
+  gpu_.queue.Launch(flash.kernel, {tiles, args.cache.heads, sequences, flash.threads, flash.shared_bytes}, args,
+                    access);
+}
+
+void Mixers::Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, const Rows& out) {
+  const auto& slots = static_cast<GpuDeltaState&>(state);
+  const DeltaShape& shape = slots.shape;
+  const auto view = [&](const Rows& rows) { return ViewOf(Heads::Of(rows, shape.heads)); };
+  const int sequences = static_cast<int>(sequences_.size());
+  const DeltaArgs args{{view(in.query), view(in.key), view(in.value)},
+                       view(in.decay),
+                       ViewOf(in.beta),
+                       view(out),
+                       weights.conv,
+                       weights.decay_bias,
+                       weights.decay_rate,
+                       reinterpret_cast<float*>(slots.memory.data()),
+                       scratch_.Hold<float>(4 * int64_t{out.count} * out.width),
+                       view_.sequences,
+                       sequences,
+                       shape.heads,
+                       shape.head_dim,
+                       shape.conv_taps,
+                       shape.HeadFloats(),
+                       weights.decay_floor};
+  gpu_.queue.Launch(kPrepareDeltaKernel, {out.count, shape.heads, 1, kDeltaThreads}, args, Access::Everything());
+  gpu_.queue.Launch(kDeltaKernel, {CeilDiv(shape.head_dim, kDeltaBlockColumns), shape.heads, sequences, kDeltaThreads},
+                    args, Access::Everything());
+}
+
+}  // namespace caravan::cuda

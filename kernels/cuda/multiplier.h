@@ -1,0 +1,72 @@
+// Launches products with weights, and the norms that feed them.
+#pragma once
+
+#include <span>
+
+#include "kernels/cuda/gpu/product.h"
+#include "kernels/cuda/uploader.h"
+
+namespace caravan::cuda {
+
+struct Factor {
+  const Placed* weights = nullptr;
+  Heads out;
+};
+
+// Which experts a product's rows go through. See Product.
+struct Dispatch {
+  Form form = Form::kStep;
+  int pairs_per_input = 1;
+  const int* choices = nullptr;  // if there is one token, in step form
+  int pair_count = 0;
+  const int* pairs = nullptr;
+  const ExpertTask* tasks = nullptr;
+  int task_count = 0;
+  int task_width = 0;  // from TaskWidth()
+  Region region;       // holds all of these
+};
+
+struct Job {
+  Heads in;
+  std::span<const Factor> factors;
+  Ending ending = Ending::kStore;
+  const Placed* up = nullptr;  // for Ending::kGated, with one factor
+  Activation activation;
+  const Dispatch* dispatch = nullptr;
+};
+
+class Multiplier {
+ public:
+  explicit Multiplier(Gpu& gpu) : queue_(gpu.queue), staged_(gpu), partials_(gpu) {}
+
+  // Products with the output gain by this: a batch finds it staged, and a single token need not wait for it.
+  void Normalize(const Heads& in, const float* gain, int gain_stride, float epsilon, const Heads& out);
+
+  void Run(const Job& job);
+
+  // Whether these weights can take a single token by `Dispatch::choices` alone.
+  bool TakesChoices(const Placed& weights) const;
+
+  // The most pairs in a task, where experts get about `typical` each.
+  int TaskWidth(const Placed& weights, int typical, Form form) const;
+
+ private:
+  void RunForm(const Job& job, int first, int count, Form form);
+  void RunFloats(Product p, const Heads& in, Access access, const Dispatch* dispatch);
+  bool RunVector(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch);
+  void RunBatch(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch, Form form);
+  Region Stage(const Heads& in, Product& p);
+  uint32_t* HoldStaged(const Heads& heads);
+
+  Queue& queue_;
+  Memory staged_, partials_;
+
+  Heads staged_rows_;
+  Watch& staged_watch_ = queue_.NewWatch();
+
+  Rows norm_in_, norm_out_;
+  InputNorm norm_;
+  Watch& norm_watch_ = queue_.NewWatch();
+};
+
+}  // namespace caravan::cuda

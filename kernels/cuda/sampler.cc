@@ -1,0 +1,130 @@
+#include "kernels/cuda/sampler.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "kernels/cpu/sampler.h"
+#include "kernels/cuda/gpu/sampling.h"
+#include "kernels/cuda/moves.h"
+#include "kernels/sampling.h"
+
+namespace caravan::cuda {
+namespace {
+
+// The draws of all the rows, as the kernels take them.
+struct Request {
+  std::vector<DrawSettings> settings;
+  std::vector<LogitBias> biases;
+  std::vector<SeenToken> seen;
+  int top_count = 0;
+
+  void Add(const Draw& draw, int vocabulary) {
+    const SamplingParams& params = *draw.params;
+    DrawSettings& s = settings.emplace_back(DrawSettings{.target = draw.target.value_or(-1), .top_count = -1});
+    if (draw.target || params.top_logprobs) {
+      s.first_top = top_count;
+      top_count += s.top_count = std::clamp(params.top_logprobs.value_or(0), 0, vocabulary);
+    }
+    if (draw.target) return;
+    if (!sampling::IsGreedy(params)) s.sharpness = sampling::Sharpness(params.temperature);
+    s.seed = params.seed;
+    s.position = draw.position;
+    s.min_p = std::min(params.min_p, 1.0F);
+    s.top_k = params.top_k < vocabulary ? std::max(params.top_k, 0) : 0;
+    s.top_p = params.top_p;
+    s.repetition = params.repetition_penalty;
+    s.frequency = params.frequency_penalty;
+    s.presence = params.presence_penalty;
+    s.first_bias = static_cast<int>(biases.size());
+    s.bias_count = static_cast<int>(params.logit_bias.size());
+    biases.insert(biases.end(), params.logit_bias.begin(), params.logit_bias.end());
+    std::ranges::stable_sort(std::span(biases).subspan(s.first_bias), {}, &LogitBias::token);
+    s.first_seen = static_cast<int>(seen.size());
+    s.seen_count = static_cast<int>(draw.seen.size());
+    seen.insert(seen.end(), draw.seen.begin(), draw.seen.end());
+  }
+
+  bool AnyDrawn(const auto& condition) const {
+    return std::ranges::any_of(settings, [&](const DrawSettings& s) { return s.sharpness > 0 && condition(s); });
+  }
+};
+
+// Lists that grow with a sequence seldom take a new graph.
+int64_t Room(size_t count) { return static_cast<int64_t>(std::bit_ceil(count)); }
+
+}  // namespace
+
+StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits, std::span<const Draw> draws) {
+  if (logits.width > kMostVocabulary)
+    queue_.Fail(Invalid("the GPU samples from at most {} tokens, not {}", kMostVocabulary, logits.width));
+  const int rows = logits.count;
+  const SamplingParams plain{.temperature = 0};
+  std::vector<Status> checks;
+  Request request;
+  for (const Draw& draw : draws) {
+    request.Add(checks.emplace_back(CheckDraw(draw, logits.width)).ok() ? draw : Draw{&plain}, logits.width);
+  }
+
+  Packing inputs;
+  const auto settings = inputs.Add<DrawSettings>(rows);
+  const auto biases = inputs.Add<LogitBias>(Room(request.biases.size()));
+  const auto seen = inputs.Add<SeenToken>(Room(request.seen.size()));
+  std::byte* const input = Upload(queue_, settings_, inputs.bytes(), [&](std::byte* out) {
+    std::ranges::copy(request.settings, settings.In(out));
+    std::ranges::copy(request.biases, biases.In(out));
+    std::ranges::copy(request.seen, seen.In(out));
+  });
+
+  const int parts = CeilDiv(logits.width, kPartTokens);
+  Packing working;
+  const auto states = working.Add<DrawState>(rows);
+  const auto masses = working.Add<unsigned long long>(int64_t{rows} * parts);
+  std::byte* const work = states_.Hold(working.bytes());
+  constexpr int kStateFloats = sizeof(DrawState) / sizeof(float);
+  Map(queue_, MapArgs::Kind::kZero, {}, {reinterpret_cast<float*>(states.In(work)), rows, kStateFloats, kStateFloats});
+
+  const bool adjusts = !request.biases.empty() || !request.seen.empty();
+  const Rows adjusted =
+      adjusts ? Rows{adjusted_.Hold<float>(int64_t{rows} * logits.width), rows, logits.width, logits.width} : logits;
+  if (adjusts) Map(queue_, MapArgs::Kind::kCopy, logits, adjusted);
+
+  Packing outputs;
+  const auto results = outputs.Add<DrawResult>(rows);
+  const auto top = outputs.Add<TokenLogprob>(request.top_count);
+  std::byte* const output = queue_.Pin(outputs.bytes());
+
+  SampleArgs args{ViewOf(logits),  ViewOf(adjusted), settings.In(input), biases.In(input), seen.In(input),
+                  states.In(work), masses.In(work),  results.In(output), top.In(output),   logits.width};
+  const Grid by_part{parts, rows, 1, kSampleThreads};
+  const auto narrow = [&](int by_mass) {
+    args.by_mass = by_mass;
+    for (args.digit = 0; args.digit < kDigits; ++args.digit)
+      queue_.Launch(kNarrowKernel, by_part, args, Access::Everything());
+  };
+  if (adjusts) queue_.Launch(kAdjustKernel, {rows, 1, 1, kSampleThreads}, args, Access::Everything());
+  queue_.Launch(kLikeliestKernel, by_part, args, Access::Everything());
+  if (request.AnyDrawn([](const DrawSettings& s) { return s.top_k > 0; })) narrow(0);
+  if (request.AnyDrawn([](const DrawSettings& s) { return s.top_p < 1; })) narrow(1);
+  if (request.AnyDrawn([](const DrawSettings&) { return true; }))
+    queue_.Launch(kDrawKernel, by_part, args, Access::Everything());
+  if (std::ranges::any_of(request.settings, [](const DrawSettings& s) { return s.top_count >= 0; })) {
+    queue_.Launch(kScoreKernel, {rows, 1, 1, kScoreThreads}, args, Access::Everything());
+  }
+  RETURN_IF_ERROR(queue_.Finish());
+
+  std::vector<StatusOr<ScoredToken>> drawn;
+  for (int row = 0; row < rows; ++row) {
+    const DrawResult& result = results.In(output)[row];
+    const TokenLogprob* first = top.In(output) + request.settings[row].first_top;
+    if (result.finite == 0) checks[row].Update(NonFiniteLogits());
+    if (checks[row].ok()) {
+      drawn.emplace_back(
+          ScoredToken{result.token, result.logprob, {first, first + std::max(request.settings[row].top_count, 0)}});
+    } else {
+      drawn.emplace_back(checks[row]);
+    }
+  }
+  return drawn;
+}
+
+}  // namespace caravan::cuda

@@ -1,0 +1,91 @@
+// The parts of the CUDA device that need no GPU.
+
+#include <gmock/gmock.h>
+
+#include <random>
+#include <set>
+
+#include "kernels/cuda/footprint.h"
+#include "kernels/cuda/format_table.h"
+#include "kernels/cuda/schedule.h"
+
+namespace caravan::cuda {
+namespace {
+
+std::array<float, 256> memory;
+
+Heads RandomHeads(std::mt19937& random) {
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  return {{&memory[below(96)], below(4), 1 + below(6), 24 + below(2)}, 1 + below(3), 6 + 2 * below(2)};
+}
+
+std::set<const float*> Floats(const Heads& heads) {
+  std::set<const float*> floats;
+  for (int head = 0; head < heads.count; ++head) {
+    for (int i = 0; i < heads.first.count * heads.first.width; ++i) {
+      floats.insert(heads[head][i / heads.first.width] + i % heads.first.width);
+    }
+  }
+  return floats;
+}
+
+TEST(CudaSchedule, RegionsThatShareAFloatMeet) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 5000; ++trial) {
+    const Heads a = RandomHeads(random);
+    const Heads b = RandomHeads(random);
+    const std::set<const float*> floats = Floats(a);
+    if (std::ranges::any_of(Floats(b), [&](const float* f) { return floats.contains(f); })) {
+      ASSERT_TRUE(Region(a).Meets(b)) << trial;
+    }
+  }
+}
+
+TEST(CudaSchedule, DifferentColumnsOfTheSameHeadsDoNotMeet) {
+  const Heads heads = Heads::Of({memory.data(), 3, 32, 32}, 4);
+  EXPECT_FALSE(Region(heads.Columns(0, 5)).Meets(heads.Columns(5, 3)));
+}
+
+TEST(CudaSchedule, LaunchesOverlapButNeverThoseThatConflict) {
+  std::mt19937 random(2);
+  int overlapped = 0;
+  for (int trial = 0; trial < 100; ++trial) {
+    std::vector<Access> launches(30);
+    for (Access& access : launches) access = {{RandomHeads(random)}, {RandomHeads(random)}, random() % 2 == 0};
+    std::vector<int> turns(launches.size(), -1);
+    int turn = -1;
+    Order before = Order::kAlone;
+    for (const auto [launch, order] : Schedule(launches)) {
+      ASSERT_FALSE(before == Order::kAlone && order == Order::kBeside);
+      before = order;
+      ++(order == Order::kBeside ? overlapped : turn);
+      turns[launch] = turn;
+    }
+    ASSERT_THAT(turns, testing::Each(testing::Ge(0)));
+    for (size_t later = 0; later < launches.size(); ++later) {
+      for (size_t earlier = 0; earlier < later; ++earlier) {
+        ASSERT_TRUE(turns[earlier] < turns[later] || !launches[earlier].ConflictsWith(launches[later]));
+      }
+    }
+  }
+  EXPECT_GT(overlapped, 500);
+}
+
+TEST(CudaTiling, EveryByteHasAPlaceOfItsOwnAndWordsAreAligned) {
+  for (const Format& format : AllFormats()) {
+    SCOPED_TRACE(format.name);
+    const Tiling& tiling = TilingOf(format);
+    std::vector<int> uses(tiling.apart_plane);
+    for (int unit = 0; unit < tiling.units; ++unit) {
+      for (int offset = 0; offset < tiling.unit_bytes; ++offset) ++uses.at(tiling.Place(unit, offset));
+      for (int offset = tiling.lead; offset + 4 <= tiling.unit_bytes; offset += 4)
+        ASSERT_EQ(tiling.Place(unit, offset) % 4, 0);
+    }
+    EXPECT_THAT(uses, testing::Each(1));
+    EXPECT_EQ(tiling.bytes % 16, 0);
+  }
+  EXPECT_EQ(PlacedBytes(*FindFormat("Q2_K"), 2048, 7168, Precision::kFast), 2048 * 28 * 84);
+}
+
+}  // namespace
+}  // namespace caravan::cuda

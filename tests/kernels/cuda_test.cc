@@ -1,0 +1,320 @@
+// The CUDA device against the CPU's, at the sizes where it changes kernels. The tests of all devices cover the rest.
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "kernels/cpu/device.h"
+#include "kernels/cuda/device.h"
+#include "tests/support/devices.h"
+#include "tests/support/random_matrix.h"
+#include "tests/support/status.h"
+
+namespace caravan::test {
+namespace {
+
+using Floats = std::vector<float>;
+
+// Halves round weights and inputs by 2^-11 each, and Q2_K's offsets by a few times that.
+constexpr double kHalfError = 2e-3;
+
+class ListedExperts : public ExpertSource {
+ public:
+  explicit ListedExperts(const std::vector<RandomMatrix>& matrices) : matrices_(matrices) {}
+
+  int count() const override { return static_cast<int>(matrices_.size() / 3); }
+
+  Status Visit(std::span<const int> wanted, const Visitor& visit) override {
+    std::vector<Expert> experts;
+    for (const int index : wanted) {
+      const RandomMatrix* three = &matrices_[3 * static_cast<size_t>(index)];
+      experts.push_back({index, three[0].matrix(), three[1].matrix(), three[2].matrix()});
+    }
+    visit(experts);
+    return OkStatus();
+  }
+
+ private:
+  const std::vector<RandomMatrix>& matrices_;
+};
+
+// A device, and what a test has put on it.
+struct Side {
+  std::unique_ptr<Device> device;
+  Precision precision;
+  std::vector<std::shared_ptr<void>> held;
+
+  template <class T>
+  T& Keep(StatusOr<std::unique_ptr<T>> made) {
+    return *static_cast<T*>(held.emplace_back(Must(std::move(made))).get());
+  }
+
+  Rows Put(const Floats& values, int width, int step_count = 0) {
+    const Rows rows{Keep(device->Allocate(std::ssize(values))).data, static_cast<int>(values.size()) / width, width,
+                    width, step_count};
+    device->Write(values, rows);
+    return rows;
+  }
+
+  Rows Random(int count, int width, int seed, int step_count = 0) {
+    return Put(RandomFloats(count * width, seed), width, step_count);
+  }
+  Rows Like(const Rows& rows, int width) {
+    return Put(Floats(static_cast<size_t>(rows.count) * width, NAN), width, rows.step_count);
+  }
+  const Weights& Place(const RandomMatrix& weights) { return Keep(device->Place({&weights.matrix(), 1}, precision)); }
+
+  Floats Get(const Rows& rows) const {
+    Floats values(static_cast<size_t>(rows.count) * rows.width);
+    EXPECT_OK(device->Read(rows, values));
+    return values;
+  }
+};
+
+// The largest relative L2 distance of a row.
+double Distance(const Floats& actual, const Floats& expected, size_t width) {
+  double worst = 0;
+  for (size_t first = 0; first < expected.size(); first += width) {
+    double error = 0;
+    double size = 0;
+    for (size_t i = first; i < first + width; ++i) {
+      error += std::pow(double{actual[i]} - expected[i], 2);
+      size += std::pow(double{expected[i]}, 2);
+    }
+    worst = std::isnan(error) ? INFINITY : std::max(worst, std::sqrt(error / size));
+  }
+  return worst;
+}
+
+class CudaTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    auto device = MakeCudaDevice({}, {});
+    if (!device.ok()) GTEST_SKIP() << device.status();
+    gpu_.device = *std::move(device);
+  }
+
+  // run(side, first, count, form) computes some of the same `rows` rows. All of them must be near the CPU's, and any
+  // part of them must have the same bits as in the whole.
+  void ExpectNearAndInvariant(Side& gpu, int rows, const auto& run, double step_error, double bulk_error) {
+    const Floats expected = run(cpu_, 0, rows, Form::kBulk);
+    const size_t width = expected.size() / rows;
+    for (const Form form : {Form::kStep, Form::kBulk}) {
+      SCOPED_TRACE(form == Form::kStep ? "step" : "bulk");
+      const Floats whole = run(gpu, 0, rows, form);
+      EXPECT_LT(Distance(whole, expected, width), form == Form::kStep ? step_error : bulk_error);
+      for (const auto& [first, count] : {std::pair{rows - 1, 1}, {3, 5}, {1, 20}, {7, 50}}) {
+        const Floats part = run(gpu, first, count, form);
+        EXPECT_TRUE(std::equal(part.begin(), part.end(), &whole[first * width])) << count << " rows";
+      }
+    }
+  }
+
+  static Rows Part(Side& side, const Floats& values, int width, int first, int count, Form form) {
+    const auto begin = values.begin() + int64_t{first} * width;
+    return side.Put({begin, begin + int64_t{count} * width}, width, form == Form::kStep ? count : 0);
+  }
+
+  Side cpu_{Must(MakeCpuDevice(2, {})), Precision::kFloat};
+  Side gpu_{nullptr, Precision::kFast};
+};
+
+TEST_F(CudaTest, EveryFormatMultipliesLongRows) {
+  constexpr int kTokens = 70;
+  for (const Format& format : AllFormats()) {
+    SCOPED_TRACE(format.name);
+    const int cols = format.block_values > 32 ? 4864 : 2336;
+    const RandomMatrix weights(format, 41, cols, 1);
+    const Floats values = RandomFloats(kTokens * cols, 2);
+    const auto run = [&](Side& side, int first, int count, Form form) {
+      const Rows in = Part(side, values, cols, first, count, form);
+      const Rows out = side.Like(in, 41);
+      side.device->Project(in, {{side.Place(weights), out}});
+      return side.Get(out);
+    };
+    ExpectNearAndInvariant(gpu_, kTokens, run, kHalfError, kHalfError);
+  }
+}
+
+TEST_F(CudaTest, NormsFeedSharedGatedAndAddedProducts) {
+  constexpr int kTokens = 140, kHidden = 1024, kInner = 288;
+  const Floats values = RandomFloats(kTokens * kHidden, 1);
+  for (const int groups : {1, 4}) {
+    const Format& format = *FindFormat(groups == 1 ? "Q6_K" : "Q8_0");
+    const RandomMatrix gate(format, kInner, kHidden, 2), up(format, kInner, kHidden, 3), third(format, 7, kHidden, 4);
+    const RandomMatrix down(*FindFormat("Q4_0"), kHidden, kInner, 5);
+    const auto run = [&](Side& side, int first, int count, Form form) {
+      const Rows sum = Part(side, values, kHidden, first, count, form);
+      const Rows normed = side.Like(sum, kHidden);
+      const Rows inner = side.Like(sum, kInner);
+      const Rows out = side.Like(sum, 2 * kInner + 7 + kHidden);
+      const float* gain = side.Random(1, kHidden, 6).data;
+      const std::array weights{&side.Place(gate), &side.Place(up), &side.Place(third), &side.Place(down)};
+      side.device->RmsNorm(Heads::Of(sum, groups), gain, kHidden / groups, 1e-5F, Heads::Of(normed, groups));
+      side.device->Project(normed, {{*weights[0], out.Columns(0, kInner)},
+                                    {*weights[2], out.Columns(kInner, 7)},
+                                    {*weights[1], out.Columns(kInner + 7, kInner)}});
+      side.device->ProjectGated(normed, *weights[0], *weights[1], {Activation::Kind::kSitu, 40, 25}, inner);
+      side.device->ProjectAdd(inner, *weights[3], sum);
+      side.device->Copy(sum, out.Columns(2 * kInner + 7, kHidden));
+      return side.Get(out);
+    };
+    ExpectNearAndInvariant(gpu_, kTokens, run, 2 * kHalfError, 2 * kHalfError);
+  }
+}
+
+TEST_F(CudaTest, EachHeadHasItsOwnMatrix) {
+  constexpr int kTokens = 67, kHeads = 3, kRows = 150, kCols = 96, kWidth = kHeads * (kCols + 32);
+  const RandomMatrix all(*FindFormat("MXFP8_TILED"), kHeads * kRows, kCols, 1);
+  std::vector<Matrix> heads(kHeads, all.matrix());
+  for (int row = 0; Matrix & head : heads) {
+    head = {head.format, kRows, kCols, head.values + row * head.RowBytes(), head.scales, row};
+    row += kRows;
+  }
+  const Floats values = RandomFloats(kTokens * kWidth, 2);
+  const auto run = [&](Side& side, int first, int count, Form form) {
+    const Rows in = Part(side, values, kWidth, first, count, form);
+    const Rows out = side.Like(in, kHeads * kRows);
+    side.device->ProjectHeads(Heads::Of(in, kHeads).Columns(32, kCols),
+                              side.Keep(side.device->Place(heads, side.precision)), Heads::Of(out, kHeads));
+    return side.Get(out);
+  };
+  ExpectNearAndInvariant(gpu_, kTokens, run, kHalfError, kHalfError);
+}
+
+TEST_F(CudaTest, ExpertsAgreeOnTheGpuAndInRam) {
+  constexpr int kTokens = 260, kExperts = 19, kHidden = 512, kInner = 256;
+  const Floats values = RandomFloats(kTokens * kHidden, 1);
+  const Floats scores = RandomFloats(kTokens * kExperts, 2);
+  Side hybrid{Must(MakeCudaDevice({{.expert_layers = 0}, 2}, {})), Precision::kFast};
+  for (const bool alike : {true, false}) {
+    std::vector<RandomMatrix> matrices;
+    for (int expert = 0; expert < kExperts; ++expert) {
+      matrices.emplace_back(*FindFormat("Q2_K"), kInner, kHidden, expert);
+      matrices.emplace_back(*FindFormat(alike ? "Q2_K" : "INT4_PACKED"), kInner, kHidden, 100 + expert);
+      matrices.emplace_back(*FindFormat("Q3_K"), kHidden, kInner, 200 + expert);
+    }
+    const Routing routing{kExperts, alike ? 4 : 2, alike ? Routing::Score::kSigmoid : Routing::Score::kSoftmax, alike};
+    const auto run = [&](Side& side, int first, int count, Form form) {
+      const Rows out = Part(side, values, kHidden, first, count, form);
+      side.device->AddExperts(
+          Part(side, values, kHidden, first, count, form), Part(side, scores, kExperts, first, count, form),
+          alike ? side.Random(1, kExperts, 3).data : nullptr, routing,
+          side.Keep(side.device->PlaceExperts(std::make_unique<ListedExperts>(matrices), side.precision)), {}, out);
+      return side.Get(out);
+    };
+    ExpectNearAndInvariant(gpu_, kTokens, run, 2 * kHalfError, 2 * kHalfError);
+    ExpectNearAndInvariant(hybrid, kTokens, run, 0.06, 2 * kHalfError);  // the CPU's inputs are int8
+  }
+}
+
+// The first sequence is long enough that its pages are split unevenly.
+TEST_F(CudaTest, AttentionServesSeveralSequencesInBothForms) {
+  for (const auto& [cache_shape, query_heads] :
+       {std::pair{CacheShape{KvType::kF16, 8, 128, 128}, 24}, {{KvType::kF16, 1, 576, 512, true}, 20}}) {
+    const CacheShape shape = cache_shape;
+    const int heads = query_heads;
+    const int depth = shape.latent ? 200 : 2120;
+    std::vector<PageId> pages(40);
+    std::iota(pages.rbegin(), pages.rend(), 0);
+    const auto run = [&](Side& side) {
+      Cache& cache = side.Keep(side.device->NewCache(shape, 40));
+      const auto attend = [&](const std::vector<SequenceRows>& sequences, int step_count, int queries) {
+        const std::vector<TokenId> tokens(
+            std::accumulate(sequences.begin(), sequences.end(), 0, [](int n, const auto& s) { return n + s.count; }));
+        const auto random = [&](int count, int dim, int seed) {
+          return Heads::Of(side.Random(static_cast<int>(tokens.size()), count * dim, seed + step_count, step_count),
+                           count);
+        };
+        const Heads in = random(queries, shape.key_dim, 10);
+        const Rows out = side.Like(in.first, queries * shape.value_dim);
+        side.device->Begin({tokens, sequences});
+        side.device->Attend(in, random(shape.heads, shape.key_dim, 20), random(shape.heads, shape.value_dim, 30), 0.1F,
+                            cache, Heads::Of(out, queries));
+        return side.Get(out);
+      };
+      const std::span<const PageId> all = pages;
+      attend({{0, 0, depth, all.first(34)}, {1, 0, 63, all.subspan(34, 2)}, {2, 0, 30, all.subspan(36, 2)}}, 0,
+             shape.heads);
+      return attend({{0, depth, 1, all.first(34)},
+                     {1, 63, 2, all.subspan(34, 2)},
+                     {2, 30, 45, all.subspan(36, 2)},
+                     {3, 0, 3, all.last(1)}},
+                    3, heads);
+    };
+    EXPECT_LT(Distance(run(gpu_), run(cpu_), shape.value_dim), kHalfError);
+  }
+}
+
+TEST_F(CudaTest, RepeatedStepsSeeNewInputs) {
+  const RandomMatrix table(*FindFormat("Q5_K"), 9, 256, 1);
+  const Weights& placed = gpu_.Keep(gpu_.device->PlaceTable(table.matrix()));
+  const Rows embedded = gpu_.Random(2, 256, 1);
+  const Rows out = gpu_.Random(1, 256, 2);
+  const std::array<PageId, 1> pages{};
+  for (int step = 0; step < 8; ++step) {
+    const std::array tokens{step, 8 - step};
+    const SequenceRows sequence{0, 0, 2, pages};
+    gpu_.device->Begin({tokens, {&sequence, 1}});
+    gpu_.device->Embed(placed, embedded);
+    gpu_.device->Gather(embedded, std::array{step % 2}, out);
+    EXPECT_EQ(gpu_.Get(out), table.Row(tokens[step % 2]));
+  }
+}
+
+TEST_F(CudaTest, DrawsTheSameTokensAsTheCpu) {
+  const std::vector<SamplingParams> settings = {
+      {},
+      {.temperature = 0, .top_logprobs = 3},
+      {.temperature = 0.6F, .top_p = 0.9F},
+      {.temperature = 2, .top_k = 40, .top_logprobs = 20},
+      {.temperature = 1.5F, .top_k = 900, .top_p = 0.8F, .min_p = 0.02F},
+      {.top_p = 0},
+      {.repetition_penalty = 1.5F,
+       .presence_penalty = 1,
+       .frequency_penalty = 0.2F,
+       .logit_bias = {{7, 9}, {2, 12}, {7, 4}},
+       .top_logprobs = 0},
+      {.logit_bias = {{1 << 20, 1}}},
+  };
+  const std::vector<SeenToken> seen = {{2, 0}, {7, 3}};
+  constexpr int kRows = 26;
+  for (const int vocabulary : {13, 20011, 163840}) {
+    Floats logits = RandomFloats(kRows * vocabulary, vocabulary);
+    for (size_t i = 0; i < logits.size(); ++i)
+      logits[i] = i < logits.size() / 2 ? 2 * logits[i] : std::round(8 * logits[i]) / 4;
+    logits.back() = INFINITY;
+    std::vector<Draw> draws;
+    for (int row = 0; row < kRows; ++row) draws.push_back({&settings[row % settings.size()], seen, row});
+    draws[8].target = 11;
+    const auto actual = Must(gpu_.device->Sample(gpu_.Put(logits, vocabulary), draws));
+    const auto expected = Must(cpu_.device->Sample(cpu_.Put(logits, vocabulary), draws));
+    for (int row = 0; row < kRows; ++row) {
+      SCOPED_TRACE(fmt::format("row {} of {} tokens", row, vocabulary));
+      ASSERT_EQ(actual[row].status(), expected[row].status());
+      if (!actual[row].ok()) continue;
+      EXPECT_EQ(actual[row]->token, expected[row]->token);
+      EXPECT_NEAR(actual[row]->logprob, expected[row]->logprob, 2e-6);
+      ASSERT_EQ(actual[row]->top.size(), expected[row]->top.size());
+      for (size_t i = 0; const TokenLogprob& top : expected[row]->top) {
+        EXPECT_THAT(actual[row]->top[i++], testing::FieldsAre(top.token, testing::FloatNear(top.logprob, 2e-6F)));
+      }
+    }
+  }
+}
+
+TEST_F(CudaTest, StaysWithinItsBudget) {
+  Side small{Must(MakeCudaDevice({{.bytes = 5 << 20}}, {})), Precision::kFast};
+  EXPECT_THAT(small.device->Allocate(2 << 20), FailsWith("`gpu_memory`"));
+  const Rows logits = small.Random(1, 1 << 20, 1);
+  const SamplingParams biased{.logit_bias = {{1, 1}}};
+  const Draw draw{&biased};
+  EXPECT_THAT(small.device->Sample(logits, {&draw, 1}), FailsWith("`gpu_memory`"));
+  EXPECT_EQ(small.Get(logits), RandomFloats(1 << 20, 1));
+}
+
+TEST(Cuda, AGpuThatIsNotThereIsAnError) { EXPECT_FALSE(MakeCudaDevice({{.index = 1000}}, {}).ok()); }
+
+}  // namespace
+}  // namespace caravan::test
