@@ -17,6 +17,8 @@ caravan_library(client
 # Everything but `main`, so that tests can link it.
 caravan_library(cli
   SOURCES
+    bench.cc
+    benchmark.cc
     chat.cc
     cluster_flags.cc
     command.cc
@@ -37,6 +39,7 @@ caravan_library(cli
     worker_table.cc
   USES
     caravan_client
+    caravan_cpu
     caravan_http
     caravan_model
     caravan_worker

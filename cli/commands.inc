@@ -21,3 +21,4 @@ CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
 CARAVAN_COMMAND(NewInspectCommand, "inspect", kWarning, "List a model's architecture, tensors and formats")
 
 // Measuring
+CARAVAN_COMMAND(NewBenchCommand, "bench", kInfo, "Measure speed, beside this machine's limits")

@@ -1,0 +1,1 @@
+caravan_test(client SOURCES workload_test.cc USES caravan_client)

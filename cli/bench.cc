@@ -1,0 +1,149 @@
+// caravan bench: speed, beside this machine's limits.
+
+#include <absl/strings/str_split.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/size.h"
+#include "cli/benchmark.h"
+#include "cli/flags.h"
+#include "cli/local_cluster.h"
+#include "cli/table.h"
+#include "cli/worker_table.h"
+#include "coordinator/http/api_limits.h"
+
+namespace caravan {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kMostTokens = 1 << 22;
+
+Options::Setter ListBetween(int least, int most, std::vector<int>& target) {
+  return [least, most, &target](const std::string& text) -> Status {
+    target.clear();
+    for (const absl::string_view item : absl::StrSplit(text, ',')) {
+      ASSIGN_OR_RETURN(target.emplace_back(), ParseInteger(std::string(item), least, most));
+    }
+    return OkStatus();
+  };
+}
+
+std::string Percent(const Json& share) { return fmt::format("{:.0f}%", 100 * share.get<double>()); }
+
+Row ResultRow(const Json& result) {
+  const Json& limit = result.at("limit");
+  std::string busy;
+  for (const Json& share : result.at("busy")) busy += (busy.empty() ? "" : " ") + Percent(share);
+  return {result.at("test"),
+          result.at("streams").dump(),
+          fmt::format("{:.1f}", result.at("tokens_per_second").get<double>()),
+          fmt::format("{:.1f}", result.at("deviation").get<double>()),
+          limit.is_null() ? "-" : fmt::format("{:.1f}", limit.at("tokens_per_second").get<double>()),
+          limit.is_null() ? "-" : limit.at("bound").get<std::string>(),
+          limit.is_null() ? "-" : Percent(limit.at("share")),
+          busy};
+}
+
+void PrintReport(const Json& report) {
+  fmt::print("{}: a token reads {} and takes {:.3g} GOP\n", report.at("model").get<std::string>(),
+             FormatBytes(report.at("read_bytes_per_token")), report.at("operations_per_token").get<double>() / 1e9);
+  if (const Json& machine = report.at("machine"); !machine.is_null()) {
+    fmt::print("this machine, on {} thread(s): reads {}/s, and peaks at {:.0f} int8 GOP/s\n",
+               machine.at("threads").get<int>(), FormatBytes(machine.at("read_bytes_per_second")),
+               machine.at("int8_operations_per_second").get<double>() / 1e9);
+  }
+  std::vector<Row> rows = {{"test", "streams", "tokens/s", "+/-", "limit", "set by", "reached", "stages busy"}};
+  for (const Json& result : report.at("results")) rows.push_back(ResultRow(result));
+  fmt::print("\n{}\n{}", FormatTable(rows, 1), WorkerTable(report.at("workers")));
+}
+
+// Unless the user has chosen, the cluster is just large enough for the workloads.
+void SizeFor(std::span<const Workload> workloads, ClusterConfig& config) {
+  int context = 0;
+  int streams = 0;
+  int64_t cache_tokens = config.context.value_or(0);
+  for (const Workload& workload : workloads) {
+    const int length = workload.PromptTokens() + workload.NewTokens();
+    context = std::max(context, length);
+    streams = std::max(streams, workload.streams);
+    cache_tokens = std::max(cache_tokens, int64_t{RoundUp(length, kPageTokens)} * workload.streams);
+  }
+  if (!config.context) config.context = context;
+  if (!config.max_sequences) config.max_sequences = streams;
+  if (!config.cache_tokens) config.cache_tokens = static_cast<int>(cache_tokens);
+}
+
+class BenchCommand final : public Command {
+ public:
+  void Declare(Options& options) override {
+    options.AddCustom("-p,--n-prompt", "N,...", ListBetween(0, kMostTokens, prompt_tokens_),
+                      "Prompt lengths to time; 0 for none (default: 512)");
+    options.AddCustom("-n,--n-gen", "N,...", ListBetween(0, kMostTokens, new_tokens_),
+                      "Numbers of new tokens to time; 0 for none (default: 128)");
+    options.AddCustom("-d,--n-depth", "N,...", ListBetween(0, kMostTokens, depths_),
+                      "Tokens that each stream holds beforehand (default: 0)");
+    options.AddCustom("-s,--streams", "N,...", ListBetween(1, kMaxChoices, streams_),
+                      "Streams that run at once (default: 1)");
+    options.AddInteger("-r,--repetitions", repetitions_, 1, 1000, "Runs of each test (default: 5)");
+    options.AddSwitch("--json", json_, "Print JSON");
+    client_.Declare(options);
+    cluster_.Declare(options);
+  }
+
+  Status Run() override {
+    if (client_.given() && cluster_.given()) {
+      return Invalid("--url names a running cluster, and the other flags describe a new one; give one or the other");
+    }
+    const std::vector<Workload> workloads = Workloads();
+    if (workloads.empty()) return Invalid("-p and -n are both 0, which leaves nothing to time");
+    ASSIGN_OR_RETURN(const Json report,
+                     cluster_.given() ? RunOnNewCluster(workloads)
+                                      : RunBenchmark({client_.Url(), ClientFlags::ApiKey()}, workloads, repetitions_));
+    if (json_) {
+      fmt::print("{}\n", report.dump(2));
+    } else {
+      PrintReport(report);
+    }
+    return OkStatus();
+  }
+
+ private:
+  std::vector<Workload> Workloads() const {
+    std::vector<Workload> all;
+    for (const int streams : streams_) {
+      for (const int depth : depths_) {
+        for (const int tokens : prompt_tokens_) all.push_back({Workload::Kind::kPrefill, tokens, depth, streams});
+        for (const int tokens : new_tokens_) all.push_back({Workload::Kind::kDecode, tokens, depth, streams});
+      }
+    }
+    std::erase_if(all, [](const Workload& workload) { return workload.tokens == 0; });
+    return all;
+  }
+
+  StatusOr<Json> RunOnNewCluster(std::span<const Workload> workloads) const {
+    ASSIGN_OR_RETURN(ClusterConfig config, cluster_.PrivateConfig());
+    SizeFor(workloads, config);
+    ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(config));
+    StatusOr<Json> report = RunBenchmark({cluster->Url(), config.api_key}, workloads, repetitions_);
+    RETURN_IF_ERROR(cluster->Health());
+    return report;
+  }
+
+  std::vector<int> prompt_tokens_ = {512};
+  std::vector<int> new_tokens_ = {128};
+  std::vector<int> depths_ = {0};
+  std::vector<int> streams_ = {1};
+  int repetitions_ = 5;
+  bool json_ = false;
+  ClientFlags client_;
+  ClusterFlags cluster_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> NewBenchCommand() { return std::make_unique<BenchCommand>(); }
+
+}  // namespace caravan
