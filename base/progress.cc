@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int kBarColumns = 24;
+constexpr int kBarColumns = 16;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
 std::string FormatWait(double seconds) {

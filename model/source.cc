@@ -51,7 +51,8 @@ struct Needs {
 };
 
 Status Fetch(const RemotePath& remote, std::span<const std::string> names, const ProgressCallback& progress) {
-  ProgressBar bar("downloading " + remote.folder->Locate(remote.name));
+  const fs::path place = remote.folder->Locate(remote.name);
+  ProgressBar bar("downloading " + (place.has_filename() ? place : place.parent_path()).filename().string());
   return remote.folder->Fetch(
       names, progress ? progress : [&](int64_t done_bytes, int64_t total_bytes) {
         bar.Update(done_bytes, total_bytes);

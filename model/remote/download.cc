@@ -1,5 +1,6 @@
 #include "model/remote/download.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -103,6 +104,8 @@ Status Download::Run(const Progress& progress) const {
   ASSIGN_OR_RETURN(const File partial, File::OpenToAppend(PartialPath(*this)));
   RETURN_IF_ERROR(Complete(*this, partial, progress));
   RETURN_IF_ERROR(partial.PublishAs(target));
+  // Writing left it in the page cache in small pages. Read back through a mapping, it gets huge ones.
+  posix_fadvise(partial.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
   std::error_code ignored;
   fs::remove_all(WorkFolder(*this), ignored);
   return OkStatus();
