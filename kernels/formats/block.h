@@ -70,6 +70,11 @@ CARAVAN_INLINE auto Fields(auto word, int bit, int width, int to = 0) {
 // The `width`-bit field at `bit` of a word.
 CARAVAN_INLINE auto Field(auto word, int bit, int width) { return (word >> bit) & ((1U << width) - 1); }
 
+// A word whose byte k is byte_of(k).
+CARAVAN_INLINE auto JoinBytes(const auto& byte_of) {
+  return byte_of(0) | byte_of(1) << 8 | byte_of(2) << 16 | byte_of(3) << 24;
+}
+
 // Each byte less `amount`, as int8. Both are below 128.
 CARAVAN_INLINE auto SubtractFromBytes(auto word, uint32_t amount) {
   return (word + (0x80 - amount) * kEachByte) ^ 0x80 * kEachByte;

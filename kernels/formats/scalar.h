@@ -17,8 +17,14 @@ CARAVAN_INLINE T Load(const void* address) {
   return value;
 }
 
-CARAVAN_INLINE float HalfToFloat(uint32_t bits) {
-  return static_cast<float>(std::bit_cast<_Float16>(static_cast<uint16_t>(bits)));
+// The F16 in the low half of a word, or of each of a vector of them. The compiler's own conversion is a slow call on
+// processors without an instruction for it.
+template <class Float = float, class Word>
+CARAVAN_INLINE Float HalfToFloat(Word bits) {
+  const Word moved = (bits & 0x7fff) << 13;
+  const auto subnormal = std::bit_cast<Word>(std::bit_cast<Float>(moved + (113U << 23)) - 0x1p-14F);
+  const Word normal = moved >= (31U << 23) ? moved + (224U << 23) : moved + (112U << 23);
+  return std::bit_cast<Float>((moved < (1U << 23) ? subnormal : normal) | (bits & 0x8000) << 16);
 }
 
 // A block's entry in its matrix's scale tensor.

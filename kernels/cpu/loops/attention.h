@@ -30,7 +30,6 @@ class Attention {
  private:
   using F = typename Isa::F;
   static constexpr int kMaxQueries = AttentionTask::kMaxQueries;
-  static constexpr Format kF32{.block_values = 1, .block_bytes = 4};
 
   Attention(const AttentionTask& task, float* scratch)
       : task_(task),
@@ -72,7 +71,7 @@ class Attention {
   }
 
   void Score(int count) {
-    const Matrix keys{&kF32, count, task_.shape.key_dim, reinterpret_cast<const std::byte*>(keys_)};
+    const Matrix keys{.rows = count, .cols = task_.shape.key_dim, .values = reinterpret_cast<const std::byte*>(keys_)};
     const Input queries{reinterpret_cast<std::byte*>(queries_), count_, key_dim_ * 4};
     for (int i = 0; i < count; i += kTileRows) FloatProduct<formats::F32, Isa>::Tile(keys, i, queries, Scores(0, i));
   }

@@ -28,7 +28,7 @@ struct Encoder {
         std::memcpy(out, in, sizeof(float) * count);
         return;
       case KvType::kF16:
-        for (int64_t i = 0; i < count; ++i) Isa::Store(static_cast<_Float16>(in[i]), out + 2 * i);
+        for (int64_t i = 0; i < count; i += Isa::kLanes) Isa::Store(Isa::ToHalves(Isa::Load(in + i)), out + 2 * i);
         return;
       case KvType::kBf16:
         for (int64_t i = 0; i < count; i += Isa::kLanes) {

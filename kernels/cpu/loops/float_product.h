@@ -79,7 +79,7 @@ struct FloatProduct {
     const int steps = weights.cols / formats::kStepValues<Format>;
     ReadAhead<Format, Isa> ahead(weights, first_row + Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
-      const LaneRows<Isa> rows(weights, first_row + row);
+      LaneRows<Format, Isa> rows(weights, first_row + row);
       F total{};
       for (int step = 0; step < steps; ++step) {
         const LaneBlock<Format, Isa> block(rows, step);
@@ -100,8 +100,8 @@ struct FloatProduct {
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     const int steps = weights.cols / formats::kStepValues<Format>;
     ReadAhead<Format, Isa> ahead(weights, first_row + kTileRows);
-    const TileRows<Isa> tile(weights, first_row);
-    F panel[kPanelSteps * kStepTerms][TileRows<Isa>::kVectors];
+    TileRows<Format, Isa> tile(weights, first_row);
+    F panel[kPanelSteps * kStepTerms][TileRows<Format, Isa>::kVectors];
     for (int first = 0; first < steps; first += kPanelSteps) {
       const int count = steps - first < kPanelSteps ? steps - first : kPanelSteps;
 #pragma GCC unroll 1

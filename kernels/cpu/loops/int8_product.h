@@ -36,7 +36,7 @@ class PackedBlock {
   static constexpr bool kScaled = kCoding.group > 0;
   static constexpr bool kUnrolled = true;
 
-  CARAVAN_INLINE PackedBlock(const LaneRows<Isa>& rows, int step, ReadAhead<Format, Isa>& ahead)
+  CARAVAN_INLINE PackedBlock(LaneRows<Format, Isa>& rows, int step, ReadAhead<Format, Isa>& ahead)
       : block_(rows, step), ahead_(ahead) {}
 
   CARAVAN_INLINE void BeginGroup(int g) const { ahead_.template Advance<Plan::kGroups>(g); }
@@ -211,7 +211,7 @@ struct Int8Product {
     const unsigned steps = weights.cols / Format::kCoding.values;
     ReadAhead<Format, Isa> ahead(weights, first_row + Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
-      const LaneRows<Isa> rows(weights, first_row + row);
+      LaneRows<Format, Isa> rows(weights, first_row + row);
       for (unsigned step = 0; step < steps; ++step) {
         const PackedBlock<Format, Isa> block(rows, step, ahead);
         MultiplyBlock<Format::kCoding, Isa, 1, 1>(&block, Chunks(input, step), step % Plan::kChunkBlocks, sums + row);
@@ -223,7 +223,7 @@ struct Int8Product {
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     const int steps = weights.cols / Format::kCoding.values;
     ReadAhead<Format, Isa> ahead(weights, first_row + kTileRows);
-    const TileRows<Isa> tile(weights, first_row);
+    TileRows<Format, Isa> tile(weights, first_row);
     Panel panel;
     for (int step = 0; step < steps; step += Plan::kChunkBlocks) {
       const int blocks = steps - step < Plan::kChunkBlocks ? steps - step : Plan::kChunkBlocks;

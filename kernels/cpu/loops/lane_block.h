@@ -9,22 +9,63 @@
 namespace caravan::cpu {
 
 // As many consecutive rows as there are lanes. Past the matrix's end they repeat its last row.
-template <class Isa>
-struct LaneRows {
+template <class Format, class Isa>
+class LaneRows {
+  using U = typename Isa::U;
+  static constexpr int kApartBytes = Format::kLayout.apart_bytes;
+
+ public:
   LaneRows() = default;
-  CARAVAN_INLINE LaneRows(const Matrix& weights, int first_row) : matrix(&weights), first(first_row) {
-    const int64_t row_bytes = weights.RowBytes();
-    for (int lane = 0; lane < Isa::kLanes; ++lane) starts[lane] = weights.values + Row(lane) * row_bytes;
+  CARAVAN_INLINE LaneRows(const Matrix& matrix, int first_row) {
+    const int64_t row_bytes = int64_t{matrix.cols} / Format::kLayout.values * Format::kLayout.bytes;
+    for (int lane = 0; lane < Isa::kLanes; ++lane) {
+      const int row = first_row + lane < matrix.rows ? first_row + lane : matrix.rows - 1;
+      starts_[lane] = matrix.values + row * row_bytes;
+      if constexpr (kApartBytes > 0)
+        apart_starts_[lane] = matrix.scales + ApartOffset(matrix.scale_row + row, 0, matrix.cols);
+    }
+    if constexpr (kApartBytes > 0) {
+      cols_ = matrix.cols;
+      apart_ahead_ = matrix.scales + ApartOffset(matrix.scale_row + first_row + kTileRows, 0, cols_);
+      apart_end_ = ApartOffset(0, cols_ / Format::kLayout.values - 1, cols_) + kApartBytes;
+    }
   }
 
-  CARAVAN_INLINE int Row(int lane) const { return first + lane < matrix->rows ? first + lane : matrix->rows - 1; }
+  CARAVAN_INLINE const std::byte* const* starts() const { return starts_; }
 
-  const Matrix* matrix;
-  int first;
-  const std::byte* starts[Isa::kLanes];
+  // A block's entries in the separate scale tensor. They are fetched a word at a time, which serves up to four blocks.
+  CARAVAN_INLINE U Apart(int block) {
+    const int64_t offset = ApartOffset(0, block, cols_);
+    if (const int64_t word = offset & ~int64_t{3}; word != apart_word_) {
+      apart_word_ = word;
+      __builtin_prefetch(apart_ahead_ + word * Isa::kLanes, 0, 2);
+      apart_ = word + 4 <= apart_end_ ? LoadApart(word, 4) : LoadApart(word, apart_end_ - word);
+    }
+    return apart_ >> (8 * (offset & 3)) & (~0U >> (32 - 8 * kApartBytes));
+  }
+
+ private:
+  // In every format, the offset is that of the row plus that of the block.
+  CARAVAN_INLINE static int64_t ApartOffset(int row, int block, int cols) {
+    return Format::ApartIndex(row, block, cols) * kApartBytes;
+  }
+
+  CARAVAN_INLINE U LoadApart(int64_t offset, size_t bytes) const {
+    uint32_t words[Isa::kLanes] = {};
+    for (int lane = 0; lane < Isa::kLanes; ++lane) std::memcpy(&words[lane], apart_starts_[lane] + offset, bytes);
+    return Isa::template Load<U>(words);
+  }
+
+  const std::byte* starts_[Isa::kLanes];
+  const std::byte* apart_starts_[kApartBytes > 0 ? Isa::kLanes : 1];
+  const std::byte* apart_ahead_;
+  int cols_;
+  int64_t apart_end_;
+  int64_t apart_word_ = -1;
+  U apart_{};
 };
 
-template <class Isa>
+template <class Format, class Isa>
 struct TileRows {
   static constexpr int kVectors = kTileRows / Isa::kLanes;
 
@@ -32,7 +73,7 @@ struct TileRows {
     for (int v = 0; v < kVectors; ++v) vectors[v] = {weights, first_row + v * Isa::kLanes};
   }
 
-  LaneRows<Isa> vectors[kVectors];
+  LaneRows<Format, Isa> vectors[kVectors];
 };
 
 // The block reader of formats/block.h, for step number `step` of each row.
@@ -49,22 +90,18 @@ class LaneBlock {
 
  public:
   // No load leaves the block: the last four words may overlap the ones before.
-  CARAVAN_INLINE LaneBlock(const LaneRows<Isa>& rows, int step) {
+  CARAVAN_INLINE LaneBlock(LaneRows<Format, Isa>& rows, int step) {
     const int64_t start = int64_t{step} * kBytes;
     Repeat<(kWords + 3) / 4>([&](int i) CARAVAN_INLINE_LAMBDA {
       const int word = 4 * i + 4 <= kWords ? 4 * i : kWords - 4;
-      Isa::LoadAcross(rows.starts, start + (kLead + 4 * word), words_ + word);
+      Isa::LoadAcross(rows.starts(), start + (kLead + 4 * word), words_ + word);
     });
     if constexpr (kLead + kTail > 0) {
       U edge[4];
-      Isa::LoadAcross(rows.starts, start + (kLead > 0 ? 0 : kBytes - 16), edge);
+      Isa::LoadAcross(rows.starts(), start + (kLead > 0 ? 0 : kBytes - 16), edge);
       edge_ = edge[kLead > 0 ? 0 : 3];
     }
-    if constexpr (Format::kLayout.apart_bytes > 0) {
-      Repeat<Isa::kLanes>([&](int lane) CARAVAN_INLINE_LAMBDA {
-        apart_[lane] = formats::LoadApart<Format>(*rows.matrix, rows.Row(lane), step);
-      });
-    }
+    if constexpr (Format::kLayout.apart_bytes > 0) apart_ = rows.Apart(step);
   }
 
   CARAVAN_INLINE U Word(int offset) const { return words_[(offset - kLead) / 4]; }
@@ -106,7 +143,7 @@ class ReadAhead {
 
  public:
   CARAVAN_INLINE ReadAhead(const Matrix& matrix, int first_row)
-      : next_(matrix.values + first_row * matrix.RowBytes()) {}
+      : next_(matrix.values + int64_t{first_row} * (matrix.cols / Format::kLayout.values) * Format::kLayout.bytes) {}
 
   // Call once for each part of a LaneBlock's work, in order.
   template <int kParts>

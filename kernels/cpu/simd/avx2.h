@@ -17,6 +17,7 @@ struct Avx2 : X86<Avx2, 8> {
   }
 
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm256_fmadd_ps(a, b, sum); }
+  CARAVAN_INLINE static Halves ToHalves(F floats) { return Halves(_mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT)); }
   CARAVAN_INLINE static F FromHalves(Halves halves) { return _mm256_cvtph_ps(__m128i(halves)); }
 
   CARAVAN_INLINE static F HalfIn(U words, int which) {

@@ -11,6 +11,7 @@ struct Avx512 : X86<Avx512, 16> {
   static constexpr int kFloatTokens = 8;
 
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm512_fmadd_ps(a, b, sum); }
+  CARAVAN_INLINE static Halves ToHalves(F floats) { return Halves(_mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT)); }
   CARAVAN_INLINE static F FromHalves(Halves halves) { return _mm512_cvtph_ps(__m256i(halves)); }
   CARAVAN_INLINE static F HalfIn(U words, int which) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(__m512i(words >> (16 * which))));

@@ -20,14 +20,18 @@ struct Portable : Lanes<4> {
 
   static F MulAdd(F a, F b, F sum) { return a * b + sum; }
 
-  static F FromHalves(Halves halves) {
-    F floats;
-    for (int lane = 0; lane < kLanes; ++lane) floats[lane] = formats::HalfToFloat(halves[lane]);
-    return floats;
+  static F FromHalves(Halves halves) { return HalfIn(__builtin_convertvector(halves, U), 0); }
+  static Halves ToHalves(F floats) {
+    const U magnitude = U(floats) & 0x7fffffff;
+    const U subnormal = U(F(magnitude) + 0.5F) & 0x7ff;  // floats near a half are as far apart as subnormal F16s
+    const U normal = (magnitude + 0xfff + (magnitude >> 13 & 1) - (112U << 23)) >> 13;
+    const U beyond = magnitude > 0x7f800000 ? U{} + 0x7e00 : U{} + 0x7c00;
+    const U bits = magnitude < (113U << 23) ? subnormal : magnitude < (143U << 23) ? normal : beyond;
+    return __builtin_convertvector(bits | (U(floats) >> 16 & 0x8000), Halves);
   }
 
   // The low (0) or high (1) F16 of each lane.
-  static F HalfIn(U words, int which) { return FromHalves(__builtin_convertvector(words >> (16 * which), Halves)); }
+  static F HalfIn(U words, int which) { return formats::HalfToFloat<F>(words >> (16 * which)); }
 
   // words[w][lane] = word w of the 16 bytes at rows[lane] + offset
   static void LoadAcross(const std::byte* const* rows, int64_t offset, U* words) {
