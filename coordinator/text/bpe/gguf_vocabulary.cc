@@ -40,6 +40,7 @@ Status ReadSentencePiece(const Metadata& gguf, Vocabulary& vocabulary) {
     return Invalid("tokenizer.ggml.scores must have a number for each token");
   }
   for (size_t id = 0; id < scores->size(); ++id) vocabulary.tokens[id].rank = -static_cast<float>((*scores)[id]);
+  vocabulary.by_rank = true;
   ASSIGN_OR_RETURN(const bool add_space, gguf.Bool("tokenizer.ggml.add_space_prefix", true));
   if (add_space) vocabulary.space = Vocabulary::Space::kEveryStretch;
   return OkStatus();
@@ -48,7 +49,7 @@ Status ReadSentencePiece(const Metadata& gguf, Vocabulary& vocabulary) {
 Status ReadByteLevel(const Metadata& gguf, Vocabulary& vocabulary) {
   ASSIGN_OR_RETURN(const std::string_view name, gguf.String("tokenizer.ggml.pre"));
   RETURN_IF_ERROR(At("tokenizer.ggml.pre", UsePreTokenizer(name, vocabulary)));
-  if (name == "kimi-k2") return OkStatus();  // tiktoken merges by id; the file's list is derived from that
+  if (vocabulary.by_rank) return OkStatus();  // the file's merges are only derived from the ids
   ASSIGN_OR_RETURN(const auto merges, gguf.Strings("tokenizer.ggml.merges"));
   for (const std::string& merge : merges) RETURN_IF_ERROR(AddMerge(merge, vocabulary));
   return OkStatus();

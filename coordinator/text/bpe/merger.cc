@@ -7,7 +7,9 @@
 namespace caravan {
 
 Merger::Merger(const Vocabulary& vocabulary)
-    : whole_pieces_(vocabulary.whole_pieces), from_characters_(vocabulary.sentence_piece) {
+    : by_rank_(vocabulary.by_rank),
+      whole_pieces_(vocabulary.whole_pieces),
+      from_characters_(vocabulary.sentence_piece) {
   byte_tokens_.fill(kNoToken);
   by_bytes_.reserve(vocabulary.tokens.size());
   const auto byte_kind = from_characters_ ? Vocabulary::Kind::kByte : Vocabulary::Kind::kOrdinary;
@@ -71,7 +73,7 @@ void Merger::OfferPair(std::string_view piece, int32_t begin, Scratch& scratch) 
   const Scratch::Symbol& left = scratch.symbols_[begin];
   const Scratch::Symbol& right = scratch.symbols_[left.end];
   Merge merge;
-  if (by_pair_.empty()) {
+  if (by_rank_) {
     merge = Find(piece.substr(begin, right.end - begin));
   } else if (const auto found = by_pair_.find(std::pair(left.token, right.token)); found != by_pair_.end()) {
     merge = found->second;

@@ -61,11 +61,12 @@ class Merger {
   void OfferPair(std::string_view piece, int32_t begin, Scratch& scratch) const;
   void JoinPairs(std::string_view piece, Scratch& scratch) const;
 
+  bool by_rank_;
   bool whole_pieces_;
   bool from_characters_;
   std::array<TokenId, 256> byte_tokens_{};
   absl::flat_hash_map<std::string_view, Merge> by_bytes_;
-  absl::flat_hash_map<std::pair<TokenId, TokenId>, Merge> by_pair_;  // empty if any pair that spells a token joins
+  absl::flat_hash_map<std::pair<TokenId, TokenId>, Merge> by_pair_;
 };
 
 }  // namespace caravan

@@ -66,7 +66,7 @@ std::string FromGpt2Alphabet(std::string_view spelling) {
 Status UsePreTokenizer(std::string_view name, Vocabulary& vocabulary) {
   if (name == "kimi-k2") {
     vocabulary.patterns = {KimiPattern()};
-    vocabulary.whole_pieces = vocabulary.cut_long_runs = true;
+    vocabulary.by_rank = vocabulary.whole_pieces = vocabulary.cut_long_runs = true;
   } else if (name == "k2-horizon") {
     vocabulary.patterns = {Llama3Pattern(R"([\p{L}\p{M}\u200C\u200D])", R"(\p{N}{1,3})")};
     vocabulary.nfc = true;

@@ -25,7 +25,7 @@ struct Vocabulary {
   struct Token {
     std::string bytes;
     Kind kind = Kind::kOrdinary;
-    float rank = 0;  // without `merges`, the pair that spells the token of lowest rank is joined first
+    float rank = 0;  // for `by_rank`
   };
 
   // Where SentencePiece puts a space. A stretch is the text between two added tokens.
@@ -36,6 +36,7 @@ struct Vocabulary {
   std::vector<std::string> patterns;  // each cuts the pieces that the one before it made, around its matches
   std::optional<TokenId> bos;
   bool nfc = false;
+  bool by_rank = false;         // in place of `merges`, any pair that spells a token joins, the lowest rank first
   bool whole_pieces = false;    // a piece that is a token is not merged
   bool cut_long_runs = false;   // as Moonshot's wrapper of tiktoken does
   bool sentence_piece = false;  // merging starts from characters and not bytes, and U+2581 is a space

@@ -3,7 +3,7 @@
 namespace caravan::jinja {
 namespace {
 
-// A conversation of a million tokens takes a few million.
+// Seconds of work, and room for tens of thousands of messages.
 constexpr size_t kMaxSteps = 40'000'000;
 
 thread_local size_t steps_left = 0;

@@ -51,7 +51,7 @@ bool SameEntries(const Dict& a, const Dict& b) {
 
 }  // namespace
 
-Value::Value(MarkedText text) : data_(std::make_shared<const MarkedText>(std::move(text))) {}
+Value::Value(MarkedText text) : data_(std::make_shared<const MarkedText>(std::move(text))) { Spend(2); }
 
 Value::Value(List list, bool tuple) : tuple_(tuple) {
   for (const Value& element : list) Enclose(element);

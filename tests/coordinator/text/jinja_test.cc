@@ -106,8 +106,7 @@ TEST(Jinja, DepthWorkAndOutputAreBounded) {
   const std::string repeat = "{% set s = namespace(v='x' * 4096) %}{% for i in range(99999) %}";
   EXPECT_THAT(Render(repeat + "{% set s.v = [s.v] %}{% endfor %}"), FailsWith("nested more than"));
   EXPECT_THAT(Render(repeat + "{% set s.v = s.v + s.v %}{% endfor %}"), FailsWith("grows beyond"));
-  EXPECT_THAT(Render("{% set s = 'x' * 4096 * 256 %}" + repeat + "{{ 'y' in s.v * 256 }}{% endfor %}"),
-              FailsWith("steps"));
+  EXPECT_THAT(Render("{% for character in 'x' * 4096 * 4096 %}{% endfor %}"), FailsWith("steps"));
 }
 
 TEST(Jinja, DamagedTemplatesRenderOrFailWithALine) {

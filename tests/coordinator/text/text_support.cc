@@ -7,18 +7,21 @@
 
 namespace caravan::test {
 
+std::string Spelled(std::string_view bytes) {
+  std::string spelling;
+  for (const char given : bytes) {
+    const char32_t byte = static_cast<unsigned char>(given);
+    spelling += ToUtf8(byte <= 32 ? 256 + byte : byte >= 127 && byte <= 160 ? 162 + byte : byte == 173 ? 323 : byte);
+  }
+  return spelling;
+}
+
 Metadata::Values ByteVocabulary(const std::vector<std::string>& words, const std::vector<std::string>& controls,
                                 const std::string& chat_template) {
   std::vector<std::string> tokens;
-  for (char32_t byte = 0, moved = 256; byte < 256; ++byte) {
-    const bool shown = (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173);
-    tokens.push_back(ToUtf8(shown ? byte : moved++));
-  }
-  for (const std::string& word : words) {
-    std::string spelling;
-    for (const char byte : word) spelling += tokens[static_cast<unsigned char>(byte)];
-    tokens.push_back(spelling);
-  }
+  tokens.reserve(256 + words.size() + controls.size());
+  for (int byte = 0; byte < 256; ++byte) tokens.push_back(Spelled(std::string(1, static_cast<char>(byte))));
+  for (const std::string& word : words) tokens.push_back(Spelled(word));
   std::vector<int64_t> types(tokens.size(), 1);
   tokens.insert(tokens.end(), controls.begin(), controls.end());
   types.resize(tokens.size(), 3);

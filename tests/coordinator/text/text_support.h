@@ -15,6 +15,9 @@ namespace caravan::test {
 
 using Tokens = std::vector<TokenId>;
 
+// In GPT-2's alphabet.
+std::string Spelled(std::string_view bytes);
+
 // A GGUF's settings. Token n is byte n; `words` follow from 256, and then `controls`.
 Metadata::Values ByteVocabulary(const std::vector<std::string>& words = {},
                                 const std::vector<std::string>& controls = {}, const std::string& chat_template = "");

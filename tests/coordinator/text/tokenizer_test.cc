@@ -112,7 +112,13 @@ Strings Split(const char* pre_tokenizer, const std::string& text) {
   }
   Metadata::Values values = ByteVocabulary(words);
   values["tokenizer.ggml.pre"] = pre_tokenizer;
-  values["tokenizer.ggml.merges"] = Strings();
+  Strings merges;
+  for (const std::string& word : words) {
+    for (size_t cut = 1; cut < word.size(); ++cut) {
+      merges.push_back(Spelled(word.substr(0, cut)) + " " + Spelled(word.substr(cut)));
+    }
+  }
+  values["tokenizer.ggml.merges"] = merges;
   values["tokenizer.ggml.add_bos_token"] = false;
   return Pieces(Must(FromGguf(values)), text);
 }
@@ -183,6 +189,8 @@ TEST(Tokenizer, TokenizerJsonMergesOnlyItsListedPairs) {
   EXPECT_THAT(Pieces(model, "<s>bcc", {.control_tokens = false}), ElementsAre("b", "cc"));
   const TextModel whole = Must(FromFiles({{"tokenizer.json", TokenizerJson(R"({"model": {"ignore_merges": true}})")}}));
   EXPECT_THAT(Pieces(whole, "abc"), ElementsAre("abc"));
+  const TextModel none = Must(FromFiles({{"tokenizer.json", TokenizerJson(R"({"model": {"merges": []}})")}}));
+  EXPECT_THAT(Pieces(none, "ab"), ElementsAre("a", "b"));
 }
 
 TEST(Tokenizer, SettingsComeFromTheFilesBesideIt) {
