@@ -34,6 +34,7 @@ caravan_library(cli
     run.cc
     status.cc
     table.cc
+    tokenize.cc
     up.cc
     worker.cc
     worker_table.cc

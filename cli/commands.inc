@@ -19,6 +19,7 @@ CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Run one worker, for a servic
 // Checkpoints
 CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
 CARAVAN_COMMAND(NewInspectCommand, "inspect", kWarning, "List a model's architecture, tensors and formats")
+CARAVAN_COMMAND(NewTokenizeCommand, "tokenize", kWarning, "Turn text or a conversation into token ids")
 
 // Measuring
 CARAVAN_COMMAND(NewBenchCommand, "bench", kInfo, "Measure speed, beside this machine's limits")
