@@ -1,6 +1,6 @@
 caravan_test(cluster
-  SOURCES lifecycle_test.cc same_tokens_test.cc test_cluster.cc
-  USES caravan_coordinator caravan_tiny_model
+  SOURCES launch_test.cc lifecycle_test.cc same_tokens_test.cc test_cluster.cc
+  USES caravan_http caravan_tiny_model
 )
 target_compile_definitions(cluster_test PRIVATE CARAVAN_PROGRAM="$<TARGET_FILE:caravan>")
 add_dependencies(cluster_test caravan)

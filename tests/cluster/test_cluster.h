@@ -21,13 +21,14 @@ inline constexpr std::chrono::seconds kEventually{300};
 // Polls until `holds` does, for as long as kEventually.
 bool Eventually(const std::function<bool()>& holds);
 
-// `caravan` with these arguments, and what it writes to standard error.
+// `caravan` with these arguments, and what it writes.
 class Program {
  public:
   explicit Program(std::vector<std::string> arguments);
 
   pid_t pid() const { return process_.pid(); }
   void Signal(int signal) const { process_.Signal(signal); }
+  std::string Output() const { return process_.Output(); }
   std::string Errors() const { return ReadFile(folder_ / "errors"); }
 
   // Waits for its end. A failure carries Errors().
