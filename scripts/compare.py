@@ -34,11 +34,12 @@ def parse_peer(text: str) -> Peer:
 def run_for_json(command: list[str]) -> Any:
     print(shlex.join(command), file=sys.stderr)
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode != 0:
+        sys.exit(f"{result.stderr[-2000:]}compare: {command[0]} failed with status {result.returncode}")
     try:
-        result.check_returncode()
         return json.loads(result.stdout)
-    except (subprocess.CalledProcessError, json.JSONDecodeError) as error:
-        sys.exit(f"{result.stderr[-2000:]}compare: {command[0]} gave no results: {error}")
+    except json.JSONDecodeError as error:
+        sys.exit(f"compare: the output of {command[0]} is not JSON: {error}")
 
 
 def test_name(row: dict[str, Any]) -> str:
