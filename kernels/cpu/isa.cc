@@ -1,5 +1,8 @@
 #include "kernels/cpu/isa.h"
 
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -19,6 +22,10 @@ std::span<const Isa> SupportedIsas() {
     isas.push_back({"avx512", Avx512Kernels()});
     if (!__builtin_cpu_supports("avx512bf16")) return isas;
     isas.push_back({"avx512-bf16", Avx512Bf16Kernels()});
+    // Linux grants the tile registers on request, where the processor has them (arch/x86/xstate.rst).
+    constexpr int kRequestPermission = 0x1023;
+    constexpr int kTileData = 18;
+    if (syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0) isas.push_back({"amx", AmxKernels()});
 #endif
     return isas;
   }();

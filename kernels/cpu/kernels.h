@@ -16,6 +16,10 @@ namespace caravan::cpu {
 inline constexpr int kTileRows = 32;
 inline constexpr int kTileTokens = 128;
 
+// Matrix units take this many tokens at once. They read past the last token of a narrowed input, and ignore what they
+// find there.
+inline constexpr int kUnitTokens = 16;
+
 // 256 of a token's inputs, as int8.
 struct alignas(64) Int8Chunk {
   static constexpr int kValues = 256;
@@ -47,11 +51,13 @@ struct Input {
   Input Slice(int first, int tokens) const { return {data + first * token_bytes, tokens, token_bytes, chunk_bytes}; }
 };
 
+// Writes sums[token][kTileRows] for the rows from `first_row`; those past the matrix's end repeat its last row. `sums`
+// has room for kTileTokens. A token's sums are the same bits whatever the other tokens are.
+using TileKernel = void (*)(const Matrix& weights, int first_row, const Input& input, float* sums);
+
 struct ProductKernel {
   Encoding encoding;
-  // Writes sums[token][kTileRows] for the rows from `first_row`; those past the matrix's end repeat its last row.
-  // A token's sums are the same bits whatever the other tokens are.
-  void (*tile)(const Matrix& weights, int first_row, const Input& input, float* sums) = nullptr;
+  TileKernel tile = nullptr;
 };
 
 // One sequence's consecutive tokens, by some of the query heads that share one cached head.

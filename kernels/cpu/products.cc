@@ -51,13 +51,14 @@ ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matri
     encoded_bytes_ += count * encode.input.token_bytes;
     encode_tasks_ += count;
   }
+  overread_bytes_ = std::max(overread_bytes_, kUnitTokens * int64_t{in.width + Int8Chunk::kValues} * 2);
   encodes_.push_back(encode);
   return {kernel, static_cast<int>(encodes_.size()) - 1};
 }
 
 void ProductRunner::Run() {
   if (jobs_.empty()) return;
-  auto* encoded = encoded_.Hold<std::byte>(encoded_bytes_);
+  auto* encoded = encoded_.Hold<std::byte>(encoded_bytes_ + overread_bytes_);
   for (Encode& encode : encodes_) {
     if (encode.input.data == nullptr) encode.input.data = encoded + encode.offset;
   }

@@ -60,6 +60,7 @@ class ProductRunner {
   int encode_tasks_ = 0;
   int tile_tasks_ = 0;
   int64_t encoded_bytes_ = 0;
+  int64_t overread_bytes_ = 0;  // see kUnitTokens
   Memory encoded_;
 };
 

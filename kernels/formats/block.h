@@ -34,6 +34,7 @@ struct Layout {
   int bytes = 0;
   int lead = 0;         // bytes before the block's first whole word
   int apart_bytes = 0;  // of an entry in a separate scale tensor; the format then defines ApartIndex(row, block, cols)
+  bool fits_bf16 = false;  // every value of this float format is exactly a BF16
 };
 
 struct Coding {

@@ -15,7 +15,7 @@ struct F16 {
 };
 
 struct Bf16 {
-  static constexpr Layout kLayout{.name = "BF16", .ggml_id = 30, .bytes = 2};
+  static constexpr Layout kLayout{.name = "BF16", .ggml_id = 30, .bytes = 2, .fits_bf16 = true};
   CARAVAN_INLINE static auto Value(const auto& b, int i) { return b.Float(b.Short(2 * i) << 16); }
 };
 

@@ -13,7 +13,7 @@ CARAVAN_INLINE auto E4m3Over256(const auto& b, int i) {
 
 // E4M3 values with an E8M0 scale for each 32, the scales in row order.
 struct Mxfp8 {
-  static constexpr Layout kLayout{.name = "MXFP8", .values = 32, .bytes = 32, .apart_bytes = 1};
+  static constexpr Layout kLayout{.name = "MXFP8", .values = 32, .bytes = 32, .apart_bytes = 1, .fits_bf16 = true};
   CARAVAN_INLINE static int64_t ApartIndex(int row, int block, int cols) { return int64_t{row} * (cols / 32) + block; }
   CARAVAN_INLINE static auto Value(const auto& b, int i) {
     return E4m3Over256(b, i) * (b.Float(b.Apart() << 23) * 256.0F);
@@ -22,7 +22,8 @@ struct Mxfp8 {
 
 // The same with scales in cuBLAS's order: tiles of 128 rows by 4 scales.
 struct Mxfp8Tiled : Mxfp8 {
-  static constexpr Layout kLayout{.name = "MXFP8_TILED", .values = 32, .bytes = 32, .apart_bytes = 1};
+  static constexpr Layout kLayout{
+      .name = "MXFP8_TILED", .values = 32, .bytes = 32, .apart_bytes = 1, .fits_bf16 = true};
   CARAVAN_INLINE static int64_t ApartIndex(int row, int block, int cols) {
     const int64_t tile = int64_t{row / 128} * ((cols + 127) / 128) + block / 4;
     return tile * 512 + (row % 32 * 16 + row % 128 / 32 * 4 + block % 4);

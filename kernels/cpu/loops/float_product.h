@@ -6,21 +6,8 @@
 
 namespace caravan::cpu {
 
-// Multiplies 32-bit words that each hold one float. An instruction set may bring terms that hold more.
-template <class Isa>
-struct FloatTerms {
-  static constexpr Encoding kEncoding{Encoding::Kind::kFloat};
-  static constexpr int kValues = 1;
-
-  template <class Format>
-  CARAVAN_INLINE static auto Unpack(const LaneBlock<Format, Isa>& block, int i) {
-    return formats::ValueAt<Format>(block, i);
-  }
-  CARAVAN_INLINE static auto MulAdd(auto weights, auto inputs, auto sum) { return Isa::MulAdd(weights, inputs, sum); }
-};
-
 // out[token][lane] += sum over k of a[token][k] * b[k][lane], for kTileRows lanes.
-template <class Isa, int kTokens, class Terms = FloatTerms<Isa>>
+template <class Isa, int kTokens, class Multiplier = Isa>
 CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int terms,
                                  float* out, int64_t out_stride) {
   using F = typename Isa::F;
@@ -34,7 +21,7 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* 
   for (int k = 0; k < terms; ++k) {
     each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
       const auto input = F(Isa::SplatWord(&a[t * a_stride + k]));
-      sums[t][v] = Terms::MulAdd(Isa::Load(&b[k * b_stride + v * Isa::kLanes]), input, sums[t][v]);
+      sums[t][v] = Multiplier::MulAdd(Isa::Load(&b[k * b_stride + v * Isa::kLanes]), input, sums[t][v]);
     });
   }
   each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
@@ -46,22 +33,36 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* 
 // Terms are summed in runs of this many, so that one token's runs can overlap in the processor.
 inline constexpr int kFloatRun = 16;
 
-template <class Isa, class Terms>
+template <class Isa, class Multiplier>
 [[gnu::noinline]] void MultiplyFloatPanel(const float* panel, int terms, const float* inputs, int64_t stride,
                                           int tokens, float* sums) {
   ForTokenTiles<Isa::kFloatTokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
     for (int64_t k = 0; k < terms; k += kFloatRun) {
-      AddFloatTile<Isa, kTokens, Terms>(inputs + first * stride + k, stride, panel + k * kTileRows, kTileRows,
-                                        kFloatRun, sums + int64_t{first} * kTileRows, kTileRows);
+      AddFloatTile<Isa, kTokens, Multiplier>(inputs + first * stride + k, stride, panel + k * kTileRows, kTileRows,
+                                             kFloatRun, sums + int64_t{first} * kTileRows, kTileRows);
     }
   });
 }
+
+// A term is a 32-bit word. These hold one float each; an instruction set may bring terms that hold more.
+template <class Isa>
+struct FloatTerms {
+  static constexpr int kValues = 1;
+  static constexpr bool kFusesUnpacking = Isa::kFusesUnpacking;
+  static constexpr auto MultiplyPanel = &MultiplyFloatPanel<Isa, Isa>;
+
+  template <class Format>
+  CARAVAN_INLINE static auto Unpack(const LaneBlock<Format, Isa>& block, int i) {
+    return formats::ValueAt<Format>(block, i);
+  }
+  CARAVAN_INLINE static auto MulAdd(auto weights, auto inputs, auto sum) { return Isa::MulAdd(weights, inputs, sum); }
+};
 
 template <class Format, class Isa, class Terms = FloatTerms<Isa>>
 struct FloatProduct {
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
-    if constexpr (Isa::kFusesUnpacking && kUnrolled) {
+    if constexpr (Terms::kFusesUnpacking && kUnrolled) {
       if (input.count == 1) return OneToken(weights, first_row, reinterpret_cast<const float*>(input.data), sums);
     }
     ManyTokens(weights, first_row, input, sums);
@@ -115,9 +116,9 @@ struct FloatProduct {
           });
         }
       }
-      MultiplyFloatPanel<Isa, Terms>(reinterpret_cast<const float*>(panel), count * kStepTerms,
-                                     reinterpret_cast<const float*>(input.data) + first * kStepTerms,
-                                     input.token_bytes / 4, input.count, sums);
+      Terms::MultiplyPanel(reinterpret_cast<const float*>(panel), count * kStepTerms,
+                           reinterpret_cast<const float*>(input.data) + first * kStepTerms, input.token_bytes / 4,
+                           input.count, sums);
     }
   }
 };

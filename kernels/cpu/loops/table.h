@@ -19,7 +19,7 @@ ProductKernel ChooseProduct(const Format& format, Precision precision) {
       if constexpr (formats::IntegerFormat<F>) {
         if (wanted == Precision::kFast) return {Int8Plan<F::kCoding, Isa>::kEncoding, &Int8Product<F, Isa>::Tile};
       }
-      return {FloatTerms<Isa>::kEncoding, &FloatProduct<F, Isa>::Tile};
+      return {{Encoding::Kind::kFloat}, &FloatProduct<F, Isa>::Tile};
     };
   });
   return kChoosers[format.index](precision);

@@ -10,5 +10,6 @@ Kernels ScalarKernels();
 Kernels Avx2Kernels();
 Kernels Avx512Kernels();
 Kernels Avx512Bf16Kernels();
+Kernels AmxKernels();
 
 }  // namespace caravan::cpu
