@@ -25,7 +25,8 @@ class WorkerCommand : public Command {
     options.Add("--node", "NAME", worker_.node, "This node's name in the cluster file", Options::Kind::kRequired);
     options.AddInteger("--index", worker_.index, 0, std::numeric_limits<int>::max(),
                        "Which of the node's workers this is, from 0 (default: the first that is missing)");
-    options.AddCustom("--cpus", "LIST", set_cpus, "The CPUs to run on, such as 0-15 (default: all)");
+    options.AddCustom("--cpus", "LIST", set_cpus,
+                      "The CPUs to run on, such as 0-15 (default: as the cluster file says)");
     options.Add("--credentials", "DIR", credentials_, "Where the coordinator keeps the cluster's secret");
   }
 

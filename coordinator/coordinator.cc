@@ -11,6 +11,7 @@
 
 #include "base/log.h"
 #include "base/size.h"
+#include "coordinator/resources.h"
 #include "coordinator/scheduler.h"
 #include "model/checkpoint.h"
 #include "proto/transport.h"
@@ -49,6 +50,23 @@ SchedulerLimits LimitsOf(const Model& model, const Plan& plan, int max_waiting) 
           .step_overhead = StepOverhead(model)};
 }
 
+std::map<std::string, LoadOrder> LoadOrders(const ClusterConfig& config, const Checkpoint& checkpoint,
+                                            const Plan& plan) {
+  const std::vector<std::vector<int>> cpus = AssignCpus(config, plan, ProbeMachine());
+  std::map<std::string, LoadOrder> orders;
+  for (size_t i = 0; i < plan.workers.size(); ++i) {
+    const PlannedWorker& worker = plan.workers[i];
+    const NodeConfig& node = NodeOf(config, worker);
+    orders[worker.name] = {
+        .name = worker.name,
+        .model = node.model.empty() ? absolute(checkpoint.files().front().path).string() : node.model,
+        .fingerprint = checkpoint.fingerprint(),
+        .spec = worker.spec,
+        .cpus = node.cpus.empty() || cpus[i].empty() ? node.cpus : cpus[i]};
+  }
+  return orders;
+}
+
 void WarnIfShort(const Seat& seat) {
   const PlannedWorker& planned = seat.planned();
   if (seat.hello().memory_bytes < planned.planned_bytes) {
@@ -67,7 +85,7 @@ class Driver final : public Coordinator {
   Driver(const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan, const CoordinatorOptions& options,
          Secret secret, std::unique_ptr<Transport> transport, SecretFile secret_file)
       : patience_(options.patience),
-        fingerprint_(checkpoint.fingerprint()),
+        load_orders_(LoadOrders(config, checkpoint, plan)),
         secret_(std::move(secret)),
         transport_(std::move(transport)),
         secret_file_(std::move(secret_file)),
@@ -79,9 +97,6 @@ class Driver final : public Coordinator {
                 .head_cost = HeadCost(checkpoint.model()),
                 .plan = plan} {
     status_.workers.resize(plan.workers.size());
-    for (const NodeConfig& node : config.nodes) {
-      model_paths_[node.name] = node.model.empty() ? absolute(checkpoint.files().front().path).string() : node.model;
-    }
     thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
   }
 
@@ -208,8 +223,7 @@ class Driver final : public Coordinator {
     seat.Take(connection, std::move(hello));
     Log(LogLevel::kDebug, "{} has joined", seat.Title());
     WarnIfShort(seat);
-    const PlannedWorker& planned = seat.planned();
-    transport_->Send(connection, LoadOrder{planned.name, model_paths_.at(planned.node), fingerprint_, planned.spec});
+    transport_->Send(connection, load_orders_.at(seat.planned().name));
   }
 
   // What a seated worker may say. A failure costs it its seat.
@@ -349,11 +363,10 @@ class Driver final : public Coordinator {
   }
 
   const Patience patience_;
-  const uint64_t fingerprint_;
+  const std::map<std::string, LoadOrder> load_orders_;  // by worker
   const Secret secret_;
   const std::unique_ptr<Transport> transport_;
-  const SecretFile secret_file_;                    // removed while the port is still ours
-  std::map<std::string, std::string> model_paths_;  // by node
+  const SecretFile secret_file_;  // removed while the port is still ours
 
   mutable std::mutex mutex_;
   std::condition_variable state_changed_;

@@ -178,6 +178,7 @@ void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
   out->set_pages(order.spec.pages);
   out->set_slots(order.spec.slots);
   out->set_step_tokens(order.spec.step_tokens);
+  out->mutable_cpus()->Add(order.cpus.begin(), order.cpus.end());
 }
 
 template <class Enum>
@@ -199,7 +200,7 @@ StatusOr<PeerMessage> Open(const wire::LoadOrder& in) {
       spec.slots < 1 || spec.step_tokens < 1) {
     return Invalid("a stage needs layers, threads, pages, slots and room for a token");
   }
-  return LoadOrder{in.name(), in.model(), in.fingerprint(), spec};
+  return LoadOrder{in.name(), in.model(), in.fingerprint(), spec, {in.cpus().begin(), in.cpus().end()}};
 }
 
 void Enclose(const LinkOrder& order, wire::Envelope& envelope) {

@@ -50,6 +50,7 @@ struct LoadOrder {
   std::string model;
   uint64_t fingerprint = 0;  // of the coordinator's checkpoint
   StageSpec spec;
+  std::vector<int> cpus;  // its share of those that the cluster file gives its node, if it gives any
 };
 
 struct LoadReport {

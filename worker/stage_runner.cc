@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/machine.h"
 #include "model/checkpoint.h"
 #include "worker/stage.h"
 
@@ -69,6 +70,7 @@ Status StageRunner::failure() const {
 }
 
 Status StageRunner::LoadAndServe(const std::stop_token& stop) {
+  if (!order_.cpus.empty()) RETURN_IF_ERROR(PinThread(order_.cpus));
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(order_.model));
   if (checkpoint.fingerprint() != order_.fingerprint) {
     return Error(StatusCode::kFailedPrecondition,

@@ -66,8 +66,8 @@ StatusOr<Membership> Join(const Address& coordinator, const std::filesystem::pat
 // Serves the connections of a worker that has joined.
 class Worker {
  public:
-  explicit Worker(Membership membership)
-      : transport_(std::move(membership.transport)), coordinator_(membership.coordinator) {}
+  Worker(Membership membership, bool pinned)
+      : transport_(std::move(membership.transport)), coordinator_(membership.coordinator), pinned_(pinned) {}
 
   Status Run(Hello hello) {
     hello.address = transport_->address();
@@ -121,6 +121,7 @@ class Worker {
   void Load(LoadOrder order) {
     Log(LogLevel::kInfo, "joined as {}, with layers {}-{}", order.name, order.spec.layers.begin,
         order.spec.layers.end - 1);
+    if (pinned_) order.cpus.clear();
     runner_.emplace(std::move(order),
                     [this](PeerMessage report) { transport_->Send(coordinator_, std::move(report)); });
   }
@@ -142,6 +143,7 @@ class Worker {
 
   const std::unique_ptr<Transport> transport_;
   const ConnectionId coordinator_;
+  const bool pinned_;  // by its own options, which outrank the cluster file
   ConnectionId next_stage_ = ConnectionId::kNone;
   Epoch epoch_ = 0;
   std::optional<Status> outcome_;
@@ -156,7 +158,7 @@ Status RunWorker(const WorkerOptions& options) {
   const Machine machine = ProbeMachine();
   StatusOr<Membership> membership = Join(options.join, options.credentials);
   RETURN_IF_ERROR(At(fmt::format("cannot join {}", options.join.ToString()), membership.status()));
-  return Worker(*std::move(membership))
+  return Worker(*std::move(membership), !options.cpus.empty())
       .Run({.version = std::string(ClusterVersion()),
             .node = options.node,
             .index = options.index,

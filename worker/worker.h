@@ -18,7 +18,7 @@ struct WorkerOptions {
   std::string node;          // as the cluster file names it
   std::optional<int> index;  // among the node's workers, from 0; by default the first that is missing
   std::filesystem::path credentials = DefaultCredentialsFolder();
-  std::vector<int> cpus;  // the logical processors to run on; by default all that the process may use
+  std::vector<int> cpus;  // the logical processors to run on; by default its share of the node's `cpus`, or any
 };
 
 // Takes over the process, which must have no other thread yet. Returns success when the coordinator stops the cluster,

@@ -1,9 +1,11 @@
 // How a cluster starts, serves, loses workers and stops.
 #include <gtest/gtest.h>
 #include <nlohmann/json.hpp>
+#include <sched.h>
 
 #include <csignal>
 
+#include "base/machine.h"
 #include "model/checkpoint.h"
 #include "proto/transport.h"
 #include "tests/cluster/test_cluster.h"
@@ -170,6 +172,21 @@ TEST_F(Cluster, ANodeWithAnotherCheckpointOrNoneStopsTheStart) {
   EXPECT_THAT(TestCluster(config).Start(), FailsWith("differs from the coordinator's checkpoint"));
   WriteTinyModel(elsewhere.path());
   EXPECT_OK(TestCluster(config).Start());
+}
+
+TEST_F(Cluster, AWorkerStartedByHandComputesOnItsNodesCpus) {
+  if (AllowedCpus().size() < 2) GTEST_SKIP() << "there is only one CPU";
+  ClusterConfig config = ConfigFor(model_, 1, 2);
+  config.nodes[0].cpus = {AllowedCpus().back()};
+  TestCluster cluster(config);
+  ASSERT_OK(cluster.Start());
+  int pinned = 0;
+  for (const auto& task : std::filesystem::directory_iterator(fmt::format("/proc/{}/task", cluster.worker(0).pid()))) {
+    cpu_set_t cpus;
+    if (sched_getaffinity(std::stoi(task.path().filename()), sizeof(cpus), &cpus) != 0) continue;
+    if (CPU_COUNT(&cpus) == 1 && CPU_ISSET(config.nodes[0].cpus[0], &cpus)) ++pinned;
+  }
+  EXPECT_GE(pinned, 2);
 }
 
 TEST_F(Cluster, ATakenPortIsRefused) {
