@@ -26,7 +26,8 @@ constexpr NibbleTable SignedLevels() {
   constexpr int kValues[] = {kLevels...};
   constexpr int kZero = kValues[sizeof...(kLevels) - 1];
   NibbleTable table{};
-  for (int rank = 0; const int level : kValues) {
+  int rank = 0;  // nvcc cannot evaluate it in the loop's own initializer
+  for (const int level : kValues) {
     table.entries[rank] = static_cast<uint8_t>(kZero + level);
     table.entries[8 + rank++] = static_cast<uint8_t>(kZero - level);
   }

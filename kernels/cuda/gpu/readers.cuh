@@ -131,8 +131,8 @@ CARAVAN_DEVICE void UnpackEight(const auto& b, unsigned first, int eighth, uint3
   } else {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int at = first + 8 * eighth + i / 2 * 4 + i % 2;
-      pairs[i] = PackHalves(F::Value(b, at), F::Value(b, at + 2));
+      const int at = first | (8 * eighth + i / 2 * 4 + i % 2);
+      pairs[i] = PackHalves(F::Value(b, at), F::Value(b, at | 2));
     }
   }
 }
@@ -144,10 +144,13 @@ inline constexpr int kPanelWords = 16;
 template <class F>
 CARAVAN_DEVICE void UnpackPanel(const std::byte* tile, int panel, uint32_t (&operands)[kPanelWords]) {
   constexpr Tiling kTiling(F::kLayout);
-  const unsigned first = kTiling.wide ? panel / 2 * kPiece + threadIdx.x % 4 * 32 : 0;
+  constexpr unsigned kRowUnits = kTiling.units / kStripRows;
+  const unsigned column = panel / 2 * kPiece + threadIdx.x % 4 * 32;
+  const unsigned first = column % kTiling.unit_values;
 #pragma unroll
   for (int lower = 0; lower < 2; ++lower) {
-    const TileUnit<F> unit{{}, tile, kTiling.wide ? Lane() / 4 + 8 * lower : Lane() + kWarp * lower};
+    const TileUnit<F> unit{
+        {}, tile, static_cast<int>((Lane() / 4 + 8 * lower) * kRowUnits + column / kTiling.unit_values)};
 #pragma unroll
     for (int eighth = 0; eighth < 2; ++eighth) {
       uint32_t pairs[4];

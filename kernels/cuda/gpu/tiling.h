@@ -15,7 +15,7 @@ inline constexpr int kStripRows = 16;
 
 struct Tiling {
   int unit_values, unit_bytes, lead, apart_bytes;
-  bool wide;  // a unit is a whole row of the tile; otherwise a quarter of one
+  bool wide;  // a unit has more than 32 values, so lanes share it
   int columns, units;
   int body, words, rest;  // a unit's bytes in chunks, in further words, and after those
   int words_plane, rest_plane, lead_plane, apart_plane, bytes;
@@ -26,7 +26,7 @@ struct Tiling {
         lead(layout.lead),
         apart_bytes(layout.apart_bytes),
         wide(unit_values > 32),
-        columns(wide ? unit_values : kPiece),
+        columns(unit_values > kPiece ? unit_values : kPiece),
         units(kStripRows * columns / unit_values),
         body((unit_bytes - lead) / 16 * 16),
         words((unit_bytes - lead - body) / 4 * 4),
