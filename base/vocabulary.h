@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 namespace caravan {
 
@@ -51,6 +52,15 @@ struct StageSpec {
   int slots = 1;        // sequences that may run at once
   int step_tokens = 0;  // the most tokens in one step
   GpuShare gpu;
+  int64_t expert_cache_bytes = 0;  // if not 0, routed experts are read on demand into this much memory
+  std::string dense_type;          // if not empty, the format that always-active matrices are converted to
+};
+
+// What a stage has asked of its expert cache. An expert counts once in a step, however many tokens use it.
+struct ExpertCacheUse {
+  int64_t hits = 0;
+  int64_t misses = 0;
+  int64_t read_bytes = 0;
 };
 
 }  // namespace caravan
