@@ -22,7 +22,6 @@ caravan_library(cli
     chat.cc
     cluster_flags.cc
     command.cc
-    coordinator.cc
     down.cc
     flags.cc
     inspect.cc

@@ -1,4 +1,5 @@
-// `caravan up`: runs a cluster in the foreground.
+// `caravan up`, which runs a cluster in the foreground, and `caravan coordinator`, which leaves the starting of its
+// workers to something else.
 
 #include "cli/command.h"
 #include "cli/flags.h"
@@ -10,23 +11,29 @@ namespace {
 
 class UpCommand : public Command {
  public:
+  explicit UpCommand(std::optional<Launch> launch) : launch_(launch) {}
+
   void Declare(Options& options) override {
     options.Add("--credentials", "DIR", credentials_, "Where to keep the cluster's secret while it runs");
     cluster_.Declare(options);
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
+    ASSIGN_OR_RETURN(ClusterConfig config, cluster_.Config());
+    for (NodeConfig& node : config.nodes) node.launch = launch_.value_or(node.launch);
     return ServeCluster(config, credentials_.value_or(DefaultCredentialsFolder()));
   }
 
  private:
+  std::optional<Launch> launch_;  // of every node, whatever the file says
   ClusterFlags cluster_;
   std::optional<std::string> credentials_;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> NewUpCommand() { return std::make_unique<UpCommand>(); }
+std::unique_ptr<Command> NewUpCommand() { return std::make_unique<UpCommand>(std::nullopt); }
+
+std::unique_ptr<Command> NewCoordinatorCommand() { return std::make_unique<UpCommand>(Launch::kExternal); }
 
 }  // namespace caravan
