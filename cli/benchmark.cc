@@ -35,7 +35,9 @@ TokenCost CostOf(const Json& status) {
           .expert_bytes = cost.at("expert_bytes"),
           .operations = 2 * cost.at("multiply_adds").get<double>(),
           .head_operations = 2 * cost.at("head_multiply_adds").get<double>(),
-          .cache_bytes = SumOverWorkers(status, "cache_bytes") / status.at("cache_tokens").get<double>()};
+          .cache_bytes = SumOverWorkers(status, "cache_bytes") / status.at("cache_tokens").get<double>(),
+          .prompt_attention_operations = 2 * cost.at("prompt_attention_multiply_adds").get<double>(),
+          .decode_attention_operations = 2 * cost.at("decode_attention_multiply_adds").get<double>()};
 }
 
 Status CheckFits(const Workload& workload, const Json& status) {

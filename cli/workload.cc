@@ -18,7 +18,10 @@ SpeedLimit LimitOf(const Workload& workload, const TokenCost& cost, const Machin
   const bool prefill = workload.kind == Workload::Kind::kPrefill;
   const double streams = workload.streams;
   const double tokens = prefill ? streams * workload.tokens : streams;
-  const double operations = tokens * (cost.operations - cost.head_operations) + streams * cost.head_operations;
+  const double attention = (workload.depth + workload.tokens / 2.0) *
+                           (prefill ? cost.prompt_attention_operations : cost.decode_attention_operations);
+  const double operations =
+      tokens * (cost.operations - cost.head_operations + attention) + streams * cost.head_operations;
 
   const double chosen = cost.expert_bytes == 0 ? 0 : cost.expert_read_bytes / cost.expert_bytes;
   const double mean_depth = workload.depth + (prefill ? 0 : workload.tokens / 2.0);

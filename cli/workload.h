@@ -32,7 +32,11 @@ struct TokenCost {
   double expert_bytes = 0;       // of all routed experts
   double operations = 0;         // in products with weights
   double head_operations = 0;    // the head's part of that
-  double cache_bytes = 0;        // read for each earlier token
+
+  // For each earlier token.
+  double cache_bytes = 0;
+  double prompt_attention_operations = 0;
+  double decode_attention_operations = 0;
 };
 
 struct MachineLimits {
@@ -46,8 +50,7 @@ struct SpeedLimit {
   bool memory_bound = false;
 };
 
-// Tokens that could share a step read each weight once, and choose their experts independently. Attention counts for
-// the cache that it reads, but not for its arithmetic.
+// Tokens that could share a step read each weight once, and choose their experts independently.
 SpeedLimit LimitOf(const Workload& workload, const TokenCost& cost, const MachineLimits& machine);
 
 // When each token of one stream arrived, in seconds.

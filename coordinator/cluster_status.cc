@@ -3,8 +3,40 @@
 #include <nlohmann/json.hpp>
 
 #include <array>
+#include <variant>
 
 namespace caravan {
+namespace {
+
+AttentionCost CostOf(const GroupedQueryAttention& a) {
+  const int64_t both = int64_t{a.heads} * 2 * a.head_dim;
+  return {both, both};
+}
+
+// A prompt's tokens can share expanded keys and values. A lone token attends to the latents themselves.
+AttentionCost CostOf(const LatentAttention& a) {
+  return {.prompt = int64_t{a.heads} * (a.nope_dim + a.rope_dim + a.value_dim),
+          .decode = int64_t{a.heads} * (2 * a.latent_dim + a.rope_dim)};
+}
+
+AttentionCost CostOf(const DeltaAttention& /*recurrent*/) { return {}; }
+
+}  // namespace
+
+ClusterStatus StartingStatus(const Model& model, const Plan& plan) {
+  ClusterStatus status{.model = model.name,
+                       .vocabulary = model.vocabulary,
+                       .cost = StageCost(model, {0, model.LayerCount()}),
+                       .head_cost = HeadCost(model),
+                       .plan = plan,
+                       .workers = std::vector<WorkerStatus>(plan.workers.size())};
+  for (const Layer& layer : model.layers) {
+    const AttentionCost cost = std::visit([](const auto& mixer) { return CostOf(mixer); }, layer.mixer);
+    status.attention_cost.prompt += cost.prompt;
+    status.attention_cost.decode += cost.decode;
+  }
+  return status;
+}
 
 std::string_view StateName(ClusterState state) {
   constexpr std::array<std::string_view, 4> kNames{"starting", "ready", "recovering", "stopping"};
@@ -27,7 +59,9 @@ nlohmann::ordered_json StatusJson(const ClusterStatus& status) {
                         {"expert_read_bytes", status.cost.expert_read_bytes},
                         {"expert_bytes", status.cost.expert_bytes},
                         {"multiply_adds", status.cost.multiply_adds},
-                        {"head_multiply_adds", status.head_cost.multiply_adds}};
+                        {"head_multiply_adds", status.head_cost.multiply_adds},
+                        {"prompt_attention_multiply_adds", status.attention_cost.prompt},
+                        {"decode_attention_multiply_adds", status.attention_cost.decode}};
   json.update(PlanJson(status.plan));
   for (size_t i = 0; i < status.workers.size(); ++i) {
     const WorkerStatus& worker = status.workers[i];

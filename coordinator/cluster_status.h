@@ -25,6 +25,12 @@ struct WorkerStatus {
   std::chrono::nanoseconds busy{0};  // spent computing the steps that have finished, since the cluster started
 };
 
+// Multiply-adds for each token that a token attends to, over all layers, in the cheapest form of attention.
+struct AttentionCost {
+  int64_t prompt = 0;
+  int64_t decode = 0;
+};
+
 struct ClusterStatus {
   ClusterState state = ClusterState::kStarting;
   std::string detail;  // unless ready: what it waits for, or why it stops
@@ -34,6 +40,7 @@ struct ClusterStatus {
   int vocabulary = 0;
   WeightCost cost;  // of all the stages
   WeightCost head_cost;
+  AttentionCost attention_cost;
 
   Plan plan;                          // has the context
   std::vector<WorkerStatus> workers;  // one for each of plan.workers
@@ -44,6 +51,9 @@ struct ClusterStatus {
   int64_t steps = 0;        // finished since the cluster started
   int64_t preemptions = 0;  // likewise
 };
+
+// Before any worker has joined.
+ClusterStatus StartingStatus(const Model& model, const Plan& plan);
 
 // What `status --json` prints: PlanJson, with `state`, `detail`, `loaded`, `model`, `vocabulary`, `running`, `waiting`,
 // `free_pages`, `steps`, `preemptions` and `token_cost`, and with `pid` (null while absent), `resident_bytes` and

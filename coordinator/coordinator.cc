@@ -91,12 +91,7 @@ class Driver final : public Coordinator {
         secret_file_(std::move(secret_file)),
         roster_(plan),
         scheduler_(LimitsOf(checkpoint.model(), plan, options.max_waiting)),
-        status_{.model = checkpoint.model().name,
-                .vocabulary = checkpoint.model().vocabulary,
-                .cost = StageCost(checkpoint.model(), {0, checkpoint.model().LayerCount()}),
-                .head_cost = HeadCost(checkpoint.model()),
-                .plan = plan} {
-    status_.workers.resize(plan.workers.size());
+        status_(StartingStatus(checkpoint.model(), plan)) {
     thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
   }
 

@@ -32,6 +32,14 @@ TEST(LimitOf, LongPromptIsBoundByArithmeticAndUsesTheHeadOnce) {
   EXPECT_FALSE(limit.memory_bound);
 }
 
+TEST(LimitOf, AttentionIsComputedOverTheMeanDepth) {
+  TokenCost cost = kCost;
+  cost.prompt_attention_operations = 10;
+  cost.decode_attention_operations = 30;
+  EXPECT_NEAR(LimitOf({kPrefill, 1000, 100}, cost, kMachine).tokens_per_second, 4e9 / (1000 * 10'000 + 1000), 1e-9);
+  EXPECT_NEAR(LimitOf({kDecode, 1000, 2000}, cost, kMachine).tokens_per_second, 4e6 / (5000 + 75'000), 1e-9);
+}
+
 TEST(DecodeRate, CountsOnlyTheTimeWhenAllStreamsDecode) {
   // The first is slow while the second's prompt is read, and the second is fast once it is alone.
   const std::vector<Arrivals> streams = {{0, 10, 20.01, 21.01, 22.01}, {20, 21, 22, 23, 23.1, 23.2}};
