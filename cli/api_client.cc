@@ -170,7 +170,10 @@ Status ApiClient::Perform(std::string_view path, const Json* body, Transfer& tra
   const long code = ResponseCode(curl);
   if (code / 100 == 2) return OkStatus();
   const std::string message = ErrorMessage(Json::parse(transfer.received, nullptr, /*allow_exceptions=*/false));
-  if (message.empty()) return Error(StatusCode::kUnknown, "{}{} answered HTTP {}; check --url", url_, path, code);
+  // A cluster has every route that is asked for here, so a 404 is another server's.
+  if (message.empty() || code == 404) {
+    return Error(StatusCode::kUnknown, "{}{} answered HTTP {}; check --url", url_, path, code);
+  }
   return Error(code == 400 || code == 413 ? StatusCode::kInvalidArgument : StatusCode::kFailedPrecondition, "{}",
                message);
 }

@@ -60,7 +60,11 @@ StatusOr<ClusterConfig> ClusterFlags::Config() const {
   ClusterConfig config;
   if (!file_.empty()) {
     if (LooksLikeModel(file_)) return Invalid("{0} is not a cluster file; if it is a model, write -m {0}", file_);
-    ASSIGN_OR_RETURN(config, ReadClusterFile(file_));
+    StatusOr<ClusterConfig> read = ReadClusterFile(file_);
+    if (absl::IsNotFound(read.status()) && settings_.contains("model")) {
+      return Invalid("there is no cluster file '{}'; if that is a prompt for `caravan run`, write -p before it", file_);
+    }
+    ASSIGN_OR_RETURN(config, std::move(read));
   }
   RETURN_IF_ERROR(Apply(settings_, ClusterKeys(), config));
   for (NodeConfig& node : config.nodes) {

@@ -111,8 +111,6 @@ class Answer {
 class Conversation {
  public:
   static StatusOr<Conversation> Start(const Endpoint& endpoint, const GenerationFlags& options) {
-    RETURN_IF_ERROR(At("--system", CheckUtf8(options.system.value_or(""))));
-    RETURN_IF_ERROR(At("--reasoning-effort", CheckUtf8(options.reasoning_effort.value_or(""))));
     ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create(endpoint));
     // A wrong address or key shows now, and not after the user has typed a message.
     RETURN_IF_ERROR(client.Get("/v1/models").status());
@@ -193,13 +191,18 @@ StatusOr<std::string> ReadMessage(LineReader& reader) {
 
 }  // namespace
 
+StatusOr<std::string> ReadPrompt(const std::string& argument) {
+  const bool piped = argument == "-";
+  const std::string_view place = piped ? "standard input" : "the prompt";
+  std::string text = piped ? Tidy((std::ostringstream() << std::cin.rdbuf()).str()) : argument;
+  if (text.empty()) return Invalid("{} is empty; give a text to answer", place);
+  RETURN_IF_ERROR(At(place, CheckUtf8(text)));
+  return text;
+}
+
 Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, const std::string& prompt) {
   ASSIGN_OR_RETURN(Conversation conversation, Conversation::Start(endpoint, options));
-  std::string text = prompt;
-  if (prompt == "-") text = Tidy((std::ostringstream() << std::cin.rdbuf()).str());
-  if (text.empty())
-    return Invalid("{} is empty; give a text to answer", prompt == "-" ? "standard input" : "the prompt");
-  return conversation.Say(text, Interrupt());
+  return conversation.Say(prompt, Interrupt());
 }
 
 Status Chat(const Endpoint& endpoint, const GenerationFlags& options) {

@@ -9,7 +9,10 @@
 
 namespace caravan {
 
-// Streams the answer to `prompt` as a user's message. The prompt "-" is read from standard input.
+// The message that a command line gives: `argument`, or standard input for "-". Refuses one that could not be sent.
+StatusOr<std::string> ReadPrompt(const std::string& argument);
+
+// Streams the answer to `prompt` as a user's message.
 Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, const std::string& prompt);
 
 // Chats until /exit or the end of standard input. On a terminal it edits lines, and Ctrl-C stops an answer or drops the

@@ -3,6 +3,8 @@
 #include <cstdlib>
 #include <limits>
 
+#include "coordinator/text/utf8.h"
+
 namespace caravan {
 namespace {
 
@@ -20,6 +22,13 @@ Options::Setter RealBetween(double least, double most, std::optional<double>& ta
   };
 }
 
+Options::Setter Utf8Text(std::optional<std::string>& target) {
+  return [&target](const std::string& text) {
+    target = text;
+    return CheckUtf8(text);
+  };
+}
+
 }  // namespace
 
 void GenerationFlags::Declare(Options& options) {
@@ -31,8 +40,8 @@ void GenerationFlags::Declare(Options& options) {
   options.AddInteger("--top-k", top_k, 0, kAny, "Keep this many of the likeliest tokens; 0 keeps all");
   options.AddCustom("--min-p", "X", RealBetween(0, 1, min_p), "Keep tokens at least this share as likely as the best");
   options.Add("--seed", "N", seed, "The same seed gives the same answer");
-  options.Add("--system", "TEXT", system, "A system message");
-  options.Add("--reasoning-effort", "LEVEL", reasoning_effort, "How long a reasoning model thinks");
+  options.AddCustom("--system", "TEXT", Utf8Text(system), "A system message");
+  options.AddCustom("--reasoning-effort", "LEVEL", Utf8Text(reasoning_effort), "How long a reasoning model thinks");
 }
 
 void ClientFlags::Declare(Options& options) {

@@ -19,7 +19,8 @@ class PromptCommand final : public Command {
     if (text_.has_value() == flag_text_.has_value()) {
       return Invalid("give one message, as in `caravan prompt \"Hello\"`, or - to read it from standard input");
     }
-    return AnswerPrompt({client_.Url(), ClientFlags::ApiKey()}, generation_, text_.value_or(flag_text_.value_or("")));
+    ASSIGN_OR_RETURN(const std::string prompt, ReadPrompt(text_.value_or(flag_text_.value_or(""))));
+    return AnswerPrompt({client_.Url(), ClientFlags::ApiKey()}, generation_, prompt);
   }
 
  private:

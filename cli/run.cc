@@ -18,6 +18,9 @@ class RunCommand : public Command {
 
   Status Run() override {
     ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.PrivateConfig());
+    if (prompt_) {
+      ASSIGN_OR_RETURN(prompt_, ReadPrompt(*prompt_));
+    }
     ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(config));
     const Endpoint endpoint{cluster->Url(), config.api_key};
     const Status status = prompt_ ? AnswerPrompt(endpoint, generation_, *prompt_) : Chat(endpoint, generation_);

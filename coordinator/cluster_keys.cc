@@ -60,11 +60,15 @@ StatusOr<std::filesystem::path> ParsePath(const Setting& value) {
   return std::filesystem::absolute(value.folder / value.text);
 }
 
-template <class Config>
-Status SetModel(const Setting& value, Config& config) {
+Status SetModel(const Setting& value, ClusterConfig& config) {
   if (!IsRemoteModel(value.text)) return Store(ParsePath(value), config.model);
   config.model = value.text;
   return OkStatus();
+}
+
+Status SetNodeModel(const Setting& value, NodeConfig& node) {
+  if (!IsRemoteModel(value.text)) return Store(ParsePath(value), node.model);
+  return Invalid("'{}' is not a path; give the one that `caravan pull` prints on that node", value.text);
 }
 
 Status SetApiKey(const Setting& value, ClusterConfig& config) {
@@ -126,7 +130,7 @@ using Cluster = ClusterConfig;
 using Node = NodeConfig;
 
 constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
-    {"model", SetModel<Cluster>, "MODEL", "A GGUF file, a folder, https://... or hf://OWNER/REPO"},
+    {"model", SetModel, "MODEL", "A GGUF file, a folder, https://... or hf://OWNER/REPO"},
     {"context", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxTokens, c.context); }, "N",
      "The longest sequence (default: the model's, or the most that fits)"},
     {"listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.listen); }, "HOST:PORT",
@@ -170,7 +174,7 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
      "The most that each node's workers may use together (default: detected)"},
     {"memory_bandwidth", SetBandwidth, "RATE", "Such as 400GB/s"},
     {"device", SetDevice, "WORD", "auto or cpu"},
-    {"model", SetModel<Node>, "PATH", "The node's own path to the checkpoint"},
+    {"model", SetNodeModel, "PATH", "The node's own path to the checkpoint"},
     {"layers", SetLayers, "FIRST-LAST", "The node's layers, in place of the planner's choice"},
     {"load", [](const Setting& v, Node&) { return AcceptOnly(v, "mmap"); }},
     {"gpu_experts", [](const Setting& v, Node&) { return ParseBool(v.text).status(); }},
