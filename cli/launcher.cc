@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "coordinator/resources.h"
+#include "proto/transport.h"
 
 namespace caravan {
 
@@ -17,10 +18,7 @@ Status Launcher::CheckLocal(const ClusterConfig& config) {
                  "`host` to run it here, or use `caravan plan` to see how it would fit",
                  node.name, node.host);
   }
-  if (config.cluster_listen.IsLoopback()) return OkStatus();
-  return Error(StatusCode::kUnimplemented,
-               "cluster_listen is {}, but the cluster's links are not encrypted and so stay on loopback; use 127.0.0.1",
-               config.cluster_listen.ToString());
+  return At("cluster_listen", RequireLoopback(config.cluster_listen));
 }
 
 Status Launcher::Start(const ClusterConfig& config, const Plan& plan, const Machine& machine,
@@ -42,26 +40,32 @@ Status Launcher::Start(const ClusterConfig& config, const Plan& plan, const Mach
   return OkStatus();
 }
 
+Status Launcher::Worker::Ended(const Exit& exit) const {
+  std::string words(absl::StripAsciiWhitespace(process.Output()));
+  if (words.empty() && exit.signal == SIGKILL) words = "if nobody killed it, the machine ran out of memory";
+  return Error(StatusCode::kUnavailable, "worker {} (pid {}) {}{}{}", name, process.pid(), exit.Describe(),
+               words.empty() ? "" : ": ", words);
+}
+
 Status Launcher::Check() {
   for (Worker& worker : workers_) {
-    const std::optional<Exit> exit = worker.process.Wait();
-    if (!exit) continue;
-    std::string words(absl::StripAsciiWhitespace(worker.process.Output()));
-    if (words.empty() && exit->signal == SIGKILL) words = "if nobody killed it, the machine ran out of memory";
-    return Error(StatusCode::kUnavailable, "worker {} (pid {}) {}{}{}", worker.name, worker.process.pid(),
-                 exit->Describe(), words.empty() ? "" : ": ", words);
+    if (const std::optional<Exit> exit = worker.process.Wait()) return worker.Ended(*exit);
   }
   return OkStatus();
 }
 
-void Launcher::Finish(std::chrono::milliseconds patience) {
+Status Launcher::Finish(std::chrono::milliseconds patience) {
+  Status signalled;
   const auto deadline = std::chrono::steady_clock::now() + patience;
   for (Worker& worker : workers_) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    const std::optional<Exit> exit = worker.process.Wait(left);
+    if (exit && exit->signal != 0) signalled.Update(worker.Ended(*exit));
     // Unmapping hundreds of gigabytes takes a while, so all are killed before any is waited for.
-    if (!worker.process.Wait(left)) worker.process.Signal(SIGKILL);
+    worker.process.Signal(SIGKILL);
   }
   workers_.clear();
+  return signalled;
 }
 
 }  // namespace caravan

@@ -28,13 +28,16 @@ class Launcher {
   // Fails, with its name and its own last words, once any worker has ended.
   Status Check();
 
-  // Gives the workers this long to end by themselves, and kills the rest.
-  void Finish(std::chrono::milliseconds patience);
+  // Gives the workers this long to end by themselves, and kills the rest. Fails as Check does if a signal had ended
+  // one.
+  Status Finish(std::chrono::milliseconds patience);
 
  private:
   struct Worker {
     std::string name;
     Process process;
+
+    Status Ended(const Exit& exit) const;
   };
 
   std::vector<Worker> workers_;

@@ -1,5 +1,6 @@
 #include "cli/local_cluster.h"
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdlib>
@@ -10,6 +11,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/size.h"
 #include "cli/launcher.h"
 #include "coordinator/cluster_keys.h"
 #include "coordinator/coordinator.h"
@@ -34,7 +36,8 @@ class Cluster final : public LocalCluster {
   ~Cluster() override {
     watcher_ = {};
     if (coordinator_) coordinator_->Stop(OkStatus());
-    launcher_.Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0));
+    launcher_.Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0)).IgnoreError();
+    secret_file_.reset();  // while the port is ours, or it could be the next cluster's file
     if (api_) api_->Stop();
   }
 
@@ -48,11 +51,13 @@ class Cluster final : public LocalCluster {
       RETURN_IF_ERROR(PlanFor(headers.model()));
     }
     interrupt_.emplace();
+    RETURN_IF_ERROR(StartApi(credentials));
     ASSIGN_OR_RETURN(const fs::path path, Fetch());
     RETURN_IF_ERROR(StartCoordinator(path, credentials));
     RETURN_IF_ERROR(launcher_.Start(config_, plan_, machine_, coordinator_->address(), credentials));
     watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
-    RETURN_IF_ERROR(StartApi(path, credentials));
+    ASSIGN_OR_RETURN(text_, LoadTextModel(path));
+    api_->Attach(*coordinator_, text_);
     return AwaitReady();
   }
 
@@ -74,16 +79,23 @@ class Cluster final : public LocalCluster {
 
   std::string Url() const override { return api_->url(); }
 
-  const Plan& plan() const override { return plan_; }
-
-  Status Health() override {
-    RETURN_IF_ERROR(CheckInterrupt());
-    return coordinator_->WaitUntilReady({}).status();
-  }
+  Status Health() override { return WaitUntilReady({}).status(); }
 
  private:
   Status CheckInterrupt() const {
-    return interrupt_ && interrupt_->raised() ? Error(StatusCode::kCancelled, "interrupted") : OkStatus();
+    const bool asked = taken_down_ || (interrupt_ && interrupt_->raised());
+    return asked ? Error(StatusCode::kCancelled, "interrupted") : OkStatus();
+  }
+
+  StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) {
+    StatusOr<bool> ready = coordinator_->WaitUntilReady(timeout);
+    RETURN_IF_ERROR(CheckInterrupt());
+    if (absl::IsUnavailable(ready.status())) {
+      // Of a worker that a signal ended, the coordinator knows only that it is gone.
+      watcher_ = {};
+      RETURN_IF_ERROR(launcher_.Finish(kTimeToExit));
+    }
+    return ready;
   }
 
   Status TakePorts() {
@@ -101,10 +113,11 @@ class Cluster final : public LocalCluster {
     return CheckFitsMachine(config_, plan_, machine_);
   }
 
-  StatusOr<fs::path> Fetch() const {
+  StatusOr<fs::path> Fetch() {
     ProgressBar bar("Downloading");
     return FetchModel(config_.model, [&](int64_t done, int64_t total) {
       bar.Update(done, total);
+      bytes_to_download_ = total - done;
       return CheckInterrupt().ok();
     });
   }
@@ -112,7 +125,8 @@ class Cluster final : public LocalCluster {
   Status StartCoordinator(const fs::path& model, const fs::path& credentials) {
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(model));
     RETURN_IF_ERROR(PlanFor(checkpoint.model()));
-    ASSIGN_OR_RETURN(coordinator_, Coordinator::Start(config_, checkpoint, plan_, {.credentials = credentials}));
+    const CoordinatorOptions options{.credentials = credentials, .secret = secret_};
+    ASSIGN_OR_RETURN(coordinator_, Coordinator::Start(config_, checkpoint, plan_, options));
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
       Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`", node.workers,
@@ -121,14 +135,19 @@ class Cluster final : public LocalCluster {
     return OkStatus();
   }
 
-  Status StartApi(const fs::path& model, const fs::path& credentials) {
-    ASSIGN_OR_RETURN(text_, LoadTextModel(model));
-    ASSIGN_OR_RETURN(secret_file_, SecretFile::Publish(coordinator_->secret(), credentials, api_->port()));
-    api_->Serve(*coordinator_, text_,
-                {.api_key = config_.api_key, .admin_token = coordinator_->secret().text(), .on_shutdown = [this] {
-                   coordinator_->Stop(OkStatus());
-                 }});
+  Status StartApi(const fs::path& credentials) {
+    ASSIGN_OR_RETURN(secret_file_, SecretFile::Publish(secret_, credentials, api_->port()));
+    api_->Serve({.api_key = config_.api_key,
+                 .admin_token = secret_.text(),
+                 .on_shutdown = [this] { taken_down_ = true; },
+                 .describe_start = [this] { return DescribeStart(); }});
     return OkStatus();
+  }
+
+  ClusterStatus DescribeStart() const {
+    const int64_t left = bytes_to_download_;
+    return {.detail =
+                left > 0 ? FormatBytes(left) + " of the model is still to download" : "the model is being opened"};
   }
 
   Status AwaitReady() {
@@ -136,16 +155,14 @@ class Cluster final : public LocalCluster {
     for (const PlannedWorker& worker : plan_.workers) total += worker.weight_bytes;
     ProgressBar bar("Loading");
     while (true) {
-      const StatusOr<bool> ready = coordinator_->WaitUntilReady(kPollPeriod);
-      RETURN_IF_ERROR(CheckInterrupt());
-      ASSIGN_OR_RETURN(was_ready_, ready);
+      ASSIGN_OR_RETURN(was_ready_, WaitUntilReady(kPollPeriod));
       if (was_ready_) return OkStatus();
       const double loaded = coordinator_->Describe().loaded;
       if (loaded > 0) bar.Update(static_cast<int64_t>(loaded * static_cast<double>(total)), total);
     }
   }
 
-  // Nothing would restart a worker that has ended, so requests fail now rather than wait for it.
+  // The coordinator cannot see a worker end before it has joined.
   void Watch(const std::stop_token& stop) {
     std::mutex mutex;
     std::unique_lock lock(mutex);
@@ -157,7 +174,10 @@ class Cluster final : public LocalCluster {
 
   const ClusterConfig config_;
   const Machine machine_ = ProbeMachine();
+  const Secret secret_ = Secret::Generate();
   std::optional<Interrupt> interrupt_;
+  std::atomic<bool> taken_down_ = false;
+  std::atomic<int64_t> bytes_to_download_ = 0;
   Plan plan_;
   TextModel text_;
   std::unique_ptr<ApiServer> api_;

@@ -8,7 +8,6 @@
 
 #include "base/status.h"
 #include "coordinator/cluster_config.h"
-#include "coordinator/plan.h"
 
 namespace caravan {
 
@@ -24,8 +23,6 @@ class LocalCluster {
 
   // Such as "http://127.0.0.1:8080".
   virtual std::string Url() const = 0;
-
-  virtual const Plan& plan() const = 0;
 
   // Why the cluster has stopped serving, if it has. It explains a failed request better than the request can.
   virtual Status Health() = 0;

@@ -12,10 +12,13 @@ namespace {
 void PrintStatus(const ApiClient::Json& status, const std::string& url) {
   const auto number = [&status](const char* key) { return status.at(key).get<int64_t>(); };
   const auto text = [&status](const char* key) { return status.at(key).get<std::string>(); };
-  fmt::print("{} at {}: {}", text("model"), url, text("state"));
+  const bool planned = !status.at("workers").empty();
+  fmt::print("{} at {}: {}", planned ? text("model") : "the cluster", url, text("state"));
   if (text("state") == "starting") fmt::print(", {:.0f}% loaded", 100 * status.at("loaded").get<double>());
   if (!text("detail").empty()) fmt::print(" ({})", text("detail"));
-  fmt::print("\nrequests: {} running, {} waiting\ncontext: {} tokens; cache: {} of {} tokens free\n\n{}",
+  fmt::print("\n");
+  if (!planned) return;
+  fmt::print("requests: {} running, {} waiting\ncontext: {} tokens; cache: {} of {} tokens free\n\n{}",
              number("running"), number("waiting"), number("context"), number("free_pages") * kPageTokens,
              number("cache_tokens"), WorkerTable(status.at("workers")));
 }

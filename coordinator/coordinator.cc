@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 #include <thread>
 #include <utility>
@@ -67,6 +68,14 @@ std::map<std::string, LoadOrder> LoadOrders(const ClusterConfig& config, const C
   return orders;
 }
 
+std::set<std::string> LaunchedNodes(const ClusterConfig& config) {
+  std::set<std::string> names;
+  for (const NodeConfig& node : config.nodes) {
+    if (node.launch != Launch::kExternal) names.insert(node.name);
+  }
+  return names;
+}
+
 void WarnIfShort(const Seat& seat) {
   const PlannedWorker& planned = seat.planned();
   if (seat.hello().memory_bytes < planned.planned_bytes) {
@@ -83,10 +92,10 @@ void WarnIfShort(const Seat& seat) {
 class Driver final : public Coordinator {
  public:
   Driver(const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan, const CoordinatorOptions& options,
-         Secret secret, std::unique_ptr<Transport> transport, SecretFile secret_file)
+         std::unique_ptr<Transport> transport, SecretFile secret_file)
       : patience_(options.patience),
         load_orders_(LoadOrders(config, checkpoint, plan)),
-        secret_(std::move(secret)),
+        launched_nodes_(LaunchedNodes(config)),
         transport_(std::move(transport)),
         secret_file_(std::move(secret_file)),
         roster_(plan),
@@ -101,7 +110,6 @@ class Driver final : public Coordinator {
   }
 
   const Address& address() const override { return transport_->address(); }
-  const Secret& secret() const override { return secret_; }
 
   StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) override {
     std::unique_lock lock(mutex_);
@@ -304,6 +312,7 @@ class Driver final : public Coordinator {
   void Lose(Seat& seat, const Status& reason) {
     transport_->Close(seat.connection());
     seat.Vacate();
+    if (launched_nodes_.contains(seat.planned().node)) return Halt(reason);
     Interrupt(reason);
   }
 
@@ -359,7 +368,7 @@ class Driver final : public Coordinator {
 
   const Patience patience_;
   const std::map<std::string, LoadOrder> load_orders_;  // by worker
-  const Secret secret_;
+  const std::set<std::string> launched_nodes_;          // whose lost workers nothing would replace
   const std::unique_ptr<Transport> transport_;
   const SecretFile secret_file_;  // removed while the port is still ours
 
@@ -381,12 +390,11 @@ class Driver final : public Coordinator {
 
 StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const ClusterConfig& config, const Checkpoint& checkpoint,
                                                           const Plan& plan, const CoordinatorOptions& options) {
-  Secret secret = Secret::Generate();
-  StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(config.cluster_listen, secret);
+  StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(config.cluster_listen, options.secret);
   RETURN_IF_ERROR(At("cluster_listen", transport.status()));
-  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(secret, options.credentials, (*transport)->address().port));
-  return std::make_unique<Driver>(config, checkpoint, plan, options, std::move(secret), *std::move(transport),
-                                  std::move(file));
+  const int port = (*transport)->address().port;
+  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(options.secret, options.credentials, port));
+  return std::make_unique<Driver>(config, checkpoint, plan, options, *std::move(transport), std::move(file));
 }
 
 }  // namespace caravan

@@ -20,7 +20,8 @@ class Checkpoint;
 struct CoordinatorOptions {
   std::filesystem::path credentials = DefaultCredentialsFolder();
   Patience patience;
-  int max_waiting = 1024;  // requests beyond those that the plan lets run at once
+  int max_waiting = 1024;              // requests beyond those that the plan lets run at once
+  Secret secret = Secret::Generate();  // what its workers must show
 };
 
 // Thread-safe. It has one thread of its own, on which it also calls listeners.
@@ -38,15 +39,13 @@ class Coordinator : public Engine {
   // Where workers dial.
   virtual const Address& address() const = 0;
 
-  // For whatever else admits only the cluster's owner; publish it for its port with a SecretFile.
-  virtual const Secret& secret() const = 0;
-
   // True once the cluster is ready, and false if `timeout` passes first. Once it stops, the reason: kCancelled if it
-  // was asked to, or an error that names the worker that did not join, load or link.
+  // was asked to, or kUnavailable with the name of a worker that was lost, or did not join, load or link.
+  // Once ready, it outlasts the loss of a `launch: external` worker, and recovers if another takes its place.
   virtual StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) = 0;
 
   // Fails every request with `reason`, or as unavailable if that is success, and tells the workers to exit. Does not
-  // wait. A worker that is lost after the cluster was ready does not stop it: the cluster recovers if one rejoins.
+  // wait.
   virtual void Stop(const Status& reason) = 0;
 };
 

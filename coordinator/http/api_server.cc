@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <ctime>
 #include <utility>
 
@@ -14,14 +15,18 @@
 #include "coordinator/text/tokenize_request.h"
 
 namespace caravan {
-namespace {
-
-using Reply = const std::shared_ptr<Exchange>&;
 
 class Routes final : public HttpHandler {
  public:
-  Routes(Engine& engine, const TextModel& text, ApiOptions options)
-      : engine_(engine), text_(text), options_(std::move(options)) {}
+  using Reply = const std::shared_ptr<Exchange>&;
+
+  explicit Routes(ApiOptions options) : options_(std::move(options)) {}
+
+  void Attach(Engine& engine, const TextModel& text) {
+    engine_ = &engine;
+    text_ = &text;
+    attached_ = true;
+  }
 
   std::optional<HttpResponse> Screen(const HttpRequest& head) const override {
     if (options_.api_key.empty()) {
@@ -48,7 +53,10 @@ class Routes final : public HttpHandler {
   }
 
   void Handle(const HttpRequest& request, Reply reply) const override {
-    const Status status = (this->*Find(request.path)->answer)(request, reply);
+    const Route& route = *Find(request.path);
+    const Status status = attached_ || route.needs == Needs::kNothing
+                              ? (this->*route.answer)(request, reply)
+                              : Error(StatusCode::kUnavailable, "the cluster is starting: {}", Cluster().detail);
     if (!status.ok()) reply->Respond(OpenAiError(status));
   }
 
@@ -58,19 +66,21 @@ class Routes final : public HttpHandler {
 
  private:
   enum class Access { kAnyone, kKey, kOwner };
+  enum class Needs { kNothing, kModel };
 
   struct Route {
     std::string_view method;
     std::string_view path;  // one that ends in a slash is a prefix
     Access access;
     Status (Routes::*answer)(const HttpRequest&, Reply) const;
+    Needs needs = Needs::kModel;
   };
 
   static const Route* Find(std::string_view path) {
     static constexpr std::array kRoutes = {
-        Route{"GET", "/health", Access::kAnyone, &Routes::Health},
-        Route{"GET", "/status", Access::kKey, &Routes::Describe},
-        Route{"POST", "/shutdown", Access::kOwner, &Routes::ShutDown},
+        Route{"GET", "/health", Access::kAnyone, &Routes::Health, Needs::kNothing},
+        Route{"GET", "/status", Access::kKey, &Routes::Describe, Needs::kNothing},
+        Route{"POST", "/shutdown", Access::kOwner, &Routes::ShutDown, Needs::kNothing},
         Route{"GET", "/v1/models", Access::kKey, &Routes::ListModels},
         Route{"GET", "/v1/models/", Access::kKey, &Routes::GetModel},
         Route{"POST", "/v1/completions", Access::kKey, &Routes::Complete<TranslateCompletion>},
@@ -89,15 +99,15 @@ class Routes final : public HttpHandler {
     return OkStatus();
   }
 
+  ClusterStatus Cluster() const { return attached_ ? engine_->Describe() : options_.describe_start(); }
+
   Status Health(const HttpRequest& /*request*/, Reply reply) const {
-    const ClusterStatus cluster = engine_.Describe();
+    const ClusterStatus cluster = Cluster();
     return Answer(reply, {{"state", StateName(cluster.state)}, {"loaded", cluster.loaded}},
                   cluster.state == ClusterState::kReady ? 200 : 503);
   }
 
-  Status Describe(const HttpRequest& /*request*/, Reply reply) const {
-    return Answer(reply, StatusJson(engine_.Describe()));
-  }
+  Status Describe(const HttpRequest& /*request*/, Reply reply) const { return Answer(reply, StatusJson(Cluster())); }
 
   Status ShutDown(const HttpRequest& /*request*/, Reply reply) const {
     RETURN_IF_ERROR(Answer(reply, {{"state", StateName(ClusterState::kStopping)}}, 202));
@@ -106,7 +116,7 @@ class Routes final : public HttpHandler {
   }
 
   Json ModelJson() const {
-    const ClusterStatus cluster = engine_.Describe();
+    const ClusterStatus cluster = Cluster();
     return {{"id", cluster.model},
             {"object", "model"},
             {"created", started_},
@@ -123,25 +133,24 @@ class Routes final : public HttpHandler {
   template <auto translate>
   Status Complete(const HttpRequest& request, Reply reply) const {
     ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
-    ASSIGN_OR_RETURN(Translation translation, translate(body, text_, engine_.Describe()));
-    Generate(engine_, text_, std::move(translation), reply, options_.keep_alive);
+    ASSIGN_OR_RETURN(Translation translation, translate(body, *text_, Cluster()));
+    Generate(*engine_, *text_, std::move(translation), reply, options_.keep_alive);
     return OkStatus();
   }
 
   template <auto convert>
   Status Convert(const HttpRequest& request, Reply reply) const {
     ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
-    ASSIGN_OR_RETURN(const Json answer, convert(text_, body));
+    ASSIGN_OR_RETURN(const Json answer, convert(*text_, body));
     return Answer(reply, answer);
   }
 
-  Engine& engine_;
-  const TextModel& text_;
+  std::atomic<bool> attached_ = false;  // publishes the next two
+  Engine* engine_ = nullptr;
+  const TextModel* text_ = nullptr;
   ApiOptions options_;
   std::time_t started_ = std::time(nullptr);
 };
-
-}  // namespace
 
 StatusOr<std::unique_ptr<ApiServer>> ApiServer::Bind(const std::string& host, int port) {
   ASSIGN_OR_RETURN(std::unique_ptr<HttpServer> http, HttpServer::Bind(host, port));
@@ -154,10 +163,14 @@ ApiServer::~ApiServer() = default;
 int ApiServer::port() const { return http_->port(); }
 std::string ApiServer::url() const { return http_->url(); }
 
-void ApiServer::Serve(Engine& engine, const TextModel& text, ApiOptions options) {
+void ApiServer::Serve(ApiOptions options) {
   const HttpLimits limits = options.limits;
-  http_->Serve(std::make_unique<Routes>(engine, text, std::move(options)), limits);
+  auto routes = std::make_unique<Routes>(std::move(options));
+  routes_ = routes.get();
+  http_->Serve(std::move(routes), limits);
 }
+
+void ApiServer::Attach(Engine& engine, const TextModel& text) { routes_->Attach(engine, text); }
 
 void ApiServer::Stop() { http_->Stop(); }
 

@@ -14,6 +14,7 @@
 namespace caravan {
 
 class HttpServer;
+class Routes;
 
 struct ApiOptions {
   // When it is not empty, every route but /health and /shutdown needs it.
@@ -24,6 +25,9 @@ struct ApiOptions {
 
   // Called for each authorized shutdown request, on a thread of the server. It must not block or destroy the server.
   std::function<void()> on_shutdown;
+
+  // Stands in for Engine::Describe until an engine is attached. Called on the threads of the server.
+  std::function<ClusterStatus()> describe_start = [] { return ClusterStatus(); };
 
   // How long a stream may be silent before it gets a comment.
   std::chrono::milliseconds keep_alive = std::chrono::seconds(5);
@@ -46,9 +50,12 @@ class ApiServer {
   // Where a client on this machine finds the API, such as "http://127.0.0.1:8080".
   std::string url() const;
 
-  // Answers on threads of its own, and returns at once. Call it once, as early as possible: /health reports the
-  // engine's progress while it loads. `engine` and `text` must last until Stop.
-  void Serve(Engine& engine, const TextModel& text, ApiOptions options);
+  // Answers on threads of its own, and returns at once. Call it once, before anything that takes long: /health,
+  // /status and /shutdown work from now on, and the other routes answer 503 until Attach.
+  void Serve(ApiOptions options);
+
+  // Call it once, after Serve. `engine` may still be loading, and both must last until Stop.
+  void Attach(Engine& engine, const TextModel& text);
 
   // Cancels the requests that are running, closes every connection and joins the threads. The destructor calls it.
   void Stop();
@@ -57,6 +64,7 @@ class ApiServer {
   explicit ApiServer(std::unique_ptr<HttpServer> http);
 
   std::unique_ptr<HttpServer> http_;
+  Routes* routes_ = nullptr;  // which the server owns
 };
 
 }  // namespace caravan

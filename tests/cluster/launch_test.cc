@@ -95,6 +95,9 @@ TEST_F(Launching, WhatCannotWorkGetsOneMessage) {
   EXPECT_THAT(Refusal({"run", "-m", model_, "--temp", "warm"}), HasSubstr("--temp: 'warm' is not a number"));
   EXPECT_THAT(Refusal({"run", "-m", model_, "--draft-model", "d"}), HasSubstr("--draft-model: 'd' needs a feature"));
   EXPECT_THAT(Refusal({"run", model_}), HasSubstr("write -m"));
+  EXPECT_THAT(Refusal({"run", "-m", model_, "Why is it?"}), HasSubstr("write -p"));
+  EXPECT_THAT(Refusal({"run", FileWithNodes("[{model: hf://a/b}]")}),
+              HasSubstr("yaml:3: model: 'hf://a/b' is not a path"));
   EXPECT_THAT(Refusal({"up", FileWithNodes("[{host: localhost, memory: 1GB}]")}), HasSubstr("one machine only"));
 }
 
@@ -105,6 +108,13 @@ TEST_F(Launching, ATakenPortIsReportedBeforeTheModelIsLookedFor) {
   EXPECT_THAT(Refusal({"up", "-m", absent, "--port", port}), HasSubstr(":" + port));
   EXPECT_THAT(Refusal({"up", "-m", absent, "--port", "0", "--cluster-listen", "127.0.0.1:" + port}),
               HasSubstr(":" + port));
+}
+
+TEST_F(Launching, AWrongPromptIsReportedBeforeTheModelIsLookedFor) {
+  const std::string absent = folder_ / "absent.gguf";
+  EXPECT_THAT(Refusal({"run", "-m", absent, "-p", "-"}), HasSubstr("standard input is empty"));
+  EXPECT_THAT(Refusal({"run", "-m", absent, "-p", "caf\xe9"}), HasSubstr("UTF-8"));
+  EXPECT_THAT(Refusal({"run", "-m", absent, "--system", "caf\xe9"}), HasSubstr("--system: "));
 }
 
 TEST_F(Launching, AWorkerThatCannotLoadGetsOneMessage) {
@@ -126,7 +136,15 @@ TEST_F(Launching, AWorkerThatDiesStopsTheCluster) {
   const std::vector<pid_t> pids = AwaitWorkers("ready", 2);
   kill(pids.at(1), SIGKILL);
   EXPECT_THAT(up.Outcome(), FailsWith(fmt::format("caravan: worker a-1 (pid {}) was ended by signal 9", pids[1])));
+  EXPECT_THAT(up.Errors(), ::testing::Not(HasSubstr("it has exited")));
   EXPECT_TRUE(HaveEnded(pids));
+}
+
+TEST_F(Launching, AWorkerThatIsKilledDuringTheStartIsReportedWithItsSignal) {
+  Program up = Up("[{name: a, workers: 2}, {name: late, launch: external}]");
+  const std::vector<pid_t> pids = AwaitWorkers("starting", 2);
+  kill(pids.at(1), SIGKILL);
+  EXPECT_THAT(up.Outcome(), FailsWith(fmt::format("caravan: worker a-1 (pid {}) was ended by signal 9", pids[1])));
 }
 
 TEST_F(Launching, DownStopsTheClusterAndFreesItsPort) {

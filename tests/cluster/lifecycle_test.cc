@@ -137,6 +137,16 @@ TEST_F(Cluster, RequestsFailWithTheNodesNameUntilALostWorkerReturns) {
   ExpectSame(cluster.Run(request_), expected);
 }
 
+TEST_F(Cluster, ALaunchedWorkerThatFallsSilentStopsTheCluster) {
+  ClusterConfig config = ConfigFor(model_, 2);
+  config.nodes[1].launch = Launch::kLocal;
+  TestCluster cluster(config, {.silence = milliseconds(4000)});
+  ASSERT_OK(cluster.Start());
+  EXPECT_THAT(Await(SubmitAndSignal(cluster, 1, SIGSTOP)).status, FailsWith("n1, while serving: it has been silent"));
+  EXPECT_EQ(cluster.coordinator().Describe().state, ClusterState::kStopping);
+  EXPECT_OK(cluster.worker(0).Outcome());
+}
+
 TEST_F(Cluster, AWorkerWhoseCheckpointIsTruncatedNamesTheFile) {
   TestCluster cluster(ConfigFor(model_, 1), {.rejoin = milliseconds(0)});
   ASSERT_OK(cluster.Start());
@@ -152,7 +162,7 @@ TEST_F(Cluster, AWorkerThatNeverJoinsIsNamed) {
 
 TEST_F(Cluster, AWorkerThatJoinsAndFallsSilentIsNamedWithItsPhase) {
   TestCluster cluster(ConfigFor(model_, 1), {.silence = milliseconds(200)});
-  const std::unique_ptr<Transport> silent = Must(Transport::Listen({"127.0.0.1", 0}, cluster.coordinator().secret()));
+  const std::unique_ptr<Transport> silent = Must(Transport::Listen({"127.0.0.1", 0}, cluster.secret()));
   silent->Send(Must(silent->Dial(cluster.coordinator().address())),
                Hello{.version = std::string(ClusterVersion()), .node = "n0", .address = silent->address()});
   EXPECT_TRUE(Eventually([&] {

@@ -48,7 +48,9 @@ Status Program::Outcome() {
 ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int threads) {
   ClusterConfig config{.model = model, .context = 192};
   config.nodes.clear();
-  for (int i = 0; i < workers; ++i) config.nodes.push_back({.name = NodeName(i), .threads = threads});
+  for (int i = 0; i < workers; ++i) {
+    config.nodes.push_back({.name = NodeName(i), .launch = Launch::kExternal, .threads = threads});
+  }
   return config;
 }
 
@@ -69,7 +71,8 @@ TestCluster::TestCluster(const ClusterConfig& config, const Patience& patience) 
   const Checkpoint checkpoint = Must(Checkpoint::Open(config.model));
   const std::vector<NodeResources> resources(config.nodes.size(), {.memory_bytes = int64_t{4} << 30, .cores = 1});
   const Plan plan = Must(MakePlan(checkpoint.model(), config, resources));
-  coordinator_ = Must(Coordinator::Start(config, checkpoint, plan, {credentials_.path(), patience}));
+  coordinator_ = Must(Coordinator::Start(
+      config, checkpoint, plan, {.credentials = credentials_.path(), .patience = patience, .secret = secret_}));
 }
 
 std::vector<std::string> TestCluster::WorkerArguments(const std::string& node) const {

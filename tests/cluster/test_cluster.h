@@ -51,6 +51,7 @@ class TestCluster {
   explicit TestCluster(const ClusterConfig& config, const Patience& patience = {});
 
   Coordinator& coordinator() { return *coordinator_; }
+  const Secret& secret() const { return secret_; }
   Program& worker(int index) { return *workers_.at(index); }
 
   // A worker's command line, for any node's name.
@@ -72,6 +73,7 @@ class TestCluster {
 
  private:
   TempDir credentials_;
+  Secret secret_ = Secret::Generate();
   std::vector<std::unique_ptr<Program>> workers_;
   std::unique_ptr<Coordinator> coordinator_;
 };

@@ -10,10 +10,11 @@ import select
 import socket
 import subprocess
 import threading
+import time
 from pathlib import Path
 
 import pytest
-from conftest import CARAVAN, PATIENCE, serve
+from conftest import CARAVAN, PATIENCE, Cluster, serve, wait_until
 
 GREEDY = ["-n", "6", "--temp", "0"]
 
@@ -34,6 +35,40 @@ def delta(**fields):
 
 
 @contextlib.contextmanager
+def http_server(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+@contextlib.contextmanager
+def endless_download(path):
+    """Serves any range of the file at once, and the whole of it a byte at a time. Gives its URL."""
+    data = path.read_bytes()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            first, last = re.match(r"bytes=(\d+)-(\d*)", self.headers.get("Range", "bytes=0-")).groups()
+            first, last = int(first), min(int(last or len(data)), len(data) - 1)
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{last}/{len(data)}")
+            self.send_header("Content-Length", str(last + 1 - first))
+            self.end_headers()
+            with contextlib.suppress(ConnectionError):
+                if last + 1 - first < len(data):
+                    self.wfile.write(data[first : last + 1])
+                    return
+                for byte in data:
+                    self.wfile.write(bytes([byte]))
+                    time.sleep(0.01)
+
+    with http_server(Handler) as url:
+        yield f"{url}/{path.name}"
+
+
 def scripted_server(respond):
     """Streams the events that `respond` yields for each request's body. Gives its URL."""
 
@@ -50,12 +85,7 @@ def scripted_server(respond):
                 else:
                     self.wfile.write(f"data: {event if event == '[DONE]' else json.dumps(event)}\n\n".encode())
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    return http_server(Handler)
 
 
 @pytest.fixture
@@ -88,6 +118,11 @@ def test_a_missing_cluster_is_named(cluster, dead_url, command):
     result = cluster.run(*command, CARAVAN_URL=dead_url)
     assert result.returncode == 1
     assert f"no cluster answers at {dead_url}" in result.stderr
+
+
+def test_a_url_that_is_not_a_cluster_is_named(cluster):
+    result = cluster.run("status", "--url", f"{cluster.url}/elsewhere")
+    assert f"{cluster.url}/elsewhere/status answered HTTP 404; check --url" in result.stderr
 
 
 def test_chat_remembers_until_it_is_cleared(cluster):
@@ -177,6 +212,24 @@ def test_down_needs_the_credentials_and_returns_when_the_workers_are_gone(tmp_pa
         assert cluster.output("down") == ""
         assert not any(Path(f"/proc/{worker['pid']}").exists() for worker in workers)
         assert cluster.process.wait(PATIENCE) == 0
+
+
+def test_a_cluster_that_is_downloading_answers_and_can_be_stopped(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = str(free.getsockname()[1])
+    with endless_download(Path(tiny_model)) as url:
+        cluster = Cluster(tmp_path, ["-m", url, "--port", port])
+        cluster.env["CARAVAN_URL"] = f"http://127.0.0.1:{port}"
+        try:
+            wait_until(lambda: cluster.process.poll() is not None or "to download" in cluster.run("status").stdout)
+            assert "the cluster is starting" in cluster.run("prompt", "hi").stderr, cluster.log.read_text()
+            assert cluster.output("down") == ""
+            assert cluster.process.wait(PATIENCE) == 0
+        finally:
+            cluster.process.kill()
 
 
 def test_bench_reports_each_workload_beside_its_limit(cluster, tiny_model):

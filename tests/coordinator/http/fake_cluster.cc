@@ -170,7 +170,8 @@ FakeCluster::FakeCluster() {
 int FakeCluster::port() {
   if (!server_) {
     server_ = Must(ApiServer::Bind("127.0.0.1", 0));
-    server_->Serve(engine_, text_, options_);
+    server_->Serve(options_);
+    server_->Attach(engine_, text_);
   }
   return server_->port();
 }
