@@ -31,15 +31,19 @@ def parse_peer(text: str) -> Peer:
     return Peer(name, [program, *words[1:]])
 
 
+class RunError(Exception):
+    pass
+
+
 def run_for_json(command: list[str]) -> Any:
     print(shlex.join(command), file=sys.stderr)
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode != 0:
-        sys.exit(f"{result.stderr[-2000:]}compare: {command[0]} failed with status {result.returncode}")
+        raise RunError(f"{result.stderr[-2000:]}compare: {command[0]} failed with status {result.returncode}")
     try:
         return json.loads(result.stdout)
     except json.JSONDecodeError as error:
-        sys.exit(f"compare: the output of {command[0]} is not JSON: {error}")
+        raise RunError(f"compare: the output of {command[0]} is not JSON: {error}") from error
 
 
 def test_name(row: dict[str, Any]) -> str:
@@ -68,10 +72,26 @@ def print_table(report: dict[str, Any], peers: dict[str, dict[str, float]]) -> N
         print(row[0].ljust(widths[0]), *cells, sep="  ")
 
 
+def compare(model: Path, arguments: argparse.Namespace) -> None:
+    shared = ["-m", str(model), "-p", arguments.p, "-n", arguments.n, "-r", arguments.r]
+    shared += ["-d", arguments.d] if arguments.d else []
+    threads = str(arguments.threads)
+    report = run_for_json([arguments.caravan, "bench", *shared, "--workers", "1", "--threads", threads, "--json"])
+    peers = {}
+    for number, peer in enumerate(arguments.peers, 1):
+        try:
+            rows = run_for_json([peer.command[0], *shared, "-t", threads, "-o", "json", *peer.command[1:]])
+        except RunError as error:  # not every peer reads every format
+            print(error, file=sys.stderr)
+            rows = []
+        peers[peer.name or f"peer {number}"] = best_rates(rows)
+    print_table(report, peers)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("compare", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("peers", nargs="+", type=parse_peer, help="[NAME=]PATH of a llama-bench, with its own flags")
-    parser.add_argument("-m", "--model", required=True, help="a GGUF file")
+    parser.add_argument("-m", "--model", required=True, help="a GGUF file, or a folder of them to time in turn")
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: every CPU")
     parser.add_argument("-p", default="512", metavar="N,...", help="prompt lengths (default: 512)")
     parser.add_argument("-n", default="128", metavar="N,...", help="numbers of new tokens (default: 128)")
@@ -83,15 +103,12 @@ def main() -> None:
     if not shutil.which(arguments.caravan):
         parser.error(f"{arguments.caravan} is not a program; run scripts/build, or give --caravan")
 
-    shared = ["-m", arguments.model, "-p", arguments.p, "-n", arguments.n, "-r", arguments.r]
-    shared += ["-d", arguments.d] if arguments.d else []
-    threads = str(arguments.threads)
-    report = run_for_json([arguments.caravan, "bench", *shared, "--workers", "1", "--threads", threads, "--json"])
-    peers = {}
-    for number, peer in enumerate(arguments.peers, 1):
-        rows = run_for_json([peer.command[0], *shared, "-t", threads, "-o", "json", *peer.command[1:]])
-        peers[peer.name or f"peer {number}"] = best_rates(rows)
-    print_table(report, peers)
+    path = Path(arguments.model)
+    for model in sorted(path.glob("*.gguf")) if path.is_dir() else [path]:
+        try:
+            compare(model, arguments)
+        except RunError as error:
+            sys.exit(str(error))
 
 
 if __name__ == "__main__":

@@ -25,7 +25,8 @@ endfunction()
 
 caravan_cpu_target(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(avx2 -mavx2 -mfma -mf16c -mtune=znver3)
+  # Sanitizers watch the scalar target, whose loops make the same accesses. Unrolled ones would take very long to build.
+  set(avx2 -mavx2 -mfma -mf16c -mtune=znver3 -fno-sanitize=all)
   # GCC 12 warns about the undefined operands inside its own AVX-512 intrinsics.
   set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mprefer-vector-width=512
     -Wno-uninitialized $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

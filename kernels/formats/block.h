@@ -68,6 +68,15 @@ CARAVAN_INLINE auto Fields(auto word, int bit, int width, int to = 0) {
   return (bit >= to ? word >> (bit - to) : word << (to - bit)) & (((1U << width) - 1) << to) * kEachByte;
 }
 
+template <class Word>
+CARAVAN_INLINE auto AsSigned(Word word) {
+  if constexpr (sizeof(Word) == 4) {
+    return static_cast<int32_t>(word);
+  } else {
+    return decltype(word < 0)(word);
+  }
+}
+
 // The `width`-bit field at `bit` of a word.
 CARAVAN_INLINE auto Field(auto word, int bit, int width) { return (word >> bit) & ((1U << width) - 1); }
 

@@ -4,20 +4,18 @@
 
 namespace caravan::formats {
 
-// E4M3 value i of a block, over 256: its bits, moved into an F16, give exactly that, subnormals included.
-CARAVAN_INLINE auto E4m3Over256(const auto& b, int i) {
-  const auto word = b.Word(i / 4 * 4);
-  const auto bytes = i % 2 == 0 ? word << 8 : word;
-  return b.HalfIn((bytes & 0x80008000U) | (bytes >> 1 & 0x3f803f80U), i / 2 % 2);
+// E4M3 value i of a block, times `scale`. Moved into a float's exponent and mantissa, its bits give the value times
+// 2^-120, subnormals included. A scale of 256 or more, far beyond any weight, overflows and so fails loudly.
+CARAVAN_INLINE auto ScaledE4m3(const auto& b, int i, auto scale) {
+  const auto top = b.Word(i / 4 * 4) << (24 - 8 * (i % 4));
+  return b.Float(decltype(top)(AsSigned(top) >> 4) & 0x87f00000) * (scale * 0x1p120F);
 }
 
 // E4M3 values with an E8M0 scale for each 32, the scales in row order.
 struct Mxfp8 {
   static constexpr Layout kLayout{.name = "MXFP8", .values = 32, .bytes = 32, .apart_bytes = 1, .fits_bf16 = true};
   CARAVAN_INLINE static int64_t ApartIndex(int row, int block, int cols) { return int64_t{row} * (cols / 32) + block; }
-  CARAVAN_INLINE static auto Value(const auto& b, int i) {
-    return E4m3Over256(b, i) * (b.Float(b.Apart() << 23) * 256.0F);
-  }
+  CARAVAN_INLINE static auto Value(const auto& b, int i) { return ScaledE4m3(b, i, b.Float(b.Apart() << 23)); }
 };
 
 // The same with scales in cuBLAS's order: tiles of 128 rows by 4 scales.
@@ -36,7 +34,7 @@ struct Fp8Block {
   CARAVAN_INLINE static int64_t ApartIndex(int row, int block, int cols) {
     return int64_t{row / 128} * ((cols + 127) / 128) + block / 4;
   }
-  CARAVAN_INLINE static auto Value(const auto& b, int i) { return E4m3Over256(b, i) * (b.Float(b.Apart()) * 256.0F); }
+  CARAVAN_INLINE static auto Value(const auto& b, int i) { return ScaledE4m3(b, i, b.Float(b.Apart())); }
 };
 
 }  // namespace caravan::formats

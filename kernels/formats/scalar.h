@@ -74,10 +74,9 @@ class ScalarBlock {
 template <class Float, class Word>
 CARAVAN_INLINE Float SignedToFloat(Word word) {
   if constexpr (sizeof(Word) == 4) {
-    return static_cast<float>(static_cast<int32_t>(word));
+    return static_cast<float>(AsSigned(word));
   } else {
-    using Signed = decltype(word < 0);
-    return __builtin_convertvector(Signed(word), Float);
+    return __builtin_convertvector(AsSigned(word), Float);
   }
 }
 

@@ -8,3 +8,6 @@ caravan_test(cuda SOURCES cuda_schedule_test.cc cuda_test.cc USES caravan_random
 find_package(benchmark REQUIRED)
 add_executable(product_benchmark product_benchmark.cc)
 target_link_libraries(product_benchmark PRIVATE caravan_cpu caravan_random_matrix benchmark::benchmark)
+
+add_executable(format_models format_models.cc)
+target_link_libraries(format_models PRIVATE caravan_random_matrix caravan_tiny_model)

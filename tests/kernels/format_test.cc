@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "tests/support/files.h"
 #include "tests/support/tensor_file.h"
 
@@ -41,6 +43,18 @@ TEST(FormatTest, RealKimiK3ExpertRowsDecodeExactly) {
   const auto scales = rows.Values<std::byte>("weight_scale");
   EXPECT_TRUE(DecodeAll({FindFormat("MXFP4_PACKED"), 64, 3584, packed.data(), scales.data()}) ==
               rows.Values<float>("expected"));
+}
+
+TEST(FormatTest, EveryFiniteE4m3CodeDecodesExactly) {
+  const std::byte scale{120};
+  for (int code = 0; code < 127; ++code) {
+    const float magnitude = code < 8 ? std::ldexp(code, -9) : std::ldexp(8 + code % 8, code / 8 - 10);
+    std::vector<std::byte> values(32, static_cast<std::byte>(code));
+    values[31] |= std::byte{0x80};
+    std::vector<float> expected(32, magnitude / 128);
+    expected[31] *= -1;
+    EXPECT_EQ(DecodeAll({FindFormat("MXFP8"), 1, 32, values.data(), &scale}), expected);
+  }
 }
 
 TEST(FormatTest, BlockScaledFp8UsesTheScaleOfItsSquare) {

@@ -13,9 +13,16 @@ namespace {
 // Whole blocks are drawn from a pool, since most random ones are rejected.
 constexpr int kPoolBlocks = 251;
 
+bool IsE4m3(const Format& format) { return format.name.find("FP8") != std::string_view::npos; }
+
 // Bytes that make a modest scale alone (E8M0), or in twos (BF16) or fours (F32).
 std::byte ScaleByte(const Format& format, std::mt19937_64& random) {
-  return static_cast<std::byte>((format.name.starts_with("MX") ? 122 : 0x3c) + random() % 3);
+  return static_cast<std::byte>((format.name.starts_with("MX") ? 120 : 0x3a) + random() % 2 + (IsE4m3(format) ? 0 : 2));
+}
+
+// As in real weights, few E4M3 values are far below their block's largest. Subnormals slow some processors.
+std::byte ValueByte(const Format& format, std::mt19937_64& random) {
+  return static_cast<std::byte>(random() | (IsE4m3(format) && random() % 1000 != 0 ? 0x40 : 0));
 }
 
 bool IsModest(const Matrix& block) {
@@ -26,7 +33,7 @@ bool IsModest(const Matrix& block) {
     if (!std::isfinite(value)) return false;
     largest = std::max(largest, std::abs(value));
   }
-  return largest > 0.01F && largest < 4;
+  return largest > 0.01F && largest < 8;
 }
 
 }  // namespace
@@ -41,9 +48,8 @@ RandomMatrix::RandomMatrix(const Format& format, int rows, int cols, uint64_t se
   const size_t size = format.block_bytes;
   std::vector<std::byte> pool(kPoolBlocks * size);
   for (size_t start = 0; start < pool.size(); start += size) {
-    const bool e4m3 = format.name.find("FP8") != std::string_view::npos;
     do {
-      for (size_t i = 0; i < size; ++i) pool[start + i] = static_cast<std::byte>(random() & (e4m3 ? 0xbf : 0xff));
+      for (size_t i = 0; i < size; ++i) pool[start + i] = ValueByte(format, random);
     } while (!IsModest({&format, 1, format.block_values, &pool[start], scales_.data()}));
   }
   for (size_t start = 0; start < values_.size(); start += size) {

@@ -53,7 +53,7 @@ struct Encoder {
       case KvType::kBf16:
         return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return __builtin_convertvector(halves(i), U) << 16; });
       case KvType::kFp8:
-        const float scale = Isa::template Load<float>(in + count) * 256;  // see formats::E4m3Over256
+        const float scale = Isa::template Load<float>(in + count) * 256;  // in an F16, the bits give the value over 256
         return each([&](int64_t i) CARAVAN_INLINE_LAMBDA {
           const Halves bytes = __builtin_convertvector(Isa::template Load<typename Isa::Bytes>(in + i), Halves);
           return Isa::FromHalves((bytes + (bytes & 0x80)) << 7) * scale;

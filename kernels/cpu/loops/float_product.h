@@ -17,13 +17,14 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* 
   };
   F sums[kTokens][kVectors];
   each([&](int t, int v) CARAVAN_INLINE_LAMBDA { sums[t][v] = F{}; });
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (int k = 0; k < terms; ++k) {
     each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
       const auto input = F(Isa::SplatWord(&a[t * a_stride + k]));
       sums[t][v] = Multiplier::MulAdd(Isa::Load(&b[k * b_stride + v * Isa::kLanes]), input, sums[t][v]);
     });
   }
+  asm("" : : : "memory");  // or a caller's loop would keep a second copy of `out` on the stack
   each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
     float* sum = &out[t * out_stride + v * Isa::kLanes];
     Isa::Store(Isa::Load(sum) + sums[t][v], sum);
