@@ -32,10 +32,12 @@ constexpr char kSecretKey[] = "caravan-secret";
 constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kMaxOutboxPieces = size_t{1} << 16;
 
-// For both ends. Heartbeats find a lost worker; keep-alive is what tells a worker that its coordinator is cut off.
-constexpr std::array<std::pair<const char*, int>, 10> kChannelSettings{{
+// Heartbeats find a lost worker; keep-alive is what tells a worker that its coordinator is cut off.
+constexpr int kKeepAliveMilliseconds = 20'000;
+
+// For both ends.
+constexpr std::array<std::pair<const char*, int>, 9> kChannelSettings{{
     {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * kPieceBytes},
-    {GRPC_ARG_KEEPALIVE_TIME_MS, 20'000},
     {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000},
     {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
     {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
@@ -154,6 +156,7 @@ class GrpcTransport final : public Transport {
     address_ = address;
     grpc::ServerBuilder builder;
     for (const auto& [key, value] : kChannelSettings) builder.AddChannelArgument(key, value);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
     builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &address_.port);
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
@@ -172,6 +175,8 @@ class GrpcTransport final : public Transport {
     RETURN_IF_ERROR(RequireLoopback(peer));
     grpc::ChannelArguments arguments;
     for (const auto& [key, value] : kChannelSettings) arguments.SetInt(key, value);
+    // The kernel reports the end of a peer on this machine. One that is silent has been suspended, as by Ctrl-Z.
+    if (!peer.IsLoopback()) arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
     const std::string target = (peer.host.find(':') == std::string::npos ? "ipv4:" : "ipv6:") + peer.ToString();
     grpc::GenericStub stub(grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
 
