@@ -46,7 +46,7 @@ int SpawnWithOutput(const std::vector<std::string>& arguments, const Process::Op
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, options.input.c_str(), O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   if (!options.errors.empty()) {
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, options.errors.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
   }

@@ -28,12 +28,11 @@ struct Exit {
 class Process {
  public:
   struct Options {
-    std::filesystem::path input = "/dev/null";
     std::filesystem::path errors;          // a file for its standard error; by default it shares ours
     std::vector<std::string> environment;  // each NAME=VALUE, on top of ours
   };
 
-  // arguments[0] is the program's path. No shell is involved.
+  // arguments[0] is the program's path. No shell is involved, and its standard input is empty.
   static StatusOr<Process> Spawn(const std::vector<std::string>& arguments, const Options& options);
   static StatusOr<Process> Spawn(const std::vector<std::string>& arguments) { return Spawn(arguments, {}); }
 
