@@ -55,17 +55,17 @@ Status Launcher::Check() {
 }
 
 Status Launcher::Finish(std::chrono::milliseconds patience) {
-  Status signalled;
+  Status failure;
   const auto deadline = std::chrono::steady_clock::now() + patience;
   for (Worker& worker : workers_) {
     const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
     const std::optional<Exit> exit = worker.process.Wait(left);
-    if (exit && exit->signal != 0) signalled.Update(worker.Ended(*exit));
+    if (exit && !exit->ok()) failure.Update(worker.Ended(*exit));
     // Unmapping hundreds of gigabytes takes a while, so all are killed before any is waited for.
     worker.process.Signal(SIGKILL);
   }
   workers_.clear();
-  return signalled;
+  return failure;
 }
 
 }  // namespace caravan

@@ -28,8 +28,7 @@ class Launcher {
   // Fails, with its name and its own last words, once any worker has ended.
   Status Check();
 
-  // Gives the workers this long to end by themselves, and kills the rest. Fails as Check does if a signal had ended
-  // one.
+  // Gives the workers this long to end by themselves, and kills the rest. Fails as Check does if one failed.
   Status Finish(std::chrono::milliseconds patience);
 
  private:

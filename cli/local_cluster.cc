@@ -91,7 +91,7 @@ class Cluster final : public LocalCluster {
     StatusOr<bool> ready = coordinator_->WaitUntilReady(timeout);
     RETURN_IF_ERROR(CheckInterrupt());
     if (absl::IsUnavailable(ready.status())) {
-      // Of a worker that a signal ended, the coordinator knows only that it is gone.
+      // Of a worker that has ended, the coordinator may know only that it is gone.
       watcher_ = {};
       RETURN_IF_ERROR(launcher_.Finish(kTimeToExit));
     }

@@ -310,10 +310,13 @@ class Driver final : public Coordinator {
   }
 
   void Lose(Seat& seat, const Status& reason) {
-    transport_->Close(seat.connection());
+    if (launched_nodes_.contains(seat.planned().node)) {
+      Halt(reason);  // dismisses it with the rest, so that if it still runs it has no failure of its own to tell
+    } else {
+      transport_->Close(seat.connection());
+      Interrupt(reason);
+    }
     seat.Vacate();
-    if (launched_nodes_.contains(seat.planned().node)) return Halt(reason);
-    Interrupt(reason);
   }
 
   // The survivors keep their weights, and every sequence is computed again from its tokens once they are relinked.

@@ -144,7 +144,9 @@ TEST_F(Cluster, ALaunchedWorkerThatFallsSilentStopsTheCluster) {
   ASSERT_OK(cluster.Start());
   EXPECT_THAT(Await(SubmitAndSignal(cluster, 1, SIGSTOP)).status, FailsWith("n1, while serving: it has been silent"));
   EXPECT_EQ(cluster.coordinator().Describe().state, ClusterState::kStopping);
+  cluster.worker(1).Signal(SIGCONT);
   EXPECT_OK(cluster.worker(0).Outcome());
+  EXPECT_OK(cluster.worker(1).Outcome());
 }
 
 TEST_F(Cluster, AWorkerWhoseCheckpointIsTruncatedNamesTheFile) {
