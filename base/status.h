@@ -40,11 +40,12 @@ inline std::string_view Message(const Status& status) { return {status.message()
 
 }  // namespace caravan
 
-#define CARAVAN_CHECK(...) \
-  (__builtin_expect(static_cast<bool>(__VA_ARGS__), 1) ? void() : ::caravan::CheckFailed(__FILE__, __LINE__, #__VA_ARGS__))
+#define CARAVAN_CHECK(...)                                      \
+  (__builtin_expect(static_cast<bool>(__VA_ARGS__), 1) ? void() \
+                                                       : ::caravan::CheckFailed(__FILE__, __LINE__, #__VA_ARGS__))
 
-#define RETURN_IF_ERROR(...)                                              \
-  do {                                                                    \
+#define RETURN_IF_ERROR(...)                                                      \
+  do {                                                                            \
     if (::caravan::Status failure = (__VA_ARGS__); !failure.ok()) return failure; \
   } while (false)
 
@@ -52,8 +53,8 @@ inline std::string_view Message(const Status& status) { return {status.message()
 #define CARAVAN_JOIN(a, b) CARAVAN_JOIN_TOKENS(a, b)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` may be a declaration.
-#define CARAVAN_ASSIGN_OR_RETURN(result, target, ...)   \
-  auto result = (__VA_ARGS__);                          \
+#define CARAVAN_ASSIGN_OR_RETURN(result, target, ...)  \
+  auto result = (__VA_ARGS__);                         \
   if (!result.ok()) return std::move(result).status(); \
   target = *std::move(result)
 // NOLINTEND(bugprone-macro-parentheses)

@@ -32,6 +32,6 @@ std::filesystem::path ReferencePath(std::string_view relative);
 
 }  // namespace caravan::test
 
-#define SKIP_WITHOUT_REFERENCE_DATA()                                        \
+#define SKIP_WITHOUT_REFERENCE_DATA()                                       \
   if (!std::filesystem::exists(::caravan::test::ReferencePath("fixtures"))) \
   GTEST_SKIP() << "no reference data; set CARAVAN_REFERENCE_DATA"

@@ -31,7 +31,7 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* 
   });
 }
 
-// Terms are summed in runs of this many, so that one token's runs can overlap in the processor.
+// Terms are summed in runs of this many, so that one token has several chains of additions under way.
 inline constexpr int kFloatRun = 16;
 
 template <class Isa, class Multiplier>
@@ -85,15 +85,15 @@ struct FloatProduct {
       F total{};
       for (int step = 0; step < steps; ++step) {
         const LaneBlock<Format, Isa> block(rows, step);
-        F run{};
-        Repeat<kStepTerms>([&](int i) CARAVAN_INLINE_LAMBDA {
-          ahead.template Advance<kStepTerms>(i);
+        constexpr int kRuns = kStepTerms / kFloatRun;
+        F runs[kRuns] = {};
+        Repeat<kStepTerms>([&](int turn) CARAVAN_INLINE_LAMBDA {
+          ahead.template Advance<kStepTerms>(turn);
+          F& run = runs[turn % kRuns];
+          const int i = turn % kRuns * kFloatRun + turn / kRuns;
           run = Terms::MulAdd(Terms::Unpack(block, i), F(Isa::SplatWord(&input[step * kStepTerms + i])), run);
-          if (i % kFloatRun == kFloatRun - 1) {
-            total += run;
-            run = F{};
-          }
         });
+        for (const F run : runs) total += run;
       }
       Isa::Store(total, sums + row);
     }

@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/int8_block.h"
+#include "kernels/cpu/loops/one_token_format.h"
 
 namespace caravan::cpu {
 
@@ -150,19 +151,21 @@ struct Int8Product {
   }
 
   // Streams each vector of rows from end to end.
-  static void OneToken(const Matrix& weights, int first_row, const Input& input, float* __restrict sums) {
+  static void OneToken(const Matrix& weights, int first_row, const Input& input, float* sums) {
+    using Restated = OneTokenFormat<Format>;
     const unsigned steps = weights.cols / Format::kCoding.values;
-    std::memset(sums, 0, sizeof(float) * kTileRows);
-    ReadAhead<Format, Isa> ahead(weights, first_row + Isa::kLanes);
+    ReadAhead<Restated, Isa> ahead(weights, first_row + Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
-      LaneRows<Format, Isa> rows(weights, first_row + row);
+      float total[Isa::kLanes] = {};
+      LaneRows<Restated, Isa> rows(weights, first_row + row);
       for (unsigned step = 0; step < steps; ++step) {
-        const PackedBlock<Format, Isa> block(rows, step, ahead);
-        BlockDots<Format::kCoding, Isa, 1, 1, PackedBlock<Format, Isa>> dots(&block, Chunks(input, step),
-                                                                             step % Plan::kChunkBlocks);
+        const PackedBlock<Restated, Isa> block(rows, step, ahead);
+        BlockDots<Restated::kCoding, Isa, 1, 1, PackedBlock<Restated, Isa>> dots(&block, Chunks(input, step),
+                                                                                 step % Plan::kChunkBlocks);
         dots.Multiply();
-        dots.AddTo(sums + row);
+        dots.AddTo(total);
       }
+      std::memcpy(sums + row, total, sizeof(total));
     }
   }
 };
