@@ -58,6 +58,12 @@ std::optional<ExpertRange> ExpertsOf(const Model& model) {
   return std::nullopt;
 }
 
+int WorkerCount(const ClusterConfig& config) {
+  int count = 0;
+  for (const NodeConfig& node : config.nodes) count += node.workers;
+  return count;
+}
+
 // Checks that some cut gives every worker a layer and honours every node's `layers`.
 Status CheckLayers(const ClusterConfig& config, int layer_count) {
   int fixed_end = 0;     // of the last node that has `layers`
@@ -104,7 +110,7 @@ Status CheckLayers(const ClusterConfig& config, int layer_count) {
 class Planner {
  public:
   Planner(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources)
-      : model_(model), config_(config), costs_(model) {
+      : model_(model), config_(config), costs_(model, WorkerCount(config)) {
     const bool by_bandwidth = std::ranges::all_of(config.nodes, [](auto& n) { return n.bytes_per_second.has_value(); });
     const bool by_cores = std::ranges::all_of(resources, [](const NodeResources& r) { return r.cores > 0; });
     for (size_t i = 0; i < resources.size(); ++i) {

@@ -11,15 +11,23 @@ constexpr int64_t kProcessBytes = 96'000'000;
 // A worker describes the whole model, and its heap does not shrink after reading the headers.
 constexpr int64_t kBytesPerWeight = 512;
 
+// The scheduler keeps a step more than there are stages in flight, and all of them can wait at one slow worker. That
+// worker also holds the output of the one that it computes, and the transport's copy of one in each direction.
+int64_t TransitBytes(const Model& model, const StageSpec& spec, int stages) {
+  const int64_t steps = stages == 1 ? 0 : stages + 4;
+  return steps * spec.step_tokens * model.hidden * model.VectorsBefore(spec.layers.end) * int64_t{sizeof(float)};
+}
+
 }  // namespace
 
-StageCosts::StageCosts(const Model& model)
+StageCosts::StageCosts(const Model& model, int stages)
     : model_(model),
       all_{0, model.LayerCount()},
       before_(1),
       embedding_(EmbeddingCost(model)),
       head_(HeadCost(model)),
       tied_(HasTiedHead(model)),
+      stages_(stages),
       process_bytes_(kProcessBytes) {
   for (const Layer& layer : model.layers) before_.push_back(LayerCost(layer) += before_.back());
   ForEachWeight(model, all_, [this](const Weight&, WeightRole) { process_bytes_ += kBytesPerWeight; });
@@ -30,7 +38,8 @@ int64_t StageCosts::WeightBytes(LayerRange layers) const { return OfStage(&Weigh
 int64_t StageCosts::TokenBytes(LayerRange layers) const { return OfStage(&WeightCost::read_bytes, layers); }
 
 int64_t StageCosts::PlannedBytes(const StageSpec& spec) const {
-  return WeightBytes(spec.layers) + CacheBytes(model_, spec) + WorkingBytes(model_, spec) + process_bytes_;
+  return WeightBytes(spec.layers) + CacheBytes(model_, spec) + WorkingBytes(model_, spec) +
+         TransitBytes(model_, spec, stages_) + process_bytes_;
 }
 
 double StageCosts::WorkShare(LayerRange layers) const {

@@ -12,7 +12,7 @@ namespace caravan {
 // `model` must outlive it.
 class StageCosts {
  public:
-  explicit StageCosts(const Model& model);
+  StageCosts(const Model& model, int stages);
 
   // With the embedding on the first stage and the head on the last.
   int64_t WeightBytes(LayerRange layers) const;
@@ -34,6 +34,7 @@ class StageCosts {
   std::vector<WeightCost> before_;  // the sum over the layers before each
   WeightCost embedding_, head_;
   bool tied_;
+  int stages_;
   int64_t process_bytes_ = 0;
 };
 

@@ -96,13 +96,10 @@ int64_t ActivationFloats(const Model& model, const StageSpec& spec) {
 
 int64_t WorkingBytes(const Model& model, const StageSpec& spec) {
   constexpr int64_t kThreadBytes = 2'000'000;
-  constexpr int64_t kStepsInTransit = 6;  // arriving, waiting and leaving, with the transport's copies
   const Need need = StageNeed(model, spec.layers);
-  const bool alone = spec.layers.size() == model.LayerCount();
-  const int64_t transit = alone ? 0 : kStepsInTransit * model.hidden * model.VectorsBefore(spec.layers.end);
   const int64_t vectors = int64_t{spec.layers.size() + 1} * 6 * model.hidden;
   const int64_t floats =
-      ActivationFloats(model, spec) + spec.step_tokens * (need.kernel + model.hidden + transit) + need.copied + vectors;
+      ActivationFloats(model, spec) + spec.step_tokens * (need.kernel + model.hidden) + need.copied + vectors;
   return floats * int64_t{sizeof(float)} + spec.threads * kThreadBytes;
 }
 

@@ -22,8 +22,8 @@ inline constexpr int kLogitRows = 64;
 // A bound on the floats that the forward pass holds at once.
 int64_t ActivationFloats(const Model& model, const StageSpec& spec);
 
-// A bound on everything else: those floats, the kernels' buffers, the activations of steps on their way in and out,
-// and the few weights that are copied to another layout. Takes time in proportion to the layers, not the experts.
+// A bound on all else that computing needs: those floats, the kernels' buffers, and the few weights that are copied to
+// another layout. Takes time in proportion to the layers, not the experts.
 int64_t WorkingBytes(const Model& model, const StageSpec& spec);
 
 }  // namespace caravan

@@ -225,6 +225,17 @@ TEST(Planner, PlansTheLargestModelOnSixteenStages) {
   EXPECT_EQ(std::ranges::max(counts), 6);
 }
 
+TEST(Planner, AWorkerHasRoomForEveryStepInFlight) {
+  const Model model = Kimi(24, 8);
+  ClusterConfig config = Nodes({100, 100});
+  config.nodes[1].workers = 15;
+  const Plan plan = Must(SoundPlan(model, config));
+  const int64_t step_bytes = int64_t{plan.chunk_tokens} * model.hidden * int64_t{sizeof(float)};
+  const PlannedWorker& worker = plan.workers[8];
+  EXPECT_GT(worker.planned_bytes - worker.weight_bytes - worker.cache_bytes - WorkingBytes(model, worker.spec),
+            (std::ssize(plan.workers) + 1) * step_bytes);
+}
+
 TEST(Planner, AnyClusterGetsASoundPlanOrTheShortfall) {
   const Model model = Kimi(12, 64);
   std::mt19937 random(2);
