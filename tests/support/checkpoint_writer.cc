@@ -27,8 +27,18 @@ class Encoder {
     bytes += text;
   }
 
-  void PutValue(const Metadata::Value& value) {
-    std::visit([this](const auto& held) { PutTyped(held); }, value);
+  // llama.cpp takes each key in one type only: integers are unsigned, except in arrays and for the keys of a set.
+  void PutValue(std::string_view key, const Metadata::Value& value) {
+    const auto* integer = std::get_if<int64_t>(&value);
+    if (integer == nullptr || *integer < 0 || key == "split.tensors.count") {
+      std::visit([this](const auto& held) { PutTyped(held); }, value);
+    } else if (key.starts_with("split.")) {
+      Put<uint32_t>(2);
+      Put(static_cast<uint16_t>(*integer));
+    } else {
+      Put<uint32_t>(4);
+      Put(static_cast<uint32_t>(*integer));
+    }
   }
 
   std::string bytes;
@@ -67,7 +77,7 @@ void WriteGgufFile(const std::filesystem::path& path, const Metadata::Values& ke
   header.Put<uint64_t>(keys.size());
   for (const auto& [key, value] : keys) {
     header.Put(key);
-    header.PutValue(value);
+    header.PutValue(key, value);
   }
   std::string data;
   for (const TensorData& tensor : tensors) {
