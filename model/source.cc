@@ -30,7 +30,17 @@ StatusOr<std::vector<std::string>> ListSideFiles(const RemoteFolder& folder, con
 
 // The files that serving a remote checkpoint takes, and no others.
 struct Needs {
+  // Where the hub's client has only some of them, the error is why the hub could not be asked for the rest.
   static StatusOr<Needs> Of(const RemotePath& remote) {
+    StatusOr<Needs> needs = List(remote);
+    if (remote.outage.ok()) return needs;
+    const auto exists = [&](const std::string& name) { return remote.folder->Size(name).ok(); };
+    const bool lacking = needs.ok() ? !std::ranges::all_of(needs->files, exists) : absl::IsNotFound(needs.status());
+    if (lacking) return remote.outage;
+    return needs;
+  }
+
+  static StatusOr<Needs> List(const RemotePath& remote) {
     const RemoteFolder& folder = *remote.folder;
     ASSIGN_OR_RETURN(const Entry entry, FindEntry(folder, remote.name));
     ASSIGN_OR_RETURN(const std::vector<std::string> weight_files, ListWeightFiles(folder, entry));

@@ -58,9 +58,10 @@ struct Environment {
     env.hub_cache = folder("HF_HUB_CACHE", home / "hub");
     env.hub.url = Trimmed(Variable("HF_ENDPOINT", "https://huggingface.co"));
     while (env.hub.url.ends_with('/')) env.hub.url.pop_back();
-    env.hub.token = Trimmed(Variable("HF_TOKEN", ReadWord(home / "token")));
+    const fs::path token_file = folder("HF_TOKEN_PATH", home / "token");
+    env.hub.token = Trimmed(Variable("HF_TOKEN", ReadWord(token_file)));
     if (!std::ranges::all_of(env.hub.token, absl::ascii_isgraph)) {
-      return Invalid("the token in HF_TOKEN or {} has a space or a control character in it", (home / "token").string());
+      return Invalid("the token in HF_TOKEN or {} has a space or a control character in it", token_file.string());
     }
     const std::string offline = Variable("HF_HUB_OFFLINE");
     env.hub.offline = offline == "1" || ParseBool(absl::AsciiStrToLower(offline)).value_or(false);
@@ -111,6 +112,7 @@ struct HubAddress {
 struct Snapshot {
   std::string commit;
   std::map<std::string, ListedFile> files;
+  Status outage;  // as in RemotePath
 };
 
 // From the hub's answer to /api/models/OWNER/REPO/revision/REVISION. A mirror may leave out sizes and checksums.
@@ -176,13 +178,15 @@ StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& addres
                      Message(snapshot.status()));
     return snapshot;
   }
-  if (std::optional<Snapshot> snapshot = FindHubSnapshot(hub_copies, address.revision)) return *std::move(snapshot);
+  Status outage = json.status();
   // The hub answers 401 for a repository that does not exist, too.
-  if (absl::IsNotFound(json.status()) || absl::IsPermissionDenied(json.status())) {
-    return Error(json.status().code(), "{}; check the name and the revision{}", Message(json.status()),
-                 origin.access_remedy);
+  if (absl::IsNotFound(outage) || absl::IsPermissionDenied(outage)) {
+    outage = Error(outage.code(), "{}; check the name and the revision{}", Message(outage), origin.access_remedy);
   }
-  return json.status();
+  std::optional<Snapshot> snapshot = FindHubSnapshot(hub_copies, address.revision);
+  if (!snapshot) return outage;
+  snapshot->outage = At(address.Label(), outage);
+  return *std::move(snapshot);
 }
 
 StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address, std::string_view typed) {
@@ -200,6 +204,7 @@ StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address
   if (!name.empty() && !snapshot->files.contains(name)) {
     if (!name.ends_with('/')) name += '/';
     if (!std::ranges::any_of(snapshot->files, [&](const auto& file) { return file.first.starts_with(name); })) {
+      RETURN_IF_ERROR(snapshot->outage);
       return Error(StatusCode::kNotFound, "{} has no {} in commit {}{}", address.Label(), address.path,
                    snapshot->commit,
                    FileExists(origin.pin_path)
@@ -210,7 +215,7 @@ StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address
   origin.base.url += fmt::format("/{}/{}/resolve/{}/", address.owner, address.repository, snapshot->commit);
   origin.cache = cache / snapshot->commit;
   origin.listing = std::move(snapshot->files);
-  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin)), name};
+  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin)), name, snapshot->outage};
 }
 
 // The token stays with the hub.

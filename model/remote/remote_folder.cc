@@ -147,7 +147,8 @@ Status RemoteFolder::Fetch(std::span<const std::string> names, const ProgressCal
   if (!origin_.pin.empty() && !FileExists(origin_.pin_path))
     RETURN_IF_ERROR(ReplaceFile(origin_.pin_path, origin_.pin));
   int64_t done_bytes = 0;
-  for (const auto& [name, download] : downloads) {
+  for (auto& [name, download] : downloads) {
+    download.resource.midway = done_bytes > 0;
     RETURN_IF_ERROR(
         Explain(name, download.Run([&](int64_t bytes) { return progress(done_bytes + bytes, total_bytes); })));
     done_bytes += download.version.size;

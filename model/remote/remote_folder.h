@@ -73,6 +73,9 @@ class RemoteFolder : public Folder {
 struct RemotePath {
   std::unique_ptr<RemoteFolder> folder;
   std::string name;
+
+  // Why the hub gave no list of files, if `folder` is only what its own client happens to have downloaded.
+  Status outage;
 };
 
 }  // namespace caravan

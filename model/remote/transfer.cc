@@ -157,7 +157,8 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
   if (bytes == 0) return OkStatus();
   if (resource.offline) return Error(StatusCode::kUnavailable, "not in the cache, and HF_HUB_OFFLINE is set");
   const std::optional<int64_t> end = bytes ? std::optional(offset + *bytes) : std::nullopt;
-  std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::now() + kPatienceAtStart;
+  std::chrono::steady_clock::time_point deadline =
+      std::chrono::steady_clock::now() + (resource.midway ? kPatienceMidway : kPatienceAtStart);
   for (bool first = true;; first = false) {
     const int64_t before = offset;
     Status status = Attempt(offset, end, sink).Run(resource);

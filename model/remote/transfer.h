@@ -15,6 +15,7 @@ struct Resource {
   std::string url;
   std::string token;     // sent to the host and port of `url`, and to no other that it redirects to
   bool offline = false;  // every request fails, without touching the network
+  bool midway = false;   // the server has just sent another file, so an outage is waited out
 };
 
 struct Version {

@@ -24,7 +24,7 @@ bool UntilHalf(int64_t done_bytes, int64_t total_bytes) { return done_bytes < to
 class Download : public testing::Test {
  protected:
   Download() {
-    for (const char* name : {"HF_TOKEN", "HF_HUB_CACHE", "HF_HUB_OFFLINE"}) unsetenv(name);
+    for (const char* name : {"HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HF_HUB_OFFLINE"}) unsetenv(name);
     setenv("HF_HOME", home_.path().c_str(), 1);
     setenv("HF_ENDPOINT", (hub_.endpoint() + "/").c_str(), 1);
     setenv("no_proxy", "127.0.0.1", 1);
@@ -110,6 +110,16 @@ TEST_F(Download, OutlastsBrokenConnectionsAndABusyServer) {
   EXPECT_TRUE(Fetch() == file);
 }
 
+TEST_F(Download, OutlastsAnOutageBetweenTwoParts) {
+  const auto first_bytes = std::ssize(Publish({.architecture = kLlama.architecture, .layers = 1, .parts = 2}));
+  bool begun = false;
+  EXPECT_OK(FetchModel(kModel, [&](int64_t done_bytes, int64_t) {
+    if (done_bytes == first_bytes && !std::exchange(begun, true)) hub_.Set({.refusals = 4});
+    return true;
+  }));
+  EXPECT_TRUE(begun);
+}
+
 TEST_F(Download, ThatIsCorruptIsDiscarded) {
   const std::string file = Publish();
   hub_.Set({.corrupt = true});
@@ -142,6 +152,9 @@ TEST_F(Download, SendsTheTokenToTheHubAlone) {
   WriteFile(home_ / "token", "secret\n");
   EXPECT_TRUE(Fetch() == file);
   EXPECT_TRUE(Fetch(hub_.plain_url() + "tiny.gguf") == file);
+  fs::rename(home_ / "token", home_ / "moved");
+  setenv("HF_TOKEN_PATH", (home_ / "moved").c_str(), 1);
+  EXPECT_OK(OpenHeaders(std::string(kModel) + "@refs%2Fpr%2F1"));
   EXPECT_FALSE(hub_.TakeTraffic().token_leaked);
 }
 
@@ -163,7 +176,17 @@ TEST_F(Download, IsNotNeededOfflineIfTheHubClientHasTheModel) {
   fs::create_directories(copies / "snapshots" / commit);
   fs::create_directories(copies / "refs");
   WriteFile(copies / "refs/main", commit);
-  const std::string file = ReadFile(WriteTinyModel(copies / "snapshots" / commit, kLlama));
+  const fs::path snapshot = copies / "snapshots" / commit;
+
+  // Some of it is not enough, and the rest is not said to be missing from the repository.
+  WriteFile(snapshot / "README.md", "");
+  EXPECT_THAT(FetchModel(kModel), FailsWith("HF_HUB_OFFLINE is set"));
+  EXPECT_THAT(FetchModel(std::string(kModel) + "/tiny.gguf"), FailsWith("HF_HUB_OFFLINE is set"));
+  fs::remove(WriteGguf(snapshot / "tiny", TinyGguf(kLlama), 2));
+  EXPECT_THAT(FetchModel(kModel), FailsWith("HF_HUB_OFFLINE is set"));
+  fs::remove(snapshot / "tiny-00002-of-00002.gguf");
+
+  const std::string file = ReadFile(WriteTinyModel(snapshot, kLlama));
   EXPECT_TRUE(Fetch() == file);
   EXPECT_EQ(hub_.TakeTraffic().requests, 0);
 }
