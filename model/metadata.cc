@@ -13,6 +13,9 @@ using nlohmann::json;
 // Also bounds the depth, since each level lengthens the key.
 constexpr size_t kMaxKeyBytes = 1000;
 
+// Each key repeats those above it, so a small file could otherwise take gigabytes.
+constexpr int64_t kMaxFlatBytes = 100'000'000;
+
 template <class T>
 std::vector<T> Elements(const json& array) {
   std::vector<T> elements;
@@ -33,14 +36,16 @@ std::optional<Metadata::Value> AsValue(const json& node) {
   return std::nullopt;
 }
 
-Status Flatten(const json& node, const std::string& prefix, Metadata::Values& values) {
+Status Flatten(const json& node, const std::string& prefix, Metadata::Values& values, int64_t& flat_bytes) {
   for (const auto& item : node.items()) {
     const std::string key = prefix + item.key();
     if (key.size() > kMaxKeyBytes) return Invalid("a key is longer than {} bytes, or nested too deeply", kMaxKeyBytes);
+    flat_bytes += static_cast<int64_t>(key.size() + sizeof(Metadata::Values::value_type));
+    if (flat_bytes > kMaxFlatBytes) return Invalid("it has far more settings than any model");
     if (std::optional<Metadata::Value> value = AsValue(item.value())) {
       values[key] = *std::move(value);
     } else {
-      RETURN_IF_ERROR(Flatten(item.value(), key + ".", values));
+      RETURN_IF_ERROR(Flatten(item.value(), key + ".", values, flat_bytes));
     }
   }
   return OkStatus();
@@ -73,7 +78,8 @@ StatusOr<Metadata> Metadata::FromJson(std::string_view text) {
   }
   if (!root.is_object()) return Invalid("not a JSON object");
   Values values;
-  RETURN_IF_ERROR(Flatten(root, "", values));
+  int64_t flat_bytes = 0;
+  RETURN_IF_ERROR(Flatten(root, "", values, flat_bytes));
   return Metadata(std::move(values));
 }
 

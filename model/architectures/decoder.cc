@@ -68,6 +68,8 @@ Decoder::Decoder(const Config& config, const Tensors& tensors, Name norm_groups)
   model_.vocabulary = config.Count({"vocab_size", "vocab_size"}, CountTokens(tensors));
   model_.context = config.Count({"context_length", "max_position_embeddings"});
   config.Require(hidden() % norm_groups_ == 0, norm_groups, "must divide the hidden size");
+  constexpr Name kCausal{"attention.causal", "is_causal"};
+  config.Require(config.Flag(kCausal, true), kCausal, "Caravan runs only models that generate text");
   config.RefuseIfSet({"", "attention_bias"}, "biases");
   config.RefuseIfSet({"", "mlp_bias"}, "biases");
 

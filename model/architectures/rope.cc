@@ -26,7 +26,7 @@ void ApplyYarn(const Config& scaling, double theta, int context, Positions& posi
   };
   double first = pair_that_turns(scaling.Positive({"yarn_beta_fast", "beta_fast"}, 32));
   double last = pair_that_turns(scaling.Positive({"yarn_beta_slow", "beta_slow"}, 1));
-  if (scaling.Flag({"", "truncate"}, true)) {
+  if (scaling.Flag({"yarn_truncate", "truncate"}, true)) {
     first = std::floor(first);
     last = std::ceil(last);
   }
@@ -69,9 +69,10 @@ void ApplyDivisors(const Tensors& tensors, std::vector<double>& frequencies) {
 }  // namespace
 
 Positions ReadPositions(const Config& config, const Tensors& tensors, int dim, bool adjacent, int context) {
-  // Since version 5, transformers saves rope_theta and rope_scaling as one object, rope_parameters.
-  const bool merged = config.Has({"", "rope_parameters.rope_type"}) || config.Has({"", "rope_parameters.type"});
-  const Config scaling = config.Within({"rope.scaling.", merged ? "rope_parameters." : "rope_scaling."});
+  // Since version 5, transformers saves rope_theta and rope_scaling as one object, rope_parameters. A rope_scaling
+  // that was added to such a file outranks it.
+  const bool apart = config.Has(config.Either({"", "rope_scaling.rope_type"}, {"", "rope_scaling.type"}));
+  const Config scaling = config.Within({"rope.scaling.", apart ? "rope_scaling." : "rope_parameters."});
   const Name theta_name = config.Either({"rope.freq_base", "rope_parameters.rope_theta"}, {"", "rope_theta"});
   const double theta = config.Real(theta_name, 10000);
   config.Require(theta > 1, theta_name, "must be above 1");
@@ -86,6 +87,8 @@ Positions ReadPositions(const Config& config, const Tensors& tensors, int dim, b
 
   const Name type_name = scaling.Either({"type", "rope_type"}, {"", "type"});
   const std::string_view type = scaling.Text(type_name, "linear");
+  constexpr Name kUntyped{"", "rope_scaling.factor"};
+  config.Require(apart || !config.Has(kUntyped), kUntyped, "rope_scaling has no rope_type");
   if (type == "yarn") {
     ApplyYarn(scaling, theta, context, positions);
   } else if (type == "llama3") {

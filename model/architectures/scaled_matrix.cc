@@ -55,7 +55,11 @@ std::optional<Weight> ScaledMatrices::Claim(const std::string& module, int rows,
     return scales->name.ends_with("_inv") ? ClaimBlockFp8(*values, *scales, rows, cols)
                                           : ClaimMxfp8(module, *values, *scales, rows, cols);
   }
-  return std::nullopt;
+  const Tensor* foreign = table_.Find(module + ".qweight");
+  if (foreign == nullptr) return std::nullopt;
+  table_.Refuse(*foreign,
+                "is quantized by AWQ or GPTQ, which Caravan does not support; use the model's BF16 or GGUF form");
+  return Weight{};
 }
 
 Weight ScaledMatrices::ClaimPacked(const std::string& module, const Tensor& values, int rows, int cols) {
@@ -125,7 +129,6 @@ std::optional<ScaledMatrices::ScaleOrder> ScaledMatrices::DeclaredOrder(const st
 Weight ScaledMatrices::Pair(std::string_view format, const Tensor& values, const Tensor& scales, int rows, int cols) {
   Weight weight{
       .format = FindFormat(format), .rows = rows, .cols = cols, .values = values.extent, .scales = scales.extent};
-  if (weight.format == nullptr) return RefusePair(values, scales);
   table_.Claim(values.name);
   table_.Claim(scales.name);
   weight.values.bytes = rows * weight.format->RowBytes(cols);

@@ -190,6 +190,7 @@ TEST_F(Gguf, SettingsThatContradictTheTensorsOrCannotBeRunAreRefused) {
       {"attention.q_lora_rank", 0, "only with a compressed query"},
       {"attention.layer_norm_rms_epsilon", NAN, "must be finite"},
       {"attention.temperature_scale", 0.1, "does not support"},
+      {"attention.causal", false, "only models that generate text"},
       {"rope.scaling.type", "longrope"s, "'longrope', but Caravan supports"},
   };
   for (const auto& [key, value, message] : cases)
@@ -220,6 +221,16 @@ TEST_F(Gguf, LlamaRotatesAdjacentPairsAndAppliesItsDivisors) {
   EXPECT_EQ(model.vocabulary, kTinyVocabulary);
   EXPECT_THAT(OpenWith({{"llama.expert_count", 8}}, contents), FailsWith("does not support experts"));
   EXPECT_THAT(OpenWith({{"llama.rope.dimension_count", 32}}, contents), FailsWith("equal the size of a head"));
+}
+
+TEST_F(Gguf, YarnRoundsItsRampUnlessTheFileSaysOtherwise) {
+  const GgufContents contents = TinyGguf({.layers = 1});
+  const auto share_stretched = [](const Model& model) {
+    return (1 - model.rope.frequencies[5] * std::pow(50000, 5 / 16.0)) / (1 - 1 / 4.0);
+  };
+  EXPECT_NEAR(share_stretched(Must(Open(contents)).model()), (5.0 - 2) / (8 - 2), 1e-9);
+  EXPECT_NEAR(share_stretched(Must(OpenWith({{"deepseek2.rope.scaling.yarn_truncate", false}}, contents)).model()),
+              (5 - 2.4072) / (7.5323 - 2.4072), 1e-4);
 }
 
 TEST_F(Gguf, K2HorizonHasGroupedNormsAndUnpermutedHeads) {

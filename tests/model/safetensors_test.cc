@@ -124,6 +124,10 @@ TEST_F(Safetensors, RopeScalingFollowsTheConfiguration) {
   EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", R"({"type": "linear", "factor": 2})")).model().rope.frequencies[0],
                    0.5);
   EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", "null")).model().rope.frequencies[9], base(9));
+
+  llama_.config["rope_parameters"] = R"({"rope_type": "default"})";
+  EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", R"({"type": "linear", "factor": 2})")).model().rope.frequencies[0],
+                   0.5);
 }
 
 TEST_F(Safetensors, ConfigurationsThatWouldRunWronglyAreRefused) {
@@ -132,12 +136,16 @@ TEST_F(Safetensors, ConfigurationsThatWouldRunWronglyAreRefused) {
   EXPECT_THAT(OpenWith("hidden_act", R"("gelu")"), FailsWith("only with silu"));
   EXPECT_THAT(OpenWith("partial_rotary_factor", "0.5"), FailsWith("whole heads only"));
   EXPECT_THAT(OpenWith("rope_scaling", R"({"type": "dynamic"})"), FailsWith("rope_scaling.type is 'dynamic'"));
+  EXPECT_THAT(OpenWith("rope_scaling", R"({"factor": 4})"), FailsWith("rope_scaling has no rope_type"));
   EXPECT_THAT(OpenWith("num_key_value_heads", "4"),
               FailsWith("k_proj.weight has shape [128, 256], but the configuration implies [256, 256]"));
   EXPECT_THAT(OpenWith("model_type", R"("gpt2")"), FailsWith("model_type is 'gpt2'"));
   EXPECT_THAT(OpenWith("vocab_size", "null"), FailsWith("vocab_size is missing"));
   EXPECT_THAT(OpenWith("vocab_size", "512,"), FailsWith("config.json: not valid JSON"));
   EXPECT_THAT(OpenWith("deep", std::string(9999, '[') + std::string(9999, ']')), FailsWith("nested too deeply"));
+  std::string wide = "[null";
+  for (int i = 0; i < 110'000; ++i) wide += ",0";
+  EXPECT_THAT(OpenWith(std::string(900, 'k'), wide + "]"), FailsWith("far more settings"));
   llama_.config["model_type"] = R"("k2_horizon")";
   for (const char* key :
        {"mova_num_experts", "num_experts", "sliding_window", "rope_head_dim", "layernorm_num_groups"}) {
@@ -195,6 +203,7 @@ TEST_F(Safetensors, EachModuleIsKnownByItsOwnTensors) {
   EXPECT_THAT(HeadFormat({fp4, scales("F8_E4M3", 512, 16)}), HasSubstr("is U8 with F8_E4M3 scales"));
   EXPECT_THAT(HeadFormat({fp8, scales("BF16", 4, 2)}), HasSubstr("is F8_E4M3 with BF16 scales of shape [4, 2]"));
   EXPECT_THAT(HeadFormat({fp8}), HasSubstr("is F8_E4M3 with no scales"));
+  EXPECT_THAT(HeadFormat({Blank("lm_head.qweight", "I32", 256, 64)}), HasSubstr("is quantized by AWQ or GPTQ"));
 }
 
 TEST_F(Safetensors, TheOrderOfMxfp8ScalesIsNeverGuessed) {
