@@ -49,6 +49,8 @@ class Cluster final : public LocalCluster {
     if (IsRemoteModel(config_.model)) {
       ASSIGN_OR_RETURN(const Checkpoint headers, OpenHeaders(config_.model));
       RETURN_IF_ERROR(PlanFor(headers.model()));
+      ASSIGN_OR_RETURN(const TokenizerSource tokenizer, FetchTokenizer(config_.model));
+      ASSIGN_OR_RETURN(text_, LoadTextModel(tokenizer));
     }
     interrupt_.emplace();
     RETURN_IF_ERROR(StartApi(credentials));
@@ -56,7 +58,9 @@ class Cluster final : public LocalCluster {
     RETURN_IF_ERROR(StartCoordinator(path, credentials));
     RETURN_IF_ERROR(launcher_.Start(config_, plan_, machine_, coordinator_->address(), credentials));
     watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
-    ASSIGN_OR_RETURN(text_, LoadTextModel(path));
+    if (!text_.tokenizer) {
+      ASSIGN_OR_RETURN(text_, LoadTextModel(path));
+    }
     api_->Attach(*coordinator_, text_);
     return AwaitReady();
   }

@@ -232,6 +232,20 @@ def test_a_cluster_that_is_downloading_answers_and_can_be_stopped(tmp_path, tiny
             cluster.process.kill()
 
 
+def test_an_unsupported_tokenizer_is_refused_before_the_download(tmp_path, tiny_model, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    model = tmp_path / "tiny.gguf"
+    model.write_bytes(Path(tiny_model).read_bytes().replace(b"kimi-k2", b"unknown", 1))
+    with endless_download(model) as url:
+        cluster = Cluster(tmp_path, ["-m", url])
+        try:
+            assert cluster.process.wait(PATIENCE) == 1
+            assert "the pre-tokenizer 'unknown' is not supported" in cluster.log.read_text()
+        finally:
+            cluster.process.kill()
+
+
 def test_bench_reports_each_workload_beside_its_limit(cluster, tiny_model):
     flags = ["-p", "70", "-n", "500", "-s", "1,3", "-r", "2", "--json"]
     report = json.loads(cluster.output("bench", "-m", tiny_model, "--workers", "2", *flags))
