@@ -5,7 +5,7 @@
 #include <sstream>
 
 #include "cli/command.h"
-#include "coordinator/http/request_fields.h"
+#include "coordinator/text/request_json.h"
 #include "coordinator/text/tokenize_request.h"
 #include "model/source.h"
 

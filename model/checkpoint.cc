@@ -45,6 +45,10 @@ StatusOr<TokenizerSource> FindTokenizerSource(const std::filesystem::path& path)
 }
 
 StatusOr<TokenizerSource> FindTokenizerSource(const Folder& folder, const std::string& name) {
+  const size_t file_at = name.rfind('/') + 1;
+  if (std::ranges::count(kVocabularyFiles, name.substr(file_at)) > 0) {
+    return TokenizerSource{folder.Locate(name.substr(0, file_at))};
+  }
   const StatusOr<Entry> entry = FindEntry(folder, name);
   if (!entry.ok()) {
     if (HoldsVocabulary(folder, name)) return TokenizerSource{folder.Locate(name)};

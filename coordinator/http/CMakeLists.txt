@@ -12,5 +12,5 @@ caravan_library(http
     openai_request.cc
     request_fields.cc
   USES caravan_coordinator caravan_text
-  PRIVATE_USES absl::cord absl::strings Boost::headers OpenSSL::Crypto
+  PRIVATE_USES absl::strings Boost::headers OpenSSL::Crypto
 )

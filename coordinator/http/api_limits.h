@@ -16,9 +16,7 @@ struct HttpLimits {
       std::chrono::minutes(2);  // for a client that neither sends nor reads when it should
 };
 
-inline constexpr size_t kMaxJsonDepth = 64;
-inline constexpr size_t kMaxJsonKeys = 4096;  // in one object, whose parsing takes time quadratic in them
-inline constexpr int kMaxChoices = 128;       // prompts times `n`
+inline constexpr int kMaxChoices = 128;  // prompts times `n`
 inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr size_t kMaxStops = 64;
 inline constexpr size_t kMaxStopBytes = 1024;

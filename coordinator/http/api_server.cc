@@ -34,7 +34,9 @@ class Routes final : public HttpHandler {
     }
     const Route* route = Find(head.path);
     if (!route) {
-      return Refuse(head, 404, fmt::format("no route {}; OpenAI's clients need a base URL ending in /v1", head.path));
+      const char* remedy = head.path.starts_with("/v1/") ? "generate with /v1/chat/completions or /v1/completions"
+                                                         : "OpenAI's clients need a base URL ending in /v1";
+      return Refuse(head, 404, fmt::format("no route {}; {}", head.path, remedy));
     }
     if (head.method != route->method) {
       HttpResponse refusal =

@@ -45,9 +45,7 @@ std::string Spell(const std::string& bytes) {
   return spelling;
 }
 
-int64_t CountCharacters(std::string_view bytes) {
-  return std::ranges::count_if(bytes, [](unsigned char byte) { return (byte & 0xC0) != 0x80; });
-}
+int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
 
 Json UsageJson(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
@@ -214,14 +212,14 @@ class Completion final : public OpenAiFormat {
       for (const TokenId token : echo.tokens) spelled += tokenizer().Bytes(token);
       text = echo.text ? *echo.text : tokenizer().Decode(echo.tokens).value_or(RepairUtf8(spelled));
       // Encoding may have put a BOS or a space before the text.
-      progress.offset = CountCharacters(text) - CountCharacters(spelled);
+      progress.offset = Length(text) - Length(spelled);
       if (options().logprobs) Score(echo.tokens.front(), output.prompt_scores, progress, logprobs);
     }
     choice["text"] = text + output.text.content;
     if (!options().logprobs) return;
     for (const ScoredToken& token : output.tokens) {
       List(token, progress.offset, logprobs);
-      if (!tokenizer().IsSpecial(token.token)) progress.offset += CountCharacters(tokenizer().Bytes(token.token));
+      if (!tokenizer().IsSpecial(token.token)) progress.offset += Length(tokenizer().Bytes(token.token));
     }
     choice["logprobs"] = {{"tokens", std::move(logprobs.tokens)},
                           {"token_logprobs", std::move(logprobs.chosen)},
@@ -232,10 +230,10 @@ class Completion final : public OpenAiFormat {
   void Score(TokenId first, std::span<const ScoredToken> rest, Progress& progress, Logprobs& logprobs) const {
     List({.token = first}, 0, logprobs);
     logprobs.chosen.back() = logprobs.top.back() = nullptr;  // nothing predicts it
-    progress.offset += CountCharacters(tokenizer().Bytes(first));
+    progress.offset += Length(tokenizer().Bytes(first));
     for (const ScoredToken& token : rest) {
       List(token, progress.offset, logprobs);
-      progress.offset += CountCharacters(tokenizer().Bytes(token.token));
+      progress.offset += Length(tokenizer().Bytes(token.token));
     }
   }
 

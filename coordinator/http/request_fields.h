@@ -1,7 +1,5 @@
-// Reading a request's JSON, with errors that name the field.
+// Reading the fields of a request.
 #pragma once
-
-#include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
 #include <string>
@@ -10,23 +8,9 @@
 
 #include "base/status.h"
 #include "base/vocabulary.h"
+#include "coordinator/text/request_json.h"
 
 namespace caravan {
-
-using Json = nlohmann::ordered_json;
-
-// One object, within the limits on depth and keys.
-StatusOr<Json> ParseBody(std::string_view body);
-
-// Compact, and valid UTF-8 whatever its strings hold.
-std::string Serialize(const Json& value);
-
-// kInvalidArgument, saying "`field`: `problem`". `code` is a name for clients that handle this kind of error.
-Status FieldError(std::string_view field, std::string_view problem, std::string_view code = {});
-
-// What FieldError was given. Empty for another kind of failure.
-std::string FailedField(const Status& status);
-std::string FailureCode(const Status& status);
 
 // Reads the fields of one object and remembers the first failure. A field that is absent, null or wrong leaves its
 // target as it was.

@@ -8,6 +8,7 @@ caravan_library(text
     marked_text.cc
     output_decoder.cc
     python_format.cc
+    request_json.cc
     stop_strings.cc
     text_files.cc
     text_model.cc
@@ -39,5 +40,5 @@ caravan_library(text
     jinja/template.cc
     jinja/value.cc
   USES caravan_base nlohmann_json::nlohmann_json
-  PRIVATE_USES caravan_model absl::flat_hash_map absl::strings PkgConfig::PCRE2 PkgConfig::UTF8PROC
+  PRIVATE_USES caravan_model absl::cord absl::flat_hash_map absl::strings PkgConfig::PCRE2 PkgConfig::UTF8PROC
 )

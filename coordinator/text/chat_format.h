@@ -22,10 +22,10 @@ class ChatFormat {
  public:
   virtual ~ChatFormat() = default;
 
-  // `request` is the body of a chat completion, parsed with its keys in order. This checks and uses `messages`,
-  // `tools`, `tool_choice`, `response_format`, `reasoning_effort`, `chat_template_kwargs` and `add_generation_prompt`,
-  // and looks at no other field. Control tokens that the request spells stay plain text. A wrong request is
-  // kInvalidArgument.
+  // `request` is the body of a chat completion, from ParseBody. This checks and uses `messages`, `tools`,
+  // `tool_choice`, `response_format`, `reasoning_effort`, `thinking`, `chat_template_kwargs` and
+  // `add_generation_prompt`, and looks at no other field. Control tokens that the request spells stay plain text. A
+  // wrong request is kInvalidArgument.
   virtual StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const = 0;
 
   // For one reply to `prompt`. It must not outlive this format.

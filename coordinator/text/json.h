@@ -6,9 +6,9 @@
 #include <string>
 #include <string_view>
 
-namespace caravan {
+#include "coordinator/text/request_json.h"
 
-using Json = nlohmann::ordered_json;
+namespace caravan {
 
 // Null if `object` is no object or lacks the key.
 template <class AnyJson>

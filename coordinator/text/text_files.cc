@@ -102,6 +102,15 @@ std::string_view DefaultTemplate(const Metadata& config) {
   return config.String("chat_template").value_or("");
 }
 
+// Each is a string, or an object with one. Those that are already named stay.
+void AddNamedTokens(const Metadata& settings, TextFiles& files) {
+  for (const NamedToken& token : kNamedTokens) {
+    const std::string key = fmt::format("{}{}", token.variable, settings.Has(token.variable) ? "" : ".content");
+    if (const auto spelling = settings.String(key); spelling.ok())
+      files.named_tokens.emplace(token.variable, *spelling);
+  }
+}
+
 // tokenizer_config.json overrides what tokenizer.json says about BOS.
 void ApplyBosSetting(const Metadata& config, std::string_view spelling, Vocabulary& vocabulary) {
   const std::optional<bool> add_bos = IfGiven(config.Bool("add_bos_token"));
@@ -138,15 +147,14 @@ StatusOr<TextFiles> ReadFolder(const fs::path& folder) {
   ASSIGN_OR_RETURN(const Metadata model, ReadSettings(folder / "config.json"));
   ASSIGN_OR_RETURN(const Metadata generation, ReadSettings(folder / "generation_config.json"));
   ASSIGN_OR_RETURN(const Metadata tokenizer, ReadSettings(folder / "tokenizer_config.json"));
+  ASSIGN_OR_RETURN(const Metadata special_tokens, ReadSettings(folder / "special_tokens_map.json"));
   ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, ReadIfPresent(folder / "chat_template.jinja"));
 
   TextFiles files;
   files.chat_template = chat_template.value_or(std::string(DefaultTemplate(tokenizer)));
   files.embedding_rows = IfGiven(model.Integer(model.Has("vocab_size") ? "vocab_size" : "text_config.vocab_size"));
-  for (const NamedToken& token : kNamedTokens) {
-    const std::string key = fmt::format("{}{}", token.variable, tokenizer.Has(token.variable) ? "" : ".content");
-    if (const auto spelling = tokenizer.String(key); spelling.ok()) files.named_tokens[token.variable] = *spelling;
-  }
+  AddNamedTokens(tokenizer, files);
+  AddNamedTokens(special_tokens, files);
   AddEndTokens(generation, "eos_token_id", files);
   AddEndTokens(model, "eos_token_id", files);
   AddEndTokens(model, "text_config.eos_token_id", files);

@@ -14,9 +14,9 @@ StatusOr<std::vector<TokenId>> Tokens(const TextModel& model, const Json& reques
     ASSIGN_OR_RETURN(ChatPrompt chat, model.chat->Render(request));
     return std::move(chat.tokens);
   }
-  if (!prompt.is_string()) return Invalid("prompt: expected a string, but its type is {}", prompt.type_name());
+  if (!prompt.is_string()) return Expected("prompt", "a string", prompt);
   const Json& special = Member(request, "add_special_tokens");
-  if (!special.is_boolean() && !special.is_null()) return Invalid("add_special_tokens: expected true or false");
+  if (!special.is_boolean() && !special.is_null()) return Expected("add_special_tokens", "true or false", special);
   return model.tokenizer->Encode(StringOf(prompt), {.add_bos = special.is_null() || IsTrue(special)});
 }
 
@@ -29,11 +29,12 @@ StatusOr<Json> AnswerTokenize(const TextModel& model, const Json& request) {
 
 StatusOr<Json> AnswerDetokenize(const TextModel& model, const Json& request) {
   const Json& given = Member(request, "tokens");
-  if (!given.is_array()) return Invalid("tokens: expected a list of token ids");
+  if (!given.is_array()) return Expected("tokens", "a list of token ids", given);
   std::vector<TokenId> tokens;
   for (const Json& token : given) {
     if (!token.is_number_integer() || token.get<uint64_t>() >= static_cast<uint64_t>(model.tokenizer->size())) {
-      return Invalid("tokens[{}]: expected a token id from 0 to {}", tokens.size(), model.tokenizer->size() - 1);
+      return Expected(fmt::format("tokens[{}]", tokens.size()),
+                      fmt::format("a token id from 0 to {}", model.tokenizer->size() - 1), token);
     }
     tokens.push_back(token.get<TokenId>());
   }

@@ -7,32 +7,20 @@
 namespace caravan {
 namespace {
 
-// Far above real use. Copying and printing JSON recurse, and finding a key takes linear time.
-constexpr int kMaxDepth = 128;
-constexpr size_t kMaxKeys = 10'000;
-
-Status Expected(std::string_view place, std::string_view expectation, const Json& value) {
-  if (value.is_null()) return Invalid("{}: expected {}, but it is missing", place, expectation);
-  const std::string found = value.is_array()    ? fmt::format("a list of {}", value.size())
-                            : value.is_object() ? "an object"
-                                                : PythonJson(value, {.ascii = true});
-  return Invalid("{}: expected {}, not {:.40}", place, expectation, found);
-}
-
-bool WithinLimits(const Json& value, int depth = 0) {
-  if (value.is_primitive()) return true;
-  return depth < kMaxDepth && MembersOf(value).size() <= kMaxKeys &&
-         std::all_of(value.begin(), value.end(), [&](const Json& child) { return WithinLimits(child, depth + 1); });
+// Each also goes by input_NAME and NAME_url.
+bool IsMedium(std::string_view type) {
+  if (type.starts_with("input_")) type.remove_prefix(6);
+  if (type.ends_with("_url")) type.remove_suffix(4);
+  return type == "image" || type == "video" || type == "audio";
 }
 
 // A tool may answer with any JSON.
 StatusOr<std::string> ReadPart(const std::string& place, const Json& part, bool from_tool) {
   if (part.is_string()) return StringOf(part);
   const std::string& type = StringOf(Member(part, "type"));
-  for (const char* medium : {"image", "video", "audio"}) {
-    if (type.find(medium) != std::string::npos) {
-      return Invalid("{}: '{:.40}' is not supported, since Caravan runs only text; remove this part", place, type);
-    }
+  if (IsMedium(type)) {
+    return FieldError(place,
+                      fmt::format("'{}' is not supported, since Caravan runs only text; remove this part", type));
   }
   const Json& text = Member(part, type == "refusal" ? "refusal" : "text");
   if (text.is_string()) return StringOf(text);
@@ -101,9 +89,27 @@ Status ReadMessage(const std::string& place, const Json& given, Json& message) {
     const Json& value = Member(message, key);
     if (!value.is_null() && !value.is_string()) return Expected(place + "." + key, "a string", value);
   }
+  if (IsTrue(Member(message, "partial"))) {
+    return FieldError(place + ".partial", "not supported; to continue a reply, send its prompt to /v1/completions");
+  }
   if (message.contains("tool_calls")) RETURN_IF_ERROR(ReadCalls(place + ".tool_calls", message["tool_calls"]));
   RETURN_IF_ERROR(CheckTools(place + ".tools", Member(message, "tools")));
   return ReadContent(place + ".content", message);
+}
+
+// Moonshot's API has {"type": "enabled" or "disabled", "keep": "all"}, and its encoder takes a boolean.
+Status ReadThinkingField(const Json& field, Json& thinking, Json& options) {
+  if (field.is_boolean()) thinking = field;
+  if (field.is_boolean() || field.is_null()) return OkStatus();
+  if (!field.is_object()) return Expected("thinking", "an object", field);
+  const Json& type = Member(field, "type");
+  if (type != "enabled" && type != "disabled") return Expected("thinking.type", "enabled or disabled", type);
+  thinking = type == "enabled";
+  const Json& keep = Member(field, "keep");
+  if (keep.is_null()) return OkStatus();
+  if (keep != "all") return Expected("thinking.keep", "all", keep);
+  options.emplace("preserve_thinking", true);
+  return OkStatus();
 }
 
 Status ReadOptions(const Json& request, Json& options) {
@@ -116,6 +122,7 @@ Status ReadOptions(const Json& request, Json& options) {
   if (!effort.is_string() && !effort.is_null()) return Expected("reasoning_effort", "a string", effort);
   Json thinking = StringOf(effort) == "none" ? Json(false) : Json();
   if (effort.is_null()) options.erase("reasoning_effort");
+  RETURN_IF_ERROR(ReadThinkingField(Member(request, "thinking"), thinking, options));
   for (const char* key : {"enable_thinking", "thinking"}) {
     const Json& value = Member(kwargs, key);
     if (value.is_boolean()) {
@@ -135,9 +142,6 @@ Status ReadOptions(const Json& request, Json& options) {
 }  // namespace
 
 StatusOr<Conversation> ReadConversation(const Json& request) {
-  if (!WithinLimits(request)) {
-    return Invalid("the request is nested over {} deep, or has an object of over {} keys", kMaxDepth, kMaxKeys);
-  }
   Conversation conversation;
   RETURN_IF_ERROR(ReadOptions(request, conversation.options));
 
@@ -167,18 +171,9 @@ std::optional<Json> ParseArguments(const Json& arguments) {
   if (arguments.is_object()) return arguments;
   const std::string& text = StringOf(arguments);
   if (text.find_first_not_of(" \t\r\n") == std::string::npos) return Json::object();
-
-  // The parser's own work grows with depth and with the square of an object's keys, so it is stopped at the limits.
-  std::vector<size_t> keys;
-  bool within_limits = true;
-  const auto check = [&](int depth, Json::parse_event_t event, const Json& /*value*/) {
-    keys.resize(depth + 1);
-    if (depth >= kMaxDepth || (event == Json::parse_event_t::key && ++keys[depth] > kMaxKeys)) within_limits = false;
-    return within_limits;
-  };
-  Json parsed = Json::parse(text, check, /*allow_exceptions=*/false);
-  if (!within_limits || !parsed.is_object()) return std::nullopt;
-  return parsed;
+  StatusOr<Json> parsed = ParseBody(text);
+  if (!parsed.ok()) return std::nullopt;
+  return *std::move(parsed);
 }
 
 PendingCalls::PendingCalls(const Json& message) {

@@ -39,7 +39,7 @@ StatusOr<std::string> Effort(const Json& options) {
   const Json& given = Member(options, key);
   const std::string& effort = StringOf(given);
   if (given.is_null() || effort == "low" || effort == "high" || effort == "max") return effort;
-  return Invalid("{}: Kimi K3 takes low, high or max, not {:.40}", key, PythonJson(given, {.ascii = true}));
+  return Expected(key, "low, high or max for Kimi K3", given);
 }
 
 // Each name, value and part of content is tokenized by itself, as plain text.

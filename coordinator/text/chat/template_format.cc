@@ -4,6 +4,7 @@
 #include "coordinator/text/chat/kimi_k2.h"
 #include "coordinator/text/chat/tagged_reply.h"
 #include "coordinator/text/jinja/template.h"
+#include "coordinator/text/python_format.h"
 
 namespace caravan {
 namespace {
@@ -13,9 +14,13 @@ struct Habits {
   std::string_view part_separator = "\n";
   bool knows_developer = false;
   bool needs_reasoning = false;   // on every assistant message
-  bool string_arguments = false;  // a call's arguments go in as they came
+  bool string_arguments = false;  // a call's arguments are JSON text, and not an object
   bool null_with_calls = false;   // the content of a message that has only calls
 };
+
+constexpr const char* kAnswer = R"({"role": "assistant", "content": ["needle"]})";
+constexpr const char* kCall = R"({"role": "assistant", "content": [], "tool_calls": [
+    {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle\"}"}}]})";
 
 void Adapt(const Habits& habits, Json& message) {
   std::string text;
@@ -31,10 +36,14 @@ void Adapt(const Habits& habits, Json& message) {
       (habits.needs_reasoning || message.contains("reasoning"))) {
     message["reasoning_content"] = std::string(StringOf(Member(message, "reasoning")));
   }
-  if (!has_calls || habits.string_arguments) return;
+  if (!has_calls) return;
   for (Json& call : message["tool_calls"]) {
     Json& arguments = call["function"]["arguments"];
-    if (std::optional<Json> parsed = ParseArguments(arguments)) arguments = *std::move(parsed);
+    if (habits.string_arguments) {
+      if (arguments.is_object()) arguments = PythonJson(arguments);
+    } else if (std::optional<Json> parsed = ParseArguments(arguments)) {
+      arguments = *std::move(parsed);
+    }
   }
 }
 
@@ -53,11 +62,7 @@ class TemplateFormat final : public ChatFormat {
         tags_(ReasoningTags::Of(chat_template.source)),
         kimi_k2_(chat_template.kimi_k2) {
     for (const auto& [name, spelling] : chat_template.named_tokens) named_tokens_[name] = spelling;
-    if (kimi_k2_) {
-      habits_ = {.part_separator = "", .knows_developer = true, .string_arguments = true};
-    } else if (template_.ok()) {
-      habits_ = LearnHabits(chat_template.source);
-    }
+    if (template_.ok()) habits_ = kimi_k2_ ? LearnKimiHabits() : LearnHabits(chat_template.source);
   }
 
   StatusOr<ChatPrompt> Render(const Json& request) const override {
@@ -86,28 +91,32 @@ class TemplateFormat final : public ChatFormat {
     return template_->Render({.trusted = named_tokens_, .untrusted = variables, .trusted_words = kRoles});
   }
 
-  // A template does not declare its habits, so it is tried on small conversations.
-  Habits LearnHabits(std::string_view source) const {
-    const auto shows_needle = [&](const char* reply, const Habits& habits) {
-      Conversation conversation;
-      conversation.messages = Json::parse(fmt::format(R"([{{"role": "user", "content": ["?"]}}, {}])", reply));
-      const StatusOr<MarkedText> text = Run(std::move(conversation), habits);
-      return text.ok() && text->str().find("needle") != std::string::npos;
-    };
-    constexpr const char* kAnswer = R"({"role": "assistant", "content": ["needle"]})";
-    constexpr const char* kCall = R"({"role": "assistant", "content": [], "tool_calls": [
-        {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle\"}"}}]})";
+  // A template does not declare its habits, so it is tried on a question and `reply`.
+  bool Shows(std::string_view needle, const char* reply, const Habits& habits) const {
+    Conversation conversation;
+    conversation.messages = Json::parse(fmt::format(R"([{{"role": "user", "content": ["?"]}}, {}])", reply));
+    const StatusOr<MarkedText> text = Run(std::move(conversation), habits);
+    return text.ok() && text->str().find(needle) != std::string::npos;
+  }
 
+  // Arguments stay as the model wrote them, except for the first release's template, which would quote them again.
+  Habits LearnKimiHabits() const {
+    Habits habits{.part_separator = "", .knows_developer = true, .string_arguments = true};
+    habits.string_arguments = Shows(R"("needle")", kCall, habits);
+    return habits;
+  }
+
+  Habits LearnHabits(std::string_view source) const {
     Habits habits;
     habits.knows_developer =
         source.find("'developer'") != std::string_view::npos || source.find("\"developer\"") != std::string_view::npos;
-    habits.needs_reasoning = !shows_needle(kAnswer, habits);
+    habits.needs_reasoning = !Shows("needle", kAnswer, habits);
     for (const bool null_with_calls : {false, true}) {
       for (const bool string_arguments : {false, true}) {
         Habits tried = habits;
         tried.null_with_calls = null_with_calls;
         tried.string_arguments = string_arguments;
-        if (shows_needle(kCall, tried)) return tried;
+        if (Shows("needle", kCall, tried)) return tried;
       }
     }
     return habits;

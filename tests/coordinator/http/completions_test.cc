@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "coordinator/text/request_json.h"
 #include "tests/coordinator/http/fake_cluster.h"
 
 namespace caravan::test {

@@ -47,6 +47,11 @@ TEST_F(Serving, OneConnectionAnswersPipelinedRequestsInOrder) {
   EXPECT_EQ(client.ReadToEnd(), "");
 }
 
+TEST_F(Serving, WrongRouteGetsTheRemedyThatFits) {
+  EXPECT_THAT(Ask(Post("/chat/completions", "{}")).body, HasSubstr("base URL ending in /v1"));
+  EXPECT_THAT(Ask(Post("/v1/embeddings", "{}")).body, HasSubstr("generate with /v1/chat/completions"));
+}
+
 TEST_F(Serving, ChunkedBodyMayFollowAContinueOneByteAtATime) {
   SocketClient client(port());
   client.Send("POST /tokenize HTTP/1.1\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked\r\n\r\n");

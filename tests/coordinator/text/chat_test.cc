@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "coordinator/text/chat/conversation.h"
 #include "coordinator/text/jinja/template.h"
 #include "tests/coordinator/text/text_support.h"
 
@@ -152,7 +153,7 @@ TEST(Chat, KimiK3ThinksAtMostByDefault) {
   request["reasoning_effort"] = "low";
   EXPECT_THAT(PromptText(model, request), HasSubstr("`thinking_effort=low`"));
   request["reasoning_effort"] = "medium";
-  EXPECT_THAT(model.chat->Render(request), FailsWith("reasoning_effort: Kimi K3 takes low, high or max"));
+  EXPECT_THAT(model.chat->Render(request), FailsWith("reasoning_effort: expected low, high or max for Kimi K3"));
 }
 
 TEST(Chat, AWrongRequestIsRefusedWithItsPlace) {
@@ -170,7 +171,11 @@ TEST(Chat, AWrongRequestIsRefusedWithItsPlace) {
   EXPECT_THAT(render(R"({"role": "tool", "content": "a"})"), FailsWith("answers no call"));
   EXPECT_THAT(render(good, R"("tools": [{}],)"), FailsWith("tools[0].function.name"));
   EXPECT_THAT(render(good, R"("chat_template_kwargs": {"thinking": "no"},)"), FailsWith("thinking: expected true or"));
-  EXPECT_THAT(render(std::string(5000, '[') + std::string(5000, ']')), FailsWith("nested over"));
+  EXPECT_THAT(render(good, R"("thinking": {"type": "auto"},)"), FailsWith("thinking.type: expected enabled or"));
+  EXPECT_THAT(render(R"({"role": "assistant", "content": "a", "partial": true})"), FailsWith("partial: not supported"));
+  EXPECT_THAT(render(R"({"role": "user", "content": [{"type": "input_audio"}]})"), FailsWith("runs only text"));
+  EXPECT_OK(render(R"({"role": "tool", "name": "shop", "content": [{"type": "video_game"}]})"));
+  EXPECT_EQ(FailedField(render(R"({"role": "robot"})").status()), "messages[0].role");
 }
 
 TEST(Chat, ArgumentsThatNestTooDeeplyStayAString) {
@@ -178,6 +183,34 @@ TEST(Chat, ArgumentsThatNestTooDeeplyStayAString) {
   request["messages"][0]["tool_calls"][0]["function"]["arguments"] =
       "{\"a\":" + std::string(30'000, '[') + std::string(30'000, ']') + ", \"b\": 1}";
   EXPECT_THAT(PromptText(ByteKimiK3(), request), HasSubstr("<|open|>json type=\"object\"<|sep|>{\"a\":[["));
+}
+
+// A parser that is quadratic in the objects of a list would not finish.
+TEST(Chat, ArgumentsMayHoldALongListOfObjects) {
+  const Json arguments = {{"rows", Json(200'000, Json::object())}};
+  EXPECT_TRUE(ParseArguments(arguments.dump()) == arguments);
+}
+
+TEST(Chat, ArgumentsAreEncodedOnceWhicheverWayTheyCome) {
+  for (const char* arguments : {R"({"x": 1})", R"("{\"x\": 1}")"}) {
+    const Json request = Json::parse(fmt::format(
+        R"({{"messages": [{{"role": "assistant", "tool_calls": [{{"function": {{"name": "f", "arguments": {}}}}}]}}]}})",
+        arguments));
+    for (const std::string body : {"{{ c.function.arguments|tojson }}", "{{ '' + c.function.arguments }}"}) {
+      const std::string source =
+          "{% for m in messages %}{% for c in m.tool_calls %}" + body + "{% endfor %}{% endfor %}";
+      EXPECT_EQ(PromptText(WithTemplate(source), request), R"({"x": 1})") << body;
+      EXPECT_EQ(PromptText(WithTemplate(source, {"<|im_middle|>"}), request), R"({"x": 1})") << body << " for Kimi";
+    }
+  }
+}
+
+TEST(Chat, MoonshotsThinkingFieldReachesTheTemplate) {
+  const TextModel model = WithTemplate("{{ thinking }} {{ preserve_thinking }}");
+  Json request = Json::parse(R"({"messages": [{"role": "user", "content": "a"}], "thinking": {"type": "disabled"}})");
+  EXPECT_EQ(PromptText(model, request), "False ");
+  request["thinking"] = {{"type", "enabled"}, {"keep", "all"}};
+  EXPECT_EQ(PromptText(model, request), "True True");
 }
 
 TEST(Chat, AMissingOrBrokenTemplateLeavesRawPromptsWorking) {

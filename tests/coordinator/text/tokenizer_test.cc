@@ -209,6 +209,22 @@ TEST(Tokenizer, SettingsComeFromTheFilesBesideIt) {
   EXPECT_EQ(model.sampling.top_k, 20);
 }
 
+TEST(Tokenizer, ItsOwnFileNamesItsFolder) {
+  const TempDir folder;
+  WriteFile(folder / "tokenizer.json", TokenizerJson());
+  EXPECT_THAT(Pieces(Must(LoadTextModel(folder / "tokenizer.json")), "ab"), ElementsAre("ab"));
+}
+
+TEST(Tokenizer, OlderCheckpointsNameTheirTokensInAFileOfTheirOwn) {
+  const TextModel model = Must(FromFiles({
+      {"tokenizer.json", TokenizerJson()},
+      {"tokenizer_config.json", R"({"eos_token": "a", "chat_template": "{{ bos_token }}{{ eos_token }}"})"},
+      {"special_tokens_map.json", R"({"bos_token": {"content": "<s>"}, "eos_token": "b"})"},
+  }));
+  const Json request = Json::parse(R"({"messages": [{"role": "user", "content": ""}]})");
+  EXPECT_THAT(Must(model.chat->Render(request)).tokens, ElementsAre(7, 0));
+}
+
 TEST(Tokenizer, WhatIsUnsupportedOrDamagedIsRefusedByName) {
   const auto changed = [](const char* changes) { return FromFiles({{"tokenizer.json", TokenizerJson(changes)}}); };
   EXPECT_THAT(changed(R"({"model": {"type": "Unigram"}})"), FailsWith("tokenizer.json: model: 'Unigram'"));
