@@ -32,20 +32,20 @@ class Options {
 
   // T is std::string, int, int64_t, uint64_t, float or double, or a std::optional of one.
   template <class T>
-  void Add(std::string names, std::string placeholder, T& target, std::string help, Kind kind = Kind::kOptional) {
+  void Add(const std::string& names, const std::string& placeholder, T& target, const std::string& help,
+           Kind kind = Kind::kOptional) {
     AddCustom(
-        std::move(names), std::move(placeholder), [&target](const std::string& text) { return Read(text, target); },
-        std::move(help), kind);
+        names, placeholder, [&target](const std::string& text) { return Read(text, target); }, help, kind);
   }
 
   // A whole number from `least` through `most`. T is int or std::optional<int>.
   template <class T>
-  void AddInteger(std::string names, T& target, int least, int most, std::string help) {
+  void AddInteger(const std::string& names, T& target, int least, int most, const std::string& help) {
     const auto set = [&target, least, most](const std::string& text) -> Status {
       ASSIGN_OR_RETURN(target, ParseInteger(text, least, most));
       return OkStatus();
     };
-    AddCustom(std::move(names), "N", set, std::move(help));
+    AddCustom(names, "N", set, help);
   }
 
   // An option without a value.

@@ -128,9 +128,9 @@ TEST(OutputDecoder, KimiK3ParsesAlikeWhenTagsAreIncomplete) {
              "<|close|>response<|sep|><|close|>message<|sep|><|end_of_msg|>",
              "<|close|>response<|close|>message<|end_of_msg|>",
              "<|close|><|sep|><|close|>mess",
-             "<|open|>tools<|sep|><|open|>call tool=\"a_long_name\" index=\"1\"<|sep|><|open|>argument "
-             "key=\"k\"<|sep|>v"
-             "<|close|><|sep|><|close|>call<|sep|><|close|>tools<|sep|>",
+             ("<|open|>tools<|sep|><|open|>call tool=\"a_long_name\" index=\"1\"<|sep|><|open|>argument "
+              "key=\"k\"<|sep|>v"
+              "<|close|><|sep|><|close|>call<|sep|><|close|>tools<|sep|>"),
              "",
          }) {
       EXPECT_EQ(Parse(model, true, fmt::format("why{}{}{}", between, answer, end)), "why|" + answer) << between << end;
