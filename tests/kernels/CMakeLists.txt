@@ -1,4 +1,5 @@
 caravan_test(sampler SOURCES sampler_test.cc USES caravan_sampler)
+caravan_test(quantize SOURCES quantize_test.cc USES caravan_quantize)
 caravan_test(kernels
   SOURCES cpu_test.cc format_test.cc mixer_test.cc product_test.cc
   USES caravan_random_matrix caravan_tensor_file caravan_test_devices
