@@ -16,6 +16,7 @@ caravan_library(base
     progress.cc
     size.cc
     status.cc
+    uncached_file.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads
   PRIVATE_USES absl::strings PkgConfig::hwloc spdlog::spdlog
 )

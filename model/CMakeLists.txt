@@ -16,6 +16,8 @@ caravan_library(model
     architectures/tensor_table.cc
     architectures/tensors.cc
     checkpoint.cc
+    dense_type.cc
+    expert_slots.cc
     files/folder.cc
     files/gguf.cc
     files/header.cc

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "model/weights.h"
+
 namespace caravan {
 namespace {
 
@@ -59,18 +61,11 @@ StatusOr<MappedWeights> MappedWeights::Map(const Checkpoint& checkpoint, std::sp
 }
 
 Matrix MappedWeights::View(const Weight& weight) const {
-  const auto address = [this](const Extent& extent) -> const std::byte* {
-    if (extent.bytes == 0) return nullptr;
+  return MatrixOf(weight, [this](const Extent& extent) {
     const MappedFile& file = files_[extent.file];
     CARAVAN_CHECK(extent.offset + extent.bytes <= file.size());
     return file.data() + extent.offset;
-  };
-  return {.format = weight.format,
-          .rows = weight.rows,
-          .cols = weight.cols,
-          .values = address(weight.values),
-          .scales = address(weight.scales),
-          .scale_row = weight.scale_row};
+  });
 }
 
 Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress) const {
@@ -88,10 +83,10 @@ Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const
   return OkStatus();
 }
 
-void MappedWeights::Release(const Weight& weight) const {
-  for (const Extent& extent : {weight.values, weight.scales}) {
-    if (extent.bytes > 0) files_[extent.file].Release(extent.offset, extent.bytes);
-  }
+void MappedWeights::Release(const Extent& extent) const { files_[extent.file].Release(extent.offset, extent.bytes); }
+
+void MappedWeights::Release(std::span<const Weight* const> weights) const {
+  for (const Extent& extent : MergedExtents(weights)) Release(extent);
 }
 
 }  // namespace caravan

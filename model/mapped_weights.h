@@ -25,9 +25,10 @@ class MappedWeights {
   // Reads `weights` into memory and into this process's page tables, so that using them does not fault.
   Status MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress = {}) const;
 
-  // Gives back the memory of a weight that was copied elsewhere, except for the pages that it shares with its
-  // neighbours. Using it again is correct, and reads it again.
-  void Release(const Weight& weight) const;
+  // Gives back the memory of what was copied elsewhere, except for the pages that it shares with its neighbours.
+  // Using it again is correct, and reads it again.
+  void Release(const Extent& extent) const;
+  void Release(std::span<const Weight* const> weights) const;
 
  private:
   MappedWeights() = default;

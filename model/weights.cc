@@ -99,6 +99,10 @@ std::vector<const Weight*> StageWeights(const Model& model, LayerRange layers) {
   return weights;
 }
 
+std::array<Extent, 6> ExtentsOf(const Mlp& mlp) {
+  return {mlp.gate.values, mlp.gate.scales, mlp.up.values, mlp.up.scales, mlp.down.values, mlp.down.scales};
+}
+
 int64_t StoredBytes(const Weight& weight) {
   return weight.values.bytes + (weight.scale_row == 0 ? weight.scales.bytes : 0);
 }

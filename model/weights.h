@@ -1,6 +1,7 @@
 // Walks over a model's weights, and what they cost.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -28,6 +29,19 @@ void ForEachWeight(const Model& model, LayerRange layers, const WeightVisitor& v
 
 // The same, as pointers into `model`.
 std::vector<const Weight*> StageWeights(const Model& model, LayerRange layers);
+
+// The values and scales of its three matrices. Those that it lacks are empty.
+std::array<Extent, 6> ExtentsOf(const Mlp& mlp);
+
+// `address_of` says where an Extent's bytes are in memory.
+Matrix MatrixOf(const Weight& weight, const auto& address_of) {
+  return {.format = weight.format,
+          .rows = weight.rows,
+          .cols = weight.cols,
+          .values = address_of(weight.values),
+          .scales = weight.scales.bytes == 0 ? nullptr : address_of(weight.scales),
+          .scale_row = weight.scale_row};
+}
 
 // Values and scales. Slices of one tensor share its scales, which count towards the first slice.
 int64_t StoredBytes(const Weight& weight);

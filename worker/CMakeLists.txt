@@ -1,3 +1,4 @@
+add_subdirectory(store)
 add_subdirectory(layers)
 caravan_library(stage SOURCES stage.cc step_layout.cc USES caravan_model PRIVATE_USES caravan_cpu caravan_cuda caravan_layers)
 

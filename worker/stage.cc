@@ -6,7 +6,6 @@
 #include "kernels/cuda/device.h"
 #include "model/checkpoint.h"
 #include "model/scratch.h"
-#include "model/weights.h"
 #include "worker/layers/decoder_layer.h"
 #include "worker/step_layout.h"
 
@@ -15,8 +14,13 @@ namespace {
 
 class ModelStage : public Stage {
  public:
-  ModelStage(const Model& model, const StageSpec& spec, std::unique_ptr<Device> device, MappedWeights mapped)
-      : model_(model), spec_(spec), device_(std::move(device)), loader_(*device_, std::move(mapped), spec) {
+  ModelStage(const Model& model, const StageSpec& spec, std::unique_ptr<Device> device,
+             std::unique_ptr<HostWeights> host)
+      : model_(model),
+        spec_(spec),
+        host_(std::move(host)),
+        device_(std::move(device)),
+        loader_(*device_, *host_, spec) {
     if (spec.layers.begin == 0) embedding_ = loader_.LoadTable(model.embedding);
     for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) layers_.emplace_back(loader_, model, layer);
     if (spec.layers.end == model.LayerCount()) {
@@ -28,6 +32,8 @@ class ModelStage : public Stage {
   }
 
   const Status& load_status() const { return loader_.status(); }
+
+  ExpertCacheUse expert_cache_use() const override { return host_->expert_cache_use(); }
 
   StatusOr<Output> Run(const Step& step, std::span<const float> activations) override {
     ASSIGN_OR_RETURN(const StepLayout layout, StepLayout::Of(step, model_, spec_));
@@ -98,6 +104,7 @@ class ModelStage : public Stage {
 
   const Model& model_;
   const StageSpec spec_;
+  std::unique_ptr<HostWeights> host_;
   std::unique_ptr<Device> device_;
   Loader loader_;
   std::optional<Linear> embedding_;
@@ -130,10 +137,8 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, c
     return Invalid("a stage cannot run with {} pages, {} slots and {} tokens a step", spec.pages, spec.slots,
                    spec.step_tokens);
   }
-  const std::vector<const Weight*> weights = StageWeights(model, spec.layers);
-  ASSIGN_OR_RETURN(MappedWeights mapped, MappedWeights::Map(checkpoint, weights));
-  RETURN_IF_ERROR(mapped.MakeResident(weights, progress));
-  auto stage = std::make_unique<ModelStage>(model, spec, std::move(device), std::move(mapped));
+  ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, progress));
+  auto stage = std::make_unique<ModelStage>(model, spec, std::move(device), std::move(host));
   RETURN_IF_ERROR(stage->load_status());
   return stage;
 }

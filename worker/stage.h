@@ -22,7 +22,8 @@ class Stage {
   // Told of the bytes made resident so far and in all. Returning false cancels the load.
   using Progress = std::function<bool(int64_t done, int64_t total)>;
 
-  // Maps and reads the stage's weights, so that no step waits for the disk. `checkpoint` must outlive the stage.
+  // Maps and reads the stage's weights, so that no step waits for the disk unless the spec has an expert cache.
+  // `checkpoint` must outlive the stage.
   static StatusOr<std::unique_ptr<Stage>> Load(const Checkpoint& checkpoint, const StageSpec& spec,
                                                const Progress& progress = {});
 
@@ -40,6 +41,9 @@ class Stage {
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
   // order in which they were scheduled. A step that does not fit the stage's spec or model is refused.
   virtual StatusOr<Output> Run(const Step& step, std::span<const float> activations) = 0;
+
+  // Since the stage was loaded.
+  virtual ExpertCacheUse expert_cache_use() const = 0;
 };
 
 }  // namespace caravan

@@ -65,7 +65,7 @@ TEST(MappedWeights, LoadsItsOwnWeightsAndReleasesThem) {
   EXPECT_FALSE(IsMapped(middle(model.head)));
 
   const std::byte value = *middle(model.embedding);
-  mapped.Release(model.embedding);
+  mapped.Release(model.embedding.values);
   EXPECT_FALSE(IsMapped(middle(model.embedding)));
   EXPECT_EQ(*middle(model.embedding), value);
 }

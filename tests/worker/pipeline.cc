@@ -10,9 +10,12 @@ Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, cons
     : vocabulary_(checkpoint.model().vocabulary) {
   StageSpec spec{.precision = options.precision,
                  .kv_type = options.kv_type,
+                 .threads = options.threads,
                  .pages = kSlots * kSlotPages,
                  .slots = kSlots,
-                 .step_tokens = 256};
+                 .step_tokens = 256,
+                 .expert_cache_bytes = options.expert_cache_bytes,
+                 .dense_type = options.dense_type};
   std::vector<int> ends = options.cuts;
   ends.push_back(checkpoint.model().LayerCount());
   for (const int end : ends) {

@@ -16,6 +16,8 @@ struct PipelineOptions {
   KvType kv_type = precision == Precision::kFloat ? KvType::kF32 : KvType::kF16;
   int threads = 2;
   std::vector<int> cuts;  // the first layer of each stage after the first
+  int64_t expert_cache_bytes = 0;
+  std::string dense_type;
 };
 
 class Pipeline {

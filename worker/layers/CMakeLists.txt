@@ -5,5 +5,5 @@ caravan_library(layers
     delta_attention.cc
     feed_forward.cc
     loader.cc
-  USES caravan_model
+  USES caravan_store
 )

@@ -3,35 +3,10 @@
 #include <cstring>
 
 namespace caravan {
-namespace {
-
-class MappedExperts : public ExpertSource {
- public:
-  MappedExperts(const MappedWeights& mapped, std::span<const Mlp> experts) {
-    for (const Mlp& expert : experts) {
-      all_.push_back(
-          {static_cast<int>(all_.size()), mapped.View(expert.gate), mapped.View(expert.up), mapped.View(expert.down)});
-    }
-  }
-
-  int count() const override { return static_cast<int>(all_.size()); }
-
-  Status Visit(std::span<const int> wanted, const Visitor& visit) override {
-    chosen_.clear();
-    for (const int index : wanted) chosen_.push_back(all_[index]);
-    visit(chosen_);
-    return OkStatus();
-  }
-
- private:
-  std::vector<Expert> all_, chosen_;
-};
-
-}  // namespace
 
 Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
   std::vector<Matrix> matrices;
-  for (const Weight& head : heads) matrices.push_back(mapped_.View(head));
+  for (const Weight& head : heads) matrices.push_back(host_.View(head));
   return {Keep(device_.Place(matrices, precision)), heads.front().rows};
 }
 
@@ -54,11 +29,11 @@ Linear Loader::LoadTransposed(std::span<const Weight> heads) {
 }
 
 Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
-  return Keep(device_.PlaceExperts(std::make_unique<MappedExperts>(mapped_, experts), spec_.precision));
+  return Keep(device_.PlaceExperts(host_.SourceOf(experts), spec_.precision));
 }
 
 std::vector<float> Loader::Decode(const Weight& weight) const {
-  const Matrix matrix = mapped_.View(weight);
+  const Matrix matrix = host_.View(weight);
   const size_t cols = matrix.cols;
   std::vector<float> values(matrix.rows * cols);
   for (int row = 0; row < matrix.rows; ++row) DecodeRow(matrix, row, std::span(values).subspan(row * cols, cols));

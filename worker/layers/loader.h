@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "kernels/device.h"
-#include "model/mapped_weights.h"
 #include "model/model.h"
+#include "worker/store/host_weights.h"
 
 namespace caravan {
 
@@ -22,8 +22,7 @@ struct Linear {
 // After a failure, calls return nulls and status() tells the first cause, so layers can be built without checks.
 class Loader {
  public:
-  Loader(Device& device, MappedWeights mapped, const StageSpec& spec)
-      : device_(device), mapped_(std::move(mapped)), spec_(spec) {}
+  Loader(Device& device, HostWeights& host, const StageSpec& spec) : device_(device), host_(host), spec_(spec) {}
 
   Device& device() const { return device_; }
   const StageSpec& spec() const { return spec_; }
@@ -33,7 +32,7 @@ class Loader {
   Linear Load(std::span<const Weight> heads, Precision precision);
 
   // For Device::Embed() alone.
-  Linear LoadTable(const Weight& table) { return {Keep(device_.PlaceTable(mapped_.View(table))), table.rows}; }
+  Linear LoadTable(const Weight& table) { return {Keep(device_.PlaceTable(host_.View(table))), table.rows}; }
 
   // Copies each head's transpose, with its values exact.
   Linear LoadTransposed(std::span<const Weight> heads);
@@ -56,7 +55,7 @@ class Loader {
   }
 
   Device& device_;
-  MappedWeights mapped_;
+  HostWeights& host_;
   StageSpec spec_;
   Status status_;
   std::vector<std::vector<std::byte>> copies_;

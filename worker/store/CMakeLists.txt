@@ -1,0 +1,10 @@
+caravan_library(store
+  SOURCES
+    converted_weights.cc
+    expert_store.cc
+    host_weights.cc
+    read_queue.cc
+    slot_table.cc
+  USES caravan_cpu caravan_model
+  PRIVATE_USES caravan_quantize
+)
