@@ -165,7 +165,8 @@ StatusOr<Json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> 
                  {"machine", nullptr},
                  {"results", Json::array()}};
   std::optional<MachineLimits> machine;
-  if (client.IsLocal()) {
+  const auto has_gpu = [](const Json& worker) { return worker.contains("gpu") && !worker.at("gpu").is_null(); };
+  if (client.IsLocal() && std::ranges::none_of(status.at("workers"), has_gpu)) {
     machine = MeasureMachine(status);
     report["machine"] = {{"threads", machine->threads},
                          {"read_bytes_per_second", machine->read_bytes_per_second},

@@ -112,7 +112,8 @@ class Cluster final : public LocalCluster {
   }
 
   Status PlanFor(const Model& model) {
-    ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config_, machine_));
+    ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config_, machine_));
+    RETURN_IF_ERROR(SurveyGpus(config_, resources));
     ASSIGN_OR_RETURN(plan_, MakePlan(model, config_, resources));
     return CheckFitsMachine(config_, plan_, machine_);
   }

@@ -22,13 +22,26 @@ std::string WorkerTable(const Plan& plan) {
   std::vector<Row> rows{
       {"Stage", "Worker", "Layers", "Experts", "Threads", "Weights", "Cache", "Scratch", "Planned", "Read/token"}};
   for (const PlannedWorker& w : plan.workers) {
+    const int64_t cache = w.spec.device == DeviceKind::kCpu ? w.cache_bytes : 0;
     rows.push_back({std::to_string(w.stage), w.name, Span(w.spec.layers.begin, w.spec.layers.end),
                     w.experts ? Span(w.experts->begin, w.experts->end) : "-", std::to_string(w.spec.threads),
-                    FormatBytes(w.weight_bytes), FormatBytes(w.cache_bytes),
-                    FormatBytes(w.planned_bytes - w.weight_bytes - w.cache_bytes), FormatBytes(w.planned_bytes),
+                    FormatBytes(w.weight_bytes), FormatBytes(cache),
+                    FormatBytes(w.planned_bytes - w.weight_bytes - cache), FormatBytes(w.planned_bytes),
                     FormatBytes(w.token_bytes)});
   }
   return FormatTable(rows, 4);
+}
+
+// Empty if no worker has a GPU.
+std::string GpuTable(const Plan& plan) {
+  std::vector<Row> rows{{"Worker", "GPU", "Expert layers", "Cache", "Planned"}};
+  for (const PlannedWorker& w : plan.workers) {
+    if (w.spec.device != DeviceKind::kCuda) continue;
+    rows.push_back({w.name, std::to_string(w.spec.gpu.index),
+                    w.experts ? std::to_string(w.spec.gpu.expert_layers) : "-", FormatBytes(w.cache_bytes),
+                    FormatBytes(w.gpu_bytes)});
+  }
+  return rows.size() == 1 ? "" : FormatTable(rows, 1) + "\n";
 }
 
 int64_t SumOver(const Plan& plan, const NodeConfig& node, int64_t PlannedWorker::*figure) {
@@ -48,8 +61,10 @@ std::string NodeTable(const Plan& plan, const ClusterConfig& config, std::span<c
   return FormatTable(rows, 2);
 }
 
-// One stream visits the stages in turn, and each must read its weights. Empty unless every node states its bandwidth.
+// One stream visits the stages in turn, and each must read its weights. Empty unless every node states its bandwidth,
+// and none uses a GPU.
 std::string SpeedLimit(const Plan& plan, const ClusterConfig& config) {
+  if (std::ranges::any_of(plan.workers, &PlannedWorker::gpu_bytes)) return "";
   double seconds = 0;
   for (const NodeConfig& node : config.nodes) {
     if (!node.bytes_per_second) return "";
@@ -68,7 +83,8 @@ class PlanCommand : public Command {
 
   Status Run() override {
     ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
-    ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config, ProbeMachine()));
+    ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config, ProbeMachine()));
+    RETURN_IF_ERROR(SurveyGpus(config, resources));
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenHeaders(config.model));
     const Model& model = checkpoint.model();
     ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, config, resources));
@@ -80,7 +96,8 @@ class PlanCommand : public Command {
     fmt::print("context {}, cache_tokens {} ({}), chunk_tokens {}, max_sequences {}\n\n", plan.context,
                int64_t{plan.pages} * kPageTokens, KvTypeName(plan.workers.front().spec.kv_type), plan.chunk_tokens,
                plan.max_sequences);
-    fmt::print("{}\n{}{}", WorkerTable(plan), NodeTable(plan, config, resources), SpeedLimit(plan, config));
+    fmt::print("{}\n{}{}{}", WorkerTable(plan), GpuTable(plan), NodeTable(plan, config, resources),
+               SpeedLimit(plan, config));
     return OkStatus();
   }
 

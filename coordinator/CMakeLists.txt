@@ -5,12 +5,13 @@ caravan_library(planner
   SOURCES
     cluster_file.cc
     cluster_keys.cc
+    gpu_costs.cc
     partition.cc
     plan.cc
     plan_json.cc
     resources.cc
     stage_costs.cc
-  USES caravan_model
+  USES caravan_cuda caravan_model
   # yaml-cpp 0.8 renamed its target.
   PRIVATE_USES nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
 )

@@ -27,7 +27,14 @@ struct NodeConfig {
   std::optional<int> threads;               // for each worker
   std::vector<int> cpus;                    // as the kernel numbers them; empty for any
   std::optional<LayerRange> layers;         // for all its workers together
+  std::optional<DeviceKind> device;
+  std::vector<int> gpus;                    // as CUDA numbers them; empty for any
+  std::optional<int64_t> gpu_memory_bytes;  // the most that a worker may use of its GPU
+  bool gpu_experts = true;                  // whether routed experts may be kept there
   std::string model;                        // its own path to the checkpoint; empty for the cluster's
+
+  // Otherwise it takes a GPU only if there is one that serves.
+  bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
 };
 
 struct ClusterConfig {

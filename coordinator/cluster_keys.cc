@@ -25,6 +25,7 @@ constexpr int kMaxThreads = 1024;
 // Each in the order of its enumeration.
 constexpr std::array<std::string_view, 2> kPrecisions{"fast", "float"};
 constexpr std::array<std::string_view, 4> kKvTypes{"f32", "f16", "bf16", "fp8"};
+constexpr std::array<std::string_view, 3> kDevices{"auto", "cpu", "cuda"};
 constexpr std::array<std::string_view, 3> kLaunches{"local", "ssh", "external"};
 
 bool Is(const Setting& value, std::string_view word) { return absl::AsciiStrToLower(value.text) == word; }
@@ -120,10 +121,15 @@ Status AcceptOnlyFalse(const Setting& value, ClusterConfig& /*config*/) {
   return on ? Lacking(value, "only 'false' works") : OkStatus();
 }
 
-Status SetDevice(const Setting& value, NodeConfig& /*node*/) {
-  if (Is(value, "auto") || Is(value, "cpu")) return OkStatus();
-  if (Is(value, "cuda")) return Lacking(value, "only 'auto' and 'cpu' work");
-  return Invalid("'{}' is not one of auto, cpu, cuda", value.text);
+Status SetDevice(const Setting& value, NodeConfig& node) {
+  ASSIGN_OR_RETURN(const int choice, ParseChoice<int>(value, kDevices));
+  node.device = choice == 0 ? std::nullopt : std::optional(static_cast<DeviceKind>(choice - 1));
+  return OkStatus();
+}
+
+Status SetGpus(const Setting& value, NodeConfig& node) {
+  if (Store(ParseCpuList(value.text), node.gpus).ok()) return OkStatus();
+  return Invalid("'{}' is not a list of GPU numbers such as 0,2-3", value.text);
 }
 
 using Cluster = ClusterConfig;
@@ -173,13 +179,15 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
     {"memory", [](const Setting& v, Node& n) { return StoreUnlessAuto(v, ParseBytes(v.text), n.memory_bytes); }, "SIZE",
      "The most that each node's workers may use together (default: detected)"},
     {"memory_bandwidth", SetBandwidth, "RATE", "Such as 400GB/s"},
-    {"device", SetDevice, "WORD", "auto or cpu"},
+    {"device", SetDevice, "WORD", "auto, cpu or cuda"},
+    {"gpus", SetGpus, "LIST", "The GPUs to use, such as 0,1"},
+    {"gpu_memory", [](const Setting& v, Node& n) { return StoreUnlessAuto(v, ParseBytes(v.text), n.gpu_memory_bytes); },
+     "SIZE", "The most that a worker may use of its GPU (default: what is free)"},
+    {"gpu_experts", [](const Setting& v, Node& n) { return Store(ParseBool(v.text), n.gpu_experts); }, "BOOL",
+     "false keeps every routed expert in RAM"},
     {"model", SetNodeModel, "PATH", "The node's own path to the checkpoint"},
     {"layers", SetLayers, "FIRST-LAST", "The node's layers, in place of the planner's choice"},
     {"load", [](const Setting& v, Node&) { return AcceptOnly(v, "mmap"); }},
-    {"gpu_experts", [](const Setting& v, Node&) { return ParseBool(v.text).status(); }},
-    {"gpus", Refuse<Node>},
-    {"gpu_memory", Refuse<Node>},
     {"expert_cache", Refuse<Node>},
     {"command", Refuse<Node>},
     {"address", Refuse<Node>},

@@ -6,10 +6,12 @@
 #include <array>
 #include <map>
 #include <tuple>
+#include <utility>
 #include <variant>
 
 #include "base/arithmetic.h"
 #include "base/size.h"
+#include "coordinator/gpu_costs.h"
 #include "coordinator/partition.h"
 #include "coordinator/stage_costs.h"
 #include "model/model.h"
@@ -21,13 +23,18 @@ namespace {
 // Scratch grows with threads, so a machine that cannot be seen is taken to be a large one.
 constexpr int kAssumedCores = 64;
 
+// What a thread is taken to read in a second, to set a node's RAM against its GPU.
+constexpr double kAssumedThreadRate = 8e9;
+
 struct Batching {
   int chunk_tokens;
   int max_sequences;
 };
 
-// From the fastest to the one that needs the least memory.
-constexpr std::array<Batching, 4> kBatchings{{{512, 64}, {256, 16}, {128, 4}, {64, 1}}};
+// From the fastest to the one that needs the least memory. The longer chunks serve only a cluster of GPUs.
+constexpr int kMostCpuChunk = 512;
+constexpr std::array<Batching, 7> kBatchings{
+    {{4096, 64}, {2048, 64}, {1024, 64}, {512, 64}, {256, 16}, {128, 4}, {64, 1}}};
 
 // When the context is ours to choose, it is cut down to the first of these before batching is, and never below the
 // second.
@@ -110,7 +117,7 @@ Status CheckLayers(const ClusterConfig& config, int layer_count) {
 class Planner {
  public:
   Planner(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources)
-      : model_(model), config_(config), costs_(model, WorkerCount(config)) {
+      : model_(model), config_(config), costs_(model, WorkerCount(config)), gpu_costs_(model, config.precision) {
     const bool by_bandwidth = std::ranges::all_of(config.nodes, [](auto& n) { return n.bytes_per_second.has_value(); });
     const bool by_cores = std::ranges::all_of(resources, [](const NodeResources& r) { return r.cores > 0; });
     for (size_t i = 0; i < resources.size(); ++i) {
@@ -119,7 +126,8 @@ class Planner {
       const int threads = node.threads.value_or(std::max(1, cores / node.workers));
       double speed = by_cores ? threads : 1;
       if (by_bandwidth) speed = static_cast<double>(node.bytes_per_second.value_or(0)) / node.workers;
-      nodes_.push_back({node, node.memory_bytes.value_or(resources[i].memory_bytes), threads, speed});
+      nodes_.push_back(
+          {node, node.memory_bytes.value_or(resources[i].memory_bytes), threads, speed, resources[i].gpus});
     }
   }
 
@@ -129,8 +137,10 @@ class Planner {
     const auto spec_for = [&](Batching batching, int context) {
       return SharedSpec(batching, config_.cache_tokens.value_or(config_.context.value_or(std::min(wanted, context))));
     };
-    const auto batching =
-        std::ranges::find_if(kBatchings, [&](Batching b) { return Fits(spec_for(b, kAmpleContext)); });
+    const bool all_gpus = std::ranges::none_of(nodes_, [](const Node& node) { return node.gpus.empty(); });
+    const auto batching = std::ranges::find_if(kBatchings, [&](Batching b) {
+      return (all_gpus || b.chunk_tokens <= kMostCpuChunk) && Fits(spec_for(b, kAmpleContext));
+    });
     StageSpec shared =
         batching == kBatchings.end() ? spec_for(kBatchings.back(), kLeastContext) : spec_for(*batching, kAmpleContext);
     if (batching == kBatchings.end() && !Fits(shared)) return Refuse(shared);
@@ -148,6 +158,7 @@ class Planner {
     int64_t memory_bytes;
     int threads;   // of each worker
     double speed;  // of each worker; only the ratios between nodes matter
+    std::span<const GpuResources> gpus;
 
     bool MayTake(LayerRange layers) const {
       return layers.size() >= config.workers && config.layers.value_or(layers) == layers;
@@ -163,12 +174,6 @@ class Planner {
             .step_tokens = chunk};
   }
 
-  static StageSpec SpecOf(StageSpec shared, const Node& node, LayerRange layers) {
-    shared.layers = layers;
-    shared.threads = node.threads;
-    return shared;
-  }
-
   const std::vector<LayerRange>& AmongWorkers(const Node& node, LayerRange layers) {
     std::vector<LayerRange>& cut = worker_cuts_[{node.config.workers, layers.begin, layers.end}];
     if (cut.empty())
@@ -176,10 +181,48 @@ class Planner {
     return cut;
   }
 
+  // One for each of the node's workers. A GPU takes dense weights and cache, and then as many layers' experts as fit.
+  std::vector<StageSpec> SpecsOf(const StageSpec& shared, const Node& node, LayerRange layers) {
+    std::vector<StageSpec> specs;
+    for (const LayerRange stage : AmongWorkers(node, layers)) {
+      StageSpec& spec = specs.emplace_back(shared);
+      spec.layers = stage;
+      spec.threads = node.threads;
+      if (node.gpus.empty()) continue;
+      const GpuResources& gpu = node.gpus[specs.size() - 1];
+      spec.device = DeviceKind::kCuda;
+      spec.gpu = {gpu.index, gpu.memory_bytes - kGpuContextBytes,
+                  node.config.gpu_experts ? gpu_costs_.ExpertLayersWithin(spec, gpu.memory_bytes) : 0};
+    }
+    return specs;
+  }
+
   int64_t NodeBytes(const StageSpec& shared, const Node& node, LayerRange layers) {
     int64_t bytes = 0;
-    for (const LayerRange stage : AmongWorkers(node, layers)) bytes += costs_.PlannedBytes(SpecOf(shared, node, stage));
+    for (const StageSpec& spec : SpecsOf(shared, node, layers)) bytes += costs_.PlannedBytes(spec);
     return bytes;
+  }
+
+  // What the stage leaves of its GPU, which is negative if it does not fit.
+  int64_t GpuSpare(const StageSpec& spec) const {
+    return spec.device == DeviceKind::kCpu ? 0 : spec.gpu.bytes + kGpuContextBytes - gpu_costs_.PlannedBytes(spec);
+  }
+
+  int64_t GpuShortfall(const StageSpec& shared, const Node& node, LayerRange layers) {
+    int64_t bytes = 0;
+    for (const StageSpec& spec : SpecsOf(shared, node, layers)) bytes -= std::min<int64_t>(GpuSpare(spec), 0);
+    return bytes;
+  }
+
+  // The share of a worker's time that is left once its GPU reads all but the experts in RAM.
+  double TimeLeft(const Node& node, size_t worker, const StageSpec& spec) const {
+    if (node.gpus.empty()) return 1;
+    const double ram_rate = node.config.bytes_per_second
+                                ? static_cast<double>(*node.config.bytes_per_second) / node.config.workers
+                                : kAssumedThreadRate * node.threads;
+    const double in_ram = static_cast<double>(costs_.ExpertTokenBytes(gpu_costs_.HybridLayers(spec))) /
+                          static_cast<double>(costs_.TokenBytes(spec.layers));
+    return in_ram + (1 - in_ram) * ram_rate / node.gpus[worker].bytes_per_second;
   }
 
   std::vector<LayerRange> AmongNodes(const std::function<double(const Node&, LayerRange)>& cost) const {
@@ -195,7 +238,10 @@ class Planner {
       if (costs_.WeightBytes(layers) > node.memory_bytes) return kImpossible;
       if (NodeBytes(shared, node, layers) > node.memory_bytes) return kImpossible;
       double slowest = 0;
-      for (const LayerRange stage : AmongWorkers(node, layers)) slowest = std::max(slowest, costs_.WorkShare(stage));
+      for (size_t worker = 0; const StageSpec& spec : SpecsOf(shared, node, layers)) {
+        if (GpuSpare(spec) < 0) return kImpossible;
+        slowest = std::max(slowest, costs_.WorkShare(spec.layers) * TimeLeft(node, worker++, spec));
+      }
       return slowest / node.speed;
     });
   }
@@ -210,7 +256,7 @@ class Planner {
     });
   }
 
-  // Grows a cache of one context into at most half of the memory that each node has left.
+  // Grows a cache of one context into at most half of the memory that each node and GPU has left.
   int PagesWithSpare(const StageSpec& shared, const std::vector<LayerRange>& cut) {
     const int64_t useful = std::max<int64_t>(kCachedContexts * shared.pages, PagesFor(kAmpleCacheTokens));
     return Largest(shared.pages, static_cast<int>(std::min(useful, int64_t{shared.pages} * shared.slots)),
@@ -220,6 +266,11 @@ class Planner {
                      for (size_t i = 0; i < nodes_.size(); ++i) {
                        const int64_t limit = (NodeBytes(shared, nodes_[i], cut[i]) + nodes_[i].memory_bytes) / 2;
                        if (NodeBytes(grown, nodes_[i], cut[i]) > limit) return false;
+                       for (StageSpec spec : SpecsOf(shared, nodes_[i], cut[i])) {
+                         const int64_t spare = GpuSpare(spec);
+                         spec.pages = pages;
+                         if (GpuSpare(spec) < spare / 2) return false;
+                       }
                      }
                      return true;
                    });
@@ -231,18 +282,18 @@ class Planner {
     for (size_t i = 0; i < nodes_.size(); ++i) {
       const std::string& node = nodes_[i].config.name;
       int index = 0;
-      for (const LayerRange layers : AmongWorkers(nodes_[i], cut[i])) {
-        const StageSpec spec = SpecOf(shared, nodes_[i], layers);
+      for (const StageSpec& spec : SpecsOf(shared, nodes_[i], cut[i])) {
         plan.workers.push_back({.name = WorkerName(node, index),
                                 .node = node,
                                 .index = index,
                                 .stage = static_cast<int>(plan.workers.size()),
                                 .spec = spec,
                                 .experts = ExpertsOf(model_),
-                                .weight_bytes = costs_.WeightBytes(layers),
+                                .weight_bytes = costs_.WeightBytes(spec.layers),
                                 .cache_bytes = CacheBytes(model_, spec),
                                 .planned_bytes = costs_.PlannedBytes(spec),
-                                .token_bytes = costs_.TokenBytes(layers)});
+                                .token_bytes = costs_.TokenBytes(spec.layers),
+                                .gpu_bytes = nodes_[i].gpus.empty() ? 0 : gpu_costs_.PlannedBytes(spec)});
         ++index;
       }
     }
@@ -275,7 +326,8 @@ class Planner {
   // Describes the cut that comes nearest to fitting.
   Status Refuse(const StageSpec& shared) {
     const auto excess = [&](const Node& node, LayerRange layers) {
-      return std::max<int64_t>(0, NodeBytes(shared, node, layers) - node.memory_bytes);
+      return std::max<int64_t>(0, NodeBytes(shared, node, layers) - node.memory_bytes) +
+             GpuShortfall(shared, node, layers);
     };
     const std::vector<LayerRange> cut =
         AmongNodes([&](const Node& node, LayerRange layers) { return static_cast<double>(excess(node, layers)); });
@@ -286,6 +338,14 @@ class Planner {
       if (excess(nodes_[i], cut[i]) > excess(nodes_[worst], cut[worst])) worst = i;
     }
     const Node& node = nodes_[worst];
+    if (const int64_t lacking = GpuShortfall(shared, node, cut[worst]); lacking > 0) {
+      return Error(
+          StatusCode::kResourceExhausted,
+          "the model does not fit in GPU memory: with {} for a worker, node '{}' is {} short for the dense weights "
+          "of layers {}-{} and a cache of {} tokens. To make it fit, {}, or use `device: cpu`",
+          FormatBytes(node.gpus.front().memory_bytes), node.config.name, FormatBytes(lacking), cut[worst].begin,
+          cut[worst].end - 1, int64_t{shared.pages} * kPageTokens, fmt::join(Remedies(shared), ", or "));
+    }
     return Error(
         StatusCode::kResourceExhausted,
         "the model does not fit in memory: the cluster is {} short for {} of weights and a cache of {} tokens. "
@@ -298,6 +358,7 @@ class Planner {
   const Model& model_;
   const ClusterConfig& config_;
   StageCosts costs_;
+  GpuCosts gpu_costs_;
   std::vector<Node> nodes_;
   std::map<std::tuple<int, int, int>, std::vector<LayerRange>> worker_cuts_;  // by workers, first layer and end
 };
@@ -317,7 +378,17 @@ StatusOr<Plan> MakePlan(const Model& model, const ClusterConfig& config, std::sp
                    config.context.value_or(0), model.context);
   }
   RETURN_IF_ERROR(CheckLayers(config, model.LayerCount()));
-  return Planner(model, config, resources).Run();
+  StatusOr<Plan> plan = Planner(model, config, resources).Run();
+  if (plan.ok() && plan->context >= std::min(kAmpleContext, config.context.value_or(model.context))) return plan;
+
+  std::vector<NodeResources> fewer(resources.begin(), resources.end());
+  bool differs = false;
+  for (size_t i = 0; i < fewer.size(); ++i) {
+    if (!config.nodes[i].NeedsGpu()) differs |= !std::exchange(fewer[i].gpus, {}).empty();
+  }
+  if (!differs) return plan;
+  StatusOr<Plan> on_cpus = Planner(model, config, fewer).Run();
+  return plan.ok() && (!on_cpus.ok() || on_cpus->context <= plan->context) ? plan : on_cpus;
 }
 
 }  // namespace caravan

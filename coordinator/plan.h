@@ -36,6 +36,7 @@ struct PlannedWorker {
   int64_t cache_bytes = 0;    // pages and recurrent state, once all are in use
   int64_t planned_bytes = 0;  // the most that the process holds: weights, cache, scratch and its own overhead
   int64_t token_bytes = 0;    // of weights, read to decode one token
+  int64_t gpu_bytes = 0;      // the most that it holds on its GPU, which then has the cache in place of the process
 };
 
 // Every worker's spec has these `pages`, `chunk_tokens` as its step_tokens, and `max_sequences` as its slots.
@@ -47,10 +48,18 @@ struct Plan {
   int max_sequences = 0;  // no more than `chunk_tokens`
 };
 
+// What one worker may use of a GPU.
+struct GpuResources {
+  int index = 0;
+  int64_t memory_bytes = 0;
+  double bytes_per_second = 0;
+};
+
 // What all the workers of one node have between them.
 struct NodeResources {
   int64_t memory_bytes = 0;
-  int cores = 0;  // 0 when not known; then scratch is planned for a large machine
+  int cores = 0;                   // 0 when not known; then scratch is planned for a large machine
+  std::vector<GpuResources> gpus;  // one for each worker, or none
 };
 
 // Such as "left-0".
@@ -60,6 +69,7 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 
 // Cuts the layers to fit each node's memory and to balance the stages' time, and chooses what `config` leaves unset.
 // `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.
+// Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold an ample context.
 // Fails with the shortfall and the remedies when the model does not fit. Pure.
 StatusOr<Plan> MakePlan(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources);
 

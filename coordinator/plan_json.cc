@@ -16,6 +16,10 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
         {"layers", Json::array({worker.spec.layers.begin, worker.spec.layers.end - 1})},
         {"experts", worker.experts ? Json::array({worker.experts->begin, worker.experts->end - 1}) : Json()},
         {"threads", worker.spec.threads},
+        {"gpu", worker.spec.device == DeviceKind::kCuda ? Json{{"index", worker.spec.gpu.index},
+                                                               {"expert_layers", worker.spec.gpu.expert_layers},
+                                                               {"planned_bytes", worker.gpu_bytes}}
+                                                        : Json()},
         {"kv_type", KvTypeName(worker.spec.kv_type)},
         {"weight_bytes", worker.weight_bytes},
         {"cache_bytes", worker.cache_bytes},

@@ -60,6 +60,40 @@ std::vector<int> CpusOf(std::span<const std::vector<int>> cores) {
   return cpus;
 }
 
+// Of a GPU that cannot be seen: a consumer card's.
+constexpr double kAssumedGpuRate = 5e11;
+
+StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
+  std::vector<GpuResources> gpus;
+  if (!node.gpu_memory_bytes) {
+    if (!node.NeedsGpu()) return gpus;
+    return Invalid("its GPUs cannot be detected from here; give it a `gpu_memory` such as 24GB");
+  }
+  for (int worker = 0; worker < node.workers; ++worker) {
+    const int index = node.gpus.empty() ? worker : node.gpus[worker % node.gpus.size()];
+    gpus.push_back({index, *node.gpu_memory_bytes, kAssumedGpuRate});
+  }
+  return gpus;
+}
+
+// Each with all of its GPU's free memory. `turn` counts the workers that have taken any GPU.
+StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const StatusOr<std::vector<GpuInfo>>& found,
+                                             size_t& turn) {
+  std::vector<GpuResources> gpus;
+  if (!found.ok()) {
+    if (!node.NeedsGpu()) return gpus;
+    return Invalid("{}, or use `device: cpu`", Message(found.status()));
+  }
+  for (int worker = 0; worker < node.workers; ++worker) {
+    const int index = node.gpus.empty() ? (*found)[turn++ % found->size()].index : node.gpus[worker % node.gpus.size()];
+    const auto gpu = std::ranges::find(*found, index, &GpuInfo::index);
+    if (gpu == found->end())
+      return Invalid("`gpus` names GPU {}, which is absent or cannot run this build's kernels", index);
+    gpus.push_back({index, gpu->free_bytes, gpu->read_rate});
+  }
+  return gpus;
+}
+
 }  // namespace
 
 StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, const Machine& machine) {
@@ -93,6 +127,33 @@ StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, co
     }
   }
   return all;
+}
+
+Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resources,
+                  const std::function<StatusOr<std::vector<GpuInfo>>()>& probe) {
+  std::optional<StatusOr<std::vector<GpuInfo>>> found;
+  std::map<int, int> sharers;
+  for (size_t i = 0, turn = 0; i < resources.size(); ++i) {
+    const NodeConfig& node = config.nodes[i];
+    if (node.device == DeviceKind::kCpu) continue;
+    if (std::ssize(node.gpus) > node.workers) {
+      return Invalid("node '{}': `gpus` names {}, and a worker uses one; set `workers: {}`", node.name,
+                     node.gpus.size(), node.gpus.size());
+    }
+    if (IsHere(node) && !found) found = probe();
+    const auto gpus = IsHere(node) ? TakeGpus(node, *found, turn) : StatedGpus(node);
+    RETURN_IF_ERROR(At(fmt::format("node '{}'", node.name), gpus.status()));
+    resources[i].gpus = *gpus;
+    for (const GpuResources& gpu : *gpus) sharers[gpu.index] += IsHere(node) ? 1 : 0;
+  }
+  for (size_t i = 0; i < resources.size(); ++i) {
+    if (!IsHere(config.nodes[i])) continue;
+    for (GpuResources& gpu : resources[i].gpus) {
+      gpu.memory_bytes =
+          std::min(gpu.memory_bytes / sharers[gpu.index], config.nodes[i].gpu_memory_bytes.value_or(INT64_MAX));
+    }
+  }
+  return OkStatus();
 }
 
 std::vector<std::vector<int>> AssignCpus(const ClusterConfig& config, const Plan& plan, const Machine& machine) {

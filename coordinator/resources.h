@@ -1,12 +1,15 @@
-// Divides this machine among the nodes and workers that share it. Pure.
+// Divides this machine among the nodes and workers that share it.
 #pragma once
 
+#include <functional>
+#include <span>
 #include <vector>
 
 #include "base/machine.h"
 #include "base/status.h"
 #include "coordinator/cluster_config.h"
 #include "coordinator/plan.h"
+#include "kernels/cuda/device.h"
 
 namespace caravan {
 
@@ -14,6 +17,11 @@ namespace caravan {
 // their memory or cores share what the others leave, in proportion to their workers. No other node is contacted, so
 // each must state its memory.
 StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, const Machine& machine);
+
+// Adds each worker's GPU to what SurveyNodes found. The workers on this machine take its GPUs in turn, and those on one
+// GPU share it equally; `probe` is called at most once. A node elsewhere has GPUs if it states its `gpu_memory`.
+Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resources,
+                  const std::function<StatusOr<std::vector<GpuInfo>>()>& probe = ProbeGpus);
 
 // The CPUs for each of plan.workers; empty for one on another machine. Workers get whole cores of their own
 // where there are enough for their threads, and between them all the cores, so that two clusters do not crowd onto the

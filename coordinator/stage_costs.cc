@@ -8,6 +8,9 @@ namespace {
 // The program, its libraries, gRPC and thread stacks.
 constexpr int64_t kProcessBytes = 96'000'000;
 
+// The driver, the kernels and pinned buffers.
+constexpr int64_t kCudaProcessBytes = 600'000'000;
+
 // A worker describes the whole model, and its heap does not shrink after reading the headers.
 constexpr int64_t kBytesPerWeight = 512;
 
@@ -37,9 +40,15 @@ int64_t StageCosts::WeightBytes(LayerRange layers) const { return OfStage(&Weigh
 
 int64_t StageCosts::TokenBytes(LayerRange layers) const { return OfStage(&WeightCost::read_bytes, layers); }
 
+int64_t StageCosts::ExpertTokenBytes(LayerRange layers) const {
+  return OfLayers(&WeightCost::expert_read_bytes, layers);
+}
+
 int64_t StageCosts::PlannedBytes(const StageSpec& spec) const {
-  return WeightBytes(spec.layers) + CacheBytes(model_, spec) + WorkingBytes(model_, spec) +
-         TransitBytes(model_, spec, stages_) + process_bytes_;
+  const int64_t bytes =
+      WeightBytes(spec.layers) + WorkingBytes(model_, spec) + TransitBytes(model_, spec, stages_) + process_bytes_;
+  if (spec.device == DeviceKind::kCpu) return bytes + CacheBytes(model_, spec);
+  return bytes + kCudaProcessBytes - int64_t{sizeof(float)} * ActivationFloats(model_, spec);
 }
 
 double StageCosts::WorkShare(LayerRange layers) const {

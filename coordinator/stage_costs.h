@@ -17,6 +17,7 @@ class StageCosts {
   // With the embedding on the first stage and the head on the last.
   int64_t WeightBytes(LayerRange layers) const;
   int64_t TokenBytes(LayerRange layers) const;
+  int64_t ExpertTokenBytes(LayerRange layers) const;
 
   // The most that a worker's process holds.
   int64_t PlannedBytes(const StageSpec& spec) const;

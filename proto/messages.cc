@@ -179,6 +179,9 @@ void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
   out->set_slots(order.spec.slots);
   out->set_step_tokens(order.spec.step_tokens);
   out->mutable_cpus()->Add(order.cpus.begin(), order.cpus.end());
+  out->set_gpu_index(order.spec.gpu.index);
+  out->set_gpu_bytes(order.spec.gpu.bytes);
+  out->set_gpu_expert_layers(order.spec.gpu.expert_layers);
 }
 
 template <class Enum>
@@ -192,7 +195,8 @@ StatusOr<PeerMessage> Open(const wire::LoadOrder& in) {
                  .threads = in.threads(),
                  .pages = in.pages(),
                  .slots = in.slots(),
-                 .step_tokens = in.step_tokens()};
+                 .step_tokens = in.step_tokens(),
+                 .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()}};
   ASSIGN_OR_RETURN(spec.precision, ReadEnum("precision", in.precision(), Precision::kFloat));
   ASSIGN_OR_RETURN(spec.kv_type, ReadEnum("cache type", in.kv_type(), KvType::kFp8));
   ASSIGN_OR_RETURN(spec.device, ReadEnum("device", in.device(), DeviceKind::kCuda));

@@ -247,6 +247,7 @@ StatusOr<std::vector<GpuInfo>> ProbeGpus() {
   Status failure = Error(StatusCode::kFailedPrecondition, "there is no GPU");
   for (int index = 0; index < count; ++index) {
     StatusOr<GpuInfo> gpu = Probe(index);
+    cudaDeviceReset();  // ends this process's context, which takes memory
     gpu.ok() ? gpus.push_back(*std::move(gpu)) : void(failure = gpu.status());
   }
   if (gpus.empty()) return failure;

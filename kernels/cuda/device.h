@@ -18,6 +18,7 @@ struct GpuInfo {
 };
 
 // The GPUs on which a kernel of this build has just run and given the right answer. Fails if there are none.
+// Gives back all that this process holds of them, so it must have no device open.
 StatusOr<std::vector<GpuInfo>> ProbeGpus();
 
 struct CudaOptions {

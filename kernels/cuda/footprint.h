@@ -21,6 +21,12 @@ inline constexpr int kUploadBuffers = 3;
 // Experts in RAM visit the GPU, to serve a prompt, this many at a time.
 inline constexpr int kVisitingExperts = 16;
 
+// Bounds on the partial sums of step rows, in a product and in attention.
+inline constexpr int kMostStepRows = 256;  // in one product
+inline constexpr int kBundleBlocks = 192;  // a product is cut into bundles until it has this many blocks of 128 rows
+inline constexpr int64_t kProductPartialBytes = int64_t{sizeof(float)} * kMostStepRows * 2 * kBundleBlocks * 128;
+inline constexpr int64_t kAttentionPartialBytes = 64 << 20;
+
 // Weights for products in Precision::kFloat are held as float32.
 int64_t PlacedBytes(const Format& format, int rows, int cols, Precision precision);
 

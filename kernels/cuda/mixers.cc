@@ -4,14 +4,13 @@
 #include <bit>
 #include <numbers>
 
+#include "kernels/cuda/footprint.h"
 #include "kernels/cuda/gpu/delta.h"
 #include "kernels/cuda/moves.h"
 
 namespace caravan::cuda {
 int Tune(const char* name, int value);
 namespace {
-
-constexpr int64_t kMostPartialBytes = 128 << 20;
 
 template <class Kind, class Shape>
 struct Remembered : Kind {
@@ -126,7 +125,7 @@ void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const 
   args.splits = std::min(CeilPowerOfTwo(pages), args.most_splits);
 
   const int64_t row_floats = int64_t{args.heads} * args.splits * (args.value_dim + kPartialExtra);
-  const int most_rows = static_cast<int>(std::clamp<int64_t>(kMostPartialBytes / (4 * row_floats), 1, UINT16_MAX));
+  const int most_rows = static_cast<int>(std::clamp<int64_t>(kAttentionPartialBytes / (4 * row_floats), 1, UINT16_MAX));
   for (args.first = 0; args.first < args.step_count; args.first += most_rows) {
     const int rows = std::min(most_rows, args.step_count - args.first);
     args.partials = scratch_.Hold<float>(rows * row_floats);

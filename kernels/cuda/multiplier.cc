@@ -9,8 +9,6 @@
 namespace caravan::cuda {
 namespace {
 
-constexpr int kMostStepRows = 256;  // in one launch, which bounds the partial sums
-
 int64_t StagedWords(const Heads& heads) { return int64_t{heads.count} * RoundUp(heads.first.width, kPiece) / 2; }
 
 bool SameKind(const Placed& a, const Placed& b) { return a.format == b.format && a.precision == b.precision; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "kernels/cuda/footprint.h"
 
 namespace caravan::cuda {
 int Tune(const char* name, int value) {
@@ -27,7 +28,7 @@ int BatchSharedBytes(const Tiling& tiling, int width, int warps, int stages) {
 }  // namespace
 
 void CutSums(Product& p, Form form, bool many) {
-  const int kWantedBlocks = TUNE("T_WANTED", 192);
+  const int kWantedBlocks = TUNE("T_WANTED", kBundleBlocks);
   p.slice_tiles = form == Form::kBulk ? p.tiles : CeilDiv(p.tiles, kVectorWarps);
   p.slices = CeilDiv(p.tiles, p.slice_tiles);
   const int blocks = CeilDiv(p.strips * p.Matrices(), MostBatchWarps(0));

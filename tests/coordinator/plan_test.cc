@@ -5,6 +5,7 @@
 #include <random>
 
 #include "coordinator/cluster_file.h"
+#include "coordinator/gpu_costs.h"
 #include "coordinator/partition.h"
 #include "coordinator/resources.h"
 #include "model/scratch.h"
@@ -259,8 +260,9 @@ TEST(Resources, LocalNodesShareWhatTheOthersLeave) {
   const ClusterConfig config{
       .nodes = {{.name = "a", .memory_bytes = 30 * kGB, .cpus = {0, 4}}, {.name = "b", .workers = 2}, {.name = "c"}}};
   const std::vector<NodeResources> resources = Must(SurveyNodes(config, FourCoresOfTwoThreads()));
-  EXPECT_THAT(resources, ElementsAre(::testing::FieldsAre(30 * kGB, 1), ::testing::FieldsAre(20 * kGB, 2),
-                                     ::testing::FieldsAre(10 * kGB, 1)));
+  EXPECT_THAT(resources, ElementsAre(::testing::FieldsAre(30 * kGB, 1, ::testing::IsEmpty()),
+                                     ::testing::FieldsAre(20 * kGB, 2, ::testing::IsEmpty()),
+                                     ::testing::FieldsAre(10 * kGB, 1, ::testing::IsEmpty())));
   EXPECT_THAT(SurveyNodes({.nodes = {{.cpus = {8}}}}, FourCoresOfTwoThreads()), FailsWith("CPU 8"));
   EXPECT_THAT(SurveyNodes({.nodes = {{.host = "far"}}}, FourCoresOfTwoThreads()), FailsWith("give it a `memory`"));
 }
@@ -281,6 +283,72 @@ TEST(Resources, StatedMemoryMustExistToBeUsed) {
   const ClusterConfig config{.nodes = {{.memory_bytes = 512 * kGB}}};
   EXPECT_THAT(CheckFitsMachine(config, Must(SoundPlan(Kimi(), config)), FourCoresOfTwoThreads()),
               FailsWith("on this machine, which has 64.0 GB"));
+}
+
+StatusOr<std::vector<GpuInfo>> NoGpus() { return Error(StatusCode::kFailedPrecondition, "there is no GPU"); }
+
+// This machine has GPUs with so many gigabytes free.
+StatusOr<Plan> GpuPlan(const Model& model, const ClusterConfig& config, const std::vector<int64_t>& gigabytes = {}) {
+  ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config, FourCoresOfTwoThreads()));
+  std::vector<GpuInfo> gpus;
+  for (const int64_t size : gigabytes) gpus.push_back({static_cast<int>(gpus.size()), size * kGB, 1e12});
+  RETURN_IF_ERROR(SurveyGpus(config, resources, [&] { return gpus.empty() ? NoGpus() : gpus; }));
+  return MakePlan(model, config, resources);
+}
+
+TEST(GpuPlanner, HalfOfKimiNeedsNoMoreThanSixteenGigabytes) {
+  ClusterConfig config = Nodes({192, 192});
+  config.context = 131072;
+  for (NodeConfig& node : config.nodes) node.gpu_memory_bytes = 16 * kGB;
+  const Plan plan = Must(GpuPlan(Kimi(), config));
+  EXPECT_EQ(plan.chunk_tokens, 4096);
+  for (const PlannedWorker& worker : plan.workers) {
+    EXPECT_EQ(worker.spec.device, DeviceKind::kCuda);
+    EXPECT_LE(worker.gpu_bytes, 16 * kGB);
+    EXPECT_GT(worker.gpu_bytes,
+              worker.cache_bytes + worker.weight_bytes - StageCost(Kimi(), worker.spec.layers).expert_bytes);
+  }
+}
+
+TEST(GpuPlanner, ExpertsTakeWhatDenseWeightsAndCacheLeave) {
+  const auto expert_layers = [](int64_t gigabytes, bool gpu_experts = true) {
+    const ClusterConfig config{.context = 8192, .nodes = {{.gpu_experts = gpu_experts}}};
+    const PlannedWorker worker = Must(GpuPlan(Kimi(7), config, {gigabytes})).workers[0];
+    EXPECT_LE(worker.gpu_bytes, gigabytes * kGB);
+    return worker.spec.gpu.expert_layers;
+  };
+  EXPECT_EQ(expert_layers(80), 6);
+  EXPECT_EQ(expert_layers(24), 2);  // of 5.5 GB each, after 8 GB of the rest
+  EXPECT_EQ(expert_layers(80, false), 0);
+}
+
+TEST(GpuPlanner, AutoFallsBackToTheCpuAndCudaIsRefused) {
+  for (const std::vector<int64_t>& gpus : {std::vector<int64_t>{}, {2}}) {
+    EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, gpus)).workers[0].spec.device, DeviceKind::kCpu);
+    EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.device = DeviceKind::kCuda}}}, gpus),
+                FailsWith(gpus.empty() ? "there is no GPU, or use `device: cpu`" : "does not fit in GPU memory"));
+  }
+  EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.gpus = {1}}}}, {80}), FailsWith("GPU 1, which is absent"));
+  EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.gpus = {0, 1}}}}, {80, 80}), FailsWith("`workers: 2`"));
+  ClusterConfig far = Nodes({192});
+  far.nodes[0].device = DeviceKind::kCuda;
+  EXPECT_THAT(GpuPlan(Kimi(7), far), FailsWith("give it a `gpu_memory`"));
+}
+
+TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
+  const Plan plan = Must(GpuPlan(Kimi(8),
+                                 {.context = 8192,
+                                  .nodes = {{.name = "a", .workers = 3, .memory_bytes = 99 * kGB},
+                                            {.name = "b", .memory_bytes = 99 * kGB, .device = DeviceKind::kCpu}}},
+                                 {80, 80}));
+  const auto on = [](int index, int64_t gigabytes) {
+    return testing::Field(
+        &PlannedWorker::spec,
+        testing::Field(&StageSpec::gpu, testing::FieldsAre(index, gigabytes * kGB - kGpuContextBytes, testing::_)));
+  };
+  EXPECT_THAT(plan.workers, ElementsAre(on(0, 40), on(1, 80), on(0, 40), testing::Field(&PlannedWorker::gpu_bytes, 0)));
+  EXPECT_EQ(plan.workers.back().spec.layers.size(), 1);
+  EXPECT_EQ(plan.chunk_tokens, 512);
 }
 
 }  // namespace

@@ -314,6 +314,11 @@ TEST_F(CudaTest, StaysWithinItsBudget) {
   EXPECT_EQ(small.Get(logits), RandomFloats(1 << 20, 1));
 }
 
+TEST(Cuda, AGpuThatOpensPassesItsProbe) {
+  const Status opened = MakeCudaDevice({}, {}).status();
+  EXPECT_EQ(ProbeGpus().status(), opened);
+}
+
 TEST(Cuda, AGpuThatIsNotThereIsAnError) { EXPECT_FALSE(MakeCudaDevice({{.index = 1000}}, {}).ok()); }
 
 }  // namespace
