@@ -3,12 +3,12 @@
 caravan_library(cuda_plan SOURCES footprint.cc schedule.cc USES caravan_formats)
 target_compile_options(caravan_cuda_plan PRIVATE -O2)
 
-set(CARAVAN_CUDA AUTO CACHE STRING "Build for NVIDIA GPUs: ON, OFF, or AUTO for optimized builds that find nvcc")
+set(CARAVAN_CUDA AUTO CACHE STRING "Build for NVIDIA GPUs: ON, OFF, AUTO (in a Release build with nvcc) or EMULATED")
 set(CARAVAN_CUDA_ARCHITECTURES 90 CACHE STRING "Compute capabilities to build for; a release has 80;86;89;90;100;120")
 
 if(CARAVAN_CUDA STREQUAL "AUTO")
   set(with_cuda OFF)
-  if(CMAKE_BUILD_TYPE MATCHES "Rel")
+  if(CMAKE_BUILD_TYPE STREQUAL "Release")
     find_package(CUDAToolkit 12.8 QUIET)
     set(with_cuda ${CUDAToolkit_FOUND})
   endif()
@@ -22,24 +22,32 @@ if(NOT with_cuda)
 endif()
 
 find_package(CUDAToolkit 12.8 REQUIRED)
-set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
-set(CMAKE_CUDA_ARCHITECTURES OFF)
-enable_language(CUDA)
-set(CMAKE_CUDA_STANDARD 20)
-set(CMAKE_CUDA_EXTENSIONS OFF)
-set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # which CMake knows from 3.25.2
+set(kernel_sources gpu/attention.cu gpu/delta.cu gpu/flash.cu gpu/product.cu gpu/routing.cu gpu/rowwise.cu gpu/sampling.cu)
 
-# nvcc compiles the kernels and nothing else. See gpu/common.cuh for the last two options.
-set(nvcc_options --expt-relaxed-constexpr --threads=0 -fmad=false -Xptxas=-dlcm=cg)
-foreach(architecture ${CARAVAN_CUDA_ARCHITECTURES})
-  string(REGEX REPLACE "^90$" "90a" architecture ${architecture})  # with Hopper's own instructions
-  list(APPEND nvcc_options -gencode=arch=compute_${architecture},code=sm_${architecture})
-endforeach()
+if(CARAVAN_CUDA STREQUAL "EMULATED")
+  include(${PROJECT_SOURCE_DIR}/tests/cuda_emulator/Emulator.cmake)
+  set_source_files_properties(${kernel_sources} gpu/formats.cu PROPERTIES LANGUAGE CXX)
+else()
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+  set(CMAKE_CUDA_ARCHITECTURES OFF)
+  enable_language(CUDA)
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_EXTENSIONS OFF)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)  # which CMake knows from 3.25.2
+
+  # nvcc compiles the kernels and nothing else. See gpu/common.cuh for the last two options.
+  set(kernel_options --expt-relaxed-constexpr --threads=0 -fmad=false -Xptxas=-dlcm=cg)
+  foreach(architecture ${CARAVAN_CUDA_ARCHITECTURES})
+    string(REGEX REPLACE "^90$" "90a" architecture ${architecture})  # with Hopper's own instructions
+    list(APPEND kernel_options -gencode=arch=compute_${architecture},code=sm_${architecture})
+  endforeach()
+  set(runtime CUDA::cudart_static)
+endif()
 
 function(caravan_kernels name)
   add_library(caravan_${name} OBJECT ${ARGN})
-  target_include_directories(caravan_${name} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_options(caravan_${name} PRIVATE ${nvcc_options})
+  target_include_directories(caravan_${name} PRIVATE ${kernel_includes} ${PROJECT_SOURCE_DIR})
+  target_compile_options(caravan_${name} PRIVATE ${kernel_options})
   set_target_properties(caravan_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   target_sources(caravan_cuda PRIVATE $<TARGET_OBJECTS:caravan_${name}>)
 endfunction()
@@ -52,18 +60,18 @@ caravan_library(cuda
     mixers.cc
     moves.cc
     multiplier.cc
+    probe.cc
     product_plan.cc
     queue.cc
     sampler.cc
     uploader.cc
   USES caravan_cuda_plan
-  PRIVATE_USES caravan_cpu caravan_sampler CUDA::cudart_static
+  PRIVATE_USES caravan_cpu caravan_sampler ${runtime}
 )
 # The GPU waits while a step's first launches are recorded.
 target_compile_options(caravan_cuda PRIVATE -O2)
 
-caravan_kernels(cuda_kernels gpu/attention.cu gpu/delta.cu gpu/flash.cu gpu/product.cu gpu/routing.cu gpu/rowwise.cu
-  gpu/sampling.cu)
+caravan_kernels(cuda_kernels ${kernel_sources})
 foreach(shard RANGE 3)
   caravan_kernels(cuda_formats_${shard} gpu/formats.cu)
   target_compile_definitions(caravan_cuda_formats_${shard} PRIVATE CARAVAN_SHARD=${shard})

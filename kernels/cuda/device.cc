@@ -193,65 +193,11 @@ class CudaDevice : public Device {
   std::vector<Factor> factors_;
 };
 
-// Also shows that this build has kernels that the GPU can run.
-Status CheckArithmetic(Device& device) {
-  ASSIGN_OR_RETURN(const auto buffer, device.Allocate(2));
-  const Rows rows{buffer->data, 2, 1, 1};
-  std::array values = {0.0F, 6.0F};
-  device.Write(values, rows);
-  device.Gate(rows.Slice(0, 1), rows.Slice(1, 1));
-  RETURN_IF_ERROR(device.Read(rows, values));
-  return std::abs(values[1] - 3) < 1e-3F ? OkStatus()
-                                         : Error(StatusCode::kInternal, "a test kernel gave a wrong answer");
-}
-
-StatusOr<int> CountGpus() {
-  int count = 0;
-  const cudaError_t error = cudaGetDeviceCount(&count);
-  if (error == cudaSuccess) return count;
-  if (error == cudaErrorInsufficientDriver) {
-    return Error(StatusCode::kFailedPrecondition, "there is no NVIDIA driver for CUDA {}; install one",
-                 CUDART_VERSION / 1000);
-  }
-  return Error(StatusCode::kFailedPrecondition, "there is no GPU: {}", cudaGetErrorString(error));
-}
-
-StatusOr<GpuInfo> Probe(int index) {
-  ASSIGN_OR_RETURN(const auto device, MakeCudaDevice({.share = {.index = index}}, {}));
-  constexpr std::string_view kAction = "describing the GPU";
-  cudaDeviceProp properties{};
-  int kilohertz = 0;
-  size_t free = 0;
-  size_t total = 0;
-  RETURN_IF_ERROR(Check(cudaGetDeviceProperties(&properties, index), kAction));
-  RETURN_IF_ERROR(Check(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, index), kAction));
-  RETURN_IF_ERROR(Check(cudaMemGetInfo(&free, &total), kAction));
-  return GpuInfo{index, properties.name, static_cast<int64_t>(free), 2e3 * kilohertz * properties.memoryBusWidth / 8};
-}
-
 }  // namespace
 
 StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options, const Rope& rope) {
-  ASSIGN_OR_RETURN(const int count, CountGpus());
-  if (options.share.index < 0 || options.share.index >= count)
-    return Invalid("there is no GPU {}; this machine has {}", options.share.index, count);
   ASSIGN_OR_RETURN(auto queue, Queue::Open(options.share.index));
-  auto device = std::make_unique<CudaDevice>(std::move(queue), options, rope);
-  RETURN_IF_ERROR(At(fmt::format("GPU {}", options.share.index), CheckArithmetic(*device)));
-  return device;
-}
-
-StatusOr<std::vector<GpuInfo>> ProbeGpus() {
-  ASSIGN_OR_RETURN(const int count, CountGpus());
-  std::vector<GpuInfo> gpus;
-  Status failure = Error(StatusCode::kFailedPrecondition, "there is no GPU");
-  for (int index = 0; index < count; ++index) {
-    StatusOr<GpuInfo> gpu = Probe(index);
-    cudaDeviceReset();  // ends this process's context, which takes memory
-    gpu.ok() ? gpus.push_back(*std::move(gpu)) : void(failure = gpu.status());
-  }
-  if (gpus.empty()) return failure;
-  return gpus;
+  return std::make_unique<CudaDevice>(std::move(queue), options, rope);
 }
 
 }  // namespace caravan

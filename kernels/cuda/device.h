@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "kernels/device.h"
@@ -12,7 +11,6 @@ namespace caravan {
 
 struct GpuInfo {
   int index = 0;
-  std::string name;
   int64_t free_bytes = 0;  // once a process has opened it
   double read_rate = 0;    // bytes a second, by its memory's clock and width
 };

@@ -9,7 +9,6 @@
 #include "kernels/cuda/moves.h"
 
 namespace caravan::cuda {
-int Tune(const char* name, int value);
 namespace {
 
 template <class Kind, class Shape>
@@ -116,7 +115,7 @@ void Mixers::Attend(const Heads& queries, const Heads& keys, const Heads& values
 }
 
 void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
-  const int kWantedBlocks = Tune("T_SPLIT", 256);  // for one long row
+  constexpr int kWantedBlocks = 256;  // for one long row
   args.query_tiles = CeilDiv(args.heads / args.cache.heads, flash.queries);
   args.most_splits = CeilDiv(kWantedBlocks, args.query_tiles * args.cache.heads);
   int pages = 1;

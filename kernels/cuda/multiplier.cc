@@ -153,9 +153,10 @@ void Multiplier::RunFloats(Product p, const Heads& in, Access access, const Disp
   p.in = ViewOf(aligned);
   access.reads[0] = aligned;
   const int side = dispatch == nullptr && p.tokens == 1 ? 1 : kFloatBatchSide;
+  const int threads = std::clamp(CeilDiv(p.columns, kPiece) * kWarp, kFloatBatchSide * kFloatBatchSide, kFloatThreads);
   const int token_blocks = dispatch != nullptr ? dispatch->task_count : CeilDiv(p.tokens, side);
   queue_.Launch(side == 1 ? kFloatVectorKernel : kFloatBatchKernel,
-                {CeilDiv(p.targets[0].rows, side), token_blocks, p.heads, kFloatThreads}, p, access);
+                {CeilDiv(p.targets[0].rows, side), token_blocks, p.heads, threads}, p, access);
 }
 
 bool Multiplier::RunVector(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch) {

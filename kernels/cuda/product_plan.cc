@@ -6,14 +6,10 @@
 #include "kernels/cuda/footprint.h"
 
 namespace caravan::cuda {
-int Tune(const char* name, int value) {
-  const char* s = getenv(name);
-  return s ? atoi(s) : value;
-}
-#define TUNE Tune
 namespace {
 
 constexpr int kLeastStages = 2;
+constexpr int kMostBatchStages = 5;
 constexpr int kLeastBatchWarps = 4;
 
 int BatchStageBytes(const Tiling& tiling, int width, int warps) {
@@ -28,20 +24,19 @@ int BatchSharedBytes(const Tiling& tiling, int width, int warps, int stages) {
 }  // namespace
 
 void CutSums(Product& p, Form form, bool many) {
-  const int kWantedBlocks = TUNE("T_WANTED", kBundleBlocks);
   p.slice_tiles = form == Form::kBulk ? p.tiles : CeilDiv(p.tiles, kVectorWarps);
   p.slices = CeilDiv(p.tiles, p.slice_tiles);
   const int blocks = CeilDiv(p.strips * p.Matrices(), MostBatchWarps(0));
-  p.bundle_slices = many ? p.slices : CeilDiv(p.slices, CeilDiv(kWantedBlocks, blocks));
+  p.bundle_slices = many ? p.slices : CeilDiv(p.slices, CeilDiv(kBundleBlocks, blocks));
 }
 
 // Blocks take half of each processor, which leaves the rest to the next kernel's first reads. Experts, which have
 // few bytes for their arithmetic and are chosen too late to read ahead, take all of it.
 std::optional<Grid> PlanVector(Product& p, const Tiling& tiling, const Limits& limits, int matrices) {
-  const int kMostStages = 8;
+  constexpr int kMostStages = 8;
   const int teams = kVectorWarps / p.slices;
   const int warps = teams * p.slices;
-  const int blocks_each = p.choices != nullptr ? TUNE("T_XB", 4) : TUNE("T_B", 2);
+  const int blocks_each = p.choices != nullptr ? 4 : 2;
   const int blocks_wanted = std::max(limits.processors * blocks_each / matrices, 1);
   p.block_strips = std::min(RoundUp(CeilDiv(p.strips, blocks_wanted), teams), 16 * teams);
   const int blocks = CeilDiv(p.strips, p.block_strips);
@@ -50,8 +45,7 @@ std::optional<Grid> PlanVector(Product& p, const Tiling& tiling, const Limits& l
   const int fixed = p.tiles * tiling.columns * 2 + floats * int{sizeof(float)};
   const int stage = warps * tiling.bytes;
   const int each = std::min(CeilDiv(blocks * matrices, limits.processors), blocks_each);
-  const int budget = p.choices != nullptr ? limits.SharedBytesEach(each)
-                                          : std::min(limits.SharedBytesEach(each), TUNE("T_KB", 112) * 1024 / each);
+  const int budget = limits.SharedBytesEach(p.choices != nullptr ? each : 2 * each);
   const int warp_tiles = p.block_strips / teams * p.Matrices() * p.slice_tiles;
   p.stages = std::min(std::clamp((budget - fixed) / stage, kLeastStages, kMostStages), warp_tiles);
   const int shared_bytes = fixed + p.stages * stage;
@@ -77,16 +71,16 @@ Grid PlanBatch(Product& p, const Tiling& tiling, const Limits& limits, int width
     return CeilDiv(CeilDiv(slots, warps) * token_blocks * depth, limits.processors);
   };
   // Every block reads its tokens, at about the cost of a few more warps.
-  const auto cost = [&](int warps) { return blocks_each(warps) * (warps + TUNE("T_COST", 3)); };
+  const auto cost = [&](int warps) { return blocks_each(warps) * (warps + 3); };
   int warps = kLeastBatchWarps;
-  for (int more = 2 * warps; more <= std::min(MostBatchWarps(width), TUNE("T_WARPS", 16)); more *= 2) {
+  for (int more = 2 * warps; more <= MostBatchWarps(width); more *= 2) {
     if (BatchSharedBytes(tiling, width, more, kLeastStages) <= limits.block_shared_bytes && cost(more) <= cost(warps))
       warps = more;
   }
 
   const int resident = std::min(blocks_each(warps), (width > 8 ? 16 : 24) / warps);
   const int room = (limits.SharedBytesEach(resident) - kBatchTableBytes) / BatchStageBytes(tiling, width, warps);
-  p.stages = std::clamp(std::min(room, p.bundle_slices * p.slice_tiles + 1), kLeastStages, TUNE("T_STAGES", 5));
+  p.stages = std::clamp(std::min(room, p.bundle_slices * p.slice_tiles + 1), kLeastStages, kMostBatchStages);
   const int strip_blocks = CeilDiv(slots, warps);
   return {tasks > 0 ? strip_blocks : token_blocks, tasks > 0 ? token_blocks : strip_blocks, depth, warps * kWarp,
           BatchSharedBytes(tiling, width, warps, p.stages)};

@@ -15,6 +15,8 @@ constexpr int64_t kLeastPinnedBytes = 16 << 20;
 }  // namespace
 
 StatusOr<std::unique_ptr<Queue>> Queue::Open(int index) {
+  ASSIGN_OR_RETURN(const int count, CountGpus());
+  if (index < 0 || index >= count) return Invalid("there is no GPU {}; this machine has {}", index, count);
   const std::string action = fmt::format("opening GPU {}", index);
   RETURN_IF_ERROR(Check(cudaSetDevice(index), action));
   cudaDeviceProp properties{};
@@ -73,7 +75,9 @@ Status Queue::LaunchEach() {
                                     .stream = stream_.get(),
                                     .attrs = &early,
                                     .numAttrs = limits_.overlaps && !std::exchange(first, false) ? 1U : 0U};
-    std::array<void*, 2> arguments = {&run_[starts_[launch] + sizeof header], &order};
+    alignas(16) std::array<std::byte, kMostArgumentBytes> aligned{};
+    std::memcpy(aligned.data(), &run_[starts_[launch] + sizeof header], header.argument_bytes);
+    std::array<void*, 2> arguments = {aligned.data(), &order};
     RETURN_IF_ERROR(Check(cudaLaunchKernelExC(&config, header.function, arguments.data()), "launching a GPU kernel"));
   }
   return OkStatus();

@@ -46,6 +46,7 @@ class Queue {
   // An empty grid is no launch.
   template <class Args>
   void Launch(Kernel<Args> kernel, const Grid& grid, const std::type_identity_t<Args>& args, const Access& access) {
+    static_assert(sizeof(Args) <= kMostArgumentBytes);
     Record({reinterpret_cast<const void*>(kernel), grid, sizeof(Args)}, &args, access);
   }
 

@@ -17,6 +17,17 @@ inline Status Check(cudaError_t error, std::string_view action) {
                action, cudaGetErrorString(error));
 }
 
+inline StatusOr<int> CountGpus() {
+  int count = 0;
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error == cudaSuccess) return count;
+  if (error == cudaErrorInsufficientDriver) {
+    return Error(StatusCode::kFailedPrecondition, "there is no NVIDIA driver for CUDA {}; install one",
+                 CUDART_VERSION / 1000);
+  }
+  return Error(StatusCode::kFailedPrecondition, "there is no GPU ({}); add one", cudaGetErrorString(error));
+}
+
 template <auto kRelease>
 struct Releaser {
   void operator()(auto* handle) const { kRelease(handle); }

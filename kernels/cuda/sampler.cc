@@ -108,7 +108,7 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
   if (request.AnyDrawn([](const DrawSettings&) { return true; }))
     queue_.Launch(kDrawKernel, by_part, args, Access::Everything());
   if (std::ranges::any_of(request.settings, [](const DrawSettings& s) { return s.top_count >= 0; })) {
-    queue_.Launch(kScoreKernel, {rows, 1, 1, kScoreThreads}, args, Access::Everything());
+    queue_.Launch(kScoreKernel, {rows, 1, 1, std::min(parts * kWarp, kScoreThreads)}, args, Access::Everything());
   }
   RETURN_IF_ERROR(queue_.Finish());
 

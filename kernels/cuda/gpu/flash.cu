@@ -2,6 +2,7 @@
 // pairs of one sequence that share a head of the cache.
 
 #include "kernels/cuda/gpu/cache.cuh"
+#include "kernels/sampling.h"
 
 namespace caravan::cuda {
 namespace {
@@ -197,7 +198,7 @@ class Flash {
     const auto for_each_score = [&](int row, auto visit) {
       Unroll<S::kOwnTokens / 4>([&](int i) { visit(scores[row / 2][i / 2][row % 2 * 2 + i % 2], i / 2 * 8 + i % 2); });
     };
-    const float scale = a_.scale * 1.44269504F;
+    const float scale = a_.scale * sampling::kLog2E;
     const int first = page * kPageTokens + Share() * S::kOwnTokens + Lane() % 4 * 2;
     if ((page + 1) * kPageTokens > positions_[0]) {
       Unroll<kRows>([&](int row) {

@@ -21,6 +21,8 @@ enum class Order : int {
   kBeside,  // needs nothing from its leader, or from the others beside it
 };
 
+inline constexpr int kMostArgumentBytes = 512;
+
 template <class Args>
 using Kernel = void (*)(Args, Order);
 

@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(kFloatThreads) FloatKernel(const __grid_consta
   const int row = blockIdx.x * kSide + Thread() % kSide;
   if (Thread() / kSide >= task.count || row >= target.rows) return;
   float sum = 0;
-  for (const auto& warp : partial) sum += warp[Thread()];
+  for (int warp = 0; warp < Warps(); ++warp) sum += partial[warp][Thread()];
   float& out = target.out.At(row_of(Thread() / kSide), head)[row];
   out = p.ending == Ending::kStore ? sum : p.ending == Ending::kAdd ? out + sum : Activate(p.activation, sum, out);
 }

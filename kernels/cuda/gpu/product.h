@@ -121,7 +121,7 @@ extern const Kernel<Product> kFinishKernel;
 inline constexpr int kFinishThreads = 128;
 
 // Products with plain float32 matrices, by blocks of so many rows and tokens. Grid: rows, tokens or tasks, heads.
-inline constexpr int kFloatThreads = 256;
+inline constexpr int kFloatThreads = 256;  // or fewer, if each still has four columns and every sum a thread
 inline constexpr int kFloatBatchSide = 8;
 extern const Kernel<Product> kFloatVectorKernel;  // one row, one token
 extern const Kernel<Product> kFloatBatchKernel;

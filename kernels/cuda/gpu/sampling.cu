@@ -198,21 +198,20 @@ __global__ void __launch_bounds__(kScoreThreads) ScoreKernel(const SampleArgs a,
     }
     return best;
   };
-  Wide own = best_below(~Wide{0}, Thread(), kScoreThreads);
+  Wide own = best_below(~Wide{0}, Thread(), Threads());
   const float largest = ValueOf(BlockReduce(own, Larger()));
   Wide total = 0;
 #pragma unroll 8
-  for (int token = Thread(); token < a.vocabulary; token += kScoreThreads) {
+  for (int token = Thread(); token < a.vocabulary; token += Threads()) {
     total += static_cast<Wide>(Odds(logits[token], largest, kLog2E) * 0x1p39F);
   }
   const double normalizer = largest + log(static_cast<double>(BlockReduce(total, Plus())) * 0x1p-39);
   if (Thread() == 0) a.results[blockIdx.x].logprob = static_cast<float>(logits[state.token] - normalizer);
   for (int i = 0; i < s.top_count; ++i) {
     const Wide best = BlockReduce(own, Larger());
-    const int owner = TokenOf(best) % kScoreThreads;
+    const int owner = TokenOf(best) % Threads();
     if (Thread() == 0) a.top[s.first_top + i] = {TokenOf(best), static_cast<float>(ValueOf(best) - normalizer)};
-    const Wide next =
-        BlockReduce(best_below(best, owner + Thread() * kScoreThreads, kScoreThreads * kScoreThreads), Larger());
+    const Wide next = BlockReduce(best_below(best, owner + Thread() * Threads(), Threads() * Threads()), Larger());
     if (Thread() == owner) own = next;
   }
 }

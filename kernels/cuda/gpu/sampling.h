@@ -9,7 +9,7 @@ namespace caravan::cuda {
 
 inline constexpr int kSampleThreads = 256;
 inline constexpr int kPartTokens = 4096;
-inline constexpr int kScoreThreads = 1024;
+inline constexpr int kScoreThreads = 1024;  // at most
 
 // Top-k and top-p find their edge a digit at a time, in a key of 31 bits of odds and 24 of id.
 inline constexpr int kDigitBits = 11;
