@@ -33,8 +33,8 @@ struct NodeConfig {
   bool gpu_experts = true;                  // whether routed experts may be kept there
   std::string model;                        // its own path to the checkpoint; empty for the cluster's
 
-  // Otherwise it takes a GPU only if there is one that serves.
-  bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
+  // `auto` takes a GPU only for a node that has settings for one.
+  bool UsesGpu() const { return device ? device == DeviceKind::kCuda : !gpus.empty() || gpu_memory_bytes; }
 };
 
 struct ClusterConfig {

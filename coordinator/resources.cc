@@ -65,10 +65,8 @@ constexpr double kAssumedGpuRate = 5e11;
 
 StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
   std::vector<GpuResources> gpus;
-  if (!node.gpu_memory_bytes) {
-    if (!node.NeedsGpu()) return gpus;
+  if (!node.gpu_memory_bytes)
     return Invalid("its GPUs cannot be detected from here; give it a `gpu_memory` such as 24GB");
-  }
   for (int worker = 0; worker < node.workers; ++worker) {
     const int index = node.gpus.empty() ? worker : node.gpus[worker % node.gpus.size()];
     gpus.push_back({index, *node.gpu_memory_bytes, kAssumedGpuRate});
@@ -80,10 +78,7 @@ StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
 StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const StatusOr<std::vector<GpuInfo>>& found,
                                              size_t& turn) {
   std::vector<GpuResources> gpus;
-  if (!found.ok()) {
-    if (!node.NeedsGpu()) return gpus;
-    return Invalid("{}, or use `device: cpu`", Message(found.status()));
-  }
+  if (!found.ok()) return Invalid("{}, or use `device: cpu`", Message(found.status()));
   for (int worker = 0; worker < node.workers; ++worker) {
     const int index = node.gpus.empty() ? (*found)[turn++ % found->size()].index : node.gpus[worker % node.gpus.size()];
     const auto gpu = std::ranges::find(*found, index, &GpuInfo::index);
@@ -135,7 +130,7 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
   std::map<int, int> sharers;
   for (size_t i = 0, turn = 0; i < resources.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
-    if (node.device == DeviceKind::kCpu) continue;
+    if (!node.UsesGpu()) continue;
     if (std::ssize(node.gpus) > node.workers) {
       return Invalid("node '{}': `gpus` names {}, and a worker uses one; set `workers: {}`", node.name,
                      node.gpus.size(), node.gpus.size());

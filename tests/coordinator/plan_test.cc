@@ -312,7 +312,7 @@ TEST(GpuPlanner, HalfOfKimiNeedsNoMoreThanSixteenGigabytes) {
 
 TEST(GpuPlanner, ExpertsTakeWhatDenseWeightsAndCacheLeave) {
   const auto expert_layers = [](int64_t gigabytes, bool gpu_experts = true) {
-    const ClusterConfig config{.context = 8192, .nodes = {{.gpu_experts = gpu_experts}}};
+    const ClusterConfig config{.context = 8192, .nodes = {{.device = DeviceKind::kCuda, .gpu_experts = gpu_experts}}};
     const PlannedWorker worker = Must(GpuPlan(Kimi(7), config, {gigabytes})).workers[0];
     EXPECT_LE(worker.gpu_bytes, gigabytes * kGB);
     return worker.spec.gpu.expert_layers;
@@ -322,9 +322,9 @@ TEST(GpuPlanner, ExpertsTakeWhatDenseWeightsAndCacheLeave) {
   EXPECT_EQ(expert_layers(80, false), 0);
 }
 
-TEST(GpuPlanner, AutoFallsBackToTheCpuAndCudaIsRefused) {
+TEST(GpuPlanner, AGpuIsUsedOnlyWhenAskedForAndMustServe) {
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {80})).workers[0].spec.device, DeviceKind::kCpu);
   for (const std::vector<int64_t>& gpus : {std::vector<int64_t>{}, {2}}) {
-    EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, gpus)).workers[0].spec.device, DeviceKind::kCpu);
     EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.device = DeviceKind::kCuda}}}, gpus),
                 FailsWith(gpus.empty() ? "there is no GPU, or use `device: cpu`" : "does not fit in GPU memory"));
   }
@@ -336,11 +336,12 @@ TEST(GpuPlanner, AutoFallsBackToTheCpuAndCudaIsRefused) {
 }
 
 TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
-  const Plan plan = Must(GpuPlan(Kimi(8),
-                                 {.context = 8192,
-                                  .nodes = {{.name = "a", .workers = 3, .memory_bytes = 99 * kGB},
-                                            {.name = "b", .memory_bytes = 99 * kGB, .device = DeviceKind::kCpu}}},
-                                 {80, 80}));
+  const Plan plan =
+      Must(GpuPlan(Kimi(8),
+                   {.context = 8192,
+                    .nodes = {{.name = "a", .workers = 3, .memory_bytes = 99 * kGB, .device = DeviceKind::kCuda},
+                              {.name = "b", .memory_bytes = 99 * kGB, .device = DeviceKind::kCpu}}},
+                   {80, 80}));
   const auto on = [](int index, int64_t gigabytes) {
     return testing::Field(
         &PlannedWorker::spec,
