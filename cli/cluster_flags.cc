@@ -13,7 +13,7 @@ namespace caravan {
 namespace {
 
 // The keys of a node that make sense for all nodes at once.
-constexpr std::array<std::string_view, 4> kNodeFlags{"workers", "threads", "memory", "device"};
+constexpr std::array<std::string_view, 5> kNodeFlags{"workers", "threads", "memory", "expert_cache", "device"};
 
 std::string FlagName(std::string_view key) { return "--" + absl::StrReplaceAll(std::string(key), {{"_", "-"}}); }
 

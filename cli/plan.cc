@@ -4,6 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include <set>
+
 #include "base/machine.h"
 #include "base/size.h"
 #include "cli/command.h"
@@ -11,7 +13,9 @@
 #include "cli/table.h"
 #include "coordinator/cluster_keys.h"
 #include "coordinator/resources.h"
+#include "model/dense_type.h"
 #include "model/source.h"
+#include "model/weights.h"
 
 namespace caravan {
 namespace {
@@ -22,12 +26,12 @@ std::string WorkerTable(const Plan& plan) {
   std::vector<Row> rows{
       {"Stage", "Worker", "Layers", "Experts", "Threads", "Weights", "Cache", "Scratch", "Planned", "Read/token"}};
   for (const PlannedWorker& w : plan.workers) {
+    const int64_t weights = w.weight_bytes + w.expert_cache_bytes;
     const int64_t cache = w.spec.device == DeviceKind::kCpu ? w.cache_bytes : 0;
     rows.push_back({std::to_string(w.stage), w.name, Span(w.spec.layers.begin, w.spec.layers.end),
                     w.experts ? Span(w.experts->begin, w.experts->end) : "-", std::to_string(w.spec.threads),
-                    FormatBytes(w.weight_bytes), FormatBytes(cache),
-                    FormatBytes(w.planned_bytes - w.weight_bytes - cache), FormatBytes(w.planned_bytes),
-                    FormatBytes(w.token_bytes)});
+                    FormatBytes(weights), FormatBytes(cache), FormatBytes(w.planned_bytes - weights - cache),
+                    FormatBytes(w.planned_bytes), FormatBytes(w.token_bytes)});
   }
   return FormatTable(rows, 4);
 }
@@ -74,6 +78,41 @@ std::string SpeedLimit(const Plan& plan, const ClusterConfig& config) {
   return fmt::format("\nThe stated memory bandwidth limits one stream to {:.1f} tokens a second.\n", 1 / seconds);
 }
 
+std::string ExpertCacheNotes(const Plan& plan) {
+  std::string notes;
+  for (const PlannedWorker& w : plan.workers) {
+    if (w.expert_cache_bytes == 0) continue;
+    notes += fmt::format("{} reads its {} of routed experts on demand, into {} of its weights' memory.\n", w.name,
+                         FormatBytes(w.disk_expert_bytes), FormatBytes(w.expert_cache_bytes));
+  }
+  return notes.empty() ? "" : "\n" + notes;
+}
+
+// Empty unless the conversion is asked for, or would spare a token a quarter of its reading.
+std::string DenseTypeNote(const Model& model, const std::string& dense_type) {
+  const LayerRange all{0, model.LayerCount()};
+  const WeightCost before = StageCost(model, all);
+  const WeightCost after = StageCost(WithDenseType(model, dense_type.empty() ? "Q8_0" : dense_type), all);
+  const std::string gain =
+      fmt::format("what a token reads from {} to {}, and the weights by {}", FormatBytes(before.read_bytes),
+                  FormatBytes(after.read_bytes), FormatBytes(before.bytes - after.bytes));
+  if (!dense_type.empty()) return fmt::format("\nConverting to {} cuts {}.\n", dense_type, gain);
+  if (4 * after.read_bytes > 3 * before.read_bytes) return "";
+  return fmt::format("\n`dense_type: q8_0` would cut {}, at some cost in accuracy.\n", gain);
+}
+
+// Those that hold a stage's weights, and so must be on its worker's disk.
+std::set<std::string> FilesOf(const Checkpoint& checkpoint, LayerRange layers) {
+  std::set<int> used;
+  ForEachWeight(checkpoint.model(), layers, [&](const Weight& weight, WeightRole) {
+    used.insert(weight.values.file);
+    if (weight.scales.bytes > 0) used.insert(weight.scales.file);
+  });
+  std::set<std::string> names;
+  for (const int file : used) names.insert(checkpoint.files()[file].path.filename());
+  return names;
+}
+
 class PlanCommand : public Command {
  public:
   void Declare(Options& options) override {
@@ -89,7 +128,10 @@ class PlanCommand : public Command {
     const Model& model = checkpoint.model();
     ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, config, resources));
     if (json_) {
-      fmt::print("{}\n", PlanJson(plan).dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+      nlohmann::ordered_json json = PlanJson(plan);
+      for (const PlannedWorker& w : plan.workers)
+        json["workers"][w.stage]["files"] = FilesOf(checkpoint, w.spec.layers);
+      fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
       return OkStatus();
     }
     fmt::print("{}: {}, {} layers\n", model.name, model.architecture, model.LayerCount());
@@ -98,6 +140,7 @@ class PlanCommand : public Command {
                plan.max_sequences);
     fmt::print("{}\n{}{}{}", WorkerTable(plan), GpuTable(plan), NodeTable(plan, config, resources),
                SpeedLimit(plan, config));
+    fmt::print("{}{}", ExpertCacheNotes(plan), DenseTypeNote(model, config.dense_type));
     return OkStatus();
   }
 

@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/size.h"
 #include "cli/api_client.h"
 #include "cli/flags.h"
 #include "cli/worker_table.h"
@@ -21,6 +22,13 @@ void PrintStatus(const ApiClient::Json& status, const std::string& url) {
   fmt::print("requests: {} running, {} waiting\ncontext: {} tokens; cache: {} of {} tokens free\n\n{}",
              number("running"), number("waiting"), number("context"), number("free_pages") * kPageTokens,
              number("cache_tokens"), WorkerTable(status.at("workers")));
+  for (const char* gap = "\n"; const ApiClient::Json& worker : status.at("workers")) {
+    const ApiClient::Json& cache = worker.at("expert_cache");
+    if (cache.is_null()) continue;
+    fmt::print("{}expert cache of {} ({}): {} hits, {} misses, {} read\n", std::exchange(gap, ""),
+               worker.at("name").get<std::string>(), FormatBytes(cache.at("bytes")), cache.at("hits").dump(),
+               cache.at("misses").dump(), FormatBytes(cache.at("read_bytes")));
+  }
 }
 
 class StatusCommand final : public Command {

@@ -13,7 +13,7 @@ caravan_library(planner
     stage_costs.cc
   USES caravan_cuda caravan_model
   # yaml-cpp 0.8 renamed its target.
-  PRIVATE_USES nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
+  PRIVATE_USES caravan_quantize nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
 )
 
 add_subdirectory(text)

@@ -22,11 +22,12 @@ struct NodeConfig {
   std::string host;  // empty for this machine
   Launch launch = Launch::kLocal;
   int workers = 1;
-  std::optional<int64_t> memory_bytes;      // the most that its workers may use together
-  std::optional<int64_t> bytes_per_second;  // of its memory, for all its workers together
-  std::optional<int> threads;               // for each worker
-  std::vector<int> cpus;                    // as the kernel numbers them; empty for any
-  std::optional<LayerRange> layers;         // for all its workers together
+  std::optional<int64_t> memory_bytes;        // the most that its workers may use together
+  std::optional<int64_t> bytes_per_second;    // of its memory, for all its workers together
+  std::optional<int> threads;                 // for each worker
+  std::vector<int> cpus;                      // as the kernel numbers them; empty for any
+  std::optional<int64_t> expert_cache_bytes;  // for all its workers together
+  std::optional<LayerRange> layers;           // for all its workers together
   std::optional<DeviceKind> device;
   std::vector<int> gpus;                    // as CUDA numbers them; empty for any
   std::optional<int64_t> gpu_memory_bytes;  // the most that a worker may use of its GPU
@@ -44,6 +45,7 @@ struct ClusterConfig {
   std::string api_key;  // what clients must present; empty for none
   Precision precision = Precision::kFast;
   std::optional<KvType> kv_type;
+  std::string dense_type;  // a format's name; empty to leave the weights as they are
   std::optional<int> context;
   std::optional<int> cache_tokens;
   std::optional<int> chunk_tokens;

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/parse.h"
 #include "base/size.h"
+#include "kernels/quantize/quantize.h"
 #include "model/source.h"
 
 namespace caravan {
@@ -102,6 +103,19 @@ Status SetBandwidth(const Setting& value, NodeConfig& node) {
   return Store(ParseBytes(size), node.bytes_per_second);
 }
 
+Status SetDenseType(const Setting& value, ClusterConfig& config) {
+  config.dense_type.clear();
+  if (Is(value, "none")) return OkStatus();
+  ASSIGN_OR_RETURN(const Format* format, FindQuantizedFormat(value.text));
+  config.dense_type = format->name;
+  return OkStatus();
+}
+
+Status SetExpertCache(const Setting& value, NodeConfig& node) {
+  node.expert_cache_bytes.reset();
+  return Is(value, "none") ? OkStatus() : Store(ParseBytes(value.text), node.expert_cache_bytes);
+}
+
 Status Lacking(const Setting& value, std::string_view remedy) {
   return Error(StatusCode::kUnimplemented, "'{}' needs a feature that this version of Caravan lacks; {}", value.text,
                remedy);
@@ -150,6 +164,7 @@ constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
     {"kv_type",
      [](const Setting& v, Cluster& c) { return StoreUnlessAuto(v, ParseChoice<KvType>(v, kKvTypes), c.kv_type); },
      "TYPE", "The cache's values: auto, f32, f16, bf16 or fp8"},
+    {"dense_type", SetDenseType, "TYPE", "Convert the always-active weights while loading: q8_0, or q6_k to q2_k"},
     {"cache_tokens", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxTokens, c.cache_tokens); }, "N",
      "The size of the cache that all sequences share"},
     {"chunk_tokens", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxChunkTokens, c.chunk_tokens); }, "N",
@@ -159,7 +174,6 @@ constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
     {"workers_per_stage", [](const Setting& v, Cluster&) { return AcceptOnly(v, "1"); }},
     {"prefix_cache", AcceptOnlyFalse},
     {"speculation", AcceptOnlyFalse},
-    {"dense_type", Refuse<Cluster>},
     {"cache_dir", Refuse<Cluster>},
     {"cache_disk", Refuse<Cluster>},
     {"draft_model", Refuse<Cluster>},
@@ -178,6 +192,7 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
      "The CPUs to use, such as 0-15,32"},
     {"memory", [](const Setting& v, Node& n) { return StoreUnlessAuto(v, ParseBytes(v.text), n.memory_bytes); }, "SIZE",
      "The most that each node's workers may use together (default: detected)"},
+    {"expert_cache", SetExpertCache, "SIZE", "Keep only this much of the routed experts in each node's memory"},
     {"memory_bandwidth", SetBandwidth, "RATE", "Such as 400GB/s"},
     {"device", SetDevice, "WORD", "auto, cpu or cuda"},
     {"gpus", SetGpus, "LIST", "The GPUs to use, such as 0,1"},
@@ -188,7 +203,6 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
     {"model", SetNodeModel, "PATH", "The node's own path to the checkpoint"},
     {"layers", SetLayers, "FIRST-LAST", "The node's layers, in place of the planner's choice"},
     {"load", [](const Setting& v, Node&) { return AcceptOnly(v, "mmap"); }},
-    {"expert_cache", Refuse<Node>},
     {"command", Refuse<Node>},
     {"address", Refuse<Node>},
     {"ports", Refuse<Node>},

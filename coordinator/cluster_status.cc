@@ -68,6 +68,10 @@ nlohmann::ordered_json StatusJson(const ClusterStatus& status) {
     Json& entry = json["workers"][i];
     entry["pid"] = worker.pid == 0 ? Json() : Json(worker.pid);
     entry["resident_bytes"] = worker.resident_bytes;
+    if (Json& cache = entry["expert_cache"]; !cache.is_null()) {
+      const auto [hits, misses, read_bytes] = worker.expert_cache;
+      cache.update({{"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}});
+    }
     entry["busy_seconds"] = std::chrono::duration<double>(worker.busy).count();
   }
   return json;

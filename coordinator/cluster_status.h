@@ -22,6 +22,7 @@ std::string_view StateName(ClusterState state);
 struct WorkerStatus {
   int pid = 0;                       // 0 while the worker is absent
   int64_t resident_bytes = 0;        // as of its last heartbeat
+  ExpertCacheUse expert_cache;       // likewise
   std::chrono::nanoseconds busy{0};  // spent computing the steps that have finished, since the cluster started
 };
 
@@ -57,7 +58,7 @@ ClusterStatus StartingStatus(const Model& model, const Plan& plan);
 
 // What `status --json` prints: PlanJson, with `state`, `detail`, `loaded`, `model`, `vocabulary`, `running`, `waiting`,
 // `free_pages`, `steps`, `preemptions` and `token_cost`, and with `pid` (null while absent), `resident_bytes` and
-// `busy_seconds` for each worker.
+// `busy_seconds` for each worker, and `hits`, `misses` and `read_bytes` in its `expert_cache`.
 nlohmann::ordered_json StatusJson(const ClusterStatus& status);
 
 }  // namespace caravan

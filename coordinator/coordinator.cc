@@ -15,6 +15,7 @@
 #include "coordinator/resources.h"
 #include "coordinator/scheduler.h"
 #include "model/checkpoint.h"
+#include "model/dense_type.h"
 #include "proto/transport.h"
 
 namespace caravan {
@@ -100,7 +101,7 @@ class Driver final : public Coordinator {
         secret_file_(std::move(secret_file)),
         roster_(plan),
         scheduler_(LimitsOf(checkpoint.model(), plan, options.max_waiting)),
-        status_(StartingStatus(checkpoint.model(), plan)) {
+        status_(StartingStatus(WithDenseType(checkpoint.model(), config.dense_type), plan)) {
     thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
   }
 
@@ -156,6 +157,7 @@ class Driver final : public Coordinator {
     for (size_t i = 0; i < status.workers.size(); ++i) {
       status.workers[i].pid = roster_.seats()[i].hello().pid;
       status.workers[i].resident_bytes = roster_.seats()[i].heartbeat().resident_bytes;
+      status.workers[i].expert_cache = roster_.seats()[i].heartbeat().expert_cache;
     }
     return status;
   }

@@ -13,6 +13,7 @@
 #include "coordinator/gpu_costs.h"
 #include "coordinator/partition.h"
 #include "coordinator/stage_costs.h"
+#include "model/dense_type.h"
 #include "model/model.h"
 #include "model/scratch.h"
 
@@ -44,6 +45,11 @@ constexpr int kLeastContext = 512;
 constexpr int64_t kCachedContexts = 4;
 constexpr int64_t kAmpleCacheTokens = 65536;
 
+// How many times as long an expert takes to read from a disk as from memory.
+constexpr double kDiskSlowness = 30;
+
+constexpr int64_t kMegabyte = 1'000'000;
+
 int PagesFor(int64_t tokens) { return static_cast<int>(CeilDiv(tokens, kPageTokens)); }
 
 // The largest value up to `most` for which `holds` is true, given that it is for `least` and that it stays false.
@@ -54,6 +60,14 @@ int Largest(int least, int most, const std::function<bool(int)>& holds) {
     (holds(middle) ? least : most) = middle;
   }
   return least;
+}
+
+// Rounded down to two digits, as a cluster file has it.
+std::string RoundSize(int megabytes) {
+  int unit = 1;
+  while (megabytes / unit >= 100) unit *= 10;
+  megabytes = megabytes / unit * unit;
+  return unit >= 100 ? fmt::format("{:g}GB", megabytes / 1000.0) : fmt::format("{}MB", megabytes);
 }
 
 std::optional<ExpertRange> ExpertsOf(const Model& model) {
@@ -116,7 +130,11 @@ Status CheckLayers(const ClusterConfig& config, int layer_count) {
 class Planner {
  public:
   Planner(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources)
-      : model_(model), config_(config), costs_(model, WorkerCount(config)), gpu_costs_(model, config.precision) {
+      : model_(model),
+        config_(config),
+        resources_(resources),
+        costs_(model, WorkerCount(config)),
+        gpu_costs_(model, config.precision) {
     const bool by_bandwidth = std::ranges::all_of(config.nodes, [](auto& n) { return n.bytes_per_second.has_value(); });
     const bool by_cores = std::ranges::all_of(resources, [](const NodeResources& r) { return r.cores > 0; });
     for (size_t i = 0; i < resources.size(); ++i) {
@@ -125,8 +143,8 @@ class Planner {
       const int threads = node.threads.value_or(std::max(1, cores / node.workers));
       double speed = by_cores ? threads : 1;
       if (by_bandwidth) speed = static_cast<double>(node.bytes_per_second.value_or(0)) / node.workers;
-      nodes_.push_back(
-          {node, node.memory_bytes.value_or(resources[i].memory_bytes), threads, speed, resources[i].gpus});
+      nodes_.push_back({node, node.memory_bytes.value_or(resources[i].memory_bytes), threads, speed, resources[i].gpus,
+                        node.expert_cache_bytes.value_or(0)});
     }
   }
 
@@ -148,7 +166,9 @@ class Planner {
     const int context = static_cast<int>(std::min<int64_t>(wanted, int64_t{shared.pages} * kPageTokens));
     const std::vector<LayerRange> cut = FastestCut(shared);
     if (!config_.cache_tokens) shared.pages = PagesWithSpare(shared, cut);
-    return Assemble(shared, cut, context);
+    Plan plan = Assemble(shared, cut, context);
+    RETURN_IF_ERROR(CheckExpertCaches(plan));
+    return plan;
   }
 
  private:
@@ -158,6 +178,7 @@ class Planner {
     int threads;   // of each worker
     double speed;  // of each worker; only the ratios between nodes matter
     std::span<const GpuResources> gpus;
+    int64_t expert_cache_bytes;  // 0 for none
 
     bool MayTake(LayerRange layers) const {
       return layers.size() >= config.workers && config.layers.value_or(layers) == layers;
@@ -170,7 +191,8 @@ class Planner {
             .kv_type = config_.kv_type.value_or(config_.precision == Precision::kFloat ? KvType::kF32 : KvType::kF16),
             .pages = PagesFor(cache_tokens),
             .slots = config_.max_sequences.value_or(std::min(batching.max_sequences, chunk)),
-            .step_tokens = chunk};
+            .step_tokens = chunk,
+            .dense_type = config_.dense_type};
   }
 
   const std::vector<LayerRange>& AmongWorkers(const Node& node, LayerRange layers) {
@@ -187,6 +209,7 @@ class Planner {
       StageSpec& spec = specs.emplace_back(shared);
       spec.layers = stage;
       spec.threads = node.threads;
+      spec.expert_cache_bytes = CeilDiv(node.expert_cache_bytes, node.config.workers);
       if (node.gpus.empty()) continue;
       const GpuResources& gpu = node.gpus[specs.size() - 1];
       spec.device = DeviceKind::kCuda;
@@ -224,6 +247,15 @@ class Planner {
     return in_ram + (1 - in_ram) * ram_rate / node.gpus[worker].bytes_per_second;
   }
 
+  // The share of a worker's time that is added by reading the experts that its cache misses, were all equally likely.
+  double TimeOnDisk(const StageSpec& spec) const {
+    const auto cached = static_cast<double>(costs_.ExpertCacheBytes(spec));
+    if (cached == 0) return 0;
+    const double missed = std::max(0.0, 1 - cached / static_cast<double>(costs_.ExpertBytes(spec.layers)));
+    return kDiskSlowness * missed * static_cast<double>(costs_.ExpertTokenBytes(spec.layers)) /
+           static_cast<double>(costs_.TokenBytes(spec.layers));
+  }
+
   std::vector<LayerRange> AmongNodes(const std::function<double(const Node&, LayerRange)>& cost) const {
     return Partition({0, model_.LayerCount()}, static_cast<int>(nodes_.size()), [&](int i, LayerRange layers) {
       return nodes_[i].MayTake(layers) ? cost(nodes_[i], layers) : kImpossible;
@@ -234,12 +266,13 @@ class Planner {
   std::vector<LayerRange> FastestCut(const StageSpec& shared) {
     return AmongNodes([&](const Node& node, LayerRange layers) {
       // The first test is much cheaper, and settles most cases when there are many nodes.
-      if (costs_.WeightBytes(layers) > node.memory_bytes) return kImpossible;
+      if (node.expert_cache_bytes == 0 && costs_.WeightBytes(layers) > node.memory_bytes) return kImpossible;
       if (NodeBytes(shared, node, layers) > node.memory_bytes) return kImpossible;
       double slowest = 0;
       for (size_t worker = 0; const StageSpec& spec : SpecsOf(shared, node, layers)) {
         if (GpuSpare(spec) < 0) return kImpossible;
-        slowest = std::max(slowest, costs_.WorkShare(spec.layers) * TimeLeft(node, worker++, spec));
+        slowest =
+            std::max(slowest, costs_.WorkShare(spec.layers) * (TimeLeft(node, worker++, spec) + TimeOnDisk(spec)));
       }
       return slowest / node.speed;
     });
@@ -288,7 +321,9 @@ class Planner {
                                 .stage = static_cast<int>(plan.workers.size()),
                                 .spec = spec,
                                 .experts = ExpertsOf(model_),
-                                .weight_bytes = costs_.WeightBytes(spec.layers),
+                                .weight_bytes = costs_.LoadedBytes(spec),
+                                .expert_cache_bytes = costs_.ExpertCacheBytes(spec),
+                                .disk_expert_bytes = costs_.WeightBytes(spec.layers) - costs_.LoadedBytes(spec),
                                 .cache_bytes = CacheBytes(model_, spec),
                                 .planned_bytes = costs_.PlannedBytes(spec),
                                 .token_bytes = costs_.TokenBytes(spec.layers),
@@ -297,6 +332,35 @@ class Planner {
       }
     }
     return plan;
+  }
+
+  Status CheckExpertCaches(const Plan& plan) const {
+    int64_t least = 0;  // for a worker
+    const PlannedWorker* neediest = nullptr;
+    for (const PlannedWorker& worker : plan.workers) {
+      if (worker.expert_cache_bytes <= std::max(least, worker.spec.expert_cache_bytes)) continue;
+      least = worker.expert_cache_bytes;
+      neediest = &worker;
+    }
+    if (neediest == nullptr) return OkStatus();
+    const NodeConfig& node = NodeOf(config_, *neediest);
+    return Invalid(
+        "node '{}': an `expert_cache` of {} leaves worker {} no room for one expert of each size; raise it to {}MB or "
+        "more",
+        node.name, FormatBytes(node.expert_cache_bytes.value_or(0)), neediest->name,
+        CeilDiv(least * node.workers, kMegabyte));
+  }
+
+  // A size in megabytes that fits on every node and leaves room for context and batching, or 0 if there is none.
+  int SuggestedExpertCache(const StageSpec& shared) const {
+    Planner trial = *this;
+    const auto fits = [&](int megabytes) {
+      for (Node& node : trial.nodes_) node.expert_cache_bytes = megabytes * kMegabyte;
+      return trial.Fits(shared);
+    };
+    const int64_t most = std::min(costs_.ExpertBytes({0, model_.LayerCount()}),
+                                  std::ranges::min_element(nodes_, {}, &Node::memory_bytes)->memory_bytes);
+    return fits(1) ? Largest(1, static_cast<int>(most / kMegabyte), fits) * 3 / 4 : 0;
   }
 
   // The changes of settings that were tried and found to fit, and then those that always help.
@@ -315,6 +379,11 @@ class Planner {
     leaner.step_tokens = kBatchings.back().chunk_tokens;
     leaner.slots = kBatchings.back().max_sequences;
     if (Fits(leaner)) remedies.emplace_back("lower `chunk_tokens` and `max_sequences`");
+    if (Planner(WithDenseType(model_, "Q8_0"), config_, resources_).Fits(shared))
+      remedies.emplace_back("set `dense_type: q8_0`");
+    if (const int megabytes = SuggestedExpertCache(shared); megabytes > 0) {
+      remedies.push_back(fmt::format("set `expert_cache: {}` to read experts from disk, slowly", RoundSize(megabytes)));
+    }
     if (std::ranges::any_of(nodes_, [](const Node& node) { return node.config.layers.has_value(); })) {
       remedies.emplace_back("change the nodes' `layers`");
     }
@@ -356,6 +425,7 @@ class Planner {
 
   const Model& model_;
   const ClusterConfig& config_;
+  std::span<const NodeResources> resources_;
   StageCosts costs_;
   GpuCosts gpu_costs_;
   std::vector<Node> nodes_;
@@ -370,7 +440,8 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
   return *std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
 }
 
-StatusOr<Plan> MakePlan(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources) {
+StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources) {
+  const Model model = WithDenseType(stored, config.dense_type);
   CARAVAN_CHECK(resources.size() == config.nodes.size());
   if (config.context > model.context) {
     return Invalid("context is {}, but this model was made for at most {} tokens; lower it or leave it out",

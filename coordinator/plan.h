@@ -32,11 +32,13 @@ struct PlannedWorker {
   int stage = 0;
   StageSpec spec;
   std::optional<ExpertRange> experts;  // none for a dense model
-  int64_t weight_bytes = 0;
-  int64_t cache_bytes = 0;    // pages and recurrent state, once all are in use
-  int64_t planned_bytes = 0;  // the most that the process holds: weights, cache, scratch and its own overhead
-  int64_t token_bytes = 0;    // of weights, read to decode one token
-  int64_t gpu_bytes = 0;      // the most that it holds on its GPU, which then has the cache in place of the process
+  int64_t weight_bytes = 0;            // that it loads, which leaves out the routed experts if it has a cache for them
+  int64_t expert_cache_bytes = 0;      // once it is full
+  int64_t disk_expert_bytes = 0;       // what it reads into that on demand
+  int64_t cache_bytes = 0;             // pages and recurrent state, once all are in use
+  int64_t planned_bytes = 0;           // the most that the process holds: weights, caches, scratch and its own overhead
+  int64_t token_bytes = 0;             // of weights, read to decode one token
+  int64_t gpu_bytes = 0;  // the most that it holds on its GPU, which then has the cache in place of the process
 };
 
 // Every worker's spec has these `pages`, `chunk_tokens` as its step_tokens, and `max_sequences` as its slots.
@@ -70,7 +72,7 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 // Cuts the layers to fit each node's memory and to balance the stages' time, and chooses what `config` leaves unset.
 // `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.
 // Fails with the shortfall and the remedies when the model does not fit. Pure.
-StatusOr<Plan> MakePlan(const Model& model, const ClusterConfig& config, std::span<const NodeResources> resources);
+StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources);
 
 // What `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
 nlohmann::ordered_json PlanJson(const Plan& plan);

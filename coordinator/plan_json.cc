@@ -22,6 +22,9 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
                                                         : Json()},
         {"kv_type", KvTypeName(worker.spec.kv_type)},
         {"weight_bytes", worker.weight_bytes},
+        {"expert_cache", worker.expert_cache_bytes == 0
+                             ? Json()
+                             : Json{{"bytes", worker.expert_cache_bytes}, {"expert_bytes", worker.disk_expert_bytes}}},
         {"cache_bytes", worker.cache_bytes},
         {"planned_bytes", worker.planned_bytes},
         {"token_bytes", worker.token_bytes},

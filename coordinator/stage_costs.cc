@@ -29,6 +29,7 @@ StageCosts::StageCosts(const Model& model, int stages)
       before_(1),
       embedding_(EmbeddingCost(model)),
       head_(HeadCost(model)),
+      slots_(model),
       tied_(HasTiedHead(model)),
       stages_(stages),
       process_bytes_(kProcessBytes) {
@@ -44,9 +45,19 @@ int64_t StageCosts::ExpertTokenBytes(LayerRange layers) const {
   return OfLayers(&WeightCost::expert_read_bytes, layers);
 }
 
+int64_t StageCosts::ExpertBytes(LayerRange layers) const { return OfLayers(&WeightCost::expert_bytes, layers); }
+
+int64_t StageCosts::LoadedBytes(const StageSpec& spec) const {
+  return WeightBytes(spec.layers) - (spec.expert_cache_bytes == 0 ? 0 : ExpertBytes(spec.layers));
+}
+
+int64_t StageCosts::ExpertCacheBytes(const StageSpec& spec) const {
+  return spec.expert_cache_bytes == 0 ? 0 : slots_.Bytes(spec.layers, spec.expert_cache_bytes);
+}
+
 int64_t StageCosts::PlannedBytes(const StageSpec& spec) const {
-  const int64_t bytes =
-      WeightBytes(spec.layers) + WorkingBytes(model_, spec) + TransitBytes(model_, spec, stages_) + process_bytes_;
+  const int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + WorkingBytes(model_, spec) +
+                        TransitBytes(model_, spec, stages_) + process_bytes_;
   if (spec.device == DeviceKind::kCpu) return bytes + CacheBytes(model_, spec);
   return bytes + kCudaProcessBytes - int64_t{sizeof(float)} * ActivationFloats(model_, spec);
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/vocabulary.h"
+#include "model/expert_slots.h"
 #include "model/weights.h"
 
 namespace caravan {
@@ -18,6 +19,11 @@ class StageCosts {
   int64_t WeightBytes(LayerRange layers) const;
   int64_t TokenBytes(LayerRange layers) const;
   int64_t ExpertTokenBytes(LayerRange layers) const;
+  int64_t ExpertBytes(LayerRange layers) const;
+
+  // Of the weights, those that are read while loading, and the room for those that are read on demand.
+  int64_t LoadedBytes(const StageSpec& spec) const;
+  int64_t ExpertCacheBytes(const StageSpec& spec) const;
 
   // The most that a worker's process holds.
   int64_t PlannedBytes(const StageSpec& spec) const;
@@ -34,6 +40,7 @@ class StageCosts {
   LayerRange all_;
   std::vector<WeightCost> before_;  // the sum over the layers before each
   WeightCost embedding_, head_;
+  ExpertSlots slots_;
   bool tied_;
   int stages_;
   int64_t process_bytes_ = 0;

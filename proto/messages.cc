@@ -158,10 +158,17 @@ void Enclose(const Heartbeat& heartbeat, wire::Envelope& envelope) {
   out->set_loaded_bytes(heartbeat.loaded_bytes);
   out->set_steps(heartbeat.steps);
   out->set_working(heartbeat.working);
+  out->set_expert_hits(heartbeat.expert_cache.hits);
+  out->set_expert_misses(heartbeat.expert_cache.misses);
+  out->set_expert_read_bytes(heartbeat.expert_cache.read_bytes);
 }
 
 StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
-  return Heartbeat{in.resident_bytes(), in.loaded_bytes(), in.steps(), in.working()};
+  return Heartbeat{in.resident_bytes(),
+                   in.loaded_bytes(),
+                   in.steps(),
+                   in.working(),
+                   {in.expert_hits(), in.expert_misses(), in.expert_read_bytes()}};
 }
 
 void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
@@ -178,6 +185,8 @@ void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
   out->set_pages(order.spec.pages);
   out->set_slots(order.spec.slots);
   out->set_step_tokens(order.spec.step_tokens);
+  out->set_expert_cache_bytes(order.spec.expert_cache_bytes);
+  out->set_dense_type(order.spec.dense_type);
   out->mutable_cpus()->Add(order.cpus.begin(), order.cpus.end());
   out->set_gpu_index(order.spec.gpu.index);
   out->set_gpu_bytes(order.spec.gpu.bytes);
@@ -196,7 +205,9 @@ StatusOr<PeerMessage> Open(const wire::LoadOrder& in) {
                  .pages = in.pages(),
                  .slots = in.slots(),
                  .step_tokens = in.step_tokens(),
-                 .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()}};
+                 .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()},
+                 .expert_cache_bytes = in.expert_cache_bytes(),
+                 .dense_type = in.dense_type()};
   ASSIGN_OR_RETURN(spec.precision, ReadEnum("precision", in.precision(), Precision::kFloat));
   ASSIGN_OR_RETURN(spec.kv_type, ReadEnum("cache type", in.kv_type(), KvType::kFp8));
   ASSIGN_OR_RETURN(spec.device, ReadEnum("device", in.device(), DeviceKind::kCuda));

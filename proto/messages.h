@@ -43,6 +43,7 @@ struct Heartbeat {
   int64_t loaded_bytes = 0;
   int64_t steps = 0;     // that it has begun
   bool working = false;  // one of those two counts is due to rise
+  ExpertCacheUse expert_cache;
 };
 
 struct LoadOrder {

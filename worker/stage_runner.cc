@@ -89,6 +89,7 @@ Status StageRunner::LoadAndServe(const std::stop_token& stop) {
   while (true) {
     std::unique_lock lock(mutex_);
     progress_.working = false;
+    progress_.expert_cache = stage->expert_cache_use();
     arrived_.wait(lock, stop, [&] { return !inbox_.empty(); });
     if (stop.stop_requested()) return OkStatus();
     Transit transit = std::move(inbox_.front());
