@@ -55,11 +55,11 @@ class Cluster final : public LocalCluster {
     interrupt_.emplace();
     RETURN_IF_ERROR(StartApi(credentials));
     ASSIGN_OR_RETURN(const fs::path path, Fetch());
-    RETURN_IF_ERROR(StartCoordinator(path, credentials));
+    ASSIGN_OR_RETURN(const TokenizerSource tokenizer, StartCoordinator(path, credentials));
     RETURN_IF_ERROR(launcher_.Start(config_, plan_, machine_, coordinator_->address(), credentials));
     watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
     if (!text_.tokenizer) {
-      ASSIGN_OR_RETURN(text_, LoadTextModel(path));
+      ASSIGN_OR_RETURN(text_, LoadTextModel(tokenizer));
     }
     api_->Attach(*coordinator_, text_);
     return AwaitReady();
@@ -127,17 +127,18 @@ class Cluster final : public LocalCluster {
     });
   }
 
-  Status StartCoordinator(const fs::path& model, const fs::path& credentials) {
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(model));
+  StatusOr<TokenizerSource> StartCoordinator(const fs::path& model, const fs::path& credentials) {
+    ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, secret_, credentials));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint,
+                     reception.OpenCheckpoint(config_, model, Patience().join, [this] { return CheckInterrupt(); }));
     RETURN_IF_ERROR(PlanFor(checkpoint.model()));
-    const CoordinatorOptions options{.credentials = credentials, .secret = secret_};
-    ASSIGN_OR_RETURN(coordinator_, Coordinator::Start(config_, checkpoint, plan_, options));
+    coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_);
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
       Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`", node.workers,
           coordinator_->address().ToString(), node.name);
     }
-    return OkStatus();
+    return checkpoint.tokenizer_source();
   }
 
   Status StartApi(const fs::path& credentials) {

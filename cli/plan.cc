@@ -12,6 +12,7 @@
 #include "cli/flags.h"
 #include "cli/table.h"
 #include "coordinator/cluster_keys.h"
+#include "coordinator/reception.h"
 #include "coordinator/resources.h"
 #include "model/dense_type.h"
 #include "model/source.h"
@@ -113,6 +114,12 @@ std::set<std::string> FilesOf(const Checkpoint& checkpoint, LayerRange layers) {
   return names;
 }
 
+StatusOr<Checkpoint> OpenModel(const ClusterConfig& config) {
+  if (IsRemoteModel(config.model)) return OpenHeaders(config.model);
+  ASSIGN_OR_RETURN(const std::filesystem::path path, FetchModel(config.model));
+  return OpenWithLocalNodes(config, path);
+}
+
 class PlanCommand : public Command {
  public:
   void Declare(Options& options) override {
@@ -124,7 +131,7 @@ class PlanCommand : public Command {
     ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
     ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config, ProbeMachine()));
     RETURN_IF_ERROR(SurveyGpus(config, resources));
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenHeaders(config.model));
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(config));
     const Model& model = checkpoint.model();
     ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, config, resources));
     if (json_) {

@@ -30,6 +30,7 @@ caravan_library(coordinator
   SOURCES
     cluster_status.cc
     coordinator.cc
+    reception.cc
   USES caravan_planner caravan_scheduler
 )
 

@@ -92,16 +92,19 @@ void WarnIfShort(const Seat& seat) {
 // Turns the transport's events into the roster's and the scheduler's, and carries out what they decide.
 class Driver final : public Coordinator {
  public:
-  Driver(const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan, const CoordinatorOptions& options,
-         std::unique_ptr<Transport> transport, SecretFile secret_file)
+  Driver(Reception reception, const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan,
+         const CoordinatorOptions& options)
       : patience_(options.patience),
         load_orders_(LoadOrders(config, checkpoint, plan)),
+        headers_(std::move(reception.headers)),
         launched_nodes_(LaunchedNodes(config)),
-        transport_(std::move(transport)),
-        secret_file_(std::move(secret_file)),
+        transport_(std::move(reception.transport)),
+        secret_file_(std::move(reception.secret_file)),
         roster_(plan),
         scheduler_(LimitsOf(checkpoint.model(), plan, options.max_waiting)),
         status_(StartingStatus(WithDenseType(checkpoint.model(), config.dense_type), plan)) {
+    for (Transport::Event& hello : reception.arrivals)
+      On(hello.connection, std::get<PeerMessage>(std::move(hello.what)));
     thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
   }
 
@@ -228,7 +231,9 @@ class Driver final : public Coordinator {
     seat.Take(connection, std::move(hello));
     Log(LogLevel::kDebug, "{} has joined", seat.Title());
     WarnIfShort(seat);
-    transport_->Send(connection, load_orders_.at(seat.planned().name));
+    LoadOrder order = load_orders_.at(seat.planned().name);
+    order.headers = headers_;
+    transport_->Send(connection, std::move(order));
   }
 
   // What a seated worker may say. A failure costs it its seat.
@@ -373,7 +378,8 @@ class Driver final : public Coordinator {
 
   const Patience patience_;
   const std::map<std::string, LoadOrder> load_orders_;  // by worker
-  const std::set<std::string> launched_nodes_;          // whose lost workers nothing would replace
+  const std::vector<FileHeader> headers_;
+  const std::set<std::string> launched_nodes_;  // whose lost workers nothing would replace
   const std::unique_ptr<Transport> transport_;
   const SecretFile secret_file_;  // removed while the port is still ours
 
@@ -393,13 +399,10 @@ class Driver final : public Coordinator {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const ClusterConfig& config, const Checkpoint& checkpoint,
-                                                          const Plan& plan, const CoordinatorOptions& options) {
-  StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(config.cluster_listen, options.secret);
-  RETURN_IF_ERROR(At("cluster_listen", transport.status()));
-  const int port = (*transport)->address().port;
-  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(options.secret, options.credentials, port));
-  return std::make_unique<Driver>(config, checkpoint, plan, options, *std::move(transport), std::move(file));
+std::unique_ptr<Coordinator> Coordinator::Start(Reception reception, const ClusterConfig& config,
+                                                const Checkpoint& checkpoint, const Plan& plan,
+                                                const CoordinatorOptions& options) {
+  return std::make_unique<Driver>(std::move(reception), config, checkpoint, plan, options);
 }
 
 }  // namespace caravan

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <chrono>
-#include <filesystem>
 #include <memory>
 
 #include "base/address.h"
@@ -10,28 +9,26 @@
 #include "coordinator/cluster_config.h"
 #include "coordinator/engine.h"
 #include "coordinator/plan.h"
+#include "coordinator/reception.h"
 #include "coordinator/roster.h"
 #include "proto/credentials.h"
 
 namespace caravan {
 
-class Checkpoint;
-
 struct CoordinatorOptions {
-  std::filesystem::path credentials = DefaultCredentialsFolder();
   Patience patience;
-  int max_waiting = 1024;              // requests beyond those that the plan lets run at once
-  Secret secret = Secret::Generate();  // what its workers must show
+  int max_waiting = 1024;  // requests beyond those that the plan lets run at once
 };
 
 // Thread-safe. It has one thread of its own, on which it also calls listeners.
 class Coordinator : public Engine {
  public:
-  // Listens on config.cluster_listen, publishes the secret for that port, and returns without waiting for workers.
+  // Takes over the port of `reception`, which opened `checkpoint`, and returns without waiting for workers.
   // `plan` was made from `config` and `checkpoint`. Workers open their node's `model`, or else the checkpoint's first
   // file. Keeps no reference to its arguments.
-  static StatusOr<std::unique_ptr<Coordinator>> Start(const ClusterConfig& config, const Checkpoint& checkpoint,
-                                                      const Plan& plan, const CoordinatorOptions& options = {});
+  static std::unique_ptr<Coordinator> Start(Reception reception, const ClusterConfig& config,
+                                            const Checkpoint& checkpoint, const Plan& plan,
+                                            const CoordinatorOptions& options = {});
 
   // Stops, and waits a moment for the workers to hear of it.
   ~Coordinator() override = default;

@@ -12,6 +12,16 @@ double Seconds(std::chrono::milliseconds time) { return std::chrono::duration<do
 
 }  // namespace
 
+Status CheckHello(const Hello& hello, const std::vector<std::string>& nodes) {
+  if (hello.version != ClusterVersion()) {
+    return Invalid("this worker is caravan {} and the coordinator is {}; install the same build on every node",
+                   hello.version, ClusterVersion());
+  }
+  RETURN_IF_ERROR(RequireLoopback(hello.address));
+  if (std::ranges::count(nodes, hello.node) > 0) return OkStatus();
+  return Invalid("the cluster has no node \"{}\"; give --node one of: {}", hello.node, absl::StrJoin(nodes, ", "));
+}
+
 std::string Seat::Title() const { return fmt::format("worker {} on node {}", planned_.name, planned_.node); }
 
 Status Seat::Blame(std::string_view what) const {
@@ -55,16 +65,14 @@ Status Seat::Elapse(std::chrono::milliseconds time, const Patience& patience) {
 Roster::Roster(const Plan& plan) : seats_(plan.workers.begin(), plan.workers.end()) {}
 
 StatusOr<Seat*> Roster::SeatFor(const Hello& hello) {
-  if (hello.version != ClusterVersion()) {
-    return Invalid("this worker is caravan {} and the coordinator is {}; install the same build on every node",
-                   hello.version, ClusterVersion());
-  }
-  RETURN_IF_ERROR(RequireLoopback(hello.address));
   std::vector<std::string> nodes;
+  for (const Seat& seat : seats_) {
+    if (seat.planned().index == 0) nodes.push_back(seat.planned().node);
+  }
+  RETURN_IF_ERROR(CheckHello(hello, nodes));
   int node_workers = 0;
   const Seat* taken = nullptr;
   for (Seat& seat : seats_) {
-    if (seat.planned().index == 0) nodes.push_back(seat.planned().node);
     if (seat.planned().node != hello.node) continue;
     ++node_workers;
     if (hello.index && *hello.index != seat.planned().index) continue;
@@ -75,11 +83,8 @@ StatusOr<Seat*> Roster::SeatFor(const Hello& hello) {
     return Invalid("{} has already joined, as process {}; stop that one first, or raise the node's `workers`",
                    taken->Title(), taken->hello().pid);
   }
-  if (node_workers > 0) {
-    return Invalid("node {} has no worker {}; give --index from 0 to {}", hello.node, hello.index.value_or(0),
-                   node_workers - 1);
-  }
-  return Invalid("the cluster has no node \"{}\"; give --node one of: {}", hello.node, absl::StrJoin(nodes, ", "));
+  return Invalid("node {} has no worker {}; give --index from 0 to {}", hello.node, hello.index.value_or(0),
+                 node_workers - 1);
 }
 
 Seat* Roster::Find(ConnectionId connection) {

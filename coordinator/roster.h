@@ -23,6 +23,9 @@ struct Patience {
   std::chrono::milliseconds stall = std::chrono::minutes(30);    // for a step to end, or a load to advance
 };
 
+// Refuses a worker of another build, or of a node that is not among `nodes`.
+Status CheckHello(const Hello& hello, const std::vector<std::string>& nodes);
+
 enum class Phase { kAbsent, kLoading, kLoaded, kLinking, kServing };
 
 // A place in the plan, and its holder.

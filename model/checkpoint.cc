@@ -72,13 +72,14 @@ StatusOr<std::vector<std::string>> AbsentFiles(const std::filesystem::path& path
   return files;
 }
 
-StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& path, std::span<const std::string> names) {
+StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& path,
+                                                std::optional<std::span<const std::string>> names) {
   const LocalPath local(path);
   ASSIGN_OR_RETURN(const Entry entry, FindEntry(local.folder, local.name));
   ASSIGN_OR_RETURN(const std::vector<std::string> files, ListWeightFiles(local.folder, entry));
   std::vector<FileHeader> headers;
   for (const std::string& file : files) {
-    if (std::ranges::find(names, file) == names.end()) continue;
+    if (names && std::ranges::count(*names, file) == 0) continue;
     StatusOr<FileHeader> header = ReadFileHeader(local.folder, entry, file);
     if (absl::IsNotFound(header.status())) continue;
     ASSIGN_OR_RETURN(headers.emplace_back(), std::move(header));

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/file_header.h"
 #include "base/status.h"
 #include "model/metadata.h"
 #include "model/model.h"
@@ -27,14 +29,6 @@ struct TokenizerSource {
   // chat_template.jinja, generation_config.json and config.json.
   std::filesystem::path path;
   std::shared_ptr<const Metadata> gguf;  // null for a folder
-};
-
-// What stands in for a file of weights on a machine that does not have it.
-struct FileHeader {
-  std::string name;  // within the checkpoint's folder
-  int64_t size = 0;  // of the whole file
-  std::string bytes;
-  uint64_t sample_hash = 0;  // of a few pages of its weights
 };
 
 // Immutable, and so thread-safe.
@@ -77,7 +71,8 @@ StatusOr<TokenizerSource> FindTokenizerSource(const Folder& folder, const std::s
 // The names of the checkpoint's files of weights that this machine lacks. Reads no header.
 StatusOr<std::vector<std::string>> AbsentFiles(const std::filesystem::path& path);
 
-// The headers of those of `names` that this machine has, for a machine that lacks them.
-StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& path, std::span<const std::string> names);
+// The headers of the files that this machine has, for a machine that lacks them: those in `names`, or else all.
+StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& path,
+                                                std::optional<std::span<const std::string>> names = {});
 
 }  // namespace caravan

@@ -40,6 +40,23 @@ void Write(const StageTimes& times, RepeatedField<int64_t>* out) {
 
 StageTimes Read(const RepeatedField<int64_t>& in) { return StageTimes(in.begin(), in.end()); }
 
+void Write(const std::vector<FileHeader>& headers, RepeatedPtrField<wire::FileHeader>* out) {
+  for (const FileHeader& header : headers) {
+    wire::FileHeader* entry = out->Add();
+    entry->set_name(header.name);
+    entry->set_size(header.size);
+    entry->set_contents(header.bytes);
+    entry->set_sample_hash(header.sample_hash);
+  }
+}
+
+std::vector<FileHeader> Read(const RepeatedPtrField<wire::FileHeader>& in) {
+  std::vector<FileHeader> headers;
+  for (const wire::FileHeader& entry : in)
+    headers.push_back({entry.name(), entry.size(), entry.contents(), entry.sample_hash()});
+  return headers;
+}
+
 void Write(const SamplingParams& params, wire::Sampling* out) {
   out->set_temperature(params.temperature);
   out->set_top_k(params.top_k);
@@ -171,6 +188,16 @@ StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
                    {in.expert_hits(), in.expert_misses(), in.expert_read_bytes()}};
 }
 
+void Enclose(const HeaderRequest& request, wire::Envelope& envelope) {
+  envelope.mutable_header_request()->set_model(request.model);
+  envelope.mutable_header_request()->mutable_names()->Add(request.names.begin(), request.names.end());
+}
+
+void Enclose(const HeaderReport& report, wire::Envelope& envelope) {
+  Write(report.status, envelope.mutable_header_report()->mutable_status());
+  Write(report.headers, envelope.mutable_header_report()->mutable_headers());
+}
+
 void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
   wire::LoadOrder* out = envelope.mutable_load_order();
   out->set_name(order.name);
@@ -188,6 +215,7 @@ void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
   out->set_expert_cache_bytes(order.spec.expert_cache_bytes);
   out->set_dense_type(order.spec.dense_type);
   out->mutable_cpus()->Add(order.cpus.begin(), order.cpus.end());
+  Write(order.headers, out->mutable_headers());
   out->set_gpu_index(order.spec.gpu.index);
   out->set_gpu_bytes(order.spec.gpu.bytes);
   out->set_gpu_expert_layers(order.spec.gpu.expert_layers);
@@ -215,7 +243,8 @@ StatusOr<PeerMessage> Open(const wire::LoadOrder& in) {
       spec.slots < 1 || spec.step_tokens < 1) {
     return Invalid("a stage needs layers, threads, pages, slots and room for a token");
   }
-  return LoadOrder{in.name(), in.model(), in.fingerprint(), spec, {in.cpus().begin(), in.cpus().end()}};
+  return LoadOrder{in.name(),         in.model(), in.fingerprint(), spec, {in.cpus().begin(), in.cpus().end()},
+                   Read(in.headers())};
 }
 
 void Enclose(const LinkOrder& order, wire::Envelope& envelope) {
@@ -294,6 +323,11 @@ StatusOr<PeerMessage> Decode(Packet packet) {
       return Open(in.hello());
     case wire::Envelope::kHeartbeat:
       return Open(in.heartbeat());
+    case wire::Envelope::kHeaderRequest:
+      return HeaderRequest{in.header_request().model(),
+                           {in.header_request().names().begin(), in.header_request().names().end()}};
+    case wire::Envelope::kHeaderReport:
+      return HeaderReport{Read(in.header_report().status()), Read(in.header_report().headers())};
     case wire::Envelope::kLoadOrder:
       return Open(in.load_order());
     case wire::Envelope::kLoadReport:

@@ -1,6 +1,7 @@
 // What the processes of a cluster say to each other.
 //
 //   worker ── Hello ──▶ coordinator      and from then on a Heartbeat, several times a second
+//          ◀─ HeaderRequest              if the coordinator lacks some of the files; answered by a HeaderReport
 //          ◀─ LoadOrder                  answered by a LoadReport
 //          ◀─ LinkOrder                  once every stage has loaded, and again in each new epoch; a LinkReport
 //          ◀─ Transit                    to the first stage, and from each stage to the next
@@ -17,6 +18,7 @@
 #include <vector>
 
 #include "base/address.h"
+#include "base/file_header.h"
 #include "base/status.h"
 #include "base/vocabulary.h"
 #include "proto/step.h"
@@ -46,12 +48,23 @@ struct Heartbeat {
   ExpertCacheUse expert_cache;
 };
 
+struct HeaderRequest {
+  std::string model;
+  std::vector<std::string> names;
+};
+
+struct HeaderReport {
+  Status status;
+  std::vector<FileHeader> headers;  // of those that the worker has
+};
+
 struct LoadOrder {
   std::string name;  // the worker's, in the plan
   std::string model;
   uint64_t fingerprint = 0;  // of the coordinator's checkpoint
   StageSpec spec;
-  std::vector<int> cpus;  // its share of those that the cluster file gives its node, if it gives any
+  std::vector<int> cpus;            // its share of those that the cluster file gives its node, if it gives any
+  std::vector<FileHeader> headers;  // for the files that it may lack
 };
 
 struct LoadReport {
@@ -91,8 +104,8 @@ struct Dismissal {
   Status status;
 };
 
-using PeerMessage =
-    std::variant<Hello, Heartbeat, LoadOrder, LoadReport, LinkOrder, LinkReport, Transit, StepReport, Dismissal>;
+using PeerMessage = std::variant<Hello, Heartbeat, HeaderRequest, HeaderReport, LoadOrder, LoadReport, LinkOrder,
+                                 LinkReport, Transit, StepReport, Dismissal>;
 
 // A message as it travels. Activations are moved in and out, never copied or serialized.
 struct Packet {

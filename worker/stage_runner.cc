@@ -71,7 +71,7 @@ Status StageRunner::failure() const {
 
 Status StageRunner::LoadAndServe(const std::stop_token& stop) {
   if (!order_.cpus.empty()) RETURN_IF_ERROR(PinThread(order_.cpus));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(order_.model));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(order_.model, std::exchange(order_.headers, {})));
   if (checkpoint.fingerprint() != order_.fingerprint) {
     return Error(StatusCode::kFailedPrecondition,
                  "{} differs from the coordinator's checkpoint; give every node a copy of the same files",

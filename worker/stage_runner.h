@@ -38,7 +38,7 @@ class StageRunner {
  private:
   Status LoadAndServe(const std::stop_token& stop);
 
-  const LoadOrder order_;
+  LoadOrder order_;  // the thread's alone
   const Reporter report_;
 
   mutable std::mutex mutex_;

@@ -10,6 +10,7 @@
 #include "base/address.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "model/checkpoint.h"
 #include "proto/transport.h"
 #include "worker/link.h"
 #include "worker/stage_runner.h"
@@ -107,6 +108,8 @@ class Worker {
       runner_->Enqueue(std::move(*transit));
     } else if (connection != coordinator_) {
       transport_->Close(connection);
+    } else if (const auto* request = std::get_if<HeaderRequest>(&message); request != nullptr && !runner_) {
+      SendHeaders(*request);
     } else if (auto* load = std::get_if<LoadOrder>(&message); load != nullptr && !runner_) {
       Load(std::move(*load));
     } else if (const auto* link = std::get_if<LinkOrder>(&message); link != nullptr && runner_) {
@@ -116,6 +119,13 @@ class Worker {
     } else {
       outcome_ = Error(StatusCode::kInternal, "the coordinator sent a message out of turn");
     }
+  }
+
+  void SendHeaders(const HeaderRequest& request) {
+    StatusOr<std::vector<FileHeader>> headers = ExportHeaders(request.model, request.names);
+    HeaderReport report{headers.status()};
+    if (headers.ok()) report.headers = *std::move(headers);
+    transport_->Send(coordinator_, std::move(report));
   }
 
   void Load(LoadOrder order) {

@@ -205,9 +205,8 @@ TEST_F(Cluster, ATakenPortIsRefused) {
   ClusterConfig config = ConfigFor(model_, 1);
   TestCluster first(config);
   config.cluster_listen = first.coordinator().address();
-  EXPECT_THAT(
-      Coordinator::Start(config, Must(Checkpoint::Open(model_)), first.coordinator().Describe().plan, {folder_.path()}),
-      FailsWith("cluster_listen: cannot listen on " + config.cluster_listen.ToString()));
+  EXPECT_THAT(Reception::Open(config.cluster_listen, Secret::Generate(), folder_.path()),
+              FailsWith("cluster_listen: cannot listen on " + config.cluster_listen.ToString()));
   EXPECT_OK(first.Start());
 }
 

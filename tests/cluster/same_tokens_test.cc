@@ -84,6 +84,7 @@ TEST_P(SameTokens, AloneOrAmongFifteenOthersOnAnyArrangement) {
 INSTANTIATE_TEST_SUITE_P(Cluster, SameTokens,
                          testing::Values(Subject{"KimiFast", TinyModel::Architecture::kDeepseek2, Precision::kFast},
                                          Subject{"KimiFloat", TinyModel::Architecture::kDeepseek2, Precision::kFloat},
+                                         Subject{"KimiK3Fast", TinyModel::Architecture::kKimiK3, Precision::kFast},
                                          Subject{"LlamaFast", TinyModel::Architecture::kLlama, Precision::kFast}));
 
 }  // namespace

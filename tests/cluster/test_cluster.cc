@@ -68,23 +68,31 @@ Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
 }
 
 TestCluster::TestCluster(const ClusterConfig& config, const Patience& patience) : workers_(config.nodes.size()) {
-  const Checkpoint checkpoint = Must(Checkpoint::Open(config.model));
+  Reception reception = Must(Reception::Open(config.cluster_listen, secret_, credentials_.path()));
+  address_ = reception.transport->address();
+  if (!Must(AbsentFiles(config.model)).empty()) StartOtherWorkers();
+  const Checkpoint checkpoint = Must(reception.OpenCheckpoint(config, config.model, kEventually));
   const std::vector<NodeResources> resources(config.nodes.size(), {.memory_bytes = int64_t{4} << 30, .cores = 1});
   const Plan plan = Must(MakePlan(checkpoint.model(), config, resources));
-  coordinator_ = Must(Coordinator::Start(
-      config, checkpoint, plan, {.credentials = credentials_.path(), .patience = patience, .secret = secret_}));
+  coordinator_ = Coordinator::Start(std::move(reception), config, checkpoint, plan, {patience});
 }
 
 std::vector<std::string> TestCluster::WorkerArguments(const std::string& node) const {
-  return {"worker", "--join", coordinator_->address().ToString(), "--node", node, "--credentials", credentials_.path()};
+  return {"worker", "--join", address_.ToString(), "--node", node, "--credentials", credentials_.path()};
 }
 
 std::unique_ptr<Program> TestCluster::StartWorker(int index) {
   return std::exchange(workers_.at(index), std::make_unique<Program>(WorkerArguments(NodeName(index))));
 }
 
+void TestCluster::StartOtherWorkers() {
+  for (int i = 0; i < std::ssize(workers_); ++i) {
+    if (!workers_[i]) StartWorker(i);
+  }
+}
+
 Status TestCluster::Start() {
-  for (int i = 0; i < std::ssize(workers_); ++i) StartWorker(i);
+  StartOtherWorkers();
   ASSIGN_OR_RETURN(const bool ready, coordinator_->WaitUntilReady(kEventually));
   return ready ? OkStatus() : Error(StatusCode::kDeadlineExceeded, "{}", coordinator_->Describe().detail);
 }

@@ -47,7 +47,7 @@ Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
 
 class TestCluster {
  public:
-  // Starts the coordinator alone.
+  // Starts the coordinator, and the workers too if it needs their headers.
   explicit TestCluster(const ClusterConfig& config, const Patience& patience = {});
 
   Coordinator& coordinator() { return *coordinator_; }
@@ -60,7 +60,7 @@ class TestCluster {
   // Returns the worker that it replaces, if any.
   std::unique_ptr<Program> StartWorker(int index);
 
-  // Starts every worker, and waits until the cluster is ready or has failed.
+  // Starts the other workers, and waits until the cluster is ready or has failed.
   Status Start();
 
   // Waits until the coordinator has given up the worker's seat.
@@ -72,7 +72,10 @@ class TestCluster {
   Update Run(const Request& request);
 
  private:
+  void StartOtherWorkers();
+
   TempDir credentials_;
+  Address address_;
   Secret secret_ = Secret::Generate();
   std::vector<std::unique_ptr<Program>> workers_;
   std::unique_ptr<Coordinator> coordinator_;

@@ -4,10 +4,12 @@
 #include <map>
 #include <random>
 
+#include "base/size.h"
 #include "coordinator/cluster_file.h"
 #include "coordinator/gpu_costs.h"
 #include "coordinator/partition.h"
 #include "coordinator/resources.h"
+#include "model/dense_type.h"
 #include "model/scratch.h"
 #include "model/weights.h"
 #include "tests/support/files.h"
@@ -81,12 +83,13 @@ Machine FourCoresOfTwoThreads() {
 }
 
 void ExpectSound(const Plan& plan, const Model& model, const ClusterConfig& config) {
+  const Model loaded = WithDenseType(model, config.dense_type);
   int next_layer = 0;
   std::map<std::string, int64_t> planned;
   for (const PlannedWorker& worker : plan.workers) {
     EXPECT_EQ(worker.spec.layers.begin, std::exchange(next_layer, worker.spec.layers.end));
     EXPECT_GT(worker.spec.layers.size(), 0);
-    EXPECT_EQ(worker.weight_bytes, StageCost(model, worker.spec.layers).bytes);
+    EXPECT_EQ(worker.weight_bytes + worker.disk_expert_bytes, StageCost(loaded, worker.spec.layers).bytes);
     EXPECT_GT(worker.planned_bytes,
               worker.weight_bytes + CacheBytes(model, worker.spec) + WorkingBytes(model, worker.spec));
     planned[worker.node] += worker.planned_bytes;
@@ -216,6 +219,49 @@ TEST(Planner, HonoursLayers) {
   EXPECT_THAT(with({0, 5}, {4, 10}), FailsWith("node 'n2' starts at layer 4, but layers up to 4 belong"));
   EXPECT_THAT(with({0, 5}, {5, 10}), FailsWith("use fewer workers"));
   EXPECT_THAT(with({0, 1}, {8, 11}), FailsWith("the model's layers are 0-9"));
+}
+
+TEST(Planner, SuggestsAnExpertCacheThatThenFits) {
+  const Model model = Kimi();
+  ClusterConfig config = Nodes({64});
+  config.nodes[0].workers = 2;
+  const Status refusal = SoundPlan(model, config).status();
+  ASSERT_THAT(refusal, FailsWith("set `expert_cache: "));
+  const std::string_view rest = Message(refusal).substr(Message(refusal).find("expert_cache: ") + 14);
+  const int64_t suggested = Must(ParseBytes(rest.substr(0, rest.find('`'))));
+  EXPECT_GT(suggested, 32 * kGB);
+
+  config.nodes[0].expert_cache_bytes = suggested;
+  const Plan plan = Must(SoundPlan(model, config));
+  EXPECT_GE(plan.context, 8192);
+  for (const PlannedWorker& worker : plan.workers) {
+    EXPECT_THAT(worker.expert_cache_bytes,
+                AllOf(::testing::Le(suggested / 2), ::testing::Gt(suggested / 2 - kGB / 50)));
+    EXPECT_GT(worker.planned_bytes, worker.weight_bytes + worker.expert_cache_bytes + worker.cache_bytes);
+  }
+  config.nodes[0].expert_cache_bytes = 28'000'000;
+  EXPECT_THAT(SoundPlan(model, config), FailsWith("raise it to 29MB or more"));
+  config.nodes[0].expert_cache_bytes = 29'000'000;
+  EXPECT_OK(SoundPlan(model, config));
+}
+
+TEST(Planner, FillsMemoryBeforeItReadsFromDisk) {
+  ClusterConfig config = Nodes({256, 64});
+  config.context = 8192;
+  config.nodes[1].expert_cache_bytes = 32 * kGB;
+  EXPECT_GT(Must(SoundPlan(Kimi(), config)).workers[0].planned_bytes, 248 * kGB);
+}
+
+TEST(Planner, CountsWhatDenseTypeSaves) {
+  const Model model = Kimi(8, 8);
+  ClusterConfig config = Nodes({100});
+  const PlannedWorker stored = Must(SoundPlan(model, config)).workers[0];
+  config.dense_type = "Q4_K";
+  const PlannedWorker converted = Must(SoundPlan(model, config)).workers[0];
+  EXPECT_EQ(converted.spec.dense_type, "Q4_K");
+  EXPECT_GT(stored.weight_bytes - converted.weight_bytes, kGB);
+  EXPECT_EQ(stored.token_bytes - converted.token_bytes, stored.weight_bytes - converted.weight_bytes);
+  EXPECT_EQ(stored.planned_bytes - converted.planned_bytes, stored.weight_bytes - converted.weight_bytes);
 }
 
 TEST(Planner, PlansTheLargestModelOnSixteenStages) {
