@@ -34,8 +34,8 @@ struct NodeConfig {
   bool gpu_experts = true;                  // whether routed experts may be kept there
   std::string model;                        // its own path to the checkpoint; empty for the cluster's
 
-  // `auto` takes a GPU only for a node that has settings for one.
-  bool UsesGpu() const { return device ? device == DeviceKind::kCuda : !gpus.empty() || gpu_memory_bytes; }
+  // Otherwise it takes a GPU only if there is a proven one that serves.
+  bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
 };
 
 struct ClusterConfig {

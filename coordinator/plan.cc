@@ -6,6 +6,7 @@
 #include <array>
 #include <map>
 #include <tuple>
+#include <utility>
 #include <variant>
 
 #include "base/arithmetic.h"
@@ -448,7 +449,17 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
                    config.context.value_or(0), model.context);
   }
   RETURN_IF_ERROR(CheckLayers(config, model.LayerCount()));
-  return Planner(model, config, resources).Run();
+  StatusOr<Plan> plan = Planner(model, config, resources).Run();
+  if (plan.ok() && plan->context >= std::min(kAmpleContext, config.context.value_or(model.context))) return plan;
+
+  std::vector<NodeResources> fewer(resources.begin(), resources.end());
+  bool differs = false;
+  for (size_t i = 0; i < fewer.size(); ++i) {
+    if (!config.nodes[i].NeedsGpu()) differs |= !std::exchange(fewer[i].gpus, {}).empty();
+  }
+  if (!differs) return plan;
+  StatusOr<Plan> on_cpus = Planner(model, config, fewer).Run();
+  return plan.ok() && (!on_cpus.ok() || on_cpus->context <= plan->context) ? plan : on_cpus;
 }
 
 }  // namespace caravan

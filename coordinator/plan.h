@@ -71,6 +71,7 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 
 // Cuts the layers to fit each node's memory and to balance the stages' time, and chooses what `config` leaves unset.
 // `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.
+// Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold an ample context.
 // Fails with the shortfall and the remedies when the model does not fit. Pure.
 StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources);
 

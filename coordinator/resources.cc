@@ -65,8 +65,10 @@ constexpr double kAssumedGpuRate = 5e11;
 
 StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
   std::vector<GpuResources> gpus;
-  if (!node.gpu_memory_bytes)
+  if (!node.gpu_memory_bytes) {
+    if (!node.NeedsGpu()) return gpus;
     return Invalid("its GPUs cannot be detected from here; give it a `gpu_memory` such as 24GB");
+  }
   for (int worker = 0; worker < node.workers; ++worker) {
     const int index = node.gpus.empty() ? worker : node.gpus[worker % node.gpus.size()];
     gpus.push_back({index, *node.gpu_memory_bytes, kAssumedGpuRate});
@@ -78,6 +80,7 @@ StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
 StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const StatusOr<std::vector<GpuInfo>>& found,
                                              size_t& turn) {
   std::vector<GpuResources> gpus;
+  if (!node.NeedsGpu() && !(found.ok() && std::ranges::all_of(*found, &GpuInfo::proven))) return gpus;
   if (!found.ok()) return Invalid("{}, or use `device: cpu`", Message(found.status()));
   for (int worker = 0; worker < node.workers; ++worker) {
     const int index = node.gpus.empty() ? (*found)[turn++ % found->size()].index : node.gpus[worker % node.gpus.size()];
@@ -130,7 +133,7 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
   std::map<int, int> sharers;
   for (size_t i = 0, turn = 0; i < resources.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
-    if (!node.UsesGpu()) continue;
+    if (node.device == DeviceKind::kCpu) continue;
     if (std::ssize(node.gpus) > node.workers) {
       return Invalid("node '{}': `gpus` names {}, and a worker uses one; set `workers: {}`", node.name,
                      node.gpus.size(), node.gpus.size());

@@ -13,6 +13,7 @@ struct GpuInfo {
   int index = 0;
   int64_t free_bytes = 0;  // once a process has opened it
   double read_rate = 0;    // bytes a second, by its memory's clock and width
+  bool proven = false;     // the tests have passed on its architecture
 };
 
 // The GPUs on which a kernel of this build has just run and given the right answer. Fails if there are none.

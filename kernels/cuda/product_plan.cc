@@ -30,8 +30,8 @@ void CutSums(Product& p, Form form, bool many) {
   p.bundle_slices = many ? p.slices : CeilDiv(p.slices, CeilDiv(kBundleBlocks, blocks));
 }
 
-// Blocks take half of each processor, which leaves the rest to the next kernel's first reads. Experts, which have
-// few bytes for their arithmetic and are chosen too late to read ahead, take all of it.
+// Deep rings are worth more than room for the next kernel's first reads. Experts, which have few bytes for their
+// arithmetic, get more warps instead.
 std::optional<Grid> PlanVector(Product& p, const Tiling& tiling, const Limits& limits, int matrices) {
   constexpr int kMostStages = 8;
   const int teams = kVectorWarps / p.slices;
@@ -45,7 +45,7 @@ std::optional<Grid> PlanVector(Product& p, const Tiling& tiling, const Limits& l
   const int fixed = p.tiles * tiling.columns * 2 + floats * int{sizeof(float)};
   const int stage = warps * tiling.bytes;
   const int each = std::min(CeilDiv(blocks * matrices, limits.processors), blocks_each);
-  const int budget = limits.SharedBytesEach(p.choices != nullptr ? each : 2 * each);
+  const int budget = limits.SharedBytesEach(each);
   const int warp_tiles = p.block_strips / teams * p.Matrices() * p.slice_tiles;
   p.stages = std::min(std::clamp((budget - fixed) / stage, kLeastStages, kMostStages), warp_tiles);
   const int shared_bytes = fixed + p.stages * stage;

@@ -333,11 +333,11 @@ TEST(Resources, StatedMemoryMustExistToBeUsed) {
 
 StatusOr<std::vector<GpuInfo>> NoGpus() { return Error(StatusCode::kFailedPrecondition, "there is no GPU"); }
 
-// This machine has GPUs with so many gigabytes free.
+// This machine has GPUs with so many gigabytes free. Those of 48 are of an unproven architecture.
 StatusOr<Plan> GpuPlan(const Model& model, const ClusterConfig& config, const std::vector<int64_t>& gigabytes = {}) {
   ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config, FourCoresOfTwoThreads()));
   std::vector<GpuInfo> gpus;
-  for (const int64_t size : gigabytes) gpus.push_back({static_cast<int>(gpus.size()), size * kGB, 1e12});
+  for (const int64_t size : gigabytes) gpus.push_back({static_cast<int>(gpus.size()), size * kGB, 1e12, size != 48});
   RETURN_IF_ERROR(SurveyGpus(config, resources, [&] { return gpus.empty() ? NoGpus() : gpus; }));
   return MakePlan(model, config, resources);
 }
@@ -358,7 +358,7 @@ TEST(GpuPlanner, HalfOfKimiNeedsNoMoreThanSixteenGigabytes) {
 
 TEST(GpuPlanner, ExpertsTakeWhatDenseWeightsAndCacheLeave) {
   const auto expert_layers = [](int64_t gigabytes, bool gpu_experts = true) {
-    const ClusterConfig config{.context = 8192, .nodes = {{.device = DeviceKind::kCuda, .gpu_experts = gpu_experts}}};
+    const ClusterConfig config{.context = 8192, .nodes = {{.gpu_experts = gpu_experts}}};
     const PlannedWorker worker = Must(GpuPlan(Kimi(7), config, {gigabytes})).workers[0];
     EXPECT_LE(worker.gpu_bytes, gigabytes * kGB);
     return worker.spec.gpu.expert_layers;
@@ -368,9 +368,11 @@ TEST(GpuPlanner, ExpertsTakeWhatDenseWeightsAndCacheLeave) {
   EXPECT_EQ(expert_layers(80, false), 0);
 }
 
-TEST(GpuPlanner, AGpuIsUsedOnlyWhenAskedForAndMustServe) {
-  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {80})).workers[0].spec.device, DeviceKind::kCpu);
+TEST(GpuPlanner, AutoFallsBackToTheCpuAndCudaIsRefused) {
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {48})).workers[0].spec.device, DeviceKind::kCpu);
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {.nodes = {{.gpus = {0}}}}, {48})).workers[0].spec.device, DeviceKind::kCuda);
   for (const std::vector<int64_t>& gpus : {std::vector<int64_t>{}, {2}}) {
+    EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, gpus)).workers[0].spec.device, DeviceKind::kCpu);
     EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.device = DeviceKind::kCuda}}}, gpus),
                 FailsWith(gpus.empty() ? "there is no GPU, or use `device: cpu`" : "does not fit in GPU memory"));
   }
@@ -382,12 +384,11 @@ TEST(GpuPlanner, AGpuIsUsedOnlyWhenAskedForAndMustServe) {
 }
 
 TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
-  const Plan plan =
-      Must(GpuPlan(Kimi(8),
-                   {.context = 8192,
-                    .nodes = {{.name = "a", .workers = 3, .memory_bytes = 99 * kGB, .device = DeviceKind::kCuda},
-                              {.name = "b", .memory_bytes = 99 * kGB, .device = DeviceKind::kCpu}}},
-                   {80, 80}));
+  const Plan plan = Must(GpuPlan(Kimi(8),
+                                 {.context = 8192,
+                                  .nodes = {{.name = "a", .workers = 3, .memory_bytes = 99 * kGB},
+                                            {.name = "b", .memory_bytes = 99 * kGB, .device = DeviceKind::kCpu}}},
+                                 {80, 80}));
   const auto on = [](int index, int64_t gigabytes) {
     return testing::Field(
         &PlannedWorker::spec,

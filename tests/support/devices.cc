@@ -19,7 +19,7 @@ std::vector<DeviceMaker> AllDevices() {
          }});
     std::ranges::replace(makers.back().name, '-', '_');
   }
-  for (const auto& [name, expert_layers] : {std::pair{"cuda", INT32_MAX}, {"cuda_hybrid", 1}}) {
+  for (const auto& [name, expert_layers] : {std::pair{"cuda", INT32_MAX}, {"cuda_hybrid", 0}}) {
     makers.push_back({name, [share = GpuShare{.expert_layers = expert_layers}](int threads, const Rope& rope) {
                         return MakeCudaDevice({share, threads}, rope);
                       }});
