@@ -34,9 +34,8 @@ std::span<const Isa> SupportedIsas() {
 
 StatusOr<Isa> ChooseIsa() {
   const std::span<const Isa> isas = SupportedIsas();
-  const char* asked = std::getenv("CARAVAN_ISA");
-  // AMX has to be asked for, because it has been checked only against an emulation of its instructions.
-  const std::string_view cap = asked == nullptr || *asked == '\0' ? "avx512" : asked;
+  const char* cap = std::getenv("CARAVAN_ISA");
+  if (cap == nullptr || *cap == '\0') return isas.back();
   constexpr std::array<std::string_view, 4> kCaps{"scalar", "avx2", "avx512", "amx"};
   if (std::find(kCaps.begin(), kCaps.end(), cap) == kCaps.end()) {
     return Invalid("CARAVAN_ISA is \"{}\"; use scalar, avx2, avx512 or amx", cap);

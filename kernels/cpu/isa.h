@@ -17,7 +17,7 @@ struct Isa {
 // Those that this processor has, slowest first.
 std::span<const Isa> SupportedIsas();
 
-// The fastest of them that $CARAVAN_ISA allows, which by default is all but AMX.
+// The fastest of them that $CARAVAN_ISA allows.
 StatusOr<Isa> ChooseIsa();
 
 }  // namespace caravan::cpu

@@ -33,7 +33,6 @@ TEST(IsaTest, TheEnvironmentCapsTheChoice) {
   setenv("CARAVAN_ISA", "sse", 1);
   EXPECT_THAT(cpu::ChooseIsa(), FailsWith("use scalar, avx2, avx512 or amx"));
   unsetenv("CARAVAN_ISA");
-  EXPECT_NE(Must(cpu::ChooseIsa()).name, "amx");
 }
 
 }  // namespace
