@@ -48,8 +48,8 @@ StatusOr<GpuInfo> Probe(int index) {
     return Error(status.code(), "GPU {} ({}): {}; check that CARAVAN_CUDA_ARCHITECTURES had {}{} in the build", index,
                  properties.name, Message(status), properties.major, properties.minor);
   }
-  // No architecture is proven yet: docs/gpu.md lists what an H100 has still to run.
-  return GpuInfo{index, static_cast<int64_t>(free), 2e3 * kilohertz * properties.memoryBusWidth / 8};
+  return GpuInfo{index, static_cast<int64_t>(free), 2e3 * kilohertz * properties.memoryBusWidth / 8,
+                 properties.major == 9};
 }
 
 }  // namespace
