@@ -5,7 +5,7 @@
 namespace caravan::cpu {
 namespace {
 
-// With fewer tokens, the vector loops are faster.
+// Fewer tokens go to the vector loops. The figure is an estimate: the tiles have been timed only from 16 tokens up.
 constexpr int kFewestInt8Tokens = 5;
 
 const Kernels& VectorKernels() {
