@@ -25,6 +25,7 @@ struct SamplingParams {
   std::vector<LogitBias> logit_bias;
   uint64_t seed = 0;                // the random number for a token is a hash of this and its position
   std::optional<int> top_logprobs;  // when set, report the token's logprob and this many of the likeliest
+  bool report_logits = false;       // report the whole row too, to compare two models
 
   bool HasPenalties() const { return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0; }
 };
@@ -47,6 +48,7 @@ struct ScoredToken {
   TokenId token = 0;
   float logprob = 0;              // meaningful when logprobs were asked for
   std::vector<TokenLogprob> top;  // likeliest first
+  std::vector<float> logits;      // if they were asked for
 
   bool operator==(const ScoredToken&) const = default;
 };

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 
 namespace caravan {
 
@@ -39,21 +38,6 @@ struct GpuShare {
   int index = 0;
   int64_t bytes = INT64_MAX;      // that it may allocate
   int expert_layers = INT32_MAX;  // this many of its layers with routed experts have them there; the rest stay in RAM
-};
-
-// What one stage is asked to hold. The planner sizes it and the worker loads it from the same value.
-struct StageSpec {
-  LayerRange layers;
-  Precision precision = Precision::kFast;
-  KvType kv_type = KvType::kF16;
-  DeviceKind device = DeviceKind::kCpu;
-  int threads = 1;
-  int pages = 0;        // the pool that all sequences share
-  int slots = 1;        // sequences that may run at once
-  int step_tokens = 0;  // the most tokens in one step
-  GpuShare gpu;
-  int64_t expert_cache_bytes = 0;  // if not 0, routed experts are read on demand into this much memory
-  std::string dense_type;          // if not empty, the format that always-active matrices are converted to
 };
 
 // What a stage has asked of its expert cache. An expert counts once in a step, however many tokens use it.

@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/sampling.h"
 #include "base/status.h"
 #include "coordinator/cluster_status.h"
+#include "coordinator/constraint.h"
 
 namespace caravan {
 
@@ -19,7 +21,9 @@ struct Request {
   int max_new_tokens = 0;  // generation also ends where the context does
   SamplingParams sampling;
   std::vector<TokenId> stop_tokens;
-  bool score_prompt = false;  // report the logprob of every prompt token after the first
+  bool score_prompt = false;                     // report the logprob of every prompt token after the first
+  std::shared_ptr<const Constraint> constraint;  // on the output, from its first token; null for none
+  std::vector<int> turn_ends;  // positions in the prompt, ascending, up to which later prompts are likely to agree
 };
 
 enum class FinishReason { kStop, kLength };
@@ -28,6 +32,7 @@ enum class FinishReason { kStop, kLength };
 struct Update {
   std::vector<ScoredToken> prompt_scores;  // in order, over as many updates as the prompt has chunks
   std::vector<ScoredToken> tokens;         // new ones, a stop token included
+  std::optional<int> cached_tokens;        // of the prompt, which were not computed again; in the first update alone
   std::optional<FinishReason> finish;
   Status status;
 };

@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
+#include "base/stage_spec.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "coordinator/cluster_config.h"
 
 namespace caravan {

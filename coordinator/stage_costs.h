@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/stage_spec.h"
 #include "model/expert_slots.h"
 #include "model/weights.h"
 

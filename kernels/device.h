@@ -13,6 +13,7 @@
 
 #include "base/sampling.h"
 #include "base/status.h"
+#include "base/token_mask.h"
 #include "kernels/cache.h"
 #include "kernels/expert_source.h"
 #include "kernels/format.h"
@@ -28,8 +29,22 @@ struct Held {
 };
 using Weights = Held<struct WeightsKind>;  // one matrix, or one for each head
 using Experts = Held<struct ExpertsKind>;
-using Cache = Held<struct CacheKind>;
-using DeltaState = Held<struct DeltaStateKind>;
+
+// What a layer remembers of sequences. `storage` has a row for each page or slot, whose bits only this kind of device
+// understands: Copy(), Read() and Write() move them unchanged.
+template <class Kind>
+struct Remembered {
+  virtual ~Remembered() = default;
+
+  void StoreIn(std::byte* memory, int count, int64_t bytes_each) {
+    const int words = static_cast<int>(bytes_each / int64_t{sizeof(float)});
+    storage = {reinterpret_cast<float*>(memory), count, words, words};
+  }
+
+  Rows storage;
+};
+using Cache = Remembered<struct CacheKind>;
+using DeltaState = Remembered<struct DeltaStateKind>;
 
 // Floats in the device's memory.
 struct Buffer {
@@ -72,8 +87,9 @@ struct DeltaWeights {
 struct Draw {
   const SamplingParams* params = nullptr;
   std::span<const SeenToken> seen;
-  int position = 0;               // of the token to be drawn
-  std::optional<TokenId> target;  // score this token instead of drawing one
+  int position = 0;                    // of the token to be drawn
+  std::optional<TokenId> target;       // score this token instead of drawing one
+  const TokenMask* allowed = nullptr;  // if given, the token drawn is one of these
 };
 
 class Device {
@@ -125,9 +141,13 @@ class Device {
   virtual void ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) = 0;
 
   // Chooses each row's experts by `scores`, the router's output, and `bias`, which may be null. Adds their weighted
-  // outputs to `out`.
+  // outputs to `out`, but for those that `experts` lacks: it starts at routing.first_held, and is not empty.
   virtual void AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
                           Activation activation, Rows out) = 0;
+
+  // Says early what AddExperts() will be given, so that experts on a disk are read during the work in between.
+  virtual void ExpectExperts(Rows /*scores*/, const float* /*bias*/, const Routing& /*routing*/, Experts& /*experts*/) {
+  }
 
   // Applies the device's Rope to the start of each head, and copies the rest.
   virtual void Rotate(Heads in, Heads out) = 0;

@@ -22,6 +22,10 @@ class ExpertSource {
 
   virtual int count() const = 0;
 
+  // Whether it gains from knowing early which experts the next Visit() will want.
+  virtual bool ReadsOnDemand() const { return false; }
+  virtual void Expect(std::span<const int> /*wanted*/) {}
+
   // Hands each of the `wanted` experts to `visit` once, on the calling thread, in groups as they become ready. Their
   // bytes stay valid until `visit` returns.
   virtual Status Visit(std::span<const int> wanted, const Visitor& visit) = 0;

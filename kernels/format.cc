@@ -52,4 +52,11 @@ void DecodeRow(const Matrix& matrix, int row, std::span<float> out) {
   kDecoders.at(matrix.format->index)(matrix, row, out.data());
 }
 
+std::vector<float> DecodeMatrix(const Matrix& matrix) {
+  const size_t cols = matrix.cols;
+  std::vector<float> values(matrix.rows * cols);
+  for (int row = 0; row < matrix.rows; ++row) DecodeRow(matrix, row, std::span(values).subspan(row * cols, cols));
+  return values;
+}
+
 }  // namespace caravan

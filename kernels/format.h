@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <vector>
 
 namespace caravan {
 
@@ -28,6 +29,13 @@ std::span<const Format> AllFormats();
 const Format* FindFormat(std::string_view name);
 const Format* FindGgmlFormat(int ggml_id);
 
+// Is shown each vector that a CPU multiplies a matrix by, on the thread that uses the device.
+class InputObserver {
+ public:
+  virtual ~InputObserver() = default;
+  virtual void See(std::span<const float> input) = 0;
+};
+
 // A row-major matrix in its file's own format, in memory that someone else owns.
 struct Matrix {
   const Format* format = nullptr;
@@ -36,11 +44,15 @@ struct Matrix {
   const std::byte* values = nullptr;
   const std::byte* scales = nullptr;  // the whole scale tensor, for a format that has one
   int scale_row = 0;                  // the row of the scaled tensor at which this matrix starts
+  InputObserver* observer = nullptr;
 
   int64_t RowBytes() const { return format->RowBytes(cols); }
 };
 
 // Writes the exact values of one row to `out`, which holds `cols` of them.
 void DecodeRow(const Matrix& matrix, int row, std::span<float> out);
+
+// The exact values of all its rows.
+std::vector<float> DecodeMatrix(const Matrix& matrix);
 
 }  // namespace caravan

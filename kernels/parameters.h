@@ -32,6 +32,7 @@ struct Routing {
   float scale = 1;
   int groups = 1;  // experts come from the `kept_groups` whose two best biased scores have the largest sum
   int kept_groups = 1;
+  int first_held = 0;  // a member of a group holds some experts from this one on, and leaves the others to its peers
 };
 
 }  // namespace caravan

@@ -1,8 +1,9 @@
 // The arithmetic of drawing a token, which every device shares so that all draw the same one from the same logits.
 //
-// Logit bias comes first, then penalties. A token's *odds* are then its probability over the likeliest token's, and its
-// *mass* is those odds as a whole number, so that sums are exact in any order. Min-p, top-k and top-p follow, each over
-// what the one before has kept. The token drawn is the first kept one, by id, whose running mass exceeds the ticket.
+// Logit bias comes first, then penalties, then the mask, which leaves minus infinity. A token's *odds* are then its
+// probability over the likeliest token's, and its *mass* is those odds as a whole number, so that sums are exact in any
+// order. Min-p, top-k and top-p follow, each over what the one before has kept. The token drawn is the first kept one,
+// by id, whose running mass exceeds the ticket.
 //
 // Compile this without fusing multiplications and additions, which would change the bits.
 #pragma once

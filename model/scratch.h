@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/vocabulary.h"
+#include "base/stage_spec.h"
 #include "kernels/cache.h"
 #include "model/model.h"
 

@@ -19,8 +19,8 @@
 
 #include "base/address.h"
 #include "base/file_header.h"
+#include "base/stage_spec.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "proto/step.h"
 
 namespace caravan {

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "base/stage_spec.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "proto/step.h"
 
 namespace caravan {

@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/stage_spec.h"
 #include "kernels/device.h"
 #include "model/model.h"
 #include "proto/step.h"

@@ -144,14 +144,30 @@ void CpuDevice::ProjectGated(Rows in, const Weights& gate, const Weights& up, Ac
   products_.Run();
 }
 
+void CpuDevice::Choose(Rows scores, const float* bias, const Routing& routing, int held) {
+  const size_t used = routing.used;
+  choices_.resize(scores.count * used);
+  pool_.ForEachSmall(scores.count, 16 * int64_t{scores.width}, [&](int row) {
+    const std::span<cpu::Choice> chosen = std::span(choices_).subspan(row * used, used);
+    cpu::Route(routing, scores[row], bias, chosen);
+    for (cpu::Choice& choice : chosen) {
+      choice.expert -= routing.first_held;
+      if (choice.expert < 0 || choice.expert >= held) choice.expert = cpu::Choice::kElsewhere;
+    }
+  });
+}
+
+void CpuDevice::ExpectExperts(Rows scores, const float* bias, const Routing& routing, Experts& experts) {
+  ExpertSource& source = *static_cast<CpuExperts&>(experts).source;
+  if (!source.ReadsOnDemand()) return;
+  Choose(scores, bias, routing, source.count());
+  experts_.Expect(choices_, routing.used, source);
+}
+
 void CpuDevice::AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
                            Activation activation, Rows out) {
-  const size_t used = routing.used;
-  choices_.resize(in.count * used);
-  pool_.ForEachSmall(in.count, 16 * int64_t{scores.width}, [&](int row) {
-    cpu::Route(routing, scores[row], bias, std::span(choices_).subspan(row * used, used));
-  });
   const auto& placed = static_cast<CpuExperts&>(experts);
+  Choose(scores, bias, routing, placed.source->count());
   failure_.Update(experts_.Run(in, choices_, *placed.source, activation, placed.precision, out));
 }
 

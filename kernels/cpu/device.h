@@ -38,6 +38,7 @@ class CpuDevice : public Device {
   void ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) override;
   void AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
                   Activation activation, Rows out) override;
+  void ExpectExperts(Rows scores, const float* bias, const Routing& routing, Experts& experts) override;
   void Rotate(Heads in, Heads out) override;
   void Attend(Heads queries, Heads keys, Heads values, float scale, Cache& cache, Heads out) override;
   void Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, Rows out) override;
@@ -55,6 +56,9 @@ class CpuDevice : public Device {
   };
 
   void ForEachRow(const Rows& rows, const auto& run) { pool_.ForEachSmall(rows.count, rows.width, run); }
+
+  // Fills `choices_`, numbering the `held` experts from 0.
+  void Choose(Rows scores, const float* bias, const Routing& routing, int held);
 
   const cpu::Kernels kernels_;
   const Rope rope_;

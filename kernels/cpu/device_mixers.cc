@@ -33,6 +33,7 @@ StatusOr<std::unique_ptr<Cache>> CpuDevice::NewCache(const CacheShape& shape, in
   auto cache = std::make_unique<CpuCache>();
   cache->shape = shape;
   RETURN_IF_ERROR(cache->memory.Reserve(pages * shape.PageBytes()));
+  cache->StoreIn(cache->memory.As<std::byte>(), pages, shape.PageBytes());
   return cache;
 }
 
@@ -40,6 +41,7 @@ StatusOr<std::unique_ptr<DeltaState>> CpuDevice::NewDeltaState(const DeltaShape&
   auto state = std::make_unique<CpuDeltaState>();
   state->shape = shape;
   RETURN_IF_ERROR(state->memory.Reserve(slots * shape.SlotBytes()));
+  state->StoreIn(state->memory.As<std::byte>(), slots, shape.SlotBytes());
   return state;
 }
 

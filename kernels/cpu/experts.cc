@@ -7,9 +7,9 @@ namespace caravan::cpu {
 Status ExpertRunner::Run(Rows in, std::span<const Choice> choices, ExpertSource& source, Activation activation,
                          Precision precision, Rows out) {
   if (in.count == 0) return OkStatus();
-  const int pairs = static_cast<int>(choices.size());
-  const int used = pairs / in.count;
+  const int used = static_cast<int>(choices.size()) / in.count;
   GroupByExpert(choices, used, source.count());
+  const int pairs = first_pair_.back();
   const auto by_pair = [&](Memory& memory, int width) {
     return Rows{memory.Hold<float>(int64_t{pairs} * width), pairs, width, width};
   };
@@ -41,15 +41,23 @@ Status ExpertRunner::Run(Rows in, std::span<const Choice> choices, ExpertSource&
 
   pool_.ForEachSmall(in.count, int64_t{used} * out.width, [&](int token) {
     for (int choice = token * used; choice < (token + 1) * used; ++choice) {
+      if (choices[choice].expert == Choice::kElsewhere) continue;
       kernels_.add_scaled(outputs[pair_of_choice_[choice]], choices[choice].weight, out.width, out[token]);
     }
   });
   return OkStatus();
 }
 
+void ExpertRunner::Expect(std::span<const Choice> choices, int used, ExpertSource& source) {
+  GroupByExpert(choices, used, source.count());
+  source.Expect(wanted_);
+}
+
 void ExpertRunner::GroupByExpert(std::span<const Choice> choices, int used, int experts) {
   first_pair_.assign(experts + 1, 0);
-  for (const Choice& choice : choices) ++first_pair_[choice.expert];
+  for (const Choice& choice : choices) {
+    if (choice.expert != Choice::kElsewhere) ++first_pair_[choice.expert];
+  }
   wanted_.clear();
   for (int expert = 0; expert < experts; ++expert) {
     if (first_pair_[expert] > 0) wanted_.push_back(expert);
@@ -59,6 +67,7 @@ void ExpertRunner::GroupByExpert(std::span<const Choice> choices, int used, int 
   token_of_pair_.resize(choices.size());
   pair_of_choice_.resize(choices.size());
   for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
+    if (choices[choice].expert == Choice::kElsewhere) continue;
     pair_of_choice_[choice] = --first_pair_[choices[choice].expert];
     token_of_pair_[pair_of_choice_[choice]] = choice / used;
   }

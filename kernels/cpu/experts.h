@@ -19,6 +19,9 @@ class ExpertRunner {
   Status Run(Rows in, std::span<const Choice> choices, ExpertSource& source, Activation activation, Precision precision,
              Rows out);
 
+  // Tells `source` which experts those choices name.
+  void Expect(std::span<const Choice> choices, int used, ExpertSource& source);
+
  private:
   void GroupByExpert(std::span<const Choice> choices, int used, int experts);
 

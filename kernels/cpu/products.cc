@@ -30,6 +30,9 @@ void ProductRunner::Add(const Product& product) {
 ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matrix& matrix) {
   const ProductKernel kernel = kernels_.product(*matrix.format, product.precision);
   const Rows& in = product.in;
+  for (int token = 0; matrix.observer != nullptr && token < product.out.count; ++token) {
+    matrix.observer->See(std::span(in[product.picks.empty() ? token : product.picks[token]], in.width));
+  }
   // Products that share an input are added one after another.
   for (int i = static_cast<int>(encodes_.size()) - 1; i >= 0; --i) {
     const Encode& known = encodes_[i];

@@ -7,6 +7,8 @@
 namespace caravan::cpu {
 
 struct Choice {
+  static constexpr int kElsewhere = -1;
+
   int expert = 0;
   float weight = 0;
 };

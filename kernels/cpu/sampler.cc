@@ -76,6 +76,13 @@ void Adjust(std::span<float> logits, const Draw& draw) {
     logits[token] =
         Penalize(logits[token], count, params.repetition_penalty, params.frequency_penalty, params.presence_penalty);
   }
+  if (draw.allowed == nullptr) return;
+  for (size_t first = 0; first < logits.size(); first += TokenMask::kWordBits) {
+    const std::span<float> run = logits.subspan(first, std::min<size_t>(TokenMask::kWordBits, logits.size() - first));
+    const uint32_t word = draw.allowed->words[first / TokenMask::kWordBits];
+    if (word == UINT32_MAX) continue;
+    for (size_t i = 0; i < run.size(); ++i) run[i] = (word >> i & 1) != 0 ? run[i] : -INFINITY;
+  }
 }
 
 uint64_t TotalMass(std::span<const float> odds) {
@@ -161,7 +168,13 @@ Status CheckDraw(const Draw& draw, int vocabulary) {
   if (draw.target) return check(*draw.target);
   for (const LogitBias& bias : draw.params->logit_bias) RETURN_IF_ERROR(check(bias.token));
   for (const SeenToken& seen : draw.seen) RETURN_IF_ERROR(check(seen.token));
-  return OkStatus();
+  if (draw.allowed == nullptr) return OkStatus();
+  const std::vector<uint32_t>& words = draw.allowed->words;
+  const auto used = std::ranges::find_if(words, [](uint32_t word) { return word != 0; });
+  if (std::ssize(words) != TokenMask::WordsFor(vocabulary) || used == words.end()) {
+    return Invalid("a mask of {} words allows none of the model's {} tokens", words.size(), vocabulary);
+  }
+  return check(static_cast<TokenId>(used - words.begin()) * TokenMask::kWordBits + std::countr_zero(*used));
 }
 
 StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw) {

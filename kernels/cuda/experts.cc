@@ -22,6 +22,7 @@ struct ExpertRunner::Layer : Experts {
     return placed;
   }
 
+  int held = 0;
   Matrices matrices;
   Memory memory;
 
@@ -58,7 +59,8 @@ struct ExpertRunner::Pairs {
 StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSource> source, Precision precision,
                                                        bool resident) {
   auto layer = std::make_unique<Layer>(gpu_);
-  std::vector<int> all(source->count());
+  layer->held = source->count();
+  std::vector<int> all(layer->held);
   std::iota(all.begin(), all.end(), 0);
   RETURN_IF_ERROR(source->Visit(std::span(all).first(1), [&](std::span<const Expert> experts) {
     const Expert& expert = experts.front();
@@ -135,8 +137,9 @@ ExpertRunner::Pairs ExpertRunner::Route(const Call& call, int task_count) {
                     {outputs.In(base), count, call.out.width, stride}};
   gpu_.queue.Launch(
       kRouteKernel, {call.in.count, 1, 1, kRouteThreads, 4 * (2 * routing.experts + routing.groups)},
-      {ViewOf(call.scores), call.bias, pairs.choices, pairs.weights, routing.experts, routing.used, routing.groups,
-       routing.kept_groups, routing.score, routing.normalize ? 1 : 0, routing.scale},
+      {ViewOf(call.scores), call.bias, pairs.choices, pairs.weights, routing.first_held, call.layer.held,
+       routing.experts, routing.used, routing.groups, routing.kept_groups, routing.score, routing.normalize ? 1 : 0,
+       routing.scale},
       {{call.scores, Region(call.bias, call.bias == nullptr ? 0 : 4 * int64_t{routing.experts})}, {pairs.lists}});
   return pairs;
 }
@@ -167,10 +170,10 @@ void ExpertRunner::Gather(const Call& call, const Pairs& pairs) {
 
 void ExpertRunner::RunResident(const Call& call, Form form) {
   const int count = call.PairCount();
-  const int experts = call.routing.experts;
+  const int experts = call.layer.held;
   const Matrices& matrices = call.layer.matrices;
   const bool single =
-      form == Form::kStep && call.in.count == 1 && IsAligned(OneHead(call.in)) &&
+      form == Form::kStep && call.in.count == 1 && experts == call.routing.experts && IsAligned(OneHead(call.in)) &&
       std::ranges::all_of(matrices, [&](const Placed& placed) { return multiplier_.TakesChoices(placed); });
   const int width = TaskWidth(call, form);
   const int task_count = single ? 0 : std::min(count, experts + count / width);
@@ -188,7 +191,7 @@ void ExpertRunner::RunResident(const Call& call, Form form) {
 
 Status ExpertRunner::RunVisiting(const Call& call) {
   Queue& queue = gpu_.queue;
-  const int experts = call.routing.experts;
+  const int experts = call.layer.held;
   const int width = TaskWidth(call, Form::kBulk);
   const Pairs pairs = Route(call, 0);
   auto* const pinned_counts = reinterpret_cast<int*>(queue.Pin(4 * int64_t{experts}));

@@ -12,14 +12,14 @@ namespace caravan::cuda {
 namespace {
 
 template <class Kind, class Shape>
-struct Remembered : Kind {
-  Remembered(Gpu& gpu, const Shape& sizes) : shape(sizes), memory(gpu) {}
+struct OnGpu : Kind {
+  OnGpu(Gpu& gpu, const Shape& sizes) : shape(sizes), memory(gpu) {}
 
   Shape shape;
   Memory memory;
 };
-using GpuCache = Remembered<Cache, CacheShape>;
-using GpuDeltaState = Remembered<DeltaState, DeltaShape>;
+using GpuCache = OnGpu<Cache, CacheShape>;
+using GpuDeltaState = OnGpu<DeltaState, DeltaShape>;
 
 int CeilPowerOfTwo(size_t value) { return static_cast<int>(std::bit_ceil(value)); }
 
@@ -36,6 +36,7 @@ Mixers::Mixers(Gpu& gpu, Memory& scratch, Rope rope, Precision precision)
 StatusOr<std::unique_ptr<Cache>> Mixers::NewCache(const CacheShape& shape, int pages) {
   auto cache = std::make_unique<GpuCache>(gpu_, shape);
   RETURN_IF_ERROR(cache->memory.Reserve(pages * shape.PageBytes()));
+  cache->StoreIn(cache->memory.data(), pages, shape.PageBytes());
   return cache;
 }
 
@@ -46,6 +47,7 @@ StatusOr<std::unique_ptr<DeltaState>> Mixers::NewDeltaState(const DeltaShape& sh
   }
   auto state = std::make_unique<GpuDeltaState>(gpu_, shape);
   RETURN_IF_ERROR(state->memory.Reserve(slots * shape.SlotBytes()));
+  state->StoreIn(state->memory.data(), slots, shape.SlotBytes());
   return state;
 }
 

@@ -16,11 +16,13 @@ struct Request {
   std::vector<DrawSettings> settings;
   std::vector<LogitBias> biases;
   std::vector<SeenToken> seen;
+  std::vector<uint32_t> masks;
   int top_count = 0;
 
   void Add(const Draw& draw, int vocabulary) {
     const SamplingParams& params = *draw.params;
-    DrawSettings& s = settings.emplace_back(DrawSettings{.target = draw.target.value_or(-1), .top_count = -1});
+    DrawSettings& s =
+        settings.emplace_back(DrawSettings{.target = draw.target.value_or(-1), .top_count = -1, .first_mask_word = -1});
     if (draw.target || params.top_logprobs) {
       s.first_top = top_count;
       top_count += s.top_count = std::clamp(params.top_logprobs.value_or(0), 0, vocabulary);
@@ -42,6 +44,9 @@ struct Request {
     s.first_seen = static_cast<int>(seen.size());
     s.seen_count = static_cast<int>(draw.seen.size());
     seen.insert(seen.end(), draw.seen.begin(), draw.seen.end());
+    if (draw.allowed == nullptr) return;
+    s.first_mask_word = static_cast<int>(masks.size());
+    masks.insert(masks.end(), draw.allowed->words.begin(), draw.allowed->words.end());
   }
 
   bool AnyDrawn(const auto& condition) const {
@@ -69,10 +74,12 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
   const auto settings = inputs.Add<DrawSettings>(rows);
   const auto biases = inputs.Add<LogitBias>(Room(request.biases.size()));
   const auto seen = inputs.Add<SeenToken>(Room(request.seen.size()));
+  const auto masks = inputs.Add<uint32_t>(Room(request.masks.size()));
   std::byte* const input = Upload(queue_, settings_, inputs.bytes(), [&](std::byte* out) {
     std::ranges::copy(request.settings, settings.In(out));
     std::ranges::copy(request.biases, biases.In(out));
     std::ranges::copy(request.seen, seen.In(out));
+    std::ranges::copy(request.masks, masks.In(out));
   });
 
   const int parts = CeilDiv(logits.width, kPartTokens);
@@ -83,7 +90,7 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
   constexpr int kStateFloats = sizeof(DrawState) / sizeof(float);
   Map(queue_, MapArgs::Kind::kZero, {}, {reinterpret_cast<float*>(states.In(work)), rows, kStateFloats, kStateFloats});
 
-  const bool adjusts = !request.biases.empty() || !request.seen.empty();
+  const bool adjusts = !request.biases.empty() || !request.seen.empty() || !request.masks.empty();
   const Rows adjusted =
       adjusts ? Rows{adjusted_.Hold<float>(int64_t{rows} * logits.width), rows, logits.width, logits.width} : logits;
   if (adjusts) Map(queue_, MapArgs::Kind::kCopy, logits, adjusted);
@@ -93,8 +100,9 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
   const auto top = outputs.Add<TokenLogprob>(request.top_count);
   std::byte* const output = queue_.Pin(outputs.bytes());
 
-  SampleArgs args{ViewOf(logits),  ViewOf(adjusted), settings.In(input), biases.In(input), seen.In(input),
-                  states.In(work), masses.In(work),  results.In(output), top.In(output),   logits.width};
+  SampleArgs args{ViewOf(logits),     ViewOf(adjusted), settings.In(input), biases.In(input),
+                  seen.In(input),     masks.In(input),  states.In(work),    masses.In(work),
+                  results.In(output), top.In(output),   logits.width};
   const Grid by_part{parts, rows, 1, kSampleThreads};
   const auto narrow = [&](int by_mass) {
     args.by_mass = by_mass;

@@ -10,13 +10,6 @@
 namespace caravan::test {
 namespace {
 
-std::vector<float> DecodeAll(const Matrix& matrix) {
-  const size_t cols = matrix.cols;
-  std::vector<float> values(matrix.rows * cols);
-  for (int row = 0; row < matrix.rows; ++row) DecodeRow(matrix, row, std::span(values).subspan(row * cols, cols));
-  return values;
-}
-
 TEST(FormatTest, IsFoundByNameInAnyCaseAndById) {
   EXPECT_EQ(FindFormat("q4_k"), FindGgmlFormat(12));
   EXPECT_EQ(FindFormat("Q4_K")->RowBytes(7168), 4032);
@@ -30,7 +23,7 @@ TEST(FormatTest, EveryGgufFormatDecodesExactly) {
   for (const Format& format : AllFormats()) {
     if (format.ggml_id < 0) continue;
     const auto raw = blocks.Values<std::byte>(std::string(format.name) + ".raw");
-    EXPECT_THAT(DecodeAll({&format, 4, 256, raw.data()}),
+    EXPECT_THAT(DecodeMatrix({&format, 4, 256, raw.data()}),
                 testing::ElementsAreArray(blocks.Values<float>(std::string(format.name) + ".values")))
         << format.name;
   }
@@ -41,7 +34,7 @@ TEST(FormatTest, RealKimiK3ExpertRowsDecodeExactly) {
   const TensorFile rows(ReferencePath("models/kimi-k3/real-expert-rows.safetensors"));
   const auto packed = rows.Values<std::byte>("weight_packed");
   const auto scales = rows.Values<std::byte>("weight_scale");
-  EXPECT_TRUE(DecodeAll({FindFormat("MXFP4_PACKED"), 64, 3584, packed.data(), scales.data()}) ==
+  EXPECT_TRUE(DecodeMatrix({FindFormat("MXFP4_PACKED"), 64, 3584, packed.data(), scales.data()}) ==
               rows.Values<float>("expected"));
 }
 
@@ -53,14 +46,14 @@ TEST(FormatTest, EveryFiniteE4m3CodeDecodesExactly) {
     values[31] |= std::byte{0x80};
     std::vector<float> expected(32, magnitude / 128);
     expected[31] *= -1;
-    EXPECT_EQ(DecodeAll({FindFormat("MXFP8"), 1, 32, values.data(), &scale}), expected);
+    EXPECT_EQ(DecodeMatrix({FindFormat("MXFP8"), 1, 32, values.data(), &scale}), expected);
   }
 }
 
 TEST(FormatTest, BlockScaledFp8UsesTheScaleOfItsSquare) {
   const std::vector<std::byte> values(size_t{2} * 160, std::byte{0xb9});  // -1.125
   const std::vector<float> scales{1, 2, 4, 8};
-  const std::vector<float> decoded = DecodeAll(
+  const std::vector<float> decoded = DecodeMatrix(
       {FindFormat("FP8_BLOCK"), 2, 160, values.data(), reinterpret_cast<const std::byte*>(scales.data()), 127});
   EXPECT_THAT((std::vector{decoded[127], decoded[128], decoded[160], decoded[319]}),
               testing::ElementsAre(-1.125, -2.25, -4.5, -9));

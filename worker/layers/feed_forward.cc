@@ -45,6 +45,7 @@ class RoutedFeedForward : public Sublayer {
   void AddTo(Rows sum, Rows in, Workspace space) const override {
     const Rows scores = space.Take(in, routing_.experts);
     device_.Project(in, {{*router_, scores}});
+    device_.ExpectExperts(scores, bias_, routing_, *experts_);
     if (shared_) shared_->AddTo(sum, in, space);
     if (!latent_) return device_.AddExperts(in, scores, bias_, routing_, *experts_, activation_, sum);
 

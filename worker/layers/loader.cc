@@ -32,14 +32,6 @@ Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
   return Keep(device_.PlaceExperts(host_.SourceOf(experts), spec_.precision));
 }
 
-std::vector<float> Loader::Decode(const Weight& weight) const {
-  const Matrix matrix = host_.View(weight);
-  const size_t cols = matrix.cols;
-  std::vector<float> values(matrix.rows * cols);
-  for (int row = 0; row < matrix.rows; ++row) DecodeRow(matrix, row, std::span(values).subspan(row * cols, cols));
-  return values;
-}
-
 float* Loader::Allocate(int64_t floats) {
   const Buffer* buffer = Keep(device_.Allocate(floats));
   return buffer == nullptr ? nullptr : buffer->data;

@@ -40,7 +40,7 @@ class Loader {
   Experts* LoadExperts(std::span<const Mlp> experts);
 
   // All of a small weight's values, on the host.
-  std::vector<float> Decode(const Weight& weight) const;
+  std::vector<float> Decode(const Weight& weight) const { return DecodeMatrix(host_.View(weight)); }
   const float* Upload(std::span<const float> values);
 
   float* Allocate(int64_t floats);

@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include "base/vocabulary.h"
+#include "base/stage_spec.h"
 #include "kernels/expert_source.h"
 #include "model/mapped_weights.h"
 #include "worker/store/converted_weights.h"

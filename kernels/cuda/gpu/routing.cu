@@ -76,7 +76,10 @@ __global__ void RouteKernel(const RouteArgs a, Order order) {
   }
   const float scale = static_cast<float>(a.scale) / (a.normalize != 0 ? chosen + 1e-20F : 1);
   for (int rank = Lane(); rank < a.used; rank += kWarp) {
-    a.weights[first + rank] = scores[rank < kWarp ? own : a.choices[first + rank]] * scale;
+    const int expert = rank < kWarp ? own : a.choices[first + rank];
+    const bool held = expert >= a.first_held && expert < a.first_held + a.held;
+    a.weights[first + rank] = held ? scores[expert] * scale : 0;
+    a.choices[first + rank] = held ? expert - a.first_held : -1;
   }
 }
 
@@ -86,7 +89,9 @@ __global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, Ord
   auto* const cursors = reinterpret_cast<int*>(SharedMemory());
   for (int expert = Thread(); expert < a.experts; expert += kSortThreads) cursors[expert] = 0;
   __syncthreads();
-  for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) atomicAdd(&cursors[a.choices[pair]], 1);
+  for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) {
+    if (a.choices[pair] >= 0) atomicAdd(&cursors[a.choices[pair]], 1);
+  }
   __syncthreads();
 
   const int share = Ceil(a.experts, kSortThreads);
@@ -109,7 +114,9 @@ __global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, Ord
   }
   for (int spare = BlockReduce(tasks, Plus()) + Thread(); spare < a.task_count; spare += kSortThreads)
     a.tasks[spare] = {};
-  for (int i = Thread(); i < a.pair_count; i += kSortThreads) a.pairs[atomicAdd(&cursors[a.choices[i]], 1)] = i;
+  for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) {
+    if (a.choices[pair] >= 0) a.pairs[atomicAdd(&cursors[a.choices[pair]], 1)] = pair;
+  }
 }
 
 __global__ void GatherExpertsKernel(const GatherExpertsArgs a, Order order) {
@@ -121,7 +128,11 @@ __global__ void GatherExpertsKernel(const GatherExpertsArgs a, Order order) {
   const float4* const outputs = reinterpret_cast<const float4*>(a.outputs) + first * stride + column / 4;
   float4 sum{};
 #pragma unroll 8
-  for (int rank = 0; rank < a.used; ++rank) sum = sum + outputs[rank * stride] * a.weights[first + rank];
+  for (int rank = 0; rank < a.used; ++rank) {
+    const float4 output = outputs[rank * stride];  // anything at all, for an expert that is not held
+    const float weight = a.weights[first + rank];
+    if (weight != 0) sum = sum + output * weight;
+  }
   AddQuad(a.out.At(blockIdx.x), column, a.width, sum);
 }
 

@@ -12,8 +12,9 @@ namespace caravan::cuda {
 struct RouteArgs {
   View scores;
   const float* bias;
-  int* choices;    // by pair
-  float* weights;  // by pair
+  int* choices;    // by pair, counted from the first that is held; -1 for one that is not
+  float* weights;  // by pair; 0 for one that is not held
+  int first_held, held;
   int experts, used, groups, kept_groups;
   Routing::Score score;
   int normalize;

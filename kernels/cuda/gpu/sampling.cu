@@ -78,6 +78,10 @@ __global__ void AdjustKernel(const SampleArgs a, Order order) {
     const SeenToken seen = a.seen[s.first_seen + i];
     logits[seen.token] = Penalize(logits[seen.token], seen.output_count, s.repetition, s.frequency, s.presence);
   }
+  __syncthreads();
+  for (int token = Thread(); token < a.vocabulary && s.first_mask_word >= 0; token += Threads()) {
+    if ((a.masks[s.first_mask_word + token / 32] >> token % 32 & 1) == 0) logits[token] = -INFINITY;
+  }
 }
 
 __global__ void LikeliestKernel(const SampleArgs a, Order order) {

@@ -28,6 +28,7 @@ struct DrawSettings {
   int first_bias, bias_count;  // sorted by token
   int first_seen, seen_count;
   int first_top, top_count;  // -1 if no logprobs are wanted
+  int first_mask_word;       // -1 if every token is allowed
 };
 
 struct DrawResult {
@@ -53,10 +54,11 @@ struct DrawState {
 
 struct SampleArgs {
   View logits;
-  View adjusted;  // the same, or a copy for bias and penalties
+  View adjusted;  // the same, or a copy for bias, penalties and masks
   const DrawSettings* settings;
   const LogitBias* biases;
   const SeenToken* seen;
+  const uint32_t* masks;
   DrawState* states;
   unsigned long long* part_masses;
   DrawResult* results;

@@ -1,0 +1,48 @@
+// What one worker is asked to hold. The planner sizes it and the worker loads it from the same value.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/vocabulary.h"
+
+namespace caravan {
+
+inline constexpr int kMostMembers = 8;
+
+// A worker's place in the group that serves its stage. A lone worker is a group of one.
+struct GroupShare {
+  int member = 0;             // member 0 leads: it samples, and speaks for the stage
+  std::vector<int> parts{1};  // each member holds its part of their sum, of the experts, heads and dense matrices
+
+  int size() const { return static_cast<int>(parts.size()); }
+  bool operator==(const GroupShare&) const = default;
+};
+
+// Where a worker keeps its part of the prompt cache across restarts.
+struct DiskCacheSpec {
+  std::string folder;  // empty for nowhere
+  int64_t bytes = 0;
+};
+
+struct StageSpec {
+  LayerRange layers;
+  Precision precision = Precision::kFast;
+  KvType kv_type = KvType::kF16;
+  DeviceKind device = DeviceKind::kCpu;
+  int threads = 1;
+  int pages = 0;        // the pool that all sequences share
+  int slots = 1;        // recurrent states: one for each sequence that may run at once, and the snapshots
+  int step_tokens = 0;  // the most tokens in one step
+  GpuShare gpu;
+  int64_t expert_cache_bytes = 0;  // if not 0, routed experts are read on demand into this much memory
+  std::string dense_type;          // if not empty, the format that always-active matrices are converted to
+  GroupShare share;
+  std::optional<int> numa_node;  // where its pages belong, as the kernel numbers nodes
+  DiskCacheSpec disk_cache;
+  bool calibrate = false;  // it tallies the inputs of its matrices, for an importance matrix
+};
+
+}  // namespace caravan
