@@ -16,22 +16,17 @@ caravan_library(planner
   PRIVATE_USES caravan_quantize nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
 )
 
+add_subdirectory(schedule)
 add_subdirectory(text)
-
-caravan_library(scheduler
-  SOURCES
-    roster.cc
-    scheduler.cc
-    sequence.cc
-  USES caravan_proto
-)
 
 caravan_library(coordinator
   SOURCES
     cluster_status.cc
     coordinator.cc
     reception.cc
+    roster.cc
   USES caravan_planner caravan_scheduler
 )
 
+add_subdirectory(monitor)
 add_subdirectory(http)

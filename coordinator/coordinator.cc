@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "coordinator/resources.h"
-#include "coordinator/scheduler.h"
+#include "coordinator/schedule/scheduler.h"
 #include "model/checkpoint.h"
 #include "model/dense_type.h"
 #include "proto/transport.h"

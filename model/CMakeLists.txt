@@ -36,3 +36,5 @@ caravan_library(model
   USES caravan_formats
   PRIVATE_USES absl::flat_hash_map absl::strings CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash
 )
+
+add_subdirectory(quantize)

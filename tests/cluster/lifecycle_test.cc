@@ -62,9 +62,11 @@ TEST_F(Cluster, ScoresAPromptWithoutGeneratingAndStopsAtAStopToken) {
   ASSERT_EQ(whole.tokens.size(), 12);
 
   request_.stop_tokens = {whole.tokens[0].token};
-  ExpectSame(cluster.Run(request_), {whole.prompt_scores, {whole.tokens[0]}, FinishReason::kStop});
+  ExpectSame(cluster.Run(request_),
+             {.prompt_scores = whole.prompt_scores, .tokens = {whole.tokens[0]}, .finish = FinishReason::kStop});
   request_.max_new_tokens = 0;
-  ExpectSame(cluster.Run(request_), {whole.prompt_scores, {}, FinishReason::kLength});
+  ExpectSame(cluster.Run(request_),
+             {.prompt_scores = whole.prompt_scores, .tokens = {}, .finish = FinishReason::kLength});
 }
 
 TEST_F(Cluster, ACancelledRequestHandsItsPagesToTheNextWhileItsStepsAreInFlight) {

@@ -1,4 +1,4 @@
-#include "coordinator/scheduler.h"
+#include "coordinator/schedule/scheduler.h"
 
 #include <algorithm>
 #include <cmath>

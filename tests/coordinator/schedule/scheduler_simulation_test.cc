@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "coordinator/scheduler.h"
+#include "coordinator/schedule/scheduler.h"
 #include "tests/support/status.h"
 
 namespace caravan {

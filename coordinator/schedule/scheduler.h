@@ -14,8 +14,8 @@
 
 #include "base/status.h"
 #include "coordinator/engine.h"
-#include "coordinator/id_pool.h"
-#include "coordinator/sequence.h"
+#include "coordinator/schedule/id_pool.h"
+#include "coordinator/schedule/sequence.h"
 #include "proto/step.h"
 
 namespace caravan {

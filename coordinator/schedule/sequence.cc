@@ -1,4 +1,4 @@
-#include "coordinator/sequence.h"
+#include "coordinator/schedule/sequence.h"
 
 #include <algorithm>
 #include <cmath>

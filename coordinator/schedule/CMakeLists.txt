@@ -1,0 +1,6 @@
+caravan_library(scheduler
+  SOURCES
+    scheduler.cc
+    sequence.cc
+  USES caravan_proto
+)

@@ -1,0 +1,1 @@
+caravan_test(scheduler SOURCES scheduler_simulation_test.cc scheduler_test.cc USES caravan_scheduler)
