@@ -1,6 +1,7 @@
 #include "coordinator/text/output_decoder.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "coordinator/text/chat/tagged_reply.h"
 #include "coordinator/text/utf8.h"
@@ -43,7 +44,21 @@ TextDelta OutputDecoder::Finish() {
 }
 
 TextDelta OutputDecoder::TakeWholeCharacters() {
-  return {TakeText(bytes_.reasoning, parser_->in_reasoning()), stops_.Add(TakeText(bytes_.content, true))};
+  if (!bytes_.calls.empty()) calls_ = bytes_.calls.back().index + 1;
+  TextDelta text = {.reasoning = TakeText(bytes_.reasoning, parser_->in_reasoning()),
+                    .content = stops_.Add(TakeText(bytes_.content, calls_ == 0))};
+  if (stopped()) {
+    calls_ = 0;
+    return text;
+  }
+  if (calls_ > 0) text.content += stops_.Finish();
+  for (ToolCallDelta& call : std::exchange(bytes_.calls, {})) {
+    std::string rest = std::move(call.arguments);
+    call.arguments = TakeText(rest, call.index + 1 == calls_);
+    if (!rest.empty()) bytes_.calls.push_back({.index = call.index, .arguments = std::move(rest)});
+    if (!call.id.empty() || !call.arguments.empty()) text.calls.push_back(std::move(call));
+  }
+  return text;
 }
 
 }  // namespace caravan

@@ -12,8 +12,8 @@
 namespace caravan {
 
 // Gives whole UTF-8 characters only, with U+FFFD for broken ones, and leaves out special tokens and stop tokens. Stop
-// strings end the content, and are not looked for in reasoning. One decoder serves one sequence, on one thread at a
-// time, and must not outlive `model`.
+// strings end the content, and are not looked for in reasoning or calls. One decoder serves one sequence, on one thread
+// at a time, and must not outlive `model`.
 class OutputDecoder {
  public:
   // For a raw completion, all of which is content.
@@ -34,6 +34,9 @@ class OutputDecoder {
   // How many of the tokens so far were reasoning.
   int reasoning_tokens() const { return reasoning_tokens_; }
 
+  // How many tool calls have begun.
+  int calls() const { return calls_; }
+
  private:
   TextDelta TakeWholeCharacters();
 
@@ -42,6 +45,7 @@ class OutputDecoder {
   StopStrings stops_;
   TextDelta bytes_;
   int reasoning_tokens_ = 0;
+  int calls_ = 0;
 };
 
 }  // namespace caravan

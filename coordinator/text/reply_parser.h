@@ -2,17 +2,42 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "base/vocabulary.h"
 
 namespace caravan {
 
-// New text of a reply. Where both parts have some, the reasoning came first.
+// A piece of a tool call. Calls come one after another, and the pieces of `arguments` join to one JSON object unless
+// the reply was cut short.
+struct ToolCallDelta {
+  int index = 0;     // among the calls of the reply
+  std::string id;    // only in a call's first piece: "call_" and 24 random letters and digits
+  std::string name;  // only in a call's first piece
+  std::string arguments;
+
+  bool operator==(const ToolCallDelta&) const = default;
+};
+
+// New parts of a reply, in the order in which they came. No reasoning or content follows a call.
 struct TextDelta {
   std::string reasoning;
   std::string content;
+  std::vector<ToolCallDelta> calls;  // at most one piece of each
 
-  bool empty() const { return reasoning.empty() && content.empty(); }
+  // Joins the pieces of a call, so appending all of a reply's deltas gives the whole reply.
+  void Append(const TextDelta& more) {
+    reasoning += more.reasoning;
+    content += more.content;
+    for (const ToolCallDelta& call : more.calls) Append(call);
+  }
+
+  void Append(const ToolCallDelta& call) {
+    if (calls.empty() || calls.back().index != call.index) return calls.push_back(call);
+    calls.back().arguments += call.arguments;
+  }
+
+  bool empty() const { return reasoning.empty() && content.empty() && calls.empty(); }
   bool operator==(const TextDelta&) const = default;
 };
 
