@@ -11,6 +11,7 @@ caravan_library(base
     log.cc
     machine.cc
     mapped_file.cc
+    numa.cc
     parse.cc
     process.cc
     progress.cc

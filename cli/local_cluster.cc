@@ -135,7 +135,7 @@ class Cluster final : public LocalCluster {
     coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_);
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
-      Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`", node.workers,
+      Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`", node.workers.value_or(1),
           coordinator_->address().ToString(), node.name);
     }
     return checkpoint.tokenizer_source();

@@ -1,6 +1,7 @@
 // What the user asks of a cluster, from its file or from flags. Settings that are unset are chosen by the planner.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -21,7 +22,7 @@ struct NodeConfig {
   std::string name = "local";
   std::string host;  // empty for this machine
   Launch launch = Launch::kLocal;
-  int workers = 1;
+  std::optional<int> workers;                 // by default one for each NUMA node, or for each GPU
   std::optional<int64_t> memory_bytes;        // the most that its workers may use together
   std::optional<int64_t> bytes_per_second;    // of its memory, for all its workers together
   std::optional<int> threads;                 // for each worker
@@ -38,6 +39,9 @@ struct NodeConfig {
   bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
 };
 
+// `workers_per_stage: auto`.
+inline constexpr int kWeighLinks = 0;
+
 struct ClusterConfig {
   std::string model;  // an address, or an absolute path
   Address listen{"127.0.0.1", 8080};
@@ -50,6 +54,14 @@ struct ClusterConfig {
   std::optional<int> cache_tokens;
   std::optional<int> chunk_tokens;
   std::optional<int> max_sequences;
+  std::optional<int> workers_per_stage;  // or kWeighLinks; by default only a node's automatic NUMA workers are grouped
+  std::optional<std::chrono::milliseconds> max_token_gap;  // of a running stream, while others' prompts are read
+  bool prefix_cache = true;
+  bool speculation = true;
+  std::string draft_model;                      // like `model`; empty to draft only from a sequence's own text
+  std::string cache_dir;                        // an absolute path, on every node; empty to keep no prompts on disk
+  std::optional<int64_t> cache_disk_bytes;      // for all the workers of a node together
+  bool calibrate = false;                       // as in StageSpec; it has no key
   std::vector<NodeConfig> nodes{NodeConfig{}};  // in pipeline order; never empty, and the names differ
 };
 

@@ -81,7 +81,7 @@ std::optional<ExpertRange> ExpertsOf(const Model& model) {
 
 int WorkerCount(const ClusterConfig& config) {
   int count = 0;
-  for (const NodeConfig& node : config.nodes) count += node.workers;
+  for (const NodeConfig& node : config.nodes) count += node.workers.value_or(1);
   return count;
 }
 
@@ -107,7 +107,7 @@ Status CheckLayers(const ClusterConfig& config, int layer_count) {
   };
   for (const NodeConfig& node : config.nodes) {
     if (!node.layers) {
-      free_workers += node.workers;
+      free_workers += node.workers.value_or(1);
       continue;
     }
     const std::string place = fmt::format("node '{}'", node.name);
@@ -115,9 +115,9 @@ Status CheckLayers(const ClusterConfig& config, int layer_count) {
       return Invalid("{}: `layers` ends at {}, but the model's layers are 0-{}", place, node.layers->end - 1,
                      layer_count - 1);
     }
-    if (node.layers->size() < node.workers) {
+    if (node.layers->size() < node.workers.value_or(1)) {
       return Invalid("{}: {} workers have only {} layers to share, and each needs one; use fewer workers", place,
-                     node.workers, node.layers->size());
+                     node.workers.value_or(1), node.layers->size());
     }
     RETURN_IF_ERROR(check_gap(node.layers->begin, place));
     fixed_end = node.layers->end;
@@ -141,9 +141,9 @@ class Planner {
     for (size_t i = 0; i < resources.size(); ++i) {
       const NodeConfig& node = config.nodes[i];
       const int cores = resources[i].cores > 0 ? resources[i].cores : kAssumedCores;
-      const int threads = node.threads.value_or(std::max(1, cores / node.workers));
+      const int threads = node.threads.value_or(std::max(1, cores / node.workers.value_or(1)));
       double speed = by_cores ? threads : 1;
-      if (by_bandwidth) speed = static_cast<double>(node.bytes_per_second.value_or(0)) / node.workers;
+      if (by_bandwidth) speed = static_cast<double>(node.bytes_per_second.value_or(0)) / node.workers.value_or(1);
       nodes_.push_back({node, node.memory_bytes.value_or(resources[i].memory_bytes), threads, speed, resources[i].gpus,
                         node.expert_cache_bytes.value_or(0)});
     }
@@ -182,7 +182,7 @@ class Planner {
     int64_t expert_cache_bytes;  // 0 for none
 
     bool MayTake(LayerRange layers) const {
-      return layers.size() >= config.workers && config.layers.value_or(layers) == layers;
+      return layers.size() >= config.workers.value_or(1) && config.layers.value_or(layers) == layers;
     }
   };
 
@@ -193,13 +193,15 @@ class Planner {
             .pages = PagesFor(cache_tokens),
             .slots = config_.max_sequences.value_or(std::min(batching.max_sequences, chunk)),
             .step_tokens = chunk,
-            .dense_type = config_.dense_type};
+            .dense_type = config_.dense_type,
+            .calibrate = config_.calibrate};
   }
 
   const std::vector<LayerRange>& AmongWorkers(const Node& node, LayerRange layers) {
-    std::vector<LayerRange>& cut = worker_cuts_[{node.config.workers, layers.begin, layers.end}];
+    std::vector<LayerRange>& cut = worker_cuts_[{node.config.workers.value_or(1), layers.begin, layers.end}];
     if (cut.empty())
-      cut = Partition(layers, node.config.workers, [this](int, LayerRange r) { return costs_.WorkShare(r); });
+      cut =
+          Partition(layers, node.config.workers.value_or(1), [this](int, LayerRange r) { return costs_.WorkShare(r); });
     return cut;
   }
 
@@ -210,7 +212,7 @@ class Planner {
       StageSpec& spec = specs.emplace_back(shared);
       spec.layers = stage;
       spec.threads = node.threads;
-      spec.expert_cache_bytes = CeilDiv(node.expert_cache_bytes, node.config.workers);
+      spec.expert_cache_bytes = CeilDiv(node.expert_cache_bytes, node.config.workers.value_or(1));
       if (node.gpus.empty()) continue;
       const GpuResources& gpu = node.gpus[specs.size() - 1];
       spec.device = DeviceKind::kCuda;
@@ -241,7 +243,7 @@ class Planner {
   double TimeLeft(const Node& node, size_t worker, const StageSpec& spec) const {
     if (node.gpus.empty()) return 1;
     const double ram_rate = node.config.bytes_per_second
-                                ? static_cast<double>(*node.config.bytes_per_second) / node.config.workers
+                                ? static_cast<double>(*node.config.bytes_per_second) / node.config.workers.value_or(1)
                                 : kAssumedThreadRate * node.threads;
     const double in_ram = static_cast<double>(costs_.ExpertTokenBytes(gpu_costs_.HybridLayers(spec))) /
                           static_cast<double>(costs_.TokenBytes(spec.layers));
@@ -349,7 +351,7 @@ class Planner {
         "node '{}': an `expert_cache` of {} leaves worker {} no room for one expert of each size; raise it to {}MB or "
         "more",
         node.name, FormatBytes(node.expert_cache_bytes.value_or(0)), neediest->name,
-        CeilDiv(least * node.workers, kMegabyte));
+        CeilDiv(least * node.workers.value_or(1), kMegabyte));
   }
 
   // A size in megabytes that fits on every node and leaves room for context and batching, or 0 if there is none.
@@ -441,7 +443,8 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
   return *std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
 }
 
-StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources) {
+StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+                        const LinkSpeed& /*network*/) {
   const Model model = WithDenseType(stored, config.dense_type);
   CARAVAN_CHECK(resources.size() == config.nodes.size());
   if (config.context > model.context) {

@@ -4,6 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -29,9 +30,9 @@ struct PlannedWorker {
   std::string name;  // WorkerName(node, index)
   std::string node;
   int index = 0;  // among its node's workers
-  int stage = 0;
+  int stage = 0;  // the members of a group have the same, and follow each other in the order of spec.share.member
   StageSpec spec;
-  std::optional<ExpertRange> experts;  // none for a dense model
+  std::optional<ExpertRange> experts;  // its share of them, which may be empty; none for a dense model
   int64_t weight_bytes = 0;            // that it loads, which leaves out the routed experts if it has a cache for them
   int64_t expert_cache_bytes = 0;      // once it is full
   int64_t disk_expert_bytes = 0;       // what it reads into that on demand
@@ -41,13 +42,42 @@ struct PlannedWorker {
   int64_t gpu_bytes = 0;  // the most that it holds on its GPU, which then has the cache in place of the process
 };
 
-// Every worker's spec has these `pages`, `chunk_tokens` as its step_tokens, and `max_sequences` as its slots.
+// In tokens a second, with the prefix cache and speculation off.
+struct Prediction {
+  double prefill = 0;         // of one prompt of `prompt_tokens`
+  double decode = 0;          // of one stream
+  double streams_decode = 0;  // of `streams` together
+  int prompt_tokens = 0;
+  int streams = 0;
+  bool probed = false;  // whether every node's speed was measured; otherwise some rest on stated or assumed figures
+};
+
+// Every worker's spec has these `pages`, `chunk_tokens` as its step_tokens, and `max_sequences + snapshots` as its
+// slots.
 struct Plan {
   std::vector<PlannedWorker> workers;  // in pipeline order
   int context = 0;                     // the longest sequence; the pages hold at least one such
   int pages = 0;
-  int chunk_tokens = 0;   // the most tokens in a step, of prompts and running streams together
-  int max_sequences = 0;  // no more than `chunk_tokens`
+  int chunk_tokens = 0;     // the most tokens in a step, of prompts and running streams together
+  int max_sequences = 0;    // no more than `chunk_tokens`
+  int snapshots = 0;        // slots for the prefix cache's and speculation's recurrent states; 0 if the model has none
+  int64_t draft_bytes = 0;  // set aside on the coordinator's machine for the draft model's worker
+  std::optional<Prediction> prediction;
+
+  int StageCount() const { return workers.empty() ? 0 : workers.back().stage + 1; }
+};
+
+// Between workers of different nodes, through the transport that a group's members use.
+struct LinkSpeed {
+  double latency_seconds = 50e-6;  // of a small message, one way. The defaults are those of 10 Gb/s Ethernet
+  double bytes_per_second = 1.1e9;
+};
+
+// The part of a machine that one worker keeps to.
+struct NumaResources {
+  int index = 0;  // as the kernel numbers NUMA nodes
+  int64_t memory_bytes = 0;
+  int cores = 0;
 };
 
 // What one worker may use of a GPU.
@@ -57,11 +87,15 @@ struct GpuResources {
   double bytes_per_second = 0;
 };
 
+struct NodeSpeed;
+
 // What all the workers of one node have between them.
 struct NodeResources {
   int64_t memory_bytes = 0;
-  int cores = 0;                   // 0 when not known; then scratch is planned for a large machine
-  std::vector<GpuResources> gpus;  // one for each worker, or none
+  int cores = 0;                           // 0 when not known; then scratch is planned for a large machine
+  std::vector<GpuResources> gpus;          // one for each worker, or none
+  std::vector<NumaResources> numa;         // likewise
+  std::shared_ptr<const NodeSpeed> speed;  // if it was probed
 };
 
 // Such as "left-0".
@@ -73,7 +107,9 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 // `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.
 // Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold an ample context.
 // Fails with the shortfall and the remedies when the model does not fit. Pure.
-StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources);
+// `network` is the slowest link between nodes. The workers' names, nodes and order do not depend on it.
+StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+                        const LinkSpeed& network = {});
 
 // What `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
 nlohmann::ordered_json PlanJson(const Plan& plan);

@@ -50,7 +50,9 @@ struct Remainder {
   int64_t amount = 0;
   int workers = 0;
 
-  int64_t ShareOf(const NodeConfig& node) const { return std::max<int64_t>(amount, 0) * node.workers / workers; }
+  int64_t ShareOf(const NodeConfig& node) const {
+    return std::max<int64_t>(amount, 0) * node.workers.value_or(1) / workers;
+  }
 };
 
 std::vector<int> CpusOf(std::span<const std::vector<int>> cores) {
@@ -69,7 +71,7 @@ StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
     if (!node.NeedsGpu()) return gpus;
     return Invalid("its GPUs cannot be detected from here; give it a `gpu_memory` such as 24GB");
   }
-  for (int worker = 0; worker < node.workers; ++worker) {
+  for (int worker = 0; worker < node.workers.value_or(1); ++worker) {
     const int index = node.gpus.empty() ? worker : node.gpus[worker % node.gpus.size()];
     gpus.push_back({index, *node.gpu_memory_bytes, kAssumedGpuRate});
   }
@@ -82,7 +84,7 @@ StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const Statu
   std::vector<GpuResources> gpus;
   if (!node.NeedsGpu() && !(found.ok() && std::ranges::all_of(*found, &GpuInfo::proven))) return gpus;
   if (!found.ok()) return Invalid("{}, or use `device: cpu`", Message(found.status()));
-  for (int worker = 0; worker < node.workers; ++worker) {
+  for (int worker = 0; worker < node.workers.value_or(1); ++worker) {
     const int index = node.gpus.empty() ? (*found)[turn++ % found->size()].index : node.gpus[worker % node.gpus.size()];
     const auto gpu = std::ranges::find(*found, index, &GpuInfo::index);
     if (gpu == found->end())
@@ -101,10 +103,10 @@ StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, co
     if (!IsHere(node)) continue;
     RETURN_IF_ERROR(CheckCpus(node, machine));
     memory.amount -= node.memory_bytes.value_or(0);
-    if (!node.memory_bytes) memory.workers += node.workers;
+    if (!node.memory_bytes) memory.workers += node.workers.value_or(1);
     if (!node.cpus.empty()) continue;
-    cores.amount -= int64_t{node.threads.value_or(0)} * node.workers;
-    if (!node.threads) cores.workers += node.workers;
+    cores.amount -= int64_t{node.threads.value_or(0)} * node.workers.value_or(1);
+    if (!node.threads) cores.workers += node.workers.value_or(1);
   }
 
   std::vector<NodeResources> all;
@@ -116,7 +118,7 @@ StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, co
     NodeResources& resources = all.emplace_back();
     resources.memory_bytes = node.memory_bytes ? *node.memory_bytes : memory.ShareOf(node);
     if (node.threads) {
-      resources.cores = *node.threads * node.workers;
+      resources.cores = *node.threads * node.workers.value_or(1);
     } else if (!IsHere(node)) {
       resources.cores = static_cast<int>(node.cpus.size());
     } else {
@@ -134,7 +136,7 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
   for (size_t i = 0, turn = 0; i < resources.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
     if (node.device == DeviceKind::kCpu) continue;
-    if (std::ssize(node.gpus) > node.workers) {
+    if (std::ssize(node.gpus) > node.workers.value_or(1)) {
       return Invalid("node '{}': `gpus` names {}, and a worker uses one; set `workers: {}`", node.name,
                      node.gpus.size(), node.gpus.size());
     }
