@@ -19,11 +19,34 @@ enum class ClusterState { kStarting, kReady, kRecovering, kStopping };
 // "starting", "ready", "recovering" or "stopping".
 std::string_view StateName(ClusterState state);
 
+// A worker's part of the prompt cache, in its `cache_dir`.
+struct DiskUse {
+  int64_t held_bytes = 0;
+  int64_t read_bytes = 0;
+  int64_t written_bytes = 0;
+};
+
+// As of its last heartbeat, but for `busy`. Its counts start again with a process that replaces it.
 struct WorkerStatus {
-  int pid = 0;                       // 0 while the worker is absent
-  int64_t resident_bytes = 0;        // as of its last heartbeat
-  ExpertCacheUse expert_cache;       // likewise
+  int pid = 0;        // 0 while the worker is absent
+  double loaded = 0;  // the share of its weights that is in memory, from 0 to 1
+  int64_t resident_bytes = 0;
+  ExpertCacheUse expert_cache;
+  DiskUse disk;
+  int64_t pipeline_bytes = 0;        // sent to the next stage
+  int64_t group_bytes = 0;           // sent to the other members of its group
+  std::string group_link;            // how those travel, such as "shared memory" or "tcp"; empty outside a group
   std::chrono::nanoseconds busy{0};  // spent computing the steps that have finished, since the cluster started
+};
+
+// Since the cluster started.
+struct TokenCounts {
+  int64_t prompt = 0;     // of prompts, computed; it grows with each chunk
+  int64_t cached = 0;     // of prompts, taken from the prompt cache
+  int64_t from_disk = 0;  // among `cached`
+  int64_t generated = 0;
+  int64_t drafted = 0;   // guessed, and checked by a step
+  int64_t accepted = 0;  // among `drafted`
 };
 
 // Multiply-adds for each token that a token attends to, over all layers, in the cheapest form of attention.
@@ -46,9 +69,15 @@ struct ClusterStatus {
   Plan plan;                          // has the context
   std::vector<WorkerStatus> workers;  // one for each of plan.workers
 
+  bool prefix_cache = false;  // whether each is on
+  bool speculation = false;
+  std::string draft_model;  // its name; empty where drafts come from a sequence's own text alone
+
   int running = 0;  // requests that hold pages
   int waiting = 0;
-  int free_pages = 0;
+  int free_pages = 0;    // that no running request holds
+  int cached_pages = 0;  // among the free ones: they keep a prefix until they are needed
+  TokenCounts tokens;
   int64_t steps = 0;        // finished since the cluster started
   int64_t preemptions = 0;  // likewise
 };
@@ -56,9 +85,7 @@ struct ClusterStatus {
 // Before any worker has joined.
 ClusterStatus StartingStatus(const Model& model, const Plan& plan);
 
-// What `status --json` prints: PlanJson, with `state`, `detail`, `loaded`, `model`, `vocabulary`, `running`, `waiting`,
-// `free_pages`, `steps`, `preemptions` and `token_cost`, and with `pid` (null while absent), `resident_bytes` and
-// `busy_seconds` for each worker, and `hits`, `misses` and `read_bytes` in its `expert_cache`.
+// PlanJson, with all the rest. docs/monitoring.md lists the fields.
 nlohmann::ordered_json StatusJson(const ClusterStatus& status);
 
 }  // namespace caravan

@@ -66,6 +66,7 @@ build_packages=(
   ninja-build
   nlohmann-json3-dev
   pkgconf
+  prometheus-cpp-dev
   protobuf-compiler
   protobuf-compiler-grpc
 )
