@@ -1,18 +1,23 @@
 """Real clusters for the tests. $CARAVAN_BUILD is the build folder."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
 import time
 from pathlib import Path
 
+import anthropic
 import openai
 import pytest
 
 BUILD = Path(os.environ.get("CARAVAN_BUILD", Path(__file__).parents[2] / "build/release"))
 CARAVAN = BUILD / "caravan"
+REFERENCE_DATA = Path(os.environ.get("CARAVAN_REFERENCE_DATA", Path(__file__).parents[3] / "shared"))
 PATIENCE = 600
+SKIPPED = 77  # the exit status that CTest reports as a skip
+FAMILIES = ["kimi-k2", "kimi-k3", "k2-horizon"]
 
 
 def wait_until(condition):
@@ -44,6 +49,13 @@ class Cluster:
         direct = openai.DefaultHttpxClient(trust_env=False)
         return openai.OpenAI(base_url=f"{self.url}/v1", api_key=api_key, max_retries=0, http_client=direct)
 
+    def anthropic_client(self, api_key="unused", **options):
+        direct = anthropic.DefaultHttpxClient(trust_env=False)
+        return anthropic.Anthropic(base_url=self.url, api_key=api_key, max_retries=0, http_client=direct, **options)
+
+    def status(self):
+        return json.loads(self.output("status", "--json"))
+
     def run(self, *arguments, stdin=b"", **env):
         command = [CARAVAN, *arguments]
         result = subprocess.run(command, input=stdin, env=self.env | env, capture_output=True, timeout=PATIENCE)
@@ -66,6 +78,43 @@ def serve(folder, model, *arguments):
         cluster.process.terminate()
         cluster.process.wait(PATIENCE)
     assert cluster.process.returncode == 0, cluster.log.read_text()
+
+
+def reference(relative):
+    """A path in the reference data. Without that folder, the rest of the test file is skipped."""
+    if not (REFERENCE_DATA / "fixtures").exists():
+        pytest.exit("skipped: no reference data; set CARAVAN_REFERENCE_DATA", returncode=SKIPPED)
+    return REFERENCE_DATA / relative
+
+
+def chat_model(family, folder):
+    """Random weights with the real chat format of one of FAMILIES, and 512 tokens. It may be written in `folder`."""
+    kimi_k2 = reference("fixtures/kimi-k2-tiny-int4")
+    if family != "kimi-k3":
+        return {"kimi-k2": kimi_k2, "k2-horizon": reference("fixtures/k2-horizon-tiny-mxfp8")}[family]
+
+    # This miniature has no tokenizer, so it gets Kimi K2's 480 tokens, followed by its own control tokens.
+    model = folder / family
+    model.mkdir()
+    for file in [*reference("fixtures/kimi-k3-tiny").glob("model*"), kimi_k2 / "tiktoken.model"]:
+        (model / file.name).symlink_to(file)
+    config = json.loads(reference("fixtures/kimi-k3-tiny/config.json").read_text())
+    config["eos_token_id"] = config["text_config"]["eos_token_id"] = 482
+    (model / "config.json").write_text(json.dumps(config))
+    tokenizer = json.loads(reference("models/kimi-k3/tokenizer_config.json").read_text())
+    controls = list(tokenizer["added_tokens_decoder"].values())
+    tokenizer["added_tokens_decoder"] = {str(480 + i): token for i, token in enumerate(controls)}
+    (model / "tokenizer_config.json").write_text(json.dumps(tokenizer))
+    return model
+
+
+@pytest.fixture(scope="session", params=FAMILIES)
+def chat_cluster(request, tmp_path_factory):
+    """A cluster for each chat format in turn. `family` says which."""
+    folder = tmp_path_factory.mktemp(request.param)
+    with serve(folder, chat_model(request.param, folder), "-c", "8192") as running:
+        running.family = request.param
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -6,11 +6,10 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from conftest import serve
+from conftest import SKIPPED, serve
 
 REFERENCE = json.loads(Path(__file__).with_name("reference.json").read_text())
 MODEL = f"hf://{REFERENCE['model']}"
-SKIPPED = 77
 
 
 @pytest.fixture(scope="module", autouse=True)
