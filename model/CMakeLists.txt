@@ -32,6 +32,7 @@ caravan_library(model
     remote/remote_folder.cc
     remote/transfer.cc
     source.cc
+    tally.cc
     weights.cc
   USES caravan_formats
   PRIVATE_USES absl::flat_hash_map absl::strings CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash

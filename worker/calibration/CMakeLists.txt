@@ -1,0 +1,1 @@
+caravan_library(calibration SOURCES calibration.cc USES caravan_model)

@@ -1,0 +1,31 @@
+// What a worker has seen of one matrix's inputs.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "model/model.h"
+
+namespace caravan {
+
+struct Tally {
+  Tally() = default;
+  Tally(const Extent& weight, int first, int columns) : rows(weight), first_column(first), squares(columns) {}
+
+  void Add(std::span<const float> input);
+
+  // For the trip from a worker to a coordinator of the same version.
+  std::string Encode() const;
+  static StatusOr<Tally> Decode(std::string_view bytes);
+
+  Extent rows;  // where the rows that were multiplied lie in the checkpoint
+  int first_column = 0;
+  int64_t count = 0;           // of inputs
+  std::vector<float> squares;  // for each column, the sum of its inputs' squares
+};
+
+}  // namespace caravan

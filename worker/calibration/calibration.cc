@@ -1,0 +1,72 @@
+#include "worker/calibration/calibration.h"
+
+#include <array>
+
+#include "model/tally.h"
+
+namespace caravan {
+
+class Calibration::Observer : public InputObserver {
+ public:
+  explicit Observer(Tally tally) : tally_(std::move(tally)) {}
+
+  void See(std::span<const float> input) override { tally_.Add(input); }
+
+  const Tally& tally() const { return tally_; }
+
+ private:
+  Tally tally_;
+};
+
+class Calibration::WatchedExperts : public ExpertSource {
+ public:
+  WatchedExperts(Calibration& calibration, std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts)
+      : source_(std::move(source)) {
+    const auto watch = [&](const Weight& weight) { return calibration.Watch(weight, 0, weight.cols); };
+    for (const Mlp& expert : experts) observers_.push_back({watch(expert.gate), watch(expert.down)});
+  }
+
+  int count() const override { return source_->count(); }
+  bool ReadsOnDemand() const override { return source_->ReadsOnDemand(); }
+  void Expect(std::span<const int> wanted) override { source_->Expect(wanted); }
+
+  Status Visit(std::span<const int> wanted, const Visitor& visit) override {
+    return source_->Visit(wanted, [&](std::span<const Expert> ready) {
+      watched_.assign(ready.begin(), ready.end());
+      for (Expert& expert : watched_) {
+        expert.gate.observer = observers_[expert.index].gate;
+        expert.down.observer = observers_[expert.index].down;
+      }
+      visit(watched_);
+    });
+  }
+
+ private:
+  // The up matrix has the gate's inputs.
+  struct Observers {
+    InputObserver* gate;
+    InputObserver* down;
+  };
+
+  std::unique_ptr<ExpertSource> source_;
+  std::vector<Observers> observers_;
+  std::vector<Expert> watched_;
+};
+
+Calibration::Calibration() = default;
+
+Calibration::~Calibration() = default;
+
+InputObserver* Calibration::Watch(const Weight& weight, int first_column, int columns) {
+  return observers_.emplace_back(std::make_unique<Observer>(Tally(weight.values, first_column, columns))).get();
+}
+
+std::unique_ptr<ExpertSource> Calibration::Watch(std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts) {
+  return std::make_unique<WatchedExperts>(*this, std::move(source), experts);
+}
+
+std::string Calibration::Piece(int index) const {
+  return index >= 0 && index < std::ssize(observers_) ? observers_[index]->tally().Encode() : "";
+}
+
+}  // namespace caravan

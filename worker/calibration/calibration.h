@@ -1,0 +1,38 @@
+// Tallies what a stage's matrices are multiplied by, for an importance matrix.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/expert_source.h"
+#include "model/model.h"
+
+namespace caravan {
+
+// For the thread that runs the stage. It must outlive the matrices and sources that it watches, and only a CPU shows it
+// their inputs.
+class Calibration {
+ public:
+  Calibration();
+  ~Calibration();
+
+  // The observer for a Matrix that was made from `weight`, which is one of the checkpoint's or some of its rows. The
+  // Matrix may be its transpose, or its `columns` columns from `first_column`.
+  InputObserver* Watch(const Weight& weight, int first_column, int columns);
+
+  // The same experts, observed. `experts` is what `source` was made from.
+  std::unique_ptr<ExpertSource> Watch(std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts);
+
+  // The tallies so far, in pieces of at most 2 MiB that ImportanceBuilder takes in any order. Empty past the last.
+  std::string Piece(int index) const;
+
+ private:
+  class Observer;
+  class WatchedExperts;
+
+  std::vector<std::unique_ptr<Observer>> observers_;
+};
+
+}  // namespace caravan
