@@ -16,6 +16,9 @@ inline constexpr int kMostMembers = 8;
 struct GroupShare {
   int member = 0;             // member 0 leads: it samples, and speaks for the stage
   std::vector<int> parts{1};  // each member holds its part of their sum, of the experts, heads and dense matrices
+  // Also divides the narrow matrices whose whole results every member needs, such as routers, for two more exchanges in
+  // a layer. Otherwise each member has all of those, which is quicker over slow links.
+  bool divide_all = true;
 
   int size() const { return static_cast<int>(parts.size()); }
   bool operator==(const GroupShare&) const = default;

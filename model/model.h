@@ -27,6 +27,13 @@ struct Weight {
   Extent values;
   Extent scales;      // as in Matrix
   int scale_row = 0;  // as in Matrix
+
+  // A member of a group has slices of matrices (see share.h).
+  int first_row = 0;    // where it starts in the whole matrix
+  int first_col = 0;    // likewise
+  int stored_cols = 0;  // if not 0, the extents are of rows this long, and its own columns have to be copied out
+
+  bool empty() const { return rows == 0; }
 };
 
 struct Norm {

@@ -35,7 +35,7 @@ class ModelStage : public Stage {
 
   ExpertCacheUse expert_cache_use() const override { return host_->expert_cache_use(); }
 
-  StatusOr<Output> Run(const Step& step, std::span<const float> activations) override {
+  StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers&) override {
     ASSIGN_OR_RETURN(const StepLayout layout, StepLayout::Of(step, model_, spec_));
     const size_t tokens = layout.tokens.size();
     const int width_in = embedding_ ? 0 : model_.hidden * model_.VectorsBefore(spec_.layers.begin);

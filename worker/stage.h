@@ -9,12 +9,24 @@
 
 #include "base/stage_spec.h"
 #include "base/status.h"
+#include "base/token_mask.h"
 #include "proto/step.h"
 
 namespace caravan {
 
 class Checkpoint;
 class Device;
+class Exchange;
+
+// What a step may have to wait for.
+struct StepPeers {
+  // Needed by a member of a group, and by no lone worker.
+  Exchange* exchange = nullptr;
+
+  // Waits for a masked segment's masks, one for each token to be drawn. The member that samples calls it, once for each
+  // such segment, when the logits are ready. A failure fails the step.
+  std::function<StatusOr<std::vector<TokenMask>>(const Segment&)> masks;
+};
 
 // Not thread-safe: one thread loads it and runs its steps.
 class Stage {
@@ -33,6 +45,7 @@ class Stage {
 
   virtual ~Stage() = default;
 
+  // Empty but for a group's leader.
   struct Output {
     std::vector<float> activations;       // for the next stage; empty on the last
     std::vector<SegmentResult> segments;  // on the last stage
@@ -40,7 +53,8 @@ class Stage {
 
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
   // order in which they were scheduled. A step that does not fit the stage's spec or model is refused.
-  virtual StatusOr<Output> Run(const Step& step, std::span<const float> activations) = 0;
+  // Every member of a group is given the same step and activations.
+  virtual StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers = {}) = 0;
 
   // Since the stage was loaded.
   virtual ExpertCacheUse expert_cache_use() const = 0;

@@ -1,0 +1,189 @@
+#include "model/share.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+
+#include "base/arithmetic.h"
+
+namespace caravan {
+namespace {
+
+// The kernels work on this many rows at once.
+constexpr int kRowUnit = 32;
+
+// The member's part of `total` things, cut at the multiples of `unit` that are nearest to its due.
+Slice Divide(int total, int unit, std::span<const int> parts, int member) {
+  const int64_t sum = std::reduce(parts.begin(), parts.end(), int64_t{0});
+  const auto cut = [&](int members) {
+    const int64_t before = std::reduce(parts.begin(), parts.begin() + members, int64_t{0});
+    return std::min(static_cast<int>((2 * before * CeilDiv(total, unit) + sum) / (2 * sum)) * unit, total);
+  };
+  return {cut(member), cut(member + 1) - cut(member)};
+}
+
+template <class T>
+std::vector<T> Some(const std::vector<T>& all, Slice slice) {
+  return {all.begin() + slice.first, all.begin() + slice.end()};
+}
+
+class Divider {
+ public:
+  Divider(const GroupShare& share, const Format* dense_type) : share_(share), dense_type_(dense_type) {}
+
+  GroupedQueryAttention operator()(GroupedQueryAttention a) const {
+    const int readers = a.heads / a.kv_heads;  // of one key and value
+    const int unit = Unit(a.output, a.head_dim);
+    Slice kv_heads = Own(a.kv_heads, Unit(a.output, readers * a.head_dim));
+    Slice heads = kv_heads.Times(readers);
+    if (a.kv_heads < share_.size() && readers % unit == 0) {
+      // Several members then hold the same key and value, and divide its readers.
+      kv_heads = {share_.member * a.kv_heads / share_.size(), 1};
+      const int first = CeilDiv(kv_heads.first * share_.size(), a.kv_heads);
+      const int end = CeilDiv(kv_heads.end() * share_.size(), a.kv_heads);
+      heads = Divide(readers, unit, std::span(share_.parts).subspan(first, end - first), share_.member - first);
+      heads.first += kv_heads.first * readers;
+      if (heads.count == 0) kv_heads.count = 0;
+    }
+    a.heads = heads.count;
+    a.kv_heads = kv_heads.count;
+    KeepRows(heads.Times(a.head_dim), {&a.query});
+    KeepRows(kv_heads.Times(a.head_dim), {&a.key, &a.value});
+    a.output = ColumnsOf(a.output, heads.Times(a.head_dim));
+    return a;
+  }
+
+  LatentAttention operator()(LatentAttention a) const {
+    const Slice heads = Own(a.heads, Unit(a.output, a.value_dim));
+    a.heads = heads.count;
+    a.query_down = Narrow(a.query_down);
+    a.kv_down = Narrow(a.kv_down);
+    KeepRows(heads.Times(a.nope_dim + a.rope_dim), {&a.query_up});
+    a.key_up = Some(a.key_up, heads);
+    a.value_up = Some(a.value_up, heads);
+    if (a.gate) KeepRows(heads.Times(a.value_dim), {&*a.gate});
+    a.output = ColumnsOf(a.output, heads.Times(a.value_dim));
+    return a;
+  }
+
+  // `decay_down` is too small to be worth an exchange.
+  DeltaAttention operator()(DeltaAttention a) const {
+    const Slice heads = Own(a.heads, Unit(a.output, a.head_dim));
+    a.heads = heads.count;
+    KeepRows(heads.Times(a.head_dim),
+             {&a.query, &a.key, &a.value, &a.query_conv, &a.key_conv, &a.value_conv, &a.decay_up, &a.gate});
+    KeepRows(heads, {&a.beta});
+    if (heads.count == 0) KeepRows({}, {&a.decay_down});
+    a.output = ColumnsOf(a.output, heads.Times(a.head_dim));
+    return a;
+  }
+
+  Mlp operator()(Mlp mlp) const {
+    const Slice inner = OwnColumns(mlp.down);
+    KeepRows(inner, {&mlp.gate, &mlp.up});
+    mlp.down = ColumnsOf(mlp.down, inner);
+    return mlp;
+  }
+
+  RoutedMlp operator()(const RoutedMlp& whole) const {
+    const Slice experts = Own(whole.routing.experts, 1);
+    RoutedMlp mlp{.routing = whole.routing,
+                  .router = Narrow(whole.router),
+                  .selection_bias = whole.selection_bias,
+                  .experts = Some(whole.experts, experts)};
+    mlp.routing.first_held = experts.first;
+    if (whole.shared) mlp.shared = (*this)(*whole.shared);
+    if (const auto& latent = whole.latent) {
+      mlp.latent = {Narrow(latent->down), latent->norm, ColumnsOf(latent->up, OwnColumns(latent->up))};
+    }
+    return mlp;
+  }
+
+ private:
+  static void KeepRows(Slice rows, std::initializer_list<Weight*> weights) {
+    for (Weight* weight : weights) *weight = RowsOf(*weight, rows);
+  }
+
+  Slice Own(int total, int unit) const { return Divide(total, unit, share_.parts, share_.member); }
+  Slice OwnColumns(const Weight& weight) const { return Own(weight.cols, Unit(weight, 1)); }
+
+  // The fewest things of `width` columns each after which `weight` can be cut.
+  int Unit(const Weight& weight, int width) const {
+    int columns = ColumnUnit(*weight.format);
+    if (dense_type_ != nullptr && weight.cols % dense_type_->block_values == 0) {
+      columns = std::lcm(columns, dense_type_->block_values);
+    }
+    return std::lcm(columns, width) / width;
+  }
+
+  // A matrix whose whole result every member needs.
+  Weight Narrow(const Weight& weight) const {
+    return share_.divide_all ? RowsOf(weight, Own(weight.rows, kRowUnit)) : weight;
+  }
+
+  const GroupShare& share_;
+  const Format* dense_type_;
+};
+
+}  // namespace
+
+Status CheckShare(const GroupShare& share) {
+  constexpr int kLargestPart = 1 << 30;
+  if (share.size() > kMostMembers || share.member < 0 || share.member >= share.size()) {
+    return Invalid("there is no member {} in a group of {}, and a group has 1 to {}", share.member, share.size(),
+                   kMostMembers);
+  }
+  for (const int part : share.parts) {
+    if (part < 1 || part > kLargestPart) return Invalid("a member's part is {}, not 1 to {}", part, kLargestPart);
+  }
+  return OkStatus();
+}
+
+Model ShareOf(const Model& model, const GroupShare& share, std::string_view dense_type) {
+  const Divider divide(share, FindFormat(dense_type));
+  const Slice tokens = VocabularyOf(model, share);
+  Model own{.name = model.name,
+            .architecture = model.architecture,
+            .hidden = model.hidden,
+            .vocabulary = model.vocabulary,
+            .context = model.context,
+            .rope = model.rope,
+            .activation = model.activation,
+            .bank_block = model.bank_block,
+            .embedding = RowsOf(model.embedding, tokens),
+            .output_score = model.output_score,
+            .output_norm = model.output_norm,
+            .head = RowsOf(model.head, tokens)};
+  for (const Layer& whole : model.layers) {
+    Layer& layer = own.layers.emplace_back(Layer{.mixer_norm = whole.mixer_norm,
+                                                 .feed_forward_norm = whole.feed_forward_norm,
+                                                 .mixer_score = whole.mixer_score,
+                                                 .feed_forward_score = whole.feed_forward_score});
+    std::visit([&](const auto& mixer) { layer.mixer = divide(mixer); }, whole.mixer);
+    std::visit([&](const auto& mlp) { layer.feed_forward = divide(mlp); }, whole.feed_forward);
+  }
+  return own;
+}
+
+Slice VocabularyOf(const Model& model, const GroupShare& share) {
+  return Divide(model.vocabulary, kRowUnit, share.parts, share.member);
+}
+
+std::vector<int> ExchangesOf(const Model& model, int layer, const GroupShare& share) {
+  if (share.size() == 1) return {};
+  std::vector<int> widths;
+  const auto* attention = std::get_if<LatentAttention>(&model.layers[layer].mixer);
+  if (attention != nullptr && share.divide_all) {
+    widths.push_back(attention->query_norm.gain.cols + attention->latent_dim + attention->rope_dim);
+  }
+  widths.push_back(model.hidden);
+  if (const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward)) {
+    const int latent = routed->latent ? routed->latent->norm.gain.cols : 0;
+    if (share.divide_all) widths.push_back(RoundUp(routed->routing.experts, kColumnMultiple) + latent);
+    if (routed->latent) widths.push_back(latent);
+  }
+  widths.push_back(model.hidden);
+  return widths;
+}
+
+}  // namespace caravan
