@@ -2,11 +2,14 @@
 // keeps nothing about a sequence but its cache.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "base/sampling.h"
 #include "base/status.h"
+#include "base/token_mask.h"
 #include "base/vocabulary.h"
 
 namespace caravan {
@@ -26,31 +29,76 @@ struct Segment {
   std::vector<TokenId> targets;  // scores targets[i] as the successor of tokens[i]; no longer than `tokens`
   bool sample = false;           // draws the successor of the last token
   SamplingParams sampling;
-  std::vector<SeenToken> seen;  // filled when `sampling` has penalties
+  // Filled when `sampling` has penalties. It is for the first draw: each later one sees one more draft, as output.
+  std::vector<SeenToken> seen;
+  int drafts = 0;           // with `sample`, the last tokens that are guesses: a draw is also made in the place of each
+  std::vector<int> masked;  // the draws, counted from 0 and ascending, that take the step's next mask
+
+  // Draw i is the successor of tokens[tokens.size() - Draws() + i].
+  int Draws() const { return sample ? drafts + 1 : 0; }
+};
+
+// Names an entry on disk: a SHA-256 of all the tokens up to its end.
+using CacheKey = std::array<uint8_t, 32>;
+
+// Something that every worker does to its own part of a page or slot.
+struct CacheOrder {
+  enum class Action {
+    kCopy,  // from `source` to `id`
+    kSave,  // `id` to disk, unless `key` is there
+    kFind,  // misses unless `key` is on disk
+    kLoad,  // from disk to `id`; misses unless `key` is there and sound
+  };
+  enum class Part { kPage, kSlot };
+
+  Action action = Action::kCopy;
+  Part part = Part::kPage;
+  int id = 0;
+  int source = 0;
+  CacheKey key{};
+  uint64_t stamp = 0;  // of the forms in which the tokens were computed; 0 finds and loads an entry with any
+
+  bool operator==(const CacheOrder&) const = default;
 };
 
 struct Step {
   Epoch epoch = 0;
   uint64_t id = 0;
-  std::vector<Segment> segments;
+  std::vector<Segment> segments;   // none, in a step that only carries orders
+  std::vector<CacheOrder> orders;  // carried out in turn, before the segments
 
   int TokenCount() const {
     size_t count = 0;
     for (const Segment& segment : segments) count += segment.tokens.size();
     return static_cast<int>(count);
   }
+
+  int MaskCount() const {
+    size_t count = 0;
+    for (const Segment& segment : segments) count += segment.masked.size();
+    return static_cast<int>(count);
+  }
+};
+
+// Goes straight to the last stage, which may get it before or after its step. Only a step that has masks gets one.
+struct StepMasks {
+  Epoch epoch = 0;
+  uint64_t id = 0;
+  std::vector<std::shared_ptr<const TokenMask>> masks;  // in the order of the step's segments, and of their draws
 };
 
 struct SegmentResult {
   Status status;                     // a failure of this sequence alone, such as non-finite logits
   std::vector<ScoredToken> scored;   // one for each target
-  std::vector<ScoredToken> sampled;  // the new tokens, if the segment asked for any
+  std::vector<ScoredToken> sampled;  // one for each draw, right or wrong; with a failure, those before it
 };
 
 struct StepResult {
   Epoch epoch = 0;
   uint64_t id = 0;
   std::vector<SegmentResult> segments;  // in the step's order
+  std::vector<int> missed;              // the orders that missed on any worker, by index, in any order and with repeats
+  Status status;                        // a stage could not run the step; the rest of the result then means nothing
 };
 
 }  // namespace caravan

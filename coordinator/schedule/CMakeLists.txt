@@ -1,5 +1,6 @@
 caravan_library(scheduler
   SOURCES
+    draft_relay.cc
     scheduler.cc
     sequence.cc
   USES caravan_proto

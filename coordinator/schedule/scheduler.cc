@@ -66,7 +66,7 @@ void Scheduler::Cancel(RequestId id) {
   if (auto entry = running_.extract(id)) Release(entry.mapped());
 }
 
-Status Scheduler::Absorb(StepResult result) {
+Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanoseconds> /*busy*/) {
   if (result.epoch != epoch_) return OkStatus();
   RETURN_IF_ERROR(CheckResult(result));
   const Flight flight = std::move(flights_.front());

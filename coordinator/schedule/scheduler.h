@@ -6,45 +6,26 @@
 // stage.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "base/status.h"
 #include "coordinator/engine.h"
+#include "coordinator/schedule/commands.h"
 #include "coordinator/schedule/id_pool.h"
+#include "coordinator/schedule/limits.h"
 #include "coordinator/schedule/sequence.h"
 #include "proto/step.h"
 
 namespace caravan {
 
-struct SchedulerLimits {
-  int vocabulary = 0;
-  int context = 0;
-  int pages = 0;  // enough for one sequence of `context` tokens
-  int slots = 1;
-  int max_waiting = 0;  // requests beyond `slots`
-  int stages = 1;
-  int step_tokens = 0;     // no fewer than `slots`
-  int step_overhead = 32;  // what a step costs whatever its size, in the time of one prompt token
-};
-
 // How many tokens a step should take when prompts of `prompt_tokens` in all are being read.
 int ChunkTokens(const SchedulerLimits& limits, int64_t prompt_tokens);
-
-struct Notice {
-  RequestId request = 0;
-  Update update;
-
-  bool last() const { return update.finish.has_value() || !update.status.ok(); }
-};
-
-struct Commands {
-  std::vector<Step> steps;      // to send to the first stage, in order
-  std::vector<Notice> notices;  // to deliver, in order
-};
 
 class Scheduler {
  public:
@@ -54,7 +35,10 @@ class Scheduler {
   // Events.
   StatusOr<RequestId> Submit(Request request);  // fails as Engine::Submit does
   void Cancel(RequestId id);                    // no further notice is made for it
-  Status Absorb(StepResult result);    // drops a result of a past epoch; refuses one that its step did not ask for
+  // Drops a result of a past epoch, and refuses one that its step did not ask for. `busy` is how long each stage
+  // worked on the step.
+  Status Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy = {});
+  void Propose(const Proposal& /*proposal*/) {}
   void Interrupt();                    // the steps in flight and the caches are lost; raises the epoch and pauses
   void Resume();                       // every stage is ready for the current epoch
   void FailAll(const Status& reason);  // ends every request
@@ -67,6 +51,7 @@ class Scheduler {
   int waiting() const { return static_cast<int>(waiting_.size()); }
   int free_pages() const { return pages_.available(); }
   int64_t preemptions() const { return preemptions_; }
+  SchedulerCounters counters() const { return {.preemptions = preemptions_}; }
 
   // Aborts unless every page, slot and request is accounted for.
   void CheckInvariants() const;

@@ -1,0 +1,50 @@
+// Carries out a step's orders on one worker: copies its pages and slots, and moves them to and from its disk.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/stage_spec.h"
+#include "base/status.h"
+#include "kernels/rows.h"
+#include "proto/step.h"
+
+namespace caravan {
+
+class Device;
+class DiskStore;
+
+// The `storage` of every Cache and every DeltaState that a worker holds, in the order of its layers.
+struct CacheStorage {
+  std::vector<Rows> pages;
+  std::vector<Rows> slots;
+};
+
+// The thread that uses the device uses this too.
+class CacheKeeper {
+ public:
+  // Fails if `spec` names a folder that cannot be used. `fingerprint` is the checkpoint's. `device` must outlive it.
+  static StatusOr<std::unique_ptr<CacheKeeper>> Open(Device& device, CacheStorage storage, const StageSpec& spec,
+                                                     uint64_t fingerprint);
+
+  ~CacheKeeper();  // finishes the writes that are under way
+
+  // Returns the indices of the orders that missed, ascending. Refuses an order for a page or slot that is not there.
+  // Trouble with the disk is logged, and is only a miss.
+  StatusOr<std::vector<int>> CarryOut(std::span<const CacheOrder> orders);
+
+ private:
+  CacheKeeper(Device& device, CacheStorage storage, const StageSpec& spec, std::unique_ptr<DiskStore> disk);
+
+  StatusOr<bool> CarryOut(const CacheOrder& order);  // false for a miss
+
+  Device& device_;
+  CacheStorage storage_;
+  int pages_;
+  int slots_;
+  std::unique_ptr<DiskStore> disk_;  // null if there is none
+};
+
+}  // namespace caravan
