@@ -17,7 +17,8 @@ caravan_library(base
     progress.cc
     size.cc
     status.cc
+    topology.cc
     uncached_file.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads
-  PRIVATE_USES absl::strings PkgConfig::hwloc spdlog::spdlog
+  PRIVATE_USES absl::strings absl::time PkgConfig::hwloc spdlog::spdlog
 )

@@ -2,21 +2,21 @@
 
 #include <absl/strings/str_split.h>
 #include <fmt/format.h>
-#include <hwloc.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
-#include <memory>
 #include <string>
+
+#include "base/ratio.h"
 
 namespace caravan {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The kernel's page tables, the coordinator and whatever else runs here need room too.
+// The kernel, the coordinator and whatever else runs here need room too.
 int64_t SystemReserve(int64_t memory_bytes) { return std::min<int64_t>(memory_bytes / 16, 8'000'000'000); }
 
 // The file's `index`th word, if it is a positive number. "max" and -1 both mean that there is no limit.
@@ -32,46 +32,31 @@ void Tighten(std::optional<T>& limit, std::optional<T> other) {
   if (other && (!limit || *other < *limit)) limit = other;
 }
 
-std::optional<double> Ratio(std::optional<int64_t> quota, std::optional<int64_t> period) {
+std::optional<double> Cores(std::optional<int64_t> quota, std::optional<int64_t> period) {
   if (!quota || !period) return std::nullopt;
-  return static_cast<double>(*quota) / static_cast<double>(*period);
+  return Ratio(*quota, *period);
 }
 
 void TightenBy(const fs::path& group, CgroupLimits& limits) {
   for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
     Tighten(limits.memory_bytes, ReadPositive(group / name));
   }
-  Tighten(limits.cores, Ratio(ReadPositive(group / "cpu.max"), ReadPositive(group / "cpu.max", 1)));
-  Tighten(limits.cores, Ratio(ReadPositive(group / "cpu.cfs_quota_us"), ReadPositive(group / "cpu.cfs_period_us")));
-}
-
-std::vector<std::vector<int>> GroupByCore(const std::vector<int>& cpus) {
-  hwloc_topology_t topology = nullptr;
-  CARAVAN_CHECK(hwloc_topology_init(&topology) == 0);
-  const std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)> owner(topology, hwloc_topology_destroy);
-  hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
-  CARAVAN_CHECK(hwloc_topology_load(topology) == 0);
-
-  std::vector<std::vector<int>> cores;
-  const int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
-  for (hwloc_obj_t core = nullptr; (core = hwloc_get_next_obj_by_depth(topology, depth, core)) != nullptr;) {
-    std::vector<int> allowed;
-    for (const int cpu : cpus) {
-      if (hwloc_bitmap_isset(core->cpuset, cpu) != 0) allowed.push_back(cpu);
-    }
-    if (!allowed.empty()) cores.push_back(std::move(allowed));
-  }
-  return cores;
+  Tighten(limits.cores, Cores(ReadPositive(group / "cpu.max"), ReadPositive(group / "cpu.max", 1)));
+  Tighten(limits.cores, Cores(ReadPositive(group / "cpu.cfs_quota_us"), ReadPositive(group / "cpu.cfs_period_us")));
 }
 
 }  // namespace
 
 Machine ProbeMachine() {
   const CgroupLimits limits = ReadCgroupLimits();
-  const int64_t physical = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  const int64_t memory = std::min(physical, limits.memory_bytes.value_or(physical));
-  Machine machine{
-      .total_bytes = memory, .memory_bytes = memory - SystemReserve(memory), .cores = GroupByCore(AllowedCpus())};
+  Topology topology = ReadTopology(AllowedCpus());
+  int64_t memory = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  if (topology.memory_bytes > 0) memory = std::min(memory, topology.memory_bytes);
+  memory = std::min(memory, limits.memory_bytes.value_or(memory));
+  Machine machine{.total_bytes = memory,
+                  .memory_bytes = memory - SystemReserve(memory),
+                  .cores = std::move(topology.cores),
+                  .numa_nodes = std::move(topology.numa_nodes)};
   const auto cores = static_cast<double>(machine.cores.size());
   machine.usable_cores = std::max(1, static_cast<int>(std::min(cores, limits.cores.value_or(cores))));
   return machine;

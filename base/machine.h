@@ -10,14 +10,16 @@
 #include <vector>
 
 #include "base/status.h"
+#include "base/topology.h"
 
 namespace caravan {
 
 struct Machine {
-  int64_t total_bytes = 0;              // physical memory, or the cgroup's limit if that is less
+  int64_t total_bytes = 0;              // of the NUMA nodes that are allowed, or the cgroup's limit if that is less
   int64_t memory_bytes = 0;             // that, less a reserve for the system
   std::vector<std::vector<int>> cores;  // the allowed CPUs of each physical core; neighbours share caches
   int usable_cores = 0;                 // as many as `cores`, or the cgroup's quota if that is less; at least 1
+  std::vector<NumaNode> numa_nodes;     // as in Topology
 };
 
 // Respects the calling thread's affinity and the process's cgroups. Takes a few milliseconds.

@@ -2,7 +2,9 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <absl/time/time.h>
 
 #include <cmath>
 #include <set>
@@ -36,6 +38,15 @@ StatusOr<bool> ParseBool(std::string_view text) {
   if (word == "true" || word == "yes" || word == "on") return true;
   if (word == "false" || word == "no" || word == "off") return false;
   return Invalid("'{}' is neither true nor false", text);
+}
+
+StatusOr<std::chrono::milliseconds> ParseDuration(std::string_view text) {
+  absl::Duration duration;
+  if (absl::ParseDuration(absl::StrReplaceAll(absl::AsciiStrToLower(std::string(text)), {{" ", ""}}), &duration) &&
+      duration >= absl::Milliseconds(1) && duration <= absl::Hours(1)) {
+    return absl::ToChronoMilliseconds(duration);
+  }
+  return Invalid("'{}' is not a time from 1ms to 1h; write it with its unit, such as 500ms or 2s", text);
 }
 
 StatusOr<InclusiveRange> ParseRange(std::string_view text) {

@@ -1,6 +1,7 @@
 // Values as people type them in flags and settings. A failure quotes the text; the caller adds the place.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <limits>
 #include <string_view>
@@ -20,6 +21,9 @@ StatusOr<double> ParseReal(std::string_view text);
 
 // true, yes or on; false, no or off.
 StatusOr<bool> ParseBool(std::string_view text);
+
+// From a millisecond to an hour, such as "250ms", "1.5 s" or "2m".
+StatusOr<std::chrono::milliseconds> ParseDuration(std::string_view text);
 
 // "FIRST-LAST", or one number that is both.
 struct InclusiveRange {

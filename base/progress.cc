@@ -7,6 +7,7 @@
 #include <cstdio>
 
 #include "base/log.h"
+#include "base/ratio.h"
 #include "base/size.h"
 
 namespace caravan {
@@ -31,31 +32,34 @@ size_t UsableColumns() {
 
 }  // namespace
 
-ProgressBar::ProgressBar(std::string label) : label_(std::move(label)), terminal_(isatty(STDERR_FILENO) != 0) {}
+ProgressBar::ProgressBar(std::string label, Unit unit)
+    : label_(std::move(label)), unit_(unit), terminal_(isatty(STDERR_FILENO) != 0) {}
 
 ProgressBar::~ProgressBar() {
   if (shown_ && terminal_) std::fputs(kEraseLine, stderr);
 }
 
-void ProgressBar::Update(int64_t done_bytes, int64_t total_bytes) {
+std::string ProgressBar::Amount(int64_t count) const {
+  return unit_ == Unit::kBytes ? FormatBytes(count) : fmt::format("{} tokens", count);
+}
+
+void ProgressBar::Update(int64_t done, int64_t total) {
   const Clock::time_point now = Clock::now();
   if (!shown_) {
     started_ = now;
-    first_done_bytes_ = done_bytes;
+    first_done_ = done;
   } else if (now - last_shown_ < (terminal_ ? 100ms : 10s)) {
     return;
   }
   shown_ = true;
   last_shown_ = now;
 
-  const auto total = static_cast<double>(total_bytes);
-  const double share = total > 0 ? std::clamp(static_cast<double>(done_bytes) / total, 0.0, 1.0) : 0;
-  std::string figures = fmt::format("{}% of {}", static_cast<int>(share * 100), FormatBytes(total_bytes));
-  if (now - started_ >= 1s && done_bytes > first_done_bytes_) {
-    const double rate =
-        static_cast<double>(done_bytes - first_done_bytes_) / std::chrono::duration<double>(now - started_).count();
-    figures +=
-        fmt::format(", {}/s, {} left", FormatBytes(static_cast<int64_t>(rate)), FormatWait((1 - share) * total / rate));
+  const double share = total > 0 ? std::clamp(Ratio(done, total), 0.0, 1.0) : 0;
+  std::string figures = fmt::format("{}% of {}", static_cast<int>(share * 100), Amount(total));
+  if (now - started_ >= 1s && done > first_done_) {
+    const double rate = Ratio(done - first_done_, std::chrono::duration<double>(now - started_).count());
+    figures += fmt::format(", {}/s, {} left", Amount(static_cast<int64_t>(rate)),
+                           FormatWait((1 - share) * Ratio(total, rate)));
   }
   if (!terminal_) return Log(LogLevel::kInfo, "{}: {}", label_, figures);
   const std::string filled(static_cast<size_t>(share * kBarColumns), '=');

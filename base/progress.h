@@ -1,4 +1,4 @@
-// Reports on long transfers.
+// Reports on long work.
 #pragma once
 
 #include <chrono>
@@ -15,20 +15,25 @@ using ProgressCallback = std::function<bool(int64_t done_bytes, int64_t total_by
 // Shows nothing until the first update. Not thread-safe.
 class ProgressBar {
  public:
-  explicit ProgressBar(std::string label);
+  enum class Unit { kBytes, kTokens };
+
+  explicit ProgressBar(std::string label, Unit unit = Unit::kBytes);
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
   ~ProgressBar();  // erases the bar
 
-  void Update(int64_t done_bytes, int64_t total_bytes);
+  void Update(int64_t done, int64_t total);
 
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::string Amount(int64_t count) const;
+
   std::string label_;
+  Unit unit_;
   bool terminal_;
   bool shown_ = false;
-  int64_t first_done_bytes_ = 0;
+  int64_t first_done_ = 0;
   Clock::time_point started_, last_shown_;
 };
 

@@ -13,7 +13,8 @@ namespace caravan {
 namespace {
 
 // The keys of a node that make sense for all nodes at once.
-constexpr std::array<std::string_view, 5> kNodeFlags{"workers", "threads", "memory", "expert_cache", "device"};
+constexpr auto kNodeFlags =
+    std::to_array<std::string_view>({"workers", "threads", "memory", "expert_cache", "memory_bandwidth", "device"});
 
 std::string FlagName(std::string_view key) { return "--" + absl::StrReplaceAll(std::string(key), {{"_", "-"}}); }
 
@@ -35,6 +36,16 @@ Status Apply(const ClusterFlags::Settings& settings, std::span<const Key<Config>
     if (setting != settings.end()) RETURN_IF_ERROR(At(FlagName(key.name), key.set({setting->second}, config)));
   }
   return OkStatus();
+}
+
+// A flag that turns a feature off overrides what the file says of it too.
+void DropWhatFlagsTurnOff(const ClusterFlags::Settings& flags, ClusterConfig& config) {
+  const bool no_prefixes = flags.contains("prefix_cache") && !config.prefix_cache;
+  if (no_prefixes && !flags.contains("cache_dir")) config.cache_dir.clear();
+  const bool no_disk = config.cache_dir.empty() && (no_prefixes || flags.contains("cache_dir"));
+  if (no_disk && !flags.contains("cache_disk")) config.cache_disk_bytes.reset();
+  if (flags.contains("speculation") && !config.speculation && !flags.contains("draft_model"))
+    config.draft_model.clear();
 }
 
 bool LooksLikeModel(const std::string& argument) {
@@ -67,6 +78,7 @@ StatusOr<ClusterConfig> ClusterFlags::Config() const {
     ASSIGN_OR_RETURN(config, std::move(read));
   }
   RETURN_IF_ERROR(Apply(settings_, ClusterKeys(), config));
+  DropWhatFlagsTurnOff(settings_, config);
   for (NodeConfig& node : config.nodes) {
     RETURN_IF_ERROR(Apply(node_settings_, NodeKeys(), node));
     if (settings_.contains("model")) node.model.clear();  // it was a path to the file's model

@@ -83,6 +83,8 @@ class Cluster final : public LocalCluster {
 
   std::string Url() const override { return api_->url(); }
 
+  Coordinator& coordinator() override { return *coordinator_; }
+
   Status Health() override { return WaitUntilReady({}).status(); }
 
  private:
@@ -196,7 +198,7 @@ class Cluster final : public LocalCluster {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config) {
+StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config, bool /*predict*/) {
   for (const NodeConfig& node : config.nodes) {
     if (node.launch != Launch::kExternal) continue;
     return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",

@@ -11,18 +11,23 @@
 
 namespace caravan {
 
+class Coordinator;
+
 // Destroying it stops the cluster and waits for its workers. They also end if this process is killed.
 class LocalCluster {
  public:
   // A cluster for this process's own use. Returns once it serves, having shown its progress on standard error.
   // A taken port or a plan that does not fit fails before any weight is read. Ctrl-C or SIGTERM meanwhile gives
   // kCancelled; afterwards they are the caller's business. Port 0 in config.listen is any free one.
-  static StatusOr<std::unique_ptr<LocalCluster>> Start(const ClusterConfig& config);
+  // Its plan has a prediction only with `predict`, since the probe takes a moment.
+  static StatusOr<std::unique_ptr<LocalCluster>> Start(const ClusterConfig& config, bool predict = false);
 
   virtual ~LocalCluster() = default;
 
   // Such as "http://127.0.0.1:8080".
   virtual std::string Url() const = 0;
+
+  virtual Coordinator& coordinator() = 0;
 
   // Why the cluster has stopped serving, if it has. It explains a failed request better than the request can.
   virtual Status Health() = 0;

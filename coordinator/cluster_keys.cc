@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "base/parse.h"
 #include "base/size.h"
+#include "base/stage_spec.h"
 #include "kernels/quantize/quantize.h"
 #include "model/source.h"
 
@@ -62,10 +63,30 @@ StatusOr<std::filesystem::path> ParsePath(const Setting& value) {
   return std::filesystem::absolute(value.folder / value.text);
 }
 
-Status SetModel(const Setting& value, ClusterConfig& config) {
-  if (!IsRemoteModel(value.text)) return Store(ParsePath(value), config.model);
-  config.model = value.text;
-  return OkStatus();
+// "none" turns a setting off.
+template <class T, class Target>
+Status StoreUnlessNone(const Setting& value, const StatusOr<T>& parsed, Target& target) {
+  target = Target();
+  return Is(value, "none") ? OkStatus() : Store(parsed, target);
+}
+
+StatusOr<std::string> ParseModel(const Setting& value) {
+  if (IsRemoteModel(value.text)) return value.text;
+  ASSIGN_OR_RETURN(const std::filesystem::path path, ParsePath(value));
+  return path.string();
+}
+
+// A word that is meant to turn it on or off would otherwise become a folder's name.
+Status SetCacheDir(const Setting& value, ClusterConfig& config) {
+  if (ParseBool(value.text).ok()) return Invalid("'{}' is not a folder; give a path, or 'none'", value.text);
+  return StoreUnlessNone(value, ParsePath(value), config.cache_dir);
+}
+
+Status SetWorkersPerStage(const Setting& value, ClusterConfig& config) {
+  config.workers_per_stage = kWeighLinks;
+  if (Is(value, "auto") || Store(ParseInteger(value.text, 1, kMostMembers), config.workers_per_stage).ok())
+    return OkStatus();
+  return Invalid("'{}' is neither a whole number from 1 to {} nor 'auto'", value.text, kMostMembers);
 }
 
 Status SetNodeModel(const Setting& value, NodeConfig& node) {
@@ -99,7 +120,7 @@ Status SetLayers(const Setting& value, NodeConfig& node) {
 
 Status SetBandwidth(const Setting& value, NodeConfig& node) {
   std::string_view size = value.text;
-  if (size.ends_with("/s")) size.remove_suffix(2);
+  if (size.ends_with("/s") || size.ends_with("/S")) size.remove_suffix(2);
   return Store(ParseBytes(size), node.bytes_per_second);
 }
 
@@ -111,28 +132,15 @@ Status SetDenseType(const Setting& value, ClusterConfig& config) {
   return OkStatus();
 }
 
-Status SetExpertCache(const Setting& value, NodeConfig& node) {
-  node.expert_cache_bytes.reset();
-  return Is(value, "none") ? OkStatus() : Store(ParseBytes(value.text), node.expert_cache_bytes);
-}
-
 Status Lacking(const Setting& value, std::string_view remedy) {
   return Error(StatusCode::kUnimplemented, "'{}' needs a feature that this version of Caravan lacks; {}", value.text,
                remedy);
 }
 
-template <class Config>
-Status Refuse(const Setting& value, Config& /*config*/) {
-  return Lacking(value, "leave this setting out");
-}
+Status Refuse(const Setting& value, NodeConfig& /*node*/) { return Lacking(value, "leave this setting out"); }
 
 Status AcceptOnly(const Setting& value, std::string_view word) {
   return Is(value, word) ? OkStatus() : Lacking(value, fmt::format("only '{}' works", word));
-}
-
-Status AcceptOnlyFalse(const Setting& value, ClusterConfig& /*config*/) {
-  ASSIGN_OR_RETURN(const bool on, ParseBool(value.text));
-  return on ? Lacking(value, "only 'false' works") : OkStatus();
 }
 
 Status SetDevice(const Setting& value, NodeConfig& node) {
@@ -150,7 +158,8 @@ using Cluster = ClusterConfig;
 using Node = NodeConfig;
 
 constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
-    {"model", SetModel, "MODEL", "A GGUF file, a folder, https://... or hf://OWNER/REPO"},
+    {"model", [](const Setting& v, Cluster& c) { return Store(ParseModel(v), c.model); }, "MODEL",
+     "A GGUF file, a folder, https://... or hf://OWNER/REPO"},
     {"context", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxTokens, c.context); }, "N",
      "The longest sequence (default: the model's, or the most that fits)"},
     {"listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.listen); }, "HOST:PORT",
@@ -171,12 +180,20 @@ constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
      "The most prompt tokens in a step"},
     {"max_sequences", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxSequences, c.max_sequences); }, "N",
      "Requests that run at once; more wait"},
-    {"workers_per_stage", [](const Setting& v, Cluster&) { return AcceptOnly(v, "1"); }},
-    {"prefix_cache", AcceptOnlyFalse},
-    {"speculation", AcceptOnlyFalse},
-    {"cache_dir", Refuse<Cluster>},
-    {"cache_disk", Refuse<Cluster>},
-    {"draft_model", Refuse<Cluster>},
+    {"max_token_gap",
+     [](const Setting& v, Cluster& c) { return StoreUnlessAuto(v, ParseDuration(v.text), c.max_token_gap); }, "TIME",
+     "The longest that a stream should wait for a token while prompts are read (default: 2s)"},
+    {"workers_per_stage", SetWorkersPerStage, "N", "Workers that share a stage as a group: 1 to 8, or auto"},
+    {"prefix_cache", [](const Setting& v, Cluster& c) { return Store(ParseBool(v.text), c.prefix_cache); }, "BOOL",
+     "false computes every prompt afresh"},
+    {"cache_dir", SetCacheDir, "DIR", "Where each node keeps prompts across restarts (default: nowhere)"},
+    {"cache_disk",
+     [](const Setting& v, Cluster& c) { return StoreUnlessAuto(v, ParseBytes(v.text), c.cache_disk_bytes); }, "SIZE",
+     "The most that each node keeps there (default: 50GB)"},
+    {"speculation", [](const Setting& v, Cluster& c) { return Store(ParseBool(v.text), c.speculation); }, "BOOL",
+     "false checks no drafts"},
+    {"draft_model", [](const Setting& v, Cluster& c) { return StoreUnlessNone(v, ParseModel(v), c.draft_model); },
+     "MODEL", "A small model with the same vocabulary, to write the drafts"},
 });
 
 constexpr auto kNodeKeys = std::to_array<Key<Node>>({
@@ -184,16 +201,18 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
     {"host", [](const Setting& v, Node& n) { return StoreName(v, n.host); }, "HOST", "The machine, if not this one"},
     {"launch", [](const Setting& v, Node& n) { return Store(ParseChoice<Launch>(v, kLaunches), n.launch); }, "WORD",
      "local, ssh or external"},
-    {"workers", [](const Setting& v, Node& n) { return Store(ParseInteger(v.text, 1, kMaxWorkers), n.workers); }, "N",
-     "Worker processes on each node (default: 1)"},
+    {"workers", [](const Setting& v, Node& n) { return StoreCount(v, kMaxWorkers, n.workers); }, "N",
+     "Worker processes on each node (default: one for each NUMA node or GPU)"},
     {"threads", [](const Setting& v, Node& n) { return StoreCount(v, kMaxThreads, n.threads); }, "N",
      "Threads for each worker (default: an equal share of the cores)"},
     {"cpus", [](const Setting& v, Node& n) { return Store(ParseCpuList(v.text), n.cpus); }, "LIST",
      "The CPUs to use, such as 0-15,32"},
     {"memory", [](const Setting& v, Node& n) { return StoreUnlessAuto(v, ParseBytes(v.text), n.memory_bytes); }, "SIZE",
      "The most that each node's workers may use together (default: detected)"},
-    {"expert_cache", SetExpertCache, "SIZE", "Keep only this much of the routed experts in each node's memory"},
-    {"memory_bandwidth", SetBandwidth, "RATE", "Such as 400GB/s"},
+    {"expert_cache",
+     [](const Setting& v, Node& n) { return StoreUnlessNone(v, ParseBytes(v.text), n.expert_cache_bytes); }, "SIZE",
+     "Keep only this much of the routed experts in each node's memory"},
+    {"memory_bandwidth", SetBandwidth, "RATE", "Predict for nodes that read their memory this fast, such as 400GB/s"},
     {"device", SetDevice, "WORD", "auto, cpu or cuda"},
     {"gpus", SetGpus, "LIST", "The GPUs to use, such as 0,1"},
     {"gpu_memory", [](const Setting& v, Node& n) { return StoreUnlessAuto(v, ParseBytes(v.text), n.gpu_memory_bytes); },
@@ -203,9 +222,9 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
     {"model", SetNodeModel, "PATH", "The node's own path to the checkpoint"},
     {"layers", SetLayers, "FIRST-LAST", "The node's layers, in place of the planner's choice"},
     {"load", [](const Setting& v, Node&) { return AcceptOnly(v, "mmap"); }},
-    {"command", Refuse<Node>},
-    {"address", Refuse<Node>},
-    {"ports", Refuse<Node>},
+    {"command", Refuse},
+    {"address", Refuse},
+    {"ports", Refuse},
 });
 
 }  // namespace
@@ -227,6 +246,12 @@ Status CheckSettings(const ClusterConfig& config) {
         "the other",
         *config.chunk_tokens, *config.max_sequences);
   }
+  if (config.cache_disk_bytes && config.cache_dir.empty())
+    return Invalid("cache_disk is set, but no cache_dir says where; add one, or leave cache_disk out");
+  if (!config.cache_dir.empty() && !config.prefix_cache)
+    return Invalid("cache_dir keeps the prefix cache, which is turned off; leave out one of the two settings");
+  if (!config.draft_model.empty() && !config.speculation)
+    return Invalid("draft_model serves speculation, which is turned off; leave out one of the two settings");
   if (!config.listen.IsLoopback() && config.api_key.empty()) {
     return Invalid("listen is {}, which other machines can reach; add api_key_file, or listen on 127.0.0.1",
                    config.listen.ToString());

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "base/link_speed.h"
 #include "base/stage_spec.h"
 #include "base/status.h"
 #include "coordinator/cluster_config.h"
@@ -67,12 +68,6 @@ struct Plan {
   int StageCount() const { return workers.empty() ? 0 : workers.back().stage + 1; }
 };
 
-// Between workers of different nodes, through the transport that a group's members use.
-struct LinkSpeed {
-  double latency_seconds = 50e-6;  // of a small message, one way. The defaults are those of 10 Gb/s Ethernet
-  double bytes_per_second = 1.1e9;
-};
-
 // The part of a machine that one worker keeps to.
 struct NumaResources {
   int index = 0;  // as the kernel numbers NUMA nodes
@@ -94,7 +89,7 @@ struct NodeResources {
   int64_t memory_bytes = 0;
   int cores = 0;                           // 0 when not known; then scratch is planned for a large machine
   std::vector<GpuResources> gpus;          // one for each worker, or none
-  std::vector<NumaResources> numa;         // likewise
+  std::vector<NumaResources> numa;         // likewise, for when it has no GPUs or does not use them
   std::shared_ptr<const NodeSpeed> speed;  // if it was probed
 };
 

@@ -43,6 +43,13 @@ TEST(ParseCpuList, JoinsRangesInOrder) {
   }
 }
 
+TEST(Duration, NeedsItsUnit) {
+  for (const char* text : {"1500ms", "1.5s", "1.5 S"}) EXPECT_EQ(Must(ParseDuration(text)).count(), 1500) << text;
+  for (const char* text : {"500", "0", "0s", "-1s", "inf", "2h", "1,5s", ""}) {
+    EXPECT_THAT(ParseDuration(text), FailsWith("such as 500ms")) << text;
+  }
+}
+
 TEST(Address, ReadsWhatItWrites) {
   for (const char* text : {"127.0.0.1:8080", "[::1]:0", "left.example:7400"}) {
     EXPECT_EQ(Must(ParseAddress(text)).ToString(), text);

@@ -46,6 +46,11 @@ kv_type: BF16
 cache_tokens: 8192
 chunk_tokens: 128
 max_sequences: 3
+max_token_gap: 0.25s
+workers_per_stage: 3
+cache_dir: prompts
+cache_disk: 5GB
+draft_model: small.gguf
 nodes:
   - {name: left, workers: 2, threads: 3, cpus: [0-2, 8], layers: 0-30, model: /k.gguf, launch: external}
   - {host: right.example, memory: 1.5TB, memory_bandwidth: 400GB/s}
@@ -60,6 +65,11 @@ nodes:
   EXPECT_EQ(config.cache_tokens, 8192);
   EXPECT_EQ(config.chunk_tokens, 128);
   EXPECT_EQ(config.max_sequences, 3);
+  EXPECT_EQ(config.max_token_gap, std::chrono::milliseconds(250));
+  EXPECT_EQ(config.workers_per_stage, 3);
+  EXPECT_EQ(config.cache_dir, folder_ / "prompts");
+  EXPECT_EQ(config.cache_disk_bytes, 5'000'000'000);
+  EXPECT_EQ(config.draft_model, folder_ / "small.gguf");
   ASSERT_EQ(config.nodes.size(), 2);
   const NodeConfig& left = config.nodes[0];
   EXPECT_EQ(left.workers, 2);
@@ -130,18 +140,32 @@ TEST_F(ClusterFile, AMistakeGetsItsLineAndCause) {
       {"model: k\nnodes:\n- host: -oProxyCommand=x", "cannot be a name"},
       {"model: k\ncontext: 100\ncache_tokens: 99", "cache_tokens is 99, which cannot hold a context of 100"},
       {"model: k\nchunk_tokens: 8\nmax_sequences: 9", "chunk_tokens is 8"},
+      {"model: k\nworkers_per_stage: 9", "c.yaml:2: workers_per_stage: '9' is neither a whole number from 1 to 8"},
+      {"model: k\nworkers_per_stage: 0", "nor 'auto'"},
+      {"model: k\nmax_token_gap: 500", "c.yaml:2: max_token_gap: '500' is not a time"},
+      {"model: k\ncache_dir: true", "c.yaml:2: cache_dir: 'true' is not a folder"},
+      {"model: k\ncache_disk: 1GB", "no cache_dir says where"},
+      {"model: k\ncache_dir: d\nprefix_cache: false", "cache_dir keeps the prefix cache, which is turned off"},
+      {"model: k\ndraft_model: d\nspeculation: no", "draft_model serves speculation, which is turned off"},
       {"model: k\nlisten: 0.0.0.0:8080", "add api_key_file"},
       {"model: k\napi_key_file: absent", "c.yaml:2: api_key_file: "},
   };
   for (const auto& [text, message] : cases) EXPECT_THAT(Read(text), FailsWith(message)) << text.substr(0, 80);
 }
 
+TEST_F(ClusterFile, WordsTurnSettingsOffOrLeaveThemToBeChosen) {
+  const ClusterConfig config =
+      Must(Read("model: k\nprefix_cache: false\nspeculation: off\nworkers_per_stage: Auto\ncache_dir: none\n"
+                "draft_model: none\nnodes: [{workers: auto}]"));
+  EXPECT_FALSE(config.prefix_cache || config.speculation);
+  EXPECT_EQ(config.workers_per_stage, kWeighLinks);
+  EXPECT_EQ(config.cache_dir + config.draft_model, "");
+  EXPECT_EQ(config.nodes[0].workers, std::nullopt);
+}
+
 TEST_F(ClusterFile, AFeatureThatIsLackingMayOnlyBeTurnedOff) {
-  EXPECT_OK(Read(
-      "model: k\nprefix_cache: false\nspeculation: off\nworkers_per_stage: 1\nnodes: [{device: cpu, load: mmap}]"));
-  EXPECT_THAT(Read("model: k\nprefix_cache: true"), FailsWith("prefix_cache: 'true' needs a feature"));
-  EXPECT_THAT(Read("model: k\nworkers_per_stage: 2"), FailsWith("workers_per_stage: '2' needs a feature"));
-  EXPECT_THAT(Read("model: k\ndraft_model: d"), FailsWith("draft_model: 'd' needs a feature"));
+  EXPECT_OK(Read("model: k\nnodes: [{load: mmap}]"));
+  EXPECT_THAT(Read("model: k\nnodes: [{load: read}]"), FailsWith("load: 'read' needs a feature"));
   EXPECT_THAT(Read("model: k\nnodes: [{ports: 7401-7409}]"), FailsWith("ports: '7401-7409' needs a feature"));
 }
 
