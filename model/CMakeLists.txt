@@ -31,6 +31,8 @@ caravan_library(model
     remote/download.cc
     remote/remote_folder.cc
     remote/transfer.cc
+    share.cc
+    slice.cc
     source.cc
     tally.cc
     weights.cc
