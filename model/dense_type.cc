@@ -17,7 +17,8 @@ std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layer
   }
   std::vector<const Weight*> weights;
   ForEachWeight(model, layers, [&](const Weight& weight, WeightRole role) {
-    if (role != WeightRole::kMatrix || weight.cols % format.block_values != 0 || exempt.contains(&weight)) return;
+    if (role != WeightRole::kMatrix || weight.empty() || exempt.contains(&weight)) return;
+    if (weight.cols % format.block_values != 0 || weight.stored_cols % format.block_values != 0) return;
     if (format.RowBytes(weight.cols) < weight.format->RowBytes(weight.cols)) weights.push_back(&weight);
   });
   return weights;

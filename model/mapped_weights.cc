@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/log.h"
+#include "base/numa.h"
+#include "model/slice.h"
 #include "model/weights.h"
 
 namespace caravan {
@@ -18,8 +21,9 @@ constexpr int64_t kGapBytes = 4096;
 std::vector<Extent> MergedExtents(std::span<const Weight* const> weights) {
   std::vector<Extent> extents;
   for (const Weight* weight : weights) {
-    extents.push_back(weight->values);
-    if (weight->scales.bytes > 0) extents.push_back(weight->scales);
+    for (const Extent& extent : {weight->values, ScalesInUse(*weight)}) {
+      if (extent.bytes > 0) extents.push_back(extent);
+    }
   }
   std::ranges::sort(extents, {}, [](const Extent& extent) { return std::tuple(extent.file, extent.offset); });
   std::vector<Extent> merged;
@@ -61,6 +65,7 @@ StatusOr<MappedWeights> MappedWeights::Map(const Checkpoint& checkpoint, std::sp
 }
 
 Matrix MappedWeights::View(const Weight& weight) const {
+  CARAVAN_CHECK(weight.stored_cols == 0);
   return MatrixOf(weight, [this](const Extent& extent) {
     const MappedFile& file = files_[extent.file];
     CARAVAN_CHECK(extent.offset + extent.bytes <= file.size());
@@ -68,14 +73,22 @@ Matrix MappedWeights::View(const Weight& weight) const {
   });
 }
 
-Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress) const {
+Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress,
+                                   std::optional<int> numa_node) const {
   const std::vector<Extent> extents = MergedExtents(weights);
   int64_t total_bytes = 0, done_bytes = 0;
   for (const Extent& extent : extents) total_bytes += extent.bytes;
   for (const Extent& extent : extents) {
     for (int64_t at = 0; at < extent.bytes; at += kPieceBytes) {
       const int64_t bytes = std::min(kPieceBytes, extent.bytes - at);
-      RETURN_IF_ERROR(files_[extent.file].Populate(extent.offset + at, bytes));
+      const MappedFile& file = files_[extent.file];
+      RETURN_IF_ERROR(file.Populate(extent.offset + at, bytes));
+      const std::span piece(file.data() + extent.offset + at, bytes);
+      if (const Status moved = numa_node ? MoveToNumaNode(piece, *numa_node) : OkStatus(); !moved.ok()) {
+        Log(LogLevel::kWarning, "weights stay on the NUMA node that first read them, which may be slower: {}",
+            Message(moved));
+        numa_node.reset();
+      }
       done_bytes += bytes;
       if (progress && !progress(done_bytes, total_bytes)) return Error(StatusCode::kCancelled, "loading was cancelled");
     }

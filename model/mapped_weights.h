@@ -1,6 +1,7 @@
 // A worker's view of its weights: the checkpoint's own bytes, used where they are mapped.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -19,11 +20,13 @@ class MappedWeights {
   // had when its header was read.
   static StatusOr<MappedWeights> Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights);
 
-  // `weight` is in a mapped file. The Matrix lasts as long as this object.
+  // `weight` is in a mapped file, and is no slice of columns. The Matrix lasts as long as this object.
   Matrix View(const Weight& weight) const;
 
-  // Reads `weights` into memory and into this process's page tables, so that using them does not fault.
-  Status MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress = {}) const;
+  // Reads `weights` into memory and into this process's page tables, so that using them does not fault. Pages that were
+  // in the page cache already are moved to `numa_node`, where the system allows it.
+  Status MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress = {},
+                      std::optional<int> numa_node = {}) const;
 
   // Gives back the memory of what was copied elsewhere, except for the pages that it shares with its neighbours.
   // Using it again is correct, and reads it again.

@@ -47,6 +47,7 @@ struct GroupedQueryAttention {
   int kv_heads = 0;
   int head_dim = 0;
   Weight query, key, value, output;
+  std::vector<Weight> biases;  // none, or vectors that are added to the query, the key and the value
 };
 
 // Multi-head latent attention (MLA).

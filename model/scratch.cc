@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "model/share.h"
+
 namespace caravan {
 namespace {
 
@@ -13,12 +15,14 @@ struct Need {
 };
 
 Need NeedOf(const GroupedQueryAttention& a) {
-  return {.held = 2 * a.query.rows + a.key.rows + a.value.rows, .kernel = a.query.rows};
+  const int projected = a.query.rows + a.key.rows + a.value.rows;
+  return {.held = projected + a.query.rows, .kernel = a.query.rows, .copied = a.biases.empty() ? 0 : projected};
 }
 
 Need NeedOf(const LatentAttention& a) {
   const int64_t absorbed = int64_t{a.heads} * (2 * a.latent_dim + a.rope_dim);
-  return {.held = 2 * a.query_down.rows + a.kv_down.rows + a.query_up.rows + absorbed + 2 * int64_t{a.output.cols},
+  const int narrow = 2 * a.query_norm.gain.cols + a.latent_dim + a.rope_dim;
+  return {.held = narrow + a.query_up.rows + absorbed + 2 * int64_t{a.output.cols},
           .kernel = int64_t{a.heads} * std::max({a.latent_dim, a.nope_dim, a.value_dim, 256}),
           .copied = a.key_up_transposed ? 0 : int64_t{a.heads} * a.latent_dim * a.nope_dim};
 }
@@ -33,9 +37,9 @@ Need NeedOf(const Mlp& m) { return {.held = m.gate.rows, .kernel = m.gate.rows};
 
 // Each of a token's chosen experts has its own input, inner values (twice: as computed, and encoded) and output.
 Need NeedOf(const RoutedMlp& m) {
-  const Weight& gate = m.experts.front().gate;
+  const Weight gate = m.experts.empty() ? Weight{} : m.experts.front().gate;
   const int64_t shared = m.shared ? m.shared->gate.rows : 0;
-  return {.held = m.routing.experts + shared + (m.latent ? 2 * gate.cols : 0),
+  return {.held = m.routing.experts + shared + (m.latent ? 2 * m.latent->norm.gain.cols : 0),
           .kernel = shared + 2 * int64_t{m.routing.used} * (gate.cols + gate.rows)};
 }
 
@@ -60,7 +64,7 @@ CacheShape CacheShapeOf(const GroupedQueryAttention& attention, KvType type) {
 
 CacheShape CacheShapeOf(const LatentAttention& attention, KvType type) {
   return {.type = type,
-          .heads = 1,
+          .heads = std::min(attention.heads, 1),
           .key_dim = attention.latent_dim + attention.rope_dim,
           .value_dim = attention.latent_dim,
           .latent = true};
@@ -94,12 +98,22 @@ int64_t ActivationFloats(const Model& model, const StageSpec& spec) {
   return spec.step_tokens * (residual + StageNeed(model, spec.layers).held) + logits + kAlignmentSlack;
 }
 
+int64_t LargestExchange(const Model& model, const StageSpec& spec) {
+  if (spec.share.size() == 1) return 0;
+  int width = 0;
+  for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) {
+    width = std::max(width, std::ranges::max(ExchangesOf(model, layer, spec.share)));
+  }
+  const int64_t logit_rows = spec.layers.end == model.LayerCount() ? std::min(kLogitRows, spec.step_tokens) : 0;
+  return std::max(int64_t{spec.step_tokens} * width, logit_rows * model.vocabulary);
+}
+
 int64_t WorkingBytes(const Model& model, const StageSpec& spec) {
   constexpr int64_t kThreadBytes = 2'000'000;
   const Need need = StageNeed(model, spec.layers);
   const int64_t vectors = int64_t{spec.layers.size() + 1} * 6 * model.hidden;
-  const int64_t floats =
-      ActivationFloats(model, spec) + spec.step_tokens * (need.kernel + model.hidden) + need.copied + vectors;
+  const int64_t floats = ActivationFloats(model, spec) + spec.step_tokens * (need.kernel + model.hidden) + need.copied +
+                         vectors + LargestExchange(model, spec);
   return floats * int64_t{sizeof(float)} + spec.threads * kThreadBytes;
 }
 

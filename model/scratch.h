@@ -1,4 +1,4 @@
-// The memory that a stage needs besides its weights.
+// The memory that a stage needs besides its weights. For a member of a group, `model` is its share.
 #pragma once
 
 #include <cstdint>
@@ -22,7 +22,10 @@ inline constexpr int kLogitRows = 64;
 // A bound on the floats that the forward pass holds at once.
 int64_t ActivationFloats(const Model& model, const StageSpec& spec);
 
-// A bound on all else that computing needs: those floats, the kernels' buffers, and the few weights that are copied to
+// The floats in the largest exchange between the members of its group, which pass through host memory.
+int64_t LargestExchange(const Model& model, const StageSpec& spec);
+
+// A bound on all else that computing needs: both of those, the kernels' buffers, and the few weights that are copied to
 // another layout. Takes time in proportion to the layers, not the experts.
 int64_t WorkingBytes(const Model& model, const StageSpec& spec);
 

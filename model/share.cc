@@ -179,7 +179,7 @@ std::vector<int> ExchangesOf(const Model& model, int layer, const GroupShare& sh
   widths.push_back(model.hidden);
   if (const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward)) {
     const int latent = routed->latent ? routed->latent->norm.gain.cols : 0;
-    if (share.divide_all) widths.push_back(RoundUp(routed->routing.experts, kColumnMultiple) + latent);
+    if (share.divide_all) widths.push_back(routed->routing.experts + latent);
     if (routed->latent) widths.push_back(latent);
   }
   widths.push_back(model.hidden);

@@ -1,5 +1,7 @@
 #include "model/weights.h"
 
+#include "model/slice.h"
+
 namespace caravan {
 namespace {
 
@@ -18,7 +20,10 @@ struct Walk {
     for (const Weight& factor : score.factors) visit(factor, kVector);
   }
 
-  void operator()(const GroupedQueryAttention& a) const { Each(kMatrix, {&a.query, &a.key, &a.value, &a.output}); }
+  void operator()(const GroupedQueryAttention& a) const {
+    for (const Weight& bias : a.biases) visit(bias, kVector);
+    Each(kMatrix, {&a.query, &a.key, &a.value, &a.output});
+  }
 
   void operator()(const LatentAttention& a) const {
     Each(kVector, {&a.query_norm.gain, &a.kv_norm.gain});
@@ -57,6 +62,7 @@ void ForEachHeadWeight(const Model& model, const WeightVisitor& visit) {
 // Counts every expert as read.
 WeightVisitor AddingTo(WeightCost& cost) {
   return [&cost](const Weight& weight, WeightRole role) {
+    if (weight.empty()) return;
     const int64_t values = int64_t{weight.rows} * weight.cols;
     const int64_t bytes = StoredBytes(weight);
     cost.parameters += values;
@@ -104,7 +110,8 @@ std::array<Extent, 6> ExtentsOf(const Mlp& mlp) {
 }
 
 int64_t StoredBytes(const Weight& weight) {
-  return weight.values.bytes + (weight.scale_row == 0 ? weight.scales.bytes : 0);
+  return (weight.stored_cols == 0 ? weight.values.bytes : weight.rows * weight.format->RowBytes(weight.cols)) +
+         ScaleBytes(weight);
 }
 
 WeightCost& WeightCost::operator+=(const WeightCost& other) {

@@ -43,7 +43,7 @@ Matrix MatrixOf(const Weight& weight, const auto& address_of) {
           .scale_row = weight.scale_row};
 }
 
-// Values and scales. Slices of one tensor share its scales, which count towards the first slice.
+// Values and scales. Those of the slices of one tensor's rows add up to the tensor's.
 int64_t StoredBytes(const Weight& weight);
 
 // Each `expert_` figure is the routed experts' part of the figure before it.
