@@ -8,6 +8,8 @@
 namespace caravan {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
 AttentionCost CostOf(const GroupedQueryAttention& a) {
   const int64_t both = int64_t{a.heads} * 2 * a.head_dim;
   return {both, both};
@@ -20,6 +22,27 @@ AttentionCost CostOf(const LatentAttention& a) {
 }
 
 AttentionCost CostOf(const DeltaAttention& /*recurrent*/) { return {}; }
+
+Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+void AddWorker(const WorkerStatus& worker, const StageSpec& spec, Json& entry) {
+  entry["pid"] = worker.pid == 0 ? Json() : Json(worker.pid);
+  entry["loaded"] = worker.loaded;
+  entry["resident_bytes"] = worker.resident_bytes;
+  if (Json& cache = entry["expert_cache"]; !cache.is_null()) {
+    const auto [hits, misses, read_bytes] = worker.expert_cache;
+    cache.update({{"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}});
+  }
+  entry["disk_cache"] = spec.disk_cache.folder.empty() ? Json()
+                                                       : Json{{"bytes", spec.disk_cache.bytes},
+                                                              {"held_bytes", worker.disk.held_bytes},
+                                                              {"read_bytes", worker.disk.read_bytes},
+                                                              {"written_bytes", worker.disk.written_bytes}};
+  entry["pipeline_bytes"] = worker.pipeline_bytes;
+  entry["group_bytes"] = worker.group_bytes;
+  entry["group_link"] = TextOrNull(worker.group_link);
+  entry["busy_seconds"] = std::chrono::duration<double>(worker.busy).count();
+}
 
 }  // namespace
 
@@ -43,8 +66,7 @@ std::string_view StateName(ClusterState state) {
   return kNames.at(static_cast<size_t>(state));
 }
 
-nlohmann::ordered_json StatusJson(const ClusterStatus& status) {
-  using Json = nlohmann::ordered_json;
+Json StatusJson(const ClusterStatus& status) {
   Json json = {{"state", StateName(status.state)},
                {"detail", status.detail},
                {"loaded", status.loaded},
@@ -53,8 +75,16 @@ nlohmann::ordered_json StatusJson(const ClusterStatus& status) {
                {"running", status.running},
                {"waiting", status.waiting},
                {"free_pages", status.free_pages},
+               {"cached_pages", status.cached_pages},
+               {"page_tokens", kPageTokens},
+               {"prefix_cache", status.prefix_cache},
+               {"speculation", status.speculation},
+               {"draft_model", TextOrNull(status.draft_model)},
                {"steps", status.steps},
                {"preemptions", status.preemptions}};
+  json["tokens"] = {{"prompt", status.tokens.prompt},       {"cached", status.tokens.cached},
+                    {"from_disk", status.tokens.from_disk}, {"generated", status.tokens.generated},
+                    {"drafted", status.tokens.drafted},     {"accepted", status.tokens.accepted}};
   json["token_cost"] = {{"read_bytes", status.cost.read_bytes},
                         {"expert_read_bytes", status.cost.expert_read_bytes},
                         {"expert_bytes", status.cost.expert_bytes},
@@ -64,15 +94,7 @@ nlohmann::ordered_json StatusJson(const ClusterStatus& status) {
                         {"decode_attention_multiply_adds", status.attention_cost.decode}};
   json.update(PlanJson(status.plan));
   for (size_t i = 0; i < status.workers.size(); ++i) {
-    const WorkerStatus& worker = status.workers[i];
-    Json& entry = json["workers"][i];
-    entry["pid"] = worker.pid == 0 ? Json() : Json(worker.pid);
-    entry["resident_bytes"] = worker.resident_bytes;
-    if (Json& cache = entry["expert_cache"]; !cache.is_null()) {
-      const auto [hits, misses, read_bytes] = worker.expert_cache;
-      cache.update({{"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}});
-    }
-    entry["busy_seconds"] = std::chrono::duration<double>(worker.busy).count();
+    AddWorker(status.workers[i], status.plan.workers[i].spec, json["workers"][i]);
   }
   return json;
 }

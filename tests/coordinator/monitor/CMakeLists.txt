@@ -1,0 +1,1 @@
+caravan_test(monitor SOURCES monitor_test.cc USES caravan_monitor nlohmann_json::nlohmann_json)

@@ -1,0 +1,15 @@
+// A cluster's status as Prometheus metrics.
+#pragma once
+
+#include <prometheus/metric_family.h>
+
+#include <vector>
+
+#include "coordinator/cluster_status.h"
+
+namespace caravan {
+
+// Leaves out what does not apply, such as the disk cache of a worker that has none.
+std::vector<prometheus::MetricFamily> ClusterMetrics(const ClusterStatus& cluster);
+
+}  // namespace caravan

@@ -1,0 +1,53 @@
+#include "coordinator/monitor/page.h"
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_replace.h>
+#include <fmt/core.h>
+#include <openssl/sha.h>
+
+#include <string_view>
+
+namespace caravan {
+namespace {
+
+constexpr std::string_view kMarkup =
+#include "markup.inc"
+    ;
+constexpr std::string_view kStyle =
+#include "style.inc"
+    ;
+constexpr std::string_view kScript =
+#include "script.inc"
+    ;
+
+// How a policy names the one inline element that it allows.
+std::string HashSource(std::string_view text) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return fmt::format("'sha256-{}'", absl::Base64Escape(digest));
+}
+
+WebPage Assemble() {
+  // Trusted types with no policy make the browser refuse every way of turning a string into markup or code.
+  const std::string policy = fmt::format(
+      "default-src 'none'; script-src {}; style-src {}; connect-src 'self'; img-src data:; base-uri 'none'; "
+      "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'",
+      HashSource(kScript), HashSource(kStyle));
+  return {.html = absl::StrReplaceAll(std::string(kMarkup),
+                                      {{"/* style */", std::string(kStyle)}, {"/* script */", std::string(kScript)}}),
+          .content_type = "text/html; charset=utf-8",
+          .headers = {{"Content-Security-Policy", policy},
+                      {"X-Content-Type-Options", "nosniff"},
+                      {"Referrer-Policy", "no-referrer"},
+                      {"Cache-Control", "no-cache"}}};
+}
+
+}  // namespace
+
+const WebPage& ClusterPage() {
+  static const WebPage page = Assemble();
+  return page;
+}
+
+}  // namespace caravan
