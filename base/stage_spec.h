@@ -30,6 +30,13 @@ struct DiskCacheSpec {
   int64_t bytes = 0;
 };
 
+// A worker's part of the prompt cache, in its `cache_dir`.
+struct DiskUse {
+  int64_t held_bytes = 0;
+  int64_t read_bytes = 0;
+  int64_t written_bytes = 0;
+};
+
 struct StageSpec {
   LayerRange layers;
   Precision precision = Precision::kFast;

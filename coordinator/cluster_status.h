@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/stage_spec.h"
 #include "coordinator/plan.h"
 #include "model/weights.h"
 
@@ -18,13 +19,6 @@ enum class ClusterState { kStarting, kReady, kRecovering, kStopping };
 
 // "starting", "ready", "recovering" or "stopping".
 std::string_view StateName(ClusterState state);
-
-// A worker's part of the prompt cache, in its `cache_dir`.
-struct DiskUse {
-  int64_t held_bytes = 0;
-  int64_t read_bytes = 0;
-  int64_t written_bytes = 0;
-};
 
 // As of its last heartbeat, but for `busy`. Its counts start again with a process that replaces it.
 struct WorkerStatus {
@@ -41,9 +35,9 @@ struct WorkerStatus {
 
 // Since the cluster started.
 struct TokenCounts {
-  int64_t prompt = 0;     // of prompts, computed; it grows with each chunk
+  int64_t prompt = 0;     // of prompts, computed
   int64_t cached = 0;     // of prompts, taken from the prompt cache
-  int64_t from_disk = 0;  // among `cached`
+  int64_t from_disk = 0;  // that the prompt cache read back from disk
   int64_t generated = 0;
   int64_t drafted = 0;   // guessed, and checked by a step
   int64_t accepted = 0;  // among `drafted`
