@@ -35,8 +35,12 @@ class ExpertStore::Source : public ExpertSource {
 
   int count() const override { return static_cast<int>(shelf_.experts.size()); }
 
+  bool ReadsOnDemand() const override { return true; }
+  void Expect(std::span<const int> wanted) override { store_.Begin(shelf_, wanted); }
+
   Status Visit(std::span<const int> wanted, const Visitor& visit) override {
-    return store_.Visit(shelf_, wanted, visit);
+    store_.Begin(shelf_, wanted);
+    return store_.Finish(visit);
   }
 
  private:
@@ -44,9 +48,9 @@ class ExpertStore::Source : public ExpertSource {
   const Shelf& shelf_;
 };
 
-StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& checkpoint, LayerRange layers,
-                                                         int64_t budget_bytes) {
-  const ExpertSlots slots(checkpoint.model());
+StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& checkpoint, const Model& model,
+                                                         LayerRange layers, int64_t budget_bytes) {
+  const ExpertSlots slots(model);
   const int64_t bytes = slots.Bytes(layers, budget_bytes);
   if (bytes > budget_bytes) {
     return Invalid("an expert cache of {} is too small for layers {}-{}; they need {} bytes or more",
@@ -60,8 +64,8 @@ StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& check
   }
   store->files_.resize(checkpoint.files().size());
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    const auto* routed = std::get_if<RoutedMlp>(&checkpoint.model().layers[layer].feed_forward);
-    if (routed == nullptr) continue;
+    const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward);
+    if (routed == nullptr || routed->experts.empty()) continue;
     RETURN_IF_ERROR(store->OpenFiles(checkpoint, routed->experts));
     Pool& pool = *std::ranges::find(store->pools_, slots.SlotBytes(layer), &Pool::slot_bytes);
     store->shelves_.push_back({routed->experts, &pool, pool.numbered});
@@ -86,42 +90,59 @@ std::unique_ptr<ExpertSource> ExpertStore::SourceOf(std::span<const Mlp> experts
   return std::make_unique<Source>(*this, *shelf);
 }
 
-Status ExpertStore::Visit(const Shelf& shelf, std::span<const int> wanted, const ExpertSource::Visitor& visit) {
-  SlotTable& table = shelf.pool->table;
+void ExpertStore::Begin(const Shelf& shelf, std::span<const int> wanted) {
+  if (visit_.shelf == &shelf && std::ranges::equal(visit_.wanted, wanted)) return;
+  if (visit_.shelf != nullptr) {  // it was expected, and never came
+    visit_.misses.clear();
+    Finish([](std::span<const Expert>) {}).IgnoreError();
+  }
+  visit_.shelf = &shelf;
+  visit_.wanted.assign(wanted.begin(), wanted.end());
   // A step that wants most of a layer's experts says little about any one of them.
-  const double weight = 1 / static_cast<double>(std::max<size_t>(wanted.size(), 1));
-  const double time = static_cast<double>(visits_++) / static_cast<double>(shelves_.size()) / kHalfLifeSteps;
+  visit_.weight = 1 / static_cast<double>(std::max<size_t>(wanted.size(), 1));
+  visit_.time = static_cast<double>(visits_++) / static_cast<double>(shelves_.size()) / kHalfLifeSteps;
 
   // Hits are leased first, so that no miss evicts one.
-  hits_.clear();
-  misses_.clear();
-  for (const int index : wanted | std::views::reverse)
-    (table.Holds(shelf.first + index) ? hits_ : misses_).push_back(index);
-  for (const int index : hits_) table.Lease(shelf.first + index, weight, time);
-  use_.hits += std::ssize(hits_);
+  SlotTable& table = shelf.pool->table;
+  for (const int index : wanted | std::views::reverse) {
+    (table.Holds(shelf.first + index) ? visit_.hits : visit_.misses).push_back(index);
+  }
+  for (const int index : visit_.hits) table.Lease(shelf.first + index, visit_.weight, visit_.time);
+  use_.hits += std::ssize(visit_.hits);
+  ReadAhead();
+}
 
+void ExpertStore::ReadAhead() {
+  const Shelf& shelf = *visit_.shelf;
+  for (; visit_.reading < kReadAhead && !visit_.misses.empty() && shelf.pool->table.HasRoom(); ++visit_.reading) {
+    shelf.pool->table.Lease(shelf.first + visit_.misses.back(), visit_.weight, visit_.time);
+    StartReading(shelf, TakeLast(visit_.misses));
+  }
+}
+
+Status ExpertStore::Finish(const ExpertSource::Visitor& visit) {
+  const Shelf& shelf = *visit_.shelf;
+  SlotTable& table = shelf.pool->table;
   Status status;
-  for (int reading = 0; reading > 0 || !hits_.empty() || !misses_.empty();) {
-    for (; reading < kReadAhead && !misses_.empty() && table.HasRoom(); ++reading) {
-      table.Lease(shelf.first + misses_.back(), weight, time);
-      StartReading(shelf, TakeLast(misses_));
-    }
-    const size_t most = misses_.empty() ? wanted.size() : kGroup;
+  while (visit_.reading > 0 || !visit_.hits.empty() || !visit_.misses.empty()) {
+    ReadAhead();
+    const size_t most = visit_.misses.empty() ? visit_.wanted.size() : kGroup;
     group_.clear();
-    for (const ReadQueue::Outcome& outcome : reads_.Collect(most, /*wait=*/hits_.empty())) {
-      --reading;
+    for (const ReadQueue::Outcome& outcome : reads_.Collect(most, /*wait=*/visit_.hits.empty())) {
+      --visit_.reading;
       status.Update(outcome.status);
       if (outcome.status.ok()) {
         group_.push_back(Locate(shelf, outcome.job));
       } else {
         table.Discard(shelf.first + outcome.job);
-        misses_.clear();
+        visit_.misses.clear();
       }
     }
-    while (group_.size() < most && !hits_.empty()) group_.push_back(Locate(shelf, TakeLast(hits_)));
+    while (group_.size() < most && !visit_.hits.empty()) group_.push_back(Locate(shelf, TakeLast(visit_.hits)));
     if (status.ok()) visit(group_);
     for (const Expert& expert : group_) table.Release(shelf.first + expert.index);
   }
+  visit_.shelf = nullptr;
   return status;
 }
 

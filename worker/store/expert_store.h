@@ -20,11 +20,15 @@ namespace caravan {
 // ever being read twice.
 class ExpertStore {
  public:
-  // Reads nothing. Refuses a budget that cannot hold one expert of each size. `checkpoint` must outlive the store.
-  static StatusOr<std::unique_ptr<ExpertStore>> Open(const Checkpoint& checkpoint, LayerRange layers,
-                                                     int64_t budget_bytes);
+  // Reads nothing. Refuses a budget that cannot hold one expert of each size. `model` is the checkpoint's, or a share
+  // of it, and both must outlive the store.
+  static StatusOr<std::unique_ptr<ExpertStore>> Open(const Checkpoint& checkpoint, const Model& model,
+                                                     LayerRange layers, int64_t budget_bytes);
+  static auto Open(const Checkpoint& checkpoint, LayerRange layers, int64_t budget_bytes) {
+    return Open(checkpoint, checkpoint.model(), layers, budget_bytes);
+  }
 
-  // `experts` are those of one of the layers, in the checkpoint's model. The source must not outlive the store. It
+  // `experts` are those of one of the layers, in that model. The source must not outlive the store. It
   // stays usable after a read has failed.
   std::unique_ptr<ExpertSource> SourceOf(std::span<const Mlp> experts);
 
@@ -50,7 +54,11 @@ class ExpertStore {
   ExpertStore() = default;
 
   Status OpenFiles(const Checkpoint& checkpoint, std::span<const Mlp> experts);
-  Status Visit(const Shelf& shelf, std::span<const int> wanted, const ExpertSource::Visitor& visit);
+
+  // A visit begins by leasing the hits and starting to read the misses, and finishes by handing them all over.
+  void Begin(const Shelf& shelf, std::span<const int> wanted);
+  void ReadAhead();
+  Status Finish(const ExpertSource::Visitor& visit);
 
   // Where a leased expert lies in its slot. Sets `ranges_` to the reads that put it there.
   Expert Locate(const Shelf& shelf, int index);
@@ -63,7 +71,14 @@ class ExpertStore {
   int64_t visits_ = 0;
   ExpertCacheUse use_;
 
-  std::vector<int> hits_, misses_;  // of the current visit, and not yet dealt with
+  struct Visit {
+    const Shelf* shelf = nullptr;  // null between visits
+    std::vector<int> wanted;
+    std::vector<int> hits, misses;  // not yet dealt with
+    int reading = 0;
+    double weight = 0, time = 0;  // of each use
+  };
+  Visit visit_;
   std::vector<Expert> group_;
   std::vector<ReadQueue::Range> ranges_;
   ReadQueue reads_;
