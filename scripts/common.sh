@@ -13,25 +13,32 @@ fail() {
   exit 1
 }
 
+# apt_as_root ARGUMENT...
+apt_as_root() {
+  local as_root=()
+  if ((EUID != 0)); then as_root=(sudo); fi
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300 "$@" </dev/null >&2
+}
+
+update_package_lists() {
+  apt_as_root update || echo "Some package lists could not be updated; using those that are here" >&2
+}
+
 # install_packages PACKAGE...: installs those that are missing. Only that needs root.
 install_packages() {
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu; assuming that the equivalents of these are installed: $*" >&2
     return
   fi
-  local package missing=() as_root=()
+  local package missing=()
   for package; do
     [[ $(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null) =~ (^| )installed ]] || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
-  if ((EUID != 0)); then
-    command -v sudo >/dev/null || fail "packages are missing; as root, run: apt-get install ${missing[*]}"
-    as_root=(sudo)
-  fi
+  ((EUID == 0)) || command -v sudo >/dev/null || fail "packages are missing; as root, run: apt-get install ${missing[*]}"
   echo "Installing ${missing[*]}" >&2
-  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
-  "${apt[@]}" update </dev/null >&2 || echo "Some package lists could not be updated; using those that are here" >&2
-  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >&2 ||
+  update_package_lists
+  apt_as_root install -y --no-install-recommends "${missing[@]}" ||
     fail "cannot install packages; as root, run: apt-get install ${missing[*]}"
 }
 
