@@ -1,0 +1,10 @@
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+caravan_library(disk
+  SOURCES
+    cache_keeper.cc
+    disk_store.cc
+    entry_file.cc
+  USES caravan_base
+  PRIVATE_USES absl::strings PkgConfig::xxhash
+)

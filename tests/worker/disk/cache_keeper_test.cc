@@ -1,0 +1,188 @@
+#include "worker/disk/cache_keeper.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <functional>
+#include <numeric>
+
+#include "kernels/cpu/device.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+
+namespace caravan {
+namespace {
+
+namespace fs = std::filesystem;
+using test::FailsWith;
+using test::Must;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::SizeIs;
+using enum CacheOrder::Action;
+using enum CacheOrder::Part;
+
+constexpr int kRows = 4;
+constexpr int kWidth = 500;
+constexpr int64_t kEntryBytes = 4096;  // of a page of two layers, with its header
+
+CacheOrder Page(CacheOrder::Action action, int id, uint8_t key, uint64_t stamp = 1) {
+  return {.action = action, .id = id, .key = {key}, .stamp = stamp};
+}
+
+// Two layers with pages and one with slots, all full of numbers from `first` up.
+struct Holder {
+  Holder(const StageSpec& spec, float first, uint64_t fingerprint = 1) {
+    std::iota(memory.begin(), memory.end(), first);
+    keeper = Must(CacheKeeper::Open(*device, {{Layer(0), Layer(1)}, {Layer(2)}}, spec, fingerprint));
+  }
+
+  Rows Layer(int64_t index) { return {memory.data() + index * kRows * kWidth, kRows, kWidth, kWidth}; }
+  std::vector<float> Row(int layer, int row) { return {Layer(layer)[row], Layer(layer)[row + 1]}; }
+  std::vector<int> Missed(const std::vector<CacheOrder>& orders) const { return Must(keeper->CarryOut(orders)); }
+
+  std::vector<float> memory = std::vector<float>(size_t{3} * kRows * kWidth);
+  std::unique_ptr<Device> device = Must(MakeCpuDevice(1, {}));
+  std::unique_ptr<CacheKeeper> keeper;
+};
+
+class DiskCache : public testing::Test {
+ protected:
+  std::vector<fs::path> Files() const {
+    std::vector<fs::path> files;
+    for (const auto& entry : fs::recursive_directory_iterator(root_.path())) {
+      if (entry.is_regular_file() && entry.path().filename() != "lock") files.push_back(entry.path());
+    }
+    std::ranges::sort(files);
+    return files;
+  }
+
+  test::TempDir root_;
+  StageSpec spec_{.layers = {0, 3}, .pages = kRows, .slots = kRows, .disk_cache = {root_ / "cache", 3 * kEntryBytes}};
+};
+
+TEST(CacheKeeper, CopiesEveryLayersPartInTurnAndMissesWithoutADisk) {
+  Holder before({.pages = kRows, .slots = kRows}, 0);
+  Holder holder({.pages = kRows, .slots = kRows}, 0);
+  EXPECT_THAT(holder.Missed({{kCopy, kPage, 1, 0}, {kCopy, kPage, 2, 1}, {kCopy, kSlot, 0, 3}, Page(kLoad, 0, 1)}),
+              ElementsAre(3));
+  EXPECT_EQ(holder.Row(0, 2), before.Row(0, 0));
+  EXPECT_EQ(holder.Row(1, 2), before.Row(1, 0));
+  EXPECT_EQ(holder.Row(2, 0), before.Row(2, 3));
+  EXPECT_EQ(holder.Row(2, 2), before.Row(2, 2));
+  EXPECT_THAT(holder.keeper->CarryOut({{{kCopy, kSlot, 0, kRows}}}), FailsWith("slot 4 is not one of the 4"));
+  EXPECT_THAT(holder.keeper->CarryOut({{Page(kLoad, -1, 1)}}), FailsWith("page -1"));
+}
+
+TEST_F(DiskCache, AnEntryLoadsAtOnceAndAfterARestartWithItsStampOrAny) {
+  Holder first(spec_, 0);
+  EXPECT_THAT(first.Missed({Page(kSave, 1, 7), {kSave, kSlot, 2, 0, {8}, 1}, Page(kLoad, 3, 7)}), IsEmpty());
+  EXPECT_EQ(first.Row(1, 3), first.Row(1, 1));
+  first.keeper.reset();
+
+  Holder second(spec_, 1e6);
+  EXPECT_THAT(second.Missed({Page(kFind, 0, 7),
+                             Page(kFind, 0, 9),
+                             Page(kLoad, 0, 7, 2),
+                             Page(kLoad, 0, 7, 0),
+                             {kLoad, kSlot, 0, 0, {8}, 1}}),
+              ElementsAre(1, 2));
+  EXPECT_EQ(second.Row(0, 0), first.Row(0, 1));
+  EXPECT_EQ(second.Row(1, 0), first.Row(1, 1));
+  EXPECT_EQ(second.Row(2, 0), first.Row(2, 2));
+}
+
+TEST_F(DiskCache, IsPrivateToItsUser) {
+  Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
+  const fs::path file = Files().at(0);
+  EXPECT_EQ(fs::status(file).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  EXPECT_EQ(fs::status(file.parent_path()).permissions(), fs::perms::owner_all);
+
+  fs::rename(file.parent_path(), root_ / "elsewhere");
+  fs::create_directory_symlink(root_ / "elsewhere", file.parent_path());
+  EXPECT_THAT(CacheKeeper::Open(*Must(MakeCpuDevice(1, {})), {}, spec_, 1), FailsWith("not a folder of this user's"));
+}
+
+TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
+  Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
+  const std::vector<std::function<void(StageSpec&)>> changes{[](StageSpec& spec) { spec.layers.end = 4; },
+                                                             [](StageSpec& spec) { spec.share.parts = {1, 1}; },
+                                                             [](StageSpec& spec) { spec.kv_type = KvType::kBf16; },
+                                                             [](StageSpec& spec) { spec.precision = Precision::kFloat; },
+                                                             [](StageSpec& spec) { spec.dense_type = "q8_0"; },
+                                                             [](StageSpec& spec) { spec.device = DeviceKind::kCuda; }};
+  for (const auto& change : changes) {
+    StageSpec other = spec_;
+    change(other);
+    EXPECT_THAT(Holder(other, 0).Missed({Page(kLoad, 0, 1)}), SizeIs(1));
+  }
+  EXPECT_THAT(Holder(spec_, 0, 2).Missed({Page(kLoad, 0, 1)}), SizeIs(1));
+
+  const fs::path file = Files().at(0);
+  for (const auto& folder : fs::directory_iterator(spec_.disk_cache.folder)) {
+    if (folder.path() != file.parent_path()) fs::copy(file, folder.path());
+  }
+  EXPECT_THAT(Files(), SizeIs(changes.size() + 2));
+  EXPECT_THAT(Holder(spec_, 0, 2).Missed({Page(kFind, 0, 1), Page(kLoad, 0, 1)}), ElementsAre(1));
+  EXPECT_THAT(Holder(spec_, 0).Missed({Page(kLoad, 0, 1)}), IsEmpty());
+}
+
+TEST_F(DiskCache, ADamagedEntryIsAMissThatChangesNothingAndCanBeSavedAgain) {
+  Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
+  const fs::path file = Files().at(0);
+  const std::string sound = test::ReadFile(file);
+  std::vector<std::string> damaged{"", sound.substr(0, 40), sound.substr(0, sound.size() - 1)};
+  for (const size_t at : {0, 8, 16, 24, 56, 64, 72, 80, 4079}) damaged.emplace_back(sound).at(at) ^= 1;
+  for (const std::string& contents : damaged) {
+    test::WriteFile(file, contents);
+    Holder holder(spec_, 0);
+    const std::vector<float> before = holder.memory;
+    EXPECT_THAT(holder.Missed({Page(kLoad, 1, 1), Page(kFind, 0, 1), Page(kSave, 0, 1)}), ElementsAre(0, 1));
+    EXPECT_EQ(holder.memory, before);
+    holder.keeper.reset();
+    EXPECT_EQ(test::ReadFile(file), sound);
+  }
+}
+
+TEST_F(DiskCache, DropsWhatWasUnusedForLongestAcrossRestarts) {
+  Holder(spec_, 0).Missed({Page(kSave, 0, 1), Page(kSave, 0, 2), Page(kSave, 0, 3), Page(kFind, 0, 1)});
+  Holder(spec_, 0).Missed({Page(kSave, 0, 4)});
+  EXPECT_THAT(Files(), SizeIs(3));
+  EXPECT_THAT(Holder(spec_, 0).Missed({Page(kLoad, 0, 1), Page(kLoad, 0, 2), Page(kLoad, 0, 3), Page(kLoad, 0, 4)}),
+              ElementsAre(1));
+  spec_.disk_cache.bytes = kEntryBytes - 1;
+  Holder(spec_, 0).Missed({Page(kSave, 0, 5)});
+  EXPECT_THAT(Files(), IsEmpty());
+}
+
+TEST_F(DiskCache, AnEarlierPlansEntriesMakeWayButNotARunningWorkersOrAStrangersFiles) {
+  Holder(spec_, 0, 2).Missed({Page(kSave, 0, 1), Page(kSave, 0, 2)});
+  const fs::path folder = Files().at(0).parent_path();
+  test::WriteFile(folder / "notes", "mine");
+  test::WriteFile(folder / "1.unfinished", "left by a crash");
+  Holder(spec_, 0, 3).Missed({Page(kSave, 0, 1)});
+  const Holder running(spec_, 0, 3);
+
+  Holder(spec_, 0).Missed({Page(kSave, 0, 1), Page(kSave, 0, 2), Page(kSave, 0, 3)});
+  EXPECT_THAT(Files(), SizeIs(5));
+  EXPECT_TRUE(fs::exists(folder / "notes"));
+  EXPECT_THAT(running.Missed({Page(kLoad, 0, 1)}), IsEmpty());
+}
+
+TEST_F(DiskCache, AFullDiskGivesAMessageThatNamesTheFileAndLeavesNoPart) {
+  const auto save_under_a_limit = [&] {
+    const rlimit limit{1000, 1000};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
+    _exit(0);
+  };
+  EXPECT_EXIT(save_under_a_limit(), testing::ExitedWithCode(0), "cannot write .*/cache/prompts-.*/0100.*cache_disk");
+  EXPECT_THAT(Files(), IsEmpty());
+}
+
+}  // namespace
+}  // namespace caravan

@@ -1,0 +1,83 @@
+// One worker's entries on disk: bounded by dropping those unused for longest, and written by a thread of its own.
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <list>
+#include <map>
+#include <mutex>
+#include <set>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "worker/disk/entry_file.h"
+
+namespace caravan {
+
+// One thread uses it. Trouble with a file is logged, and is only a miss. A stamp of 0 stands for any.
+class DiskStore {
+ public:
+  DiskStore(EntryFolder folder, int64_t most_bytes);
+  ~DiskStore();  // finishes the writes
+
+  // Both count as a use.
+  bool Find(const EntryName& name);
+  bool Load(const EntryName& name, std::span<std::byte> content);
+
+  // Whether an entry of this size can be saved now. Waits briefly for memory if the disk is behind.
+  bool MakeRoom(int64_t content_bytes);
+
+  // Follows MakeRoom(), for a key that is not there. It can be found and loaded at once.
+  void Save(const EntryName& name, std::vector<std::byte> content);
+
+ private:
+  using Time = std::filesystem::file_time_type;
+
+  // Another kind of worker's entry takes room until its turn comes, but is never found.
+  struct Entry {
+    EntryFile file;
+    const EntryFolder* folder = nullptr;
+  };
+  using Entries = std::list<Entry>;
+
+  struct Write {
+    EntryName name;
+    std::vector<std::byte> content;
+  };
+
+  // These need the mutex.
+  Entry* Use(const EntryName& name);
+  void Forget(Entries::iterator entry);
+  void Forget(const CacheKey& key);
+  void Trim();
+  Time Now();
+
+  void Serve(const std::stop_token& stop);
+  void CountAbandoned();
+  void WriteOut(const Write& write);
+  void Tidy();
+
+  const EntryFolder folder_;
+  const int64_t most_bytes_;
+  std::vector<EntryFolder> abandoned_;  // the writer's, like the next
+  bool failing_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable_any changed_;
+  Entries entries_;  // least recently used first
+  std::map<CacheKey, Entries::iterator> index_;
+  int64_t bytes_ = 0;
+  Time last_use_ = Time::min();
+  std::deque<Write> writes_;  // the first may be under way
+  int64_t write_bytes_ = 0;
+  bool behind_ = false;  // a wait for memory was in vain, and the writes have not all ended since
+  std::vector<std::filesystem::path> to_remove_;
+  std::set<CacheKey> to_touch_;
+
+  std::jthread writer_;
+};
+
+}  // namespace caravan
