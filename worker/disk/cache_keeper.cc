@@ -43,6 +43,8 @@ CacheKeeper::CacheKeeper(Device& device, CacheStorage storage, const StageSpec& 
 
 CacheKeeper::~CacheKeeper() = default;
 
+DiskUse CacheKeeper::disk_use() const { return disk_ == nullptr ? DiskUse{} : disk_->use(); }
+
 StatusOr<std::vector<int>> CacheKeeper::CarryOut(std::span<const CacheOrder> orders) {
   std::vector<int> missed;
   for (int index = 0; index < std::ssize(orders); ++index) {

@@ -35,6 +35,8 @@ class CacheKeeper {
   // Trouble with the disk is logged, and is only a miss.
   StatusOr<std::vector<int>> CarryOut(std::span<const CacheOrder> orders);
 
+  DiskUse disk_use() const;
+
  private:
   CacheKeeper(Device& device, CacheStorage storage, const StageSpec& spec, std::unique_ptr<DiskStore> disk);
 

@@ -21,7 +21,7 @@ DiskStore::DiskStore(EntryFolder folder, int64_t most_bytes) : folder_(std::move
   for (const EntryFile& file : folder_.List()) {
     Forget(file.name.key);
     index_[file.name.key] = entries_.insert(entries_.end(), {file, &folder_});
-    bytes_ += file.bytes;
+    use_.held_bytes += file.bytes;
   }
   entries_.sort(kUsedEarlier);
   Trim();
@@ -29,6 +29,11 @@ DiskStore::DiskStore(EntryFolder folder, int64_t most_bytes) : folder_(std::move
 }
 
 DiskStore::~DiskStore() = default;
+
+DiskUse DiskStore::use() const {
+  const std::lock_guard lock(mutex_);
+  return use_;
+}
 
 bool DiskStore::Find(const EntryName& name) {
   const std::lock_guard lock(mutex_);
@@ -48,11 +53,11 @@ bool DiskStore::Load(const EntryName& name, std::span<std::byte> content) {
   }
   lock.unlock();
   const Status status = folder_.Read(stored, content);
-  if (status.ok()) return true;
-  Log(LogLevel::kWarning, "{}; its tokens are computed again", Message(status));
+  if (!status.ok()) Log(LogLevel::kWarning, "{}; its tokens are computed again", Message(status));
   lock.lock();
-  Forget(name.key);
-  return false;
+  use_.read_bytes += std::ssize(content);
+  if (!status.ok()) Forget(name.key);
+  return status.ok();
 }
 
 bool DiskStore::MakeRoom(int64_t content_bytes) {
@@ -71,7 +76,7 @@ void DiskStore::Save(const EntryName& name, std::vector<std::byte> content) {
   const std::lock_guard lock(mutex_);
   const EntryFile file{name, EntryFolder::DiskBytes(std::ssize(content)), Now()};
   CARAVAN_CHECK(index_.emplace(name.key, entries_.insert(entries_.end(), {file, &folder_})).second);
-  bytes_ += file.bytes;
+  use_.held_bytes += file.bytes;
   Trim();
   write_bytes_ += std::ssize(content);
   writes_.push_back({name, std::move(content)});
@@ -91,7 +96,7 @@ DiskStore::Entry* DiskStore::Use(const EntryName& name) {
 void DiskStore::Forget(Entries::iterator entry) {
   if (entry->folder == &folder_) index_.erase(entry->file.name.key);
   to_remove_.push_back(entry->folder->PathOf(entry->file.name));
-  bytes_ -= entry->file.bytes;
+  use_.held_bytes -= entry->file.bytes;
   entries_.erase(entry);
   changed_.notify_all();
 }
@@ -101,7 +106,7 @@ void DiskStore::Forget(const CacheKey& key) {
 }
 
 void DiskStore::Trim() {
-  while (bytes_ > most_bytes_ || entries_.size() > kMostEntries) Forget(entries_.begin());
+  while (use_.held_bytes > most_bytes_ || entries_.size() > kMostEntries) Forget(entries_.begin());
 }
 
 // No two uses are at the same time, so the files' times keep their order for the next start.
@@ -129,7 +134,7 @@ void DiskStore::CountAbandoned() {
   }
   others.sort(kUsedEarlier);
   const std::lock_guard lock(mutex_);
-  for (const Entry& entry : others) bytes_ += entry.file.bytes;
+  for (const Entry& entry : others) use_.held_bytes += entry.file.bytes;
   entries_.merge(others, kUsedEarlier);
   Trim();
 }
@@ -150,6 +155,7 @@ void DiskStore::WriteOut(const Write& write) {
       Forget(write.name.key);
     } else {
       to_touch_.insert(write.name.key);
+      use_.written_bytes += std::ssize(write.content);
     }
   }
   write_bytes_ -= std::ssize(write.content);

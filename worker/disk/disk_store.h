@@ -13,6 +13,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/stage_spec.h"
 #include "worker/disk/entry_file.h"
 
 namespace caravan {
@@ -32,6 +33,8 @@ class DiskStore {
 
   // Follows MakeRoom(), for a key that is not there. It can be found and loaded at once.
   void Save(const EntryName& name, std::vector<std::byte> content);
+
+  DiskUse use() const;
 
  private:
   using Time = std::filesystem::file_time_type;
@@ -65,11 +68,11 @@ class DiskStore {
   std::vector<EntryFolder> abandoned_;  // the writer's, like the next
   bool failing_ = false;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   Entries entries_;  // least recently used first
   std::map<CacheKey, Entries::iterator> index_;
-  int64_t bytes_ = 0;
+  DiskUse use_;
   Time last_use_ = Time::min();
   std::deque<Write> writes_;  // the first may be under way
   int64_t write_bytes_ = 0;

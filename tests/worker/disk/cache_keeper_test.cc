@@ -90,6 +90,8 @@ TEST_F(DiskCache, AnEntryLoadsAtOnceAndAfterARestartWithItsStampOrAny) {
                              Page(kLoad, 0, 7, 0),
                              {kLoad, kSlot, 0, 0, {8}, 1}}),
               ElementsAre(1, 2));
+  EXPECT_EQ(second.keeper->disk_use().held_bytes, 2 * kEntryBytes);
+  EXPECT_EQ(second.keeper->disk_use().read_bytes, 3 * kWidth * sizeof(float));
   EXPECT_EQ(second.Row(0, 0), first.Row(0, 1));
   EXPECT_EQ(second.Row(1, 0), first.Row(1, 1));
   EXPECT_EQ(second.Row(2, 0), first.Row(2, 2));
