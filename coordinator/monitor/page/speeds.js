@@ -52,8 +52,8 @@ const COUNTS = Object.entries({
   "Prompt cache": ({ prefix_cache, tokens: { prompt, cached, from_disk } }) => {
     if (!prefix_cache) return ["Off", ""];
     if (prompt + cached === 0) return ["–", "no prompt yet"];
-    const reused = `${counted(cached, "token")} reused`;
-    return [`${percent(cached / (prompt + cached))} hits`, joined(reused, from_disk && `${whole(from_disk)} from disk`)];
+    const reused = `${counted(cached, "token")} reused${from_disk ? `\n${whole(from_disk)} read from disk` : ""}`;
+    return [`${percent(cached / (prompt + cached))} hits`, reused];
   },
   Speculation: ({ speculation, draft_model, tokens: { drafted, accepted } }) => {
     if (!speculation) return ["Off", ""];
