@@ -3,7 +3,11 @@ add_subdirectory(disk)
 add_subdirectory(group)
 add_subdirectory(store)
 add_subdirectory(layers)
-caravan_library(stage SOURCES stage.cc step_layout.cc USES caravan_model PRIVATE_USES caravan_cpu caravan_cuda caravan_layers)
+caravan_library(stage
+  SOURCES stage.cc step_layout.cc
+  USES caravan_model
+  PRIVATE_USES caravan_calibration caravan_cpu caravan_cuda caravan_disk caravan_layers
+)
 
 caravan_library(worker
   SOURCES

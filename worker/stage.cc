@@ -1,117 +1,177 @@
 #include "worker/stage.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "kernels/cpu/device.h"
 #include "kernels/cuda/device.h"
 #include "model/checkpoint.h"
 #include "model/scratch.h"
+#include "model/share.h"
+#include "worker/calibration/calibration.h"
+#include "worker/disk/cache_keeper.h"
 #include "worker/layers/decoder_layer.h"
+#include "worker/layers/vocabulary.h"
 #include "worker/step_layout.h"
 
 namespace caravan {
 namespace {
 
+// Whether a member's peers need to hear how the order went.
+bool CanMiss(const CacheOrder& order) {
+  return order.action == CacheOrder::Action::kFind || order.action == CacheOrder::Action::kLoad;
+}
+
 class ModelStage : public Stage {
  public:
-  ModelStage(const Model& model, const StageSpec& spec, std::unique_ptr<Device> device,
-             std::unique_ptr<HostWeights> host)
-      : model_(model),
-        spec_(spec),
+  ModelStage(const StageSpec& spec, std::unique_ptr<Device> device, std::unique_ptr<HostWeights> host)
+      : spec_(spec),
         host_(std::move(host)),
+        model_(host_->model()),
+        calibration_(spec.calibrate ? std::make_unique<Calibration>() : nullptr),
         device_(std::move(device)),
-        loader_(*device_, *host_, spec) {
-    if (spec.layers.begin == 0) embedding_ = loader_.LoadTable(model.embedding);
-    for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) layers_.emplace_back(loader_, model, layer);
-    if (spec.layers.end == model.LayerCount()) {
-      head_.emplace(Head{{loader_, model.output_norm, model.output_score, model.VectorsBefore(spec.layers.end)},
-                         loader_.Load(model.head)});
-    }
-    workspace_floats_ = ActivationFloats(model, spec);
-    workspace_ = loader_.Allocate(workspace_floats_);
-  }
+        group_(*device_, spec.share, LargestExchange(model_, spec)),
+        loader_(*device_, group_, *host_, calibration_.get(), spec) {}
 
-  const Status& load_status() const { return loader_.status(); }
+  Status Build(uint64_t fingerprint) {
+    if (spec_.layers.begin == 0) embedding_.emplace(loader_, model_);
+    for (int layer = spec_.layers.begin; layer < spec_.layers.end; ++layer) {
+      layers_.emplace_back(loader_, model_, layer);
+    }
+    if (spec_.layers.end == model_.LayerCount()) head_.emplace(loader_, model_);
+    workspace_floats_ = ActivationFloats(model_, spec_);
+    workspace_ = loader_.Allocate(workspace_floats_);
+    RETURN_IF_ERROR(loader_.status());
+    ASSIGN_OR_RETURN(keeper_, CacheKeeper::Open(*device_, {loader_.pages(), loader_.states()}, spec_, fingerprint));
+    return OkStatus();
+  }
 
   ExpertCacheUse expert_cache_use() const override { return host_->expert_cache_use(); }
 
-  StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers&) override {
-    ASSIGN_OR_RETURN(const StepLayout layout, StepLayout::Of(step, model_, spec_));
-    const size_t tokens = layout.tokens.size();
-    const int width_in = embedding_ ? 0 : model_.hidden * model_.VectorsBefore(spec_.layers.begin);
-    if (activations.size() != tokens * width_in) {
-      return Invalid("step {} came with {} activations, not {}", step.id, activations.size(), tokens * width_in);
+  DiskUse disk_use() const override { return keeper_->disk_use(); }
+
+  std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
+
+  StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers) override {
+    ASSIGN_OR_RETURN(StepLayout layout, StepLayout::Of(step, model_, spec_));
+    if (const size_t expected = layout.tokens.size() * WidthIn(); activations.size() != expected) {
+      return Invalid("step {} came with {} activations, not {}", step.id, activations.size(), expected);
+    }
+    RETURN_IF_ERROR(group_.BeginStep(peers.exchange));
+
+    Output output;
+    ASSIGN_OR_RETURN(output.missed, keeper_->CarryOut(step.orders));
+    if (std::ranges::any_of(step.orders, CanMiss)) output.missed = group_.Union(output.missed, step.orders.size());
+    if (step.segments.empty()) {
+      RETURN_IF_ERROR(Settle());
+      return output;
     }
 
     Workspace space(workspace_, workspace_floats_);
-    const Rows residuals = space.Take({.count = static_cast<int>(tokens), .step_count = layout.step_count},
-                                      model_.hidden * model_.VectorsBefore(spec_.layers.end));
-    device_->Begin({layout.tokens, layout.sequences});
-    if (embedding_) {
-      device_->Embed(**embedding_, residuals.Columns(0, model_.hidden));
-    } else {
-      device_->Write(activations, residuals.Columns(0, width_in));
-    }
-    for (const DecoderLayer& layer : layers_) {
-      layer.Mix(residuals, space);
-      if (!head_ || &layer != &layers_.back()) layer.FeedForward(residuals, space);
-    }
-
-    Output output;
+    const Rows residuals = Forward(layout, activations, space);
     if (head_) {
       output.segments.resize(step.segments.size());
-      RETURN_IF_ERROR(Finish(*head_, layout, residuals, space, output.segments));
-    } else {
-      output.activations.resize(tokens * residuals.width);
+      RETURN_IF_ERROR(Finish(*head_, layout, peers, residuals, space, output.segments));
+    } else if (group_.leads() && group_.status().ok()) {
+      output.activations.resize(layout.tokens.size() * residuals.width);
       RETURN_IF_ERROR(device_->Read(residuals, output.activations));
+    } else {
+      RETURN_IF_ERROR(Settle());
     }
     return output;
   }
 
  private:
-  struct Head {
-    ResidualReader input;
-    Linear weights;
-  };
+  int WidthIn() const { return embedding_ ? 0 : model_.hidden * model_.VectorsBefore(spec_.layers.begin); }
+
+  // Waits for the device, and tells what has gone wrong there or in the group.
+  Status Settle() {
+    Status status = group_.status();
+    status.Update(device_->Read({workspace_, 0, model_.hidden, model_.hidden}, {}));
+    return status;
+  }
+
+  // Returns the residuals after the stage's layers, but for the model's last feed-forward.
+  Rows Forward(const StepLayout& layout, std::span<const float> activations, Workspace& space) {
+    const Rows residuals =
+        space.Take({.count = static_cast<int>(layout.tokens.size()), .step_count = layout.step_count},
+                   model_.hidden * model_.VectorsBefore(spec_.layers.end));
+    if (embedding_) {
+      device_->Begin({embedding_->RowsFor(layout.tokens), layout.sequences});
+      embedding_->Apply(residuals.Columns(0, model_.hidden));
+    } else {
+      device_->Begin({layout.tokens, layout.sequences});
+      device_->Write(activations, residuals.Columns(0, WidthIn()));
+    }
+    for (const DecoderLayer& layer : layers_) {
+      if (!group_.status().ok()) break;
+      layer.Mix(residuals, space);
+      if (!head_ || &layer != &layers_.back()) layer.FeedForward(residuals, space);
+    }
+    return residuals;
+  }
 
   // Runs the model's last feed-forward and its head. Nothing remembers those, so only rows that need logits take part.
-  Status Finish(const Head& head, const StepLayout& layout, Rows residuals, Workspace space,
+  Status Finish(const Head& head, StepLayout& layout, const StepPeers& peers, Rows residuals, Workspace space,
                 std::span<SegmentResult> results) {
     const int count = static_cast<int>(layout.draws.size());
-    if (count == 0) return device_->Read(residuals.Slice(0, 0), {});
+    if (count == 0 || !group_.status().ok()) return Settle();
     if (count < residuals.count) {
       const Rows wanted = space.Take({.count = count, .step_count = layout.output_step_count}, residuals.width);
       device_->Gather(residuals, layout.output_rows, wanted);
       residuals = wanted;
     }
     layers_.back().FeedForward(residuals, space);
-    const Rows normed = head.input.Read(residuals, space);
+    const Rows normed = head.Read(residuals, space);
 
+    StepMasks masks;
     for (int first = 0; first < count; first += kLogitRows) {
-      const Rows in = normed.Slice(first, std::min(kLogitRows, count - first));
-      const Rows logits = Workspace(space).Take(in, model_.vocabulary);
-      device_->Project(in, {{*head.weights, logits}});
-      ASSIGN_OR_RETURN(auto drawn, device_->Sample(logits, std::span(layout.draws).subspan(first, in.count)));
-      for (int row = first; StatusOr<ScoredToken> & token : drawn) {
-        SegmentResult& result = results[layout.output_segments[row]];
-        result.status.Update(token.status());
-        if (token.ok()) (layout.draws[row].target ? result.scored : result.sampled).push_back(*std::move(token));
-        ++row;
+      const Rows logits = head.Logits(normed.Slice(first, std::min(kLogitRows, count - first)), space);
+      if (!group_.status().ok()) return Settle();
+      if (!group_.leads()) continue;
+      if (first == 0 && !layout.masked_draws.empty()) {
+        RETURN_IF_ERROR(Settle());  // or a GPU would not start until the masks had come
+        ASSIGN_OR_RETURN(masks, peers.masks ? peers.masks() : StepMasks());
+        RETURN_IF_ERROR(layout.ApplyMasks(masks));
       }
+      RETURN_IF_ERROR(Sample(layout, first, logits, results));
+    }
+    return group_.leads() ? OkStatus() : Settle();
+  }
+
+  // Makes the layout's draws from `first` on, one for each row of `logits`.
+  Status Sample(const StepLayout& layout, int first, Rows logits, std::span<SegmentResult> results) {
+    const std::span<const Draw> draws = std::span(layout.draws).subspan(first, logits.count);
+    std::vector<std::vector<float>> reported(logits.count);
+    for (int row = 0; row < logits.count; ++row) {
+      if (!draws[row].params->report_logits) continue;
+      reported[row].resize(logits.width);
+      RETURN_IF_ERROR(device_->Read(logits.Slice(row, 1), reported[row]));
+    }
+    ASSIGN_OR_RETURN(auto drawn, device_->Sample(logits, draws));
+    for (int row = 0; row < logits.count; ++row) {
+      SegmentResult& result = results[layout.output_segments[first + row]];
+      result.status.Update(drawn[row].status());
+      if (!result.status.ok()) continue;
+      drawn[row]->logits = std::move(reported[row]);
+      (draws[row].target ? result.scored : result.sampled).push_back(*std::move(drawn[row]));
     }
     return OkStatus();
   }
 
-  const Model& model_;
   const StageSpec spec_;
   std::unique_ptr<HostWeights> host_;
+  const Model& model_;
+  std::unique_ptr<Calibration> calibration_;  // null unless the spec asks for it
   std::unique_ptr<Device> device_;
+  Group group_;
   Loader loader_;
-  std::optional<Linear> embedding_;
+  std::optional<Embedding> embedding_;
   std::vector<DecoderLayer> layers_;
   std::optional<Head> head_;
   int64_t workspace_floats_ = 0;
   float* workspace_ = nullptr;
+  std::unique_ptr<CacheKeeper> keeper_;
 };
 
 }  // namespace
@@ -119,6 +179,7 @@ class ModelStage : public Stage {
 StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const StageSpec& spec,
                                              const Progress& progress) {
   if (spec.threads < 1) return Invalid("a stage cannot run on {} threads", spec.threads);
+  if (spec.calibrate && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot calibrate; use `device: cpu`");
   const Rope& rope = checkpoint.model().rope;
   const CudaOptions gpu{spec.gpu, spec.threads, spec.precision};
   ASSIGN_OR_RETURN(auto device,
@@ -137,9 +198,10 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, c
     return Invalid("a stage cannot run with {} pages, {} slots and {} tokens a step", spec.pages, spec.slots,
                    spec.step_tokens);
   }
+  RETURN_IF_ERROR(CheckShare(spec.share));
   ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, progress));
-  auto stage = std::make_unique<ModelStage>(model, spec, std::move(device), std::move(host));
-  RETURN_IF_ERROR(stage->load_status());
+  auto stage = std::make_unique<ModelStage>(spec, std::move(device), std::move(host));
+  RETURN_IF_ERROR(stage->Build(checkpoint.fingerprint()));
   return stage;
 }
 

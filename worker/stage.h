@@ -5,11 +5,11 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/stage_spec.h"
 #include "base/status.h"
-#include "base/token_mask.h"
 #include "proto/step.h"
 
 namespace caravan {
@@ -23,9 +23,9 @@ struct StepPeers {
   // Needed by a member of a group, and by no lone worker.
   Exchange* exchange = nullptr;
 
-  // Waits for a masked segment's masks, one for each token to be drawn. The member that samples calls it, once for each
-  // such segment, when the logits are ready. A failure fails the step.
-  std::function<StatusOr<std::vector<TokenMask>>(const Segment&)> masks;
+  // Waits for the step's masks. If the step has any, the member that samples calls it once, when the first logits are
+  // ready. A failure fails the step.
+  std::function<StatusOr<StepMasks>()> masks;
 };
 
 // Not thread-safe: one thread loads it and runs its steps.
@@ -45,10 +45,11 @@ class Stage {
 
   virtual ~Stage() = default;
 
-  // Empty but for a group's leader.
+  // Of a group, only the leader's counts.
   struct Output {
     std::vector<float> activations;       // for the next stage; empty on the last
     std::vector<SegmentResult> segments;  // on the last stage
+    std::vector<int> missed;              // the orders that missed on any member of this stage, ascending
   };
 
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
@@ -58,6 +59,10 @@ class Stage {
 
   // Since the stage was loaded.
   virtual ExpertCacheUse expert_cache_use() const = 0;
+  virtual DiskUse disk_use() const = 0;
+
+  // See Calibration::Piece. Empty unless the spec says to calibrate.
+  virtual std::string TallyPiece(int index) const = 0;
 };
 
 }  // namespace caravan

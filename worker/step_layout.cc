@@ -1,5 +1,8 @@
 #include "worker/step_layout.h"
 
+#include <algorithm>
+#include <functional>
+
 #include "base/arithmetic.h"
 
 namespace caravan {
@@ -20,33 +23,56 @@ Status Check(const Segment& segment, const Model& model, const StageSpec& spec) 
   if (std::ssize(segment.pages) < CeilDiv(end, kPageTokens)) {
     return Invalid("{} pages cannot hold {} tokens", segment.pages.size(), end);
   }
-  if (segment.targets.size() + (segment.sample ? 1 : 0) > segment.tokens.size()) {
+  if (segment.drafts < 0 || segment.drafts >= std::ssize(segment.tokens)) {
+    return Invalid("{} tokens cannot end in {} drafts", segment.tokens.size(), segment.drafts);
+  }
+  if (segment.targets.size() + segment.Draws() > segment.tokens.size()) {
     return Invalid("{} tokens have more successors to score and draw than that", segment.tokens.size());
   }
+  if (std::ranges::adjacent_find(segment.masked, std::greater_equal()) != segment.masked.end()) {
+    return Invalid("its masked draws do not ascend");
+  }
+  RETURN_IF_ERROR(CheckRange("masked draw", segment.masked, segment.Draws()));
   RETURN_IF_ERROR(CheckRange("slot", std::span(&segment.slot, 1), spec.slots));
   RETURN_IF_ERROR(CheckRange("page", segment.pages, spec.pages));
   return CheckRange("token", segment.tokens, model.vocabulary);
 }
 
-void Append(const Segment& segment, int index, StepLayout& layout) {
+// What the sequence has seen once `token` has joined its output.
+std::vector<SeenToken> SeenAfter(std::span<const SeenToken> before, TokenId token) {
+  std::vector<SeenToken> seen(before.begin(), before.end());
+  const auto found = std::ranges::find(seen, token, &SeenToken::token);
+  ++(found == seen.end() ? seen.emplace_back(SeenToken{token}) : *found).output_count;
+  return seen;
+}
+
+// Returns the index of the first of the segment's draws that is no score.
+int Append(const Segment& segment, int index, StepLayout& layout) {
   const int first = static_cast<int>(layout.tokens.size());
   const int count = static_cast<int>(segment.tokens.size());
   layout.tokens.insert(layout.tokens.end(), segment.tokens.begin(), segment.tokens.end());
   layout.sequences.push_back({segment.slot, segment.position, count, segment.pages});
 
+  std::span<const SeenToken> seen = segment.seen;
   const auto output = [&](int token, std::optional<TokenId> target) {
     layout.output_rows.push_back(first + token);
-    layout.draws.push_back({&segment.sampling, segment.seen, segment.position + token + 1, target});
+    layout.draws.push_back({&segment.sampling, seen, segment.position + token + 1, target});
     layout.output_segments.push_back(index);
   };
   for (int token = 0; const TokenId target : segment.targets) output(token++, target);
-  if (segment.sample) output(count - 1, std::nullopt);
+  for (int token = count - segment.Draws(); token < count; ++token) {
+    output(token, std::nullopt);
+    if (token + 1 < count && segment.sampling.HasPenalties()) {
+      seen = layout.seen.emplace_back(SeenAfter(seen, segment.tokens[token + 1]));
+    }
+  }
+  return static_cast<int>(layout.draws.size()) - segment.Draws();
 }
 
 }  // namespace
 
 StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const StageSpec& spec) {
-  if (step.segments.empty() || step.TokenCount() > spec.step_tokens) {
+  if ((step.segments.empty() && step.orders.empty()) || step.TokenCount() > spec.step_tokens) {
     return Invalid("step {} has {} tokens; this stage takes 1 to {}", step.id, step.TokenCount(), spec.step_tokens);
   }
   for (const Segment& segment : step.segments) {
@@ -55,16 +81,28 @@ StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const 
     }
   }
   StepLayout layout;
+  std::vector<int> first_draws(step.segments.size());
   const auto append_all = [&](Form form) {
     for (int index = 0; index < std::ssize(step.segments); ++index) {
-      if (step.segments[index].form == form) Append(step.segments[index], index, layout);
+      if (step.segments[index].form == form) first_draws[index] = Append(step.segments[index], index, layout);
     }
   };
   append_all(Form::kStep);
   layout.step_count = static_cast<int>(layout.tokens.size());
   layout.output_step_count = static_cast<int>(layout.draws.size());
   append_all(Form::kBulk);
+  for (size_t index = 0; index < step.segments.size(); ++index) {
+    for (const int draw : step.segments[index].masked) layout.masked_draws.push_back(first_draws[index] + draw);
+  }
   return layout;
+}
+
+Status StepLayout::ApplyMasks(const StepMasks& masks) {
+  if (masks.masks.size() != masked_draws.size() || std::ranges::count(masks.masks, nullptr) > 0) {
+    return Invalid("step {} needs {} masks, and did not get them", masks.id, masked_draws.size());
+  }
+  for (size_t i = 0; i < masked_draws.size(); ++i) draws[masked_draws[i]].allowed = masks.masks[i].get();
+  return OkStatus();
 }
 
 }  // namespace caravan

@@ -15,6 +15,9 @@ struct StepLayout {
   // Checks everything in `step` that indexes the model or the stage's memory. The result refers to `step`.
   static StatusOr<StepLayout> Of(const Step& step, const Model& model, const StageSpec& spec);
 
+  // Gives the masked draws their masks, which must outlive their use.
+  Status ApplyMasks(const StepMasks& masks);
+
   std::vector<TokenId> tokens;
   std::vector<SequenceRows> sequences;
   int step_count = 0;  // of rows in step form
@@ -24,6 +27,9 @@ struct StepLayout {
   std::vector<Draw> draws;
   std::vector<int> output_segments;
   int output_step_count = 0;
+
+  std::vector<int> masked_draws;             // for each of the step's masks
+  std::vector<std::vector<SeenToken>> seen;  // by the draws that follow drafts
 };
 
 }  // namespace caravan

@@ -2,6 +2,16 @@ add_subdirectory(calibration)
 add_subdirectory(disk)
 add_subdirectory(group)
 caravan_test(stage
-  SOURCES conformance_test.cc containers_test.cc dense_type_test.cc expert_store_test.cc pipeline.cc stage_test.cc
-  USES caravan_quantize caravan_stage caravan_store caravan_tensor_file caravan_test_devices caravan_tiny_model nlohmann_json::nlohmann_json
+  SOURCES
+    conformance_test.cc
+    containers_test.cc
+    dense_type_test.cc
+    expert_store_test.cc
+    pipeline.cc
+    share_test.cc
+    stage_test.cc
+    step_test.cc
+  USES
+    caravan_group caravan_quantize caravan_random_matrix caravan_stage caravan_store caravan_tensor_file
+    caravan_test_devices caravan_tiny_model nlohmann_json::nlohmann_json
 )

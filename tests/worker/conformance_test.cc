@@ -23,18 +23,33 @@ struct Errors {
   int64_t Above(double limit) const { return relative.end() - std::ranges::upper_bound(relative, limit); }
 };
 
+// The workers that a fixture runs on.
+struct Cluster {
+  GroupShare group;
+  std::vector<int> cuts;
+};
+
 struct Fixture {
   explicit Fixture(const std::string& name) : folder(ReferencePath("fixtures/" + name)) {}
+
+  Pipeline Start(const DeviceMaker& device, PipelineOptions options) const {
+    options.group = cluster.group;
+    if (cluster.group.size() > 1) options.cuts = cluster.cuts, options.threads = 1;
+    return {checkpoint, device, options};
+  }
 
   // Logprobs are logits less a constant. The reference's is added back, so an error in ours counts too.
   Errors Compare(const DeviceMaker& device, const PipelineOptions& options, Form form = Form::kBulk) const {
     const std::vector<float> logits = expected.Values<float>("logits");
     const size_t vocabulary = checkpoint.model().vocabulary;
-    Pipeline pipeline(checkpoint, device, options);
+    const std::vector<TokenId> tokens = expected.Values<TokenId>("input_ids");
+    const std::vector<ScoredToken> scores = Start(device, options).Score(tokens, form == Form::kStep ? 1 : 80, form);
+    if (cluster.group.size() > 1) {
+      EXPECT_TRUE(Start(device, options).Score(tokens, 33, form) == scores);
+    }
     Errors errors;
     const float* row = logits.data();
-    for (const ScoredToken& scored :
-         pipeline.Score(expected.Values<TokenId>("input_ids"), form == Form::kStep ? 1 : 80, form)) {
+    for (const ScoredToken& scored : scores) {
       EXPECT_EQ(scored.top.size(), vocabulary);
       double total = 0, size = 0, distance = 0;
       for (size_t i = 0; i < vocabulary; ++i) total += std::exp(double{row[i]});
@@ -58,13 +73,14 @@ struct Fixture {
 
   void ExpectGreedyTokens(const DeviceMaker& device) const {
     const auto reference = nlohmann::json::parse(ReadFile(folder / "expected.json"));
-    Pipeline pipeline(checkpoint, device, {.precision = Precision::kFloat, .cuts = {2}});
+    Pipeline pipeline = Start(device, {.precision = Precision::kFloat, .cuts = {2}});
     EXPECT_EQ(pipeline.Greedy(reference["prompt"], 32), reference["greedy"].get<std::vector<TokenId>>());
   }
 
   std::filesystem::path folder;
   Checkpoint checkpoint = Must(Checkpoint::Open(folder));
   TensorFile expected{folder / "expected.safetensors"};
+  Cluster cluster;
 };
 
 // Gives each token the experts that the reference chose, by way of an overwhelming bias.
@@ -106,27 +122,44 @@ class ConformanceTest : public DeviceTest {
     }
     fixture.ExpectGreedyTokens(GetParam());
   }
+
+  static void ExpectKimiK3Limits(const Fixture& fixture) { ExpectAbsoluteLimits(fixture, 0.5); }
+  static void ExpectK2HorizonLimits(const Fixture& fixture) { ExpectAbsoluteLimits(fixture, 0.15); }
+
+ private:
+  static void ExpectAbsoluteLimits(const Fixture& fixture, double fast_rms) {
+    EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).largest, 1e-3);
+    for (const Form form : {Form::kBulk, Form::kStep}) EXPECT_LT(fixture.Compare(GetParam(), {}, form).rms, fast_rms);
+    fixture.ExpectGreedyTokens(GetParam());
+  }
 };
 
 TEST_P(ConformanceTest, KimiK2Gguf) { ExpectKimiK2Limits(Fixture("kimi-k2-tiny-gguf")); }
-
 TEST_P(ConformanceTest, KimiK2Int4) { ExpectKimiK2Limits(Fixture("kimi-k2-tiny-int4")); }
-
-TEST_P(ConformanceTest, KimiK3) {
-  const Fixture fixture("kimi-k3-tiny");
-  EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).largest, 1e-3);
-  for (const Form form : {Form::kBulk, Form::kStep}) EXPECT_LT(fixture.Compare(GetParam(), {}, form).rms, 0.5);
-  fixture.ExpectGreedyTokens(GetParam());
-}
-
-TEST_P(ConformanceTest, K2Horizon) {
-  const Fixture fixture("k2-horizon-tiny-mxfp8");
-  EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).largest, 1e-3);
-  for (const Form form : {Form::kBulk, Form::kStep}) EXPECT_LT(fixture.Compare(GetParam(), {}, form).rms, 0.15);
-  fixture.ExpectGreedyTokens(GetParam());
-}
+TEST_P(ConformanceTest, KimiK3) { ExpectKimiK3Limits(Fixture("kimi-k3-tiny")); }
+TEST_P(ConformanceTest, K2Horizon) { ExpectK2HorizonLimits(Fixture("k2-horizon-tiny-mxfp8")); }
 
 INSTANTIATE_FOR_ALL_DEVICES(ConformanceTest);
+
+class GroupConformanceTest : public ConformanceTest {
+ protected:
+  static void InGroups(const std::string& name, void (*expect)(const Fixture&)) {
+    Fixture fixture(name);
+    for (const Cluster& cluster : {Cluster{{.parts = {1, 1}}}, Cluster{{.parts = {2, 4, 3}}},
+                                   Cluster{{.parts = {1, 2}, .divide_all = false}, {2}}}) {
+      SCOPED_TRACE("parts " + testing::PrintToString(cluster.group.parts));
+      fixture.cluster = cluster;
+      expect(fixture);
+    }
+  }
+};
+
+TEST_P(GroupConformanceTest, KimiK2Gguf) { InGroups("kimi-k2-tiny-gguf", ExpectKimiK2Limits); }
+TEST_P(GroupConformanceTest, KimiK2Int4) { InGroups("kimi-k2-tiny-int4", ExpectKimiK2Limits); }
+TEST_P(GroupConformanceTest, KimiK3) { InGroups("kimi-k3-tiny", ExpectKimiK3Limits); }
+TEST_P(GroupConformanceTest, K2Horizon) { InGroups("k2-horizon-tiny-mxfp8", ExpectK2HorizonLimits); }
+
+INSTANTIATE_FOR_EACH_KIND_OF_DEVICE(GroupConformanceTest);
 
 TEST(ForcedRoutingTest, KimiK3IsCloseOnEveryInstructionSet) {
   SKIP_WITHOUT_REFERENCE_DATA();

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kernels/quantize/quantize.h"
+#include "model/share.h"
 #include "model/weights.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
@@ -51,6 +52,12 @@ TEST_P(DenseTypeTest, GivesTheBitsAndTheSizeOfAFileThatWasConvertedAhead) {
         << name;
     const PipelineOptions split{.threads = 3, .cuts = {2}, .expert_cache_bytes = 1 << 20, .dense_type = name};
     EXPECT_TRUE(Pipeline(plain, GetParam(), split).Score(Tokens(), 12) == expected) << name;
+    const GroupShare group{.member = 1, .parts = {2, 3}};
+    EXPECT_TRUE(Pipeline(plain, GetParam(), {.threads = 1, .dense_type = name, .group = group}).Score(Tokens(), 12) ==
+                Pipeline(ahead, GetParam(), {.threads = 1, .group = group}).Score(Tokens(), 12))
+        << name;
+    EXPECT_EQ(StageCost(WithDenseType(ShareOf(plain.model(), group, name), name), {0, 4}),
+              StageCost(ShareOf(ahead.model(), group), {0, 4}));
     EXPECT_EQ(StageCost(WithDenseType(plain.model(), name), {0, 4}), StageCost(ahead.model(), {0, 4}));
     EXPECT_THAT(WeightsToConvert(ahead.model(), {0, 4}, *FindFormat(name)), testing::IsEmpty());
   }

@@ -47,7 +47,8 @@ class ExpertStoreTest : public testing::Test {
   }
 
   void OpenWithSlots(int slots) {
-    store_ = Must(ExpertStore::Open(checkpoint_, kLayers, slots * ExpertSlots(checkpoint_.model()).SlotBytes(0)));
+    store_ = Must(ExpertStore::Open(checkpoint_, checkpoint_.model(), kLayers,
+                                    slots * ExpertSlots(checkpoint_.model()).SlotBytes(0)));
   }
 
   std::span<const Mlp> ExpertsOf(int layer) const {
@@ -154,7 +155,8 @@ TEST_F(ExpertStoreTest, AFailedReadNamesTheFileAndLosesNoSlot) {
 
 TEST_F(ExpertStoreTest, TooSmallABudgetIsRefusedWithTheLeastThatWorks) {
   const int64_t least = ExpertSlots(checkpoint_.model()).SlotBytes(0);
-  EXPECT_THAT(ExpertStore::Open(checkpoint_, kLayers, least - 1), FailsWith(fmt::format("{} bytes or more", least)));
+  EXPECT_THAT(ExpertStore::Open(checkpoint_, checkpoint_.model(), kLayers, least - 1),
+              FailsWith(fmt::format("{} bytes or more", least)));
 }
 
 TEST(UncachedFile, LeavesNothingInThePageCache) {

@@ -1,10 +1,27 @@
 #include "tests/worker/pipeline.h"
 
 #include <algorithm>
+#include <future>
+#include <random>
 
+#include "kernels/cpu/isa.h"
 #include "tests/support/status.h"
+#include "tests/support/tiny_model.h"
 
 namespace caravan::test {
+
+std::vector<DeviceMaker> EachKindOfDevice() {
+  std::vector<DeviceMaker> devices = AllDevices();
+  devices.erase(devices.begin(), devices.begin() + std::ssize(cpu::SupportedIsas()) - 1);
+  return devices;
+}
+
+std::vector<TokenId> RandomTokens(int count, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<TokenId> tokens(count);
+  for (TokenId& token : tokens) token = static_cast<TokenId>(random() % kTinyVocabulary);
+  return tokens;
+}
 
 Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, const PipelineOptions& options)
     : vocabulary_(checkpoint.model().vocabulary) {
@@ -15,13 +32,22 @@ Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, cons
                  .slots = kSlots,
                  .step_tokens = 256,
                  .expert_cache_bytes = options.expert_cache_bytes,
-                 .dense_type = options.dense_type};
+                 .dense_type = options.dense_type,
+                 .share = options.group,
+                 .disk_cache = options.disk_cache,
+                 .calibrate = options.calibrate};
   std::vector<int> ends = options.cuts;
   ends.push_back(checkpoint.model().LayerCount());
   for (const int end : ends) {
     spec.layers = {spec.layers.end, end};
-    stages_.push_back(
-        Must(Stage::LoadOn(Must(device.make(options.threads, checkpoint.model().rope)), checkpoint, spec)));
+    const int size = spec.share.size();
+    auto exchanges = size == 1 ? std::vector<std::unique_ptr<Exchange>>(1) : Must(ExchangesInProcess(size));
+    std::vector<Member>& group = stages_.emplace_back();
+    for (spec.share.member = 0; spec.share.member < size; ++spec.share.member) {
+      auto own_device = Must(device.make(options.threads, checkpoint.model().rope));
+      group.push_back(
+          {Must(Stage::LoadOn(std::move(own_device), checkpoint, spec)), std::move(exchanges[spec.share.member])});
+    }
   }
 }
 
@@ -34,11 +60,28 @@ Segment Pipeline::SegmentOf(std::span<const TokenId> tokens, int first, int coun
   return segment;
 }
 
-StatusOr<std::vector<SegmentResult>> Pipeline::Run(const Step& step) {
+StatusOr<Stage::Output> Pipeline::Pass(const Step& step, const StepMasks& masks) {
   Stage::Output output;
-  for (const auto& stage : stages_) {
-    ASSIGN_OR_RETURN(output, stage->Run(step, output.activations));
+  const auto run = [&](const Member& member) {
+    auto result = member.stage->Run(step, output.activations, {member.exchange.get(), [&] { return masks; }});
+    if (!result.ok() && member.exchange) member.exchange->Abort();
+    return result;
+  };
+  for (const std::vector<Member>& group : stages_) {
+    std::vector<std::future<StatusOr<Stage::Output>>> others;
+    for (const Member& member : std::span(group).subspan(1)) {
+      others.push_back(std::async(std::launch::async, run, std::cref(member)));
+    }
+    ASSIGN_OR_RETURN(Stage::Output next, run(group.front()));
+    for (auto& other : others) RETURN_IF_ERROR(other.get().status());
+    next.missed.insert(next.missed.begin(), output.missed.begin(), output.missed.end());
+    output = std::move(next);
   }
+  return output;
+}
+
+StatusOr<std::vector<SegmentResult>> Pipeline::Run(const Step& step, const StepMasks& masks) {
+  ASSIGN_OR_RETURN(Stage::Output output, Pass(step, masks));
   return output.segments;
 }
 

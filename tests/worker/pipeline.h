@@ -1,4 +1,4 @@
-// Stages of one checkpoint in this process, run one after another.
+// Stages of one checkpoint in this process, run one after another. The members of a group run on a thread each.
 #pragma once
 
 #include <memory>
@@ -7,6 +7,7 @@
 
 #include "model/checkpoint.h"
 #include "tests/support/devices.h"
+#include "worker/group/exchange.h"
 #include "worker/stage.h"
 
 namespace caravan::test {
@@ -18,7 +19,16 @@ struct PipelineOptions {
   std::vector<int> cuts;  // the first layer of each stage after the first
   int64_t expert_cache_bytes = 0;
   std::string dense_type;
+  GroupShare group;  // of every stage
+  DiskCacheSpec disk_cache;
+  bool calibrate = false;
 };
+
+// The best instruction set alone stands for the CPU, in tests of what lies above the kernels.
+std::vector<DeviceMaker> EachKindOfDevice();
+
+// Tokens of the tiny models, and of the fixtures.
+std::vector<TokenId> RandomTokens(int count, uint64_t seed);
 
 class Pipeline {
  public:
@@ -30,16 +40,30 @@ class Pipeline {
   // Tokens `first` to `first + count` of a sequence. Asks for all logprobs at every one of them.
   Segment SegmentOf(std::span<const TokenId> tokens, int first, int count, Form form, int slot = 0) const;
 
-  StatusOr<std::vector<SegmentResult>> Run(const Step& step);
+  // What the last stage gives, with the misses of all.
+  StatusOr<Stage::Output> Pass(const Step& step, const StepMasks& masks = {});
+
+  StatusOr<std::vector<SegmentResult>> Run(const Step& step, const StepMasks& masks = {});
 
   // One entry for each token, with the logprobs of its successors.
   std::vector<ScoredToken> Score(std::span<const TokenId> tokens, int chunk, Form form = Form::kBulk);
 
   std::vector<TokenId> Greedy(std::vector<TokenId> prompt, int count);
 
+  struct Member {
+    std::unique_ptr<Stage> stage;
+    std::unique_ptr<Exchange> exchange;  // null for a lone worker
+  };
+
+  Member& member(int stage, int index) { return stages_[stage][index]; }
+
  private:
   int vocabulary_;
-  std::vector<std::unique_ptr<Stage>> stages_;
+  std::vector<std::vector<Member>> stages_;
 };
 
 }  // namespace caravan::test
+
+#define INSTANTIATE_FOR_EACH_KIND_OF_DEVICE(suite)                                            \
+  INSTANTIATE_TEST_SUITE_P(On, suite, testing::ValuesIn(::caravan::test::EachKindOfDevice()), \
+                           testing::PrintToStringParamName())

@@ -1,7 +1,6 @@
 // What must not change a stage's results, and what it must refuse.
 
 #include <algorithm>
-#include <random>
 
 #include "tests/support/files.h"
 #include "tests/support/status.h"
@@ -10,13 +9,6 @@
 
 namespace caravan::test {
 namespace {
-
-std::vector<TokenId> RandomTokens(int count, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::vector<TokenId> tokens(count);
-  for (TokenId& token : tokens) token = static_cast<TokenId>(random() % kTinyVocabulary);
-  return tokens;
-}
 
 class StageTest : public DeviceTest {
  protected:
@@ -27,18 +19,19 @@ class StageTest : public DeviceTest {
     return Pipeline(checkpoint, GetParam(), options).Score(RandomTokens(24, 1), 24);
   }
 
-  static void ExpectSameBitsHoweverItIsRun(const Checkpoint& checkpoint, const std::vector<std::vector<int>>& cuts) {
+  static void ExpectSameBitsHoweverItIsRun(const Checkpoint& checkpoint, const std::vector<std::vector<int>>& cuts,
+                                           const GroupShare& group = {}) {
     const std::vector<TokenId> tokens = RandomTokens(70, 1);
     for (const Form form : {Form::kBulk, Form::kStep}) {
-      const auto plain = Pipeline(checkpoint, GetParam(), {.threads = 1}).Score(tokens, 70, form);
+      const auto plain = Pipeline(checkpoint, GetParam(), {.threads = 1, .group = group}).Score(tokens, 70, form);
       for (int turn = 0; const std::vector<int>& cut : cuts) {
         const int chunk = std::array{1, 7, 64}[turn % 3];
-        Pipeline pipeline(checkpoint, GetParam(), {.threads = 2 + turn++ % 2, .cuts = cut});
+        Pipeline pipeline(checkpoint, GetParam(), {.threads = 2 + turn++ % 2, .cuts = cut, .group = group});
         ASSERT_TRUE(pipeline.Score(tokens, chunk, form) == plain) << "first cut " << cut[0] << ", chunks of " << chunk;
       }
 
       // Among 15 others, of both forms and at other positions.
-      Pipeline pipeline(checkpoint, GetParam());
+      Pipeline pipeline(checkpoint, GetParam(), {.group = group});
       std::vector<ScoredToken> crowded;
       for (int turn = 0; turn < 5; ++turn) {
         Step step;
@@ -124,9 +117,28 @@ TEST_P(StageTest, AStepThatDoesNotFitIsRefused) {
   EXPECT_THAT(run([](Segment& s) { s.position = -1; }), FailsWith("position -1"));
   EXPECT_THAT(run([](Segment& s) { s.sample = true; }), FailsWith("successors"));
   EXPECT_THAT(run([](Segment& s) { s.tokens.resize(257); }), FailsWith("1 to 256"));
+  EXPECT_THAT(run([](Segment& s) { s.drafts = 2; }), FailsWith("2 drafts"));
+  EXPECT_THAT(run([](Segment& s) { s.drafts = -1; }), FailsWith("-1 drafts"));
+  EXPECT_THAT(run([](Segment& s) { s.masked = {0}; }), FailsWith("masked draw 0"));
+  EXPECT_THAT(run([](Segment& s) { s.masked = {0, 0}; }), FailsWith("ascend"));
 }
 
 INSTANTIATE_FOR_ALL_DEVICES(StageTest);
+
+using GroupStageTest = StageTest;
+
+TEST_P(GroupStageTest, CutsThreadsChunksAndCompanyChangeNoBit) {
+  using enum TinyModel::Architecture;
+  for (const TinyModel& model :
+       {TinyModel{.layers = 3}, TinyModel{.architecture = kLlama, .layers = 3, .mixed_formats = false},
+        TinyModel{.architecture = kKimiK3, .layers = 3, .mixed_formats = false}}) {
+    const TempDir folder;
+    ExpectSameBitsHoweverItIsRun(Must(Checkpoint::Open(WriteTinyModel(folder.path(), model))), {{2}, {1, 2}},
+                                 {.parts = {3, 2}});
+  }
+}
+
+INSTANTIATE_FOR_EACH_KIND_OF_DEVICE(GroupStageTest);
 
 }  // namespace
 }  // namespace caravan::test

@@ -4,6 +4,9 @@ caravan_library(layers
     decoder_layer.cc
     delta_attention.cc
     feed_forward.cc
+    group.cc
     loader.cc
+    vocabulary.cc
   USES caravan_store
+  PRIVATE_USES caravan_calibration
 )

@@ -29,6 +29,7 @@ Rows ResidualReader::Read(Rows residuals, Workspace& space) const {
 
 DecoderLayer::DecoderLayer(Loader& loader, const Model& model, int index)
     : device_(loader.device()),
+      group_(loader.group()),
       hidden_(model.hidden),
       vectors_in_(model.VectorsBefore(index)),
       vectors_out_(model.VectorsBefore(index + 1)),
@@ -47,12 +48,18 @@ void DecoderLayer::Mix(Rows residuals, Workspace space) const {
     device_.Copy(sum, residuals.Columns(vectors_in_ * hidden_, hidden_));
     device_.Zero(sum);
   }
-  mixer_->AddTo(sum, in, space);
+  Add(mixer_.get(), sum, in, space);
 }
 
 void DecoderLayer::FeedForward(Rows residuals, Workspace space) const {
   const Rows in = feed_forward_input_.Read(residuals, space);
-  feed_forward_->AddTo(residuals.Columns(0, hidden_), in, space);
+  Add(feed_forward_.get(), residuals.Columns(0, hidden_), in, space);
+}
+
+void DecoderLayer::Add(const Sublayer* sublayer, Rows sum, Rows in, Workspace space) const {
+  group_.BeginSum(sum);
+  if (sublayer != nullptr) sublayer->AddTo(sum, in, space);
+  group_.EndSum(sum);
 }
 
 }  // namespace caravan

@@ -34,7 +34,10 @@ class DecoderLayer {
   void FeedForward(Rows residuals, Workspace space) const;
 
  private:
+  void Add(const Sublayer* sublayer, Rows sum, Rows in, Workspace space) const;
+
   Device& device_;
+  Group& group_;
   int hidden_;
   int vectors_in_, vectors_out_;
   ResidualReader mixer_input_, feed_forward_input_;

@@ -18,8 +18,12 @@ DeltaWeights LoadDeltaWeights(Loader& loader, const DeltaAttention& attention) {
   }
   std::vector<float> rates = loader.Decode(attention.decay_rate);
   for (float& rate : rates) rate = attention.decay_rate_is_log ? std::exp(rate) : -rate;
-  return {loader.Upload(conv), loader.Upload(loader.Decode(attention.decay_bias)), loader.Upload(rates),
-          attention.decay_floor};
+  const std::vector<float> bias = loader.Decode(attention.decay_bias);
+  // These two vectors are whole, while the matrices have the rows of the member's heads.
+  const auto own = [&](std::span<const float> all, const Weight& like) {
+    return loader.Upload(all.subspan(like.first_row, like.rows));
+  };
+  return {loader.Upload(conv), own(bias, attention.decay_up), own(rates, attention.beta), attention.decay_floor};
 }
 
 class DeltaMixer : public Sublayer {
@@ -70,7 +74,7 @@ class DeltaMixer : public Sublayer {
 }  // namespace
 
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& /*model*/, const DeltaAttention& attention) {
-  return std::make_unique<DeltaMixer>(loader, attention);
+  return attention.heads == 0 ? nullptr : std::make_unique<DeltaMixer>(loader, attention);
 }
 
 }  // namespace caravan

@@ -2,15 +2,24 @@
 
 #include <cstring>
 
+#include "worker/calibration/calibration.h"
+
 namespace caravan {
 
 Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
+  if (heads.empty() || heads.front().empty()) return {};
   std::vector<Matrix> matrices;
-  for (const Weight& head : heads) matrices.push_back(host_.View(head));
-  return {Keep(device_.Place(matrices, precision)), heads.front().rows};
+  for (const Weight& head : heads) matrices.push_back(Observed(host_.View(head), head));
+  return {Keep(device_.Place(matrices, precision)), heads.front().rows, heads.front().first_row};
+}
+
+Linear Loader::LoadTable(const Weight& table) {
+  if (table.empty()) return {};
+  return {Keep(device_.PlaceTable(host_.View(table))), table.rows, table.first_row};
 }
 
 Linear Loader::LoadTransposed(std::span<const Weight> heads) {
+  if (heads.empty()) return {};
   std::vector<Matrix> matrices;
   for (const Weight& head : heads) {
     // A BF16 is the upper half of its float. Other formats' values may need all of it.
@@ -18,7 +27,7 @@ Linear Loader::LoadTransposed(std::span<const Weight> heads) {
     const size_t size = format->block_bytes;
     const std::vector<float> values = Decode(head);
     std::byte* out = copies_.emplace_back(values.size() * size).data();
-    matrices.push_back({format, head.cols, head.rows, out});
+    matrices.push_back(Observed({format, head.cols, head.rows, out}, head));
     for (int col = 0; col < head.cols; ++col) {
       for (int row = 0; row < head.rows; ++row, out += size) {
         std::memcpy(out, reinterpret_cast<const std::byte*>(&values[row * head.cols + col] + 1) - size, size);
@@ -29,7 +38,28 @@ Linear Loader::LoadTransposed(std::span<const Weight> heads) {
 }
 
 Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
-  return Keep(device_.PlaceExperts(host_.SourceOf(experts), spec_.precision));
+  if (experts.empty()) return nullptr;
+  std::unique_ptr<ExpertSource> source = host_.SourceOf(experts);
+  if (calibration_ != nullptr) source = calibration_->Watch(std::move(source), experts);
+  return Keep(device_.PlaceExperts(std::move(source), spec_.precision));
+}
+
+Cache* Loader::NewCache(const CacheShape& shape) {
+  if (shape.heads == 0) return nullptr;
+  Cache* cache = Keep(device_.NewCache(shape, spec_.pages));
+  if (cache != nullptr) pages_.push_back(cache->storage);
+  return cache;
+}
+
+DeltaState* Loader::NewDeltaState(const DeltaShape& shape) {
+  DeltaState* state = Keep(device_.NewDeltaState(shape, spec_.slots));
+  if (state != nullptr) states_.push_back(state->storage);
+  return state;
+}
+
+Matrix Loader::Observed(Matrix matrix, const Weight& origin) const {
+  if (calibration_ != nullptr) matrix.observer = calibration_->Watch(origin, origin.first_col, matrix.cols);
+  return matrix;
 }
 
 float* Loader::Allocate(int64_t floats) {

@@ -7,24 +7,35 @@
 
 #include "kernels/device.h"
 #include "model/model.h"
+#include "worker/layers/group.h"
 #include "worker/store/host_weights.h"
 
 namespace caravan {
 
-// A matrix on the device, or one for each head.
+class Calibration;
+
+// A matrix on the device, or one for each head. A member of a group has a slice of it, or nothing.
 struct Linear {
   const Weights* weights = nullptr;
   int outputs = 0;
+  int first_output = 0;  // of the whole matrix's
 
+  explicit operator bool() const { return weights != nullptr; }
   const Weights& operator*() const { return *weights; }
+
+  // To its own columns of the whole matrix's result.
+  Projection Into(const Rows& whole) const { return {*weights, whole.Columns(first_output, outputs)}; }
 };
 
 // After a failure, calls return nulls and status() tells the first cause, so layers can be built without checks.
 class Loader {
  public:
-  Loader(Device& device, HostWeights& host, const StageSpec& spec) : device_(device), host_(host), spec_(spec) {}
+  // `calibration` may be null.
+  Loader(Device& device, Group& group, HostWeights& host, Calibration* calibration, const StageSpec& spec)
+      : device_(device), group_(group), host_(host), calibration_(calibration), spec_(spec) {}
 
   Device& device() const { return device_; }
+  Group& group() const { return group_; }
   const StageSpec& spec() const { return spec_; }
   const Status& status() const { return status_; }
 
@@ -32,11 +43,12 @@ class Loader {
   Linear Load(std::span<const Weight> heads, Precision precision);
 
   // For Device::Embed() alone.
-  Linear LoadTable(const Weight& table) { return {Keep(device_.PlaceTable(host_.View(table))), table.rows}; }
+  Linear LoadTable(const Weight& table);
 
   // Copies each head's transpose, with its values exact.
   Linear LoadTransposed(std::span<const Weight> heads);
 
+  // Null if there are none.
   Experts* LoadExperts(std::span<const Mlp> experts);
 
   // All of a small weight's values, on the host.
@@ -44,10 +56,16 @@ class Loader {
   const float* Upload(std::span<const float> values);
 
   float* Allocate(int64_t floats);
-  Cache* NewCache(const CacheShape& shape) { return Keep(device_.NewCache(shape, spec_.pages)); }
-  DeltaState* NewDeltaState(const DeltaShape& shape) { return Keep(device_.NewDeltaState(shape, spec_.slots)); }
+  Cache* NewCache(const CacheShape& shape);
+  DeltaState* NewDeltaState(const DeltaShape& shape);
+
+  // The storage of all the caches and of all the states so far, in the order of their layers.
+  const std::vector<Rows>& pages() const { return pages_; }
+  const std::vector<Rows>& states() const { return states_; }
 
  private:
+  Matrix Observed(Matrix matrix, const Weight& origin) const;
+
   template <class T>
   T* Keep(StatusOr<std::unique_ptr<T>> made) {
     status_.Update(made.status());
@@ -55,11 +73,14 @@ class Loader {
   }
 
   Device& device_;
+  Group& group_;
   HostWeights& host_;
+  Calibration* calibration_;
   StageSpec spec_;
   Status status_;
   std::vector<std::vector<std::byte>> copies_;
   std::vector<std::shared_ptr<void>> kept_;
+  std::vector<Rows> pages_, states_;
 };
 
 }  // namespace caravan

@@ -8,7 +8,7 @@
 
 namespace caravan {
 
-// A token mixer or a feed-forward.
+// A token mixer or a feed-forward. That of a member of a group adds the member's terms alone.
 class Sublayer {
  public:
   virtual ~Sublayer() = default;
@@ -16,6 +16,7 @@ class Sublayer {
   virtual void AddTo(Rows sum, Rows in, Workspace space) const = 0;
 };
 
+// These give null where the member has no part in the sublayer.
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const GroupedQueryAttention& attention);
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const LatentAttention& attention);
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const DeltaAttention& attention);

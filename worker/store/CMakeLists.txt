@@ -1,6 +1,6 @@
 caravan_library(store
   SOURCES
-    converted_weights.cc
+    copied_weights.cc
     expert_store.cc
     host_weights.cc
     read_queue.cc

@@ -24,9 +24,6 @@ class ExpertStore {
   // of it, and both must outlive the store.
   static StatusOr<std::unique_ptr<ExpertStore>> Open(const Checkpoint& checkpoint, const Model& model,
                                                      LayerRange layers, int64_t budget_bytes);
-  static auto Open(const Checkpoint& checkpoint, LayerRange layers, int64_t budget_bytes) {
-    return Open(checkpoint, checkpoint.model(), layers, budget_bytes);
-  }
 
   // `experts` are those of one of the layers, in that model. The source must not outlive the store. It
   // stays usable after a read has failed.

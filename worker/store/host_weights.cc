@@ -5,6 +5,7 @@
 
 #include "kernels/quantize/quantize.h"
 #include "model/dense_type.h"
+#include "model/share.h"
 #include "model/weights.h"
 #include "worker/store/expert_store.h"
 
@@ -35,52 +36,61 @@ class MappedExperts : public ExpertSource {
 
 }  // namespace
 
-HostWeights::HostWeights(MappedWeights mapped) : mapped_(std::move(mapped)) {}
+HostWeights::HostWeights(std::unique_ptr<const Model> share, const Model& model, MappedWeights mapped)
+    : share_(std::move(share)), model_(&model), mapped_(std::move(mapped)) {}
 
 HostWeights::~HostWeights() = default;
 
 StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& checkpoint, const StageSpec& spec,
                                                          const ProgressCallback& progress) {
-  const Model& model = checkpoint.model();
+  const Format* dense_type = nullptr;
+  if (!spec.dense_type.empty()) {
+    ASSIGN_OR_RETURN(dense_type, FindQuantizedFormat(spec.dense_type));
+  }
+  std::unique_ptr<const Model> share;
+  if (spec.share.size() > 1) share = std::make_unique<Model>(ShareOf(checkpoint.model(), spec.share, spec.dense_type));
+  const Model& model = share ? *share : checkpoint.model();
   ASSIGN_OR_RETURN(MappedWeights mapped, MappedWeights::Map(checkpoint, StageWeights(model, spec.layers)));
-  std::unique_ptr<HostWeights> host(new HostWeights(std::move(mapped)));
+  std::unique_ptr<HostWeights> host(new HostWeights(std::move(share), model, std::move(mapped)));
   if (spec.expert_cache_bytes != 0) {
-    ASSIGN_OR_RETURN(host->store_, ExpertStore::Open(checkpoint, spec.layers, spec.expert_cache_bytes));
+    ASSIGN_OR_RETURN(host->store_, ExpertStore::Open(checkpoint, model, spec.layers, spec.expert_cache_bytes));
   }
 
-  const Format* format = nullptr;
-  std::vector<const Weight*> converted;
-  if (!spec.dense_type.empty()) {
-    ASSIGN_OR_RETURN(format, FindQuantizedFormat(spec.dense_type));
-    converted = WeightsToConvert(model, spec.layers, *format);
+  std::set<const Weight*> converted;
+  if (dense_type != nullptr) {
+    for (const Weight* weight : WeightsToConvert(model, spec.layers, *dense_type)) converted.insert(weight);
   }
-  const std::set<const Weight*> replaced(converted.begin(), converted.end());
+  std::vector<CopiedWeights::Order> copies;
   std::vector<const Weight*> resident;
   int64_t resident_bytes = 0;
   ForEachWeight(model, spec.layers, [&](const Weight& weight, WeightRole role) {
-    if (replaced.contains(&weight) || (role == WeightRole::kExpert && host->store_)) return;
-    resident.push_back(&weight);
-    resident_bytes += StoredBytes(weight);
+    if (converted.contains(&weight)) {
+      copies.push_back({&weight, dense_type});
+    } else if (weight.stored_cols != 0) {
+      copies.push_back({&weight, weight.format});
+    } else if (role != WeightRole::kExpert || !host->store_) {
+      resident.push_back(&weight);
+      resident_bytes += StoredBytes(weight);
+    }
   });
 
-  // Conversion comes first, since releasing a weight can unmap its neighbours.
-  int64_t converted_bytes = 0;
-  if (format != nullptr) {
-    RETURN_IF_ERROR(host->converted_.Convert(checkpoint, host->mapped_, converted, *format, spec.threads,
-                                             [&](int64_t done, int64_t total) {
-                                               converted_bytes = total;
-                                               return !progress || progress(done, total + resident_bytes);
-                                             }));
-  }
-  RETURN_IF_ERROR(host->mapped_.MakeResident(resident, [&](int64_t done, int64_t total) {
-    return !progress || progress(converted_bytes + done, converted_bytes + total);
-  }));
+  // Copying comes first, since releasing a weight can unmap its neighbours.
+  int64_t copied_bytes = 0;
+  const auto copying = [&](int64_t done, int64_t total) {
+    copied_bytes = total;
+    return !progress || progress(done, total + resident_bytes);
+  };
+  const auto reading = [&](int64_t done, int64_t total) {
+    return !progress || progress(copied_bytes + done, copied_bytes + total);
+  };
+  RETURN_IF_ERROR(host->copied_.Copy(checkpoint, host->mapped_, copies, spec.threads, copying));
+  RETURN_IF_ERROR(host->mapped_.MakeResident(resident, reading, spec.numa_node));
   return host;
 }
 
 Matrix HostWeights::View(const Weight& weight) const {
-  const Matrix* converted = converted_.Find(weight);
-  return converted == nullptr ? mapped_.View(weight) : *converted;
+  const Matrix* copied = copied_.Find(weight);
+  return copied == nullptr ? mapped_.View(weight) : *copied;
 }
 
 std::unique_ptr<ExpertSource> HostWeights::SourceOf(std::span<const Mlp> experts) {

@@ -1,4 +1,4 @@
-// A stage's weights as its process has them: mapped, converted, or read on demand.
+// A stage's weights as its process has them: mapped, copied, or read on demand.
 #pragma once
 
 #include <memory>
@@ -7,13 +7,13 @@
 #include "base/stage_spec.h"
 #include "kernels/expert_source.h"
 #include "model/mapped_weights.h"
-#include "worker/store/converted_weights.h"
+#include "worker/store/copied_weights.h"
 
 namespace caravan {
 
 class ExpertStore;
 
-// Weights are named by reference into the checkpoint's model, which must outlive this. What it hands out must not.
+// Weights are named by reference into model(). What it hands out must not outlive it, and the checkpoint must.
 class HostWeights {
  public:
   // Checks that every file is there, and then brings into memory all but the experts that are read on demand.
@@ -21,16 +21,21 @@ class HostWeights {
                                                      const ProgressCallback& progress);
   ~HostWeights();
 
+  // The worker's share of the checkpoint's model.
+  const Model& model() const { return *model_; }
+
   Matrix View(const Weight& weight) const;
   std::unique_ptr<ExpertSource> SourceOf(std::span<const Mlp> experts);
 
   ExpertCacheUse expert_cache_use() const;
 
  private:
-  explicit HostWeights(MappedWeights mapped);
+  HostWeights(std::unique_ptr<const Model> share, const Model& model, MappedWeights mapped);
 
+  std::unique_ptr<const Model> share_;  // null for a lone worker, which has the checkpoint's own model
+  const Model* model_;
   MappedWeights mapped_;
-  ConvertedWeights converted_;
+  CopiedWeights copied_;
   std::unique_ptr<ExpertStore> store_;  // null if the experts are mapped
 };
 

@@ -1,4 +1,4 @@
-// Weights in a smaller format than their file's, made while loading.
+// The weights that are not used where they are mapped: slices of columns, and those that `dense_type` converts.
 #pragma once
 
 #include <map>
@@ -9,14 +9,19 @@
 
 namespace caravan {
 
-class ConvertedWeights {
+class CopiedWeights {
  public:
+  struct Order {
+    const Weight* weight;
+    const Format* format;  // of the copy
+  };
+
   // Called once. Releases the originals piece by piece, so that little more than the result is ever in memory. Progress
   // counts the bytes of the result, which does not depend on `threads`.
-  Status Convert(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Weight* const> weights,
-                 const Format& format, int threads, const ProgressCallback& progress);
+  Status Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Order> orders, int threads,
+              const ProgressCallback& progress);
 
-  // Null unless it is one of those that were converted.
+  // Null unless it is one of those that were copied.
   const Matrix* Find(const Weight& weight) const;
 
  private:

@@ -1,0 +1,97 @@
+#include "worker/store/copied_weights.h"
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "kernels/cpu/thread_pool.h"
+#include "kernels/quantize/quantize.h"
+#include "model/slice.h"
+
+namespace caravan {
+namespace {
+
+using Order = CopiedWeights::Order;
+
+constexpr int64_t kAlignment = 64;
+
+// Of the originals, between one release and the next.
+constexpr int64_t kPieceBytesPerThread = 2 << 20;
+
+// The page cache keeps a huge page unless all of it is released at once, so each release reaches back this far.
+constexpr int64_t kHugePageBytes = 2 << 20;
+
+bool Converts(const Order& order) { return order.format != order.weight->format; }
+
+int64_t RoomForValues(const Order& order) {
+  return RoundUp(order.weight->rows * order.format->RowBytes(order.weight->cols), kAlignment);
+}
+
+int64_t RoomForScales(const Order& order) {
+  return Converts(order) ? 0 : RoundUp(ScaleBytes(*order.weight), kAlignment);
+}
+
+// Makes `rows` of the copy at `out` from the matrix `uncut`. False if they hold a value that its format cannot.
+bool CopyRows(cpu::ThreadPool& pool, const Order& order, const Matrix& uncut, Slice rows, std::byte* out) {
+  const Weight& weight = *order.weight;
+  if (!Converts(order)) {
+    CopyColumns(weight, uncut, rows, out, out + RoomForValues(order));
+    return true;
+  }
+  std::vector<std::vector<float>> scratch(pool.size(), std::vector<float>(uncut.cols));
+  std::atomic<bool> sound = true;
+  pool.ForEach(rows.count, [&](int task, int thread) {
+    const int row = rows.first + task;
+    DecodeRow(uncut, row, scratch[thread]);
+    const auto values = std::span(scratch[thread]).subspan(weight.first_col, weight.cols);
+    if (!QuantizeRow(*order.format, values, out + row * order.format->RowBytes(weight.cols))) sound = false;
+  });
+  return sound;
+}
+
+}  // namespace
+
+Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Order> orders,
+                           int threads, const ProgressCallback& progress) {
+  if (orders.empty()) return OkStatus();
+  int64_t total_bytes = 0;
+  for (const Order& order : orders) total_bytes += RoomForValues(order) + RoomForScales(order);
+  RETURN_IF_ERROR(memory_.Reserve(total_bytes));
+  cpu::ThreadPool pool(threads);
+  std::vector<const Weight*> originals;
+  for (int64_t done_bytes = 0; const Order& order : orders) {
+    const Weight& weight = *order.weight;
+    const Matrix uncut = mapped.View(UncutOf(weight));
+    const Extent& stored = weight.values;
+    std::byte* out = memory_.As<std::byte>() + done_bytes;
+    const auto piece_rows = static_cast<int>(CeilDiv(threads * kPieceBytesPerThread, uncut.RowBytes()));
+    for (int first = 0; first < weight.rows; first += piece_rows) {
+      const int end = std::min(first + piece_rows, weight.rows);
+      if (!CopyRows(pool, order, uncut, {first, end - first}, out)) {
+        return Invalid(
+            "{}: the matrix at byte {} has a value that is not finite, or too large for {}; leave out `dense_type`",
+            checkpoint.files()[stored.file].path.native(), stored.offset, order.format->name);
+      }
+      const int64_t begin = std::max<int64_t>(first * uncut.RowBytes() - kHugePageBytes, 0);
+      mapped.Release(Extent{stored.file, stored.offset + begin, end * uncut.RowBytes() - begin});
+      if (!progress(done_bytes + end * order.format->RowBytes(weight.cols), total_bytes)) {
+        return Error(StatusCode::kCancelled, "loading was cancelled");
+      }
+    }
+    const std::byte* scales = RoomForScales(order) == 0 ? nullptr : out + RoomForValues(order);
+    matrices_[&weight] = {order.format, weight.rows, weight.cols, out, scales};
+    done_bytes += RoomForValues(order) + RoomForScales(order);
+    originals.push_back(&weight);
+    if (weight.stored_cols != 0 && weight.scales.bytes > 0) mapped.Release(weight.scales);
+  }
+  mapped.Release(originals);  // with their scales, and the pages that they share with each other
+  return OkStatus();
+}
+
+const Matrix* CopiedWeights::Find(const Weight& weight) const {
+  const auto found = matrices_.find(&weight);
+  return found == matrices_.end() ? nullptr : &found->second;
+}
+
+}  // namespace caravan
