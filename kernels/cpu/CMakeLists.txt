@@ -1,5 +1,6 @@
 caravan_library(cpu
   SOURCES
+    attention.cc
     device.cc
     device_mixers.cc
     experts.cc

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "kernels/cpu/attention.h"
 #include "kernels/cpu/experts.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/memory.h"
@@ -65,6 +66,7 @@ class CpuDevice : public Device {
   cpu::ThreadPool pool_;
   cpu::ProductRunner products_{kernels_, pool_};
   cpu::ExpertRunner experts_{kernels_, pool_, products_};
+  cpu::AttentionRunner attention_{kernels_, pool_};
   cpu::Memory thread_scratch_;
   Status failure_;  // the first since one was last reported
 
@@ -73,7 +75,6 @@ class CpuDevice : public Device {
   std::vector<RowPlace> places_;  // by row
   std::vector<Turn> turns_;       // by row and rotated pair
   std::vector<cpu::Choice> choices_;
-  std::vector<cpu::AttentionTask> attention_tasks_;
 };
 
 // With the fastest instruction set that is allowed.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "kernels/cpu/device.h"
 
 namespace caravan {
@@ -22,10 +21,6 @@ struct CpuDeltaState : DeltaState {
   DeltaShape shape;
   cpu::Memory memory;
 };
-
-Heads Part(const Heads& heads, int first_head, int head_count, int first_row, int row_count) {
-  return {heads[first_head].Slice(first_row, row_count), head_count, heads.stride};
-}
 
 }  // namespace
 
@@ -61,30 +56,16 @@ void CpuDevice::Attend(Heads queries, Heads keys, Heads values, float scale, Cac
     }
   });
 
-  // A task widens each page once for all its queries, so it takes as many as leave every thread something to do.
-  const int group = queries.count / shape.heads;
-  const int queries_each =
-      std::min(CeilDiv(queries.count * queries.first.count, pool_.size()), cpu::AttentionTask::kMaxQueries);
-  const int heads_each = CeilDiv(group, CeilDiv(group, queries_each));
-  const int tokens_each = queries_each / heads_each;
-  attention_tasks_.clear();
   for (size_t s = 0; s < batch_.sequences.size(); ++s) {
     const SequenceRows& sequence = batch_.sequences[s];
-    for (int head = 0; head < queries.count;) {
-      const int heads = std::min(heads_each, group - head % group);
-      for (int token = 0; token < sequence.count; token += tokens_each) {
-        const int tokens = std::min(tokens_each, sequence.count - token);
-        attention_tasks_.push_back({shape, paged.Keys(head / group), sequence.pages.data(), sequence.position + token,
-                                    scale, Part(queries, head, heads, first_rows_[s] + token, tokens),
-                                    Part(out, head, heads, first_rows_[s] + token, tokens)});
-      }
-      head += heads;
+    const int group = queries.count / shape.heads;
+    for (int head = 0; head < shape.heads; ++head) {
+      attention_.Add({shape, paged.Keys(head), sequence.pages.data(), sequence.position, scale,
+                      cpu::Part(queries, head * group, group, first_rows_[s], sequence.count),
+                      cpu::Part(out, head * group, group, first_rows_[s], sequence.count)});
     }
   }
-  const int64_t floats = cpu::AttentionTask::ScratchFloats(shape);
-  auto* scratch = thread_scratch_.Hold<float>(pool_.size() * floats);
-  pool_.ForEach(static_cast<int>(attention_tasks_.size()),
-                [&](int task, int thread) { kernels_.attend(attention_tasks_[task], scratch + thread * floats); });
+  attention_.Run();
 }
 
 void CpuDevice::Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, Rows out) {

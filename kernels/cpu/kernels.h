@@ -20,6 +20,9 @@ inline constexpr int kTileTokens = 128;
 // find there.
 inline constexpr int kUnitTokens = 16;
 
+// Float formats go along their rows this many values at a time.
+inline constexpr int kSpanValues = 512;
+
 // 256 of a token's inputs, as int8.
 struct alignas(64) Int8Chunk {
   static constexpr int kValues = 256;
@@ -31,17 +34,17 @@ struct alignas(64) Int8Chunk {
 
 // How a kernel wants its inputs.
 struct Encoding {
-  enum class Kind { kFloat, kBf16, kInt8 };
+  enum class Kind { kFloat, kFloatSpans, kBf16, kInt8 };
   Kind kind = Kind::kFloat;
   int block = 0;             // int8 values that share a scale
   int zero = 0;              // see Int8Chunk::sums
-  bool interleaved = false;  // see formats::Coding
+  bool interleaved = false;  // see formats::Coding for int8, and kInterleaved for spans
 
   bool operator==(const Encoding&) const = default;
 };
 
-// Encoded inputs. Floats and BF16 lie token by token. Int8 chunks lie chunk by chunk, so that those which meet the same
-// weights are adjacent.
+// Encoded inputs. Floats and BF16 lie token by token. Int8 chunks and spans of floats lie chunk by chunk, so that those
+// which meet the same weights are adjacent.
 struct Input {
   std::byte* data = nullptr;
   int count = 0;
@@ -60,13 +63,27 @@ struct ProductKernel {
   TileKernel tile = nullptr;
 };
 
-// One sequence's consecutive tokens, by some of the query heads that share one cached head.
+// A softmax over some of a query's positions.
+struct Softmax {
+  float largest;  // score
+  float total;    // of exp(score - largest)
+};
+
+// One sequence's consecutive tokens, by some of the query heads that share one cached head. Query q is head
+// q % queries.count of token q / queries.count.
+//
+// The cache is read in stretches, which start at fixed positions and are merged in order. So threads can share a long
+// sequence, and the result is the same if they don't.
 struct AttentionTask {
   static constexpr int kMaxQueries = 64;  // tokens times heads
+  static constexpr int kStretchTokens = 8 * kPageTokens;
 
   static int ScratchFloats(const CacheShape& shape) {
-    return (kMaxQueries + kPageTokens) * (shape.key_dim + shape.value_dim) + kMaxQueries * kPageTokens;
+    return (kMaxQueries + kPageTokens) * (shape.key_dim + shape.value_dim) + kMaxQueries * (2 * kPageTokens + 2);
   }
+
+  int QueryCount() const { return queries.count * queries.first.count; }
+  int StretchCount() const { return (position + queries.first.count - 1) / kStretchTokens + 1; }
 
   CacheShape shape;
   const std::byte* cache;  // this head's keys in page 0; its values follow them
@@ -74,6 +91,7 @@ struct AttentionTask {
   int position;  // of the first token
   float scale;
   Heads queries, out;
+  Softmax* merged;  // by query
 };
 
 // One head of one sequence. Vectors start at the head's first channel.
@@ -92,8 +110,9 @@ struct Kernels {
   void (*encode)(const Encoding& encoding, const float* in, int count, const Input& token);
 
   void (*store_vector)(KvType type, const float* in, int count, std::byte* out);
-  void (*attend)(const AttentionTask& task, float* scratch);
-  void (*delta)(const DeltaTask& task, float* scratch);  // scratch for 4 vectors
+  void (*attend)(const AttentionTask& task, int stretch, float* scratch);
+  void (*merge)(const AttentionTask& task, int stretch, float* scratch);  // what `attend` has left there
+  void (*delta)(const DeltaTask& task, float* scratch);                   // scratch for 4 vectors
 
   void (*rms_norm)(const float* in, const float* gain, float epsilon, int count, float* out);
   float (*dot)(const float* a, const float* b, int count);

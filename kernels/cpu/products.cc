@@ -44,10 +44,11 @@ ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matri
   Encode encode{in, product.picks, kernel.encoding, {.count = count}, encoded_bytes_, encode_tasks_};
   if (kernel.encoding.kind == Encoding::Kind::kFloat && product.picks.empty()) {
     encode.input = {reinterpret_cast<std::byte*>(in.data), count, in.stride * int64_t{sizeof(float)}};
-  } else if (kernel.encoding.kind == Encoding::Kind::kInt8) {
-    encode.input.token_bytes = sizeof(Int8Chunk);
+  } else if (const bool int8 = kernel.encoding.kind == Encoding::Kind::kInt8;
+             int8 || kernel.encoding.kind == Encoding::Kind::kFloatSpans) {
+    encode.input.token_bytes = int8 ? sizeof(Int8Chunk) : sizeof(float) * std::min(in.width, kSpanValues);
     encode.input.chunk_bytes = count * encode.input.token_bytes;
-    encoded_bytes_ += CeilDiv(in.width, Int8Chunk::kValues) * encode.input.chunk_bytes;
+    encoded_bytes_ += CeilDiv(in.width, int8 ? Int8Chunk::kValues : kSpanValues) * encode.input.chunk_bytes;
     encode_tasks_ += count;
   } else {
     encode.input.token_bytes = int64_t{in.width} * (kernel.encoding.kind == Encoding::Kind::kBf16 ? 2 : 4);

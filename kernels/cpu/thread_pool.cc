@@ -1,33 +1,10 @@
 #include "kernels/cpu/thread_pool.h"
 
-#include <chrono>
 #include <utility>
 
+#include "kernels/cpu/await.h"
+
 namespace caravan::cpu {
-namespace {
-
-// Spins for as long as the gaps within a step last, offering the core to others now and then, and then sleeps.
-template <class Done>
-void Await(const std::atomic<int>& word, const Done& done) {
-  constexpr auto kSpinTime = std::chrono::microseconds(200);
-  constexpr int kSpinsPerYield = 128;
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
-  for (int spins = 1;; ++spins) {
-    const int value = word.load(std::memory_order_acquire);
-    if (done(value)) return;
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#endif
-    if (spins % kSpinsPerYield != 0) continue;
-    if (std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::yield();
-    } else {
-      word.wait(value);
-    }
-  }
-}
-
-}  // namespace
 
 ThreadPool::ThreadPool(int threads) : shares_(threads) {
   for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&ThreadPool::Serve, this, thread);

@@ -44,7 +44,8 @@ struct Coding {
   int code_max = 0;   // codes are 0 to this
   int zero = 0;
   bool minimums = false;
-  bool interleaved = false;  // of each 8 values, the first word of codes has the even ones and the second the odd
+  bool interleaved = false;   // of each 8 values, the first word of codes has the even ones and the second the odd
+  bool float_groups = false;  // GroupScale(b, g) gives a float, in place of GroupScales(b, w)
 };
 
 template <class F>
@@ -77,8 +78,10 @@ CARAVAN_INLINE auto AsSigned(Word word) {
   }
 }
 
-// The `width`-bit field at `bit` of a word.
-CARAVAN_INLINE auto Field(auto word, int bit, int width) { return (word >> bit) & ((1U << width) - 1); }
+// The `width`-bit field at `bit` of a word, moved to bit `to`.
+CARAVAN_INLINE auto Field(auto word, int bit, int width, int to = 0) {
+  return (bit >= to ? word >> (bit - to) : word << (to - bit)) & ((1U << width) - 1) << to;
+}
 
 // A word whose byte k is byte_of(k).
 CARAVAN_INLINE auto JoinBytes(const auto& byte_of) {

@@ -9,6 +9,20 @@ namespace caravan::formats {
 // nibbles, each a rank with the sign above it, and a table turns nibbles into codes.
 inline constexpr uint32_t kSignBits = 0x88888888;
 
+// Such a format defines kGrid, kEntries in a block, and Index(b, e), the place of entry e in the grid.
+template <class F>
+concept GridFormat = requires { F::kEntries; };
+
+// A reader may have worked out the indices beforehand.
+template <class F>
+CARAVAN_INLINE auto Entry(const auto& b, int e) {
+  if constexpr (requires { b.Entry(e); }) {
+    return b.Entry(e);
+  } else {
+    return b.template Gather<F::kGrid>(F::Index(b, e));
+  }
+}
+
 // Bit k of `signs`, as the sign of value k. Four copies of the low seven bits land side by side without a carry.
 CARAVAN_INLINE auto SignNibbles(auto signs) {
   return ((signs & 0x7f) * 0x01020408U & kSignBits) | (signs & 0x80) << 24;
@@ -17,7 +31,7 @@ CARAVAN_INLINE auto SignNibbles(auto signs) {
 // The same for seven signs, whose parity is the eighth.
 CARAVAN_INLINE auto EvenSignNibbles(auto seven) {
   const auto signs = seven * 0x01020408U & kSignBits;
-  return signs | ((signs >> 3) * 0x11111111U << 3 & 0x80000000U);
+  return signs | (signs * 0x11111111U & 0x80000000U);
 }
 
 // Codes for +/- each of `levels`, whose largest is the zero.

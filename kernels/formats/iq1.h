@@ -14,10 +14,13 @@ struct Iq1S {
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) {
     return OddScales(JoinBytes([&](int k) { return Field(b.Short(34 + 8 * w + 2 * k), 12, 3); }));
   }
+  static constexpr auto& kGrid = kIq1Grid;
+  static constexpr int kEntries = 32;
+  CARAVAN_INLINE static auto Index(const auto& b, int e) {
+    return b.Byte(2 + e) | Field(b.Word(34 + 4 * (e / 8)), 16 * (e / 4 % 2) + 3 * (e % 4), 3, 8);
+  }
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
-    const auto high = b.Short(34 + 2 * (q / 8));
-    const auto entry = b.template Gather<kIq1Grid>(b.Byte(2 + q / 2) | Field(high, 3 * (q / 2 % 4), 3) << 8);
-    return GridCodes<kIq1Codes>(b, entry | (-(high >> 15) & kSignBits), q);
+    return GridCodes<kIq1Codes>(b, Entry<Iq1S>(b, q / 2) | (-(b.Short(34 + 2 * (q / 8)) >> 15) & kSignBits), q);
   }
 };
 
@@ -32,10 +35,14 @@ struct Iq1M {
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) {
     return OddScales(JoinBytes([&](int k) { return Field(b.Short(48 + 2 * w), 3 * k, 3); }));
   }
+  static constexpr auto& kGrid = kIq1Grid;
+  static constexpr int kEntries = 32;
+  CARAVAN_INLINE static auto Index(const auto& b, int e) {
+    return b.Byte(e) | Field(b.Word(32 + 4 * (e / 8)), 4 * (e % 8), 3, 8);
+  }
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
-    const auto high = b.Word(32 + 4 * (q / 16)) >> (4 * (q / 2 % 8));
-    const auto entry = b.template Gather<kIq1Grid>(b.Byte(q / 2) | (high & 7) << 8);
-    return GridCodes<kIq1Codes>(b, entry | (-Field(high, 3, 1) & kSignBits), q);
+    const auto negative = -Field(b.Word(32 + 4 * (q / 16)), 4 * (q / 2 % 8) + 3, 1);
+    return GridCodes<kIq1Codes>(b, Entry<Iq1M>(b, q / 2) | (negative & kSignBits), q);
   }
 };
 

@@ -9,10 +9,11 @@ struct Tq1_0 {
   static constexpr Coding kCoding{.values = 256, .code_max = 3, .zero = 1};
   CARAVAN_INLINE static auto Scale(const auto& b) { return b.Half(52); }
   // A byte is a fraction whose base-3 digits are codes. Runs of 32, 16 and 4 bytes give 5, 5 and 4 digits each.
+  CARAVAN_INLINE static int WordOf(int q) { return q < 40 ? 4 * (q % 8) : q < 60 ? 32 + 4 * (q % 4) : 48; }
+  CARAVAN_INLINE static int PlaceOf(int q) { return q < 40 ? q / 8 : q < 60 ? (q - 40) / 4 : q - 60; }
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
-    const auto word = b.Word(q < 40 ? 4 * (q % 8) : q < 60 ? 32 + 4 * (q % 4) : 48);
-    const int place = q < 40 ? q / 8 : q < 60 ? (q - 40) / 4 : q - 60;
-    const uint32_t power = 0x511b090301ULL >> (8 * place) & 0xff;
+    const auto word = b.Word(WordOf(q));
+    const uint32_t power = 0x511b090301ULL >> (8 * PlaceOf(q)) & 0xff;
     const auto digits = [&](auto two) { return ((two & 0x00ff00ff) * power & 0x00ff00ff) * 3 & 0x03000300; };
     return digits(word) >> 8 | digits(word >> 8);
   }

@@ -288,6 +288,9 @@ TEST_F(CudaTest, DrawsTheSameTokensAsTheCpu) {
     std::vector<Draw> draws;
     for (int row = 0; row < kRows; ++row) draws.push_back({&settings[row % settings.size()], seen, row});
     draws[8].target = 11;
+    TokenMask mask{std::vector<uint32_t>(TokenMask::WordsFor(vocabulary))};
+    for (TokenId token = 3; token < vocabulary; token += 5) mask.Add(token);
+    for (int row = 16; row < 24; ++row) draws[row].allowed = &mask;
     const auto actual = Must(gpu_.device->Sample(gpu_.Put(logits, vocabulary), draws));
     const auto expected = Must(cpu_.device->Sample(cpu_.Put(logits, vocabulary), draws));
     for (int row = 0; row < kRows; ++row) {

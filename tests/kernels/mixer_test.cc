@@ -49,7 +49,8 @@ class MixerTest : public DeviceTest {
   void InChunks(int tokens, int chunk, const auto& run, int position = 0) {
     const std::vector<TokenId> ids(tokens);
     std::vector<PageId> pages(kPages.begin(), kPages.end());
-    pages.resize((position + tokens) / kPageTokens + kPages.size());
+    while (std::ssize(pages) * kPageTokens < position + tokens)
+      pages.push_back(position > 0 ? 0 : static_cast<PageId>(pages.size()) + 2);
     for (int first = 0; first < tokens; first += chunk) {
       const SequenceRows sequence{1, position + first, std::min(chunk, tokens - first), pages};
       device_->Begin({std::span(ids).first(sequence.count), {&sequence, 1}});
@@ -59,7 +60,7 @@ class MixerTest : public DeviceTest {
 
   std::vector<float> Attend(const AttentionCase& c, int chunk, Form form) {
     const CacheShape& shape = c.shape;
-    const auto cache = Must(device_->NewCache(shape, 6));
+    const auto cache = Must(device_->NewCache(shape, 6 + c.tokens / kPageTokens));
     const Rows queries = Upload(c.queries, c.heads * shape.key_dim, form);
     const Rows out = Poisoned(c.tokens, c.heads * shape.value_dim, form);
     const auto attend = [&](Rows q, Rows k, Rows v, Rows o, int step) {
@@ -100,6 +101,30 @@ TEST_P(MixerTest, AttentionMatchesDoublePrecisionAndIgnoresChunking) {
       }
     }
   }
+}
+
+TEST_P(MixerTest, ThreadsThatShareALongCacheGiveTheSameBits) {
+  for (const AttentionCase& c :
+       {AttentionCase{{KvType::kF16, 1, 32, 32}, 2, 1100}, AttentionCase{{KvType::kF16, 1, 64, 32, true}, 3, 1100}}) {
+    Restart(1);
+    const std::vector<float> out = Attend(c, c.tokens, Form::kStep);
+    for (const size_t token : {511, 512, 513, 1023, 1099}) {
+      const float* actual = &out[(token * c.heads + 1) * c.shape.value_dim];
+      for (const double value : c.Expected(token, 1)) ASSERT_NEAR(*actual++, value, 5e-3) << token;
+    }
+    Restart(3);
+    ASSERT_TRUE(Attend(c, 7, Form::kStep) == out);
+  }
+}
+
+// As in real models, whose rotated values are far larger than their latent ones.
+TEST_P(MixerTest, ASmallLatentKeepsItsPrecisionBesideALargeRotatedPart) {
+  AttentionCase c{{KvType::kF16, 1, 576, 512, true}, 4, 70};
+  for (size_t i = 0; i < c.keys.size(); ++i) c.keys[i] *= i % 576 < 512 ? 1.0F / 64 : 16;
+  for (size_t i = 0; i < c.queries.size(); ++i) c.queries[i] *= i % 576 < 512 ? 64 : 1.0F / 16;
+  const std::vector<float> out = Attend(c, c.tokens, Form::kBulk);
+  const float* actual = &out[out.size() - 512];
+  for (const double value : c.Expected(69, 3)) ASSERT_NEAR(*actual++, value, 5e-3 / 64);
 }
 
 TEST_P(MixerTest, RotationIsExactFarIntoTheContext) {

@@ -101,7 +101,8 @@ TEST_P(ProductTest, EveryFormatMatchesDoublePrecisionOnRaggedShapes) {
     int rows, cols, tokens;
   };
   for (const Format& format : AllFormats()) {
-    for (const Shape shape : {Shape{1, 32, 1}, {37, 736, 1}, {33, 288, 15}, {130, 256, 2}, {5, 512, 131}, {8, 32, 0}}) {
+    for (const Shape shape :
+         {Shape{1, 32, 1}, {37, 736, 1}, {33, 288, 15}, {130, 256, 2}, {9, 1184, 3}, {5, 512, 131}, {8, 32, 0}}) {
       const int cols = std::max(shape.cols / format.block_values, 1) * format.block_values;
       SCOPED_TRACE(fmt::format("{} [{}, {}] by {}", format.name, shape.rows, cols, shape.tokens));
       const RandomMatrix weights(format, shape.rows, cols, shape.rows);
@@ -135,7 +136,7 @@ TEST_P(ProductTest, ATokenGetsTheSameBitsAloneOrInCompany) {
       for (const Form form : {Form::kStep, Form::kBulk}) {
         const Rows in = Upload(RandomFloats(47 * 768, 3), 768, form);
         const std::vector<float> together = Project(*placed, kRows, in);
-        for (const auto& [first, count] : {std::pair{0, 1}, {46, 1}, {7, 2}, {20, 19}}) {
+        for (const auto& [first, count] : {std::pair{0, 1}, {46, 1}, {7, 2}, {11, 3}, {20, 19}}) {
           ASSERT_THAT(Project(*placed, kRows, in.Slice(first, count)),
                       testing::ElementsAreArray(&together[size_t{kRows} * first], size_t{kRows} * count))
               << format.name;
@@ -197,6 +198,36 @@ TEST_P(ProductTest, ExpertsAreChosenByBiasedScoreWithinTheBestGroups) {
     for (int i = 0; i < kWidth; ++i) expected[i] += 2.5 * Sigmoid(scores[e]) / (Sigmoid(2) + Sigmoid(0)) * y[i];
   }
   ExpectClose(Download(out).data(), expected, 1e-5);
+}
+
+TEST_P(ProductTest, SharesOfTheExpertsAddUpToAllOfThem) {
+  constexpr int kExperts = 12;
+  constexpr int kWidth = 32;
+  const auto matrices = [&](int begin, int end) {
+    std::vector<RandomMatrix> made;
+    made.reserve(size_t{3} * (end - begin));
+    for (int i = 3 * begin; i < 3 * end; ++i) made.emplace_back(*FindFormat("F32"), kWidth, kWidth, i);
+    return made;
+  };
+  for (const auto& [tokens, form] : {std::pair{1, Form::kStep}, {9, Form::kBulk}}) {
+    const Rows in = Upload(RandomFloats(tokens * kWidth, 1), kWidth, form);
+    const Rows scores = Upload(RandomFloats(tokens * kExperts, 2), kExperts, form);
+    const auto sum = [&](std::initializer_list<std::pair<int, int>> shares) {
+      const Rows out = Upload(std::vector<float>(static_cast<size_t>(in.count) * kWidth), kWidth,
+                              in.step_count > 0 ? Form::kStep : Form::kBulk);
+      std::vector<float> total;
+      for (const auto& [begin, end] : shares) {
+        const std::vector<RandomMatrix> held = matrices(begin, end);
+        const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(held), Precision::kFloat));
+        const Routing routing{.experts = kExperts, .used = 3, .normalize = true, .first_held = begin};
+        device_->AddExperts(in, scores, nullptr, routing, *experts, {}, out);
+        total = Download(out);
+      }
+      return total;
+    };
+    const std::vector<float> whole = sum({{0, kExperts}});
+    ExpectClose(sum({{0, 1}, {1, 2}, {2, 9}, {9, kExperts}}).data(), Doubles(whole.begin(), whole.end()), 1e-5);
+  }
 }
 
 INSTANTIATE_FOR_ALL_DEVICES(ProductTest);

@@ -144,6 +144,25 @@ TEST(Sampler, PenaltiesTellPromptFromOutput) {
   EXPECT_EQ(greedy({4, 0, 5.5F}, {.repetition_penalty = 2, .logit_bias = {{0, 6}}}), 2);
 }
 
+TEST(Sampler, AMaskOutranksEverythingElse) {
+  std::vector<float> logits(70, 50);
+  logits[33] = logits[69] = -1e30F;
+  TokenMask mask{std::vector<uint32_t>(3)};
+  const SamplingParams plain;
+  EXPECT_THAT(SampleRow(logits, {.params = &plain, .allowed = &mask}), FailsWith("allows none"));
+  mask.Add(33);
+  mask.Add(69);
+  for (const SamplingParams& params :
+       {plain, {.temperature = 1e38F}, {.top_k = 5, .top_p = 0.9F, .logit_bias = {{0, 100}}}}) {
+    std::set<TokenId> drawn;
+    for (int position = 0; position < 50; ++position) {
+      drawn.insert(Sample(logits, params, {.position = position, .allowed = &mask}).token);
+    }
+    EXPECT_THAT(drawn, ElementsAre(33, 69));
+  }
+  EXPECT_EQ(Sample(logits, {.temperature = 0}, {.allowed = &mask}).token, 33);
+}
+
 TEST(Sampler, LogprobsAreTheModelsOwn) {
   const std::vector<float> logits = {std::log(1.0F), std::log(4.0F), std::log(1.0F), std::log(2.0F)};
   const ScoredToken scored = Sample(logits, {.temperature = 0.1F, .logit_bias = {{2, 100}}, .top_logprobs = 9});

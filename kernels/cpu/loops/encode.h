@@ -5,6 +5,10 @@
 
 namespace caravan::cpu {
 
+// In an interleaved span, each run of this many vectors has its values dealt out to them in turn.
+template <class Isa>
+inline constexpr int kInterleaved = Isa::kLanes > 8 ? 2 : 4;
+
 template <class Isa>
 struct Encoder {
   using F = typename Isa::F;
@@ -13,6 +17,13 @@ struct Encoder {
   using Math = VectorMath<Isa>;
 
   static void Encode(const Encoding& encoding, const float* in, int count, const Input& token) {
+    if (encoding.kind == Encoding::Kind::kFloatSpans) {
+      for (int first = 0; first < count; first += kSpanValues) {
+        CopySpan(in + first, count - first < kSpanValues ? count - first : kSpanValues, encoding.interleaved,
+                 reinterpret_cast<float*>(token.data + first / kSpanValues * token.chunk_bytes));
+      }
+      return;
+    }
     if (encoding.kind != Encoding::Kind::kInt8) {
       return StoreVector(encoding.kind == Encoding::Kind::kBf16 ? KvType::kBf16 : KvType::kF32, in, count, token.data);
     }
@@ -51,7 +62,7 @@ struct Encoder {
       case KvType::kF16:
         return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return Isa::FromHalves(halves(i)); });
       case KvType::kBf16:
-        return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return __builtin_convertvector(halves(i), U) << 16; });
+        return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return Isa::ExtendHalves(in + 2 * i) << 16; });
       case KvType::kFp8:
         const float scale = Isa::template Load<float>(in + count) * 256;  // in an F16, the bits give the value over 256
         return each([&](int64_t i) CARAVAN_INLINE_LAMBDA {
@@ -62,6 +73,16 @@ struct Encoder {
   }
 
  private:
+  static void CopySpan(const float* __restrict in, int count, bool interleaved, float* out) {
+    if (!interleaved) return static_cast<void>(std::memcpy(out, in, sizeof(float) * count));
+    constexpr int kEach = kInterleaved<Isa>;
+    for (int first = 0; first < count; first += kEach * Isa::kLanes) {
+      for (int lane = 0; lane < Isa::kLanes; ++lane) {
+        for (int v = 0; v < kEach; ++v) out[first + v * Isa::kLanes + lane] = in[first + lane * kEach + v];
+      }
+    }
+  }
+
   // A float's bits without the lowest `dropped`, rounded to even. NaN stays NaN.
   CARAVAN_INLINE static U RoundBits(F value, int dropped) {
     const auto bits = U(value);

@@ -1,4 +1,5 @@
-// Products in floating point: of float formats always, and of every format under Precision::kFloat.
+// Products in floating point with one row in each lane: of block formats under Precision::kFloat, of BF16 pairs, and of
+// attention's keys.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -72,8 +73,8 @@ struct FloatProduct {
  private:
   using F = typename Isa::F;
 
-  // Integer formats come this way for reference, not for speed, so their code is kept small.
-  static constexpr bool kUnrolled = !formats::IntegerFormat<Format>;
+  // What is unpacked to float32 comes this way for reference, not for speed, so its code is kept small.
+  static constexpr bool kUnrolled = Terms::kValues > 1 || Format::kLayout.values == 1;
   static constexpr int kStepTerms = formats::kStepValues<Format> / Terms::kValues;
   static constexpr int kPanelSteps = kStepTerms >= 128 ? 1 : 128 / kStepTerms;
 

@@ -19,7 +19,7 @@ struct Int8Plan {
 
   // A block's sum starts at minus the codes' zero times the inputs. Small blocks find that ready in their input.
   static constexpr bool kZeroFromInput = kCoding.values == 32 && Dot::kZero != 0;
-  static constexpr bool kZeroFromSums = kCoding.values > 32 && Dot::kZero != 0;
+  static constexpr bool kZeroFromSums = kCoding.values > 32 && Dot::kZero != 0 && !kCoding.float_groups;
   static constexpr bool kUsesSums = kCoding.minimums || kZeroFromSums;
 
   static constexpr Encoding kEncoding{Encoding::Kind::kInt8, kCoding.values, kZeroFromInput ? Dot::kZero : 0,
@@ -37,7 +37,7 @@ class PackedBlock {
   static constexpr bool kScaled = kCoding.group > 0;
   static constexpr bool kUnrolled = true;
 
-  CARAVAN_INLINE PackedBlock(LaneRows<Format, Isa>& rows, int step, ReadAhead<Format, Isa>& ahead)
+  CARAVAN_INLINE PackedBlock(LaneRows<Format, Isa>& rows, unsigned step, ReadAhead<Format, Isa>& ahead)
       : block_(rows, step), ahead_(ahead) {}
 
   CARAVAN_INLINE const LaneBlock<Format, Isa>& reader() const { return block_; }
@@ -48,8 +48,13 @@ class PackedBlock {
     return Plan::Dot::Fold(Codes(q), Format::GroupScales(block_, g / 4), g % 4);
   }
   CARAVAN_INLINE U GroupScale(int g) const {
-    if constexpr (kScaled) return Plan::Dot::PrepareScale(Format::GroupScales(block_, g / 4), g % 4);
-    return U{};
+    if constexpr (kCoding.float_groups) {
+      return U(Format::GroupScale(block_, g));
+    } else if constexpr (kScaled) {
+      return Plan::Dot::PrepareScale(Format::GroupScales(block_, g / 4), g % 4);
+    } else {
+      return U{};
+    }
   }
 
   // What multiplies the inputs' sums 2p and 2p + 1.

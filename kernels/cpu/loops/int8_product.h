@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/int8_block.h"
-#include "kernels/cpu/loops/one_token_format.h"
+#include "kernels/cpu/loops/restated.h"
 
 namespace caravan::cpu {
 
@@ -12,6 +12,8 @@ template <formats::Coding kCoding, class Isa, int kVectors, int kTokens, class B
 class BlockDots {
   using Plan = Int8Plan<kCoding, Isa>;
   using U = typename Isa::U;
+  using F = typename Isa::F;
+  static constexpr int kRun = Plan::Dot::kRun;
 
  public:
   // For block number `block` of the tokens' chunks.
@@ -23,40 +25,24 @@ class BlockDots {
   }
 
   CARAVAN_INLINE void Multiply() {
-    constexpr int kRun = Plan::Dot::kRun;
     if constexpr (Plan::kZeroFromSums) {
       MultiplySums();
       Set([&](int t, int v) CARAVAN_INLINE_LAMBDA { return dots_[t][v] * -Plan::Dot::kZero; });
     } else {
       Set([&](int t, int) CARAVAN_INLINE_LAMBDA { return Plan::kZeroFromInput ? InputSums(t, 0) : U{}; });
     }
-    Repeat<kCoding.values / 4 / kRun, Block::kUnrolled>([&](unsigned run) CARAVAN_INLINE_LAMBDA {
-      const unsigned first = run * kRun;
-      U codes[kVectors][kRun];
-      U scales[kVectors];
-      Repeat<kVectors>([&](int v) CARAVAN_INLINE_LAMBDA {
-        if (first % Plan::kGroupWords == 0) weights_[v].BeginGroup(first / Plan::kGroupWords);
-        Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { codes[v][w] = weights_[v].Codes(first + w); });
-        scales[v] = weights_[v].GroupScale(first / Plan::kGroupWords);
-      });
-      Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA {
-        const int8_t* input = inputs_[t].codes + int64_t{block_} * kCoding.values + 4 * int64_t{first};
-        U splats[kRun];
-        Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { splats[w] = Isa::SplatWord(input + 4 * int64_t{w}); });
-        Repeat<kVectors>([&](int v) CARAVAN_INLINE_LAMBDA {
-          dots_[t][v] = Plan::Dot::template Add<Block::kScaled>(dots_[t][v], codes[v], splats, scales[v]);
-        });
-      });
-    });
+    Repeat<kCoding.values / 4 / kRun, Block::kUnrolled>([&](unsigned run)
+                                                            CARAVAN_INLINE_LAMBDA { MultiplyRun(run * kRun); });
   }
 
   // Scales the sums, takes off the minimums, and adds the result to sums[token][row].
-  CARAVAN_INLINE void AddTo(float* sums) {
+  CARAVAN_INLINE void AddTo(float* sums, int token_stride = kTileRows) {
     const auto add = [&](const auto& scale_of) CARAVAN_INLINE_LAMBDA {
       Each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
-        float* sum = &sums[t * kTileRows + v * Isa::kLanes];
+        float* sum = &sums[t * token_stride + v * Isa::kLanes];
         const auto scale = scale_of(weights_[v]) * inputs_[t].scales[block_];
-        Isa::Store(Isa::MulAdd(Isa::ToFloat(dots_[t][v]), scale, Isa::Load(sum)), sum);
+        const F dot = kCoding.float_groups ? F(dots_[t][v]) : Isa::ToFloat(dots_[t][v]);
+        Isa::Store(Isa::MulAdd(dot, scale, Isa::Load(sum)), sum);
       });
     };
     add([](const auto& weights) CARAVAN_INLINE_LAMBDA { return weights.Scale(); });
@@ -73,6 +59,35 @@ class BlockDots {
 
   CARAVAN_INLINE U InputSums(int t, int pair) const {
     return Isa::SplatWord(&inputs_[t].sums[2 * (int64_t{block_} * Plan::kPairs + pair)]);
+  }
+
+  // The words of codes from number `first` on.
+  CARAVAN_INLINE void MultiplyRun(unsigned first) {
+    const unsigned group = first / Plan::kGroupWords;
+    U codes[kVectors][kRun];
+    U scales[kVectors];
+    Repeat<kVectors>([&](int v) CARAVAN_INLINE_LAMBDA {
+      if (first % Plan::kGroupWords == 0) weights_[v].BeginGroup(group);
+      Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { codes[v][w] = weights_[v].Codes(first + w); });
+      scales[v] = weights_[v].GroupScale(group);
+    });
+    Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA {
+      const int8_t* input = inputs_[t].codes + int64_t{block_} * kCoding.values + 4 * int64_t{first};
+      U splats[kRun];
+      Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { splats[w] = Isa::SplatWord(input + 4 * int64_t{w}); });
+      Repeat<kVectors>([&](int v) CARAVAN_INLINE_LAMBDA {
+        U& dot = dots_[t][v];
+        if constexpr (kCoding.float_groups) {
+          static_assert(kRun == Plan::kGroupWords && kRun == 4);
+          const U start =
+              Isa::DotPairs(U{}, U{} + ((-Plan::Dot::kZero & 0xffffU) << group % 2 * 16), InputSums(t, group / 2));
+          const U whole = Plan::Dot::template Add<false>(start, codes[v], splats, U{});
+          dot = U(Isa::MulAdd(Isa::ToFloat(whole), F(scales[v]), F(dot)));
+        } else {
+          dot = Plan::Dot::template Add<Block::kScaled>(dot, codes[v], splats, scales[v]);
+        }
+      });
+    });
   }
 
   CARAVAN_INLINE void MultiplySums() {
@@ -112,13 +127,19 @@ struct Int8Panel {
   PanelBlock<kCoding, Isa> blocks[Int8Plan<kCoding, Isa>::kChunkBlocks][kVectors];
 };
 
-template <class Format, class Isa>
+template <class Stored, class Isa>
 struct Int8Product {
+  using Format = Restated<Stored>;
   using Plan = Int8Plan<Format::kCoding, Isa>;
 
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     if constexpr (Isa::kFusesUnpacking) {
-      if (input.count == 1) return OneToken(weights, first_row, input, sums);
+      if (input.count == 1) return FewTokens<1>(weights, first_row, input, sums);
+      // Looking entries up outweighs what fusing would save.
+      if constexpr (!formats::GridFormat<Format>) {
+        if (input.count == 2) return FewTokens<2>(weights, first_row, input, sums);
+        if (input.count == 3) return FewTokens<3>(weights, first_row, input, sums);
+      }
     }
     ManyTokens<Int8Panel<Format::kCoding, Isa>>(weights, first_row, input, sums);
   }
@@ -151,21 +172,32 @@ struct Int8Product {
   }
 
   // Streams each vector of rows from end to end.
-  static void OneToken(const Matrix& weights, int first_row, const Input& input, float* sums) {
-    using Restated = OneTokenFormat<Format>;
+  template <int kTokens>
+  static void FewTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
+    using Cheaper = Fused<Format>;
     const unsigned steps = weights.cols / Format::kCoding.values;
-    ReadAhead<Restated, Isa> ahead(weights, first_row + Isa::kLanes);
+    ReadAhead<Cheaper, Isa> ahead(weights, first_row + Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
-      float total[Isa::kLanes] = {};
-      LaneRows<Restated, Isa> rows(weights, first_row + row);
-      for (unsigned step = 0; step < steps; ++step) {
-        const PackedBlock<Restated, Isa> block(rows, step, ahead);
-        BlockDots<Restated::kCoding, Isa, 1, 1, PackedBlock<Restated, Isa>> dots(&block, Chunks(input, step),
-                                                                                 step % Plan::kChunkBlocks);
+      typename Isa::F totals[kTokens] = {};
+      LaneRows<Cheaper, Isa> rows(weights, first_row + row);
+      const auto add = [&](unsigned chunk, unsigned place) CARAVAN_INLINE_LAMBDA {
+        const unsigned first = chunk * Plan::kChunkBlocks;
+        const PackedBlock<Cheaper, Isa> block(rows, first + place, ahead);
+        BlockDots<Cheaper::kCoding, Isa, 1, kTokens, PackedBlock<Cheaper, Isa>> dots(&block, Chunks(input, first),
+                                                                                     place);
         dots.Multiply();
-        dots.AddTo(total);
+        dots.AddTo(reinterpret_cast<float*>(totals), Isa::kLanes);
+      };
+      // Small blocks are too little work to carry their own addressing.
+      const unsigned chunks = steps / Plan::kChunkBlocks;
+      for (unsigned chunk = 0; chunk < chunks; ++chunk) {
+        Repeat<Plan::kChunkBlocks, kTokens == 1>([&](unsigned place) CARAVAN_INLINE_LAMBDA { add(chunk, place); });
       }
-      std::memcpy(sums + row, total, sizeof(total));
+      if constexpr (Plan::kChunkBlocks > 1) {
+#pragma GCC unroll 1
+        for (unsigned place = 0; place < steps % Plan::kChunkBlocks; ++place) add(chunks, place);
+      }
+      Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA { Isa::Store(totals[t], sums + int64_t{t} * kTileRows + row); });
     }
   }
 };

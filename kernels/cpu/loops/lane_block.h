@@ -4,6 +4,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/lanes.h"
+#include "kernels/formats/grid.h"
 #include "kernels/formats/scalar.h"
 
 namespace caravan::cpu {
@@ -27,22 +28,27 @@ class LaneRows {
     if constexpr (kApartBytes > 0) {
       cols_ = matrix.cols;
       apart_ahead_ = matrix.scales + ApartOffset(matrix.scale_row + first_row + kTileRows, 0, cols_);
-      apart_end_ = ApartOffset(0, cols_ / Format::kLayout.values - 1, cols_) + kApartBytes;
+      row_apart_bytes_ = ApartOffset(0, cols_ / Format::kLayout.values - 1, cols_) + kApartBytes;
+      // Entries are read 16 bytes at a time, which may run on into the next row's, but not past the last row's.
+      const std::byte* last = matrix.scales + ApartOffset(matrix.scale_row + matrix.rows - 1, 0, cols_);
+      bool before_last = true;
+      for (const std::byte* start : apart_starts_) before_last = before_last && start + 16 <= last;
+      readable_bytes_ = row_apart_bytes_ + (before_last ? 16 : 0);
     }
   }
 
   CARAVAN_INLINE const std::byte* const* starts() const { return starts_; }
 
-  // A block's entries in the separate scale tensor. They are fetched a word at a time, which serves up to four blocks.
-  CARAVAN_INLINE U Apart(int block) {
-    const int64_t offset = ApartOffset(0, block, cols_);
-    if (const int64_t word = offset & ~int64_t{3}; word != apart_word_) {
-      apart_word_ = word;
-      __builtin_prefetch(apart_ahead_ + word * Isa::kLanes, 0, 2);
-      apart_ = word + 4 <= apart_end_ ? LoadApart(word, 4) : LoadApart(word, apart_end_ - word);
-    }
-    return apart_ >> (8 * (offset & 3)) & (~0U >> (32 - 8 * kApartBytes));
+  // A block's entries in the separate scale tensor. Blocks must come in order.
+  CARAVAN_INLINE U Apart(unsigned block) {
+    const unsigned place = block % (ApartOffset(0, 7, cols_) < 16 ? 8 : 4);  // among those that are loaded together
+    if (place == 0) LoadApart(ApartOffset(0, block, cols_));
+    const uint64_t offset = ApartOffset(0, place, cols_);
+    return apart_[offset / 4] >> (8 * (offset % 4)) & (~0U >> (32 - 8 * kApartBytes));
   }
+
+  // Room for the current block's codebook entries.
+  alignas(64) uint32_t entries[formats::GridFormat<Format> ? 64 : 1][Isa::kLanes];
 
  private:
   // In every format, the offset is that of the row plus that of the block.
@@ -50,19 +56,31 @@ class LaneRows {
     return Format::ApartIndex(row, block, cols) * kApartBytes;
   }
 
-  CARAVAN_INLINE U LoadApart(int64_t offset, size_t bytes) const {
-    uint32_t words[Isa::kLanes] = {};
-    for (int lane = 0; lane < Isa::kLanes; ++lane) std::memcpy(&words[lane], apart_starts_[lane] + offset, bytes);
-    return Isa::template Load<U>(words);
+  CARAVAN_INLINE void LoadApart(int64_t offset) {
+    Repeat<(8 * kApartBytes * Isa::kLanes + 63) / 64>([&](int line) CARAVAN_INLINE_LAMBDA {
+      __builtin_prefetch(apart_ahead_ + offset * Isa::kLanes + 64 * int64_t{line}, 0, 2);
+    });
+    if (offset + 16 <= readable_bytes_) [[likely]]
+      return Isa::LoadAcross(apart_starts_, offset, apart_);
+    uint32_t words[4][Isa::kLanes];
+    CopyLastApart(offset, words);
+    Repeat<4>([&](int w) CARAVAN_INLINE_LAMBDA { apart_[w] = Isa::template Load<U>(words[w]); });
+  }
+
+  [[gnu::noinline]] void CopyLastApart(int64_t offset, uint32_t (*words)[Isa::kLanes]) const {
+    for (int lane = 0; lane < Isa::kLanes; ++lane) {
+      uint32_t own[4] = {};
+      std::memcpy(own, apart_starts_[lane] + offset, row_apart_bytes_ - offset);
+      for (int w = 0; w < 4; ++w) words[w][lane] = own[w];
+    }
   }
 
   const std::byte* starts_[Isa::kLanes];
   const std::byte* apart_starts_[kApartBytes > 0 ? Isa::kLanes : 1];
   const std::byte* apart_ahead_;
   int cols_;
-  int64_t apart_end_;
-  int64_t apart_word_ = -1;
-  U apart_{};
+  int64_t row_apart_bytes_, readable_bytes_;  // from a row's first entry
+  U apart_[4];
 };
 
 template <class Format, class Isa>
@@ -90,7 +108,7 @@ class LaneBlock {
 
  public:
   // No load leaves the block: the last four words may overlap the ones before.
-  CARAVAN_INLINE LaneBlock(LaneRows<Format, Isa>& rows, int step) {
+  CARAVAN_INLINE LaneBlock(LaneRows<Format, Isa>& rows, unsigned step) : entries_(rows.entries) {
     const int64_t start = int64_t{step} * kBytes;
     Repeat<(kWords + 3) / 4>([&](int i) CARAVAN_INLINE_LAMBDA {
       const int word = 4 * i + 4 <= kWords ? 4 * i : kWords - 4;
@@ -102,6 +120,7 @@ class LaneBlock {
       edge_ = edge[kLead > 0 ? 0 : 3];
     }
     if constexpr (Format::kLayout.apart_bytes > 0) apart_ = rows.Apart(step);
+    if constexpr (formats::GridFormat<Format>) LookUpEntries();
   }
 
   CARAVAN_INLINE U Word(int offset) const { return words_[(offset - kLead) / 4]; }
@@ -116,12 +135,17 @@ class LaneBlock {
   CARAVAN_INLINE static U Lookup(U nibbles) {
     return Isa::Lookup(kTable, nibbles);
   }
-  template <const auto& kTable>
-  CARAVAN_INLINE static U Gather(U index) {
-    return Isa::Gather(&kTable[0], index);
-  }
+  CARAVAN_INLINE U Entry(int e) const { return Isa::template Load<U>(entries_[e]); }
 
  private:
+  // In loops of their own: a load that closely follows a wider store is slow, and so is code that overflows the
+  // processor's cache of decoded instructions.
+  CARAVAN_INLINE void LookUpEntries() {
+    Repeat<Format::kEntries>([&](int e) CARAVAN_INLINE_LAMBDA { Isa::Store(Format::Index(*this, e), entries_[e]); });
+#pragma GCC unroll 2
+    for (int e = 0; e < Format::kEntries; ++e) Isa::Store(Isa::Gather(Format::kGrid, entries_[e]), entries_[e]);
+  }
+
   // The word that holds a byte, and the byte's place in it.
   CARAVAN_INLINE U Around(int offset) const {
     return offset < kLead || offset >= kBytes - kTail ? edge_ : Word(offset);
@@ -133,6 +157,7 @@ class LaneBlock {
   U words_[kWords];
   U edge_{};  // the bytes before or after the whole words
   U apart_{};
+  uint32_t (*entries_)[Isa::kLanes];
 };
 
 // Rows are read side by side, which the hardware's prefetcher follows badly. This fetches the next rows instead, in

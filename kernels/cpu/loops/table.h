@@ -1,28 +1,44 @@
 // Instantiates every loop for an instruction set.
 #pragma once
 
-#include "kernels/cpu/loops/attention.h"
 #include "kernels/cpu/loops/delta.h"
 #include "kernels/cpu/loops/encode.h"
+#include "kernels/cpu/loops/float_attention.h"
 #include "kernels/cpu/loops/float_product.h"
+#include "kernels/cpu/loops/int16_attention.h"
 #include "kernels/cpu/loops/int8_product.h"
 #include "kernels/cpu/loops/limits.h"
+#include "kernels/cpu/loops/row_product.h"
 #include "kernels/cpu/loops/vector_math.h"
 #include "kernels/formats/all.h"
 
 namespace caravan::cpu {
 
+template <class F, class Isa>
+ProductKernel ProductOf(Precision precision) {
+  if constexpr (RowFormat<F>) {
+    return {RowProduct<F, Isa>::kEncoding, &RowProduct<F, Isa>::Tile};
+  } else if (precision == Precision::kFast) {
+    return {Int8Product<F, Isa>::Plan::kEncoding, &Int8Product<F, Isa>::Tile};
+  } else {
+    return {{Encoding::Kind::kFloat}, &FloatProduct<F, Isa>::Tile};
+  }
+}
+
 template <class Isa>
 ProductKernel ChooseProduct(const Format& format, Precision precision) {
-  static constexpr auto kChoosers = formats::All::Map([]<class F>() {
-    return +[](Precision wanted) -> ProductKernel {
-      if constexpr (formats::IntegerFormat<F>) {
-        if (wanted == Precision::kFast) return {Int8Plan<F::kCoding, Isa>::kEncoding, &Int8Product<F, Isa>::Tile};
-      }
-      return {{Encoding::Kind::kFloat}, &FloatProduct<F, Isa>::Tile};
-    };
-  });
+  static constexpr auto kChoosers = formats::All::Map([]<class F>() { return &ProductOf<F, Isa>; });
   return kChoosers[format.index](precision);
+}
+
+// All heads share a latent cache, which makes it worth narrowing for them, unless it is exact.
+template <class Isa>
+void Attend(const AttentionTask& task, int stretch, float* scratch) {
+  if (task.shape.latent && task.shape.type != KvType::kF32) {
+    AttendToStretch<Int16Attention<Isa>>(task, stretch, scratch);
+  } else {
+    AttendToStretch<FloatAttention<Isa>>(task, stretch, scratch);
+  }
 }
 
 template <class Isa>
@@ -31,7 +47,8 @@ constexpr Kernels MakeKernels() {
   return {.product = &ChooseProduct<Isa>,
           .encode = &Encoder<Isa>::Encode,
           .store_vector = &Encoder<Isa>::StoreVector,
-          .attend = &Attention<Isa>::Run,
+          .attend = &Attend<Isa>,
+          .merge = &MergeStretch<Isa>,
           .delta = &DeltaRule<Isa>::Run,
           .rms_norm = &Math::RmsNorm,
           .dot = &Math::Dot,

@@ -8,6 +8,9 @@ struct Avx2 : X86<Avx2, 8> {
   static constexpr int kInt8Vectors = 1;
   static constexpr int kInt8Tokens = 8;
   static constexpr int kFloatTokens = 3;
+  static constexpr int kSpanRows = 4;
+  static constexpr int kSpanTokens = 3;
+  static constexpr int kPairTokens = 4;
 
   // Measurably faster on Zen than the integer broadcast that the compiler would choose.
   CARAVAN_INLINE static U SplatWord(const void* address) {
@@ -17,6 +20,7 @@ struct Avx2 : X86<Avx2, 8> {
   }
 
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm256_fmadd_ps(a, b, sum); }
+  CARAVAN_INLINE static U ExtendHalves(const void* address) { return U(_mm256_cvtepu16_epi32(Quarter(address))); }
   CARAVAN_INLINE static Halves ToHalves(F floats) { return Halves(_mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT)); }
   CARAVAN_INLINE static F FromHalves(Halves halves) { return _mm256_cvtph_ps(__m128i(halves)); }
 
@@ -26,8 +30,15 @@ struct Avx2 : X86<Avx2, 8> {
     return _mm256_cvtph_ps(which == 0 ? _mm256_castsi256_si128(both) : _mm256_extracti128_si256(both, 1));
   }
 
-  CARAVAN_INLINE static U Gather(const uint32_t* table, U index) {
-    return U(_mm256_i32gather_epi32(reinterpret_cast<const int*>(table), __m256i(index), 4));
+  // The gather instruction is microcode on Zen, and on Intel since Downfall, and nothing overlaps with it.
+  CARAVAN_INLINE static U Gather(const uint32_t* table, const uint32_t* indices) {
+    const auto pair = [&](int lane) CARAVAN_INLINE_LAMBDA {
+      const auto both = Load<uint64_t>(indices + lane);
+      return _mm256_blend_epi32(__m256i(SplatWord(table + static_cast<uint32_t>(both))),
+                                __m256i(SplatWord(table + (both >> 32))), 0xaa);
+    };
+    return U(_mm256_blend_epi32(_mm256_blend_epi32(pair(0), pair(2), 0xcc), _mm256_blend_epi32(pair(4), pair(6), 0xcc),
+                                0xf0));
   }
 
   // In assembly, or the compiler regroups a chain of these additions into a tree and spills every term.

@@ -9,16 +9,20 @@ struct Avx512 : X86<Avx512, 16> {
   static constexpr int kInt8Vectors = 2;
   static constexpr int kInt8Tokens = 8;
   static constexpr int kFloatTokens = 8;
+  static constexpr int kSpanRows = 8;
+  static constexpr int kSpanTokens = 3;
+  static constexpr int kPairTokens = 8;
 
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm512_fmadd_ps(a, b, sum); }
+  CARAVAN_INLINE static U ExtendHalves(const void* address) { return U(_mm512_cvtepu16_epi32(Load<__m256i>(address))); }
   CARAVAN_INLINE static Halves ToHalves(F floats) { return Halves(_mm512_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT)); }
   CARAVAN_INLINE static F FromHalves(Halves halves) { return _mm512_cvtph_ps(__m256i(halves)); }
   CARAVAN_INLINE static F HalfIn(U words, int which) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(__m512i(words >> (16 * which))));
   }
 
-  CARAVAN_INLINE static U Gather(const uint32_t* table, U index) {
-    return U(_mm512_i32gather_epi32(__m512i(index), table, 4));
+  CARAVAN_INLINE static U Gather(const uint32_t* table, const uint32_t* indices) {
+    return U(_mm512_i32gather_epi32(Load<__m512i>(indices), table, 4));
   }
 
   // In assembly, because GCC 12 copies the sum to another register and back around each of the intrinsics.

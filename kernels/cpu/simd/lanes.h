@@ -28,6 +28,7 @@ struct Lanes {
   using I = typename VectorOf<int32_t, kLanes>::Type;
   using Halves = typename VectorOf<uint16_t, kLanes>::Type;
   using Bytes = typename VectorOf<uint8_t, kLanes>::Type;
+  using Shorts = typename VectorOf<int16_t, 2 * kLanes>::Type;
 
   template <class V = F>
   CARAVAN_INLINE static V Load(const void* address) {

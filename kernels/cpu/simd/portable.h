@@ -11,6 +11,9 @@ struct Portable : Lanes<4> {
   static constexpr int kInt8Vectors = 1;
   static constexpr int kInt8Tokens = 4;
   static constexpr int kFloatTokens = 1;  // by all of a tile's rows
+  static constexpr int kSpanRows = 4;     // single rows, whose values lie along the lanes
+  static constexpr int kSpanTokens = 2;
+  static constexpr int kPairTokens = 4;  // by two vectors of int16 pairs
 
   // Whether one token is worth a copy of the loop that unpacks straight into registers.
   static constexpr bool kFusesUnpacking = false;
@@ -19,6 +22,9 @@ struct Portable : Lanes<4> {
   static void Conceal(U& words) { asm volatile("" : "+m"(words)); }
 
   static F MulAdd(F a, F b, F sum) { return a * b + sum; }
+
+  // Loads a uint16 for each lane.
+  static U ExtendHalves(const void* address) { return __builtin_convertvector(Load<Halves>(address), U); }
 
   static F FromHalves(Halves halves) { return HalfIn(__builtin_convertvector(halves, U), 0); }
   static Halves ToHalves(F floats) {
@@ -51,7 +57,7 @@ struct Portable : Lanes<4> {
     return words;
   }
 
-  static U Gather(const uint32_t* table, U index) {
+  static U Gather(const uint32_t* table, const uint32_t* index) {
     return U{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};
   }
 
@@ -79,7 +85,6 @@ struct Portable : Lanes<4> {
     // sum + scale * (codes . inputs), or without the scale.
     template <bool kScaled>
     static U Add(U sum, const U* codes, const U* inputs, U scale) {
-      using Shorts = VectorOf<int16_t, 2 * kLanes>::Type;
       U dot{};
       for (int w = 0; w < kRun; ++w) {
         const auto even = U(Shorts(codes[w] & 0x00ff00ff) * (Shorts(inputs[w] << 8) >> 8));

@@ -10,7 +10,7 @@ namespace caravan::cpu {
 template <class Isa, int kCount>
 struct X86 : Lanes<kCount> {
   using U = typename Lanes<kCount>::U;
-  using Shorts = typename VectorOf<int16_t, 2 * kCount>::Type;
+  using Shorts = typename Lanes<kCount>::Shorts;
 
   static constexpr bool kFusesUnpacking = true;
 

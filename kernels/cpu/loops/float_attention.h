@@ -1,54 +1,32 @@
-// Flash attention over a paged cache, a page at a time. Pages start at fixed positions, and a hidden position adds an
-// exact zero, so a query's result does not depend on which others share its task.
+// Attention in float32, a page at a time.
 #pragma once
 
 #include "kernels/cpu/loops/encode.h"
 #include "kernels/cpu/loops/float_product.h"
+#include "kernels/cpu/loops/stretch.h"
 #include "kernels/formats/floats.h"
 
 namespace caravan::cpu {
 
 template <class Isa>
-class Attention {
+class FloatAttention {
  public:
-  static void Run(const AttentionTask& task, float* scratch) {
-    Attention attention(task, scratch);
-    const int end = task.position + task.queries.first.count;
-    for (int first = 0; first < end; first += kPageTokens) {
-      const int count = end - first < kPageTokens ? end - first : kPageTokens;
-      const auto page = [&](int position) {
-        return task.cache + task.pages[position / kPageTokens] * task.shape.PageBytes();
-      };
-      attention.Load(page(first), count, page(first + count < end ? first + count : first));
-      attention.Score(count);
-      attention.Weigh(first, count);
-      attention.Accumulate(count);
-    }
-    attention.Finish();
-  }
-
- private:
-  using F = typename Isa::F;
-  static constexpr int kMaxQueries = AttentionTask::kMaxQueries;
-
-  Attention(const AttentionTask& task, float* scratch)
+  FloatAttention(const AttentionTask& task, const StretchSums& sums)
       : task_(task),
         key_dim_(task.shape.key_dim),
         value_dim_(task.shape.value_dim),
         heads_(task.queries.count),
-        count_(heads_ * task.queries.first.count),
-        queries_(scratch),
-        sums_(queries_ + kMaxQueries * key_dim_),
-        scores_(sums_ + kMaxQueries * value_dim_),
+        count_(task.QueryCount()),
+        sums_(sums),
+        queries_(sums.end),
+        scores_(queries_ + kMaxQueries * key_dim_),
         keys_(scores_ + int64_t{kMaxQueries} * kPageTokens),
         values_(task.shape.latent ? keys_ : keys_ + kPageTokens * key_dim_) {
     for (int q = 0; q < count_; ++q) {
       const float* query = task.queries[q % heads_][q / heads_];
       for (int i = 0; i < key_dim_; ++i) queries_[q * key_dim_ + i] = query[i] * task.scale;
-      largest_[q] = -__builtin_inff();
       totals_[q] = F{};
     }
-    std::memset(sums_, 0, sizeof(float) * count_ * value_dim_);
   }
 
   // Widens a page, and fetches the next one meanwhile.
@@ -65,11 +43,6 @@ class Attention {
     load(int64_t{kPageTokens} * task_.shape.VectorBytes(task_.shape.key_dim), task_.shape.value_dim, values_);
   }
 
-  // Scores lie in tiles: [position / kTileRows][query][position % kTileRows].
-  float* Scores(int query, int position) const {
-    return &scores_[(position / kTileRows * kMaxQueries + query) * kTileRows + position % kTileRows];
-  }
-
   void Score(int count) {
     const Matrix keys{.rows = count, .cols = task_.shape.key_dim, .values = reinterpret_cast<const std::byte*>(keys_)};
     const Input queries{reinterpret_cast<std::byte*>(queries_), count_, key_dim_ * 4};
@@ -81,20 +54,20 @@ class Attention {
     const F hidden = Isa::Splat(-__builtin_inff());
     for (int q = 0; q < count_; ++q) {
       const int last_visible = task_.position + q / heads_ - first;
-      F top = Isa::Splat(largest_[q]);
+      F top = Isa::Splat(sums_.largest[q]);
       for (int i = 0; i < count; i += Isa::kLanes) {
         const F score = Isa::Iota() + i > last_visible ? hidden : Isa::Load(Scores(q, i));
         Isa::Store(score, Scores(q, i));
         top = score > top ? score : top;
       }
-      if (const float largest = Isa::Largest(top); largest > largest_[q]) {
-        const float shrink = VectorMath<Isa>::Exp(Isa::Splat(largest_[q] - largest))[0];
-        for (int i = 0; i < value_dim_; ++i) sums_[q * value_dim_ + i] *= shrink;
+      if (const float largest = Isa::Largest(top); largest > sums_.largest[q]) {
+        const float shrink = VectorMath<Isa>::Exp(Isa::Splat(sums_.largest[q] - largest))[0];
+        for (int i = 0; i < value_dim_; ++i) sums_.values[q * value_dim_ + i] *= shrink;
         totals_[q] *= shrink;
-        largest_[q] = largest;
+        sums_.largest[q] = largest;
       }
       for (int i = 0; i < count; i += Isa::kLanes) {
-        const F weight = VectorMath<Isa>::Exp(Isa::Load(Scores(q, i)) - largest_[q]);
+        const F weight = VectorMath<Isa>::Exp(Isa::Load(Scores(q, i)) - sums_.largest[q]);
         Isa::Store(weight, Scores(q, i));
         totals_[q] += weight;
       }
@@ -108,25 +81,30 @@ class Attention {
       for (int column = 0; column < value_dim_; column += kTileRows) {
         ForTokenTiles<Isa::kFloatTokens>(count_, [&]<int kTokens>(int q) CARAVAN_INLINE_LAMBDA {
           AddFloatTile<Isa, kTokens>(Scores(q, i), kTileRows, values_ + i * stride + column, stride, terms,
-                                     sums_ + q * value_dim_ + column, value_dim_);
+                                     sums_.values + q * value_dim_ + column, value_dim_);
         });
       }
     }
   }
 
   void Finish() const {
-    for (int q = 0; q < count_; ++q) {
-      const float inverse = 1 / Isa::Sum(totals_[q]);
-      float* out = task_.out[q % heads_][q / heads_];
-      for (int i = 0; i < value_dim_; ++i) out[i] = sums_[q * value_dim_ + i] * inverse;
-    }
+    for (int q = 0; q < count_; ++q) sums_.totals[q] = Isa::Sum(totals_[q]);
+  }
+
+ private:
+  using F = typename Isa::F;
+  static constexpr int kMaxQueries = AttentionTask::kMaxQueries;
+
+  // Scores lie in tiles: [position / kTileRows][query][position % kTileRows].
+  float* Scores(int query, int position) const {
+    return &scores_[(position / kTileRows * kMaxQueries + query) * kTileRows + position % kTileRows];
   }
 
   const AttentionTask& task_;
   const int64_t key_dim_, value_dim_;
-  const int heads_, count_;  // query q is head q % heads_ of token q / heads_
-  float *queries_, *sums_, *scores_, *keys_, *values_;
-  float largest_[kMaxQueries];
+  const int heads_, count_;
+  const StretchSums sums_;
+  float *queries_, *scores_, *keys_, *values_;
   F totals_[kMaxQueries];  // of the weights, still spread over the lanes
 };
 

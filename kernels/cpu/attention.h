@@ -1,0 +1,44 @@
+// Shares a step's attention out among the threads: by sequence and token, by stretch of a long cache, and by head.
+#pragma once
+
+#include <atomic>
+#include <vector>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/memory.h"
+#include "kernels/cpu/thread_pool.h"
+
+namespace caravan::cpu {
+
+inline Heads Part(const Heads& heads, int first_head, int head_count, int first_row, int row_count) {
+  return {heads[first_head].Slice(first_row, row_count), head_count, heads.stride};
+}
+
+class AttentionRunner {
+ public:
+  AttentionRunner(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
+
+  // `whole` may have any number of queries, and needs no `merged`. All that run together have one shape.
+  void Add(const AttentionTask& whole) { wholes_.push_back(whole); }
+  void Run();
+
+ private:
+  // Stretches of one task, from `begin` up to but not including `end`.
+  struct Piece {
+    int task, begin, end;
+  };
+
+  void CutIntoTasks();
+  void CutIntoPieces();
+  void RunPiece(const Piece& piece, float* scratch);
+
+  const Kernels& kernels_;
+  ThreadPool& pool_;
+  std::vector<AttentionTask> wholes_, tasks_;
+  std::vector<Piece> pieces_;
+  std::vector<Softmax> softmaxes_;
+  std::vector<int> merged_stretches_;  // by task
+  Memory scratch_;
+};
+
+}  // namespace caravan::cpu
