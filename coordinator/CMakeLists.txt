@@ -23,8 +23,12 @@ caravan_library(coordinator
   SOURCES
     cluster_status.cc
     coordinator.cc
+    deployment.cc
+    link_survey.cc
+    mask_sender.cc
     reception.cc
     roster.cc
+    supervisor.cc
   USES caravan_planner caravan_scheduler
 )
 

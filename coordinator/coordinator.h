@@ -2,12 +2,15 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
+#include <string_view>
 
 #include "base/address.h"
 #include "base/status.h"
 #include "coordinator/cluster_config.h"
 #include "coordinator/engine.h"
+#include "coordinator/link_survey.h"
 #include "coordinator/plan.h"
 #include "coordinator/reception.h"
 #include "coordinator/roster.h"
@@ -17,7 +20,9 @@ namespace caravan {
 
 struct CoordinatorOptions {
   Patience patience;
-  int max_waiting = 1024;  // requests beyond those that the plan lets run at once
+  int max_waiting = 1024;     // requests beyond those that the plan lets run at once
+  Replanner replan;           // if set, it is called on the coordinator's thread once every worker has joined
+  Engine* drafter = nullptr;  // serves the draft model, and must outlive the coordinator
 };
 
 // Thread-safe. It has one thread of its own, on which it also calls listeners.
@@ -44,6 +49,10 @@ class Coordinator : public Engine {
   // Fails every request with `reason`, or as unavailable if that is success, and tells the workers to exit. Does not
   // wait.
   virtual void Stop(const Status& reason) = 0;
+
+  // Hands each piece of every worker's calibration tallies to `take`, on the calling thread, and returns when all have
+  // come, `take` has failed or a worker is lost. Call it while no request runs.
+  virtual Status CollectTallies(const std::function<Status(std::string_view piece)>& take) = 0;
 };
 
 }  // namespace caravan

@@ -25,9 +25,16 @@ Status CheckHello(const Hello& hello, const std::vector<std::string>& nodes) {
 std::string Seat::Title() const { return fmt::format("worker {} on node {}", planned_.name, planned_.node); }
 
 Status Seat::Blame(std::string_view what) const {
-  constexpr std::array kDoing{"joining", "loading", "waiting for the other workers", "linking to the next stage",
-                              "serving"};
+  constexpr std::array kDoing{
+      "joining", "measuring the links", "loading", "waiting for the other workers", "linking to the other workers",
+      "serving"};
   return Error(StatusCode::kUnavailable, "{}, while {}: {}", Title(), kDoing.at(static_cast<size_t>(phase())), what);
+}
+
+double Seat::LoadedShare() const {
+  if (phase() > Phase::kLoading) return 1;
+  const auto total = static_cast<double>(std::max<int64_t>(planned_.weight_bytes, 1));
+  return std::clamp(static_cast<double>(heartbeat().loaded_bytes) / total, 0.0, 1.0);
 }
 
 void Seat::Take(ConnectionId connection, Hello hello) {
@@ -55,14 +62,39 @@ Status Seat::Elapse(std::chrono::milliseconds time, const Patience& patience) {
   if ((holder_.stalled += time) > patience.stall) {
     return Blame(fmt::format("it has made no progress for {:g} s", Seconds(patience.stall)));
   }
-  // Twice as long, so that a next stage that is silent gets the blame first.
+  // Twice as long, so that another worker that is silent gets the blame first.
   if ((holder_.in_phase += time) > 2 * patience.silence && phase() == Phase::kLinking) {
-    return Blame(fmt::format("that stage has not answered in {:g} s", Seconds(2 * patience.silence)));
+    return Blame(fmt::format("they have not answered in {:g} s", Seconds(2 * patience.silence)));
   }
   return OkStatus();
 }
 
 Roster::Roster(const Plan& plan) : seats_(plan.workers.begin(), plan.workers.end()) {}
+
+std::span<const Seat> Roster::Members(int stage) const {
+  return std::ranges::equal_range(seats_, stage, {}, [](const Seat& seat) { return seat.planned().stage; });
+}
+
+void Roster::Adopt(const Plan& plan) {
+  const auto name = [](const Seat& seat) { return seat.planned().name; };
+  CARAVAN_CHECK(std::ranges::equal(seats_, plan.workers, {}, name, &PlannedWorker::name));
+  for (size_t i = 0; i < seats_.size(); ++i) seats_[i].Replan(plan.workers[i]);
+}
+
+LinkOrder Roster::LinkOrderFor(const Seat& seat, Epoch epoch, uint64_t meeting) const {
+  const PlannedWorker& planned = seat.planned();
+  LinkOrder order{.epoch = epoch};
+  if (planned.spec.share.member == 0) {
+    for (const Seat& next : Members(planned.stage + 1)) order.next.push_back(next.hello().address);
+  }
+  if (planned.spec.share.size() == 1) return order;
+  order.group = Meeting{meeting, planned.spec.share.member};
+  for (const Seat& member : Members(planned.stage)) {
+    const GroupAddress& address = member.hello().group;
+    order.group->members.push_back({address.network, member.planned().node == planned.node ? address.local : ""});
+  }
+  return order;
+}
 
 StatusOr<Seat*> Roster::SeatFor(const Hello& hello) {
   std::vector<std::string> nodes;
@@ -100,14 +132,14 @@ const Seat* Roster::FirstIn(Phase phase) const {
 bool Roster::AllIn(Phase phase) const { return std::ranges::count(seats_, phase, &Seat::phase) == std::ssize(seats_); }
 
 double Roster::LoadedShare() const {
-  int64_t loaded = 0;
-  int64_t total = 0;
+  double loaded = 0;
+  double total = 0;
   for (const Seat& seat : seats_) {
-    const int64_t bytes = seat.planned().weight_bytes;
+    const auto bytes = static_cast<double>(seat.planned().weight_bytes);
     total += bytes;
-    loaded += seat.phase() > Phase::kLoading ? bytes : std::clamp<int64_t>(seat.heartbeat().loaded_bytes, 0, bytes);
+    loaded += seat.LoadedShare() * bytes;
   }
-  return static_cast<double>(loaded) / static_cast<double>(std::max<int64_t>(total, 1));
+  return loaded / std::max(total, 1.0);
 }
 
 }  // namespace caravan

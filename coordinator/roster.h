@@ -3,6 +3,7 @@
 #pragma once
 
 #include <chrono>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,7 +27,7 @@ struct Patience {
 // Refuses a worker of another build, or of a node that is not among `nodes`.
 Status CheckHello(const Hello& hello, const std::vector<std::string>& nodes);
 
-enum class Phase { kAbsent, kLoading, kLoaded, kLinking, kServing };
+enum class Phase { kAbsent, kMeasuring, kLoading, kLoaded, kLinking, kServing };
 
 // A place in the plan, and its holder.
 class Seat {
@@ -45,6 +46,10 @@ class Seat {
   // Its title, `what` befell it, and in which phase.
   Status Blame(std::string_view what) const;
 
+  // The share of its weights that is in memory.
+  double LoadedShare() const;
+
+  void Replan(PlannedWorker planned) { planned_ = std::move(planned); }
   void Take(ConnectionId connection, Hello hello);
   void Enter(Phase phase);
   void Hear(const Heartbeat& heartbeat);
@@ -75,6 +80,20 @@ class Roster {
   // In pipeline order.
   std::vector<Seat>& seats() { return seats_; }
   const std::vector<Seat>& seats() const { return seats_; }
+
+  size_t IndexOf(const Seat& seat) const { return &seat - seats_.data(); }
+
+  // In member order. None past the last stage.
+  std::span<const Seat> Members(int stage) const;
+
+  // The leader of the last stage.
+  const Seat& Sampler() const { return Members(seats_.back().planned().stage).front(); }
+
+  // Keeps the holders, for a plan with the same workers.
+  void Adopt(const Plan& plan);
+
+  // Whom a seat's holder is to reach. Members of one node share memory. Every seat must be taken.
+  LinkOrder LinkOrderFor(const Seat& seat, Epoch epoch, uint64_t meeting) const;
 
   // The vacant seat for a worker that has just dialled, or why there is none.
   StatusOr<Seat*> SeatFor(const Hello& hello);

@@ -14,8 +14,10 @@ add_custom_command(
 caravan_library(proto
   SOURCES
     credentials.cc
+    mask_table.cc
     messages.cc
     packet_assembler.cc
+    step_codec.cc
     transport.cc
     ${generated}/proto/cluster.pb.cc
   USES caravan_base

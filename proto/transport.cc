@@ -189,10 +189,13 @@ class GrpcTransport final : public Transport {
     return stream.id;
   }
 
-  void Send(ConnectionId connection, PeerMessage message) override {
-    Packet packet = Encode(std::move(message));
+  int64_t SendToAll(std::span<const ConnectionId> connections, PeerMessage message) override {
+    const std::vector<grpc::ByteBuffer> pieces = CutIntoPieces(Encode(std::move(message)));
     const std::lock_guard lock(mutex_);
-    if (Stream* stream = FindLive(connection)) Post(*stream, std::move(packet));
+    for (const ConnectionId connection : connections) {
+      if (Stream* stream = FindLive(connection)) Post(*stream, pieces);
+    }
+    return static_cast<int64_t>((pieces.size() - 1) * kPieceBytes + pieces.back().Length());
   }
 
   void Close(ConnectionId connection) override {
@@ -246,9 +249,10 @@ class GrpcTransport final : public Transport {
     return {stream.id, Closed{std::move(reason)}};
   }
 
-  static void Post(Stream& stream, Packet packet) {
+  // Copies of a piece share its bytes.
+  static void Post(Stream& stream, const std::vector<grpc::ByteBuffer>& pieces) {
     if (stream.outbox.size() > kMaxOutboxPieces) return stream.Cancel();  // the pending read reports it
-    for (grpc::ByteBuffer& piece : CutIntoPieces(std::move(packet))) stream.outbox.emplace_back().Swap(&piece);
+    stream.outbox.insert(stream.outbox.end(), pieces.begin(), pieces.end());
     WriteNext(stream);
   }
 
@@ -297,7 +301,7 @@ class GrpcTransport final : public Transport {
     }
     stream.live = true;
     stream.writing = false;
-    Post(stream, {});
+    Post(stream, CutIntoPieces({}));
     ReadNext(stream);
   }
 

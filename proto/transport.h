@@ -9,6 +9,8 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
+#include <utility>
 #include <variant>
 
 #include "base/address.h"
@@ -55,7 +57,10 @@ class Transport {
   virtual StatusOr<ConnectionId> Dial(const Address& peer) = 0;
 
   // Never waits for the peer. Does nothing on a closed connection, and closes one whose peer has long stopped reading.
-  virtual void Send(ConnectionId connection, PeerMessage message) = 0;
+  void Send(ConnectionId connection, PeerMessage message) { SendToAll({&connection, 1}, std::move(message)); }
+
+  // The same for several, which share one copy of the message. Returns its size in bytes.
+  virtual int64_t SendToAll(std::span<const ConnectionId> connections, PeerMessage message) = 0;
 
   // Drops the connection and what was still to be sent. It has no further event.
   virtual void Close(ConnectionId connection) = 0;

@@ -11,7 +11,8 @@ caravan_library(stage
 
 caravan_library(worker
   SOURCES
+    inbox.cc
     stage_runner.cc
     worker.cc
-  USES caravan_proto caravan_stage
+  USES caravan_group_port caravan_proto caravan_stage
 )

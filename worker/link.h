@@ -1,31 +1,37 @@
 #pragma once
 
+#include <cstdint>
 #include <utility>
+#include <vector>
 
 #include "proto/messages.h"
 #include "proto/transport.h"
 
 namespace caravan {
 
-// The way from one stage to the next, for one epoch. Thread-safe.
+// The way from one stage to every member of the next, for one epoch. Thread-safe.
 class Link {
  public:
   virtual ~Link() = default;
 
-  // Returns at once, so that sending overlaps the next step. Steps arrive in order, or the link is reported lost.
-  virtual void Send(Transit transit) = 0;
+  // Returns at once with the bytes to be sent, so that sending overlaps the next step. Steps arrive in order, or the
+  // link is reported lost.
+  virtual int64_t Send(Transit transit) = 0;
 };
 
-// Carries steps and their activations on a connection that it does not own.
+// Carries steps and their activations on connections that it does not own.
 class StreamLink final : public Link {
  public:
-  StreamLink(Transport& transport, ConnectionId connection) : transport_(transport), connection_(connection) {}
+  StreamLink(Transport& transport, std::vector<ConnectionId> connections)
+      : transport_(transport), connections_(std::move(connections)) {}
 
-  void Send(Transit transit) override { transport_.Send(connection_, std::move(transit)); }
+  int64_t Send(Transit transit) override {
+    return transport_.SendToAll(connections_, std::move(transit)) * std::ssize(connections_);
+  }
 
  private:
   Transport& transport_;
-  ConnectionId connection_;
+  const std::vector<ConnectionId> connections_;
 };
 
 }  // namespace caravan

@@ -1,35 +1,46 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <stop_token>
 #include <thread>
 
 #include "base/status.h"
 #include "proto/messages.h"
+#include "worker/inbox.h"
 #include "worker/link.h"
 
 namespace caravan {
 
+class Exchange;
+class GroupPort;
+class Stage;
+
+// What a stage works with during one epoch.
+struct Shift {
+  std::shared_ptr<Inbox> inbox;  // closing it ends the shift
+  std::optional<Meeting> group;
+  std::unique_ptr<Link> next;  // null but for the leader of a stage before the last
+};
+
 // The thread that loads a stage and runs its steps, so that the network is served meanwhile. Thread-safe. Destroying it
-// cancels a load, and waits for the step that is running.
+// cancels a load and every wait, and lets a step that is computing finish.
 class StageRunner {
  public:
-  // Sends to the coordinator. It is called on the runner's thread, with a LoadReport and then with any StepReports.
+  // Sends to the coordinator. It is called on the runner's thread: with a LoadReport, and then in each shift with a
+  // LinkReport and the answers to its tasks.
   using Reporter = std::function<void(PeerMessage)>;
 
-  StageRunner(LoadOrder order, Reporter report);
+  // `port` must outlive the runner, and is the runner's alone to attend.
+  StageRunner(LoadOrder order, GroupPort& port, Reporter report);
 
-  // Forgets the steps that wait. Later ones go on to `next`, which is null for the last stage.
-  void BeginEpoch(Epoch epoch, std::shared_ptr<Link> next);
+  // It starts once the shift before it has ended.
+  void Begin(Shift shift);
 
-  // Drops a step of any other epoch.
-  void Enqueue(Transit transit);
-
-  // All but `resident_bytes`.
+  // What the runner knows of a heartbeat.
   Heartbeat Progress() const;
 
   // Why the stage could not be loaded, if so.
@@ -37,15 +48,18 @@ class StageRunner {
 
  private:
   Status LoadAndServe(const std::stop_token& stop);
+  Status Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exchange>& exchange);
+  Status RunStep(Stage& stage, const Shift& shift, Exchange* exchange, Transit transit);
+  void NoteIdle(const Stage& stage);
 
-  LoadOrder order_;  // the thread's alone
+  LoadOrder order_;               // these two are the thread's alone
+  std::optional<Epoch> spoiled_;  // the latest in which a step failed
+  GroupPort& port_;
   const Reporter report_;
 
   mutable std::mutex mutex_;
-  std::condition_variable_any arrived_;
-  std::deque<Transit> inbox_;  // no longer than the scheduler's limit on steps in flight
-  Epoch epoch_ = 0;
-  std::shared_ptr<Link> next_;
+  std::condition_variable_any begun_;
+  std::optional<Shift> next_shift_;
   Heartbeat progress_{.working = true};
   Status failure_;
 

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "coordinator/link_survey.h"
 #include "tests/support/status.h"
 
 namespace caravan {
@@ -38,6 +39,42 @@ TEST_F(RosterTest, AWorkerTakesTheSeatItNamesOrTheFirstVacantOne) {
   EXPECT_THAT(roster_.SeatFor(From("left")), FailsWith("already joined, as process 42"));
   roster_.Find(ConnectionId{1})->Vacate();
   EXPECT_EQ(Join(From("left")).planned().name, "left-1");
+}
+
+TEST_F(RosterTest, ALeaderReachesTheWholeNextStageAndMembersShareMemoryWithinANode) {
+  Plan plan;
+  for (const char* node : {"a", "b", "b", "b", "c"}) {
+    const int position = static_cast<int>(plan.workers.size());
+    plan.workers.push_back({.node = node, .stage = position < 2 ? 0 : 1});
+    plan.workers.back().spec.share = position < 2 ? GroupShare{position, {1, 1}} : GroupShare{position - 2, {1, 1, 1}};
+  }
+  Roster roster(plan);
+  for (int port = 0; Seat & seat : roster.seats()) {
+    seat.Take({}, {.address = {"127.0.0.1", port}, .group = {{"127.0.0.1", 10 + port}, std::to_string(port)}});
+    ++port;
+  }
+  const auto order = [&](int worker) { return roster.LinkOrderFor(roster.seats()[worker], 7, 8); };
+  EXPECT_TRUE(order(0).next == (std::vector<Address>{{"127.0.0.1", 2}, {"127.0.0.1", 3}, {"127.0.0.1", 4}}));
+  EXPECT_TRUE(order(1).next.empty() && order(2).next.empty());
+  const Meeting expected{8, 1, {{{"127.0.0.1", 12}, "2"}, {{"127.0.0.1", 13}, "3"}, {{"127.0.0.1", 14}, ""}}};
+  EXPECT_TRUE(order(3).group == expected);
+  EXPECT_EQ(roster.IndexOf(roster.Sampler()), 2);
+}
+
+TEST(LinkSurvey, KeepsTheWorstOfEachPairOfNearbyNodes) {
+  Plan plan;
+  for (const char* node : {"a", "a", "b", "b", "c"}) plan.workers.push_back({.node = node});
+  LinkSurvey survey(plan);
+  EXPECT_THAT(survey.Record(0, {}), FailsWith("unasked"));
+  for (const auto& [pair, speed] :
+       {std::pair{LinkSurvey::Pair{1, 2}, LinkSpeed{3, 20}}, {{1, 4}, {1, 10}}, {{3, 4}, {2, 30}}}) {
+    ASSERT_EQ(survey.current(), pair);
+    EXPECT_FALSE(Must(survey.Record(pair[1], speed)));
+    EXPECT_THAT(survey.Record(pair[1], speed), FailsWith("unasked"));
+    EXPECT_TRUE(Must(survey.Record(pair[0], speed)));
+  }
+  EXPECT_FALSE(survey.current());
+  EXPECT_EQ(std::pair(survey.slowest().latency_seconds, survey.slowest().bytes_per_second), std::pair(3.0, 10.0));
 }
 
 TEST_F(RosterTest, StrangersAreToldWhatToChange) {

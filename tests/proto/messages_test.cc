@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <random>
 
 #include "proto/packet_assembler.h"
@@ -20,11 +21,13 @@ Kind RoundTrip(const Kind& message) {
 }
 
 Transit FullTransit() {
-  const SamplingParams sampling{0.5F, 3, 0.25F, 0.125F, 1.5F, 2, 3, {{4, -5}}, ~uint64_t{0}, 0};
-  return {{3, 4, {{5, 6, 7, Form::kStep, {8, 9}, {10}, {11}, true, sampling, {{12, 13}}}, {}}},
+  const SamplingParams sampling{0.5F, 3, 0.25F, 0.125F, 1.5F, 2, 3, {{4, -5}}, ~uint64_t{0}, 0, true};
+  const CacheOrder order{CacheOrder::Action::kLoad, CacheOrder::Part::kSlot, 15, 16, {0, 255, 17}, ~uint64_t{1}};
+  return {{3, 4, {{5, 6, 7, Form::kStep, {8, 9}, {10}, {11}, true, sampling, {{12, 13}}, 1, {0, 1}}, {}}, {order, {}}},
           {1.5F, -2},
           Invalid("not UTF-8: \xff"),
-          {nanoseconds(14)}};
+          {nanoseconds(14)},
+          {1, 0}};
 }
 
 TEST(Messages, ATransitKeepsEveryField) {
@@ -41,14 +44,18 @@ TEST(Messages, ATransitKeepsEveryField) {
   EXPECT_EQ(std::tie(p.temperature, p.top_k, p.top_p, p.min_p), std::tuple(0.5F, 3, 0.25F, 0.125F));
   EXPECT_EQ(std::tie(p.repetition_penalty, p.presence_penalty, p.frequency_penalty), std::tuple(1.5F, 2.0F, 3.0F));
   EXPECT_EQ(std::tie(p.logit_bias.at(0).token, p.logit_bias.at(0).bias, p.seed), std::tuple(4, -5.0F, ~uint64_t{0}));
-  EXPECT_EQ(p.top_logprobs, 0);
+  EXPECT_EQ(std::tie(p.top_logprobs, p.report_logits), std::tuple(0, true));
+  EXPECT_EQ(std::tie(s.drafts, s.masked, got.missed), std::tuple(1, std::vector{0, 1}, std::vector{1, 0}));
+  EXPECT_TRUE(got.step.orders == FullTransit().step.orders);
   EXPECT_EQ(got.step.segments[1].form, Form::kBulk);
   EXPECT_FALSE(got.step.segments[1].sampling.top_logprobs);
 }
 
 TEST(Messages, AStepReportKeepsEveryField) {
-  const SegmentResult segment{Invalid("wrong"), {{1, -2, {{3, -4}}}}, {{5, -6}}};
-  const StepReport got = RoundTrip(StepReport{{7, 8, {segment}}, {nanoseconds(9)}});
+  const SegmentResult segment{Invalid("wrong"), {{1, -2, {{3, -4}}, {0.5F, -1}}}, {{5, -6}}};
+  const StepReport got = RoundTrip(StepReport{{7, 8, {segment}, {10}, Invalid("refused")}, {nanoseconds(9)}});
+  EXPECT_EQ(std::tie(got.result.missed, got.result.status), std::tuple(std::vector{10}, Invalid("refused")));
+  EXPECT_THAT(Decode(Encode(StepReport{{}, {nanoseconds(-1)}})), FailsWith("worked for -1 ns"));
   EXPECT_EQ(std::tie(got.result.epoch, got.result.id, got.busy), std::tuple(7, 8, StageTimes{nanoseconds(9)}));
   const SegmentResult& result = got.result.segments.at(0);
   EXPECT_EQ(result.status, segment.status);
@@ -57,15 +64,74 @@ TEST(Messages, AStepReportKeepsEveryField) {
 
 TEST(Messages, ALoadOrderKeepsEveryFieldAndIsChecked) {
   LoadOrder order{"a", "b", 1, {{2, 3}, Precision::kFloat, KvType::kBf16, DeviceKind::kCuda, 4, 5, 6, 7}};
+  order.spec.share = {1, {8, 9}, false};
+  order.spec.numa_node = 0;
+  order.spec.disk_cache = {"c", 10};
+  order.spec.calibrate = true;
   const LoadOrder got = RoundTrip(order);
   const StageSpec& s = got.spec;
+  EXPECT_TRUE(s.share == order.spec.share);
+  EXPECT_EQ(std::tie(s.numa_node, s.disk_cache.folder, s.disk_cache.bytes, s.calibrate), std::tuple(0, "c", 10, true));
   EXPECT_EQ(std::tie(got.name, got.model, got.fingerprint), std::tie(order.name, order.model, order.fingerprint));
   EXPECT_EQ(std::tie(s.precision, s.kv_type, s.device),
             std::tuple(Precision::kFloat, KvType::kBf16, DeviceKind::kCuda));
   EXPECT_EQ(std::tie(s.layers.begin, s.layers.end, s.threads, s.pages, s.slots, s.step_tokens),
             std::tuple(2, 3, 4, 5, 6, 7));
+  for (const GroupShare& share : {GroupShare{2, {1, 1}}, GroupShare{-1}, GroupShare{0, {}}, GroupShare{0, {1, 0}},
+                                  GroupShare{0, std::vector(kMostMembers + 1, 1)}}) {
+    order.spec.share = share;
+    EXPECT_THAT(Decode(Encode(order)), FailsWith("group"));
+  }
   order.spec.pages = -1;
   EXPECT_THAT(Decode(Encode(order)), FailsWith("pages"));
+}
+
+TEST(Messages, OrdersToLinkAndToProbeKeepTheirMeetingsAndAreChecked) {
+  Meeting meeting{1, 1, {{{"127.0.0.1", 2}, "local"}, {{"::1", 3}}}};
+  const LinkOrder order{4, {{"127.0.0.1", 5}, {"127.0.0.1", 6}}, meeting};
+  const LinkOrder got = RoundTrip(order);
+  EXPECT_TRUE(got.epoch == 4 && got.next == order.next && got.group == meeting);
+  EXPECT_FALSE(RoundTrip(LinkOrder{}).group);
+  EXPECT_TRUE(RoundTrip(ProbeOrder{meeting}).pair == meeting);
+
+  meeting.member = 2;
+  EXPECT_THAT(Decode(Encode(LinkOrder{.group = meeting})), FailsWith("no member 2 of a group of 2"));
+  EXPECT_THAT(Decode(Encode(ProbeOrder{})), FailsWith("two ends"));
+  EXPECT_THAT(Decode(Encode(ProbeReport{.speed = {1, 0}})), FailsWith("no measure"));
+  EXPECT_THAT(Decode(Encode(TallyRequest{.first = -1})), FailsWith("no piece -1"));
+}
+
+TEST(Messages, AHeartbeatKeepsEveryCount) {
+  const Heartbeat h = RoundTrip(Heartbeat{1, 2, 3, true, {4, 5, 6}, {7, 8, 9}, 10, 11, 12, 13});
+  EXPECT_THAT(
+      (std::vector<int64_t>{h.resident_bytes, h.loaded_bytes, h.steps, h.expert_cache.hits, h.expert_cache.misses,
+                            h.expert_cache.read_bytes, h.disk.held_bytes, h.disk.read_bytes, h.disk.written_bytes,
+                            h.pipeline_bytes, h.group_bytes, h.memory_peers, h.network_peers}),
+      testing::ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13));
+}
+
+TEST(MaskTable, EveryMaskArrivesAndOneThatRepeatsCostsAFewBytes) {
+  const auto mask_of = [](uint32_t word) { return std::make_shared<TokenMask>(TokenMask{std::vector(64, word)}); };
+  MaskTable sender;
+  MaskTable receiver;
+  const auto send = [&](const StepMasks& masks) {
+    const Packet packet = Encode(sender.Pack(masks));
+    const StepMasks got = Must(receiver.Unpack(std::get<PackedMasks>(Must(Decode(packet)))));
+    EXPECT_EQ(std::tie(got.epoch, got.id), std::tie(masks.epoch, masks.id));
+    EXPECT_TRUE(std::ranges::equal(got.masks, masks.masks, [](const auto& a, const auto& b) { return *a == *b; }));
+    return packet.envelope.size();
+  };
+  std::mt19937 random(1);
+  for (uint64_t step = 0; step < 100; ++step) {
+    StepMasks masks{1, step};
+    while (masks.masks.size() < 20) masks.masks.push_back(mask_of(random() % (2 * MaskTable::kPlaces)));
+    send(masks);
+  }
+  EXPECT_GT(send({1, 100, {mask_of(1000)}}), 256);
+  EXPECT_LT(send({1, 101, {mask_of(1000)}}), 20);
+
+  EXPECT_THAT(MaskTable().Unpack({.entries = {{0, nullptr}}}), FailsWith("unknown"));
+  EXPECT_THAT(MaskTable().Unpack({.entries = {{MaskTable::kPlaces, mask_of(1)}}}), FailsWith("unknown"));
 }
 
 TEST(Messages, ADamagedEnvelopeIsRefusedOrReadsAsAnotherMessage) {

@@ -1,0 +1,62 @@
+// The time for two members to add rows of Kimi's width, by each route, and for gRPC to swap the same rows.
+#include <benchmark/benchmark.h>
+
+#include <array>
+#include <chrono>
+
+#include "proto/transport.h"
+#include "tests/worker/group/local_group.h"
+
+namespace caravan::test {
+namespace {
+
+constexpr int64_t kHidden = 7168;
+
+// `swap` makes one member's side of an exchange.
+template <class Swap>
+void Time(benchmark::State& state, int members, const Swap& swap) {
+  const std::vector<float> rows(state.range(0) * kHidden);
+  std::vector<std::jthread> others;
+  for (int member = 1; member < members; ++member) {
+    others.emplace_back([&swap, member, own = rows, count = state.max_iterations]() mutable {
+      for (int64_t i = 0; i < count; ++i) swap(member, own);
+    });
+  }
+  std::vector<float> own = rows;
+  for ([[maybe_unused]] auto iteration : state) swap(0, own);
+  state.SetBytesProcessed(state.iterations() * static_cast<int64_t>(std::span(rows).size_bytes()));
+}
+
+void Add(benchmark::State& state, const char* layout) {
+  LocalGroup group(layout);
+  group.Meet();
+  Time(state, group.size(),
+       [&](int member, std::vector<float>& rows) { CARAVAN_CHECK(group.exchanges[member]->Add(rows).ok()); });
+}
+
+// Each member's own thread polls its transport, which is gRPC at its best: a worker would add a hand-off.
+void SwapOverGrpc(benchmark::State& state) {
+  const Secret secret = Secret::Generate();
+  const std::array ends{Transport::Listen({"127.0.0.1", 0}, secret).value(),
+                        Transport::Listen({"127.0.0.1", 0}, secret).value()};
+  std::array connections{ends[0]->Dial(ends[1]->address()).value(), ends[1]->Dial(ends[0]->address()).value()};
+  Time(state, 2, [&](int member, std::vector<float>& rows) {
+    ends[member]->Send(connections[member], Transit{.activations = rows});
+    while (true) {
+      const auto event = ends[member]->Next(std::chrono::steady_clock::now() + std::chrono::seconds(1));
+      if (event && std::holds_alternative<PeerMessage>(event->what)) break;
+    }
+  });
+}
+
+void Tokens(benchmark::internal::Benchmark* run) {
+  run->ArgName("tokens")->Arg(1)->Arg(16)->Arg(512)->UseRealTime()->Unit(benchmark::kMicrosecond);
+}
+
+BENCHMARK_CAPTURE(Add, shared_memory, "aa")->Apply(Tokens);
+BENCHMARK_CAPTURE(Add, tcp, "ab")->Apply(Tokens);
+BENCHMARK_CAPTURE(Add, four_in_shared_memory, "aaaa")->Apply(Tokens);
+BENCHMARK(SwapOverGrpc)->ArgName("tokens")->Arg(1)->UseRealTime()->Unit(benchmark::kMicrosecond);
+
+}  // namespace
+}  // namespace caravan::test

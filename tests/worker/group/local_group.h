@@ -1,0 +1,47 @@
+// A group whose members are threads, linked as workers are.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <thread>
+#include <vector>
+
+#include "worker/group/group_port.h"
+
+namespace caravan::test {
+
+struct LocalGroup {
+  // `layout` has a letter for each member, which names its node.
+  explicit LocalGroup(std::string_view layout) : nodes(layout), exchanges(layout.size()) {
+    while (ports.size() < nodes.size()) ports.push_back(GroupPort::Open("127.0.0.1", secret).value());
+  }
+
+  int size() const { return static_cast<int>(nodes.size()); }
+
+  Meeting MeetingFor(int member, uint64_t number) const {
+    Meeting meeting{number, member};
+    for (int i = 0; i < size(); ++i) {
+      meeting.members.push_back(nodes[i] == nodes[member] ? ports[i]->address()
+                                                          : GroupAddress{ports[i]->address().network});
+    }
+    return meeting;
+  }
+
+  // Runs `work` for all members at once.
+  template <class Work>
+  void Each(const Work& work) const {
+    std::vector<std::jthread> threads;
+    for (int member = 0; member < size(); ++member) threads.emplace_back(work, member);
+  }
+
+  void Meet(uint64_t number = 1) {
+    Each([&](int member) { exchanges[member] = ports[member]->Attend(MeetingFor(member, number), {}).value(); });
+  }
+
+  const std::string_view nodes;
+  const Secret secret = Secret::Generate();
+  std::vector<std::unique_ptr<GroupPort>> ports;
+  std::vector<std::unique_ptr<Exchange>> exchanges;
+};
+
+}  // namespace caravan::test

@@ -1,0 +1,56 @@
+#include "worker/inbox.h"
+
+#include <utility>
+
+namespace caravan {
+namespace {
+
+template <class T>
+T PopFront(std::deque<T>& queue) {
+  T front = std::move(queue.front());
+  queue.pop_front();
+  return front;
+}
+
+}  // namespace
+
+void Inbox::Post(Epoch epoch, Task task) {
+  if (epoch != epoch_ || closing_.stop_requested()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    tasks_.push_back(std::move(task));
+  }
+  arrived_.notify_one();
+}
+
+Status Inbox::Post(const PackedMasks& packed) {
+  if (packed.epoch != epoch_ || closing_.stop_requested()) return OkStatus();
+  {
+    const std::lock_guard lock(mutex_);
+    ASSIGN_OR_RETURN(StepMasks masks, table_.Unpack(packed));
+    masks_.push_back(std::move(masks));
+  }
+  arrived_.notify_one();
+  return OkStatus();
+}
+
+std::optional<Inbox::Task> Inbox::Next(std::chrono::milliseconds timeout) {
+  std::unique_lock lock(mutex_);
+  if (!arrived_.wait_for(lock, closed(), timeout, [&] { return !tasks_.empty(); }) || closing_.stop_requested()) {
+    return std::nullopt;
+  }
+  return PopFront(tasks_);
+}
+
+StatusOr<StepMasks> Inbox::AwaitMasks(uint64_t step) {
+  std::unique_lock lock(mutex_);
+  const bool have_come = arrived_.wait(lock, closed(), [&] {
+    while (!masks_.empty() && masks_.front().id < step) masks_.pop_front();
+    return !masks_.empty();
+  });
+  if (!have_come) return Error(StatusCode::kUnavailable, "the epoch is over");
+  if (masks_.front().id != step) return Error(StatusCode::kInternal, "step {} was sent no masks", step);
+  return PopFront(masks_);
+}
+
+}  // namespace caravan
