@@ -23,11 +23,13 @@ caravan_library(cli
     cluster_flags.cc
     command.cc
     down.cc
+    draft_cluster.cc
     flags.cc
     inspect.cc
     launcher.cc
     local_cluster.cc
     plan.cc
+    planning.cc
     prompt.cc
     pull.cc
     run.cc

@@ -1,5 +1,6 @@
 #include "cli/local_cluster.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -12,7 +13,9 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/size.h"
+#include "cli/draft_cluster.h"
 #include "cli/launcher.h"
+#include "cli/planning.h"
 #include "coordinator/cluster_keys.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/http/api_server.h"
@@ -31,7 +34,7 @@ constexpr std::chrono::seconds kTimeToExit(3);
 // Construct it, Launch it once, and let it go out of scope. Its parts stop in the right order whichever step failed.
 class Cluster final : public LocalCluster {
  public:
-  explicit Cluster(ClusterConfig config) : config_(std::move(config)) {}
+  Cluster(ClusterConfig config, bool predict) : config_(std::move(config)), predict_(predict) {}
 
   ~Cluster() override {
     watcher_ = {};
@@ -46,21 +49,20 @@ class Cluster final : public LocalCluster {
     RETURN_IF_ERROR(CheckSettings(config_));
     RETURN_IF_ERROR(Launcher::CheckLocal(config_));
     RETURN_IF_ERROR(TakePorts());
+    ASSIGN_OR_RETURN(planning_, Planning::Survey(config_, machine_));
     if (IsRemoteModel(config_.model)) {
       ASSIGN_OR_RETURN(const Checkpoint headers, OpenHeaders(config_.model));
       RETURN_IF_ERROR(PlanFor(headers.model()));
       ASSIGN_OR_RETURN(const TokenizerSource tokenizer, FetchTokenizer(config_.model));
-      ASSIGN_OR_RETURN(text_, LoadTextModel(tokenizer));
+      RETURN_IF_ERROR(LoadText(tokenizer));
     }
     interrupt_.emplace();
     RETURN_IF_ERROR(StartApi(credentials));
-    ASSIGN_OR_RETURN(const fs::path path, Fetch());
+    ASSIGN_OR_RETURN(const fs::path path, Fetch(config_.model));
     ASSIGN_OR_RETURN(const TokenizerSource tokenizer, StartCoordinator(path, credentials));
     RETURN_IF_ERROR(launcher_.Start(config_, plan_, machine_, coordinator_->address(), credentials));
     watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
-    if (!text_.tokenizer) {
-      ASSIGN_OR_RETURN(text_, LoadTextModel(tokenizer));
-    }
+    RETURN_IF_ERROR(LoadText(tokenizer));
     api_->Attach(*coordinator_, text_);
     return AwaitReady();
   }
@@ -114,15 +116,14 @@ class Cluster final : public LocalCluster {
   }
 
   Status PlanFor(const Model& model) {
-    ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config_, machine_));
-    RETURN_IF_ERROR(SurveyGpus(config_, resources));
-    ASSIGN_OR_RETURN(plan_, MakePlan(model, config_, resources));
+    RETURN_IF_ERROR(planning_.AddDraft(model));
+    ASSIGN_OR_RETURN(plan_, planning_.Make(model, planning_.network));
     return CheckFitsMachine(config_, plan_, machine_);
   }
 
-  StatusOr<fs::path> Fetch() {
+  StatusOr<fs::path> Fetch(const std::string& model) {
     ProgressBar bar("Downloading");
-    return FetchModel(config_.model, [&](int64_t done, int64_t total) {
+    return FetchModel(model, [&](int64_t done, int64_t total) {
       bar.Update(done, total);
       bytes_to_download_ = total - done;
       return CheckInterrupt().ok();
@@ -133,14 +134,31 @@ class Cluster final : public LocalCluster {
     ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, secret_, credentials));
     ASSIGN_OR_RETURN(const Checkpoint checkpoint,
                      reception.OpenCheckpoint(config_, model, Patience().join, [this] { return CheckInterrupt(); }));
+    if (predict_) RETURN_IF_ERROR(planning_.Probe(checkpoint.model()));
     RETURN_IF_ERROR(PlanFor(checkpoint.model()));
+    RETURN_IF_ERROR(StartDraft(checkpoint, credentials));
     coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_);
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
-      Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`", node.workers.value_or(1),
-          coordinator_->address().ToString(), node.name);
+      Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`",
+          std::ranges::count(plan_.workers, node.name, &PlannedWorker::node), coordinator_->address().ToString(),
+          node.name);
     }
     return checkpoint.tokenizer_source();
+  }
+
+  Status StartDraft(const Checkpoint& target, const fs::path& credentials) {
+    if (!planning_.draft) return OkStatus();
+    RETURN_IF_ERROR(LoadText(target.tokenizer_source()));
+    ASSIGN_OR_RETURN(const fs::path path, Fetch(config_.draft_model));
+    const auto check = [this] { return CheckInterrupt(); };
+    return At("draft_model", draft_.Start(*planning_.draft, path, *text_.tokenizer, machine_, credentials, check));
+  }
+
+  Status LoadText(const TokenizerSource& source) {
+    if (text_.tokenizer) return OkStatus();
+    ASSIGN_OR_RETURN(text_, LoadTextModel(source));
+    return OkStatus();
   }
 
   Status StartApi(const fs::path& credentials) {
@@ -177,18 +195,22 @@ class Cluster final : public LocalCluster {
     std::condition_variable_any sleeper;
     while (!sleeper.wait_for(lock, stop, kPollPeriod, [&stop] { return stop.stop_requested(); })) {
       if (const Status status = launcher_.Check(); !status.ok()) return coordinator_->Stop(status);
+      draft_.WarnIfLost();
     }
   }
 
   const ClusterConfig config_;
+  const bool predict_;
   const Machine machine_ = ProbeMachine();
   const Secret secret_ = Secret::Generate();
   std::optional<Interrupt> interrupt_;
   std::atomic<bool> taken_down_ = false;
   std::atomic<int64_t> bytes_to_download_ = 0;
+  Planning planning_;
   Plan plan_;
   TextModel text_;
   std::unique_ptr<ApiServer> api_;
+  DraftCluster draft_;  // the watcher's alone while that runs
   std::unique_ptr<Coordinator> coordinator_;
   std::optional<SecretFile> secret_file_;
   Launcher launcher_;  // the watcher's alone while that runs
@@ -198,7 +220,7 @@ class Cluster final : public LocalCluster {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config, bool /*predict*/) {
+StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config, bool predict) {
   for (const NodeConfig& node : config.nodes) {
     if (node.launch != Launch::kExternal) continue;
     return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
@@ -207,7 +229,7 @@ StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig&
   // Nobody needs the secret once the workers have joined, so it is not left for a signal to strand on disk.
   std::string credentials = fs::temp_directory_path() / "caravan-XXXXXX";
   if (mkdtemp(credentials.data()) == nullptr) return SystemError("cannot create " + credentials);
-  auto cluster = std::make_unique<Cluster>(config);
+  auto cluster = std::make_unique<Cluster>(config, predict);
   const Status launched = cluster->Launch(credentials);
   std::error_code ignored;
   fs::remove_all(credentials, ignored);
@@ -217,7 +239,7 @@ StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig&
 }
 
 Status ServeCluster(const ClusterConfig& config, const fs::path& credentials) {
-  Cluster cluster(config);
+  Cluster cluster(config, /*predict=*/true);
   Status status = cluster.Launch(credentials);
   if (status.ok()) status = cluster.Serve();
   return status.code() == StatusCode::kCancelled ? OkStatus() : status;

@@ -2,37 +2,45 @@
 
 #include "coordinator/plan.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <map>
+#include <numeric>
 #include <set>
 
 #include "base/machine.h"
 #include "base/size.h"
 #include "cli/command.h"
 #include "cli/flags.h"
+#include "cli/planning.h"
 #include "cli/table.h"
 #include "coordinator/cluster_keys.h"
+#include "coordinator/plan/layout.h"
 #include "coordinator/reception.h"
-#include "coordinator/resources.h"
 #include "model/dense_type.h"
+#include "model/share.h"
 #include "model/source.h"
 #include "model/weights.h"
 
 namespace caravan {
 namespace {
 
-std::string Span(int begin, int end) { return fmt::format("{}-{}", begin, end - 1); }
+std::string Span(int begin, int end) { return begin == end ? "none" : fmt::format("{}-{}", begin, end - 1); }
+
+std::string ShareText(const GroupShare& share) { return fmt::format("{:.0f}%", 100 * FractionOf(share)); }
 
 std::string WorkerTable(const Plan& plan) {
-  std::vector<Row> rows{
-      {"Stage", "Worker", "Layers", "Experts", "Threads", "Weights", "Cache", "Scratch", "Planned", "Read/token"}};
+  std::vector<Row> rows{{"Stage", "Worker", "Layers", "Experts", "Share", "Threads", "Weights", "Cache", "Scratch",
+                         "Planned", "Read/token"}};
   for (const PlannedWorker& w : plan.workers) {
     const int64_t weights = w.weight_bytes + w.expert_cache_bytes;
     const int64_t cache = w.spec.device == DeviceKind::kCpu ? w.cache_bytes : 0;
     rows.push_back({std::to_string(w.stage), w.name, Span(w.spec.layers.begin, w.spec.layers.end),
-                    w.experts ? Span(w.experts->begin, w.experts->end) : "-", std::to_string(w.spec.threads),
-                    FormatBytes(weights), FormatBytes(cache), FormatBytes(w.planned_bytes - weights - cache),
-                    FormatBytes(w.planned_bytes), FormatBytes(w.token_bytes)});
+                    w.experts ? Span(w.experts->begin, w.experts->end) : "-", ShareText(w.spec.share),
+                    std::to_string(w.spec.threads), FormatBytes(weights), FormatBytes(cache),
+                    FormatBytes(w.planned_bytes - weights - cache), FormatBytes(w.planned_bytes),
+                    FormatBytes(w.token_bytes)});
   }
   return FormatTable(rows, 4);
 }
@@ -60,23 +68,59 @@ std::string NodeTable(const Plan& plan, const ClusterConfig& config, std::span<c
   for (size_t i = 0; i < resources.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
     const int64_t planned = SumOver(plan, node, &PlannedWorker::planned_bytes);
-    rows.push_back({node.name, node.host.empty() ? "this machine" : node.host, FormatBytes(resources[i].memory_bytes),
+    rows.push_back({node.name, node.IsHere() ? "this machine" : node.host, FormatBytes(resources[i].memory_bytes),
                     FormatBytes(planned), FormatBytes(resources[i].memory_bytes - planned)});
   }
   return FormatTable(rows, 2);
 }
 
-// One stream visits the stages in turn, and each must read its weights. Empty unless every node states its bandwidth,
-// and none uses a GPU.
-std::string SpeedLimit(const Plan& plan, const ClusterConfig& config) {
-  if (std::ranges::any_of(plan.workers, &PlannedWorker::gpu_bytes)) return "";
-  double seconds = 0;
-  for (const NodeConfig& node : config.nodes) {
-    if (!node.bytes_per_second) return "";
-    seconds += static_cast<double>(SumOver(plan, node, &PlannedWorker::token_bytes)) /
-               static_cast<double>(*node.bytes_per_second);
+// What the prediction for a node rests on.
+std::string Basis(const Plan& plan, const NodeConfig& node, const NodeResources& resources) {
+  std::vector<int> threads;
+  for (const PlannedWorker& worker : plan.workers) {
+    if (worker.node == node.name) threads.push_back(worker.spec.threads);
   }
-  return fmt::format("\nThe stated memory bandwidth limits one stream to {:.1f} tokens a second.\n", 1 / seconds);
+  std::string basis = "a probe of this machine";
+  if (!resources.speed) {
+    basis =
+        fmt::format("{:.0f}% of {} {}/s, and {} threads of an assumed {:.0f} int8 GOP/s each", 100 * kReachedBandwidth,
+                    node.bytes_per_second ? "the stated" : "an assumed `memory_bandwidth` of",
+                    FormatBytes(static_cast<int64_t>(BandwidthOf(node, resources))),
+                    std::reduce(threads.begin(), threads.end()), 2 * kAssumedIntegerRate / 1e9);
+  }
+  if (SumOver(plan, node, &PlannedWorker::gpu_bytes) > 0) basis += ", with a GPU's speed scaled from an H100's";
+  if (node.expert_cache_bytes) basis += ", with an assumed disk and no expert favoured";
+  return basis;
+}
+
+std::string PredictionText(const Plan& plan, const Planning& planning) {
+  if (!plan.prediction) return "";
+  const Prediction& p = *plan.prediction;
+  std::vector<Row> rows{{"Predicted speed", "Tokens/s"},
+                        {fmt::format("a prompt of {} tokens", p.prompt_tokens), fmt::format("{:.1f}", p.prefill)},
+                        {"one stream", fmt::format("{:.1f}", p.decode)}};
+  if (p.streams > 1)
+    rows.push_back({fmt::format("{} streams together", p.streams), fmt::format("{:.1f}", p.streams_decode)});
+  std::map<std::string, std::vector<std::string>> nodes;  // by basis
+  for (size_t i = 0; i < planning.resources.size(); ++i) {
+    const NodeConfig& node = planning.config.nodes[i];
+    nodes[Basis(plan, node, planning.resources[i])].push_back(node.name);
+  }
+  std::string text = "\n" + FormatTable(rows, 1) + "\n";
+  for (const auto& [basis, names] : nodes)
+    text += fmt::format("For {}, that rests on {}.\n", fmt::join(names, ", "), basis);
+  if (planning.MayGroupNodes()) {
+    text += fmt::format("Links between nodes {} {:.0f} us and {}/s.\n",
+                        planning.network_measured ? "were measured here at" : "are assumed to have",
+                        1e6 * planning.network.latency_seconds,
+                        FormatBytes(static_cast<int64_t>(planning.network.bytes_per_second)));
+  }
+  return text;
+}
+
+std::string DraftNote(const Plan& plan) {
+  if (plan.draft_bytes == 0) return "";
+  return fmt::format("\nThe draft model's worker takes another {} on this machine.\n", FormatBytes(plan.draft_bytes));
 }
 
 std::string ExpertCacheNotes(const Plan& plan) {
@@ -102,10 +146,13 @@ std::string DenseTypeNote(const Model& model, const std::string& dense_type) {
   return fmt::format("\n`dense_type: q8_0` would cut {}, at some cost in accuracy.\n", gain);
 }
 
-// Those that hold a stage's weights, and so must be on its worker's disk.
-std::set<std::string> FilesOf(const Checkpoint& checkpoint, LayerRange layers) {
+// Those that hold a worker's weights, and so must be on its disk.
+std::set<std::string> FilesOf(const Checkpoint& checkpoint, const StageSpec& spec) {
+  std::optional<Model> share;
+  if (spec.share.size() > 1) share = ShareOf(checkpoint.model(), spec.share, spec.dense_type);
   std::set<int> used;
-  ForEachWeight(checkpoint.model(), layers, [&](const Weight& weight, WeightRole) {
+  ForEachWeight(share ? *share : checkpoint.model(), spec.layers, [&](const Weight& weight, WeightRole) {
+    if (weight.empty()) return;
     used.insert(weight.values.file);
     if (weight.scales.bytes > 0) used.insert(weight.scales.file);
   });
@@ -129,15 +176,16 @@ class PlanCommand : public Command {
 
   Status Run() override {
     ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
-    ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config, ProbeMachine()));
-    RETURN_IF_ERROR(SurveyGpus(config, resources));
+    ASSIGN_OR_RETURN(Planning planning, Planning::Survey(config, ProbeMachine()));
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(config));
     const Model& model = checkpoint.model();
-    ASSIGN_OR_RETURN(const Plan plan, MakePlan(model, config, resources));
+    RETURN_IF_ERROR(planning.AddDraft(model));
+    RETURN_IF_ERROR(planning.Probe(model));
+    ASSIGN_OR_RETURN(const Plan plan, planning.Make(model, planning.network));
     if (json_) {
       nlohmann::ordered_json json = PlanJson(plan);
-      for (const PlannedWorker& w : plan.workers)
-        json["workers"][w.stage]["files"] = FilesOf(checkpoint, w.spec.layers);
+      for (size_t i = 0; i < plan.workers.size(); ++i)
+        json["workers"][i]["files"] = FilesOf(checkpoint, plan.workers[i].spec);
       fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
       return OkStatus();
     }
@@ -145,9 +193,9 @@ class PlanCommand : public Command {
     fmt::print("context {}, cache_tokens {} ({}), chunk_tokens {}, max_sequences {}\n\n", plan.context,
                int64_t{plan.pages} * kPageTokens, KvTypeName(plan.workers.front().spec.kv_type), plan.chunk_tokens,
                plan.max_sequences);
-    fmt::print("{}\n{}{}{}", WorkerTable(plan), GpuTable(plan), NodeTable(plan, config, resources),
-               SpeedLimit(plan, config));
-    fmt::print("{}{}", ExpertCacheNotes(plan), DenseTypeNote(model, config.dense_type));
+    fmt::print("{}\n{}{}{}", WorkerTable(plan), GpuTable(plan), NodeTable(plan, config, planning.resources),
+               PredictionText(plan, planning));
+    fmt::print("{}{}{}", DraftNote(plan), ExpertCacheNotes(plan), DenseTypeNote(model, config.dense_type));
     return OkStatus();
   }
 

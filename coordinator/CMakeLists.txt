@@ -5,15 +5,28 @@ caravan_library(planner
   SOURCES
     cluster_file.cc
     cluster_keys.cc
-    gpu_costs.cc
-    partition.cc
     plan.cc
+    plan/cutter.cc
+    plan/draft.cc
+    plan/gpu_costs.cc
+    plan/layout.cc
+    plan/partition.cc
+    plan/parts.cc
+    plan/prediction.cc
+    plan/probe.cc
+    plan/refusal.cc
+    plan/share_costs.cc
+    plan/sizing.cc
+    plan/speed.cc
+    plan/stage_costs.cc
+    plan/stage_times.cc
+    plan/work.cc
     plan_json.cc
     resources.cc
-    stage_costs.cc
   USES caravan_cuda caravan_model
   # yaml-cpp 0.8 renamed its target.
-  PRIVATE_USES caravan_quantize nlohmann_json::nlohmann_json $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
+  PRIVATE_USES caravan_cpu caravan_quantize nlohmann_json::nlohmann_json
+    $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
 )
 
 add_subdirectory(schedule)

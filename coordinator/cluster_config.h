@@ -35,6 +35,8 @@ struct NodeConfig {
   bool gpu_experts = true;                  // whether routed experts may be kept there
   std::string model;                        // its own path to the checkpoint; empty for the cluster's
 
+  bool IsHere() const { return host.empty(); }
+
   // Otherwise it takes a GPU only if there is a proven one that serves.
   bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
 };

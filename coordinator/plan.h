@@ -63,7 +63,7 @@ struct Plan {
   int max_sequences = 0;    // no more than `chunk_tokens`
   int snapshots = 0;        // slots for the prefix cache's and speculation's recurrent states; 0 if the model has none
   int64_t draft_bytes = 0;  // set aside on the coordinator's machine for the draft model's worker
-  std::optional<Prediction> prediction;
+  std::optional<Prediction> prediction;  // unless a node on this machine has neither a probe nor a stated bandwidth
 
   int StageCount() const { return workers.empty() ? 0 : workers.back().stage + 1; }
 };
@@ -96,13 +96,20 @@ struct NodeResources {
 // Such as "left-0".
 std::string WorkerName(const std::string& node, int index);
 
+// The member's part of its stage, from 0 to 1.
+double FractionOf(const GroupShare& share);
+
+// As the node states, or else one for each of its GPUs or NUMA nodes.
+int WorkerCount(const NodeConfig& node, const NodeResources& resources);
+
 const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker);
 
-// Cuts the layers to fit each node's memory and to balance the stages' time, and chooses what `config` leaves unset.
-// `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence over it.
-// Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold an ample context.
-// Fails with the shortfall and the remedies when the model does not fit. Pure.
-// `network` is the slowest link between nodes. The workers' names, nodes and order do not depend on it.
+// Forms the groups, cuts the layers to fit each node's memory and to balance the stages' time, and chooses what
+// `config` leaves unset. A node's probed speed changes only the prediction, so that the same cluster always gets the
+// same plan. `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence
+// over it. Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold an ample context. Fails with
+// the shortfall and the remedies when the model does not fit. Pure. `network` is the slowest link between nodes. The
+// workers' names, nodes and order do not depend on it.
 StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
                         const LinkSpeed& network = {});
 

@@ -4,9 +4,19 @@
 #include "coordinator/plan.h"
 
 namespace caravan {
+namespace {
 
-nlohmann::ordered_json PlanJson(const Plan& plan) {
-  using Json = nlohmann::ordered_json;
+using Json = nlohmann::ordered_json;
+
+Json PredictionJson(const Prediction& prediction) {
+  return {{"prefill", prediction.prefill}, {"prompt_tokens", prediction.prompt_tokens},
+          {"decode", prediction.decode},   {"streams_decode", prediction.streams_decode},
+          {"streams", prediction.streams}, {"probed", prediction.probed}};
+}
+
+}  // namespace
+
+Json PlanJson(const Plan& plan) {
   Json workers = Json::array();
   for (const PlannedWorker& worker : plan.workers) {
     workers.push_back({
@@ -15,7 +25,9 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
         {"stage", worker.stage},
         {"layers", Json::array({worker.spec.layers.begin, worker.spec.layers.end - 1})},
         {"experts", worker.experts ? Json::array({worker.experts->begin, worker.experts->end - 1}) : Json()},
+        {"share", FractionOf(worker.spec.share)},
         {"threads", worker.spec.threads},
+        {"numa_node", worker.spec.numa_node ? Json(*worker.spec.numa_node) : Json()},
         {"gpu", worker.spec.device == DeviceKind::kCuda ? Json{{"index", worker.spec.gpu.index},
                                                                {"expert_layers", worker.spec.gpu.expert_layers},
                                                                {"planned_bytes", worker.gpu_bytes}}
@@ -31,8 +43,13 @@ nlohmann::ordered_json PlanJson(const Plan& plan) {
     });
   }
   return {
-      {"context", plan.context},           {"cache_tokens", int64_t{plan.pages} * kPageTokens},
-      {"chunk_tokens", plan.chunk_tokens}, {"max_sequences", plan.max_sequences},
+      {"context", plan.context},
+      {"cache_tokens", int64_t{plan.pages} * kPageTokens},
+      {"chunk_tokens", plan.chunk_tokens},
+      {"max_sequences", plan.max_sequences},
+      {"snapshots", plan.snapshots},
+      {"draft_bytes", plan.draft_bytes},
+      {"prediction", plan.prediction ? PredictionJson(*plan.prediction) : Json()},
       {"workers", std::move(workers)},
   };
 }

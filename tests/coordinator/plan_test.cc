@@ -1,17 +1,17 @@
 #include "coordinator/plan.h"
 
 #include <algorithm>
-#include <map>
 #include <random>
 
 #include "base/size.h"
 #include "coordinator/cluster_file.h"
-#include "coordinator/gpu_costs.h"
-#include "coordinator/partition.h"
+#include "coordinator/plan/draft.h"
+#include "coordinator/plan/gpu_costs.h"
+#include "coordinator/plan/partition.h"
 #include "coordinator/resources.h"
-#include "model/dense_type.h"
 #include "model/scratch.h"
 #include "model/weights.h"
+#include "tests/coordinator/plan_support.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 
@@ -20,98 +20,6 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::ElementsAre;
-
-constexpr int64_t kGB = 1'000'000'000;
-
-Weight Shaped(int rows, int cols, std::string_view format_name = "Q8_0") {
-  const Format* format = FindFormat(format_name);
-  return {.format = format, .rows = rows, .cols = cols, .values = {.bytes = rows * format->RowBytes(cols)}};
-}
-
-// Kimi K2.6's shapes, with no file behind them.
-Model Kimi(int layers = 61, int experts = 384, std::string_view expert_format = "Q2_K") {
-  constexpr int kHidden = 7168;
-  const auto norm = [](int size) { return Norm{.gain = Shaped(1, size, "F32")}; };
-  const auto mlp = [](int inner, std::string_view format) {
-    return Mlp{Shaped(inner, kHidden, format), Shaped(inner, kHidden, format), Shaped(kHidden, inner, format)};
-  };
-  Layer layer{.mixer_norm = norm(kHidden),
-              .mixer = LatentAttention{.heads = 64,
-                                       .latent_dim = 512,
-                                       .nope_dim = 128,
-                                       .rope_dim = 64,
-                                       .value_dim = 128,
-                                       .query_down = Shaped(1536, kHidden),
-                                       .query_norm = norm(1536),
-                                       .query_up = Shaped(64 * 192, 1536),
-                                       .kv_down = Shaped(576, kHidden),
-                                       .kv_norm = norm(512),
-                                       .key_up = std::vector(64, Shaped(512, 128)),
-                                       .key_up_transposed = true,
-                                       .value_up = std::vector(64, Shaped(128, 512)),
-                                       .output = Shaped(kHidden, 64 * 128)},
-              .feed_forward_norm = norm(kHidden),
-              .feed_forward = mlp(18432, "Q8_0")};
-  Model model{.hidden = kHidden,
-              .vocabulary = 163840,
-              .context = 262144,
-              .embedding = Shaped(163840, kHidden),
-              .layers = {layer},
-              .output_norm = norm(kHidden),
-              .head = Shaped(163840, kHidden)};
-  model.head.values.offset = model.embedding.values.bytes;
-  layer.feed_forward = RoutedMlp{.routing = {.experts = experts, .used = 8},
-                                 .router = Shaped(experts, kHidden, "F32"),
-                                 .experts = std::vector(experts, mlp(2048, expert_format)),
-                                 .shared = mlp(2048, "Q8_0")};
-  model.layers.resize(layers, layer);
-  return model;
-}
-
-ClusterConfig Nodes(const std::vector<int64_t>& gigabytes) {
-  ClusterConfig config{.nodes = {}};
-  for (const int64_t size : gigabytes) {
-    config.nodes.push_back(
-        {.name = fmt::format("n{}", config.nodes.size()), .host = "far", .memory_bytes = size * kGB});
-  }
-  return config;
-}
-
-Machine FourCoresOfTwoThreads() {
-  return {
-      .total_bytes = 64 * kGB, .memory_bytes = 60 * kGB, .cores = {{0, 4}, {1, 5}, {2, 6}, {3, 7}}, .usable_cores = 4};
-}
-
-void ExpectSound(const Plan& plan, const Model& model, const ClusterConfig& config) {
-  const Model loaded = WithDenseType(model, config.dense_type);
-  int next_layer = 0;
-  std::map<std::string, int64_t> planned;
-  for (const PlannedWorker& worker : plan.workers) {
-    EXPECT_EQ(worker.spec.layers.begin, std::exchange(next_layer, worker.spec.layers.end));
-    EXPECT_GT(worker.spec.layers.size(), 0);
-    EXPECT_EQ(worker.weight_bytes + worker.disk_expert_bytes, StageCost(loaded, worker.spec.layers).bytes);
-    EXPECT_GT(worker.planned_bytes,
-              worker.weight_bytes + CacheBytes(model, worker.spec) + WorkingBytes(model, worker.spec));
-    planned[worker.node] += worker.planned_bytes;
-  }
-  EXPECT_EQ(next_layer, model.LayerCount());
-  for (const NodeConfig& node : config.nodes) EXPECT_LE(planned[node.name], node.memory_bytes.value_or(60 * kGB));
-  EXPECT_GE(plan.pages * kPageTokens, plan.context);
-  EXPECT_LE(plan.max_sequences, plan.chunk_tokens);
-}
-
-StatusOr<Plan> SoundPlan(const Model& model, const ClusterConfig& config) {
-  ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config, FourCoresOfTwoThreads()));
-  ASSIGN_OR_RETURN(Plan plan, MakePlan(model, config, resources));
-  ExpectSound(plan, model, config);
-  return plan;
-}
-
-std::vector<int> LayerCounts(const Plan& plan) {
-  std::vector<int> counts;
-  for (const PlannedWorker& worker : plan.workers) counts.push_back(worker.spec.layers.size());
-  return counts;
-}
 
 TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
   constexpr int kLayers = 8;
@@ -200,6 +108,9 @@ TEST(Planner, AFasterNodeTakesMoreUntilItsMemoryIsFull) {
   EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(31, 30));
   config.nodes[0].bytes_per_second = 100 * kGB;
   config.nodes[1].bytes_per_second = 300 * kGB;
+  EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(::testing::Lt(25), ::testing::Gt(36)));
+  config.nodes[0].threads = 16;
+  config.nodes[1].threads = 48;
   EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(15, 46));
   config.nodes[1].memory_bytes = 245 * kGB;
   EXPECT_THAT(LayerCounts(Must(SoundPlan(model, config))), ElementsAre(21, 40));
@@ -261,7 +172,8 @@ TEST(Planner, CountsWhatDenseTypeSaves) {
   EXPECT_EQ(converted.spec.dense_type, "Q4_K");
   EXPECT_GT(stored.weight_bytes - converted.weight_bytes, kGB);
   EXPECT_EQ(stored.token_bytes - converted.token_bytes, stored.weight_bytes - converted.weight_bytes);
-  EXPECT_EQ(stored.planned_bytes - converted.planned_bytes, stored.weight_bytes - converted.weight_bytes);
+  const int64_t saved = stored.weight_bytes - converted.weight_bytes;
+  EXPECT_NEAR(stored.planned_bytes - converted.planned_bytes, saved + saved / 512, 1);  // with their page tables
 }
 
 TEST(Planner, PlansTheLargestModelOnSixteenStages) {
@@ -302,13 +214,72 @@ TEST(Planner, AnyClusterGetsASoundPlanOrTheShortfall) {
   EXPECT_LT(fitted, 80);
 }
 
+TEST(Planner, SnapshotsTakeOnlyMemoryThatTheContextLeaves) {
+  const Model model = WithDeltaLayers(Kimi(8, 8));
+  ClusterConfig config = Nodes({100, 100});
+  config.context = config.cache_tokens = 4096;
+  const Plan ample = Must(SoundPlan(model, config));
+  EXPECT_EQ(ample.snapshots, 16 + 3);
+  EXPECT_EQ(Must(SoundPlan(Kimi(8, 8), config)).snapshots, 0);
+
+  config.prefix_cache = config.speculation = false;
+  const Plan bare = Must(SoundPlan(model, config));
+  EXPECT_EQ(bare.snapshots, 0);
+  EXPECT_GT(ample.workers[0].planned_bytes, bare.workers[0].planned_bytes + 19 * 4'000'000);
+
+  config.prefix_cache = config.speculation = true;
+  for (int i = 0; i < 2; ++i) config.nodes[i].memory_bytes = bare.workers[i].planned_bytes;
+  const Plan tight = Must(SoundPlan(model, config));
+  EXPECT_EQ(tight.snapshots, 0);
+  EXPECT_EQ(tight.max_sequences, bare.max_sequences);
+}
+
+TEST(Planner, ANodesWorkersShareItsDiskCacheAndHoldItsBuffers) {
+  const Model model = Kimi(6, 8);
+  ClusterConfig config = Nodes({100, 100});
+  config.nodes[0].workers = 2;
+  const Plan without = Must(SoundPlan(model, config));
+  EXPECT_EQ(without.workers[0].spec.disk_cache.folder, "");
+  config.cache_dir = "/prompts";
+  config.cache_disk_bytes = 8 * kGB;
+  const std::vector<PlannedWorker> workers = Must(SoundPlan(model, config)).workers;
+  EXPECT_EQ(workers[2].spec.disk_cache.folder, "/prompts");
+  EXPECT_NEAR(workers[0].spec.disk_cache.bytes + workers[1].spec.disk_cache.bytes, 8 * kGB - 1, 1);
+  EXPECT_EQ(workers[2].spec.disk_cache.bytes, 8 * kGB);
+  EXPECT_GT(workers[0].planned_bytes, without.workers[0].planned_bytes + (64 << 20));
+}
+
+TEST(Planner, TheDraftModelComesOutOfTheLocalNodesMemory) {
+  const Model model = Kimi(12, 64);
+  Model small = Kimi(1);
+  ClusterConfig config{.draft_model = "small", .nodes = {{.memory_bytes = 28 * kGB}}};
+  const DraftPlan draft = Must(PlanDraft(small, model, config, FourCoresOfTwoThreads()));
+  EXPECT_EQ(draft.plan.context, model.context);
+  EXPECT_GT(draft.Bytes(), 3 * kGB);
+
+  const std::vector<NodeResources> resources = Must(SurveyNodes(config, FourCoresOfTwoThreads()));
+  config.nodes[0].memory_bytes = 21 * kGB;
+  const Plan plan = Must(MakePlanBeside(draft, model, config, resources, {}));
+  EXPECT_EQ(plan.draft_bytes, draft.Bytes());
+  EXPECT_LE(plan.workers[0].planned_bytes + plan.draft_bytes, 21 * kGB);
+  EXPECT_LT(plan.context, Must(SoundPlan(model, config)).context);
+  config.nodes[0].memory_bytes = 17 * kGB;
+  EXPECT_THAT(MakePlanBeside(draft, model, config, resources, {}), FailsWith("The draft_model takes another"));
+
+  --small.vocabulary;
+  EXPECT_THAT(PlanDraft(small, model, config, FourCoresOfTwoThreads()),
+              FailsWith("draft_model: small has a vocabulary of 163839 tokens, and the model has 163840"));
+}
+
 TEST(Resources, LocalNodesShareWhatTheOthersLeave) {
   const ClusterConfig config{
       .nodes = {{.name = "a", .memory_bytes = 30 * kGB, .cpus = {0, 4}}, {.name = "b", .workers = 2}, {.name = "c"}}};
   const std::vector<NodeResources> resources = Must(SurveyNodes(config, FourCoresOfTwoThreads()));
-  EXPECT_THAT(resources, ElementsAre(::testing::FieldsAre(30 * kGB, 1, ::testing::IsEmpty()),
-                                     ::testing::FieldsAre(20 * kGB, 2, ::testing::IsEmpty()),
-                                     ::testing::FieldsAre(10 * kGB, 1, ::testing::IsEmpty())));
+  const auto has = [](int64_t gigabytes, int cores) {
+    return AllOf(testing::Field(&NodeResources::memory_bytes, gigabytes * kGB),
+                 testing::Field(&NodeResources::cores, cores));
+  };
+  EXPECT_THAT(resources, ElementsAre(has(30, 1), has(20, 2), has(10, 1)));
   EXPECT_THAT(SurveyNodes({.nodes = {{.cpus = {8}}}}, FourCoresOfTwoThreads()), FailsWith("CPU 8"));
   EXPECT_THAT(SurveyNodes({.nodes = {{.host = "far"}}}, FourCoresOfTwoThreads()), FailsWith("give it a `memory`"));
 }
@@ -329,17 +300,6 @@ TEST(Resources, StatedMemoryMustExistToBeUsed) {
   const ClusterConfig config{.nodes = {{.memory_bytes = 512 * kGB}}};
   EXPECT_THAT(CheckFitsMachine(config, Must(SoundPlan(Kimi(), config)), FourCoresOfTwoThreads()),
               FailsWith("on this machine, which has 64.0 GB"));
-}
-
-StatusOr<std::vector<GpuInfo>> NoGpus() { return Error(StatusCode::kFailedPrecondition, "there is no GPU"); }
-
-// This machine has GPUs with so many gigabytes free. Those of 48 are of an unproven architecture.
-StatusOr<Plan> GpuPlan(const Model& model, const ClusterConfig& config, const std::vector<int64_t>& gigabytes = {}) {
-  ASSIGN_OR_RETURN(std::vector<NodeResources> resources, SurveyNodes(config, FourCoresOfTwoThreads()));
-  std::vector<GpuInfo> gpus;
-  for (const int64_t size : gigabytes) gpus.push_back({static_cast<int>(gpus.size()), size * kGB, 1e12, size != 48});
-  RETURN_IF_ERROR(SurveyGpus(config, resources, [&] { return gpus.empty() ? NoGpus() : gpus; }));
-  return MakePlan(model, config, resources);
 }
 
 TEST(GpuPlanner, HalfOfKimiNeedsNoMoreThanSixteenGigabytes) {
@@ -377,10 +337,18 @@ TEST(GpuPlanner, AutoFallsBackToTheCpuAndCudaIsRefused) {
                 FailsWith(gpus.empty() ? "there is no GPU, or use `device: cpu`" : "does not fit in GPU memory"));
   }
   EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.gpus = {1}}}}, {80}), FailsWith("GPU 1, which is absent"));
-  EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.gpus = {0, 1}}}}, {80, 80}), FailsWith("`workers: 2`"));
+  EXPECT_THAT(GpuPlan(Kimi(7), {.nodes = {{.workers = 1, .gpus = {0, 1}}}}, {80, 80}), FailsWith("`workers: 2`"));
   ClusterConfig far = Nodes({192});
   far.nodes[0].device = DeviceKind::kCuda;
   EXPECT_THAT(GpuPlan(Kimi(7), far), FailsWith("give it a `gpu_memory`"));
+}
+
+TEST(GpuPlanner, ANodeHasAWorkerForEachGpuUnlessItSaysOtherwise) {
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {80, 80, 80})).StageCount(), 3);
+  EXPECT_EQ(Must(GpuPlan(Kimi(2), {}, {80, 80, 80})).StageCount(), 2);
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {.nodes = {{.gpus = {0, 2}}}}, {80, 80, 80})).workers.at(1).spec.gpu.index, 2);
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {.nodes = {{.workers = 1}}}, {80, 80, 80})).StageCount(), 1);
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {1, 1})).workers.size(), 1);  // which is on the CPU
 }
 
 TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {

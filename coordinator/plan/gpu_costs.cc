@@ -1,4 +1,4 @@
-#include "coordinator/gpu_costs.h"
+#include "coordinator/plan/gpu_costs.h"
 
 #include <algorithm>
 #include <variant>
@@ -18,7 +18,7 @@ constexpr int64_t kFloat = sizeof(float);
 constexpr int64_t kSmallBufferBytes = 24 << 20;
 
 int64_t BytesOf(const Weight& weight, Precision precision) {
-  return cuda::PlacedBytes(*weight.format, weight.rows, weight.cols, precision);
+  return weight.empty() ? 0 : cuda::PlacedBytes(*weight.format, weight.rows, weight.cols, precision);
 }
 
 // Inputs are staged as halves, in whole pieces of 128.
@@ -46,14 +46,15 @@ GpuCosts::GpuCosts(const Model& model, Precision precision) : model_(model) {
           std::max(bytes.staged, latent->heads * StagedBytes(std::max(latent->latent_dim, latent->nope_dim)));
     }
     if (const auto* delta = std::get_if<DeltaAttention>(&layer.mixer)) bytes.scratch = 4 * kFloat * delta->query.rows;
-    if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward)) {
+    if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
+        routed != nullptr && !routed->experts.empty()) {
       const Weight& gate = routed->experts.front().gate;
       const int used = routed->routing.used;
       constexpr int kListWords = 6;  // a pair's expert, weight and place, and at most one task
       bytes.scratch = std::max(bytes.scratch, kFloat * used * (gate.rows + gate.cols + kListWords));
       bytes.staged = std::max(bytes.staged, used * StagedBytes(gate.rows));
-      bytes.visitors =
-          bytes.experts / routed->routing.experts * std::min(cuda::kVisitingExperts, routed->routing.experts);
+      const auto held = static_cast<int>(routed->experts.size());
+      bytes.visitors = bytes.experts / held * std::min(cuda::kVisitingExperts, held);
     }
   }
   head_bytes_ = AllocationBytes(BytesOf(model.head, precision));

@@ -1,4 +1,4 @@
-// What any run of a model's layers costs in memory and time, quickly enough to ask about every run.
+// What any run of a model's layers takes of a worker's memory, quickly enough to ask about every run.
 #pragma once
 
 #include <cstdint>
@@ -10,40 +10,43 @@
 
 namespace caravan {
 
-// `model` must outlive it.
+// What a worker holds because of the rest of its cluster.
+struct Surroundings {
+  int64_t described_weights = 0;  // in the whole model
+  int transit_steps = 0;          // whose activations it may hold at once
+};
+
+// `model` is the worker's share, and must outlive it.
 class StageCosts {
  public:
-  StageCosts(const Model& model, int stages);
+  explicit StageCosts(const Model& model);
 
   // With the embedding on the first stage and the head on the last.
   int64_t WeightBytes(LayerRange layers) const;
   int64_t TokenBytes(LayerRange layers) const;
-  int64_t ExpertTokenBytes(LayerRange layers) const;
   int64_t ExpertBytes(LayerRange layers) const;
 
   // Of the weights, those that are read while loading, and the room for those that are read on demand.
   int64_t LoadedBytes(const StageSpec& spec) const;
   int64_t ExpertCacheBytes(const StageSpec& spec) const;
 
-  // The most that a worker's process holds.
-  int64_t PlannedBytes(const StageSpec& spec) const;
+  // The most that the worker's process holds, and the kernel on its behalf.
+  int64_t PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const;
 
-  // The stage's part of the model's work, from 0 to 1. It is the mean of its part of the bytes that decoding reads and
-  // of the arithmetic that a prompt needs; the head counts only in the first, since a prompt uses it once.
-  double WorkShare(LayerRange layers) const;
+  int64_t weight_count() const { return weight_count_; }
 
  private:
   int64_t OfLayers(int64_t WeightCost::*figure, LayerRange layers) const;
   int64_t OfStage(int64_t WeightCost::*figure, LayerRange layers) const;
+  int64_t TallyBytes(LayerRange layers) const;
 
   const Model& model_;
-  LayerRange all_;
-  std::vector<WeightCost> before_;  // the sum over the layers before each
+  std::vector<WeightCost> before_;       // the sum over the layers before each
+  std::vector<int64_t> columns_before_;  // likewise, of all weights
   WeightCost embedding_, head_;
   ExpertSlots slots_;
   bool tied_;
-  int stages_;
-  int64_t process_bytes_ = 0;
+  int64_t weight_count_ = 0;
 };
 
 }  // namespace caravan

@@ -13,7 +13,7 @@ struct Model;
 // The driver's context, the kernels and their graphs, which are no part of GpuShare::bytes.
 inline constexpr int64_t kGpuContextBytes = 640'000'000;
 
-// `model` must outlive it.
+// `model` is the worker's share, and must outlive it.
 class GpuCosts {
  public:
   GpuCosts(const Model& model, Precision precision);

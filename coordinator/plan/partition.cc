@@ -1,4 +1,4 @@
-#include "coordinator/partition.h"
+#include "coordinator/plan/partition.h"
 
 #include <algorithm>
 

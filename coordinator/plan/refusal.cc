@@ -1,0 +1,118 @@
+#include "coordinator/plan/refusal.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/arithmetic.h"
+#include "base/size.h"
+#include "coordinator/plan/sizing.h"
+
+namespace caravan {
+namespace {
+
+constexpr int64_t kMegabyte = 1'000'000;
+
+// Rounded down to two digits, as a cluster file has it.
+std::string RoundSize(int megabytes) {
+  int unit = 1;
+  while (megabytes / unit >= 100) unit *= 10;
+  megabytes = megabytes / unit * unit;
+  return unit >= 100 ? fmt::format("{:g}GB", megabytes / 1000.0) : fmt::format("{}MB", megabytes);
+}
+
+// A size in megabytes that fits on every node and leaves room for context and batching, or 0 if there is none.
+int SuggestedExpertCache(const Cutter& cutter, const StageSpec& shared) {
+  const auto fits = [&](int megabytes) { return cutter.WithExpertCache(megabytes * kMegabyte).Fits(shared); };
+  std::map<int, int64_t> node_bytes;
+  for (const Group& group : cutter.layout()) {
+    for (const Site& site : group.members) node_bytes[site.node] += site.memory_bytes;
+  }
+  int64_t most = cutter.costs().Whole().memory.ExpertBytes({0, cutter.costs().stored().LayerCount()});
+  for (const auto& [node, bytes] : node_bytes) most = std::min(most, bytes);
+  return fits(1) ? Largest(1, static_cast<int>(most / kMegabyte), fits) * 3 / 4 : 0;
+}
+
+bool FitsInQ8(const Cutter& cutter, const StageSpec& shared) {
+  ClusterConfig config = cutter.costs().config();
+  if (!config.dense_type.empty()) return false;
+  config.dense_type = "Q8_0";
+  ModelCosts costs(cutter.costs().stored(), config);
+  return cutter.With(costs).Fits(shared);
+}
+
+// The changes of settings that were tried and found to fit, and then those that always help.
+std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared, std::optional<int> group_size) {
+  const ClusterConfig& config = cutter.costs().config();
+  std::vector<std::string> remedies;
+  StageSpec shorter = shared;
+  shorter.pages = PagesFor(kLeastContext);
+  if (shorter.pages < shared.pages && cutter.Fits(shorter)) {
+    remedies.push_back(fmt::format("set `{}: {}` or less", config.cache_tokens ? "cache_tokens" : "context",
+                                   int64_t{MostPages(cutter, shorter, shared.pages)} * kPageTokens));
+  }
+  StageSpec narrower = shared;
+  narrower.kv_type = KvType::kFp8;
+  if (cutter.Fits(narrower)) remedies.emplace_back("set `kv_type: fp8`");
+  StageSpec leaner = shared;
+  leaner.step_tokens = kLeanestBatching.chunk_tokens;
+  leaner.slots = kLeanestBatching.max_sequences;
+  if (cutter.Fits(leaner)) remedies.emplace_back("lower `chunk_tokens` and `max_sequences`");
+  if (group_size) remedies.push_back(fmt::format("set `workers_per_stage: {}`", *group_size));
+  if (FitsInQ8(cutter, shared)) remedies.emplace_back("set `dense_type: q8_0`");
+  if (const int megabytes = SuggestedExpertCache(cutter, shared); megabytes > 0) {
+    remedies.push_back(fmt::format("set `expert_cache: {}` to read experts from disk, slowly", RoundSize(megabytes)));
+  }
+  if (std::ranges::any_of(config.nodes, [](const NodeConfig& node) { return node.layers.has_value(); })) {
+    remedies.emplace_back("change the nodes' `layers`");
+  }
+  remedies.emplace_back("add memory or nodes");
+  return remedies;
+}
+
+}  // namespace
+
+Status Refuse(const Cutter& cutter, std::optional<int> fitting_group_size) {
+  const StageSpec shared = LeanestSpec(cutter);
+  const std::vector<Holding> holdings = cutter.Holdings(shared, cutter.Nearest(shared));
+  int64_t shortfall = 0;
+  for (const Holding& holding : holdings) shortfall += holding.Shortfall();
+  const Holding& worst = *std::ranges::max_element(holdings, {}, &Holding::Shortfall);
+  const std::string& node = cutter.costs().config().nodes[worst.node].name;
+  const int64_t cache_tokens = int64_t{shared.pages} * kPageTokens;
+  const std::string remedies = fmt::format("{}", fmt::join(Remedies(cutter, shared, fitting_group_size), ", or "));
+  if (worst.gpu_lacking_bytes > 0) {
+    return Error(
+        StatusCode::kResourceExhausted,
+        "the model does not fit in GPU memory: with {} for a worker, node '{}' is {} short for the dense weights "
+        "of layers {}-{} and a cache of {} tokens. To make it fit, {}, or use `device: cpu`",
+        FormatBytes(worst.gpu_memory_bytes), node, FormatBytes(worst.gpu_lacking_bytes), worst.layers.begin,
+        worst.layers.end - 1, cache_tokens, remedies);
+  }
+  const int64_t weight_bytes = cutter.costs().Whole().memory.WeightBytes({0, cutter.costs().stored().LayerCount()});
+  return Error(
+      StatusCode::kResourceExhausted,
+      "the model does not fit in memory: the cluster is {} short for {} of weights and a cache of {} tokens. "
+      "At best, node '{}' needs {} for layers {}-{} and has {}. To make it fit, {}, or use a smaller checkpoint",
+      FormatBytes(shortfall), FormatBytes(weight_bytes), cache_tokens, node, FormatBytes(worst.planned_bytes),
+      worst.layers.begin, worst.layers.end - 1, FormatBytes(worst.memory_bytes), remedies);
+}
+
+Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan) {
+  int64_t least = 0;  // for a worker
+  const PlannedWorker* neediest = nullptr;
+  for (const PlannedWorker& worker : plan.workers) {
+    if (worker.expert_cache_bytes <= std::max(least, worker.spec.expert_cache_bytes)) continue;
+    least = worker.expert_cache_bytes;
+    neediest = &worker;
+  }
+  if (neediest == nullptr) return OkStatus();
+  const NodeConfig& node = NodeOf(config, *neediest);
+  return Invalid(
+      "node '{}': an `expert_cache` of {} leaves worker {} no room for one expert of each size; raise it to {}MB or "
+      "more",
+      node.name, FormatBytes(node.expert_cache_bytes.value_or(0)), neediest->name,
+      CeilDiv(least * std::ranges::count(plan.workers, node.name, &PlannedWorker::node), kMegabyte));
+}
+
+}  // namespace caravan

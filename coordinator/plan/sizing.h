@@ -1,0 +1,34 @@
+// Chooses the context, the batching and the caches that a cluster file leaves unset.
+#pragma once
+
+#include <optional>
+
+#include "coordinator/plan.h"
+#include "coordinator/plan/cutter.h"
+
+namespace caravan {
+
+// When the context is ours to choose, it is cut down to the first of these before batching is, and never below the
+// second.
+inline constexpr int kAmpleContext = 8192;
+inline constexpr int kLeastContext = 512;
+
+struct Batching {
+  int chunk_tokens;
+  int max_sequences;
+};
+inline constexpr Batching kLeanestBatching{64, 1};
+
+int PagesFor(int64_t tokens);
+
+// What all stages would have in common with memory to spare, and with as little as will do.
+StageSpec RichestSpec(const Cutter& cutter);
+StageSpec LeanestSpec(const Cutter& cutter);
+
+// The most pages that some cut has room for, up to `most`. `shared` fits as it is.
+int MostPages(const Cutter& cutter, StageSpec shared, int most);
+
+// None if not even the leanest fits. It has no prediction.
+std::optional<Plan> SizePlan(const Cutter& cutter);
+
+}  // namespace caravan

@@ -1,0 +1,63 @@
+#include "coordinator/plan/work.h"
+
+#include <algorithm>
+
+#include "model/scratch.h"
+#include "model/share.h"
+#include "model/weights.h"
+
+namespace caravan {
+namespace {
+
+void Add(const Weight& weight, Precision precision, std::vector<Products>& list) {
+  const ProductShape shape{weight.format, precision, weight.rows, weight.cols};
+  if (shape.weights() == 0) return;
+  auto same = std::ranges::find(list, shape, &Products::shape);
+  if (same == list.end()) same = list.insert(same, {shape});
+  ++same->count;
+  same->bytes += StoredBytes(weight);
+}
+
+LayerWork WorkOfLayer(const Layer& layer, Precision precision, KvType kv_type) {
+  LayerWork work;
+  std::vector<Products>* sublayer = &work.mixer;
+  ForEachWeight(layer, [&](const Weight& weight, WeightRole role) {
+    if (&weight == &layer.feed_forward_norm.gain) sublayer = &work.feed_forward;
+    if (role == WeightRole::kMatrix) Add(weight, precision, *sublayer);
+    if (role == WeightRole::kRouter) Add(weight, Precision::kFloat, *sublayer);
+  });
+  std::visit(
+      [&]<class Mixer>(const Mixer& mixer) {
+        if constexpr (std::is_same_v<Mixer, DeltaAttention>) {
+          work.delta = DeltaShapeOf(mixer);
+        } else {
+          work.attention_heads = mixer.heads;
+          work.cache = CacheShapeOf(mixer, kv_type);
+        }
+      },
+      layer.mixer);
+  return work;
+}
+
+}  // namespace
+
+ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precision, KvType kv_type) {
+  ModelWork work{.hidden = model.hidden, .vocabulary = model.vocabulary};
+  for (int index = 0; index < model.LayerCount(); ++index) {
+    LayerWork& layer = work.layers.emplace_back(WorkOfLayer(model.layers[index], precision, kv_type));
+    layer.exchanges = ExchangesOf(model, index, share);
+    const auto* routed = std::get_if<RoutedMlp>(&model.layers[index].feed_forward);
+    if (routed == nullptr) continue;
+    work.experts = routed->routing.experts;
+    work.used_experts = routed->routing.used;
+    work.first_held = routed->routing.first_held;
+    work.held_experts = static_cast<int>(routed->experts.size());
+    if (routed->experts.empty()) continue;
+    const Mlp& expert = routed->experts.front();
+    for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) Add(*weight, precision, layer.expert);
+  }
+  Add(model.head, precision, work.head);
+  return work;
+}
+
+}  // namespace caravan
