@@ -76,7 +76,7 @@ class Cluster final : public LocalCluster {
 
   // Always fails: with kCancelled when the cluster was asked to stop.
   Status Serve() {
-    Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(), plan_.context);
+    Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(), context_.load());
     while (true) {
       RETURN_IF_ERROR(Health());
       std::this_thread::sleep_for(kPollPeriod);
@@ -118,7 +118,7 @@ class Cluster final : public LocalCluster {
   Status PlanFor(const Model& model) {
     RETURN_IF_ERROR(planning_.AddDraft(model));
     ASSIGN_OR_RETURN(plan_, planning_.Make(model, planning_.network));
-    return CheckFitsMachine(config_, plan_, machine_);
+    return Adopt(plan_);
   }
 
   StatusOr<fs::path> Fetch(const std::string& model) {
@@ -137,7 +137,8 @@ class Cluster final : public LocalCluster {
     if (predict_) RETURN_IF_ERROR(planning_.Probe(checkpoint.model()));
     RETURN_IF_ERROR(PlanFor(checkpoint.model()));
     RETURN_IF_ERROR(StartDraft(checkpoint, credentials));
-    coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_);
+    coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_,
+                                      {.replan = ReplannerFor(checkpoint.model()), .drafter = draft_.engine()});
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
       Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`",
@@ -145,6 +146,24 @@ class Cluster final : public LocalCluster {
           node.name);
     }
     return checkpoint.tokenizer_source();
+  }
+
+  // Empty unless the plan depends on links that only the workers can measure.
+  Replanner ReplannerFor(const Model& model) {
+    if (config_.workers_per_stage != kWeighLinks || !planning_.MayGroupNodes()) return {};
+    return [this, model](const LinkSpeed& links) -> StatusOr<Plan> {
+      ASSIGN_OR_RETURN(Plan plan, planning_.Make(model, links));
+      RETURN_IF_ERROR(Adopt(plan));
+      return plan;
+    };
+  }
+
+  Status Adopt(const Plan& plan) {
+    int64_t bytes = 0;
+    for (const PlannedWorker& worker : plan.workers) bytes += worker.weight_bytes;
+    bytes_to_load_ = bytes;
+    context_ = plan.context;
+    return CheckFitsMachine(config_, plan, machine_);
   }
 
   Status StartDraft(const Checkpoint& target, const fs::path& credentials) {
@@ -177,13 +196,12 @@ class Cluster final : public LocalCluster {
   }
 
   Status AwaitReady() {
-    int64_t total = 0;
-    for (const PlannedWorker& worker : plan_.workers) total += worker.weight_bytes;
     ProgressBar bar("Loading");
     while (true) {
       ASSIGN_OR_RETURN(was_ready_, WaitUntilReady(kPollPeriod));
       if (was_ready_) return OkStatus();
       const double loaded = coordinator_->Describe().loaded;
+      const int64_t total = bytes_to_load_;
       if (loaded > 0) bar.Update(static_cast<int64_t>(loaded * static_cast<double>(total)), total);
     }
   }
@@ -206,8 +224,10 @@ class Cluster final : public LocalCluster {
   std::optional<Interrupt> interrupt_;
   std::atomic<bool> taken_down_ = false;
   std::atomic<int64_t> bytes_to_download_ = 0;
+  std::atomic<int64_t> bytes_to_load_ = 0;  // by the latest plan
+  std::atomic<int> context_ = 0;            // likewise
   Planning planning_;
-  Plan plan_;
+  Plan plan_;  // by which the workers were started
   TextModel text_;
   std::unique_ptr<ApiServer> api_;
   DraftCluster draft_;  // the watcher's alone while that runs
