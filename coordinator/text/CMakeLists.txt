@@ -16,6 +16,7 @@ caravan_library(text
     tokenizer.cc
     utf8.cc
     bpe/bpe_tokenizer.cc
+    bpe/gguf_keys.cc
     bpe/gguf_vocabulary.cc
     bpe/json_vocabulary.cc
     bpe/merger.cc

@@ -30,6 +30,7 @@ class OutputDecoder {
 
   // Whether a stop string was met. It and all that follows are dropped, so the caller should cancel the request.
   bool stopped() const { return stops_.stopped(); }
+  const std::string& stop_string() const { return stops_.met(); }
 
   // How many of the tokens so far were reasoning.
   int reasoning_tokens() const { return reasoning_tokens_; }

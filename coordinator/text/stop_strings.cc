@@ -22,7 +22,7 @@ StopStrings::StopStrings(const std::vector<std::string>& strings) {
 }
 
 std::string StopStrings::Add(std::string_view text) {
-  if (stopped_) return "";
+  if (stopped()) return "";
   size_t partial = 0;
   for (const char byte : text) {
     held_ += byte;
@@ -32,7 +32,7 @@ std::string StopStrings::Add(std::string_view text) {
       if (matcher.matched == matcher.text.size()) whole = std::max(whole, matcher.matched);
     }
     if (whole > 0) {
-      stopped_ = true;
+      met_ = held_.substr(held_.size() - whole);
       held_.resize(held_.size() - whole);
       return Finish();
     }

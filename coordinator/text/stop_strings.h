@@ -20,7 +20,8 @@ class StopStrings {
   // The text that was held back.
   std::string Finish();
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return !met_.empty(); }
+  const std::string& met() const { return met_; }
 
  private:
   // Knuth, Morris and Pratt's matcher.
@@ -34,7 +35,7 @@ class StopStrings {
 
   std::vector<Matcher> matchers_;
   std::string held_;
-  bool stopped_ = false;
+  std::string met_;
 };
 
 }  // namespace caravan

@@ -1,8 +1,10 @@
 #include "coordinator/text/text_files.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/file.h"
+#include "coordinator/text/gguf_text.h"
 #include "model/checkpoint.h"
 
 namespace caravan {
@@ -169,6 +171,38 @@ StatusOr<TextFiles> ReadFolder(const fs::path& folder) {
 
 StatusOr<TextFiles> ReadTextFiles(const TokenizerSource& source) {
   return source.gguf ? From(source.path, ReadGguf(*source.gguf)) : ReadFolder(source.path);
+}
+
+StatusOr<Metadata::Values> TextAsGgufKeys(const TokenizerSource& source, int embedding_rows) {
+  ASSIGN_OR_RETURN(const TextFiles files, ReadTextFiles(source));
+  if (!files.vocabulary) return Metadata::Values();
+  ASSIGN_OR_RETURN(Metadata::Values keys, From(source.path, WriteGgufVocabulary(*files.vocabulary, embedding_rows)));
+  if (!files.chat_template.empty()) keys["tokenizer.chat_template"] = files.chat_template;
+
+  const std::vector<Vocabulary::Token>& tokens = files.vocabulary->tokens;
+  std::vector<int64_t> ends = files.end_tokens;
+  for (const auto& [variable, key] : kNamedTokens) {
+    const auto name = files.named_tokens.find(variable);
+    const auto token = std::find_if(tokens.rbegin(), tokens.rend(), [&](const Vocabulary::Token& candidate) {
+      return name != files.named_tokens.end() && candidate.bytes == name->second;
+    });
+    const int64_t id = tokens.rend() - token - 1;
+    if (id < 0 || id >= embedding_rows) continue;
+    variable == std::string_view("eos_token") ? void(ends.insert(ends.begin(), id)) : void(keys.emplace(key, id));
+  }
+  for (const char* end : {"eos", "eot", "eom"}) {
+    std::erase_if(ends, [&](int64_t id) { return id < 0 || id >= embedding_rows; });
+    if (ends.empty()) break;
+    keys[fmt::format("tokenizer.ggml.{}_token_id", end)] = ends[0];
+    std::erase(ends, int64_t{ends[0]});
+  }
+  for (const SamplingSetting& setting : kSamplingSettings) {
+    const std::optional<double>& value = files.*setting.field;
+    if (!value || *value < 0 || *value > std::numeric_limits<int32_t>::max()) continue;
+    keys[setting.gguf_key] =
+        setting.field == &TextFiles::top_k ? Metadata::Value(static_cast<int64_t>(*value)) : Metadata::Value(*value);
+  }
+  return keys;
 }
 
 }  // namespace caravan

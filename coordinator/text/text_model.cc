@@ -85,6 +85,9 @@ StatusOr<TextModel> LoadTextModel(const TokenizerSource& source) {
   model.chat = kimi_k3 ? NewKimiK3Format(tokenizer, *kimi_k3)
                        : NewTemplateFormat(tokenizer, {files.chat_template, files.named_tokens, kimi_k2});
 
+  if (kimi_k3) model.efforts = {"low", "high", "max"};
+  if (k2_horizon) model.efforts = {"low", "medium", "high"};
+
   // These publishers give their advice in prose only.
   if (kimi_k2 || kimi_k3 || k2_horizon) model.sampling.top_p = model.reasoning_sampling.top_p = 0.95F;
   if (kimi_k2) model.sampling.temperature = 0.6F;

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/sampling.h"
@@ -20,6 +21,7 @@ struct TextModel {
   std::unique_ptr<const Tokenizer> tokenizer;
   std::unique_ptr<const ChatFormat> chat;
   std::vector<TokenId> stop_tokens;
+  std::vector<std::string> efforts;  // the values of `reasoning_effort` that it takes, ascending; empty for any
 
   // What the publisher recommends, for the settings that a request leaves out.
   SamplingParams sampling;

@@ -26,6 +26,9 @@ inline size_t Utf8Length(char lead) {
 
 inline bool IsUtf8Continuation(char byte) { return (byte & 0xC0) == 0x80; }
 
+// The character that UTF-16 spells with these two units.
+inline char32_t FromSurrogates(char32_t high, char32_t low) { return 0x10000 + ((high & 0x3FF) << 10) + (low & 0x3FF); }
+
 size_t CountCharacters(std::string_view text);
 
 // The first character of valid text that is not empty.

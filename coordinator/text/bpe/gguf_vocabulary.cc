@@ -4,9 +4,6 @@
 namespace caravan {
 namespace {
 
-// Values of tokenizer.ggml.token_type.
-enum TokenType { kUnknown = 2, kControl = 3, kUserDefined = 4, kUnused = 5 };
-
 // Converters make control tokens of the markers of reasoning and tool calls, which belong in the output.
 bool ShowsInOutput(std::string_view spelling) {
   return spelling.find("think") != std::string_view::npos || spelling.find("tool") != std::string_view::npos;
@@ -21,12 +18,12 @@ Status ReadTokens(const Metadata& gguf, Vocabulary& vocabulary) {
   vocabulary.tokens.reserve(spellings.size());
   for (size_t id = 0; id < spellings.size(); ++id) {
     const std::string& spelling = spellings[id];
-    if (types[id] == kUserDefined || (types[id] == kControl && ShowsInOutput(spelling))) {
+    if (types[id] == kGgufUserDefined || (types[id] == kGgufControl && ShowsInOutput(spelling))) {
       vocabulary.tokens.push_back({spelling, Vocabulary::Kind::kAdded});
-    } else if (types[id] == kControl || types[id] == kUnknown) {
+    } else if (types[id] == kGgufControl || types[id] == kGgufUnknown) {
       vocabulary.tokens.push_back({spelling, Vocabulary::Kind::kSpecial});
     } else {
-      vocabulary.tokens.push_back(ReadSpelling(types[id] == kUnused ? "" : spelling, vocabulary.sentence_piece));
+      vocabulary.tokens.push_back(ReadSpelling(types[id] == kGgufUnused ? "" : spelling, vocabulary.sentence_piece));
       vocabulary.tokens.back().rank = static_cast<float>(id);
     }
   }

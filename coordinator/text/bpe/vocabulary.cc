@@ -1,9 +1,12 @@
 #include "coordinator/text/bpe/vocabulary.h"
 
+#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include <array>
 #include <charconv>
+
+#include "coordinator/text/utf8.h"
 
 namespace caravan {
 
@@ -85,10 +88,8 @@ Status UsePreTokenizer(std::string_view name, Vocabulary& vocabulary) {
   } else if (name == "gpt-2") {
     vocabulary.patterns = {kGpt2Pattern};
   } else {
-    return Invalid(
-        "the pre-tokenizer '{:.64}' is not supported; these are: deepseek-v3, gpt-2, k2-horizon, kimi-k2, llama-bpe, "
-        "qwen2 and smollm",
-        name);
+    return Invalid("the pre-tokenizer '{:.64}' is not supported; these are: {}", name,
+                   absl::StrJoin(kPreTokenizers, ", "));
   }
   return OkStatus();
 }
@@ -104,6 +105,20 @@ Vocabulary::Token ReadSpelling(std::string_view spelling, bool sentence_piece) {
     return {std::string(1, static_cast<char>(byte)), Vocabulary::Kind::kByte};
   }
   return {WithPlainSpaces(spelling)};
+}
+
+std::string WriteSpelling(std::string_view bytes, bool sentence_piece) {
+  if (sentence_piece) return absl::StrReplaceAll({bytes.data(), bytes.size()}, {{" ", "\u2581"}});
+  static const auto letters = [] {
+    std::array<std::string, 0x100> of_byte;
+    for (char32_t code_point = 0; code_point < kByteOfCodePoint.size(); ++code_point) {
+      if (kByteOfCodePoint[code_point] >= 0) of_byte[kByteOfCodePoint[code_point]] = ToUtf8(code_point);
+    }
+    return of_byte;
+  }();
+  std::string spelling;
+  for (const char byte : bytes) spelling += letters[static_cast<unsigned char>(byte)];
+  return spelling;
 }
 
 Status AddMerge(std::string_view pair, Vocabulary& vocabulary) {

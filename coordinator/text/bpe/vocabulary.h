@@ -9,10 +9,15 @@
 
 #include "base/status.h"
 #include "base/vocabulary.h"
+#include "model/metadata.h"
 
 namespace caravan {
 
-class Metadata;
+// Values of tokenizer.ggml.token_type.
+enum GgufTokenType { kGgufNormal = 1, kGgufUnknown, kGgufControl, kGgufUserDefined, kGgufUnused, kGgufByte };
+
+inline constexpr const char* kPreTokenizers[] = {"deepseek-v3", "gpt-2", "k2-horizon", "kimi-k2",
+                                                 "llama-bpe",   "qwen2", "smollm"};
 
 struct Vocabulary {
   enum class Kind {
@@ -52,6 +57,9 @@ extern const char* const kGpt2Pattern;
 // A token that a file spells in GPT-2's alphabet of a character for each byte, or else in SentencePiece's way.
 Vocabulary::Token ReadSpelling(std::string_view spelling, bool sentence_piece);
 
+// The other way, for an ordinary token.
+std::string WriteSpelling(std::string_view bytes, bool sentence_piece);
+
 std::string WithPlainSpaces(std::string_view text);
 
 // "LEFT RIGHT", in the same spelling.
@@ -59,6 +67,9 @@ Status AddMerge(std::string_view pair, Vocabulary& vocabulary);
 
 StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf);
 StatusOr<Vocabulary> ReadTokenizerJson(std::string_view text);
+
+// The keys that ReadGgufVocabulary reads, with unused tokens up to `size`.
+StatusOr<Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int size);
 
 // `config` is tokenizer_config.json, which names the control tokens. They fill the ids below `size`, if it is known.
 StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const Metadata& config, std::optional<int64_t> size);

@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <random>
 
+#include "coordinator/text/gguf_text.h"
 #include "coordinator/text/tokenize_request.h"
 #include "coordinator/text/utf8.h"
+#include "model/checkpoint.h"
 #include "tests/coordinator/text/text_support.h"
 
 namespace caravan::test {
@@ -266,6 +268,27 @@ TEST(Tokenizer, WrongRequestsAreRefused) {
 
 TEST(Nfc, ComposesAndOrdersMarks) {
   EXPECT_EQ(ToNfc("e\u0301 q\u0307\u0323 \u1112\u1161\u11AB \u212B"), "\u00E9 q\u0323\u0307 \uD55C \u00C5");
+}
+
+TEST(Tokenizer, WrittenAsGgufKeysItIsTheSame) {
+  SKIP_WITHOUT_REFERENCE_DATA();
+  for (const auto& [folder, pre] : {std::pair("fixtures/kimi-k2-tiny-int4", "kimi-k2"),
+                                    std::pair("fixtures/k2-horizon-tiny-mxfp8", "k2-horizon")}) {
+    SCOPED_TRACE(folder);
+    const Metadata::Values keys = Must(TextAsGgufKeys({ReferencePath(folder)}, 520));
+    EXPECT_EQ(Must(Metadata(keys).String("tokenizer.ggml.pre")), pre);
+    const TextModel original = ReferenceModel(folder);
+    const TextModel copy = Must(FromGguf(keys));
+    EXPECT_EQ(copy.tokenizer->size(), 520);
+    EXPECT_EQ(copy.stop_tokens, original.stop_tokens);
+    for (const Json& sample : ReferenceCases(fmt::format("{}/tokenizer-cases.jsonl", folder))) {
+      const std::string& text = StringOf(sample["text"]);
+      EXPECT_EQ(Must(copy.tokenizer->Encode(text, {.add_bos = true})),
+                Must(original.tokenizer->Encode(text, {.add_bos = true})));
+    }
+    const Json request = Json::parse(R"({"messages": [{"role": "user", "content": "Hello"}]})");
+    EXPECT_EQ(Must(copy.chat->Tokenize(request)), Must(original.chat->Tokenize(request)));
+  }
 }
 
 }  // namespace

@@ -1,0 +1,15 @@
+// The text side of a checkpoint as a GGUF's keys.
+#pragma once
+
+#include "base/status.h"
+#include "model/metadata.h"
+
+namespace caravan {
+
+struct TokenizerSource;
+
+// The tokenizer.* and general.sampling.* keys, with unused tokens up to `embedding_rows`. Empty without a tokenizer.
+// Fails for a tokenizer that GGUF cannot describe.
+StatusOr<Metadata::Values> TextAsGgufKeys(const TokenizerSource& source, int embedding_rows);
+
+}  // namespace caravan
