@@ -19,6 +19,9 @@ struct GroupShare {
   // Also divides the narrow matrices whose whole results every member needs, such as routers, for two more exchanges in
   // a layer. Otherwise each member has all of those, which is quicker over slow links.
   bool divide_all = true;
+  // With `divide_all`, for members that are all on CPUs. Each holds the whole of a small shared expert, and those that
+  // have fewer of a generated token's routed experts compute more of it.
+  bool even_out = false;
 
   int size() const { return static_cast<int>(parts.size()); }
   bool operator==(const GroupShare&) const = default;

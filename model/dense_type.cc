@@ -7,6 +7,12 @@
 
 namespace caravan {
 
+bool Shrinks(const Weight& weight, const Format& format) {
+  if (weight.empty() || weight.cols % format.block_values != 0) return false;
+  if (weight.stored_cols % format.block_values != 0) return false;  // or only some members would convert theirs
+  return format.RowBytes(weight.cols) < weight.format->RowBytes(weight.cols);
+}
+
 std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layers, const Format& format) {
   std::set<const Weight*> exempt;
   if (HasTiedHead(model)) exempt.insert(&model.head);
@@ -17,9 +23,7 @@ std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layer
   }
   std::vector<const Weight*> weights;
   ForEachWeight(model, layers, [&](const Weight& weight, WeightRole role) {
-    if (role != WeightRole::kMatrix || weight.empty() || exempt.contains(&weight)) return;
-    if (weight.cols % format.block_values != 0 || weight.stored_cols % format.block_values != 0) return;
-    if (format.RowBytes(weight.cols) < weight.format->RowBytes(weight.cols)) weights.push_back(&weight);
+    if (role == WeightRole::kMatrix && Shrinks(weight, format) && !exempt.contains(&weight)) weights.push_back(&weight);
   });
   return weights;
 }

@@ -9,8 +9,11 @@
 
 namespace caravan {
 
-// The stage's always-active matrices that `format` makes smaller, where their rows are whole blocks of it. A head that
-// is also the embedding stays as it is, and so do keys that are transposed while loading.
+// Whether its rows are whole blocks of `format`, and smaller in it.
+bool Shrinks(const Weight& weight, const Format& format);
+
+// The stage's always-active matrices that shrink. A head that is also the embedding stays as it is, and so do keys that
+// are transposed while loading.
 std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layers, const Format& format);
 
 // A copy for counting costs, in which those weights have their new format and size. `dense_type` is a format's name, or

@@ -17,6 +17,8 @@ struct Extent {
   int file = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
+
+  bool operator==(const Extent&) const = default;
 };
 
 // A matrix of shape [rows, cols], which maps `cols` inputs to `rows` outputs. A vector is one row.
@@ -97,6 +99,12 @@ struct ExpertLatent {
   Weight up;
 };
 
+// A shared expert cut into equal pieces, whose outputs add up to its own.
+struct SharedPieces {
+  std::vector<Mlp> pieces;
+  double cost = 0;  // of one, in routed experts
+};
+
 struct RoutedMlp {
   Routing routing;
   Weight router;
@@ -104,6 +112,7 @@ struct RoutedMlp {
   std::vector<Mlp> experts;
   std::optional<Mlp> shared;
   std::optional<ExpertLatent> latent;
+  std::optional<SharedPieces> shared_pieces;  // in place of `shared`, in a group that evens out its work
 };
 
 // The vector that scores the entries of a block bank: the elementwise product of one or two stored vectors.

@@ -37,10 +37,14 @@ Need NeedOf(const Mlp& m) { return {.held = m.gate.rows, .kernel = m.gate.rows};
 
 // Each of a token's chosen experts has its own input, inner values (twice: as computed, and encoded) and output.
 Need NeedOf(const RoutedMlp& m) {
-  const Weight gate = m.experts.empty() ? Weight{} : m.experts.front().gate;
+  const auto running = [](const std::vector<Mlp>& experts, int64_t used) {
+    return experts.empty() ? 0 : 2 * used * (experts.front().gate.cols + experts.front().gate.rows);
+  };
+  const int64_t pieces = m.shared_pieces ? std::ssize(m.shared_pieces->pieces) : 0;
   const int64_t shared = m.shared ? m.shared->gate.rows : 0;
-  return {.held = m.routing.experts + shared + (m.latent ? 2 * m.latent->norm.gain.cols : 0),
-          .kernel = shared + 2 * int64_t{m.routing.used} * (gate.cols + gate.rows)};
+  return {.held = m.routing.experts + shared + 2 * pieces + (m.latent ? 2 * m.latent->norm.gain.cols : 0),
+          .kernel = shared + std::max(running(m.experts, m.routing.used),
+                                      m.shared_pieces ? running(m.shared_pieces->pieces, pieces) : 0)};
 }
 
 Need StageNeed(const Model& model, LayerRange layers) {

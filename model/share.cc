@@ -1,16 +1,20 @@
 #include "model/share.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
-#include <span>
 
 #include "base/arithmetic.h"
+#include "model/dense_type.h"
 
 namespace caravan {
 namespace {
 
 // The kernels work on this many rows at once.
 constexpr int kRowUnit = 32;
+
+// Of a shared expert. Narrower pieces would even the work out little better, and be slower to multiply by.
+constexpr int kMostPieces = 8;
 
 // The member's part of `total` things, cut at the multiples of `unit` that are nearest to its due.
 Slice Divide(int total, int unit, std::span<const int> parts, int member) {
@@ -25,6 +29,16 @@ Slice Divide(int total, int unit, std::span<const int> parts, int member) {
 template <class T>
 std::vector<T> Some(const std::vector<T>& all, Slice slice) {
   return {all.begin() + slice.first, all.begin() + slice.end()};
+}
+
+// Without scales that lie apart. `dense_type` may be null.
+double BytesOf(const Mlp& mlp, const Format* dense_type) {
+  int64_t bytes = 0;
+  for (const Weight* weight : {&mlp.gate, &mlp.up, &mlp.down}) {
+    const Format* format = dense_type != nullptr && Shrinks(*weight, *dense_type) ? dense_type : weight->format;
+    bytes += weight->rows * format->RowBytes(weight->cols);
+  }
+  return static_cast<double>(bytes);
 }
 
 class Divider {
@@ -78,21 +92,17 @@ class Divider {
     return a;
   }
 
-  Mlp operator()(Mlp mlp) const {
-    const Slice inner = OwnColumns(mlp.down);
-    KeepRows(inner, {&mlp.gate, &mlp.up});
-    mlp.down = ColumnsOf(mlp.down, inner);
-    return mlp;
-  }
+  Mlp operator()(const Mlp& mlp) const { return InnerOf(mlp, OwnColumns(mlp.down)); }
 
   RoutedMlp operator()(const RoutedMlp& whole) const {
-    const Slice experts = Own(whole.routing.experts, 1);
+    const Slice experts = ExpertsOf(whole.routing, share_);
     RoutedMlp mlp{.routing = whole.routing,
                   .router = Narrow(whole.router),
                   .selection_bias = whole.selection_bias,
                   .experts = Some(whole.experts, experts)};
     mlp.routing.first_held = experts.first;
-    if (whole.shared) mlp.shared = (*this)(*whole.shared);
+    if (whole.shared && share_.divide_all && share_.even_out) mlp.shared_pieces = CutIntoPieces(whole);
+    if (whole.shared && !mlp.shared_pieces) mlp.shared = (*this)(*whole.shared);
     if (const auto& latent = whole.latent) {
       mlp.latent = {Narrow(latent->down), latent->norm, ColumnsOf(latent->up, OwnColumns(latent->up))};
     }
@@ -102,6 +112,25 @@ class Divider {
  private:
   static void KeepRows(Slice rows, std::initializer_list<Weight*> weights) {
     for (Weight* weight : weights) *weight = RowsOf(*weight, rows);
+  }
+
+  static Mlp InnerOf(const Mlp& mlp, Slice inner) {
+    return {RowsOf(mlp.gate, inner), RowsOf(mlp.up, inner), ColumnsOf(mlp.down, inner)};
+  }
+
+  // Nothing unless the shared expert is small beside what a token reads of the routed ones. A large one would take
+  // much memory on every member, to even out a small part of the work.
+  std::optional<SharedPieces> CutIntoPieces(const RoutedMlp& whole) const {
+    const Mlp& shared = *whole.shared;
+    const double cost = BytesOf(shared, dense_type_) / BytesOf(whole.experts.front(), nullptr);
+    int count = kMostPieces;
+    while (count > 0 && shared.down.cols % (count * Unit(shared.down, 1)) != 0) --count;
+    if (count < std::max(share_.size(), 2) || 2 * cost > whole.routing.used) return std::nullopt;
+    SharedPieces pool{.cost = cost / count};
+    for (int piece = 0; piece < count; ++piece) {
+      pool.pieces.push_back(InnerOf(shared, Slice{piece, 1}.Times(shared.down.cols / count)));
+    }
+    return pool;
   }
 
   Slice Own(int total, int unit) const { return Divide(total, unit, share_.parts, share_.member); }
@@ -167,6 +196,25 @@ Model ShareOf(const Model& model, const GroupShare& share, std::string_view dens
 
 Slice VocabularyOf(const Model& model, const GroupShare& share) {
   return Divide(model.vocabulary, kRowUnit, share.parts, share.member);
+}
+
+Slice ExpertsOf(const Routing& routing, const GroupShare& share) {
+  return Divide(routing.experts, 1, share.parts, share.member);
+}
+
+Slice PiecesOf(const SharedPieces& pool, std::span<const int> draws, const GroupShare& share) {
+  // In whole numbers, so that all members agree whatever their processors.
+  constexpr int64_t kExpertCost = 1 << 12;
+  const auto piece_cost = static_cast<int64_t>(pool.cost * kExpertCost);
+  std::array<int, kMostMembers> counts{};
+  const auto load = [&](int member) { return draws[member] * kExpertCost + (counts.at(member) + 1) * piece_cost; };
+  const auto ends_sooner = [&](int a, int b) { return load(a) * share.parts[b] < load(b) * share.parts[a]; };
+  for (size_t piece = 0; piece < pool.pieces.size(); ++piece) {
+    int best = 0;
+    for (int member = 1; member < share.size(); ++member) best = ends_sooner(member, best) ? member : best;
+    ++counts.at(best);
+  }
+  return {std::reduce(counts.begin(), counts.begin() + share.member), counts.at(share.member)};
 }
 
 std::vector<int> ExchangesOf(const Model& model, int layer, const GroupShare& share) {

@@ -40,10 +40,18 @@ struct Walk {
 
   void operator()(const Mlp& mlp, WeightRole role = kMatrix) const { Each(role, {&mlp.gate, &mlp.up, &mlp.down}); }
 
+  // In the order in which they are stored.
+  void operator()(const SharedPieces& pool) const {
+    for (const auto matrix : {&Mlp::gate, &Mlp::up, &Mlp::down}) {
+      for (const Mlp& piece : pool.pieces) visit(piece.*matrix, kMatrix);
+    }
+  }
+
   void operator()(const RoutedMlp& mlp) const {
     visit(mlp.router, kRouter);
     if (mlp.selection_bias) visit(*mlp.selection_bias, kVector);
     if (mlp.shared) (*this)(*mlp.shared);
+    if (mlp.shared_pieces) (*this)(*mlp.shared_pieces);
     if (mlp.latent) {
       (*this)(mlp.latent->norm);
       Each(kMatrix, {&mlp.latent->down, &mlp.latent->up});
@@ -136,6 +144,13 @@ WeightCost LayerCost(const Layer& layer) {
     };
     keep_used(cost.read_bytes, cost.expert_read_bytes);
     keep_used(cost.multiply_adds, cost.expert_multiply_adds);
+    if (routed->shared_pieces) {  // on average, a member computes the same part of them as it has of the experts
+      WeightCost pool;
+      Walk{AddingTo(pool)}(*routed->shared_pieces);
+      const int64_t elsewhere = routed->routing.experts - std::ssize(routed->experts);
+      cost.read_bytes -= pool.read_bytes * elsewhere / routed->routing.experts;
+      cost.multiply_adds -= pool.multiply_adds * elsewhere / routed->routing.experts;
+    }
   }
   return cost;
 }

@@ -180,6 +180,7 @@ StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const
                                              const Progress& progress) {
   if (spec.threads < 1) return Invalid("a stage cannot run on {} threads", spec.threads);
   if (spec.calibrate && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot calibrate; use `device: cpu`");
+  if (spec.share.even_out && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot even out a group's work");
   const Rope& rope = checkpoint.model().rope;
   const CudaOptions gpu{spec.gpu, spec.threads, spec.precision};
   ASSIGN_OR_RETURN(auto device,

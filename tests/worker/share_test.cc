@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <numeric>
 #include <random>
 
 #include "model/scratch.h"
@@ -88,6 +89,36 @@ TEST(Share, MembersThatOutnumberTheKeysDivideTheirReaders) {
   }
 }
 
+TEST(Share, MembersWithFewerOfATokensExpertsComputeMoreOfTheSharedOne) {
+  const SharedPieces pool{std::vector<Mlp>(8), 0.25};
+  const auto pieces = [&](const std::vector<int>& parts, const std::vector<int>& draws) {
+    std::vector<int> counts;
+    for (GroupShare share{0, parts}; share.member < share.size(); ++share.member) {
+      const Slice own = PiecesOf(pool, draws, share);
+      EXPECT_EQ(own.first, std::reduce(counts.begin(), counts.end()));
+      counts.push_back(own.count);
+    }
+    return counts;
+  };
+  EXPECT_THAT(pieces({1, 1}, {4, 4}), testing::ElementsAre(4, 4));
+  EXPECT_THAT(pieces({1, 1}, {3, 4}), testing::ElementsAre(6, 2));
+  EXPECT_THAT(pieces({1, 1}, {7, 1}), testing::ElementsAre(0, 8));
+  EXPECT_THAT(pieces({3, 1}, {0, 0}), testing::ElementsAre(6, 2));
+  EXPECT_THAT(pieces({1, 1, 2}, {1, 4, 3}), testing::ElementsAre(4, 0, 4));
+}
+
+TEST(Share, OnlyASmallSharedExpertIsHeldWhole) {
+  const TempDir folder;
+  for (const int used : {1, 2}) {
+    const TinyModel tiny{.layers = 2, .mixed_formats = false, .experts = 4, .experts_used = used};
+    const Model model = Must(Checkpoint::Open(WriteTinyModel(folder.path(), tiny))).model();
+    const WeightCost fixed = LayerCost(ShareOf(model, {.parts = {1, 1}}).layers[1]);
+    const WeightCost pooled = LayerCost(ShareOf(model, {.parts = {1, 1}, .even_out = true}).layers[1]);
+    EXPECT_EQ(pooled.read_bytes, fixed.read_bytes);
+    EXPECT_EQ(pooled.bytes - fixed.bytes, used == 1 ? 0 : fixed.expert_bytes / 4);
+  }
+}
+
 // What this process's page tables hold of a file.
 int64_t ResidentBytes(const std::filesystem::path& path) {
   std::ifstream maps("/proc/self/smaps");
@@ -161,7 +192,8 @@ TEST_P(GroupTest, AnyGroupAgreesWithALoneWorker) {
   const std::vector<GroupShare> groups{{.parts = {1, 1, 1, 1, 1, 1, 1, 1}},
                                        {.parts = {5, 1, 3, 2, 4}, .divide_all = false},
                                        {.parts = {1, 1000}},  // the leader has nothing
-                                       {.parts = {1000, 1, 1}}};
+                                       {.parts = {1000, 1, 1}},
+                                       {.parts = {2, 3, 2}, .even_out = true}};
   for (const TinyModel& model :
        {TinyModel{.layers = 2, .experts = 64, .expert_groups = 4, .kept_groups = 2},
         TinyModel{.layers = 2, .mixed_formats = false, .joint_kv_up = true},
@@ -170,7 +202,7 @@ TEST_P(GroupTest, AnyGroupAgreesWithALoneWorker) {
     const Checkpoint checkpoint = Open(model);
     const auto score = [&](const GroupShare& group) {
       return Pipeline(checkpoint, GetParam(), {.precision = Precision::kFloat, .threads = 1, .group = group})
-          .Score(tokens_, 5);
+          .Score(tokens_, 5, Form::kStep);
     };
     const std::vector<ScoredToken> alone = score({});
     for (const GroupShare& group : groups) {

@@ -6,6 +6,7 @@ caravan_library(layers
     feed_forward.cc
     group.cc
     loader.cc
+    pooled_expert.cc
     vocabulary.cc
   USES caravan_store
   PRIVATE_USES caravan_calibration

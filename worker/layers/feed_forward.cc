@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "worker/layers/pooled_expert.h"
 #include "worker/layers/sublayer.h"
 
 namespace caravan {
@@ -39,6 +40,7 @@ class RoutedFeedForward : public Sublayer {
         bias_(mlp.selection_bias ? loader.Upload(loader.Decode(*mlp.selection_bias)) : nullptr),
         experts_(loader.LoadExperts(mlp.experts)) {
     if (mlp.shared && !mlp.shared->gate.empty()) shared_.emplace(loader, *mlp.shared, activation);
+    if (mlp.shared_pieces) pooled_.emplace(loader, mlp, activation);
     if (const auto& latent = mlp.latent) {
       latent_.emplace(Latent{*latent, loader.Load(latent->down), {loader, latent->norm}, loader.Load(latent->up)});
     }
@@ -54,6 +56,7 @@ class RoutedFeedForward : public Sublayer {
 
     if (experts_ != nullptr) device_.ExpectExperts(scores, bias_, routing_, *experts_);
     if (shared_) shared_->AddTo(sum, in, space);
+    if (pooled_) pooled_->AddTo(sum, in, scores, space);
     if (!latent_) return AddExperts(sum, in, scores);
 
     const Rows narrow_sum = space.Take(in, narrow_in.width);
@@ -85,6 +88,7 @@ class RoutedFeedForward : public Sublayer {
   const float* bias_;
   Experts* experts_;
   std::optional<DenseFeedForward> shared_;
+  std::optional<PooledExpert> pooled_;  // in its place
   std::optional<Latent> latent_;
 };
 

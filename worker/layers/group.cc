@@ -81,6 +81,12 @@ void Group::Collect(Rows rows, std::span<const Slice> columns) {
   if (leads()) for_each_sent(all, [&](int member, std::span<float> host) { device_.Write(host, piece(member)); });
 }
 
+std::span<const float> Group::Fetch(Rows rows) {
+  const std::span<float> host = Staging(FloatsIn(rows));
+  status_.Update(device_.Read(rows, host));
+  return host;
+}
+
 std::vector<int> Group::Union(std::vector<int> own, size_t limit) {
   if (alone() || !status_.ok()) return own;
   std::vector<float> holders(limit);

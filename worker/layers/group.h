@@ -40,6 +40,9 @@ class Group {
   // Brings the leader the other members' columns of `rows`. `columns` has each member's.
   void Collect(Rows rows, std::span<const Slice> columns);
 
+  // The values of some rows of a result that was joined, on the host until the next call.
+  std::span<const float> Fetch(Rows rows);
+
   // The numbers below `limit` that any member has in `own`, ascending.
   std::vector<int> Union(std::vector<int> own, size_t limit);
 

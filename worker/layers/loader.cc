@@ -44,6 +44,11 @@ Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
   return Keep(device_.PlaceExperts(std::move(source), spec_.precision));
 }
 
+Experts* Loader::LoadAsExperts(std::span<const Mlp> mlps) {
+  const auto view = [this](const Weight& weight) { return Observed(host_.View(weight), weight); };
+  return Keep(device_.PlaceExperts(ResidentExperts(mlps, view), spec_.precision));
+}
+
 Cache* Loader::NewCache(const CacheShape& shape) {
   if (shape.heads == 0) return nullptr;
   Cache* cache = Keep(device_.NewCache(shape, spec_.pages));

@@ -51,6 +51,9 @@ class Loader {
   // Null if there are none.
   Experts* LoadExperts(std::span<const Mlp> experts);
 
+  // The same for feed-forwards of always-active matrices.
+  Experts* LoadAsExperts(std::span<const Mlp> mlps);
+
   // All of a small weight's values, on the host.
   std::vector<float> Decode(const Weight& weight) const { return DecodeMatrix(host_.View(weight)); }
   const float* Upload(std::span<const float> values);

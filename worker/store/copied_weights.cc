@@ -64,6 +64,7 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
     const Weight& weight = *order.weight;
     const Matrix uncut = mapped.View(UncutOf(weight));
     const Extent& stored = weight.values;
+    const bool last_use = &order == &orders.back() || (&order + 1)->weight->values != stored;
     std::byte* out = memory_.As<std::byte>() + done_bytes;
     const auto piece_rows = static_cast<int>(CeilDiv(threads * kPieceBytesPerThread, uncut.RowBytes()));
     for (int first = 0; first < weight.rows; first += piece_rows) {
@@ -74,7 +75,7 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
             checkpoint.files()[stored.file].path.native(), stored.offset, order.format->name);
       }
       const int64_t begin = std::max<int64_t>(first * uncut.RowBytes() - kHugePageBytes, 0);
-      mapped.Release(Extent{stored.file, stored.offset + begin, end * uncut.RowBytes() - begin});
+      if (last_use) mapped.Release(Extent{stored.file, stored.offset + begin, end * uncut.RowBytes() - begin});
       if (!progress(done_bytes + end * order.format->RowBytes(weight.cols), total_bytes)) {
         return Error(StatusCode::kCancelled, "loading was cancelled");
       }
@@ -83,7 +84,7 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
     matrices_[&weight] = {order.format, weight.rows, weight.cols, out, scales};
     done_bytes += RoomForValues(order) + RoomForScales(order);
     originals.push_back(&weight);
-    if (weight.stored_cols != 0 && weight.scales.bytes > 0) mapped.Release(weight.scales);
+    if (last_use && weight.stored_cols != 0 && weight.scales.bytes > 0) mapped.Release(weight.scales);
   }
   mapped.Release(originals);  // with their scales, and the pages that they share with each other
   return OkStatus();

@@ -12,14 +12,9 @@
 namespace caravan {
 namespace {
 
-class MappedExperts : public ExpertSource {
+class ExpertList : public ExpertSource {
  public:
-  MappedExperts(const MappedWeights& mapped, std::span<const Mlp> experts) {
-    for (const Mlp& expert : experts) {
-      all_.push_back(
-          {static_cast<int>(all_.size()), mapped.View(expert.gate), mapped.View(expert.up), mapped.View(expert.down)});
-    }
-  }
+  explicit ExpertList(std::vector<Expert> all) : all_(std::move(all)) {}
 
   int count() const override { return static_cast<int>(all_.size()); }
 
@@ -35,6 +30,15 @@ class MappedExperts : public ExpertSource {
 };
 
 }  // namespace
+
+std::unique_ptr<ExpertSource> ResidentExperts(std::span<const Mlp> experts,
+                                              const std::function<Matrix(const Weight&)>& view) {
+  std::vector<Expert> all;
+  for (const Mlp& expert : experts) {
+    all.push_back({static_cast<int>(all.size()), view(expert.gate), view(expert.up), view(expert.down)});
+  }
+  return std::make_unique<ExpertList>(std::move(all));
+}
 
 HostWeights::HostWeights(std::unique_ptr<const Model> share, const Model& model, MappedWeights mapped)
     : share_(std::move(share)), model_(&model), mapped_(std::move(mapped)) {}
@@ -94,7 +98,8 @@ Matrix HostWeights::View(const Weight& weight) const {
 }
 
 std::unique_ptr<ExpertSource> HostWeights::SourceOf(std::span<const Mlp> experts) {
-  return store_ ? store_->SourceOf(experts) : std::make_unique<MappedExperts>(mapped_, experts);
+  if (store_) return store_->SourceOf(experts);
+  return ResidentExperts(experts, [this](const Weight& weight) { return mapped_.View(weight); });
 }
 
 ExpertCacheUse HostWeights::expert_cache_use() const { return store_ ? store_->use() : ExpertCacheUse{}; }

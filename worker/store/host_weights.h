@@ -1,6 +1,7 @@
 // A stage's weights as its process has them: mapped, copied, or read on demand.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -12,6 +13,10 @@
 namespace caravan {
 
 class ExpertStore;
+
+// Experts that stay where `view` says that their matrices are.
+std::unique_ptr<ExpertSource> ResidentExperts(std::span<const Mlp> experts,
+                                              const std::function<Matrix(const Weight&)>& view);
 
 // Weights are named by reference into model(). What it hands out must not outlive it, and the checkpoint must.
 class HostWeights {
