@@ -51,6 +51,7 @@ void Write(const StageSpec& spec, wire::StageSpec* out) {
   out->set_member(spec.share.member);
   out->mutable_parts()->Add(spec.share.parts.begin(), spec.share.parts.end());
   out->set_divide_all(spec.share.divide_all);
+  out->set_even_out(spec.share.even_out);
   if (spec.numa_node) out->set_numa_node(*spec.numa_node);
   out->set_disk_folder(spec.disk_cache.folder);
   out->set_disk_bytes(spec.disk_cache.bytes);
@@ -71,7 +72,7 @@ StatusOr<StageSpec> Read(const wire::StageSpec& in) {
                  .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()},
                  .expert_cache_bytes = in.expert_cache_bytes(),
                  .dense_type = in.dense_type(),
-                 .share = {in.member(), {in.parts().begin(), in.parts().end()}, in.divide_all()},
+                 .share = {in.member(), {in.parts().begin(), in.parts().end()}, in.divide_all(), in.even_out()},
                  .disk_cache = {in.disk_folder(), in.disk_bytes()},
                  .calibrate = in.calibrate()};
   if (in.has_numa_node()) spec.numa_node = in.numa_node();

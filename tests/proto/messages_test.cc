@@ -64,7 +64,7 @@ TEST(Messages, AStepReportKeepsEveryField) {
 
 TEST(Messages, ALoadOrderKeepsEveryFieldAndIsChecked) {
   LoadOrder order{"a", "b", 1, {{2, 3}, Precision::kFloat, KvType::kBf16, DeviceKind::kCuda, 4, 5, 6, 7}};
-  order.spec.share = {1, {8, 9}, false};
+  order.spec.share = {1, {8, 9}, false, true};
   order.spec.numa_node = 0;
   order.spec.disk_cache = {"c", 10};
   order.spec.calibrate = true;
