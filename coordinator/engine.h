@@ -24,6 +24,8 @@ struct Request {
   bool score_prompt = false;                     // report the logprob of every prompt token after the first
   std::shared_ptr<const Constraint> constraint;  // on the output, from its first token; null for none
   std::vector<int> turn_ends;  // positions in the prompt, ascending, up to which later prompts are likely to agree
+  bool use_cache = true;       // takes from the prompt cache and adds to it, if the cluster has one
+  bool speculate = true;       // if the cluster does
 };
 
 enum class FinishReason { kStop, kLength };
@@ -33,6 +35,7 @@ struct Update {
   std::vector<ScoredToken> prompt_scores;  // in order, over as many updates as the prompt has chunks
   std::vector<ScoredToken> tokens;         // new ones, a stop token included
   std::optional<int> cached_tokens;        // of the prompt, which were not computed again; in the first update alone
+  std::optional<int> prompt_done;  // its tokens that are cached or computed so far, after each chunk but the last
   std::optional<FinishReason> finish;
   Status status;
 };

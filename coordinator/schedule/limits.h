@@ -13,8 +13,7 @@ struct SchedulerLimits {
   int slots = 1;        // sequences that run at once
   int max_waiting = 0;  // requests beyond `slots`
   int stages = 1;
-  int step_tokens = 0;  // no fewer than `slots`
-  int step_overhead = 32;
+  int step_tokens = 0;     // no fewer than `slots`
   bool recurrent = false;  // the model has layers that keep their state in slots
   int spare_slots = 0;     // that the stages have beyond `slots`, for snapshots and for taking back drafts
   bool prefix_cache = false;
@@ -29,6 +28,7 @@ struct SchedulerCounters {
   int64_t preemptions = 0;
   int64_t prompt_tokens = 0;    // of the requests that have had their first update
   int64_t cached_tokens = 0;    // of those, the ones that were not computed
+  int64_t computed_tokens = 0;  // of prompts; grows with each chunk
   int64_t loaded_tokens = 0;    // read from disk
   int64_t drafted_tokens = 0;   // guesses that went into steps
   int64_t accepted_tokens = 0;  // of those, the right ones

@@ -1,21 +1,18 @@
 #include "coordinator/schedule/scheduler.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "coordinator/schedule/composer.h"
+#include "coordinator/schedule/request_check.h"
 
 namespace caravan {
 namespace {
 
-// Chunks are whole tiles of the matrix kernels.
-constexpr int kChunkMultiple = 32;
-
-int MissingPages(const Sequence& sequence, int tokens) {
-  return CeilDiv(tokens, kPageTokens) - static_cast<int>(sequence.pages.size());
-}
+// The draft model works for this many jobs, the oldest.
+constexpr int kMostDrafted = 4;
 
 bool AreInVocabulary(const std::vector<ScoredToken>& tokens, int vocabulary) {
   const auto known = [&](const auto& entry) { return entry.token >= 0 && entry.token < vocabulary; };
@@ -23,26 +20,11 @@ bool AreInVocabulary(const std::vector<ScoredToken>& tokens, int vocabulary) {
       tokens, [&](const ScoredToken& scored) { return known(scored) && std::ranges::all_of(scored.top, known); });
 }
 
-void CheckEachOnce(std::vector<int> held, const IdPool& pool, int size) {
-  held.insert(held.end(), pool.free_ids().begin(), pool.free_ids().end());
-  std::ranges::sort(held);
-  CARAVAN_CHECK(std::ssize(held) == size);
-  for (int id = 0; id < size; ++id) CARAVAN_CHECK(held[id] == id);
-}
-
 }  // namespace
 
-// Chunks of c tokens carry p tokens through s stages in (p / c + s - 1) turns of (c + overhead) each. Small chunks fill
-// the pipeline sooner, large ones pay the overhead less often, and the product is least at the root below.
-int ChunkTokens(const SchedulerLimits& limits, int64_t prompt_tokens) {
-  if (limits.stages == 1) return limits.step_tokens;
-  const double best = std::sqrt(static_cast<double>(prompt_tokens) * limits.step_overhead / (limits.stages - 1));
-  return std::min(RoundUp(std::max(static_cast<int>(best), 1), kChunkMultiple), limits.step_tokens);
-}
-
-Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), pages_(limits.pages), slots_(limits.slots) {
+Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), placer_(limits) {
   CARAVAN_CHECK(limits.pages >= CeilDiv(limits.context, kPageTokens));
-  CARAVAN_CHECK(limits.stages > 0 && limits.slots > 0 && limits.step_tokens >= limits.slots);
+  CARAVAN_CHECK(limits.stages > 0 && limits.slots > 0 && limits.step_tokens >= limits.slots && limits.spare_slots >= 0);
 }
 
 StatusOr<RequestId> Scheduler::Submit(Request request) {
@@ -52,197 +34,243 @@ StatusOr<RequestId> Scheduler::Submit(Request request) {
                  running() + waiting());
   }
   const RequestId id = ++last_request_;
+  const bool shares = limits_.prefix_cache && request.use_cache && !request.score_prompt;
+  const bool speculates = limits_.speculation && request.speculate;
   Sequence sequence(id, std::move(request), limits_.context);
   if (sequence.trivial()) {
-    notices_.push_back({id, {.finish = FinishReason::kLength}});
+    commands_.notices.push_back({id, {.cached_tokens = 0, .finish = FinishReason::kLength}});
   } else {
-    waiting_.emplace(id, std::move(sequence));
+    waiting_.emplace(id, Job{std::move(sequence), shares, speculates, DiskTrail(limits_.recurrent)});
   }
   return id;
 }
 
 void Scheduler::Cancel(RequestId id) {
+  if (const auto found = running_.find(id); found != running_.end()) Evict(found);
   waiting_.erase(id);
-  if (auto entry = running_.extract(id)) Release(entry.mapped());
 }
 
-Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanoseconds> /*busy*/) {
-  if (result.epoch != epoch_) return OkStatus();
-  RETURN_IF_ERROR(CheckResult(result));
-  const Flight flight = std::move(flights_.front());
-  flights_.pop_front();
-  for (size_t i = 0; i < flight.parts.size(); ++i) {
-    const Flight::Part& part = flight.parts[i];
-    Sequence* sequence = Find(part.request);
-    if (sequence == nullptr) continue;
-    Notice notice{part.request, sequence->Absorb(part.position, std::move(result.segments[i]))};
-    if (notice.last()) Cancel(part.request);
-    if (notice.last() || !notice.update.tokens.empty() || !notice.update.prompt_scores.empty()) {
-      notices_.push_back(std::move(notice));
-    }
-  }
-  return OkStatus();
-}
-
-Status Scheduler::CheckResult(const StepResult& result) const {
-  if (flights_.empty() || flights_.front().id != result.id)
-    return Invalid("step {} was not the next to end", result.id);
-  const auto answers = [&](const Flight::Part& part, const SegmentResult& segment) {
-    return !segment.status.ok() ||
-           (segment.scored.size() == part.targets && segment.sampled.size() == (part.sample ? 1 : 0) &&
-            AreInVocabulary(segment.scored, limits_.vocabulary) &&
-            AreInVocabulary(segment.sampled, limits_.vocabulary));
-  };
-  if (std::ranges::equal(flights_.front().parts, result.segments, answers)) return OkStatus();
-  return Invalid("the result of step {} is not what the step asked for", result.id);
+void Scheduler::Propose(const Proposal& proposal) {
+  const auto found = running_.find(proposal.request);
+  const auto known = [&](TokenId token) { return token >= 0 && token < limits_.vocabulary; };
+  if (found != running_.end() && std::ranges::all_of(proposal.tokens, known))
+    found->second.model_drafter.Hear(proposal);
 }
 
 void Scheduler::Interrupt() {
   ++epoch_;
   paused_ = true;
   flights_.clear();
-  while (!running_.empty()) EvictYoungest();
-  for (auto& [id, sequence] : waiting_) sequence.ForgetSteps();
+  StartOver();
 }
 
 void Scheduler::Resume() { paused_ = false; }
 
 void Scheduler::FailAll(const Status& reason) {
   CARAVAN_CHECK(!reason.ok());
-  while (!running_.empty()) EvictYoungest();
-  for (const auto& [id, sequence] : waiting_) notices_.push_back({id, {.status = reason}});
-  waiting_.clear();
+  while (!running_.empty()) Evict(running_.begin());
+  while (!waiting_.empty()) Fail(waiting_.begin()->first, reason);
 }
 
-Commands Scheduler::Advance() {
-  Commands commands{.notices = std::exchange(notices_, {})};
-  if (paused_) return commands;
-  GrowRunning();
-  AdmitWaiting();
-  while (std::optional<Step> step = NextStep()) commands.steps.push_back(*std::move(step));
-  return commands;
-}
-
-Sequence* Scheduler::Find(RequestId id) {
-  for (Sequences* sequences : {&running_, &waiting_}) {
-    if (const auto found = sequences->find(id); found != sequences->end()) return &found->second;
+Job* Scheduler::Find(RequestId id, uint64_t attempt) {
+  for (Jobs* jobs : {&running_, &waiting_}) {
+    const auto found = jobs->find(id);
+    if (found != jobs->end() && found->second.sequence.attempt() == attempt) return &found->second;
   }
   return nullptr;
 }
 
-void Scheduler::Release(Sequence& sequence) {
-  for (; !sequence.pages.empty(); sequence.pages.pop_back()) pages_.Return(sequence.pages.back());
-  slots_.Return(std::exchange(sequence.slot, -1));
-  sequence.Rewind();
+void Scheduler::Fail(RequestId id, const Status& reason) {
+  if (running_.contains(id) || waiting_.contains(id)) commands_.notices.push_back({id, {.status = reason}});
+  Cancel(id);
 }
 
-void Scheduler::EvictYoungest() {
-  auto entry = running_.extract(std::prev(running_.end()));
-  Release(entry.mapped());
-  waiting_.insert(std::move(entry));
+void Scheduler::Evict(Jobs::iterator entry) {
+  placer_.Release(entry->second);
+  if (auto order = entry->second.model_drafter.Stop(entry->first)) commands_.drafts.push_back(*std::move(order));
+  waiting_.insert(running_.extract(entry));
 }
 
-// The oldest sequence can have every page, so it always ends.
+void Scheduler::StartOver() {
+  while (!running_.empty()) Evict(running_.begin());
+  for (auto& [id, job] : waiting_) {
+    job.sequence.GoBack(0);
+    job.disk.Reset();
+  }
+  placer_.Forget();
+}
+
+Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy) {
+  if (result.epoch != epoch_) return OkStatus();
+  RETURN_IF_ERROR(CheckResult(result));
+  const Flight flight = std::move(flights_.front());
+  flights_.pop_front();
+  if (!result.status.ok()) {
+    // Others may already be building on pages that the step should have written.
+    for (const Flight::Part& part : flight.parts) Fail(part.request, result.status);
+    for (const Flight::DiskPart& part : flight.disk_parts) Fail(part.request, result.status);
+    StartOver();
+    return OkStatus();
+  }
+  if (!busy.empty()) times_.Observe(flight.load, std::chrono::duration<double>(std::ranges::max(busy)).count());
+  AbsorbMisses(flight, result.missed);
+  for (size_t i = 0; i < flight.parts.size(); ++i) AbsorbSegment(flight.parts[i], std::move(result.segments[i]));
+  return OkStatus();
+}
+
+Status Scheduler::CheckResult(const StepResult& result) const {
+  if (flights_.empty() || flights_.front().id != result.id)
+    return Invalid("step {} was not the next to end", result.id);
+  const Flight& flight = flights_.front();
+  const auto answers = [&](const Flight::Part& part, const SegmentResult& segment) {
+    const bool fits = segment.status.ok()
+                          ? segment.scored.size() == part.targets && segment.sampled.size() == part.draws
+                          : segment.scored.size() <= part.targets && segment.sampled.size() <= part.draws;
+    return fits && AreInVocabulary(segment.scored, limits_.vocabulary) &&
+           AreInVocabulary(segment.sampled, limits_.vocabulary);
+  };
+  const auto is_order = [&](int index) { return index >= 0 && std::cmp_less(index, flight.orders); };
+  if (!result.status.ok() ||
+      (std::ranges::equal(flight.parts, result.segments, answers) && std::ranges::all_of(result.missed, is_order))) {
+    return OkStatus();
+  }
+  return Invalid("the result of step {} is not what the step asked for", result.id);
+}
+
+void Scheduler::AbsorbSegment(const Flight::Part& part, SegmentResult result) {
+  Job* job = Find(part.request, part.attempt);
+  if (job == nullptr) return;
+  Sequence::Outcome outcome = job->sequence.Absorb(part.position, part.end, std::move(result));
+  placer_.AfterResult(*job, outcome.wrong);
+  const bool is_news = outcome.is_news();
+  Notice notice{part.request, std::move(outcome.update)};
+  const Update& update = notice.update;
+  job->model_drafter.Count(static_cast<int>(update.tokens.size()), job->model_drafted ? outcome.accepted : 0);
+  counters_.computed_tokens += outcome.computed;
+  counters_.accepted_tokens += outcome.accepted;
+  if (update.cached_tokens) {
+    counters_.prompt_tokens += job->sequence.prompt_size();
+    counters_.cached_tokens += *update.cached_tokens;
+  }
+  if (notice.last()) Cancel(part.request);
+  if (is_news) commands_.notices.push_back(std::move(notice));
+}
+
+void Scheduler::AbsorbMisses(const Flight& flight, const std::vector<int>& missed) {
+  for (const Flight::DiskPart& part : flight.disk_parts) {
+    Job* job = Find(part.request, part.attempt);
+    if (job == nullptr) continue;
+    std::vector<bool> own(part.end - part.begin);
+    for (const size_t index : missed) {
+      if (index >= part.begin && index < part.end) own[index - part.begin] = true;
+    }
+    if (!placer_.AfterDisk(*job, own)) Evict(running_.find(part.request));
+  }
+}
+
+Commands Scheduler::Advance() {
+  if (!paused_) {
+    GrowRunning();
+    // A step may compute what a waiting job was waiting for.
+    do {
+      AdmitWaiting();
+    } while (AddStep());
+    if (limits_.draft_model) SteerDraftModel();
+  }
+  return std::exchange(commands_, {});
+}
+
+// The oldest running job can have every page, so it always ends.
 void Scheduler::GrowRunning() {
   for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    Sequence& sequence = entry->second;
-    while (MissingPages(sequence, sequence.length()) > 0) {
-      if (pages_.available() > 0) {
-        sequence.pages.push_back(pages_.Take());
-        continue;
-      }
+    while (!placer_.Grow(entry->second, entry->second.sequence.length())) {
       const bool is_youngest = std::next(entry) == running_.end();
-      EvictYoungest();
-      ++preemptions_;
+      Evict(std::prev(running_.end()));
+      ++counters_.preemptions;
       if (is_youngest) return;
     }
   }
 }
 
-// A page is kept back for each running sequence that may need one, or a prompt would be read only to be preempted.
+// Nobody overtakes a job that waits for room.
 void Scheduler::AdmitWaiting() {
-  while (!waiting_.empty() && slots_.available() > 0) {
-    const auto kept_back = std::ranges::count_if(
-        running_, [](const auto& entry) { return MissingPages(entry.second, entry.second.final_length()) > 0; });
-    Sequence& sequence = waiting_.begin()->second;
-    const int needed = MissingPages(sequence, sequence.length());
-    if (needed + kept_back > pages_.available()) return;
-    sequence.slot = slots_.Take();
-    std::generate_n(std::back_inserter(sequence.pages), needed, [&] { return pages_.Take(); });
-    running_.insert(waiting_.extract(waiting_.begin()));
+  for (auto next = waiting_.begin(); next != waiting_.end() && running() < limits_.slots;) {
+    const auto entry = next++;
+    const Placer::Admission admission = placer_.Admit(entry->second, running_);
+    if (admission == Placer::Admission::kNoRoom) return;
+    if (admission == Placer::Admission::kAdmitted) running_.insert(waiting_.extract(entry));
   }
 }
 
-std::optional<Step> Scheduler::NextStep() {
-  std::vector<Sequence*> streams;
-  std::vector<Sequence*> readers;  // of a prompt, or of their own past output
-  for (auto& [id, sequence] : running_) {
-    if (sequence.streaming()) {
-      streams.push_back(&sequence);
-    } else if (sequence.ready() > 0) {
-      readers.push_back(&sequence);
-    }
-  }
-  // A spare chunk evens out the stages' jitter, but a stream would only have to queue behind it.
-  const int depth = limits_.stages + (streams.empty() && limits_.stages > 1 ? 1 : 0);
-  if (std::ssize(flights_) >= depth) return std::nullopt;
+bool Scheduler::AddStep() {
+  Composer composer(limits_, times_, placer_, running_, static_cast<int>(flights_.size()));
+  if (!composer.has_room()) return false;
+  auto [step, masks, drafted] = std::move(composer).Compose();
+  step.orders = placer_.TakeOrders();
+  Flight flight{.load = Load::Of(step)};
+  AddDiskOrders(step, flight);
+  if (step.segments.empty() && step.orders.empty()) return false;
 
-  Step step{.epoch = epoch_, .id = last_step_ + 1};
-  if (!streams.empty()) AddStreams(step, std::move(streams));
-  if (!readers.empty()) AddChunks(step, std::move(readers));
-  if (step.segments.empty()) return std::nullopt;
-
-  Flight& flight = flights_.emplace_back(Flight{.id = ++last_step_});
+  step.epoch = epoch_;
+  step.id = flight.id = ++last_step_;
+  flight.orders = step.orders.size();
   for (const Segment& segment : step.segments) {
-    flight.parts.push_back({segment.sequence, segment.position, segment.targets.size(), segment.sample});
-    running_.at(segment.sequence).last_step = step.id;
+    Job& job = running_.at(segment.sequence);
+    flight.parts.push_back({segment.sequence, job.sequence.attempt(), segment.position, job.sequence.scheduled(),
+                            segment.targets.size(), static_cast<size_t>(segment.Draws())});
+    job.last_step = step.id;
+    placer_.AfterCut(job);
   }
-  return step;
+  counters_.drafted_tokens += drafted;
+  flights_.push_back(std::move(flight));
+  if (!masks.empty()) commands_.masks.push_back({epoch_, step.id, std::move(masks)});
+  commands_.steps.push_back(std::move(step));
+  return true;
 }
 
-// Gives the step an even share of the streams, so that every stage has one to work on. Who waited longest goes first.
-void Scheduler::AddStreams(Step& step, std::vector<Sequence*> streams) const {
-  const size_t stages = limits_.stages;
-  const size_t share = CeilDiv(streams.size(), stages);
-  std::erase_if(streams, [](const Sequence* sequence) { return sequence->ready() == 0; });
-  std::ranges::stable_sort(streams, {}, &Sequence::last_step);
-  streams.resize(std::min(share, CeilDiv(streams.size(), stages - flights_.size())));
-  for (Sequence* sequence : streams) step.segments.push_back(sequence->Cut(1));
+// Every question goes at once, but a step loads for one job only.
+void Scheduler::AddDiskOrders(Step& step, Flight& flight) {
+  if (!limits_.disk_cache) return;
+  const auto add = [&](Job& job) {
+    const size_t begin = step.orders.size();
+    if (job.shares) job.disk.AddOrders(job.sequence.Wanted(), job.holding, step.orders);
+    if (step.orders.size() == begin) return false;
+    flight.disk_parts.push_back({job.sequence.id(), job.sequence.attempt(), begin, step.orders.size()});
+    return true;
+  };
+  for (auto& [id, job] : waiting_) add(job);
+  for (auto& [id, job] : running_) {
+    if (!add(job)) continue;
+    flight.load = {};
+    return;
+  }
 }
 
-// The shortest goes first, so that a question is not stuck behind a book, but half of a chunk is kept for the oldest.
-void Scheduler::AddChunks(Step& step, std::vector<Sequence*> readers) const {
-  int64_t prompt_tokens = 0;
-  for (const Sequence* sequence : readers) prompt_tokens += sequence->length();
-  int room = std::min(ChunkTokens(limits_, prompt_tokens), limits_.step_tokens - step.TokenCount());
-
-  const Sequence* oldest = readers.front();
-  int kept = std::min(oldest->ready(), CeilDiv(room, 2));
-  std::ranges::stable_sort(readers, {}, &Sequence::ready);
-  for (Sequence* sequence : readers) {
-    if (sequence == oldest) kept = 0;
-    const int count = std::min(sequence->ready(), room - kept);
-    if (count > 0) step.segments.push_back(sequence->Cut(count));
-    room -= count;
+void Scheduler::SteerDraftModel() {
+  int rank = 0;
+  for (auto& [id, job] : running_) {
+    if (!job.speculates) continue;
+    auto order = rank++ < kMostDrafted ? job.model_drafter.Steer(job.sequence) : job.model_drafter.Stop(id);
+    if (order) commands_.drafts.push_back(*std::move(order));
   }
+}
+
+SchedulerCounters Scheduler::counters() const {
+  SchedulerCounters counters = counters_;
+  counters.loaded_tokens = placer_.loaded_tokens();
+  counters.cached_pages = placer_.cache().cached_pages();
+  counters.snapshots = placer_.cache().snapshots();
+  return counters;
 }
 
 void Scheduler::CheckInvariants() const {
-  std::vector<int> pages;
-  std::vector<int> slots;
-  for (const auto& [id, sequence] : running_) {
-    CARAVAN_CHECK(sequence.ready() >= 0 && sequence.length() <= sequence.final_length());
-    CARAVAN_CHECK(MissingPages(sequence, sequence.length()) >= 0);
-    pages.insert(pages.end(), sequence.pages.begin(), sequence.pages.end());
-    slots.push_back(sequence.slot);
+  placer_.CheckInvariants(running_);
+  for (const auto& [id, job] : running_) CARAVAN_CHECK(job.sequence.scheduled() <= job.sequence.final_length());
+  for (const auto& [id, job] : waiting_) {
+    CARAVAN_CHECK(job.holding.pages.empty() && job.holding.slot == -1 && job.fallbacks.empty());
+    CARAVAN_CHECK(job.sequence.scheduled() == 0 && job.sequence.ready() > 0);
   }
-  CheckEachOnce(std::move(pages), pages_, limits_.pages);
-  CheckEachOnce(std::move(slots), slots_, limits_.slots);
-  for (const auto& [id, sequence] : waiting_) {
-    CARAVAN_CHECK(sequence.pages.empty() && sequence.slot == -1 && sequence.ready() > 0);
-    CARAVAN_CHECK(running_.empty() || running_.rbegin()->first < id);
-  }
-  CARAVAN_CHECK(running() + waiting() <= limits_.slots + limits_.max_waiting);
+  CARAVAN_CHECK(running() <= limits_.slots && running() + waiting() <= limits_.slots + limits_.max_waiting);
   CARAVAN_CHECK(std::ssize(flights_) <= limits_.stages + 1);
   CARAVAN_CHECK(!paused_ || (running_.empty() && flights_.empty()));
 }

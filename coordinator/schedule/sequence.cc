@@ -1,55 +1,9 @@
 #include "coordinator/schedule/sequence.h"
 
-#include <algorithm>
-#include <cmath>
 #include <iterator>
-#include <string_view>
 #include <utility>
 
-#include "base/arithmetic.h"
-
 namespace caravan {
-namespace {
-
-Status CheckToken(std::string_view place, TokenId token, int vocabulary) {
-  if (token >= 0 && token < vocabulary) return OkStatus();
-  return Invalid("{} has token {}, but the model's tokens are 0 to {}", place, token, vocabulary - 1);
-}
-
-Status Require(bool holds, std::string_view name, float value, std::string_view expected) {
-  return holds && std::isfinite(value) ? OkStatus() : Invalid("{} is {}, but must be {}", name, value, expected);
-}
-
-Status CheckSampling(const SamplingParams& params, int vocabulary) {
-  RETURN_IF_ERROR(Require(params.temperature >= 0, "temperature", params.temperature, "0 or more"));
-  RETURN_IF_ERROR(Require(params.top_k >= 0, "top_k", static_cast<float>(params.top_k), "0 or more"));
-  RETURN_IF_ERROR(Require(params.top_p >= 0 && params.top_p <= 1, "top_p", params.top_p, "from 0 to 1"));
-  RETURN_IF_ERROR(Require(params.min_p >= 0 && params.min_p <= 1, "min_p", params.min_p, "from 0 to 1"));
-  RETURN_IF_ERROR(Require(params.repetition_penalty > 0, "repetition_penalty", params.repetition_penalty, "above 0"));
-  RETURN_IF_ERROR(Require(true, "presence_penalty", params.presence_penalty, "finite"));
-  RETURN_IF_ERROR(Require(true, "frequency_penalty", params.frequency_penalty, "finite"));
-  for (const LogitBias& entry : params.logit_bias) {
-    RETURN_IF_ERROR(CheckToken("logit_bias", entry.token, vocabulary));
-    RETURN_IF_ERROR(Require(true, "a logit_bias", entry.bias, "finite"));
-  }
-  if (const int top = params.top_logprobs.value_or(0); top < 0 || top > vocabulary) {
-    return Invalid("top_logprobs is {}, but must be from 0 to {}", top, vocabulary);
-  }
-  return OkStatus();
-}
-
-}  // namespace
-
-Status CheckRequest(const Request& request, int vocabulary, int context) {
-  if (request.prompt.empty()) return Invalid("the prompt has no tokens; give it at least one");
-  if (request.max_new_tokens < 0) return Invalid("max_tokens is {}, but must be 0 or more", request.max_new_tokens);
-  if (std::ssize(request.prompt) + std::min(request.max_new_tokens, 1) > context) {
-    return Invalid("the prompt has {} tokens, which leaves no room in the context of {}; shorten it or raise `context`",
-                   request.prompt.size(), context);
-  }
-  for (const TokenId token : request.prompt) RETURN_IF_ERROR(CheckToken("the prompt", token, vocabulary));
-  return CheckSampling(request.sampling, vocabulary);
-}
 
 Sequence::Sequence(RequestId id, Request request, int context)
     : id_(id),
@@ -58,61 +12,172 @@ Sequence::Sequence(RequestId id, Request request, int context)
       limit_(prompt_size_ + std::min(request.max_new_tokens, context - prompt_size_)),
       sampling_(std::move(request.sampling)),
       stop_tokens_(std::move(request.stop_tokens)),
-      score_prompt_(request.score_prompt) {
+      score_prompt_(request.score_prompt),
+      turn_ends_(std::move(request.turn_ends)),
+      cached_(prompt_size_) {
+  if (request.constraint != nullptr) points_.push_back(std::move(request.constraint));
   if (!sampling_.HasPenalties()) return;
   for (const TokenId token : tokens_) output_counts_.try_emplace(token, 0);
 }
 
-Segment Sequence::Cut(int count) {
-  CARAVAN_CHECK(count > 0 && count <= ready());
+bool Sequence::Stops(TokenId token) const { return std::ranges::count(stop_tokens_, token) > 0; }
+
+Form Sequence::FormAt(int position) const {
+  if (position < std::ssize(origins_)) return origins_[position] == Origin::kStep ? Form::kStep : Form::kBulk;
+  return position < prompt_size_ ? Form::kBulk : Form::kStep;
+}
+
+void Sequence::Skip(std::span<const Origin> origins) {
+  if (!has_output()) origins_.insert(origins_.end(), origins.begin(), origins.end());
+  scheduled_ += static_cast<int>(origins.size());
+}
+
+int Sequence::Reach(int most) const {
+  most = std::min(most, ready());
+  int count = 0;
+  while (count < most && FormAt(scheduled_ + count) == FormAt(scheduled_)) ++count;
+  return count;
+}
+
+int Sequence::Admissible(std::span<const TokenId> drafts) const {
+  const int room = final_length() - static_cast<int>(tokens_.size() + guesses_.size());
+  Point point = points_.empty() ? nullptr : points_.back();
+  int count = 0;
+  for (; count < std::min<int>(room, std::ssize(drafts)) && !Stops(drafts[count]); ++count) {
+    if (points_.empty()) continue;
+    point = point->After(drafts[count]);
+    if (point == nullptr) break;
+  }
+  return count;
+}
+
+Segment Sequence::Cut(int count, std::span<const TokenId> drafts, std::vector<Point>& masks) {
   const int begin = scheduled_;
-  const int end = scheduled_ += count;
-  const int page_count = CeilDiv(end, kPageTokens);
-  CARAVAN_CHECK(page_count <= std::ssize(pages));
-  Segment segment{.sequence = id_,
-                  .slot = slot,
-                  .position = begin,
-                  .form = begin < prompt_size_ ? Form::kBulk : Form::kStep,
-                  .tokens = {tokens_.begin() + begin, tokens_.begin() + end},
-                  .pages = {pages.begin(), pages.begin() + page_count}};
+  CARAVAN_CHECK(count == Reach(count) && (drafts.empty() ? count > 0 : count == ready() && begin >= prompt_size_));
+  Segment segment{.sequence = id_, .position = begin, .form = FormAt(begin)};
+  if (count > 0) segment.tokens.assign(&tokens_[begin], &tokens_[begin] + count);
+  for (const TokenId draft : drafts) {
+    segment.tokens.push_back(draft);
+    guesses_.push_back(draft);
+    if (!points_.empty()) points_.push_back(points_.back()->After(draft));
+  }
+  const int end = scheduled_ += static_cast<int>(segment.tokens.size());
+  origins_.resize(std::max<size_t>(origins_.size(), end));
+  std::fill(origins_.begin() + begin, origins_.begin() + end,
+            segment.form == Form::kStep ? Origin::kStep : Origin::kBulk);
+  cached_ = std::min(cached_, begin);
 
   const int scores_end = std::min(end, prompt_size_ - 1);
   if (score_prompt_ && scores_end > std::max(begin, scored_)) {
     segment.targets.assign(tokens_.begin() + begin + 1, tokens_.begin() + scores_end + 1);
   }
-  if (end == std::ssize(tokens_) && !awaiting_token_) {
-    segment.sample = awaiting_token_ = true;
-    segment.seen.reserve(output_counts_.size());
-    for (const auto& [token, times] : output_counts_) segment.seen.push_back({token, times});
+  if (end >= std::ssize(tokens_)) {
+    segment.sample = true;
+    // A draft that opens a segment is checked by the last draw of the segment before.
+    segment.drafts = static_cast<int>(drafts.size()) - (count == 0 ? 1 : 0);
+    AddDraws(segment, masks);
   }
   if (segment.sample || !segment.targets.empty()) segment.sampling = sampling_;
   return segment;
 }
 
-Update Sequence::Absorb(int position, SegmentResult result) {
-  Update update{.status = std::move(result.status)};
-  if (!update.status.ok()) return update;
-
-  // After a rewind, a segment may score again what has been reported.
-  if (const int end = position + static_cast<int>(result.scored.size()); !result.scored.empty() && end > scored_) {
-    CARAVAN_CHECK(position <= scored_);
-    result.scored.erase(result.scored.begin(), result.scored.begin() + (scored_ - position));
-    update.prompt_scores = std::move(result.scored);
-    scored_ = end;
-    if (!generates() && scored_ == length()) update.finish = FinishReason::kLength;
+void Sequence::AddDraws(Segment& segment, std::vector<Point>& masks) const {
+  const size_t before = guesses_.size() - segment.drafts;  // guesses, that the first draw follows
+  for (int draw = 0; draw < segment.Draws() && !points_.empty(); ++draw) {
+    if (points_[before + draw]->IsFree()) continue;
+    segment.masked.push_back(draw);
+    masks.push_back(points_[before + draw]);
   }
-
-  for (ScoredToken& sampled : result.sampled) {
-    const TokenId token = sampled.token;
-    awaiting_token_ = false;
-    tokens_.push_back(token);
-    if (sampling_.HasPenalties()) ++output_counts_[token];
-    update.tokens.push_back(std::move(sampled));
-    if (std::ssize(tokens_) == limit_) update.finish = FinishReason::kLength;
-    if (std::ranges::count(stop_tokens_, token) > 0) update.finish = FinishReason::kStop;
-    if (update.finish) break;
+  if (!sampling_.HasPenalties()) return;
+  segment.seen.reserve(output_counts_.size() + before);
+  for (const auto& [token, times] : output_counts_) segment.seen.push_back({token, times});
+  for (const TokenId guess : guesses().first(before)) {
+    auto seen = std::ranges::lower_bound(segment.seen, guess, {}, &SeenToken::token);
+    if (seen == segment.seen.end() || seen->token != guess) seen = segment.seen.insert(seen, {guess, 0});
+    ++seen->output_count;
   }
-  return update;
+}
+
+std::optional<Request> Sequence::Continuation(std::span<const TokenId> ahead, int max_new_tokens) const {
+  const int room = final_length() - static_cast<int>(tokens_.size() + ahead.size());
+  if (room <= 0) return std::nullopt;
+  Point point = points_.empty() ? nullptr : points_.front();
+  for (const TokenId token : ahead) {
+    if (Stops(token)) return std::nullopt;
+    if (points_.empty()) continue;
+    point = point->After(token);
+    if (point == nullptr) return std::nullopt;
+  }
+  Request request{tokens_, std::min(max_new_tokens, room), sampling_, stop_tokens_, false, std::move(point)};
+  request.prompt.insert(request.prompt.end(), ahead.begin(), ahead.end());
+  request.sampling.top_logprobs.reset();
+  request.sampling.report_logits = false;
+  return request;
+}
+
+Sequence::Outcome Sequence::Absorb(int position, int end, SegmentResult result) {
+  Outcome outcome;
+  Update& update = outcome.update;
+  // A draw that failed after a wrong guess would never have been made without it.
+  if (result.status.ok() || position >= prompt_size_) {
+    AbsorbScores(position, std::move(result.scored), update);
+    for (ScoredToken& sampled : result.sampled) {
+      AbsorbToken(std::move(sampled), outcome);
+      if (update.finish || outcome.wrong || !update.status.ok()) break;
+    }
+  }
+  if (!update.finish && !outcome.wrong) update.status.Update(result.status);
+  if (position < prompt_size_ && end > prompt_done_ && update.status.ok()) {
+    const int before = std::exchange(prompt_done_, std::min(end, prompt_size_));
+    outcome.computed = prompt_done_ - std::max(position, before);
+    if (end < prompt_size_ && !update.finish) update.prompt_done = end;
+  }
+  if (outcome.is_news() && !std::exchange(reported_, true)) update.cached_tokens = cached_;
+  return outcome;
+}
+
+// After going back, a segment may score again what has been reported.
+void Sequence::AbsorbScores(int position, std::vector<ScoredToken> scored, Update& update) {
+  const int end = position + static_cast<int>(scored.size());
+  if (scored.empty() || end <= scored_) return;
+  CARAVAN_CHECK(position <= scored_);
+  scored.erase(scored.begin(), scored.begin() + (scored_ - position));
+  update.prompt_scores = std::move(scored);
+  scored_ = end;
+  if (!generates() && scored_ == length()) update.finish = FinishReason::kLength;
+}
+
+void Sequence::AbsorbToken(ScoredToken sampled, Outcome& outcome) {
+  const TokenId token = sampled.token;
+  if (!guesses_.empty() && guesses_.front() == token) {
+    ++outcome.accepted;
+    guesses_.erase(guesses_.begin());
+    if (!points_.empty()) points_.pop_front();
+  } else {
+    if (!points_.empty() && !Stops(token)) {
+      Point next = points_.front()->After(token);
+      if (next == nullptr) {
+        outcome.update.status = Error(StatusCode::kInternal, "token {} was drawn against the constraint", token);
+        return;
+      }
+      points_ = {std::move(next)};
+    }
+    if (!guesses_.empty()) outcome.wrong = static_cast<int>(tokens_.size());
+  }
+  tokens_.push_back(token);
+  if (sampling_.HasPenalties()) ++output_counts_[token];
+  outcome.update.tokens.push_back(std::move(sampled));
+  if (std::ssize(tokens_) == limit_) outcome.update.finish = FinishReason::kLength;
+  if (Stops(token)) outcome.update.finish = FinishReason::kStop;
+}
+
+void Sequence::GoBack(int position) {
+  CARAVAN_CHECK(position <= scheduled_);
+  scheduled_ = position;
+  guesses_.clear();
+  points_.resize(std::min<size_t>(points_.size(), 1));
+  if (!has_output()) origins_.resize(position);
+  ++attempt_;
 }
 
 }  // namespace caravan

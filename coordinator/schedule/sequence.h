@@ -1,23 +1,39 @@
 // The tokens of one request, and how far the stages have come with them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <deque>
 #include <map>
+#include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
-#include "base/status.h"
 #include "coordinator/engine.h"
+#include "coordinator/schedule/text.h"
 #include "proto/step.h"
 
 namespace caravan {
 
-// Refuses a request that can never run, in words for the person who sent it.
-Status CheckRequest(const Request& request, int vocabulary, int context);
-
+// After its known tokens come its guesses: drafts that are in steps, and that no result has yet checked.
 class Sequence {
  public:
+  using Point = std::shared_ptr<const Constraint>;
+
   // `request` has passed CheckRequest.
   Sequence(RequestId id, Request request, int context);
+
+  RequestId id() const { return id_; }
+  std::span<const TokenId> tokens() const { return tokens_; }
+  std::span<const TokenId> guesses() const { return guesses_; }
+  std::span<const int> turn_ends() const { return turn_ends_; }
+  int prompt_size() const { return prompt_size_; }
+
+  bool has_output() const { return std::ssize(tokens_) > prompt_size_; }
+
+  // Whether the request asks for nothing that needs a step.
+  bool trivial() const { return !generates() && (!score_prompt_ || prompt_size_ == 1); }
 
   // The tokens that are known so far and that the stages have to compute.
   int length() const { return static_cast<int>(tokens_.size()) - (generates() ? 0 : 1); }
@@ -25,34 +41,63 @@ class Sequence {
   // The most that length() can come to. The last token of all is never computed.
   int final_length() const { return limit_ - 1; }
 
-  // How many tokens the next segment may have. A segment is of one form, so it stops where the prompt does.
-  int ready() const { return (scheduled_ < prompt_size_ && generates() ? prompt_size_ : length()) - scheduled_; }
+  // The tokens, guesses too, that are in the cache or in a step that will put them there.
+  int scheduled() const { return scheduled_; }
 
-  // Whether it has caught up, and now goes on by one token for each pass through the stages.
-  bool streaming() const { return scheduled_ >= prompt_size_ && ready() <= 1; }
+  // The known tokens after those.
+  int ready() const { return std::max(length() - scheduled_, 0); }
 
-  // Whether the request asks for nothing that needs a step.
-  bool trivial() const { return !generates() && (!score_prompt_ || prompt_size_ == 1); }
+  // Rises whenever the results that are on their way cease to count.
+  uint64_t attempt() const { return attempt_; }
 
-  // Takes the next `count` tokens, no more than ready(), for a step.
-  Segment Cut(int count);
+  // The first `count` tokens, which are known and scheduled.
+  Text Computed(int count) const { return {tokens().first(count), std::span(origins_).first(count)}; }
 
-  // Takes in the result of the segment that was cut at `position`. Results come in the order of their segments.
-  Update Absorb(int position, SegmentResult result);
+  // What it could take from a cache: all but the last token, whose logits it needs. Once it has output, nothing but
+  // the origins that gave that output will do.
+  Text Wanted() const { return has_output() ? Computed(length() - 1) : Text{tokens().first(length() - 1), {}}; }
 
-  // The cache is gone, so every token is to be computed again. Results on their way still count.
-  void Rewind() { scheduled_ = 0; }
+  // These next tokens of Wanted() have come from a cache.
+  void Skip(std::span<const Origin> origins);
 
-  // No result that is on its way will arrive.
-  void ForgetSteps() { awaiting_token_ = false; }
+  // How many of the ready tokens the next segment may have, up to `most`. A segment is of one form.
+  int Reach(int most) const;
 
-  // The scheduler's to set.
-  int slot = -1;
-  std::vector<PageId> pages;
-  uint64_t last_step = 0;
+  // How many of `drafts` may follow the guesses. None is a stop token or the last token, or breaks the constraint.
+  int Admissible(std::span<const TokenId> drafts) const;
+
+  // Takes `count` ready tokens and then admissible `drafts` for a step, leaving the slot and pages to be filled in.
+  // Appends the points whose masks the segment needs.
+  Segment Cut(int count, std::span<const TokenId> drafts, std::vector<Point>& masks);
+
+  // A request to continue the known tokens and `ahead` as this one would; none if it would not come that way.
+  std::optional<Request> Continuation(std::span<const TokenId> ahead, int max_new_tokens) const;
+
+  struct Outcome {
+    Update update;
+    int computed = 0;          // tokens of the prompt, for the first time
+    int accepted = 0;          // guesses
+    std::optional<int> wrong;  // the position of a guess that was wrong, to which or before which it must go back
+
+    bool is_news() const {
+      return update.prompt_done || !update.tokens.empty() || update.finish || !update.status.ok() ||
+             !update.prompt_scores.empty();
+    }
+  };
+
+  // Takes in the result of the segment from `position` to `end`. Results come in the order of their segments.
+  Outcome Absorb(int position, int end, SegmentResult result);
+
+  // Drops the guesses and the results on their way. The tokens from `position` on are to be computed again.
+  void GoBack(int position);
 
  private:
   bool generates() const { return limit_ > prompt_size_; }
+  bool Stops(TokenId token) const;
+  Form FormAt(int position) const;
+  void AddDraws(Segment& segment, std::vector<Point>& masks) const;
+  void AbsorbScores(int position, std::vector<ScoredToken> scored, Update& update);
+  void AbsorbToken(ScoredToken sampled, Outcome& outcome);
 
   RequestId id_;
   std::vector<TokenId> tokens_;
@@ -61,11 +106,18 @@ class Sequence {
   SamplingParams sampling_;
   std::vector<TokenId> stop_tokens_;
   bool score_prompt_;
+  std::vector<int> turn_ends_;
   std::map<TokenId, int> output_counts_;  // of every token held, if there are penalties
 
-  int scheduled_ = 0;  // tokens that are in the cache, or in a step that will put them there
-  int scored_ = 0;     // prompt scores that have been reported
-  bool awaiting_token_ = false;
+  std::vector<TokenId> guesses_;
+  std::deque<Point> points_;     // after the known tokens, then after each guess; none without a constraint
+  std::vector<Origin> origins_;  // of every position that has been scheduled
+  int scheduled_ = 0;
+  uint64_t attempt_ = 0;
+  int scored_ = 0;  // prompt scores that have been reported
+  int cached_;      // tokens before the first that has been in a segment
+  int prompt_done_ = 0;
+  bool reported_ = false;
 };
 
 }  // namespace caravan

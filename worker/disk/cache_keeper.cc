@@ -87,7 +87,6 @@ StatusOr<bool> CacheKeeper::CarryOut(const CacheOrder& order) {
   }
   if (!disk_->Load({order.key, order.stamp}, content)) return false;
   for (const Rows& layer : layers) device_.Write(TakeFloats(rest, layer.width), layer.Slice(order.id, 1));
-  RETURN_IF_ERROR(device_.Read({}, {}));  // the device may need `content` until it has caught up
   return true;
 }
 

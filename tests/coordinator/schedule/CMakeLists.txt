@@ -1,1 +1,10 @@
-caravan_test(scheduler SOURCES scheduler_simulation_test.cc scheduler_test.cc USES caravan_scheduler)
+caravan_test(scheduler
+  SOURCES
+    fake_model.cc
+    pacing_test.cc
+    prompt_cache_test.cc
+    scheduler_simulation_test.cc
+    scheduler_test.cc
+    timed_cluster.cc
+  USES caravan_scheduler
+)

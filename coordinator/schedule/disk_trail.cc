@@ -1,0 +1,131 @@
+#include "coordinator/schedule/disk_trail.h"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <cstddef>
+
+namespace caravan {
+namespace {
+
+using enum CacheOrder::Action;
+
+// A stage computes nothing while it loads.
+constexpr int kPagesPerLoad = 16;
+constexpr int kMostFailures = 3;
+
+// SHA-256, since whoever could make two texts collide could read another's cache.
+CacheKey Chain(const CacheKey& before, std::span<const TokenId> tokens) {
+  std::array<std::byte, sizeof(CacheKey) + kPageTokens * sizeof(TokenId)> bytes{};
+  const auto middle = std::ranges::copy(std::as_bytes(std::span(before)), bytes.begin()).out;
+  const auto end = std::ranges::copy(std::as_bytes(tokens), middle).out;
+  CacheKey key{};
+  CARAVAN_CHECK(EVP_Digest(bytes.data(), end - bytes.begin(), key.data(), nullptr, EVP_sha256(), nullptr) == 1);
+  return key;
+}
+
+// The same order for the state at the end of the page.
+CacheOrder ForState(const CacheOrder& page, int slot) {
+  return {page.action, CacheOrder::Part::kSlot, slot, 0, Chain(page.key, {}), page.stamp};
+}
+
+uint64_t Stamp(uint64_t before, std::span<const Origin> origins) {
+  for (const Origin origin : origins)
+    before = (before ^ (before >> 31)) * 0x9E3779B97F4A7C15 + 1 + uint64_t{static_cast<uint8_t>(origin)};
+  return before | 1;
+}
+
+Text FirstPages(const Text& text, int pages) {
+  const size_t count = size_t{kPageTokens} * pages;
+  return {text.tokens.first(count), text.origins.first(std::min(count, text.origins.size()))};
+}
+
+}  // namespace
+
+std::vector<CacheOrder> DiskTrail::PageOrders(CacheOrder::Action action, const Text& text, int first_page) {
+  std::vector<CacheOrder> orders;
+  uint64_t stamp = 0;
+  for (int page = 0, start = 0; start + kPageTokens <= text.size(); ++page, start += kPageTokens) {
+    if (page == std::ssize(keys_)) {
+      keys_.push_back(Chain(page == 0 ? CacheKey{} : keys_.back(), text.tokens.subspan(start, kPageTokens)));
+    }
+    bool any = text.origins.empty();
+    if (!any) {
+      stamp = Stamp(stamp, text.origins.subspan(start, kPageTokens));
+      any = action != kSave && text.origins[start + kPageTokens - 1] == Origin::kLoaded;
+    }
+    if (page >= first_page) orders.push_back({.action = action, .key = keys_[page], .stamp = any ? 0 : stamp});
+  }
+  return orders;
+}
+
+void DiskTrail::Ask(int first_page) {
+  phase_ = Phase::kToAsk;
+  first_ = first_page;
+}
+
+void DiskTrail::Load(int first_page) {
+  phase_ = Phase::kLoading;
+  first_ = next_ = first_page;
+}
+
+void DiskTrail::Reset() {
+  phase_ = failures_ < kMostFailures ? Phase::kUnasked : Phase::kAnswered;
+  end_ = 0;
+}
+
+void DiskTrail::AddOrders(const Text& wanted, const Holding& holding, std::vector<CacheOrder>& orders) {
+  if (phase_ == Phase::kToAsk) {
+    phase_ = Phase::kAsking;
+    for (const CacheOrder& order : PageOrders(kFind, wanted, first_)) {
+      orders.push_back(order);
+      if (recurrent_) orders.push_back(ForState(order, 0));
+    }
+  } else if (phase_ == Phase::kLoading && next_ < end_) {
+    for (CacheOrder order : PageOrders(kLoad, FirstPages(wanted, std::min(next_ + kPagesPerLoad, end_)), next_)) {
+      order.id = holding.pages[next_++];
+      orders.push_back(order);
+    }
+    if (recurrent_ && next_ == end_) orders.push_back(ForState(orders.back(), holding.slot));
+  }
+}
+
+DiskTrail::Loaded DiskTrail::Absorb(const std::vector<bool>& missed) {
+  if (phase_ == Phase::kAsking) {
+    phase_ = Phase::kAnswered;
+    const size_t each = recurrent_ ? 2 : 1;
+    for (size_t order = 0; order < missed.size() && !missed[order]; order += each) {
+      ++first_;
+      if (!missed[order + each - 1]) end_ = first_;
+    }
+    return {};
+  }
+  const auto hits = static_cast<int>(std::ranges::find(missed, true) - missed.begin());
+  const Loaded loaded{std::min(hits, end_ - first_), hits < std::ssize(missed)};
+  first_ += loaded.pages;
+  if (loaded.failed) {
+    ++failures_;
+  } else if (first_ == end_) {
+    phase_ = Phase::kAnswered;
+  }
+  return loaded;
+}
+
+void DiskTrail::SavePages(const Text& text, int first_page, const Holding& holding, std::vector<CacheOrder>& orders) {
+  if (first_page == text.size() / kPageTokens) return;
+  for (CacheOrder order : PageOrders(kSave, text, first_page)) {
+    order.id = holding.pages[first_page++];
+    orders.push_back(order);
+  }
+}
+
+void DiskTrail::SaveState(const Text& text, const Holding& holding, std::vector<CacheOrder>& orders) {
+  orders.push_back(ForState(PageOrders(kSave, text, text.size() / kPageTokens - 1).at(0), holding.slot));
+}
+
+void DiskTrail::Touch(const Text& text, std::vector<CacheOrder>& orders) {
+  const std::vector<CacheOrder> finds = PageOrders(kFind, {text.tokens, {}}, 0);
+  orders.insert(orders.end(), finds.rbegin(), finds.rend());
+}
+
+}  // namespace caravan

@@ -1,0 +1,64 @@
+// One sequence's dealings with the workers' disks: what it asks them for, loads and saves.
+//
+// Disks hold full pages, and states at the ends of pages. The scheduler keeps no list of them. It asks, and whatever
+// any worker lacks is a miss.
+#pragma once
+
+#include <vector>
+
+#include "coordinator/schedule/prefix_cache.h"
+#include "coordinator/schedule/text.h"
+#include "proto/step.h"
+
+namespace caravan {
+
+// Pages are counted from the start of the sequence here. Each `text` is a start of its tokens.
+class DiskTrail {
+ public:
+  enum class Phase { kUnasked, kToAsk, kAsking, kAnswered, kLoading };
+
+  explicit DiskTrail(bool recurrent) : recurrent_(recurrent) {}
+
+  Phase phase() const { return phase_; }
+
+  // Once answered: how many pages the sequence would have after loading.
+  int pages_found() const { return end_; }
+
+  void Ask(int first_page);
+  void Load(int first_page);
+
+  // Forgets the answer, so that the sequence asks again unless loads keep failing.
+  void Reset();
+
+  // Appends what there is to ask or the next few loads, if anything.
+  void AddOrders(const Text& wanted, const Holding& holding, std::vector<CacheOrder>& orders);
+
+  struct Loaded {
+    int pages = 0;
+    bool failed = false;
+  };
+
+  // Takes in which of one call's orders missed. Results come in the order of the calls.
+  Loaded Absorb(const std::vector<bool>& missed);
+
+  // The holding has `text`. These save its full pages from `first_page` on, and its state.
+  void SavePages(const Text& text, int first_page, const Holding& holding, std::vector<CacheOrder>& orders);
+  void SaveState(const Text& text, const Holding& holding, std::vector<CacheOrder>& orders);
+
+  // Counts a use of the pages, the first one last, so that a disk drops a text from its end.
+  void Touch(const Text& text, std::vector<CacheOrder>& orders);
+
+ private:
+  // Orders that name the full pages of `text` from `first_page` on.
+  std::vector<CacheOrder> PageOrders(CacheOrder::Action action, const Text& text, int first_page);
+
+  bool recurrent_;
+  std::vector<CacheKey> keys_;  // of the first pages
+  Phase phase_ = Phase::kUnasked;
+  int first_ = 0;  // the first page of which no result has told
+  int next_ = 0;   // the first page that no order has loaded
+  int end_ = 0;
+  int failures_ = 0;
+};
+
+}  // namespace caravan

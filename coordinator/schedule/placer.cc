@@ -1,0 +1,205 @@
+#include "coordinator/schedule/placer.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "base/arithmetic.h"
+
+namespace caravan {
+namespace {
+
+// Fewer tokens than this are not worth waiting for, nor a snapshot of their own.
+constexpr int kLeastShared = 16;
+
+PrefixCache EmptyCache(const SchedulerLimits& limits) {
+  return {limits.pages, limits.slots + limits.spare_slots, limits.recurrent};
+}
+
+int MissingPages(const Job& job, int tokens) {
+  return CeilDiv(tokens, kPageTokens) - static_cast<int>(job.holding.pages.size());
+}
+
+// A page is kept back for each running job that may need one, or a prompt would be read only to be preempted.
+int KeptBack(const Jobs& running) {
+  return static_cast<int>(std::ranges::count_if(
+      running, [](const auto& entry) { return MissingPages(entry.second, entry.second.sequence.final_length()) > 0; }));
+}
+
+}  // namespace
+
+Placer::Placer(const SchedulerLimits& limits) : limits_(limits), cache_(EmptyCache(limits)) {}
+
+void Placer::Forget() { cache_ = EmptyCache(limits_); }
+
+Placer::Admission Placer::Admit(Job& job, Jobs& running) {
+  using enum DiskTrail::Phase;
+  if (job.disk.phase() == kToAsk || job.disk.phase() == kAsking) return Admission::kLater;
+  const auto leader = running.find(job.leader.id);
+  if (leader != running.end() && leader->second.sequence.scheduled() < job.leader.position) return Admission::kLater;
+
+  const Text wanted = job.shares ? job.sequence.Wanted() : Text{};
+  PrefixCache::Match match = cache_.Find(wanted);
+  if (FindLeader(job, match.length, running)) return Admission::kLater;
+  const int full_pages = match.length / kPageTokens;
+  if (limits_.disk_cache && job.disk.phase() == kUnasked && wanted.size() / kPageTokens > full_pages) {
+    job.disk.Ask(full_pages);
+    return Admission::kLater;
+  }
+  const bool loads = job.disk.pages_found() > full_pages;
+  if (loads) {
+    match.length = full_pages * kPageTokens;
+    match.pages.resize(full_pages);
+    match.snapshot = -1;
+  }
+  const int pages = cache_.Cost(match, CeilDiv(job.sequence.length(), kPageTokens));
+  if (pages + KeptBack(running) > cache_.available_pages()) return Admission::kNoRoom;
+
+  job.sequence.Skip(cache_.OriginsOf(match));
+  job.holding = cache_.Attach(match);
+  CARAVAN_CHECK(Grow(job, job.sequence.length()));
+  job.start = loads ? job.disk.pages_found() * kPageTokens : match.length;
+  job.leader = {};
+  if (loads) job.disk.Load(full_pages);
+  if (job.shares && limits_.recurrent) ChooseSnapshots(job, match.common);
+  return Admission::kAdmitted;
+}
+
+bool Placer::FindLeader(Job& job, int cached, Jobs& running) const {
+  if (!job.shares || job.sequence.has_output()) return false;
+  const std::span<const TokenId> wanted = job.sequence.Wanted().tokens;
+  Job::Leader best{.position = std::max(cached, std::min<int>(cached + kLeastShared, std::ssize(wanted)) - 1)};
+  for (const auto& [id, other] : running) {
+    const Sequence& sequence = other.sequence;
+    if (!other.shares || sequence.scheduled() >= sequence.prompt_size()) continue;
+    const auto common = static_cast<int>(
+        std::ranges::mismatch(wanted, sequence.tokens().first(sequence.prompt_size())).in1 - wanted.begin());
+    if (common > std::max(best.position, sequence.scheduled())) best = {id, common};
+  }
+  if (best.id == 0) return false;
+  job.leader = best;
+  if (limits_.recurrent) running.at(best.id).snapshots.insert(best.position);
+  return true;
+}
+
+// Each of these ends a chunk, so a long conversation does not get one for every turn. The first turn is what other
+// conversations share, the last ones are where this one is edited or continued, and the same prompt may come again.
+void Placer::ChooseSnapshots(Job& job, int common) const {
+  const std::span<const int> turn_ends = job.sequence.turn_ends();
+  const int last = job.sequence.prompt_size() - 1;
+  const int first = turn_ends.empty() ? last : std::clamp(turn_ends.front(), 0, last);
+  job.snapshots = {first, last};
+  for (const int end : turn_ends.last(std::min<size_t>(turn_ends.size(), 2))) job.snapshots.insert(std::min(end, last));
+  // Two prompts have parted here, so a third may.
+  if (common >= job.start + kLeastShared) job.snapshots.insert(std::min(common, last));
+  if (limits_.disk_cache) job.saves = {first - first % kPageTokens, last - last % kPageTokens};
+}
+
+bool Placer::Grow(Job& job, int tokens) {
+  while (MissingPages(job, tokens) > 0) {
+    if (cache_.available_pages() == 0) return false;
+    job.holding.pages.push_back(cache_.TakePage());
+  }
+  return true;
+}
+
+// Guesses take no slot that a waiting job is owed.
+int Placer::RoomForGuesses(const Job& job, int most, const Jobs& running) const {
+  if (limits_.recurrent && cache_.available_slots() <= limits_.slots - std::ssize(running)) return 0;
+  const int64_t pages = std::ssize(job.holding.pages) + cache_.available_pages();
+  const int64_t room = pages * kPageTokens - job.sequence.scheduled() - job.sequence.ready();
+  return static_cast<int>(std::min<int64_t>(most, room));
+}
+
+void Placer::PrepareGuesses(Job& job, int count) {
+  CARAVAN_CHECK(Grow(job, job.sequence.scheduled() + job.sequence.ready() + count));
+  if (limits_.recurrent) job.fallbacks.push_back({job.sequence.scheduled(), cache_.TakeCopyOf(job.holding.slot)});
+}
+
+int Placer::UntilSnapshot(const Job& job) {
+  int tokens = INT_MAX;
+  for (const std::set<int>* places : {&job.snapshots, &job.saves}) {
+    const auto next = places->upper_bound(job.sequence.scheduled());
+    if (next != places->end()) tokens = std::min(tokens, *next - job.sequence.scheduled());
+  }
+  return tokens;
+}
+
+void Placer::AfterCut(Job& job) {
+  Publish(job);
+  const int end = job.sequence.scheduled();
+  if (job.snapshots.contains(end)) cache_.Snapshot(job.holding);
+  if (job.saves.contains(end)) job.disk.SaveState(job.sequence.Computed(end), job.holding, cache_.orders());
+}
+
+void Placer::AfterResult(Job& job, std::optional<int> wrong) {
+  if (wrong) TakeBack(job, *wrong);
+  const int known = static_cast<int>(job.sequence.tokens().size());
+  while (!job.fallbacks.empty() &&
+         (job.fallbacks.size() > 1 ? job.fallbacks[1].position : job.sequence.scheduled()) <= known) {
+    cache_.ReleaseSlot(job.fallbacks.front().slot);
+    job.fallbacks.pop_front();
+  }
+  Publish(job);
+}
+
+// Pages need nothing: what is beyond a sequence's end is never read. A state is replaced by the last one that is right.
+void Placer::TakeBack(Job& job, int position) {
+  int state_position = job.sequence.scheduled();
+  for (; !job.fallbacks.empty(); job.fallbacks.pop_back()) {
+    Job::Fallback& fallback = job.fallbacks.back();
+    if (state_position > position) {
+      std::swap(job.holding.slot, fallback.slot);
+      state_position = fallback.position;
+    }
+    cache_.ReleaseSlot(fallback.slot);
+  }
+  job.sequence.GoBack(std::min(position, state_position));
+}
+
+// Only what will not be written again.
+void Placer::Publish(Job& job) {
+  if (!job.shares) return;
+  const int settled = job.fallbacks.empty() ? job.sequence.scheduled() : job.fallbacks.front().position;
+  const Text text = job.sequence.Computed(std::min(settled, job.sequence.length()));
+  const int first_page = job.holding.published / kPageTokens;
+  cache_.Publish(job.holding, text);
+  if (limits_.disk_cache) job.disk.SavePages(text, first_page, job.holding, cache_.orders());
+}
+
+bool Placer::AfterDisk(Job& job, const std::vector<bool>& missed) {
+  const DiskTrail::Loaded loaded = job.disk.Absorb(missed);
+  if (loaded.pages > 0) {
+    const int tokens = loaded.pages * kPageTokens;
+    loaded_tokens_ += tokens;
+    job.sequence.Skip(std::vector(tokens, Origin::kLoaded));
+    cache_.Publish(job.holding, job.sequence.Computed(job.sequence.scheduled()));
+  }
+  return !loaded.failed;
+}
+
+void Placer::Release(Job& job) {
+  TakeBack(job, job.sequence.length());
+  Publish(job);
+  if (limits_.disk_cache) job.disk.Touch(job.sequence.Computed(job.holding.published), cache_.orders());
+  cache_.Release(job.holding, limits_.recurrent && !job.loading());
+  job.sequence.GoBack(0);
+  job.disk.Reset();
+  job.snapshots.clear();
+  job.saves.clear();
+}
+
+void Placer::CheckInvariants(const Jobs& running) const {
+  std::vector<const Holding*> holdings;
+  std::vector<int> fallbacks;
+  for (const auto& [id, job] : running) {
+    CARAVAN_CHECK(MissingPages(job, job.sequence.scheduled()) <= 0 &&
+                  job.holding.published <= job.sequence.scheduled());
+    CARAVAN_CHECK(job.fallbacks.empty() == (!limits_.recurrent || job.sequence.guesses().empty()));
+    holdings.push_back(&job.holding);
+    for (const Job::Fallback& fallback : job.fallbacks) fallbacks.push_back(fallback.slot);
+  }
+  CARAVAN_CHECK(std::ssize(fallbacks) <= limits_.spare_slots);
+  cache_.CheckInvariants(holdings, std::move(fallbacks));
+}
+
+}  // namespace caravan

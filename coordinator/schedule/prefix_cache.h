@@ -1,0 +1,113 @@
+// Lends out the cluster's pages and slots, and remembers what is in them for as long as nobody needs the room.
+//
+// Pages that hold known tokens form a tree, in which a path from the root spells a text. Texts are compared token by
+// token, never by a hash. A recurrent model can only go on from where there is a snapshot of its state as well.
+//
+// Every stage runs steps in the order in which they were scheduled. So a token counts as cached as soon as it is in a
+// step, and what is given up can be lent again at once: the steps that still use it are ahead on every stage.
+#pragma once
+
+#include <list>
+#include <span>
+#include <vector>
+
+#include "coordinator/schedule/id_pool.h"
+#include "coordinator/schedule/text.h"
+#include "proto/step.h"
+
+namespace caravan {
+
+// What one sequence has been lent. It shares full pages only, and writes to no page that it shares.
+struct Holding {
+  std::vector<PageId> pages;
+  int slot = -1;
+  int published = 0;  // tokens that the tree knows of
+};
+
+class PrefixCache {
+ public:
+  struct Match {
+    int length = 0;             // tokens that need not be computed
+    std::vector<PageId> pages;  // that hold them
+    int snapshot = -1;          // the slot with the state after them
+    int common = 0;             // tokens that agree, whether or not there is a snapshot
+  };
+
+  PrefixCache(int pages, int slots, bool recurrent);
+
+  // The longest start of `text` from which a sequence can go on. Valid until the next call that is not const.
+  Match Find(const Text& text) const;
+
+  // How many of the available pages a sequence needs in order to start from `match` with `pages` in all.
+  int Cost(const Match& match, int pages) const;
+  std::vector<Origin> OriginsOf(const Match& match) const;
+
+  // Lends a slot and the pages of `match`, copying what cannot be shared.
+  Holding Attach(const Match& match);
+
+  // These drop what has been unused for longest if they have to.
+  PageId TakePage();
+  int TakeSlot();
+  int TakeCopyOf(int slot);
+
+  // Lets others find `text`, which is in the holding's pages for good.
+  void Publish(Holding& holding, const Text& text);
+
+  // Keeps the holding's state, which is that after its published tokens, if there is a slot for it.
+  void Snapshot(const Holding& holding);
+
+  // With `keep_state` the slot itself becomes such a snapshot.
+  void Release(Holding& holding, bool keep_state);
+  void ReleaseSlot(int slot) { free_slots_.Return(slot); }
+
+  // What the stages must do after the segments that have been cut so far, and before any other.
+  std::vector<CacheOrder>& orders() { return orders_; }
+
+  int available_pages() const { return free_pages_.available() + cached_pages(); }
+  int available_slots() const { return free_slots_.available() + snapshots(); }
+  int cached_pages() const { return static_cast<int>(unheld_.size()); }
+  int snapshots() const { return static_cast<int>(snapshots_.size()); }
+
+  // Aborts unless these are all that has been lent.
+  void CheckInvariants(std::span<const Holding* const> holdings, std::vector<int> other_slots) const;
+
+ private:
+  // A page. It is in the tree if it has tokens, and can have children only if it is full.
+  struct Node {
+    std::vector<TokenId> tokens;
+    std::vector<Origin> origins;
+    PageId parent = 0;
+    std::vector<PageId> children;
+    int holders = 0;
+    int snapshots = 0;
+    std::list<PageId>::iterator place;  // in unheld_, if it is there
+  };
+
+  struct State {
+    int slot = 0;
+    PageId page = 0;
+    int tokens = 0;  // of that page, after which it was taken
+
+    bool IsAt(const State& other) const { return page == other.page && tokens == other.tokens; }
+  };
+
+  PageId root() const { return static_cast<PageId>(nodes_.size()) - 1; }
+  void Hold(PageId page);
+  void Evict(PageId page);
+  PageId Branch(PageId page, int tokens);
+  void Copy(CacheOrder::Part part, int source, int id);
+  static State StateOf(const Holding& holding);
+  bool Refresh(const State& state);
+  void Keep(const State& state);
+
+  bool recurrent_;
+  int slots_;
+  std::vector<Node> nodes_;  // by page, and then the root
+  IdPool free_pages_;
+  IdPool free_slots_;
+  std::list<PageId> unheld_;      // least recently used first, so every page is before its parent
+  std::vector<State> snapshots_;  // least recently used first
+  std::vector<CacheOrder> orders_;
+};
+
+}  // namespace caravan

@@ -1,0 +1,204 @@
+#include "tests/coordinator/schedule/fake_model.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+namespace caravan::test {
+namespace {
+
+uint64_t Mix(uint64_t a, uint64_t b) {
+  const uint64_t product = (a + 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9 + b * 0x94D049BB133111EB;
+  return product ^ (product >> 29);
+}
+
+class Forbidding : public Constraint {
+ public:
+  explicit Forbidding(uint64_t state) : state_(state) {}
+
+  std::shared_ptr<const Constraint> After(TokenId token) const override {
+    return Allows(token) ? std::make_shared<Forbidding>(Mix(state_, token)) : nullptr;
+  }
+  bool IsFree() const override { return state_ % 3 == 0; }
+  std::shared_ptr<const TokenMask> Allowed() const override {
+    TokenMask mask{std::vector<uint32_t>(TokenMask::WordsFor(kFakeVocabulary))};
+    for (TokenId token = 0; token < kFakeVocabulary; ++token) {
+      if (Allows(token)) mask.Add(token);
+    }
+    return std::make_shared<TokenMask>(std::move(mask));
+  }
+
+ private:
+  bool Allows(TokenId token) const { return IsFree() || (state_ + token) % 4 != 0; }
+
+  uint64_t state_;
+};
+
+// One stage's memory of a sequence, in its two kinds.
+struct Memory {
+  uint64_t attention = 0;  // of the cache entries so far
+  uint64_t state = 0;
+
+  uint64_t Advance(uint64_t entry, bool recurrent) {
+    attention = Mix(attention, entry);
+    state = recurrent ? Mix(entry, state) : 0;
+    return Mix(attention, state);
+  }
+};
+
+ScoredToken Score(uint64_t output, TokenId target) {
+  return {target, -static_cast<float>(Mix(output, target) % 1'000'000)};
+}
+
+std::optional<ScoredToken> Draw(uint64_t output, TokenId last, const SamplingParams& sampling,
+                                const std::map<TokenId, int>& seen, const Constraint* point) {
+  uint64_t hash = Mix(output, sampling.seed);
+  if (sampling.HasPenalties()) {
+    for (const auto& [token, count] : seen) hash += Mix(token, count);
+  }
+  const auto happens = [&](int salt, float chance) {
+    return static_cast<float>(Mix(hash, salt) % 1000) < chance * 1000;
+  };
+  if (happens(0, sampling.min_p)) return std::nullopt;
+  TokenId token = happens(1, sampling.temperature) ? static_cast<TokenId>(hash % kFakeVocabulary) : Successor(last);
+  while (point != nullptr && point->After(token) == nullptr) token = (token + 1) % kFakeVocabulary;
+  return Score(hash, token);
+}
+
+Status NotFinite() { return Error(StatusCode::kInternal, "the logits are not finite"); }
+
+}  // namespace
+
+std::shared_ptr<const Constraint> FakeConstraint() { return std::make_shared<Forbidding>(1); }
+
+Update Expected(const Request& request, const SchedulerLimits& limits) {
+  std::vector<Memory> stages(limits.stages);
+  std::map<TokenId, int> seen;
+  uint64_t output = 0;
+  const auto compute = [&](TokenId token, int times) {
+    output = token;
+    for (Memory& stage : stages) output = stage.Advance(output, limits.recurrent);
+    if (request.sampling.HasPenalties()) seen[token] += times;
+  };
+  Update all;
+  for (size_t i = 0; i < request.prompt.size(); ++i) {
+    if (i > 0 && request.score_prompt) all.prompt_scores.push_back(Score(output, request.prompt[i]));
+    compute(request.prompt[i], 0);
+  }
+  std::shared_ptr<const Constraint> point = request.constraint;
+  const int most = std::min<int>(request.max_new_tokens, limits.context - std::ssize(request.prompt));
+  for (TokenId last = request.prompt.back(); std::ssize(all.tokens) < most; compute(last, 1)) {
+    const std::optional<ScoredToken> drawn = Draw(output, last, request.sampling, seen, point.get());
+    if (!drawn) {
+      all.status = NotFinite();
+      return all;
+    }
+    last = all.tokens.emplace_back(*drawn).token;
+    if (std::ranges::count(request.stop_tokens, last) > 0) {
+      all.finish = FinishReason::kStop;
+      return all;
+    }
+    if (point != nullptr) point = point->After(last);
+  }
+  all.finish = FinishReason::kLength;
+  return all;
+}
+
+FakeWork::FakeWork(Step scheduled, const std::vector<MaskOrder>& orders) : step(std::move(scheduled)) {
+  for (const MaskOrder& order : orders) {
+    if (order.epoch == step.epoch && order.step == step.id) masks = order.points;
+  }
+  CARAVAN_CHECK(std::ssize(masks) == step.MaskCount());
+  for (const Segment& segment : step.segments) values.emplace_back(segment.tokens.begin(), segment.tokens.end());
+  forms.resize(values.size());
+}
+
+StepResult FakeWork::Result() const {
+  StepResult result{step.epoch, step.id, {}, missed, status};
+  auto mask = masks.begin();
+  for (size_t s = 0; s < values.size() && status.ok(); ++s) {
+    const Segment& segment = step.segments[s];
+    SegmentResult& out = result.segments.emplace_back();
+    for (size_t i = 0; i < segment.targets.size(); ++i)
+      out.scored.push_back(Score(values[s].at(i), segment.targets[i]));
+    std::map<TokenId, int> seen;
+    for (const SeenToken& entry : segment.seen) seen[entry.token] = entry.output_count;
+    for (int draw = 0; draw < segment.Draws(); ++draw) {
+      const size_t row = segment.tokens.size() - segment.Draws() + draw;
+      if (draw > 0) ++seen[segment.tokens.at(row)];
+      const Constraint* point = std::ranges::count(segment.masked, draw) > 0 ? mask++->get() : nullptr;
+      std::optional<ScoredToken> drawn = Draw(values[s].at(row), segment.tokens[row], segment.sampling, seen, point);
+      if (!drawn) out.status = NotFinite();
+      if (!out.status.ok()) continue;
+      if (segment.sampling.report_logits) drawn->logits.assign(forms[s].data(), &forms[s][segment.position + row] + 1);
+      out.sampled.push_back(*std::move(drawn));
+    }
+  }
+  return result;
+}
+
+FakeStage::FakeStage(const SchedulerLimits& limits)
+    : recurrent_(limits.recurrent), pages_(limits.pages), slots_(limits.slots + limits.spare_slots) {
+  Restart();
+}
+
+void FakeStage::Restart() {
+  for (std::vector<Cell>& page : pages_) page.assign(kPageTokens, {});
+  for (std::vector<Cell>& slot : slots_) slot.assign(1, {});
+}
+
+void FakeStage::Run(FakeWork& work) {
+  if (!work.status.ok()) {
+    failed_epoch_ = work.step.epoch;
+    return;
+  }
+  for (int index = 0; const CacheOrder& order : work.step.orders) {
+    const bool withheld = order.action == CacheOrder::Action::kSave && work.step.epoch == failed_epoch_;
+    if (!withheld && !CarryOut(order)) work.missed.push_back(index);
+    ++index;
+  }
+  for (size_t s = 0; s < work.values.size(); ++s) {
+    const Segment& segment = work.step.segments[s];
+    uint64_t& state = slots_.at(segment.slot).front().value;
+    Memory memory{.state = segment.position == 0 ? 0 : state};
+    const int end = segment.position + static_cast<int>(segment.tokens.size());
+    work.forms[s].resize(end);
+    float* const forms = work.forms[s].data();
+    Cell* cell = nullptr;
+    for (int position = 0; position < end; ++position, ++cell) {
+      if (position % kPageTokens == 0) cell = pages_.at(segment.pages.at(position / kPageTokens)).data();
+      if (position < segment.position) {
+        memory.attention = Mix(memory.attention, cell->value);
+      } else {
+        uint64_t& value = work.values[s][position - segment.position];
+        *cell = {value, static_cast<int>(segment.form)};
+        value = memory.Advance(value, recurrent_);
+      }
+      forms[position] = static_cast<float>(cell->form);
+    }
+    state = memory.state;
+  }
+}
+
+bool FakeStage::CarryOut(const CacheOrder& order) {
+  using enum CacheOrder::Action;
+  auto& all = order.part == CacheOrder::Part::kPage ? pages_ : slots_;
+  std::vector<Cell>& cells = all.at(order.id);
+  if (order.action == kCopy) cells = all.at(order.source);
+  if (order.action == kSave) disk.try_emplace(order.key, Entry{order.stamp, cells});
+  if (order.action == kCopy || order.action == kSave) return true;
+
+  const auto found = disk.find(order.key);
+  if (found == disk.end() || (order.stamp != 0 && order.stamp != found->second.stamp)) return false;
+  if (order.action == kFind) return true;
+  if (found->second.damaged) {
+    disk.erase(found);
+    return false;
+  }
+  cells = found->second.cells;
+  if (order.stamp != 0) return true;
+  for (Cell& cell : cells) cell.form = kAnyForm;
+  return true;
+}
+
+}  // namespace caravan::test

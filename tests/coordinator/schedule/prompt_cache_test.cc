@@ -1,0 +1,134 @@
+#include <gtest/gtest.h>
+
+#include "tests/coordinator/schedule/timed_cluster.h"
+
+namespace caravan {
+namespace {
+
+using test::Noise;
+using test::TimedCluster;
+
+std::vector<TokenId> Join(std::vector<TokenId> text, size_t kept, const std::vector<TokenId>& more) {
+  text.resize(kept);
+  text.insert(text.end(), more.begin(), more.end());
+  return text;
+}
+
+// For a model with and without recurrent states.
+class PromptCache : public testing::TestWithParam<bool> {
+ protected:
+  SchedulerLimits limits_{.vocabulary = test::kFakeVocabulary,
+                          .context = 2048,
+                          .pages = 64,
+                          .slots = 4,
+                          .max_waiting = 8,
+                          .stages = 2,
+                          .step_tokens = 128,
+                          .recurrent = GetParam(),
+                          .spare_slots = 6,
+                          .prefix_cache = true};
+};
+
+INSTANTIATE_TEST_SUITE_P(, PromptCache, testing::Bool(), [](auto run) { return run.param ? "Recurrent" : "Plain"; });
+
+TEST_P(PromptCache, TheSamePromptComputesOnlyItsLastToken) {
+  for (const int size : {2, 64, 65, 300}) {
+    TimedCluster cluster(limits_);
+    EXPECT_EQ(cluster.Ask({Noise(size), 5}).cached_tokens, 0);
+    cluster.computed = 0;
+    EXPECT_EQ(cluster.Ask({Noise(size), 1}).cached_tokens, size - 1);
+    EXPECT_EQ(cluster.computed, 1);
+  }
+}
+
+TEST_P(PromptCache, TheNextTurnStartsAfterTheOutputAndAnEditAtTheNearestSnapshot) {
+  TimedCluster cluster(limits_);
+  const std::vector<TokenId> first =
+      cluster.Ask({.prompt = Noise(200), .max_new_tokens = 30, .turn_ends = {90, 195}}).text;
+  EXPECT_EQ(cluster.Ask({Join(first, 230, Noise(50, 1)), 5}).cached_tokens, 229);
+  cluster.computed = 0;
+  const int cached = cluster.Ask({Join(first, 180, Noise(40, 2)), 1}).cached_tokens;
+  EXPECT_EQ(cached, limits_.recurrent ? 90 : 180);
+  EXPECT_EQ(cluster.computed, 220 - cached);
+  EXPECT_EQ(cluster.Ask({Join(first, 180, Noise(40, 3)), 1}).cached_tokens, 180);
+}
+
+TEST_P(PromptCache, ConcurrentRequestsComputeWhatTheyShareOnce) {
+  TimedCluster cluster(limits_);
+  std::vector<RequestId> ids;
+  for (uint64_t seed = 0; seed < 3; ++seed) ids.push_back(cluster.Submit({Noise(500), 1, {.seed = seed}}));
+  ids.push_back(cluster.Submit({Join(Noise(500), 333, Noise(10, 1)), 1}));
+  for (const RequestId id : ids) cluster.Await(id);
+  EXPECT_EQ(cluster.computed, 500 + 1 + 1 + 10);
+}
+
+TEST_P(PromptCache, WhatACancelledRequestComputedStays) {
+  TimedCluster cluster(limits_);
+  const RequestId id = cluster.Submit({Noise(1500), 1});
+  cluster.EndSteps(2);
+  cluster.scheduler->Cancel(id);
+  const int computed = cluster.computed;
+  cluster.EndSteps(10);
+  EXPECT_EQ(cluster.computed, computed);
+  EXPECT_EQ(cluster.Ask({Noise(1500), 1}).cached_tokens, computed);
+}
+
+TEST_P(PromptCache, ScoringAndASwitchedOffCacheReuseNothing) {
+  for (const bool score : {false, true}) {
+    limits_.prefix_cache = score;
+    TimedCluster cluster(limits_);
+    cluster.Ask({Noise(200), 1});
+    EXPECT_EQ(cluster.Ask({.prompt = Noise(200), .max_new_tokens = 1, .score_prompt = score}).cached_tokens, 0);
+    EXPECT_EQ(cluster.computed, 400);
+  }
+}
+
+TEST_P(PromptCache, ARequestCanKeepOutOfIt) {
+  TimedCluster cluster(limits_);
+  for (const bool use_cache : {false, true, false}) {
+    EXPECT_EQ(cluster.Ask({.prompt = Noise(200), .max_new_tokens = 1, .use_cache = use_cache}).cached_tokens, 0);
+  }
+  EXPECT_EQ(cluster.scheduler->counters().computed_tokens, 600);
+}
+
+TEST_P(PromptCache, TheTextUnusedForLongestGoesFirstAndFromItsEnd) {
+  TimedCluster cluster(limits_);
+  for (const int variant : {0, 1, 0, 2}) cluster.Ask({Noise(24 * kPageTokens, variant), 1});
+  EXPECT_EQ(cluster.Ask({Noise(24 * kPageTokens, 0), 1}).cached_tokens, 24 * kPageTokens - 1);
+  EXPECT_EQ(cluster.Ask({Noise(24 * kPageTokens, 1), 1}).cached_tokens, limits_.recurrent ? 0 : 15 * kPageTokens);
+}
+
+TEST_P(PromptCache, ADiskKeepsFullPagesAcrossARestartAndALostWorker) {
+  limits_.disk_cache = true;
+  TimedCluster cluster(limits_);
+  cluster.Ask({Noise(1300), 3});
+  cluster.Restart();
+  EXPECT_EQ(cluster.Ask({Join(Noise(1300), 1300, Noise(32, 1)), 3}).cached_tokens, 1280);
+  EXPECT_EQ(cluster.scheduler->counters().loaded_tokens, 1280);
+
+  const RequestId id = cluster.Submit({Noise(1300, 2), 40});
+  while (cluster.answers[id].tokens.size() < 10) cluster.EndSteps(1);
+  cluster.scheduler->Interrupt();
+  cluster.scheduler->Resume();
+  cluster.computed = 0;
+  EXPECT_EQ(cluster.Await(id).cached_tokens, 0);
+  EXPECT_EQ(cluster.computed, 1300 + 39 - 1280);
+}
+
+TEST_P(PromptCache, AnEntryThatOneWorkerLacksOrFindsDamagedIsAMiss) {
+  limits_.disk_cache = true;
+  for (const bool lacks : {false, true}) {
+    TimedCluster cluster(limits_);
+    cluster.Ask({Noise(130), 1});
+    const auto sound = cluster.stages[1].disk;
+    cluster.Ask({Noise(400), 1});
+    auto& disk = cluster.stages[1].disk;
+    for (auto& [key, entry] : disk) entry.damaged = !sound.contains(key);
+    if (lacks) disk = sound;
+    cluster.Restart();
+    EXPECT_EQ(cluster.Ask({Noise(400), 5}).cached_tokens, 128);
+  }
+}
+
+}  // namespace
+}  // namespace caravan
