@@ -62,9 +62,10 @@ class RowSpan<Format, Isa> {
     using U = typename Isa::U;
     constexpr int kEach = kInterleaved<Isa>;
     const std::byte* at = values_ + step + v / kEach * kEach * Isa::kLanes;
-    const auto pairs = typename Isa::Shorts(kEach == 4 ? Isa::template Load<U>(at) : Isa::ExtendHalves(at));
+    const U bytes = kEach == 4 ? Isa::template Load<U>(at) : Isa::ExtendHalves(at);
     // Two values at once, as the upper halves of floats.
-    const auto both = U((v % 2 == 0 ? pairs << 8 : pairs) >> 4 & static_cast<int16_t>(Format::kFloatBits >> 16));
+    const U both =
+        Isa::DotBytes(U{} + (0x00100010U << v % 2 * 8), bytes) & (Format::kFloatBits | Format::kFloatBits >> 16);
     return F(v % kEach < 2 ? both << 16 : both & 0xffff0000) * Scale(step / 32);
   }
 
@@ -138,10 +139,13 @@ struct SpanLoops {
     alignas(64) float values[kSpanValues];
   };
 
+  // Meanwhile it fetches `bytes` from `ahead`, or as many lines of them as it has steps.
   [[gnu::noinline]] static void MultiplyMany(const Widened* spans, int count, const float* inputs, int64_t stride,
-                                             int tokens, float* sums) {
+                                             int tokens, float* sums, const std::byte* ahead, int bytes) {
+    const int pace = bytes / (count / 32 * ((tokens + Isa::kSpanTokens - 1) / Isa::kSpanTokens)) + 1;
     ForTokenTiles<Isa::kSpanTokens>(tokens, [&]<int kTokens>(int64_t first) CARAVAN_INLINE_LAMBDA {
-      Multiply<kTokens>(spans, count, inputs + first * stride, stride, sums + first * kTileRows, [] {});
+      Multiply<kTokens>(spans, count, inputs + first * stride, stride, sums + first * kTileRows,
+                        [&]() CARAVAN_INLINE_LAMBDA { __builtin_prefetch(ahead, 0, 2), ahead += pace; });
     });
   }
 
@@ -180,10 +184,11 @@ struct RowProduct {
 
   // Some rows' spans from one column on. Past the matrix's end they repeat its last row.
   struct Spans {
-    CARAVAN_INLINE Spans(const Matrix& weights, int first_row, int first)
+    CARAVAN_INLINE Spans(const Matrix& weights, int first_row, int apart, int first)
         : count(weights.cols - first < kSpanValues ? weights.cols - first : kSpanValues) {
       Repeat<kRows>([&](int r) CARAVAN_INLINE_LAMBDA {
-        rows[r].Open(weights, first_row + r < weights.rows ? first_row + r : weights.rows - 1, first);
+        const int row = first_row + r * apart;
+        rows[r].Open(weights, row < weights.rows ? row : weights.rows - 1, first);
       });
     }
 
@@ -200,43 +205,54 @@ struct RowProduct {
     return reinterpret_cast<const float*>(input.data + first / kSpanValues * input.chunk_bytes);
   }
 
-  // Called for each 32 columns of kRows rows, it fetches the rows from `first_row` on at that pace.
-  CARAVAN_INLINE static auto ReadAhead(const Matrix& weights, int first_row) {
-    const int64_t offset = int64_t{first_row} * weights.cols / 32 * formats::kStepBytes<Format>;
-    return [next = weights.values + offset]() mutable CARAVAN_INLINE_LAMBDA {
-      Repeat<kStepBytes / 64>([&](int line)
-                                  CARAVAN_INLINE_LAMBDA { __builtin_prefetch(next + 64 * int64_t{line}, 0, 2); });
-      next += kStepBytes;
-    };
+  CARAVAN_INLINE static const std::byte* RowAt(const Matrix& weights, int row) {
+    return weights.values + int64_t{row} * weights.cols / 32 * formats::kStepBytes<Format>;
   }
 
+  // Fetches one step's worth of bytes.
+  CARAVAN_INLINE static void Fetch(const std::byte* bytes) {
+    Repeat<kStepBytes / 64>([&](int line)
+                                CARAVAN_INLINE_LAMBDA { __builtin_prefetch(bytes + 64 * int64_t{line}, 0, 2); });
+  }
+
+  // Rows that are read side by side lie far apart, so that each begins where its predecessor ended. The hardware's
+  // prefetcher serves such long streams best, unless widening keeps the loads back.
   static void OneToken(const Matrix& weights, int first_row, const Input& input, float* sums) {
-    auto ahead = ReadAhead(weights, first_row + kRows);
-    for (int row = 0; row < kTileRows; row += kRows) {
-      Spans spans(weights, first_row + row, 0);
+    constexpr int kApart = kTileRows / kRows;
+    const std::byte* ahead = RowAt(weights, first_row + kTileRows);
+    for (int row = 0; row < kApart; ++row) {
+      Spans spans(weights, first_row + row, kApart, 0);
+      float totals[kRows] = {};
       for (int first = 0; first < weights.cols; first += kSpanValues, spans.Advance(weights.cols - first)) {
-        Loops::template Multiply<1>(spans.rows, spans.count, Inputs(input, first), 0, sums + row,
-                                    [&]() CARAVAN_INLINE_LAMBDA { ahead(); });
+        Loops::template Multiply<1>(spans.rows, spans.count, Inputs(input, first), 0, totals,
+                                    [&]() CARAVAN_INLINE_LAMBDA {
+                                      if constexpr (Format::kLayout.values > 1) Fetch(ahead), ahead += kStepBytes;
+                                    });
       }
+      for (int r = 0; r < kRows; ++r) sums[row + r * kApart] = totals[r];
     }
   }
 
   // Goes span by span, so that each span of inputs serves all of the tile's rows while it is in the cache.
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
-    auto ahead = ReadAhead(weights, first_row + kTileRows);
+    const std::byte* ahead = RowAt(weights, first_row + kTileRows);
+    const bool few = input.count * 64 < Isa::kSpanTokens * kStepBytes;  // too few to fetch all while they multiply
     typename Loops::Widened panel[kRows];
     for (int first = 0; first < weights.cols; first += kSpanValues) {
       for (int row = 0; row < kTileRows; row += kRows) {
-        const Spans spans(weights, first_row + row, first);
+        const Spans spans(weights, first_row + row, 1, first);
         for (int64_t step = 0; step < spans.count; step += 32) {
-          ahead();
+          if (few) Fetch(ahead + step / 32 * kStepBytes);
           Repeat<kRows * Loops::kVectors>([&](int i) CARAVAN_INLINE_LAMBDA {
             const int r = i / Loops::kVectors;
             const int64_t v = i % Loops::kVectors;
             Isa::Store(spans.rows[r].Vector(step, v), panel[r].values + step + v * Isa::kLanes);
           });
         }
-        Loops::MultiplyMany(panel, spans.count, Inputs(input, first), input.token_bytes / 4, input.count, sums + row);
+        const int bytes = spans.count / 32 * kStepBytes;
+        Loops::MultiplyMany(panel, spans.count, Inputs(input, first), input.token_bytes / 4, input.count, sums + row,
+                            ahead, bytes);
+        ahead += bytes;
       }
     }
   }

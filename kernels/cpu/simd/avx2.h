@@ -41,6 +41,8 @@ struct Avx2 : X86<Avx2, 8> {
                                 0xf0));
   }
 
+  CARAVAN_INLINE static U DotBytes(U a, U b) { return U(_mm256_maddubs_epi16(__m256i(a), __m256i(b))); }
+
   // In assembly, or the compiler regroups a chain of these additions into a tree and spills every term.
   CARAVAN_INLINE static U DotPairs(U sum, U a, U b) {
     asm("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16(__m256i(a), __m256i(b))));

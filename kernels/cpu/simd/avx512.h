@@ -25,6 +25,8 @@ struct Avx512 : X86<Avx512, 16> {
     return U(_mm512_i32gather_epi32(Load<__m512i>(indices), table, 4));
   }
 
+  CARAVAN_INLINE static U DotBytes(U a, U b) { return U(_mm512_maddubs_epi16(__m512i(a), __m512i(b))); }
+
   // In assembly, because GCC 12 copies the sum to another register and back around each of the intrinsics.
   CARAVAN_INLINE static U DotPairs(U sum, U a, U b) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "vm"(b));

@@ -67,6 +67,11 @@ struct Portable : Lanes<4> {
     return (Signed<8>(words, low) & 0xffff) | Signed<8>(words, high) << 16;
   }
 
+  // a . b, for two uint8 and two int8 in each int16, which must hold the result.
+  static U DotBytes(U a, U b) {
+    return U(Shorts(a & 0x00ff00ff) * (Shorts(b << 8) >> 8) + Shorts(a >> 8 & 0x00ff00ff) * (Shorts(b) >> 8));
+  }
+
   // sum + a . b, for two int16 in each lane.
   static U DotPairs(U sum, U a, U b) {
     return sum + Signed<16>(a, 0) * Signed<16>(b, 0) + Signed<16>(a, 1) * Signed<16>(b, 1);
