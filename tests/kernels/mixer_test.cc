@@ -64,16 +64,17 @@ class MixerTest : public DeviceTest {
     const Rows queries = Upload(c.queries, c.heads * shape.key_dim, form);
     const Rows out = Poisoned(c.tokens, c.heads * shape.value_dim, form);
     const auto attend = [&](Rows q, Rows k, Rows v, Rows o, int step) {
+      const int heads = q.width / shape.key_dim;
       InChunks(q.count, step, [&](int first, int count) {
-        device_->Attend(Heads::Of(q.Slice(first, count), c.heads), Heads::Of(k.Slice(first, count), shape.heads),
+        device_->Attend(Heads::Of(q.Slice(first, count), heads), Heads::Of(k.Slice(first, count), shape.heads),
                         Heads::Of(v.Slice(first, count), shape.heads), c.scale, *cache,
-                        Heads::Of(o.Slice(first, count), c.heads));
+                        Heads::Of(o.Slice(first, count), heads));
       });
     };
     // An earlier sequence leaves NaN all over the pages.
     constexpr int kAll = kPages.size() * kPageTokens;
-    attend(Poisoned(kAll, queries.width), Poisoned(kAll, shape.heads * shape.key_dim),
-           Poisoned(kAll, shape.heads * shape.value_dim), Poisoned(kAll, out.width), kAll);
+    attend(Poisoned(kAll, shape.heads * shape.key_dim), Poisoned(kAll, shape.heads * shape.key_dim),
+           Poisoned(kAll, shape.heads * shape.value_dim), Poisoned(kAll, shape.heads * shape.value_dim), kAll);
     attend(queries, Upload(c.keys, shape.heads * shape.key_dim, form),
            Upload(c.values, shape.heads * shape.value_dim, form), out, chunk);
     return Download(out);
