@@ -44,6 +44,8 @@ Status File::Failure(std::string_view action) const {
   return SystemError(fmt::format("cannot {} {}", action, path_.native()));
 }
 
+StatusOr<File> File::OpenToWrite(const std::filesystem::path& path) { return Open(path, O_RDWR | O_CREAT); }
+
 StatusOr<int64_t> File::Size() const {
   struct stat facts {};
   if (fstat(descriptor_, &facts) != 0) return Failure("examine");
@@ -65,6 +67,17 @@ Status File::Append(std::string_view bytes) const {
   while (!bytes.empty()) {
     const ssize_t count = TEMP_FAILURE_RETRY(write(descriptor_, bytes.data(), bytes.size()));
     if (count < 0) return Failure("write");
+    bytes.remove_prefix(count);
+  }
+  return OkStatus();
+}
+
+Status File::WriteAt(int64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return Failure("write");
+    offset += count;
     bytes.remove_prefix(count);
   }
   return OkStatus();

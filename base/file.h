@@ -17,6 +17,7 @@ class File {
   // kNotFound if it does not exist. Refuses what is not a regular file, without waiting on a pipe.
   static StatusOr<File> OpenToRead(const std::filesystem::path& path);
   static StatusOr<File> OpenToAppend(const std::filesystem::path& path);  // creates it if need be
+  static StatusOr<File> OpenToWrite(const std::filesystem::path& path);   // likewise, for WriteAt and ReadAt
 
   File() = default;
   File(File&& other) noexcept;
@@ -27,7 +28,8 @@ class File {
   const std::filesystem::path& path() const { return path_; }
 
   StatusOr<int64_t> Size() const;
-  Status ReadAt(int64_t offset, std::span<char> out) const;  // fills `out` or fails
+  Status ReadAt(int64_t offset, std::span<char> out) const;      // fills `out` or fails
+  Status WriteAt(int64_t offset, std::string_view bytes) const;  // thread-safe
   Status Append(std::string_view bytes) const;
   Status Truncate(int64_t size) const;
   Status Sync() const;

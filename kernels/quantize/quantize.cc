@@ -2,119 +2,62 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <bit>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
-#include "kernels/formats/all.h"
-#include "kernels/quantize/search.h"
+#include "kernels/formats/scalar.h"
+#include "kernels/quantize/lanes.h"
+#include "kernels/quantize/targets.h"
 
 namespace caravan {
 namespace {
 
-using namespace formats;  // NOLINT(google-build-using-namespace)
-
-// Writes the fields of one block, whose bytes start as zeros. Each Pack undoes its format's readers in formats/.
-class BlockWriter {
- public:
-  explicit BlockWriter(uint8_t* bytes) : bytes_(bytes) {}
-
-  void Half(int offset, uint16_t half) const { std::memcpy(bytes_ + offset, &half, sizeof(half)); }
-
-  // Takes `width` bits at `bit` of each value. Each `run` values fill one field of `run` bytes, and the next go into
-  // the field above, until those bytes are full.
-  template <int kRun, int kWidth, class Value, size_t kCount>
-  void Fields(int offset, const std::array<Value, kCount>& values, int bit = 0) const {
-    constexpr int kPerByte = 8 / kWidth;
-    for (int run = 0; run < int{kCount} / kRun; ++run) {
-      uint8_t* __restrict out = bytes_ + offset + run / kPerByte * kRun;
-      const Value* __restrict in = &values[run * kRun];
-      for (int i = 0; i < kRun; ++i) out[i] |= (in[i] >> bit & ((1 << kWidth) - 1)) << (run % kPerByte * kWidth);
-    }
-  }
-
-  uint8_t& operator[](int offset) const { return bytes_[offset]; }
-
- private:
-  uint8_t* bytes_;
+struct Vectors {
+  using Floats = float __attribute__((vector_size(16)));
+  using Ints = int32_t __attribute__((vector_size(16)));
 };
+using L = quantize::Lanes<Vectors>;
 
-template <class F>
-using ChoiceOf = quantize::Choice<F::kCoding>;
+bool FitsHalf(float value) { return std::abs(value) <= L::kLargestHalf; }
 
-void Pack(const ChoiceOf<Q8_0>& c, BlockWriter b) {
-  b.Half(0, c.scale);
-  std::array<uint8_t, 32> signed_codes;
-  for (int i = 0; i < 32; ++i) signed_codes[i] = c.codes[i] ^ 0x80;
-  b.Fields<32, 8>(2, signed_codes);
+uint16_t ToHalf(float value) { return L::HalfBits(L::NearestHalf(L::FromBits(L::Ints{std::bit_cast<int>(value)})))[0]; }
+
+uint16_t ToBf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-void Pack(const ChoiceOf<Q6K>& c, BlockWriter b) {
-  b.Fields<64, 4>(0, c.codes);
-  b.Fields<32, 2>(128, c.codes, 4);
-  b.Fields<16, 8>(192, c.group_scales);
-  b.Half(208, c.scale);
-}
-
-// The first 16 bytes of Q4_K and Q5_K.
-void PackSixBitScales(const auto& c, BlockWriter b) {
-  b.Half(0, c.scale);
-  b.Half(2, c.min_scale);
-  for (int g = 0; g < 4; ++g) {
-    b[4 + g] = c.group_scales[g] | c.group_scales[g + 4] >> 4 << 6;
-    b[8 + g] = c.group_mins[g] | c.group_mins[g + 4] >> 4 << 6;
-    b[12 + g] = (c.group_scales[g + 4] & 15) | (c.group_mins[g + 4] & 15) << 4;
+template <class Stored>
+bool WriteEach(std::span<const float> values, float largest, std::byte* out, Stored (*convert)(float)) {
+  bool held = true;
+  for (const float value : values) {
+    held &= std::abs(value) <= largest;
+    const Stored stored = convert(value);
+    std::memcpy(out, &stored, sizeof stored);
+    out += sizeof stored;
   }
+  return held;
 }
 
-void Pack(const ChoiceOf<Q5K>& c, BlockWriter b) {
-  PackSixBitScales(c, b);
-  b.Fields<32, 1>(16, c.codes, 4);
-  b.Fields<32, 4>(48, c.codes);
-}
-
-void Pack(const ChoiceOf<Q4K>& c, BlockWriter b) {
-  PackSixBitScales(c, b);
-  b.Fields<32, 4>(16, c.codes);
-}
-
-void Pack(const ChoiceOf<Q3K>& c, BlockWriter b) {
-  b.Fields<32, 1>(0, c.codes, 2);
-  b.Fields<32, 2>(32, c.codes);
-  auto raised = c.group_scales;
-  for (int& scale : raised) scale += 32;
-  b.Fields<8, 4>(96, raised);
-  b.Fields<4, 2>(104, raised, 4);
-  b.Half(108, c.scale);
-}
-
-void Pack(const ChoiceOf<Q2K>& c, BlockWriter b) {
-  for (int g = 0; g < 16; ++g) b[g] = c.group_scales[g] | c.group_mins[g] << 4;
-  b.Fields<32, 2>(16, c.codes);
-  b.Half(80, c.scale);
-  b.Half(82, c.min_scale);
+quantize::Quantizers FastestQuantizers() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return quantize::Avx2Quantizers();
+#endif
+  return quantize::PortableQuantizers();
 }
 
 template <class F>
-bool QuantizeBlocks(std::span<const float> values, std::byte* out) {
-  constexpr float kLargestHalf = 65504;
-  for (size_t first = 0; first < values.size(); first += F::kLayout.values, out += F::kLayout.bytes) {
-    const float* x = &values[first];
-    int beyond = 0;
-    for (int i = 0; i < F::kLayout.values; ++i) beyond |= std::abs(x[i]) <= kLargestHalf ? 0 : 1;
-    if (beyond != 0) return false;
-    uint8_t block[F::kLayout.bytes] = {};
-    Pack(quantize::Search<F::kCoding>::Run(x), BlockWriter(block));
-    std::memcpy(out, block, sizeof(block));
-  }
-  return true;
+bool Is(const Format& format) {
+  return format.name == F::kLayout.name;
 }
-
-using Quantized = List<Q8_0, Q6K, Q5K, Q4K, Q3K, Q2K>;
 
 }  // namespace
 
 std::span<const Format* const> QuantizedFormats() {
-  static const auto kFormats = Quantized::Map([]<class F>() { return FindFormat(F::kLayout.name); });
+  static const auto kFormats = quantize::Quantized::Map([]<class F>() { return FindFormat(F::kLayout.name); });
   return kFormats;
 }
 
@@ -128,11 +71,72 @@ StatusOr<const Format*> FindQuantizedFormat(std::string_view name) {
   return Invalid("'{}' is not one of {}", name, fmt::join(names, ", "));
 }
 
-bool QuantizeRow(const Format& format, std::span<const float> values, std::byte* out) {
-  static constexpr auto kQuantizers = Quantized::Map([]<class F>() { return &QuantizeBlocks<F>; });
+bool QuantizeRows(const Format& format, std::span<const float> values, int cols, std::byte* out,
+                  std::span<const float> importance) {
+  CARAVAN_CHECK(cols > 0 && cols % format.block_values == 0 && values.size() % cols == 0);
+  CARAVAN_CHECK(importance.empty() || std::ssize(importance) == cols);
+  constexpr float kLargestBf16 = 0x1.fep127F;
+  if (Is<formats::F32>(format)) return WriteEach<float>(values, kLargestBf16, out, [](float value) { return value; });
+  if (Is<formats::F16>(format)) return WriteEach(values, L::kLargestHalf, out, ToHalf);
+  if (Is<formats::Bf16>(format)) return WriteEach(values, kLargestBf16, out, ToBf16);
+
+  static const quantize::Quantizers kQuantizers = FastestQuantizers();
   const auto formats = QuantizedFormats();
-  CARAVAN_CHECK(values.size() % format.block_values == 0);
-  return kQuantizers.at(std::ranges::find(formats, &format) - formats.begin())(values, out);
+  return kQuantizers.at(std::ranges::find(formats, &format) - formats.begin())(
+      values.data(), static_cast<int>(values.size() / cols), cols, importance.empty() ? nullptr : importance.data(),
+      out);
+}
+
+bool QuantizeMxfp8(std::span<const float> values, int cols, std::byte* out, std::byte* scales) {
+  constexpr int kValues = formats::Mxfp8::kLayout.values;
+  constexpr float kLargestE4m3 = 448;
+  for (size_t first = 0; first < values.size(); first += kValues) {
+    float peak = 0;
+    for (const float value : values.subspan(first, kValues)) {
+      if (!FitsHalf(value)) return false;
+      peak = std::max(peak, std::abs(value));
+    }
+    // The least power of two that brings the peak within range.
+    const uint32_t exponent = (std::bit_cast<uint32_t>(peak / kLargestE4m3) + 0x7fffff) >> 23;
+    const auto row = static_cast<int>(first / cols), block = static_cast<int>(first % cols / kValues);
+    scales[formats::Mxfp8Tiled::ApartIndex(row, block, cols)] = static_cast<std::byte>(exponent);
+    const auto gain = std::bit_cast<float>((254 - exponent) << 23);
+    for (size_t i = first; i < first + kValues; i += L::kCount) {
+      const auto scaled = formats::Load<L::Floats>(&values[i]) * gain;
+      const L::Floats size = L::Narrowed(L::Min(L::Abs(scaled), L::All(kLargestE4m3)), 3, 0x1p-6F);
+      const L::Ints codes = L::Bits(size * 0x1p-120F) >> 20 | (L::Bits(scaled) >> 24 & 0x80);
+      for (int lane = 0; lane < L::kCount; ++lane) out[i + lane] = static_cast<std::byte>(codes[lane]);
+    }
+  }
+  return true;
+}
+
+const Format* GgufTwinOf(const Format& format) {
+  if (Is<formats::Int4Packed>(format)) return FindFormat(formats::Q4_0::kLayout.name);
+  if (Is<formats::Mxfp4Packed>(format)) return FindFormat(formats::Mxfp4::kLayout.name);
+  return format.ggml_id >= 0 ? &format : nullptr;
+}
+
+bool RepackRow(const Matrix& matrix, int row, std::byte* out) {
+  const std::byte* in = matrix.values + row * matrix.RowBytes();
+  if (matrix.format->ggml_id >= 0) return std::copy_n(in, matrix.RowBytes(), out), true;
+
+  const bool int4 = Is<formats::Int4Packed>(*matrix.format);
+  for (int block = 0; block < matrix.cols / 32; ++block, in += 16) {
+    if (int4) {
+      const auto scale = std::bit_cast<float>(formats::LoadApart<formats::Int4Packed>(matrix, row, block) << 16);
+      if (!WriteEach({&scale, 1}, L::kLargestHalf, out, ToHalf)) return false;
+      out += sizeof(uint16_t);
+    } else {
+      *out++ = static_cast<std::byte>(formats::LoadApart<formats::Mxfp4Packed>(matrix, row, block));
+    }
+    // Neighbours share a byte in the one, and values 16 apart in the other.
+    for (int i = 0; i < 8; ++i) {
+      *out++ = (in[i] & std::byte{0x0f}) | in[i + 8] << 4;
+      *out++ = in[i] >> 4 | (in[i + 8] & std::byte{0xf0});
+    }
+  }
+  return true;
 }
 
 }  // namespace caravan

@@ -1,0 +1,15 @@
+#include "kernels/quantize/rows.h"
+
+namespace caravan::quantize {
+namespace {
+
+struct Vectors {
+  using Floats = float __attribute__((vector_size(32)));
+  using Ints = int32_t __attribute__((vector_size(32)));
+};
+
+}  // namespace
+
+Quantizers Avx2Quantizers() { return MakeQuantizers<Vectors>(); }
+
+}  // namespace caravan::quantize
