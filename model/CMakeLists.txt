@@ -21,6 +21,7 @@ caravan_library(model
     files/folder.cc
     files/gguf.cc
     files/header.cc
+    files/header_writer.cc
     files/layout.cc
     files/safetensors.cc
     files/stored_checkpoint.cc

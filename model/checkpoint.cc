@@ -7,6 +7,7 @@
 #include "model/architectures/describe.h"
 #include "model/files/gguf.h"
 #include "model/files/stored_checkpoint.h"
+#include "model/slice.h"
 
 namespace caravan {
 namespace {
@@ -23,11 +24,11 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path, std::sp
 }
 
 StatusOr<Checkpoint> Checkpoint::Open(const Folder& folder, const std::string& name,
-                                      std::span<const FileHeader> supplied) {
+                                      std::span<const FileHeader> supplied, Transcript* transcript) {
   Checkpoint checkpoint;
   {
     ASSIGN_OR_RETURN(const StoredCheckpoint stored, StoredCheckpoint::Read(folder, name, supplied));
-    ASSIGN_OR_RETURN(checkpoint.model_, DescribeModel(stored));
+    ASSIGN_OR_RETURN(checkpoint.model_, DescribeModel(stored, transcript));
     for (const StoredFile& file : stored.files) checkpoint.files_.push_back({folder.Locate(file.name), file.size});
     checkpoint.fingerprint_ = stored.fingerprint;
     checkpoint.tokenizer_source_ = stored.entry.container == Container::kGguf
@@ -36,6 +37,15 @@ StatusOr<Checkpoint> Checkpoint::Open(const Folder& folder, const std::string& n
   }
   // The list of tensors can take 100 MB in small pieces, which would otherwise count against a worker's budget.
   malloc_trim(0);
+  return checkpoint;
+}
+
+Checkpoint Checkpoint::WithFirstTokens(int tokens) const {
+  Checkpoint checkpoint = *this;
+  Model& model = checkpoint.model_;
+  model.vocabulary = std::min(tokens, model.vocabulary);
+  model.embedding = RowsOf(model.embedding, {0, model.vocabulary});
+  model.head = RowsOf(model.head, {0, model.vocabulary});
   return checkpoint;
 }
 

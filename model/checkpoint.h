@@ -17,6 +17,7 @@
 namespace caravan {
 
 class Folder;
+struct Transcript;
 
 struct CheckpointFile {
   std::filesystem::path path;  // or its address, for a checkpoint that was not downloaded
@@ -40,9 +41,13 @@ class Checkpoint {
   // fails with kNotFound.
   static StatusOr<Checkpoint> Open(const std::filesystem::path& path, std::span<const FileHeader> supplied = {});
 
-  // The same, within any folder: `name` is a file, a subfolder that ends in '/', or empty.
+  // The same, within any folder: `name` is a file, a subfolder that ends in '/', or empty. Also fills `transcript`,
+  // unless it is null.
   static StatusOr<Checkpoint> Open(const Folder& folder, const std::string& name,
-                                   std::span<const FileHeader> supplied = {});
+                                   std::span<const FileHeader> supplied = {}, Transcript* transcript = nullptr);
+
+  // The same files, as a model that has only the first `tokens` of the vocabulary.
+  Checkpoint WithFirstTokens(int tokens) const;
 
   const Model& model() const { return model_; }
 

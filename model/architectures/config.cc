@@ -21,10 +21,26 @@ struct Spell {
 }  // namespace
 
 Config Config::Within(Name prefix) const {
-  return {stored_, prefix_ + std::string(prefix.In(stored_.entry.container)), problem_};
+  Config inner = *this;
+  inner.gguf_prefix_ += prefix.gguf;
+  inner.safetensors_prefix_ += prefix.safetensors;
+  return inner;
 }
 
-std::string Config::Key(Name name) const { return prefix_ + std::string(name.In(stored_.entry.container)); }
+std::string Config::Key(Name name) const {
+  return (IsGguf() ? gguf_prefix_ : safetensors_prefix_) + std::string(name.In(stored_.entry.container));
+}
+
+void Config::Note(Name name, Metadata::Value value) const {
+  if (gguf_keys_ == nullptr || name.gguf.empty()) return;
+  (*gguf_keys_)[gguf_prefix_ + std::string(name.gguf)] = std::move(value);
+}
+
+template <class T>
+T Config::Noted(Name name, T value) const {
+  if (gguf_keys_ != nullptr && !IsGguf() && Has(name)) Note(name, value);
+  return value;
+}
 
 template <class T>
 T Config::Take(const StatusOr<T>& value, T otherwise) const {
@@ -34,7 +50,7 @@ T Config::Take(const StatusOr<T>& value, T otherwise) const {
 
 int Config::Count(Name name, std::optional<int> fallback, int least, int most) const {
   const auto count = Take<int64_t>(stored_.config->Integer(Key(name), fallback), least);
-  if (count >= least && count <= most) return static_cast<int>(count);
+  if (count >= least && count <= most) return static_cast<int>(Noted(name, count));
   Require(false, name,
           least == most ? fmt::format("must be {}", least) : fmt::format("must be from {} to {}", least, most));
   return least;
@@ -44,7 +60,7 @@ double Config::Real(Name name, std::optional<double> fallback) const {
   const double value = Take(stored_.config->Real(Key(name), fallback), 1.0);
   const bool finite = std::abs(value) <= std::numeric_limits<float>::max();
   Require(finite, name, "must be finite");
-  return finite ? value : 1;
+  return finite ? Noted(name, value) : 1;
 }
 
 double Config::Positive(Name name, std::optional<double> fallback) const {
@@ -53,7 +69,9 @@ double Config::Positive(Name name, std::optional<double> fallback) const {
   return value > 0 ? value : 1;
 }
 
-bool Config::Flag(Name name, bool fallback) const { return Take(stored_.config->Bool(Key(name), fallback), fallback); }
+bool Config::Flag(Name name, bool fallback) const {
+  return Noted(name, Take(stored_.config->Bool(Key(name), fallback), fallback));
+}
 
 std::string_view Config::Text(Name name, std::optional<std::string_view> fallback) const {
   return Take(stored_.config->String(Key(name), fallback), {});

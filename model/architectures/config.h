@@ -24,9 +24,14 @@ class Config {
  public:
   static constexpr int kMaxCount = 1 << 24;
 
-  // Every key starts with `prefix`.
-  Config(const StoredCheckpoint& stored, std::string prefix, Status& problem)
-      : stored_(stored), prefix_(std::move(prefix)), problem_(problem) {}
+  // Every key starts with `prefix`. Each number or flag that is read from a config.json is also noted in `gguf_keys`,
+  // unless that is null.
+  Config(const StoredCheckpoint& stored, Name prefix, Status& problem, Metadata::Values* gguf_keys)
+      : stored_(stored),
+        gguf_prefix_(prefix.gguf),
+        safetensors_prefix_(prefix.safetensors),
+        problem_(problem),
+        gguf_keys_(gguf_keys) {}
 
   // The keys that go on with `prefix`.
   Config Within(Name prefix) const;
@@ -35,7 +40,9 @@ class Config {
   bool Has(Name name) const { return stored_.config->Has(Key(name)); }
 
   // `name`, or `other` if only that is present.
-  Name Either(Name name, Name other) const { return !Has(name) && Has(other) ? other : name; }
+  Name Either(Name name, Name other) const {
+    return Has(name) || !Has(other) ? name : Name{IsGguf() ? other.gguf : name.gguf, other.safetensors};
+  }
 
   // Without a fallback, a setting is required.
   int Count(Name name, std::optional<int> fallback = {}, int least = 1, int most = kMaxCount) const;
@@ -51,15 +58,22 @@ class Config {
   // Refuses a setting that is present and neither false nor 0.
   void RefuseIfSet(Name name, std::string_view feature) const;
 
+  // Gives the model's GGUF form a value that it needs and that was not read as such.
+  void Note(Name name, Metadata::Value value) const;
+
  private:
   std::string Key(Name name) const;
+
+  template <class T>
+  T Noted(Name name, T value) const;
 
   template <class T>
   T Take(const StatusOr<T>& value, T otherwise) const;
 
   const StoredCheckpoint& stored_;
-  std::string prefix_;
+  std::string gguf_prefix_, safetensors_prefix_;
   Status& problem_;
+  Metadata::Values* gguf_keys_;
 };
 
 }  // namespace caravan

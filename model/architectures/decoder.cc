@@ -1,5 +1,6 @@
 #include "model/architectures/decoder.h"
 
+#include <algorithm>
 #include <cmath>
 
 namespace caravan {
@@ -12,6 +13,8 @@ constexpr int kMaxExperts = 16384;
 constexpr float kLatentEpsilon = 1e-6F;
 
 constexpr Name kLayer{"blk.", "model.layers."};
+
+constexpr Name kGateStack{"ffn_gate_exps", ""}, kUpStack{"ffn_up_exps", ""}, kDownStack{"ffn_down_exps", ""};
 
 struct MlpNames {
   Name gate, up, down;
@@ -31,10 +34,10 @@ std::vector<Mlp> ReadStackedExperts(const Tensors& tensors, int count, int outer
       ups.push_back(SliceRows(both, inner, inner));
     }
   } else {
-    gates = tensors.Stack({"ffn_gate_exps", ""}, count, inner, outer);
-    ups = tensors.Stack({"ffn_up_exps", ""}, count, inner, outer);
+    gates = tensors.Stack(kGateStack, count, inner, outer);
+    ups = tensors.Stack(kUpStack, count, inner, outer);
   }
-  const std::vector<Weight> downs = tensors.Stack({"ffn_down_exps", ""}, count, outer, inner);
+  const std::vector<Weight> downs = tensors.Stack(kDownStack, count, outer, inner);
   std::vector<Mlp> experts(count);
   for (int i = 0; i < count; ++i) experts[i] = {gates[i], ups[i], downs[i]};
   return experts;
@@ -46,6 +49,12 @@ std::vector<Mlp> ReadSeparateExperts(const Tensors& tensors, const ExpertNames& 
   for (int i = 0; i < count && tensors.ok(); ++i) {
     experts[i] = ReadMlp(tensors.Within({"", "experts."}, i), {{"", names.gate}, {"", names.up}, {"", names.down}},
                          outer, inner);
+  }
+  for (const auto& [name, member] :
+       {std::pair(kGateStack, &Mlp::gate), {kUpStack, &Mlp::up}, {kDownStack, &Mlp::down}}) {
+    std::vector<Weight> matrices(count);
+    std::ranges::transform(experts, matrices.begin(), member);
+    tensors.NoteStack(name, std::move(matrices));
   }
   return experts;
 }
@@ -74,9 +83,13 @@ Decoder::Decoder(const Config& config, const Tensors& tensors, Name norm_groups)
   config.RefuseIfSet({"", "mlp_bias"}, "biases");
 
   // Layers for multi-token prediction follow the model's own. A GGUF counts them in, and config.json does not.
-  const int layers = config.Count({"block_count", "num_hidden_layers"}, {}, 1, kMaxLayers);
-  const int extra = config.Count({"nextn_predict_layers", "num_nextn_predict_layers"}, 0, 0, layers - 1);
+  constexpr Name kLayers{"block_count", "num_hidden_layers"};
+  constexpr Name kExtraLayers{"nextn_predict_layers", "num_nextn_predict_layers"};
+  const int layers = config.Count(kLayers, {}, 1, kMaxLayers);
+  const int extra = config.Count(kExtraLayers, 0, 0, layers - 1);
   model_.layers.resize(config.IsGguf() ? layers - extra : layers);
+  config.Note(kLayers, model_.LayerCount());
+  if (extra > 0) config.Note(kExtraLayers, 0);
   for (int i = 0; i < extra; ++i) tensors.Within(kLayer, model_.LayerCount() + i).Ignore();
 
   constexpr Name kHead{"output", "lm_head"};
@@ -125,13 +138,22 @@ LatentAttention Decoder::ReadLatentAttention(const Tensors& layer, double softma
   a.heads = config_.Count(kHeads, {}, 1, kMaxHeads);
   a.latent_dim = HeadDim({"attention.kv_lora_rank", "kv_lora_rank"});
   a.rope_dim = HeadDim(kRopeDim);
-  a.value_dim = HeadDim(config_.Either({"attention.value_length_mla", "v_head_dim"}, {"attention.value_length", ""}));
-  const Name key_name = config_.Either({"attention.key_length_mla", "qk_nope_head_dim"}, {"attention.key_length", ""});
+  constexpr Name kValueDim{"attention.value_length_mla", "v_head_dim"};
+  constexpr Name kKeyDim{"attention.key_length_mla", "qk_nope_head_dim"};
+  a.value_dim = HeadDim(config_.Either(kValueDim, kValueLength));
+  const Name key_name = config_.Either(kKeyDim, {kKeyLength.gguf, ""});
   const int key_dim = HeadDim(key_name) + (config_.IsGguf() ? 0 : a.rope_dim);
   config_.Require(key_dim > a.rope_dim, key_name, "must be more than the rotated part of a head");
   if (!layer.ok()) return a;
   a.nope_dim = key_dim - a.rope_dim;
   a.softmax_scale = static_cast<float>(softmax_gain / std::sqrt(key_dim));
+
+  // A GGUF's usual keys describe the cache, which has one head.
+  config_.Note(kKvHeads, 1);
+  config_.Note(kKeyLength, a.latent_dim + a.rope_dim);
+  config_.Note(kValueLength, a.latent_dim);
+  config_.Note(kKeyDim, key_dim);
+  config_.Note(kValueDim, a.value_dim);
 
   constexpr Name kQueryRank{"attention.q_lora_rank", "q_lora_rank"};
   const int query_rank = config_.Count(kQueryRank, 0, 0);
@@ -149,11 +171,11 @@ LatentAttention Decoder::ReadLatentAttention(const Tensors& layer, double softma
 }
 
 void Decoder::ReadKvUp(const Tensors& tensors, LatentAttention& a) const {
-  constexpr Name kKeys{"attn_k_b", ""}, kJoint{"attn_kv_b", "kv_b_proj"};
+  constexpr Name kKeys{"attn_k_b", ""}, kValues{"attn_v_b", ""}, kJoint{"attn_kv_b", "kv_b_proj"};
   a.key_up_transposed = tensors.HasModule(kKeys);
   if (a.key_up_transposed) {
     a.key_up = tensors.Stack(kKeys, a.heads, a.latent_dim, a.nope_dim);
-    a.value_up = tensors.Stack({"attn_v_b", ""}, a.heads, a.value_dim, a.latent_dim);
+    a.value_up = tensors.Stack(kValues, a.heads, a.value_dim, a.latent_dim);
     tensors.IgnoreModule(kJoint);  // ik_llama.cpp's converter writes all three
     return;
   }
@@ -163,6 +185,9 @@ void Decoder::ReadKvUp(const Tensors& tensors, LatentAttention& a) const {
     a.key_up.push_back(SliceRows(joint, head * head_rows, a.nope_dim));
     a.value_up.push_back(SliceRows(joint, head * head_rows + a.nope_dim, a.value_dim));
   }
+  tensors.OmitModule(kJoint);
+  tensors.NoteStack(kKeys, a.key_up, /*transposed=*/true);
+  tensors.NoteStack(kValues, a.value_up);
 }
 
 bool Decoder::IsDense(int layer) const {
@@ -182,6 +207,8 @@ Routing Decoder::ReadRouting(const ExpertNames& names) const {
                                                   : config_.Text(names.score, "sigmoid");
   config_.Require(score == "sigmoid" || score == "softmax", names.score, "must be sigmoid or softmax");
   routing.score = score == "softmax" ? Routing::Score::kSoftmax : Routing::Score::kSigmoid;
+  config_.Note(names.score, score == "softmax" ? 1 : 2);
+  config_.Note(names.normalize, routing.normalize);
 
   constexpr Name kKeptGroups{"expert_group_used_count", "topk_group"};
   const int groups = std::max(config_.Count(names.groups, 1, 0), 1);
@@ -209,7 +236,9 @@ RoutedMlp Decoder::ReadRoutedMlp(const Tensors& layer, const ExpertNames& names,
   const int inner = config_.Count({"expert_feed_forward_length", "moe_intermediate_size"});
   mlp.experts = config_.IsGguf() ? ReadStackedExperts(tensors, count, width, inner)
                                  : ReadSeparateExperts(tensors, names, count, width, inner);
-  if (const int64_t shared = config_.Count(names.shared, 0, 0); shared > 0) {
+  const int64_t shared = config_.Count(names.shared, 0, 0);
+  config_.Note(names.shared, shared);
+  if (shared > 0) {
     mlp.shared =
         ReadMlp(tensors.Within({"", "shared_experts."}),
                 {{"ffn_gate_shexp", "gate_proj"}, {"ffn_up_shexp", "up_proj"}, {"ffn_down_shexp", "down_proj"}},

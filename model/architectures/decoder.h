@@ -8,6 +8,9 @@
 namespace caravan {
 
 inline constexpr Name kHeads{"attention.head_count", "num_attention_heads"};
+inline constexpr Name kKvHeads{"attention.head_count_kv", "num_key_value_heads"};
+inline constexpr Name kKeyLength{"attention.key_length", "head_dim"};
+inline constexpr Name kValueLength{"attention.value_length", ""};
 inline constexpr Name kRopeDim{"rope.dimension_count", "qk_rope_head_dim"};
 inline constexpr Name kAttention{"", "self_attn."};
 inline constexpr Name kAttentionOutput{"attn_output", "o_proj"};

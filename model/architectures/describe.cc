@@ -16,14 +16,21 @@ struct Architecture {
 };
 
 constexpr Architecture kArchitectures[] = {
-    {{"deepseek2", "kimi_k25"}, DescribeDeepseek},     {{"deepseek2", "kimi_k2"}, DescribeDeepseek},
-    {{"deepseek2", "deepseek_v3"}, DescribeDeepseek},  {{"kimi-k3", "kimi_k3"}, DescribeKimiK3},
-    {{"k2-horizon", "k2_horizon"}, DescribeK2Horizon}, {{"llama", "llama"}, DescribeLlama},
+    {{"deepseek2", "kimi_k25"}, DescribeDeepseek},
+    {{"deepseek2", "kimi_k2"}, DescribeDeepseek},
+    {{"deepseek2", "deepseek_v3"}, DescribeDeepseek},
+    {{"kimi-k3", "kimi_k3"}, DescribeKimiK3},
+    {{"k2-horizon", "k2_horizon"}, DescribeK2Horizon},
+    {{"llama", "llama"}, DescribeLlama},
+    {{"qwen2", "qwen2"}, DescribeQwen2},
 };
+
+constexpr Name kArchitectureKey{"general.architecture", "model_type"};
+constexpr std::string_view kNameKey = "general.name";
 
 StatusOr<const Architecture*> FindArchitecture(const StoredCheckpoint& stored) {
   const Container container = stored.entry.container;
-  const std::string_view key = Name{"general.architecture", "model_type"}.In(container);
+  const std::string_view key = kArchitectureKey.In(container);
   const StatusOr<std::string_view> name = stored.config->String(key);
   RETURN_IF_ERROR(At(stored.LocateConfig(), name.status()));
   std::set<std::string_view> known;
@@ -49,7 +56,7 @@ std::string NameOfFolder(const std::filesystem::path& folder) {
 
 std::string NameOf(const StoredCheckpoint& stored) {
   if (stored.entry.container == Container::kGguf) {
-    const std::string_view name = stored.config->String("general.name").value_or("");
+    const std::string_view name = stored.config->String(kNameKey).value_or("");
     return name.empty() ? StemOf(stored.entry) : Printable(name);
   }
   std::error_code ignored;
@@ -58,13 +65,11 @@ std::string NameOf(const StoredCheckpoint& stored) {
 
 }  // namespace
 
-StatusOr<Model> DescribeModel(const StoredCheckpoint& stored) {
+StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript) {
   ASSIGN_OR_RETURN(const Architecture* architecture, FindArchitecture(stored));
   // A checkpoint that also sees images nests its text model.
-  const std::string key_prefix = stored.entry.container == Container::kGguf
-                                     ? fmt::format("{}.", architecture->name.gguf)
-                                 : stored.config->Has("text_config.hidden_size") ? "text_config."
-                                                                                 : "";
+  const std::string gguf_prefix = fmt::format("{}.", architecture->name.gguf);
+  const Name key_prefix{gguf_prefix, stored.config->Has("text_config.hidden_size") ? "text_config." : ""};
   constexpr std::string_view kNested = "language_model.";
   const bool nested =
       std::ranges::any_of(stored.tensors, [&](const Tensor& tensor) { return tensor.name.starts_with(kNested); });
@@ -72,12 +77,18 @@ StatusOr<Model> DescribeModel(const StoredCheckpoint& stored) {
   Status problem;
   TensorTable table(stored, problem);
   ScaledMatrices scaled(table);
-  Model model = architecture->describe(Config(stored, key_prefix, problem),
-                                       Tensors(table, scaled, std::string(nested ? kNested : "")));
+  Metadata::Values* keys = transcript == nullptr ? nullptr : &transcript->keys;
+  if (keys != nullptr && stored.entry.container == Container::kGguf) *keys = stored.config->values();
+  Model model = architecture->describe(Config(stored, key_prefix, problem, keys),
+                                       Tensors(table, scaled, {"", nested ? kNested : ""}, transcript));
   table.RefuseUnclaimed();
   RETURN_IF_ERROR(problem);
   model.name = NameOf(stored);
   model.architecture = architecture->name.gguf;
+  if (keys != nullptr) {
+    keys->emplace(kArchitectureKey.gguf, model.architecture);
+    keys->emplace(kNameKey, model.name);
+  }
   return model;
 }
 

@@ -9,11 +9,15 @@ namespace caravan {
 class Config;
 class Tensors;
 
-StatusOr<Model> DescribeModel(const StoredCheckpoint& stored);
+struct Transcript;
+
+// Also fills `transcript`, unless it is null.
+StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript = nullptr);
 
 Model DescribeDeepseek(const Config& config, const Tensors& tensors);
 Model DescribeKimiK3(const Config& config, const Tensors& tensors);
 Model DescribeLlama(const Config& config, const Tensors& tensors);
 Model DescribeK2Horizon(const Config& config, const Tensors& tensors);
+Model DescribeQwen2(const Config& config, const Tensors& tensors);
 
 }  // namespace caravan

@@ -9,6 +9,8 @@ namespace {
 
 constexpr int kMaxConvTaps = 16;
 
+constexpr Name kRate{"ssm_a", "A_log"};
+
 constexpr ExpertNames kExperts{
     .module = {"", "block_sparse_moe."},
     .count = {"expert_count", "num_experts"},
@@ -24,7 +26,6 @@ constexpr ExpertNames kExperts{
 
 bool IsDelta(const Config& config, int layer, int layers) {
   if (config.IsGguf()) {
-    constexpr Name kKvHeads{"attention.head_count_kv", ""};
     const std::span<const int64_t> kv_heads = config.List(kKvHeads);
     config.Require(std::ssize(kv_heads) >= layers, kKvHeads, "must have an entry for each layer");
     return layer < std::ssize(kv_heads) && kv_heads[layer] == 0;
@@ -38,7 +39,6 @@ bool IsDelta(const Config& config, int layer, int layers) {
 
 // One value for each head. A_log is padded with zeros, and anything else there would mean that it is per channel.
 Weight ReadDecayRate(const Tensors& tensors, int heads) {
-  constexpr Name kRate{"ssm_a", "A_log"};
   const Tensor* tensor = tensors.Find(kRate);
   if (tensor == nullptr || tensor->shape.size() != 1 || tensor->shape[0] <= heads) return tensors.Vector(kRate, heads);
   if (tensors.table().IsOnDisk(*tensor)) {
@@ -72,6 +72,9 @@ DeltaAttention ReadDeltaAttention(const Config& config, const Decoder& decoder, 
   a.decay_bias = tensors.Vector({"ssm_dt.bias", "dt_bias"}, channels);
   a.decay_rate = ReadDecayRate(tensors, a.heads);
   a.decay_rate_is_log = !config.IsGguf();
+  if (a.decay_rate_is_log) {
+    tensors.Note(kRate, {.shape = {a.heads}, .parts = {a.decay_rate}, .change = Recipe::Change::kNegatedExp});
+  }
   a.beta = tensors.Matrix({"ssm_beta", "b_proj"}, a.heads, hidden);
   a.gate = tensors.Matrix({"ssm_g", "g_proj"}, channels, hidden);
   a.output_norm = decoder.ReadNorm(tensors, {"ssm_norm.weight", "o_norm.weight"}, a.head_dim);
@@ -97,8 +100,10 @@ RoutedMlp ReadLatentExperts(const Config& config, const Decoder& decoder, const 
 
 // A GGUF holds the product of the two factors.
 BankScore ReadBankScore(const Config& config, const Tensors& tensors, int hidden) {
-  BankScore score{{tensors.Vector({"score.weight", "norm.weight"}, hidden)}};
+  constexpr Name kScore{"score.weight", "norm.weight"};
+  BankScore score{{tensors.Vector(kScore, hidden)}};
   if (!config.IsGguf()) score.factors.push_back(tensors.Vector({"", "proj.weight"}, hidden));
+  tensors.Note(kScore, {.shape = {hidden}, .parts = score.factors, .change = Recipe::Change::kProduct});
   return score;
 }
 
@@ -118,10 +123,12 @@ Model DescribeKimiK3(const Config& config, const Tensors& tensors) {
       .up_cap = static_cast<float>(config.Positive({"activation.situ_linear_beta", "activation_situ_linear_beta"}))};
   model.bank_block = config.Count({"attn_res.block_size", "attn_res_block_size"});
   model.output_score = ReadBankScore(config, tensors.Within({"output_res_", "model.output_attn_res_"}), model.hidden);
+  std::vector<int64_t> kv_heads;
   decoder.ForEachLayer([&](int index, Layer& layer, const Tensors& own) {
     layer.mixer_score = ReadBankScore(config, own.Within({"attn_res_", "self_attention_res_"}), model.hidden);
     layer.feed_forward_score = ReadBankScore(config, own.Within({"ffn_res_", "mlp_res_"}), model.hidden);
-    if (IsDelta(config, index, model.LayerCount())) {
+    kv_heads.push_back(IsDelta(config, index, model.LayerCount()) ? 0 : 1);
+    if (kv_heads.back() == 0) {
       layer.mixer = ReadDeltaAttention(config, decoder, own.Within(kAttention));
     } else {
       layer.mixer = ReadGatedAttention(decoder, own);
@@ -132,6 +139,7 @@ Model DescribeKimiK3(const Config& config, const Tensors& tensors) {
       layer.feed_forward = ReadLatentExperts(config, decoder, own);
     }
   });
+  config.Note(kKvHeads, kv_heads);
   return std::move(model);
 }
 

@@ -11,6 +11,9 @@ constexpr double kTurn = 2 * std::numbers::pi;
 constexpr Name kFactor{"factor", "factor"};
 constexpr Name kOriginalContext{"original_context_length", "original_max_position_embeddings"};
 
+// How a GGUF holds Llama 3's scaling.
+constexpr Name kDivisors{"rope_freqs.weight", ""};
+
 // A share of 0 keeps the frequency, and 1 divides it by `factor`.
 void Stretch(double& frequency, double factor, double share) {
   frequency *= std::lerp(1.0, 1 / factor, std::clamp(share, 0.0, 1.0));
@@ -36,28 +39,33 @@ void ApplyYarn(const Config& scaling, double theta, int context, Positions& posi
     Stretch(frequency, factor, (i++ - first) / std::max(last - first, 0.001));
 
   // GGUF stores a tenth of mscale_all_dim, and no mscale since the two are equal.
-  const double all_dim = scaling.Real({"yarn_log_multiplier", "mscale_all_dim"}, 0) * (scaling.IsGguf() ? 10 : 1);
+  constexpr Name kAllDim{"yarn_log_multiplier", "mscale_all_dim"}, kAmplitude{"yarn_attn_factor", "attention_factor"};
+  const double all_dim = scaling.Real(kAllDim, 0) * (scaling.IsGguf() ? 10 : 1);
   const double rotated = scaling.Real({"", "mscale"}, scaling.IsGguf() ? all_dim : 0);
   const auto magnitude = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
   const double amplitude = all_dim != 0 && rotated != 0 ? magnitude(rotated) / magnitude(all_dim) : magnitude(1);
-  positions.rope.amplitude = static_cast<float>(scaling.Positive({"yarn_attn_factor", "attention_factor"}, amplitude));
+  positions.rope.amplitude = static_cast<float>(scaling.Positive(kAmplitude, amplitude));
+  if (all_dim != 0) scaling.Note(kAllDim, all_dim / 10);
+  if (all_dim != 0 && rotated != all_dim) scaling.Note(kAmplitude, positions.rope.amplitude);
   positions.softmax_gain = magnitude(all_dim) * magnitude(all_dim);
 }
 
-void ApplyLlama3(const Config& scaling, std::vector<double>& frequencies) {
+void ApplyLlama3(const Config& scaling, const Tensors& tensors, std::vector<double>& frequencies) {
   constexpr Name kHigh{"", "high_freq_factor"};
-  const double factor = scaling.Positive(kFactor);
+  const double factor = scaling.Positive({"", kFactor.safetensors});
   const double low = scaling.Positive({"", "low_freq_factor"}), high = scaling.Positive(kHigh);
   scaling.Require(high >= low, kHigh, "must be at least low_freq_factor");
-  const int original_context = scaling.Count(kOriginalContext);
+  const int original_context = scaling.Count({"", kOriginalContext.safetensors});
+  Recipe divisors{.shape = {std::ssize(frequencies)}, .change = Recipe::Change::kComputed};
   for (double& frequency : frequencies) {
+    const double plain = frequency;
     Stretch(frequency, factor, (high - original_context * frequency / kTurn) / std::max(high - low, 1e-9));
+    divisors.values.push_back(static_cast<float>(plain / frequency));
   }
+  tensors.Note(kDivisors, std::move(divisors));
 }
 
-// How a GGUF holds Llama 3's scaling.
 void ApplyDivisors(const Tensors& tensors, std::vector<double>& frequencies) {
-  constexpr Name kDivisors{"rope_freqs.weight", ""};
   const Tensor* tensor = tensors.Find(kDivisors);
   if (tensor == nullptr) return;
   for (int i = 0; const float divisor : tensors.ReadVector(kDivisors, std::ssize(frequencies))) {
@@ -89,10 +97,11 @@ Positions ReadPositions(const Config& config, const Tensors& tensors, int dim, b
   const std::string_view type = scaling.Text(type_name, "linear");
   constexpr Name kUntyped{"", "rope_scaling.factor"};
   config.Require(apart || !config.Has(kUntyped), kUntyped, "rope_scaling has no rope_type");
+  if (scaling.Has(type_name) && (type == "yarn" || type == "linear")) scaling.Note(type_name, std::string(type));
   if (type == "yarn") {
     ApplyYarn(scaling, theta, context, positions);
   } else if (type == "llama3") {
-    ApplyLlama3(scaling, frequencies);
+    ApplyLlama3(scaling, tensors, frequencies);
   } else if (type == "linear") {
     const double factor = scaling.Positive(kFactor, config.Positive({"rope.scale_linear", ""}, 1));
     for (double& frequency : frequencies) frequency /= factor;

@@ -2,14 +2,63 @@
 
 #include <algorithm>
 
+#include "model/slice.h"
+
 namespace caravan {
 
-std::string Tensors::Spell(Name name) const { return prefix_ + std::string(name.In(table_.stored().entry.container)); }
+std::string Tensors::Spell(Name name) const {
+  const Container container = table_.stored().entry.container;
+  return std::string(Name{gguf_prefix_, safetensors_prefix_}.In(container)).append(name.In(container));
+}
 
-Tensors Tensors::Within(Name prefix) const { return {table_, scaled_, Spell(prefix)}; }
+Tensors Tensors::Within(Name prefix) const {
+  Tensors inner = *this;
+  inner.gguf_prefix_ += prefix.gguf;
+  inner.safetensors_prefix_ += prefix.safetensors;
+  return inner;
+}
 
 Tensors Tensors::Within(Name prefix, int index) const {
-  return {table_, scaled_, fmt::format("{}{}.", Spell(prefix), index)};
+  const std::string number = fmt::format("{}.", index);
+  return Within(prefix).Within({number, number});
+}
+
+void Tensors::Note(Name name, Recipe tensor) const {
+  if (transcript_ == nullptr || name.gguf.empty()) return;
+  tensor.name = gguf_prefix_ + std::string(name.gguf);
+  std::erase_if(transcript_->gguf_tensors, [&](const Recipe& other) { return other.name == tensor.name; });
+  transcript_->gguf_tensors.push_back(std::move(tensor));
+}
+
+void Tensors::NoteModule(Name module, Recipe tensor) const {
+  if (!module.gguf.empty()) Note({std::string(module.gguf) + ".weight"}, std::move(tensor));
+}
+
+void Tensors::OmitModule(Name module) const {
+  const std::string name = fmt::format("{}{}.weight", gguf_prefix_, module.gguf);
+  if (transcript_ != nullptr)
+    std::erase_if(transcript_->gguf_tensors, [&](const auto& other) { return other.name == name; });
+}
+
+void Tensors::NoteStack(Name module, std::vector<Weight> matrices, bool transposed) const {
+  std::vector<int64_t> shape{std::ssize(matrices), matrices.front().rows, matrices.front().cols};
+  if (transposed) std::swap(shape[1], shape[2]);
+  NoteModule(module, {.shape = std::move(shape),
+                      .parts = std::move(matrices),
+                      .change = transposed ? Recipe::Change::kTransposed : Recipe::Change::kNone});
+}
+
+Weight Tensors::Noted(Name tensor, std::string_view ending, const Weight& weight, std::vector<int64_t> shape) const {
+  if (transcript_ == nullptr || !ok()) return weight;
+  if (table_.stored().entry.container == Container::kSafetensors) {
+    const std::string name = Spell(tensor).append(ending);
+    const Tensor* stored = table_.Find(name);
+    transcript_->own_tensors.push_back({name, weight.scales.bytes == 0 ? stored->shape : shape, {weight}});
+  }
+  if (!tensor.gguf.empty()) {
+    Note({std::string(tensor.gguf).append(ending)}, {.shape = std::move(shape), .parts = {weight}});
+  }
+  return weight;
 }
 
 // Whether the kernels can work with a matrix of this shape.
@@ -44,7 +93,7 @@ Weight Tensors::Matrix(Name module, int64_t rows, int64_t cols) const {
   const std::string name = Spell(module);
   if (!IsUsable(name, rows, cols, kColumnMultiple)) return {};
   const std::optional<Weight> scaled = scaled_.Claim(name, static_cast<int>(rows), static_cast<int>(cols));
-  return scaled ? *scaled : Plain(name + ".weight", {rows, cols});
+  return Noted(module, ".weight", scaled ? *scaled : Plain(name + ".weight", {rows, cols}), {rows, cols});
 }
 
 std::vector<Weight> Tensors::Stack(Name module, int count, int64_t rows, int64_t cols) const {
@@ -52,12 +101,17 @@ std::vector<Weight> Tensors::Stack(Name module, int count, int64_t rows, int64_t
   Weight matrix = IsUsable(name, rows, cols, kColumnMultiple) ? Plain(name + ".weight", {count, rows, cols}) : Weight{};
   std::vector<Weight> matrices;
   for (int i = 0; i < count; ++i, matrix.values.offset += matrix.values.bytes) matrices.push_back(matrix);
+  if (transcript_ != nullptr) NoteStack(module, matrices);
   return matrices;
 }
 
-Weight Tensors::Table(Name tensor, int64_t rows, int64_t cols) const { return Plain(Spell(tensor), {rows, cols}); }
+Weight Tensors::Table(Name tensor, int64_t rows, int64_t cols) const {
+  return Noted(tensor, "", Plain(Spell(tensor), {rows, cols}), {rows, 1, cols});
+}
 
-Weight Tensors::Vector(Name tensor, int64_t size) const { return Plain(Spell(tensor), {size}); }
+Weight Tensors::Vector(Name tensor, int64_t size) const {
+  return Noted(tensor, "", Plain(Spell(tensor), {size}), {size});
+}
 
 std::vector<float> Tensors::ReadVector(Name tensor, int64_t size) const {
   const Weight weight = Vector(tensor, size);
@@ -70,12 +124,8 @@ std::vector<float> Tensors::ReadVector(Name tensor, int64_t size) const {
 
 Weight SliceRows(const Weight& weight, int first, int rows) {
   if (weight.format == nullptr) return {};
-  const int64_t row_bytes = weight.format->RowBytes(weight.cols);
-  Weight slice = weight;
-  slice.rows = rows;
-  slice.values.offset += first * row_bytes;
-  slice.values.bytes = rows * row_bytes;
-  if (weight.scales.bytes > 0) slice.scale_row += first;
+  Weight slice = RowsOf(weight, {first, rows});
+  slice.first_row = 0;  // to the model, it is a whole matrix
   return slice;
 }
 

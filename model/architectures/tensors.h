@@ -8,6 +8,7 @@
 #include "model/architectures/config.h"
 #include "model/architectures/scaled_matrix.h"
 #include "model/architectures/tensor_table.h"
+#include "model/architectures/transcript.h"
 
 namespace caravan {
 
@@ -15,8 +16,13 @@ namespace caravan {
 // A module's name lacks the ".weight" of its tensor.
 class Tensors {
  public:
-  Tensors(TensorTable& table, ScaledMatrices& scaled, std::string prefix)
-      : table_(table), scaled_(scaled), prefix_(std::move(prefix)) {}
+  // Each tensor that is read is also noted in `transcript`, unless that is null.
+  Tensors(TensorTable& table, ScaledMatrices& scaled, Name prefix, Transcript* transcript)
+      : table_(table),
+        scaled_(scaled),
+        gguf_prefix_(prefix.gguf),
+        safetensors_prefix_(prefix.safetensors),
+        transcript_(transcript) {}
 
   Tensors Within(Name prefix) const;
   Tensors Within(Name prefix, int index) const;  // goes on with the index and a dot
@@ -32,7 +38,7 @@ class Tensors {
   // `count` matrices in one tensor.
   std::vector<Weight> Stack(Name module, int count, int64_t rows, int64_t cols) const;
 
-  // Values that are used one by one, so rows may have any length.
+  // The taps of a convolution, which are used one by one, so rows may have any length.
   Weight Table(Name tensor, int64_t rows, int64_t cols) const;
   Weight Vector(Name tensor, int64_t size) const;
 
@@ -40,17 +46,29 @@ class Tensors {
   std::vector<float> ReadVector(Name tensor, int64_t size) const;
 
   // Accepts whatever tensors have this prefix, and uses none.
-  void Ignore() const { table_.ClaimAllStartingWith(prefix_); }
+  void Ignore() const { table_.ClaimAllStartingWith(Spell({})); }
   void IgnoreModule(Name module) const { table_.ClaimIfPresent(Spell(module) + ".weight"); }
+
+  // Gives the model's GGUF form a tensor that was not read as such, in place of any of that name.
+  void Note(Name name, Recipe tensor) const;
+  void NoteModule(Name module, Recipe tensor) const;
+
+  // The same for matrices that a GGUF holds in one tensor.
+  void NoteStack(Name module, std::vector<Weight> matrices, bool transposed = false) const;
+
+  // Takes a module out of the GGUF form.
+  void OmitModule(Name module) const;
 
  private:
   std::string Spell(Name name) const;
+  Weight Noted(Name tensor, std::string_view ending, const Weight& weight, std::vector<int64_t> shape) const;
   bool IsUsable(const std::string& name, int64_t rows, int64_t cols, int column_multiple) const;
   Weight Plain(const std::string& name, std::initializer_list<int64_t> shape) const;
 
   TensorTable& table_;
   ScaledMatrices& scaled_;
-  std::string prefix_;
+  std::string gguf_prefix_, safetensors_prefix_;
+  Transcript* transcript_;
 };
 
 // `rows` rows of `weight`, from `first`.

@@ -16,7 +16,7 @@ constexpr int64_t kFirstReadBytes = 64 << 10;
 constexpr uint64_t kMaxEntries = 1 << 22;  // keys, tensors, or elements of one array
 constexpr uint32_t kMaxRank = 4;
 
-enum ValueType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
+using enum GgufType;
 
 struct NamedType {
   int id;
@@ -74,7 +74,7 @@ class Parser {
     for (uint64_t i = 0; i < tensor_count_; ++i) {
       ASSIGN_OR_RETURN(header.tensors.emplace_back(), ReadTensor());
     }
-    ASSIGN_OR_RETURN(const int64_t alignment, header.metadata.Integer("general.alignment", 32));
+    ASSIGN_OR_RETURN(const int64_t alignment, header.metadata.Integer("general.alignment", kGgufAlignment));
     if (alignment < 8 || alignment > INT32_MAX || alignment % 8 != 0) {
       return Invalid("general.alignment is {}, but must be a multiple of 8", alignment);
     }
@@ -138,9 +138,9 @@ class Parser {
     return 0;
   }
 
-  double Real(uint32_t type) { return type == kF32 ? Next<float>() : Next<double>(); }
+  double Real(GgufType type) { return type == kF32 ? Next<float>() : Next<double>(); }
 
-  int64_t Integer(uint32_t type) {
+  int64_t Integer(GgufType type) {
     switch (type) {
       case kU8:
       case kBool:
@@ -170,11 +170,12 @@ class Parser {
   }
 
   Metadata::Value Value(std::string_view key) {
-    auto type = Next<uint32_t>();
+    auto type = Next<GgufType>();
     if (type == kBool) return Next<uint8_t>() != 0;
     const bool array = type == kArray;
-    if (array) type = Next<uint32_t>();
-    if (type == kArray || type > kF64) Corrupt("key {} has the unknown type {}", Printable(key), type);
+    if (array) type = Next<GgufType>();
+    if (type == kArray || type > kF64)
+      Corrupt("key {} has the unknown type {}", Printable(key), static_cast<uint32_t>(type));
     if (type == kString) return Values<std::string>(array, [&] { return String(); });
     if (type == kF32 || type == kF64) return Values<double>(array, [&] { return Real(type); });
     return Values<int64_t>(array, [&] { return Integer(type); });

@@ -3,7 +3,7 @@ target_compile_definitions(caravan_test_support PRIVATE CARAVAN_SOURCE_DIR="${PR
 
 caravan_library(tiny_model
   SOURCES checkpoint_writer.cc random_tensors.cc tiny_model.cc tiny_safetensors.cc
-  USES caravan_formats caravan_test_support
+  USES caravan_model caravan_test_support
 )
 caravan_library(random_matrix SOURCES random_matrix.cc USES caravan_formats)
 target_compile_options(caravan_random_matrix PRIVATE -O2)
