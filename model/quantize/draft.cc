@@ -1,0 +1,154 @@
+#include "model/quantize/draft.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/size.h"
+#include "model/files/layout.h"
+
+namespace caravan::quantize {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kRecordVersion = 1;
+constexpr int64_t kMaxRecordBytes = 4096;
+
+fs::path PartialPath(const Output& output, const OutputFile& file) { return output.folder / (file.name + ".partial"); }
+
+bool IsSameFile(const fs::path& one, const fs::path& other) {
+  std::error_code absent;
+  return fs::equivalent(one.empty() ? "." : one, other.empty() ? "." : other, absent);
+}
+
+int64_t BytesOnDisk(const fs::path& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 ? status.st_blocks * S_BLKSIZE : 0;
+}
+
+// A folder has one config.json, so it cannot hold two such checkpoints.
+Status CheckFolderIsFree(const Source& source, const Output& output) {
+  const auto config = std::ranges::find(output.files, kConfigFile, &OutputFile::name);
+  if (config == output.files.end()) return OkStatus();
+  const fs::path folder = output.folder.empty() ? "." : output.folder;
+  if (IsSameFile(folder, source.checkpoint().tokenizer_source().path)) {
+    return Invalid("{} holds the input; name another folder for the output", folder.string());
+  }
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+    const std::string name = entry.path().filename();
+    const bool weights = name.find(".safetensors") != std::string::npos && !name.starts_with(output.files[0].name);
+    if (weights || (name == kConfigFile && ReadWholeFile(entry.path(), config->size).value_or("") != config->head)) {
+      return Invalid("{} belongs to another checkpoint; name a new folder for the output", entry.path().string());
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status CheckDiskSpace(const fs::path& folder, int64_t bytes) {
+  std::error_code error;
+  fs::path existing = fs::absolute(folder.empty() ? "." : folder, error);
+  while (existing.has_relative_path() && !fs::exists(existing, error)) existing = existing.parent_path();
+  const fs::space_info space = fs::space(existing, error);
+  if (error || std::cmp_less_equal(bytes, space.available)) return OkStatus();
+  return Error(StatusCode::kResourceExhausted, "{} has {} free, and {} is needed; free some space or use another disk",
+               existing.string(), FormatBytes(static_cast<int64_t>(space.available)), FormatBytes(bytes));
+}
+
+Status CheckDestination(const Source& source, const Output& output, std::span<const fs::path> inputs) {
+  RETURN_IF_ERROR(CheckFolderIsFree(source, output));
+  std::vector<fs::path> kept(inputs.begin(), inputs.end());
+  for (const CheckpointFile& file : source.checkpoint().files()) kept.push_back(file.path);
+  int64_t needed = output.Bytes();
+  for (const OutputFile& file : output.files) {
+    for (const fs::path& path : {output.folder / file.name, PartialPath(output, file)}) {
+      std::error_code absent;
+      if (!fs::exists(path, absent)) continue;
+      if (!fs::is_regular_file(path, absent)) return Invalid("{} is not a file; name another output", path.string());
+      if (std::ranges::any_of(kept, [&](const fs::path& input) { return IsSameFile(path, input); })) {
+        return Invalid("{} is an input; name another output", path.string());
+      }
+    }
+    needed -= BytesOnDisk(PartialPath(output, file));
+  }
+  return CheckDiskSpace(output.folder, needed);
+}
+
+StatusOr<Draft> Draft::Open(const Output& output, uint64_t job) {
+  if (!output.folder.empty()) RETURN_IF_ERROR(CreateFolders(output.folder));
+  Draft draft(output, job);
+  bool intact = true;
+  for (const OutputFile& planned : output.files) {
+    ASSIGN_OR_RETURN(File file, File::OpenToWrite(PartialPath(output, planned)));
+    ASSIGN_OR_RETURN(const bool locked, file.TryLock());
+    if (!locked) return Invalid("another process is writing {}; wait for it, or stop it", file.path().string());
+    ASSIGN_OR_RETURN(const int64_t size, file.Size());
+    intact &= size == planned.size;
+    draft.files_.push_back(std::move(file));
+  }
+  ASSIGN_OR_RETURN(const int64_t done, draft.ReadRecord());
+  draft.resumed_tasks_ = intact ? done : 0;
+  if (draft.resumed_tasks_ > 0) return draft;
+
+  RETURN_IF_ERROR(draft.Save(0));
+  for (size_t i = 0; i < output.files.size(); ++i) {
+    const OutputFile& planned = output.files[i];
+    const File& file = draft.files_[i];
+    RETURN_IF_ERROR(file.Truncate(0));
+    RETURN_IF_ERROR(file.Truncate(planned.size));
+    RETURN_IF_ERROR(file.WriteAt(0, planned.head));
+    RETURN_IF_ERROR(file.WriteAt(planned.size - std::ssize(planned.tail), planned.tail));
+  }
+  return draft;
+}
+
+fs::path Draft::RecordPath() const { return output_.folder / (output_.files.front().name + ".resume"); }
+
+StatusOr<int64_t> Draft::ReadRecord() const {
+  const StatusOr<std::string> text = ReadWholeFile(RecordPath(), kMaxRecordBytes);
+  if (absl::IsNotFound(text.status())) return 0;
+  const Metadata record = Metadata::FromJson(text.value_or("")).value_or(Metadata());
+  if (const int64_t version = record.Integer("version").value_or(kRecordVersion); version != kRecordVersion) {
+    return Invalid("{} has version {}, and this Caravan knows {}; finish with the one that began it, or delete it",
+                   RecordPath().string(), version, kRecordVersion);
+  }
+  if (record.String("job").value_or("") == fmt::format("{:016x}", job_)) return record.Integer("done").value_or(0);
+  Log(LogLevel::kWarning, "{} is from another input or other settings; starting afresh", RecordPath().string());
+  return 0;
+}
+
+Status Draft::Write(const Extent& place, std::string_view bytes) const {
+  if (bytes.empty()) return OkStatus();
+  const File& file = files_[place.file];
+  RETURN_IF_ERROR(file.WriteAt(place.offset, bytes));
+  // Sets the disk to work now, so that Save() has little to wait for.
+  sync_file_range(file.descriptor(), place.offset, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
+  return OkStatus();
+}
+
+Status Draft::Save(int64_t done_tasks) const {
+  for (const File& file : files_) RETURN_IF_ERROR(file.Sync());
+  return ReplaceFile(RecordPath(), fmt::format(R"({{"version": {}, "job": "{:016x}", "done": {}}})"
+                                               "\n",
+                                               kRecordVersion, job_, done_tasks));
+}
+
+Status Draft::Publish() const {
+  // An older set of the same name must not be left looking whole while its parts are replaced.
+  std::error_code absent;
+  if (files_.size() > 1) fs::remove(output_.folder / output_.files.front().name, absent);
+  for (size_t i = files_.size(); i-- > 0;) RETURN_IF_ERROR(files_[i].PublishAs(output_.folder / output_.files[i].name));
+  fs::remove(RecordPath(), absent);
+  return OkStatus();
+}
+
+void Draft::Discard() const {
+  std::error_code absent;
+  fs::remove(RecordPath(), absent);
+  for (const File& file : files_) fs::remove(file.path(), absent);
+}
+
+}  // namespace caravan::quantize

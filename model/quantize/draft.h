@@ -1,0 +1,52 @@
+// An output's files while they are being written: each is NAME.partial, and FIRST.resume says how far they are sound.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <vector>
+
+#include "base/file.h"
+#include "model/quantize/output.h"
+
+namespace caravan::quantize {
+
+// Refuses an output that would replace one of `inputs` or a file of the source, or that the disk has no room for.
+Status CheckDestination(const Source& source, const Output& output, std::span<const std::filesystem::path> inputs = {});
+
+// The same test of room, for any file that is about to be written into `folder`.
+Status CheckDiskSpace(const std::filesystem::path& folder, int64_t bytes);
+
+class Draft {
+ public:
+  // Goes on with the files of an earlier run if that had the same `job`, a hash of all that decides their bytes, and
+  // otherwise starts them afresh. Only one process at a time can have it. `output` must outlive it.
+  static StatusOr<Draft> Open(const Output& output, uint64_t job);
+
+  // The work is done in a fixed order of tasks, of which this many were done before.
+  int64_t resumed_tasks() const { return resumed_tasks_; }
+
+  // Thread-safe.
+  Status Write(const Extent& place, std::string_view bytes) const;
+
+  // Makes sure of all that was written, and then records that these tasks are done. For one thread at a time.
+  Status Save(int64_t done_tasks) const;
+
+  // Gives the files their names, the first one last.
+  Status Publish() const;
+
+  void Discard() const;
+
+ private:
+  Draft(const Output& output, uint64_t job) : output_(output), job_(job) {}
+
+  std::filesystem::path RecordPath() const;
+  StatusOr<int64_t> ReadRecord() const;
+
+  const Output& output_;
+  uint64_t job_;
+  std::vector<File> files_;
+  int64_t resumed_tasks_ = 0;
+};
+
+}  // namespace caravan::quantize

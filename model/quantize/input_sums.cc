@@ -1,0 +1,80 @@
+#include "model/quantize/input_sums.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "model/tally.h"
+
+namespace caravan::quantize {
+namespace {
+
+// The mean over a tensor's matrices counts as this many of each one's own inputs.
+constexpr float kBorrowedInputs = 16;
+
+// The least that a column counts, as a share of the median one. Other text will use what this text did not.
+constexpr float kLeastShare = 0.05F;
+
+}  // namespace
+
+int InputSums::Unreached() const { return static_cast<int>(std::ranges::count(counts, 0)); }
+
+std::vector<float> MeanSquares(const InputSums& sums) {
+  const float total = std::accumulate(sums.counts.begin(), sums.counts.end(), 0.0F);
+  if (total == 0) return {};
+  const size_t cols = sums.squares.size() / sums.counts.size();
+  std::vector<float> pooled(cols);
+  for (size_t first = 0; first < sums.squares.size(); first += cols) {
+    for (size_t col = 0; col < cols; ++col) pooled[col] += sums.squares[first + col] / total;
+  }
+  std::vector<float> ranked = pooled;
+  std::ranges::nth_element(ranked, ranked.begin() + std::ssize(ranked) / 2);
+  const float least = kLeastShare * ranked[cols / 2];
+
+  std::vector<float> means(sums.squares.size());
+  for (size_t matrix = 0, i = 0; matrix < sums.counts.size(); ++matrix) {
+    const float count = sums.counts[matrix] + kBorrowedInputs;
+    for (size_t col = 0; col < cols; ++col, ++i) {
+      means[i] = sums.squares[i] / count + pooled[col] * (kBorrowedInputs / count) + least;
+    }
+  }
+  return means;
+}
+
+Tallies::Tallies(const Source& source, bool pool_experts)
+    : source_(source), pool_experts_(pool_experts), sums_(source.count()), shown_by_(source.count()) {
+  std::iota(shown_by_.begin(), shown_by_.end(), 0);
+  for (const Layer& layer : source.model().layers) {
+    if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward)) {
+      shown_by_[source.TensorOf(routed->experts.front().up)] = source.TensorOf(routed->experts.front().gate);
+    }
+  }
+}
+
+Status Tallies::Add(std::string_view piece) {
+  ASSIGN_OR_RETURN(const Tally tally, Tally::Decode(piece));
+  const std::optional<Source::Place> place = source_.Find(tally.rows);
+  if (!place) return Invalid("a worker tallied a matrix that the checkpoint does not have");
+  const Recipe& recipe = source_.tensors()[place->tensor];
+  const Stack stack(recipe);
+  if (tally.first_column < 0 || tally.first_column + std::ssize(tally.squares) > stack.cols ||
+      place->matrix >= stack.count) {
+    return Invalid("a worker tallied columns that {} does not have", recipe.name);
+  }
+  if (!std::ranges::all_of(tally.squares, [](float sum) { return std::isfinite(sum); })) {
+    return Invalid("the inputs of {} are not finite; a weight before it is corrupt", recipe.name);
+  }
+
+  const bool pooled = pool_experts_ && source_.role(place->tensor) == WeightRole::kExpert;
+  const size_t matrix = pooled ? 0 : place->matrix;
+  InputSums& sums = sums_[place->tensor];
+  sums.counts.resize(pooled ? 1 : stack.count);
+  sums.squares.resize(sums.counts.size() * stack.cols);
+  const auto enter = [pooled](float& held, float value) { held = pooled ? held + value : std::max(held, value); };
+  enter(sums.counts[matrix], static_cast<float>(tally.count));
+  for (size_t i = matrix * stack.cols + tally.first_column; const float sum : tally.squares)
+    enter(sums.squares[i++], sum);
+  return OkStatus();
+}
+
+}  // namespace caravan::quantize

@@ -1,0 +1,103 @@
+#include "model/quantize/output.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "kernels/quantize/quantize.h"
+#include "model/files/folder.h"
+
+namespace caravan::quantize {
+namespace {
+
+// An output's files, before they exist. Of the weights it has only the small tensors that a description may read whole.
+class PlannedFolder : public Folder {
+ public:
+  PlannedFolder(const Source& source, const Output& output) : source_(source), output_(output) {}
+
+  bool IsLocal() const override { return false; }
+  std::string Locate(const std::string& name) const override { return output_.folder / name; }
+
+  StatusOr<std::vector<std::string>> List(const std::string& /*subfolder*/) const override {
+    std::vector<std::string> names;
+    for (const OutputFile& file : output_.files) names.push_back(file.name);
+    return names;
+  }
+
+  StatusOr<int64_t> Size(const std::string& name) const override {
+    if (IndexOf(name) == std::ssize(output_.files)) return Error(StatusCode::kNotFound, "there is no {}", Locate(name));
+    return output_.files[IndexOf(name)].size;
+  }
+
+  StatusOr<std::string> Read(const std::string& name, int64_t offset, int64_t bytes) const override {
+    const int64_t file = IndexOf(name);
+    const std::string& head = output_.files[file].head;
+    std::string contents = head.substr(std::min<size_t>(offset, head.size()), bytes), scales;
+    for (const OutputTensor& tensor : output_.tensors) {
+      if (tensor.values.file != file || tensor.values.offset != offset || tensor.values.bytes != bytes) continue;
+      RowReader reader(source_);
+      RETURN_IF_ERROR(ConvertRows(reader, tensor, 0, {0, 1}, {}, contents, scales));
+    }
+    contents.resize(bytes);
+    return contents;
+  }
+
+ private:
+  int64_t IndexOf(const std::string& name) const {
+    return std::ranges::find(output_.files, name, &OutputFile::name) - output_.files.begin();
+  }
+
+  const Source& source_;
+  const Output& output_;
+};
+
+bool RotateAlike(const Rope& before, const Rope& after, bool paired) {
+  const auto near = [](double one, double other) { return std::abs(one - other) <= 1e-5 * std::abs(one); };
+  return (before.adjacent || paired) == after.adjacent && near(before.amplitude, after.amplitude) &&
+         std::ranges::equal(before.frequencies, after.frequencies, near);
+}
+
+}  // namespace
+
+int64_t Output::Bytes() const {
+  int64_t bytes = 0;
+  for (const OutputFile& file : files) bytes += file.size;
+  return bytes;
+}
+
+Status ConvertRows(RowReader& reader, const OutputTensor& tensor, int matrix, Slice rows,
+                   std::span<const float> importance, std::string& values, std::string& scales) {
+  const Recipe& recipe = *tensor.recipe;
+  const Format& format = *tensor.format;
+  const int cols = Stack(recipe).cols;
+  values.resize(rows.count * format.RowBytes(cols));
+  scales.assign(ScalesOf(tensor, rows).bytes, 0);
+  auto* out = reinterpret_cast<std::byte*>(values.data());
+  bool held = false;
+  if (&format == KeptFormat(recipe)) {
+    ASSIGN_OR_RETURN(held, reader.Repack(recipe, matrix, rows, out));
+  } else {
+    ASSIGN_OR_RETURN(const std::span<const float> floats, reader.Values(recipe, matrix, rows));
+    held = scales.empty() ? QuantizeRows(format, floats, cols, out, importance)
+                          : QuantizeMxfp8(floats, cols, out, reinterpret_cast<std::byte*>(scales.data()));
+  }
+  return held ? OkStatus() : UnfitValue(recipe, format);
+}
+
+Extent ScalesOf(const OutputTensor& tensor, Slice rows) {
+  const Stack stack(*tensor.recipe);
+  return ScalesInUse(RowsOf({tensor.format, stack.rows, stack.cols, tensor.values, tensor.scales}, rows));
+}
+
+StatusOr<Model> DescribeOutput(const Source& source, const Output& output) {
+  const StatusOr<Checkpoint> checkpoint = Checkpoint::Open(PlannedFolder(source, output), output.files.front().name);
+  RETURN_IF_ERROR(At("this model cannot be written in that form", checkpoint.status()));
+  const bool paired = std::ranges::any_of(output.tensors, [](const OutputTensor& tensor) {
+    return tensor.recipe->change == Recipe::Change::kPairedHalves;
+  });
+  if (!RotateAlike(source.model().rope, checkpoint->model().rope, paired)) {
+    return Invalid("a GGUF cannot express the rotary positions of {}; use --type mxfp8", source.model().name);
+  }
+  return checkpoint->model();
+}
+
+}  // namespace caravan::quantize

@@ -1,0 +1,205 @@
+// Noise that is a share e of the residual's squared length moves the output by a divergence of about 2e, in whichever
+// layer it is added. A matrix that writes to the residual adds its own noise. One further inside a sublayer disturbs
+// that sublayer's output in proportion to its own relative error. The factors here were set against the exact Fisher
+// information of SmolLM2, which they mostly follow to within a factor of two.
+#include "model/quantize/sensitivity.h"
+
+#include <algorithm>
+#include <mutex>
+#include <set>
+
+#include "kernels/quantize/quantize.h"
+#include "model/quantize/threads.h"
+
+namespace caravan::quantize {
+namespace {
+
+constexpr double kResidualGain = 2;
+
+// Of the variance of the noise in a logit. It would be a half if no token were likely.
+constexpr double kLogitGain = 0.4;
+
+// Keys and values serve several heads or tokens, so their errors average out less than others do.
+constexpr double kKeyGain = 2, kValueGain = 2;
+
+constexpr int kSampleValues = 1 << 17, kLeastSampleRows = 32;
+
+// A few neurons of a feed-forward are huge, but only for a sequence's first token, whose residual is then huge too.
+// They count as no more than this many times the median one.
+constexpr float kMostNeuronShare = 100;
+
+// Keeps the order of formats, and so a use for bytes, where weights or inputs are all zeros.
+constexpr double kTrace = 1e-9;
+
+double WeightedSquares(std::span<const float> values, std::span<const float> less, std::span<const float> weights) {
+  double total = 0;
+  for (size_t first = 0; first < values.size(); first += weights.size()) {
+    for (size_t col = 0; col < weights.size(); ++col) {
+      const double difference = values[first + col] - (less.empty() ? 0 : less[first + col]);
+      total += weights[col] * difference * difference;
+    }
+  }
+  return total;
+}
+
+// Fills in the menu's errors, and returns the squared length of the tensor's output.
+StatusOr<double> MeasureTensor(const Source& source, const Importance& importance, int tensor, bool neurons,
+                               Menu& menu) {
+  const Recipe& recipe = source.tensors()[tensor];
+  const Stack stack(recipe);
+  ASSIGN_OR_RETURN(std::vector<float> columns, importance.Of(tensor));
+  if (columns.empty()) columns.assign(stack.cols, 1);
+  std::vector<float> counted = columns;
+  if (neurons) {
+    std::ranges::nth_element(counted, counted.begin() + std::ssize(counted) / 2);
+    const float most = kMostNeuronShare * counted[counted.size() / 2];
+    std::ranges::transform(columns, counted.begin(), [&](float mean) { return std::min(mean, most); });
+  }
+
+  // Rows at even distances, in runs from one matrix.
+  const int run = std::min(kQuantizedTogether, stack.rows);
+  const int64_t all_runs = int64_t{stack.count} * (stack.rows / run);
+  const int64_t runs = std::min<int64_t>(std::max(kSampleValues / stack.cols, kLeastSampleRows) / run, all_runs);
+  RowReader reader(source);
+  std::vector<std::byte> bytes(run * sizeof(float) * stack.cols);
+  std::vector<double> errors(menu.items.size());
+  double energy = 0;
+  for (int64_t i = 0; i < runs; ++i) {
+    const int64_t place = (2 * i + 1) * all_runs / (2 * runs);
+    const auto matrix = static_cast<int>(place / (stack.rows / run));
+    const Slice rows{static_cast<int>(place % (stack.rows / run)) * run, run};
+    ASSIGN_OR_RETURN(const std::span<const float> values, reader.Values(recipe, matrix, rows));
+    const std::span<const float> weights = ColumnsOf(counted, matrix, stack.cols);
+    energy += WeightedSquares(values, {}, weights);
+    for (size_t item = 0; item < errors.size(); ++item) {
+      const Format* format = menu.items[item].format;
+      if (format == KeptFormat(recipe)) continue;
+      if (!QuantizeRows(*format, values, stack.cols, bytes.data(), ColumnsOf(columns, matrix, stack.cols))) {
+        return UnfitValue(recipe, *format);
+      }
+      errors[item] += WeightedSquares(values, DecodeMatrix({format, run, stack.cols, bytes.data()}), weights);
+    }
+  }
+  for (size_t item = 0; energy > 0 && item < errors.size(); ++item) menu.items[item].error = errors[item] / energy;
+  return energy * stack.count * stack.rows / static_cast<double>(runs * run);
+}
+
+// Gives each of a layer's matrices its sensitivity.
+class Weigher {
+ public:
+  Weigher(const Source& source, std::span<const double> energies, std::span<Menu> menus)
+      : source_(source), energies_(energies), menus_(menus) {}
+
+  void Weigh(const Layer& layer, double entering, double leaving) {
+    residual_ = entering;
+    std::visit(*this, layer.mixer);
+    measured_ = leaving;
+    std::visit(*this, layer.feed_forward);
+    measured_ = 0;
+  }
+
+  void operator()(const GroupedQueryAttention& a) {
+    Sublayer(a.output, {{&a.query}, {&a.key, kKeyGain}, {&a.value, kValueGain}});
+  }
+
+  void operator()(const LatentAttention& a) {
+    Sublayer(a.output, {{&a.query_down},
+                        {&a.query_up},
+                        {&a.kv_down, kKeyGain + kValueGain},
+                        {&a.key_up.front()},
+                        {&a.value_up.front()},
+                        {a.gate ? &*a.gate : nullptr}});
+  }
+
+  void operator()(const DeltaAttention& a) {
+    Sublayer(
+        a.output,
+        {{&a.query}, {&a.key, kKeyGain}, {&a.value, kValueGain}, {&a.decay_down}, {&a.decay_up}, {&a.beta}, {&a.gate}});
+  }
+
+  void operator()(const Mlp& mlp) { Sublayer(mlp.down, {{&mlp.gate}, {&mlp.up}}); }
+
+  void operator()(const RoutedMlp& mlp) {
+    if (mlp.shared) (*this)(*mlp.shared);
+    if (mlp.latent) Sublayer(mlp.latent->up, {{&mlp.latent->down, 2}});  // it feeds gates and ups
+  }
+
+ private:
+  struct Inner {
+    const Weight* weight;
+    double gain = 1;
+  };
+
+  void Sublayer(const Weight& writer, std::initializer_list<Inner> inner) {
+    const double written = energies_[source_.TensorOf(writer)];
+    residual_ = measured_ > 0 ? std::max(measured_, written) : residual_ + written;
+    const double sensitivity = kResidualGain * (residual_ > 0 ? written / residual_ : 0) + kTrace;
+    menus_[source_.TensorOf(writer)].sensitivity = sensitivity;
+    for (const auto& [weight, gain] : inner) {
+      if (weight != nullptr) menus_[source_.TensorOf(*weight)].sensitivity = gain * sensitivity;
+    }
+  }
+
+  const Source& source_;
+  std::span<const double> energies_;
+  std::span<Menu> menus_;
+  double residual_ = 0;  // its squared length so far
+  double measured_ = 0;  // as measured after the sublayer, or 0
+};
+
+std::set<int> TensorsFedByNeurons(const Source& source) {
+  std::set<int> tensors;
+  for (const Layer& layer : source.model().layers) {
+    const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
+    if (routed == nullptr) tensors.insert(source.TensorOf(std::get<Mlp>(layer.feed_forward).down));
+    if (routed != nullptr && routed->shared) tensors.insert(source.TensorOf(routed->shared->down));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Status MeasureMenus(const Source& source, const Importance& importance, std::span<const double> residuals, int threads,
+                    const ProgressCallback& progress, std::span<Menu> menus) {
+  std::vector<int> open;
+  int64_t total_bytes = 0, done_bytes = 0;
+  for (int tensor = 0; tensor < source.count(); ++tensor) {
+    if (!IsProbed(source.role(tensor))) continue;
+    open.push_back(tensor);
+    total_bytes += menus[tensor].items.back().bytes;
+  }
+
+  const std::set<int> after_neurons = TensorsFedByNeurons(source);
+  std::vector<double> energies(source.count());
+  std::mutex mutex;
+  size_t next = 0;
+  Status status;
+  OnThreads(threads, [&] {
+    std::unique_lock lock(mutex);
+    while (status.ok() && next < open.size()) {
+      const int tensor = open[next++];
+      lock.unlock();
+      const StatusOr<double> energy =
+          MeasureTensor(source, importance, tensor, after_neurons.contains(tensor), menus[tensor]);
+      lock.lock();
+      status.Update(energy.status());
+      energies[tensor] = energy.value_or(0);
+      done_bytes += menus[tensor].items.back().bytes;
+      if (progress && !progress(done_bytes, total_bytes)) status.Update(absl::CancelledError());
+    }
+  });
+  RETURN_IF_ERROR(status);
+
+  const Model& model = source.model();
+  Weigher weigher(source, energies, menus);
+  for (int layer = 0; layer < model.LayerCount(); ++layer) {
+    weigher.Weigh(model.layers[layer], residuals[layer], layer + 1 < model.LayerCount() ? residuals[layer + 1] : 0);
+  }
+  const int head = source.TensorOf(model.head);
+  menus[head].sensitivity = 0;
+  menus[source.TensorOf(model.embedding)].sensitivity = kResidualGain;
+  menus[head].sensitivity += kLogitGain * energies[head] / model.vocabulary + kTrace;
+  return OkStatus();
+}
+
+}  // namespace caravan::quantize

@@ -1,0 +1,97 @@
+// A checkpoint that is being quantized or calibrated, seen as the tensors of its GGUF form.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "model/architectures/transcript.h"
+#include "model/checkpoint.h"
+#include "model/slice.h"
+#include "model/weights.h"
+
+namespace caravan::quantize {
+
+// A recipe's tensor, as matrices of equal shape that follow one another.
+struct Stack {
+  explicit Stack(const Recipe& recipe);
+
+  int64_t Values() const { return int64_t{count} * rows * cols; }
+  int64_t Bytes(const Format& format) const { return int64_t{count} * rows * format.RowBytes(cols); }
+
+  int count = 1;
+  int rows = 1;
+  int cols = 0;
+};
+
+// The format in which a GGUF holds the tensor's values, or at least its codes, unchanged. Null if there is none.
+const Format* KeptFormat(const Recipe& recipe);
+
+// The error for a tensor with a value that `format` cannot hold.
+Status UnfitValue(const Recipe& recipe, const Format& format);
+
+// Immutable, and so thread-safe.
+class Source {
+ public:
+  // A matrix of one of tensors().
+  struct Place {
+    int tensor = 0;
+    int matrix = 0;
+  };
+
+  // Reads no weights. `name` is as for Checkpoint::Open.
+  static StatusOr<Source> Open(const Folder& folder, const std::string& name,
+                               std::span<const FileHeader> supplied = {});
+  static StatusOr<Source> Open(const std::filesystem::path& path);
+
+  const Checkpoint& checkpoint() const { return checkpoint_; }
+  const Model& model() const { return checkpoint_.model(); }
+  const Transcript& transcript() const { return transcript_; }
+
+  std::span<const Recipe> tensors() const { return transcript_.gguf_tensors; }
+  int count() const { return static_cast<int>(tensors().size()); }
+  WeightRole role(int tensor) const { return roles_[tensor]; }
+
+  // Where the checkpoint's bytes that start at `extent` go.
+  std::optional<Place> Find(const Extent& extent) const;
+
+  // The tensor that one of the model's weights goes into.
+  int TensorOf(const Weight& weight) const { return Find(weight.values).value().tensor; }
+
+ private:
+  Source(Checkpoint checkpoint, Transcript transcript);
+
+  Checkpoint checkpoint_;
+  Transcript transcript_;
+  std::vector<WeightRole> roles_;
+  std::map<std::pair<int, int64_t>, Place> places_;  // by file and offset
+};
+
+// Reads rows from the files into buffers of its own, so memory does not grow with the checkpoint. For one thread.
+// What it returns lasts until the next call.
+class RowReader {
+ public:
+  explicit RowReader(const Source& source) : source_(source) {}
+
+  // The values of some rows of one of the recipe's matrices.
+  StatusOr<std::span<const float>> Values(const Recipe& recipe, int matrix, Slice rows);
+
+  // Writes the same rows in the recipe's KeptFormat(). False if a value does not fit that.
+  StatusOr<bool> Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out);
+
+ private:
+  StatusOr<Matrix> Read(const Weight& weight);
+  Status Read(const Extent& extent, std::byte* out) const;
+
+  // Calls `take` with each stored row that the recipe's rows are made from, in their order.
+  Status ForEachRow(const Recipe& recipe, int matrix, Slice rows, const std::function<void(const Matrix&, int)>& take);
+
+  const Source& source_;
+  std::vector<std::byte> stored_, scales_;
+  std::vector<float> values_;
+};
+
+}  // namespace caravan::quantize

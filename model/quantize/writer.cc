@@ -1,0 +1,174 @@
+#include "model/quantize/writer.h"
+
+#include <xxhash.h>
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <set>
+
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "base/size.h"
+#include "kernels/quantize/quantize.h"
+#include "model/quantize/draft.h"
+#include "model/quantize/threads.h"
+
+namespace caravan::quantize {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A record of progress counts tasks, so a change to these needs a new version of it.
+constexpr int kTaskValues = 1 << 19;
+constexpr int kScaleBandRows = 128;
+
+constexpr std::chrono::seconds kSaveInterval{2};
+
+// A hash of all that decides the output's bytes.
+uint64_t JobOf(const Source& source, const Output& output, const Importance& importance) {
+  uint64_t hash = source.checkpoint().fingerprint();
+  const auto add = [&](const auto& values) {
+    hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof values[0], hash);
+  };
+  for (const CheckpointFile& file : source.checkpoint().files()) {
+    std::error_code ignored;
+    add(std::array{std::filesystem::last_write_time(file.path, ignored).time_since_epoch().count()});
+  }
+  for (const OutputFile& file : output.files) add(file.head);
+  if (importance.imatrix != nullptr) add(std::array{importance.imatrix->hash()});
+  for (int tensor = 0; importance.probes != nullptr && tensor < source.count(); ++tensor) {
+    add(importance.probes->Of(tensor).squares);
+  }
+  return hash;
+}
+
+// Some rows of one matrix. Tasks are numbered in the order of the output.
+struct Task {
+  int64_t number = 0;
+  size_t tensor = 0;
+  int matrix = 0;
+  Slice rows;
+};
+
+class Writer {
+ public:
+  Writer(const Source& source, const Output& output, const Importance& importance, const Draft& draft,
+         const ProgressCallback& progress)
+      : source_(source), output_(output), importance_(importance), draft_(draft), progress_(progress) {
+    for (const OutputTensor& tensor : output.tensors) total_bytes_ += Stack(*tensor.recipe).Bytes(*tensor.format);
+    while (!IsHandedOut() && next_.number < draft.resumed_tasks()) done_bytes_ += BytesOf(Take());
+    if (done_bytes_ > 0) Log(LogLevel::kInfo, "resuming after {}", FormatBytes(done_bytes_));
+  }
+
+  // For each thread.
+  void Work() {
+    RowReader reader(source_);
+    std::string values, scales;
+    std::unique_lock lock(mutex_);
+    while (status_.ok() && !IsHandedOut()) {
+      const Task task = Take();
+      unfinished_.insert(task.number);
+      const std::shared_ptr<const std::vector<float>> columns = ImportanceOf(task);
+      if (!status_.ok()) break;
+      lock.unlock();
+      const Status status = Run(task, *columns, reader, values, scales);
+      lock.lock();
+      status_.Update(status);
+      if (!status.ok()) break;
+      unfinished_.erase(task.number);
+      done_bytes_ += BytesOf(task);
+      if (progress_ && !progress_(done_bytes_, total_bytes_)) status_.Update(absl::CancelledError());
+      SaveIfDue(lock);
+    }
+  }
+
+  const Status& status() const { return status_; }
+  int64_t DoneTasks() const { return unfinished_.empty() ? next_.number : *unfinished_.begin(); }
+
+ private:
+  bool IsHandedOut() const { return next_.tensor == output_.tensors.size(); }
+
+  Task Take() {
+    const OutputTensor& tensor = output_.tensors[next_.tensor];
+    const Stack stack(*tensor.recipe);
+    const int most =
+        RoundUp(CeilDiv(kTaskValues, stack.cols), tensor.scales.bytes > 0 ? kScaleBandRows : kQuantizedTogether);
+    Task task = next_;
+    task.rows.count = std::min(most, stack.rows - task.rows.first);
+    ++next_.number;
+    next_.rows.first = task.rows.end() % stack.rows;
+    if (next_.rows.first == 0) next_.matrix = (next_.matrix + 1) % stack.count;
+    if (next_.rows.first == 0 && next_.matrix == 0) ++next_.tensor;
+    return task;
+  }
+
+  int64_t BytesOf(const Task& task) const {
+    const OutputTensor& tensor = output_.tensors[task.tensor];
+    return task.rows.count * tensor.format->RowBytes(Stack(*tensor.recipe).cols);
+  }
+
+  std::shared_ptr<const std::vector<float>> ImportanceOf(const Task& task) {
+    const int tensor = output_.tensors[task.tensor].tensor;
+    if (tensor >= 0 && std::exchange(columns_tensor_, tensor) != tensor) {
+      StatusOr<std::vector<float>> columns = importance_.Of(tensor);
+      status_.Update(columns.status());
+      columns_ = std::make_shared<std::vector<float>>(std::move(columns).value_or(std::vector<float>{}));
+    }
+    return columns_;
+  }
+
+  Status Run(const Task& task, std::span<const float> columns, RowReader& reader, std::string& values,
+             std::string& scales) const {
+    const OutputTensor& tensor = output_.tensors[task.tensor];
+    const Stack stack(*tensor.recipe);
+    RETURN_IF_ERROR(ConvertRows(reader, tensor, task.matrix, task.rows, ColumnsOf(columns, task.matrix, stack.cols),
+                                values, scales));
+    Extent place = tensor.values;
+    place.offset += (int64_t{task.matrix} * stack.rows + task.rows.first) * tensor.format->RowBytes(stack.cols);
+    RETURN_IF_ERROR(draft_.Write(place, values));
+    return draft_.Write(ScalesOf(tensor, task.rows), scales);
+  }
+
+  void SaveIfDue(std::unique_lock<std::mutex>& lock) {
+    if (Clock::now() < save_at_) return;
+    save_at_ = Clock::time_point::max();
+    const int64_t done = DoneTasks();
+    lock.unlock();
+    const Status status = draft_.Save(done);
+    lock.lock();
+    status_.Update(status);
+    save_at_ = Clock::now() + kSaveInterval;
+  }
+
+  const Source& source_;
+  const Output& output_;
+  const Importance& importance_;
+  const Draft& draft_;
+  const ProgressCallback& progress_;
+
+  std::mutex mutex_;  // guards the rest while threads work
+  Status status_;
+  Task next_;
+  std::set<int64_t> unfinished_;
+  int64_t done_bytes_ = 0, total_bytes_ = 0;
+  Clock::time_point save_at_ = Clock::now() + kSaveInterval;
+  int columns_tensor_ = -1;
+  std::shared_ptr<const std::vector<float>> columns_ = std::make_shared<std::vector<float>>();
+};
+
+}  // namespace
+
+Status WriteOutput(const Source& source, const Output& output, const Importance& importance, int threads,
+                   const ProgressCallback& progress) {
+  ASSIGN_OR_RETURN(const Draft draft, Draft::Open(output, JobOf(source, output, importance)));
+  Writer writer(source, output, importance, draft, progress);
+  OnThreads(threads, [&] { writer.Work(); });
+  if (writer.status().ok()) return draft.Publish();
+  // With a bad weight, going on would only fail again. After a failure of the disk, only the last record is sure.
+  if (absl::IsInvalidArgument(writer.status())) draft.Discard();
+  if (absl::IsCancelled(writer.status())) RETURN_IF_ERROR(draft.Save(writer.DoneTasks()));
+  return writer.status();
+}
+
+}  // namespace caravan::quantize
