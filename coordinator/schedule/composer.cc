@@ -14,7 +14,7 @@ namespace {
 constexpr double kLeastEarlyChance = 0.4;
 
 // What the draft promises beyond the guesses that are already in steps, if it agrees with them.
-double Promise(const Draft& draft, std::span<const TokenId> guesses) {
+double Promise(const TokenDraft& draft, std::span<const TokenId> guesses) {
   if (std::ranges::mismatch(guesses, draft.tokens).in1 != guesses.end()) return 0;
   return std::reduce(draft.survival.begin() + std::ssize(guesses), draft.survival.end());
 }
@@ -72,10 +72,10 @@ std::vector<TokenId> Composer::ChooseDrafts(Job& job, int company, int most) {
   const Sequence& sequence = job.sequence;
   const int ahead = static_cast<int>(sequence.guesses().size());
   job.text_drafter.Follow(sequence.tokens());
-  const Draft from_text = job.text_drafter.Guess(sequence.tokens(), ahead + 2 * kMostWindow);
-  const Draft from_model = job.model_drafter.Guess(sequence.tokens());
+  const TokenDraft from_text = job.text_drafter.Guess(sequence.tokens(), ahead + 2 * kMostWindow);
+  const TokenDraft from_model = job.model_drafter.Guess(sequence.tokens());
   const bool model_leads = Promise(from_model, sequence.guesses()) > Promise(from_text, sequence.guesses());
-  const Draft& draft = model_leads ? from_model : from_text;
+  const TokenDraft& draft = model_leads ? from_model : from_text;
   if (Promise(draft, sequence.guesses()) == 0) return {};
 
   // An early window opens with a guess, where another opens with the last known token.
@@ -102,7 +102,7 @@ void Composer::AddChunks() {
     deepest = std::max(deepest, job->sequence.scheduled());
   }
   room_ = std::min(room_, FastestChunk(times_, limits_, tokens, deepest));
-  if (!streams_.empty()) room_ = TolerableChunk(times_, limits_, Load::Of(composition_.step), deepest, room_);
+  if (!streams_.empty()) room_ = TolerableChunk(times_, limits_, StepLoad::Of(composition_.step), deepest, room_);
 
   const auto reach = [](const Job& job, int most) {
     return job.sequence.Reach(std::min(most, Placer::UntilSnapshot(job)));
@@ -120,8 +120,8 @@ void Composer::Add(Job& job, int count, std::span<const TokenId> drafts) {
   const int guesses = static_cast<int>(drafts.size());
   if (guesses > 0) placer_.PrepareGuesses(job, guesses);
   Segment& segment = composition_.step.segments.emplace_back(job.sequence.Cut(count, drafts, composition_.masks));
-  segment.slot = job.holding.slot;
-  const std::vector<PageId>& pages = job.holding.pages;
+  segment.slot = job.lease.slot;
+  const std::vector<PageId>& pages = job.lease.pages;
   segment.pages.assign(pages.begin(), pages.begin() + CeilDiv(job.sequence.scheduled(), kPageTokens));
   composition_.drafted += guesses;
   room_ -= count + guesses;

@@ -29,8 +29,8 @@ CacheOrder ForState(const CacheOrder& page, int slot) {
   return {page.action, CacheOrder::Part::kSlot, slot, 0, Chain(page.key, {}), page.stamp};
 }
 
-uint64_t Stamp(uint64_t before, std::span<const Origin> origins) {
-  for (const Origin origin : origins)
+uint64_t Stamp(uint64_t before, std::span<const TokenOrigin> origins) {
+  for (const TokenOrigin origin : origins)
     before = (before ^ (before >> 31)) * 0x9E3779B97F4A7C15 + 1 + uint64_t{static_cast<uint8_t>(origin)};
   return before | 1;
 }
@@ -52,7 +52,7 @@ std::vector<CacheOrder> DiskTrail::PageOrders(CacheOrder::Action action, const T
     bool any = text.origins.empty();
     if (!any) {
       stamp = Stamp(stamp, text.origins.subspan(start, kPageTokens));
-      any = action != kSave && text.origins[start + kPageTokens - 1] == Origin::kLoaded;
+      any = action != kSave && text.origins[start + kPageTokens - 1] == TokenOrigin::kLoaded;
     }
     if (page >= first_page) orders.push_back({.action = action, .key = keys_[page], .stamp = any ? 0 : stamp});
   }
@@ -74,7 +74,7 @@ void DiskTrail::Reset() {
   end_ = 0;
 }
 
-void DiskTrail::AddOrders(const Text& wanted, const Holding& holding, std::vector<CacheOrder>& orders) {
+void DiskTrail::AddOrders(const Text& wanted, const Lease& lease, std::vector<CacheOrder>& orders) {
   if (phase_ == Phase::kToAsk) {
     phase_ = Phase::kAsking;
     for (const CacheOrder& order : PageOrders(kFind, wanted, first_)) {
@@ -83,10 +83,10 @@ void DiskTrail::AddOrders(const Text& wanted, const Holding& holding, std::vecto
     }
   } else if (phase_ == Phase::kLoading && next_ < end_) {
     for (CacheOrder order : PageOrders(kLoad, FirstPages(wanted, std::min(next_ + kPagesPerLoad, end_)), next_)) {
-      order.id = holding.pages[next_++];
+      order.id = lease.pages[next_++];
       orders.push_back(order);
     }
-    if (recurrent_ && next_ == end_) orders.push_back(ForState(orders.back(), holding.slot));
+    if (recurrent_ && next_ == end_) orders.push_back(ForState(orders.back(), lease.slot));
   }
 }
 
@@ -111,16 +111,16 @@ DiskTrail::Loaded DiskTrail::Absorb(const std::vector<bool>& missed) {
   return loaded;
 }
 
-void DiskTrail::SavePages(const Text& text, int first_page, const Holding& holding, std::vector<CacheOrder>& orders) {
+void DiskTrail::SavePages(const Text& text, int first_page, const Lease& lease, std::vector<CacheOrder>& orders) {
   if (first_page == text.size() / kPageTokens) return;
   for (CacheOrder order : PageOrders(kSave, text, first_page)) {
-    order.id = holding.pages[first_page++];
+    order.id = lease.pages[first_page++];
     orders.push_back(order);
   }
 }
 
-void DiskTrail::SaveState(const Text& text, const Holding& holding, std::vector<CacheOrder>& orders) {
-  orders.push_back(ForState(PageOrders(kSave, text, text.size() / kPageTokens - 1).at(0), holding.slot));
+void DiskTrail::SaveState(const Text& text, const Lease& lease, std::vector<CacheOrder>& orders) {
+  orders.push_back(ForState(PageOrders(kSave, text, text.size() / kPageTokens - 1).at(0), lease.slot));
 }
 
 void DiskTrail::Touch(const Text& text, std::vector<CacheOrder>& orders) {

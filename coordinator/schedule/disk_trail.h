@@ -31,7 +31,7 @@ class DiskTrail {
   void Reset();
 
   // Appends what there is to ask or the next few loads, if anything.
-  void AddOrders(const Text& wanted, const Holding& holding, std::vector<CacheOrder>& orders);
+  void AddOrders(const Text& wanted, const Lease& lease, std::vector<CacheOrder>& orders);
 
   struct Loaded {
     int pages = 0;
@@ -41,9 +41,9 @@ class DiskTrail {
   // Takes in which of one call's orders missed. Results come in the order of the calls.
   Loaded Absorb(const std::vector<bool>& missed);
 
-  // The holding has `text`. These save its full pages from `first_page` on, and its state.
-  void SavePages(const Text& text, int first_page, const Holding& holding, std::vector<CacheOrder>& orders);
-  void SaveState(const Text& text, const Holding& holding, std::vector<CacheOrder>& orders);
+  // The lease has `text`. These save its full pages from `first_page` on, and its state.
+  void SavePages(const Text& text, int first_page, const Lease& lease, std::vector<CacheOrder>& orders);
+  void SaveState(const Text& text, const Lease& lease, std::vector<CacheOrder>& orders);
 
   // Counts a use of the pages, the first one last, so that a disk drops a text from its end.
   void Touch(const Text& text, std::vector<CacheOrder>& orders);

@@ -11,7 +11,7 @@ namespace caravan {
 inline constexpr int kMostWindow = 32;
 
 // From the end of the known tokens.
-struct Draft {
+struct TokenDraft {
   std::vector<TokenId> tokens;
   std::vector<double> survival;  // for each token, the chance that it and all before it are right
 

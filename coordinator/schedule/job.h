@@ -41,7 +41,7 @@ struct Job {
   Leader leader;
 
   // While it runs.
-  Holding holding;
+  Lease lease;
   int start = 0;                   // the position from which it computes
   std::deque<Fallback> fallbacks;  // the first is not beyond the known tokens
   std::set<int> snapshots;         // the positions after which its state is to be kept in memory,

@@ -52,9 +52,9 @@ void ModelDrafter::Count(int added, int used) {
   trial_tokens_ = trial_used_ = 0;
 }
 
-Draft ModelDrafter::Guess(std::span<const TokenId> tokens) {
+TokenDraft ModelDrafter::Guess(std::span<const TokenId> tokens) {
   Check(tokens);
-  Draft draft;
+  TokenDraft draft;
   for (const TokenId token : proposals_) draft.Add(token, rate_.value());
   return draft;
 }

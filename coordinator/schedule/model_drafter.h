@@ -24,7 +24,7 @@ class ModelDrafter {
   // The sequence has `added` more tokens, of which `used` were this drafter's guesses.
   void Count(int added, int used);
 
-  Draft Guess(std::span<const TokenId> tokens);
+  TokenDraft Guess(std::span<const TokenId> tokens);
 
  private:
   void Check(std::span<const TokenId> tokens);

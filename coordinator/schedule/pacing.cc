@@ -29,7 +29,7 @@ int FastestChunk(const StepTimes& times, const SchedulerLimits& limits, int64_t 
   if (limits.stages == 1) return limits.step_tokens;
   const auto time = [&](int chunk) {
     return (static_cast<double>(tokens) / chunk + limits.stages - 1) *
-           times.Predict(Load::OfSegment(position, chunk, 0));
+           times.Predict(StepLoad::OfSegment(position, chunk, 0));
   };
   int chunk = kChunkMultiple;
   while (chunk < limits.step_tokens && time(chunk + kChunkMultiple) < time(chunk)) chunk += kChunkMultiple;
@@ -37,14 +37,15 @@ int FastestChunk(const StepTimes& times, const SchedulerLimits& limits, int64_t 
 }
 
 // With a step on each stage, a token comes back after as many turns of the slowest.
-int TolerableChunk(const StepTimes& times, const SchedulerLimits& limits, const Load& streams, int position, int most) {
+int TolerableChunk(const StepTimes& times, const SchedulerLimits& limits, const StepLoad& streams, int position,
+                   int most) {
   if (!times.measured()) return most;
   const double turn = kPlannedShare * std::chrono::duration<double>(limits.max_token_gap).count() / limits.stages;
   const double allowed = std::max(turn, (1 + kLeastChunkShare) * times.Recall(streams));
   // Beyond the sizes that have been measured, time is taken to grow in proportion, which is the worst case.
   const int measured = std::max(times.most_tokens() - static_cast<int>(streams.tokens), 0) + 1;
   const auto time = [&](int chunk) {
-    const Load load = streams + Load::OfSegment(position, std::min(chunk, measured), 0);
+    const StepLoad load = streams + StepLoad::OfSegment(position, std::min(chunk, measured), 0);
     return times.Recall(load) * (streams.tokens + chunk) / load.tokens;
   };
   int chunk = most;
@@ -56,11 +57,11 @@ int TolerableChunk(const StepTimes& times, const SchedulerLimits& limits, const 
 
 int BestWindow(const StepTimes& times, const StreamOutlook& stream) {
   const auto step_time = [&](int window) {
-    Load load = Load::OfSegment(stream.position, window, window);
+    StepLoad load = StepLoad::OfSegment(stream.position, window, window);
     load.copies = stream.recurrent && window > 1 ? 1 : 0;
-    const Load one = Load::OfSegment(stream.position, 1, 1);
+    const StepLoad one = StepLoad::OfSegment(stream.position, 1, 1);
     const double others = stream.company - 1;
-    return times.Recall(load + Load{others, others, others * one.context, others * one.attended});
+    return times.Recall(load + StepLoad{others, others, others * one.context, others * one.attended});
   };
   // All the streams of a step wait for each one's drafts.
   const double plain = step_time(1);

@@ -14,7 +14,8 @@ int FastestChunk(const StepTimes& times, const SchedulerLimits& limits, int64_t 
 
 // The largest chunk at `position`, from 1 to `most`, that a step can take beside `streams` while no stream waits
 // longer than the limit for its next token.
-int TolerableChunk(const StepTimes& times, const SchedulerLimits& limits, const Load& streams, int position, int most);
+int TolerableChunk(const StepTimes& times, const SchedulerLimits& limits, const StepLoad& streams, int position,
+                   int most);
 
 // A stream that is about to get a segment.
 struct StreamOutlook {

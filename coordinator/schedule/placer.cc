@@ -16,7 +16,7 @@ PrefixCache EmptyCache(const SchedulerLimits& limits) {
 }
 
 int MissingPages(const Job& job, int tokens) {
-  return CeilDiv(tokens, kPageTokens) - static_cast<int>(job.holding.pages.size());
+  return CeilDiv(tokens, kPageTokens) - static_cast<int>(job.lease.pages.size());
 }
 
 // A page is kept back for each running job that may need one, or a prompt would be read only to be preempted.
@@ -55,7 +55,7 @@ Placer::Admission Placer::Admit(Job& job, Jobs& running) {
   if (pages + KeptBack(running) > cache_.available_pages()) return Admission::kNoRoom;
 
   job.sequence.Skip(cache_.OriginsOf(match));
-  job.holding = cache_.Attach(match);
+  job.lease = cache_.Attach(match);
   CARAVAN_CHECK(Grow(job, job.sequence.length()));
   job.start = loads ? job.disk.pages_found() * kPageTokens : match.length;
   job.leader = {};
@@ -97,7 +97,7 @@ void Placer::ChooseSnapshots(Job& job, int common) const {
 bool Placer::Grow(Job& job, int tokens) {
   while (MissingPages(job, tokens) > 0) {
     if (cache_.available_pages() == 0) return false;
-    job.holding.pages.push_back(cache_.TakePage());
+    job.lease.pages.push_back(cache_.TakePage());
   }
   return true;
 }
@@ -105,14 +105,14 @@ bool Placer::Grow(Job& job, int tokens) {
 // Guesses take no slot that a waiting job is owed.
 int Placer::RoomForGuesses(const Job& job, int most, const Jobs& running) const {
   if (limits_.recurrent && cache_.available_slots() <= limits_.slots - std::ssize(running)) return 0;
-  const int64_t pages = std::ssize(job.holding.pages) + cache_.available_pages();
+  const int64_t pages = std::ssize(job.lease.pages) + cache_.available_pages();
   const int64_t room = pages * kPageTokens - job.sequence.scheduled() - job.sequence.ready();
   return static_cast<int>(std::min<int64_t>(most, room));
 }
 
 void Placer::PrepareGuesses(Job& job, int count) {
   CARAVAN_CHECK(Grow(job, job.sequence.scheduled() + job.sequence.ready() + count));
-  if (limits_.recurrent) job.fallbacks.push_back({job.sequence.scheduled(), cache_.TakeCopyOf(job.holding.slot)});
+  if (limits_.recurrent) job.fallbacks.push_back({job.sequence.scheduled(), cache_.TakeCopyOf(job.lease.slot)});
 }
 
 int Placer::UntilSnapshot(const Job& job) {
@@ -127,8 +127,8 @@ int Placer::UntilSnapshot(const Job& job) {
 void Placer::AfterCut(Job& job) {
   Publish(job);
   const int end = job.sequence.scheduled();
-  if (job.snapshots.contains(end)) cache_.Snapshot(job.holding);
-  if (job.saves.contains(end)) job.disk.SaveState(job.sequence.Computed(end), job.holding, cache_.orders());
+  if (job.snapshots.contains(end)) cache_.Snapshot(job.lease);
+  if (job.saves.contains(end)) job.disk.SaveState(job.sequence.Computed(end), job.lease, cache_.orders());
 }
 
 void Placer::AfterResult(Job& job, std::optional<int> wrong) {
@@ -148,7 +148,7 @@ void Placer::TakeBack(Job& job, int position) {
   for (; !job.fallbacks.empty(); job.fallbacks.pop_back()) {
     Job::Fallback& fallback = job.fallbacks.back();
     if (state_position > position) {
-      std::swap(job.holding.slot, fallback.slot);
+      std::swap(job.lease.slot, fallback.slot);
       state_position = fallback.position;
     }
     cache_.ReleaseSlot(fallback.slot);
@@ -161,9 +161,9 @@ void Placer::Publish(Job& job) {
   if (!job.shares) return;
   const int settled = job.fallbacks.empty() ? job.sequence.scheduled() : job.fallbacks.front().position;
   const Text text = job.sequence.Computed(std::min(settled, job.sequence.length()));
-  const int first_page = job.holding.published / kPageTokens;
-  cache_.Publish(job.holding, text);
-  if (limits_.disk_cache) job.disk.SavePages(text, first_page, job.holding, cache_.orders());
+  const int first_page = job.lease.published / kPageTokens;
+  cache_.Publish(job.lease, text);
+  if (limits_.disk_cache) job.disk.SavePages(text, first_page, job.lease, cache_.orders());
 }
 
 bool Placer::AfterDisk(Job& job, const std::vector<bool>& missed) {
@@ -171,8 +171,8 @@ bool Placer::AfterDisk(Job& job, const std::vector<bool>& missed) {
   if (loaded.pages > 0) {
     const int tokens = loaded.pages * kPageTokens;
     loaded_tokens_ += tokens;
-    job.sequence.Skip(std::vector(tokens, Origin::kLoaded));
-    cache_.Publish(job.holding, job.sequence.Computed(job.sequence.scheduled()));
+    job.sequence.Skip(std::vector(tokens, TokenOrigin::kLoaded));
+    cache_.Publish(job.lease, job.sequence.Computed(job.sequence.scheduled()));
   }
   return !loaded.failed;
 }
@@ -180,8 +180,8 @@ bool Placer::AfterDisk(Job& job, const std::vector<bool>& missed) {
 void Placer::Release(Job& job) {
   TakeBack(job, job.sequence.length());
   Publish(job);
-  if (limits_.disk_cache) job.disk.Touch(job.sequence.Computed(job.holding.published), cache_.orders());
-  cache_.Release(job.holding, limits_.recurrent && !job.loading());
+  if (limits_.disk_cache) job.disk.Touch(job.sequence.Computed(job.lease.published), cache_.orders());
+  cache_.Release(job.lease, limits_.recurrent && !job.loading());
   job.sequence.GoBack(0);
   job.disk.Reset();
   job.snapshots.clear();
@@ -189,17 +189,16 @@ void Placer::Release(Job& job) {
 }
 
 void Placer::CheckInvariants(const Jobs& running) const {
-  std::vector<const Holding*> holdings;
+  std::vector<const Lease*> leases;
   std::vector<int> fallbacks;
   for (const auto& [id, job] : running) {
-    CARAVAN_CHECK(MissingPages(job, job.sequence.scheduled()) <= 0 &&
-                  job.holding.published <= job.sequence.scheduled());
+    CARAVAN_CHECK(MissingPages(job, job.sequence.scheduled()) <= 0 && job.lease.published <= job.sequence.scheduled());
     CARAVAN_CHECK(job.fallbacks.empty() == (!limits_.recurrent || job.sequence.guesses().empty()));
-    holdings.push_back(&job.holding);
+    leases.push_back(&job.lease);
     for (const Job::Fallback& fallback : job.fallbacks) fallbacks.push_back(fallback.slot);
   }
   CARAVAN_CHECK(std::ssize(fallbacks) <= limits_.spare_slots);
-  cache_.CheckInvariants(holdings, std::move(fallbacks));
+  cache_.CheckInvariants(leases, std::move(fallbacks));
 }
 
 }  // namespace caravan

@@ -60,8 +60,8 @@ int PrefixCache::Cost(const Match& match, int pages) const {
   return pages - static_cast<int>(std::ranges::count_if(full, [&](PageId page) { return nodes_[page].holders > 0; }));
 }
 
-std::vector<Origin> PrefixCache::OriginsOf(const Match& match) const {
-  std::vector<Origin> origins;
+std::vector<TokenOrigin> PrefixCache::OriginsOf(const Match& match) const {
+  std::vector<TokenOrigin> origins;
   for (const PageId page : match.pages) {
     origins.insert(origins.end(), nodes_[page].origins.begin(), nodes_[page].origins.end());
   }
@@ -69,22 +69,22 @@ std::vector<Origin> PrefixCache::OriginsOf(const Match& match) const {
   return origins;
 }
 
-Holding PrefixCache::Attach(const Match& match) {
-  Holding holding{.pages = match.pages, .published = match.length};
-  if (match.snapshot >= 0) Refresh(StateOf(holding));
-  holding.slot = match.snapshot >= 0 ? TakeCopyOf(match.snapshot) : TakeSlot();
+Lease PrefixCache::Attach(const Match& match) {
+  Lease lease{.pages = match.pages, .published = match.length};
+  if (match.snapshot >= 0) Refresh(StateOf(lease));
+  lease.slot = match.snapshot >= 0 ? TakeCopyOf(match.snapshot) : TakeSlot();
   const int full = match.length / kPageTokens;
   for (const PageId page : std::span(match.pages).first(full)) Hold(page);
 
   const int rest = match.length % kPageTokens;
-  if (rest == 0) return holding;
+  if (rest == 0) return lease;
   const PageId last = match.pages.back();
   if (nodes_[last].holders == 0 && std::ssize(nodes_[last].tokens) == rest) {
     Hold(last);  // to write on where its tokens end
   } else {
-    holding.pages.back() = Branch(last, rest);
+    lease.pages.back() = Branch(last, rest);
   }
-  return holding;
+  return lease;
 }
 
 // A sibling that starts with the page's first tokens. It gets their snapshots, as it is the one in use.
@@ -151,22 +151,22 @@ int PrefixCache::TakeCopyOf(int slot) {
   return copy;
 }
 
-void PrefixCache::Publish(Holding& holding, const Text& text) {
-  for (; holding.published < text.size(); ++holding.published) {
-    const int index = holding.published / kPageTokens;
-    Node& node = nodes_[holding.pages[index]];
+void PrefixCache::Publish(Lease& lease, const Text& text) {
+  for (; lease.published < text.size(); ++lease.published) {
+    const int index = lease.published / kPageTokens;
+    Node& node = nodes_[lease.pages[index]];
     if (node.tokens.empty()) {
-      node.parent = index == 0 ? root() : holding.pages[index - 1];
-      nodes_[node.parent].children.push_back(holding.pages[index]);
+      node.parent = index == 0 ? root() : lease.pages[index - 1];
+      nodes_[node.parent].children.push_back(lease.pages[index]);
     }
-    node.tokens.push_back(text.tokens[holding.published]);
-    node.origins.push_back(text.origins[holding.published]);
+    node.tokens.push_back(text.tokens[lease.published]);
+    node.origins.push_back(text.origins[lease.published]);
   }
 }
 
-PrefixCache::State PrefixCache::StateOf(const Holding& holding) {
-  const int last = holding.published - 1;
-  return {holding.slot, holding.pages[last / kPageTokens], last % kPageTokens + 1};
+PrefixCache::State PrefixCache::StateOf(const Lease& lease) {
+  const int last = lease.published - 1;
+  return {lease.slot, lease.pages[last / kPageTokens], last % kPageTokens + 1};
 }
 
 // Counts a use of the snapshot at the same place, if there is one.
@@ -182,21 +182,21 @@ void PrefixCache::Keep(const State& state) {
   ++nodes_[state.page].snapshots;
 }
 
-void PrefixCache::Snapshot(const Holding& holding) {
-  State state = StateOf(holding);
+void PrefixCache::Snapshot(const Lease& lease) {
+  State state = StateOf(lease);
   if (Refresh(state) || available_slots() == 0) return;
-  state.slot = TakeCopyOf(holding.slot);
+  state.slot = TakeCopyOf(lease.slot);
   Keep(state);
 }
 
-void PrefixCache::Release(Holding& holding, bool keep_state) {
-  if (keep_state && holding.published > 0 && !Refresh(StateOf(holding))) {
-    Keep(StateOf(holding));
+void PrefixCache::Release(Lease& lease, bool keep_state) {
+  if (keep_state && lease.published > 0 && !Refresh(StateOf(lease))) {
+    Keep(StateOf(lease));
   } else {
-    free_slots_.Return(holding.slot);
+    free_slots_.Return(lease.slot);
   }
-  for (; !holding.pages.empty(); holding.pages.pop_back()) {
-    const PageId page = holding.pages.back();
+  for (; !lease.pages.empty(); lease.pages.pop_back()) {
+    const PageId page = lease.pages.back();
     Node& node = nodes_[page];
     if (--node.holders > 0) continue;
     if (node.tokens.empty()) {
@@ -205,15 +205,15 @@ void PrefixCache::Release(Holding& holding, bool keep_state) {
       node.place = unheld_.insert(unheld_.end(), page);
     }
   }
-  holding = {};
+  lease = {};
 }
 
-void PrefixCache::CheckInvariants(std::span<const Holding* const> holdings, std::vector<int> other_slots) const {
+void PrefixCache::CheckInvariants(std::span<const Lease* const> leases, std::vector<int> other_slots) const {
   std::vector<int> holders(root());
-  for (const Holding* holding : holdings) {
-    other_slots.push_back(holding->slot);
-    for (int index = 0; const PageId page : holding->pages) {
-      const int tokens = std::clamp(holding->published - kPageTokens * index++, 0, kPageTokens);
+  for (const Lease* lease : leases) {
+    other_slots.push_back(lease->slot);
+    for (int index = 0; const PageId page : lease->pages) {
+      const int tokens = std::clamp(lease->published - kPageTokens * index++, 0, kPageTokens);
       CARAVAN_CHECK(std::ssize(nodes_[page].tokens) == tokens && (tokens == kPageTokens || nodes_[page].holders == 1));
       ++holders[page];
     }

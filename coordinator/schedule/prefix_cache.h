@@ -18,7 +18,7 @@
 namespace caravan {
 
 // What one sequence has been lent. It shares full pages only, and writes to no page that it shares.
-struct Holding {
+struct Lease {
   std::vector<PageId> pages;
   int slot = -1;
   int published = 0;  // tokens that the tree knows of
@@ -40,24 +40,24 @@ class PrefixCache {
 
   // How many of the available pages a sequence needs in order to start from `match` with `pages` in all.
   int Cost(const Match& match, int pages) const;
-  std::vector<Origin> OriginsOf(const Match& match) const;
+  std::vector<TokenOrigin> OriginsOf(const Match& match) const;
 
   // Lends a slot and the pages of `match`, copying what cannot be shared.
-  Holding Attach(const Match& match);
+  Lease Attach(const Match& match);
 
   // These drop what has been unused for longest if they have to.
   PageId TakePage();
   int TakeSlot();
   int TakeCopyOf(int slot);
 
-  // Lets others find `text`, which is in the holding's pages for good.
-  void Publish(Holding& holding, const Text& text);
+  // Lets others find `text`, which is in the lease's pages for good.
+  void Publish(Lease& lease, const Text& text);
 
-  // Keeps the holding's state, which is that after its published tokens, if there is a slot for it.
-  void Snapshot(const Holding& holding);
+  // Keeps the lease's state, which is that after its published tokens, if there is a slot for it.
+  void Snapshot(const Lease& lease);
 
   // With `keep_state` the slot itself becomes such a snapshot.
-  void Release(Holding& holding, bool keep_state);
+  void Release(Lease& lease, bool keep_state);
   void ReleaseSlot(int slot) { free_slots_.Return(slot); }
 
   // What the stages must do after the segments that have been cut so far, and before any other.
@@ -69,13 +69,13 @@ class PrefixCache {
   int snapshots() const { return static_cast<int>(snapshots_.size()); }
 
   // Aborts unless these are all that has been lent.
-  void CheckInvariants(std::span<const Holding* const> holdings, std::vector<int> other_slots) const;
+  void CheckInvariants(std::span<const Lease* const> leases, std::vector<int> other_slots) const;
 
  private:
   // A page. It is in the tree if it has tokens, and can have children only if it is full.
   struct Node {
     std::vector<TokenId> tokens;
-    std::vector<Origin> origins;
+    std::vector<TokenOrigin> origins;
     PageId parent = 0;
     std::vector<PageId> children;
     int holders = 0;
@@ -96,7 +96,7 @@ class PrefixCache {
   void Evict(PageId page);
   PageId Branch(PageId page, int tokens);
   void Copy(CacheOrder::Part part, int source, int id);
-  static State StateOf(const Holding& holding);
+  static State StateOf(const Lease& lease);
   bool Refresh(const State& state);
   void Keep(const State& state);
 

@@ -207,7 +207,7 @@ bool Scheduler::AddStep() {
   if (!composer.has_room()) return false;
   auto [step, masks, drafted] = std::move(composer).Compose();
   step.orders = placer_.TakeOrders();
-  Flight flight{.load = Load::Of(step)};
+  Flight flight{.load = StepLoad::Of(step)};
   AddDiskOrders(step, flight);
   if (step.segments.empty() && step.orders.empty()) return false;
 
@@ -233,7 +233,7 @@ void Scheduler::AddDiskOrders(Step& step, Flight& flight) {
   if (!limits_.disk_cache) return;
   const auto add = [&](Job& job) {
     const size_t begin = step.orders.size();
-    if (job.shares) job.disk.AddOrders(job.sequence.Wanted(), job.holding, step.orders);
+    if (job.shares) job.disk.AddOrders(job.sequence.Wanted(), job.lease, step.orders);
     if (step.orders.size() == begin) return false;
     flight.disk_parts.push_back({job.sequence.id(), job.sequence.attempt(), begin, step.orders.size()});
     return true;
@@ -267,7 +267,7 @@ void Scheduler::CheckInvariants() const {
   placer_.CheckInvariants(running_);
   for (const auto& [id, job] : running_) CARAVAN_CHECK(job.sequence.scheduled() <= job.sequence.final_length());
   for (const auto& [id, job] : waiting_) {
-    CARAVAN_CHECK(job.holding.pages.empty() && job.holding.slot == -1 && job.fallbacks.empty());
+    CARAVAN_CHECK(job.lease.pages.empty() && job.lease.slot == -1 && job.fallbacks.empty());
     CARAVAN_CHECK(job.sequence.scheduled() == 0 && job.sequence.ready() > 0);
   }
   CARAVAN_CHECK(running() <= limits_.slots && running() + waiting() <= limits_.slots + limits_.max_waiting);

@@ -70,7 +70,7 @@ class Scheduler {
     std::vector<Part> parts;
     std::vector<DiskPart> disk_parts;
     size_t orders = 0;
-    Load load;  // nothing, if the disk has a part in its time
+    StepLoad load;  // nothing, if the disk has a part in its time
   };
 
   Job* Find(RequestId id, uint64_t attempt);

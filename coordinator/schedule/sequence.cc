@@ -23,11 +23,11 @@ Sequence::Sequence(RequestId id, Request request, int context)
 bool Sequence::Stops(TokenId token) const { return std::ranges::count(stop_tokens_, token) > 0; }
 
 Form Sequence::FormAt(int position) const {
-  if (position < std::ssize(origins_)) return origins_[position] == Origin::kStep ? Form::kStep : Form::kBulk;
+  if (position < std::ssize(origins_)) return origins_[position] == TokenOrigin::kStep ? Form::kStep : Form::kBulk;
   return position < prompt_size_ ? Form::kBulk : Form::kStep;
 }
 
-void Sequence::Skip(std::span<const Origin> origins) {
+void Sequence::Skip(std::span<const TokenOrigin> origins) {
   if (!has_output()) origins_.insert(origins_.end(), origins.begin(), origins.end());
   scheduled_ += static_cast<int>(origins.size());
 }
@@ -64,7 +64,7 @@ Segment Sequence::Cut(int count, std::span<const TokenId> drafts, std::vector<Po
   const int end = scheduled_ += static_cast<int>(segment.tokens.size());
   origins_.resize(std::max<size_t>(origins_.size(), end));
   std::fill(origins_.begin() + begin, origins_.begin() + end,
-            segment.form == Form::kStep ? Origin::kStep : Origin::kBulk);
+            segment.form == Form::kStep ? TokenOrigin::kStep : TokenOrigin::kBulk);
   cached_ = std::min(cached_, begin);
 
   const int scores_end = std::min(end, prompt_size_ - 1);

@@ -58,7 +58,7 @@ class Sequence {
   Text Wanted() const { return has_output() ? Computed(length() - 1) : Text{tokens().first(length() - 1), {}}; }
 
   // These next tokens of Wanted() have come from a cache.
-  void Skip(std::span<const Origin> origins);
+  void Skip(std::span<const TokenOrigin> origins);
 
   // How many of the ready tokens the next segment may have, up to `most`. A segment is of one form.
   int Reach(int most) const;
@@ -110,8 +110,8 @@ class Sequence {
   std::map<TokenId, int> output_counts_;  // of every token held, if there are penalties
 
   std::vector<TokenId> guesses_;
-  std::deque<Point> points_;     // after the known tokens, then after each guess; none without a constraint
-  std::vector<Origin> origins_;  // of every position that has been scheduled
+  std::deque<Point> points_;          // after the known tokens, then after each guess; none without a constraint
+  std::vector<TokenOrigin> origins_;  // of every position that has been scheduled
   int scheduled_ = 0;
   uint64_t attempt_ = 0;
   int scored_ = 0;  // prompt scores that have been reported

@@ -14,21 +14,21 @@ constexpr double kPull = 0.0005;       // toward equal weights, which decides wh
 
 int Magnitude(double value) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(value))); }
 
-std::array<int, 3> KindOf(const Load& load) {
+std::array<int, 3> KindOf(const StepLoad& load) {
   return {Magnitude(load.tokens), Magnitude(load.draws), Magnitude(load.attended / load.tokens / 1024)};
 }
 
 }  // namespace
 
-Load Load::OfSegment(int position, int tokens, int draws) {
+StepLoad StepLoad::OfSegment(int position, int tokens, int draws) {
   return {.tokens = 1.0 * tokens,
           .draws = 1.0 * draws,
           .context = 1.0 * position,
           .attended = tokens * (position + 0.5 * tokens)};
 }
 
-Load Load::Of(const Step& step) {
-  Load load;
+StepLoad StepLoad::Of(const Step& step) {
+  StepLoad load;
   for (const Segment& segment : step.segments) {
     load = load + OfSegment(segment.position, static_cast<int>(segment.tokens.size()),
                             segment.Draws() + static_cast<int>(segment.targets.size()));
@@ -39,14 +39,14 @@ Load Load::Of(const Step& step) {
   return load;
 }
 
-Load Load::operator+(const Load& other) const {
+StepLoad StepLoad::operator+(const StepLoad& other) const {
   return {tokens + other.tokens, draws + other.draws, context + other.context, attended + other.attended,
           copies + other.copies};
 }
 
 // Each is scaled to what it might cost, in the time of one prompt token. The root stands for routed experts, of which
 // each further token needs fewer that the step has not read yet.
-StepTimes::Terms StepTimes::TermsOf(const Load& load) {
+StepTimes::Terms StepTimes::TermsOf(const StepLoad& load) {
   return {8,
           load.tokens,
           2 * std::sqrt(load.tokens),
@@ -62,16 +62,16 @@ double StepTimes::Weigh(const Terms& terms) const {
   return std::inner_product(weights_.begin(), weights_.end(), terms.begin(), 0.0);
 }
 
-double StepTimes::Predict(const Load& load) const { return Weigh(TermsOf(load)); }
+double StepTimes::Predict(const StepLoad& load) const { return Weigh(TermsOf(load)); }
 
-double StepTimes::Recall(const Load& load) const {
+double StepTimes::Recall(const StepLoad& load) const {
   const auto found = load.tokens == 0 ? kinds_.end() : kinds_.find(KindOf(load));
   if (found == kinds_.end()) return Predict(load);
   const Kind& kind = found->second;
   return Predict(load) * std::pow(kind.seconds / Weigh(kind.terms), kind.count / (kind.count + 1.0));
 }
 
-void StepTimes::Observe(const Load& load, double seconds) {
+void StepTimes::Observe(const StepLoad& load, double seconds) {
   if (load.tokens == 0 || !(seconds > 0)) return;
   Kind& kind = kinds_[KindOf(load)];
   // One stall says little about the next step, but a few in a row do.

@@ -10,17 +10,17 @@
 namespace caravan {
 
 // What a step's time depends on.
-struct Load {
+struct StepLoad {
   double tokens = 0;
   double draws = 0;     // rows of logits
   double context = 0;   // cached tokens that are read
   double attended = 0;  // pairs of a token and an earlier one
   double copies = 0;    // of states
 
-  static Load OfSegment(int position, int tokens, int draws);
-  static Load Of(const Step& step);
+  static StepLoad OfSegment(int position, int tokens, int draws);
+  static StepLoad Of(const Step& step);
 
-  Load operator+(const Load& other) const;
+  StepLoad operator+(const StepLoad& other) const;
 };
 
 // The time is a sum of terms with weights that are not negative, fitted by least squares of the relative error. Steps
@@ -29,13 +29,13 @@ class StepTimes {
  public:
   StepTimes();
 
-  void Observe(const Load& load, double seconds);
+  void Observe(const StepLoad& load, double seconds);
 
   // Before any step has been observed, only the ratios of predictions mean anything.
-  double Predict(const Load& load) const;
+  double Predict(const StepLoad& load) const;
 
   // Leans toward what such steps have taken. That is closer where the terms fit badly, but is not smooth.
-  double Recall(const Load& load) const;
+  double Recall(const StepLoad& load) const;
 
   bool measured() const { return !kinds_.empty(); }
 
@@ -54,7 +54,7 @@ class StepTimes {
     int64_t last = 0;  // the step
   };
 
-  static Terms TermsOf(const Load& load);
+  static Terms TermsOf(const StepLoad& load);
   double Weigh(const Terms& terms) const;
   void Fit(int sweeps);
 

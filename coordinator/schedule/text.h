@@ -8,12 +8,12 @@
 namespace caravan {
 
 // How a token's cache came to be: in one of the two forms, or from a disk in a form that is not known.
-enum class Origin : uint8_t { kBulk, kStep, kLoaded };
+enum class TokenOrigin : uint8_t { kBulk, kStep, kLoaded };
 
 // Tokens from position 0. With their origins they decide every bit of their cache.
 struct Text {
   std::span<const TokenId> tokens;
-  std::span<const Origin> origins;  // one for each token, or none where any will do
+  std::span<const TokenOrigin> origins;  // one for each token, or none where any will do
 
   int size() const { return static_cast<int>(tokens.size()); }
 };

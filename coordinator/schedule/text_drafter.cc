@@ -31,8 +31,8 @@ void TextDrafter::Follow(std::span<const TokenId> tokens) {
   }
 }
 
-Draft TextDrafter::Guess(std::span<const TokenId> tokens, int count) const {
-  Draft draft;
+TokenDraft TextDrafter::Guess(std::span<const TokenId> tokens, int count) const {
+  TokenDraft draft;
   // A copy that runs into the end of the text goes on with what it has itself written.
   const int period = followed_ - source_;
   for (int i = 0; i < count && matched_ > 0; ++i) {

@@ -18,7 +18,7 @@ class TextDrafter {
   void Follow(std::span<const TokenId> tokens);
 
   // `count` tokens or none, after the ones that were last followed.
-  Draft Guess(std::span<const TokenId> tokens, int count) const;
+  TokenDraft Guess(std::span<const TokenId> tokens, int count) const;
 
  private:
   size_t BucketOf(std::span<const TokenId> tokens, int end) const;

@@ -22,14 +22,14 @@ constexpr SchedulerLimits kLimits{.vocabulary = test::kFakeVocabulary,
                                   .spare_slots = 3};
 
 // Bound by memory for a few tokens, and by arithmetic for many.
-double Dense(const Load& load) { return std::hypot(0.01, 0.001 * load.tokens) + 1e-7 * load.attended; }
+double Dense(const StepLoad& load) { return std::hypot(0.01, 0.001 * load.tokens) + 1e-7 * load.attended; }
 
 // Each token reads 8 of 384 experts.
-double Routed(const Load& load) {
+double Routed(const StepLoad& load) {
   return 0.03 + 0.002 * load.tokens + 1 - std::pow(1 - 8.0 / 384, load.tokens) + 1e-6 * load.attended;
 }
 
-double Proportional(const Load& load) { return 0.01 * load.tokens; }
+double Proportional(const StepLoad& load) { return 0.01 * load.tokens; }
 
 SchedulerLimits With(int stages, bool speculation = false, bool recurrent = false) {
   SchedulerLimits limits = kLimits;

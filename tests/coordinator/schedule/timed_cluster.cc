@@ -47,7 +47,7 @@ void TimedCluster::Advance() {
   Commands commands = scheduler->Advance();
   for (Step& step : commands.steps) {
     computed += step.TokenCount();
-    const double seconds = step.segments.empty() ? 0 : cost_(Load::Of(step));
+    const double seconds = step.segments.empty() ? 0 : cost_(StepLoad::Of(step));
     FakeWork work(std::move(step), commands.masks);
     double time = now;
     for (size_t stage = 0; stage < stages.size(); ++stage) {

@@ -16,7 +16,7 @@ namespace caravan::test {
 class TimedCluster {
  public:
   // The seconds that each stage takes for a step.
-  using Cost = std::function<double(const Load&)>;
+  using Cost = std::function<double(const StepLoad&)>;
 
   struct Answer {
     Request request;
@@ -28,7 +28,7 @@ class TimedCluster {
   };
 
   explicit TimedCluster(
-      const SchedulerLimits& given, Cost cost = [](const Load& load) { return 0.01 + 0.001 * load.tokens; });
+      const SchedulerLimits& given, Cost cost = [](const StepLoad& load) { return 0.01 + 0.001 * load.tokens; });
 
   RequestId Submit(Request request);
   void EndSteps(int count);
