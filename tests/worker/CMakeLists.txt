@@ -3,6 +3,7 @@ add_subdirectory(disk)
 add_subdirectory(group)
 caravan_test(stage
   SOURCES
+    bias_test.cc
     conformance_test.cc
     containers_test.cc
     dense_type_test.cc

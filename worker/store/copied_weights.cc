@@ -39,13 +39,21 @@ bool CopyRows(cpu::ThreadPool& pool, const Order& order, const Matrix& uncut, Sl
     CopyColumns(weight, uncut, rows, out, out + RoomForValues(order));
     return true;
   }
-  std::vector<std::vector<float>> scratch(pool.size(), std::vector<float>(uncut.cols));
+  // For each thread, a whole row and then the slice's part of several.
+  std::vector<std::vector<float>> scratch(pool.size(),
+                                          std::vector<float>(uncut.cols + kQuantizedTogether * weight.cols));
   std::atomic<bool> sound = true;
-  pool.ForEach(rows.count, [&](int task, int thread) {
-    const int row = rows.first + task;
-    DecodeRow(uncut, row, scratch[thread]);
-    const auto values = std::span(scratch[thread]).subspan(weight.first_col, weight.cols);
-    if (!QuantizeRow(*order.format, values, out + row * order.format->RowBytes(weight.cols))) sound = false;
+  pool.ForEach(CeilDiv(rows.count, kQuantizedTogether), [&](int task, int thread) {
+    const std::span<float> whole = std::span(scratch[thread]).first(uncut.cols);
+    const int first = rows.first + task * kQuantizedTogether;
+    float* const begin = whole.data() + whole.size();
+    float* end = begin;
+    for (int row = first; row < std::min(first + kQuantizedTogether, rows.end()); ++row) {
+      DecodeRow(uncut, row, whole);
+      end = std::copy_n(whole.begin() + weight.first_col, weight.cols, end);
+    }
+    std::byte* bytes = out + first * order.format->RowBytes(weight.cols);
+    if (!QuantizeRows(*order.format, {begin, end}, weight.cols, bytes)) sound = false;
   });
   return sound;
 }
