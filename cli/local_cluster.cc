@@ -87,6 +87,8 @@ class Cluster final : public LocalCluster {
 
   Coordinator& coordinator() override { return *coordinator_; }
 
+  const std::vector<FileHeader>& headers() const override { return headers_; }
+
   Status Health() override { return WaitUntilReady({}).status(); }
 
  private:
@@ -137,6 +139,7 @@ class Cluster final : public LocalCluster {
     if (predict_) RETURN_IF_ERROR(planning_.Probe(checkpoint.model()));
     RETURN_IF_ERROR(PlanFor(checkpoint.model()));
     RETURN_IF_ERROR(StartDraft(checkpoint, credentials));
+    headers_ = reception.headers;
     coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_,
                                       {.replan = ReplannerFor(checkpoint.model()), .drafter = draft_.engine()});
     for (const NodeConfig& node : config_.nodes) {
@@ -228,6 +231,7 @@ class Cluster final : public LocalCluster {
   std::atomic<int> context_ = 0;            // likewise
   Planning planning_;
   Plan plan_;  // by which the workers were started
+  std::vector<FileHeader> headers_;
   TextModel text_;
   std::unique_ptr<ApiServer> api_;
   DraftCluster draft_;  // the watcher's alone while that runs

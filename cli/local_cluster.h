@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/status.h"
 #include "coordinator/cluster_config.h"
@@ -12,6 +13,7 @@
 namespace caravan {
 
 class Coordinator;
+struct FileHeader;
 
 // Destroying it stops the cluster and waits for its workers. They also end if this process is killed.
 class LocalCluster {
@@ -28,6 +30,9 @@ class LocalCluster {
   virtual std::string Url() const = 0;
 
   virtual Coordinator& coordinator() = 0;
+
+  // As in Reception.
+  virtual const std::vector<FileHeader>& headers() const = 0;
 
   // Why the cluster has stopped serving, if it has. It explains a failed request better than the request can.
   virtual Status Health() = 0;

@@ -32,7 +32,7 @@ struct Group {
   bool divide_all = true;  // likewise
 
   int size() const { return static_cast<int>(members.size()); }
-  GroupShare Share(int member) const { return {member, parts, divide_all}; }
+  GroupShare Share(int member) const { return {member, parts, divide_all, size() > 1 && divide_all && !HasGpu()}; }
   bool SpansNodes() const { return members.front().node != members.back().node; }
   bool HasGpu() const {
     return std::ranges::any_of(members, [](const Site& site) { return site.gpu.has_value(); });

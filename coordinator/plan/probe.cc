@@ -65,18 +65,20 @@ double Total(std::span<const Use> uses, double Use::*figure) {
   return total;
 }
 
-// The median of several runs, and of two the quicker, since the first also takes memory.
+// Nearly the quickest of several runs: the first also takes memory, and other programs get in the way of some.
 double Time(const auto& run) {
-  constexpr size_t kMostRuns = 9;
-  constexpr double kEnoughSeconds = 0.003;
+  constexpr size_t kLeastRuns = 3;
+  constexpr size_t kMostRuns = 12;
+  constexpr double kEnoughSeconds = 0.004;
   std::vector<double> times;
-  while (times.size() < 2 || (times.size() < kMostRuns && std::reduce(times.begin(), times.end()) < kEnoughSeconds)) {
+  while (times.size() < kLeastRuns ||
+         (times.size() < kMostRuns && std::reduce(times.begin(), times.end()) < kEnoughSeconds)) {
     const auto start = std::chrono::steady_clock::now();
     run();
     times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   std::ranges::sort(times);
-  return std::max(times[(times.size() - 1) / 2], 1e-9);
+  return std::max(times[times.size() / 4], 1e-9);
 }
 
 class Probe {

@@ -14,7 +14,7 @@ KvType KvTypeOf(const ClusterConfig& config) {
 ShareCosts::ShareCosts(const Model& stored, const GroupShare& of, const ClusterConfig& config)
     : share(of),
       model(WithDenseType(ShareOf(stored, share, config.dense_type), config.dense_type)),
-      memory(model),
+      memory(model, share),
       gpu(model, config.precision),
       work(WorkOf(model, share, config.precision, KvTypeOf(config))) {}
 

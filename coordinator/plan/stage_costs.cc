@@ -1,8 +1,10 @@
 #include "coordinator/plan/stage_costs.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "model/scratch.h"
+#include "model/slice.h"
 #include "proto/group.h"
 
 namespace caravan {
@@ -22,6 +24,24 @@ constexpr int64_t kBytesPerDescribedWeight = 512;
 // Eight bytes for each page of 4,096. A cgroup is charged for them.
 constexpr int64_t kBytesPerPageTableByte = 512;
 
+// Linux may cache and map a file in huge pages, so a member also holds its peers' bytes around each slice of its own.
+int64_t OverhangBytes(const Layer& layer) {
+  constexpr int64_t kHugePage = 2 << 20;
+  std::vector<std::pair<int, int64_t>> pages;  // by file and number
+  int64_t own_bytes = 0;
+  ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
+    if (weight.empty() || weight.stored_cols != 0) return;
+    for (const Extent& extent : {weight.values, ScalesInUse(weight)}) {
+      own_bytes += extent.bytes;
+      for (int64_t page = extent.offset / kHugePage;
+           extent.bytes > 0 && page * kHugePage < extent.offset + extent.bytes; ++page)
+        pages.emplace_back(extent.file, page);
+    }
+  });
+  std::ranges::sort(pages);
+  return std::max<int64_t>(0, (std::ranges::unique(pages).begin() - pages.begin()) * kHugePage - own_bytes);
+}
+
 // What waits to be written, and one more page or slot on its way in.
 int64_t DiskBufferBytes(const Model& model, const StageSpec& spec) {
   constexpr int64_t kLeastQueueBytes = 64 << 20;
@@ -34,10 +54,11 @@ int64_t DiskBufferBytes(const Model& model, const StageSpec& spec) {
 
 }  // namespace
 
-StageCosts::StageCosts(const Model& model)
+StageCosts::StageCosts(const Model& model, const GroupShare& share)
     : model_(model),
       before_(1),
       columns_before_(1),
+      overhang_before_(1),
       embedding_(EmbeddingCost(model)),
       head_(HeadCost(model)),
       slots_(model),
@@ -50,6 +71,7 @@ StageCosts::StageCosts(const Model& model)
       ++weight_count_;
     });
     columns_before_.push_back(columns);
+    overhang_before_.push_back(overhang_before_.back() + (share.size() > 1 ? OverhangBytes(layer) : 0));
   }
 }
 
@@ -70,6 +92,7 @@ int64_t StageCosts::ExpertCacheBytes(const StageSpec& spec) const {
 int64_t StageCosts::PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const {
   const int64_t step_bytes = kFloat * spec.step_tokens * model_.hidden * model_.VectorsBefore(spec.layers.end);
   int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + WorkingBytes(model_, spec);
+  bytes += overhang_before_[spec.layers.end] - overhang_before_[spec.layers.begin];
   bytes += kProcessBytes + surroundings.described_weights * kBytesPerDescribedWeight;
   bytes += surroundings.transit_steps * step_bytes + ExchangeBytes(spec.share.size());
   bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? TallyBytes(spec.layers) : 0);

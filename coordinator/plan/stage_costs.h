@@ -19,7 +19,7 @@ struct Surroundings {
 // `model` is the worker's share, and must outlive it.
 class StageCosts {
  public:
-  explicit StageCosts(const Model& model);
+  StageCosts(const Model& model, const GroupShare& share);
 
   // With the embedding on the first stage and the head on the last.
   int64_t WeightBytes(LayerRange layers) const;
@@ -41,8 +41,9 @@ class StageCosts {
   int64_t TallyBytes(LayerRange layers) const;
 
   const Model& model_;
-  std::vector<WeightCost> before_;       // the sum over the layers before each
-  std::vector<int64_t> columns_before_;  // likewise, of all weights
+  std::vector<WeightCost> before_;        // the sum over the layers before each
+  std::vector<int64_t> columns_before_;   // likewise, of all weights
+  std::vector<int64_t> overhang_before_;  // likewise, of the bytes that are mapped along with its own
   WeightCost embedding_, head_;
   ExpertSlots slots_;
   bool tied_;

@@ -1,12 +1,14 @@
 #include "coordinator/plan/stage_times.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <random>
 #include <utility>
 
 #include "base/arithmetic.h"
 #include "base/ratio.h"
+#include "model/share.h"
 
 namespace caravan {
 namespace {
@@ -25,12 +27,16 @@ int64_t BytesOf(std::span<const Products> list) {
   return bytes;
 }
 
-// What a step asks of one member's routed experts in a layer.
-struct Demand {
-  double experts = 0;  // that have a token
-  double pairs = 0;    // of a token and an expert
+// What a step asks, in a layer, of one member's routed experts or of its pieces of the shared one.
+struct Calls {
+  double matrices = 0;  // that have a token
+  double pairs = 0;     // of a token and one of those
 
-  double SecondsAt(const TimeCurve& each) const { return experts == 0 ? 0 : experts * each.At(pairs / experts); }
+  double SecondsAt(const TimeCurve& each) const { return matrices == 0 ? 0 : matrices * each.At(pairs / matrices); }
+};
+
+struct Demand {
+  Calls experts, pieces;
 };
 
 // Some steps' demands, by member.
@@ -43,37 +49,58 @@ struct Member {
   bool crowded = false;
 };
 
-// The busiest member's mean demand has no closed form, so a group's steps are simulated.
-Trials DrawExperts(std::span<const Member> members, int tokens) {
-  const int experts = members.front().work.experts;
-  const int used = members.front().work.used_experts;
-  if (experts == 0) return {std::vector<Demand>(members.size())};
-  if (members.size() == 1)
-    return {{{experts * (1 - std::pow(1 - Ratio(used, experts), tokens)), static_cast<double>(tokens) * used}}};
+// Simulates a group's steps, since the busiest member's mean demand has no closed form.
+class Dealer {
+ public:
+  Dealer(std::span<const Member> members, GroupShare share) : work_(members.front().work), share_(std::move(share)) {
+    for (int i = 0; i < std::ssize(members); ++i) holders_.insert(holders_.end(), members[i].work.held_experts, i);
+  }
 
-  std::vector<int> holders;
-  for (int i = 0; i < std::ssize(members); ++i) holders.insert(holders.end(), members[i].work.held_experts, i);
-  std::minstd_rand random(1);
-  Trials trials(std::max(8, 256 / tokens), std::vector<Demand>(members.size()));
-  for (std::vector<Demand>& demands : trials) {
-    std::vector<int> last_tokens(experts, -1);
-    for (int pair = 0; pair < tokens * used;) {
-      const size_t expert = random() % experts;
-      const int last_token = std::exchange(last_tokens[expert], pair / used);
-      if (last_token == pair / used) continue;
-      demands[holders[expert]].experts += last_token < 0 ? 1 : 0;
-      demands[holders[expert]].pairs += 1;
-      ++pair;
+  std::vector<Demand> Step(int tokens, Form form) {
+    std::vector<Demand> demands(share_.size());
+    std::vector<int> last_tokens(work_.experts, -1);
+    std::vector<uint64_t> read_pieces(share_.size());  // as bits
+    std::vector<int> draws(share_.size());
+    for (int token = 0; token < tokens; ++token) {
+      std::ranges::fill(draws, 0);
+      for (int drawn = 0; drawn < work_.used_experts;) {
+        const size_t expert = random_() % work_.experts;
+        const int last_token = std::exchange(last_tokens[expert], token);
+        if (last_token == token) continue;
+        Calls& calls = demands[holders_[expert]].experts;
+        calls.matrices += last_token < 0 ? 1 : 0;
+        calls.pairs += 1;
+        ++draws[holders_[expert]];
+        ++drawn;
+      }
+      if (form == Form::kStep) DealPieces(draws, 1, read_pieces, demands);
+    }
+    if (form == Form::kBulk) DealPieces(std::vector<int>(share_.size()), tokens, read_pieces, demands);
+    return demands;
+  }
+
+ private:
+  // For `tokens` that each have these draws.
+  void DealPieces(std::span<const int> draws, int tokens, std::span<uint64_t> read, std::span<Demand> demands) {
+    for (share_.member = 0; work_.pool != nullptr && share_.member < share_.size(); ++share_.member) {
+      const Slice own = PiecesOf(*work_.pool, draws, share_);
+      read[share_.member] |= ((uint64_t{1} << own.count) - 1) << own.first;
+      demands[share_.member].pieces.matrices = std::popcount(read[share_.member]);
+      demands[share_.member].pieces.pairs += tokens * own.count;
     }
   }
-  return trials;
-}
+
+  const ModelWork& work_;
+  GroupShare share_;
+  std::vector<int> holders_;  // by expert
+  std::minstd_rand random_{1};
+};
 
 // Times one shape of step on one group.
 class Timer {
  public:
   Timer(ModelCosts& costs, const Group& group, const LinkSpeed& network, const StepShape& step)
-      : step_(step), link_(group.SpansNodes() ? network : kSharedMemory) {
+      : step_(step), share_(group.Share(0)), link_(group.SpansNodes() ? network : kSharedMemory) {
     for (int i = 0; const Site& site : group.members) {
       members_.push_back({site, costs.Of(group.Share(i++)).work,
                           site.gpu ? AssumedGpuSpeed(site.gpu->bytes_per_second) : site.speed,
@@ -82,7 +109,18 @@ class Timer {
     if (group.HasGpu()) link_.latency_seconds += kGpuExchangeSeconds;
   }
 
-  Trials Draw(int tokens) const { return DrawExperts(members_, tokens); }
+  Trials Draw(int tokens) const {
+    const ModelWork& work = members_.front().work;
+    if (work.experts == 0) return {std::vector<Demand>(members_.size())};
+    if (members_.size() == 1) {
+      const double idle = std::pow(1 - Ratio(work.used_experts, work.experts), tokens);
+      return {{Demand{.experts = {work.experts * (1 - idle), static_cast<double>(tokens) * work.used_experts}}}};
+    }
+    Dealer dealer(members_, share_);
+    Trials trials(std::max(2, 128 / tokens));
+    std::ranges::generate(trials, [&] { return dealer.Step(tokens, FormOf(tokens)); });
+    return trials;
+  }
 
   double Mixer(int layer) const {
     return Slowest([&](const Member& member) {
@@ -90,7 +128,7 @@ class Timer {
       const NodeSpeed& speed = member.speed;
       const double positions = step_.depth + 1;
       const auto remembering = [&](double multiply_adds, const MixerRate& rate, double bytes) {
-        return std::max(step_.tokens * multiply_adds / (step_.tokens == step_.sequences ? rate.step : rate.bulk),
+        return std::max(step_.tokens * multiply_adds / (FormOf(step_.tokens) == Form::kStep ? rate.step : rate.bulk),
                         step_.sequences * bytes / speed.read_bytes);
       };
       return speed.sublayer_seconds + speed.TimeOf(work.mixer, member.crowded).At(step_.tokens) +
@@ -104,23 +142,24 @@ class Timer {
   double FeedForward(int layer, int tokens, const Trials& trials, bool hybrid) const {
     struct Times {
       double dense;
-      TimeCurve expert, expert_on_cpu;
+      TimeCurve piece, expert, expert_on_cpu;
       double visit;
     };
     std::vector<Times> all;
     for (const Member& member : members_) {
       const LayerWork& work = member.work.layers[layer];
       all.push_back({member.speed.sublayer_seconds + member.speed.TimeOf(work.feed_forward, member.crowded).At(tokens),
-                     member.speed.TimeOf(work.expert, member.crowded),
+                     member.speed.TimeOf(work.piece, member.crowded), member.speed.TimeOf(work.expert, member.crowded),
                      member.site.speed.TimeOf(work.expert, member.crowded),
                      Ratio(BytesOf(work.expert), kVisitBytesPerSecond)});
     }
     return MeanOfSlowest(trials, [&](size_t i, const Demand& demand) {
       const Times& times = all[i];
-      const double seconds = times.dense + demand.SecondsAt(times.expert);
+      const double seconds =
+          times.dense + demand.pieces.SecondsAt(times.piece) + demand.experts.SecondsAt(times.expert);
       if (!hybrid || !members_[i].site.gpu) return seconds;
-      if (tokens > step_.sequences) return seconds + demand.experts * times.visit;
-      return times.dense + demand.SecondsAt(times.expert_on_cpu) + 2 * kGpuExchangeSeconds;
+      if (FormOf(tokens) == Form::kBulk) return seconds + demand.experts.matrices * times.visit;
+      return times.dense + demand.experts.SecondsAt(times.expert_on_cpu) + 2 * kGpuExchangeSeconds;
     });
   }
 
@@ -130,7 +169,8 @@ class Timer {
     return MeanOfSlowest(trials, [&](size_t i, const Demand& demand) {
       const Site& site = members_[i].site;
       if (site.expert_cache_bytes == 0) return 0.0;
-      return demand.experts * Ratio(BytesOf(members_[i].work.layers[layer].expert), site.disk_bytes_per_second);
+      return demand.experts.matrices *
+             Ratio(BytesOf(members_[i].work.layers[layer].expert), site.disk_bytes_per_second);
     });
   }
 
@@ -157,6 +197,8 @@ class Timer {
   }
 
  private:
+  Form FormOf(int tokens) const { return tokens > step_.sequences ? Form::kBulk : Form::kStep; }
+
   double Slowest(const auto& seconds) const {
     double slowest = 0;
     for (const Member& member : members_) slowest = std::max(slowest, seconds(member));
@@ -174,6 +216,7 @@ class Timer {
   }
 
   StepShape step_;
+  GroupShare share_;
   LinkSpeed link_;
   std::vector<Member> members_;
 };

@@ -18,12 +18,26 @@ void Add(const Weight& weight, Precision precision, std::vector<Products>& list)
   same->bytes += StoredBytes(weight);
 }
 
+std::vector<Products> ProductsOf(const Mlp& mlp, Precision precision) {
+  std::vector<Products> list;
+  for (const Weight* weight : {&mlp.gate, &mlp.up, &mlp.down}) Add(*weight, precision, list);
+  return list;
+}
+
+bool IsPiece(const Weight& weight, const Layer& layer) {
+  const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
+  return routed != nullptr && routed->shared_pieces &&
+         std::ranges::any_of(routed->shared_pieces->pieces, [&](const Mlp& piece) {
+           return &weight == &piece.gate || &weight == &piece.up || &weight == &piece.down;
+         });
+}
+
 LayerWork WorkOfLayer(const Layer& layer, Precision precision, KvType kv_type) {
   LayerWork work;
   std::vector<Products>* sublayer = &work.mixer;
   ForEachWeight(layer, [&](const Weight& weight, WeightRole role) {
     if (&weight == &layer.feed_forward_norm.gain) sublayer = &work.feed_forward;
-    if (role == WeightRole::kMatrix) Add(weight, precision, *sublayer);
+    if (role == WeightRole::kMatrix && !IsPiece(weight, layer)) Add(weight, precision, *sublayer);
     if (role == WeightRole::kRouter) Add(weight, Precision::kFloat, *sublayer);
   });
   std::visit(
@@ -52,9 +66,10 @@ ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precisio
     work.used_experts = routed->routing.used;
     work.first_held = routed->routing.first_held;
     work.held_experts = static_cast<int>(routed->experts.size());
-    if (routed->experts.empty()) continue;
-    const Mlp& expert = routed->experts.front();
-    for (const Weight* weight : {&expert.gate, &expert.up, &expert.down}) Add(*weight, precision, layer.expert);
+    if (!routed->experts.empty()) layer.expert = ProductsOf(routed->experts.front(), precision);
+    if (!routed->shared_pieces) continue;
+    work.pool = &*routed->shared_pieces;
+    layer.piece = ProductsOf(work.pool->pieces.front(), precision);
   }
   Add(model.head, precision, work.head);
   return work;

@@ -11,6 +11,7 @@
 namespace caravan {
 
 struct Model;
+struct SharedPieces;
 
 // What decides how fast the kernels multiply by a matrix.
 struct ProductShape {
@@ -32,8 +33,9 @@ struct Products {
 
 struct LayerWork {
   std::vector<Products> mixer;
-  std::vector<Products> feed_forward;  // without the routed experts
-  std::vector<Products> expert;        // any one of those
+  std::vector<Products> feed_forward;  // without the routed experts, or a shared one that is in pieces
+  std::vector<Products> expert;        // any one routed expert
+  std::vector<Products> piece;         // any one piece
   int attention_heads = 0;
   CacheShape cache;
   DeltaShape delta;
@@ -57,6 +59,7 @@ struct ModelWork {
   int used_experts = 0;
   int first_held = 0;
   int held_experts = 0;
+  const SharedPieces* pool = nullptr;  // in the model, if it has one
 };
 
 // `model` is the share that `share` gives.

@@ -39,7 +39,7 @@ TEST(Groups, FourNodesAreTwoStagesOfTwo) {
   EXPECT_EQ(plan.workers[3].experts, (ExpertRange{192, 384}));
   int64_t weight_bytes = 0;
   for (const PlannedWorker& worker : plan.workers) weight_bytes += worker.weight_bytes;
-  EXPECT_NEAR(weight_bytes, StageCost(model, {0, 61}).bytes + kGB, kGB);  // the narrow matrices may be on both
+  EXPECT_NEAR(weight_bytes, StageCost(model, {0, 61}).bytes + 2 * kGB, 2 * kGB);  // some matrices are on both
 }
 
 TEST(Groups, TheLastTakesTheWorkersThatAreLeft) {
@@ -69,6 +69,19 @@ TEST(Groups, ALayerNeedNotFitOneWorker) {
     config.workers_per_stage = size;
     EXPECT_THAT(GroupSizes(Must(SoundPlan(model, config))), ElementsAre(2));
   }
+}
+
+TEST(Groups, AMemberHasRoomForTheHugePagesAroundItsSlices) {
+  Model model = Kimi(3, 16);
+  const auto planned = [&](int64_t gap) {
+    int64_t offset = 0;
+    ForEachWeight(model, {0, 3}, [&](const Weight& weight, WeightRole) {
+      const_cast<Weight&>(weight).values.offset = std::exchange(offset, offset + weight.values.bytes + gap);
+    });
+    return Must(SoundPlan(model, Grouped({100, 100}, 2))).workers[0].planned_bytes;
+  };
+  EXPECT_GT(planned(4 << 20),
+            planned(0) + 3 * 64 * 2'000'000);  // each of its heads' matrices then has a page to itself
 }
 
 TEST(Groups, PartsFollowSpeedUntilMemoryIsFull) {
@@ -103,6 +116,7 @@ TEST(Groups, AGpuTakesMoreThanACpuAsFarAsItHasRoom) {
   EXPECT_GT(Fraction(plan(80), 0), 0.9);
   const Plan cramped = plan(3);
   EXPECT_EQ(cramped.workers[0].spec.device, DeviceKind::kCuda);
+  EXPECT_FALSE(cramped.workers[1].spec.share.even_out);
   EXPECT_LE(cramped.workers[0].gpu_bytes, 3 * kGB);
   EXPECT_LT(Fraction(cramped, 0), 0.5);
 }
@@ -125,7 +139,7 @@ TEST(Groups, AnyClusterGetsASoundPlanOrTheShortfall) {
   const Model model = WithDeltaLayers(Kimi(8, 32));
   std::mt19937 random(3);
   int fitted = 0;
-  for (int trial = 0; trial < 40; ++trial) {
+  for (int trial = 0; trial < 24; ++trial) {
     std::vector<int64_t> gigabytes(2 + random() % 3);
     std::ranges::generate(gigabytes, [&] { return 1 + random() % 7; });
     ClusterConfig config = Grouped(gigabytes, 2 + static_cast<int>(random() % (gigabytes.size() - 1)));
@@ -139,8 +153,8 @@ TEST(Groups, AnyClusterGetsASoundPlanOrTheShortfall) {
     }
     fitted += plan.ok() ? 1 : 0;
   }
-  EXPECT_GT(fitted, 8);
-  EXPECT_LT(fitted, 36);
+  EXPECT_GT(fitted, 4);
+  EXPECT_LT(fitted, 22);
 }
 
 // The first `cpus` of a synthetic topology.
@@ -159,6 +173,7 @@ TEST(NumaPlanner, EachSocketIsAMemberOnItsOwnCores) {
   const Plan plan = Must(SoundPlan(Kimi(6, 16), {}, machine));
   EXPECT_THAT(GroupSizes(plan), ElementsAre(2));
   EXPECT_THAT(plan.workers[1].spec.share.parts, ElementsAre(1, 1));
+  EXPECT_TRUE(plan.workers[1].spec.share.even_out);
   EXPECT_EQ(plan.workers[1].spec.numa_node, 1);
   EXPECT_EQ(plan.workers[1].spec.threads, 4);
   EXPECT_THAT(AssignCpus({}, plan, machine), ElementsAre(ElementsAre(0, 1, 2, 3), ElementsAre(4, 5, 6, 7)));

@@ -33,7 +33,9 @@ void ExpectWhole(const Plan& plan, const Model& model) {
       const PlannedWorker& worker = plan.workers.at(first++);
       EXPECT_EQ(worker.stage, stage);
       EXPECT_EQ(worker.spec.layers, leader.layers);
-      EXPECT_EQ(worker.spec.share, (GroupShare{member, leader.share.parts, leader.share.divide_all}));
+      GroupShare share = leader.share;
+      share.member = member;
+      EXPECT_EQ(worker.spec.share, share);
       EXPECT_EQ(worker.spec.slots, plan.max_sequences + plan.snapshots);
       const ExpertRange experts = worker.experts.value_or(ExpertRange());
       EXPECT_EQ(experts.begin, std::exchange(next_expert, experts.end));

@@ -54,12 +54,18 @@ TEST(Prediction, APipelineSpeedsUpPromptsAndManyStreamsButNotOne) {
 }
 
 TEST(Prediction, AGroupWaitsForTheMemberWithMoreOfATokensExperts) {
-  const Model model = Kimi();
+  Model model = Kimi();
+  const double evened =
+      PredictionFor(model, Machines(2, 2), {0, 1e12}).decode / PredictionFor(model, Machines(1)).decode;
+  for (Layer& layer : model.layers) {
+    if (auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward)) routed->shared.reset();
+  }
   const WeightCost cost = StageCost(model, {0, 61});
   const double experts = static_cast<double>(cost.expert_read_bytes) / static_cast<double>(cost.read_bytes);
   const double gain = 1 / ((1 - experts) / 2 + experts * 5.08 / 8);  // the busier of two draws 5.08 of 8 from 384
   const double alone = PredictionFor(model, Machines(1)).decode;
   EXPECT_NEAR(PredictionFor(model, Machines(2, 2), {0, 1e12}).decode / alone, gain, 0.05);
+  EXPECT_NEAR(evened, 1.92, 0.05);  // a shared expert evens most of that out
 
   // Two exchanges in each layer, and the logits.
   const auto seconds = [&](double latency) { return 1 / PredictionFor(model, Machines(2, 2), {latency, 1e12}).decode; };
