@@ -72,7 +72,7 @@ class Planner {
   std::vector<int> OtherSizes() const {
     const auto stages = [&](std::optional<int> size) {
       std::vector<int> sizes;
-      for (const Group& group : LayOut(config_, resources_, size)) sizes.push_back(group.size());
+      for (const SiteGroup& group : LayOut(config_, resources_, size)) sizes.push_back(group.size());
       return sizes;
     };
     std::vector<int> others;
@@ -93,7 +93,7 @@ class Planner {
   StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, std::optional<int> group_size) const {
     Layout layout = LayOut(config_, resources_, group_size);
     ASSIGN_OR_RETURN(const std::vector<Block> blocks, BlocksOf(layout, config_, stored_.LayerCount()));
-    for (Group& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, network_);
+    for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, network_);
     std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
     if (HasUnequalMembers(layout)) cutters.emplace_back(costs, PartsBySpeed(cutters.front()), blocks);
     return cutters;
@@ -122,7 +122,7 @@ class Planner {
   // None if a node could have been probed and was not: assumptions are for machines that cannot be.
   std::optional<Prediction> PredictWithProbes(ModelCosts& costs, Layout layout, const Plan& plan) const {
     bool probed = true;
-    for (Group& group : layout) {
+    for (SiteGroup& group : layout) {
       for (Site& site : group.members) {
         const NodeConfig& node = config_.nodes[site.node];
         const NodeSpeed* speed = resources_[site.node].speed.get();

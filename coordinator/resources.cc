@@ -198,7 +198,7 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
 Status SurveySpeeds(const Model& stored, const ClusterConfig& config, const Machine& machine,
                     std::span<NodeResources> resources) {
   std::vector<Site> here;
-  for (const Group& group : LayOut(config, resources, 1)) {
+  for (const SiteGroup& group : LayOut(config, resources, 1)) {
     if (config.nodes[group.members.front().node].IsHere()) here.push_back(group.members.front());
   }
   ModelCosts costs(stored, config);

@@ -17,7 +17,7 @@ constexpr int kTypicalDepth = 1024;
 // worker also holds the output of the one that it computes, and the transport's copy of one on each of its links.
 int TransitSteps(const Layout& layout) {
   const auto stages = static_cast<int>(layout.size());
-  return stages == 1 ? 0 : stages + 3 + std::ranges::max_element(layout, {}, &Group::size)->size();
+  return stages == 1 ? 0 : stages + 3 + std::ranges::max_element(layout, {}, &SiteGroup::size)->size();
 }
 
 }  // namespace
@@ -34,11 +34,11 @@ Cutter::Cutter(ModelCosts& costs, Layout layout, std::vector<Block> blocks)
 
 Cutter Cutter::WithExpertCache(int64_t bytes) const {
   std::map<int, int> workers;
-  for (const Group& group : layout_) {
+  for (const SiteGroup& group : layout_) {
     for (const Site& site : group.members) ++workers[site.node];
   }
   Cutter other = *this;
-  for (Group& group : other.layout_) {
+  for (SiteGroup& group : other.layout_) {
     for (Site& site : group.members) site.expert_cache_bytes = CeilDiv(bytes, workers[site.node]);
   }
   return other;
@@ -48,7 +48,7 @@ Cutter Cutter::WithExpertCache(int64_t bytes) const {
 Cutter::Pace Cutter::PaceOf(const StepShape& step) const {
   Pace pace;
   double rate = 0;
-  for (const Group& group : layout_)
+  for (const SiteGroup& group : layout_)
     rate += 1 / pace.stages.emplace_back(*costs_, group, LinkSpeed(), step).Seconds({0, costs_->stored().LayerCount()});
   pace.even_seconds = 1 / rate;
   return pace;
@@ -83,7 +83,7 @@ Cut Cutter::Fastest(const StageSpec& shared) const {
   return Among([&](const Block& block, LayerRange layers) {
     if (WeightsAloneExceed(block, layers)) return kImpossible;
     const Cut& cut = Within(block, layers);
-    if (std::ranges::any_of(HoldingsOf(shared, block, cut), &Holding::Shortfall)) return kImpossible;
+    if (std::ranges::any_of(HoldingsOf(shared, block, cut), &NodeHolding::Shortfall)) return kImpossible;
     double load = 0;
     for (int stage = block.first_stage; const LayerRange own : cut) {
       load = std::max(load, Load(stage, own, HomesOf(*costs_, SpecsOf(shared, stage, own))));
@@ -96,7 +96,7 @@ Cut Cutter::Fastest(const StageSpec& shared) const {
 Cut Cutter::Nearest(const StageSpec& shared) const {
   return Among([&](const Block& block, LayerRange layers) {
     double shortfall = 0;
-    for (const Holding& holding : HoldingsOf(shared, block, Within(block, layers)))
+    for (const NodeHolding& holding : HoldingsOf(shared, block, Within(block, layers)))
       shortfall += static_cast<double>(holding.Shortfall());
     return shortfall;
   });
@@ -105,7 +105,7 @@ Cut Cutter::Nearest(const StageSpec& shared) const {
 // A much cheaper test than the whole one, which settles most cases when there are many nodes.
 bool Cutter::WeightsAloneExceed(const Block& block, LayerRange layers) const {
   int64_t memory_bytes = 0;
-  for (const Group& group : std::span(layout_).subspan(block.first_stage, block.stages)) {
+  for (const SiteGroup& group : std::span(layout_).subspan(block.first_stage, block.stages)) {
     for (const Site& site : group.members) {
       if (site.expert_cache_bytes > 0) return false;
       memory_bytes += site.memory_bytes;
@@ -115,7 +115,7 @@ bool Cutter::WeightsAloneExceed(const Block& block, LayerRange layers) const {
 }
 
 std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const {
-  const Group& group = layout_[stage];
+  const SiteGroup& group = layout_[stage];
   std::vector<StageSpec> specs(group.size(), shared);
   for (int member = 0; member < group.size(); ++member) {
     const Site& site = group.members[member];
@@ -144,14 +144,14 @@ int64_t Cutter::GpuSpare(const StageSpec& spec) const {
   return spec.gpu.bytes + kGpuContextBytes - costs_->Of(spec.share).gpu.PlannedBytes(spec);
 }
 
-std::vector<Holding> Cutter::HoldingsOf(const StageSpec& shared, const Block& block,
-                                        std::span<const LayerRange> cut) const {
-  std::vector<Holding> holdings;
+std::vector<NodeHolding> Cutter::HoldingsOf(const StageSpec& shared, const Block& block,
+                                            std::span<const LayerRange> cut) const {
+  std::vector<NodeHolding> holdings;
   for (int stage = block.first_stage; const LayerRange layers : cut) {
     for (const StageSpec& spec : SpecsOf(shared, stage, layers)) {
       const Site& site = layout_[stage].members[spec.share.member];
       if (holdings.empty() || holdings.back().node != site.node) holdings.push_back({site.node, layers});
-      Holding& holding = holdings.back();
+      NodeHolding& holding = holdings.back();
       holding.layers.end = layers.end;
       holding.planned_bytes += PlannedBytes(spec);
       holding.memory_bytes += site.memory_bytes;
@@ -163,8 +163,8 @@ std::vector<Holding> Cutter::HoldingsOf(const StageSpec& shared, const Block& bl
   return holdings;
 }
 
-std::vector<Holding> Cutter::Holdings(const StageSpec& shared, const Cut& cut) const {
-  std::vector<Holding> all;
+std::vector<NodeHolding> Cutter::Holdings(const StageSpec& shared, const Cut& cut) const {
+  std::vector<NodeHolding> all;
   for (const Block& block : blocks_) {
     std::ranges::copy(HoldingsOf(shared, block, std::span(cut).subspan(block.first_stage, block.stages)),
                       std::back_inserter(all));

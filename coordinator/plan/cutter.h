@@ -19,7 +19,7 @@ namespace caravan {
 using Cut = std::vector<LayerRange>;
 
 // What the workers of a block hold on one node.
-struct Holding {
+struct NodeHolding {
   int node = 0;
   LayerRange layers;
   int64_t planned_bytes = 0;
@@ -63,7 +63,7 @@ class Cutter {
   // What a worker leaves of its GPU, which is negative if it does not fit.
   int64_t GpuSpare(const StageSpec& spec) const;
 
-  std::vector<Holding> Holdings(const StageSpec& shared, const Cut& cut) const;
+  std::vector<NodeHolding> Holdings(const StageSpec& shared, const Cut& cut) const;
 
  private:
   using BlockCost = std::function<double(const Block&, LayerRange)>;
@@ -78,7 +78,8 @@ class Cutter {
   double Load(int stage, LayerRange layers, const ExpertHomes& homes) const;
   const Cut& Within(const Block& block, LayerRange layers) const;
   Cut Among(const BlockCost& cost) const;
-  std::vector<Holding> HoldingsOf(const StageSpec& shared, const Block& block, std::span<const LayerRange> cut) const;
+  std::vector<NodeHolding> HoldingsOf(const StageSpec& shared, const Block& block,
+                                      std::span<const LayerRange> cut) const;
   bool WeightsAloneExceed(const Block& block, LayerRange layers) const;
 
   ModelCosts* costs_;

@@ -26,7 +26,7 @@ struct Site {
   NodeSpeed speed;  // of its cores; assumed, so that a plan does not vary with a probe
 };
 
-struct Group {
+struct SiteGroup {
   std::vector<Site> members;
   std::vector<int> parts;  // as in GroupShare
   bool divide_all = true;  // likewise
@@ -40,7 +40,7 @@ struct Group {
 };
 
 // A group for each stage, in pipeline order.
-using Layout = std::vector<Group>;
+using Layout = std::vector<SiteGroup>;
 
 // The threads of one of the node's workers.
 int ThreadsOf(const NodeConfig& node, const NodeResources& resources, int index);

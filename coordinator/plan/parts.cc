@@ -21,7 +21,7 @@ bool AreAlike(const Site& a, const Site& b) {
          a.speed.read_bytes == b.speed.read_bytes && gpu(a) == gpu(b);
 }
 
-bool IsUnequal(const Group& group) {
+bool IsUnequal(const SiteGroup& group) {
   return std::ranges::any_of(group.members, [&](const Site& site) { return !AreAlike(site, group.members.front()); });
 }
 
@@ -67,7 +67,7 @@ Shares Limits(const std::vector<Room>& rooms) {
 }
 
 Shares MemoryLimits(const Cutter& cutter, const StageSpec& shared, int stage, LayerRange layers) {
-  const Group& group = cutter.layout()[stage];
+  const SiteGroup& group = cutter.layout()[stage];
   const int experts = cutter.costs().Whole().work.experts;
   const double rounding = 1.0 / 256 + (experts == 0 ? 0 : 1.0 / experts);  // to whole heads and experts
   std::vector<Room> in_ram;
@@ -94,7 +94,7 @@ Shares MemoryLimits(const Cutter& cutter, const StageSpec& shared, int stage, La
 Shares Speeds(const Cutter& cutter, const StageSpec& shared, int stage, LayerRange layers) {
   Shares speeds;
   for (const StageSpec& spec : cutter.SpecsOf(shared, stage, layers)) {
-    const Group alone{{cutter.layout()[stage].members[spec.share.member]}, {1}};
+    const SiteGroup alone{{cutter.layout()[stage].members[spec.share.member]}, {1}};
     const StageTimes times(cutter.costs(), alone, {}, {});
     speeds.push_back(1 / times.Seconds(layers, HomesOf(cutter.costs(), {&spec, 1})));
   }
@@ -120,7 +120,7 @@ Shares Fill(const Shares& speeds, const Shares& limits) {
 
 }  // namespace
 
-bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, Group group, const LinkSpeed& network) {
+bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, SiteGroup group, const LinkSpeed& network) {
   if (!group.SpansNodes() && !group.HasGpu()) return true;
   // A few layers have every kind of mixer, and are much quicker to divide than all.
   constexpr int kSampleLayers = 4;
@@ -137,7 +137,7 @@ bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, Group gro
 bool HasUnequalMembers(const Layout& layout) { return std::ranges::any_of(layout, IsUnequal); }
 
 Layout PartsByMemory(Layout layout) {
-  for (Group& group : layout) {
+  for (SiteGroup& group : layout) {
     Shares shares;
     for (const Site& site : group.members) shares.push_back(static_cast<double>(site.memory_bytes + 1));
     group.parts = WholeNumbers(shares);

@@ -7,7 +7,7 @@
 namespace caravan {
 
 // Whether dividing the narrow matrices too is worth two more exchanges in a layer.
-bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, Group group, const LinkSpeed& network);
+bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, SiteGroup group, const LinkSpeed& network);
 
 // Whether any group has members that differ, so that equal parts may not be the best.
 bool HasUnequalMembers(const Layout& layout);

@@ -67,7 +67,7 @@ class Pipeline {
   // The leader sends to each member of the next stage.
   double Sending(int stage, int tokens) const {
     const Model& model = costs_.stored();
-    const Group& next = layout_[stage + 1];
+    const SiteGroup& next = layout_[stage + 1];
     const double bytes = static_cast<double>(sizeof(float)) * tokens * model.hidden *
                          model.VectorsBefore(specs_[stage].front().layers.end) * next.size();
     if (layout_[stage].members.front().node == next.members.back().node)

@@ -25,7 +25,7 @@ std::string RoundSize(int megabytes) {
 int SuggestedExpertCache(const Cutter& cutter, const StageSpec& shared) {
   const auto fits = [&](int megabytes) { return cutter.WithExpertCache(megabytes * kMegabyte).Fits(shared); };
   std::map<int, int64_t> node_bytes;
-  for (const Group& group : cutter.layout()) {
+  for (const SiteGroup& group : cutter.layout()) {
     for (const Site& site : group.members) node_bytes[site.node] += site.memory_bytes;
   }
   int64_t most = cutter.costs().Whole().memory.ExpertBytes({0, cutter.costs().stored().LayerCount()});
@@ -74,10 +74,10 @@ std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared,
 
 Status Refuse(const Cutter& cutter, std::optional<int> fitting_group_size) {
   const StageSpec shared = LeanestSpec(cutter);
-  const std::vector<Holding> holdings = cutter.Holdings(shared, cutter.Nearest(shared));
+  const std::vector<NodeHolding> holdings = cutter.Holdings(shared, cutter.Nearest(shared));
   int64_t shortfall = 0;
-  for (const Holding& holding : holdings) shortfall += holding.Shortfall();
-  const Holding& worst = *std::ranges::max_element(holdings, {}, &Holding::Shortfall);
+  for (const NodeHolding& holding : holdings) shortfall += holding.Shortfall();
+  const NodeHolding& worst = *std::ranges::max_element(holdings, {}, &NodeHolding::Shortfall);
   const std::string& node = cutter.costs().config().nodes[worst.node].name;
   const int64_t cache_tokens = int64_t{shared.pages} * kPageTokens;
   const std::string remedies = fmt::format("{}", fmt::join(Remedies(cutter, shared, fitting_group_size), ", or "));

@@ -24,7 +24,7 @@ constexpr int kAmpleSnapshots = 16;
 constexpr int64_t kDefaultDiskCacheBytes = 50'000'000'000;
 
 std::span<const Batching> BatchingsFor(const Layout& layout) {
-  const bool all_gpus = std::ranges::all_of(layout, [](const Group& group) {
+  const bool all_gpus = std::ranges::all_of(layout, [](const SiteGroup& group) {
     return std::ranges::all_of(group.members, [](const Site& site) { return site.gpu.has_value(); });
   });
   return std::span(kBatchings).subspan(all_gpus ? 0 : kGpuBatchings);
@@ -52,8 +52,8 @@ StageSpec SharedSpec(const ModelCosts& costs, Batching batching, int context) {
 
 // Raises the pages or the slots, towards `most`, into at most half of the memory that each node and GPU has left.
 void Grow(const Cutter& cutter, const Cut& cut, int StageSpec::*count, int most, StageSpec& shared) {
-  const std::vector<Holding> before = cutter.Holdings(shared, cut);
-  const auto within_half = [](const Holding& old, const Holding& now) {
+  const std::vector<NodeHolding> before = cutter.Holdings(shared, cut);
+  const auto within_half = [](const NodeHolding& old, const NodeHolding& now) {
     return now.planned_bytes <= (old.planned_bytes + old.memory_bytes) / 2;
   };
   shared.*count = Largest(shared.*count, most, [&](int value) {

@@ -99,7 +99,7 @@ class Dealer {
 // Times one shape of step on one group.
 class Timer {
  public:
-  Timer(ModelCosts& costs, const Group& group, const LinkSpeed& network, const StepShape& step)
+  Timer(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step)
       : step_(step), share_(group.Share(0)), link_(group.SpansNodes() ? network : kSharedMemory) {
     for (int i = 0; const Site& site : group.members) {
       members_.push_back({site, costs.Of(group.Share(i++)).work,
@@ -235,7 +235,7 @@ ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs) {
   return homes;
 }
 
-StageTimes::StageTimes(ModelCosts& costs, const Group& group, const LinkSpeed& network, const StepShape& step)
+StageTimes::StageTimes(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step)
     : before_(1) {
   const Timer timer(costs, group, network, step);
   const int layer_count = costs.stored().LayerCount();

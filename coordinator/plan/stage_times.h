@@ -29,7 +29,7 @@ ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs);
 // Tokens are taken to choose their experts at random. A group waits for its slowest member at each exchange.
 class StageTimes {
  public:
-  StageTimes(ModelCosts& costs, const Group& group, const LinkSpeed& network, const StepShape& step);
+  StageTimes(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step);
 
   double Seconds(LayerRange layers, const ExpertHomes& homes = {}) const;
 
