@@ -1,5 +1,4 @@
-// Products in floating point with one row in each lane: of block formats under Precision::kFloat, of BF16 pairs, and of
-// attention's keys.
+// Products in floating point with one row in each lane: of block formats under Precision::kFloat, and of BF16 pairs.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -7,10 +6,10 @@
 
 namespace caravan::cpu {
 
-// out[token][lane] += sum over k of a[token][k] * b[k][lane], for kTileRows lanes.
+// out[token][lane] += sum over k of a[token][k] * b(k, vector)[lane], for kTileRows lanes.
 template <class Isa, int kTokens, class Multiplier = Isa>
-CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* b, int64_t b_stride, int terms,
-                                 float* out, int64_t out_stride) {
+CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const auto& b, int terms, float* out,
+                                 int64_t out_stride) {
   using F = typename Isa::F;
   constexpr int kVectors = kTileRows / Isa::kLanes;
   const auto each = [](const auto& body) CARAVAN_INLINE_LAMBDA {
@@ -22,7 +21,7 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const float* 
   for (int k = 0; k < terms; ++k) {
     each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
       const auto input = F(Isa::SplatWord(&a[t * a_stride + k]));
-      sums[t][v] = Multiplier::MulAdd(Isa::Load(&b[k * b_stride + v * Isa::kLanes]), input, sums[t][v]);
+      sums[t][v] = Multiplier::MulAdd(b(k, v), input, sums[t][v]);
     });
   }
   asm("" : : : "memory");  // or a caller's loop would keep a second copy of `out` on the stack
@@ -40,8 +39,11 @@ template <class Isa, class Multiplier>
                                           int tokens, float* sums) {
   ForTokenTiles<Isa::kFloatTokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
     for (int64_t k = 0; k < terms; k += kFloatRun) {
-      AddFloatTile<Isa, kTokens, Multiplier>(inputs + first * stride + k, stride, panel + k * kTileRows, kTileRows,
-                                             kFloatRun, sums + int64_t{first} * kTileRows, kTileRows);
+      const auto weights = [&](int i, int64_t v) CARAVAN_INLINE_LAMBDA {
+        return Isa::Load(panel + (k + i) * kTileRows + v * Isa::kLanes);
+      };
+      AddFloatTile<Isa, kTokens, Multiplier>(inputs + first * stride + k, stride, weights, kFloatRun,
+                                             sums + int64_t{first} * kTileRows, kTileRows);
     }
   });
 }
@@ -50,21 +52,20 @@ template <class Isa, class Multiplier>
 template <class Isa>
 struct FloatTerms {
   static constexpr int kValues = 1;
-  static constexpr bool kFusesUnpacking = Isa::kFusesUnpacking;
+  static constexpr bool kFusesUnpacking = false;
   static constexpr auto MultiplyPanel = &MultiplyFloatPanel<Isa, Isa>;
 
   template <class Format>
   CARAVAN_INLINE static auto Unpack(const LaneBlock<Format, Isa>& block, int i) {
     return formats::ValueAt<Format>(block, i);
   }
-  CARAVAN_INLINE static auto MulAdd(auto weights, auto inputs, auto sum) { return Isa::MulAdd(weights, inputs, sum); }
 };
 
 template <class Format, class Isa, class Terms = FloatTerms<Isa>>
 struct FloatProduct {
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
-    if constexpr (Terms::kFusesUnpacking && kUnrolled) {
+    if constexpr (Terms::kFusesUnpacking) {
       if (input.count == 1) return OneToken(weights, first_row, reinterpret_cast<const float*>(input.data), sums);
     }
     ManyTokens(weights, first_row, input, sums);
@@ -74,7 +75,7 @@ struct FloatProduct {
   using F = typename Isa::F;
 
   // What is unpacked to float32 comes this way for reference, not for speed, so its code is kept small.
-  static constexpr bool kUnrolled = Terms::kValues > 1 || Format::kLayout.values == 1;
+  static constexpr bool kUnrolled = Terms::kValues > 1;
   static constexpr int kStepTerms = formats::kStepValues<Format> / Terms::kValues;
   static constexpr int kPanelSteps = kStepTerms >= 128 ? 1 : 128 / kStepTerms;
 

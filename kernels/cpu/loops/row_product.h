@@ -20,8 +20,9 @@ class RowSpan {
   using F = typename Isa::F;
 
  public:
+  CARAVAN_INLINE void Open(const std::byte* values) { values_ = values; }
   CARAVAN_INLINE void Open(const Matrix& matrix, int row, int first) {
-    values_ = matrix.values + (int64_t{row} * matrix.cols + first) * Format::kLayout.bytes;
+    Open(matrix.values + (int64_t{row} * matrix.cols + first) * Format::kLayout.bytes);
   }
 
   CARAVAN_INLINE void Advance() { values_ += kSpanValues * Format::kLayout.bytes; }

@@ -36,8 +36,12 @@ template <class Isa>
 void Attend(const AttentionTask& task, int stretch, float* scratch) {
   if (task.shape.latent && task.shape.type != KvType::kF32) {
     AttendToStretch<Int16Attention<Isa>>(task, stretch, scratch);
+  } else if (task.shape.type == KvType::kF16) {
+    AttendToStretch<FloatAttention<formats::F16, Isa>>(task, stretch, scratch);
+  } else if (task.shape.type == KvType::kBf16) {
+    AttendToStretch<FloatAttention<formats::Bf16, Isa>>(task, stretch, scratch);
   } else {
-    AttendToStretch<FloatAttention<Isa>>(task, stretch, scratch);
+    AttendToStretch<FloatAttention<formats::F32, Isa>>(task, stretch, scratch);
   }
 }
 

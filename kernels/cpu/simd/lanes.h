@@ -82,7 +82,9 @@ CARAVAN_INLINE void Repeat(const auto& body) {
 // Covers `count` tokens with calls to body.operator()<kTokens>(first): as many as fit of the widest, then narrower.
 template <int kWidest>
 CARAVAN_INLINE void ForTokenTiles(int count, const auto& body, int first = 0) {
-  for (; first + kWidest <= count; first += kWidest) body.template operator()<kWidest>(first);
+  constexpr int kHalved = kWidest == 3 ? 4 : 0;  // two pairs keep the units busier than three tokens and a lone one
+  for (; first + kWidest <= count && count - first != kHalved; first += kWidest)
+    body.template operator()<kWidest>(first);
   if constexpr (kWidest > 1) ForTokenTiles<(kWidest + 1) / 2>(count, body, first);
 }
 
