@@ -23,12 +23,30 @@ caravan_library(text
     bpe/splitter.cc
     bpe/tiktoken_vocabulary.cc
     bpe/vocabulary.cc
+    chat/call_writer.cc
     chat/conversation.cc
+    chat/k2_horizon.cc
     chat/kimi_k2.cc
     chat/kimi_k3_prompt.cc
     chat/kimi_k3_reply.cc
+    chat/reply_grammar.cc
+    chat/reply_rules.cc
+    chat/reply_syntax.cc
     chat/tagged_reply.cc
     chat/template_format.cc
+    grammar/automaton.cc
+    grammar/formats.cc
+    grammar/grammar.cc
+    grammar/grammar_constraint.cc
+    grammar/json_rules.cc
+    grammar/lexeme.cc
+    grammar/matcher.cc
+    grammar/numbers.cc
+    grammar/regex.cc
+    grammar/regex_syntax.cc
+    grammar/schema.cc
+    grammar/schema_keywords.cc
+    grammar/token_index.cc
     jinja/failure.cc
     jinja/filters.cc
     jinja/interpreter.cc

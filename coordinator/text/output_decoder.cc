@@ -20,7 +20,7 @@ std::string TakeText(std::string& bytes, bool more_may_come) {
 }  // namespace
 
 OutputDecoder::OutputDecoder(const TextModel& model, const std::vector<std::string>& stop_strings)
-    : model_(&model), parser_(NewTaggedReplyParser(*model.tokenizer, {}, false)), stops_(stop_strings) {}
+    : model_(&model), parser_(NewTaggedReplyParser(*model.tokenizer, {}, {})), stops_(stop_strings) {}
 
 OutputDecoder::OutputDecoder(const TextModel& model, const ChatPrompt& prompt,
                              const std::vector<std::string>& stop_strings)

@@ -82,8 +82,11 @@ StatusOr<TextModel> LoadTextModel(const TokenizerSource& source) {
   const std::optional<KimiK3Markers> kimi_k3 = KimiK3Markers::Of(tokenizer);
   const bool kimi_k2 = tokenizer.FindControl("<|im_middle|>").has_value();
   const bool k2_horizon = tokenizer.FindControl("<|ifm|im_start|>").has_value();
-  model.chat = kimi_k3 ? NewKimiK3Format(tokenizer, *kimi_k3)
-                       : NewTemplateFormat(tokenizer, {files.chat_template, files.named_tokens, kimi_k2});
+  const int64_t rows = files.embedding_rows.value_or(tokenizer.size());
+  const ModelTokens tokens = {tokenizer, static_cast<int>(std::clamp<int64_t>(rows, 1, kMaxTokenId)),
+                              model.stop_tokens};
+  model.chat = kimi_k3 ? NewKimiK3Format(tokens, *kimi_k3)
+                       : NewTemplateFormat(tokens, {files.chat_template, files.named_tokens, kimi_k2});
 
   if (kimi_k3) model.efforts = {"low", "high", "max"};
   if (k2_horizon) model.efforts = {"low", "medium", "high"};

@@ -10,10 +10,7 @@ StatusOr<std::vector<TokenId>> Tokens(const TextModel& model, const Json& reques
   if (prompt.is_null() == Member(request, "messages").is_null()) {
     return Invalid("the request must have either `prompt` or `messages`");
   }
-  if (prompt.is_null()) {
-    ASSIGN_OR_RETURN(ChatPrompt chat, model.chat->Render(request));
-    return std::move(chat.tokens);
-  }
+  if (prompt.is_null()) return model.chat->Tokenize(request);
   if (!prompt.is_string()) return Expected("prompt", "a string", prompt);
   const Json& special = Member(request, "add_special_tokens");
   if (!special.is_boolean() && !special.is_null()) return Expected("add_special_tokens", "true or false", special);

@@ -70,7 +70,7 @@ Status CheckTools(const std::string& place, const Json& tools) {
   for (size_t i = 0; i < tools.size(); ++i) {
     const Json& tool = tools[i];
     if (!tool.is_object()) return Expected(fmt::format("{}[{}]", place, i), "an object", tool);
-    const Json& name = Member(tool.contains("function") ? Member(tool, "function") : tool, "name");
+    const Json& name = Member(FunctionOf(tool), "name");
     if (!name.is_string()) return Expected(fmt::format("{}[{}].function.name", place, i), "a string", name);
   }
   return OkStatus();
@@ -151,20 +151,23 @@ StatusOr<Conversation> ReadConversation(const Json& request) {
     RETURN_IF_ERROR(ReadMessage(fmt::format("messages[{}]", i), messages[i], conversation.messages.emplace_back()));
   }
 
-  // To apply_chat_template these are keyword arguments like any other, so some clients send them among those.
-  const auto setting = [&](const char* key) -> const Json& {
-    return Member(Member(request, key).is_null() ? conversation.options : request, key);
-  };
-  const Json& tools = setting("tools");
+  const Json& tools = Setting(request, "tools");
   RETURN_IF_ERROR(CheckTools("tools", tools));
   if (!tools.empty()) conversation.tools = tools;
-  conversation.tool_choice = setting("tool_choice");
-  conversation.response_format = setting("response_format");
-  const Json& generate = setting("add_generation_prompt");
+  conversation.tool_choice = Setting(request, "tool_choice");
+  conversation.response_format = Setting(request, "response_format");
+  const Json& generate = Setting(request, "add_generation_prompt");
   if (!generate.is_boolean() && !generate.is_null())
     return Expected("add_generation_prompt", "true or false", generate);
   conversation.add_generation_prompt = generate.is_null() || IsTrue(generate);
   return conversation;
+}
+
+std::string ToolChoiceMode(const Json& choice) {
+  if (choice.is_null()) return "auto";
+  const Json& type = Member(choice, "type");
+  if (type == "function") return "required";
+  return StringOf(type == "allowed_tools" ? Member(Member(choice, "allowed_tools"), "mode") : choice);
 }
 
 std::optional<Json> ParseArguments(const Json& arguments) {

@@ -33,6 +33,18 @@ struct Conversation {
 
 StatusOr<Conversation> ReadConversation(const Json& request);
 
+// A field such as `tools`. To apply_chat_template it is a keyword argument like any other, so some clients send it
+// among those.
+inline const Json& Setting(const Json& request, const char* key) {
+  return Member(Member(request, key).is_null() ? Member(request, "chat_template_kwargs") : request, key);
+}
+
+// A tool's `function`, or the tool itself if it is written without one.
+inline const Json& FunctionOf(const Json& tool) { return tool.contains("function") ? Member(tool, "function") : tool; }
+
+// "auto", "none" or "required", unless the choice is wrong.
+std::string ToolChoiceMode(const Json& choice);
+
 // A call's arguments as an object; nothing for a string that does not hold one.
 std::optional<Json> ParseArguments(const Json& arguments);
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "coordinator/text/chat/reply_rules.h"
 #include "coordinator/text/chat_format.h"
 #include "coordinator/text/tokenizer.h"
 
@@ -20,9 +21,11 @@ struct KimiK3Markers {
   static std::optional<KimiK3Markers> Of(const Tokenizer& tokenizer);
 };
 
-// `tokenizer` must outlive each of these.
-std::unique_ptr<const ChatFormat> NewKimiK3Format(const Tokenizer& tokenizer, const KimiK3Markers& markers);
+std::string EscapeAttribute(const std::string& value);
+
+// The tokenizer must outlive each of these.
+std::unique_ptr<const ChatFormat> NewKimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers);
 std::unique_ptr<ReplyParser> NewKimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers,
-                                             bool in_reasoning);
+                                             const ChatPrompt& prompt);
 
 }  // namespace caravan

@@ -1,3 +1,4 @@
+#include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
@@ -55,13 +56,16 @@ class PromptWriter {
       if (!effort.empty()) Note("thinking-effort", fmt::format(kEffort, effort));
     }
     RETURN_IF_ERROR(Messages(ElementsOf(conversation.messages)));
-    Constraints(StringOf(conversation.tool_choice), conversation.response_format);
+    std::vector<int> turn_ends = turn_ends_;  // the next prompt has its messages in place of the notes that follow
+    Constraints(ToolChoiceMode(conversation.tool_choice), conversation.response_format);
     if (conversation.add_generation_prompt) {
       Open("message", {{"role", "assistant"}});
       Open(thinking_ ? "think" : "response");
     }
     RETURN_IF_ERROR(status_);
-    return ChatPrompt{std::move(tokens_), conversation.add_generation_prompt && thinking_};
+    return ChatPrompt{.tokens = std::move(tokens_),
+                      .in_reasoning = conversation.add_generation_prompt && thinking_,
+                      .turn_ends = std::move(turn_ends)};
   }
 
  private:
@@ -73,14 +77,23 @@ class PromptWriter {
     if (tokens.ok()) tokens_.insert(tokens_.end(), tokens->begin(), tokens->end());
   }
 
+  // A long conversation has the same few thousands of times.
+  void Word(std::string_view word) {
+    const auto [entry, added] = words_.try_emplace(std::string(word));
+    if (!added) return void(tokens_.insert(tokens_.end(), entry->second.begin(), entry->second.end()));
+    const auto before = std::ssize(tokens_);
+    Text(word);
+    entry->second.assign(tokens_.begin() + before, tokens_.end());
+  }
+
   void Tag(TokenId marker, std::string_view name, const Attributes& attributes) {
     tokens_.push_back(marker);
-    Text(name);
+    Word(name);
     for (const auto& [key, value] : attributes) {
-      Text(fmt::format(" {}", key));
-      Text("=\"");
-      Text(absl::StrReplaceAll(value, {{"&", "&amp;"}, {"\"", "&quot;"}}));
-      Text("\"");
+      Word(fmt::format(" {}", key));
+      Word("=\"");
+      Word(EscapeAttribute(value));
+      Word("\"");
     }
     tokens_.push_back(markers_.separator);
   }
@@ -101,6 +114,7 @@ class PromptWriter {
   void EndMessage() {
     Close("message");
     tokens_.push_back(markers_.end_of_message);
+    turn_ends_.push_back(static_cast<int>(tokens_.size()));
   }
 
   void Note(const char* type, std::string_view text) {
@@ -216,29 +230,41 @@ class PromptWriter {
   KimiK3Markers markers_;
   bool thinking_;
   std::vector<TokenId> tokens_;
+  std::vector<int> turn_ends_;
+  absl::flat_hash_map<std::string, std::vector<TokenId>> words_;
   Status status_;  // the first failure to encode
 };
 
 class KimiK3Format final : public ChatFormat {
  public:
-  KimiK3Format(const Tokenizer& tokenizer, const KimiK3Markers& markers) : tokenizer_(tokenizer), markers_(markers) {}
-
-  StatusOr<ChatPrompt> Render(const Json& request) const override {
-    ASSIGN_OR_RETURN(const Conversation conversation, ReadConversation(request));
-    const Json& thinking = Member(conversation.options, "thinking");
-    return PromptWriter(tokenizer_, markers_, thinking.is_null() || IsTrue(thinking)).Write(conversation);
-  }
+  KimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers)
+      : tokenizer_(tokens.tokenizer), markers_(markers), compiler_(tokens) {}
 
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
-    return NewKimiK3Parser(tokenizer_, markers_, prompt.in_reasoning);
+    return NewKimiK3Parser(tokenizer_, markers_, prompt);
   }
 
  private:
+  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const override {
+    ASSIGN_OR_RETURN(const Conversation conversation, ReadConversation(request));
+    const Json& thinking = Member(conversation.options, "thinking");
+    ASSIGN_OR_RETURN(ChatPrompt prompt,
+                     PromptWriter(tokenizer_, markers_, thinking.is_null() || IsTrue(thinking)).Write(conversation));
+    const auto start = prompt.in_reasoning ? ReplySyntax::Start::kInReasoning : ReplySyntax::Start::kInContent;
+    if (for_reply) RETURN_IF_ERROR(compiler_.Constrain(request, {CallSyntax::kKimiK3, start}, prompt));
+    return prompt;
+  }
+
   const Tokenizer& tokenizer_;
   KimiK3Markers markers_;
+  ReplyCompiler compiler_;
 };
 
 }  // namespace
+
+std::string EscapeAttribute(const std::string& value) {
+  return absl::StrReplaceAll(value, {{"&", "&amp;"}, {"\"", "&quot;"}});
+}
 
 std::optional<KimiK3Markers> KimiK3Markers::Of(const Tokenizer& tokenizer) {
   const std::optional<TokenId> open = tokenizer.FindControl("<|open|>");
@@ -249,8 +275,8 @@ std::optional<KimiK3Markers> KimiK3Markers::Of(const Tokenizer& tokenizer) {
   return KimiK3Markers{*open, *close, *separator, *end};
 }
 
-std::unique_ptr<const ChatFormat> NewKimiK3Format(const Tokenizer& tokenizer, const KimiK3Markers& markers) {
-  return std::make_unique<const KimiK3Format>(tokenizer, markers);
+std::unique_ptr<const ChatFormat> NewKimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers) {
+  return std::make_unique<const KimiK3Format>(tokens, markers);
 }
 
 }  // namespace caravan

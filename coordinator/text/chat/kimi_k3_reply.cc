@@ -1,7 +1,10 @@
+#include <absl/strings/str_replace.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
 
+#include "coordinator/text/chat/call_writer.h"
 #include "coordinator/text/chat/kimi_k3.h"
 
 namespace caravan {
@@ -30,11 +33,14 @@ constexpr std::array<ElementKind, 7> kElements = {{
 constexpr size_t kMaxBareTagBytes = 16;
 
 // The model sometimes leaves out a closing tag, its name or a separator. So the latest tag alone says where text goes,
-// and a tag also ends at the next marker. What is inside the calls is neither reasoning nor content.
+// and a tag also ends at the next marker. Calls that the prompt does not allow are dropped.
 class KimiK3Parser final : public ReplyParser {
  public:
-  KimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers, bool in_reasoning)
-      : tokenizer_(tokenizer), markers_(markers), channel_(in_reasoning ? Channel::kReasoning : Channel::kContent) {}
+  KimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers, const ChatPrompt& prompt)
+      : tokenizer_(tokenizer),
+        markers_(markers),
+        calls_(prompt.rules),
+        channel_(prompt.in_reasoning ? Channel::kReasoning : Channel::kContent) {}
 
   void Add(TokenId token, TextDelta& bytes) override {
     if (token == markers_.separator) return EndTag(/*separated=*/true, bytes);
@@ -49,7 +55,9 @@ class KimiK3Parser final : public ReplyParser {
     if (tag_.size() > kMaxBareTagBytes && !InAttributes()) EndTag(/*separated=*/false, bytes);
   }
 
-  void Finish(TextDelta& bytes) override { EndTag(/*separated=*/false, bytes); }
+  void Finish(TextDelta& bytes) override {
+    if (!InAttributes()) EndTag(/*separated=*/false, bytes);
+  }
 
   bool in_reasoning() const override { return channel_ == Channel::kReasoning; }
 
@@ -77,30 +85,67 @@ class KimiK3Parser final : public ReplyParser {
     } else if (state_ == State::kClosing && channel_ == Channel::kReasoning) {
       channel_ = Channel::kContent;
     }
-    if (!separated && !InAttributes()) {
-      Write(tag_.erase(0, element == nullptr ? 0 : element->name.size()), bytes);
-    }
+    // What runs on from a tag without a separator is text.
+    const size_t end = InAttributes() ? ReadAttributes() : element == nullptr ? 0 : element->name.size();
+    FollowCalls(element == nullptr ? "" : element->name, bytes);
+    if (!separated && end < tag_.size()) Write(std::string_view(tag_).substr(end), bytes);
     tag_.clear();
     state_ = State::kText;
   }
 
-  void Write(std::string_view text, TextDelta& bytes) const {
+  // Returns where they end in the tag.
+  size_t ReadAttributes() {
+    constexpr std::string_view kKeys[] = {"tool", "index", "key", "type", "role", "name"};
+    attributes_.clear();
+    size_t at = std::min(tag_.size(), Named()->name.size());
+    for (size_t equals = 0; tag_[at] == ' ' && (equals = tag_.find("=\"", at)) != std::string::npos;) {
+      const std::string key = tag_.substr(at + 1, equals - at - 1);
+      const size_t end = tag_.find('"', equals + 2);
+      if (end == std::string::npos || std::ranges::count(kKeys, key) == 0 || attributes_.contains(key)) break;
+      attributes_[key] =
+          absl::StrReplaceAll(tag_.substr(equals + 2, end - equals - 2), {{"&quot;", "\""}, {"&amp;", "&"}});
+      at = end + 1;
+    }
+    return at;
+  }
+
+  void FollowCalls(std::string_view element, TextDelta& bytes) {
+    const bool opens = state_ == State::kOpening;
+    const bool was_in_value = std::exchange(in_value_, opens && (element == "argument" || element == "json"));
+    if (opens && element == "call") {
+      calls_.BeginCall(attributes_["tool"], bytes);
+    } else if (opens && element == "argument") {
+      calls_.BeginArgument(attributes_["key"], attributes_["type"], bytes);
+    } else if (opens && element == "json") {
+      calls_.BeginJson();
+    } else if (element == "argument" || element == "json" || (element.empty() && was_in_value)) {
+      calls_.EndArgument(bytes);
+    } else {
+      calls_.EndCall(bytes);
+    }
+  }
+
+  void Write(std::string_view text, TextDelta& bytes) {
+    if (calls_.calls() > 0) return calls_.Add(text, bytes);
     if (channel_ == Channel::kReasoning) bytes.reasoning += text;
     if (channel_ == Channel::kContent) bytes.content += text;
   }
 
   const Tokenizer& tokenizer_;
   KimiK3Markers markers_;
+  CallWriter calls_;
   Channel channel_;
   State state_ = State::kText;
   std::string tag_;  // since its marker
+  std::map<std::string, std::string> attributes_;
+  bool in_value_ = false;
 };
 
 }  // namespace
 
 std::unique_ptr<ReplyParser> NewKimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers,
-                                             bool in_reasoning) {
-  return std::make_unique<KimiK3Parser>(tokenizer, markers, in_reasoning);
+                                             const ChatPrompt& prompt) {
+  return std::make_unique<KimiK3Parser>(tokenizer, markers, prompt);
 }
 
 }  // namespace caravan

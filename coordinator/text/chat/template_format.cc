@@ -1,6 +1,7 @@
 #include "coordinator/text/chat/template_format.h"
 
 #include "coordinator/text/chat/conversation.h"
+#include "coordinator/text/chat/k2_horizon.h"
 #include "coordinator/text/chat/kimi_k2.h"
 #include "coordinator/text/chat/tagged_reply.h"
 #include "coordinator/text/jinja/template.h"
@@ -54,32 +55,57 @@ StatusOr<jinja::Template> Parse(const std::string& source) {
   return parsed;
 }
 
+// For K2-Horizon, the default one.
+CallSyntax CallSyntaxOf(std::string_view source) {
+  for (const CallSyntax syntax : {CallSyntax::kKimiK2, CallSyntax::kHorizonXml}) {
+    if (source.find(CallTags::Of(syntax).open_calls) != std::string_view::npos) return syntax;
+  }
+  return CallSyntax::kNone;
+}
+
 class TemplateFormat final : public ChatFormat {
  public:
-  TemplateFormat(const Tokenizer& tokenizer, const ChatTemplate& chat_template)
-      : tokenizer_(tokenizer),
+  TemplateFormat(const ModelTokens& tokens, const ChatTemplate& chat_template)
+      : tokenizer_(tokens.tokenizer),
+        stop_tokens_(tokens.stop_tokens),
+        compiler_(tokens),
         template_(Parse(chat_template.source)),
         tags_(ReasoningTags::Of(chat_template.source)),
+        calls_(CallSyntaxOf(chat_template.source)),
         kimi_k2_(chat_template.kimi_k2) {
     for (const auto& [name, spelling] : chat_template.named_tokens) named_tokens_[name] = spelling;
     if (template_.ok()) habits_ = kimi_k2_ ? LearnKimiHabits() : LearnHabits(chat_template.source);
   }
 
-  StatusOr<ChatPrompt> Render(const Json& request) const override {
-    RETURN_IF_ERROR(template_.status());
-    ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(request));
-    if (kimi_k2_) PrepareForKimiK2(conversation);
-    const StatusOr<MarkedText> text = Run(std::move(conversation), habits_);
-    if (!text.ok()) return At("the checkpoint's chat template", text.status());
-    ASSIGN_OR_RETURN(std::vector<TokenId> tokens, tokenizer_.EncodeMarked(*text));
-    return ChatPrompt{std::move(tokens), tags_.LeftOpenBy(*text)};
-  }
-
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
-    return NewTaggedReplyParser(tokenizer_, tags_, prompt.in_reasoning);
+    return NewTaggedReplyParser(tokenizer_, tags_, prompt);
   }
 
  private:
+  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const override {
+    RETURN_IF_ERROR(template_.status());
+    ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(request));
+    const CallSyntax calls = calls_ == CallSyntax::kHorizonXml ? PrepareForK2Horizon(conversation) : calls_;
+    if (kimi_k2_) PrepareForKimiK2(conversation);
+    const StatusOr<MarkedText> text = Run(std::move(conversation), habits_);
+    if (!text.ok()) return At("the checkpoint's chat template", text.status());
+
+    ChatPrompt prompt = {.in_reasoning = EndsWithTag(*text, tags_.openers)};
+    using enum ReplySyntax::Start;
+    const bool may_reason = !tags_.openers.empty() && !EndsWithTag(*text, tags_.closers);
+    const ReplySyntax syntax = {calls,
+                                prompt.in_reasoning ? kInReasoning
+                                : may_reason        ? kMayReason
+                                                    : kInContent,
+                                tags_};
+    if (for_reply) RETURN_IF_ERROR(compiler_.Constrain(request, syntax, prompt));
+    ASSIGN_OR_RETURN(prompt.tokens, tokenizer_.EncodeMarked(*text));
+    for (int i = 0; i < std::ssize(prompt.tokens); ++i) {
+      if (std::ranges::count(stop_tokens_, prompt.tokens[i]) > 0) prompt.turn_ends.push_back(i + 1);
+    }
+    return prompt;
+  }
+
   StatusOr<MarkedText> Run(Conversation conversation, const Habits& habits) const {
     for (Json& message : conversation.messages) Adapt(habits, message);
     Json& variables = conversation.options;
@@ -123,8 +149,11 @@ class TemplateFormat final : public ChatFormat {
   }
 
   const Tokenizer& tokenizer_;
+  std::vector<TokenId> stop_tokens_;
+  ReplyCompiler compiler_;
   StatusOr<jinja::Template> template_;
   ReasoningTags tags_;
+  CallSyntax calls_;
   bool kimi_k2_;
   Json named_tokens_ = Json::object();
   Habits habits_;
@@ -132,8 +161,8 @@ class TemplateFormat final : public ChatFormat {
 
 }  // namespace
 
-std::unique_ptr<const ChatFormat> NewTemplateFormat(const Tokenizer& tokenizer, const ChatTemplate& chat_template) {
-  return std::make_unique<const TemplateFormat>(tokenizer, chat_template);
+std::unique_ptr<const ChatFormat> NewTemplateFormat(const ModelTokens& tokens, const ChatTemplate& chat_template) {
+  return std::make_unique<const TemplateFormat>(tokens, chat_template);
 }
 
 }  // namespace caravan

@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "coordinator/text/chat/reply_rules.h"
 #include "coordinator/text/chat_format.h"
-#include "coordinator/text/tokenizer.h"
 
 namespace caravan {
 
@@ -16,7 +16,7 @@ struct ChatTemplate {
   bool kimi_k2 = false;                             // do what Moonshot's service does before it runs the template
 };
 
-// If the template is missing or does not parse, every Render says so. `tokenizer` must outlive the format.
-std::unique_ptr<const ChatFormat> NewTemplateFormat(const Tokenizer& tokenizer, const ChatTemplate& chat_template);
+// If the template is missing or does not parse, every Render says so.
+std::unique_ptr<const ChatFormat> NewTemplateFormat(const ModelTokens& tokens, const ChatTemplate& chat_template);
 
 }  // namespace caravan

@@ -1,0 +1,114 @@
+// Sets of strings, as deterministic automata over Unicode characters.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace caravan::grammar {
+
+// More than any length or count, and safe to add to another.
+inline constexpr int kUnbounded = std::numeric_limits<int>::max() / 4;
+
+inline constexpr int kMaxStates = 50'000;
+inline constexpr char32_t kLastCharacter = 0x10FFFF;
+
+// Bounds the time that building automata takes. A step is some tens of nanoseconds.
+class Effort {
+ public:
+  // What this spends, `whole` spends too.
+  explicit Effort(int64_t steps, Effort* whole = nullptr) : left_(steps), whole_(whole) {}
+
+  // False once there is none left.
+  bool Spend(size_t steps) {
+    left_ -= static_cast<int64_t>(steps);
+    return (whole_ == nullptr || whole_->Spend(steps)) && left_ >= 0;
+  }
+
+ private:
+  int64_t left_;
+  Effort* whole_;
+};
+
+// It starts in state 0, and every state leads to one that accepts. No edge takes a surrogate.
+class Automaton {
+ public:
+  static constexpr int kNoState = -1;
+
+  struct Edge {
+    char32_t first;
+    char32_t last;
+    int64_t target;
+  };
+
+  // Appends the edges of a state in ascending order, and says whether it accepts. States are any numbers from 0.
+  using Describe = std::function<bool(int64_t state, std::vector<Edge>& edges)>;
+
+  enum class Operation { kBoth, kEither, kOnlyFirst };
+
+  // These give nothing past kMaxStates or the effort.
+  static std::optional<Automaton> Explore(int64_t start, const Describe& describe, Effort& effort);
+  static std::optional<Automaton> Combine(const Automaton& a, Operation operation, const Automaton& b, Effort& effort);
+  static std::optional<Automaton> OfLengths(int min, int max, Effort& effort);
+
+  static Automaton OfWords(std::vector<std::string> words);
+
+  bool empty() const { return states_.empty(); }
+  bool Accepts(int state) const { return states_[state].distance == 0; }
+  int Next(int state, char32_t character) const;
+
+  // The fewest characters that lead to acceptance: from `state`, and after one of those from `first` to `last`.
+  int Distance(int state) const { return states_[state].distance; }
+  int DistanceAfter(int state, char32_t first, char32_t last) const;
+
+  // Whether a string may both end and go on wherever it is.
+  bool IsEndless() const;
+
+  // Whether this is any run of some two or more characters.
+  bool IsFreeRun() const;
+
+  // How many strings of `min` to `max` characters it accepts, counting no further than `enough`.
+  int CountWords(int min, int max, int enough) const;
+
+  uint64_t hash() const { return hash_; }
+  size_t bytes() const { return bytes_; }
+
+ private:
+  struct State {
+    std::vector<Edge> edges;
+    int distance = kUnbounded;
+  };
+
+  // Takes states whose distance is 0 if they accept, and drops the dead ones.
+  explicit Automaton(std::vector<State> states);
+
+  std::vector<State> states_;
+  uint64_t hash_ = 0;
+  size_t bytes_ = 0;
+};
+
+// The strings of an automaton that have `min` to `max` characters. Counting beside the automaton keeps it small.
+// `min` is 0 unless the automaton is endless, so that no string can be begun and not ended.
+struct Language {
+  std::shared_ptr<const Automaton> automaton = Anything();
+  int min = 0;
+  int max = kUnbounded;
+
+  static const std::shared_ptr<const Automaton>& Anything();
+  static Language Of(Automaton automaton) { return {std::make_shared<const Automaton>(std::move(automaton))}; }
+  static Language OfWords(std::vector<std::string> words) { return Of(Automaton::OfWords(std::move(words))); }
+
+  bool empty() const { return automaton->empty() || min > max || automaton->Distance(0) > max; }
+  bool Has(std::string_view text) const;
+
+  // These give nothing past the limits of Automaton::Combine.
+  std::optional<Language> And(const Language& other, Effort& effort) const;
+  std::optional<Language> Without(const Language& other, Effort& effort) const;
+};
+
+}  // namespace caravan::grammar

@@ -1,0 +1,14 @@
+// The values of JSON Schema's `format` for strings.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "coordinator/text/grammar/automaton.h"
+
+namespace caravan::grammar {
+
+// The usual spellings of a format, all of them valid. Nothing for one that is not known.
+std::optional<Language> StringsOfFormat(std::string_view name);
+
+}  // namespace caravan::grammar

@@ -1,0 +1,102 @@
+// A grammar over bytes and control tokens.
+#pragma once
+
+#include <bitset>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/vocabulary.h"
+#include "coordinator/text/grammar/lexeme.h"
+
+namespace caravan::grammar {
+
+// Of lists and sets in one output. A client can put such a value into its next request, within kMaxJsonDepth.
+inline constexpr int kMaxNesting = 48;
+
+// For a set that is open to other names.
+inline constexpr int kMaxOtherMembers = 4096;
+
+// A byte, or a control token.
+using Symbol = int;
+inline constexpr Symbol kFirstControl = 256;
+
+using RuleId = int;
+
+struct Rule {
+  enum class Kind {
+    kText,      // `lexeme`
+    kControl,   // one of `tokens`
+    kFree,      // any run of bytes, and of control tokens but `tokens`
+    kSequence,  // all of `parts`
+    kChoice,    // one of `parts`
+    kList,      // `parts` in order, of which the last repeats
+    kSet,       // `parts` in any order, each at most once, and `others`
+  };
+
+  // A member of a set that begins with a name which is not `reserved`, and has not come before.
+  struct Other {
+    RuleId name;  // a text in a spelling that has one for each string
+    RuleId value;
+    int capacity = 0;  // at least this many names are there to be had
+  };
+
+  Kind kind;
+  Lexeme lexeme;
+  std::vector<TokenId> tokens;
+  std::vector<RuleId> parts;
+
+  // A list or a set has `min` to `max` items, none of them empty. `opening` comes before the first, and `separator`
+  // before each other.
+  int min = 0;
+  int max = kUnbounded;
+  RuleId opening = 0;
+  RuleId separator = 0;
+  std::vector<bool> required;  // for each part of a set
+  std::vector<Other> others;
+  std::vector<std::string> reserved;
+
+  // From Grammar::Analyze. The first two may err towards true, but not for a choice between JSON values.
+  std::bitset<kFirstControl + 1> first;  // the symbols that it can begin with, and one bit for all control tokens
+  bool nullable = false;
+  int nesting = kUnbounded;  // the least that a match needs; kUnbounded if nothing matches
+};
+
+// Rules may refer to each other in circles, but only from within a list or a set. Thread-safe once analyzed.
+class Grammar {
+ public:
+  static constexpr RuleId kEmpty = 0;
+  static constexpr RuleId kNever = 1;
+
+  Grammar() : rules_{{.kind = Rule::Kind::kSequence}, {.kind = Rule::Kind::kChoice}} {}
+
+  RuleId Add(Rule rule);
+  RuleId Text(Lexeme lexeme) { return Add({.kind = Rule::Kind::kText, .lexeme = std::move(lexeme)}); }
+  RuleId Literal(std::string_view text) { return Text({Language::OfWords({std::string(text)})}); }
+  RuleId Control(TokenId token) { return Add({.kind = Rule::Kind::kControl, .tokens = {token}}); }
+  RuleId Free(std::vector<TokenId> but) { return Add({.kind = Rule::Kind::kFree, .tokens = std::move(but)}); }
+  RuleId Sequence(std::vector<RuleId> parts) { return Add({.kind = Rule::Kind::kSequence, .parts = std::move(parts)}); }
+  RuleId Choice(std::vector<RuleId> parts) { return Add({.kind = Rule::Kind::kChoice, .parts = std::move(parts)}); }
+  RuleId Optional(RuleId part) { return Choice({kEmpty, part}); }
+  void AddOption(RuleId choice, RuleId part) { rules_[choice].parts.push_back(part); }
+
+  // Call it after adding rules, and before matching.
+  void Analyze();
+
+  const Rule& operator[](RuleId id) const { return rules_[id]; }
+
+  // Whether the rule can be matched to its end from within `depth` lists and sets.
+  bool Fits(RuleId id, int depth) const { return depth + rules_[id].nesting <= kMaxNesting; }
+
+  // An estimate of its memory.
+  size_t Bytes() const;
+
+ private:
+  int Nesting(const Rule& rule) const;
+  int NestingOfMembers(const Rule& set) const;
+  bool UpdateBeginning(Rule& rule) const;
+
+  std::vector<Rule> rules_;
+};
+
+}  // namespace caravan::grammar

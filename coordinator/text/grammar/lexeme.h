@@ -1,0 +1,50 @@
+// Reads a string of some language byte by byte, in one of the ways that strings are spelled.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "coordinator/text/grammar/automaton.h"
+
+namespace caravan::grammar {
+
+enum class Spelling : uint8_t {
+  kRaw,        // UTF-8
+  kJson,       // the inside of a JSON string
+  kPlainJson,  // the same with only the escapes that are needed, so that each string has one spelling
+};
+
+struct Cursor {
+  int state = 0;
+  int length = 0;    // in whole characters
+  int shortest = 0;  // the least length at which the string can end, once a byte has been read
+  uint8_t pending_size = 0;
+  std::array<char, 11> pending_bytes{};
+
+  // The start of a character.
+  std::string_view pending() const { return {pending_bytes.data(), pending_size}; }
+};
+
+struct Lexeme {
+  Language language;
+  Spelling spelling = Spelling::kRaw;
+  std::optional<char> closer;  // the only byte that can follow, if that is known; it makes masks quicker
+
+  // False if no string of the language begins so.
+  bool Advance(Cursor& cursor, char byte) const {
+    return AdvanceAtAnyLength(cursor, byte) && cursor.shortest <= language.max;
+  }
+  bool CanEnd(const Cursor& cursor) const { return CanEndAtAnyLength(cursor) && cursor.length >= language.min; }
+
+  bool AdvanceAtAnyLength(Cursor& cursor, char byte) const;
+  bool CanEndAtAnyLength(const Cursor& cursor) const {
+    return cursor.pending_size == 0 && language.automaton->Accepts(cursor.state);
+  }
+};
+
+// As kPlainJson does. The text may begin or end inside a character.
+std::string SpellInJson(std::string_view text);
+
+}  // namespace caravan::grammar

@@ -1,0 +1,19 @@
+// Regular expressions as automata.
+#pragma once
+
+#include <string_view>
+
+#include "base/status.h"
+#include "coordinator/text/grammar/automaton.h"
+
+namespace caravan::grammar {
+
+inline constexpr size_t kMaxPatternBytes = 16'384;
+
+// The strings in which `pattern`, which is valid UTF-8, finds a match. A failure says what stands in the way.
+StatusOr<Language> CompileRegex(std::string_view pattern, Effort& effort);
+
+// For a pattern of our own, which must match the whole string.
+Language Matching(std::string_view pattern);
+
+}  // namespace caravan::grammar

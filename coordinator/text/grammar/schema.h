@@ -1,0 +1,97 @@
+// JSON Schema, reduced to the few forms that a value can take.
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/status.h"
+#include "coordinator/text/grammar/automaton.h"
+
+namespace caravan::grammar {
+
+// These limits are for all the schemas of a request together. A part is a subschema, a form, or a byte of a property's
+// name or of a constant.
+inline constexpr int64_t kMaxSchemaParts = 500'000;
+inline constexpr int64_t kMaxAutomatonSteps = 10'000'000;
+
+inline constexpr int kMaxReferenceDepth = 64;  // of $ref, allOf, anyOf and oneOf within one value
+inline constexpr size_t kMaxAlternatives = 1024;
+
+// For the names that a schema leaves to the model, and for items that must differ.
+inline constexpr int kMaxNameLength = 1024;
+
+using ShapeId = int;
+
+enum class JsonType { kNull, kBoolean, kNumber, kString, kArray, kObject };
+
+// As JSON Schema spells it.
+std::string_view NameOf(JsonType type);
+
+// Some values of one type.
+struct Form {
+  struct Property {
+    std::string name;
+    ShapeId shape;
+    bool required = false;
+  };
+
+  // No name is in two of these.
+  struct Others {
+    Language names;
+    ShapeId shape;
+  };
+
+  JsonType type;
+
+  // A string's characters, or the whole JSON text of another scalar or of a constant.
+  Language text;
+  bool listed = false;  // the values are constants
+  bool integer = false;
+
+  std::vector<ShapeId> items;  // the last one repeats
+  bool distinct = false;       // then there is one shape of item, whose one form has a spelling for each value
+
+  std::vector<Property> properties;
+  std::vector<Others> others;
+  bool closed = false;  // the schema itself forbids other properties
+
+  int min = 0;  // items or properties
+  int max = kUnbounded;
+
+  bool IsText() const { return listed || type < JsonType::kArray; }
+};
+
+// A value has one of these forms.
+using Shape = std::vector<Form>;
+
+// Every value of a schema's shape is valid under it. Some valid values are left out, such as properties that it does
+// not mention. A shape may have no value.
+class Shapes {
+ public:
+  static constexpr ShapeId kAny = 0;
+  static constexpr ShapeId kNone = 1;
+
+  Shapes();
+
+  // A keyword that cannot be enforced is refused by name if `strict`, and otherwise left out. `field` names the schema
+  // in errors.
+  StatusOr<ShapeId> Read(const nlohmann::ordered_json& schema, bool strict, const std::string& field);
+
+  const Shape& operator[](ShapeId id) const { return shapes_[id]; }
+  int size() const { return static_cast<int>(shapes_.size()); }
+
+  // The shapes that the property `name` has in the objects of `object`.
+  std::vector<ShapeId> OfProperty(ShapeId object, std::string_view name) const;
+
+ private:
+  friend class SchemaReader;
+
+  std::vector<Shape> shapes_;
+  int64_t parts_ = 0;
+  Effort effort_{kMaxAutomatonSteps};
+};
+
+}  // namespace caravan::grammar

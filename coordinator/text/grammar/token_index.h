@@ -1,0 +1,84 @@
+// A vocabulary, arranged for finding the tokens that a grammar allows.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/token_mask.h"
+#include "coordinator/text/grammar/bounded_cache.h"
+#include "coordinator/text/grammar/lexeme.h"
+
+namespace caravan {
+class Tokenizer;
+}
+
+namespace caravan::grammar {
+
+inline constexpr size_t kReachCacheBytes = size_t{96} << 20;
+
+// What the tokens do from one place in a lexeme. It does not depend on the rest of the grammar, nor on the lengths
+// that the lexeme allows, so schemas share it.
+struct Reach {
+  // A node of the trie whose byte is the first after the lexeme's end.
+  struct Exit {
+    int node;
+    int length;  // the characters before it
+  };
+
+  // The tokens that stay inside, by how much longer the string must then become. Left out of an unbounded lexeme's
+  // reach if `all` has them.
+  std::vector<std::vector<TokenId>> by_growth;
+  TokenMask all;  // without words if they are few
+  std::vector<Exit> exits;
+};
+
+// Thread-safe.
+class TokenIndex {
+ public:
+  enum class Kind : uint8_t { kBytes, kControl, kStop };
+
+  // A node of the trie of the kBytes tokens. Its first child follows it.
+  struct Node {
+    char byte;
+    int depth;
+    int end;          // its next sibling, or whatever follows its descendants
+    int first_token;  // in the sorted tokens
+  };
+
+  static constexpr int kRoot = 0;
+
+  // `size` is the model's, which may be more than the tokenizer's.
+  TokenIndex(const Tokenizer& tokenizer, int size, const std::vector<TokenId>& stop_tokens);
+
+  int size() const { return static_cast<int>(kinds_.size()); }
+  Kind KindOf(TokenId token) const { return kinds_[token]; }
+  const std::string& Bytes(TokenId token) const { return bytes_[token]; }
+  const std::vector<TokenId>& stop_tokens() const { return stop_tokens_; }
+  const std::shared_ptr<const TokenMask>& everything() const { return everything_; }
+
+  const Node& node(int index) const { return nodes_[index]; }
+  std::span<const TokenId> TokensAt(int index) const;
+  std::string_view PathTo(int index) const;
+
+  // Cached. A new place may take some milliseconds.
+  std::shared_ptr<const Reach> ReachOf(const Lexeme& lexeme, const Cursor& cursor) const;
+
+ private:
+  Reach Walk(const Lexeme& lexeme, Cursor start) const;
+
+  std::vector<Kind> kinds_;
+  std::vector<std::string> bytes_;
+  std::vector<TokenId> stop_tokens_;
+  std::shared_ptr<const TokenMask> everything_;
+  std::vector<TokenId> sorted_;
+  std::vector<Node> nodes_;  // and one more, where the tokens end
+  int longest_ = 0;
+  mutable BoundedCache<Reach> reaches_{kReachCacheBytes};
+};
+
+// The token that alone spells a tag, such as <think>. A grammar takes it as a symbol, and never for its bytes.
+std::optional<TokenId> FindTag(const Tokenizer& tokenizer, std::string_view spelling);
+
+}  // namespace caravan::grammar
