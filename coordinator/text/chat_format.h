@@ -37,21 +37,16 @@ class ChatFormat {
   // `tool_choice`, `parallel_tool_calls`, `response_format`, `reasoning_effort`, `thinking`, `chat_template_kwargs` and
   // `add_generation_prompt`, and looks at no other field. Control tokens that the request spells stay plain text. A
   // wrong request is kInvalidArgument. A long conversation or a new schema takes tens of milliseconds.
-  StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const {
-    return Write(request, /*for_reply=*/true);
-  }
+  virtual StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const = 0;
 
   // Only the tokens of that prompt, for a caller that wants no reply.
-  StatusOr<std::vector<TokenId>> Tokenize(const nlohmann::ordered_json& request) const {
-    ASSIGN_OR_RETURN(ChatPrompt prompt, Write(request, /*for_reply=*/false));
+  virtual StatusOr<std::vector<TokenId>> Tokenize(const nlohmann::ordered_json& request) const {
+    ASSIGN_OR_RETURN(ChatPrompt prompt, Render(request));
     return std::move(prompt.tokens);
   }
 
   // For one reply to `prompt`. It must not outlive this format.
   virtual std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const = 0;
-
- private:
-  virtual StatusOr<ChatPrompt> Write(const nlohmann::ordered_json& request, bool for_reply) const = 0;
 };
 
 }  // namespace caravan

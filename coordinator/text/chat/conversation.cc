@@ -71,6 +71,10 @@ Status CheckTools(const std::string& place, const Json& tools) {
     const Json& tool = tools[i];
     if (!tool.is_object()) return Expected(fmt::format("{}[{}]", place, i), "an object", tool);
     const Json& name = Member(FunctionOf(tool), "name");
+    const Json& type = Member(tool, "type");
+    if (name.is_null() && !type.is_null() && type != "function") {
+      return Expected(fmt::format("{}[{}].type", place, i), "\"function\"", type);
+    }
     if (!name.is_string()) return Expected(fmt::format("{}[{}].function.name", place, i), "a string", name);
   }
   return OkStatus();

@@ -240,12 +240,19 @@ class KimiK3Format final : public ChatFormat {
   KimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers)
       : tokenizer_(tokens.tokenizer), markers_(markers), compiler_(tokens) {}
 
+  StatusOr<ChatPrompt> Render(const Json& request) const override { return Write(request, /*for_reply=*/true); }
+
+  StatusOr<std::vector<TokenId>> Tokenize(const Json& request) const override {
+    ASSIGN_OR_RETURN(ChatPrompt prompt, Write(request, /*for_reply=*/false));
+    return std::move(prompt.tokens);
+  }
+
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
     return NewKimiK3Parser(tokenizer_, markers_, prompt);
   }
 
  private:
-  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const override {
+  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const {
     ASSIGN_OR_RETURN(const Conversation conversation, ReadConversation(request));
     const Json& thinking = Member(conversation.options, "thinking");
     ASSIGN_OR_RETURN(ChatPrompt prompt,

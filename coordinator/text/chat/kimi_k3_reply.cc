@@ -55,8 +55,10 @@ class KimiK3Parser final : public ReplyParser {
     if (tag_.size() > kMaxBareTagBytes && !InAttributes()) EndTag(/*separated=*/false, bytes);
   }
 
+  // A call that was cut short must not look whole.
   void Finish(TextDelta& bytes) override {
-    if (!InAttributes()) EndTag(/*separated=*/false, bytes);
+    const bool whole = state_ == State::kClosing && Named() != nullptr && tag_ == Named()->name;
+    if (whole || channel_ != Channel::kCalls) EndTag(/*separated=*/false, bytes);
   }
 
   bool in_reasoning() const override { return channel_ == Channel::kReasoning; }

@@ -77,12 +77,19 @@ class TemplateFormat final : public ChatFormat {
     if (template_.ok()) habits_ = kimi_k2_ ? LearnKimiHabits() : LearnHabits(chat_template.source);
   }
 
+  StatusOr<ChatPrompt> Render(const Json& request) const override { return Write(request, /*for_reply=*/true); }
+
+  StatusOr<std::vector<TokenId>> Tokenize(const Json& request) const override {
+    ASSIGN_OR_RETURN(ChatPrompt prompt, Write(request, /*for_reply=*/false));
+    return std::move(prompt.tokens);
+  }
+
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
     return NewTaggedReplyParser(tokenizer_, tags_, prompt);
   }
 
  private:
-  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const override {
+  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const {
     RETURN_IF_ERROR(template_.status());
     ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(request));
     const CallSyntax calls = calls_ == CallSyntax::kHorizonXml ? PrepareForK2Horizon(conversation) : calls_;

@@ -142,7 +142,7 @@ Language Scientific(const NumberRange& range) {
     std::array<std::array<std::string, 10>, 2> units;  // of the exponents, by their sign and tens
     for (int exponent = -kMaxExponent; exponent <= kMaxExponent; ++exponent) {
       const double least = sign * std::pow(10.0, exponent);
-      if (InBounds(range, least) && InBounds(range, std::nextafter(least * 10, least * 20))) {
+      if (InBounds(range, least) && InBounds(range, sign * std::pow(10.0, exponent + 1))) {
         units[exponent < 0 ? 1 : 0][std::abs(exponent) / 10] += std::to_string(std::abs(exponent) % 10);
       }
     }

@@ -1,0 +1,177 @@
+#include "tests/coordinator/text/reply_support.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <sstream>
+
+#include "coordinator/text/chat/kimi_k3.h"
+#include "coordinator/text/output_decoder.h"
+#include "coordinator/text/python_format.h"
+#include "coordinator/text/utf8.h"
+
+namespace caravan::test {
+namespace {
+
+using Strings = std::vector<std::string>;
+
+// Tokens that span the pieces of a grammar, or end inside a character or an escape.
+const Strings kWords = {"{\"",  "\":",  "\",", "\"}",  "\"]",  " \"",      "\":\"", "\",\"", "a\"", "ab",
+                        "ab\"", "abc",  "\"a", "},",   "[]",   "{}",       "]}",    "\\n",   "\\u", "\\\"",
+                        "d8",   "\n  ", "10",  "00",   "1,",   "\xF0\x9F", "é",     "漢",    "</",  "><",
+                        ">\n",  "a<",   "=\"", "null", "true", " {",       ".5",    "e-0",   "\"\""};
+
+TextModel WithTags(const Strings& controls, const std::string& tags, const std::string& opener) {
+  return Must(FromGguf(ByteVocabulary(kWords, controls, "{# " + tags + " #}{{ messages[0].content }}" + opener)));
+}
+
+TextModel Horizon(bool with_tokens) {
+  Strings controls = {"<|ifm|im_end|>"};
+  for (const char* tag :
+       {"think", "think_fast", "think_faster", "tool_calls", "tool_call", "arg_key", "arg_type", "arg_value"}) {
+    if (with_tokens) controls.insert(controls.end(), {fmt::format("<ifm|{}>", tag), fmt::format("</ifm|{}>", tag)});
+  }
+  return WithTags(controls, "<ifm|tool_calls>", "<ifm|think>\n");
+}
+
+std::string Raw(const Json& value) { return value.is_string() ? StringOf(value) : PythonJson(value); }
+
+}  // namespace
+
+StatusOr<ChatPrompt> Dialect::Render(const Json& more) const {
+  Json request = {{"messages", Json::parse(R"([{"role": "user", "content": "?"}])")},
+                  {"chat_template_kwargs", options}};
+  request.update(more);
+  return model.chat->Render(request);
+}
+
+Tokens Dialect::Reply(const std::string& content, const std::vector<std::pair<std::string, Json>>& calls) const {
+  MarkedText text;
+  const auto tags = [&](const std::string& markup) { text.Append(MarkedText::Trusted(markup)); };
+  const auto plain = [&](const std::string& words) { text.Append(MarkedText::Plain(words)); };
+  const bool k2 = name == "kimi-k2";
+  const bool k3 = name == "kimi-k3";
+  tags(k2 ? "why</think>" : k3 ? "why<|close|>think<|sep|><|open|>response<|sep|>" : "why</ifm|think>");
+  plain(content);
+  if (k3) tags("<|close|>response<|sep|>");
+  if (!calls.empty()) tags(k2 ? "<|tool_calls_section_begin|>" : k3 ? "<|open|>tools<|sep|>" : "<ifm|tool_calls>");
+  int index = 0;
+  for (const auto& [tool, arguments] : calls) {
+    tags(k2               ? fmt::format("<|tool_call_begin|>functions.{}:{}<|tool_call_argument_begin|>", tool, index++)
+         : k3             ? fmt::format(R"(<|open|>call tool="{}" index="{}"<|sep|>)", tool, ++index)
+         : name == "json" ? "\n<ifm|tool_call>"
+                          : "\n<ifm|tool_call>" + tool + "\n");
+    if (k2) plain(PythonJson(arguments));
+    if (name == "json") plain(PythonJson({{"name", tool}, {"arguments", arguments}}));
+    for (const auto& [key, value] : MembersOf(arguments)) {
+      if (k2 || name == "json") break;
+      const std::string type =
+          name == "xml_typed" ? fmt::format("<ifm|arg_type>{}</ifm|arg_type>\n", value.type_name()) : "";
+      tags(k3 ? fmt::format(R"(<|open|>argument key="{}" type="{}"<|sep|>)", EscapeAttribute(key), value.type_name())
+              : fmt::format("<ifm|arg_key>{}</ifm|arg_key>\n{}<ifm|arg_value>", key, type));
+      plain(Raw(value));
+      tags(k3 ? "<|close|>argument<|sep|>" : "</ifm|arg_value>\n");
+    }
+    tags(k2 ? "<|tool_call_end|>" : k3 ? "<|close|>call<|sep|>" : "</ifm|tool_call>");
+  }
+  if (!calls.empty()) tags(k2 ? "<|tool_calls_section_end|>" : k3 ? "<|close|>tools<|sep|>" : "\n</ifm|tool_calls>");
+  if (k3) tags("<|close|>message<|sep|>");
+  return Must(model.tokenizer->EncodeMarked(text));
+}
+
+TextDelta Dialect::Parse(const ChatPrompt& prompt, const Tokens& reply) const {
+  OutputDecoder decoder(model, prompt, {});
+  TextDelta whole;
+  const auto add = [&](const TextDelta& piece) {
+    for (const ToolCallDelta& call : piece.calls) {
+      EXPECT_OK(CheckUtf8(call.arguments));
+      EXPECT_EQ(call.id.empty(), call.index < std::ssize(whole.calls));
+    }
+    whole.Append(piece);
+  };
+  for (const TokenId token : reply) add(decoder.Add(token));
+  add(decoder.Finish());
+  EXPECT_EQ(decoder.calls(), std::ssize(whole.calls));
+  return whole;
+}
+
+bool Dialect::Allows(const ChatPrompt& prompt, const Tokens& reply) const {
+  std::shared_ptr<const Constraint> point = prompt.constraint;
+  for (const TokenId token : reply) {
+    if ((point = point->After(token)) == nullptr) return false;
+  }
+  return point->After(model.stop_tokens[0]) != nullptr;
+}
+
+const std::vector<Dialect>& Dialects() {
+  static const std::vector<Dialect> dialects = [] {
+    std::vector<Dialect> all;
+    all.push_back(
+        {"kimi-k2", WithTags({"<|im_end|>", "<|im_middle|>", "<think>", "</think>", "<|tool_calls_section_begin|>",
+                              "<|tool_calls_section_end|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>",
+                              "<|tool_call_end|>"},
+                             "<|tool_calls_section_begin|>", "<think>{{ '</think>' if thinking is false }}")});
+    all.push_back({"kimi-k3", WithTags({"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"}, "", "")});
+    for (const char* format : {"xml", "xml_typed", "json"})
+      all.push_back({format, Horizon(true), {{"tool_call_format", format}}});
+    all.push_back({"spelled", Horizon(false)});
+    return all;
+  }();
+  return dialects;
+}
+
+const Dialect& DialectNamed(std::string_view name) { return *std::ranges::find(Dialects(), name, &Dialect::name); }
+
+Json Tool(const std::string& name, const Json& parameters, bool strict) {
+  return {{"type", "function"}, {"function", {{"name", name}, {"parameters", parameters}, {"strict", strict}}}};
+}
+
+Json SchemaFormat(const Json& schema, bool strict) {
+  return {{"response_format", {{"type", "json_schema"}, {"json_schema", {{"schema", schema}, {"strict", strict}}}}}};
+}
+
+const std::vector<Json>& SchemaCases() {
+  static const std::vector<Json> cases = [] {
+    std::vector<Json> read;
+    std::istringstream lines(ReadFile(SourcePath("tests/coordinator/text/schemas.jsonl")));
+    for (std::string line; std::getline(lines, line);) read.push_back(Json::parse(line));
+    return read;
+  }();
+  return cases;
+}
+
+Json Wrapped(Json schema) {
+  Json object = {{"type", "object"}, {"required", {"v"}}};
+  if (schema.contains("$defs")) object["$defs"] = schema["$defs"];
+  schema.erase("$defs");
+  object["properties"]["v"] = std::move(schema);
+  return object;
+}
+
+TokenId DrawToken(const TextModel& model, const TokenMask& mask, std::mt19937& random) {
+  const Tokenizer& tokenizer = *model.tokenizer;
+  Tokens choices;
+  if (random() % 2 == 0) {
+    static thread_local std::map<const TextModel*, Tokens> closers;
+    const auto [entry, added] = closers.try_emplace(&model, model.stop_tokens);
+    for (const char* text :
+         {"\"", "}", "]", ",", "@", ".", "<|close|>", "</think>", "<|tool_call_end|>", "</ifm|think>", "</ifm|arg_key>",
+          "</ifm|arg_type>", "</ifm|arg_value>", "</ifm|tool_call>"}) {
+      if (!added) break;
+      const Tokens tokens = Must(tokenizer.Encode(text));
+      if (tokens.size() == 1) entry->second.push_back(tokens[0]);
+    }
+    std::ranges::copy_if(entry->second, std::back_inserter(choices), [&](TokenId token) { return mask.Has(token); });
+  }
+  if (!choices.empty()) return choices[random() % choices.size()];
+  int count = 0;
+  for (const uint32_t word : mask.words) count += std::popcount(word);
+  int skipped = static_cast<int>(random() % count);
+  size_t word = 0;
+  while (skipped >= std::popcount(mask.words[word])) skipped -= std::popcount(mask.words[word++]);
+  uint32_t bits = mask.words[word];
+  for (; skipped > 0; --skipped) bits &= bits - 1;
+  return static_cast<TokenId>(word) * TokenMask::kWordBits + std::countr_zero(bits);
+}
+
+}  // namespace caravan::test

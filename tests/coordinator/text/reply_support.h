@@ -1,0 +1,49 @@
+// Small models with each call syntax, and ways to make them reply.
+#pragma once
+
+#include <random>
+#include <string>
+#include <vector>
+
+#include "tests/coordinator/text/text_support.h"
+
+namespace caravan::test {
+
+struct Dialect {
+  std::string name;
+  TextModel model;
+  Json options;  // chat_template_kwargs
+
+  // With the fields of `more`.
+  StatusOr<ChatPrompt> Render(const Json& more) const;
+
+  // A reply that reasons "why", and then has `content` and calls, as the model's publisher would write it. Each call
+  // is a name and an object.
+  Tokens Reply(const std::string& content, const std::vector<std::pair<std::string, Json>>& calls = {}) const;
+
+  Tokens Encode(std::string_view text) const { return Must(model.tokenizer->Encode(text)); }
+
+  // Feeds the tokens one by one, and joins the pieces.
+  TextDelta Parse(const ChatPrompt& prompt, const Tokens& reply) const;
+
+  // Whether the constraint allows the reply, and then its end.
+  bool Allows(const ChatPrompt& prompt, const Tokens& reply) const;
+};
+
+// kimi-k2, kimi-k3, and K2-Horizon's xml, xml_typed and json; and spelled, which is xml without tokens for its tags.
+const std::vector<Dialect>& Dialects();
+const Dialect& DialectNamed(std::string_view name);
+
+Json Tool(const std::string& name, const Json& parameters, bool strict = false);
+Json SchemaFormat(const Json& schema, bool strict = true);
+
+// Each has a `name`, a `schema`, and lists of `valid` and `invalid` values.
+const std::vector<Json>& SchemaCases();
+
+// An object whose one property, `v`, is the schema.
+Json Wrapped(Json schema);
+
+// An allowed token. One time in two it is one that tends to bring the output to its end, if there is any.
+TokenId DrawToken(const TextModel& model, const TokenMask& mask, std::mt19937& random);
+
+}  // namespace caravan::test
