@@ -93,7 +93,9 @@ class Planner {
   StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, std::optional<int> group_size) const {
     Layout layout = LayOut(config_, resources_, group_size);
     ASSIGN_OR_RETURN(const std::vector<Block> blocks, BlocksOf(layout, config_, stored_.LayerCount()));
-    for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, network_);
+    // The choice changes how results round, so it follows a measurement only where the cluster file asks for that.
+    const LinkSpeed links = config_.workers_per_stage == kWeighLinks ? network_ : LinkSpeed();
+    for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, links);
     std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
     if (HasUnequalMembers(layout)) cutters.emplace_back(costs, PartsBySpeed(cutters.front()), blocks);
     return cutters;

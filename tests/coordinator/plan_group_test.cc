@@ -131,8 +131,14 @@ TEST(Groups, AutoGroupsOnlyOverLinksThatPay) {
   EXPECT_THAT(GroupSizes(fast), ElementsAre(4));
   EXPECT_TRUE(fast.workers[0].spec.share.divide_all);
   EXPECT_THAT(GroupSizes(with({2e-3, 1e8})), ElementsAre(1, 1, 1, 1));
-  config.workers_per_stage = 2;
-  EXPECT_FALSE(with({2e-3, 1e8}).workers[0].spec.share.divide_all);
+  config.workers_per_stage = 4;
+  EXPECT_EQ(with({2e-3, 1e8}).workers[0].spec.share, fast.workers[0].spec.share);
+}
+
+TEST(Groups, FastNodesReadNarrowMatricesTwiceToSpareTheNetwork) {
+  ClusterConfig config = Grouped({100, 100}, 2);
+  for (NodeConfig& node : config.nodes) node.bytes_per_second = 1000 * kGB;
+  EXPECT_FALSE(Must(SoundPlan(Kimi(12, 64), config)).workers[0].spec.share.divide_all);
 }
 
 TEST(Groups, AnyClusterGetsASoundPlanOrTheShortfall) {

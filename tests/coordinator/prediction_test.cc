@@ -67,9 +67,9 @@ TEST(Prediction, AGroupWaitsForTheMemberWithMoreOfATokensExperts) {
   EXPECT_NEAR(PredictionFor(model, Machines(2, 2), {0, 1e12}).decode / alone, gain, 0.05);
   EXPECT_NEAR(evened, 1.92, 0.05);  // a shared expert evens most of that out
 
-  // Two exchanges in each layer, and the logits.
+  // Three exchanges in the dense layer, four in each other, and the logits.
   const auto seconds = [&](double latency) { return 1 / PredictionFor(model, Machines(2, 2), {latency, 1e12}).decode; };
-  EXPECT_NEAR(seconds(2e-3) - seconds(1e-3), 123e-3, 1e-6);
+  EXPECT_NEAR(seconds(2e-3) - seconds(1e-3), 244e-3, 1e-6);
 }
 
 TEST(Prediction, MissesOfTheExpertCacheWaitForTheDisk) {
