@@ -49,10 +49,9 @@ class Cluster final : public LocalCluster {
     RETURN_IF_ERROR(CheckSettings(config_));
     RETURN_IF_ERROR(Launcher::CheckLocal(config_));
     RETURN_IF_ERROR(TakePorts());
-    ASSIGN_OR_RETURN(planning_, Planning::Survey(config_, machine_));
     if (IsRemoteModel(config_.model)) {
       ASSIGN_OR_RETURN(const Checkpoint headers, OpenHeaders(config_.model));
-      RETURN_IF_ERROR(PlanFor(headers.model()));
+      RETURN_IF_ERROR(PlanFor(headers.model(), /*predict=*/false));
       ASSIGN_OR_RETURN(const TokenizerSource tokenizer, FetchTokenizer(config_.model));
       RETURN_IF_ERROR(LoadText(tokenizer));
     }
@@ -117,8 +116,10 @@ class Cluster final : public LocalCluster {
                  address.ToString());
   }
 
-  Status PlanFor(const Model& model) {
+  Status PlanFor(const Model& model, bool predict) {
+    ASSIGN_OR_RETURN(planning_, Planning::Survey(config_, machine_));
     RETURN_IF_ERROR(planning_.AddDraft(model));
+    if (predict) RETURN_IF_ERROR(planning_.Probe(model));
     ASSIGN_OR_RETURN(plan_, planning_.Make(model, planning_.network));
     return Adopt(plan_);
   }
@@ -136,8 +137,7 @@ class Cluster final : public LocalCluster {
     ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, secret_, credentials));
     ASSIGN_OR_RETURN(const Checkpoint checkpoint,
                      reception.OpenCheckpoint(config_, model, Patience().join, [this] { return CheckInterrupt(); }));
-    if (predict_) RETURN_IF_ERROR(planning_.Probe(checkpoint.model()));
-    RETURN_IF_ERROR(PlanFor(checkpoint.model()));
+    RETURN_IF_ERROR(PlanFor(checkpoint.model(), predict_));
     RETURN_IF_ERROR(StartDraft(checkpoint, credentials));
     headers_ = reception.headers;
     coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_,

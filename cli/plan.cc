@@ -110,7 +110,7 @@ std::string PredictionText(const Plan& plan, const Planning& planning) {
   for (const auto& [basis, names] : nodes)
     text += fmt::format("For {}, that rests on {}.\n", fmt::join(names, ", "), basis);
   if (planning.MayGroupNodes()) {
-    text += fmt::format("Links between nodes {} {:.0f} us and {}/s.\n",
+    text += fmt::format("Links between nodes {} {:.0f} µs and {}/s.\n",
                         planning.network_measured ? "were measured here at" : "are assumed to have",
                         1e6 * planning.network.latency_seconds,
                         FormatBytes(static_cast<int64_t>(planning.network.bytes_per_second)));

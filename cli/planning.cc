@@ -16,7 +16,7 @@ StatusOr<Planning> Planning::Survey(const ClusterConfig& config, const Machine& 
 }
 
 Status Planning::AddDraft(const Model& target) {
-  if (config.draft_model.empty() || draft) return OkStatus();
+  if (config.draft_model.empty()) return OkStatus();
   const StatusOr<Checkpoint> headers = OpenHeaders(config.draft_model);
   RETURN_IF_ERROR(At("draft_model", headers.status()));
   ASSIGN_OR_RETURN(draft, PlanDraft(headers->model(), target, config, machine));

@@ -42,7 +42,7 @@ caravan_library(coordinator
     reception.cc
     roster.cc
     supervisor.cc
-  USES caravan_planner caravan_scheduler
+  USES caravan_planner caravan_proto caravan_scheduler
 )
 
 add_subdirectory(monitor)
