@@ -5,12 +5,22 @@ find_package(OpenSSL REQUIRED)
 caravan_library(http
   SOURCES
     access.cc
+    anthropic_reply.cc
+    anthropic_request.cc
     api_server.cc
+    block_format.cc
+    chat_body.cc
+    errors.cc
     generation.cc
+    generation_fields.cc
     http_server.cc
+    http_syntax.cc
     openai_reply.cc
     openai_request.cc
+    reply_json.cc
     request_fields.cc
-  USES caravan_coordinator caravan_text
+    responses_reply.cc
+    responses_request.cc
+  USES caravan_coordinator caravan_monitor caravan_text
   PRIVATE_USES absl::strings Boost::headers OpenSSL::Crypto
 )

@@ -1,5 +1,6 @@
 #include "coordinator/http/api_server.h"
 
+#include <fmt/chrono.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -9,16 +10,38 @@
 #include <utility>
 
 #include "coordinator/http/access.h"
+#include "coordinator/http/anthropic_request.h"
+#include "coordinator/http/errors.h"
 #include "coordinator/http/http_server.h"
-#include "coordinator/http/openai_reply.h"
 #include "coordinator/http/openai_request.h"
+#include "coordinator/http/responses_request.h"
+#include "coordinator/monitor/monitor.h"
+#include "coordinator/monitor/page.h"
 #include "coordinator/text/tokenize_request.h"
 
 namespace caravan {
+namespace {
+
+bool SpeaksAnthropic(const HttpRequest& request) {
+  return request.path.starts_with("/v1/messages") || !request.Header("anthropic-version").empty();
+}
+
+HttpResponse ErrorFor(const HttpRequest& request, const Status& failure, std::optional<int> status = std::nullopt) {
+  return SpeaksAnthropic(request) ? AnthropicError(failure, status) : OpenAiError(failure, status);
+}
+
+const char* RemedyForPath(std::string_view path) {
+  if (path.starts_with("/v1/v1/")) return "Anthropic's clients need a base URL without /v1";
+  if (path.starts_with("/v1/responses/")) return "Caravan stores no responses";
+  if (!path.starts_with("/v1/")) return "OpenAI's clients need a base URL ending in /v1";
+  return "generate with /v1/chat/completions, /v1/responses, /v1/messages or /v1/completions";
+}
+
+}  // namespace
 
 class Routes final : public HttpHandler {
  public:
-  using Reply = const std::shared_ptr<Exchange>&;
+  using Reply = const std::shared_ptr<HttpExchange>&;
 
   explicit Routes(ApiOptions options) : options_(std::move(options)) {}
 
@@ -33,11 +56,7 @@ class Routes final : public HttpHandler {
       if (const Status status = CheckNotFromForeignPage(head); !status.ok()) return Refuse(head, 403, Message(status));
     }
     const Route* route = Find(head.path);
-    if (!route) {
-      const char* remedy = head.path.starts_with("/v1/") ? "generate with /v1/chat/completions or /v1/completions"
-                                                         : "OpenAI's clients need a base URL ending in /v1";
-      return Refuse(head, 404, fmt::format("no route {}; {}", head.path, remedy));
-    }
+    if (!route) return Refuse(head, 404, fmt::format("no route {}; {}", head.path, RemedyForPath(head.path)));
     if (head.method != route->method) {
       HttpResponse refusal =
           Refuse(head, 405, fmt::format("{} takes {}, not {}", head.path, route->method, head.method));
@@ -49,7 +68,8 @@ class Routes final : public HttpHandler {
     }
     if (route->access == Access::kKey && !options_.api_key.empty() && !Carries(head, options_.api_key)) {
       return Refuse(head, 401,
-                    "the API key is missing or wrong; send it as `Authorization: Bearer KEY`, or set CARAVAN_API_KEY");
+                    "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`, "
+                    "or set CARAVAN_API_KEY");
     }
     return std::nullopt;
   }
@@ -59,11 +79,11 @@ class Routes final : public HttpHandler {
     const Status status = attached_ || route.needs == Needs::kNothing
                               ? (this->*route.answer)(request, reply)
                               : Error(StatusCode::kUnavailable, "the cluster is starting: {}", Cluster().detail);
-    if (!status.ok()) reply->Respond(OpenAiError(status));
+    if (!status.ok()) reply->Respond(ErrorFor(request, status));
   }
 
-  HttpResponse Refuse(const HttpRequest& /*head*/, int status, std::string_view message) const override {
-    return OpenAiError(Invalid("{}", message), status);
+  HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) const override {
+    return ErrorFor(head, Invalid("{}", message), status);
   }
 
  private:
@@ -72,7 +92,7 @@ class Routes final : public HttpHandler {
 
   struct Route {
     std::string_view method;
-    std::string_view path;  // one that ends in a slash is a prefix
+    std::string_view path;  // one that ends in a star is a prefix
     Access access;
     Status (Routes::*answer)(const HttpRequest&, Reply) const;
     Needs needs = Needs::kModel;
@@ -80,18 +100,25 @@ class Routes final : public HttpHandler {
 
   static const Route* Find(std::string_view path) {
     static constexpr std::array kRoutes = {
+        Route{"GET", "/", Access::kAnyone, &Routes::Page, Needs::kNothing},
         Route{"GET", "/health", Access::kAnyone, &Routes::Health, Needs::kNothing},
         Route{"GET", "/status", Access::kKey, &Routes::Describe, Needs::kNothing},
+        Route{"GET", "/metrics", Access::kKey, &Routes::Metrics, Needs::kNothing},
         Route{"POST", "/shutdown", Access::kOwner, &Routes::ShutDown, Needs::kNothing},
         Route{"GET", "/v1/models", Access::kKey, &Routes::ListModels},
-        Route{"GET", "/v1/models/", Access::kKey, &Routes::GetModel},
+        Route{"GET", "/v1/models/*", Access::kKey, &Routes::GetModel},
         Route{"POST", "/v1/completions", Access::kKey, &Routes::Complete<TranslateCompletion>},
         Route{"POST", "/v1/chat/completions", Access::kKey, &Routes::Complete<TranslateChatCompletion>},
+        Route{"POST", "/v1/responses", Access::kKey, &Routes::Complete<TranslateResponse>},
+        Route{"POST", "/v1/responses/input_tokens", Access::kKey, &Routes::Convert<CountResponseTokens>},
+        Route{"POST", "/v1/messages", Access::kKey, &Routes::Complete<TranslateMessage>},
+        Route{"POST", "/v1/messages/count_tokens", Access::kKey, &Routes::Convert<CountMessageTokens>},
         Route{"POST", "/tokenize", Access::kKey, &Routes::Convert<AnswerTokenize>},
         Route{"POST", "/detokenize", Access::kKey, &Routes::Convert<AnswerDetokenize>},
     };
     const auto found = std::ranges::find_if(kRoutes, [path](const Route& route) {
-      return route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path;
+      return route.path.ends_with('*') ? path.starts_with(route.path.substr(0, route.path.size() - 1))
+                                       : path == route.path;
     });
     return found == kRoutes.end() ? nullptr : &*found;
   }
@@ -103,13 +130,27 @@ class Routes final : public HttpHandler {
 
   ClusterStatus Cluster() const { return attached_ ? engine_->Describe() : options_.describe_start(); }
 
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): the table of routes takes members.
+  Status Page(const HttpRequest& /*request*/, Reply reply) const {
+    const WebPage& page = ClusterPage();
+    reply->Respond({.body = page.html, .content_type = page.content_type, .headers = page.headers});
+    return OkStatus();
+  }
+
+  Status Metrics(const HttpRequest& /*request*/, Reply reply) const {
+    reply->Respond({.body = monitor_.Metrics(Cluster()), .content_type = std::string(kMetricsContentType)});
+    return OkStatus();
+  }
+
   Status Health(const HttpRequest& /*request*/, Reply reply) const {
     const ClusterStatus cluster = Cluster();
     return Answer(reply, {{"state", StateName(cluster.state)}, {"loaded", cluster.loaded}},
                   cluster.state == ClusterState::kReady ? 200 : 503);
   }
 
-  Status Describe(const HttpRequest& /*request*/, Reply reply) const { return Answer(reply, StatusJson(Cluster())); }
+  Status Describe(const HttpRequest& /*request*/, Reply reply) const {
+    return Answer(reply, monitor_.Describe(Cluster()));
+  }
 
   Status ShutDown(const HttpRequest& /*request*/, Reply reply) const {
     RETURN_IF_ERROR(Answer(reply, {{"state", StateName(ClusterState::kStopping)}}, 202));
@@ -117,8 +158,17 @@ class Routes final : public HttpHandler {
     return OkStatus();
   }
 
-  Json ModelJson() const {
+  Json ModelJson(const HttpRequest& request) const {
     const ClusterStatus cluster = Cluster();
+    if (SpeaksAnthropic(request)) {
+      return {{"id", cluster.model},
+              {"type", "model"},
+              {"display_name", cluster.model},
+              {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(started_))},
+              {"lifecycle", "active"},
+              {"max_input_tokens", cluster.plan.context},
+              {"max_tokens", cluster.plan.context}};
+    }
     return {{"id", cluster.model},
             {"object", "model"},
             {"created", started_},
@@ -126,17 +176,25 @@ class Routes final : public HttpHandler {
             {"max_model_len", cluster.plan.context}};
   }
 
-  Status ListModels(const HttpRequest& /*request*/, Reply reply) const {
-    return Answer(reply, {{"object", "list"}, {"data", Json::array({ModelJson()})}});
+  Status ListModels(const HttpRequest& request, Reply reply) const {
+    const Json model = ModelJson(request);
+    const Json data = Json::array({model});
+    if (!SpeaksAnthropic(request)) return Answer(reply, {{"object", "list"}, {"data", data}});
+    return Answer(reply, {{"data", data}, {"has_more", false}, {"first_id", model["id"]}, {"last_id", model["id"]}});
   }
 
-  Status GetModel(const HttpRequest& /*request*/, Reply reply) const { return Answer(reply, ModelJson()); }
+  Status GetModel(const HttpRequest& request, Reply reply) const { return Answer(reply, ModelJson(request)); }
 
   template <auto translate>
   Status Complete(const HttpRequest& request, Reply reply) const {
-    ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
-    ASSIGN_OR_RETURN(Translation translation, translate(body, *text_, Cluster()));
-    Generate(*engine_, *text_, std::move(translation), reply, options_.keep_alive);
+    std::unique_ptr<RequestRecord> record = monitor_.Record(request.path);
+    const StatusOr<Json> body = ParseBody(request.body);
+    StatusOr<Translation> translation = body.ok() ? translate(*body, *text_, Cluster()) : body.status();
+    if (!translation.ok()) {
+      record->Fail(translation.status());
+      return translation.status();
+    }
+    Generate(*engine_, *text_, *std::move(translation), std::move(record), reply, options_.keep_alive);
     return OkStatus();
   }
 
@@ -151,6 +209,7 @@ class Routes final : public HttpHandler {
   Engine* engine_ = nullptr;
   const TextModel* text_ = nullptr;
   ApiOptions options_;
+  Monitor monitor_;
   std::time_t started_ = std::time(nullptr);
 };
 

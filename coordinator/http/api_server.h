@@ -17,7 +17,7 @@ class HttpServer;
 class Routes;
 
 struct ApiOptions {
-  // When it is not empty, every route but /health and /shutdown needs it.
+  // When it is not empty, every route but /, /health and /shutdown needs it.
   std::string api_key;
 
   // The secret from the cluster's credentials that POST /shutdown needs. When it is empty, nobody may shut down.
@@ -29,7 +29,7 @@ struct ApiOptions {
   // Stands in for Engine::Describe until an engine is attached. Called on the threads of the server.
   std::function<ClusterStatus()> describe_start = [] { return ClusterStatus(); };
 
-  // How long a stream may be silent before it gets a comment.
+  // How long a stream may be silent before it gets a keep-alive.
   std::chrono::milliseconds keep_alive = std::chrono::seconds(5);
 
   HttpLimits limits;
@@ -50,8 +50,8 @@ class ApiServer {
   // Where a client on this machine finds the API, such as "http://127.0.0.1:8080".
   std::string url() const;
 
-  // Answers on threads of its own, and returns at once. Call it once, before anything that takes long: /health,
-  // /status and /shutdown work from now on, and the other routes answer 503 until Attach.
+  // Answers on threads of its own, and returns at once. Call it once, before anything that takes long: /,
+  // /health, /status, /metrics and /shutdown work from now on, and the other routes answer 503 until Attach.
   void Serve(ApiOptions options);
 
   // Call it once, after Serve. `engine` may still be loading, and both must last until Stop.

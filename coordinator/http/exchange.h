@@ -35,15 +35,15 @@ struct HttpResponse {
 
 // The way back to one client. Thread-safe, and no call blocks; once the client has left, what is sent is dropped. The
 // response is either one Respond, or StartEvents, any number of SendEvents and EndEvents.
-class Exchange {
+class HttpExchange {
  public:
-  virtual ~Exchange() = default;
+  virtual ~HttpExchange() = default;
 
   virtual void Respond(HttpResponse response) = 0;
 
-  // Sends the headers of a stream of server-sent events, and from then on a comment whenever it is silent for
-  // `keep_alive`. A client that falls too far behind is disconnected.
-  virtual void StartEvents(std::chrono::milliseconds keep_alive) = 0;
+  // Sends the headers of a stream of server-sent events, and from then on posts `on_silence` whenever nothing has been
+  // sent for `keep_alive`. A client that falls too far behind is disconnected.
+  virtual void StartEvents(std::chrono::milliseconds keep_alive, std::function<void()> on_silence) = 0;
   virtual void SendEvents(std::string events) = 0;
   virtual void EndEvents() = 0;
 
@@ -63,9 +63,9 @@ class HttpHandler {
   virtual std::optional<HttpResponse> Screen(const HttpRequest& head) const = 0;
 
   // Answers a request that passed Screen, now or later. It may take long without delaying other responses.
-  virtual void Handle(const HttpRequest& request, const std::shared_ptr<Exchange>& exchange) const = 0;
+  virtual void Handle(const HttpRequest& request, const std::shared_ptr<HttpExchange>& exchange) const = 0;
 
-  // The response for a failure that the server itself found. `head` is empty if it could not be read.
+  // The response for a failure that the server itself found. `head` has as much as could be read.
   virtual HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) const = 0;
 };
 

@@ -1,6 +1,7 @@
 #include "coordinator/http/generation.h"
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <mutex>
 #include <utility>
@@ -10,40 +11,29 @@
 namespace caravan {
 namespace {
 
-void MoveTo(std::vector<ScoredToken>& target, std::vector<ScoredToken>& source) {
-  std::ranges::move(source, std::back_inserter(target));
-}
-
-void Append(TextDelta& text, const TextDelta& more) {
-  text.reasoning += more.reasoning;
-  text.content += more.content;
-}
-
 // The engine's listeners own it. All its work happens in the exchange's tasks, one at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(Engine& engine, Translation translation, std::shared_ptr<Exchange> exchange)
+  Generation(Engine& engine, Translation translation, std::unique_ptr<RequestRecord> record,
+             std::shared_ptr<HttpExchange> exchange)
       : engine_(engine),
         request_(std::move(translation.request)),
         format_(std::move(translation.format)),
+        record_(std::move(record)),
         exchange_(std::move(exchange)) {}
 
   void Start(const TextModel& text, std::chrono::milliseconds keep_alive) {
     for (const ChatPrompt& prompt : request_.prompts) {
       usage_.prompt_tokens += std::ssize(prompt.tokens);
       for (int sample = 0; sample < request_.samples; ++sample) {
-        if (const Status status = Submit(text, prompt, sample); !status.ok()) {
-          exchange_->Respond(format_->Failure(status));
-          return End();
-        }
+        if (const Status status = Submit(text, prompt, sample); !status.ok()) return Fail(status);
       }
     }
-    exchange_->OnAbandoned([weak = weak_from_this()] {
-      if (const auto self = weak.lock()) self->End();
-    });
+    exchange_->OnAbandoned(WhileRunning(&Generation::End));
     if (request_.stream) {
-      exchange_->StartEvents(keep_alive);
-      exchange_->SendEvents(format_->FirstEvents());
+      streaming_ = true;
+      exchange_->StartEvents(keep_alive, WhileRunning(&Generation::KeepAlive));
+      exchange_->SendEvents(format_->FirstEvents(usage_));
     }
   }
 
@@ -51,20 +41,36 @@ class Generation : public std::enable_shared_from_this<Generation> {
   struct Choice {
     std::optional<RequestId> running;
     OutputDecoder decoder;
+    PromptProgress progress;
+    int tokens = 0;
   };
+
+  std::function<void()> WhileRunning(void (Generation::*method)()) {
+    return [weak = weak_from_this(), method] {
+      if (const auto self = weak.lock(); self && self->exchange_) std::invoke(method, *self);
+    };
+  }
 
   Status Submit(const TextModel& text, const ChatPrompt& prompt, int sample) {
     Request request = {.prompt = prompt.tokens,
                        .max_new_tokens = request_.max_new_tokens,
                        .sampling = request_.sampling,
                        .stop_tokens = request_.stop_tokens,
-                       .score_prompt = request_.score_prompt};
+                       .score_prompt = request_.score_prompt,
+                       .constraint = prompt.constraint,
+                       .turn_ends = prompt.turn_ends};
+    request.use_cache = request_.use_cache;
+    request.speculate = request_.speculate;
     request.sampling.seed += static_cast<uint64_t>(sample);
     const size_t index = choices_.size();
     auto listener = [self = shared_from_this(), index](Update update) { self->Deliver(index, std::move(update)); };
     ASSIGN_OR_RETURN(const RequestId id, engine_.Submit(std::move(request), std::move(listener)));
-    choices_.push_back({id, request_.chat ? OutputDecoder(text, prompt, request_.stop_strings)
-                                          : OutputDecoder(text, request_.stop_strings)});
+    record_->AddSequence(std::ssize(prompt.tokens));
+    choices_.push_back(
+        {.running = id,
+         .decoder = request_.chat ? OutputDecoder(text, prompt, request_.stop_strings)
+                                  : OutputDecoder(text, request_.stop_strings),
+         .progress = {.choice = static_cast<int>(index), .total = static_cast<int>(prompt.tokens.size())}});
     unsent_.push_back({.choice = static_cast<int>(index)});
     return OkStatus();
   }
@@ -80,48 +86,78 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void Absorb(size_t index, Update& update) {
     if (!update.status.ok()) return Fail(update.status);
+    record_->Observe(index, update);
     Choice& choice = choices_[index];
     Output& output = unsent_[index];
-    MoveTo(output.prompt_scores, update.prompt_scores);
+    NoteProgress(update, choice.progress);
+    std::ranges::move(update.prompt_scores, std::back_inserter(output.prompt_scores));
     for (ScoredToken& token : update.tokens) {
-      if (std::ranges::count(request_.stop_tokens, token.token) == 0) {
-        Append(output.text, choice.decoder.Add(token.token));
-      }
-      output.tokens.push_back(std::move(token));
-      ++usage_.output_tokens;
-      if (choice.decoder.stopped()) break;
+      if (!choice.decoder.stopped()) Decode(std::move(token), choice, output);
     }
-    if (update.finish || choice.decoder.stopped()) {
-      if (!update.finish) engine_.Cancel(*choice.running);
-      choice.running.reset();
-      Append(output.text, choice.decoder.Finish());
-      output.finish = choice.decoder.stopped() ? FinishReason::kStop : update.finish;
-      usage_.reasoning_tokens += choice.decoder.reasoning_tokens();
-      ++finished_;
-    }
-    if (request_.stream && (output.finish || !output.tokens.empty())) {
+    if (update.finish || choice.decoder.stopped()) Conclude(update.finish, choice, output);
+    if (streaming_ && (output.ending || !output.tokens.empty())) {
       exchange_->SendEvents(format_->Events(output));
       output = {.choice = output.choice};
     }
     if (finished_ == choices_.size()) Succeed();
   }
 
+  void NoteProgress(const Update& update, PromptProgress& progress) {
+    if (update.cached_tokens) {
+      progress.cached = *update.cached_tokens;
+      if (progress.choice % request_.samples == 0) usage_.cached_tokens += progress.cached;
+    }
+    if (update.prompt_done && streaming_) {
+      progress.done = *update.prompt_done;
+      exchange_->SendEvents(format_->ProgressEvents(progress));
+    }
+  }
+
+  void Decode(ScoredToken token, Choice& choice, Output& output) {
+    const bool stops = std::ranges::count(request_.stop_tokens, token.token) > 0;
+    const TextDelta text = stops ? TextDelta() : choice.decoder.Add(token.token);
+    output.text.Append(text);
+    output.content_bytes.push_back(text.content.size());
+    output.tokens.push_back(std::move(token));
+    ++choice.tokens;
+    ++usage_.output_tokens;
+  }
+
+  // Without `finish`, the engine is still generating.
+  void Conclude(std::optional<FinishReason> finish, Choice& choice, Output& output) {
+    if (choice.running && !finish) engine_.Cancel(*choice.running);
+    choice.running.reset();
+    output.text.Append(choice.decoder.Finish());
+    if (choice.decoder.stopped()) {
+      output.ending = Ending::kStopString;
+      output.stop_string = choice.decoder.stop_string();
+    } else if (finish == FinishReason::kStop) {
+      output.ending = choice.decoder.calls() > 0 ? Ending::kToolCalls : Ending::kStopToken;
+    } else {
+      output.ending = choice.tokens < request_.max_new_tokens ? Ending::kContextLimit : Ending::kTokenLimit;
+      cut_short_ = true;
+    }
+    usage_.reasoning_tokens += choice.decoder.reasoning_tokens();
+    ++finished_;
+  }
+
+  void KeepAlive() { exchange_->SendEvents(format_->KeepAliveEvents()); }
+
   void Succeed() {
-    if (request_.stream) return EndStream(format_->LastEvents(usage_));
-    exchange_->Respond(format_->Whole(unsent_, usage_));
+    record_->Finish(cut_short_ ? FinishReason::kLength : FinishReason::kStop);
+    streaming_ ? EndStream(format_->LastEvents(usage_)) : exchange_->Respond(format_->Whole(unsent_, usage_));
     End();
   }
 
   void Fail(const Status& status) {
-    if (request_.stream) return EndStream(format_->FailureEvents(status));
-    exchange_->Respond(format_->Failure(status));
+    record_->Fail(status);
+    streaming_ ? EndStream(format_->FailureEvents(status)) : exchange_->Respond(format_->Failure(status));
     End();
   }
 
   void EndStream(std::string events) {
     exchange_->SendEvents(std::move(events));
     exchange_->EndEvents();
-    End();
   }
 
   // Lets go of all that belongs to the server, since the engine may keep a listener for longer.
@@ -130,6 +166,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
       if (choice.running) engine_.Cancel(*choice.running);
     }
     format_.reset();
+    record_.reset();
     const std::lock_guard lock(mutex_);
     exchange_.reset();
   }
@@ -137,20 +174,23 @@ class Generation : public std::enable_shared_from_this<Generation> {
   Engine& engine_;
   const GenerationRequest request_;
   std::unique_ptr<ReplyFormat> format_;
+  std::unique_ptr<RequestRecord> record_;
   std::vector<Choice> choices_;
   std::vector<Output> unsent_;  // for each choice
+  bool streaming_ = false;
   size_t finished_ = 0;
+  bool cut_short_ = false;
   Usage usage_;
 
-  std::mutex mutex_;                    // held to change `exchange_`, and to read it outside its tasks
-  std::shared_ptr<Exchange> exchange_;  // null once this has ended
+  std::mutex mutex_;                        // held to change `exchange_`, and to read it outside its tasks
+  std::shared_ptr<HttpExchange> exchange_;  // null once this has ended
 };
 
 }  // namespace
 
-void Generate(Engine& engine, const TextModel& text, Translation translation, const std::shared_ptr<Exchange>& exchange,
-              std::chrono::milliseconds keep_alive) {
-  const auto generation = std::make_shared<Generation>(engine, std::move(translation), exchange);
+void Generate(Engine& engine, const TextModel& text, Translation translation, std::unique_ptr<RequestRecord> record,
+              const std::shared_ptr<HttpExchange>& exchange, std::chrono::milliseconds keep_alive) {
+  const auto generation = std::make_shared<Generation>(engine, std::move(translation), std::move(record), exchange);
   exchange->Post([generation, &text, keep_alive] { generation->Start(text, keep_alive); });
 }
 

@@ -1,17 +1,13 @@
 #include "coordinator/http/http_server.h"
 
-#include <absl/strings/ascii.h>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/strand.hpp>
 #include <boost/asio/thread_pool.hpp>
-#include <boost/beast/core/flat_buffer.hpp>
-#include <boost/beast/http/parser.hpp>
-#include <boost/beast/http/status.hpp>
-#include <boost/beast/http/string_body.hpp>
 #include <fcntl.h>
+#include <netinet/tcp.h>
 
 #include <array>
 #include <atomic>
@@ -20,12 +16,12 @@
 
 #include "base/log.h"
 #include "base/size.h"
+#include "coordinator/http/http_syntax.h"
 
 namespace caravan {
 namespace {
 
 namespace asio = boost::asio;
-namespace http = boost::beast::http;
 using asio::ip::tcp;
 using boost::system::error_code;
 using std::chrono::milliseconds;
@@ -35,14 +31,16 @@ constexpr size_t kRequestThreads = 4;
 constexpr size_t kReplyThreads = 2;
 constexpr milliseconds kLinger{5000};
 constexpr milliseconds kAcceptRetry{100};
+constexpr int kProbeSeconds = 30;
 
 class Connection;
 
-// What all connections share. Only the I/O thread touches `connections`.
+// What all connections share. Only the I/O thread touches `connections` and `unread_bytes`.
 struct Shared {
   std::unique_ptr<const HttpHandler> handler;
   HttpLimits limits;
   std::atomic<size_t> waiting_body_bytes = 0;
+  size_t unread_bytes = 0;
   asio::thread_pool request_threads{kRequestThreads};
   asio::thread_pool reply_threads{kReplyThreads};
   asio::io_context io{1};
@@ -55,13 +53,17 @@ class ServerExchange;
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Shared& shared, tcp::socket socket)
-      : shared_(shared), socket_(std::move(socket)), deadline_(shared.io), silence_(shared.io) {}
+      : shared_(shared),
+        socket_(std::move(socket)),
+        deadline_(shared.io),
+        silence_(shared.io),
+        reader_(shared.limits) {}
 
   void Open();
   void Close();
 
   void Respond(const HttpResponse& response);
-  void StartEvents(milliseconds keep_alive);
+  void StartEvents(milliseconds keep_alive, Task on_silence);
   void SendEvents(std::string_view events);
   void EndEvents();
 
@@ -75,10 +77,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void CountBody();
   void Dispatch();
   void Refuse(int status, std::string_view message);
-  void SendHead(const HttpResponse& response, std::string_view framing);
   void Send(std::string_view bytes);
   void Write();
-  void EndResponse();
+  void EndResponse(std::string_view last_bytes);
   void Linger();
   void SetDeadline(milliseconds delay);
   void AwaitSilence();
@@ -90,23 +91,22 @@ class Connection : public std::enable_shared_from_this<Connection> {
   State state_ = State::kReading;
 
   std::array<char, 16384> received_{};
-  boost::beast::flat_buffer unparsed_;
-  std::optional<http::request_parser<http::string_body>> parser_;
+  RequestReader reader_;
   HttpRequest request_;
   size_t counted_body_bytes_ = 0;
   std::shared_ptr<ServerExchange> exchange_;
 
-  bool reusable_ = false;
-  bool chunked_ = true;
-  bool head_only_ = false;
-  bool complete_ = false;                   // the whole response has been given to Send
-  std::optional<milliseconds> keep_alive_;  // while a stream is open
+  Framing framing_;
+  bool complete_ = false;  // the whole response has been given to Send
+  milliseconds keep_alive_{};
+  Task on_silence_;  // while a stream is open
   std::string writing_;
   size_t written_ = 0;
   std::string queued_;
+  size_t unread_bytes_ = 0;  // what is left of those two
 };
 
-class ServerExchange final : public Exchange, public std::enable_shared_from_this<ServerExchange> {
+class ServerExchange final : public HttpExchange, public std::enable_shared_from_this<ServerExchange> {
  public:
   ServerExchange(Shared& shared, std::weak_ptr<Connection> connection)
       : io_(shared.io), strand_(shared.reply_threads.get_executor()), connection_(std::move(connection)) {}
@@ -114,8 +114,8 @@ class ServerExchange final : public Exchange, public std::enable_shared_from_thi
   void Respond(HttpResponse response) override {
     OnConnection([response = std::move(response)](Connection& connection) { connection.Respond(response); });
   }
-  void StartEvents(milliseconds keep_alive) override {
-    OnConnection([keep_alive](Connection& connection) { connection.StartEvents(keep_alive); });
+  void StartEvents(milliseconds keep_alive, Task on_silence) override {
+    OnConnection([=](Connection& connection) { connection.StartEvents(keep_alive, on_silence); });
   }
   void SendEvents(std::string events) override {
     OnConnection([events = std::move(events)](Connection& connection) { connection.SendEvents(events); });
@@ -152,10 +152,19 @@ class ServerExchange final : public Exchange, public std::enable_shared_from_thi
   Task on_abandoned_;
 };
 
+// Has the kernel end a connection whose peer has vanished without closing it, such as a laptop gone to sleep.
+void WatchPeer(int socket, milliseconds patience) {
+  const auto set = [socket](int level, int name, int value) { setsockopt(socket, level, name, &value, sizeof value); };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, kProbeSeconds);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(patience.count()));
+}
+
 void Connection::Open() {
   error_code ignored;  // a socket that is already broken fails its first read
   socket_.set_option(tcp::no_delay(true), ignored);
-  socket_.set_option(tcp::socket::keep_alive(true), ignored);
+  WatchPeer(socket_.native_handle(), shared_.limits.stall);
   fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
   shared_.connections.insert(shared_from_this());
   AwaitRequest();
@@ -169,6 +178,8 @@ void Connection::Close() {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
   if (exchange_) std::exchange(exchange_, nullptr)->Abandon();
   shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
+  shared_.unread_bytes -= std::exchange(unread_bytes_, 0);
+  on_silence_ = nullptr;
   error_code ignored;
   socket_.close(ignored);
   deadline_.cancel();
@@ -179,15 +190,15 @@ void Connection::Close() {
 void Connection::Read() {
   socket_.async_read_some(asio::buffer(received_), [this, self = shared_from_this()](error_code error, size_t size) {
     if (error || state_ == State::kClosed) return Close();
-    if (state_ == State::kReading || (state_ == State::kAnswering && reusable_)) {
-      unparsed_.commit(asio::buffer_copy(unparsed_.prepare(size), asio::buffer(received_, size)));
+    if (state_ == State::kReading || (state_ == State::kAnswering && framing_.reusable)) {
+      reader_.Add({received_.data(), size});
     }
     if (state_ == State::kReading) Parse();
-    if (unparsed_.size() > 2 * shared_.limits.header_bytes) {
+    if (reader_.unparsed_bytes() > 2 * shared_.limits.header_bytes) {
       // An endless chunk header, or more pipelined requests than are worth keeping.
       if (state_ == State::kReading) Refuse(400, "the request is not valid HTTP: a chunk's header is too long");
-      reusable_ = false;
-      unparsed_.clear();
+      framing_.reusable = false;
+      reader_.DropUnparsed();
     }
     Read();
   });
@@ -196,57 +207,40 @@ void Connection::Read() {
 void Connection::AwaitRequest() {
   state_ = State::kReading;
   request_ = {};
-  complete_ = head_only_ = false;
-  parser_.emplace();
-  parser_->header_limit(static_cast<uint32_t>(shared_.limits.header_bytes));
-  parser_->body_limit(shared_.limits.body_bytes);
+  framing_ = {};
+  complete_ = false;
+  reader_.Restart();
   Parse();
 }
 
 void Connection::Parse() {
+  using enum RequestReader::Progress::Kind;
   SetDeadline(shared_.limits.stall);
-  while (state_ == State::kReading && unparsed_.size() > 0) {
-    const bool had_head = parser_->is_header_done();
-    error_code error;
-    unparsed_.consume(parser_->put(unparsed_.data(), error));
-    if (error == http::error::need_more) return;
-    if (error == http::error::body_limit) {
-      return Refuse(413, fmt::format("the body is over the limit of {} bytes", shared_.limits.body_bytes));
+  while (state_ == State::kReading) {
+    const RequestReader::Progress progress = reader_.Advance();
+    if (progress.kind == kNone) return;
+    if (progress.kind == kRefused) {
+      reader_.TakeHead(request_);  // which tells in whose shape to refuse
+      return Refuse(progress.status, progress.problem);
     }
-    if (error == http::error::header_limit) {
-      return Refuse(431, fmt::format("the headers are over the limit of {} bytes", shared_.limits.header_bytes));
-    }
-    if (error) return Refuse(400, "the request is not valid HTTP: " + error.message());
-    if (had_head) {
-      CountBody();
-    } else if (parser_->is_header_done()) {
-      TakeHead();
-    }
-    if (state_ == State::kReading && parser_->is_done()) Dispatch();
+    progress.kind == kHead ? TakeHead() : CountBody();
+    if (state_ == State::kReading && reader_.done()) Dispatch();
   }
 }
 
 void Connection::TakeHead() {
-  const auto& head = parser_->get();
-  head_only_ = head.method() == http::verb::head;
-  chunked_ = head.version() >= 11;
-  reusable_ = head.keep_alive();
-  request_.method = head_only_ ? "GET" : std::string(head.method_string());
-  request_.path = std::string(head.target().substr(0, head.target().find('?')));
-  for (const auto& field : head) {
-    request_.headers.emplace(absl::AsciiStrToLower(std::string(field.name_string())), std::string(field.value()));
-  }
+  framing_ = reader_.TakeHead(request_);
   if (const std::optional<HttpResponse> refusal = shared_.handler->Screen(request_)) {
-    reusable_ = reusable_ && parser_->is_done();
+    framing_.reusable = framing_.reusable && reader_.done();
     state_ = State::kAnswering;
     Respond(*refusal);
-  } else if (chunked_ && boost::beast::iequals(head[http::field::expect], "100-continue")) {
+  } else if (framing_.expects_continue) {
     Send("HTTP/1.1 100 Continue\r\n\r\n");
   }
 }
 
 void Connection::CountBody() {
-  const size_t size = parser_->get().body().size();
+  const size_t size = reader_.body_bytes();
   if ((shared_.waiting_body_bytes += size - std::exchange(counted_body_bytes_, size)) >
       shared_.limits.waiting_body_bytes) {
     Refuse(429, fmt::format("over {} bytes of requests are waiting; try again", shared_.limits.waiting_body_bytes));
@@ -257,7 +251,7 @@ void Connection::Dispatch() {
   state_ = State::kAnswering;
   deadline_.expires_at(asio::steady_timer::time_point::max());
   exchange_ = std::make_shared<ServerExchange>(shared_, weak_from_this());
-  request_.body = std::move(parser_->get().body());
+  request_.body = reader_.TakeBody();
   counted_body_bytes_ = 0;
   // A request without a body is quick, and /health must not wait behind long prompts.
   asio::thread_pool& threads = request_.body.empty() ? shared_.reply_threads : shared_.request_threads;
@@ -274,66 +268,59 @@ void Connection::Dispatch() {
 
 void Connection::Refuse(int status, std::string_view message) {
   shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
-  parser_.reset();
+  reader_.Restart();
   state_ = State::kAnswering;
-  reusable_ = false;
+  framing_.reusable = false;
   Respond(shared_.handler->Refuse(request_, status, message));
 }
 
 void Connection::Respond(const HttpResponse& response) {
   if (state_ != State::kAnswering) return;
-  SendHead(response, fmt::format("Content-Length: {}\r\n", response.body.size()));
-  if (!head_only_) queued_ += response.body;
-  EndResponse();
+  const std::string length = fmt::format("Content-Length: {}\r\n", response.body.size());
+  EndResponse(ResponseHead(response, length, framing_.reusable)
+                  .append(framing_.head_only ? std::string_view() : response.body));
 }
 
-void Connection::StartEvents(milliseconds keep_alive) {
+void Connection::StartEvents(milliseconds keep_alive, Task on_silence) {
   if (state_ != State::kAnswering) return;
-  reusable_ = reusable_ && chunked_;  // in HTTP/1.0 only closing the connection can end a stream
+  framing_.reusable = framing_.reusable && framing_.chunked;  // in HTTP/1.0 only closing can end a stream
   // X-Accel-Buffering keeps nginx from holding events back.
-  SendHead({.content_type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}},
-           chunked_ ? "Transfer-Encoding: chunked\r\n" : "");
-  Send("");
+  Send(ResponseHead({.content_type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}},
+                    framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "", framing_.reusable));
   keep_alive_ = keep_alive;
+  on_silence_ = std::move(on_silence);
   AwaitSilence();
 }
 
 void Connection::SendEvents(std::string_view events) {
   if (state_ != State::kAnswering || events.empty()) return;
-  if (queued_.size() > shared_.limits.unread_bytes) {
-    Log(LogLevel::kWarning, "dropped a client that left {} unread", FormatBytes(std::ssize(queued_)));
+  const HttpLimits& limits = shared_.limits;
+  const bool scarce = shared_.unread_bytes > limits.all_unread_bytes;
+  if (unread_bytes_ > (scarce ? limits.all_unread_bytes / limits.connections : limits.unread_bytes)) {
+    Log(LogLevel::kWarning, "dropped a client that left {} unread", FormatBytes(static_cast<int64_t>(unread_bytes_)));
     return Close();
   }
-  Send(chunked_ ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+  Send(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
   AwaitSilence();
 }
 
 void Connection::EndEvents() {
   if (state_ != State::kAnswering) return;
-  keep_alive_.reset();
+  on_silence_ = nullptr;
   silence_.cancel();
-  if (chunked_) queued_ += "0\r\n\r\n";
-  EndResponse();
+  EndResponse(framing_.chunked ? "0\r\n\r\n" : "");
 }
 
-void Connection::SendHead(const HttpResponse& response, std::string_view framing) {
-  queued_ += fmt::format(
-      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}Connection: {}\r\n"
-      "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n",
-      response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))), response.content_type,
-      framing, reusable_ ? "keep-alive" : "close");
-  for (const auto& [name, value] : response.headers) queued_ += fmt::format("{}: {}\r\n", name, value);
-  queued_ += "\r\n";
-}
-
-void Connection::EndResponse() {
+void Connection::EndResponse(std::string_view last_bytes) {
   complete_ = true;
   exchange_.reset();
-  Send("");
+  Send(last_bytes);
 }
 
 void Connection::Send(std::string_view bytes) {
   queued_ += bytes;
+  unread_bytes_ += bytes.size();
+  shared_.unread_bytes += bytes.size();
   if (writing_.empty()) Write();
 }
 
@@ -343,7 +330,7 @@ void Connection::Write() {
     written_ = 0;
   }
   if (writing_.empty()) {
-    if (complete_) return reusable_ ? AwaitRequest() : Linger();
+    if (complete_) return framing_.reusable ? AwaitRequest() : Linger();
     if (state_ == State::kAnswering) deadline_.expires_at(asio::steady_timer::time_point::max());
     return;
   }
@@ -352,6 +339,8 @@ void Connection::Write() {
                            [this, self = shared_from_this()](error_code error, size_t size) {
                              if (error || state_ == State::kClosed) return Close();
                              written_ += size;
+                             unread_bytes_ -= size;
+                             shared_.unread_bytes -= size;
                              Write();
                            });
 }
@@ -375,10 +364,9 @@ void Connection::SetDeadline(milliseconds delay) {
 }
 
 void Connection::AwaitSilence() {
-  if (!keep_alive_) return;
-  silence_.expires_after(*keep_alive_);
+  silence_.expires_after(keep_alive_);
   silence_.async_wait([this, self = shared_from_this()](error_code error) {
-    if (!error && keep_alive_ && Expired(silence_)) SendEvents(": keep-alive\n\n");
+    if (!error && on_silence_ && Expired(silence_)) exchange_->Post(on_silence_);
   });
 }
 

@@ -5,53 +5,43 @@
 
 #include <algorithm>
 #include <ctime>
-#include <random>
 #include <span>
 
-#include "coordinator/http/request_fields.h"
+#include "coordinator/http/errors.h"
+#include "coordinator/http/reply_json.h"
 #include "coordinator/text/utf8.h"
 
 namespace caravan {
 namespace {
 
-int HttpStatus(StatusCode code) {
-  switch (code) {
-    case StatusCode::kInvalidArgument:
-      return 400;
-    case StatusCode::kResourceExhausted:
-      return 429;
-    case StatusCode::kUnavailable:
-    case StatusCode::kCancelled:
-      return 503;
-    default:
-      return 500;
-  }
-}
-
-Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 std::string Event(const Json& data) { return fmt::format("data: {}\n\n", Serialize(data)); }
 
 constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
 
-// JSON has no infinity, and OpenAI writes this for an impossible token.
-float Finite(float logprob) { return std::max(logprob, -9999.0F); }
+int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
 
-// A token that is not whole characters is spelled like "bytes:\xf0\x9f", which keeps such tokens apart as keys.
-std::string Spell(const std::string& bytes) {
-  if (CheckUtf8(bytes).ok()) return bytes;
-  std::string spelling = "bytes:";
-  for (const unsigned char byte : bytes) spelling += fmt::format("\\x{:02x}", byte);
-  return spelling;
+const char* FinishName(Ending ending) {
+  if (IsCutShort(ending)) return "length";
+  return ending == Ending::kToolCalls ? "tool_calls" : "stop";
 }
 
-int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
+// Only a call's first piece has its id and name.
+Json CallsJson(const std::vector<ToolCallDelta>& calls, bool streamed) {
+  Json list = Json::array();
+  for (const ToolCallDelta& call : calls) {
+    Json& item = list.emplace_back();
+    if (streamed) item["index"] = call.index;
+    if (!call.id.empty()) item.update({{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}}}});
+    item["function"]["arguments"] = call.arguments;
+  }
+  return list;
+}
 
 Json UsageJson(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.output_tokens},
           {"total_tokens", usage.prompt_tokens + usage.output_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", 0}}},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
           {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
@@ -65,10 +55,7 @@ class OpenAiFormat : public ReplyFormat {
   };
 
   OpenAiFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options, Names names)
-      : tokenizer_(tokenizer), options_(std::move(options)), names_(names) {
-    std::random_device random;
-    id_ = fmt::format("{}-{:08x}{:08x}{:08x}", names.id_prefix, random(), random(), random());
-  }
+      : tokenizer_(tokenizer), options_(std::move(options)), names_(names), id_(NewId(names.id_prefix)) {}
 
   HttpResponse Whole(const std::vector<Output>& outputs, const Usage& usage) final {
     Json reply = Envelope(names_.whole);
@@ -79,9 +66,18 @@ class OpenAiFormat : public ReplyFormat {
 
   HttpResponse Failure(const Status& status) final { return OpenAiError(status); }
 
+  std::string KeepAliveEvents() final { return ": keep-alive\n\n"; }
+
+  std::string ProgressEvents(const PromptProgress& progress) final {
+    if (!options_.progress) return "";
+    Json chunk = Chunk(Choice({.choice = progress.choice}, /*streamed=*/true));
+    chunk["prompt_progress"] = {{"total", progress.total}, {"cache", progress.cached}, {"processed", progress.done}};
+    return Event(chunk);
+  }
+
   std::string Events(const Output& output) final {
-    if (output.text.empty() && !output.finish && !options_.logprobs && !options_.token_ids) return "";
-    return Chunk(Choice(output, /*streamed=*/true));
+    if (output.text.empty() && !output.ending && !options_.logprobs && !options_.token_ids) return "";
+    return Event(Chunk(Choice(output, /*streamed=*/true)));
   }
 
   std::string LastEvents(const Usage& usage) final {
@@ -102,7 +98,7 @@ class OpenAiFormat : public ReplyFormat {
     Json choice = {{"index", output.choice}};
     Fill(output, streamed, choice);
     choice.emplace("logprobs", nullptr);
-    choice["finish_reason"] = !output.finish ? Json() : Json(*output.finish == FinishReason::kStop ? "stop" : "length");
+    choice["finish_reason"] = output.ending ? Json(FinishName(*output.ending)) : Json();
     if (options_.token_ids) {
       Json& ids = choice["token_ids"] = Json::array();
       for (const ScoredToken& token : output.tokens) ids.push_back(token.token);
@@ -110,11 +106,11 @@ class OpenAiFormat : public ReplyFormat {
     return choice;
   }
 
-  std::string Chunk(Json choice) const {
+  Json Chunk(Json choice) const {
     Json chunk = Envelope(names_.chunk);
     if (options_.stream_usage) chunk["usage"] = nullptr;
     chunk["choices"].push_back(std::move(choice));
-    return Event(chunk);
+    return chunk;
   }
 
   const Tokenizer& tokenizer() const { return tokenizer_; }
@@ -136,57 +132,45 @@ class OpenAiFormat : public ReplyFormat {
 class ChatCompletion final : public OpenAiFormat {
  public:
   ChatCompletion(const Tokenizer& tokenizer, OpenAiReplyOptions options)
-      : OpenAiFormat(tokenizer, std::move(options), {"chatcmpl", "chat.completion", "chat.completion.chunk"}) {}
+      : OpenAiFormat(tokenizer, std::move(options), {"chatcmpl-", "chat.completion", "chat.completion.chunk"}) {}
 
-  std::string FirstEvents() override {
+  std::string FirstEvents(const Usage& /*usage*/) override {
     std::string events;
     for (int index = 0; index < options().choices; ++index) {
       Json choice = Choice({.choice = index}, /*streamed=*/true);
       choice["delta"] = {{"role", "assistant"}, {"content", ""}};
-      events += Chunk(std::move(choice));
+      events += Event(Chunk(std::move(choice)));
     }
     return events;
   }
 
  private:
   void Fill(const Output& output, bool streamed, Json& choice) override {
+    const TextDelta& text = output.text;
+    Json& message = choice[streamed ? "delta" : "message"] = Json::object();
     if (streamed) {
-      Json& delta = choice["delta"] = Json::object();
-      if (!output.text.reasoning.empty()) delta["reasoning_content"] = output.text.reasoning;
-      if (!output.text.content.empty()) delta["content"] = output.text.content;
+      if (!text.reasoning.empty()) message["reasoning_content"] = text.reasoning;
+      if (!text.content.empty()) message["content"] = text.content;
     } else {
-      choice["message"] = {{"role", "assistant"},
-                           {"content", output.text.content},
-                           {"reasoning_content", OrNull(output.text.reasoning)},
-                           {"refusal", nullptr}};
+      message = {{"role", "assistant"},
+                 {"content", text.calls.empty() ? Json(text.content) : OrNull(text.content)},
+                 {"reasoning_content", OrNull(text.reasoning)},
+                 {"refusal", nullptr}};
     }
+    if (!text.calls.empty()) message["tool_calls"] = CallsJson(text.calls, streamed);
     if (!options().logprobs || output.tokens.empty()) return;
-    choice["logprobs"] = {{"content", Json::array()}, {"refusal", nullptr}};
-    Json& content = choice["logprobs"]["content"];
-    for (const ScoredToken& token : output.tokens) {
-      Json entry = Logprob(token.token, token.logprob);
-      Json& top = entry["top_logprobs"] = Json::array();
-      for (const TokenLogprob& other : token.top) top.push_back(Logprob(other.token, other.logprob));
-      content.push_back(std::move(entry));
-    }
-  }
-
-  Json Logprob(TokenId token, float logprob) const {
-    const std::string bytes = tokenizer().Bytes(token);
-    return {{"token", Spell(bytes)},
-            {"logprob", Finite(logprob)},
-            {"bytes", std::vector<unsigned char>(bytes.begin(), bytes.end())}};
+    choice["logprobs"] = {{"content", LogprobsJson(tokenizer(), output.tokens)}, {"refusal", nullptr}};
   }
 };
 
 class Completion final : public OpenAiFormat {
  public:
   Completion(const Tokenizer& tokenizer, OpenAiReplyOptions reply, std::vector<Echo> echoes)
-      : OpenAiFormat(tokenizer, std::move(reply), {"cmpl", "text_completion", "text_completion"}),
+      : OpenAiFormat(tokenizer, std::move(reply), {"cmpl-", "text_completion", "text_completion"}),
         echoes_(std::move(echoes)),
         progress_(options().choices) {}
 
-  std::string FirstEvents() override { return ""; }
+  std::string FirstEvents(const Usage& /*usage*/) override { return ""; }
 
  private:
   struct Progress {
@@ -206,7 +190,8 @@ class Completion final : public OpenAiFormat {
     Progress& progress = progress_[output.choice];
     Logprobs logprobs;
     std::string text;
-    if (!echoes_.empty() && !std::exchange(progress.echoed, true)) {
+    const bool past_prompt = output.ending || !output.tokens.empty();
+    if (!echoes_.empty() && past_prompt && !std::exchange(progress.echoed, true)) {
       const Echo& echo = echoes_[output.choice * echoes_.size() / progress_.size()];
       std::string spelled;
       for (const TokenId token : echo.tokens) spelled += tokenizer().Bytes(token);
@@ -238,13 +223,13 @@ class Completion final : public OpenAiFormat {
   }
 
   void List(const ScoredToken& token, int64_t offset, Logprobs& logprobs) const {
-    const std::string spelling = Spell(tokenizer().Bytes(token.token));
+    const std::string spelling = SpellToken(tokenizer().Bytes(token.token));
     Json top = Json::object();
     for (const TokenLogprob& other : token.top)
-      top.emplace(Spell(tokenizer().Bytes(other.token)), Finite(other.logprob));
-    top.emplace(spelling, Finite(token.logprob));
+      top.emplace(SpellToken(tokenizer().Bytes(other.token)), FiniteLogprob(other.logprob));
+    top.emplace(spelling, FiniteLogprob(token.logprob));
     logprobs.tokens.push_back(spelling);
-    logprobs.chosen.push_back(Finite(token.logprob));
+    logprobs.chosen.push_back(FiniteLogprob(token.logprob));
     logprobs.top.push_back(std::move(top));
     logprobs.offsets.push_back(std::max<int64_t>(offset, 0));
   }
@@ -262,19 +247,6 @@ std::unique_ptr<ReplyFormat> CompletionFormat(const Tokenizer& tokenizer, OpenAi
 
 std::unique_ptr<ReplyFormat> ChatCompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options) {
   return std::make_unique<ChatCompletion>(tokenizer, std::move(options));
-}
-
-HttpResponse OpenAiError(const Status& failure, std::optional<int> http_status) {
-  const int status = http_status.value_or(HttpStatus(failure.code()));
-  const char* type = status >= 500 ? "server_error" : status == 429 ? "rate_limit_error" : "invalid_request_error";
-  const Json error = {{"message", Message(failure)},
-                      {"type", type},
-                      {"param", OrNull(FailedField(failure))},
-                      {"code", OrNull(status == 401 ? "invalid_api_key" : FailureCode(failure))}};
-  HttpResponse response = {.status = status, .body = Serialize({{"error", error}})};
-  if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (status == 429 || status == 503) response.headers.emplace_back("Retry-After", "1");
-  return response;
 }
 
 }  // namespace caravan

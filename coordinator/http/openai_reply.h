@@ -1,4 +1,4 @@
-// Replies and errors in the shapes of OpenAI's API.
+// The replies of OpenAI's completions and chat completions.
 #pragma once
 
 #include <memory>
@@ -16,6 +16,7 @@ struct OpenAiReplyOptions {
   int choices = 1;
   bool logprobs = false;
   bool token_ids = false;
+  bool progress = false;      // whether a stream tells how far its prompt has been read
   bool stream_usage = false;  // whether a stream ends with a chunk that has the usage
 };
 
@@ -29,8 +30,5 @@ struct Echo {
 std::unique_ptr<ReplyFormat> CompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options,
                                               std::vector<Echo> echoes);
 std::unique_ptr<ReplyFormat> ChatCompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options);
-
-// The HTTP status follows from the code of `failure`, unless it is given.
-HttpResponse OpenAiError(const Status& failure, std::optional<int> http_status = std::nullopt);
 
 }  // namespace caravan

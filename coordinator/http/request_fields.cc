@@ -1,11 +1,19 @@
 #include "coordinator/http/request_fields.h"
 
-#include <nlohmann/json.hpp>
+#include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+
+#include "coordinator/text/json.h"
 
 namespace caravan {
 namespace {
+
+const Json& OrNull(const Json* value) {
+  static const Json null;
+  return value ? *value : null;
+}
 
 bool IsNumberIn(const Json& value, double least, double most) {
   return value.is_number() && value.get<double>() >= least && value.get<double>() <= most;
@@ -24,7 +32,10 @@ const Json* Fields::Find(std::string_view name) const {
 }
 
 void Fields::ReadBool(std::string_view name, bool& target) {
-  if (const Json* value = Find(name)) ReadBool(name, *value, target);
+  const Json* value = Find(name);
+  if (!value) return;
+  if (!value->is_boolean()) return Reject(name, *value, "true or false");
+  target = value->get<bool>();
 }
 
 void Fields::ReadNumber(std::string_view name, float& target, double least, double most) {
@@ -32,36 +43,57 @@ void Fields::ReadNumber(std::string_view name, float& target, double least, doub
 }
 
 void Fields::ReadInteger(std::string_view name, int& target, int least, int most) {
-  if (const Json* value = Find(name)) ReadInteger(name, *value, target, least, most);
+  const Json* value = Find(name);
+  if (!value) return;
+  if (!IsIntegerIn(*value, least, most)) {
+    return Reject(name, *value, fmt::format("a whole number from {} to {}", least, most));
+  }
+  target = value->get<int>();
 }
 
-void Fields::ReadBool(std::string_view place, const Json& value, bool& target) {
-  if (!value.is_boolean()) return Reject(place, value, "true or false");
-  target = value.get<bool>();
+const std::string& Fields::String(std::string_view name) {
+  const Json& value = OrNull(Find(name));
+  if (!value.is_null() && !value.is_string()) Reject(name, value, "a string");
+  return StringOf(value);
 }
 
-void Fields::ReadNumber(std::string_view place, const Json& value, float& target, double least, double most) {
-  if (!IsNumberIn(value, least, most)) return Reject(place, value, fmt::format("a number from {} to {}", least, most));
+const std::string& Fields::Choice(std::string_view name, std::initializer_list<std::string_view> choices) {
+  const Json& value = OrNull(Find(name));
+  if (value.is_null() || std::ranges::count(choices, StringOf(value)) > 0) return StringOf(value);
+  Reject(name, value, fmt::format("{}{}", choices.size() > 1 ? "one of " : "", fmt::join(choices, ", ")));
+  return StringOf(OrNull(nullptr));
+}
+
+Fields Fields::Object(std::string_view name) {
+  const Json& value = OrNull(Find(name));
+  if (!value.is_null() && !value.is_object()) Reject(name, value, "an object");
+  return Inner(name, value);
+}
+
+void Fields::ForEach(std::string_view name, const std::function<void(Fields&)>& visit) {
+  const Json& list = OrNull(Find(name));
+  if (!list.is_null() && !list.is_array()) return Reject(name, list, "a list");
+  for (size_t i = 0; i < list.size() && status().ok(); ++i) {
+    Fields item = Inner(fmt::format("{}[{}]", name, i), list[i]);
+    if (!list[i].is_object()) return item.Reject({}, list[i], "an object");
+    visit(item);
+  }
+}
+
+void Fields::ReadNumber(std::string_view name, const Json& value, float& target, double least, double most) {
+  if (!IsNumberIn(value, least, most)) return Reject(name, value, fmt::format("a number from {} to {}", least, most));
   target = value.get<float>();
 }
 
-void Fields::ReadInteger(std::string_view place, const Json& value, int& target, int least, int most) {
-  if (!IsIntegerIn(value, least, most)) {
-    return Reject(place, value, fmt::format("a whole number from {} to {}", least, most));
-  }
-  target = value.get<int>();
-}
-
-std::vector<TokenId> Fields::ReadTokens(std::string_view place, const Json& value, int vocabulary) {
+std::vector<TokenId> Fields::ReadTokens(std::string_view name, const Json& value, int vocabulary) {
   if (!value.is_array()) {
-    Reject(place, value, "a list of token ids");
+    Reject(name, value, "a list of token ids");
     return {};
   }
   std::vector<TokenId> tokens;
   for (const Json& token : value) {
     if (!IsIntegerIn(token, 0, vocabulary - 1)) {
-      Reject(fmt::format("{}[{}]", place, tokens.size()), token,
-             fmt::format("a token id from 0 to {}", vocabulary - 1));
+      Reject(fmt::format("{}[{}]", name, tokens.size()), token, fmt::format("a token id from 0 to {}", vocabulary - 1));
       return {};
     }
     tokens.push_back(token.get<TokenId>());
@@ -69,10 +101,39 @@ std::vector<TokenId> Fields::ReadTokens(std::string_view place, const Json& valu
   return tokens;
 }
 
-void Fields::Reject(std::string_view place, const Json& value, std::string_view expectation) {
-  if (status_.ok()) status_ = Expected(place, expectation, value);
+void Fields::Require(std::initializer_list<std::string_view> names) {
+  for (const std::string_view name : names) {
+    if (!Find(name)) Fail(name, "it is missing, and this API requires it");
+  }
 }
 
-void Fields::Fail(std::string_view place, std::string_view problem) { status_.Update(FieldError(place, problem)); }
+void Fields::RefuseUnsupported(const Json& table) {
+  for (const auto& [name, harmless] : MembersOf(table)) {
+    const Json* value = Find(name);
+    if (value && std::find(harmless.begin(), harmless.end(), *value) == harmless.end()) {
+      Fail(name, harmless.empty() ? "not supported; leave it out"
+                                  : "not supported, except as " + Serialize(harmless.front()));
+    }
+  }
+}
+
+void Fields::Reject(std::string_view name, const Json& value, std::string_view expectation) {
+  if (status().ok()) *status_ = Expected(Place(name), expectation, value);
+}
+
+void Fields::Fail(std::string_view name, std::string_view problem) {
+  if (status().ok()) *status_ = FieldError(Place(name), problem);
+}
+
+std::string Fields::Place(std::string_view name) const {
+  return fmt::format("{}{}{}", place_, place_.empty() || name.empty() ? "" : ".", name);
+}
+
+Fields Fields::Inner(std::string_view name, const Json& value) {
+  Fields inner = *this;
+  inner.object_ = &value;
+  inner.place_ = Place(name);
+  return inner;
+}
 
 }  // namespace caravan

@@ -1,7 +1,10 @@
 // Reading the fields of a request.
 #pragma once
 
-#include <cstdint>
+#include <functional>
+#include <initializer_list>
+#include <limits>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,35 +15,51 @@
 
 namespace caravan {
 
-// Reads the fields of one object and remembers the first failure. A field that is absent, null or wrong leaves its
-// target as it was.
+// Reads the fields of one object, and remembers the first failure in it or in any object inside it. A field that is
+// absent, null or wrong leaves its target as it was, or reads as empty.
 class Fields {
  public:
-  // `object` must outlive this.
-  explicit Fields(const Json& object) : object_(&object) {}
+  // `body` must outlive this.
+  explicit Fields(const Json& body) : object_(&body), status_(std::make_shared<Status>()) {}
 
   // Null for a field that is absent or null.
   const Json* Find(std::string_view name) const;
 
   void ReadBool(std::string_view name, bool& target);
   void ReadNumber(std::string_view name, float& target, double least, double most);
-  void ReadInteger(std::string_view name, int& target, int least, int most);
+  void ReadInteger(std::string_view name, int& target, int least, int most = std::numeric_limits<int>::max());
+  const std::string& String(std::string_view name);
+  const std::string& Choice(std::string_view name, std::initializer_list<std::string_view> choices);
+  Fields Object(std::string_view name);
 
-  // The same for a value inside a field, which a failure calls `place`.
-  void ReadBool(std::string_view place, const Json& value, bool& target);
-  void ReadNumber(std::string_view place, const Json& value, float& target, double least, double most);
-  void ReadInteger(std::string_view place, const Json& value, int& target, int least, int most);
-  std::vector<TokenId> ReadTokens(std::string_view place, const Json& value, int vocabulary);
+  // Visits each object of a list, until something fails.
+  void ForEach(std::string_view name, const std::function<void(Fields&)>& visit);
 
-  // Records "`place`: expected `expectation`, not `value`".
-  void Reject(std::string_view place, const Json& value, std::string_view expectation);
-  void Fail(std::string_view place, std::string_view problem);
+  // For a value inside a field, which a failure calls `name`.
+  void ReadNumber(std::string_view name, const Json& value, float& target, double least, double most);
+  std::vector<TokenId> ReadTokens(std::string_view name, const Json& value, int vocabulary);
 
-  const Status& status() const { return status_; }
+  // Fails for each of these fields that is absent.
+  void Require(std::initializer_list<std::string_view> names);
+
+  // `table` has a list for each field whose feature Caravan lacks: the values with which it asks for nothing.
+  void RefuseUnsupported(const Json& table);
+
+  // Records "`name`: expected `expectation`, not `value`".
+  void Reject(std::string_view name, const Json& value, std::string_view expectation);
+  void Fail(std::string_view name, std::string_view problem);
+
+  // The way from the body to a field, such as "messages[2].content", or to this object.
+  std::string Place(std::string_view name = {}) const;
+
+  const Status& status() const { return *status_; }
 
  private:
+  Fields Inner(std::string_view name, const Json& value);
+
   const Json* object_;
-  Status status_;
+  std::string place_;
+  std::shared_ptr<Status> status_;
 };
 
 }  // namespace caravan

@@ -2,7 +2,9 @@ caravan_test(http
   SOURCES
     completions_test.cc
     fake_cluster.cc
-    socket_client.cc
+    messages_test.cc
+    responses_test.cc
     serving_test.cc
+    socket_client.cc
   USES caravan_http
 )

@@ -32,13 +32,8 @@ class Completions : public FakeCluster {
 
   std::vector<Json> Chunks(std::string_view path, const std::string& fields) {
     const Reply reply = Ask(Post(path, Body(path, fields + R"(, "stream": true)")));
-    EXPECT_THAT(reply.head, HasSubstr("text/event-stream"));
     EXPECT_TRUE(reply.body.ends_with("\n\ndata: [DONE]\n\n"));
-    std::vector<Json> chunks;
-    for (size_t at = 0; (at = reply.body.find("data: {", at)) != std::string::npos; ++at) {
-      chunks.push_back(Json::parse(reply.body.substr(at + 6, reply.body.find('\n', at) - at - 6)));
-    }
-    return chunks;
+    return EventsOf(reply);
   }
 
   // Both APIs, streamed and whole, give this text and finish reason.
@@ -105,11 +100,51 @@ TEST_F(Completions, ChatStreamOpensWithTheRoleAndEndsWithUsage) {
   EXPECT_EQ(chunks.back()["usage"]["completion_tokens"], 4);
 }
 
+TEST_F(Completions, CallsHaveTheirIdAndNameOnceAndStopStringsSpareThem) {
+  engine_.Script(Spelled("<ls>{}<cat>{}$"));
+  const Json choice = Whole(kChat, R"("stop": "}")")["choices"][0];
+  EXPECT_EQ(choice["finish_reason"], "tool_calls");
+  EXPECT_EQ(choice["message"].at("content"), nullptr);
+  EXPECT_EQ(choice["message"]["tool_calls"], R"([
+      {"id": "call_0", "type": "function", "function": {"name": "ls", "arguments": "{}"}},
+      {"id": "call_1", "type": "function", "function": {"name": "cat", "arguments": "{}"}}])"_json);
+
+  const auto chunks = Chunks(kChat, R"("max_tokens": 5)");
+  ASSERT_EQ(chunks.size(), 4);
+  EXPECT_EQ(chunks[1]["choices"][0]["delta"], R"({"tool_calls": [
+      {"index": 0, "id": "call_0", "type": "function", "function": {"name": "ls", "arguments": ""}}]})"_json);
+  EXPECT_EQ(chunks[2]["choices"][0]["delta"], R"({"tool_calls": [{"index": 0, "function": {"arguments": "{"}}]})"_json);
+  EXPECT_EQ(chunks[3]["choices"][0]["finish_reason"], "length");
+}
+
+TEST_F(Completions, CachedTokensCountOnceForAllSamplesAndTurnEndsReachTheEngine) {
+  engine_.Script({'a'});
+  engine_.SetCachedTokens(1);
+  EXPECT_EQ(Whole(kChat, R"("n": 3)")["usage"]["prompt_tokens_details"]["cached_tokens"], 1);
+  EXPECT_THAT(engine_.Await(2).turn_ends, ElementsAre(1));
+}
+
+TEST_F(Completions, StreamTellsItsProgressBeforeItEchoesThePrompt) {
+  SocketClient client(port());
+  client.Send(Post(kText, R"({"prompt": "abc", "stream": true, "echo": true, "return_progress": true})"));
+  engine_.Emit(0, {.cached_tokens = 1});
+  Update progress;
+  progress.prompt_done = 2;
+  engine_.Emit(0, progress);
+  engine_.Emit(0, {.tokens = {{.token = 'd'}}, .finish = FinishReason::kLength});
+  const auto chunks = EventsOf(client.Read());
+  ASSERT_EQ(chunks.size(), 2);
+  EXPECT_EQ(chunks[0].at("prompt_progress"), R"({"total": 4, "cache": 1, "processed": 2})"_json);
+  EXPECT_EQ(chunks[0]["choices"][0]["text"], "");
+  EXPECT_EQ(chunks[1]["choices"][0]["text"], "abcd");
+}
+
 TEST_F(Completions, SettingsReachTheEngine) {
   engine_.Script({'a'});
   Whole(kText, R"("temperature": 0.25, "top_p": 0.5, "top_k": 7, "min_p": 0.125, "presence_penalty": -1,
       "frequency_penalty": 2, "repetition_penalty": 1.5, "seed": 18446744073709551615, "logit_bias": {"65": -100},
-      "max_tokens": 3.0, "ignore_eos": true, "stop_token_ids": [9], "logprobs": 0)");
+      "max_tokens": 3.0, "ignore_eos": true, "stop_token_ids": [9], "logprobs": 0, "cache_prompt": false,
+      "speculation": false)");
   const Request request = engine_.Await(0);
   const SamplingParams& s = request.sampling;
   EXPECT_THAT(request.prompt, ElementsAre(kBos, 'h', 'i'));
@@ -122,7 +157,7 @@ TEST_F(Completions, SettingsReachTheEngine) {
   EXPECT_THAT(s.logit_bias, ElementsAre(testing::FieldsAre(65, -100)));
   EXPECT_EQ(request.max_new_tokens, 3);
   EXPECT_THAT(request.stop_tokens, ElementsAre(9));
-  EXPECT_FALSE(request.score_prompt);
+  EXPECT_FALSE(request.score_prompt || request.use_cache || request.speculate);
 }
 
 TEST_F(Completions, NullsAndHarmlessFieldsKeepTheDefaults) {
@@ -223,12 +258,10 @@ TEST_F(Completions, WrongFieldsAreNamed) {
       {"stop", Json(std::string(2000, 'x')).dump(), "1024 bytes"},
       {"stop", "\"\xff\"", "UTF-8"},
       {"stop", R"("\ud800")", "surrogate"},
-      {"logit_bias", R"({"263": 1})", "from 0 to 262"},
+      {"logit_bias", R"({"265": 1})", "from 0 to 264"},
       {"logit_bias", R"({"x": 1})", "token id"},
       {"metadata", std::string(100'000, '['), "64 levels"},
-      {"tools", R"([{"type": "function"}])", "not supported"},
-      {"tool_choice", R"("required")", "not supported"},
-      {"response_format", R"({"type": "json_object"})", "not supported"},
+      {"functions", R"([{"name": "ls"}])", "not supported"},
       {"best_of", "3", "not supported"},
       {"min_tokens", "3", "not supported"},
   };
@@ -239,13 +272,16 @@ TEST_F(Completions, WrongFieldsAreNamed) {
   }
   ExpectRefusal(kText, Body(kText, R"("logit_bias": {"5": 101})"), "logit_bias.5", "101");
   ExpectRefusal(kChat, Body(kChat, R"("top_logprobs": 2)"), "top_logprobs", "needs logprobs");
+  ExpectRefusal(kText, Body(kText, R"("tools": [{"type": "function"}])"), "tools", "not supported");
+  ExpectRefusal(kText, Body(kText, R"("response_format": {"type": "json_object"})"), "response_format",
+                "not supported");
 }
 
 TEST_F(Completions, WrongPromptsAndBodiesAreExplained) {
   ExpectRefusal(kText, "{}", "prompt", "missing");
   ExpectRefusal(kText, R"({"prompt": []})", "prompt", "no tokens");
   ExpectRefusal(kText, R"({"prompt": {}})", "prompt", "an object");
-  ExpectRefusal(kText, R"({"prompt": [1, 263]})", "prompt[1]", "from 0 to 262");
+  ExpectRefusal(kText, R"({"prompt": [1, 265]})", "prompt[1]", "from 0 to 264");
   ExpectRefusal(kText, R"({"prompt": [[1], [2, -1]]})", "prompt[1][1]", "not -1");
   ExpectRefusal(kText, R"({"prompt": ["a", "b"], "n": 65})", "n", "130 choices");
   ExpectRefusal(kText, "", nullptr, "not valid JSON");

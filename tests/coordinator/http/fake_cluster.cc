@@ -3,7 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <optional>
+#include <sstream>
 
+#include "coordinator/text/json.h"
 #include "tests/support/status.h"
 
 namespace caravan::test {
@@ -34,7 +37,8 @@ class FakeTokenizer final : public Tokenizer {
  private:
   std::mutex& gate_;
   std::atomic<int>& kilobytes_;
-  std::vector<std::string> pieces_ = {"<s>", "</s>", "</think>", "aE", "ND", "?\n", std::string(1000, 'k')};
+  std::vector<std::string> pieces_ = {"<s>",    "</s>",       "</think>", "aE", "ND", "?\n", std::string(1000, 'k'),
+                                      "<call>", "<arguments>"};
 };
 
 class FakeParser final : public ReplyParser {
@@ -43,7 +47,19 @@ class FakeParser final : public ReplyParser {
 
   void Add(TokenId token, TextDelta& bytes) override {
     reasoning_ = reasoning_ && token != kEndThink;
-    if (token != kEndThink) (reasoning_ ? bytes.reasoning : bytes.content) += tokenizer_.Bytes(token);
+    if (token == kCall) {
+      name_.emplace();
+    } else if (token == kArguments) {
+      bytes.Append(ToolCallDelta{.index = calls_, .id = fmt::format("call_{}", calls_), .name = name_.value_or("")});
+      name_.reset();
+      ++calls_;
+    } else if (name_) {
+      *name_ += tokenizer_.Bytes(token);
+    } else if (calls_ > 0) {
+      bytes.Append(ToolCallDelta{.index = calls_ - 1, .arguments = tokenizer_.Bytes(token)});
+    } else if (token != kEndThink) {
+      (reasoning_ ? bytes.reasoning : bytes.content) += tokenizer_.Bytes(token);
+    }
   }
   void Finish(TextDelta& /*bytes*/) override {}
   bool in_reasoning() const override { return reasoning_; }
@@ -51,16 +67,23 @@ class FakeParser final : public ReplyParser {
  private:
   const Tokenizer& tokenizer_;
   bool reasoning_;
+  std::optional<std::string> name_;
+  int calls_ = 0;
 };
 
 class FakeChat final : public ChatFormat {
  public:
-  explicit FakeChat(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  FakeChat(const Tokenizer& tokenizer, RenderLog& log) : tokenizer_(tokenizer), log_(log) {}
 
   // Throws without messages.
   StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const override {
-    const std::string text = request.at("messages").back().at("content");
-    return ChatPrompt{.tokens = BytesOf(text), .in_reasoning = text == "think"};
+    const Json& content = request.at("messages").back().at("content");
+    std::string text = StringOf(content);
+    for (const Json& part : ElementsOf(content)) text += StringOf(Member(part, "text"));
+    const std::lock_guard lock(log_.mutex);
+    log_.body = request.dump();
+    RETURN_IF_ERROR(log_.failure);
+    return ChatPrompt{.tokens = BytesOf(text), .in_reasoning = text == "think", .turn_ends = {1}};
   }
 
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
@@ -69,6 +92,7 @@ class FakeChat final : public ChatFormat {
 
  private:
   const Tokenizer& tokenizer_;
+  RenderLog& log_;
 };
 
 ScoredToken Score(TokenId token, const Request& request) {
@@ -77,22 +101,48 @@ ScoredToken Score(TokenId token, const Request& request) {
   return scored;
 }
 
-void Play(const std::vector<TokenId>& script, const Request& request, const Engine::Listener& listener) {
+}  // namespace
+
+void FakeEngine::Play(const Request& request, const Listener& listener) const {
+  listener({.cached_tokens = cached_tokens_.load()});
   for (size_t i = 1; request.score_prompt && i < request.prompt.size(); ++i) {
     listener({.prompt_scores = {Score(request.prompt[i], request)}});
   }
-  for (int i = 0; i < std::min(request.max_new_tokens, static_cast<int>(script.size())); ++i) {
-    Update update = {.tokens = {Score(script[i], request)}};
-    if (std::ranges::count(request.stop_tokens, script[i]) > 0) {
+  Update update;
+  for (int i = 0; i < std::min(request.max_new_tokens, static_cast<int>(script_.size())); ++i) {
+    update.tokens.push_back(Score(script_[i], request));
+    if (std::ranges::count(request.stop_tokens, script_[i]) > 0) {
       update.finish = FinishReason::kStop;
       return listener(update);
     }
-    listener(update);
+    if (std::ssize(update.tokens) == tokens_per_step_) listener(std::exchange(update, {}));
   }
-  listener({.finish = FinishReason::kLength});
+  update.finish = FinishReason::kLength;
+  listener(update);
 }
 
-}  // namespace
+std::vector<TokenId> Spelled(std::string_view reply) {
+  std::vector<TokenId> tokens = BytesOf(reply);
+  for (const auto& [mark, token] : {std::pair{'|', kEndThink}, {'<', kCall}, {'>', kArguments}, {'$', kEos}}) {
+    std::ranges::replace(tokens, TokenId{mark}, TokenId{token});
+  }
+  return tokens;
+}
+
+std::vector<nlohmann::json> EventsOf(const Reply& reply) {
+  EXPECT_THAT(reply.head, testing::HasSubstr("text/event-stream"));
+  EXPECT_TRUE(reply.body.ends_with("\n\n"));
+  std::vector<nlohmann::json> events;
+  std::istringstream lines(reply.body);
+  std::string name;
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("event: ")) name = line.substr(7);
+    if (!line.starts_with("data: {")) continue;
+    events.push_back(nlohmann::json::parse(line.substr(6)));
+    EXPECT_EQ(events.back().value("type", ""), std::exchange(name, ""));
+  }
+  return events;
+}
 
 std::vector<TokenId> BytesOf(std::string_view text) {
   std::vector<TokenId> tokens;
@@ -104,7 +154,7 @@ StatusOr<RequestId> FakeEngine::Submit(Request request, Listener listener) {
   const std::lock_guard lock(mutex_);
   if (state_ != ClusterState::kReady) return Error(StatusCode::kUnavailable, "the cluster is starting");
   if (entries_.size() >= capacity_) return Error(StatusCode::kResourceExhausted, "the queue is full");
-  if (!script_.empty()) Play(script_, request, listener);
+  if (!script_.empty()) Play(request, listener);
   entries_.push_back({std::move(request), std::move(listener)});
   changed_.notify_all();
   return entries_.size() - 1;
@@ -117,15 +167,13 @@ void FakeEngine::Cancel(RequestId id) {
 }
 
 ClusterStatus FakeEngine::Describe() const {
-  return {.state = state_,
-          .loaded = 0.5,
-          .model = "fake",
-          .vocabulary = kFakeVocabulary,
-          .plan = {.context = kFakeContext}};
+  return {
+      .state = state_, .loaded = 0.5, .model = "fake", .vocabulary = kFakeVocabulary, .plan = {.context = context_}};
 }
 
-void FakeEngine::Script(std::vector<TokenId> tokens) {
+void FakeEngine::Script(std::vector<TokenId> tokens, int tokens_per_step) {
   const std::lock_guard lock(mutex_);
+  tokens_per_step_ = tokens_per_step;
   script_ = std::move(tokens);
 }
 
@@ -161,7 +209,7 @@ size_t FakeEngine::submitted() {
 
 FakeCluster::FakeCluster() {
   text_.tokenizer = std::make_unique<FakeTokenizer>(tokenizing_, decoded_kilobytes_);
-  text_.chat = std::make_unique<FakeChat>(*text_.tokenizer);
+  text_.chat = std::make_unique<FakeChat>(*text_.tokenizer, rendered_);
   text_.stop_tokens = {kEos};
   text_.sampling = {.temperature = 0.5F};
   text_.reasoning_sampling = {.temperature = 0.75F};
@@ -180,6 +228,28 @@ Reply FakeCluster::Ask(std::string_view request) {
   SocketClient client(port());
   client.Send(request);
   return client.Read();
+}
+
+Reply FakeCluster::Ask(std::string_view path, std::string_view base, std::string_view fields, int status) {
+  Json body = Json::parse(base);
+  body.update(Json::parse(fmt::format("{{{}}}", fields)));
+  Reply reply = Ask(Post(path, body.dump()));
+  EXPECT_EQ(reply.status, status) << fields << "\n" << reply.body;
+  return reply;
+}
+
+nlohmann::json FakeCluster::Rendered() {
+  const std::lock_guard lock(rendered_.mutex);
+  nlohmann::json body = nlohmann::json::parse(rendered_.body);
+  for (nlohmann::json& message : body["messages"]) {
+    for (nlohmann::json& part : message["content"]) part = nlohmann::json(part.at("text"));
+  }
+  return body;
+}
+
+void FakeCluster::FailRendering(Status failure) {
+  const std::lock_guard lock(rendered_.mutex);
+  rendered_.failure = std::move(failure);
 }
 
 }  // namespace caravan::test

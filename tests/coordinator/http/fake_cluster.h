@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <nlohmann/json_fwd.hpp>
 
 #include <atomic>
 #include <condition_variable>
@@ -17,10 +18,28 @@
 namespace caravan::test {
 
 // Token i is byte i for the first 256. A chat's prompt is its last message, which opens the reasoning if it is "think".
-enum FakeToken : TokenId { kBos = 256, kEos, kEndThink, kAe, kNd, kQuestionNewline, kKilobyte, kFakeVocabulary };
+// A call is kCall, its name, kArguments and its arguments.
+enum FakeToken : TokenId {
+  kBos = 256,
+  kEos,
+  kEndThink,
+  kAe,
+  kNd,
+  kQuestionNewline,
+  kKilobyte,
+  kCall,
+  kArguments,
+  kFakeVocabulary
+};
 inline constexpr int kFakeContext = 100;
 
 std::vector<TokenId> BytesOf(std::string_view text);
+
+// Bytes, but for `|` (kEndThink), `<` (kCall), `>` (kArguments) and `$` (kEos).
+std::vector<TokenId> Spelled(std::string_view reply);
+
+// The data of each event of a stream, less a final [DONE]. An event's name, if it has one, must be its type.
+std::vector<nlohmann::json> EventsOf(const Reply& reply);
 
 // With a script, it answers each request with those tokens, within the request's limit and stop tokens. Without one,
 // requests wait for the test to Emit. Token t has the logprob -t/4, and its rivals are the tokens from 'A' on.
@@ -30,7 +49,9 @@ class FakeEngine final : public Engine {
   void Cancel(RequestId id) override;
   ClusterStatus Describe() const override;
 
-  void Script(std::vector<TokenId> tokens);
+  void Script(std::vector<TokenId> tokens, int tokens_per_step = 1);
+  void SetContext(int tokens) { context_ = tokens; }
+  void SetCachedTokens(int tokens) { cached_tokens_ = tokens; }
   void SetState(ClusterState state) { state_ = state; }
   void SetCapacity(size_t requests) { capacity_ = requests; }
 
@@ -51,13 +72,24 @@ class FakeEngine final : public Engine {
 
   bool WaitFor(const std::function<bool()>& condition);
   Entry& Find(RequestId id);
+  void Play(const Request& request, const Listener& listener) const;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Entry> entries_;
   std::vector<TokenId> script_;
+  int tokens_per_step_ = 1;
+  std::atomic<int> context_ = kFakeContext;
+  std::atomic<int> cached_tokens_ = 0;
   std::atomic<ClusterState> state_ = ClusterState::kReady;
   std::atomic<size_t> capacity_ = SIZE_MAX;
+};
+
+// What the chat format was last given, and how it is to fail.
+struct RenderLog {
+  std::mutex mutex;
+  std::string body;
+  Status failure;
 };
 
 class FakeCluster : public testing::Test {
@@ -70,7 +102,15 @@ class FakeCluster : public testing::Test {
   // On a connection of its own.
   Reply Ask(std::string_view request);
 
+  // `fields` replace those of `base`. The reply must have `status`.
+  Reply Ask(std::string_view path, std::string_view base, std::string_view fields, int status = 200);
+
+  // The chat completion that the latest request became, with each message's text parts as plain strings.
+  nlohmann::json Rendered();
+  void FailRendering(Status failure);
+
   FakeEngine engine_;
+  RenderLog rendered_;
   std::mutex tokenizing_;                   // hold it to make the encoding of text wait
   std::atomic<int> decoded_kilobytes_ = 0;  // how often kKilobyte was decoded
   TextModel text_;

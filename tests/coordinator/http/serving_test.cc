@@ -50,6 +50,7 @@ TEST_F(Serving, OneConnectionAnswersPipelinedRequestsInOrder) {
 TEST_F(Serving, WrongRouteGetsTheRemedyThatFits) {
   EXPECT_THAT(Ask(Post("/chat/completions", "{}")).body, HasSubstr("base URL ending in /v1"));
   EXPECT_THAT(Ask(Post("/v1/embeddings", "{}")).body, HasSubstr("generate with /v1/chat/completions"));
+  EXPECT_THAT(Ask(Post("/v1/v1/messages", "{}")).body, HasSubstr("base URL without /v1"));
 }
 
 TEST_F(Serving, ChunkedBodyMayFollowAContinueOneByteAtATime) {
@@ -68,12 +69,20 @@ TEST_F(Serving, StreamToAnOldProxyEndsByClosing) {
   EXPECT_THAT(reply.body, testing::AllOf(testing::StartsWith("data: {"), testing::EndsWith("[DONE]\n\n")));
 }
 
-TEST_F(Serving, StreamSendsHeadersAtOnceAndCommentsWhileItWaits) {
+TEST_F(Serving, StreamSendsHeadersAtOnceAndItsApisKeepAlivesWhileItWaits) {
   options_.keep_alive = milliseconds(5);
-  SocketClient client(port());
-  client.Send(Post(kPath, kStreamed));
-  EXPECT_EQ(client.ReadHead().status, 200);
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(client.ReadChunk(), ": keep-alive\n\n");
+  constexpr std::string_view kEveryChat =
+      R"({"input": "a", "messages": [{"role": "user", "content": "a"}], "max_tokens": 1, "stream": true})";
+  for (const auto& [path, keep_alive] : {std::pair{"/v1/completions", ": keep-alive\n\n"},
+                                         {"/v1/chat/completions", ": keep-alive\n\n"},
+                                         {"/v1/responses", "event: response.in_progress\n"},
+                                         {"/v1/messages", "event: ping\ndata: {\"type\":\"ping\"}\n\n"}}) {
+    SocketClient client(port());
+    client.Send(Post(path, path == kPath ? kStreamed : kEveryChat));
+    ASSERT_EQ(client.ReadHead().status, 200);
+    client.ReadChunk();
+    for (int i = 0; i < 3; ++i) EXPECT_THAT(client.ReadChunk().value_or(""), testing::StartsWith(keep_alive));
+  }
 }
 
 TEST_F(Serving, ClientThatLeavesCancelsItsRequestAtAnyPoint) {
@@ -107,8 +116,14 @@ TEST_F(Serving, SlowTokenizingDelaysNoStreamAndItsClientMayLeave) {
   for (int i = 1; i <= kSlowRequests; ++i) EXPECT_TRUE(engine_.AwaitCancel(i));
 }
 
-TEST_F(Serving, ReaderThatFallsFarBehindIsDroppedAndOthersGoOn) {
-  options_.limits.unread_bytes = 100'000;
+class SlowReader : public FakeCluster, public testing::WithParamInterface<size_t HttpLimits::*> {};
+INSTANTIATE_TEST_SUITE_P(PastEitherLimit, SlowReader,
+                         testing::Values(&HttpLimits::unread_bytes, &HttpLimits::all_unread_bytes),
+                         [](const auto& limit) { return limit.index == 0 ? "Own" : "Shared"; });
+
+TEST_P(SlowReader, IsDroppedAndOthersGoOn) {
+  options_.limits.unread_bytes = options_.limits.all_unread_bytes = SIZE_MAX;
+  options_.limits.*GetParam() = 100'000;
   SocketClient slow(port());
   slow.Send(Post(kPath, kStreamed));
   const Update update = {.tokens = std::vector<ScoredToken>(200, {.token = kKilobyte})};
@@ -200,9 +215,21 @@ TEST_F(Serving, ForeignWebPageCannotUseAClusterWithoutAKey) {
   }
 }
 
-TEST_F(Serving, KeyGuardsAllButHealth) {
+TEST_F(Serving, MetricsCountEachRequestUnderItsRoute) {
+  engine_.Script({'a'});
+  Ask(Post(kPath, kWhole));
+  Ask(Post("/v1/messages", "{"));
+  const Reply reply = Ask(Get("/metrics"));
+  EXPECT_THAT(reply.head, HasSubstr("Content-Type: text/plain"));
+  EXPECT_THAT(reply.body, testing::ContainsRegex(R"(requests_total\{[^}]*"/v1/completions"[^}]*\} 1)"));
+  EXPECT_THAT(reply.body, testing::ContainsRegex(R"(requests_total\{[^}]*"/v1/messages"[^}]*\} 1)"));
+}
+
+TEST_F(Serving, KeyGuardsAllButHealthAndThePage) {
   options_.api_key = "key";
   EXPECT_EQ(Ask(Get("/health")).status, 200);
+  EXPECT_THAT(Ask(Get("/")).head, HasSubstr("Content-Type: text/html"));
+  EXPECT_EQ(Ask(Get("/metrics")).status, 401);
   for (const char* headers :
        {"", "Authorization: Bearer ke\r\n", "Authorization: Bearer kez\r\n", "Authorization: key\r\n"}) {
     EXPECT_EQ(Ask(Get("/status", headers)).status, 401) << headers;

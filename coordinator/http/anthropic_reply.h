@@ -1,0 +1,14 @@
+// The replies of Anthropic's messages.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "coordinator/http/generation.h"
+
+namespace caravan {
+
+// With `omit_thinking`, a thinking block has no text, and its signature carries the reasoning.
+std::unique_ptr<ReplyFormat> MessageFormat(std::string model, bool omit_thinking);
+
+}  // namespace caravan

@@ -1,0 +1,37 @@
+#include "coordinator/http/block_format.h"
+
+#include <utility>
+
+namespace caravan {
+
+HttpResponse BlockFormat::Whole(const std::vector<Output>& choices, const Usage& usage) {
+  Events(choices.front());
+  return {.body = WholeBody(usage)};
+}
+
+std::string BlockFormat::Events(const Output& output) {
+  using enum ReplyBlock::Kind;
+  std::string events;
+  if (!output.text.reasoning.empty()) events += Add({.kind = kReasoning, .text = output.text.reasoning});
+  if (!output.text.content.empty()) events += Add({.kind = kContent, .text = output.text.content});
+  for (const ToolCallDelta& call : output.text.calls) events += Add({kCall, call.arguments, call.id, call.name});
+  if (output.ending) {
+    ending_ = *output.ending;
+    stop_string_ = output.stop_string;
+    if (open_) events += Close(*open_, IsCutShort(ending_));
+  }
+  return events;
+}
+
+std::string BlockFormat::Add(ReplyBlock piece) {
+  const std::string text = std::exchange(piece.text, {});
+  std::string events;
+  if (!open_ || open_->kind != piece.kind || !piece.call_id.empty()) {
+    if (open_) events += Close(*open_, /*cut_short=*/false);
+    events += Open(open_.emplace(std::move(piece)));
+  }
+  open_->text += text;
+  return text.empty() ? events : events + Extend(*open_, text);
+}
+
+}  // namespace caravan

@@ -1,0 +1,38 @@
+// Pieces that the replies of several APIs have.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/sampling.h"
+#include "coordinator/text/request_json.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace caravan {
+
+// `prefix` and 24 random hexadecimal digits.
+std::string NewId(std::string_view prefix);
+
+// Null in place of an empty string.
+Json OrNull(const std::string& text);
+
+// A server-sent event that is named after the `type` of its data.
+std::string TypedEvent(const Json& data);
+
+// A token that is not whole characters is spelled like "bytes:\xf0\x9f", which keeps such tokens apart as keys.
+std::string SpellToken(const std::string& bytes);
+
+// JSON has no infinity, so an impossible token gets -9999, as it does from OpenAI.
+float FiniteLogprob(float logprob);
+
+// A list of {"token", "logprob", "bytes", "top_logprobs"}.
+Json LogprobsJson(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
+
+// Reasoning as an opaque string, which a client keeps and sends back. It is encoded, not encrypted.
+std::string PackReasoning(const std::string& reasoning);
+
+// Empty for a string that another service made, whose reasoning the model cannot read.
+std::string UnpackReasoning(std::string_view packed);
+
+}  // namespace caravan
