@@ -55,6 +55,32 @@ TEST_P(BiasTest, ActsAsTheWeightsOfAConstantInputAloneAndInAGroup) {
   }
 }
 
+// Unlike a Llama's, the rows of its query and key are in the same order in both.
+TEST_P(BiasTest, GgufAndSafetensorsAgree) {
+  GgufContents gguf = TinyQwen2(false);
+  SafetensorsContents twin = TinySafetensors({.architecture = TinyModel::Architecture::kLlama, .layers = 1});
+  twin.config["model_type"] = R"("qwen2")";
+  twin.config["sliding_window"] = "32768";
+  twin.config["use_sliding_window"] = "false";
+  const auto copy = [&](const std::string& from, const std::string& to) {
+    std::erase_if(twin.tensors, [&](const TensorData& tensor) { return tensor.name == to; });
+    twin.tensors.emplace_back(FindTensor(gguf.tensors, from)).name = to;
+  };
+  copy("token_embd.weight", "model.embed_tokens.weight");
+  copy("blk.0.attn_norm.weight", "model.layers.0.input_layernorm.weight");
+  for (const char matrix : {'q', 'k', 'v'}) {
+    for (const char* part : {"weight", "bias"}) {
+      copy(fmt::format("blk.0.attn_{}.{}", matrix, part),
+           fmt::format("model.layers.0.self_attn.{}_proj.{}", matrix, part));
+    }
+  }
+  const TempDir first, second;
+  const auto score = [&](const std::filesystem::path& path) {
+    return Pipeline(Must(Checkpoint::Open(path)), GetParam()).Score(RandomTokens(12, 1), 12);
+  };
+  EXPECT_TRUE(score(WriteSafetensors(first.path(), twin)) == score(WriteGguf(second / "qwen2", gguf)));
+}
+
 INSTANTIATE_FOR_EACH_KIND_OF_DEVICE(BiasTest);
 
 }  // namespace
