@@ -19,19 +19,24 @@ caravan_library(cli
   SOURCES
     bench.cc
     benchmark.cc
+    calibrate.cc
     chat.cc
     cluster_flags.cc
     command.cc
+    corpus.cc
+    divergence.cc
     down.cc
     draft_cluster.cc
     flags.cc
     inspect.cc
     launcher.cc
     local_cluster.cc
+    perplexity.cc
     plan.cc
     planning.cc
     prompt.cc
     pull.cc
+    quantize.cc
     run.cc
     status.cc
     table.cc
@@ -44,6 +49,9 @@ caravan_library(cli
     caravan_cpu
     caravan_http
     caravan_model
+    caravan_probe
+    caravan_quantize
+    caravan_quantizer
     caravan_worker
 )
 

@@ -20,6 +20,9 @@ CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Run one worker, for a servic
 CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
 CARAVAN_COMMAND(NewInspectCommand, "inspect", kWarning, "List a model's architecture, tensors and formats")
 CARAVAN_COMMAND(NewTokenizeCommand, "tokenize", kWarning, "Turn text or a conversation into token ids")
+CARAVAN_COMMAND(NewQuantizeCommand, "quantize", kInfo, "Write a checkpoint of a given size or format")
+CARAVAN_COMMAND(NewCalibrateCommand, "calibrate", kInfo, "Gather an importance matrix from a text")
 
 // Measuring
 CARAVAN_COMMAND(NewBenchCommand, "bench", kInfo, "Measure speed, beside this machine's limits")
+CARAVAN_COMMAND(NewPerplexityCommand, "perplexity", kInfo, "Measure quality, alone or against another model")
