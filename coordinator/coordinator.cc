@@ -122,7 +122,7 @@ class Driver final : public Coordinator, private Supervisor::Client {
     const SchedulerCounters counters = scheduler_->counters();
     status.preemptions = counters.preemptions;
     status.cached_pages = counters.cached_pages;
-    status.tokens = {.prompt = counters.prompt_tokens - counters.cached_tokens,
+    status.tokens = {.prompt = counters.computed_tokens,
                      .cached = counters.cached_tokens,
                      .from_disk = counters.loaded_tokens,
                      .generated = status_.tokens.generated,

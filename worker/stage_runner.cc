@@ -172,7 +172,6 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
     progress_.pipeline_bytes += bytes;
     return OkStatus();
   }
-  if (!transit.status.ok()) output.segments.assign(transit.step.segments.size(), {.status = transit.status});
   report_(StepReport{
       {transit.step.epoch, transit.step.id, std::move(output.segments), std::move(transit.missed), transit.status},
       std::move(transit.busy)});
