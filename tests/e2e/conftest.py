@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import time
+import urllib.request
 from pathlib import Path
 
 import anthropic
@@ -54,7 +55,22 @@ class Cluster:
         return anthropic.Anthropic(base_url=self.url, api_key=api_key, max_retries=0, http_client=direct, **options)
 
     def status(self):
-        return json.loads(self.output("status", "--json"))
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/status") as response:
+            return json.load(response)
+
+    def logit_bias(self, biases):
+        """`biases` by token id, in place of texts that are one token each."""
+        by_id = {}
+        with self.client() as client:
+            for text, bias in biases.items():
+                body = {"prompt": text, "add_special_tokens": False}
+                (token,) = client.post(f"{self.url}/tokenize", body=body, cast_to=object)["tokens"]
+                by_id[str(token)] = bias
+        return by_id
+
+    def is_idle(self):
+        status = self.status()
+        return status["running"] == status["waiting"] == 0
 
     def run(self, *arguments, stdin=b"", **env):
         command = [CARAVAN, *arguments]
@@ -69,8 +85,8 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def serve(folder, model, *arguments):
-    cluster = Cluster(folder, ["-m", model, "--workers", "2", "--threads", "1", *arguments])
+def serve(folder, model, *arguments, workers=2):
+    cluster = Cluster(folder, ["-m", model, "--workers", str(workers), "--threads", "1", *arguments])
     try:
         cluster.wait_until_ready()
         yield cluster

@@ -1,11 +1,11 @@
 """The official client against a cluster that serves a tiny checkpoint."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
 import openai
 import pytest
-from conftest import serve, wait_until
+from conftest import serve
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
@@ -93,22 +93,11 @@ def test_logit_bias_and_stops_steer_the_output(client):
     assert (ended.message.content, ended.finish_reason, ended.token_ids) == ("", "stop", [507])
 
 
-def test_closing_a_stream_frees_the_cluster(cluster, client):
-    def status():
-        return json.loads(cluster.output("status", "--json"))
-
-    before = status()
-    with chat(client, stream=True, max_tokens=4000, n=128) as stream:
-        next(chunk for chunk in stream if chunk.choices[0].token_ids)
-    wait_until(lambda: status()["free_pages"] == before["free_pages"] and status()["waiting"] == 0)
-    assert status()["steps"] - before["steps"] < 4000 * 128 / before["max_sequences"]
-
-
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"tools": [{"type": "function", "function": {"name": "ls"}}]}, "tools"),
-        ({"response_format": {"type": "json_object"}}, "response_format"),
+        ({"functions": [{"name": "ls"}]}, "functions"),
+        ({"tool_choice": "required"}, "tool_choice"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]}, "image"),
         ({"messages": []}, "messages"),
         ({"messages": [{"role": "user", "content": 7}]}, "content"),
@@ -125,6 +114,11 @@ def test_a_key_is_needed_and_output_ends_where_the_context_does(tmp_path, tiny_m
     with serve(tmp_path, tiny_model, "--api-key-file", tmp_path / "key", "-c", "64") as cluster:
         with pytest.raises(openai.AuthenticationError):
             chat(cluster.client("wrong"))
+        for client in cluster.anthropic_client("open-sesame"), cluster.anthropic_client(None, auth_token="open-sesame"):
+            answer = client.messages.create(model="any", messages=HELLO, max_tokens=99, extra_body=EXACT)
+            assert answer.stop_reason == "model_context_window_exceeded"
+        with pytest.raises(anthropic.AuthenticationError):
+            cluster.anthropic_client("wrong").models.list()
         answer = chat(cluster.client("open-sesame"), max_tokens=None)
         assert (answer.choices[0].finish_reason, answer.usage.total_tokens) == ("length", 64)
         assert "CARAVAN_API_KEY" in cluster.run("status").stderr

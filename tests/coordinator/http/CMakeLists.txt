@@ -3,6 +3,7 @@ caravan_test(http
     completions_test.cc
     fake_cluster.cc
     messages_test.cc
+    real_formats_test.cc
     responses_test.cc
     serving_test.cc
     socket_client.cc
