@@ -8,9 +8,11 @@
 #include <chrono>
 #include <cstdio>
 #include <iostream>
+#include <optional>
 #include <sstream>
 
 #include "base/interrupt.h"
+#include "base/progress.h"
 #include "cli/api_client.h"
 #include "cli/line_reader.h"
 #include "coordinator/text/utf8.h"
@@ -58,8 +60,16 @@ void Note(std::string_view line) { Printer(stderr, /*dim=*/true).Print(fmt::form
 class Answer {
  public:
   void Take(const Json& chunk) {
-    if (const Json usage = chunk.value("usage", Json()); usage.is_object())
+    if (const Json usage = chunk.value("usage", Json()); usage.is_object()) {
       usage.at("prompt_tokens").get_to(prompt_tokens_);
+      cached_tokens_ = usage.value(Json::json_pointer("/prompt_tokens_details/cached_tokens"), 0);
+    }
+    if (const auto progress = chunk.find("prompt_progress"); progress != chunk.end()) {
+      if (!reading_) reading_.emplace("Reading the prompt", ProgressBar::Unit::kTokens);
+      reading_->Update(progress->at("processed"), progress->at("total"));
+    } else {
+      reading_.reset();
+    }
     for (const Json& choice : chunk.at("choices")) {
       const Json& delta = choice.at("delta");
       reasoning_.Print(delta.value("reasoning_content", ""));
@@ -75,6 +85,7 @@ class Answer {
   }
 
   void EndLines() {
+    reading_.reset();
     reasoning_.EndLine();
     content_.EndLine();
   }
@@ -82,7 +93,8 @@ class Answer {
   std::string Timings() const {
     const std::chrono::duration<double> waiting = first_token_ - asked_;
     const std::chrono::duration<double> decoding = last_token_ - first_token_;
-    std::string line = fmt::format("[prompt: {} tokens in {:.2f} s; answer: {} token{}", prompt_tokens_,
+    const std::string cached = cached_tokens_ > 0 ? fmt::format(" ({} cached)", cached_tokens_) : "";
+    std::string line = fmt::format("[prompt: {} tokens{} in {:.2f} s; answer: {} token{}", prompt_tokens_, cached,
                                    waiting.count(), tokens_, tokens_ == 1 ? "" : "s");
     if (decoding.count() > 0)
       line += fmt::format(" at {:.1f} a second", static_cast<double>(tokens_ - 1) / decoding.count());
@@ -98,12 +110,14 @@ class Answer {
   }
 
  private:
+  std::optional<ProgressBar> reading_;
   Printer reasoning_{stderr, /*dim=*/true};
   Printer content_{stdout, /*dim=*/false};
   Clock::time_point asked_ = Clock::now();
   Clock::time_point first_token_ = asked_;
   Clock::time_point last_token_ = asked_;
   int prompt_tokens_ = 0;
+  int cached_tokens_ = 0;
   size_t tokens_ = 0;
   bool cut_short_ = false;
 };
@@ -149,7 +163,8 @@ class Conversation {
     Json request = {{"messages", messages_},
                     {"stream", true},
                     {"stream_options", {{"include_usage", true}}},
-                    {"return_token_ids", true}};
+                    {"return_token_ids", true},
+                    {"return_progress", true}};
     const auto set = [&request](const char* name, const auto& value) {
       if (value) request[name] = *value;
     };

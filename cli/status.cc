@@ -1,6 +1,9 @@
 // caravan status: what a running cluster is doing.
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
+
+#include <map>
 
 #include "base/size.h"
 #include "cli/api_client.h"
@@ -10,25 +13,98 @@
 namespace caravan {
 namespace {
 
-void PrintStatus(const ApiClient::Json& status, const std::string& url) {
-  const auto number = [&status](const char* key) { return status.at(key).get<int64_t>(); };
-  const auto text = [&status](const char* key) { return status.at(key).get<std::string>(); };
-  const bool planned = !status.at("workers").empty();
-  fmt::print("{} at {}: {}", planned ? text("model") : "the cluster", url, text("state"));
-  if (text("state") == "starting") fmt::print(", {:.0f}% loaded", 100 * status.at("loaded").get<double>());
-  if (!text("detail").empty()) fmt::print(" ({})", text("detail"));
-  fmt::print("\n");
-  if (!planned) return;
-  fmt::print("requests: {} running, {} waiting\ncontext: {} tokens; cache: {} of {} tokens free\n\n{}",
-             number("running"), number("waiting"), number("context"), number("free_pages") * kPageTokens,
-             number("cache_tokens"), WorkerTable(status.at("workers")));
-  for (const char* gap = "\n"; const ApiClient::Json& worker : status.at("workers")) {
-    const ApiClient::Json& cache = worker.at("expert_cache");
-    if (cache.is_null()) continue;
-    fmt::print("{}expert cache of {} ({}): {} hits, {} misses, {} read\n", std::exchange(gap, ""),
-               worker.at("name").get<std::string>(), FormatBytes(cache.at("bytes")), cache.at("hits").dump(),
-               cache.at("misses").dump(), FormatBytes(cache.at("read_bytes")));
+using Json = ApiClient::Json;
+
+int64_t Number(const Json& object, const char* key) { return object.at(key).get<int64_t>(); }
+std::string Text(const Json& object, const char* key) { return object.at(key).get<std::string>(); }
+
+// Such as "3 of 4 tokens (75%)".
+std::string TokenShare(int64_t part, int64_t whole) {
+  const std::string counts = fmt::format("{} of {} tokens", part, whole);
+  return whole == 0 ? counts : fmt::format("{} ({}%)", counts, 100 * part / whole);
+}
+
+std::string PromptCacheLine(const Json& status) {
+  if (status.at("prefix_cache") == false) return "off";
+  const Json& tokens = status.at("tokens");
+  const int64_t cached = Number(tokens, "cached");
+  const int64_t from_disk = Number(tokens, "from_disk");
+  return fmt::format("holds {} tokens; has answered for {}{}", Number(status, "cached_pages") * kPageTokens,
+                     TokenShare(cached, cached + Number(tokens, "prompt")),
+                     from_disk > 0 ? fmt::format(", {} from disk", from_disk) : "");
+}
+
+std::string SpeculationLine(const Json& status) {
+  if (status.at("speculation") == false) return "off";
+  const Json& tokens = status.at("tokens");
+  return fmt::format("drafts from {}; right for {}",
+                     status.at("draft_model").is_null() ? "each sequence's own text" : Text(status, "draft_model"),
+                     TokenShare(Number(tokens, "accepted"), Number(tokens, "drafted")));
+}
+
+std::string SpeedLine(const Json& status, const char* work) {
+  const Json& measured = status.at("measured").at(work);
+  const auto seconds = measured.at("seconds").get<double>();
+  std::string line = seconds > 0 ? fmt::format("{:.1f} tokens/s so far", measured.at("tokens").get<double>() / seconds)
+                                 : "none so far";
+  if (const Json& prediction = status.at("prediction"); !prediction.is_null()) {
+    line += fmt::format("; predicted {:.1f}", prediction.at(work).get<double>());
   }
+  return line;
+}
+
+std::string GroupLines(const Json& workers) {
+  std::map<int64_t, std::vector<Json>> stages;
+  for (const Json& worker : workers) stages[Number(worker, "stage")].push_back(worker);
+  std::string lines;
+  for (const auto& [stage, members] : stages) {
+    if (members.size() == 1) continue;
+    std::vector<std::string> names;
+    int64_t bytes = 0;
+    for (const Json& member : members) {
+      names.push_back(Text(member, "name"));
+      bytes += Number(member, "group_bytes");
+    }
+    const Json& link = members.front().at("group_link");
+    lines += fmt::format("group of stage {} ({}): {} exchanged{}\n", stage, fmt::join(names, ", "), FormatBytes(bytes),
+                         link.is_null() ? "" : " over " + link.get<std::string>());
+  }
+  return lines;
+}
+
+std::string CacheLines(const Json& worker) {
+  const auto bytes = [](const Json& cache, const char* key) { return FormatBytes(Number(cache, key)); };
+  std::string lines;
+  if (const Json& cache = worker.at("expert_cache"); !cache.is_null()) {
+    lines +=
+        fmt::format("expert cache of {} ({}): {} hits, {} misses, {} read\n", Text(worker, "name"),
+                    bytes(cache, "bytes"), Number(cache, "hits"), Number(cache, "misses"), bytes(cache, "read_bytes"));
+  }
+  if (const Json& cache = worker.at("disk_cache"); !cache.is_null() && Number(cache, "held_bytes") > 0) {
+    lines += fmt::format("disk cache of {} ({}): holds {}; {} read, {} written\n", Text(worker, "name"),
+                         bytes(cache, "bytes"), bytes(cache, "held_bytes"), bytes(cache, "read_bytes"),
+                         bytes(cache, "written_bytes"));
+  }
+  return lines;
+}
+
+void PrintStatus(const Json& status, const std::string& url) {
+  const Json& workers = status.at("workers");
+  fmt::print("{} at {}: {}", workers.empty() ? "the cluster" : Text(status, "model"), url, Text(status, "state"));
+  if (status.at("state") == "starting") fmt::print(", {:.0f}% loaded", 100 * status.at("loaded").get<double>());
+  if (!Text(status, "detail").empty()) fmt::print(" ({})", Text(status, "detail"));
+  fmt::print("\n");
+  if (workers.empty()) return;
+
+  fmt::print("requests: {} running, {} waiting\n", Number(status, "running"), Number(status, "waiting"));
+  fmt::print("context: {} tokens; cache: {} of {} tokens free\n", Number(status, "context"),
+             Number(status, "free_pages") * kPageTokens, Number(status, "cache_tokens"));
+  fmt::print("prompt cache: {}\nspeculation: {}\n", PromptCacheLine(status), SpeculationLine(status));
+  fmt::print("prefill: {}\ndecode: {}\n", SpeedLine(status, "prefill"), SpeedLine(status, "decode"));
+  fmt::print("\n{}", WorkerTable(workers));
+  std::string notes = GroupLines(workers);
+  for (const Json& worker : workers) notes += CacheLines(worker);
+  if (!notes.empty()) fmt::print("\n{}", notes);
 }
 
 class StatusCommand final : public Command {
@@ -40,7 +116,7 @@ class StatusCommand final : public Command {
 
   Status Run() override {
     ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create({client_.Url(), ClientFlags::ApiKey()}));
-    ASSIGN_OR_RETURN(const ApiClient::Json status, client.Get("/status"));
+    ASSIGN_OR_RETURN(const Json status, client.Get("/status"));
     if (json_) {
       fmt::print("{}\n", status.dump(2));
     } else {

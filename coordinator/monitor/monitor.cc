@@ -143,7 +143,7 @@ class TimedRequest final : public RequestRecord {
       cached_tokens_ += *update.cached_tokens;
     }
     const int64_t tokens = std::ssize(update.tokens);
-    const int64_t read = tokens > 0 || update.finish ? sequence.prompt_tokens : 0;
+    const int64_t read = tokens > 0 || update.finish ? sequence.prompt_tokens : update.prompt_done.value_or(0);
     if (read > sequence.read) {
       tally_->CountRead(read - sequence.read, sequence.heard, now);
       sequence.read = read;

@@ -48,7 +48,8 @@ class MonitorTest : public testing::Test {
 TEST_F(MonitorTest, TimesARequestAndLogsItOnce) {
   auto record = Ask(1000);
   now_ += 1s;
-  record->Observe(0, {.cached_tokens = 600});
+  record->Observe(0, {.cached_tokens = 600, .prompt_done = 800});
+  EXPECT_EQ(Measured("prefill"), std::pair(200, 1.0));
   now_ += 1s;
   record->Observe(0, Tokens(1));
   now_ += 250ms;
