@@ -33,15 +33,18 @@ Options::Setter ListBetween(int least, int most, std::vector<int>& target) {
 
 std::string Percent(const Json& share) { return fmt::format("{:.0f}%", 100 * share.get<double>()); }
 
+std::string Rate(const Json& rate) { return rate.is_null() ? "-" : fmt::format("{:.1f}", rate.get<double>()); }
+
 Row ResultRow(const Json& result) {
   const Json& limit = result.at("limit");
   std::string busy;
   for (const Json& share : result.at("busy")) busy += (busy.empty() ? "" : " ") + Percent(share);
   return {result.at("test"),
           result.at("streams").dump(),
-          fmt::format("{:.1f}", result.at("tokens_per_second").get<double>()),
-          fmt::format("{:.1f}", result.at("deviation").get<double>()),
-          limit.is_null() ? "-" : fmt::format("{:.1f}", limit.at("tokens_per_second").get<double>()),
+          Rate(result.at("tokens_per_second")),
+          Rate(result.at("deviation")),
+          Rate(result.at("predicted")),
+          limit.is_null() ? "-" : Rate(limit.at("tokens_per_second")),
           limit.is_null() ? "-" : limit.at("bound").get<std::string>(),
           limit.is_null() ? "-" : Percent(limit.at("share")),
           busy};
@@ -51,11 +54,13 @@ void PrintReport(const Json& report) {
   fmt::print("{}: a token reads {} and takes {:.3g} GOP\n", report.at("model").get<std::string>(),
              FormatBytes(report.at("read_bytes_per_token")), report.at("operations_per_token").get<double>() / 1e9);
   if (const Json& machine = report.at("machine"); !machine.is_null()) {
-    fmt::print("this machine, on {} thread(s): reads {}/s, and peaks at {:.0f} int8 GOP/s\n",
-               machine.at("threads").get<int>(), FormatBytes(machine.at("read_bytes_per_second")),
+    fmt::print("this machine, on {} thread(s) with {}: reads {}/s, and peaks at {:.0f} int8 GOP/s\n",
+               machine.at("threads").get<int>(), machine.at("isa").get<std::string>(),
+               FormatBytes(machine.at("read_bytes_per_second")),
                machine.at("int8_operations_per_second").get<double>() / 1e9);
   }
-  std::vector<Row> rows = {{"test", "streams", "tokens/s", "+/-", "limit", "set by", "reached", "stages busy"}};
+  std::vector<Row> rows = {
+      {"test", "streams", "tokens/s", "+/-", "predicted", "limit", "set by", "reached", "workers busy"}};
   for (const Json& result : report.at("results")) rows.push_back(ResultRow(result));
   fmt::print("\n{}\n{}", FormatTable(rows, 1), WorkerTable(report.at("workers")));
 }
@@ -74,6 +79,14 @@ void SizeFor(std::span<const Workload> workloads, ClusterConfig& config) {
   if (!config.context) config.context = context;
   if (!config.max_sequences) config.max_sequences = streams;
   if (!config.cache_tokens) config.cache_tokens = static_cast<int>(cache_tokens);
+}
+
+// Every token is to be computed, and no memory is set aside for doing otherwise.
+void TurnOffShortcuts(ClusterConfig& config) {
+  config.prefix_cache = config.speculation = false;
+  config.cache_dir = {};
+  config.cache_disk_bytes = {};
+  config.draft_model = {};
 }
 
 class BenchCommand final : public Command {
@@ -126,7 +139,8 @@ class BenchCommand final : public Command {
   StatusOr<Json> RunOnNewCluster(std::span<const Workload> workloads) const {
     ASSIGN_OR_RETURN(ClusterConfig config, cluster_.PrivateConfig());
     SizeFor(workloads, config);
-    ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(config));
+    TurnOffShortcuts(config);
+    ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(config, /*predict=*/true));
     StatusOr<Json> report = RunBenchmark({cluster->Url(), config.api_key}, workloads, repetitions_);
     RETURN_IF_ERROR(cluster->Health());
     return report;

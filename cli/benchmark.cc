@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "cli/api_client.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/cpu/probe.h"
 
 namespace caravan {
@@ -53,17 +54,29 @@ Status CheckFits(const Workload& workload, const Json& status) {
   return check("cache_tokens", int64_t{length} * workload.streams);
 }
 
+// Null unless the plan predicts this very work.
+Json PredictedFor(const Workload& workload, const Json& prediction) {
+  if (prediction.is_null() || workload.depth > 0) return nullptr;
+  if (workload.kind == Workload::Kind::kPrefill) {
+    const bool same = workload.streams == 1 && prediction.at("prompt_tokens") == workload.tokens;
+    return same ? prediction.at("prefill") : Json();
+  }
+  if (workload.streams == 1) return prediction.at("decode");
+  return prediction.at("streams") == workload.streams ? prediction.at("streams_decode") : Json();
+}
+
 class Runner {
  public:
   Runner(ApiClient& client, int vocabulary) : client_(client), token_(0, vocabulary - 1) {}
 
-  // When the tokens of each stream arrived, counted from the request. Every prompt is new, so none can be cached.
+  // When the tokens of each stream arrived, counted from the request.
   StatusOr<std::vector<Arrivals>> Run(int streams, int prompt_tokens, int new_tokens) {
     std::vector<std::vector<int>> prompts(streams, std::vector<int>(prompt_tokens));
     for (std::vector<int>& prompt : prompts) std::ranges::generate(prompt, [this] { return token_(random_); });
     // Sampled, since greedy streams soon repeat themselves and then keep to the same experts.
-    const Json request = {{"prompt", prompts},  {"max_tokens", new_tokens}, {"temperature", 1},
-                          {"ignore_eos", true}, {"stream", true},           {"return_token_ids", true}};
+    const Json request = {{"prompt", prompts},     {"max_tokens", new_tokens}, {"temperature", 1},
+                          {"ignore_eos", true},    {"stream", true},           {"return_token_ids", true},
+                          {"cache_prompt", false}, {"speculation", false}};
     std::vector<Arrivals> arrivals(streams);
     const Clock::time_point start = Clock::now();
     RETURN_IF_ERROR(client_.Stream("/v1/completions", request, interrupt_, [&](const Json& chunk) {
@@ -107,6 +120,7 @@ class Runner {
                    {"deviation", std::sqrt(squares / std::max(repetitions - 1, 1))},
                    {"samples", samples},
                    {"busy", busy},
+                   {"predicted", PredictedFor(workload, after.at("prediction"))},
                    {"limit", nullptr}};
     return StatusOr<Json>(absl::in_place, std::move(result));
   }
@@ -167,8 +181,10 @@ StatusOr<Json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> 
   std::optional<MachineLimits> machine;
   const auto has_gpu = [](const Json& worker) { return worker.contains("gpu") && !worker.at("gpu").is_null(); };
   if (client.IsLocal() && std::ranges::none_of(status.at("workers"), has_gpu)) {
+    ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
     machine = MeasureMachine(status);
     report["machine"] = {{"threads", machine->threads},
+                         {"isa", isa.name},
                          {"read_bytes_per_second", machine->read_bytes_per_second},
                          {"int8_operations_per_second", machine->operations_per_second}};
   }
@@ -184,6 +200,8 @@ StatusOr<Json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> 
       const SpeedLimit limit = LimitOf(workload, cost, *machine);
       result["limit"] = {{"tokens_per_second", limit.tokens_per_second},
                          {"bound", limit.memory_bound ? "memory" : "compute"},
+                         {"memory", limit.memory},
+                         {"compute", limit.compute},
                          {"share", result["tokens_per_second"].get<double>() / limit.tokens_per_second}};
     }
     report["results"].push_back(std::move(result));

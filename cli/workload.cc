@@ -30,7 +30,10 @@ SpeedLimit LimitOf(const Workload& workload, const TokenCost& cost, const Machin
 
   const double reading = bytes / machine.read_bytes_per_second;
   const double computing = operations / machine.operations_per_second;
-  return {.tokens_per_second = tokens / std::max(reading, computing), .memory_bound = reading >= computing};
+  return {.tokens_per_second = tokens / std::max(reading, computing),
+          .memory_bound = reading >= computing,
+          .memory = tokens / reading,
+          .compute = tokens / computing};
 }
 
 std::optional<double> DecodeRate(std::span<const Arrivals> streams) {

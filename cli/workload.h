@@ -48,6 +48,8 @@ struct MachineLimits {
 struct SpeedLimit {
   double tokens_per_second = 0;
   bool memory_bound = false;
+  double memory = 0;  // each bound alone, in tokens a second
+  double compute = 0;
 };
 
 // Tokens that could share a step read each weight once, and choose their experts independently.

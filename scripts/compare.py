@@ -1,18 +1,21 @@
-"""Times Caravan and other engines on one model, in one run and with the same threads, and prints the ratios.
+"""Times Caravan and other engines on one model, in one run and with the same threads.
 
+It prints their ratios, or with --targets, whether each of Caravan's speed targets is met. See docs/bench.md.
 Example: scripts/compare -m model.gguf -t 16 'llama=~/llama.cpp/build/bin/llama-bench -fa 1'
 """
 
 import argparse
-import json
 import os
 import shlex
 import shutil
-import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+
+from engines import RunError, Test
+from targets import HEADINGS, PEER_NAMES, ROWS, Bench, Row, figure, judge, one
+
+AMX_THREADS = 16
 
 
 @dataclass
@@ -31,85 +34,156 @@ def parse_peer(text: str) -> Peer:
     return Peer(name, [program, *words[1:]])
 
 
-class RunError(Exception):
-    pass
+def parse_rows(text: str) -> list[Row]:
+    def chosen(word: str) -> list[Row]:
+        if rows := [row for row in ROWS if word in ("all", row.name, row.name.partition(".")[0])]:
+            return rows
+        raise argparse.ArgumentTypeError(f"no row is named '{word}'; there are {', '.join(row.name for row in ROWS)}")
+
+    return list(dict.fromkeys(row for word in text.split(",") for row in chosen(word.strip())))
 
 
-def run_for_json(command: list[str]) -> Any:
-    print(shlex.join(command), file=sys.stderr)
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-    if result.returncode != 0:
-        raise RunError(f"{result.stderr[-2000:]}compare: {command[0]} failed with status {result.returncode}")
-    try:
-        return json.loads(result.stdout)
-    except json.JSONDecodeError as error:
-        raise RunError(f"compare: the output of {command[0]} is not JSON: {error}") from error
+def parse_count(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
+    return int(text)
 
 
-def test_name(row: dict[str, Any]) -> str:
-    """As `caravan bench` names the test in a row of llama-bench's output."""
-    name = f"pp{row['n_prompt']}" if row["n_prompt"] else f"tg{row['n_gen']}"
-    return f"{name} @ d{row['n_depth']}" if row.get("n_depth") else name
+def parse_counts(text: str) -> list[int]:
+    return [0 if word == "0" else parse_count(word) for word in text.split(",")]
 
 
-def best_rates(rows: list[dict[str, Any]]) -> dict[str, float]:
-    """A peer that was given lists of settings, such as `-fa 0,1`, counts with its best for each test."""
-    return {test_name(row): row["avg_ts"] for row in sorted(rows, key=lambda row: float(row["avg_ts"]))}
-
-
-def print_table(report: dict[str, Any], peers: dict[str, dict[str, float]]) -> None:
-    table = [["test", "caravan", "of limit", *(column for name in peers for column in (name, "ratio"))]]
-    for result in report["results"]:
-        ours = result["tokens_per_second"]
-        table.append([result["test"], f"{ours:.1f}", f"{result['limit']['share']:.0%}"])
-        for rates in peers.values():
-            theirs = rates.get(result["test"])
-            table[-1] += [f"{theirs:.1f}", f"{ours / theirs:.2f}x"] if theirs else ["-", "-"]
+def print_table(table: list[list[str]], numbers: range) -> None:
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print(f"{report['model']}, tokens a second on {report['machine']['threads']} thread(s)")
     for row in table:
-        cells = (cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))
-        print(row[0].ljust(widths[0]), *cells, sep="  ")
+        cells = (cell.rjust(widths[i]) if i in numbers else cell.ljust(widths[i]) for i, cell in enumerate(row))
+        print("  ".join(cells).rstrip(), flush=True)
 
 
-def compare(model: Path, arguments: argparse.Namespace) -> None:
-    shared = ["-m", str(model), "-p", arguments.p, "-n", arguments.n, "-r", arguments.r]
-    shared += ["-d", arguments.d] if arguments.d else []
-    threads = str(arguments.threads)
-    report = run_for_json([arguments.caravan, "bench", *shared, "--workers", "1", "--threads", threads, "--json"])
-    peers = {}
-    for number, peer in enumerate(arguments.peers, 1):
+def print_title(bench: Bench) -> None:
+    """The machine's limits were measured before each test, so their range shows how steady it was."""
+    reports = [report for report in bench.reports.values() if report["machine"]["threads"] == bench.threads]
+    print(f"{bench.model.name}, tokens a second on {bench.threads} thread(s)")
+    if not reports:
+        return
+
+    def spread(key: str) -> str:
+        values = sorted(report["machine"][key] / 1e9 for report in reports)
+        return " to ".join(dict.fromkeys(f"{value:.0f}" for value in (values[0], values[-1])))
+
+    limits = f"{spread('read_bytes_per_second')} GB/s, {spread('int8_operations_per_second')} int8 GOP/s"
+    print(f"this machine, with {reports[0]['machine']['isa']}: {limits}")
+
+
+def show_ratios(bench: Bench, tests: list[Test]) -> None:
+    table = [["test", "caravan", "of limit", *(column for name in bench.peers for column in (name, "ratio"))]]
+    for test in tests:
+        result = bench.report(one(bench), test)["results"][0]
+        ours = result["tokens_per_second"]
+        table.append([str(test), figure(ours), f"{result['limit']['share']:.0%}"])
+        for name in bench.peers:
+            theirs = bench.peer(name, test)
+            table[-1] += [figure(theirs), f"{ours / theirs:.2f}x" if theirs else "-"]
+    print_title(bench)
+    print_table(table, numbers=range(1, len(table[0])))
+
+
+def show_targets(bench: Bench, rows: list[Row]) -> bool:
+    """A row that fails does not cost the others. False if one did."""
+    table, complete = [HEADINGS], True
+    for row in rows:
         try:
-            rows = run_for_json([peer.command[0], *shared, "-t", threads, "-o", "json", *peer.command[1:]])
-        except RunError as error:  # not every peer reads every format
+            table.append(judge(row, bench))
+        except RunError as error:
             print(error, file=sys.stderr)
-            rows = []
-        peers[peer.name or f"peer {number}"] = best_rates(rows)
-    print_table(report, peers)
+            table.append([row.name, str(bench.shortened(row.test)), "-", "-", "-", "FAILED", "", ""])
+            complete = False
+        print("=>", *table[-1], sep="  ", file=sys.stderr)
+    print_title(bench)
+    print_table(table, numbers=range(2, 5))
+    return complete
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("compare", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("peers", nargs="*", type=parse_peer, help="[NAME=]PATH of a llama-bench, with its own flags")
+    add("-m", "--model", type=Path, help="a GGUF file, or a folder of them to time in turn")
+    add("-t", "--threads", type=parse_count, default=len(os.sched_getaffinity(0)), help="default: every CPU")
+    add("-r", type=parse_count, default=5, metavar="N", help="repetitions (default: 5)")
+    built = Path(__file__).resolve().parents[1] / "build/release/caravan"
+    add("--caravan", default=str(built), help="default: what scripts/build makes")
+
+    add = parser.add_argument_group("ratios").add_argument
+    add("-p", type=parse_counts, metavar="N,...", help="prompt lengths (default: 512)")
+    add("-n", type=parse_counts, metavar="N,...", help="numbers of new tokens (default: 128)")
+    add("-d", type=parse_counts, metavar="N,...", help="depths (default: 0)")
+
+    add = parser.add_argument_group("targets", f"Their peers are named {', '.join(PEER_NAMES)}.").add_argument
+    add("--targets", type=parse_rows, metavar="ROW,...", help="all, or rows such as one.decode, or sections: one,group")
+    add("--amx-model", type=Path, metavar="MODEL", help=f"the model for the amx rows, on {AMX_THREADS} threads")
+    add("--shorten", type=parse_count, metavar="N", help="divide the numbers of tokens by N, for a trial")
+
+    arguments = parser.parse_intermixed_args()
+    names = [peer.name for peer in arguments.peers if peer.name]
+    if not shutil.which(arguments.caravan):
+        parser.error(f"{arguments.caravan} is not a program; run scripts/build, or give --caravan")
+    if not (arguments.model or arguments.amx_model):
+        parser.error("give a model with -m")
+    for path in filter(None, [arguments.model, arguments.amx_model]):
+        if not any(map(Path.is_file, models_in(path))):
+            parser.error(f"{path} is neither a file nor a folder of GGUF files")
+    if len(set(names)) < len(names):
+        parser.error("two peers have the same name")
+    if not arguments.targets and (arguments.amx_model or arguments.shorten):
+        parser.error("--amx-model and --shorten need --targets")
+    if arguments.targets and (arguments.p or arguments.n or arguments.d):
+        parser.error("each target has its own test; leave out -p, -n and -d, or use --shorten")
+    if arguments.targets and any(peer.name not in PEER_NAMES for peer in arguments.peers):
+        parser.error(f"with --targets, write each peer as NAME=PATH, where NAME is one of {', '.join(PEER_NAMES)}")
+    return arguments
+
+
+def models_in(path: Path) -> list[Path]:
+    return sorted(path.glob("*.gguf")) if path.is_dir() else [path]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser("compare", description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("peers", nargs="+", type=parse_peer, help="[NAME=]PATH of a llama-bench, with its own flags")
-    parser.add_argument("-m", "--model", required=True, help="a GGUF file, or a folder of them to time in turn")
-    parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: every CPU")
-    parser.add_argument("-p", default="512", metavar="N,...", help="prompt lengths (default: 512)")
-    parser.add_argument("-n", default="128", metavar="N,...", help="numbers of new tokens (default: 128)")
-    parser.add_argument("-d", metavar="N,...", help="depths, for peers that have this flag")
-    parser.add_argument("-r", default="5", metavar="N", help="repetitions (default: 5)")
-    built = Path(__file__).resolve().parents[1] / "build/release/caravan"
-    parser.add_argument("--caravan", default=str(built), help="default: what scripts/build makes")
-    arguments = parser.parse_args()
-    if not shutil.which(arguments.caravan):
-        parser.error(f"{arguments.caravan} is not a program; run scripts/build, or give --caravan")
+    arguments = parse_arguments()
+    peers = {peer.name or f"peer {number}": peer.command for number, peer in enumerate(arguments.peers, 1)}
 
-    path = Path(arguments.model)
-    for model in sorted(path.glob("*.gguf")) if path.is_dir() else [path]:
-        try:
-            compare(model, arguments)
-        except RunError as error:
-            sys.exit(str(error))
+    def benches(path: Path, threads: int) -> list[Bench]:
+        shorten = arguments.shorten or 1
+        return [Bench(arguments.caravan, model, threads, peers, arguments.r, shorten) for model in models_in(path)]
+
+    if not arguments.targets:
+        tests = []
+        for depth in arguments.d or [0]:
+            tests += [Test(prompt=tokens, depth=depth) for tokens in arguments.p or [512] if tokens]
+            tests += [Test(new=tokens, depth=depth) for tokens in arguments.n or [128] if tokens]
+        for bench in benches(arguments.model, arguments.threads):
+            show_ratios(bench, tests)
+        return
+
+    complete = []
+    sections = [
+        (False, "-m", arguments.model, arguments.threads),
+        (True, "--amx-model", arguments.amx_model, AMX_THREADS),
+    ]
+    for large, flag, path, threads in sections:
+        rows = [row for row in arguments.targets if row.large == large]
+        if rows and path:
+            complete += [show_targets(bench, rows) for bench in benches(path, threads)]
+        elif rows:
+            print(f"not run, without {flag}: {', '.join(row.name for row in rows)}")
+    if not all(complete):
+        sys.exit("compare: Caravan failed in some rows")
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except RunError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

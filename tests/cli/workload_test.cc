@@ -16,6 +16,8 @@ TEST(LimitOf, OneStreamReadsItsWeightsAndItsCacheForEachToken) {
   const SpeedLimit limit = LimitOf({kDecode, 100}, kCost, kMachine);
   EXPECT_NEAR(limit.tokens_per_second, 100, 1e-9);
   EXPECT_TRUE(limit.memory_bound);
+  EXPECT_NEAR(limit.memory, 100, 1e-9);
+  EXPECT_NEAR(limit.compute, 800, 1e-9);
 
   TokenCost with_cache = kCost;
   with_cache.cache_bytes = 2;
