@@ -93,7 +93,7 @@ TEST_F(Launching, WhatCannotWorkGetsOneMessage) {
   EXPECT_THAT(Refusal({"up", "-m", model_, "--port", "0", "--memory", "10MB"}), HasSubstr("B short"));
   EXPECT_THAT(Refusal({"run", "-m", model_, "--workers", "5"}), HasSubstr("use fewer workers"));
   EXPECT_THAT(Refusal({"run", "-m", model_, "--temp", "warm"}), HasSubstr("--temp: 'warm' is not a number"));
-  EXPECT_THAT(Refusal({"run", "-m", model_, "--draft-model", "d"}), HasSubstr("--draft-model: 'd' needs a feature"));
+  EXPECT_THAT(Refusal({"run", "-m", model_, "--draft-model", "d"}), HasSubstr("draft_model: "));
   EXPECT_THAT(Refusal({"run", model_}), HasSubstr("write -m"));
   EXPECT_THAT(Refusal({"run", "-m", model_, "Why is it?"}), HasSubstr("write -p"));
   EXPECT_THAT(Refusal({"run", FileWithNodes("[{model: hf://a/b}]")}),

@@ -20,13 +20,6 @@ using testing::AllOf;
 
 class Cluster : public testing::Test {
  protected:
-  // Signals a worker in the middle of request_, which it returns.
-  std::future<Update> SubmitAndSignal(TestCluster& cluster, int worker, int signal) const {
-    return cluster.Submit(request_, [signal, pid = cluster.worker(worker).pid()](int tokens) {
-      if (tokens == 5) kill(pid, signal);
-    });
-  }
-
   TempDir folder_;
   std::filesystem::path model_ = WriteTinyModel(folder_.path());
   Request request_ = RevealingRequest(0, 58, 12);
@@ -99,7 +92,7 @@ TEST_F(Cluster, AStreamOutlivesTheLossOfEachWorkerInTurn) {
   const Update expected = cluster.Run(request_);
   for (const int victim : {1, 0, 2, 1}) {
     SCOPED_TRACE(victim);
-    std::future<Update> result = SubmitAndSignal(cluster, victim, SIGKILL);
+    std::future<Update> result = cluster.SubmitAndSignal(request_, victim, SIGKILL);
     cluster.AwaitAbsence(victim);
     EXPECT_EQ(cluster.coordinator().Describe().state, ClusterState::kRecovering);
     std::future<Update> latecomer = cluster.Submit(request_);
@@ -112,10 +105,10 @@ TEST_F(Cluster, AStreamOutlivesTheLossOfEachWorkerInTurn) {
 }
 
 TEST_F(Cluster, AWorkerThatWakesAfterItWasReplacedChangesNothing) {
-  TestCluster cluster(ConfigFor(model_, 3), {.silence = milliseconds(4000)});
+  TestCluster cluster(ConfigFor(model_, 3), {{.silence = milliseconds(4000)}});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
-  std::future<Update> result = SubmitAndSignal(cluster, 1, SIGSTOP);
+  std::future<Update> result = cluster.SubmitAndSignal(request_, 1, SIGSTOP);
   cluster.AwaitAbsence(1);
   const std::unique_ptr<Program> sleeper = cluster.StartWorker(1);
   ASSERT_TRUE(Must(cluster.coordinator().WaitUntilReady(kEventually)));
@@ -126,10 +119,10 @@ TEST_F(Cluster, AWorkerThatWakesAfterItWasReplacedChangesNothing) {
 }
 
 TEST_F(Cluster, RequestsFailWithTheNodesNameUntilALostWorkerReturns) {
-  TestCluster cluster(ConfigFor(model_, 2), {.rejoin = milliseconds(300)});
+  TestCluster cluster(ConfigFor(model_, 2), {{.rejoin = milliseconds(300)}});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
-  const Status failure = Await(SubmitAndSignal(cluster, 1, SIGKILL)).status;
+  const Status failure = Await(cluster.SubmitAndSignal(request_, 1, SIGKILL)).status;
   EXPECT_THAT(failure, FailsWith("node n1, while serving: it has exited"));
   EXPECT_EQ(failure.code(), StatusCode::kUnavailable);
   EXPECT_EQ(cluster.Run(request_).status, failure);
@@ -142,9 +135,10 @@ TEST_F(Cluster, RequestsFailWithTheNodesNameUntilALostWorkerReturns) {
 TEST_F(Cluster, ALaunchedWorkerThatFallsSilentStopsTheCluster) {
   ClusterConfig config = ConfigFor(model_, 2);
   config.nodes[1].launch = Launch::kLocal;
-  TestCluster cluster(config, {.silence = milliseconds(4000)});
+  TestCluster cluster(config, {{.silence = milliseconds(4000)}});
   ASSERT_OK(cluster.Start());
-  EXPECT_THAT(Await(SubmitAndSignal(cluster, 1, SIGSTOP)).status, FailsWith("n1, while serving: it has been silent"));
+  EXPECT_THAT(Await(cluster.SubmitAndSignal(request_, 1, SIGSTOP)).status,
+              FailsWith("n1, while serving: it has been silent"));
   EXPECT_EQ(cluster.coordinator().Describe().state, ClusterState::kStopping);
   cluster.worker(1).Signal(SIGCONT);
   EXPECT_OK(cluster.worker(0).Outcome());
@@ -152,7 +146,7 @@ TEST_F(Cluster, ALaunchedWorkerThatFallsSilentStopsTheCluster) {
 }
 
 TEST_F(Cluster, AWorkerWhoseCheckpointIsTruncatedNamesTheFile) {
-  TestCluster cluster(ConfigFor(model_, 1), {.rejoin = milliseconds(0)});
+  TestCluster cluster(ConfigFor(model_, 1), {{.rejoin = milliseconds(0)}});
   ASSERT_OK(cluster.Start());
   std::filesystem::resize_file(model_, 0);
   EXPECT_THAT(cluster.Run(request_).status, FailsWith("node n0"));
@@ -160,12 +154,12 @@ TEST_F(Cluster, AWorkerWhoseCheckpointIsTruncatedNamesTheFile) {
 }
 
 TEST_F(Cluster, AWorkerThatNeverJoinsIsNamed) {
-  TestCluster cluster(ConfigFor(model_, 1), {.join = milliseconds(200)});
+  TestCluster cluster(ConfigFor(model_, 1), {{.join = milliseconds(200)}});
   EXPECT_THAT(cluster.coordinator().WaitUntilReady(kEventually), FailsWith("node n0 has not joined in 0.2 s"));
 }
 
 TEST_F(Cluster, AWorkerThatJoinsAndFallsSilentIsNamedWithItsPhase) {
-  TestCluster cluster(ConfigFor(model_, 1), {.silence = milliseconds(200)});
+  TestCluster cluster(ConfigFor(model_, 1), {{.silence = milliseconds(200)}});
   const std::unique_ptr<Transport> silent = Must(Transport::Listen({"127.0.0.1", 0}, cluster.secret()));
   silent->Send(Must(silent->Dial(cluster.coordinator().address())),
                Hello{.version = std::string(ClusterVersion()), .node = "n0", .address = silent->address()});

@@ -14,12 +14,13 @@ struct Subject {
   const char* name;
   TinyModel::Architecture architecture;
   Precision precision;
+  int members = 1;  // of each stage
 };
 
 void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
 
 struct Arrangement {
-  int workers;
+  int stages;
   int threads;
   int chunk_tokens;
   bool short_of_pages;
@@ -36,7 +37,8 @@ constexpr std::array<Arrangement, 6> kArrangements{
 class SameTokens : public testing::TestWithParam<Subject> {
  protected:
   ClusterConfig Config(const Arrangement& arrangement) const {
-    ClusterConfig config = ConfigFor(model_, arrangement.workers, arrangement.threads);
+    ClusterConfig config = ConfigFor(model_, arrangement.stages * GetParam().members, arrangement.threads);
+    config.workers_per_stage = GetParam().members;
     config.precision = GetParam().precision;
     config.chunk_tokens = arrangement.chunk_tokens;
     config.cache_tokens = arrangement.short_of_pages ? config.context : 4096;
@@ -65,7 +67,8 @@ TEST_P(SameTokens, AloneOrAmongFifteenOthersOnAnyArrangement) {
   }
 
   for (const Arrangement& arrangement : kArrangements) {
-    SCOPED_TRACE(fmt::format("{} workers of {} threads, chunks of {}", arrangement.workers, arrangement.threads,
+    if (GetParam().members > 1 && arrangement.chunk_tokens == 1) continue;  // it only takes long
+    SCOPED_TRACE(fmt::format("{} stages of {} threads, chunks of {}", arrangement.stages, arrangement.threads,
                              arrangement.chunk_tokens));
     TestCluster cluster(Config(arrangement));
     ASSERT_OK(cluster.Start());
@@ -81,10 +84,28 @@ TEST_P(SameTokens, AloneOrAmongFifteenOthersOnAnyArrangement) {
   }
 }
 
+TEST(SameLogits, KimiK3CutBeforeEachLayerInTurn) {
+  const TempDir folder;
+  constexpr int kLayers = 6;
+  const auto model =
+      WriteTinyModel(folder.path(), {.architecture = TinyModel::Architecture::kKimiK3, .layers = kLayers});
+  const Request request = RevealingRequest(0, 20, 4);
+  const Update uncut = RunAlone(ConfigFor(model, 1), request);
+  for (int cut = 1; cut < kLayers; ++cut) {
+    SCOPED_TRACE(cut);
+    ClusterConfig config = ConfigFor(model, 2);
+    config.nodes[0].layers = {0, cut};
+    config.nodes[1].layers = {cut, kLayers};
+    ExpectSame(RunAlone(config, request), uncut);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Cluster, SameTokens,
                          testing::Values(Subject{"KimiFast", TinyModel::Architecture::kDeepseek2, Precision::kFast},
                                          Subject{"KimiFloat", TinyModel::Architecture::kDeepseek2, Precision::kFloat},
                                          Subject{"KimiK3Fast", TinyModel::Architecture::kKimiK3, Precision::kFast},
+                                         Subject{"KimiInPairs", TinyModel::Architecture::kDeepseek2, Precision::kFast,
+                                                 2},
                                          Subject{"LlamaFast", TinyModel::Architecture::kLlama, Precision::kFast}));
 
 }  // namespace

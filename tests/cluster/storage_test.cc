@@ -17,13 +17,10 @@ namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::HasSubstr;
 
-Update RunAlone(const ClusterConfig& config, const Request& request) {
-  TestCluster cluster(config);
-  EXPECT_OK(cluster.Start());
-  return cluster.Run(request);
-}
+// In a pipeline or in a group, by the workers in a stage.
+class ExpertCache : public testing::TestWithParam<int> {};
 
-TEST(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
+TEST_P(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
   const TempDir folder;
   GgufContents contents = TinyGguf({});
   std::ranges::stable_partition(contents.tensors,
@@ -31,7 +28,7 @@ TEST(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
   const fs::path path = WriteGguf(folder / "tiny", contents);
   const std::string bytes = ReadFile(path);
   const Request request = RevealingRequest(0, 40, 6);
-  ClusterConfig config = ConfigFor(path, 2);
+  ClusterConfig config = GroupsFor(path, "ab", GetParam());
   const Update mapped = RunAlone(config, request);
 
   for (NodeConfig& node : config.nodes) node.expert_cache_bytes = 1'000'000;
@@ -49,6 +46,8 @@ TEST(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
   ASSERT_OK(Must(File::OpenToAppend(path)).Append(bytes.substr(fs::file_size(path))));
   ExpectSame(cluster.Run(request), mapped);
 }
+
+INSTANTIATE_TEST_SUITE_P(Cluster, ExpertCache, testing::Values(1, 2));
 
 // Three nodes with three layers of Kimi K3 each, and a coordinator with no weights at all.
 class Shards : public testing::Test {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <csignal>
 #include <random>
 #include <thread>
 #include <utility>
@@ -54,6 +55,27 @@ ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int thr
   return config;
 }
 
+ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view layout, int members) {
+  ClusterConfig config = ConfigFor(model, layout.back() - 'a' + 1);
+  for (char letter = 'a'; NodeConfig & node : config.nodes) node.workers = std::ranges::count(layout, letter++);
+  config.workers_per_stage = members;
+  return config;
+}
+
+Plan PlanFor(const ClusterConfig& config, const Model& model) {
+  std::vector<NodeResources> resources;
+  for (const NodeConfig& node : config.nodes) {
+    const int workers = node.workers.value_or(1);
+    resources.push_back({.memory_bytes = workers * (int64_t{4} << 30), .cores = workers});
+  }
+  Plan plan = Must(MakePlan(model, config, resources));
+  for (PlannedWorker& worker : plan.workers) {
+    GroupShare& share = worker.spec.share;
+    if (share.size() > 1) share.divide_all = share.even_out = true;
+  }
+  return plan;
+}
+
 Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
   Request request{.prompt = std::vector<TokenId>(prompt_tokens),
                   .max_new_tokens = new_tokens,
@@ -67,14 +89,17 @@ Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
   return request;
 }
 
-TestCluster::TestCluster(const ClusterConfig& config, const Patience& patience) : workers_(config.nodes.size()) {
+TestCluster::TestCluster(const ClusterConfig& config, const CoordinatorOptions& options) {
+  for (const NodeConfig& node : config.nodes) {
+    for (int index = 0; index < node.workers.value_or(1); ++index) places_.emplace_back(node.name, index);
+  }
+  workers_.resize(places_.size());
   Reception reception = Must(Reception::Open(config.cluster_listen, secret_, credentials_.path()));
   address_ = reception.transport->address();
   if (!Must(AbsentFiles(config.model)).empty()) StartOtherWorkers();
   const Checkpoint checkpoint = Must(reception.OpenCheckpoint(config, config.model, kEventually));
-  const std::vector<NodeResources> resources(config.nodes.size(), {.memory_bytes = int64_t{4} << 30, .cores = 1});
-  const Plan plan = Must(MakePlan(checkpoint.model(), config, resources));
-  coordinator_ = Coordinator::Start(std::move(reception), config, checkpoint, plan, {patience});
+  coordinator_ =
+      Coordinator::Start(std::move(reception), config, checkpoint, PlanFor(config, checkpoint.model()), options);
 }
 
 std::vector<std::string> TestCluster::WorkerArguments(const std::string& node) const {
@@ -82,7 +107,9 @@ std::vector<std::string> TestCluster::WorkerArguments(const std::string& node) c
 }
 
 std::unique_ptr<Program> TestCluster::StartWorker(int index) {
-  return std::exchange(workers_.at(index), std::make_unique<Program>(WorkerArguments(NodeName(index))));
+  std::vector<std::string> arguments = WorkerArguments(places_.at(index).first);
+  arguments.insert(arguments.end(), {"--index", std::to_string(places_.at(index).second)});
+  return std::exchange(workers_.at(index), std::make_unique<Program>(std::move(arguments)));
 }
 
 void TestCluster::StartOtherWorkers() {
@@ -109,6 +136,7 @@ std::future<Update> TestCluster::Submit(const Request& request, std::function<vo
       all.tokens.push_back(std::move(token));
       if (on_token) on_token(static_cast<int>(all.tokens.size()));
     }
+    if (update.cached_tokens) all.cached_tokens = update.cached_tokens;
     all.finish = update.finish;
     all.status = update.status;
     if (all.finish || !all.status.ok()) promise->set_value(all);
@@ -120,6 +148,18 @@ std::future<Update> TestCluster::Submit(const Request& request, std::function<vo
 }
 
 Update TestCluster::Run(const Request& request) { return Await(Submit(request)); }
+
+std::future<Update> TestCluster::SubmitAndSignal(const Request& request, int worker, int signal) {
+  return Submit(request, [signal, pid = workers_.at(worker)->pid()](int tokens) {
+    if (tokens == 5) kill(pid, signal);
+  });
+}
+
+Update RunAlone(const ClusterConfig& config, const Request& request) {
+  TestCluster cluster(config);
+  EXPECT_OK(cluster.Start());
+  return cluster.Run(request);
+}
 
 Update Await(std::future<Update> result) {
   if (result.wait_for(kEventually) == std::future_status::ready) return result.get();

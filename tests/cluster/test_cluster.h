@@ -7,6 +7,7 @@
 #include <future>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/process.h"
@@ -42,13 +43,19 @@ class Program {
 // A node called "n0", "n1" and so on for each worker.
 ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int threads = 1);
 
+// Groups of `members` workers. `layout` has a letter for each worker, and those with the same letter share a node.
+ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view layout, int members);
+
+// With as much memory for each worker. Groups divide all that they can, so that their shares are the same by any route.
+Plan PlanFor(const ClusterConfig& config, const Model& model);
+
 // A request whose output shows any change in any logit: it samples with penalties and reports the whole vocabulary.
 Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
 
 class TestCluster {
  public:
   // Starts the coordinator, and the workers too if it needs their headers.
-  explicit TestCluster(const ClusterConfig& config, const Patience& patience = {});
+  explicit TestCluster(const ClusterConfig& config, const CoordinatorOptions& options = {});
 
   Coordinator& coordinator() { return *coordinator_; }
   const Secret& secret() const { return secret_; }
@@ -71,15 +78,22 @@ class TestCluster {
   std::future<Update> Submit(const Request& request, std::function<void(int)> on_token = {});
   Update Run(const Request& request);
 
+  // Submits a request, and signals a worker at its fifth token.
+  std::future<Update> SubmitAndSignal(const Request& request, int worker, int signal);
+
  private:
   void StartOtherWorkers();
 
   TempDir credentials_;
   Address address_;
   Secret secret_ = Secret::Generate();
+  std::vector<std::pair<std::string, int>> places_;  // each worker's node, and its index there
   std::vector<std::unique_ptr<Program>> workers_;
   std::unique_ptr<Coordinator> coordinator_;
 };
+
+// On a cluster of its own.
+Update RunAlone(const ClusterConfig& config, const Request& request);
 
 // Fails the test if the request does not end.
 Update Await(std::future<Update> result);
