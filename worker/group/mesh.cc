@@ -109,9 +109,9 @@ Status Mesh::Round(uint64_t purpose, const Trades& trades) {
     if (trade.in) transfer.in = {purpose, *trade.in};
     sent += transfer.out.size();
   }
+  if (sent_bytes_ != nullptr) sent_bytes_->fetch_add(static_cast<int64_t>(sent), std::memory_order_relaxed);
   failure_ = Complete(std::span(transfers).first(size() - 1));
   if (!failure_.ok()) Break();
-  if (sent_bytes_ != nullptr) sent_bytes_->fetch_add(static_cast<int64_t>(sent), std::memory_order_relaxed);
   return failure_;
 }
 
