@@ -29,10 +29,13 @@ CacheOrder ForState(const CacheOrder& page, int slot) {
   return {page.action, CacheOrder::Part::kSlot, slot, 0, Chain(page.key, {}), page.stamp};
 }
 
-uint64_t Stamp(uint64_t before, std::span<const TokenOrigin> origins) {
-  for (const TokenOrigin origin : origins)
-    before = (before ^ (before >> 31)) * 0x9E3779B97F4A7C15 + 1 + uint64_t{static_cast<uint8_t>(origin)};
-  return before | 1;
+// Never 0, which stands for any.
+uint64_t Stamp(uint64_t stamp, std::span<const TokenOrigin> origins) {
+  for (const TokenOrigin origin : origins) {
+    stamp = (stamp + 1 + static_cast<uint64_t>(origin)) * 0x9E3779B97F4A7C15;
+    stamp ^= stamp >> 31;
+  }
+  return std::max<uint64_t>(stamp, 1);
 }
 
 Text FirstPages(const Text& text, int pages) {
@@ -51,8 +54,9 @@ std::vector<CacheOrder> DiskTrail::PageOrders(CacheOrder::Action action, const T
     }
     bool any = text.origins.empty();
     if (!any) {
-      stamp = Stamp(stamp, text.origins.subspan(start, kPageTokens));
-      any = action != kSave && text.origins[start + kPageTokens - 1] == TokenOrigin::kLoaded;
+      const std::span<const TokenOrigin> origins = text.origins.subspan(start, kPageTokens);
+      stamp = Stamp(stamp, origins);
+      any = action != kSave && std::ranges::count(origins, TokenOrigin::kLoaded) == kPageTokens;
     }
     if (page >= first_page) orders.push_back({.action = action, .key = keys_[page], .stamp = any ? 0 : stamp});
   }

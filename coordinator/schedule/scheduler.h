@@ -43,7 +43,7 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   int free_pages() const { return placer_.cache().available_pages(); }
-  int64_t preemptions() const { return counters_.preemptions; }
+
   SchedulerCounters counters() const;
 
   // Aborts unless every page, slot and request is accounted for.
