@@ -13,6 +13,9 @@ constexpr int64_t kMostWriteBytes = 64 << 20;  // waiting in memory, unless one 
 constexpr std::chrono::seconds kLongestWait{1};
 constexpr size_t kMostEntries = 1 << 17;  // bounds the index
 
+// Nobody else learns of it, and a worker that `caravan up` started shows nothing milder.
+constexpr LogLevel kTrouble = LogLevel::kError;
+
 constexpr auto kUsedEarlier = [](const auto& a, const auto& b) { return a.file.used < b.file.used; };
 
 }  // namespace
@@ -53,7 +56,7 @@ bool DiskStore::Load(const EntryName& name, std::span<std::byte> content) {
   }
   lock.unlock();
   const Status status = folder_.Read(stored, content);
-  if (!status.ok()) Log(LogLevel::kWarning, "{}; its tokens are computed again", Message(status));
+  if (!status.ok()) Log(kTrouble, "{}; its tokens are computed again", Message(status));
   lock.lock();
   use_.read_bytes += std::ssize(content);
   if (!status.ok()) Forget(name.key);
@@ -66,7 +69,7 @@ bool DiskStore::MakeRoom(int64_t content_bytes) {
   const auto fits = [&] { return writes_.empty() || write_bytes_ + content_bytes <= kMostWriteBytes; };
   if (!behind_ && !changed_.wait_for(lock, kLongestWait, fits)) {
     behind_ = true;
-    Log(LogLevel::kWarning, "the disk cache cannot keep up at {}; some of this prompt is not saved",
+    Log(kTrouble, "the disk cache cannot keep up at {}; some of this prompt is not saved",
         folder_.PathOf(writes_.front().name).string());
   }
   return fits();
@@ -146,7 +149,7 @@ void DiskStore::WriteOut(const Write& write) {
     lock.unlock();
     const Status status = folder_.Write(write.name, write.content);
     if (!status.ok() && !failing_) {
-      Log(LogLevel::kWarning, "{}; prompts are not saved until there is room, so free some or lower `cache_disk`",
+      Log(kTrouble, "{}; prompts are not saved until there is room, so free some or lower `cache_disk`",
           Message(status));
     }
     failing_ = !status.ok();
