@@ -10,6 +10,7 @@ caravan_library(http
     api_server.cc
     block_format.cc
     chat_body.cc
+    connection.cc
     errors.cc
     generation.cc
     generation_fields.cc

@@ -229,6 +229,7 @@ StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, 
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_tokens", request.max_new_tokens, 0);
+  request.only_warm_cache = request.max_new_tokens == 0;
   ReadSettings(fields, text, cluster, request);
   ReadStopStrings(fields, "stop_sequences", request);
   const bool omit_thinking = fields.Object("thinking").String("display") == "omitted";

@@ -130,7 +130,6 @@ class Routes final : public HttpHandler {
 
   ClusterStatus Cluster() const { return attached_ ? engine_->Describe() : options_.describe_start(); }
 
-  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): the table of routes takes members.
   Status Page(const HttpRequest& /*request*/, Reply reply) const {
     const WebPage& page = ClusterPage();
     reply->Respond({.body = page.html, .content_type = page.content_type, .headers = page.headers});

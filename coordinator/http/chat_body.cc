@@ -4,6 +4,8 @@
 #include <array>
 #include <cstdlib>
 
+#include "coordinator/text/chat/reply_rules.h"
+
 namespace caravan {
 namespace {
 
@@ -62,17 +64,18 @@ void ChatBody::AddResult(const std::string& call_id, TextParts parts) {
 
 void ChatBody::AddTool(Fields& tool, std::string_view schema_field, const std::string& name,
                        const std::string& description, const Json* schema) {
+  if (tools_.size() == kMaxTools) return tool.Fail({}, fmt::format("there are over {} tools; send fewer", kMaxTools));
   Json function = {{"name", name}};
   if (!description.empty()) function["description"] = description;
   function["parameters"] = schema ? *schema : Json{{"type", "object"}, {"properties", Json::object()}};
   bool strict = false;
   tool.ReadBool("strict", strict);
   if (strict) function["strict"] = true;
-  tools_.push_back({std::move(function), tool.Place(), tool.Place(schema_field)});
+  tools_.push_back({name, std::move(function), tool.Place(), tool.Place(schema_field)});
 }
 
 void ChatBody::RemoveTool(const std::string& name) {
-  std::erase_if(tools_, [&name](const Tool& tool) { return StringOf(Member(tool.function, "name")) == name; });
+  std::erase_if(tools_, [&name](const Tool& tool) { return tool.name == name; });
 }
 
 void ChatBody::SetJsonSchema(Fields& format, bool strict) {

@@ -22,7 +22,6 @@ std::string UnreadablePart(std::string_view type);
 // Refuses a part of a message that is not text.
 void RefusePart(Fields& part, std::string_view type);
 
-// NOLINTNEXTLINE(bugprone-exception-escape): destroying JSON allocates.
 class ChatBody {
  public:
   // `messages_field` is where the client has its messages. `text` must outlive this.
@@ -37,7 +36,7 @@ class ChatBody {
   // `tool` is the client's definition, whose `strict` is read here. `schema` is null for a tool without arguments.
   void AddTool(Fields& tool, std::string_view schema_field, const std::string& name, const std::string& description,
                const Json* schema);
-  void RemoveTool(const std::string& name);
+  void RemoveTool(const std::string& name);  // if there is one
 
   // `choice` has the shape of a chat completion's.
   void SetToolChoice(Json choice) { settings_["tool_choice"] = std::move(choice); }
@@ -60,8 +59,8 @@ class ChatBody {
   StatusOr<size_t> CountTokens();
 
  private:
-  // NOLINTNEXTLINE(bugprone-exception-escape)
   struct Tool {
+    std::string name;
     Json function;
     std::string place;
     std::string schema_place;

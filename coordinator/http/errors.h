@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/status.h"
-#include "coordinator/http/exchange.h"
+#include "coordinator/http/http_exchange.h"
 
 namespace caravan {
 

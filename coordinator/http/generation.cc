@@ -53,14 +53,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   Status Submit(const TextModel& text, const ChatPrompt& prompt, int sample) {
     Request request = {.prompt = prompt.tokens,
-                       .max_new_tokens = request_.max_new_tokens,
+                       .max_new_tokens = request_.only_warm_cache ? 1 : request_.max_new_tokens,
                        .sampling = request_.sampling,
                        .stop_tokens = request_.stop_tokens,
                        .score_prompt = request_.score_prompt,
                        .constraint = prompt.constraint,
-                       .turn_ends = prompt.turn_ends};
-    request.use_cache = request_.use_cache;
-    request.speculate = request_.speculate;
+                       .turn_ends = prompt.turn_ends,
+                       .use_cache = request_.use_cache,
+                       .speculate = request_.speculate};
     request.sampling.seed += static_cast<uint64_t>(sample);
     const size_t index = choices_.size();
     auto listener = [self = shared_from_this(), index](Update update) { self->Deliver(index, std::move(update)); };
@@ -90,6 +90,10 @@ class Generation : public std::enable_shared_from_this<Generation> {
     Choice& choice = choices_[index];
     Output& output = unsent_[index];
     NoteProgress(update, choice.progress);
+    if (request_.only_warm_cache) {
+      update.tokens.clear();
+      if (update.finish) update.finish = FinishReason::kLength;
+    }
     std::ranges::move(update.prompt_scores, std::back_inserter(output.prompt_scores));
     for (ScoredToken& token : update.tokens) {
       if (!choice.decoder.stopped()) Decode(std::move(token), choice, output);

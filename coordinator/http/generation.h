@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "coordinator/engine.h"
-#include "coordinator/http/exchange.h"
+#include "coordinator/http/http_exchange.h"
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/text/text_model.h"
 
@@ -26,6 +26,7 @@ struct GenerationRequest {
   std::vector<TokenId> stop_tokens;
   std::vector<std::string> stop_strings;
   bool score_prompt = false;
+  bool only_warm_cache = false;  // the prompt is run, and its one new token is dropped
   bool use_cache = true;
   bool speculate = true;
   bool stream = false;

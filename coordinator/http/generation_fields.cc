@@ -105,7 +105,8 @@ void ReadStopStrings(Fields& fields, std::string_view name, GenerationRequest& r
 }
 
 bool Fits(const ChatPrompt& prompt, const GenerationRequest& request, int context) {
-  return std::ssize(prompt.tokens) + std::min(request.max_new_tokens, 1) <= context;
+  const bool draws_a_token = request.max_new_tokens > 0 || request.only_warm_cache;
+  return std::ssize(prompt.tokens) + (draws_a_token ? 1 : 0) <= context;
 }
 
 Status CheckRoom(std::string_view field, const GenerationRequest& request, int context) {

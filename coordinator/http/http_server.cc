@@ -1,22 +1,12 @@
 #include "coordinator/http/http_server.h"
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/strand.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <fcntl.h>
-#include <netinet/tcp.h>
 
-#include <array>
-#include <atomic>
-#include <set>
 #include <thread>
 
-#include "base/log.h"
-#include "base/size.h"
-#include "coordinator/http/http_syntax.h"
+#include "coordinator/http/connection.h"
 
 namespace caravan {
 namespace {
@@ -24,351 +14,8 @@ namespace {
 namespace asio = boost::asio;
 using asio::ip::tcp;
 using boost::system::error_code;
-using std::chrono::milliseconds;
-using Task = std::function<void()>;
 
-constexpr size_t kRequestThreads = 4;
-constexpr size_t kReplyThreads = 2;
-constexpr milliseconds kLinger{5000};
-constexpr milliseconds kAcceptRetry{100};
-constexpr int kProbeSeconds = 30;
-
-class Connection;
-
-// What all connections share. Only the I/O thread touches `connections` and `unread_bytes`.
-struct Shared {
-  std::unique_ptr<const HttpHandler> handler;
-  HttpLimits limits;
-  std::atomic<size_t> waiting_body_bytes = 0;
-  size_t unread_bytes = 0;
-  asio::thread_pool request_threads{kRequestThreads};
-  asio::thread_pool reply_threads{kReplyThreads};
-  asio::io_context io{1};
-  std::set<std::shared_ptr<Connection>> connections;
-};
-
-class ServerExchange;
-
-// Lives on the I/O thread. A read is pending even while it answers, which is how it notices that the client has left.
-class Connection : public std::enable_shared_from_this<Connection> {
- public:
-  Connection(Shared& shared, tcp::socket socket)
-      : shared_(shared),
-        socket_(std::move(socket)),
-        deadline_(shared.io),
-        silence_(shared.io),
-        reader_(shared.limits) {}
-
-  void Open();
-  void Close();
-
-  void Respond(const HttpResponse& response);
-  void StartEvents(milliseconds keep_alive, Task on_silence);
-  void SendEvents(std::string_view events);
-  void EndEvents();
-
- private:
-  enum class State { kReading, kAnswering, kClosing, kClosed };
-
-  void Read();
-  void AwaitRequest();
-  void Parse();
-  void TakeHead();
-  void CountBody();
-  void Dispatch();
-  void Refuse(int status, std::string_view message);
-  void Send(std::string_view bytes);
-  void Write();
-  void EndResponse(std::string_view last_bytes);
-  void Linger();
-  void SetDeadline(milliseconds delay);
-  void AwaitSilence();
-
-  Shared& shared_;
-  tcp::socket socket_;
-  asio::steady_timer deadline_;
-  asio::steady_timer silence_;
-  State state_ = State::kReading;
-
-  std::array<char, 16384> received_{};
-  RequestReader reader_;
-  HttpRequest request_;
-  size_t counted_body_bytes_ = 0;
-  std::shared_ptr<ServerExchange> exchange_;
-
-  Framing framing_;
-  bool complete_ = false;  // the whole response has been given to Send
-  milliseconds keep_alive_{};
-  Task on_silence_;  // while a stream is open
-  std::string writing_;
-  size_t written_ = 0;
-  std::string queued_;
-  size_t unread_bytes_ = 0;  // what is left of those two
-};
-
-class ServerExchange final : public HttpExchange, public std::enable_shared_from_this<ServerExchange> {
- public:
-  ServerExchange(Shared& shared, std::weak_ptr<Connection> connection)
-      : io_(shared.io), strand_(shared.reply_threads.get_executor()), connection_(std::move(connection)) {}
-
-  void Respond(HttpResponse response) override {
-    OnConnection([response = std::move(response)](Connection& connection) { connection.Respond(response); });
-  }
-  void StartEvents(milliseconds keep_alive, Task on_silence) override {
-    OnConnection([=](Connection& connection) { connection.StartEvents(keep_alive, on_silence); });
-  }
-  void SendEvents(std::string events) override {
-    OnConnection([events = std::move(events)](Connection& connection) { connection.SendEvents(events); });
-  }
-  void EndEvents() override { OnConnection(&Connection::EndEvents); }
-
-  void Post(Task task) override { asio::post(strand_, std::move(task)); }
-
-  void OnAbandoned(Task task) override {
-    Post([self = shared_from_this(), task = std::move(task)] {
-      self->on_abandoned_ = task;
-      if (self->abandoned_) task();
-    });
-  }
-
-  void Abandon() {
-    Post([self = shared_from_this()] {
-      self->abandoned_ = true;
-      if (self->on_abandoned_) self->on_abandoned_();
-    });
-  }
-
- private:
-  void OnConnection(std::function<void(Connection&)> action) {
-    asio::post(io_, Task([weak = connection_, action = std::move(action)] {
-                 if (const auto connection = weak.lock()) action(*connection);
-               }));
-  }
-
-  asio::io_context& io_;
-  asio::strand<asio::thread_pool::executor_type> strand_;
-  std::weak_ptr<Connection> connection_;
-  bool abandoned_ = false;  // these two belong to the strand
-  Task on_abandoned_;
-};
-
-// Has the kernel end a connection whose peer has vanished without closing it, such as a laptop gone to sleep.
-void WatchPeer(int socket, milliseconds patience) {
-  const auto set = [socket](int level, int name, int value) { setsockopt(socket, level, name, &value, sizeof value); };
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, kProbeSeconds);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(patience.count()));
-}
-
-void Connection::Open() {
-  error_code ignored;  // a socket that is already broken fails its first read
-  socket_.set_option(tcp::no_delay(true), ignored);
-  WatchPeer(socket_.native_handle(), shared_.limits.stall);
-  fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
-  shared_.connections.insert(shared_from_this());
-  AwaitRequest();
-  Read();
-  if (shared_.connections.size() > shared_.limits.connections) {
-    Refuse(429, fmt::format("the server has its limit of {} connections; try again", shared_.limits.connections));
-  }
-}
-
-void Connection::Close() {
-  if (std::exchange(state_, State::kClosed) == State::kClosed) return;
-  if (exchange_) std::exchange(exchange_, nullptr)->Abandon();
-  shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
-  shared_.unread_bytes -= std::exchange(unread_bytes_, 0);
-  on_silence_ = nullptr;
-  error_code ignored;
-  socket_.close(ignored);
-  deadline_.cancel();
-  silence_.cancel();
-  shared_.connections.erase(shared_from_this());
-}
-
-void Connection::Read() {
-  socket_.async_read_some(asio::buffer(received_), [this, self = shared_from_this()](error_code error, size_t size) {
-    if (error || state_ == State::kClosed) return Close();
-    if (state_ == State::kReading || (state_ == State::kAnswering && framing_.reusable)) {
-      reader_.Add({received_.data(), size});
-    }
-    if (state_ == State::kReading) Parse();
-    if (reader_.unparsed_bytes() > 2 * shared_.limits.header_bytes) {
-      // An endless chunk header, or more pipelined requests than are worth keeping.
-      if (state_ == State::kReading) Refuse(400, "the request is not valid HTTP: a chunk's header is too long");
-      framing_.reusable = false;
-      reader_.DropUnparsed();
-    }
-    Read();
-  });
-}
-
-void Connection::AwaitRequest() {
-  state_ = State::kReading;
-  request_ = {};
-  framing_ = {};
-  complete_ = false;
-  reader_.Restart();
-  Parse();
-}
-
-void Connection::Parse() {
-  using enum RequestReader::Progress::Kind;
-  SetDeadline(shared_.limits.stall);
-  while (state_ == State::kReading) {
-    const RequestReader::Progress progress = reader_.Advance();
-    if (progress.kind == kNone) return;
-    if (progress.kind == kRefused) {
-      reader_.TakeHead(request_);  // which tells in whose shape to refuse
-      return Refuse(progress.status, progress.problem);
-    }
-    progress.kind == kHead ? TakeHead() : CountBody();
-    if (state_ == State::kReading && reader_.done()) Dispatch();
-  }
-}
-
-void Connection::TakeHead() {
-  framing_ = reader_.TakeHead(request_);
-  if (const std::optional<HttpResponse> refusal = shared_.handler->Screen(request_)) {
-    framing_.reusable = framing_.reusable && reader_.done();
-    state_ = State::kAnswering;
-    Respond(*refusal);
-  } else if (framing_.expects_continue) {
-    Send("HTTP/1.1 100 Continue\r\n\r\n");
-  }
-}
-
-void Connection::CountBody() {
-  const size_t size = reader_.body_bytes();
-  if ((shared_.waiting_body_bytes += size - std::exchange(counted_body_bytes_, size)) >
-      shared_.limits.waiting_body_bytes) {
-    Refuse(429, fmt::format("over {} bytes of requests are waiting; try again", shared_.limits.waiting_body_bytes));
-  }
-}
-
-void Connection::Dispatch() {
-  state_ = State::kAnswering;
-  deadline_.expires_at(asio::steady_timer::time_point::max());
-  exchange_ = std::make_shared<ServerExchange>(shared_, weak_from_this());
-  request_.body = reader_.TakeBody();
-  counted_body_bytes_ = 0;
-  // A request without a body is quick, and /health must not wait behind long prompts.
-  asio::thread_pool& threads = request_.body.empty() ? shared_.reply_threads : shared_.request_threads;
-  asio::post(threads, Task([&shared = shared_, request = std::move(request_), exchange = exchange_] {
-               try {
-                 shared.handler->Handle(request, exchange);
-               } catch (const std::exception& error) {
-                 Log(LogLevel::kError, "{} failed: {}", request.path, error.what());
-                 exchange->Respond(shared.handler->Refuse(request, 500, error.what()));
-               }
-               shared.waiting_body_bytes -= request.body.size();
-             }));
-}
-
-void Connection::Refuse(int status, std::string_view message) {
-  shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
-  reader_.Restart();
-  state_ = State::kAnswering;
-  framing_.reusable = false;
-  Respond(shared_.handler->Refuse(request_, status, message));
-}
-
-void Connection::Respond(const HttpResponse& response) {
-  if (state_ != State::kAnswering) return;
-  const std::string length = fmt::format("Content-Length: {}\r\n", response.body.size());
-  EndResponse(ResponseHead(response, length, framing_.reusable)
-                  .append(framing_.head_only ? std::string_view() : response.body));
-}
-
-void Connection::StartEvents(milliseconds keep_alive, Task on_silence) {
-  if (state_ != State::kAnswering) return;
-  framing_.reusable = framing_.reusable && framing_.chunked;  // in HTTP/1.0 only closing can end a stream
-  // X-Accel-Buffering keeps nginx from holding events back.
-  Send(ResponseHead({.content_type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}},
-                    framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "", framing_.reusable));
-  keep_alive_ = keep_alive;
-  on_silence_ = std::move(on_silence);
-  AwaitSilence();
-}
-
-void Connection::SendEvents(std::string_view events) {
-  if (state_ != State::kAnswering || events.empty()) return;
-  const HttpLimits& limits = shared_.limits;
-  const bool scarce = shared_.unread_bytes > limits.all_unread_bytes;
-  if (unread_bytes_ > (scarce ? limits.all_unread_bytes / limits.connections : limits.unread_bytes)) {
-    Log(LogLevel::kWarning, "dropped a client that left {} unread", FormatBytes(static_cast<int64_t>(unread_bytes_)));
-    return Close();
-  }
-  Send(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
-  AwaitSilence();
-}
-
-void Connection::EndEvents() {
-  if (state_ != State::kAnswering) return;
-  on_silence_ = nullptr;
-  silence_.cancel();
-  EndResponse(framing_.chunked ? "0\r\n\r\n" : "");
-}
-
-void Connection::EndResponse(std::string_view last_bytes) {
-  complete_ = true;
-  exchange_.reset();
-  Send(last_bytes);
-}
-
-void Connection::Send(std::string_view bytes) {
-  queued_ += bytes;
-  unread_bytes_ += bytes.size();
-  shared_.unread_bytes += bytes.size();
-  if (writing_.empty()) Write();
-}
-
-void Connection::Write() {
-  if (written_ == writing_.size()) {
-    std::exchange(queued_, {}).swap(writing_);
-    written_ = 0;
-  }
-  if (writing_.empty()) {
-    if (complete_) return framing_.reusable ? AwaitRequest() : Linger();
-    if (state_ == State::kAnswering) deadline_.expires_at(asio::steady_timer::time_point::max());
-    return;
-  }
-  SetDeadline(shared_.limits.stall);
-  socket_.async_write_some(asio::buffer(writing_) + written_,
-                           [this, self = shared_from_this()](error_code error, size_t size) {
-                             if (error || state_ == State::kClosed) return Close();
-                             written_ += size;
-                             unread_bytes_ -= size;
-                             shared_.unread_bytes -= size;
-                             Write();
-                           });
-}
-
-// Closing with input unread would reset the connection, and the client might never see its response.
-void Connection::Linger() {
-  state_ = State::kClosing;
-  error_code ignored;
-  socket_.shutdown(tcp::socket::shutdown_send, ignored);
-  SetDeadline(kLinger);
-}
-
-// A timer that has fired can no longer be cancelled, so both of these look at its present expiry.
-bool Expired(const asio::steady_timer& timer) { return timer.expiry() <= asio::steady_timer::clock_type::now(); }
-
-void Connection::SetDeadline(milliseconds delay) {
-  deadline_.expires_after(delay);
-  deadline_.async_wait([this, self = shared_from_this()](error_code error) {
-    if (!error && Expired(deadline_)) Close();
-  });
-}
-
-void Connection::AwaitSilence() {
-  silence_.expires_after(keep_alive_);
-  silence_.async_wait([this, self = shared_from_this()](error_code error) {
-    if (!error && on_silence_ && Expired(silence_)) exchange_->Post(on_silence_);
-  });
-}
+constexpr std::chrono::milliseconds kAcceptRetry{100};
 
 class AsioServer final : public HttpServer {
  public:
@@ -407,10 +54,10 @@ class AsioServer final : public HttpServer {
 
   void Stop() override {
     if (!io_thread_.joinable()) return;
-    asio::post(shared_.io, Task([this] {
-                 acceptor_.close();
-                 for (const auto& connection : std::exchange(shared_.connections, {})) connection->Close();
-               }));
+    asio::post(shared_.io, [this] {
+      acceptor_.close();
+      CloseConnections(shared_);
+    });
     io_thread_.join();
     shared_.request_threads.join();
     shared_.reply_threads.join();
@@ -424,12 +71,12 @@ class AsioServer final : public HttpServer {
         retry_.expires_after(kAcceptRetry);
         return retry_.async_wait([this](error_code) { Accept(); });
       }
-      std::make_shared<Connection>(shared_, std::move(socket))->Open();
+      OpenConnection(shared_, std::move(socket));
       Accept();
     });
   }
 
-  Shared shared_;
+  ServerState shared_;
   tcp::endpoint address_;
   tcp::acceptor acceptor_{shared_.io};
   asio::steady_timer retry_{shared_.io};

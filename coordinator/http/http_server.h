@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 #include "coordinator/http/api_limits.h"
-#include "coordinator/http/exchange.h"
+#include "coordinator/http/http_exchange.h"
 
 namespace caravan {
 

@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "coordinator/http/api_limits.h"
-#include "coordinator/http/exchange.h"
+#include "coordinator/http/http_exchange.h"
 
 namespace caravan {
 

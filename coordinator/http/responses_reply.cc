@@ -23,7 +23,6 @@ Json UsageJson(const Usage& usage) {
 
 const char* ProgressName(bool cut_short) { return cut_short ? "incomplete" : "completed"; }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): destroying JSON allocates.
 class ResponseReply final : public BlockFormat {
  public:
   ResponseReply(const Tokenizer& tokenizer, Json echoed, ResponseOptions options)

@@ -7,6 +7,7 @@
 #include "coordinator/http/generation_fields.h"
 #include "coordinator/http/reply_json.h"
 #include "coordinator/http/responses_reply.h"
+#include "coordinator/text/chat/reply_rules.h"
 
 namespace caravan {
 namespace {
@@ -121,6 +122,9 @@ class InputReader {
                                  format.String("syntax"), format.String("definition"));
     }
     const std::string name = FunctionName(space, tool.String("name"));
+    if (name.size() > kMaxToolNameBytes) {
+      return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", kMaxToolNameBytes));
+    }
     tools_[name] = {.name = tool.String("name"), .space = space, .free_form = free_form};
     chat_.AddTool(tool, "parameters", name, description, free_form ? &FreeFormSchema() : tool.Find("parameters"));
   }

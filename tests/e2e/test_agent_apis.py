@@ -180,6 +180,13 @@ def test_a_changing_billing_line_still_hits_the_cache(cluster):
     assert second.input_tokens <= 64 < second.cache_read_input_tokens
 
 
+def test_no_tokens_warms_the_cache(cluster):
+    request = {"model": "any", "system": "Keep warm. " * 20, "messages": [QUESTION]}
+    messages = cluster.anthropic_client().messages
+    assert messages.create(**request, max_tokens=0).content == []
+    assert messages.create(**request, max_tokens=1).usage.input_tokens == 1
+
+
 def test_anthropics_client_lists_the_model(cluster):
     models = cluster.anthropic_client().models
     (model,) = models.list()

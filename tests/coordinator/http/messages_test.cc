@@ -72,7 +72,6 @@ TEST_F(Messages, EachEndingHasItsStopReason) {
   engine_.Script(Spelled("|abc$"));
   EXPECT_EQ(Whole()["stop_reason"], "end_turn");
   EXPECT_EQ(Whole(R"("max_tokens": 2)")["stop_reason"], "max_tokens");
-  EXPECT_EQ(Whole(R"("max_tokens": 0)")["content"], Json::array());
   const Json stopped = Whole(R"("stop_sequences": ["x", "bc"])");
   EXPECT_EQ(stopped["stop_reason"], "stop_sequence");
   EXPECT_EQ(stopped["stop_sequence"], "bc");
@@ -82,6 +81,15 @@ TEST_F(Messages, EachEndingHasItsStopReason) {
   const Json cut = Whole();
   EXPECT_EQ(cut["stop_reason"], "model_context_window_exceeded");
   EXPECT_EQ(cut["content"][0]["input"], Json::object());
+}
+
+TEST_F(Messages, NoTokensStillRunsThePrompt) {
+  engine_.Script(Spelled("ab"));
+  const Json reply = Whole(R"("max_tokens": 0)");
+  EXPECT_EQ(engine_.Await(0).max_new_tokens, 1);
+  EXPECT_EQ(reply["content"], Json::array());
+  EXPECT_EQ(reply["stop_reason"], "max_tokens");
+  EXPECT_EQ(reply["usage"]["output_tokens"], 0);
 }
 
 TEST_F(Messages, OmittedThinkingComesBackThroughItsSignature) {

@@ -185,6 +185,10 @@ TEST_F(Responses, WhatCannotBeDoneIsRefusedByName) {
     EXPECT_EQ(error.value("param", ""), param);
     EXPECT_THAT(error.value("message", ""), HasSubstr(message));
   }
+  const Json tool = {{"type", "function"}, {"name", "ls"}};
+  EXPECT_EQ(Whole("\"tools\": " + Json(3000, tool).dump(), 400)["error"]["param"], "tools[2048]");
+  const Json space = {{"type", "namespace"}, {"name", std::string(300, 'x')}, {"tools", {tool}}};
+  EXPECT_EQ(Whole("\"tools\": " + Json(1, space).dump(), 400)["error"]["param"], "tools[0].tools[0].name");
   engine_.SetContext(5);
   EXPECT_EQ(Whole("", 400)["error"]["code"], "context_length_exceeded");
   EXPECT_EQ(Ask("/v1/responses/input_tokens", kBase, "").body,

@@ -136,6 +136,17 @@ TEST_P(SlowReader, IsDroppedAndOthersGoOn) {
   EXPECT_TRUE(engine_.AwaitCancel(0));
 }
 
+TEST_F(Serving, OneEventOverTheUnreadLimitDoesNotEndItsStream) {
+  options_.limits.unread_bytes = 1000;
+  SocketClient client(port());
+  client.Send(Post(kPath, kStreamed));
+  client.ReadHead();
+  engine_.Emit(0, {.tokens = std::vector<ScoredToken>(200, {.token = kKilobyte}), .finish = FinishReason::kLength});
+  std::string events;
+  while (const auto chunk = client.ReadChunk()) events += *chunk;
+  EXPECT_THAT(events, testing::EndsWith("[DONE]\n\n"));
+}
+
 TEST_F(Serving, StalledClientIsDroppedButAWaitingOneIsNot) {
   options_.limits.stall = milliseconds(500);
   SocketClient waiting(port());
