@@ -8,11 +8,12 @@ import argparse
 import os
 import shlex
 import shutil
+import signal
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from engines import RunError, Test
+from engines import RunError, Test, time_llama_bench, tolerating_failure
 from targets import HEADINGS, PEER_NAMES, ROWS, Bench, Row, figure, judge, one
 
 AMX_THREADS = 16
@@ -81,8 +82,10 @@ def show_ratios(bench: Bench, tests: list[Test]) -> None:
         result = bench.report(one(bench), test)["results"][0]
         ours = result["tokens_per_second"]
         table.append([str(test), figure(ours), f"{result['limit']['share']:.0%}"])
-        for name in bench.peers:
-            theirs = bench.peer(name, test)
+        for command in bench.peers.values():
+            theirs = None
+            with tolerating_failure():
+                theirs = time_llama_bench(command, bench.model, bench.threads, test, bench.repetitions)
             table[-1] += [figure(theirs), f"{ours / theirs:.2f}x" if theirs else "-"]
     print_title(bench)
     print_table(table, numbers=range(1, len(table[0])))
@@ -135,6 +138,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{path} is neither a file nor a folder of GGUF files")
     if len(set(names)) < len(names):
         parser.error("two peers have the same name")
+    if arguments.p == arguments.n == [0]:
+        parser.error("-p and -n are both 0, which leaves nothing to time")
     if not arguments.targets and (arguments.amx_model or arguments.shorten):
         parser.error("--amx-model and --shorten need --targets")
     if arguments.targets and (arguments.p or arguments.n or arguments.d):
@@ -149,6 +154,7 @@ def models_in(path: Path) -> list[Path]:
 
 
 def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the peers' servers are stopped too
     arguments = parse_arguments()
     peers = {peer.name or f"peer {number}": peer.command for number, peer in enumerate(arguments.peers, 1)}
 

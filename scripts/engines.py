@@ -23,6 +23,15 @@ class RunError(Exception):
     pass
 
 
+@contextlib.contextmanager
+def tolerating_failure() -> Iterator[None]:
+    """Shows a failed run and goes on: not every peer reads every format, and the other figures are still wanted."""
+    try:
+        yield
+    except RunError as error:
+        print(error, file=sys.stderr)
+
+
 @dataclass(frozen=True)
 class Test:
     """Either `prompt` or `new` is 0."""

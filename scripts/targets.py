@@ -1,13 +1,12 @@
 """Caravan's speed targets on CPUs. Each is a ratio to a peer, to a measured limit or to another layout."""
 
 import contextlib
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from engines import Layout, RunError, Test, rpc_server, time_batched_bench, time_caravan, time_llama_bench
+from engines import Layout, Test, rpc_server, time_batched_bench, time_caravan, time_llama_bench, tolerating_failure
 
 PEER_NAMES = ("llama", "ik", "batched", "rpc")
 DELAY_MILLISECONDS = 1.0
@@ -52,11 +51,9 @@ class Bench:
     def peer(self, name: str, test: Test) -> float | None:
         """`rpc` is llama.cpp on two RPC servers. None if a program was not given, or fails."""
         if (name, test) not in self.rates:
-            try:
+            self.rates[name, test] = None
+            with tolerating_failure():
                 self.rates[name, test] = self.time_peer(name, self.shortened(test))
-            except RunError as error:  # not every peer reads every format
-                print(error, file=sys.stderr)
-                self.rates[name, test] = None
         return self.rates[name, test]
 
     def time_peer(self, name: str, test: Test) -> float | None:

@@ -84,12 +84,16 @@ def stand_in(keyed):
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as server:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(keyed.url) as response:
             server.page = response.headers, response.read()
-        server.status, server.bodies, server.events = keyed.status(), [], queue.Queue()
+        server.status, server.bodies, server.events = status_of(keyed), [], queue.Queue()
         server.hung_up, server.url = threading.Event(), f"http://127.0.0.1:{server.server_port}"
         server.send = lambda *events: [server.events.put(event) for event in events]
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.shutdown()
+
+
+def status_of(cluster):
+    return json.loads(cluster.output("status", "--json"))
 
 
 def delta(**fields):
@@ -132,7 +136,7 @@ def test_it_asks_for_the_key_and_then_draws_each_worker(page, keyed):
     expect(page.get_by_role("status")).to_have_text("Ready")
     page.reload()
 
-    status = keyed.status()
+    status = status_of(keyed)
     expect(page.locator(".worker")).to_have_count(4)
     for worker in status["workers"]:
         stage = page.locator(".stage").nth(worker["stage"])
