@@ -68,6 +68,7 @@ void ApplyLlama3(const Config& scaling, const Tensors& tensors, std::vector<doub
 void ApplyDivisors(const Tensors& tensors, std::vector<double>& frequencies) {
   const Tensor* tensor = tensors.Find(kDivisors);
   if (tensor == nullptr) return;
+  tensors.Vector(kDivisors, std::ssize(frequencies));  // so that it is written again
   for (int i = 0; const float divisor : tensors.ReadVector(kDivisors, std::ssize(frequencies))) {
     if (!(divisor > 0)) tensors.table().Refuse(*tensor, "holds a value that is not positive; the file is corrupt");
     frequencies[i++] /= divisor;

@@ -114,7 +114,7 @@ Weight Tensors::Vector(Name tensor, int64_t size) const {
 }
 
 std::vector<float> Tensors::ReadVector(Name tensor, int64_t size) const {
-  const Weight weight = Vector(tensor, size);
+  const Weight weight = Plain(Spell(tensor), {size});
   const std::string bytes = ok() ? table_.Read(*Find(tensor)) : "";
   if (!ok()) return {};
   std::vector<float> values(size);

@@ -42,7 +42,7 @@ class Tensors {
   Weight Table(Name tensor, int64_t rows, int64_t cols) const;
   Weight Vector(Name tensor, int64_t size) const;
 
-  // The values of a small vector. Empty after a problem.
+  // The values of a small vector, which is not noted. Empty after a problem.
   std::vector<float> ReadVector(Name tensor, int64_t size) const;
 
   // Accepts whatever tensors have this prefix, and uses none.

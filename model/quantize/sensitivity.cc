@@ -1,10 +1,11 @@
-// Noise that is a share e of the residual's squared length moves the output by a divergence of about 2e, in whichever
-// layer it is added. A matrix that writes to the residual adds its own noise. One further inside a sublayer disturbs
-// that sublayer's output in proportion to its own relative error. The factors here were set against the exact Fisher
-// information of SmolLM2, which they mostly follow to within a factor of two.
+// Noise that is a share e of the residual's squared length moves the output by a divergence of a few times e. A matrix
+// that writes to the residual adds its own noise. One further inside a sublayer disturbs that sublayer's output in
+// proportion to its own relative error. The factors here were set against the Fisher information of SmolLM2, which they
+// mostly follow to within a factor of two.
 #include "model/quantize/sensitivity.h"
 
 #include <algorithm>
+#include <cmath>
 #include <mutex>
 #include <set>
 
@@ -14,7 +15,11 @@
 namespace caravan::quantize {
 namespace {
 
-constexpr double kResidualGain = 2;
+// Later layers damp the noise of earlier ones. `depth` is from 0 to 1.
+double ResidualGain(double depth) { return 1.6 + 2.8 * std::pow(depth, 4); }
+
+// The last feed-forward writes what the head reads, and cancels much of the residual as it does.
+constexpr double kLastGain = 3;
 
 // Of the variance of the noise in a logit. It would be a half if no token were likely.
 constexpr double kLogitGain = 0.4;
@@ -90,12 +95,16 @@ class Weigher {
   Weigher(const Source& source, std::span<const double> energies, std::span<Menu> menus)
       : source_(source), energies_(energies), menus_(menus) {}
 
-  void Weigh(const Layer& layer, double entering, double leaving) {
-    residual_ = entering;
-    std::visit(*this, layer.mixer);
-    measured_ = leaving;
-    std::visit(*this, layer.feed_forward);
+  void Weigh(int index, std::span<const double> residuals) {
+    const Model& model = source_.model();
+    const bool last = index + 1 == model.LayerCount();
+    gain_ = ResidualGain(static_cast<double>(index) / std::max(model.LayerCount() - 1, 1));
+    residual_ = residuals[index];
     measured_ = 0;
+    std::visit(*this, model.layers[index].mixer);
+    if (last) gain_ *= kLastGain;
+    if (!last) measured_ = residuals[index + 1];
+    std::visit(*this, model.layers[index].feed_forward);
   }
 
   void operator()(const GroupedQueryAttention& a) {
@@ -133,7 +142,7 @@ class Weigher {
   void Sublayer(const Weight& writer, std::initializer_list<Inner> inner) {
     const double written = energies_[source_.TensorOf(writer)];
     residual_ = measured_ > 0 ? std::max(measured_, written) : residual_ + written;
-    const double sensitivity = kResidualGain * (residual_ > 0 ? written / residual_ : 0) + kTrace;
+    const double sensitivity = gain_ * (residual_ > 0 ? written / residual_ : 0) + kTrace;
     menus_[source_.TensorOf(writer)].sensitivity = sensitivity;
     for (const auto& [weight, gain] : inner) {
       if (weight != nullptr) menus_[source_.TensorOf(*weight)].sensitivity = gain * sensitivity;
@@ -143,6 +152,7 @@ class Weigher {
   const Source& source_;
   std::span<const double> energies_;
   std::span<Menu> menus_;
+  double gain_ = 0;
   double residual_ = 0;  // its squared length so far
   double measured_ = 0;  // as measured after the sublayer, or 0
 };
@@ -192,12 +202,10 @@ Status MeasureMenus(const Source& source, const Importance& importance, std::spa
 
   const Model& model = source.model();
   Weigher weigher(source, energies, menus);
-  for (int layer = 0; layer < model.LayerCount(); ++layer) {
-    weigher.Weigh(model.layers[layer], residuals[layer], layer + 1 < model.LayerCount() ? residuals[layer + 1] : 0);
-  }
+  for (int layer = 0; layer < model.LayerCount(); ++layer) weigher.Weigh(layer, residuals);
   const int head = source.TensorOf(model.head);
   menus[head].sensitivity = 0;
-  menus[source.TensorOf(model.embedding)].sensitivity = kResidualGain;
+  menus[source.TensorOf(model.embedding)].sensitivity = ResidualGain(0);
   menus[head].sensitivity += kLogitGain * energies[head] / model.vocabulary + kTrace;
   return OkStatus();
 }
