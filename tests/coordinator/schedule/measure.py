@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 PASSAGE = (
     "The caravan left the oasis before dawn, while the sand was still cold. Forty camels carried salt, and six carried "
     "water for the nine days to the next well. The guide walked ahead and steered by the stars, and later by the shape "
@@ -49,7 +50,7 @@ def complete(url: str, **body: Any) -> tuple[float, dict[str, Any]]:
     data = json.dumps({"model": "any", "seed": 1, "ignore_eos": True, "return_token_ids": True} | body).encode()
     request = urllib.request.Request(f"{url}/v1/completions", data, {"Content-Type": "application/json"})
     start = time.monotonic()
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+    with DIRECT.open(request) as response:
         reply = json.load(response)
     return time.monotonic() - start, reply
 
@@ -81,6 +82,9 @@ def time_cache(command: list[str], tokens: int) -> None:
     with tempfile.TemporaryDirectory(dir=".") as folder:
         with serve([*command, "--cache-dir", folder]) as url:
             answer("cold", url, text[:tokens])
+            with DIRECT.open(f"{url}/metrics") as response:
+                busy = re.findall(r"^caravan_worker_busy_seconds_total\S* (\S+)", response.read().decode(), re.M)
+            print("workers busy for", ", ".join(f"{float(seconds):.2f} s" for seconds in busy), flush=True)
             answer("again, with 32 more", url, text[: tokens + 32])
         with serve([*command, "--cache-dir", folder]) as url:
             answer("after a restart, with 32 others", url, text[:tokens] + text[-32:])
