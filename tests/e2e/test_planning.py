@@ -1,27 +1,18 @@
 """What the planner decides, carried out: NUMA groups, `workers_per_stage: auto`, the draft model and the prediction."""
 
-import contextlib
 import json
 import os
 import signal
 import subprocess
 from pathlib import Path
 
-from conftest import CARAVAN, PATIENCE, Cluster, wait_until
+from conftest import CARAVAN, PATIENCE, serve, wait_until
 
 QUESTION = ("prompt", "Hello there", "-n", "24", "--temp", "0")
 
 
-@contextlib.contextmanager
-def up(folder, *arguments):
-    cluster = Cluster(folder, ["-c", "256", *arguments])
-    try:
-        cluster.wait_until_ready()
-        yield cluster
-    finally:
-        cluster.process.terminate()
-        cluster.process.wait(PATIENCE)
-    assert cluster.process.returncode == 0, cluster.log.read_text()
+def up(folder, model, *arguments):
+    return serve(folder, model, "--workers", "auto", "-c", "256", *arguments)
 
 
 def caravan(*arguments):
@@ -46,7 +37,7 @@ def test_two_numa_nodes_are_a_group_with_a_member_on_each(tmp_path, tiny_model, 
     cpus = sorted(os.sched_getaffinity(0))[:2]
     topology = f"pack:2 [numa(memory=4000000000)] core:1 pu:1(indexes={cpus[0]},{cpus[1]})"
     monkeypatch.setenv("HWLOC_SYNTHETIC", topology)
-    with up(tmp_path, "-m", tiny_model, "--device", "cpu") as cluster:
+    with up(tmp_path, tiny_model, "--device", "cpu") as cluster:
         status = cluster.status()
         workers = status["workers"]
         assert [(w["stage"], w["numa_node"], w["experts"]) for w in workers] == [(0, 0, [0, 3]), (0, 1, [4, 7])]
@@ -59,15 +50,15 @@ def test_two_numa_nodes_are_a_group_with_a_member_on_each(tmp_path, tiny_model, 
 def test_auto_measures_the_links_before_it_loads(tmp_path, tiny_model):
     file = tmp_path / "cluster.yaml"
     file.write_text("workers_per_stage: auto\nnodes: [{name: a, threads: 1}, {name: b, threads: 1}]\n")
-    with up(tmp_path, file, "-m", tiny_model) as cluster:
+    with up(tmp_path, tiny_model, file) as cluster:
         assert "the slowest link takes" in cluster.log.read_text()
         assert cluster.output(*QUESTION)
 
 
 def test_a_draft_model_changes_no_token_and_may_be_lost(tmp_path, tiny_model):
-    with up(tmp_path, "-m", tiny_model, "--speculation", "false") as plain:
+    with up(tmp_path, tiny_model, "--speculation", "false") as plain:
         expected = plain.output(*QUESTION)
-    with up(tmp_path, "-m", tiny_model, "--draft-model", tiny_model) as cluster:
+    with up(tmp_path, tiny_model, "--draft-model", tiny_model) as cluster:
         assert cluster.status()["draft_bytes"] > 0
         assert cluster.output(*QUESTION) == expected
         os.kill(draft_worker(cluster), signal.SIGKILL)
@@ -76,7 +67,7 @@ def test_a_draft_model_changes_no_token_and_may_be_lost(tmp_path, tiny_model):
 
 
 def test_a_draft_model_leaves_nothing_behind(tmp_path, tiny_model):
-    with up(tmp_path, "-m", tiny_model, "--draft-model", tiny_model) as cluster:
+    with up(tmp_path, tiny_model, "--draft-model", tiny_model) as cluster:
         draft = draft_worker(cluster)
     assert not Path(f"/proc/{draft}").exists()
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["up.log"]
