@@ -110,6 +110,7 @@ std::string ToNfc(std::string_view text) {
   // Ordering a run of marks takes quadratic time, so one far longer than any in real text is taken in parts.
   constexpr int kMaxMarks = 128;
 
+  if (std::all_of(text.begin(), text.end(), [](char byte) { return (byte & 0x80) == 0; })) return std::string(text);
   std::string normal;
   for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
     end += Utf8Length(text[end]);

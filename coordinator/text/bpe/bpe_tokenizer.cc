@@ -114,6 +114,7 @@ class BpeTokenizer final : public Tokenizer {
     std::vector<TokenId> tokens;
     std::vector<std::string_view> pieces;
     Merger::Scratch scratch;
+    absl::flat_hash_map<std::string, std::pair<size_t, size_t>> merged;  // where in `tokens` a piece has been before
   };
 
   bool Has(TokenId token) const { return token >= 0 && token < size(); }
@@ -133,8 +134,23 @@ class BpeTokenizer final : public Tokenizer {
     }
     job.pieces.clear();
     RETURN_IF_ERROR(splitter_.Split(stretch, job.pieces));
-    for (const std::string_view piece : job.pieces) merger_.Encode(piece, job.scratch, job.tokens);
+    for (const std::string_view piece : job.pieces) EncodePiece(piece, job);
     return OkStatus();
+  }
+
+  // A long text is mostly the same few thousand pieces.
+  void EncodePiece(std::string_view piece, Job& job) const {
+    constexpr size_t kLongTokens = 1024;
+    constexpr size_t kMaxRemembered = 1 << 16;
+    std::vector<TokenId>& tokens = job.tokens;
+    const size_t begin = tokens.size();
+    if (begin < kLongTokens) return merger_.Encode(piece, job.scratch, tokens);
+    if (const auto known = job.merged.find(absl::string_view(piece.data(), piece.size())); known != job.merged.end()) {
+      for (size_t i = known->second.first; i < known->second.second; ++i) tokens.push_back(tokens[i]);
+      return;
+    }
+    merger_.Encode(piece, job.scratch, tokens);
+    if (job.merged.size() < kMaxRemembered) job.merged.emplace(std::string(piece), std::pair(begin, tokens.size()));
   }
 
   Vocabulary vocabulary_;

@@ -93,12 +93,13 @@ std::string_view NameOf(JsonType type) {
 
 Shapes::Shapes() : shapes_(2) {
   using enum JsonType;
-  shapes_[kAny] = {{.type = kNull, .text = Language::OfWords({"null"})},
-                   {.type = kBoolean, .text = Language::OfWords({"true", "false"})},
-                   {.type = kNumber, .text = *NumberRange().Spellings(effort_)},
-                   {.type = kString},
-                   {.type = kArray, .items = {kAny}},
-                   {.type = kObject, .others = {{Language(), kAny}}}};
+  const auto add = [&](JsonType type) -> Form& { return shapes_[kAny].emplace_back(Form{.type = type}); };
+  add(kNull).text = Language::OfWords({"null"});
+  add(kBoolean).text = Language::OfWords({"true", "false"});
+  add(kNumber).text = *NumberRange().Spellings(effort_);
+  add(kString);
+  add(kArray).items.push_back(kAny);
+  add(kObject).others.push_back({Language(), kAny});
 }
 
 StatusOr<ShapeId> Shapes::Read(const Json& schema, bool strict, const std::string& field) {

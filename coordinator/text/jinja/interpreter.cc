@@ -65,19 +65,28 @@ Value FormatNow(const Arguments& arguments) {
 
 Value LoopState(const List& elements, size_t index) {
   const size_t left = elements.size() - index;
+  static const List names = [] {
+    List made;
+    for (const char* name :
+         {"first", "last", "index0", "index", "revindex0", "revindex", "length", "previtem", "nextitem"}) {
+      made.emplace_back(MarkedText::Plain(name));
+    }
+    return made;
+  }();
+  const Value values[] = {Value::Bool(index == 0),
+                          Value::Bool(left == 1),
+                          Value::Size(index),
+                          Value::Size(index + 1),
+                          Value::Size(left - 1),
+                          Value::Size(left),
+                          Value::Size(elements.size()),
+                          index > 0 ? elements[index - 1] : Value(),
+                          left > 1 ? elements[index + 1] : Value()};
   Dict state;
-  const auto add = [&](const char* name, const Value& value) {
-    state.emplace_back(Value(MarkedText::Plain(name)), value);
-  };
-  add("first", Value::Bool(index == 0));
-  add("last", Value::Bool(left == 1));
-  add("index0", Value::Size(index));
-  add("index", Value::Size(index + 1));
-  add("revindex0", Value::Size(left - 1));
-  add("revindex", Value::Size(left));
-  add("length", Value::Size(elements.size()));
-  if (index > 0) add("previtem", elements[index - 1]);
-  if (left > 1) add("nextitem", elements[index + 1]);
+  state.reserve(names.size());
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (values[i].defined()) state.emplace_back(names[i], values[i]);
+  }
   return Value(std::move(state));
 }
 

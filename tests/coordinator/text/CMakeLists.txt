@@ -1,6 +1,5 @@
 add_library(caravan_text_support STATIC reply_support.cc text_support.cc)
 target_link_libraries(caravan_text_support PUBLIC caravan_model caravan_test_support caravan_text GTest::gmock)
-target_compile_options(caravan_text_support PRIVATE -O0)
 
 caravan_test(text
   SOURCES
@@ -16,4 +15,3 @@ caravan_test(text
 find_package(benchmark REQUIRED)
 add_executable(text_benchmark text_benchmark.cc)
 target_link_libraries(text_benchmark PRIVATE caravan_text_support benchmark::benchmark)
-target_compile_options(text_benchmark PRIVATE -O0)  # all that it times is in the library

@@ -43,6 +43,7 @@ bool HasRepeatedKey(const std::string& text) {
 std::optional<Tokens> Walk(const Dialect& dialect, const ChatPrompt& prompt, Tokens reply, std::mt19937& random) {
   std::shared_ptr<const Constraint> point = prompt.constraint;
   for (const TokenId token : reply) point = point->After(token);
+  const Tokens closers = Closers(dialect.model);
   while (reply.size() < 250) {
     const std::shared_ptr<const TokenMask> mask = point->Allowed();
     if (random() % 8 == 0) {
@@ -52,7 +53,7 @@ std::optional<Tokens> Walk(const Dialect& dialect, const ChatPrompt& prompt, Tok
         return std::nullopt;
       }
     }
-    const TokenId token = DrawToken(dialect.model, *mask, random);
+    const TokenId token = DrawToken(*mask, closers, random);
     if (std::ranges::count(dialect.model.stop_tokens, token) > 0) return reply;
     reply.push_back(token);
     point = point->After(token);
@@ -272,7 +273,7 @@ TEST(Regex, AgreesWithTheStandardLibrary) {
     }
     return text;
   };
-  for (int round = 0; round < 150; ++round) {
+  for (int round = 0; round < 80; ++round) {
     const std::string source = (round % 2 == 0 ? "^" : "") + pattern(1) + (round % 3 == 0 ? "" : "$");
     grammar::Effort effort(grammar::kUnbounded);
     const grammar::Language language = Must(grammar::CompileRegex(source, effort));

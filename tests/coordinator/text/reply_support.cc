@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <map>
 #include <sstream>
 
 #include "coordinator/text/chat/kimi_k3.h"
@@ -148,20 +147,20 @@ Json Wrapped(Json schema) {
   return object;
 }
 
-TokenId DrawToken(const TextModel& model, const TokenMask& mask, std::mt19937& random) {
-  const Tokenizer& tokenizer = *model.tokenizer;
+Tokens Closers(const TextModel& model) {
+  Tokens closers = model.stop_tokens;
+  for (const char* text : {"\"", "}", "]", ",", "@", ".", "<|close|>", "</think>", "<|tool_call_end|>", "</ifm|think>",
+                           "</ifm|arg_key>", "</ifm|arg_type>", "</ifm|arg_value>", "</ifm|tool_call>"}) {
+    const Tokens tokens = Must(model.tokenizer->Encode(text));
+    if (tokens.size() == 1) closers.push_back(tokens[0]);
+  }
+  return closers;
+}
+
+TokenId DrawToken(const TokenMask& mask, const Tokens& closers, std::mt19937& random) {
   Tokens choices;
   if (random() % 2 == 0) {
-    static thread_local std::map<const TextModel*, Tokens> closers;
-    const auto [entry, added] = closers.try_emplace(&model, model.stop_tokens);
-    for (const char* text :
-         {"\"", "}", "]", ",", "@", ".", "<|close|>", "</think>", "<|tool_call_end|>", "</ifm|think>", "</ifm|arg_key>",
-          "</ifm|arg_type>", "</ifm|arg_value>", "</ifm|tool_call>"}) {
-      if (!added) break;
-      const Tokens tokens = Must(tokenizer.Encode(text));
-      if (tokens.size() == 1) entry->second.push_back(tokens[0]);
-    }
-    std::ranges::copy_if(entry->second, std::back_inserter(choices), [&](TokenId token) { return mask.Has(token); });
+    std::ranges::copy_if(closers, std::back_inserter(choices), [&](TokenId token) { return mask.Has(token); });
   }
   if (!choices.empty()) return choices[random() % choices.size()];
   int count = 0;

@@ -43,7 +43,10 @@ const std::vector<Json>& SchemaCases();
 // An object whose one property, `v`, is the schema.
 Json Wrapped(Json schema);
 
-// An allowed token. One time in two it is one that tends to bring the output to its end, if there is any.
-TokenId DrawToken(const TextModel& model, const TokenMask& mask, std::mt19937& random);
+// The tokens that tend to bring an output to its end.
+Tokens Closers(const TextModel& model);
+
+// An allowed token. One time in two it is among `closers`, if any of them is allowed.
+TokenId DrawToken(const TokenMask& mask, const Tokens& closers, std::mt19937& random);
 
 }  // namespace caravan::test

@@ -54,17 +54,20 @@ Json AgentTools() {
 struct Times {
   std::vector<double> masks;
   std::vector<double> steps;
+  int replies = 0;
 
   // Follows random replies for this many tokens.
   Times(const Dialect& dialect, const Json& request, int tokens, int seed) {
     std::mt19937 random(seed);
+    const Tokens closers = Closers(dialect.model);
     std::shared_ptr<const Constraint> point;
     for (int i = 0; i < tokens; ++i) {
+      replies += point == nullptr ? 1 : 0;
       if (point == nullptr) point = Must(dialect.Render(request)).constraint;
       Clock::time_point start = Clock::now();
       const std::shared_ptr<const TokenMask> mask = point->Allowed();
       masks.push_back(MillisecondsSince(start));
-      const TokenId token = DrawToken(dialect.model, *mask, random);
+      const TokenId token = DrawToken(*mask, closers, random);
       start = Clock::now();
       point = point->After(token);
       steps.push_back(MillisecondsSince(start));
@@ -98,6 +101,7 @@ void Masks(benchmark::State& state, const std::string& family, const std::vector
     for (const Json& request : requests) {
       const Times times(dialect, request, tokens, 2);
       std::ranges::copy(times.masks, std::back_inserter(warm));
+      state.counters["replies"] += times.replies;
       std::ranges::copy(times.steps, std::back_inserter(steps));
     }
     state.counters["new_max_ms"] = Percentile(fresh, 1);
@@ -164,6 +168,7 @@ int main(int argc, char** argv) {
     }
     benchmark::RegisterBenchmark(("prompts/" + family).c_str(), test::Prompts, family)
         ->ArgName("turn_bytes")
+        ->Arg(20)
         ->Arg(100)
         ->Arg(10'000)
         ->Iterations(5)
