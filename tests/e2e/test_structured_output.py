@@ -4,7 +4,6 @@ $CARAVAN_GENERATIONS is the number of replies from each model.
 """
 
 import datetime
-import decimal
 import enum
 import ipaddress
 import json
@@ -65,7 +64,7 @@ class Order(BaseModel):
     id: uuid.UUID
     day: datetime.date
     host: ipaddress.IPv4Address
-    price: decimal.Decimal
+    price: float = Field(ge=0, le=1000, multiple_of=0.5)
     size: tuple[int, bool]
     stock: dict[Color, int]
 

@@ -270,6 +270,19 @@ TEST(Nfc, ComposesAndOrdersMarks) {
   EXPECT_EQ(ToNfc("e\u0301 q\u0307\u0323 \u1112\u1161\u11AB \u212B"), "\u00E9 q\u0323\u0307 \uD55C \u00C5");
 }
 
+TEST(Tokenizer, PiecesThatALongTextRepeatsAreEncodedAsTheFirstTime) {
+  const TextModel model = Must(FromGguf(ByteVocabulary({" a", " ab", "cd"})));
+  const std::string line = " ab abcd é\n";
+  const Tokens once = Must(model.tokenizer->Encode(line));
+  std::string text;
+  Tokens expected;
+  while (expected.size() < 5000) {
+    text += line;
+    expected.insert(expected.end(), once.begin(), once.end());
+  }
+  EXPECT_EQ(Must(model.tokenizer->Encode(text)), expected);
+}
+
 TEST(Tokenizer, WrittenAsGgufKeysItIsTheSame) {
   SKIP_WITHOUT_REFERENCE_DATA();
   for (const auto& [folder, pre] : {std::pair("fixtures/kimi-k2-tiny-int4", "kimi-k2"),
