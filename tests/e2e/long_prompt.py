@@ -1,6 +1,7 @@
-"""long_prompt.py MODEL: times how long a coordinator takes to read a long conversation, while a stream is running.
+"""long_prompt.py [--tokens N]: times how long a coordinator takes to read a long conversation, while a stream runs.
 
-The conversation is an agent that reads this repository's sources. Only the model's tokenizer and chat format matter.
+The conversation is an agent that reads this repository's sources. The model is a miniature with Kimi K2.6's whole
+tokenizer and its chat format, made from the reference data.
 """
 
 import argparse
@@ -15,10 +16,43 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from conftest import serve
+from conftest import reference, serve
 
 SOURCES = sorted(Path(__file__).parents[2].glob("coordinator/**/*.cc"))
+VOCABULARY = 163_840
 TOOLS = [{"name": "read", "input_schema": {"type": "object", "properties": {"path": {"type": "string"}}}}]
+
+
+def widen(shard, target):
+    """Copies a safetensors file, with zeros for the whole vocabulary in place of its embedding or head."""
+    data = shard.read_bytes()
+    start = 8 + int.from_bytes(data[:8], "little")
+    header, tensors = json.loads(data[8:start]), bytearray()
+    header.pop("__metadata__", None)
+    for name, tensor in header.items():
+        values = data[start + tensor["data_offsets"][0] : start + tensor["data_offsets"][1]]
+        if name.endswith(("embed_tokens.weight", "lm_head.weight")):
+            values = bytes(len(values) // tensor["shape"][0] * VOCABULARY)
+            tensor["shape"][0] = VOCABULARY
+        tensor["data_offsets"] = [len(tensors), len(tensors) + len(values)]
+        tensors += values
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    target.write_bytes(len(text).to_bytes(8, "little") + text + tensors)
+
+
+def write_model(folder):
+    miniature = reference("fixtures/kimi-k2-tiny-int4")
+    folder.mkdir()
+    for shard in miniature.glob("model-*.safetensors"):
+        widen(shard, folder / shard.name)
+    (folder / "model.safetensors.index.json").symlink_to(miniature / "model.safetensors.index.json")
+    for name in "tiktoken.model", "tokenizer_config.json", "chat_template.jinja":
+        (folder / name).symlink_to(reference("models/kimi-k2") / name)
+    config = json.loads((miniature / "config.json").read_text())
+    config["text_config"]["vocab_size"] = VOCABULARY
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
 
 
 def post(cluster, route, body):
@@ -39,7 +73,7 @@ def conversation(cluster, tokens):
         result = {"type": "tool_result", "tool_use_id": call["id"], "content": path.read_text()}
         messages += [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
         body = json.dumps({"messages": messages, "tools": TOOLS}).encode()
-        if len(body) > 4 * tokens and count_tokens(cluster, body) >= tokens:
+        if len(body) > 3.5 * tokens and count_tokens(cluster, body) >= tokens:
             return body
 
 
@@ -70,12 +104,11 @@ def report(label, seconds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
     parser.add_argument("--tokens", type=int, default=200_000)
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
-        serve(Path(folder), arguments.model, "-c", "4096", workers=1) as cluster,
+        serve(Path(folder), write_model(Path(folder) / "model"), "-c", "65536", workers=1) as cluster,
     ):
         body = conversation(cluster, arguments.tokens)
         with running_stream(cluster) as times:
