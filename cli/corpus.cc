@@ -72,6 +72,7 @@ StatusOr<std::string> CorpusFlags::Read() const {
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   absl::StrReplaceAll({{"\r\n", "\n"}, {"\r", "\n"}}, &text);
   text.erase(text.find_last_not_of('\n') + 1);
+  if (text.empty()) return Invalid("{} is empty; give a file with some text", file_);
   return text;
 }
 

@@ -146,7 +146,10 @@ class Job {
   }
 
   Status Fit(const Formats& formats) const {
-    ASSIGN_OR_RETURN(const Output output, LayOut(formats));
+    // A tensor that is too large for --split-size is an error once it is chosen, and no reason to choose a worse one.
+    StatusOr<Output> split = LayOut(formats);
+    ASSIGN_OR_RETURN(const Output output,
+                     split.ok() ? std::move(split) : LayOutGguf(source_, formats, text_, settings_.output, 0));
     if (settings_.size && output.Bytes() > *settings_.size) {
       return Invalid("--size is {}, but the smallest possible output needs --size {}", FormatBytes(*settings_.size),
                      FormatEnough(output.Bytes()));

@@ -47,8 +47,7 @@ StatusOr<std::vector<std::vector<Tensor>>> Split(const std::vector<Tensor>& tens
   if (split_bytes == 0) return std::vector<std::vector<Tensor>>{tensors};
   const auto keys_bytes = [&](int part) { return std::ssize(GgufHeader(KeysOfPart(keys, part, 2, 0), {})); };
   const auto too_small = [&](std::string_view what, int64_t bytes) {
-    return Error(StatusCode::kOutOfRange, "{} alone needs a file of {}, which is more than --split-size", what,
-                 FormatBytes(bytes));
+    return Invalid("{} alone needs a file of {}, which is more than --split-size", what, FormatBytes(bytes));
   };
   std::vector<std::vector<Tensor>> parts(1);
   int64_t used = keys_bytes(0);

@@ -39,6 +39,8 @@ def test_perplexity_scores_the_second_half_of_each_window_wherever_it_runs(clust
     assert there["scored_tokens"] == 31
     assert there["perplexity"] == pytest.approx(math.exp(-sum(logprobs) / 31))
 
+    text.write_bytes(b"\r\n")
+    assert "is empty" in refusal(cluster, "perplexity", "-f", text)
     text.write_bytes(b"\xef\xbb\xbf" + TEXT.replace("\n", "\r\n").encode())
     here = perplexity(cluster, "-f", text, "-m", tiny_model, "--against", tiny_model, "--chunks", "1", *LOCAL)
     assert here["perplexity"] == here["reference_perplexity"] == pytest.approx(there["perplexity"])
@@ -108,6 +110,7 @@ def test_an_output_for_a_cluster_fits_it_with_its_context(cluster, tiny_model, t
         ("quantize MODEL TEXT --type q8_0", "must be the name of a .gguf file"),
         ("quantize MODEL OUT --type q4_k_m", "for a mixture, give --size"),
         ("quantize MODEL OUT --type q8_0 --size 1GB", "leaves no choice"),
+        ("quantize MODEL OUT --size 1GB --split-size 100kB", "more than --split-size"),
         ("quantize MODEL OUT --type q8_0 --imatrix TEXT", "not an importance matrix"),
         ("quantize MODEL TEXT --type mxfp8", "needs the model's safetensors form"),
         ("calibrate -m MODEL -f TEXT -o MODEL", "is not an importance matrix"),
