@@ -6,5 +6,5 @@ caravan_library(disk
     disk_store.cc
     entry_file.cc
   USES caravan_base
-  PRIVATE_USES absl::strings PkgConfig::xxhash
+  PRIVATE_USES absl::strings caravan_cpu PkgConfig::xxhash
 )

@@ -1,22 +1,44 @@
 #include "worker/disk/cache_keeper.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
+#include "base/file.h"
+#include "kernels/cpu/isa.h"
 #include "kernels/device.h"
 #include "worker/disk/disk_store.h"
 
 namespace caravan {
 namespace {
 
-// All that the bits of a worker's cache depend on, apart from the tokens.
-std::string Describe(const StageSpec& spec, uint64_t fingerprint) {
-  return fmt::format("checkpoint {} layers {}-{} member {} of {} cache {} precision {} dense {} device {}", fingerprint,
-                     spec.layers.begin, spec.layers.end, spec.share.member, fmt::join(spec.share.parts, ":"),
-                     static_cast<int>(spec.kv_type), static_cast<int>(spec.precision), spec.dense_type,
-                     static_cast<int>(spec.device));
+StatusOr<uint64_t> HashFile(const std::filesystem::path& path) {
+  ASSIGN_OR_RETURN(const File file, File::OpenToRead(path));
+  ASSIGN_OR_RETURN(const int64_t size, file.Size());
+  uint64_t hash = 0;
+  std::string piece;
+  for (int64_t offset = 0; offset < size; offset += std::ssize(piece)) {
+    piece.resize(std::min<int64_t>(size - offset, 1 << 18));
+    RETURN_IF_ERROR(file.ReadAt(offset, piece));
+    hash = XXH3_64bits_withSeed(piece.data(), piece.size(), hash);
+  }
+  return hash;
+}
+
+// All of this worker's that the bits of its cache depend on. The whole program counts, so that nobody who changes how a
+// kernel rounds or lays out a page has to remember to say so.
+StatusOr<std::string> Describe(const StageSpec& spec, uint64_t fingerprint, const std::filesystem::path& program) {
+  ASSIGN_OR_RETURN(const uint64_t build, HashFile(program));
+  ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
+  const GroupShare& share = spec.share;
+  return fmt::format(
+      "build {} isa {} checkpoint {} layers {}-{} member {} of {} {} {} cache {} precision {} dense {} device {} {}",
+      build, isa.name, fingerprint, spec.layers.begin, spec.layers.end, share.member, fmt::join(share.parts, ":"),
+      share.divide_all, share.even_out, static_cast<int>(spec.kv_type), static_cast<int>(spec.precision),
+      spec.dense_type, static_cast<int>(spec.device), spec.gpu.expert_layers);
 }
 
 std::span<float> TakeFloats(std::span<std::byte>& bytes, int count) {
@@ -28,10 +50,11 @@ std::span<float> TakeFloats(std::span<std::byte>& bytes, int count) {
 }  // namespace
 
 StatusOr<std::unique_ptr<CacheKeeper>> CacheKeeper::Open(Device& device, CacheStorage storage, const StageSpec& spec,
-                                                         uint64_t fingerprint) {
+                                                         uint64_t fingerprint, const std::filesystem::path& program) {
   std::unique_ptr<DiskStore> disk;
   if (!spec.disk_cache.folder.empty()) {
-    StatusOr<EntryFolder> folder = EntryFolder::Open(spec.disk_cache.folder, Describe(spec, fingerprint));
+    ASSIGN_OR_RETURN(const std::string description, Describe(spec, fingerprint, program));
+    StatusOr<EntryFolder> folder = EntryFolder::Open(spec.disk_cache.folder, description);
     if (!folder.ok()) return At("cache_dir", folder.status());
     disk = std::make_unique<DiskStore>(*std::move(folder), spec.disk_cache.bytes);
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 #include <vector>
@@ -26,8 +27,10 @@ struct CacheStorage {
 class CacheKeeper {
  public:
   // Fails if `spec` names a folder that cannot be used. `fingerprint` is the checkpoint's. `device` must outlive it.
+  // Only what the same `program` has saved is found.
   static StatusOr<std::unique_ptr<CacheKeeper>> Open(Device& device, CacheStorage storage, const StageSpec& spec,
-                                                     uint64_t fingerprint);
+                                                     uint64_t fingerprint,
+                                                     const std::filesystem::path& program = "/proc/self/exe");
 
   ~CacheKeeper();  // finishes the writes that are under way
 

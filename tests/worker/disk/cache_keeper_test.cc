@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <functional>
 #include <numeric>
 
@@ -110,12 +111,18 @@ TEST_F(DiskCache, IsPrivateToItsUser) {
 
 TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
   Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
-  const std::vector<std::function<void(StageSpec&)>> changes{[](StageSpec& spec) { spec.layers.end = 4; },
-                                                             [](StageSpec& spec) { spec.share.parts = {1, 1}; },
-                                                             [](StageSpec& spec) { spec.kv_type = KvType::kBf16; },
-                                                             [](StageSpec& spec) { spec.precision = Precision::kFloat; },
-                                                             [](StageSpec& spec) { spec.dense_type = "q8_0"; },
-                                                             [](StageSpec& spec) { spec.device = DeviceKind::kCuda; }};
+  const std::vector<std::function<void(StageSpec&)>> changes{
+      [](StageSpec& spec) { spec.layers.end = 4; },
+      [](StageSpec& spec) {
+        spec.share.parts = {1, 1};
+      },
+      [](StageSpec& spec) { spec.share.divide_all = false; },
+      [](StageSpec& spec) { spec.share.even_out = true; },
+      [](StageSpec& spec) { spec.gpu.expert_layers = 1; },
+      [](StageSpec& spec) { spec.kv_type = KvType::kBf16; },
+      [](StageSpec& spec) { spec.precision = Precision::kFloat; },
+      [](StageSpec& spec) { spec.dense_type = "q8_0"; },
+      [](StageSpec& spec) { spec.device = DeviceKind::kCuda; }};
   for (const auto& change : changes) {
     StageSpec other = spec_;
     change(other);
@@ -130,6 +137,29 @@ TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
   EXPECT_THAT(Files(), SizeIs(changes.size() + 2));
   EXPECT_THAT(Holder(spec_, 0, 2).Missed({Page(kFind, 0, 1), Page(kLoad, 0, 1)}), ElementsAre(1));
   EXPECT_THAT(Holder(spec_, 0).Missed({Page(kLoad, 0, 1)}), IsEmpty());
+}
+
+TEST_F(DiskCache, AnotherBuildMisses) {
+  Holder holder({}, 0);
+  const auto missed = [&](char last_byte, CacheOrder::Action action) {
+    test::WriteFile(root_ / "program", std::string(1 << 20, 'x') + last_byte);
+    const auto keeper = Must(CacheKeeper::Open(*holder.device, {{holder.Layer(0)}}, spec_, 1, root_ / "program"));
+    return Must(keeper->CarryOut({{Page(action, 0, 1)}}));
+  };
+  missed('a', kSave);
+  EXPECT_THAT(missed('b', kLoad), SizeIs(1));
+  EXPECT_THAT(missed('a', kLoad), IsEmpty());
+}
+
+TEST_F(DiskCache, AnotherInstructionSetMisses) {
+  const auto save_as_scalar = [&] {
+    setenv("CARAVAN_ISA", "scalar", 1);
+    Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
+    _exit(0);
+  };
+  EXPECT_EXIT(save_as_scalar(), testing::ExitedWithCode(0), "");
+  EXPECT_THAT(Files(), SizeIs(1));
+  EXPECT_EQ(Holder(spec_, 0).Missed({Page(kLoad, 0, 1)}).empty(), Must(cpu::ChooseIsa()).name == "scalar");
 }
 
 TEST_F(DiskCache, ADamagedEntryIsAMissThatChangesNothingAndCanBeSavedAgain) {
