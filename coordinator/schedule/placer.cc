@@ -65,15 +65,20 @@ Placer::Admission Placer::Admit(Job& job, Jobs& running) {
 }
 
 bool Placer::FindLeader(Job& job, int cached, Jobs& running) const {
-  if (!job.shares || job.sequence.has_output()) return false;
+  if (!job.shares) return false;
   const std::span<const TokenId> wanted = job.sequence.Wanted().tokens;
   Job::Leader best{.position = std::max(cached, std::min<int>(cached + kLeastShared, std::ssize(wanted)) - 1)};
   for (const auto& [id, other] : running) {
     const Sequence& sequence = other.sequence;
-    if (!other.shares || sequence.scheduled() >= sequence.prompt_size()) continue;
-    const auto common = static_cast<int>(
-        std::ranges::mismatch(wanted, sequence.tokens().first(sequence.prompt_size())).in1 - wanted.begin());
-    if (common > std::max(best.position, sequence.scheduled())) best = {id, common};
+    const std::span<const TokenId> prompt = sequence.tokens().first(sequence.prompt_size());
+    const size_t beyond = std::max(best.position, sequence.scheduled());
+    if (!other.shares || beyond >= std::min(wanted.size(), prompt.size())) continue;
+    // Hundreds of jobs may share a long start, so that is compared last.
+    const std::span<const TokenId> rest = wanted.subspan(beyond);
+    const auto more = std::ranges::mismatch(rest, prompt.subspan(beyond)).in1 - rest.begin();
+    if (more > 0 && std::ranges::equal(wanted.first(beyond), prompt.first(beyond))) {
+      best = {id, static_cast<int>(beyond + more)};
+    }
   }
   if (best.id == 0) return false;
   job.leader = best;

@@ -62,6 +62,30 @@ TEST_P(PromptCache, ConcurrentRequestsComputeWhatTheyShareOnce) {
   EXPECT_EQ(cluster.computed, 500 + 1 + 1 + 10);
 }
 
+TEST_P(PromptCache, APromptDoesNotWaitForOneThatOnlyEndsLikeIt) {
+  TimedCluster cluster(limits_);
+  std::vector<TokenId> other = Noise(500);
+  ++other[3];
+  cluster.Submit({Noise(500), 1});
+  cluster.Submit({other, 1});
+  cluster.EndSteps(0);
+  EXPECT_EQ(cluster.scheduler->running(), 2);
+}
+
+TEST_P(PromptCache, AfterALostWorkerStreamsComputeWhatTheyShareOnce) {
+  TimedCluster cluster(limits_);
+  std::vector<RequestId> ids;
+  for (int i = 1; i <= 3; ++i) ids.push_back(cluster.Submit({Join(Noise(500), 500, Noise(10, i)), 40}));
+  for (const RequestId id : ids) {
+    while (cluster.answers[id].tokens.empty()) cluster.EndSteps(1);
+  }
+  cluster.scheduler->Interrupt();
+  cluster.scheduler->Resume();
+  cluster.computed = 0;
+  for (const RequestId id : ids) cluster.Await(id);
+  EXPECT_EQ(cluster.computed, 500 + 3 * (10 + 39));
+}
+
 TEST_P(PromptCache, WhatACancelledRequestComputedStays) {
   TimedCluster cluster(limits_);
   const RequestId id = cluster.Submit({Noise(1500), 1});
