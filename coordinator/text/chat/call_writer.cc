@@ -65,6 +65,8 @@ void CallWriter::BeginArgument(std::string_view key, std::string_view type, Text
   if (type == "string") return BeginString(bytes);
   mode_ = Mode::kJsonValue;
   if (rules_->syntax == CallSyntax::kKimiK3) return type.empty() ? BeginString(bytes) : void();
+  // Past an ignored stop token, a reply may use XML though it was asked for JSON, which has no rules for bare values.
+  if (rules_->non_strings.empty()) return BeginString(bytes);
 
   const std::vector<grammar::ShapeId> shapes = rules_->shapes.OfProperty(tool_->arguments, RepairUtf8(key));
   bool may_be_string = shapes.empty();

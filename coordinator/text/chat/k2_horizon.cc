@@ -11,7 +11,9 @@ void DeclareRequired(Json& schema, bool is_option) {
   if (schema.contains("required") && !schema["required"].is_array()) schema.erase("required");
   const Json required = Member(schema, "required");
   const Json& declared = Member(schema, "properties");
-  if ((declared.is_object() || declared.is_null()) && !(is_option && declared.empty())) {
+  // Each name is looked for among all the others, so an object stays near the size that a body may give it.
+  if ((declared.is_object() || declared.is_null()) && !(is_option && declared.empty()) &&
+      required.size() <= kMaxJsonKeys) {
     for (const Json& name : required) schema["properties"].emplace(StringOf(name), Json::object());
   }
   for (const auto& item : schema.items()) {

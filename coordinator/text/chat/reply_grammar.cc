@@ -187,19 +187,28 @@ class TaggedWriter final : public ReplyWriter {
   RuleId Arguments(ShapeId shape) override {
     if (syntax_.calls == CallSyntax::kKimiK2 || syntax_.calls == CallSyntax::kHorizonJson) return JsonObject(shape);
     const RuleId opening = g_.Sequence({json_.space(), Tag(tags_.open_key)});
+    int alternatives = 0;
+    size_t entries = 0;
+    for (const Form& form : rules_.shapes[shape]) {
+      alternatives += form.type == JsonType::kObject ? 1 : 0;
+      entries += 1 + form.properties.size() + form.others.size();
+    }
     const auto rest = [&](const std::string* name, ShapeId value) {
-      return Argument(value, IsAmbiguous(shape, name, value));
+      const bool ambiguous = alternatives > 1 && (!effort_.Spend(entries) || IsAmbiguous(shape, name, value));
+      const auto [entry, added] = argument_rules_.try_emplace({value, ambiguous});
+      if (added) entry->second = Argument(value, ambiguous);
+      return entry->second;
     };
     return Members(shape, {opening, opening, [](const std::string& name) { return name; }, {.closer = '<'}, rest});
   }
 
-  // The parser takes a value for JSON if it is one under any alternative of the arguments.
-  bool IsAmbiguous(ShapeId arguments, const std::string* name, ShapeId value) const {
-    const auto is_object = [](const Form& form) { return form.type == JsonType::kObject; };
-    if (std::ranges::count_if(rules_.shapes[arguments], is_object) < 2) return false;
+  // The parser takes a value for JSON if it is one under any alternative of the arguments. Past the effort, every value
+  // counts as ambiguous, which only rules out the strings that look like JSON.
+  bool IsAmbiguous(ShapeId arguments, const std::string* name, ShapeId value) {
     const auto is_string = [](const Form& form) { return form.type == JsonType::kString; };
     return name == nullptr || std::ranges::any_of(rules_.shapes.OfProperty(arguments, *name), [&](ShapeId other) {
-             return other != value && !std::ranges::all_of(rules_.shapes[other], is_string);
+             const grammar::Shape& forms = rules_.shapes[other];
+             return other != value && (!effort_.Spend(forms.size()) || !std::ranges::all_of(forms, is_string));
            });
   }
 
@@ -225,6 +234,8 @@ class TaggedWriter final : public ReplyWriter {
 
   const CallTags& tags_ = CallTags::Of(syntax_.calls);
   std::map<std::string_view, RuleId> tag_rules_;
+  std::map<std::pair<ShapeId, bool>, RuleId> argument_rules_;
+  grammar::Effort effort_{grammar::kMaxAutomatonSteps};
 };
 
 // Reasoning and the response may lack their closing tags, as the model sometimes leaves them out.
@@ -260,7 +271,11 @@ class KimiK3Writer final : public ReplyWriter {
 
   RuleId Arguments(ShapeId shape) override {
     static const Language names = Matching(R"([^"&]*)");
-    const auto rest = [&](const std::string* /*name*/, ShapeId value) { return Argument(value); };
+    const auto rest = [&](const std::string* /*name*/, ShapeId value) {
+      const auto [entry, added] = argument_rules_.try_emplace(value);
+      if (added) entry->second = Argument(value);
+      return entry->second;
+    };
     return g_.Choice(
         {Members(shape, {open_argument_, open_argument_, EscapeAttribute, {.language = names, .closer = '"'}, rest}),
          g_.Sequence({open_json_, JsonObject(shape), close_json_})});
@@ -293,6 +308,7 @@ class KimiK3Writer final : public ReplyWriter {
   const RuleId close_json_ = Close("json");
   const RuleId close_call_ = Close("call");
   std::map<JsonType, RuleId> type_rules_;
+  std::map<ShapeId, RuleId> argument_rules_;
 };
 
 }  // namespace

@@ -68,9 +68,8 @@ Status KeepOnly(const std::string& place, const Json& chosen, std::vector<Schema
   std::set<std::string> names;
   for (const Json& tool : chosen) {
     const Json& name = Member(FunctionOf(tool), "name");
-    if (std::ranges::count(tools, StringOf(name), &Schema::name) == 0)
+    if (names.insert(StringOf(name)).second && std::ranges::count(tools, StringOf(name), &Schema::name) == 0)
       return Expected(place, "the name of one of the tools", name);
-    names.insert(StringOf(name));
   }
   std::erase_if(tools, [&](const Schema& tool) { return !names.contains(tool.name); });
   return OkStatus();

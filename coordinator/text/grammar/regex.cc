@@ -235,7 +235,7 @@ StatusOr<Language> CompileRegex(std::string_view pattern, Effort& effort) {
     return Invalid("its automaton has over {} states, or takes too long to build", kMaxStates);
   };
   if (!effort.Spend(pattern.size())) return too_large();
-  ASSIGN_OR_RETURN(Regex regex, ParseRegex(pattern));
+  ASSIGN_OR_RETURN(Regex regex, ParseRegex(pattern, effort));
   Language lengths;
   if (Regex* run = WholeRun(regex)) {
     lengths.min = std::exchange(run->min, 0);

@@ -7,7 +7,6 @@
 #include <charconv>
 #include <map>
 
-#include "coordinator/text/grammar/automaton.h"
 #include "coordinator/text/utf8.h"
 
 namespace caravan::grammar {
@@ -16,7 +15,7 @@ namespace {
 using enum Regex::Kind;
 
 constexpr int kMaxGroupDepth = 64;
-constexpr size_t kMaxRanges = 1'000'000;  // in all of a pattern's classes
+constexpr size_t kStepsPerRange = 8;
 
 Characters Union(Characters ranges, const Characters& more) {
   ranges.insert(ranges.end(), more.begin(), more.end());
@@ -66,7 +65,9 @@ Characters Shorthand(char letter, bool widest) {
   if (letter == 'd') return widest ? Categories({"Nd", "Cn"}) : Characters{{'0', '9'}};
   if (letter == 'w') {
     if (!widest) return {{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}};
-    return Union(Categories({"L", "M", "N", "Pc", "Cn"}), {{0x200C, 0x200D}, {0x24B6, 0x24E9}, {0x1F130, 0x1F189}});
+    static const Characters words =
+        Union(Categories({"L", "M", "N", "Pc", "Cn"}), {{0x200C, 0x200D}, {0x24B6, 0x24E9}, {0x1F130, 0x1F189}});
+    return words;
   }
   const Characters spaces = {{'\t', '\r'},     {' ', ' '},       {0xA0, 0xA0},     {0x1680, 0x1680}, {0x2000, 0x200A},
                              {0x2028, 0x2029}, {0x202F, 0x202F}, {0x205F, 0x205F}, {0x3000, 0x3000}};
@@ -79,7 +80,7 @@ bool IsOne(const Characters& set) { return set.size() == 1 && set[0].first == se
 // `negated` says that what is being read counts against a match.
 class Parser {
  public:
-  explicit Parser(std::string_view pattern) : rest_(pattern) {}
+  Parser(std::string_view pattern, Effort& effort) : rest_(pattern), effort_(effort) {}
 
   StatusOr<Regex> Parse() {
     ASSIGN_OR_RETURN(Regex regex, Choice(0, false));
@@ -196,8 +197,7 @@ class Parser {
   // A character or an escape.
   StatusOr<Characters> Single(bool negated) {
     ASSIGN_OR_RETURN(Characters set, Take("\\") ? Escape(negated) : One(TakeCharacter()));
-    ranges_ += set.size();
-    if (ranges_ > kMaxRanges) return Invalid("it has too many classes of characters");
+    if (!effort_.Spend(kStepsPerRange * set.size())) return Invalid("its classes of characters take too long to build");
     return set;
   }
 
@@ -237,11 +237,11 @@ class Parser {
   }
 
   std::string_view rest_;
-  size_t ranges_ = 0;
+  Effort& effort_;
 };
 
 }  // namespace
 
-StatusOr<Regex> ParseRegex(std::string_view pattern) { return Parser(pattern).Parse(); }
+StatusOr<Regex> ParseRegex(std::string_view pattern, Effort& effort) { return Parser(pattern, effort).Parse(); }
 
 }  // namespace caravan::grammar

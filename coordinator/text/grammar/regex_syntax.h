@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/status.h"
+#include "coordinator/text/grammar/automaton.h"
 
 namespace caravan::grammar {
 
@@ -23,6 +24,6 @@ struct Regex {
 };
 
 // Where those languages differ on a class, such as \w, it is read so that a match is a match in each of them.
-StatusOr<Regex> ParseRegex(std::string_view pattern);
+StatusOr<Regex> ParseRegex(std::string_view pattern, Effort& effort);
 
 }  // namespace caravan::grammar

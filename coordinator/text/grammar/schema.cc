@@ -148,8 +148,9 @@ StatusOr<ShapeId> SchemaReader::Read() {
 ShapeId SchemaReader::ShapeOf(const Parts& given) {
   Parts parts;
   for (const Json* part : given) {
-    for (int depth = 0; depth < kMaxReferenceDepth && CountAssertions(*part) == 1; ++depth) {
-      const Json* target = Resolve(Member(*part, "$ref"));
+    for (int depth = 0; depth < kMaxReferenceDepth; ++depth) {
+      if (!Count(part->size() / kEntriesPerPart)) return Shapes::kNone;
+      const Json* target = CountAssertions(*part) == 1 ? Resolve(Member(*part, "$ref")) : nullptr;
       if (target == nullptr) break;
       part = target;
     }
@@ -184,7 +185,7 @@ const Json* SchemaReader::Resolve(const Json& reference) {
 
 // Makes each branch satisfy `schema` too.
 void SchemaReader::Narrow(std::vector<Branch>& branches, const Json& schema, int depth) {
-  if (!Count(branches.size() + schema.size() / 16) || branches.empty() || AllowsAnything(schema)) return;
+  if (!Count(branches.size() + schema.size() / kEntriesPerPart) || branches.empty() || AllowsAnything(schema)) return;
   if (schema == false || AllowsAnything(Member(schema, "not"))) return branches.clear();
   const auto leave_out = [&](std::string_view keyword, std::string_view reason) {
     Unenforced(schema, keyword, reason);
@@ -209,19 +210,18 @@ void SchemaReader::Narrow(std::vector<Branch>& branches, const Json& schema, int
       leave_out(keyword, "it must be a list of schemas");
     } else if (keyword == std::string_view("allOf")) {
       for (const Json& option : options) Narrow(branches, option, depth + 1);
-    } else if (branches.size() * options.size() > kMaxAlternatives) {
+    } else if (branches.size() * options.size() > kMaxAlternatives || !Choose(branches, schema, keyword, depth)) {
       leave_out(keyword, fmt::format("it makes over {} alternatives", kMaxAlternatives));
-    } else {
-      Choose(branches, schema, keyword, depth);
     }
   }
 }
 
-void SchemaReader::Choose(std::vector<Branch>& branches, const Json& schema, const char* keyword, int depth) {
+// False, with the branches as they were, if choices within the options make them too many.
+bool SchemaReader::Choose(std::vector<Branch>& branches, const Json& schema, const char* keyword, int depth) {
   const std::vector<Branch> before = std::exchange(branches, {});
   int pick = 0;
   for (const Json& option : Member(schema, keyword)) {
-    if (!status_.ok()) return;
+    if (!status_.ok()) break;
     std::vector<Branch> chosen = before;
     for (Branch& branch : chosen) {
       Count(branch.parts.size());
@@ -230,7 +230,12 @@ void SchemaReader::Choose(std::vector<Branch>& branches, const Json& schema, con
     ++pick;
     Narrow(chosen, option, depth + 1);
     std::move(chosen.begin(), chosen.end(), std::back_inserter(branches));
+    if (branches.size() > kMaxAlternatives) {
+      branches = before;
+      return false;
+    }
   }
+  return true;
 }
 
 // A oneOf is read as an anyOf, which is right only if no value of one option satisfies another.
@@ -242,11 +247,14 @@ void SchemaReader::CheckOneOf(ShapeId id, const std::vector<Branch>& branches) {
         if (!Excludes(shape[i], shape[j], 0)) return false;
       }
     }
-    return shapes_.effort_.Spend(1);
+    return true;
   };
   for (const Branch& made : branches) {
     for (const auto& [schema, pick] : made.picks) {
       for (const Branch& other : branches) {
+        if (!shapes_.effort_.Spend(1 + other.picks.size())) {
+          return Unenforced(*schema, "oneOf", "it takes too long to tell its options apart; use anyOf");
+        }
         for (const auto& rival : other.picks) {
           if (rival.first != schema || rival.second == pick || apart(made, other)) continue;
           return Unenforced(*schema, "oneOf", "its options may overlap; tell them apart by a constant, or use anyOf");
@@ -259,6 +267,7 @@ void SchemaReader::CheckOneOf(ShapeId id, const std::vector<Branch>& branches) {
 // Whether it is sure that no value of `made` satisfies the schema that `other` comes from.
 bool SchemaReader::Excludes(const Form& made, const Form& other, int depth) {
   constexpr int kMaxDepth = 3;
+  if (!shapes_.effort_.Spend(1)) return false;
   if (made.type != other.type) return true;
   if (made.listed && other.listed && made.type < JsonType::kArray) {
     const std::optional<Language> both = made.text.And(other.text, shapes_.effort_);
@@ -266,7 +275,7 @@ bool SchemaReader::Excludes(const Form& made, const Form& other, int depth) {
   }
   if (made.IsText() || other.IsText() || depth == kMaxDepth) return false;
   if (made.min > other.max || made.max < other.min) return true;
-  if (!shapes_.effort_.Spend(1 + made.properties.size() * other.properties.size() / 8)) return false;
+  if (!shapes_.effort_.Spend((1 + made.properties.size()) * (1 + other.properties.size()) / 8)) return false;
   return std::any_of(other.properties.begin(), other.properties.end(),
                      [&](const Form::Property& theirs) {
                        const Form::Property* ours = Find(made, theirs.name);

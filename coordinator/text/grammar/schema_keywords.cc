@@ -76,7 +76,8 @@ void SchemaReader::AddForms(const Branch& branch, ShapeId id, Shape& shape) {
   for (const Json* part : parts) {
     const Json& listed = Member(*part, "enum");
     if (!listed.is_null() && ElementsOf(listed).empty()) Unenforced(*part, "enum", "it must be a list of values");
-    if (!Count(listed.size())) return;
+    const size_t entries = part->size() + Member(*part, "type").size() + Member(*part, "required").size();
+    if (!Count(listed.size() + entries / kEntriesPerPart)) return;
   }
   if (const std::optional<Parts> constants = Constants(parts)) return AddConstants(parts, *constants, types, shape);
   for (const JsonType type : kTypes) {
@@ -99,7 +100,8 @@ unsigned SchemaReader::Types(const Parts& parts) {
   for (const Json* part : parts) {
     const Json& given = Member(*part, "type");
     if (given.is_null()) continue;
-    unsigned types = 0;
+    // OpenAPI's keyword, which OpenAI's JavaScript client writes for Zod's nullable().
+    unsigned types = IsTrue(Member(*part, "nullable")) ? Bit(kNull) : 0;
     bool known = !given.empty();
     for (const Json& name : given) {  // a lone name is iterated too
       types |= TypesNamed(name);
@@ -116,14 +118,15 @@ void SchemaReader::AddConstants(const Parts& parts, const Parts& constants, unsi
   std::map<JsonType, std::vector<std::string>> spellings;
   for (const Json* value : constants) {
     const JsonType type = TypeOf(*value);
-    if ((types & Bit(type)) == 0 || (type == kString && !strings.Has(StringOf(*value))) ||
+    std::string word = type == kString ? StringOf(*value) : type == kNumber ? SpellNumber(*value) : value->dump();
+    if (!Count(word.size())) return;
+    if ((types & Bit(type)) == 0 || (type == kString && !strings.Has(word)) ||
         (type == kNumber && !numbers.Has(*value))) {
       continue;
     }
     std::vector<std::string>& words = spellings[type];
-    words.push_back(type == kString ? StringOf(*value) : type == kNumber ? SpellNumber(*value) : value->dump());
+    words.push_back(std::move(word));
     if (type >= kArray) words.push_back(PythonJson(*value));
-    if (!Count(words.back().size())) return;
   }
   if (spellings.contains(kArray) || spellings.contains(kObject)) {
     for (const char* keyword :

@@ -21,6 +21,9 @@ class SchemaReader {
   StatusOr<ShapeId> Read();
 
  private:
+  // Looking through this many keywords, or names in a list, counts as a part.
+  static constexpr size_t kEntriesPerPart = 16;
+
   // Subschemas that one value must all satisfy. Nothing is merged: each keyword is looked for in all of them.
   using Parts = std::vector<const Json*>;
 
@@ -43,7 +46,7 @@ class SchemaReader {
   ShapeId ShapeOf(const Parts& given);
   const Json* Resolve(const Json& reference);
   void Narrow(std::vector<Branch>& branches, const Json& schema, int depth);
-  void Choose(std::vector<Branch>& branches, const Json& schema, const char* keyword, int depth);
+  bool Choose(std::vector<Branch>& branches, const Json& schema, const char* keyword, int depth);
   void CheckOneOf(ShapeId id, const std::vector<Branch>& branches);
   bool Excludes(const Form& made, const Form& other, int depth);
   void CheckDistinct(ShapeId id, size_t index, const Json& schema);

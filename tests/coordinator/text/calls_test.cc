@@ -166,6 +166,14 @@ TEST(Calls, AValueThatWouldBeReadAsAnotherAlternativesIsNotAllowed) {
   EXPECT_FALSE(dialect.Allows(prompt, dialect.Reply("", {{"f", {{"kind", "dog"}, {"size", "5"}}}})));
 }
 
+// As when generation goes on past a stop token.
+TEST(Calls, XmlWhereJsonWasAskedForHasStringValues) {
+  EXPECT_EQ(Parse("json",
+                  "<ifm|tool_calls><ifm|tool_call>ls<ifm|arg_key>path</ifm|arg_key><ifm|arg_value>a</ifm|arg_value>"
+                  "</ifm|tool_call>"),
+            R"(||ls {"path": "a"})");
+}
+
 TEST(Calls, AMalformedBlockIsContent) {
   const std::string block = "<ifm|tool_calls>\n<ifm|tool_call>rm\n</ifm|tool_call>\n</ifm|tool_calls>";
   EXPECT_EQ(Parse("xml", "why</ifm|think>" + block), "why|" + block);

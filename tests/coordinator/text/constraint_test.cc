@@ -2,6 +2,7 @@
 #include <regex>
 #include <set>
 
+#include "coordinator/text/chat/reply_rules.h"
 #include "coordinator/text/grammar/bounded_cache.h"
 #include "coordinator/text/grammar/numbers.h"
 #include "coordinator/text/grammar/regex.h"
@@ -166,6 +167,14 @@ TEST(Constraint, OlderDraftsAreUnderstood) {
   EXPECT_FALSE(Accepts(schema, "[2, 3, 4]"));
 }
 
+TEST(Constraint, NullableAddsNullToAType) {
+  const Json schema = {{"type", "string"}, {"nullable", true}};
+  EXPECT_TRUE(Accepts(schema, "null"));
+  EXPECT_TRUE(Accepts(schema, R"("a")"));
+  EXPECT_FALSE(Accepts(schema, "1"));
+  EXPECT_FALSE(Accepts({{"type", "string"}, {"nullable", false}}, "null"));
+}
+
 TEST(Constraint, WhatCannotBeEnforcedIsRefusedByNameOnlyIfStrict) {
   for (const auto& [keyword, text] : std::vector<std::pair<std::string, std::string>>{
            {"not", R"({"not": {"const": 1}})"},
@@ -218,6 +227,41 @@ TEST(Constraint, SchemasPastTheLimitsAreRefused) {
   }
   EXPECT_THAT(Kimi().Render(SchemaFormat(doubling, false)), FailsWith("over 500000 parts"));
   EXPECT_THAT(Kimi().Render(SchemaFormat({{"const", std::string(5 << 20, 'a')}})), FailsWith("over 4194304 bytes"));
+}
+
+TEST(Constraint, WhatIsReadAgainForEachAlternativeCountsEachTime) {
+  const Json options(1000, Json::object());
+  const Json filtered = {{"const", std::string(100'000, 'a')}, {"type", "null"}, {"anyOf", options}};
+  const Json repeated = {{"type", "object"}, {"required", Json(100'000, 0)}, {"anyOf", options}};
+  for (const Json& schema : {filtered, repeated}) {
+    EXPECT_THAT(Kimi().Render(SchemaFormat(schema, false)), FailsWith("over 500000 parts"));
+  }
+}
+
+TEST(Constraint, ChoicesWithinChoicesCountAsAlternatives) {
+  const Json inner = {{"anyOf", Json(40, {{"const", 1}})}};
+  const Json schema = {{"type", "integer"}, {"anyOf", Json(40, inner)}};
+  EXPECT_THAT(Kimi().Render(SchemaFormat(schema)), FailsWith("over 1024 alternatives"));
+  EXPECT_TRUE(Accepts(schema, "2", /*strict=*/false));
+  EXPECT_FALSE(Accepts(schema, "null", /*strict=*/false));
+}
+
+TEST(Constraint, TellingOptionsApartIsBounded) {
+  const Json lone = {{"oneOf", {true}}};
+  const Json schema = {{"type", "null"}, {"allOf", Json(20, lone)}, {"anyOf", Json(200, true)}};
+  EXPECT_THAT(Kimi().Render(SchemaFormat(schema)), FailsWith("too long to tell its options apart"));
+}
+
+TEST(Constraint, ArgumentsOfOneShapeShareTheirRules) {
+  Json schema = {{"type", "object"}};
+  for (int i = 0; i < 100; ++i) {
+    schema["$defs"]["word"]["anyOf"].push_back({{"const", std::to_string(i)}});
+    schema["properties"][std::to_string(i)] = {{"$ref", "#/$defs/word"}};
+  }
+  const size_t as_json = Must(Kimi().Render(Requiring(schema))).rules->grammar.Bytes();
+  for (const char* name : {"kimi-k3", "xml"}) {
+    EXPECT_LT(Must(DialectNamed(name).Render(Requiring(schema))).rules->grammar.Bytes(), 4 * as_json) << name;
+  }
 }
 
 TEST(Constraint, OnlyTextThatMayEndAnywhereIsFree) {
@@ -290,6 +334,11 @@ TEST(Regex, ClassesMatchOnlyWhatEveryLanguageMatches) {
   for (const char* pattern : {"\\w", "\\W", "[^\\w]"}) EXPECT_FALSE(grammar::Matching(pattern).Has("é")) << pattern;
   EXPECT_FALSE(grammar::Matching("\\D").Has("٣"));
   EXPECT_TRUE(grammar::Matching("\\W\\S\\p{Lu}\\P{L}\\ud83d\\ude00").Has("—éÉ1😀"));
+}
+
+TEST(Regex, LargeClassesSpendTheEffort) {
+  grammar::Effort effort(100'000);
+  EXPECT_THAT(grammar::CompileRegex("[" + Repeat("\\W", 100) + "]", effort), FailsWith("take too long to build"));
 }
 
 TEST(Numbers, SpellingsAgreeWithArithmetic) {
