@@ -34,8 +34,10 @@ class Planner {
   // Fails only on settings that contradict each other. No plan means that the model does not fit.
   StatusOr<std::optional<Plan>> Run() const {
     if (config_.workers_per_stage > workers_) {
-      return Invalid("workers_per_stage is {}, but the cluster has {} worker(s); raise `workers` or add nodes",
-                     config_.workers_per_stage.value_or(0), workers_);
+      return Invalid(
+          "workers_per_stage is {}, but the cluster has {} worker(s); raise `workers`, add nodes, or set "
+          "`device: cuda` for a group of GPUs",
+          config_.workers_per_stage.value_or(0), workers_);
     }
     StatusOr<Outcome> best = Try(GivenSize());
     if (config_.workers_per_stage == kWeighLinks) {
@@ -68,16 +70,20 @@ class Planner {
     return config_.workers_per_stage == kWeighLinks ? std::nullopt : config_.workers_per_stage;
   }
 
-  // Those that give other groups than the given one does.
+  // Those that give other groups than the given one does, and put no GPU in one.
   std::vector<int> OtherSizes() const {
     const auto stages = [&](std::optional<int> size) {
       std::vector<int> sizes;
       for (const SiteGroup& group : LayOut(config_, resources_, size)) sizes.push_back(group.size());
       return sizes;
     };
+    const auto groups_a_gpu = [&](int size) {
+      return std::ranges::any_of(LayOut(config_, resources_, size),
+                                 [](const SiteGroup& group) { return group.size() > 1 && group.HasGpu(); });
+    };
     std::vector<int> others;
     for (int size = 1; size <= std::min(workers_, kMostMembers); ++size) {
-      if (stages(size) != stages(GivenSize())) others.push_back(size);
+      if (stages(size) != stages(GivenSize()) && !groups_a_gpu(size)) others.push_back(size);
     }
     return others;
   }
@@ -174,6 +180,8 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
   bool has_optional_gpus = false;
   for (size_t i = 0; i < usable.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
+    // No GPU has been proven as a member of a group, so that takes asking for both.
+    if (config.workers_per_stage > 1 && !node.NeedsGpu()) usable[i].gpus.clear();
     if (!node.workers && node.gpus.empty() && std::ssize(usable[i].gpus) > stored.LayerCount())
       usable[i].gpus.resize(stored.LayerCount());
     has_optional_gpus |= !node.NeedsGpu() && !usable[i].gpus.empty();

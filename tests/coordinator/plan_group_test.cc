@@ -109,7 +109,7 @@ TEST(Groups, AGpuTakesMoreThanACpuAsFarAsItHasRoom) {
     return Must(GpuPlan(Kimi(8, 8),
                         {.context = 8192,
                          .workers_per_stage = 2,
-                         .nodes = {{.name = "a", .memory_bytes = 99 * kGB},
+                         .nodes = {{.name = "a", .memory_bytes = 99 * kGB, .device = DeviceKind::kCuda},
                                    {.name = "b", .memory_bytes = 99 * kGB, .device = DeviceKind::kCpu}}},
                         {gpu_gigabytes}));
   };
@@ -119,6 +119,25 @@ TEST(Groups, AGpuTakesMoreThanACpuAsFarAsItHasRoom) {
   EXPECT_FALSE(cramped.workers[1].spec.share.even_out);
   EXPECT_LE(cramped.workers[0].gpu_bytes, 3 * kGB);
   EXPECT_LT(Fraction(cramped, 0), 0.5);
+}
+
+TEST(Groups, AGpuIsAMemberOnlyIfTheDeviceAndTheSizeAreBothStated) {
+  const auto plan = [](int size, const NodeConfig& node) {
+    return GpuPlan(Kimi(8, 8), {.context = 8192, .workers_per_stage = size, .nodes = {node}}, {80, 80});
+  };
+  const NodeConfig any{.memory_bytes = 99 * kGB};
+  NodeConfig cuda = any;
+  cuda.device = DeviceKind::kCuda;
+  for (const NodeConfig& node : {any, cuda}) {
+    const Plan chosen = Must(plan(kWeighLinks, node));
+    EXPECT_THAT(GroupSizes(chosen), ElementsAre(1, 1));
+    EXPECT_EQ(chosen.workers[0].spec.device, DeviceKind::kCuda);
+  }
+  EXPECT_THAT(plan(2, any), FailsWith("`device: cuda`"));
+  EXPECT_EQ(Must(plan(2, {.workers = 2, .memory_bytes = 99 * kGB})).workers[0].spec.device, DeviceKind::kCpu);
+  const Plan asked = Must(plan(2, cuda));
+  EXPECT_THAT(GroupSizes(asked), ElementsAre(2));
+  EXPECT_EQ(asked.workers[0].spec.device, DeviceKind::kCuda);
 }
 
 TEST(Groups, AutoGroupsOnlyOverLinksThatPay) {
