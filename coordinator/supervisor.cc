@@ -140,7 +140,11 @@ Status Supervisor::Hear(Seat& seat, const LinkReport& report) {
 
 Status Supervisor::Hear(Seat& seat, StepReport report) {
   if (&seat != &roster_.Sampler() || std::ssize(report.busy) != plan_.StageCount()) return OutOfTurn();
-  return client_.Take(std::move(report));
+  const Status outcome = report.result.epoch == client_.epoch() ? report.result.status : OkStatus();
+  RETURN_IF_ERROR(client_.Take(std::move(report)));
+  // After a failed step, workers save nothing to disk for the rest of the epoch.
+  if (!outcome.ok() && !seat.planned().spec.disk_cache.folder.empty()) Interrupt(outcome);
+  return OkStatus();
 }
 
 Status Supervisor::Hear(Seat& seat, TallyReport report) { return client_.Take(seat, std::move(report)); }

@@ -32,6 +32,8 @@ TEST_P(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
   const Update mapped = RunAlone(config, request);
 
   for (NodeConfig& node : config.nodes) node.expert_cache_bytes = 1'000'000;
+  config.cache_dir = folder / "cache";
+  config.cache_disk_bytes = 1 << 28;
   TestCluster cluster(config);
   ASSERT_OK(cluster.Start());
   ExpectSame(cluster.Run(request), mapped);
@@ -45,6 +47,12 @@ TEST_P(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
   EXPECT_THAT(cluster.Run(request).status, FailsWith(path.string() + " ends before byte"));
   ASSERT_OK(Must(File::OpenToAppend(path)).Append(bytes.substr(fs::file_size(path))));
   ExpectSame(cluster.Run(request), mapped);
+
+  ASSERT_OK(cluster.Run(RevealingRequest(1, 2 * kPageTokens, 4)).status);
+  EXPECT_TRUE(Eventually([&] {
+    // In the group, the second member has no heads and so no cache.
+    return cluster.coordinator().Describe().workers[GetParam() == 1 ? 1 : 0].disk.written_bytes > 0;
+  })) << "prompts no longer reach the disk";
 }
 
 INSTANTIATE_TEST_SUITE_P(Cluster, ExpertCache, testing::Values(1, 2));
