@@ -156,6 +156,9 @@ class Cluster final : public LocalCluster {
     if (config_.workers_per_stage != kWeighLinks || !planning_.MayGroupNodes()) return {};
     return [this, model](const LinkSpeed& links) -> StatusOr<Plan> {
       ASSIGN_OR_RETURN(Plan plan, planning_.Make(model, links));
+      // Links can tip the choice between GPUs and CPUs, but the workers have been started.
+      if (!std::ranges::equal(plan.workers, plan_.workers, {}, &PlannedWorker::name, &PlannedWorker::name))
+        return plan_;
       RETURN_IF_ERROR(Adopt(plan));
       return plan;
     };

@@ -74,7 +74,8 @@ class Launching : public ::testing::Test {
 };
 
 TEST_F(Launching, PlanPrintsJsonAndFlagsOverrideTheFile) {
-  const std::string file = FileWithNodes("[{name: a, layers: 0-2}, {name: b, host: localhost, memory: 1GB}]");
+  const std::string file =
+      FileWithNodes("[{name: a, workers: 1, layers: 0-2}, {name: b, host: localhost, memory: 1GB}]");
   const Json plan = Json::parse(Must(OutputOf({"plan", file, "--json", "-c", "100", "--kv-type", "fp8"})));
   EXPECT_EQ(plan["context"], 100);
   ASSERT_EQ(plan["workers"].size(), 2);
