@@ -1,13 +1,12 @@
 #include "worker/disk/cache_keeper.h"
 
 #include <fmt/format.h>
-#include <xxhash.h>
 
 #include <algorithm>
+#include <chrono>
 #include <string>
 #include <utility>
 
-#include "base/file.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/device.h"
 #include "worker/disk/disk_store.h"
@@ -15,30 +14,24 @@
 namespace caravan {
 namespace {
 
-StatusOr<uint64_t> HashFile(const std::filesystem::path& path) {
-  ASSIGN_OR_RETURN(const File file, File::OpenToRead(path));
-  ASSIGN_OR_RETURN(const int64_t size, file.Size());
-  uint64_t hash = 0;
-  std::string piece;
-  for (int64_t offset = 0; offset < size; offset += std::ssize(piece)) {
-    piece.resize(std::min<int64_t>(size - offset, 1 << 18));
-    RETURN_IF_ERROR(file.ReadAt(offset, piece));
-    hash = XXH3_64bits_withSeed(piece.data(), piece.size(), hash);
+// All of this worker's that the bits of its cache depend on. A fingerprint reads little of the weights, so the times at
+// which the files were written count too.
+StatusOr<std::string> Describe(const StageSpec& spec, uint64_t fingerprint,
+                               std::span<const std::filesystem::path> files) {
+  std::vector<int64_t> written;
+  for (const std::filesystem::path& file : files) {
+    std::error_code absent;  // a worker needs only its own shards
+    const auto time = std::filesystem::last_write_time(file, absent);
+    if (!absent)
+      written.push_back(std::chrono::file_clock::to_sys(time).time_since_epoch() / std::chrono::nanoseconds(1));
   }
-  return hash;
-}
-
-// All of this worker's that the bits of its cache depend on. The whole program counts, so that nobody who changes how a
-// kernel rounds or lays out a page has to remember to say so.
-StatusOr<std::string> Describe(const StageSpec& spec, uint64_t fingerprint, const std::filesystem::path& program) {
-  ASSIGN_OR_RETURN(const uint64_t build, HashFile(program));
   ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
   const GroupShare& share = spec.share;
   return fmt::format(
-      "build {} isa {} checkpoint {} layers {}-{} member {} of {} {} {} cache {} precision {} dense {} device {} {}",
-      build, isa.name, fingerprint, spec.layers.begin, spec.layers.end, share.member, fmt::join(share.parts, ":"),
-      share.divide_all, share.even_out, static_cast<int>(spec.kv_type), static_cast<int>(spec.precision),
-      spec.dense_type, static_cast<int>(spec.device), spec.gpu.expert_layers);
+      "isa {} checkpoint {} of {} layers {}-{} member {} of {} {} {} cache {} precision {} dense {} device {} {}",
+      isa.name, fingerprint, fmt::join(written, ","), spec.layers.begin, spec.layers.end, share.member,
+      fmt::join(share.parts, ":"), share.divide_all, share.even_out, static_cast<int>(spec.kv_type),
+      static_cast<int>(spec.precision), spec.dense_type, static_cast<int>(spec.device), spec.gpu.expert_layers);
 }
 
 std::span<float> TakeFloats(std::span<std::byte>& bytes, int count) {
@@ -50,10 +43,11 @@ std::span<float> TakeFloats(std::span<std::byte>& bytes, int count) {
 }  // namespace
 
 StatusOr<std::unique_ptr<CacheKeeper>> CacheKeeper::Open(Device& device, CacheStorage storage, const StageSpec& spec,
-                                                         uint64_t fingerprint, const std::filesystem::path& program) {
+                                                         uint64_t fingerprint,
+                                                         std::span<const std::filesystem::path> files) {
   std::unique_ptr<DiskStore> disk;
   if (!spec.disk_cache.folder.empty()) {
-    ASSIGN_OR_RETURN(const std::string description, Describe(spec, fingerprint, program));
+    ASSIGN_OR_RETURN(const std::string description, Describe(spec, fingerprint, files));
     StatusOr<EntryFolder> folder = EntryFolder::Open(spec.disk_cache.folder, description);
     if (!folder.ok()) return At("cache_dir", folder.status());
     disk = std::make_unique<DiskStore>(*std::move(folder), spec.disk_cache.bytes);

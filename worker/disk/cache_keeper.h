@@ -26,11 +26,11 @@ struct CacheStorage {
 // The thread that uses the device uses this too.
 class CacheKeeper {
  public:
-  // Fails if `spec` names a folder that cannot be used. `fingerprint` is the checkpoint's. `device` must outlive it.
-  // Only what the same `program` has saved is found.
+  // Fails if `spec` names a folder that cannot be used. `fingerprint` and `files` are the checkpoint's. `device` must
+  // outlive it.
   static StatusOr<std::unique_ptr<CacheKeeper>> Open(Device& device, CacheStorage storage, const StageSpec& spec,
                                                      uint64_t fingerprint,
-                                                     const std::filesystem::path& program = "/proc/self/exe");
+                                                     std::span<const std::filesystem::path> files = {});
 
   ~CacheKeeper();  // finishes the writes that are under way
 

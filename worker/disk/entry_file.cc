@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// To be raised whenever this format changes.
+// To be raised whenever this format changes, or the way in which a device lays out a page or a state.
 constexpr uint64_t kVersion = 1;
 
 constexpr int64_t kBlockBytes = 4096;

@@ -139,16 +139,35 @@ TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
   EXPECT_THAT(Holder(spec_, 0).Missed({Page(kLoad, 0, 1)}), IsEmpty());
 }
 
-TEST_F(DiskCache, AnotherBuildMisses) {
+TEST_F(DiskCache, WeightsThatWereWrittenAgainMissWhateverTheirFingerprint) {
   Holder holder({}, 0);
-  const auto missed = [&](char last_byte, CacheOrder::Action action) {
-    test::WriteFile(root_ / "program", std::string(1 << 20, 'x') + last_byte);
-    const auto keeper = Must(CacheKeeper::Open(*holder.device, {{holder.Layer(0)}}, spec_, 1, root_ / "program"));
+  const std::vector<fs::path> files{root_ / "weights", root_ / "absent"};
+  test::WriteFile(files[0], "x");
+  const auto missed = [&](CacheOrder::Action action) {
+    const auto keeper = Must(CacheKeeper::Open(*holder.device, {{holder.Layer(0)}}, spec_, 1, files));
     return Must(keeper->CarryOut({{Page(action, 0, 1)}}));
   };
-  missed('a', kSave);
-  EXPECT_THAT(missed('b', kLoad), SizeIs(1));
-  EXPECT_THAT(missed('a', kLoad), IsEmpty());
+  missed(kSave);
+  EXPECT_THAT(missed(kLoad), IsEmpty());
+  fs::last_write_time(files[0], fs::last_write_time(files[0]) + std::chrono::seconds(1));
+  EXPECT_THAT(missed(kLoad), SizeIs(1));
+}
+
+// Entries outlive upgrades, so a change here needs a new version of their format.
+TEST(CacheKeeper, APageHoldsEachHeadsKeysAndThenItsValues) {
+  constexpr int kDim = 32;
+  const auto device = Must(MakeCpuDevice(1, {}));
+  const auto cache = Must(device->NewCache({KvType::kF32, 2, kDim, kDim}, 1));
+  std::vector<float> vectors(size_t{6} * kDim);  // two keys, two values and room for two results
+  std::iota(vectors.begin(), vectors.end(), 1.0F);
+  const auto heads = [&](size_t first) { return Heads::Of({&vectors[first * kDim], 1, 2 * kDim}, 2); };
+  const std::array<int32_t, 1> zero{};
+  const SequenceRows second_token{0, 1, 1, zero};
+  device->Begin({zero, {&second_token, 1}});
+  device->Attend(heads(0), heads(0), heads(2), 1, *cache, heads(4));
+  for (int64_t run = 0; const int vector : {0, 2, 1, 3}) {
+    EXPECT_EQ(cache->storage.data[(run++ * kPageTokens + 1) * kDim + 5], vector * kDim + 6);
+  }
 }
 
 TEST_F(DiskCache, AnotherInstructionSetMisses) {
