@@ -37,10 +37,7 @@ WebPage Assemble() {
   return {.html = absl::StrReplaceAll(std::string(kMarkup),
                                       {{"/* style */", std::string(kStyle)}, {"/* script */", std::string(kScript)}}),
           .content_type = "text/html; charset=utf-8",
-          .headers = {{"Content-Security-Policy", policy},
-                      {"X-Content-Type-Options", "nosniff"},
-                      {"Referrer-Policy", "no-referrer"},
-                      {"Cache-Control", "no-cache"}}};
+          .headers = {{"Content-Security-Policy", policy}, {"Referrer-Policy", "no-referrer"}}};
 }
 
 }  // namespace
