@@ -48,6 +48,9 @@ class MessagesReader {
  public:
   MessagesReader(Fields& request, const TextModel& text) : chat_(request, "messages", text) {
     request.RefuseUnsupported(UnsupportedFields());
+    if (request.Object("resumption").Find("token")) {
+      request.Fail("resumption.token", "not supported, since Caravan stores no turns; leave it out");
+    }
     request.Require({"messages"});
     ReadThinking(request);
     ReadOutputConfig(request);

@@ -19,6 +19,7 @@ std::string BlockFormat::Events(const Output& output) {
     ending_ = *output.ending;
     stop_string_ = output.stop_string;
     if (open_) events += Close(*open_, IsCutShort(ending_));
+    open_.reset();
   }
   return events;
 }

@@ -33,6 +33,9 @@ class BlockFormat : public ReplyFormat {
   // Once every block is closed.
   virtual std::string WholeBody(const Usage& usage) = 0;
 
+  // The latest block as far as it has come, unless it is closed.
+  const std::optional<ReplyBlock>& open_block() const { return open_; }
+
   // Once the reply has ended.
   Ending ending() const { return ending_; }
   const std::string& stop_string() const { return stop_string_; }

@@ -48,7 +48,7 @@ class ResponseReply final : public BlockFormat {
   }
 
   std::string LastEvents(const Usage& usage) override {
-    return Event(fmt::format("response.{}", ProgressName(IsCutShort(ending()))), {{"response", FinalJson(usage)}});
+    return Event(fmt::format("response.{}", ProgressName(incomplete())), {{"response", FinalJson(usage)}});
   }
 
   std::string FailureEvents(const Status& status) override {
@@ -153,6 +153,7 @@ class ResponseReply final : public BlockFormat {
   }
 
   size_t index() const { return items_.size() - 1; }
+  bool incomplete() const { return IsCutShort(ending()) && !options_.prewarm; }
 
   std::string Event(const std::string& type, const Json& fields) {
     Json data = {{"type", type}, {"sequence_number", sequence_number_++}};
@@ -170,18 +171,32 @@ class ResponseReply final : public BlockFormat {
     return ItemEvent(type, std::move(fields));
   }
 
+  // All that the events so far add up to. OpenAI's client for JavaScript replaces its own sum with this at each
+  // keep-alive, and appends the next delta to it.
+  Json OutputJson() const {
+    Json items = items_;
+    const std::optional<ReplyBlock>& block = open_block();
+    if (!block) return items;
+    if (block->kind != kCall) {
+      items.back()["content"].push_back(Part(*block));
+    } else if (!Tool(*block).free_form) {
+      items.back()["arguments"] = block->text;
+    }
+    return items;
+  }
+
   Json ResponseJson(const char* progress) const {
-    Json response = {{"id", id_},          {"object", "response"}, {"created_at", created_},
-                     {"status", progress}, {"error", nullptr},     {"incomplete_details", nullptr},
-                     {"usage", nullptr},   {"output", items_}};
+    Json response = {{"id", id_},          {"object", "response"},  {"created_at", created_},
+                     {"status", progress}, {"error", nullptr},      {"incomplete_details", nullptr},
+                     {"usage", nullptr},   {"output", OutputJson()}};
     response.update(echoed_);
     return response;
   }
 
   Json FinalJson(const Usage& usage) const {
-    Json response = ResponseJson(ProgressName(IsCutShort(ending())));
+    Json response = ResponseJson(ProgressName(incomplete()));
     response["usage"] = UsageJson(usage);
-    if (IsCutShort(ending())) {
+    if (incomplete()) {
       response["incomplete_details"] = {{"reason", "max_output_tokens"}};
     } else {
       response["completed_at"] = std::time(nullptr);

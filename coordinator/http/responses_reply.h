@@ -24,6 +24,7 @@ struct ResponseOptions {
   std::map<std::string, ResponseTool> tools;  // by the name that the model calls
   bool logprobs = false;
   bool packed_reasoning = false;  // whether a reasoning item has `encrypted_content`
+  bool prewarm = false;           // no output is wanted, so none is missing
 };
 
 // `echoed` has the fields that a response repeats of its request. `tokenizer` must outlive the result.

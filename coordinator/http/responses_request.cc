@@ -1,6 +1,7 @@
 #include "coordinator/http/responses_request.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "coordinator/http/api_limits.h"
 #include "coordinator/http/chat_body.h"
@@ -77,6 +78,7 @@ class InputReader {
     for (const char* name : {"previous_response_id", "conversation"}) {
       if (request.Find(name)) request.Fail(name, kNotStored);
     }
+    if (request.Find("response_format")) request.Fail("response_format", "this API takes it as `text.format`");
     request.RefuseUnsupported(UnsupportedFields());
     ReadTools(request);
     ReadToolChoice(request);
@@ -99,14 +101,16 @@ class InputReader {
       const std::string& type = tool.String("type");
       if (type == "namespace") {
         tool.Require({"name"});
-        tool.ForEach("tools", [&](Fields& member) { ReadTool(member, tool.String("name")); });
+        std::string about_space = tool.String("description");  // the first member tells it for all
+        tool.ForEach("tools",
+                     [&](Fields& member) { ReadTool(member, tool.String("name"), std::exchange(about_space, {})); });
       } else if (!has_functions || (!type.starts_with("web_search") && type != "image_generation")) {
-        ReadTool(tool, "");
+        ReadTool(tool, "", "");
       }
     });
   }
 
-  void ReadTool(Fields& tool, const std::string& space) {
+  void ReadTool(Fields& tool, const std::string& space, const std::string& about_space) {
     tool.Require({"type"});
     const std::string& type = tool.String("type");
     const bool free_form = type == "custom";
@@ -121,6 +125,7 @@ class InputReader {
       description += fmt::format("\n\n`{}` must follow this {} grammar:\n{}", kFreeFormArgument,
                                  format.String("syntax"), format.String("definition"));
     }
+    if (!about_space.empty()) description += fmt::format("\n\nAbout the `{}` tools: {}", space, about_space);
     const std::string name = FunctionName(space, tool.String("name"));
     if (name.size() > kMaxToolNameBytes) {
       return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", kMaxToolNameBytes));
@@ -235,6 +240,7 @@ StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text,
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_output_tokens", request.max_new_tokens, 1);
+  fields.Object("prompt_cache_options").ReadBool("prewarm", request.only_warm_cache);
   ReadSettings(fields, text, cluster, request);
   ReadStopStrings(fields, "stop", request);
   int top_logprobs = 0;
@@ -243,7 +249,8 @@ StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text,
   if (logprobs) request.sampling.top_logprobs = top_logprobs;
   ResponseOptions options = {.tools = std::move(reader.tools()),
                              .logprobs = logprobs,
-                             .packed_reasoning = Includes(fields, "reasoning.encrypted_content")};
+                             .packed_reasoning = Includes(fields, "reasoning.encrypted_content"),
+                             .prewarm = request.only_warm_cache};
   RETURN_IF_ERROR(fields.status());
   RETURN_IF_ERROR(CheckRoom("input", request, cluster.plan.context));
   auto format = ResponseFormat(*text.tokenizer, Echoed(fields, request, cluster.model), std::move(options));

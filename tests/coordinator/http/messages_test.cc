@@ -188,6 +188,7 @@ TEST_F(Messages, WhatCannotBeDoneIsRefusedByName) {
       {R"("output_config": {"format": {"type": "json_schema"}})", "output_config.format.schema: it is missing"},
       {R"("context_management": {"edits": [{"type": "compact_20260112"}]})", "compaction is not supported"},
       {R"("mcp_servers": [{}])", "mcp_servers: not supported"},
+      {R"("resumption": {"type": "enabled", "token": "t"})", "resumption.token: not supported"},
       {R"("temperature": -1)", "temperature: expected"},
   };
   for (const auto& [fields, message] : cases) {

@@ -90,6 +90,45 @@ TEST_F(Responses, StreamHasEveryEventInOrderAndALimitLeavesItIncomplete) {
   EXPECT_EQ(last["output"][2]["status"], "incomplete");
 }
 
+TEST_F(Responses, KeepAliveInsideAnItemHasAllThatWasSentOfIt) {
+  options_.keep_alive = std::chrono::milliseconds(5);
+  engine_.Script({});
+  SocketClient client(port());
+  client.Send(Post(kPath, R"({"input": "think", "stream": true})"));
+  ASSERT_EQ(client.ReadHead().status, 200);
+  const auto item_after = [&](std::string_view spelling) {
+    Update update;
+    for (const TokenId token : Spelled(spelling)) update.tokens.push_back({.token = token});
+    engine_.Emit(0, std::move(update));
+    while (client.ReadChunk().value().starts_with("event: response.in_progress")) continue;
+    const std::string keep_alive = client.ReadChunk().value();
+    return Json::parse(keep_alive.substr(keep_alive.find('{'))).at("response").at("output").back();
+  };
+  client.ReadChunk();
+  EXPECT_EQ(item_after("hm")["content"], R"([{"type": "reasoning_text", "text": "hm"}])"_json);
+  EXPECT_EQ(item_after("|ok")["content"][0]["text"], "ok");
+  EXPECT_EQ(item_after("<ls>{")["arguments"], "{");
+}
+
+TEST_F(Responses, PrewarmRunsThePromptAndCompletesWithoutOutput) {
+  engine_.Script(Spelled("ab"));
+  const std::string_view fields = R"("prompt_cache_options": {"prewarm": true})";
+  const Json reply = Whole(fields);
+  EXPECT_EQ(engine_.Await(0).max_new_tokens, 1);
+  EXPECT_EQ(reply["output"], Json::array());
+  EXPECT_EQ(reply["status"], "completed");
+  EXPECT_EQ(Events(fields).back()["type"], "response.completed");
+}
+
+TEST_F(Responses, NamespacesDescriptionReachesTheModelOnce) {
+  const Json tools =
+      Translated(R"("tools": [{"type": "namespace", "name": "git", "description": "Never push.", "tools": [
+      {"type": "function", "name": "log", "description": "Lists."},
+      {"type": "function", "name": "add", "description": "Stages."}]}])")["tools"];
+  EXPECT_EQ(tools.at(0)["function"]["description"], "Lists.\n\nAbout the `git` tools: Never push.");
+  EXPECT_EQ(tools.at(1)["function"]["description"], "Stages.");
+}
+
 TEST_F(Responses, LogprobsAreThoseOfTheContentAlone) {
   const std::string_view fields = R"("include": ["message.output_text.logprobs"], "top_logprobs": 1)";
   for (const int tokens_per_step : {1, 4}) {
@@ -169,6 +208,7 @@ TEST_F(Responses, WhatCannotBeDoneIsRefusedByName) {
       {R"("previous_response_id": "resp_1")", "previous_response_id", "stores no responses"},
       {R"("conversation": "conv_1")", "conversation", "stores no responses"},
       {R"("background": true)", "background", "not supported"},
+      {R"("response_format": {"type": "json_object"})", "response_format", "text.format"},
       {R"("input": [{"id": "msg_1"}])", "input[0]", "item_reference"},
       {R"("input": [{"type": "computer_call"}])", "input[0].type", "computer_call"},
       {R"("input": [{"role": "user", "content": [{"type": "input_image"}]}])", "input[0].content[0]", "input_image"},
