@@ -145,7 +145,7 @@ class GroupConformanceTest : public ConformanceTest {
  protected:
   static void InGroups(const std::string& name, void (*expect)(const Fixture&)) {
     Fixture fixture(name);
-    for (const Cluster& cluster : {Cluster{{.parts = {1, 1}}}, Cluster{{.parts = {2, 4, 3}}},
+    for (const Cluster& cluster : {Cluster{{.parts = {1, 1}}}, Cluster{{.parts = {2, 4, 3}, .even_out = true}},
                                    Cluster{{.parts = {1, 2}, .divide_all = false}, {2}}}) {
       SCOPED_TRACE("parts " + testing::PrintToString(cluster.group.parts));
       fixture.cluster = cluster;
