@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -32,10 +33,13 @@ struct Launch {
 const bool kSmall = std::getenv("CARAVAN_EMULATE_SMALL") != nullptr;
 const size_t kSharedBytes = (kSmall ? 99 : 227) << 10;
 
-std::vector<Launch> waiting;  // beside each other
-std::unique_ptr<std::vector<Launch>> capture;
+// The members of a group run on threads of their own. Each has its own launches, and they take turns on the machine.
+std::mutex machine;
+thread_local std::vector<Launch> waiting;  // beside each other
+thread_local std::unique_ptr<std::vector<Launch>> capture;
 
 void Run(const Launch& launch) {
+  const std::lock_guard lock(machine);
   const dim3& grid = launch.config.gridDim;
   gridDim = {grid.x, grid.y, grid.z};
   blockDim = {launch.config.blockDim.x, 1, 1};
@@ -107,10 +111,19 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   return cudaSuccess;
 }
 
+cudaError_t cudaMalloc(void** data, size_t bytes) {
+  const std::lock_guard lock(machine);
+  return Give(data, caravan::emulator::AllocateGuarded(bytes));
+}
+
+cudaError_t cudaFree(void* data) {
+  const std::lock_guard lock(machine);
+  caravan::emulator::FreeGuarded(data);
+  return cudaSuccess;
+}
+
 // clang-format off
-cudaError_t cudaMalloc(void** data, size_t bytes) { return Give(data, caravan::emulator::AllocateGuarded(bytes)); }
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) { return cudaMalloc(data, bytes); }
-cudaError_t cudaFree(void* data) { return caravan::emulator::FreeGuarded(data), cudaSuccess; }
 cudaError_t cudaFreeHost(void* data) { return cudaFree(data); }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return Give(free, *total = size_t{16} << 30); }
 cudaError_t cudaStreamSynchronize(cudaStream_t) { return RunWaiting(), cudaSuccess; }
