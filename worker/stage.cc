@@ -33,7 +33,7 @@ class ModelStage : public Stage {
         group_(*device_, spec.share, LargestExchange(model_, spec)),
         loader_(*device_, group_, *host_, calibration_.get(), spec) {}
 
-  Status Build(uint64_t fingerprint) {
+  Status Build(const Checkpoint& checkpoint) {
     if (spec_.layers.begin == 0) embedding_.emplace(loader_, model_);
     for (int layer = spec_.layers.begin; layer < spec_.layers.end; ++layer) {
       layers_.emplace_back(loader_, model_, layer);
@@ -42,7 +42,10 @@ class ModelStage : public Stage {
     workspace_floats_ = ActivationFloats(model_, spec_);
     workspace_ = loader_.Allocate(workspace_floats_);
     RETURN_IF_ERROR(loader_.status());
-    ASSIGN_OR_RETURN(keeper_, CacheKeeper::Open(*device_, {loader_.pages(), loader_.states()}, spec_, fingerprint));
+    std::vector<std::filesystem::path> paths;
+    for (const CheckpointFile& file : checkpoint.files()) paths.push_back(file.path);
+    ASSIGN_OR_RETURN(keeper_, CacheKeeper::Open(*device_, {loader_.pages(), loader_.states()}, spec_,
+                                                checkpoint.fingerprint(), paths));
     return OkStatus();
   }
 
@@ -202,7 +205,7 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, c
   RETURN_IF_ERROR(CheckShare(spec.share));
   ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, progress));
   auto stage = std::make_unique<ModelStage>(spec, std::move(device), std::move(host));
-  RETURN_IF_ERROR(stage->Build(checkpoint.fingerprint()));
+  RETURN_IF_ERROR(stage->Build(checkpoint));
   return stage;
 }
 

@@ -1,6 +1,7 @@
 // What a step carries besides tokens: drafts, masks and orders for the cache.
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "tests/support/files.h"
@@ -121,6 +122,17 @@ TEST_P(StepTest, PagesAndStatesComeBackFromACopyAndFromDisk) {
                              {kLoad, kSlot, 2, 0, state_key}}};
   EXPECT_THAT(Must(pipeline.Pass(load)).missed, testing::AllOf(testing::Contains(1), testing::Each(1)));
   EXPECT_TRUE(go_on(pipeline, 2) == plain);
+}
+
+TEST_P(StepTest, EntriesOnDiskMissOnceTheWeightsAreWrittenAgain) {
+  const DiskCacheSpec disk{folder_ / "cache", 100'000'000};
+  const CacheKey key{1};
+  const Step save{.orders = {{kSave, kSlot, 0, 0, key, 1}}}, find{.orders = {{kFind, kSlot, 0, 0, key}}};
+  ASSERT_OK(Start(disk).Pass(save));
+  EXPECT_THAT(Must(Start(disk).Pass(find)).missed, IsEmpty());
+  const std::filesystem::path& file = checkpoint_.files().front().path;
+  std::filesystem::last_write_time(file, std::filesystem::last_write_time(file) + std::chrono::minutes(1));
+  EXPECT_THAT(Must(Start(disk).Pass(find)).missed, testing::Contains(0));
 }
 
 TEST_P(StepTest, TheLeaderTellsOfAnotherMembersMiss) {
