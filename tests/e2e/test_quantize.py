@@ -42,7 +42,8 @@ def test_perplexity_scores_the_second_half_of_each_window_wherever_it_runs(clust
     text.write_bytes(b"\r\n")
     assert "is empty" in refusal(cluster, "perplexity", "-f", text)
     text.write_bytes(b"\xef\xbb\xbf" + TEXT.replace("\n", "\r\n").encode())
-    here = perplexity(cluster, "-f", text, "-m", tiny_model, "--against", tiny_model, "--chunks", "1", *LOCAL)
+    own = ["-m", tiny_model, "--workers", "1", "--against", tiny_model]
+    here = perplexity(cluster, "-f", text, "--chunks", "1", *own, *LOCAL)
     assert here["perplexity"] == here["reference_perplexity"] == pytest.approx(there["perplexity"])
     assert here["kl_divergence"] < 1e-5 and here["top1_agreement"] == 1
 
@@ -89,7 +90,7 @@ def test_calibration_is_the_same_however_the_layers_are_cut_and_changes_the_roun
 
 def test_an_output_for_a_cluster_fits_it_with_its_context(cluster, tiny_model, tmp_path):
     file = tmp_path / "cluster.yaml"
-    node = "nodes: [{name: far, launch: external, threads: 1, memory: %d}]"
+    node = "nodes: [{name: far, launch: external, workers: 1, threads: 1, memory: %d}]"
     settings = "model: %s\ncontext: 4096\ncache_tokens: 4096\nchunk_tokens: 64\nmax_sequences: 1\n" + node
     file.write_text(settings % (tiny_model, 10**10))
     worker = json.loads(cluster.output("plan", file, "--json"))["workers"][0]
