@@ -60,15 +60,21 @@ class CalibrateCommand : public Command {
     ASSIGN_OR_RETURN(ClusterConfig config, cluster_.PrivateConfig());
     RETURN_IF_ERROR(KeepToCpus(config));
     config.calibrate = true;
+    if (!config.dense_type.empty()) {
+      Log(LogLevel::kWarning, "dense_type is {}, so this calibrates converted weights and not the original ones",
+          config.dense_type);
+    }
     ASSIGN_OR_RETURN(const std::vector<Window> windows, corpus_.WindowsFor(config));
 
     const fs::path output = output_;
     RETURN_IF_ERROR(CheckReplaceable(output));
     if (output.has_parent_path()) RETURN_IF_ERROR(CreateFolders(output.parent_path()));
-    ASSIGN_OR_RETURN(const File draft, File::OpenToWrite(output_ + ".partial"));
-    ASSIGN_OR_RETURN(const bool locked, draft.TryLock());
-    if (!locked) return Invalid("another process is writing {}; wait for it, or name another with -o", output_);
-    const absl::Cleanup discard = [&] { unlink(draft.path().c_str()); };
+    const fs::path partial = output_ + ".partial";
+    if (std::error_code absent; fs::equivalent(partial, corpus_.file(), absent)) {
+      return Invalid("{} is the text; name another output with -o", partial.string());
+    }
+    ASSIGN_OR_RETURN(const File draft, OpenPartial(partial));
+    absl::Cleanup discard = [&] { unlink(partial.c_str()); };
 
     ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(ForWindows(config, windows)));
     ASSIGN_OR_RETURN(const fs::path model, FetchModel(config.model));
@@ -85,6 +91,7 @@ class CalibrateCommand : public Command {
                           static_cast<int>(windows.front().size())};
     RETURN_IF_ERROR(WriteImatrix(draft, source, tallies, dataset));
     RETURN_IF_ERROR(draft.PublishAs(output));
+    std::move(discard).Cancel();
     const std::string unreached = DescribeUnreached(source, [&](int tensor) { return tallies.Of(tensor).Unreached(); });
     if (!unreached.empty()) Log(LogLevel::kWarning, "{}", unreached);
     fmt::print("wrote {}, from {} windows of {} tokens\n", output_, dataset.windows, dataset.window_tokens);

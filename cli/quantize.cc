@@ -2,6 +2,7 @@
 
 #include <absl/strings/match.h>
 
+#include <algorithm>
 #include <map>
 
 #include "base/arithmetic.h"
@@ -98,6 +99,7 @@ class Job {
     if (settings_.dry_run) {
       fmt::print("{}\n", TensorTable(output));
     } else {
+      WarnOfStrandedFiles(output);
       RETURN_IF_ERROR(CheckRoom(output));
       const Status written = Watched("Quantizing", [&](const ProgressCallback& progress) {
         return WriteOutput(source_, output, importance_, threads_, progress);
@@ -142,7 +144,17 @@ class Job {
   }
 
   Status CheckRoom(const Output& output) const {
-    return settings_.dry_run ? OkStatus() : CheckDestination(source_, output, {{settings_.imatrix}});
+    if (settings_.dry_run) return OkStatus();
+    std::vector<std::filesystem::path> inputs{settings_.imatrix};
+    if (target_) inputs.emplace_back(target_->config.draft_model);
+    return CheckDestination(source_, output, inputs);
+  }
+
+  void WarnOfStrandedFiles(const Output& output) const {
+    for (const std::filesystem::path& partial : PartialsOf(settings_.output)) {
+      if (std::ranges::count(output.files, partial.stem().string(), &OutputFile::name) > 0) continue;
+      Log(LogLevel::kWarning, "{} is from a run that was split differently; delete it for its space", partial.string());
+    }
   }
 
   Status Fit(const Formats& formats) const {
@@ -170,7 +182,8 @@ class Job {
     // The errors of typical weights give nearly the same size, so what is wrong shows before the wait.
     ASSIGN_OR_RETURN(const Output rough, LayOut(Choose(choices_, fits)));
     RETURN_IF_ERROR(DescribeOutput(source_, rough).status());
-    RETURN_IF_ERROR(CheckRoom(rough));
+    // An unfinished output already has some of its room, under names that only the final layout will tell.
+    if (PartialsOf(settings_.output).empty()) RETURN_IF_ERROR(CheckRoom(rough));
     RETURN_IF_ERROR(Probe());
     return LayOut(Choose(choices_, fits));
   }

@@ -1,6 +1,7 @@
 #include "model/quantize/draft.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
 #include "base/log.h"
@@ -14,6 +15,7 @@ namespace fs = std::filesystem;
 
 constexpr int kRecordVersion = 1;
 constexpr int64_t kMaxRecordBytes = 4096;
+constexpr int64_t kAllTasks = INT64_MAX;
 
 fs::path PartialPath(const Output& output, const OutputFile& file) { return output.folder / (file.name + ".partial"); }
 
@@ -77,19 +79,52 @@ Status CheckDestination(const Source& source, const Output& output, std::span<co
   return CheckDiskSpace(output.folder, needed);
 }
 
+StatusOr<File> OpenPartial(const fs::path& path) {
+  struct stat named {
+  }, opened{};
+  if (lstat(path.c_str(), &named) == 0 && (!S_ISREG(named.st_mode) || named.st_nlink != 1)) {
+    return Invalid("{} is a link or no plain file; remove it", path.string());
+  }
+  ASSIGN_OR_RETURN(File file, File::OpenToWrite(path));
+  ASSIGN_OR_RETURN(const bool locked, file.TryLock());
+  // Whoever had the lock may have just given the file its final name.
+  if (!locked || lstat(path.c_str(), &named) != 0 || fstat(file.descriptor(), &opened) != 0 ||
+      named.st_ino != opened.st_ino) {
+    return Invalid("another process is writing {}; wait for it, or stop it", path.string());
+  }
+  return file;
+}
+
+std::vector<fs::path> PartialsOf(const fs::path& path) {
+  const std::string stem = path.stem();
+  std::vector<fs::path> partials;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(path.has_parent_path() ? path.parent_path() : ".", absent)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(stem)) continue;
+    const char* rest = name.c_str() + stem.size();
+    if (fnmatch(".gguf.partial", rest, 0) == 0 || fnmatch("-[0-9]*-of-[0-9]*.gguf.partial", rest, 0) == 0) {
+      partials.push_back(entry.path());
+    }
+  }
+  return partials;
+}
+
 StatusOr<Draft> Draft::Open(const Output& output, uint64_t job) {
   if (!output.folder.empty()) RETURN_IF_ERROR(CreateFolders(output.folder));
   Draft draft(output, job);
+  ASSIGN_OR_RETURN(const int64_t done, draft.ReadRecord());
   bool intact = true;
   for (const OutputFile& planned : output.files) {
-    ASSIGN_OR_RETURN(File file, File::OpenToWrite(PartialPath(output, planned)));
-    ASSIGN_OR_RETURN(const bool locked, file.TryLock());
-    if (!locked) return Invalid("another process is writing {}; wait for it, or stop it", file.path().string());
+    const fs::path partial = PartialPath(output, planned);
+    // A run that ended while it was naming its files has named some.
+    std::error_code absent;
+    if (done == kAllTasks && !fs::exists(partial, absent)) fs::rename(output.folder / planned.name, partial, absent);
+    ASSIGN_OR_RETURN(File file, OpenPartial(partial));
     ASSIGN_OR_RETURN(const int64_t size, file.Size());
     intact &= size == planned.size;
     draft.files_.push_back(std::move(file));
   }
-  ASSIGN_OR_RETURN(const int64_t done, draft.ReadRecord());
   draft.resumed_tasks_ = intact ? done : 0;
   if (draft.resumed_tasks_ > 0) return draft;
 
@@ -137,6 +172,7 @@ Status Draft::Save(int64_t done_tasks) const {
 }
 
 Status Draft::Publish() const {
+  RETURN_IF_ERROR(Save(kAllTasks));
   // An older set of the same name must not be left looking whole while its parts are replaced.
   std::error_code absent;
   if (files_.size() > 1) fs::remove(output_.folder / output_.files.front().name, absent);

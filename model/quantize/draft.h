@@ -17,6 +17,12 @@ Status CheckDestination(const Source& source, const Output& output, std::span<co
 // The same test of room, for any file that is about to be written into `folder`.
 Status CheckDiskSpace(const std::filesystem::path& folder, int64_t bytes);
 
+// Opens and locks a file that is to be overwritten and then renamed. Refuses a link, through which another would be.
+StatusOr<File> OpenPartial(const std::filesystem::path& path);
+
+// The files that unfinished runs for `path` have left, however they were split.
+std::vector<std::filesystem::path> PartialsOf(const std::filesystem::path& path);
+
 class Draft {
  public:
   // Goes on with the files of an earlier run if that had the same `job`, a hash of all that decides their bytes, and

@@ -10,7 +10,16 @@
 
 namespace caravan::quantize {
 
+namespace {
+
 using enum Recipe::Change;
+
+int64_t WriteTimeOf(const CheckpointFile& file) {
+  std::error_code absent;
+  return std::filesystem::last_write_time(file.path, absent).time_since_epoch().count();
+}
+
+}  // namespace
 
 Stack::Stack(const Recipe& recipe) {
   if (recipe.change == kProduct || recipe.change == kNegatedExp || recipe.change == kComputed) {
@@ -55,6 +64,15 @@ Source::Source(Checkpoint checkpoint, Transcript transcript)
   }
   ForEachWeight(model(), {0, model().LayerCount()},
                 [&](const Weight& weight, WeightRole role) { roles_[TensorOf(weight)] = role; });
+  for (const CheckpointFile& file : checkpoint_.files()) write_times_.push_back(WriteTimeOf(file));
+}
+
+Status Source::CheckUnchanged() const {
+  for (size_t i = 0; const CheckpointFile& file : checkpoint_.files()) {
+    if (WriteTimeOf(file) != write_times_[i++])
+      return Invalid("{} changed while it was read; run again", file.path.string());
+  }
+  return OkStatus();
 }
 
 std::optional<Source::Place> Source::Find(const Extent& extent) const {

@@ -55,6 +55,12 @@ class Source {
   int count() const { return static_cast<int>(tensors().size()); }
   WeightRole role(int tensor) const { return roles_[tensor]; }
 
+  // When each file had last been written, as it was opened.
+  const std::vector<int64_t>& write_times() const { return write_times_; }
+
+  // Fails if one has been written or replaced since.
+  Status CheckUnchanged() const;
+
   // Where the checkpoint's bytes that start at `extent` go.
   std::optional<Place> Find(const Extent& extent) const;
 
@@ -67,6 +73,7 @@ class Source {
   Checkpoint checkpoint_;
   Transcript transcript_;
   std::vector<WeightRole> roles_;
+  std::vector<int64_t> write_times_;
   std::map<std::pair<int, int64_t>, Place> places_;  // by file and offset
 };
 

@@ -31,10 +31,7 @@ uint64_t JobOf(const Source& source, const Output& output, const Importance& imp
   const auto add = [&](const auto& values) {
     hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof values[0], hash);
   };
-  for (const CheckpointFile& file : source.checkpoint().files()) {
-    std::error_code ignored;
-    add(std::array{std::filesystem::last_write_time(file.path, ignored).time_since_epoch().count()});
-  }
+  add(source.write_times());
   for (const OutputFile& file : output.files) add(file.head);
   if (importance.imatrix != nullptr) add(std::array{importance.imatrix->hash()});
   for (int tensor = 0; importance.probes != nullptr && tensor < source.count(); ++tensor) {
@@ -164,11 +161,12 @@ Status WriteOutput(const Source& source, const Output& output, const Importance&
   ASSIGN_OR_RETURN(const Draft draft, Draft::Open(output, JobOf(source, output, importance)));
   Writer writer(source, output, importance, draft, progress);
   OnThreads(threads, [&] { writer.Work(); });
-  if (writer.status().ok()) return draft.Publish();
-  // With a bad weight, going on would only fail again. After a failure of the disk, only the last record is sure.
-  if (absl::IsInvalidArgument(writer.status())) draft.Discard();
-  if (absl::IsCancelled(writer.status())) RETURN_IF_ERROR(draft.Save(writer.DoneTasks()));
-  return writer.status();
+  const Status status = writer.status().ok() ? source.CheckUnchanged() : writer.status();
+  if (status.ok()) return draft.Publish();
+  // With a bad input, going on would only fail again. After a failure of the disk, only the last record is sure.
+  if (absl::IsInvalidArgument(status)) draft.Discard();
+  if (absl::IsCancelled(status)) RETURN_IF_ERROR(draft.Save(writer.DoneTasks()));
+  return status;
 }
 
 }  // namespace caravan::quantize

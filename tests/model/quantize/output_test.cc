@@ -163,6 +163,31 @@ TEST_F(Outputs, ResumeAfterEachInterruptionAndGiveTheSameBytes) {
   EXPECT_THAT(WriteOutput(source, output, {}, 1), FailsWith("another process is writing"));
 }
 
+TEST_F(Outputs, OfASetThatWasHalfNamedAreNotWrittenAgain) {
+  const Source source = Must(Source::Open(test::WriteTinyModel(in_.path(), {.layers = 2})));
+  const Output output = Plan(source, "Q8_0", 1'000'000);
+  const fs::path obstacle = output.folder / output.files[1].name;
+  fs::create_directories(obstacle);
+  EXPECT_THAT(WriteOutput(source, output, {}, 1), FailsWith("cannot rename"));
+  EXPECT_THAT(PartialsOf(out_), testing::SizeIs(2));
+  fs::remove(obstacle);
+  EXPECT_OK(WriteOutput(source, output, {}, 1, [](int64_t, int64_t) { return false; }));
+  EXPECT_EQ(LogitsOf(output.folder / output.files[0].name), LogitsOf(Write(source, Plan(source, "Q8_0"))));
+}
+
+TEST_F(Outputs, AreNeitherWrittenThroughALinkNorMadeFromAnInputThatChanged) {
+  const fs::path input = test::WriteTinyModel(in_.path(), {.layers = 1});
+  const Source source = Must(Source::Open(input));
+  fs::last_write_time(input, fs::last_write_time(input) + std::chrono::seconds(5));
+  EXPECT_THAT(WriteOutput(source, Plan(source, "Q8_0"), {}, 1), FailsWith("changed while it was read"));
+  EXPECT_THAT(Written(), testing::IsEmpty());
+
+  test::WriteFile(folder_ / "other", "kept");
+  fs::create_symlink(folder_ / "other", out_.string() + ".partial");
+  EXPECT_THAT(WriteOutput(source, Plan(source, "Q8_0"), {}, 1), FailsWith("is a link"));
+  EXPECT_EQ(test::ReadFile(folder_ / "other"), "kept");
+}
+
 TEST_F(Outputs, RespectARecordOfAnotherVersion) {
   const Source source = Must(Source::Open(test::WriteTinyModel(in_.path(), {.layers = 1})));
   fs::create_directories(out_.parent_path());
