@@ -9,9 +9,17 @@ namespace caravan::formats {
 // nibbles, each a rank with the sign above it, and a table turns nibbles into codes.
 inline constexpr uint32_t kSignBits = 0x88888888;
 
-// Such a format defines kGrid, kEntries in a block, and Index(b, e), the place of entry e in the grid.
+template <const auto& kTable, int kCount>
+struct Codebook {
+  static constexpr int kEntries = kCount;  // that a block uses
+
+  static constexpr const uint32_t* Table() { return kTable; }
+  CARAVAN_INLINE static auto At(const auto& b, auto index) { return b.template Gather<kTable>(index); }
+};
+
+// Such a format names its Codebook as Grid, and defines Index(b, e), the place there of a block's entry e.
 template <class F>
-concept GridFormat = requires { F::kEntries; };
+concept GridFormat = requires { typename F::Grid; };
 
 // A reader may have worked out the indices beforehand.
 template <class F>
@@ -19,7 +27,7 @@ CARAVAN_INLINE auto Entry(const auto& b, int e) {
   if constexpr (requires { b.Entry(e); }) {
     return b.Entry(e);
   } else {
-    return b.template Gather<F::kGrid>(F::Index(b, e));
+    return F::Grid::At(b, F::Index(b, e));
   }
 }
 

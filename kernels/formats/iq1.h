@@ -14,8 +14,7 @@ struct Iq1S {
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) {
     return OddScales(JoinBytes([&](int k) { return Field(b.Short(34 + 8 * w + 2 * k), 12, 3); }));
   }
-  static constexpr auto& kGrid = kIq1Grid;
-  static constexpr int kEntries = 32;
+  using Grid = Codebook<kIq1Grid, 32>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) {
     return b.Byte(2 + e) | Field(b.Word(34 + 4 * (e / 8)), 16 * (e / 4 % 2) + 3 * (e % 4), 3, 8);
   }
@@ -35,8 +34,7 @@ struct Iq1M {
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) {
     return OddScales(JoinBytes([&](int k) { return Field(b.Short(48 + 2 * w), 3 * k, 3); }));
   }
-  static constexpr auto& kGrid = kIq1Grid;
-  static constexpr int kEntries = 32;
+  using Grid = Codebook<kIq1Grid, 32>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) {
     return b.Byte(e) | Field(b.Word(32 + 4 * (e / 8)), 4 * (e % 8), 3, 8);
   }

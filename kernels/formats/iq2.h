@@ -13,8 +13,7 @@ struct Iq2Xxs {
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) {
     return OddScales(JoinBytes([&](int k) { return b.Word(6 + 32 * w + 8 * k) >> 28; }));
   }
-  static constexpr auto& kGrid = kIq2XxsGrid;
-  static constexpr int kEntries = 32;
+  using Grid = Codebook<kIq2XxsGrid, 32>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) { return b.Byte(2 + 8 * (e / 4) + e % 4); }
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
     const auto signs = EvenSignNibbles(Field(b.Word(6 + 8 * (q / 8)), 7 * (q / 2 % 4), 7));
@@ -27,8 +26,7 @@ struct Iq2Xs {
   static constexpr Coding kCoding{.values = 256, .group = 16, .scale_max = 31, .code_max = 86, .zero = 43};
   CARAVAN_INLINE static auto Scale(const auto& b) { return b.Half(0) * 0.125F; }
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) { return OddScalesFromNibbles(b.Short(66 + 2 * w)); }
-  static constexpr auto& kGrid = kIq2XsGrid;
-  static constexpr int kEntries = 32;
+  using Grid = Codebook<kIq2XsGrid, 32>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) { return b.Short(2 + 2 * e) & 511; }
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
     return GridCodes<kIq2Codes>(b, Entry<Iq2Xs>(b, q / 2) | EvenSignNibbles(b.Short(2 + 2 * (q / 2)) >> 9), q);
@@ -38,7 +36,7 @@ struct Iq2Xs {
 struct Iq2S : Iq2Xs {
   static constexpr Layout kLayout{.name = "IQ2_S", .ggml_id = 22, .values = 256, .bytes = 82, .lead = 2};
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) { return OddScalesFromNibbles(b.Short(74 + 2 * w)); }
-  static constexpr auto& kGrid = kIq2SGrid;
+  using Grid = Codebook<kIq2SGrid, 32>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) {
     return b.Byte(2 + e) | Field(b.Word(66 + 4 * (e / 16)), 2 * (e % 16), 2, 8);
   }

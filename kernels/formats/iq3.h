@@ -15,8 +15,7 @@ struct Iq3Xxs {
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) {
     return OddScales(JoinBytes([&](int k) { return b.Word(66 + 16 * w + 4 * k) >> 28; }));
   }
-  static constexpr auto& kGrid = kIq3XxsGrid;
-  static constexpr int kEntries = 64;
+  using Grid = Codebook<kIq3XxsGrid, 64>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) { return b.Byte(2 + e); }
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
     const auto signs = EvenSignNibbles(Field(b.Word(66 + 4 * (q / 8)), 7 * (q / 2 % 4), 7));
@@ -29,8 +28,7 @@ struct Iq3S {
   static constexpr Coding kCoding{.values = 256, .group = 32, .scale_max = 31, .code_max = 30, .zero = 15};
   CARAVAN_INLINE static auto Scale(const auto& b) { return b.Half(0); }
   CARAVAN_INLINE static auto GroupScales(const auto& b, int w) { return OddScalesFromNibbles(b.Short(106 + 2 * w)); }
-  static constexpr auto& kGrid = kIq3SGrid;
-  static constexpr int kEntries = 64;
+  using Grid = Codebook<kIq3SGrid, 64>;
   CARAVAN_INLINE static auto Index(const auto& b, int e) {
     return b.Byte(2 + e) | Field(b.Word(66 + 4 * (e / 32)), e % 32, 1, 8);
   }

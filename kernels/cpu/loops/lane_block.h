@@ -141,9 +141,11 @@ class LaneBlock {
   // In loops of their own: a load that closely follows a wider store is slow, and so is code that overflows the
   // processor's cache of decoded instructions.
   CARAVAN_INLINE void LookUpEntries() {
-    Repeat<Format::kEntries>([&](int e) CARAVAN_INLINE_LAMBDA { Isa::Store(Format::Index(*this, e), entries_[e]); });
+    Repeat<Format::Grid::kEntries>([&](int e)
+                                       CARAVAN_INLINE_LAMBDA { Isa::Store(Format::Index(*this, e), entries_[e]); });
 #pragma GCC unroll 2
-    for (int e = 0; e < Format::kEntries; ++e) Isa::Store(Isa::Gather(Format::kGrid, entries_[e]), entries_[e]);
+    for (int e = 0; e < Format::Grid::kEntries; ++e)
+      Isa::Store(Isa::Gather(Format::Grid::Table(), entries_[e]), entries_[e]);
   }
 
   // The word that holds a byte, and the byte's place in it.
