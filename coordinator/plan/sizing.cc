@@ -60,7 +60,7 @@ void Grow(const Cutter& cutter, const Cut& cut, int StageSpec::*count, int most,
     StageSpec grown = shared;
     grown.*count = value;
     for (int stage = 0; stage < std::ssize(cut); ++stage) {
-      for (StageSpec spec : cutter.SpecsOf(shared, stage, cut[stage])) {
+      for (StageSpec& spec : cutter.SpecsOf(shared, stage, cut[stage])) {
         const int64_t spare = cutter.GpuSpare(spec);
         spec.*count = value;
         if (cutter.GpuSpare(spec) < spare / 2) return false;
