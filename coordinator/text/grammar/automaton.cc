@@ -197,8 +197,9 @@ std::optional<Language> Language::And(const Language& other, Effort& effort) con
   Language both = {automaton, std::max(min, other.min), std::min(max, other.max)};
   const auto narrow = [&](const Automaton& by) {
     std::optional<Automaton> product = Automaton::Combine(*both.automaton, Automaton::Operation::kBoth, by, effort);
-    if (product) both.automaton = std::make_shared<const Automaton>(*std::move(product));
-    return product.has_value();
+    if (!product) return false;
+    both.automaton = std::make_shared<const Automaton>(*std::move(product));
+    return true;
   };
   if (automaton == Anything()) {
     both.automaton = other.automaton;
