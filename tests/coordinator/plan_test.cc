@@ -173,7 +173,8 @@ TEST(Planner, CountsWhatDenseTypeSaves) {
   EXPECT_GT(stored.weight_bytes - converted.weight_bytes, kGB);
   EXPECT_EQ(stored.token_bytes - converted.token_bytes, stored.weight_bytes - converted.weight_bytes);
   const int64_t saved = stored.weight_bytes - converted.weight_bytes;
-  EXPECT_NEAR(stored.planned_bytes - converted.planned_bytes, saved + saved / 512, 1);  // with their page tables
+  const int64_t page_tables = saved / 512;
+  EXPECT_NEAR(stored.planned_bytes - converted.planned_bytes, saved + page_tables, 1);
 }
 
 TEST(Planner, PlansTheLargestModelOnSixteenStages) {

@@ -21,7 +21,7 @@ void TimedCluster::Restart() {
   scheduler->Resume();
 }
 
-RequestId TimedCluster::Submit(Request request) {
+RequestId TimedCluster::Submit(const Request& request) {
   const RequestId id = Must(scheduler->Submit(request));
   answers[id] = {request, request.prompt};
   return id;

@@ -30,10 +30,10 @@ class TimedCluster {
   explicit TimedCluster(
       const SchedulerLimits& given, Cost cost = [](const StepLoad& load) { return 0.01 + 0.001 * load.tokens; });
 
-  RequestId Submit(Request request);
+  RequestId Submit(const Request& request);
   void EndSteps(int count);
   const Answer& Await(RequestId id);
-  const Answer& Ask(Request request) { return Await(Submit(std::move(request))); }
+  const Answer& Ask(const Request& request) { return Await(Submit(request)); }
 
   // A new scheduler and new stages, on the same disks.
   void Restart();

@@ -343,7 +343,10 @@ TEST(Regex, LargeClassesSpendTheEffort) {
 
 TEST(Numbers, SpellingsAgreeWithArithmetic) {
   std::mt19937 random(1);
-  const auto eighths = [&] { return static_cast<int>(random() % 4001 - 2000) / (random() % 2 == 0 ? 1 : 50) / 8.0; };
+  const auto eighths = [&] {
+    const int count = static_cast<int>(random() % 4001 - 2000) / (random() % 2 == 0 ? 1 : 50);
+    return count / 8.0;
+  };
   for (int round = 0; round < 60; ++round) {
     const Json low = eighths();
     const Json high = eighths();
