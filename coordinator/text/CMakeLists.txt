@@ -61,3 +61,5 @@ caravan_library(text
   USES caravan_base nlohmann_json::nlohmann_json
   PRIVATE_USES caravan_model absl::cord absl::flat_hash_map absl::strings PkgConfig::PCRE2 PkgConfig::UTF8PROC
 )
+# GCC 12 takes the members that a nested designated initializer leaves to their defaults for uninitialized.
+set_source_files_properties(chat/reply_grammar.cc PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

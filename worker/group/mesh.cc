@@ -16,6 +16,12 @@ using Clock = std::chrono::steady_clock;
 // the usual gap between members, but only while nothing else wants its core.
 class Spin {
  public:
+  void Restart() {
+    start_.reset();
+    displacements_.reset();
+    crowded_ = false;
+  }
+
   // Lets a moment pass, or returns false if it is time to sleep.
   bool Continue() {
     constexpr std::chrono::microseconds kEager{5};
@@ -129,7 +135,7 @@ Status Mesh::Complete(std::span<Transfer> transfers) {
       ASSIGN_OR_RETURN(progress, Sleep(transfers));
     }
     if (progress == Progress::kDone) return OkStatus();
-    if (progress == Progress::kSome) spin = {};
+    if (progress == Progress::kSome) spin.Restart();
   }
 }
 
