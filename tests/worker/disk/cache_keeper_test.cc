@@ -74,7 +74,8 @@ TEST(CacheKeeper, CopiesEveryLayersPartInTurnAndMissesWithoutADisk) {
   EXPECT_EQ(holder.Row(1, 2), before.Row(1, 0));
   EXPECT_EQ(holder.Row(2, 0), before.Row(2, 3));
   EXPECT_EQ(holder.Row(2, 2), before.Row(2, 2));
-  EXPECT_THAT(holder.keeper->CarryOut({{{kCopy, kSlot, 0, kRows}}}), FailsWith("slot 4 is not one of the 4"));
+  EXPECT_THAT(holder.keeper->CarryOut(std::vector<CacheOrder>{{kCopy, kSlot, 0, kRows}}),
+              FailsWith("slot 4 is not one of the 4"));
   EXPECT_THAT(holder.keeper->CarryOut({{Page(kLoad, -1, 1)}}), FailsWith("page -1"));
 }
 
