@@ -4,6 +4,7 @@
 #include <bit>
 #include <chrono>
 #include <future>
+#include <limits>
 #include <numeric>
 #include <random>
 
@@ -284,8 +285,16 @@ StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, c
 
   const double workers = Ratio(node.threads, worker.threads);
   const auto measure_node = [&](Probe& probe) -> Status {
-    ASSIGN_OR_RETURN(const double read_bytes, probe.Reading());
-    ASSIGN_OR_RETURN(const double together, computing(probe));
+    // New threads may share a core until the kernel has spread them, so the best of several rounds counts.
+    constexpr int kRounds = 6;
+    double read_bytes = 0;
+    double together = std::numeric_limits<double>::infinity();
+    for (int round = 0; round < kRounds; ++round) {
+      ASSIGN_OR_RETURN(const double rate, probe.Reading());
+      ASSIGN_OR_RETURN(const double seconds, computing(probe));
+      read_bytes = std::max(read_bytes, rate);
+      together = std::min(together, seconds);
+    }
     speed.crowded_read_bytes = read_bytes / workers;
     speed.crowding = std::max(1.0, together * workers / alone);
     return OkStatus();
