@@ -16,28 +16,22 @@ using Clock = std::chrono::steady_clock;
 // the usual gap between members, but only while nothing else wants its core.
 class Spin {
  public:
-  void Restart() {
-    start_.reset();
-    displacements_.reset();
-    crowded_ = false;
-  }
-
   // Lets a moment pass, or returns false if it is time to sleep.
   bool Continue() {
     constexpr std::chrono::microseconds kEager{5};
     constexpr std::chrono::milliseconds kLongest{3};
     const Clock::time_point now = Clock::now();
-    if (!start_) start_ = now;
-    if (now - *start_ < kEager) {
+    start_ = std::min(start_, now);
+    if (now - start_ < kEager) {
 #ifdef __x86_64__
       __builtin_ia32_pause();
 #endif
       return true;
     }
-    if (crowded_ || now - *start_ > kLongest) return false;
-    if (!displacements_) displacements_ = Displacements();
+    if (crowded_ || now - start_ > kLongest) return false;
+    if (displacements_ < 0) displacements_ = Displacements();
     sched_yield();
-    crowded_ = Displacements() != *displacements_;
+    crowded_ = Displacements() != displacements_;
     return true;
   }
 
@@ -49,8 +43,8 @@ class Spin {
     return usage.ru_nivcsw;
   }
 
-  std::optional<Clock::time_point> start_;
-  std::optional<int64_t> displacements_;
+  Clock::time_point start_ = Clock::time_point::max();
+  int64_t displacements_ = -1;  // before the first yield
   bool crowded_ = false;
 };
 
@@ -135,7 +129,7 @@ Status Mesh::Complete(std::span<Transfer> transfers) {
       ASSIGN_OR_RETURN(progress, Sleep(transfers));
     }
     if (progress == Progress::kDone) return OkStatus();
-    if (progress == Progress::kSome) spin.Restart();
+    if (progress == Progress::kSome) spin = {};
   }
 }
 
