@@ -1,10 +1,12 @@
 #include "cli/line_reader.h"
 
 #include <histedit.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <clocale>
 #include <cstdio>
+#include <cwchar>
 #include <iostream>
 
 #include "base/interrupt.h"
@@ -41,6 +43,7 @@ class TerminalReader final : public LineReader {
     el_set(editor_.get(), EL_SIGNAL, 1);
     el_set(editor_.get(), EL_CLIENTDATA, this);
     el_set(editor_.get(), EL_PROMPT, &Prompt);
+    el_wset(editor_.get(), EL_GETCFN, &ReadCharacter);
     el_set(editor_.get(), EL_BIND, "^I", "ed-insert", nullptr);  // pasted code keeps its tabs
     el_source(editor_.get(), nullptr);
   }
@@ -50,8 +53,10 @@ class TerminalReader final : public LineReader {
   StatusOr<std::string> Read(const std::string& prompt) override {
     prompt_ = prompt;
     const Interrupt interrupt;  // libedit restores the terminal, and then passes the signal on to this
+    interrupt_ = &interrupt;
     int count = 0;
     const char* text = el_gets(editor_.get(), &count);
+    interrupt_ = nullptr;
     if (!text) {
       std::fputc('\n', stderr);
       if (!interrupt.raised()) return EndOfInput();
@@ -65,15 +70,33 @@ class TerminalReader final : public LineReader {
   }
 
  private:
-  static char* Prompt(EditLine* editor) {
+  static TerminalReader& Of(EditLine* editor) {
     void* self = nullptr;
     el_get(editor, EL_CLIENTDATA, &self);
-    return static_cast<TerminalReader*>(self)->prompt_.data();
+    return *static_cast<TerminalReader*>(self);
+  }
+
+  static char* Prompt(EditLine* editor) { return Of(editor).prompt_.data(); }
+
+  // libedit's own reader misses a signal that comes between two reads.
+  static int ReadCharacter(EditLine* editor, wchar_t* character) {
+    constexpr int kPollMilliseconds = 100;
+    for (std::mbstate_t state{}; !Of(editor).interrupt_->raised();) {
+      pollfd input{STDIN_FILENO, POLLIN};
+      if (poll(&input, 1, kPollMilliseconds) <= 0) continue;
+      char byte = 0;
+      if (const ssize_t count = read(STDIN_FILENO, &byte, 1); count <= 0) return static_cast<int>(count);
+      const size_t length = std::mbrtowc(character, &byte, 1, &state);
+      if (length <= 1) return 1;
+      if (length == static_cast<size_t>(-1)) state = {};  // not UTF-8
+    }
+    return -1;
   }
 
   std::unique_ptr<History, decltype(&history_end)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
   std::string prompt_;
+  const Interrupt* interrupt_ = nullptr;  // while a line is read
 };
 
 }  // namespace
