@@ -113,6 +113,13 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
                         const LinkSpeed& network = {});
 
+// The same for a running cluster whose nodes or `workers` have changed since `current` was made. It keeps the context,
+// `chunk_tokens`, `max_sequences`, the kinds of device, and each group whose members are all still there. It keeps the
+// pages and snapshots too, unless they do not fit or there is now room for twice the pages. Of the cuts that are nearly
+// as fast as the best, it takes the one that moves the fewest weights.
+StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+                      const Plan& current, const LinkSpeed& network = {});
+
 // What `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
 nlohmann::ordered_json PlanJson(const Plan& plan);
 
