@@ -15,8 +15,30 @@ struct Address {
   // "HOST:PORT", with brackets around an IPv6 address.
   std::string ToString() const;
   bool IsLoopback() const;
+  bool IsWildcard() const { return host == "0.0.0.0" || host == "::"; }
   bool operator==(const Address&) const = default;
 };
+
+// The ports that a server may take, from `first` through `last`. The default is port 0 alone, which is any free one.
+struct PortRange {
+  int first = 0;
+  int last = 0;
+
+  bool IsAny() const { return first == 0; }
+  bool operator==(const PortRange&) const = default;
+};
+
+// "FIRST-LAST", or one port.
+StatusOr<PortRange> ParsePorts(std::string_view text);
+
+// A name or a numeric address, without a port. "localhost" becomes 127.0.0.1.
+StatusOr<std::string> ParseHost(std::string_view text);
+
+// The numeric address of `host`: itself, or else the first that its name has, preferring IPv4.
+StatusOr<std::string> ResolveHost(const std::string& host);
+
+// The numeric address from which this machine would reach `host`. Sends nothing.
+StatusOr<std::string> RouteTo(const std::string& host);
 
 // Reads what ToString writes. "localhost" becomes 127.0.0.1.
 StatusOr<Address> ParseAddress(std::string_view text);

@@ -3,6 +3,7 @@ find_package(yaml-cpp REQUIRED)
 
 caravan_library(planner
   SOURCES
+    cluster_config.cc
     cluster_file.cc
     cluster_keys.cc
     plan.cc

@@ -14,13 +14,13 @@ namespace caravan {
 
 enum class Launch {
   kLocal,     // `caravan up` starts the workers on this machine
-  kSsh,       // they belong on `host`
+  kSsh,       // it starts them on `host`
   kExternal,  // something else starts them
 };
 
 struct NodeConfig {
-  std::string name = "local";
-  std::string host;  // empty for this machine
+  std::string name = "local";  // or the pattern of a pool
+  std::string host;            // empty for this machine
   Launch launch = Launch::kLocal;
   std::optional<int> workers;                 // by default one for each NUMA node, or for each GPU
   std::optional<int64_t> memory_bytes;        // the most that its workers may use together
@@ -33,13 +33,32 @@ struct NodeConfig {
   std::vector<int> gpus;                    // as CUDA numbers them; empty for any
   std::optional<int64_t> gpu_memory_bytes;  // the most that a worker may use of its GPU
   bool gpu_experts = true;                  // whether routed experts may be kept there
-  std::string model;                        // its own path to the checkpoint; empty for the cluster's
+  // Its own path to the checkpoint; empty for the cluster's. Absolute, or with Launch::kSsh relative to the home
+  // folder.
+  std::string model;
+  bool read_weights = false;        // `load: read`
+  std::string command = "caravan";  // the program, on `host`
+  std::string address;              // the host that other workers dial; empty for the one that reaches the coordinator
+  PortRange ports;                  // where its workers listen
 
-  bool IsHere() const { return host.empty(); }
+  // A pool stands for any number of external nodes, such as a deployment's replicas: those whose names match its own,
+  // in which `*` is any text. No plan is made for a pool, but only for the members that have joined.
+  bool IsPool() const { return name.find('*') != std::string::npos; }
+
+  // Whether a worker that gives this as its --node belongs to the node or the pool.
+  bool Admits(const std::string& node) const;
+
+  // One of the nodes that a pool admits, with the pool's settings and by default one worker.
+  NodeConfig Member(const std::string& node) const;
+
+  bool IsHere() const { return host.empty() && !IsPool(); }
 
   // Otherwise it takes a GPU only if there is a proven one that serves.
   bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
 };
+
+// How activations travel from one GPU's stage to another's.
+enum class GpuLink { kGrpc, kNccl };
 
 // `workers_per_stage: auto`.
 inline constexpr int kWeighLinks = 0;
@@ -47,8 +66,16 @@ inline constexpr int kWeighLinks = 0;
 struct ClusterConfig {
   std::string model;  // an address, or an absolute path
   Address listen{"127.0.0.1", 8080};
-  Address cluster_listen{"127.0.0.1", 0};
-  std::string api_key;  // what clients must present; empty for none
+  Address cluster_listen{"127.0.0.1", 0};  // the launcher replaces this default if a node is elsewhere
+  std::string api_key;                     // what clients must present; empty for none
+  std::string tls_cert_file;  // absolute paths of PEM files, with which the API serves TLS; both or neither
+  std::string tls_key_file;
+  std::vector<std::string> allowed_hosts;    // further names by which clients may call the API; lower case, no ports
+  std::vector<std::string> allowed_origins;  // web pages that may use it, such as "https://chat.example"; lower case
+  std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(30);  // for running requests, after SIGTERM
+  std::chrono::milliseconds worker_timeout = std::chrono::seconds(60);    // for a worker to join, or to be replaced
+  bool gpu_loop = false;                                                  // a GPU decodes several tokens in one launch
+  GpuLink gpu_link = GpuLink::kGrpc;
   Precision precision = Precision::kFast;
   std::optional<KvType> kv_type;
   std::string dense_type;  // a format's name; empty to leave the weights as they are
