@@ -5,12 +5,14 @@
 // Status. One thread uses a device, and what it hands out must not outlive it.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
 #include <span>
 #include <vector>
 
+#include "base/device_use.h"
 #include "base/sampling.h"
 #include "base/status.h"
 #include "base/token_mask.h"
@@ -26,6 +28,8 @@ namespace caravan {
 template <class Kind>
 struct Held {
   virtual ~Held() = default;
+
+  bool copied = false;  // the device no longer needs the bytes that it was given
 };
 using Weights = Held<struct WeightsKind>;  // one matrix, or one for each head
 using Experts = Held<struct ExpertsKind>;
@@ -92,11 +96,30 @@ struct Draw {
   const TokenMask* allowed = nullptr;  // if given, the token drawn is one of these
 };
 
+// One sequence's tokens, each of which is run as soon as it is drawn.
+struct DecodeLoop {
+  TokenId token = 0;      // the first to run
+  SequenceRows sequence;  // of that token alone, but with the pages of the whole loop
+  Draw draw;              // of its successor, without a target or a mask
+  int most_draws = 1;
+  std::span<const TokenId> end_tokens;  // drawing one ends the loop, as does a failed draw
+
+  // Takes the row that Begin() has named from its embedding to its logits. A device may call it for every token, or
+  // record it and replay that, so it always does the same and moves nothing to or from the host.
+  std::function<Rows()> forward;
+
+  // Takes each draw once, in order, and may be called with none. Returning false ends the loop within a token or two.
+  std::function<bool(std::span<const StatusOr<ScoredToken>>)> drawn;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
 
-  // Loading. The bytes of matrices must stay valid for as long as the result.
+  // Without the counts of loops, which are for its caller to keep.
+  virtual DeviceUse use() const { return {}; }
+
+  // Loading. The bytes of matrices must stay valid for as long as the result, unless that is `copied`.
 
   virtual StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) = 0;
   // `precision` is that of the products with these weights: a router's is always kFloat.
@@ -166,6 +189,10 @@ class Device {
 
   // One result for each row, which fails if its logits are not finite. May overwrite `logits`.
   virtual StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(Rows logits, std::span<const Draw> draws) = 0;
+
+  // Runs the whole loop without the host, with the results of Begin() and Sample() for each token. Returns false, with
+  // nothing done, if it cannot.
+  virtual StatusOr<bool> Loop(const DecodeLoop& /*loop*/) { return false; }
 };
 
 }  // namespace caravan

@@ -53,6 +53,8 @@ class ModelStage : public Stage {
 
   DiskUse disk_use() const override { return keeper_->disk_use(); }
 
+  DeviceUse device_use() const override { return device_->use(); }
+
   std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
 
   StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers) override {

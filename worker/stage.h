@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/device_use.h"
 #include "base/stage_spec.h"
 #include "base/status.h"
 #include "proto/step.h"
@@ -26,6 +27,10 @@ struct StepPeers {
   // Waits for the step's masks. If the step has any, the member that samples calls it once, when the first logits are
   // ready. A failure fails the step.
   std::function<StatusOr<StepMasks>()> masks;
+
+  // Takes a loop's draws as they come, on the thread that runs the step, and is called with none while that waits for a
+  // GPU. Returning false ends the loop within a token or two. Without it, the draws are all in the step's output.
+  std::function<bool(std::span<const ScoredToken>)> drawn;
 };
 
 // Not thread-safe: one thread loads it and runs its steps.
@@ -60,6 +65,7 @@ class Stage {
   // Since the stage was loaded.
   virtual ExpertCacheUse expert_cache_use() const = 0;
   virtual DiskUse disk_use() const = 0;
+  virtual DeviceUse device_use() const = 0;  // may be asked from within StepPeers::drawn
 
   // See Calibration::Piece. Empty unless the spec says to calibrate.
   virtual std::string TallyPiece(int index) const = 0;
