@@ -8,6 +8,7 @@ namespace caravan {
 struct Endpoint {
   std::string url = "http://127.0.0.1:8080";
   std::string api_key;  // empty for a cluster without one
+  std::string ca_file;  // for https, the PEM certificates to trust in place of the system's
 };
 
 }  // namespace caravan

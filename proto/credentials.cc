@@ -90,11 +90,13 @@ StatusOr<SecretFile> SecretFile::Publish(const Secret& secret, const fs::path& f
     return Error(status.code(), "cannot write the cluster's credentials to {}; set XDG_STATE_HOME to a writable folder",
                  Message(status));
   }
-  return SecretFile(std::move(path));
+  SecretFile file;
+  file.paths_.push_back(std::move(path));
+  return file;
 }
 
 SecretFile::~SecretFile() {
-  if (!path_.empty()) unlink(path_.c_str());
+  for (const fs::path& path : paths_) unlink(path.c_str());
 }
 
 }  // namespace caravan

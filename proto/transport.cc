@@ -365,7 +365,9 @@ Status RequireLoopback(const Address& address) {
                  address.ToString());
 }
 
-StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Address& address, const Secret& secret) {
+StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Listening& where, const Credentials& credentials) {
+  const Address& address = where.address;
+  const Secret& secret = credentials.secret();
   RETURN_IF_ERROR(RequireLoopback(address));
   // Every failure that matters is also returned, in better words.
   gpr_set_log_function([](gpr_log_func_args* line) { Log(LogLevel::kDebug, "gRPC: {}", line->message); });

@@ -1,8 +1,8 @@
 // The connections of one process to the rest of its cluster.
 //
-// Each is a bidirectional gRPC stream on a socket of its own, opened by showing the cluster's secret. It carries a
-// series of packets, cut into pieces far below gRPC's limit on a message: the two lengths, a serialized Envelope, and
-// the activations as they lie in memory.
+// Each is a bidirectional gRPC stream on a socket of its own, under mutual TLS unless it is on loopback, and opened by
+// both ends' proving that they hold the cluster's secret. It carries a series of packets, cut into pieces far below
+// gRPC's limit on a message: the two lengths, a serialized Envelope, and the activations as they lie in memory.
 #pragma once
 
 #include <chrono>
@@ -16,6 +16,7 @@
 #include "base/address.h"
 #include "base/status.h"
 #include "proto/credentials.h"
+#include "proto/listening.h"
 #include "proto/messages.h"
 
 namespace caravan {
@@ -30,10 +31,10 @@ Status RequireLoopback(const Address& address);
 // the rest.
 class Transport {
  public:
-  struct Opened {};  // a dialled peer has accepted the secret
+  struct Opened {};  // a dialled peer has the same credentials
 
-  // The last event of a connection. kUnavailable: nobody listens, or the peer is gone. kUnauthenticated: it has another
-  // secret.
+  // The last event of a connection. kUnavailable: nobody listens, or the peer is gone, or off loopback it has been
+  // silent for about eight seconds. kUnauthenticated: it has another cluster's credentials.
   struct Closed {
     Status reason;
   };
@@ -44,16 +45,18 @@ class Transport {
     std::variant<Opened, PeerMessage, Closed> what;
   };
 
-  // Fails with kUnavailable if the port is taken.
-  static StatusOr<std::unique_ptr<Transport>> Listen(const Address& address, const Secret& secret);
+  // Fails with kUnavailable if the port is taken, or the whole range.
+  static StatusOr<std::unique_ptr<Transport>> Listen(const Listening& where, const Credentials& credentials);
 
   // Drops every connection, and what was still to be sent.
   virtual ~Transport() = default;
 
-  // With the port that was bound.
+  // For peers to dial: the advertised host or else the numeric one that was bound, and the port that was bound.
   virtual const Address& address() const = 0;
 
-  // Tries once. Messages may be sent at once, and wait until the peer has answered.
+  // Tries each of the peer's addresses once, for at most five seconds, wherever this transport itself listens. A host
+  // name is resolved before it returns, and one that is unknown is kUnavailable. Messages may be sent at once, and wait
+  // until the peer has answered.
   virtual StatusOr<ConnectionId> Dial(const Address& peer) = 0;
 
   // Never waits for the peer. Does nothing on a closed connection, and closes one whose peer has long stopped reading.

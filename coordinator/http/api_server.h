@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "base/status.h"
 #include "coordinator/engine.h"
@@ -16,15 +17,31 @@ namespace caravan {
 class HttpServer;
 class Routes;
 
+// PEM files: the server's certificate, followed by any intermediate ones, and its key. Both are empty for plain HTTP.
+struct TlsFiles {
+  std::string certificate;
+  std::string key;
+};
+
 struct ApiOptions {
-  // When it is not empty, every route but /, /health and /shutdown needs it.
+  // When it is not empty, every route but /, /health and the admin routes needs it. Without one, only clients on
+  // loopback are served.
   std::string api_key;
 
-  // The secret from the cluster's credentials that POST /shutdown needs. When it is empty, nobody may shut down.
+  // Host names by which a server without a key may be reached, besides localhost and addresses.
+  std::vector<std::string> allowed_hosts;
+
+  // The text of the AdminSecret, which /shutdown, /scale and /drain need. When it is empty, nobody may use them.
   std::string admin_token;
 
   // Called for each authorized shutdown request, on a thread of the server. It must not block or destroy the server.
   std::function<void()> on_shutdown;
+
+  // Each returns once the new plan serves, or with the refusal, which the user reads. They are called only after
+  // Attach, one at a time, on a thread that does nothing else, and may take any time. Stop waits for the call in
+  // progress, so end that first.
+  std::function<Status(const std::string& node, int workers)> on_scale;
+  std::function<Status(const std::string& node)> on_drain;
 
   // Stands in for Engine::Describe until an engine is attached. Called on the threads of the server.
   std::function<ClusterStatus()> describe_start = [] { return ClusterStatus(); };
@@ -45,6 +62,9 @@ class ApiServer {
   ApiServer& operator=(const ApiServer&) = delete;
   ~ApiServer();
 
+  // Serves HTTPS alone from now on. Call it before Serve. Fails, naming the file, unless the two belong together.
+  Status UseTls(const TlsFiles& files);
+
   int port() const;
 
   // Where a client on this machine finds the API, such as "http://127.0.0.1:8080".
@@ -56,6 +76,13 @@ class ApiServer {
 
   // Call it once, after Serve. `engine` may still be loading, and both must last until Stop.
   void Attach(Engine& engine, const TextModel& text);
+
+  // From now on new generations and changes of plan get 503, and /health and /status say `stopping`. Thread-safe.
+  void StopAdmitting();
+
+  // Whether, within `timeout`, every request that was admitted has ended and its reply has been sent. Call it after
+  // StopAdmitting, as often as suits, and keep the engine running meanwhile.
+  bool WaitUntilIdle(std::chrono::milliseconds timeout);
 
   // Cancels the requests that are running, closes every connection and joins the threads. The destructor calls it.
   void Stop();

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "proto/credentials.h"
 #include "proto/group.h"
+#include "proto/listening.h"
 #include "worker/group/exchange.h"
 #include "worker/group/socket.h"
 
@@ -26,7 +27,8 @@ class Pipe;
 // another result of Attend.
 class GroupPort {
  public:
-  // Listens on a free port of `host`, and on a local socket.
+  // Listens there, and on a local socket. It takes one port of a range, as a Transport does.
+  static StatusOr<std::unique_ptr<GroupPort>> Open(const Listening& where, const Credentials& credentials);
   static StatusOr<std::unique_ptr<GroupPort>> Open(const std::string& host, const Secret& secret);
   ~GroupPort();
 
