@@ -112,12 +112,17 @@ struct DecodeLoop {
   std::function<bool(std::span<const StatusOr<ScoredToken>>)> drawn;
 };
 
+class Streams;
+
 class Device {
  public:
   virtual ~Device() = default;
 
   // Without the counts of loops, which are for its caller to keep.
   virtual DeviceUse use() const { return {}; }
+
+  // For a library, such as NCCL, that puts work of its own on the device. Null if operations run as they are called.
+  virtual Streams* streams() { return nullptr; }
 
   // Loading. The bytes of matrices must stay valid for as long as the result, unless that is `copied`.
 
