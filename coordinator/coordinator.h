@@ -9,6 +9,7 @@
 #include "base/address.h"
 #include "base/status.h"
 #include "coordinator/cluster_config.h"
+#include "coordinator/crew.h"
 #include "coordinator/engine.h"
 #include "coordinator/link_survey.h"
 #include "coordinator/plan.h"
@@ -23,6 +24,16 @@ struct CoordinatorOptions {
   int max_waiting = 1024;     // requests beyond those that the plan lets run at once
   Replanner replan;           // if set, it is called on the coordinator's thread once every worker has joined
   Engine* drafter = nullptr;  // serves the draft model, and must outlive the coordinator
+
+  // Must outlive the coordinator. Without one the plan never changes, and the loss of a worker that is not external
+  // stops the cluster.
+  Crew* crew = nullptr;
+
+  // With a crew: the workers measure the links between nodes before they load, and the first plan is made again.
+  bool weigh_links = false;
+
+  // The pinned address from which each worker downloads its share. If empty, they open the checkpoint's own path.
+  std::string source;
 };
 
 // Thread-safe. It has one thread of its own, on which it also calls listeners.
@@ -30,7 +41,9 @@ class Coordinator : public Engine {
  public:
   // Takes over the port of `reception`, which opened `checkpoint`, and returns without waiting for workers.
   // `plan` was made from `config` and `checkpoint`. Workers open their node's `model`, or else the checkpoint's first
-  // file. Keeps no reference to its arguments.
+  // file. Keeps no reference to its arguments. With a crew, `plan` may have no workers, and must have none if there is
+  // a pool: it is then made once each external node has told of its machine, and the pools' members have stopped
+  // arriving and can hold the model.
   static std::unique_ptr<Coordinator> Start(Reception reception, const ClusterConfig& config,
                                             const Checkpoint& checkpoint, const Plan& plan,
                                             const CoordinatorOptions& options = {});
@@ -43,12 +56,21 @@ class Coordinator : public Engine {
 
   // True once the cluster is ready, and false if `timeout` passes first. Once it stops, the reason: kCancelled if it
   // was asked to, or kUnavailable with the name of a worker that was lost, or did not join, load or link.
-  // Once ready, it outlasts the loss of a `launch: external` worker, and recovers if another takes its place.
+  // Once it has been ready, no loss stops a cluster that has a crew.
   virtual StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) = 0;
 
   // Fails every request with `reason`, or as unavailable if that is success, and tells the workers to exit. Does not
   // wait.
   virtual void Stop(const Status& reason) = 0;
+
+  // The same, but the external workers keep their weights and wait for the next coordinator.
+  virtual void StepDown(const Status& reason) { Stop(reason); }
+
+  // Gives a node that many workers, and returns once the new plan serves. On failure the old one is kept:
+  // kInvalidArgument if there is no such node or the model would not fit, and kUnavailable if the change failed on its
+  // way or the cluster stopped. Changes wait for each other. External workers that are left over stand by.
+  virtual Status Scale(const std::string& /*node*/, int /*workers*/) { return Invalid("the plan is fixed"); }
+  Status Drain(const std::string& node) { return Scale(node, 0); }
 
   // Hands each piece of every worker's calibration tallies to `take`, on the calling thread, and returns when all have
   // come, `take` has failed or a worker is lost. Call it while no request runs.
