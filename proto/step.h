@@ -34,7 +34,14 @@ struct Segment {
   int drafts = 0;           // with `sample`, the last tokens that are guesses: a draw is also made in the place of each
   std::vector<int> masked;  // the draws, counted from 0 and ascending, that take the step's next mask
 
-  // Draw i is the successor of tokens[tokens.size() - Draws() + i].
+  // A loop: the stage may go on for up to this many more draws, each time computing the token that it has just drawn as
+  // a segment of its own would. It ends after one of `end_tokens`, a failed draw or a LoopStop, or sooner if it likes,
+  // and never computes the last token that it reports. Only the lone segment of a step on a lone worker has a loop: one
+  // token in the step form, without targets, drafts, masks or `report_logits`. Its `pages` hold `loop` more tokens.
+  int loop = 0;
+  std::vector<TokenId> end_tokens;
+
+  // Draw i is the successor of tokens[tokens.size() - Draws() + i]. Those of a loop are not counted.
   int Draws() const { return sample ? drafts + 1 : 0; }
 };
 
@@ -44,10 +51,11 @@ using CacheKey = std::array<uint8_t, 32>;
 // Something that every worker does to its own part of a page or slot.
 struct CacheOrder {
   enum class Action {
-    kCopy,  // from `source` to `id`
-    kSave,  // `id` to disk, unless `key` is there
-    kFind,  // misses unless `key` is on disk
-    kLoad,  // from disk to `id`; misses unless `key` is there and sound
+    kCopy,   // from `source` to `id`
+    kSave,   // `id` to disk, unless `key` is there or the disk is behind
+    kFind,   // misses unless `key` is on disk
+    kLoad,   // from disk to `id`; misses unless `key` is there and sound
+    kStore,  // saves, but the step waits for the disk
   };
   enum class Part { kPage, kSlot };
 
@@ -56,8 +64,9 @@ struct CacheOrder {
   int id = 0;
   int source = 0;
   CacheKey key{};
-  uint64_t stamp = 0;  // of the forms in which the tokens were computed; 0 finds and loads an entry with any
+  uint64_t stamp = 0;  // of the way in which the tokens were computed; 0 finds and loads an entry with any
 
+  bool saves() const { return action == Action::kSave || action == Action::kStore; }
   bool operator==(const CacheOrder&) const = default;
 };
 
@@ -66,6 +75,16 @@ struct Step {
   uint64_t id = 0;
   std::vector<Segment> segments;   // none, in a step that only carries orders
   std::vector<CacheOrder> orders;  // carried out in turn, before the segments
+  int depth = 0;  // if not 0, only this many more stages compute the segments: the later ones still have their cache
+
+  // Whether a stage has nothing to do but pass it on.
+  bool empty() const { return segments.empty() && orders.empty(); }
+
+  // Makes it the step for the next stage. Returns whether that one needs this one's activations.
+  bool PassOn() {
+    if (depth > 0 && --depth == 0) segments.clear();
+    return !segments.empty();
+  }
 
   int TokenCount() const {
     size_t count = 0;
@@ -85,6 +104,19 @@ struct StepMasks {
   Epoch epoch = 0;
   uint64_t id = 0;
   std::vector<std::shared_ptr<const TokenMask>> masks;  // in the order of the step's segments, and of their draws
+};
+
+// The next draws of a step's loop. Each is reported once, so the step's result has those that remain, if any.
+struct LoopTokens {
+  Epoch epoch = 0;
+  uint64_t id = 0;
+  std::vector<ScoredToken> sampled;
+};
+
+// Asks the stage to end a step's loop. It may come before the step has begun, or after it has ended.
+struct LoopStop {
+  Epoch epoch = 0;
+  uint64_t id = 0;
 };
 
 struct SegmentResult {

@@ -45,6 +45,7 @@ struct Commands {
   std::vector<Notice> notices;     // to deliver
   std::vector<MaskOrder> masks;    // to work out while the steps run
   std::vector<DraftOrder> drafts;  // for a DraftRelay
+  std::vector<LoopStop> stops;     // to send to the only worker, after the steps
 };
 
 }  // namespace caravan

@@ -21,6 +21,9 @@ struct SchedulerLimits {
   bool speculation = false;
   bool draft_model = false;                       // the driver carries out Commands::drafts
   std::chrono::milliseconds max_token_gap{2000};  // for a running stream, while prompts are read
+  bool gpu_loop = false;         // one worker holds the whole model, and the driver carries out Commands::stops
+  uint64_t rounding = 0;         // RoundingOf() the workers
+  int checkpoint_tokens = 1024;  // between the copies of a recurrent state that are kept against a loss; whole pages
 };
 
 // Totals since the start, but for the last two.

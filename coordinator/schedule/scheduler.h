@@ -13,6 +13,7 @@
 #include "coordinator/schedule/commands.h"
 #include "coordinator/schedule/job.h"
 #include "coordinator/schedule/limits.h"
+#include "coordinator/schedule/loss.h"
 #include "coordinator/schedule/placer.h"
 #include "coordinator/schedule/step_times.h"
 #include "proto/step.h"
@@ -29,12 +30,27 @@ class Scheduler {
   void Cancel(RequestId id);                    // no further notice is made for it
   void Propose(const Proposal& proposal);       // from the draft model
   void Interrupt();                    // the steps in flight and the caches are lost; raises the epoch and pauses
-  void Resume();                       // every stage is ready for the current epoch
+  void Resume();                       // every stage is ready for the current epoch; also calls off Settle
   void FailAll(const Status& reason);  // ends every request
 
+  // The steps in flight are lost, and whatever else `loss` says. Raises the epoch and pauses. What is learned later,
+  // such as that a broken link was a death, is told by further calls before Resume.
+  void Interrupt(const Loss& loss);
+
+  // Prepares a planned change: brings the running requests to a stop and saves them to disk, if there is one. That
+  // takes steps, up to a page of tokens for each stream. The driver goes on as ever until settled(), which it asks
+  // after Advance, or until it tires of waiting, and then interrupts.
+  void Settle();
+  bool settled() const;
+
+  // Between Interrupt and Resume: the stages are those of a new plan, with empty memories. Every request goes on.
+  // While there are any, the vocabulary and the context stay as they are.
+  void Adopt(const SchedulerLimits& limits);
+
   // Drops a result of a past epoch, and refuses one that its step did not ask for. `busy` is how long each stage
-  // worked on the step.
+  // worked on the step. A failed step ends no request at once: it is treated as a Fault.
   Status Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy = {});
+  Status Absorb(LoopTokens tokens);
 
   // What follows from the events since the last call.
   Commands Advance();
