@@ -12,6 +12,7 @@ caravan_library(base
     machine.cc
     mapped_file.cc
     numa.cc
+    paging.cc
     parse.cc
     process.cc
     progress.cc

@@ -50,6 +50,9 @@ struct StageSpec {
   int slots = 1;        // recurrent states: one for each sequence that may run at once, and the snapshots
   int step_tokens = 0;  // the most tokens in one step
   GpuShare gpu;
+  bool gpu_loop = false;           // a GPU that holds the whole model decodes several tokens in one launch
+  bool nccl = false;               // `gpu_link: nccl`: activations pass between two GPUs over NCCL
+  bool read_weights = false;       // `load: read`: weights are read into the worker's own memory, not mapped
   int64_t expert_cache_bytes = 0;  // if not 0, routed experts are read on demand into this much memory
   std::string dense_type;          // if not empty, the format that always-active matrices are converted to
   GroupShare share;

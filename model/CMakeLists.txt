@@ -27,6 +27,7 @@ caravan_library(model
     files/stored_checkpoint.cc
     mapped_weights.cc
     metadata.cc
+    range_set.cc
     scratch.cc
     remote/address.cc
     remote/download.cc

@@ -29,7 +29,12 @@ StatusOr<Checkpoint> Checkpoint::Open(const Folder& folder, const std::string& n
   {
     ASSIGN_OR_RETURN(const StoredCheckpoint stored, StoredCheckpoint::Read(folder, name, supplied));
     ASSIGN_OR_RETURN(checkpoint.model_, DescribeModel(stored, transcript));
-    for (const StoredFile& file : stored.files) checkpoint.files_.push_back({folder.Locate(file.name), file.size});
+    for (const StoredFile& file : stored.files) {
+      const std::string path = folder.Locate(file.name);
+      checkpoint.files_.push_back({.path = path, .size = file.size, .name = file.name, .dated = path});
+    }
+    const std::filesystem::path& first = checkpoint.files_.front().path;
+    checkpoint.address_ = folder.IsLocal() ? absolute(first) : first;
     checkpoint.fingerprint_ = stored.fingerprint;
     checkpoint.tokenizer_source_ = stored.entry.container == Container::kGguf
                                        ? TokenizerSource{stored.LocateWeights(), stored.config}
@@ -47,6 +52,14 @@ Checkpoint Checkpoint::WithFirstTokens(int tokens) const {
   model.embedding = RowsOf(model.embedding, {0, model.vocabulary});
   model.head = RowsOf(model.head, {0, model.vocabulary});
   return checkpoint;
+}
+
+Checkpoint Checkpoint::Cached(std::string address, std::vector<CheckpointFile> files,
+                              std::filesystem::path tokenizer) && {
+  address_ = std::move(address);
+  files_ = std::move(files);
+  tokenizer_source_.path = std::move(tokenizer);
+  return std::move(*this);
 }
 
 StatusOr<TokenizerSource> FindTokenizerSource(const std::filesystem::path& path) {

@@ -13,6 +13,7 @@
 #include "base/status.h"
 #include "model/metadata.h"
 #include "model/model.h"
+#include "model/range_set.h"
 
 namespace caravan {
 
@@ -22,6 +23,13 @@ struct Transcript;
 struct CheckpointFile {
   std::filesystem::path path;  // or its address, for a checkpoint that was not downloaded
   int64_t size = 0;
+  std::string name;  // within the folder
+
+  // Its time of writing changes when the weights do, and not when more of them are downloaded. Usually `path`.
+  std::filesystem::path dated;
+
+  // Set if only these bytes of `path` may be used, since the rest may not have been downloaded.
+  std::optional<RangeSet> held;
 };
 
 // Where a tokenizer and its chat template are to be read from.
@@ -49,13 +57,19 @@ class Checkpoint {
   // The same files, as a model that has only the first `tokens` of the vocabulary.
   Checkpoint WithFirstTokens(int tokens) const;
 
+  // The same, with other files in the place of its own, and known to workers as `address`.
+  Checkpoint Cached(std::string address, std::vector<CheckpointFile> files, std::filesystem::path tokenizer) &&;
+
+  // What a worker passes to OpenShare (source.h): an absolute path, or an address that names one revision.
+  const std::string& address() const { return address_; }
+
   const Model& model() const { return model_; }
 
   // Indexed by Extent::file.
   const std::vector<CheckpointFile>& files() const { return files_; }
 
   // A hash of the configuration, the headers and a sample of the weights. Equal for copies of one checkpoint,
-  // whatever their paths. Remote files are not sampled, so it differs between a checkpoint and its download.
+  // whatever their paths, and however much of them is here. Only OpenHeaders takes no samples, and gives another.
   uint64_t fingerprint() const { return fingerprint_; }
 
   const TokenizerSource& tokenizer_source() const { return tokenizer_source_; }
@@ -63,6 +77,7 @@ class Checkpoint {
  private:
   Checkpoint() = default;
 
+  std::string address_;
   Model model_;
   std::vector<CheckpointFile> files_;
   uint64_t fingerprint_ = 0;

@@ -94,6 +94,25 @@ StatusOr<fs::path> FetchModel(std::string_view model, const ProgressCallback& pr
   return remote.folder->CachePath(needs.entry);
 }
 
+StatusOr<Checkpoint> PinModel(std::string_view model, const ProgressCallback& progress) {
+  ASSIGN_OR_RETURN(const fs::path path, FetchModel(model, progress));
+  return Checkpoint::Open(path);
+}
+
+StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, const StageSpec& /*spec*/,
+                               std::span<const FileHeader> supplied, const ProgressCallback& progress) {
+  ASSIGN_OR_RETURN(const fs::path path, FetchModel(model, progress));
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(path, supplied));
+  if (checkpoint.fingerprint() == fingerprint) return checkpoint;
+  return Error(StatusCode::kFailedPrecondition,
+               "{} differs from the coordinator's checkpoint; give every node a copy of the same files", model);
+}
+
+StatusOr<std::vector<std::string>> HubVariables(std::string_view model) {
+  if (!IsRemoteModel(model)) return std::vector<std::string>();
+  return VariablesFor(model);
+}
+
 StatusOr<ModelLocation> LocateModel(std::string_view model) {
   if (!IsRemoteModel(model)) {
     ASSIGN_OR_RETURN(const fs::path path, FindLocal(model));

@@ -4,10 +4,13 @@
 
 #include <filesystem>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/progress.h"
+#include "base/stage_spec.h"
 #include "base/status.h"
 #include "model/checkpoint.h"
 #include "model/files/folder.h"
@@ -20,6 +23,25 @@ bool IsRemoteModel(std::string_view model);
 // A path for Checkpoint::Open, after downloading what is not yet in the cache. Several processes may fetch one model
 // at once. By default, progress is shown on standard error.
 StatusOr<std::filesystem::path> FetchModel(std::string_view model, const ProgressCallback& progress = {});
+
+// For a coordinator. Pins the revision, and caches the headers and the tokenizer but no weights. The result has the
+// fingerprint and the address() that its workers need. Also opens a path.
+StatusOr<Checkpoint> PinModel(std::string_view model, const ProgressCallback& progress = {});
+
+// For a worker. Opens the checkpoint that has `fingerprint`, such that a stage can be loaded from it by `spec`, and by
+// no spec that needs other weights. `model` is a coordinator's Checkpoint::address(), or the node's own path.
+//
+// Of an address, downloads the byte ranges that the cache lacks. Several workers may do so at once. Where a path is
+// absent, takes what `caravan pull FILE` has staged. `supplied` is as in Checkpoint::Open.
+//
+// `progress` is called only while something is being fetched, and then several times a second, on this thread. Its
+// count may stand still for minutes, while a rate limit is waited out. A download that is stuck fails by itself.
+StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
+                               std::span<const FileHeader> supplied = {}, const ProgressCallback& progress = {});
+
+// NAME=VALUE for each variable that another machine needs to fetch `model` as this one would. One may be the user's
+// token, so they belong in no command line or log. Empty for a path. HF_HOME is each machine's own.
+StatusOr<std::vector<std::string>> HubVariables(std::string_view model);
 
 // Where a checkpoint can be read without downloading it, as Checkpoint::Open takes it.
 struct ModelLocation {

@@ -248,4 +248,15 @@ StatusOr<RemotePath> OpenAddress(std::string_view address) {
   return Invalid("{}: a model's address starts with hf:// or https://", address);
 }
 
+StatusOr<std::vector<std::string>> VariablesFor(std::string_view address) {
+  ASSIGN_OR_RETURN(const Environment env, Environment::Read());
+  std::vector<std::string> variables;
+  if (env.hub.offline) variables.emplace_back("HF_HUB_OFFLINE=1");
+  if (!address.starts_with("hf://") && !address.starts_with(env.hub.url + "/")) return variables;
+  // A token never travels without the hub that it is for.
+  if (!env.hub.token.empty()) variables.push_back("HF_TOKEN=" + env.hub.token);
+  if (!env.hub.token.empty() || !Variable("HF_ENDPOINT").empty()) variables.push_back("HF_ENDPOINT=" + env.hub.url);
+  return variables;
+}
+
 }  // namespace caravan

@@ -11,4 +11,7 @@ namespace caravan {
 // hub's own web pages or files counts as the hf:// address of the same thing.
 StatusOr<RemotePath> OpenAddress(std::string_view address);
 
+// As HubVariables in source.h.
+StatusOr<std::vector<std::string>> VariablesFor(std::string_view address);
+
 }  // namespace caravan

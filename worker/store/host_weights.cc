@@ -102,6 +102,12 @@ std::unique_ptr<ExpertSource> HostWeights::SourceOf(std::span<const Mlp> experts
   return ResidentExperts(experts, [this](const Weight& weight) { return mapped_.View(weight); });
 }
 
+void HostWeights::Prefetch(const Weight& /*weight*/) const {}
+
+void HostWeights::Release(const Weight& weight) const {
+  if (copied_.Find(weight) == nullptr) mapped_.Release(std::array{&weight});
+}
+
 ExpertCacheUse HostWeights::expert_cache_use() const { return store_ ? store_->use() : ExpertCacheUse{}; }
 
 }  // namespace caravan

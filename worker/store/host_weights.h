@@ -32,6 +32,11 @@ class HostWeights {
   Matrix View(const Weight& weight) const;
   std::unique_ptr<ExpertSource> SourceOf(std::span<const Mlp> experts);
 
+  // For what goes to a GPU, which Load neither reads nor locks. Prefetch starts reading it. Release gives back its
+  // memory once the GPU has it, after which its View must not be read. Neither touches experts that are read on demand.
+  void Prefetch(const Weight& weight) const;
+  void Release(const Weight& weight) const;
+
   ExpertCacheUse expert_cache_use() const;
 
  private:
