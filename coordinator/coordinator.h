@@ -28,12 +28,10 @@ struct CoordinatorOptions {
   // Must outlive the coordinator. Without one the plan never changes, and the loss of a worker that is not external
   // stops the cluster.
   Crew* crew = nullptr;
+  bool recovers = true;  // otherwise the loss of any worker stops the cluster
 
   // With a crew: the workers measure the links between nodes before they load, and the first plan is made again.
   bool weigh_links = false;
-
-  // The pinned address from which each worker downloads its share. If empty, they open the checkpoint's own path.
-  std::string source;
 };
 
 // Thread-safe. It has one thread of its own, on which it also calls listeners.

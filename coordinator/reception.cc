@@ -15,7 +15,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kCheckPeriod{100};
 
-bool MayHaveOtherFiles(const NodeConfig& node) { return !node.model.empty() || node.launch == Launch::kExternal; }
+bool MayHaveOtherFiles(const NodeConfig& node) { return !node.model.empty() || node.launch != Launch::kLocal; }
 
 std::string Title(const std::string& node) { return fmt::format("node '{}'", node); }
 
@@ -24,11 +24,12 @@ class HeaderSearch {
   HeaderSearch(const ClusterConfig& config, fs::path path) : config_(config), path_(std::move(path)) {}
 
   // `ask` is for what the local nodes lack too.
-  StatusOr<Checkpoint> Open(const std::function<Status()>& ask) {
+  StatusOr<Checkpoint> Open(const std::function<Status()>& ask, std::vector<FileHeader> known = {}) {
     StatusOr<Checkpoint> whole = Checkpoint::Open(path_);
     if (!absl::IsNotFound(whole.status()) || std::ranges::none_of(config_.nodes, MayHaveOtherFiles)) return whole;
     missing_ = AbsentFiles(path_).value_or(std::vector<std::string>());
     if (missing_.empty()) return whole;
+    Take(std::move(known));
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kLocal || node.model.empty()) continue;
       StatusOr<std::vector<FileHeader>> headers = ExportHeaders(node.model, missing_);
@@ -123,18 +124,19 @@ StatusOr<Checkpoint> OpenWithLocalNodes(const ClusterConfig& config, const fs::p
   return HeaderSearch(config, path).Open(OkStatus);
 }
 
-StatusOr<Reception> Reception::Open(const Address& address, const Secret& secret, const fs::path& credentials) {
-  StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(address, secret);
+StatusOr<Reception> Reception::Open(const Address& address, const Credentials& credentials, const fs::path& folder) {
+  StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(address, credentials);
   RETURN_IF_ERROR(At("cluster_listen", transport.status()));
-  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(secret, credentials, (*transport)->address().port));
+  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(credentials.secret(), folder, (*transport)->address().port));
   return Reception{*std::move(transport), std::move(file)};
 }
 
 StatusOr<Checkpoint> Reception::OpenCheckpoint(const ClusterConfig& config, const fs::path& path,
-                                               std::chrono::milliseconds patience,
-                                               const std::function<Status()>& check) {
+                                               std::chrono::milliseconds patience, const std::function<Status()>& check,
+                                               std::vector<FileHeader> known) {
   HeaderSearch search(config, path);
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, search.Open([&] { return search.AskWorkers(*this, patience, check); }));
+  const auto ask = [&] { return search.AskWorkers(*this, patience, check); };
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, search.Open(ask, std::move(known)));
   if (checkpoint.files().size() > 1 && std::ranges::any_of(config.nodes, MayHaveOtherFiles)) {
     ASSIGN_OR_RETURN(headers, ExportHeaders(path));
     std::ranges::move(search.found(), std::back_inserter(headers));

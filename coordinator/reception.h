@@ -20,15 +20,16 @@ namespace caravan {
 StatusOr<Checkpoint> OpenWithLocalNodes(const ClusterConfig& config, const std::filesystem::path& path);
 
 struct Reception {
-  // Listens on `address`, and publishes the secret for that port.
-  static StatusOr<Reception> Open(const Address& address, const Secret& secret,
-                                  const std::filesystem::path& credentials);
+  // Listens on `address`, and publishes the credentials for that port in `folder`.
+  static StatusOr<Reception> Open(const Address& address, const Credentials& credentials,
+                                  const std::filesystem::path& folder);
 
   // As OpenWithLocalNodes, and asks the workers of external nodes, as they dial, for the headers that are still absent.
-  // While it waits it calls `check`, whose failure ends the wait.
+  // While it waits it calls `check`, whose failure ends the wait. `known` are headers that were found in other ways.
   StatusOr<Checkpoint> OpenCheckpoint(const ClusterConfig& config, const std::filesystem::path& path,
                                       std::chrono::milliseconds patience,
-                                      const std::function<Status()>& check = OkStatus);
+                                      const std::function<Status()>& check = OkStatus,
+                                      std::vector<FileHeader> known = {});
 
   std::unique_ptr<Transport> transport;
   SecretFile secret_file;  // removed while the port is still ours

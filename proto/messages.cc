@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "proto/codec.h"
@@ -56,6 +57,9 @@ void Write(const StageSpec& spec, wire::StageSpec* out) {
   out->set_disk_folder(spec.disk_cache.folder);
   out->set_disk_bytes(spec.disk_cache.bytes);
   out->set_calibrate(spec.calibrate);
+  out->set_gpu_loop(spec.gpu_loop);
+  out->set_nccl(spec.nccl);
+  out->set_read_weights(spec.read_weights);
 }
 
 Status CheckPlace(int member, int members) {
@@ -70,6 +74,9 @@ StatusOr<StageSpec> Read(const wire::StageSpec& in) {
                  .slots = in.slots(),
                  .step_tokens = in.step_tokens(),
                  .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()},
+                 .gpu_loop = in.gpu_loop(),
+                 .nccl = in.nccl(),
+                 .read_weights = in.read_weights(),
                  .expert_cache_bytes = in.expert_cache_bytes(),
                  .dense_type = in.dense_type(),
                  .share = {in.member(), {in.parts().begin(), in.parts().end()}, in.divide_all(), in.even_out()},
@@ -111,6 +118,19 @@ StatusOr<Meeting> Read(const wire::Meeting& in) {
   return meeting;
 }
 
+void Write(const std::vector<Address>& addresses, RepeatedPtrField<std::string>* out) {
+  for (const Address& address : addresses) out->Add(address.ToString());
+}
+
+StatusOr<std::vector<Address>> ReadMembers(const RepeatedPtrField<std::string>& in) {
+  if (in.size() > kMostMembers) return Invalid("a stage has {} members", in.size());
+  std::vector<Address> addresses;
+  for (const std::string& text : in) {
+    ASSIGN_OR_RETURN(addresses.emplace_back(), ParseAddress(text));
+  }
+  return addresses;
+}
+
 void Enclose(const Hello& hello, wire::Envelope& envelope) {
   wire::Hello* out = envelope.mutable_hello();
   out->set_version(hello.version);
@@ -122,6 +142,13 @@ void Enclose(const Hello& hello, wire::Envelope& envelope) {
   out->set_address(hello.address.ToString());
   out->set_group_port(hello.group.network.port);
   out->set_group_socket(hello.group.local);
+  out->set_instance(hello.instance);
+  out->set_machine(hello.machine);
+  out->set_processor(hello.processor);
+  if (!hello.holding) return;
+  out->mutable_holding()->set_digest(hello.holding->digest);
+  out->mutable_holding()->set_index(hello.holding->index);
+  Write(hello.holding->spec, out->mutable_holding()->mutable_spec());
 }
 
 StatusOr<PeerMessage> Open(const wire::Hello& in) {
@@ -131,10 +158,32 @@ StatusOr<PeerMessage> Open(const wire::Hello& in) {
               .memory_bytes = in.memory_bytes(),
               .cores = in.cores()};
   if (in.has_index()) hello.index = in.index();
+  if (hello.version != ClusterVersion()) return hello;
   ASSIGN_OR_RETURN(hello.address, ParseAddress(in.address()));
   if (!std::in_range<uint16_t>(in.group_port())) return Invalid("{} is not a port", in.group_port());
   hello.group = {{hello.address.host, in.group_port()}, in.group_socket()};
+  hello.instance = in.instance();
+  hello.machine = in.machine();
+  hello.processor = in.processor();
+  if (in.has_holding()) {
+    ASSIGN_OR_RETURN(StageSpec spec, Read(in.holding().spec()));
+    hello.holding = {in.holding().digest(), in.holding().index(), std::move(spec)};
+  }
   return hello;
+}
+
+void Enclose(const Relocation& relocation, wire::Envelope& envelope) {
+  wire::Relocation* out = envelope.mutable_relocation();
+  out->set_host(relocation.host);
+  out->set_first_port(relocation.ports.first);
+  out->set_last_port(relocation.ports.last);
+}
+
+StatusOr<PeerMessage> Open(const wire::Relocation& in) {
+  if (in.first_port() < 0 || in.last_port() < in.first_port() || !std::in_range<uint16_t>(in.last_port())) {
+    return Invalid("{}-{} is not a range of ports", in.first_port(), in.last_port());
+  }
+  return Relocation{in.host(), {in.first_port(), in.last_port()}};
 }
 
 void Enclose(const Heartbeat& heartbeat, wire::Envelope& envelope) {
@@ -153,6 +202,15 @@ void Enclose(const Heartbeat& heartbeat, wire::Envelope& envelope) {
   out->set_group_bytes(heartbeat.group_bytes);
   out->set_memory_peers(heartbeat.memory_peers);
   out->set_network_peers(heartbeat.network_peers);
+  out->set_downloaded_bytes(heartbeat.downloaded_bytes);
+  out->set_download_bytes(heartbeat.download_bytes);
+  out->set_major_faults(heartbeat.major_faults);
+  out->set_locked_bytes(heartbeat.locked_bytes);
+  out->set_peak_gpu_bytes(heartbeat.device.peak_gpu_bytes);
+  out->set_syncs(heartbeat.device.syncs);
+  out->set_loops(heartbeat.device.loops);
+  out->set_loop_tokens(heartbeat.device.loop_tokens);
+  out->set_loop_syncs(heartbeat.device.loop_syncs);
 }
 
 StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
@@ -165,7 +223,12 @@ StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
                    in.pipeline_bytes(),
                    in.group_bytes(),
                    in.memory_peers(),
-                   in.network_peers()};
+                   in.network_peers(),
+                   in.downloaded_bytes(),
+                   in.download_bytes(),
+                   in.major_faults(),
+                   in.locked_bytes(),
+                   {in.peak_gpu_bytes(), in.syncs(), in.loops(), in.loop_tokens(), in.loop_syncs()}};
 }
 
 void Enclose(const HeaderRequest& request, wire::Envelope& envelope) {
@@ -200,46 +263,90 @@ StatusOr<PeerMessage> Open(const wire::ProbeReport& in) {
   return ProbeReport{ReadStatus(in.status()), {in.latency_seconds(), in.bytes_per_second()}};
 }
 
-void Enclose(const LoadOrder& order, wire::Envelope& envelope) {
-  wire::LoadOrder* out = envelope.mutable_load_order();
+// All that says what is to be held.
+void WriteSubstance(const LoadOrder& order, wire::LoadOrder* out) {
   out->set_name(order.name);
   out->set_model(order.model);
   out->set_fingerprint(order.fingerprint);
   Write(order.spec, out->mutable_spec());
   out->mutable_cpus()->Add(order.cpus.begin(), order.cpus.end());
-  Write(order.headers, out->mutable_headers());
 }
 
-StatusOr<PeerMessage> Open(const wire::LoadOrder& in) {
+void Write(const LoadOrder& order, wire::LoadOrder* out) {
+  WriteSubstance(order, out);
+  Write(order.headers, out->mutable_headers());
+  out->set_index(order.index);
+  out->set_digest(order.digest);
+  out->set_ticket(order.ticket);
+}
+
+void Enclose(const LoadOrder& order, wire::Envelope& envelope) { Write(order, envelope.mutable_load_order()); }
+
+void Enclose(const FetchOrder& fetch, wire::Envelope& envelope) { Write(fetch.order, envelope.mutable_fetch_order()); }
+
+void Enclose(const Release& release, wire::Envelope& envelope) { envelope.set_release(release.ticket); }
+
+StatusOr<LoadOrder> Read(const wire::LoadOrder& in) {
   ASSIGN_OR_RETURN(StageSpec spec, Read(in.spec()));
   return LoadOrder{.name = in.name(),
                    .model = in.model(),
                    .fingerprint = in.fingerprint(),
                    .spec = std::move(spec),
                    .cpus = {in.cpus().begin(), in.cpus().end()},
-                   .headers = Read(in.headers())};
+                   .headers = Read(in.headers()),
+                   .index = in.index(),
+                   .digest = in.digest(),
+                   .ticket = in.ticket()};
 }
 
 void Enclose(const LinkOrder& order, wire::Envelope& envelope) {
   wire::LinkOrder* out = envelope.mutable_link_order();
   out->set_epoch(order.epoch);
-  for (const Address& next : order.next) out->add_next(next.ToString());
+  Write(order.next, out->mutable_next());
+  Write(order.watched, out->mutable_watched());
+  out->set_nccl_in(order.nccl.in);
+  out->set_nccl_group(order.nccl.group);
+  out->set_nccl_out(order.nccl.out);
+  out->set_stage(order.nccl.stage);
   if (order.group) Write(*order.group, out->mutable_group());
 }
 
 StatusOr<PeerMessage> Open(const wire::LinkOrder& in) {
-  if (in.next_size() > kMostMembers) return Invalid("the next stage has {} members", in.next_size());
-  LinkOrder order{.epoch = in.epoch()};
-  for (const std::string& next : in.next()) {
-    ASSIGN_OR_RETURN(order.next.emplace_back(), ParseAddress(next));
-  }
+  if (in.stage() < 0) return Invalid("there is no stage {}", in.stage());
+  LinkOrder order{.epoch = in.epoch(), .nccl = {in.nccl_in(), in.nccl_group(), in.nccl_out(), in.stage()}};
+  ASSIGN_OR_RETURN(order.next, ReadMembers(in.next()));
+  ASSIGN_OR_RETURN(order.watched, ReadMembers(in.watched()));
   if (in.has_group()) {
     ASSIGN_OR_RETURN(order.group, Read(in.group()));
   }
   return order;
 }
 
+void Enclose(const NcclOffer& offer, wire::Envelope& envelope) {
+  envelope.mutable_nccl_offer()->set_epoch(offer.epoch);
+  envelope.mutable_nccl_offer()->set_id(offer.id);
+}
+
 void Enclose(const Unlink& /*unlink*/, wire::Envelope& envelope) { envelope.set_unlink(true); }
+
+void Enclose(const Leave& /*leave*/, wire::Envelope& envelope) { envelope.set_leave(true); }
+
+void Enclose(const LoopTokens& tokens, wire::Envelope& envelope) {
+  Enclose(StepReport{{tokens.epoch, tokens.id, {{.sampled = tokens.sampled}}}}, envelope);
+  envelope.set_allocated_loop_tokens(envelope.release_step_report());
+}
+
+StatusOr<PeerMessage> OpenLoopTokens(const wire::StepReport& in) {
+  if (in.segments_size() != 1) return Invalid("a loop has one segment, not {}", in.segments_size());
+  ASSIGN_OR_RETURN(PeerMessage report, Open(in));
+  StepResult& result = std::get<StepReport>(report).result;
+  return LoopTokens{result.epoch, result.id, std::move(result.segments.front().sampled)};
+}
+
+void Enclose(const LoopStop& stop, wire::Envelope& envelope) {
+  envelope.mutable_loop_stop()->set_epoch(stop.epoch);
+  envelope.mutable_loop_stop()->set_id(stop.id);
+}
 
 void Enclose(const TallyRequest& request, wire::Envelope& envelope) {
   envelope.mutable_tally_request()->set_epoch(request.epoch);
@@ -252,12 +359,28 @@ void Enclose(const TallyReport& report, wire::Envelope& envelope) {
 }
 
 void Enclose(const LoadReport& report, wire::Envelope& envelope) {
-  WriteStatus(report.status, envelope.mutable_load_report());
+  WriteStatus(report.status, envelope.mutable_load_report()->mutable_status());
+  envelope.mutable_load_report()->set_ticket(report.ticket);
+  envelope.mutable_load_report()->set_tenure(report.tenure);
+}
+
+void Enclose(const FetchReport& report, wire::Envelope& envelope) {
+  WriteStatus(report.status, envelope.mutable_fetch_report()->mutable_status());
+  envelope.mutable_fetch_report()->set_ticket(report.ticket);
 }
 
 void Enclose(const LinkReport& report, wire::Envelope& envelope) {
   envelope.mutable_link_report()->set_epoch(report.epoch);
   WriteStatus(report.status, envelope.mutable_link_report()->mutable_status());
+  if (report.peer) envelope.mutable_link_report()->set_peer(report.peer->ToString());
+}
+
+StatusOr<PeerMessage> Open(const wire::LinkReport& in) {
+  LinkReport report{in.epoch(), ReadStatus(in.status())};
+  if (in.has_peer()) {
+    ASSIGN_OR_RETURN(report.peer, ParseAddress(in.peer()));
+  }
+  return report;
 }
 
 void Enclose(const Dismissal& dismissal, wire::Envelope& envelope) {
@@ -266,7 +389,13 @@ void Enclose(const Dismissal& dismissal, wire::Envelope& envelope) {
 
 }  // namespace
 
-std::string_view ClusterVersion() { return CARAVAN_VERSION ", protocol 2"; }
+std::string_view ClusterVersion() { return CARAVAN_VERSION ", protocol 3"; }
+
+uint64_t DigestOf(const LoadOrder& order) {
+  wire::LoadOrder substance;
+  WriteSubstance(order, &substance);
+  return std::hash<std::string>()(substance.SerializeAsString()) | 1;
+}
 
 Packet Encode(PeerMessage message) {
   wire::Envelope envelope;
@@ -290,17 +419,35 @@ StatusOr<PeerMessage> Decode(Packet packet) {
     case wire::Envelope::kHeaderReport:
       return HeaderReport{ReadStatus(in.header_report().status()), Read(in.header_report().headers())};
     case wire::Envelope::kLoadOrder:
-      return Open(in.load_order());
+      return Read(in.load_order());
+    case wire::Envelope::kFetchOrder: {
+      ASSIGN_OR_RETURN(LoadOrder order, Read(in.fetch_order()));
+      return FetchOrder{std::move(order)};
+    }
+    case wire::Envelope::kFetchReport:
+      return FetchReport{ReadStatus(in.fetch_report().status()), in.fetch_report().ticket()};
+    case wire::Envelope::kRelease:
+      return Release{in.release()};
+    case wire::Envelope::kRelocation:
+      return Open(in.relocation());
+    case wire::Envelope::kNcclOffer:
+      return NcclOffer{in.nccl_offer().epoch(), in.nccl_offer().id()};
+    case wire::Envelope::kLeave:
+      return Leave{};
     case wire::Envelope::kLoadReport:
-      return LoadReport{ReadStatus(in.load_report())};
+      return LoadReport{ReadStatus(in.load_report().status()), in.load_report().ticket(), in.load_report().tenure()};
     case wire::Envelope::kLinkOrder:
       return Open(in.link_order());
     case wire::Envelope::kLinkReport:
-      return LinkReport{in.link_report().epoch(), ReadStatus(in.link_report().status())};
+      return Open(in.link_report());
     case wire::Envelope::kTransit:
       return Open(in.transit(), std::move(packet.activations));
     case wire::Envelope::kStepReport:
       return Open(in.step_report());
+    case wire::Envelope::kLoopTokens:
+      return OpenLoopTokens(in.loop_tokens());
+    case wire::Envelope::kLoopStop:
+      return LoopStop{in.loop_stop().epoch(), in.loop_stop().id()};
     case wire::Envelope::kPackedMasks:
       return Open(in.packed_masks());
     case wire::Envelope::kProbeOrder:
