@@ -11,6 +11,7 @@ caravan_library(planner
     plan/draft.cc
     plan/gpu_costs.cc
     plan/layout.cc
+    plan/moves.cc
     plan/partition.cc
     plan/parts.cc
     plan/prediction.cc

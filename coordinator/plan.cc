@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/ratio.h"
+#include "coordinator/plan/moves.h"
 #include "coordinator/plan/parts.h"
 #include "coordinator/plan/prediction.h"
 #include "coordinator/plan/refusal.h"
@@ -50,10 +51,34 @@ class Planner {
     return std::move(best->plan);
   }
 
+  // Takes the layout with the fewest stages, since that is nearest to the group size that was asked for, and then the
+  // one that moves least.
+  StatusOr<Plan> Change(const Plan& current) const {
+    const std::optional<int> size = config_.workers_per_stage == kWeighLinks && LargestGroup(current) > 1
+                                        ? std::optional(LargestGroup(current))
+                                        : GivenSize();
+    std::vector<Layout> layouts{LayOut(config_, resources_, size)};
+    if (size > 1) layouts.push_back(KeepGroups(layouts.front(), *size, config_, current));
+
+    ModelCosts costs(stored_, config_);
+    const auto demerit = [&](const Plan& plan) {
+      return std::pair(plan.StageCount(), MovedBytes(costs, current, plan));
+    };
+    std::optional<Plan> best;
+    for (const Layout& layout : layouts) {
+      StatusOr<std::optional<Plan>> plan = TryChange(costs, layout, current);
+      if (&layout == &layouts.front()) RETURN_IF_ERROR(plan.status());
+      if (plan.ok() && *plan && (!best || demerit(**plan) < demerit(*best))) best = *std::move(plan);
+    }
+    if (best) return *std::move(best);
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, layouts.front()));
+    return Refuse(cutters.back(), std::nullopt);
+  }
+
   // For when Run() gave no plan.
   Status Refusal() const {
     ModelCosts costs(stored_, config_);
-    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, GivenSize()));
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, GivenSize())));
     const bool worth_trying = config_.workers_per_stage != kWeighLinks && cutters.back().HasRoomForWeights();
     return Refuse(cutters.back(), worth_trying ? FittingSize() : std::nullopt);
   }
@@ -96,8 +121,7 @@ class Planner {
   }
 
   // One for each way of choosing the members' parts, of which the last is the fastest.
-  StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, std::optional<int> group_size) const {
-    Layout layout = LayOut(config_, resources_, group_size);
+  StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, Layout layout) const {
     ASSIGN_OR_RETURN(const std::vector<Block> blocks, BlocksOf(layout, config_, stored_.LayerCount()));
     // The choice changes how results round, so it follows a measurement only where the cluster file asks for that.
     const LinkSpeed links = config_.workers_per_stage == kWeighLinks ? network_ : LinkSpeed();
@@ -109,7 +133,7 @@ class Planner {
 
   StatusOr<Outcome> Try(std::optional<int> group_size) const {
     ModelCosts costs(stored_, config_);
-    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, group_size));
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, group_size)));
     Outcome outcome;
     Layout layout;
     for (const Cutter& cutter : cutters) {
@@ -125,6 +149,19 @@ class Planner {
     }
     outcome.plan->prediction = PredictWithProbes(costs, std::move(layout), *outcome.plan);
     return outcome;
+  }
+
+  // The groups keep their shares, and so their rounding, wherever that fits.
+  StatusOr<std::optional<Plan>> TryChange(ModelCosts& costs, const Layout& layout, const Plan& current) const {
+    ASSIGN_OR_RETURN(std::vector<Cutter> cutters, CuttersFor(costs, layout));
+    cutters.push_back(cutters.back().With(KeepShares(cutters.back().layout(), config_, current)));
+    for (; !cutters.empty(); cutters.pop_back()) {
+      std::optional<Plan> plan = ResizePlan(cutters.back(), current);
+      if (!plan) continue;
+      plan->prediction = PredictWithProbes(costs, cutters.back().layout(), *plan);
+      return plan;
+    }
+    return std::nullopt;
   }
 
   // None if a node could have been probed and was not: assumptions are for machines that cannot be.
@@ -151,6 +188,21 @@ class Planner {
   int workers_ = 0;
 };
 
+// Leaves out the GPUs that no worker is to use.
+std::vector<NodeResources> Usable(const Model& stored, const ClusterConfig& config,
+                                  std::span<const NodeResources> resources, bool optional_gpus) {
+  CARAVAN_CHECK(resources.size() == config.nodes.size());
+  std::vector<NodeResources> usable(resources.begin(), resources.end());
+  for (size_t i = 0; i < usable.size(); ++i) {
+    const NodeConfig& node = config.nodes[i];
+    // No GPU has been proven as a member of a group, so that takes asking for both.
+    if ((!optional_gpus || config.workers_per_stage > 1) && !node.NeedsGpu()) usable[i].gpus.clear();
+    if (!node.workers && node.gpus.empty() && std::ssize(usable[i].gpus) > stored.LayerCount())
+      usable[i].gpus.resize(stored.LayerCount());
+  }
+  return usable;
+}
+
 }  // namespace
 
 std::string WorkerName(const std::string& node, int index) { return fmt::format("{}-{}", node, index); }
@@ -170,23 +222,14 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 
 StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
                         const LinkSpeed& network) {
-  CARAVAN_CHECK(resources.size() == config.nodes.size());
   if (config.context > stored.context) {
     return Invalid("context is {}, but this model was made for at most {} tokens; lower it or leave it out",
                    config.context.value_or(0), stored.context);
   }
-  std::vector<NodeResources> usable(resources.begin(), resources.end());
-  std::vector<NodeResources> fewer_gpus = usable;
-  bool has_optional_gpus = false;
-  for (size_t i = 0; i < usable.size(); ++i) {
-    const NodeConfig& node = config.nodes[i];
-    // No GPU has been proven as a member of a group, so that takes asking for both.
-    if (config.workers_per_stage > 1 && !node.NeedsGpu()) usable[i].gpus.clear();
-    if (!node.workers && node.gpus.empty() && std::ssize(usable[i].gpus) > stored.LayerCount())
-      usable[i].gpus.resize(stored.LayerCount());
-    has_optional_gpus |= !node.NeedsGpu() && !usable[i].gpus.empty();
-    fewer_gpus[i].gpus = node.NeedsGpu() ? usable[i].gpus : std::vector<GpuResources>();
-  }
+  const std::vector<NodeResources> usable = Usable(stored, config, resources, /*optional_gpus=*/true);
+  const std::vector<NodeResources> fewer_gpus = Usable(stored, config, resources, /*optional_gpus=*/false);
+  const auto gpu_count = [](const NodeResources& node) { return node.gpus.size(); };
+  const bool has_optional_gpus = !std::ranges::equal(usable, fewer_gpus, {}, gpu_count, gpu_count);
 
   const Planner planner(stored, config, usable, network);
   ASSIGN_OR_RETURN(std::optional<Plan> plan, planner.Run());
@@ -200,6 +243,23 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
   if (!plan) return planner.Refusal();
   RETURN_IF_ERROR(CheckExpertCaches(config, *plan));
   return *std::move(plan);
+}
+
+StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+                      const Plan& current, const LinkSpeed& network) {
+  ClusterConfig pinned = config;
+  pinned.context = current.context;
+  pinned.chunk_tokens = current.chunk_tokens;
+  pinned.max_sequences = current.max_sequences;
+  const auto took_optional_gpu = [&](const PlannedWorker& worker) {
+    const auto node = std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
+    return worker.spec.device != DeviceKind::kCpu && (node == config.nodes.end() || !node->NeedsGpu());
+  };
+  const std::vector<NodeResources> usable =
+      Usable(stored, pinned, resources, std::ranges::any_of(current.workers, took_optional_gpu));
+  ASSIGN_OR_RETURN(Plan plan, Planner(stored, pinned, usable, network).Change(current));
+  RETURN_IF_ERROR(CheckExpertCaches(config, plan));
+  return plan;
 }
 
 }  // namespace caravan

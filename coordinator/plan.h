@@ -41,6 +41,7 @@ struct PlannedWorker {
   int64_t planned_bytes = 0;           // the most that the process holds: weights, caches, scratch and its own overhead
   int64_t token_bytes = 0;             // of weights, read to decode one token
   int64_t gpu_bytes = 0;  // the most that it holds on its GPU, which then has the cache in place of the process
+  std::vector<int> cpus;  // to run on, as its machine numbers them; empty for any. Left for AssignCpus to fill
 };
 
 // In tokens a second, with the prefix cache and speculation off.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "coordinator/plan/partition.h"
+#include "coordinator/plan/moves.h"
 
 namespace caravan {
 namespace {
@@ -12,6 +12,9 @@ namespace {
 constexpr int kTypicalChunk = 512;
 constexpr int kTypicalStreams = 16;
 constexpr int kTypicalDepth = 1024;
+
+// How much slower a running cluster's new cut may be than the best, to move fewer weights.
+constexpr double kSlackOfChange = 0.1;
 
 // The scheduler keeps a step more than there are stages in flight, and all of them can wait at one slow worker. That
 // worker also holds the output of the one that it computes, and the transport's copy of one on each of its links.
@@ -67,30 +70,49 @@ const Cut& Cutter::Within(const Block& block, LayerRange layers) const {
   return cut;
 }
 
-Cut Cutter::Among(const BlockCost& cost) const {
+Cut Cutter::Among(const BlockCost& cost, const Preference& preference) const {
+  const auto cost_if_allowed = [&](int i, LayerRange layers) {
+    const Block& block = blocks_[i];
+    const bool allowed = layers.size() >= block.stages && block.layers.value_or(layers) == layers;
+    return allowed ? cost(block, layers) : kImpossible;
+  };
   const Cut outer =
-      Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()), [&](int i, LayerRange layers) {
-        const Block& block = blocks_[i];
-        const bool allowed = layers.size() >= block.stages && block.layers.value_or(layers) == layers;
-        return allowed ? cost(block, layers) : kImpossible;
-      });
+      Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()), cost_if_allowed, preference);
   Cut cut;
   for (size_t i = 0; i < outer.size(); ++i) std::ranges::copy(Within(blocks_[i], outer[i]), std::back_inserter(cut));
   return cut;
 }
 
+double Cutter::LoadIfItFits(const StageSpec& shared, const Block& block, LayerRange layers) const {
+  if (WeightsAloneExceed(block, layers)) return kImpossible;
+  const Cut& cut = Within(block, layers);
+  if (std::ranges::any_of(HoldingsOf(shared, block, cut), &NodeHolding::Shortfall)) return kImpossible;
+  double load = 0;
+  for (int stage = block.first_stage; const LayerRange own : cut) {
+    load = std::max(load, Load(stage, own, HomesOf(*costs_, SpecsOf(shared, stage, own))));
+    ++stage;
+  }
+  return load;
+}
+
 Cut Cutter::Fastest(const StageSpec& shared) const {
-  return Among([&](const Block& block, LayerRange layers) {
-    if (WeightsAloneExceed(block, layers)) return kImpossible;
-    const Cut& cut = Within(block, layers);
-    if (std::ranges::any_of(HoldingsOf(shared, block, cut), &NodeHolding::Shortfall)) return kImpossible;
-    double load = 0;
-    for (int stage = block.first_stage; const LayerRange own : cut) {
-      load = std::max(load, Load(stage, own, HomesOf(*costs_, SpecsOf(shared, stage, own))));
+  return Among([&](const Block& block, LayerRange layers) { return LoadIfItFits(shared, block, layers); });
+}
+
+Cut Cutter::LeastMoved(const StageSpec& shared, const Plan& current) const {
+  const auto moved_bytes = [&](int i, LayerRange layers) {
+    double bytes = 0;
+    for (int stage = blocks_[i].first_stage; const LayerRange own : Within(blocks_[i], layers)) {
+      for (const StageSpec& spec : SpecsOf(shared, stage, own)) {
+        const Site& site = layout_[stage].members[spec.share.member];
+        bytes += MovedBytes(*costs_, current, costs_->config().nodes[site.node].name, site.index, spec);
+      }
       ++stage;
     }
-    return load;
-  });
+    return bytes;
+  };
+  return Among([&](const Block& block, LayerRange layers) { return LoadIfItFits(shared, block, layers); },
+               {kSlackOfChange, moved_bytes});
 }
 
 Cut Cutter::Nearest(const StageSpec& shared) const {
@@ -116,6 +138,7 @@ bool Cutter::WeightsAloneExceed(const Block& block, LayerRange layers) const {
 
 std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const {
   const SiteGroup& group = layout_[stage];
+  const ClusterConfig& config = costs_->config();
   std::vector<StageSpec> specs(group.size(), shared);
   for (int member = 0; member < group.size(); ++member) {
     const Site& site = group.members[member];
@@ -125,9 +148,12 @@ std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, Layer
     spec.expert_cache_bytes = site.expert_cache_bytes;
     spec.share = group.Share(member);
     spec.numa_node = site.numa_node;
+    spec.read_weights = config.nodes[site.node].read_weights;
+    spec.gpu_loop = config.gpu_loop && layout_.size() == 1 && group.size() == 1;
     if (!site.gpu) continue;
     const int64_t bytes = site.gpu->memory_bytes;
-    const bool takes_experts = costs_->config().nodes[site.node].gpu_experts;
+    const bool takes_experts = config.nodes[site.node].gpu_experts;
+    spec.nccl = config.gpu_link == GpuLink::kNccl;
     spec.device = DeviceKind::kCuda;
     spec.gpu = {site.gpu->index, bytes - kGpuContextBytes,
                 takes_experts ? costs_->Of(spec.share).gpu.ExpertLayersWithin(spec, bytes) : 0};

@@ -7,9 +7,11 @@
 #include <map>
 #include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "coordinator/plan/layout.h"
+#include "coordinator/plan/partition.h"
 #include "coordinator/plan/share_costs.h"
 #include "coordinator/plan/stage_times.h"
 
@@ -39,13 +41,17 @@ class Cutter {
   ModelCosts& costs() const { return *costs_; }
   const Layout& layout() const { return layout_; }
 
-  // The same, with another model or with an expert cache of this size on every node.
+  // The same, with another model, other shares, or an expert cache of this size on every node.
   Cutter With(ModelCosts& costs) const { return {costs, layout_, blocks_}; }
+  Cutter With(Layout layout) const { return {*costs_, std::move(layout), blocks_}; }
   Cutter WithExpertCache(int64_t bytes) const;
 
   // Of the cuts that fit, the one whose slowest stage is fastest. Empty if none fits.
   Cut Fastest(const StageSpec& shared) const;
   bool Fits(const StageSpec& shared) const { return !Fastest(shared).empty(); }
+
+  // Of those that are nearly as fast, the one that moves the fewest weights from where `current` has them.
+  Cut LeastMoved(const StageSpec& shared, const Plan& current) const;
 
   // Whether all the nodes together have room for the weights alone.
   bool HasRoomForWeights() const {
@@ -77,7 +83,8 @@ class Cutter {
   Pace PaceOf(const StepShape& step) const;
   double Load(int stage, LayerRange layers, const ExpertHomes& homes) const;
   const Cut& Within(const Block& block, LayerRange layers) const;
-  Cut Among(const BlockCost& cost) const;
+  Cut Among(const BlockCost& cost, const Preference& preference = {}) const;
+  double LoadIfItFits(const StageSpec& shared, const Block& block, LayerRange layers) const;
   std::vector<NodeHolding> HoldingsOf(const StageSpec& shared, const Block& block,
                                       std::span<const LayerRange> cut) const;
   bool WeightsAloneExceed(const Block& block, LayerRange layers) const;

@@ -49,13 +49,14 @@ StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const Clu
 }
 
 StatusOr<Plan> MakePlanBeside(const DraftPlan& draft, const Model& stored, ClusterConfig config,
-                              std::span<const NodeResources> resources, const LinkSpeed& network) {
+                              std::span<const NodeResources> resources, const LinkSpeed& network, const Plan* current) {
   const auto node = std::ranges::find_if(config.nodes, &NodeConfig::IsHere);
   if (node != config.nodes.end()) {
     const int64_t bytes = node->memory_bytes.value_or(resources[node - config.nodes.begin()].memory_bytes);
     node->memory_bytes = std::max<int64_t>(0, bytes - draft.Bytes());
   }
-  StatusOr<Plan> plan = MakePlan(stored, config, resources, network);
+  StatusOr<Plan> plan = current == nullptr ? MakePlan(stored, config, resources, network)
+                                           : Replan(stored, config, resources, *current, network);
   if (absl::IsResourceExhausted(plan.status()) && node != config.nodes.end()) {
     return Error(StatusCode::kResourceExhausted, "{}. The draft_model takes another {} of node '{}'",
                  Message(plan.status()), FormatBytes(draft.Bytes()), node->name);

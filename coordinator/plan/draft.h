@@ -20,7 +20,9 @@ StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const Clu
                               const Machine& machine);
 
 // MakePlan within what the draft model leaves of the first node on this machine.
+// With `current`, it is Replan.
 StatusOr<Plan> MakePlanBeside(const DraftPlan& draft, const Model& stored, ClusterConfig config,
-                              std::span<const NodeResources> resources, const LinkSpeed& network);
+                              std::span<const NodeResources> resources, const LinkSpeed& network,
+                              const Plan* current = nullptr);
 
 }  // namespace caravan

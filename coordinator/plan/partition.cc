@@ -34,8 +34,9 @@ void Offer(Table& table, const Candidate& candidate, double cost) {
 
 }  // namespace
 
-std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost) {
+std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference) {
   const int layers = whole.size();
+  const auto layers_of = [&](int begin, int end) { return LayerRange{whole.begin + begin, whole.begin + end}; };
   std::vector<Candidate> candidates;
   Table worst = EmptyTable(parts, layers);
   for (int part = 0; part < parts; ++part) {
@@ -44,25 +45,27 @@ std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& c
       const double before = worst[part][begin].cost;
       if (before == kImpossible) continue;
       for (int end = part == parts - 1 ? layers : begin + 1; end <= last_end; ++end) {
-        const Candidate candidate{part, begin, end, cost(part, {whole.begin + begin, whole.begin + end})};
+        const Candidate candidate{part, begin, end, cost(part, layers_of(begin, end))};
         if (candidate.cost == kImpossible) continue;
         Offer(worst, candidate, std::max(before, candidate.cost));
         candidates.push_back(candidate);
       }
     }
   }
-  const double limit = worst[parts][layers].cost;
+  const double limit = worst[parts][layers].cost * (1 + preference.slack);
   if (limit == kImpossible) return {};
 
-  Table squares = EmptyTable(parts, layers);
+  Table sums = EmptyTable(parts, layers);
   for (const Candidate& candidate : candidates) {
     if (candidate.cost > limit) continue;
-    Offer(squares, candidate, squares[candidate.part][candidate.begin].cost + candidate.cost * candidate.cost);
+    const double penalty =
+        preference.penalty ? preference.penalty(candidate.part, layers_of(candidate.begin, candidate.end)) : 0;
+    Offer(sums, candidate, sums[candidate.part][candidate.begin].cost + penalty + candidate.cost * candidate.cost);
   }
   std::vector<LayerRange> cut(parts);
   for (int part = parts, end = layers; part > 0; --part) {
-    const int begin = squares[part][end].last_begin;
-    cut[part - 1] = {whole.begin + begin, whole.begin + end};
+    const int begin = sums[part][end].last_begin;
+    cut[part - 1] = layers_of(begin, end);
     end = begin;
   }
   return cut;

@@ -14,8 +14,14 @@ inline constexpr double kImpossible = std::numeric_limits<double>::infinity();
 // Never negative, and kImpossible where that part cannot take those layers.
 using PartCost = std::function<double(int part, LayerRange layers)>;
 
+// Lets the costliest part cost a share more than it must, for a cut whose parts' penalties have a smaller sum.
+struct Preference {
+  double slack = 0;
+  PartCost penalty;  // much larger than a squared cost, which breaks ties
+};
+
 // The cut into `parts` non-empty ranges whose costliest part costs least, and among those the most even one. Empty if
 // every cut is impossible. Asks for each cost at most once.
-std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost);
+std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference = {});
 
 }  // namespace caravan

@@ -119,6 +119,14 @@ std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared
   return workers;
 }
 
+// `plan` has its context and batching.
+void Complete(const Cutter& cutter, const StageSpec& shared, const Cut& cut, Plan& plan) {
+  plan.pages = shared.pages;
+  plan.snapshots = shared.slots - plan.max_sequences;
+  plan.workers = Workers(cutter, shared, cut);
+  ShareDisks(cutter.costs().config(), plan);
+}
+
 }  // namespace
 
 int PagesFor(int64_t tokens) { return static_cast<int>(CeilDiv(tokens, kPageTokens)); }
@@ -162,10 +170,23 @@ std::optional<Plan> SizePlan(const Cutter& cutter) {
     useful = std::min(useful, contexts * shared.pages);
     Grow(cutter, cut, &StageSpec::pages, static_cast<int>(useful), shared);
   }
-  plan.pages = shared.pages;
-  plan.snapshots = shared.slots - plan.max_sequences;
-  plan.workers = Workers(cutter, shared, cut);
-  ShareDisks(config, plan);
+  Complete(cutter, shared, cut, plan);
+  return plan;
+}
+
+std::optional<Plan> ResizePlan(const Cutter& cutter, const Plan& current) {
+  std::optional<Plan> plan = SizePlan(cutter);
+  if (!plan) return plan;
+  const auto with_caches_of = [&](const Plan& other) {
+    StageSpec shared = LeanestSpec(cutter);
+    shared.pages = other.pages;
+    shared.slots = other.max_sequences + other.snapshots;
+    return shared;
+  };
+  // A cache of another size empties that of every worker, so it takes a good reason.
+  const bool keep = plan->pages < 2 * current.pages && cutter.Fits(with_caches_of(current));
+  const StageSpec shared = with_caches_of(keep ? current : *plan);
+  Complete(cutter, shared, cutter.LeastMoved(shared, current), *plan);
   return plan;
 }
 

@@ -31,4 +31,7 @@ int MostPages(const Cutter& cutter, StageSpec shared, int most);
 // None if not even the leanest fits. It has no prediction.
 std::optional<Plan> SizePlan(const Cutter& cutter);
 
+// The same, as near to `current` as is reasonable. The cutter's settings state the context and batching of `current`.
+std::optional<Plan> ResizePlan(const Cutter& cutter, const Plan& current);
+
 }  // namespace caravan

@@ -58,6 +58,13 @@ void ExpectWithinMemory(const Plan& plan, const Model& model, const ClusterConfi
     EXPECT_LE(planned[node.name], node.memory_bytes.value_or(machine.memory_bytes));
 }
 
+void ExpectSound(const Plan& plan, const Model& model, const ClusterConfig& config, const Machine& machine) {
+  ExpectWhole(plan, model);
+  ExpectWithinMemory(plan, model, config, machine);
+  EXPECT_GE(plan.pages * kPageTokens, plan.context);
+  EXPECT_LE(plan.max_sequences, plan.chunk_tokens);
+}
+
 }  // namespace
 
 Model Kimi(int layers, int experts, std::string_view expert_format) {
@@ -144,10 +151,17 @@ StatusOr<Plan> SoundPlan(const Model& model, const ClusterConfig& config, const 
                          const LinkSpeed& network) {
   ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config, machine));
   ASSIGN_OR_RETURN(Plan plan, MakePlan(model, config, resources, network));
-  ExpectWhole(plan, model);
-  ExpectWithinMemory(plan, model, config, machine);
-  EXPECT_GE(plan.pages * kPageTokens, plan.context);
-  EXPECT_LE(plan.max_sequences, plan.chunk_tokens);
+  ExpectSound(plan, model, config, machine);
+  return plan;
+}
+
+StatusOr<Plan> SoundChange(const Model& model, const ClusterConfig& config, const Plan& current) {
+  ASSIGN_OR_RETURN(const std::vector<NodeResources> resources, SurveyNodes(config, FourCoresOfTwoThreads()));
+  ASSIGN_OR_RETURN(Plan plan, Replan(model, config, resources, current));
+  ExpectSound(plan, model, config, FourCoresOfTwoThreads());
+  EXPECT_EQ(plan.context, current.context);
+  EXPECT_EQ(plan.chunk_tokens, current.chunk_tokens);
+  EXPECT_EQ(plan.max_sequences, current.max_sequences);
   return plan;
 }
 

@@ -28,6 +28,9 @@ Machine FourCoresOfTwoThreads();
 StatusOr<Plan> SoundPlan(const Model& model, const ClusterConfig& config,
                          const Machine& machine = FourCoresOfTwoThreads(), const LinkSpeed& network = {});
 
+// Likewise for a running cluster, and checks that its requests can go on.
+StatusOr<Plan> SoundChange(const Model& model, const ClusterConfig& config, const Plan& current);
+
 // This machine has GPUs with so many gigabytes free. Those of 48 are of an unproven architecture.
 StatusOr<Plan> GpuPlan(const Model& model, const ClusterConfig& config, const std::vector<int64_t>& gigabytes = {});
 
