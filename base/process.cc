@@ -4,6 +4,7 @@
 #include <spawn.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,12 +42,14 @@ std::vector<std::string> EnvironmentWith(const std::vector<std::string>& overrid
 }
 
 // Returns an errno value. posix_spawn, unlike fork, is safe in a process that runs gRPC.
-int SpawnWithOutput(const std::vector<std::string>& arguments, const Process::Options& options, int output,
-                    pid_t& pid) {
+int SpawnWith(const std::array<int, 3>& streams, const std::vector<std::string>& arguments,
+              const Process::Options& options, pid_t& pid) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  // Last to first, since one of ours may have a low number where we were started without standard input.
+  for (int number = STDERR_FILENO; number >= STDIN_FILENO; --number) {
+    if (streams.at(number) >= 0) posix_spawn_file_actions_adddup2(&files, streams.at(number), number);
+  }
   if (!options.errors.empty()) {
     posix_spawn_file_actions_addopen(&files, STDERR_FILENO, options.errors.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
   }
@@ -55,17 +58,36 @@ int SpawnWithOutput(const std::vector<std::string>& arguments, const Process::Op
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  const int apart = options.connected ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
+  posix_spawnattr_setflags(&attributes, static_cast<int16_t>(apart | POSIX_SPAWN_SETSIGMASK));
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
 
   const std::vector<std::string> environment = EnvironmentWith(options.environment);
-  const int error = posix_spawn(&pid, arguments.front().c_str(), &files, &attributes, NullTerminated(arguments).data(),
-                                NullTerminated(environment).data());
+  const int error = posix_spawnp(&pid, arguments.front().c_str(), &files, &attributes, NullTerminated(arguments).data(),
+                                 NullTerminated(environment).data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   return error;
+}
+
+bool Connect(std::array<int, 3>& ours, std::array<int, 3>& theirs) {
+  for (size_t i = 0; i < ours.size(); ++i) {
+    std::array<int, 2> ends{};
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return false;
+    ours.at(i) = ends[0];
+    theirs.at(i) = ends[1];
+  }
+  return true;
+}
+
+// A file in memory never fills, as a pipe that nobody reads would.
+bool OpenInMemory(std::array<int, 3>& ours, std::array<int, 3>& theirs) {
+  theirs[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC);
+  theirs[STDOUT_FILENO] = memfd_create("output", MFD_CLOEXEC);
+  ours[STDOUT_FILENO] = fcntl(theirs[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
+  return ours[STDOUT_FILENO] >= 0 && theirs[STDIN_FILENO] >= 0;
 }
 
 }  // namespace
@@ -76,24 +98,51 @@ std::string Exit::Describe() const {
 }
 
 StatusOr<Process> Process::Spawn(const std::vector<std::string>& arguments, const Options& options) {
-  // A file in memory never fills, as a pipe that nobody reads would.
-  Process process(memfd_create("output", MFD_CLOEXEC));
-  const std::string action = "cannot start " + arguments.front();
-  if (process.output_ < 0) return SystemError(action);
-  errno = SpawnWithOutput(arguments, options, process.output_, process.pid_);
-  if (errno != 0) return SystemError(action);
+  Process process;
+  std::array<int, 3> theirs{-1, -1, -1};
+  const bool opened = options.connected ? Connect(process.streams_, theirs) : OpenInMemory(process.streams_, theirs);
+  const int error = opened ? SpawnWith(theirs, arguments, options, process.pid_) : errno;
+  for (const int stream : theirs) {
+    if (stream >= 0) close(stream);
+  }
+  errno = error;
+  if (error != 0) return SystemError("cannot start " + arguments.front());
   return process;
 }
 
 Process::Process(Process&& other) noexcept
-    : pid_(std::exchange(other.pid_, 0)), output_(std::exchange(other.output_, -1)), exit_(other.exit_) {}
+    : pid_(std::exchange(other.pid_, 0)), streams_(std::exchange(other.streams_, {-1, -1, -1})), exit_(other.exit_) {}
 
 Process::~Process() {
   if (pid_ != 0 && !exit_) {
     Signal(SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
   }
-  if (output_ >= 0) close(output_);
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) Close(number);
+}
+
+void Process::Close(int number) {
+  if (stream(number) >= 0) close(std::exchange(streams_.at(number), -1));
+}
+
+std::string Process::Read(int number) {
+  constexpr size_t kEnough = 1 << 20;  // more than a socket holds
+  std::string bytes;
+  std::array<char, 16384> block{};
+  while (stream(number) >= 0 && bytes.size() < kEnough) {
+    const ssize_t count = recv(stream(number), block.data(), block.size(), MSG_DONTWAIT);
+    if (count < 0 && errno == EAGAIN) break;
+    if (count <= 0) Close(number);
+    if (count > 0) bytes.append(block.data(), count);
+  }
+  return bytes;
+}
+
+size_t Process::Write(std::string_view bytes) {
+  if (bytes.empty() || stream(STDIN_FILENO) < 0) return 0;
+  const ssize_t sent = send(stream(STDIN_FILENO), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent < 0 && errno != EAGAIN) Close(STDIN_FILENO);
+  return std::max<ssize_t>(sent, 0);
 }
 
 void Process::Signal(int signal) const {
@@ -118,7 +167,7 @@ std::optional<Exit> Process::Wait(std::chrono::milliseconds timeout) {
 std::string Process::Output() const {
   std::string output;
   std::array<char, 4096> block{};
-  for (ssize_t count = 0; (count = pread(output_, block.data(), block.size(), std::ssize(output))) > 0;) {
+  for (ssize_t count = 0; (count = pread(stream(STDOUT_FILENO), block.data(), block.size(), std::ssize(output))) > 0;) {
     output.append(block.data(), count);
   }
   return output;

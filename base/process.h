@@ -3,10 +3,12 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <chrono>
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/status.h"
@@ -30,9 +32,11 @@ class Process {
   struct Options {
     std::filesystem::path errors;          // a file for its standard error; by default it shares ours
     std::vector<std::string> environment;  // each NAME=VALUE, on top of ours
+    bool connected = false;                // its three streams are sockets of ours, and it has no terminal
   };
 
-  // arguments[0] is the program's path. No shell is involved, and its standard input is empty.
+  // arguments[0] is the program's path, or a name in $PATH. No shell is involved. Unless it is connected, its standard
+  // input is empty.
   static StatusOr<Process> Spawn(const std::vector<std::string>& arguments, const Options& options);
   static StatusOr<Process> Spawn(const std::vector<std::string>& arguments) { return Spawn(arguments, {}); }
 
@@ -48,14 +52,23 @@ class Process {
   // How it ended, or nothing if it still runs after `timeout`.
   std::optional<Exit> Wait(std::chrono::milliseconds timeout = {});
 
-  // All that it has written to its standard output so far.
+  // All that it has written to its standard output so far, unless it is connected.
   std::string Output() const;
 
+  // Our end of a connected child's STDIN_FILENO, STDOUT_FILENO or STDERR_FILENO. -1 once it is closed.
+  int stream(int number) const { return streams_.at(number); }
+  void Close(int number);
+
+  // For a connected child, without waiting: what one of its streams has for us now, and how many of `bytes` its input
+  // has taken. Each closes a stream that has ended.
+  std::string Read(int number);
+  size_t Write(std::string_view bytes);
+
  private:
-  explicit Process(int output) : output_(output) {}
+  Process() = default;
 
   pid_t pid_ = 0;
-  int output_ = -1;
+  std::array<int, 3> streams_{-1, -1, -1};
   std::optional<Exit> exit_;
 };
 

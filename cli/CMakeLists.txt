@@ -38,6 +38,7 @@ caravan_library(cli
     pull.cc
     quantize.cc
     run.cc
+    ssh.cc
     status.cc
     table.cc
     tokenize.cc

@@ -13,8 +13,8 @@ namespace caravan {
 namespace {
 
 // The keys of a node that make sense for all nodes at once.
-constexpr auto kNodeFlags =
-    std::to_array<std::string_view>({"workers", "threads", "memory", "expert_cache", "memory_bandwidth", "device"});
+constexpr auto kNodeFlags = std::to_array<std::string_view>(
+    {"workers", "threads", "memory", "expert_cache", "memory_bandwidth", "device", "load"});
 
 std::string FlagName(std::string_view key) { return "--" + absl::StrReplaceAll(std::string(key), {{"_", "-"}}); }
 
@@ -25,7 +25,6 @@ void DeclareKey(const Key<Config>& key, Options& options, ClusterFlags::Settings
     settings[key.name] = text;
     return OkStatus();
   };
-  options.StartGroup(key.help.empty() ? "" : "Cluster");
   options.AddCustom(initial + FlagName(key.name), std::string(key.placeholder), note, std::string(key.help));
 }
 
@@ -63,7 +62,6 @@ void ClusterFlags::Declare(Options& options) {
     if (std::ranges::count(kNodeFlags, key.name) != 0) DeclareKey(key, options, node_settings_);
   }
   for (const Key<ClusterConfig>& key : ClusterKeys()) DeclareKey(key, options, settings_);
-  options.StartGroup("Cluster");
   options.AddInteger("--port", port_, 0, 65535, "The port of the HTTP API; 0 takes any free one");
 }
 
@@ -92,6 +90,8 @@ StatusOr<ClusterConfig> ClusterFlags::Config() const {
 StatusOr<ClusterConfig> ClusterFlags::PrivateConfig() const {
   ASSIGN_OR_RETURN(ClusterConfig config, Config());
   if (!port_ && !settings_.contains("listen")) config.listen = {ClusterConfig().listen.host, 0};
+  if (settings_.contains("tls_cert_file")) return Invalid("--tls-cert-file is for `caravan up` and `coordinator`");
+  config.tls_cert_file = config.tls_key_file = "";
   return config;
 }
 

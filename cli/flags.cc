@@ -47,6 +47,7 @@ void GenerationFlags::Declare(Options& options) {
 void ClientFlags::Declare(Options& options) {
   options.StartGroup("Connection");
   options.Add("--url", "URL", url_, "A running cluster (default: $CARAVAN_URL, or http://127.0.0.1:8080)");
+  options.Add("--cacert", "FILE", ca_file_, "The certificate to trust for https (default: $CARAVAN_CACERT)");
 }
 
 std::string ClientFlags::Url() const {
@@ -57,5 +58,7 @@ std::string ClientFlags::Url() const {
 }
 
 std::string ClientFlags::ApiKey() { return Environment("CARAVAN_API_KEY"); }
+
+Endpoint ClientFlags::endpoint() const { return {Url(), ApiKey(), ca_file_.value_or(Environment("CARAVAN_CACERT"))}; }
 
 }  // namespace caravan

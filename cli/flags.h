@@ -9,6 +9,7 @@
 
 #include "base/status.h"
 #include "cli/command.h"
+#include "cli/endpoint.h"
 #include "coordinator/cluster_config.h"
 
 namespace caravan {
@@ -62,8 +63,12 @@ class ClientFlags {
   // $CARAVAN_API_KEY; empty without one.
   static std::string ApiKey();
 
+  // Both of those, and --cacert or else $CARAVAN_CACERT.
+  Endpoint endpoint() const;
+
  private:
   std::optional<std::string> url_;
+  std::optional<std::string> ca_file_;
 };
 
 }  // namespace caravan

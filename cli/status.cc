@@ -115,7 +115,7 @@ class StatusCommand final : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create({client_.Url(), ClientFlags::ApiKey()}));
+    ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create(client_.endpoint()));
     ASSIGN_OR_RETURN(const Json status, client.Get("/status"));
     if (json_) {
       fmt::print("{}\n", status.dump(2));

@@ -36,6 +36,7 @@ struct NodeConfig {
   // Its own path to the checkpoint; empty for the cluster's. Absolute, or with Launch::kSsh relative to the home
   // folder.
   std::string model;
+  std::string hf_home;              // likewise: $HF_HOME for its workers; empty to leave that as it is
   bool read_weights = false;        // `load: read`
   std::string command = "caravan";  // the program, on `host`
   std::string address;              // the host that other workers dial; empty for the one that reaches the coordinator
@@ -70,8 +71,7 @@ struct ClusterConfig {
   std::string api_key;                     // what clients must present; empty for none
   std::string tls_cert_file;  // absolute paths of PEM files, with which the API serves TLS; both or neither
   std::string tls_key_file;
-  std::vector<std::string> allowed_hosts;    // further names by which clients may call the API; lower case, no ports
-  std::vector<std::string> allowed_origins;  // web pages that may use it, such as "https://chat.example"; lower case
+  std::vector<std::string> allowed_hosts;  // further names by which clients may call the API; lower case, no ports
   std::chrono::milliseconds shutdown_timeout = std::chrono::seconds(30);  // for running requests, after SIGTERM
   std::chrono::milliseconds worker_timeout = std::chrono::seconds(60);    // for a worker to join, or to be replaced
   bool gpu_loop = false;                                                  // a GPU decodes several tokens in one launch

@@ -74,6 +74,16 @@ struct ContentFinder : YAML::EventHandler {
   void OnMapEnd() override {}
 };
 
+Status CheckPool(const NodeConfig& pool) {
+  const auto refuse = [&](std::string_view why) { return Invalid("'{}' names a pool of nodes, {}", pool.name, why); };
+  if (pool.launch != Launch::kExternal) return refuse("which something else must start; use `launch: external`");
+  if (!pool.host.empty() || !pool.address.empty() || pool.layers)
+    return refuse("which cannot share one `host`, `address` or `layers`; leave those out");
+  std::string member = pool.name;
+  std::ranges::replace(member, '*', '0');
+  return pool.Admits(member) ? OkStatus() : refuse("so it may have only letters, digits, '.', '-', '_' and '*'");
+}
+
 class Reader {
  public:
   explicit Reader(std::filesystem::path path) : path_(std::move(path)) { top_.keys.emplace_back("nodes"); }
@@ -153,14 +163,15 @@ class Reader {
   }
 
   // A list stands for its items with commas between them, as `cpus` takes it.
-  static StatusOr<std::string> TextOf(const YAML::Node& key, const YAML::Node& value) {
+  static StatusOr<std::string> TextOf(const YAML::Node& value, bool may_be_list) {
     if (value.IsScalar()) return std::string(absl::StripAsciiWhitespace(value.Scalar()));
-    if (!value.IsSequence() || (key.Scalar() != "cpus" && key.Scalar() != "gpus")) {
+    if (!value.IsSequence() || !may_be_list) {
       return Invalid("expected one value, not a list or a mapping; put quotes around a value that has brackets");
     }
     std::string text;
     for (const YAML::Node& item : value) {
       if (std::ssize(text) > kMaxFileBytes) return Invalid("the list is too long");
+      if (!item.IsScalar()) return Invalid("expected a list of plain values");
       text += (text.empty() ? "" : ",") + item.Scalar();
     }
     return text;
@@ -168,22 +179,31 @@ class Reader {
 
   template <class Config>
   Status Set(std::span<const Key<Config>> keys, const YAML::Node& key, const YAML::Node& value, Config& config) const {
-    const StatusOr<std::string> text = TextOf(key, value);
     const auto known = std::ranges::find(keys, key.Scalar(), &Key<Config>::name);
+    const StatusOr<std::string> text = TextOf(value, known->placeholder == "LIST");
     const Status status = text.ok() ? known->set({*text, path_.parent_path()}, config) : text.status();
     return At(Place(key.Mark().line), At(key.Scalar(), status));
   }
 
   StatusOr<NodeConfig> ReadNode(const YAML::Node& map, size_t index) const {
     NodeConfig node{.name = ""};
-    bool names_launch = false;
+    std::map<std::string, std::string> typed;
     RETURN_IF_ERROR(ForEachEntry(map, node_, top_, [&](const YAML::Node& key, const YAML::Node& value) {
-      names_launch |= key.Scalar() == "launch";
+      typed[key.Scalar()] = value.Scalar();
       return Set(NodeKeys(), key, value, node);
     }));
     const bool elsewhere = !node.host.empty();
     if (node.name.empty()) node.name = elsewhere ? node.host : fmt::format("node{}", index);
-    if (!names_launch && elsewhere) node.launch = Launch::kSsh;
+    if (!typed.contains("launch") && elsewhere) node.launch = Launch::kSsh;
+    if (!typed.contains("launch") && node.IsPool()) node.launch = Launch::kExternal;
+    if (node.IsPool()) RETURN_IF_ERROR(At(Place(map.Mark().line), CheckPool(node)));
+    if (typed.contains("command") && !elsewhere) {
+      return Wrong(map.Mark(), "node '{}' has a `command` and no `host` to run it on; add one", node.name);
+    }
+    // ssh starts a worker in the home folder, which may not be the one that we have here.
+    for (auto [key, path] : {std::pair("model", &node.model), std::pair("hf_home", &node.hf_home)}) {
+      if (node.launch == Launch::kSsh && typed[key].starts_with("~/")) *path = "." + typed[key].substr(1);
+    }
     if (node.launch == Launch::kLocal) node.host.clear();
     if (node.launch == Launch::kSsh && !elsewhere) {
       return Wrong(map.Mark(), "node '{}' has `launch: ssh` and no `host`; add one", node.name);

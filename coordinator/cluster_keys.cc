@@ -1,6 +1,7 @@
 #include "coordinator/cluster_keys.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -23,12 +24,15 @@ constexpr int kMaxChunkTokens = 1 << 16;
 constexpr int kMaxSequences = 4096;
 constexpr int kMaxWorkers = 256;
 constexpr int kMaxThreads = 1024;
+constexpr int kPortsOfWorker = 2;  // for the pipeline, and for its group
 
 // Each in the order of its enumeration.
 constexpr std::array<std::string_view, 2> kPrecisions{"fast", "float"};
 constexpr std::array<std::string_view, 4> kKvTypes{"f32", "f16", "bf16", "fp8"};
 constexpr std::array<std::string_view, 3> kDevices{"auto", "cpu", "cuda"};
 constexpr std::array<std::string_view, 3> kLaunches{"local", "ssh", "external"};
+constexpr std::array<std::string_view, 2> kGpuLinks{"grpc", "nccl"};
+constexpr std::array<std::string_view, 2> kLoads{"mmap", "read"};
 
 bool Is(const Setting& value, std::string_view word) { return absl::AsciiStrToLower(value.text) == word; }
 
@@ -132,15 +136,26 @@ Status SetDenseType(const Setting& value, ClusterConfig& config) {
   return OkStatus();
 }
 
-Status Lacking(const Setting& value, std::string_view remedy) {
-  return Error(StatusCode::kUnimplemented, "'{}' needs a feature that this version of Caravan lacks; {}", value.text,
-               remedy);
+// Of items with commas between them, in lower case.
+Status StoreList(const Setting& value, StatusOr<std::string> (*parse)(std::string_view),
+                 std::vector<std::string>& target) {
+  target.clear();
+  for (std::string item : std::vector<std::string>(absl::StrSplit(value.text, ',', absl::SkipWhitespace()))) {
+    absl::StripAsciiWhitespace(&item);
+    ASSIGN_OR_RETURN(target.emplace_back(), parse(absl::AsciiStrToLower(item)));
+  }
+  return OkStatus();
 }
 
-Status Refuse(const Setting& value, NodeConfig& /*node*/) { return Lacking(value, "leave this setting out"); }
+Status SetShutdownTimeout(const Setting& value, ClusterConfig& config) {
+  config.shutdown_timeout = {};
+  return Is(value, "0") || Is(value, "0s") ? OkStatus() : Store(ParseDuration(value.text), config.shutdown_timeout);
+}
 
-Status AcceptOnly(const Setting& value, std::string_view word) {
-  return Is(value, word) ? OkStatus() : Lacking(value, fmt::format("only '{}' works", word));
+Status SetNodeAddress(const Setting& value, NodeConfig& node) {
+  ASSIGN_OR_RETURN(node.address, ParseHost(value.text));
+  if (!Address{node.address}.IsWildcard()) return OkStatus();
+  return Invalid("'{}' cannot be dialled; give one of the node's own addresses", value.text);
 }
 
 Status SetDevice(const Setting& value, NodeConfig& node) {
@@ -165,8 +180,17 @@ constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
     {"listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.listen); }, "HOST:PORT",
      "The address of the HTTP API"},
     {"cluster_listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.cluster_listen); },
-     "HOST:PORT", "Where workers dial (default: a free loopback port)"},
+     "HOST:PORT", "Where workers dial (default: a free loopback port, or port 7400 if a node is elsewhere)"},
     {"api_key_file", SetApiKey, "FILE", "Holds the key that clients must present"},
+    {"tls_cert_file", [](const Setting& v, Cluster& c) { return Store(ParsePath(v), c.tls_cert_file); }, "FILE",
+     "A certificate in PEM, with which the API serves HTTPS"},
+    {"tls_key_file", [](const Setting& v, Cluster& c) { return Store(ParsePath(v), c.tls_key_file); }, "FILE",
+     "Its private key"},
+    {"allowed_hosts", [](const Setting& v, Cluster& c) { return StoreList(v, ParseHost, c.allowed_hosts); }, "LIST",
+     "Further host names by which an API without a key may be reached"},
+    {"shutdown_timeout", SetShutdownTimeout, "TIME", "How long SIGTERM lets running requests finish (default: 30s)"},
+    {"worker_timeout", [](const Setting& v, Cluster& c) { return Store(ParseDuration(v.text), c.worker_timeout); },
+     "TIME", "How long to wait for a worker to join, or for a lost one to return (default: 60s)"},
     {"precision",
      [](const Setting& v, Cluster& c) { return Store(ParseChoice<Precision>(v, kPrecisions), c.precision); }, "WORD",
      "fast, or float for float32 activations and cache"},
@@ -194,6 +218,10 @@ constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
      "false checks no drafts"},
     {"draft_model", [](const Setting& v, Cluster& c) { return StoreUnlessNone(v, ParseModel(v), c.draft_model); },
      "MODEL", "A small model with the same vocabulary, to write the drafts"},
+    {"gpu_loop", [](const Setting& v, Cluster& c) { return Store(ParseBool(v.text), c.gpu_loop); }, "BOOL",
+     "true lets a GPU that holds the whole model decode several tokens in one launch"},
+    {"gpu_link", [](const Setting& v, Cluster& c) { return Store(ParseChoice<GpuLink>(v, kGpuLinks), c.gpu_link); },
+     "WORD", "How activations pass between GPUs: grpc, or nccl, which is not encrypted"},
 });
 
 constexpr auto kNodeKeys = std::to_array<Key<Node>>({
@@ -220,11 +248,15 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
     {"gpu_experts", [](const Setting& v, Node& n) { return Store(ParseBool(v.text), n.gpu_experts); }, "BOOL",
      "false keeps every routed expert in RAM"},
     {"model", SetNodeModel, "PATH", "The node's own path to the checkpoint"},
+    {"hf_home", [](const Setting& v, Node& n) { return Store(ParsePath(v), n.hf_home); }, "DIR",
+     "Where the node keeps what it downloads (default: its $HF_HOME)"},
     {"layers", SetLayers, "FIRST-LAST", "The node's layers, in place of the planner's choice"},
-    {"load", [](const Setting& v, Node&) { return AcceptOnly(v, "mmap"); }},
-    {"command", Refuse},
-    {"address", Refuse},
-    {"ports", Refuse},
+    {"load", [](const Setting& v, Node& n) { return Store(ParseChoice<bool>(v, kLoads), n.read_weights); }, "WORD",
+     "mmap, or read for weights on network storage"},
+    {"command", [](const Setting& v, Node& n) { return StoreName(v, n.command); }, "PATH", "This program, on `host`"},
+    {"address", SetNodeAddress, "HOST", "The address that other workers dial"},
+    {"ports", [](const Setting& v, Node& n) { return Store(ParsePorts(v.text), n.ports); }, "FIRST-LAST",
+     "The ports on which its workers listen, two for each"},
 });
 
 }  // namespace
@@ -232,6 +264,13 @@ constexpr auto kNodeKeys = std::to_array<Key<Node>>({
 std::span<const Key<ClusterConfig>> ClusterKeys() { return kClusterKeys; }
 
 std::span<const Key<NodeConfig>> NodeKeys() { return kNodeKeys; }
+
+Status CheckPorts(const NodeConfig& node, int workers) {
+  const auto [first, last] = node.ports;
+  if (node.ports.IsAny() || last - first + 1 >= kPortsOfWorker * workers) return OkStatus();
+  return Invalid("node '{}': `ports` is {}-{}, and its workers need {}; widen it to {}-{}", node.name, first, last,
+                 kPortsOfWorker * workers, first, first + kPortsOfWorker * workers - 1);
+}
 
 Status CheckSettings(const ClusterConfig& config) {
   if (config.model.empty())
@@ -252,6 +291,9 @@ Status CheckSettings(const ClusterConfig& config) {
     return Invalid("cache_dir keeps the prefix cache, which is turned off; leave out one of the two settings");
   if (!config.draft_model.empty() && !config.speculation)
     return Invalid("draft_model serves speculation, which is turned off; leave out one of the two settings");
+  if (config.tls_cert_file.empty() != config.tls_key_file.empty())
+    return Invalid("tls_cert_file and tls_key_file belong together; give both, or neither");
+  for (const NodeConfig& node : config.nodes) RETURN_IF_ERROR(CheckPorts(node, node.workers.value_or(1)));
   if (!config.listen.IsLoopback() && config.api_key.empty()) {
     return Invalid("listen is {}, which other machines can reach; add api_key_file, or listen on 127.0.0.1",
                    config.listen.ToString());

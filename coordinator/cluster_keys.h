@@ -22,7 +22,7 @@ struct Key {
   std::string_view name;
   Status (*set)(const Setting& value, Config& config);  // a failure names neither the key nor the place
   std::string_view placeholder;                         // for the help
-  std::string_view help;                                // empty for a key whose feature Caravan lacks
+  std::string_view help;
 };
 
 // All but `nodes`.
@@ -32,6 +32,9 @@ std::span<const Key<NodeConfig>> NodeKeys();
 
 // Checks what no one key can: that the settings agree with each other.
 Status CheckSettings(const ClusterConfig& config);
+
+// Fails unless the node's `ports` are enough for that many workers.
+Status CheckPorts(const NodeConfig& node, int workers);
 
 // As the `kv_type` key spells it.
 std::string_view KvTypeName(KvType type);
