@@ -1,8 +1,13 @@
 find_package(OpenSSL REQUIRED)
 
+add_library(caravan_mock_hub STATIC mock_hub.cc)
+target_link_libraries(caravan_mock_hub PUBLIC caravan_model PRIVATE OpenSSL::Crypto)
+add_executable(mock_hub mock_hub_main.cc)
+target_link_libraries(mock_hub PRIVATE caravan_mock_hub)
+
 caravan_test(model
-  SOURCES gguf_test.cc mock_hub.cc reference_test.cc safetensors_test.cc source_test.cc weights_test.cc
-  USES caravan_model caravan_tiny_model OpenSSL::Crypto
+  SOURCES gguf_test.cc reference_test.cc safetensors_test.cc source_test.cc weights_test.cc
+  USES caravan_mock_hub caravan_model caravan_tiny_model
 )
 
 add_subdirectory(quantize)

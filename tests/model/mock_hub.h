@@ -1,12 +1,15 @@
-// A model hub on loopback, with one repository. Its files are served after a redirect to a second port, as a content
-// network would serve them.
+// A model hub with one repository. Its files are served after a redirect to a second port, as a content network would
+// serve them. GET /traffic tells, as JSON, how many bytes of files each client's address has been sent.
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "base/mapped_file.h"
 
 namespace caravan::test {
 
@@ -22,17 +25,21 @@ class MockHub {
     bool corrupt = false;       // the last byte of each file is wrong
     int64_t drop_after = -1;    // each connection breaks after this much of a body
     int refusals = 0;           // this many requests get a 503
+    std::string wait_header;    // if not empty, they get a 429 with this header instead
+    int link_uses = 1 << 30;    // a redirect's address expires after this many requests
     std::string extra_listing;  // the JSON of one more file
   };
 
   struct Traffic {
     int requests = 0;
+    int redirects = 0;
     int64_t file_bytes = 0;
+    std::map<std::string, int64_t> client_bytes;
     bool token_leaked = false;  // to the second port
   };
 
   // Serves the files of `root`, as they are at each request.
-  explicit MockHub(std::filesystem::path root);
+  explicit MockHub(std::filesystem::path root, std::string host = "127.0.0.1");
   ~MockHub();
 
   std::string endpoint() const { return Url(hub_); }
@@ -42,20 +49,29 @@ class MockHub {
   Traffic TakeTraffic();  // since the last call
 
  private:
-  static std::string Url(int listener);
+  struct Reply {
+    std::string text;
+    MappedFile file;
+    std::string_view body;  // of `file`; follows `text`
+  };
+
+  std::string Url(int listener) const;
   void Serve(int listener);
-  std::string Answer(const std::string& request, bool is_hub);
+  Reply Answer(const std::string& request, bool is_hub);
+  std::string HubReply(const std::string& request);
   std::string Listing() const;
-  std::string FileReply(const std::string& name, const std::string& request);
+  Reply FileReply(const std::string& name, const std::string& request) const;
 
   std::filesystem::path root_;
+  std::string host_;
   std::mutex mutex_;
   Behaviour behaviour_;
   Traffic traffic_;
+  std::vector<int> link_uses_;
   int hub_, content_;
   std::vector<std::jthread> threads_;
 };
 
-std::string Sha256Of(const std::string& bytes);
+std::string Sha256Of(std::string_view bytes);
 
 }  // namespace caravan::test
