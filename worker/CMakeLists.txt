@@ -1,6 +1,7 @@
 add_subdirectory(calibration)
 add_subdirectory(disk)
 add_subdirectory(group)
+add_subdirectory(nccl)
 add_subdirectory(store)
 add_subdirectory(layers)
 caravan_library(stage

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -9,10 +10,13 @@
 
 namespace caravan {
 
-// The way from one stage to every member of the next, for one epoch. Thread-safe.
+// The way from one stage to every member of the next, for one epoch. For the thread that runs the stage.
 class Link {
  public:
   virtual ~Link() = default;
+
+  // Where, in the device's memory, the next step is to leave its activations. Empty if they travel in its Transit.
+  virtual StatusOr<std::span<float>> Outlet() { return std::span<float>(); }
 
   // Returns at once with the bytes to be sent, so that sending overlaps the next step. Steps arrive in order, or the
   // link is reported lost.

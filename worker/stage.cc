@@ -49,6 +49,8 @@ class ModelStage : public Stage {
     return OkStatus();
   }
 
+  Device& device() override { return *device_; }
+
   ExpertCacheUse expert_cache_use() const override { return host_->expert_cache_use(); }
 
   DiskUse disk_use() const override { return keeper_->disk_use(); }
@@ -59,10 +61,11 @@ class ModelStage : public Stage {
 
   StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers) override {
     ASSIGN_OR_RETURN(StepLayout layout, StepLayout::Of(step, model_, spec_));
+    if (!peers.inlet.empty()) activations = peers.inlet;
     if (const size_t expected = layout.tokens.size() * WidthIn(); activations.size() != expected) {
       return Invalid("step {} came with {} activations, not {}", step.id, activations.size(), expected);
     }
-    RETURN_IF_ERROR(group_.BeginStep(peers.exchange));
+    RETURN_IF_ERROR(group_.BeginStep(peers.exchange, peers.device_exchange));
 
     Output output;
     ASSIGN_OR_RETURN(output.missed, keeper_->CarryOut(step.orders));
@@ -73,10 +76,15 @@ class ModelStage : public Stage {
     }
 
     Workspace space(workspace_, workspace_floats_);
-    const Rows residuals = Forward(layout, activations, space);
+    const Rows residuals = Forward(layout, activations, !peers.inlet.empty(), space);
     if (head_) {
       output.segments.resize(step.segments.size());
       RETURN_IF_ERROR(Finish(*head_, layout, peers, residuals, space, output.segments));
+    } else if (!peers.outlet.empty()) {
+      output.outlet_floats = int64_t{residuals.count} * residuals.width;
+      CARAVAN_CHECK(output.outlet_floats <= std::ssize(peers.outlet));
+      device_->Copy(residuals, {peers.outlet.data(), residuals.count, residuals.width, residuals.width});
+      RETURN_IF_ERROR(Settle());
     } else if (group_.leads() && group_.status().ok()) {
       output.activations.resize(layout.tokens.size() * residuals.width);
       RETURN_IF_ERROR(device_->Read(residuals, output.activations));
@@ -97,7 +105,7 @@ class ModelStage : public Stage {
   }
 
   // Returns the residuals after the stage's layers, but for the model's last feed-forward.
-  Rows Forward(const StepLayout& layout, std::span<const float> activations, Workspace& space) {
+  Rows Forward(const StepLayout& layout, std::span<const float> activations, bool on_device, Workspace& space) {
     const Rows residuals =
         space.Take({.count = static_cast<int>(layout.tokens.size()), .step_count = layout.step_count},
                    model_.hidden * model_.VectorsBefore(spec_.layers.end));
@@ -106,7 +114,9 @@ class ModelStage : public Stage {
       embedding_->Apply(residuals.Columns(0, model_.hidden));
     } else {
       device_->Begin({layout.tokens, layout.sequences});
-      device_->Write(activations, residuals.Columns(0, WidthIn()));
+      const Rows in = residuals.Columns(0, WidthIn());
+      on_device ? device_->Copy({const_cast<float*>(activations.data()), in.count, in.width, in.width}, in)
+                : device_->Write(activations, in);
     }
     for (const DecoderLayer& layer : layers_) {
       if (!group_.status().ok()) break;

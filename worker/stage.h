@@ -17,6 +17,7 @@ namespace caravan {
 
 class Checkpoint;
 class Device;
+class DeviceExchange;
 class Exchange;
 
 // What a step may have to wait for.
@@ -27,6 +28,12 @@ struct StepPeers {
   // Waits for the step's masks. If the step has any, the member that samples calls it once, when the first logits are
   // ready. A failure fails the step.
   std::function<StatusOr<StepMasks>()> masks;
+
+  // For values that stay in the device's memory: what joins the members' rows in place of `exchange`, the previous
+  // stage's output in place of `activations`, and room for this one's in place of Output::activations.
+  DeviceExchange* device_exchange = nullptr;
+  std::span<const float> inlet;
+  std::span<float> outlet;
 
   // Takes a loop's draws as they come, on the thread that runs the step, and is called with none while that waits for a
   // GPU. Returning false ends the loop within a token or two. Without it, the draws are all in the step's output.
@@ -55,12 +62,16 @@ class Stage {
     std::vector<float> activations;       // for the next stage; empty on the last
     std::vector<SegmentResult> segments;  // on the last stage
     std::vector<int> missed;              // the orders that missed on any member of this stage, ascending
+    int64_t outlet_floats = 0;            // the activations that the device has finished writing to the outlet
   };
 
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
   // order in which they were scheduled. A step that does not fit the stage's spec or model is refused.
   // Every member of a group is given the same step and activations.
   virtual StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers = {}) = 0;
+
+  // For what must work in its memory between steps.
+  virtual Device& device() = 0;
 
   // Since the stage was loaded.
   virtual ExpertCacheUse expert_cache_use() const = 0;

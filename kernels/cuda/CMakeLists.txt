@@ -64,6 +64,7 @@ caravan_library(cuda
     product_plan.cc
     queue.cc
     sampler.cc
+    streams.cc
     uploader.cc
   USES caravan_cuda_plan
   PRIVATE_USES caravan_cpu caravan_sampler ${runtime}

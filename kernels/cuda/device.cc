@@ -7,6 +7,7 @@
 #include "kernels/cuda/mixers.h"
 #include "kernels/cuda/moves.h"
 #include "kernels/cuda/sampler.h"
+#include "kernels/cuda/streams.h"
 
 namespace caravan {
 namespace {
@@ -40,6 +41,7 @@ class CudaDevice : public Device {
         uploader_(gpu_, options.threads),
         experts_(gpu_, uploader_, multiplier_, scratch_, options.threads),
         mixers_(gpu_, scratch_, rope, options.attention),
+        streams_(*queue_, options.share.index),
         expert_layers_left_(options.share.expert_layers) {}
 
   CudaDevice(const CudaDevice&) = delete;
@@ -178,6 +180,8 @@ class CudaDevice : public Device {
     return sampler_.Sample(logits, draws);
   }
 
+  Streams* streams() override { return &streams_; }
+
  private:
   std::unique_ptr<Queue> queue_;
   Gpu gpu_;
@@ -187,6 +191,7 @@ class CudaDevice : public Device {
   ExpertRunner experts_;
   Mixers mixers_;
   Sampler sampler_{gpu_};
+  QueueStreams streams_;
 
   int expert_layers_left_;
   std::span<const TokenId> tokens_;

@@ -1,6 +1,7 @@
 add_subdirectory(calibration)
 add_subdirectory(disk)
 add_subdirectory(group)
+add_subdirectory(nccl)
 caravan_test(stage
   SOURCES
     bias_test.cc

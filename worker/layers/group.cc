@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worker/group/exchange.h"
+#include "worker/nccl/device_exchange.h"
 
 namespace caravan {
 namespace {
@@ -22,11 +23,12 @@ Group::Group(Device& device, GroupShare share, int64_t largest_floats)
   staging_.Hold<float>(largest_floats);
 }
 
-Status Group::BeginStep(Exchange* exchange) {
+Status Group::BeginStep(Exchange* exchange, DeviceExchange* direct) {
   if (!alone() && (exchange == nullptr || exchange->member() != share_.member || exchange->size() != share_.size())) {
     return Invalid("member {} of {} is not linked to its group", share_.member, share_.size());
   }
   exchange_ = exchange;
+  direct_ = direct;
   status_ = OkStatus();
   return OkStatus();
 }
@@ -51,6 +53,7 @@ void Group::EndJoin(std::initializer_list<Rows> results) {
 
 void Group::Add(std::initializer_list<Rows> parts) {
   if (alone() || !status_.ok()) return;
+  if (direct_ != nullptr) return status_.Update(direct_->Add(parts));
   const std::span<float> all =
       Staging(std::transform_reduce(parts.begin(), parts.end(), size_t{0}, std::plus(), FloatsIn));
   for (std::span<float> rest = all; const Rows& rows : parts) {
@@ -64,6 +67,7 @@ void Group::Add(std::initializer_list<Rows> parts) {
 
 void Group::Collect(Rows rows, std::span<const Slice> columns) {
   if (alone() || !status_.ok()) return;
+  if (direct_ != nullptr) return status_.Update(direct_->Collect(rows, columns));
   const auto piece = [&](int member) { return rows.Columns(columns[member].first, columns[member].count); };
   const auto for_each_sent = [&](std::span<float> rest, const auto& visit) {
     for (int member = 1; member < share_.size(); ++member) {

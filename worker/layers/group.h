@@ -13,6 +13,7 @@
 
 namespace caravan {
 
+class DeviceExchange;
 class Exchange;
 
 // After a failure, calls do nothing and status() tells the first cause, so layers can be written without checks.
@@ -25,8 +26,9 @@ class Group {
   bool leads() const { return share_.member == 0; }
   const Status& status() const { return status_; }
 
-  // Fails unless `exchange` is this member's. It must last through the step.
-  Status BeginStep(Exchange* exchange);
+  // Fails unless `exchange` is this member's. Rows pass through `direct`, if there is one, and otherwise through the
+  // host. Both must last through the step.
+  Status BeginStep(Exchange* exchange, DeviceExchange* direct = nullptr);
 
   // All members hold the same `sum`, and each adds its terms between these two calls. Then all hold the total.
   void BeginSum(Rows sum);
@@ -56,6 +58,7 @@ class Group {
   cpu::Memory staging_;
   std::vector<size_t> counts_;
   Exchange* exchange_ = nullptr;
+  DeviceExchange* direct_ = nullptr;
   Status status_;
 };
 

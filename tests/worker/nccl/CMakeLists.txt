@@ -1,0 +1,15 @@
+if(NOT TARGET caravan_nccl_headers)
+  return()
+endif()
+
+# It has the real library's name, so a program that is linked to it, or told its folder, loads it in the usual way.
+add_library(caravan_fake_nccl SHARED fake_nccl.cc)
+target_link_libraries(caravan_fake_nccl PRIVATE caravan_options caravan_nccl_headers ${CMAKE_DL_LIBS})
+set_target_properties(caravan_fake_nccl PROPERTIES
+  OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
+
+caravan_test(nccl SOURCES routes_test.cc USES caravan_fake_nccl caravan_nccl caravan_test_devices)
+target_compile_definitions(nccl_test PRIVATE CARAVAN_EMULATED=$<STREQUAL:${CARAVAN_CUDA},EMULATED>)
+if(CARAVAN_CUDA STREQUAL "EMULATED")
+  target_link_options(nccl_test PRIVATE LINKER:--export-dynamic-symbol=cudaStreamSynchronize)
+endif()

@@ -1,0 +1,19 @@
+// What a build without NCCL's header has in its place.
+
+#include "worker/nccl/communicators.h"
+
+namespace caravan::nccl {
+
+Status Require() {
+  return Error(StatusCode::kFailedPrecondition,
+               "this build has no support for `gpu_link: nccl`; build with the CUDA Toolkit and nccl.h installed, or "
+               "use `gpu_link: grpc`");
+}
+
+StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const Streams& /*streams*/,
+                                                             const std::stop_token& /*stop*/,
+                                                             std::chrono::seconds /*patience*/) {
+  return Require();
+}
+
+}  // namespace caravan::nccl

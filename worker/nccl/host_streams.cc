@@ -1,0 +1,23 @@
+#include "worker/nccl/host_streams.h"
+
+#include <algorithm>
+#include <functional>
+
+namespace caravan::nccl {
+namespace {
+
+struct HostSideStream final : SideStream {
+  void* handle() const override { return nullptr; }
+  StatusOr<bool> Idle() const override { return true; }
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<SideStream>> HostStreams::NewSideStream() { return std::make_unique<HostSideStream>(); }
+
+void HostStreams::Add(Rows in, Rows out) {
+  for (int row = 0; row < out.count; ++row)
+    std::transform(in[row], in[row] + out.width, out[row], out[row], std::plus());
+}
+
+}  // namespace caravan::nccl
