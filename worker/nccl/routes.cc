@@ -19,53 +19,54 @@ constexpr int kLinkBlocks = 4;
 Routes::Routes(Device& device, Link* next)
     : device_(device), streams_(device.streams() != nullptr ? *device.streams() : host_streams_), plain_next_(next) {}
 
-StatusOr<std::unique_ptr<Routes>> Routes::Open(Device& device, const Setting& setting, const std::stop_token& stop) {
-  std::unique_ptr<Routes> routes(new Routes(device, setting.next));
-  if (!setting.routes.any()) return routes;
-  ASSIGN_OR_RETURN(routes->communicators_, Communicators::Open(routes->streams_, stop, setting.patience));
-  ASSIGN_OR_RETURN(routes->greetings_, device.Allocate(1 + std::max(setting.share.size(), setting.next_members)));
+StatusOr<std::unique_ptr<Routes>> Routes::Open(Device& device, const RouteOptions& options,
+                                               const std::stop_token& stop) {
+  std::unique_ptr<Routes> routes(new Routes(device, options.next));
+  if (!options.routes.any()) return routes;
+  ASSIGN_OR_RETURN(routes->communicators_, Communicators::Open(routes->streams_, stop, options.patience));
+  ASSIGN_OR_RETURN(routes->greetings_, device.Allocate(1 + std::max(options.share.size(), options.next_members)));
   ASSIGN_OR_RETURN(routes->greeting_stream_, routes->streams_.NewSideStream());
 
   // Every other boundary connects first, so that a pipeline of any length takes two turns.
-  const bool out_first = setting.routes.stage % 2 == 0;
-  if (setting.routes.out && out_first) RETURN_IF_ERROR(routes->OpenOut(setting));
-  if (setting.routes.in) RETURN_IF_ERROR(routes->OpenIn(setting));
-  if (setting.routes.out && !out_first) RETURN_IF_ERROR(routes->OpenOut(setting));
-  if (setting.routes.group) RETURN_IF_ERROR(routes->OpenGroup(setting));
+  const bool out_first = options.routes.stage % 2 == 0;
+  if (options.routes.out && out_first) RETURN_IF_ERROR(routes->OpenOut(options));
+  if (options.routes.in) RETURN_IF_ERROR(routes->OpenIn(options));
+  if (options.routes.out && !out_first) RETURN_IF_ERROR(routes->OpenOut(options));
+  if (options.routes.group) RETURN_IF_ERROR(routes->OpenGroup(options));
   routes->communicators_->Established();
   return routes;
 }
 
-Status Routes::OpenIn(const Setting& setting) {
+Status Routes::OpenIn(const RouteOptions& options) {
   std::optional<std::string> id;
-  RETURN_IF_ERROR(communicators_->Await([&] { return (id = setting.offers->For(setting.epoch)).has_value(); }));
-  ASSIGN_OR_RETURN(const Channel channel, Join(*id, 1 + setting.share.member, 1 + setting.share.size(), true));
+  RETURN_IF_ERROR(communicators_->Await([&] { return (id = options.offers->For(options.epoch)).has_value(); }));
+  ASSIGN_OR_RETURN(const Channel channel, Join(*id, 1 + options.share.member, 1 + options.share.size(), true));
   in_.emplace(channel);
-  inlet_floats_ = setting.sizes.in;
+  inlet_floats_ = options.sizes.in;
   ASSIGN_OR_RETURN(inlet_, device_.Allocate(inlet_floats_));
   return OkStatus();
 }
 
-Status Routes::OpenOut(const Setting& setting) {
+Status Routes::OpenOut(const RouteOptions& options) {
   ASSIGN_OR_RETURN(const std::string id, communicators_->NewId());
-  setting.offer({setting.epoch, id});
-  ASSIGN_OR_RETURN(const Channel channel, Join(id, 0, 1 + setting.next_members, true));
-  ASSIGN_OR_RETURN(link_, NcclLink::Open(channel, setting.sizes.out, *setting.next));
+  options.offer({options.epoch, id});
+  ASSIGN_OR_RETURN(const Channel channel, Join(id, 0, 1 + options.next_members, true));
+  ASSIGN_OR_RETURN(link_, NcclLink::Open(channel, options.sizes.out, *options.next));
   return OkStatus();
 }
 
-Status Routes::OpenGroup(const Setting& setting) {
+Status Routes::OpenGroup(const RouteOptions& options) {
   std::array<float, Communicators::kIdBytes / sizeof(float)> words{};
-  if (setting.share.member == 0) {
+  if (options.share.member == 0) {
     ASSIGN_OR_RETURN(const std::string id, communicators_->NewId());
     std::memcpy(words.data(), id.data(), sizeof words);
   }
-  std::vector<size_t> counts(setting.share.size());
+  std::vector<size_t> counts(options.share.size());
   counts.front() = words.size();
-  RETURN_IF_ERROR(setting.group->Gather(words, counts, Exchange::Audience::kAll));
+  RETURN_IF_ERROR(options.group->Gather(words, counts, Exchange::Audience::kAll));
   const std::string_view id(reinterpret_cast<const char*>(words.data()), sizeof words);
-  ASSIGN_OR_RETURN(const Channel channel, Join(id, setting.share.member, setting.share.size(), false));
-  ASSIGN_OR_RETURN(exchange_, NcclExchange::Open(channel, setting.sizes.exchange));
+  ASSIGN_OR_RETURN(const Channel channel, Join(id, options.share.member, options.share.size(), false));
+  ASSIGN_OR_RETURN(exchange_, NcclExchange::Open(channel, options.sizes.exchange));
   return OkStatus();
 }
 

@@ -24,7 +24,7 @@ namespace caravan::nccl {
 inline constexpr std::chrono::seconds kConnectPatience{60};
 
 // What the routes are made from. Ids travel over these links, which are authenticated. All must outlive the routes.
-struct Setting {
+struct RouteOptions {
   NcclRoutes routes;
   Epoch epoch = 0;
   GroupShare share;
@@ -45,7 +45,8 @@ struct Setting {
 class Routes {
  public:
   // Returns when every route has carried a value. With no routes, it needs no NCCL.
-  static StatusOr<std::unique_ptr<Routes>> Open(Device& device, const Setting& setting, const std::stop_token& stop);
+  static StatusOr<std::unique_ptr<Routes>> Open(Device& device, const RouteOptions& options,
+                                                const std::stop_token& stop);
 
   // Takes a step's `floats` from the stage before. They are in the device's memory, for its operations from now until
   // the next call. Every step that announces some must be received, in order, even if it will not run.
@@ -55,7 +56,7 @@ class Routes {
   DeviceExchange* exchange() const { return exchange_.get(); }
   int64_t exchanged_bytes() const { return exchange_ ? exchange_->sent_bytes() : 0; }
 
-  // The setting's, or one that takes its activations over NCCL.
+  // That of the options, or one that takes its activations over NCCL.
   Link* next() const { return link_ ? link_.get() : plain_next_; }
 
   // A step's results count only if this is OK after it has run.
@@ -64,9 +65,9 @@ class Routes {
  private:
   Routes(Device& device, Link* next);
 
-  Status OpenIn(const Setting& setting);
-  Status OpenGroup(const Setting& setting);
-  Status OpenOut(const Setting& setting);
+  Status OpenIn(const RouteOptions& options);
+  Status OpenGroup(const RouteOptions& options);
+  Status OpenOut(const RouteOptions& options);
   StatusOr<Channel> Join(std::string_view id, int rank, int size, bool is_link);
 
   Device& device_;

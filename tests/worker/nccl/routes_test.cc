@@ -90,7 +90,7 @@ struct Worker {
   std::unique_ptr<Exchange> group;
   nccl::Offers offers;
   NotedLink steps;
-  nccl::Setting setting;
+  nccl::RouteOptions options;
   std::stop_source stop;
   std::unique_ptr<Routes> routes;
 };
@@ -124,7 +124,7 @@ class NcclTest : public testing::Test {
         Worker& worker = workers_.emplace_back();
         worker.device = NewDevice();
         worker.group = std::move(exchanges[member]);
-        worker.setting = {.routes = {stage > 0, size > 1, member == 0 && next_members > 0, stage},
+        worker.options = {.routes = {stage > 0, size > 1, member == 0 && next_members > 0, stage},
                           .share = {.member = member, .parts = std::vector<int>(size, 1)},
                           .sizes = {kLargest, kLargest, kLargest},
                           .offers = &worker.offers,
@@ -149,13 +149,13 @@ class NcclTest : public testing::Test {
     for (Worker& worker : workers_) {
       worker.routes.reset();
       worker.stop = {};
-      ++worker.setting.epoch;
+      ++worker.options.epoch;
     }
     OnAll([](Worker& worker) { worker.routes = Must(Open(worker)); });
   }
 
   static StatusOr<std::unique_ptr<Routes>> Open(Worker& worker) {
-    return Routes::Open(*worker.device, worker.setting, worker.stop.get_token());
+    return Routes::Open(*worker.device, worker.options, worker.stop.get_token());
   }
 
   void ExpectTheHostsSums(int members) {
@@ -177,7 +177,7 @@ class NcclTest : public testing::Test {
         std::vector<Rows> parts;
         std::vector<std::vector<float>> expected;
         for (const int width : shape.widths) {
-          expected.push_back(RandomFloats(shape.count * width, 100 * width + worker.setting.share.member));
+          expected.push_back(RandomFloats(shape.count * width, 100 * width + worker.options.share.member));
           parts.push_back(width == 0 ? Rows{nullptr, shape.count} : worker.Upload(expected.back(), width, shape.gap));
           EXPECT_OK(worker.group->Add(expected.back()));
         }
@@ -195,12 +195,12 @@ class NcclTest : public testing::Test {
     Arrange({4});
     Connect();
     OnAll([&](Worker& worker) {
-      const Slice own = columns[worker.setting.share.member];
+      const Slice own = columns[worker.options.share.member];
       std::vector<float> values = whole;
       for (int i = 0; i < std::ssize(values); ++i) values[i] *= i % 20 >= own.first && i % 20 < own.end();
       const Rows rows = worker.Upload(values, 20, 4);
       ASSERT_OK(worker.routes->exchange()->Collect(rows, columns));
-      EXPECT_EQ(worker.Download(rows), worker.setting.share.member == 0 ? whole : values);
+      EXPECT_EQ(worker.Download(rows), worker.options.share.member == 0 ? whole : values);
     });
   }
 
@@ -229,7 +229,7 @@ TEST_F(NcclTest, EveryMemberOfTheNextStageReceivesEachStepInOrder) {
   Connect();
   OnAll([](Worker& worker) {
     for (const int floats : {1, 700, int{kLargest}, 3, 256}) {
-      const NcclRoutes& routes = worker.setting.routes;
+      const NcclRoutes& routes = worker.options.routes;
       EXPECT_TRUE(!routes.in || Must(worker.Receive(floats)) == RandomFloats(floats, routes.stage - 1));
       EXPECT_OK(routes.out ? worker.Send(RandomFloats(floats, routes.stage)) : OkStatus());
     }
@@ -309,7 +309,7 @@ TEST_F(NcclTest, AMemberWhoseDeviceHasFailedSendsNoTerms) {
 TEST_F(NcclTest, ConnectingToAPeerThatNeverComesHasADeadline) {
   for (const int present : {0, 1}) {
     Arrange({1, 1});
-    workers_[present].setting.patience = 0s;
+    workers_[present].options.patience = 0s;
     EXPECT_THAT(Open(workers_[present]), FailsWith("NCCL did not connect within 0 s"));
   }
 }
