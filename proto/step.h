@@ -67,6 +67,7 @@ struct CacheOrder {
   uint64_t stamp = 0;  // of the way in which the tokens were computed; 0 finds and loads an entry with any
 
   bool saves() const { return action == Action::kSave || action == Action::kStore; }
+  bool writes() const { return action == Action::kCopy || action == Action::kLoad; }
   bool operator==(const CacheOrder&) const = default;
 };
 

@@ -80,6 +80,8 @@ void Write(const Segment& segment, wire::Segment* out) {
   Unzip(segment.seen, out->mutable_seen_tokens(), out->mutable_seen_counts());
   out->set_drafts(segment.drafts);
   out->mutable_masked()->Add(segment.masked.begin(), segment.masked.end());
+  out->set_loop(segment.loop);
+  out->mutable_end_tokens()->Add(segment.end_tokens.begin(), segment.end_tokens.end());
 }
 
 StatusOr<Segment> Read(const wire::Segment& in) {
@@ -92,7 +94,9 @@ StatusOr<Segment> Read(const wire::Segment& in) {
                   .targets = {in.targets().begin(), in.targets().end()},
                   .sample = in.sample(),
                   .drafts = in.drafts(),
-                  .masked = {in.masked().begin(), in.masked().end()}};
+                  .masked = {in.masked().begin(), in.masked().end()},
+                  .loop = in.loop(),
+                  .end_tokens = {in.end_tokens().begin(), in.end_tokens().end()}};
   ASSIGN_OR_RETURN(segment.sampling, Read(in.sampling()));
   RETURN_IF_ERROR(Zip(in.seen_tokens(), in.seen_counts(), segment.seen));
   return segment;
@@ -109,7 +113,7 @@ void Write(const CacheOrder& order, wire::CacheOrder* out) {
 
 StatusOr<CacheOrder> Read(const wire::CacheOrder& in) {
   CacheOrder order{.id = in.id(), .source = in.source(), .stamp = in.stamp()};
-  ASSIGN_OR_RETURN(order.action, ReadEnum("cache action", in.action(), CacheOrder::Action::kLoad));
+  ASSIGN_OR_RETURN(order.action, ReadEnum("cache action", in.action(), CacheOrder::Action::kStore));
   ASSIGN_OR_RETURN(order.part, ReadEnum("cache part", in.part(), CacheOrder::Part::kSlot));
   if (in.key().size() != order.key.size()) return Invalid("a cache key has {} bytes", in.key().size());
   std::ranges::copy(in.key(), order.key.begin());
@@ -161,16 +165,21 @@ void Enclose(const Transit& transit, wire::Envelope& envelope) {
   out->set_id(transit.step.id);
   for (const Segment& segment : transit.step.segments) Write(segment, out->add_segments());
   for (const CacheOrder& order : transit.step.orders) Write(order, out->add_orders());
+  out->set_depth(transit.step.depth);
+  out->set_nccl_floats(transit.nccl_floats);
   WriteStatus(transit.status, out->mutable_status());
   Write(transit.busy, out->mutable_busy_nanoseconds());
   out->mutable_missed()->Add(transit.missed.begin(), transit.missed.end());
 }
 
 StatusOr<PeerMessage> Open(const wire::Transit& in, std::vector<float> activations) {
-  Transit transit{.step = {in.epoch(), in.id()},
+  if (in.depth() < 0) return Invalid("a step is for {} stages", in.depth());
+  if (in.nccl_floats() < 0) return Invalid("a step has {} activations", in.nccl_floats());
+  Transit transit{.step = {.epoch = in.epoch(), .id = in.id(), .depth = in.depth()},
                   .activations = std::move(activations),
                   .status = ReadStatus(in.status()),
-                  .missed = {in.missed().begin(), in.missed().end()}};
+                  .missed = {in.missed().begin(), in.missed().end()},
+                  .nccl_floats = in.nccl_floats()};
   ASSIGN_OR_RETURN(transit.busy, Read(in.busy_nanoseconds()));
   RETURN_IF_ERROR(ReadEach(in.segments(), transit.step.segments));
   RETURN_IF_ERROR(ReadEach(in.orders(), transit.step.orders));

@@ -24,6 +24,7 @@ double Promise(const TokenDraft& draft, std::span<const TokenId> guesses) {
 Composer::Composer(const SchedulerLimits& limits, const StepTimes& times, Placer& placer, Jobs& running, int flights)
     : limits_(limits), times_(times), placer_(placer), running_(running), flights_(flights), room_(limits.step_tokens) {
   for (auto& [id, job] : running) {
+    if (job.Headroom() == 0) continue;
     if (job.streaming()) {
       streams_.push_back(&job);
     } else if (!job.loading() && job.sequence.ready() > 0) {
@@ -43,6 +44,17 @@ Composer::Composition Composer::Compose() && {
   return std::move(composition_);
 }
 
+Composer::Composition Composer::ComposeTrial(Job& job) && {
+  Add(job, job.sequence.Reach(std::min({room_, job.UntilStop(), job.suspicion.Slice(job.sequence.scheduled())})));
+  return std::move(composition_);
+}
+
+Composer::Composition Composer::ComposeLoop(Job& job) && {
+  Segment& segment = Add(job, 1, {}, placer_.PrepareLoop(job));
+  if (segment.loop > 0) segment.end_tokens = job.sequence.stop_tokens();
+  return std::move(composition_);
+}
+
 // Gives the step an even share of the streams, so that every stage has one to work on.
 void Composer::AddStreams() {
   std::vector<Job*> ready = streams_;
@@ -53,7 +65,7 @@ void Composer::AddStreams() {
   for (Job* job : ready) {
     // After a wrong guess, a recurrent state first catches up. With drafts beside, it might never get further.
     if (job->sequence.ready() > 1) {
-      Add(*job, job->sequence.Reach(1 + extra));
+      Add(*job, job->sequence.Reach(std::min(1 + extra, job->Headroom())));
     } else {
       Add(*job, 1, ChooseDrafts(*job, company, extra));
     }
@@ -63,7 +75,9 @@ void Composer::AddStreams() {
 void Composer::AddEarlyWindow() {
   for (Job* job : streams_) {
     const std::vector<TokenId> drafts = ChooseDrafts(*job, 1, room_);
-    if (!drafts.empty()) return Add(*job, 0, drafts);
+    if (drafts.empty()) continue;
+    Add(*job, 0, drafts);
+    return;
   }
 }
 
@@ -104,9 +118,7 @@ void Composer::AddChunks() {
   room_ = std::min(room_, FastestChunk(times_, limits_, tokens, deepest));
   if (!streams_.empty()) room_ = TolerableChunk(times_, limits_, StepLoad::Of(composition_.step), deepest, room_);
 
-  const auto reach = [](const Job& job, int most) {
-    return job.sequence.Reach(std::min(most, Placer::UntilSnapshot(job)));
-  };
+  const auto reach = [](const Job& job, int most) { return job.sequence.Reach(std::min(most, job.Headroom())); };
   const Job* oldest = readers_.front();
   int kept = reach(*oldest, CeilDiv(room_, 2));
   std::ranges::stable_sort(readers_, {}, [](const Job* job) { return job->sequence.ready(); });
@@ -116,15 +128,19 @@ void Composer::AddChunks() {
   }
 }
 
-void Composer::Add(Job& job, int count, std::span<const TokenId> drafts) {
+Segment& Composer::Add(Job& job, int count, std::span<const TokenId> drafts, int loop) {
   const int guesses = static_cast<int>(drafts.size());
   if (guesses > 0) placer_.PrepareGuesses(job, guesses);
-  Segment& segment = composition_.step.segments.emplace_back(job.sequence.Cut(count, drafts, composition_.masks));
+  Step& step = composition_.step;
+  Segment& segment = step.segments.emplace_back(job.sequence.Cut(count, drafts, composition_.masks));
+  if (step.segments.size() == 1 || step.depth > 0) step.depth = placer_.DepthOf(job, segment);
   segment.slot = job.lease.slot;
+  segment.loop = loop;
   const std::vector<PageId>& pages = job.lease.pages;
-  segment.pages.assign(pages.begin(), pages.begin() + CeilDiv(job.sequence.scheduled(), kPageTokens));
+  segment.pages.assign(pages.begin(), pages.begin() + CeilDiv(job.sequence.scheduled() + loop, kPageTokens));
   composition_.drafted += guesses;
   room_ -= count + guesses;
+  return segment;
 }
 
 }  // namespace caravan

@@ -13,7 +13,7 @@ namespace caravan {
 class Composer {
  public:
   struct Composition {
-    Step step;  // its segments alone
+    Step step;  // its segments and depth alone
     std::vector<Sequence::Point> masks;
     int drafted = 0;
   };
@@ -24,14 +24,21 @@ class Composer {
   // Whether the pipeline has room for another step.
   bool has_room() const;
 
+  // Whether some job has tokens for a step that is no trial.
+  bool has_work() const { return !streams_.empty() || !readers_.empty(); }
+
   Composition Compose() &&;
+
+  // Steps for one job alone: a slice of a suspect place, and a token with a loop after it.
+  Composition ComposeTrial(Job& job) &&;
+  Composition ComposeLoop(Job& job) &&;
 
  private:
   void AddStreams();
   void AddEarlyWindow();
   void AddChunks();
   std::vector<TokenId> ChooseDrafts(Job& job, int company, int most);
-  void Add(Job& job, int count, std::span<const TokenId> drafts = {});
+  Segment& Add(Job& job, int count, std::span<const TokenId> drafts = {}, int loop = 0);
 
   const SchedulerLimits& limits_;
   const StepTimes& times_;

@@ -13,6 +13,7 @@ using enum CacheOrder::Action;
 // A stage computes nothing while it loads.
 constexpr int kPagesPerLoad = 16;
 constexpr int kMostFailures = 3;
+constexpr int kMostFaults = 8;
 
 // SHA-256, since whoever could make two texts collide could read another's cache.
 CacheKey Chain(const CacheKey& before, std::span<const TokenId> tokens) {
@@ -45,18 +46,24 @@ Text FirstPages(const Text& text, int pages) {
 
 }  // namespace
 
+void ExtendPageKeys(std::span<const TokenId> tokens, std::vector<CacheKey>& keys) {
+  while ((keys.size() + 1) * kPageTokens <= tokens.size()) {
+    keys.push_back(
+        Chain(keys.empty() ? CacheKey{} : keys.back(), tokens.subspan(keys.size() * kPageTokens, kPageTokens)));
+  }
+}
+
 std::vector<CacheOrder> DiskTrail::PageOrders(CacheOrder::Action action, const Text& text, int first_page) {
+  ExtendPageKeys(text.tokens, keys_);
+  const bool seeks = action == kFind || action == kLoad;
   std::vector<CacheOrder> orders;
-  uint64_t stamp = 0;
+  uint64_t stamp = rounding_;
   for (int page = 0, start = 0; start + kPageTokens <= text.size(); ++page, start += kPageTokens) {
-    if (page == std::ssize(keys_)) {
-      keys_.push_back(Chain(page == 0 ? CacheKey{} : keys_.back(), text.tokens.subspan(start, kPageTokens)));
-    }
     bool any = text.origins.empty();
     if (!any) {
       const std::span<const TokenOrigin> origins = text.origins.subspan(start, kPageTokens);
       stamp = Stamp(stamp, origins);
-      any = action != kSave && std::ranges::count(origins, TokenOrigin::kLoaded) == kPageTokens;
+      any = seeks && std::ranges::count(origins, TokenOrigin::kLoaded) == kPageTokens;
     }
     if (page >= first_page) orders.push_back({.action = action, .key = keys_[page], .stamp = any ? 0 : stamp});
   }
@@ -74,7 +81,7 @@ void DiskTrail::Load(int first_page) {
 }
 
 void DiskTrail::Reset() {
-  phase_ = failures_ < kMostFailures ? Phase::kUnasked : Phase::kAnswered;
+  phase_ = failures_ < kMostFailures && faults_ < kMostFaults ? Phase::kUnasked : Phase::kAnswered;
   end_ = 0;
 }
 
@@ -115,16 +122,18 @@ DiskTrail::Loaded DiskTrail::Absorb(const std::vector<bool>& missed) {
   return loaded;
 }
 
-void DiskTrail::SavePages(const Text& text, int first_page, const Lease& lease, std::vector<CacheOrder>& orders) {
+void DiskTrail::SavePages(CacheOrder::Action action, const Text& text, int first_page, const Lease& lease,
+                          std::vector<CacheOrder>& orders) {
   if (first_page == text.size() / kPageTokens) return;
-  for (CacheOrder order : PageOrders(kSave, text, first_page)) {
+  for (CacheOrder order : PageOrders(action, text, first_page)) {
     order.id = lease.pages[first_page++];
     orders.push_back(order);
   }
 }
 
-void DiskTrail::SaveState(const Text& text, const Lease& lease, std::vector<CacheOrder>& orders) {
-  orders.push_back(ForState(PageOrders(kSave, text, text.size() / kPageTokens - 1).at(0), lease.slot));
+void DiskTrail::SaveState(CacheOrder::Action action, const Text& text, const Lease& lease,
+                          std::vector<CacheOrder>& orders) {
+  orders.push_back(ForState(PageOrders(action, text, text.size() / kPageTokens - 1).at(0), lease.slot));
 }
 
 void DiskTrail::Touch(const Text& text, std::vector<CacheOrder>& orders) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <numeric>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -25,6 +26,10 @@ class IdPool {
   }
 
   void Return(int id) { free_.push_back(id); }
+
+  void Withdraw(const std::set<int>& ids) {
+    std::erase_if(free_, [&](int id) { return ids.contains(id); });
+  }
 
  private:
   std::vector<int> free_;

@@ -32,8 +32,12 @@ class Placer {
   int RoomForGuesses(const Job& job, int most, const Jobs& running) const;
   void PrepareGuesses(Job& job, int count);
 
-  // The most tokens that its next segment can have without passing a place where its state is to be kept.
-  static int UntilSnapshot(const Job& job);
+  // Gives it pages for a loop after its ready token, and returns Segment::loop. EndLoop takes back those not used.
+  int PrepareLoop(Job& job);
+  void EndLoop(Job& job);
+
+  // Step::depth for a segment that has just been cut from it.
+  int DepthOf(const Job& job, const Segment& segment) const;
 
   // Follows the closing of a step in which it has a segment.
   void AfterCut(Job& job);
@@ -47,8 +51,18 @@ class Placer {
   // What it has computed stays cached.
   void Release(Job& job);
 
-  // The contents of all pages and slots are lost. No job is running.
-  void Forget();
+  // Follows the release of a job that has ended.
+  void Dismiss(const Job& job) { cache_.Dismiss(job.sequence.id()); }
+
+  // Before a planned change: has it stop where all of it can be saved; and, once it has no step in flight, saves it.
+  void Hold(Job& job) const;
+  void Store(Job& job);
+
+  // No job is running for any of these. The first says that the steps with these writes are lost, and the second that
+  // the pages and slots of `stage` are.
+  void Spoil(Writes writes) { cache_.Spoil(std::move(writes)); }
+  void Forget(int stage, Jobs& waiting);
+  void Adopt(const SchedulerLimits& limits, Jobs& waiting);
 
   std::vector<CacheOrder> TakeOrders() { return std::exchange(cache_.orders(), {}); }
   const PrefixCache& cache() const { return cache_; }
@@ -61,9 +75,14 @@ class Placer {
   void ChooseSnapshots(Job& job, int common) const;
   void TakeBack(Job& job, int position);
   void Publish(Job& job);
+  void Checkpoint(Job& job);
+  void SavePages(Job& job, CacheOrder::Action action, int first_page);
+  bool Saves(const Job& job) const { return limits_.disk_cache && job.shares; }
 
   SchedulerLimits limits_;
   PrefixCache cache_;
+  int depth_ = 0;           // the stages after this many have the jobs' remnants
+  bool untouched_ = false;  // no job has been admitted since those were found
   int64_t loaded_tokens_ = 0;
 };
 

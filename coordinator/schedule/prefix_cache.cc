@@ -20,11 +20,18 @@ void CheckEachOnce(std::vector<int> ids, const IdPool& pool, int size) {
 
 }  // namespace
 
-PrefixCache::PrefixCache(int pages, int slots, bool recurrent)
-    : recurrent_(recurrent), slots_(slots), nodes_(pages + 1), free_pages_(pages), free_slots_(slots) {}
+PrefixCache::PrefixCache(int pages, int slots, bool recurrent, std::set<PageId> remnants)
+    : recurrent_(recurrent),
+      slots_(slots),
+      nodes_(pages + 1),
+      free_pages_(pages),
+      free_slots_(slots),
+      remnants_(std::move(remnants)) {
+  free_pages_.Withdraw(remnants_);
+}
 
 // Siblings may hold the same tokens, so there can be several paths to follow.
-PrefixCache::Match PrefixCache::Find(const Text& text) const {
+PrefixCache::Match PrefixCache::Find(const Text& text, RequestId owner) const {
   Match match;
   PageId last = root();
   for (std::vector<std::pair<PageId, int>> open{{root(), 0}}; !open.empty();) {
@@ -32,6 +39,7 @@ PrefixCache::Match PrefixCache::Find(const Text& text) const {
     open.pop_back();
     for (const PageId page : nodes_[parent].children) {
       const Node& node = nodes_[page];
+      if (node.owner != owner) continue;
       int common = CommonSize(node.tokens, text.tokens.subspan(start));
       if (!text.origins.empty()) common = std::min(common, CommonSize(node.origins, text.origins.subspan(start)));
       if (common == kPageTokens) open.emplace_back(page, start + common);
@@ -69,10 +77,9 @@ std::vector<TokenOrigin> PrefixCache::OriginsOf(const Match& match) const {
   return origins;
 }
 
-Lease PrefixCache::Attach(const Match& match) {
-  Lease lease{.pages = match.pages, .published = match.length};
-  if (match.snapshot >= 0) Refresh(StateOf(lease));
-  lease.slot = match.snapshot >= 0 ? TakeCopyOf(match.snapshot) : TakeSlot();
+Lease PrefixCache::Attach(const Match& match, RequestId request, RequestId owner) {
+  Lease lease{.pages = match.pages, .published = match.length, .request = request, .owner = owner};
+  lease.slot = match.snapshot >= 0 ? TakeState(match, lease) : TakeSlot();
   const int full = match.length / kPageTokens;
   for (const PageId page : std::span(match.pages).first(full)) Hold(page);
 
@@ -87,9 +94,17 @@ Lease PrefixCache::Attach(const Match& match) {
   return lease;
 }
 
+// A request that goes on takes back the slot that it left, since a copy might push out the one that another left.
+int PrefixCache::TakeState(const Match& match, const Lease& lease) {
+  const auto state = std::ranges::find(snapshots_, match.snapshot, &State::slot);
+  if (state->left_by == lease.request) return DropState(state);
+  Refresh(*state);
+  return TakeCopyOf(match.snapshot);
+}
+
 // A sibling that starts with the page's first tokens. It gets their snapshots, as it is the one in use.
 PageId PrefixCache::Branch(PageId page, int tokens) {
-  Node start{nodes_[page].tokens, nodes_[page].origins, nodes_[page].parent, {}, 1};
+  Node start{nodes_[page].tokens, nodes_[page].origins, nodes_[page].parent, {}, 1, nodes_[page].owner};
   start.tokens.resize(tokens);
   start.origins.resize(tokens);
   const PageId branch = TakePage();
@@ -115,6 +130,8 @@ void PrefixCache::Copy(CacheOrder::Part part, int source, int id) {
 }
 
 PageId PrefixCache::TakePage() {
+  if (free_pages_.available() == 0 && !remnants_.empty())
+    free_pages_.Return(remnants_.extract(remnants_.begin()).value());
   if (free_pages_.available() == 0) {
     CARAVAN_CHECK(!unheld_.empty());
     Evict(unheld_.front());
@@ -124,25 +141,89 @@ PageId PrefixCache::TakePage() {
   return page;
 }
 
+bool PrefixCache::TakeRemnant(PageId page) {
+  if (remnants_.erase(page) == 0) return false;
+  nodes_[page].holders = 1;
+  return true;
+}
+
+// Returns its slot, which is then neither free nor kept.
+int PrefixCache::DropState(std::vector<State>::iterator state) {
+  const int slot = state->slot;
+  --nodes_[state->page].snapshots;
+  snapshots_.erase(state);
+  return slot;
+}
+
+template <class Predicate>
+void PrefixCache::DropStates(const Predicate& unwanted) {
+  for (size_t index = snapshots_.size(); index-- > 0;) {
+    if (unwanted(snapshots_[index])) free_slots_.Return(DropState(snapshots_.begin() + static_cast<int>(index)));
+  }
+}
+
 void PrefixCache::Evict(PageId page) {
   Node& node = nodes_[page];
-  CARAVAN_CHECK(node.children.empty());
+  CARAVAN_CHECK(node.children.empty() && node.holders == 0);
   std::erase(nodes_[node.parent].children, page);
   unheld_.erase(node.place);
-  for (const State& state : snapshots_) {
-    if (state.page == page) free_slots_.Return(state.slot);
-  }
-  std::erase_if(snapshots_, [&](const State& state) { return state.page == page; });
+  DropStates([&](const State& state) { return state.page == page; });
   node = {};
   free_pages_.Return(page);
 }
 
+// Evicts it and all that follow it.
+void PrefixCache::Prune(PageId page) {
+  std::vector<PageId> pages{page};
+  for (size_t next = 0; next < pages.size(); ++next) {
+    const std::vector<PageId>& children = nodes_[pages[next]].children;
+    pages.insert(pages.end(), children.begin(), children.end());
+  }
+  for (; !pages.empty(); pages.pop_back()) Evict(pages.back());
+}
+
+void PrefixCache::Dismiss(RequestId request) {
+  DropStates([&](const State& state) { return state.checkpoint_of == request; });
+  for (const PageId page : std::vector(nodes_[root()].children)) {
+    if (nodes_[page].owner == request) Prune(page);
+  }
+}
+
+void PrefixCache::Spoil(Writes writes) {
+  for (const CacheOrder& order : std::exchange(orders_, {})) writes.Add(order);
+  DropStates([&](State& state) {
+    return writes.HasSlot(state.slot) || (state.tokens > writes.Untouched(state.page) && !Rehouse(state, writes));
+  });
+  for (const auto& [page, untouched] : writes.pages()) {
+    Node& node = nodes_[page];
+    if (std::ssize(node.tokens) <= untouched) continue;
+    while (!node.children.empty()) Prune(node.children.back());
+    node.tokens.resize(untouched);
+    node.origins.resize(untouched);
+    if (untouched == 0) Evict(page);
+  }
+}
+
+// A snapshot that went with a branch goes back if the copy is lost.
+bool PrefixCache::Rehouse(State& state, const Writes& writes) {
+  Node& branch = nodes_[state.page];
+  for (const PageId page : nodes_[branch.parent].children) {
+    Node& node = nodes_[page];
+    const int common = std::min({writes.Untouched(page), CommonSize<TokenId>(node.tokens, branch.tokens),
+                                 CommonSize<TokenOrigin>(node.origins, branch.origins)});
+    if (node.owner != branch.owner || common < state.tokens) continue;
+    --branch.snapshots;
+    ++node.snapshots;
+    state.page = page;
+    return true;
+  }
+  return false;
+}
+
 int PrefixCache::TakeSlot() {
   if (free_slots_.available() > 0) return free_slots_.Take();
-  const State oldest = snapshots_.at(0);
-  snapshots_.erase(snapshots_.begin());
-  --nodes_[oldest.page].snapshots;
-  return oldest.slot;
+  CARAVAN_CHECK(!snapshots_.empty());
+  return DropState(snapshots_.begin());
 }
 
 int PrefixCache::TakeCopyOf(int slot) {
@@ -157,6 +238,7 @@ void PrefixCache::Publish(Lease& lease, const Text& text) {
     Node& node = nodes_[lease.pages[index]];
     if (node.tokens.empty()) {
       node.parent = index == 0 ? root() : lease.pages[index - 1];
+      node.owner = lease.owner;
       nodes_[node.parent].children.push_back(lease.pages[index]);
     }
     node.tokens.push_back(text.tokens[lease.published]);
@@ -170,11 +252,18 @@ PrefixCache::State PrefixCache::StateOf(const Lease& lease) {
 }
 
 // Counts a use of the snapshot at the same place, if there is one.
-bool PrefixCache::Refresh(const State& state) {
+PrefixCache::State* PrefixCache::Refresh(const State& state) {
   const auto found = std::ranges::find_if(snapshots_, [&](const State& other) { return other.IsAt(state); });
-  if (found == snapshots_.end()) return false;
+  if (found == snapshots_.end()) return nullptr;
   std::rotate(found, found + 1, snapshots_.end());
-  return true;
+  return &snapshots_.back();
+}
+
+// The same, and it is no longer for one request alone.
+bool PrefixCache::Renew(const State& state) {
+  State* kept = Refresh(state);
+  if (kept != nullptr) kept->checkpoint_of = kept->left_by = kEveryone;
+  return kept != nullptr;
 }
 
 void PrefixCache::Keep(const State& state) {
@@ -184,18 +273,44 @@ void PrefixCache::Keep(const State& state) {
 
 void PrefixCache::Snapshot(const Lease& lease) {
   State state = StateOf(lease);
-  if (Refresh(state) || available_slots() == 0) return;
+  if (Renew(state) || available_slots() == 0) return;
   state.slot = TakeCopyOf(lease.slot);
   Keep(state);
 }
 
+// A loss is rare and a next turn is not, so this pushes out no snapshot of a running request's text.
+void PrefixCache::Checkpoint(const Lease& lease) {
+  State state = StateOf(lease);
+  if (Refresh(state) != nullptr) return;
+  const auto is_own = [&](const State& other) { return other.checkpoint_of == lease.request; };
+  const auto is_idle = [&](const State& other) { return nodes_[other.page].holders == 0; };
+  auto replaced = snapshots_.end();
+  if (std::ranges::count_if(snapshots_, is_own) >= 2) {
+    replaced = std::ranges::find_if(snapshots_, is_own);
+  } else if (free_slots_.available() == 0) {
+    replaced = std::ranges::find_if(snapshots_, is_idle);
+    if (replaced == snapshots_.end()) replaced = std::ranges::find_if(snapshots_, is_own);
+    if (replaced == snapshots_.end()) return;
+  }
+  if (replaced != snapshots_.end()) free_slots_.Return(DropState(replaced));
+  state.slot = TakeCopyOf(lease.slot);
+  state.checkpoint_of = lease.request;
+  Keep(state);
+}
+
 void PrefixCache::Release(Lease& lease, bool keep_state) {
-  if (keep_state && lease.published > 0 && !Refresh(StateOf(lease))) {
+  if (keep_state && lease.published > 0 && !Renew(StateOf(lease))) {
     Keep(StateOf(lease));
+    snapshots_.back().left_by = lease.request;
   } else {
     free_slots_.Return(lease.slot);
   }
-  for (; !lease.pages.empty(); lease.pages.pop_back()) {
+  Shrink(lease, 0);
+  lease = {};
+}
+
+void PrefixCache::Shrink(Lease& lease, int pages) {
+  for (; std::ssize(lease.pages) > pages; lease.pages.pop_back()) {
     const PageId page = lease.pages.back();
     Node& node = nodes_[page];
     if (--node.holders > 0) continue;
@@ -205,7 +320,6 @@ void PrefixCache::Release(Lease& lease, bool keep_state) {
       node.place = unheld_.insert(unheld_.end(), page);
     }
   }
-  lease = {};
 }
 
 void PrefixCache::CheckInvariants(std::span<const Lease* const> leases, std::vector<int> other_slots) const {
@@ -219,6 +333,7 @@ void PrefixCache::CheckInvariants(std::span<const Lease* const> leases, std::vec
     }
   }
   std::vector<int> pages(unheld_.begin(), unheld_.end());
+  pages.insert(pages.end(), remnants_.begin(), remnants_.end());
   for (PageId page = 0; page < root(); ++page) {
     const Node& node = nodes_[page];
     CARAVAN_CHECK(node.holders == holders[page]);
@@ -226,7 +341,10 @@ void PrefixCache::CheckInvariants(std::span<const Lease* const> leases, std::vec
     CARAVAN_CHECK(node.tokens.empty() || std::ranges::count(nodes_[node.parent].children, page) == 1);
     if (node.holders > 0) pages.push_back(page);
   }
-  for (const State& state : snapshots_) other_slots.push_back(state.slot);
+  for (const State& state : snapshots_) {
+    CARAVAN_CHECK(state.tokens <= std::ssize(nodes_[state.page].tokens));
+    other_slots.push_back(state.slot);
+  }
   CheckEachOnce(std::move(pages), free_pages_, root());
   CheckEachOnce(std::move(other_slots), free_slots_, slots_);
 }

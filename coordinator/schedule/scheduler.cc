@@ -14,40 +14,47 @@ namespace {
 // The draft model works for this many jobs, the oldest.
 constexpr int kMostDrafted = 4;
 
-bool AreInVocabulary(const std::vector<ScoredToken>& tokens, int vocabulary) {
-  const auto known = [&](const auto& entry) { return entry.token >= 0 && entry.token < vocabulary; };
-  return std::ranges::all_of(
-      tokens, [&](const ScoredToken& scored) { return known(scored) && std::ranges::all_of(scored.top, known); });
-}
-
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), placer_(limits) {
+Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), placer_(limits) { Adopt(limits); }
+
+void Scheduler::Adopt(const SchedulerLimits& limits) {
   CARAVAN_CHECK(limits.pages >= CeilDiv(limits.context, kPageTokens));
   CARAVAN_CHECK(limits.stages > 0 && limits.slots > 0 && limits.step_tokens >= limits.slots && limits.spare_slots >= 0);
+  CARAVAN_CHECK(limits.checkpoint_tokens > 0 && limits.checkpoint_tokens % kPageTokens == 0);
+  CARAVAN_CHECK(paused_ && (waiting_.empty() || limits.context == limits_.context));
+  limits_ = limits;
+  times_ = {};
+  placer_.Adopt(limits, waiting_);
 }
 
-StatusOr<RequestId> Scheduler::Submit(Request request) {
-  RETURN_IF_ERROR(CheckRequest(request, limits_.vocabulary, limits_.context));
+StatusOr<RequestId> Scheduler::Submit(PreparedRequest prepared) {
+  RETURN_IF_ERROR(CheckRequest(prepared.request, limits_.vocabulary, limits_.context));
   if (running() + waiting() >= limits_.slots + limits_.max_waiting) {
     return Error(StatusCode::kResourceExhausted, "the queue is full with {} requests; try again later",
                  running() + waiting());
   }
   const RequestId id = ++last_request_;
-  const bool shares = limits_.prefix_cache && request.use_cache && !request.score_prompt;
-  const bool speculates = limits_.speculation && request.speculate;
-  Sequence sequence(id, std::move(request), limits_.context);
-  if (sequence.trivial()) {
+  Job job = NewJob(id, std::move(prepared));
+  if (job.sequence.trivial()) {
     commands_.notices.push_back({id, {.cached_tokens = 0, .finish = FinishReason::kLength}});
   } else {
-    waiting_.emplace(id, Job{std::move(sequence), shares, speculates, DiskTrail(limits_.recurrent)});
+    waiting_.emplace(id, std::move(job));
   }
   return id;
 }
 
+Job Scheduler::NewJob(RequestId id, PreparedRequest prepared) const {
+  Request& request = prepared.request;
+  const bool shares = limits_.prefix_cache && request.use_cache && !request.score_prompt;
+  const bool speculates = limits_.speculation && request.speculate;
+  return {Sequence(id, std::move(request), std::move(prepared.output_counts), limits_.context), shares, speculates,
+          DiskTrail(limits_, std::move(prepared.page_keys))};
+}
+
 void Scheduler::Cancel(RequestId id) {
   if (const auto found = running_.find(id); found != running_.end()) Evict(found);
-  waiting_.erase(id);
+  if (const auto ended = waiting_.extract(id)) placer_.Dismiss(ended.mapped());
 }
 
 void Scheduler::Propose(const Proposal& proposal) {
@@ -56,15 +63,6 @@ void Scheduler::Propose(const Proposal& proposal) {
   if (found != running_.end() && std::ranges::all_of(proposal.tokens, known))
     found->second.model_drafter.Hear(proposal);
 }
-
-void Scheduler::Interrupt() {
-  ++epoch_;
-  paused_ = true;
-  flights_.clear();
-  StartOver();
-}
-
-void Scheduler::Resume() { paused_ = false; }
 
 void Scheduler::FailAll(const Status& reason) {
   CARAVAN_CHECK(!reason.ok());
@@ -81,7 +79,7 @@ Job* Scheduler::Find(RequestId id, uint64_t attempt) {
 }
 
 void Scheduler::Fail(RequestId id, const Status& reason) {
-  if (running_.contains(id) || waiting_.contains(id)) commands_.notices.push_back({id, {.status = reason}});
+  if (id != kControl) commands_.notices.push_back({id, {.status = reason}});
   Cancel(id);
 }
 
@@ -91,68 +89,63 @@ void Scheduler::Evict(Jobs::iterator entry) {
   waiting_.insert(running_.extract(entry));
 }
 
-void Scheduler::StartOver() {
-  while (!running_.empty()) Evict(running_.begin());
-  for (auto& [id, job] : waiting_) {
-    job.sequence.GoBack(0);
-    job.disk.Reset();
-  }
-  placer_.Forget();
-}
-
 Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy) {
   if (result.epoch != epoch_) return OkStatus();
-  RETURN_IF_ERROR(CheckResult(result));
-  const Flight flight = std::move(flights_.front());
-  flights_.pop_front();
+  if (flights_.empty() || flights_.front().id != result.id) {
+    return Invalid("step {} was not the next to end", result.id);
+  }
   if (!result.status.ok()) {
-    // Others may already be building on pages that the step should have written.
-    for (const Flight::Part& part : flight.parts) Fail(part.request, result.status);
-    for (const Flight::DiskPart& part : flight.disk_parts) Fail(part.request, result.status);
-    StartOver();
+    AbsorbFailure(result.status);
     return OkStatus();
   }
+  if (!flights_.front().IsAnsweredBy(result, limits_.vocabulary)) {
+    return Invalid("the result of step {} is not what the step asked for", result.id);
+  }
+  const Flight flight = std::move(flights_.front());
+  flights_.pop_front();
   if (!busy.empty()) times_.Observe(flight.load, std::chrono::duration<double>(std::ranges::max(busy)).count());
   AbsorbMisses(flight, result.missed);
-  for (size_t i = 0; i < flight.parts.size(); ++i) AbsorbSegment(flight.parts[i], std::move(result.segments[i]));
+  result.segments.resize(flight.parts.size());
+  for (size_t i = 0; i < flight.parts.size(); ++i) AbsorbSegment(flight.parts[i], std::move(result.segments[i]), true);
   return OkStatus();
 }
 
-Status Scheduler::CheckResult(const StepResult& result) const {
-  if (flights_.empty() || flights_.front().id != result.id)
-    return Invalid("step {} was not the next to end", result.id);
-  const Flight& flight = flights_.front();
-  const auto answers = [&](const Flight::Part& part, const SegmentResult& segment) {
-    const bool fits = segment.status.ok()
-                          ? segment.scored.size() == part.targets && segment.sampled.size() == part.draws
-                          : segment.scored.size() <= part.targets && segment.sampled.size() <= part.draws;
-    return fits && AreInVocabulary(segment.scored, limits_.vocabulary) &&
-           AreInVocabulary(segment.sampled, limits_.vocabulary);
-  };
-  const auto is_order = [&](int index) { return index >= 0 && std::cmp_less(index, flight.orders); };
-  if (!result.status.ok() ||
-      (std::ranges::equal(flight.parts, result.segments, answers) && std::ranges::all_of(result.missed, is_order))) {
-    return OkStatus();
+Status Scheduler::Absorb(LoopTokens tokens) {
+  if (tokens.epoch != epoch_) return OkStatus();
+  if (flights_.empty() || flights_.front().id != tokens.id ||
+      !flights_.front().IsAnsweredBy(tokens, limits_.vocabulary)) {
+    return Invalid("step {} did not ask for these tokens", tokens.id);
   }
-  return Invalid("the result of step {} is not what the step asked for", result.id);
+  const size_t draws = tokens.sampled.size();
+  AbsorbSegment(flights_.front().parts.front(), {.sampled = std::move(tokens.sampled)}, false);
+  flights_.front().Advance(draws);
+  return OkStatus();
 }
 
-void Scheduler::AbsorbSegment(const Flight::Part& part, SegmentResult result) {
+void Scheduler::AbsorbSegment(const Flight::Part& part, SegmentResult result, bool is_last) {
   Job* job = Find(part.request, part.attempt);
   if (job == nullptr) return;
-  Sequence::Outcome outcome = job->sequence.Absorb(part.position, part.end, std::move(result));
-  placer_.AfterResult(*job, outcome.wrong);
+  Sequence::Outcome outcome = job->sequence.Absorb(part.tokens.begin, part.tokens.end, std::move(result));
   const bool is_news = outcome.is_news();
   Notice notice{part.request, std::move(outcome.update)};
   const Update& update = notice.update;
+  job->confirmed = job->looping ? job->sequence.scheduled() : part.tokens.end;
+  job->suspicion.Pass(job->confirmed);
+  job->disk.Pass();
+  // A draw that fails has moved the state on all the same.
+  if (job->looping && (update.finish || (is_last && update.status.ok()))) placer_.EndLoop(*job);
+  placer_.AfterResult(*job, outcome.wrong);
   job->model_drafter.Count(static_cast<int>(update.tokens.size()), job->model_drafted ? outcome.accepted : 0);
+  const int prompt_size = job->sequence.prompt_size();
+  if (notice.last()) Cancel(part.request);
+  if (part.request == kControl) return;
+
   counters_.computed_tokens += outcome.computed;
   counters_.accepted_tokens += outcome.accepted;
   if (update.cached_tokens) {
-    counters_.prompt_tokens += job->sequence.prompt_size();
+    counters_.prompt_tokens += prompt_size;
     counters_.cached_tokens += *update.cached_tokens;
   }
-  if (notice.last()) Cancel(part.request);
   if (is_news) commands_.notices.push_back(std::move(notice));
 }
 
@@ -173,8 +166,9 @@ Commands Scheduler::Advance() {
     GrowRunning();
     // A step may compute what a waiting job was waiting for.
     do {
-      AdmitWaiting();
-    } while (AddStep());
+      if (!settling_) AdmitWaiting();
+    } while (AddStep() || StoreNext());
+    StopLoop();
     if (limits_.draft_model) SteerDraftModel();
   }
   return std::exchange(commands_, {});
@@ -194,7 +188,7 @@ void Scheduler::GrowRunning() {
 
 // Nobody overtakes a job that waits for room.
 void Scheduler::AdmitWaiting() {
-  for (auto next = waiting_.begin(); next != waiting_.end() && running() < limits_.slots;) {
+  for (auto next = waiting_.begin(); next != waiting_.end() && std::ssize(running_) < limits_.slots;) {
     const auto entry = next++;
     const Placer::Admission admission = placer_.Admit(entry->second, running_);
     if (admission == Placer::Admission::kNoRoom) return;
@@ -202,25 +196,33 @@ void Scheduler::AdmitWaiting() {
   }
 }
 
+// A trial has the pipeline to itself. The others get a step between two, so that their streams do not stand still.
 bool Scheduler::AddStep() {
+  Job* defendant = Defendant();
+  if (!flights_.empty() && (flights_.back().trial || defendant != nullptr)) return false;
   Composer composer(limits_, times_, placer_, running_, static_cast<int>(flights_.size()));
   if (!composer.has_room()) return false;
-  auto [step, masks, drafted] = std::move(composer).Compose();
+  Job* looper = Looper();
+  const bool trial = defendant != nullptr && !(after_trial_ && composer.has_work());
+  auto [step, masks, drafted] = trial               ? std::move(composer).ComposeTrial(*defendant)
+                                : looper != nullptr ? std::move(composer).ComposeLoop(*looper)
+                                                    : std::move(composer).Compose();
   step.orders = placer_.TakeOrders();
-  Flight flight{.load = StepLoad::Of(step)};
-  AddDiskOrders(step, flight);
-  if (step.segments.empty() && step.orders.empty()) return false;
+  Flight flight{.load = StepLoad::Of(step), .shallow = step.depth > 0, .trial = trial};
+  if (!trial) AddDiskOrders(step, flight);
+  if (step.empty()) return false;
 
+  after_trial_ = trial;
   step.epoch = epoch_;
   step.id = flight.id = ++last_step_;
-  flight.orders = step.orders.size();
+  flight.orders = step.orders;
   for (const Segment& segment : step.segments) {
     Job& job = running_.at(segment.sequence);
-    flight.parts.push_back({segment.sequence, job.sequence.attempt(), segment.position, job.sequence.scheduled(),
-                            segment.targets.size(), static_cast<size_t>(segment.Draws())});
+    flight.Add(segment, job.sequence.attempt());
     job.last_step = step.id;
     placer_.AfterCut(job);
   }
+  if (flight.shallow || flight.loop) flight.load = {};
   counters_.drafted_tokens += drafted;
   flights_.push_back(std::move(flight));
   if (!masks.empty()) commands_.masks.push_back({epoch_, step.id, std::move(masks)});
@@ -230,7 +232,7 @@ bool Scheduler::AddStep() {
 
 // Every question goes at once, but a step loads for one job only.
 void Scheduler::AddDiskOrders(Step& step, Flight& flight) {
-  if (!limits_.disk_cache) return;
+  if (!limits_.disk_cache || settling_) return;
   const auto add = [&](Job& job) {
     const size_t begin = step.orders.size();
     if (job.shares) job.disk.AddOrders(job.sequence.Wanted(), job.lease, step.orders);
@@ -246,11 +248,29 @@ void Scheduler::AddDiskOrders(Step& step, Flight& flight) {
   }
 }
 
+// The job that has the cluster to itself, if it can loop.
+Job* Scheduler::Looper() {
+  if (!limits_.gpu_loop || limits_.stages > 1 || settling_ || running_.size() != 1 || !waiting_.empty()) return nullptr;
+  Job& job = running_.begin()->second;
+  return job.Headroom() > 0 && !job.loading() && job.sequence.MostLoop() > 0 ? &job : nullptr;
+}
+
+void Scheduler::StopLoop() {
+  if (flights_.empty()) return;
+  Flight& flight = flights_.front();
+  if (!flight.loop || flight.loop->stopped) return;
+  const Flight::Part& part = flight.parts.front();
+  if (!settling_ && running_.size() + waiting_.size() == 1 && Find(part.request, part.attempt) != nullptr) return;
+  flight.loop->stopped = true;
+  commands_.stops.push_back({epoch_, flight.id});
+}
+
 void Scheduler::SteerDraftModel() {
   int rank = 0;
   for (auto& [id, job] : running_) {
     if (!job.speculates) continue;
-    auto order = rank++ < kMostDrafted ? job.model_drafter.Steer(job.sequence) : job.model_drafter.Stop(id);
+    auto order =
+        rank++ < kMostDrafted && !job.looping ? job.model_drafter.Steer(job.sequence) : job.model_drafter.Stop(id);
     if (order) commands_.drafts.push_back(*std::move(order));
   }
 }
@@ -270,7 +290,8 @@ void Scheduler::CheckInvariants() const {
     CARAVAN_CHECK(job.lease.pages.empty() && job.lease.slot == -1 && job.fallbacks.empty());
     CARAVAN_CHECK(job.sequence.scheduled() == 0 && job.sequence.ready() > 0);
   }
-  CARAVAN_CHECK(running() <= limits_.slots && running() + waiting() <= limits_.slots + limits_.max_waiting);
+  CARAVAN_CHECK(std::ssize(running_) <= limits_.slots);
+  CARAVAN_CHECK(flights_.size() == 1 || std::ranges::none_of(flights_, &Flight::trial));
   CARAVAN_CHECK(std::ssize(flights_) <= limits_.stages + 1);
   CARAVAN_CHECK(!paused_ || (running_.empty() && flights_.empty()));
 }

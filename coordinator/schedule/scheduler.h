@@ -5,16 +5,21 @@
 #include <chrono>
 #include <cstdint>
 #include <deque>
+#include <map>
+#include <optional>
+#include <set>
 #include <span>
 #include <vector>
 
 #include "base/status.h"
 #include "coordinator/engine.h"
 #include "coordinator/schedule/commands.h"
+#include "coordinator/schedule/flight.h"
 #include "coordinator/schedule/job.h"
 #include "coordinator/schedule/limits.h"
 #include "coordinator/schedule/loss.h"
 #include "coordinator/schedule/placer.h"
+#include "coordinator/schedule/prepared_request.h"
 #include "coordinator/schedule/step_times.h"
 #include "proto/step.h"
 
@@ -26,10 +31,10 @@ class Scheduler {
   explicit Scheduler(const SchedulerLimits& limits);
 
   // Events.
-  StatusOr<RequestId> Submit(Request request);  // fails as Engine::Submit does
-  void Cancel(RequestId id);                    // no further notice is made for it
-  void Propose(const Proposal& proposal);       // from the draft model
-  void Interrupt();                    // the steps in flight and the caches are lost; raises the epoch and pauses
+  StatusOr<RequestId> Submit(PreparedRequest prepared);  // fails as Engine::Submit does
+  void Cancel(RequestId id);                             // no further notice is made for it
+  void Propose(const Proposal& proposal);                // from the draft model
+  void Interrupt() { Interrupt({.stage = limits_.stages - 1}); }
   void Resume();                       // every stage is ready for the current epoch; also calls off Settle
   void FailAll(const Status& reason);  // ends every request
 
@@ -56,8 +61,8 @@ class Scheduler {
   Commands Advance();
 
   Epoch epoch() const { return epoch_; }
-  int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int running() const { return static_cast<int>(running_.size() - running_.count(kControl)); }
+  int waiting() const { return static_cast<int>(waiting_.size() - waiting_.count(kControl)); }
   int free_pages() const { return placer_.cache().available_pages(); }
 
   SchedulerCounters counters() const;
@@ -66,43 +71,36 @@ class Scheduler {
   void CheckInvariants() const;
 
  private:
-  // What a step in flight asked for.
-  struct Flight {
-    struct Part {
-      RequestId request = 0;
-      uint64_t attempt = 0;
-      int position = 0;
-      int end = 0;
-      size_t targets = 0;
-      size_t draws = 0;
-    };
-    struct DiskPart {
-      RequestId request = 0;
-      uint64_t attempt = 0;
-      size_t begin = 0;  // among the step's orders
-      size_t end = 0;
-    };
-    uint64_t id = 0;
-    std::vector<Part> parts;
-    std::vector<DiskPart> disk_parts;
-    size_t orders = 0;
-    StepLoad load;  // nothing, if the disk has a part in its time
+  // Who was in some lost steps.
+  struct Casualties {
+    std::map<RequestId, Stretch> tokens;
+    std::set<RequestId> disk_users;
+    bool trial = false;
   };
 
+  Job NewJob(RequestId id, PreparedRequest prepared) const;
   Job* Find(RequestId id, uint64_t attempt);
   void Fail(RequestId id, const Status& reason);
   void Evict(Jobs::iterator entry);
-  void StartOver();
 
-  Status CheckResult(const StepResult& result) const;
-  void AbsorbSegment(const Flight::Part& part, SegmentResult result);
+  void AbsorbSegment(const Flight::Part& part, SegmentResult result, bool is_last);
   void AbsorbMisses(const Flight& flight, const std::vector<int>& missed);
 
   void GrowRunning();
   void AdmitWaiting();
   bool AddStep();
   void AddDiskOrders(Step& step, Flight& flight);
+  Job* Looper();
+  void StopLoop();
   void SteerDraftModel();
+
+  // In recovery.cc.
+  void AbsorbFailure(const Status& failure);
+  void Count(const Flight& flight, Casualties& casualties);
+  void StartOver();
+  void Blame(const Casualties& casualties, const Fault& fault);
+  Job* Defendant();
+  bool StoreNext();
 
   SchedulerLimits limits_;
   Placer placer_;
@@ -113,6 +111,9 @@ class Scheduler {
   Commands commands_;
   Epoch epoch_ = 1;
   bool paused_ = true;
+  bool settling_ = false;
+  bool after_trial_ = false;
+  std::optional<Casualties> unexplained_;  // of this pause, until a fault is blamed on them
   RequestId last_request_ = 0;
   uint64_t last_step_ = 0;
   SchedulerCounters counters_;

@@ -5,7 +5,7 @@
 
 namespace caravan {
 
-Sequence::Sequence(RequestId id, Request request, int context)
+Sequence::Sequence(RequestId id, Request request, std::map<TokenId, int> output_counts, int context)
     : id_(id),
       tokens_(std::move(request.prompt)),
       prompt_size_(static_cast<int>(tokens_.size())),
@@ -13,11 +13,16 @@ Sequence::Sequence(RequestId id, Request request, int context)
       sampling_(std::move(request.sampling)),
       stop_tokens_(std::move(request.stop_tokens)),
       score_prompt_(request.score_prompt),
+      use_cache_(request.use_cache),
       turn_ends_(std::move(request.turn_ends)),
+      output_counts_(std::move(output_counts)),
       cached_(prompt_size_) {
   if (request.constraint != nullptr) points_.push_back(std::move(request.constraint));
-  if (!sampling_.HasPenalties()) return;
-  for (const TokenId token : tokens_) output_counts_.try_emplace(token, 0);
+}
+
+Text Sequence::Wanted() const {
+  if (has_output()) return Computed(length() - 1);
+  return {tokens().first(score_prompt_ ? std::min(scored_, length() - 1) : length() - 1), {}};
 }
 
 bool Sequence::Stops(TokenId token) const { return std::ranges::count(stop_tokens_, token) > 0; }
@@ -98,9 +103,14 @@ void Sequence::AddDraws(Segment& segment, std::vector<Point>& masks) const {
   }
 }
 
+int Sequence::MostLoop() const {
+  const bool can_loop = has_output() && ready() == 1 && points_.empty() && !sampling_.report_logits;
+  return can_loop ? final_length() - length() : 0;
+}
+
 std::optional<Request> Sequence::Continuation(std::span<const TokenId> ahead, int max_new_tokens) const {
   const int room = final_length() - static_cast<int>(tokens_.size() + ahead.size());
-  if (room <= 0) return std::nullopt;
+  if (room <= 0 || !use_cache_) return std::nullopt;
   Point point = points_.empty() ? nullptr : points_.front();
   for (const TokenId token : ahead) {
     if (Stops(token)) return std::nullopt;
@@ -149,6 +159,9 @@ void Sequence::AbsorbScores(int position, std::vector<ScoredToken> scored, Updat
 
 void Sequence::AbsorbToken(ScoredToken sampled, Outcome& outcome) {
   const TokenId token = sampled.token;
+  if (scheduled_ < std::ssize(tokens_)) {  // a loop has computed the token before
+    origins_.resize(std::max<size_t>(origins_.size(), ++scheduled_), TokenOrigin::kStep);
+  }
   if (!guesses_.empty() && guesses_.front() == token) {
     ++outcome.accepted;
     guesses_.erase(guesses_.begin());

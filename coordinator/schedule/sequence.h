@@ -21,8 +21,8 @@ class Sequence {
  public:
   using Point = std::shared_ptr<const Constraint>;
 
-  // `request` has passed CheckRequest.
-  Sequence(RequestId id, Request request, int context);
+  // `request` has passed CheckRequest. `output_counts` is a PreparedRequest's.
+  Sequence(RequestId id, Request request, std::map<TokenId, int> output_counts, int context);
 
   RequestId id() const { return id_; }
   std::span<const TokenId> tokens() const { return tokens_; }
@@ -53,9 +53,9 @@ class Sequence {
   // The first `count` tokens, which are known and scheduled.
   Text Computed(int count) const { return {tokens().first(count), std::span(origins_).first(count)}; }
 
-  // What it could take from a cache: all but the last token, whose logits it needs. Once it has output, nothing but
+  // What it could take from a cache: all before the first token whose logits it needs. Once it has output, nothing but
   // the origins that gave that output will do.
-  Text Wanted() const { return has_output() ? Computed(length() - 1) : Text{tokens().first(length() - 1), {}}; }
+  Text Wanted() const;
 
   // These next tokens of Wanted() have come from a cache.
   void Skip(std::span<const TokenOrigin> origins);
@@ -70,7 +70,12 @@ class Sequence {
   // Appends the points whose masks the segment needs.
   Segment Cut(int count, std::span<const TokenId> drafts, std::vector<Point>& masks);
 
-  // A request to continue the known tokens and `ahead` as this one would; none if it would not come that way.
+  // The most that Segment::loop can be in its next segment.
+  int MostLoop() const;
+  const std::vector<TokenId>& stop_tokens() const { return stop_tokens_; }
+
+  // A request to continue the known tokens and `ahead` as this one would; none if it would not come that way, or if it
+  // keeps out of caches, without which all its tokens would be read again each time.
   std::optional<Request> Continuation(std::span<const TokenId> ahead, int max_new_tokens) const;
 
   struct Outcome {
@@ -85,7 +90,8 @@ class Sequence {
     }
   };
 
-  // Takes in the result of the segment from `position` to `end`. Results come in the order of their segments.
+  // Takes in the result of the segment from `position` to `end`, or the next draws of its loop. Results come in the
+  // order of their segments.
   Outcome Absorb(int position, int end, SegmentResult result);
 
   // Drops the guesses and the results on their way. The tokens from `position` on are to be computed again.
@@ -106,6 +112,7 @@ class Sequence {
   SamplingParams sampling_;
   std::vector<TokenId> stop_tokens_;
   bool score_prompt_;
+  bool use_cache_;
   std::vector<int> turn_ends_;
   std::map<TokenId, int> output_counts_;  // of every token held, if there are penalties
 

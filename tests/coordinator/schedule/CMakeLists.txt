@@ -1,6 +1,7 @@
 caravan_test(scheduler
   SOURCES
     fake_model.cc
+    fake_pipeline.cc
     pacing_test.cc
     prompt_cache_test.cc
     scheduler_simulation_test.cc

@@ -137,9 +137,42 @@ StepResult FakeWork::Result() const {
   return result;
 }
 
-FakeStage::FakeStage(const SchedulerLimits& limits)
-    : recurrent_(limits.recurrent), pages_(limits.pages), slots_(limits.slots + limits.spare_slots) {
+void FakeWork::PassOn() {
+  if (!step.PassOn()) values.clear();
+}
+
+void FakeWork::LoopOn(TokenId drawn) {
+  Segment& segment = step.segments.front();
+  ++segment.position;
+  --segment.loop;
+  segment.tokens = {drawn};
+  const auto seen = std::ranges::find(segment.seen, drawn, &SeenToken::token);
+  ++(seen == segment.seen.end() ? segment.seen.emplace_back(SeenToken{drawn}) : *seen).output_count;
+  step.orders.clear();
+  values = {{static_cast<uint64_t>(drawn)}};
+  forms = {{}};
+}
+
+FakeStage::FakeStage(const SchedulerLimits& limits) : recurrent_(limits.recurrent) { Restart(limits); }
+
+void FakeStage::Restart(const SchedulerLimits& limits) {
+  pages_.resize(limits.pages);
+  slots_.resize(limits.slots + limits.spare_slots);
   Restart();
+}
+
+void FakeStage::Botch(const Step& step) {
+  constexpr Cell kNonsense{666, kMixedForms};
+  for (const CacheOrder& order : step.orders) {
+    auto& all = order.part == CacheOrder::Part::kPage ? pages_ : slots_;
+    if (order.writes()) std::ranges::fill(all.at(order.id), kNonsense);
+  }
+  for (const Segment& segment : step.segments) {
+    slots_.at(segment.slot).front() = {kNonsense.value};
+    for (int position = segment.position; position < segment.position + std::ssize(segment.tokens); ++position) {
+      pages_.at(segment.pages.at(position / kPageTokens))[position % kPageTokens] = kNonsense;
+    }
+  }
 }
 
 void FakeStage::Restart() {
@@ -153,7 +186,7 @@ void FakeStage::Run(FakeWork& work) {
     return;
   }
   for (int index = 0; const CacheOrder& order : work.step.orders) {
-    const bool withheld = order.action == CacheOrder::Action::kSave && work.step.epoch == failed_epoch_;
+    const bool withheld = order.saves() && work.step.epoch == failed_epoch_;
     if (!withheld && !CarryOut(order)) work.missed.push_back(index);
     ++index;
   }
@@ -162,7 +195,7 @@ void FakeStage::Run(FakeWork& work) {
     uint64_t& state = slots_.at(segment.slot).front().value;
     Memory memory{.state = segment.position == 0 ? 0 : state};
     const int end = segment.position + static_cast<int>(segment.tokens.size());
-    work.forms[s].resize(end);
+    work.forms[s].resize(end, kAnyForm);
     float* const forms = work.forms[s].data();
     Cell* cell = nullptr;
     for (int position = 0; position < end; ++position, ++cell) {
@@ -174,7 +207,9 @@ void FakeStage::Run(FakeWork& work) {
         *cell = {value, static_cast<int>(segment.form)};
         value = memory.Advance(value, recurrent_);
       }
-      forms[position] = static_cast<float>(cell->form);
+      const auto form = static_cast<float>(cell->form);
+      if (form != kAnyForm && form != forms[position])
+        forms[position] = forms[position] == kAnyForm ? form : kMixedForms;
     }
     state = memory.state;
   }
@@ -185,8 +220,8 @@ bool FakeStage::CarryOut(const CacheOrder& order) {
   auto& all = order.part == CacheOrder::Part::kPage ? pages_ : slots_;
   std::vector<Cell>& cells = all.at(order.id);
   if (order.action == kCopy) cells = all.at(order.source);
-  if (order.action == kSave) disk.try_emplace(order.key, Entry{order.stamp, cells});
-  if (order.action == kCopy || order.action == kSave) return true;
+  if (order.saves()) disk.try_emplace(order.key, Entry{order.stamp, cells});
+  if (order.action == kCopy || order.saves()) return true;
 
   const auto found = disk.find(order.key);
   if (found == disk.end() || (order.stamp != 0 && order.stamp != found->second.stamp)) return false;

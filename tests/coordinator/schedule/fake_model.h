@@ -27,6 +27,7 @@ Update Expected(const Request& request, const SchedulerLimits& limits);
 
 // A token's Form, or this if it was loaded from a disk in whatever form was there.
 inline constexpr int kAnyForm = -1;
+inline constexpr int kMixedForms = -2;  // the stages disagree
 
 // A step on its way through the stages.
 struct FakeWork {
@@ -34,6 +35,10 @@ struct FakeWork {
 
   // With `report_logits`, the "logits" of a draw are the forms of the tokens before it.
   StepResult Result() const;
+
+  // Makes it the work of the next stage, or the next turn of its loop.
+  void PassOn();
+  void LoopOn(TokenId drawn);
 
   Step step;
   std::vector<std::shared_ptr<const Constraint>> masks;
@@ -59,8 +64,12 @@ class FakeStage {
 
   void Run(FakeWork& work);
 
+  // Leaves nonsense wherever the step writes.
+  void Botch(const Step& step);
+
   // Only the disk is left.
   void Restart();
+  void Restart(const SchedulerLimits& limits);
 
   std::map<CacheKey, Entry> disk;
 

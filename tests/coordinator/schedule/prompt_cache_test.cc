@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
+#include "coordinator/schedule/rounding.h"
 #include "tests/coordinator/schedule/timed_cluster.h"
 
 namespace caravan {
 namespace {
 
+using test::FakeStage;
 using test::Noise;
 using test::TimedCluster;
 
@@ -79,9 +81,7 @@ TEST_P(PromptCache, AfterALostWorkerStreamsComputeWhatTheyShareOnce) {
   for (const RequestId id : ids) {
     while (cluster.answers[id].tokens.empty()) cluster.EndSteps(1);
   }
-  cluster.scheduler->Interrupt();
-  cluster.scheduler->Resume();
-  cluster.computed = 0;
+  cluster.Lose(1);
   for (const RequestId id : ids) cluster.Await(id);
   EXPECT_EQ(cluster.computed, 500 + 3 * (10 + 39));
 }
@@ -132,9 +132,7 @@ TEST_P(PromptCache, ADiskKeepsFullPagesAcrossARestartAndALostWorker) {
 
   const RequestId id = cluster.Submit({Noise(1300, 2), 40});
   while (cluster.answers[id].tokens.size() < 10) cluster.EndSteps(1);
-  cluster.scheduler->Interrupt();
-  cluster.scheduler->Resume();
-  cluster.computed = 0;
+  cluster.Lose(1);
   EXPECT_EQ(cluster.Await(id).cached_tokens, 0);
   EXPECT_EQ(cluster.computed, 1300 + 39 - 1280);
 }
@@ -152,6 +150,102 @@ TEST_P(PromptCache, AnEntryThatOneWorkerLacksOrFindsDamagedIsAMiss) {
     cluster.Restart();
     EXPECT_EQ(cluster.Ask({Noise(400), 5}).cached_tokens, 128);
   }
+}
+
+TEST_P(PromptCache, APageThatTheDiskLacksIsSavedWhenItIsNextUsed) {
+  limits_.disk_cache = true;
+  TimedCluster cluster(limits_);
+  cluster.Ask({Noise(400), 1});
+  cluster.EndSteps(10);
+  cluster.stages[1].disk.clear();
+  EXPECT_EQ(cluster.Ask({Noise(400), 1}).cached_tokens, 399);
+  cluster.EndSteps(10);
+  EXPECT_EQ(cluster.stages[1].disk.size(), 400 / kPageTokens);
+}
+
+TEST_P(PromptCache, AReplayTakesNoEntryThatOtherWorkersRoundedButANewRequestDoes) {
+  limits_.disk_cache = true;
+  TimedCluster cluster(limits_);
+  cluster.Ask({Noise(400), 1});
+  cluster.EndSteps(10);
+  ++cluster.limits.rounding;
+  cluster.Restart();
+  EXPECT_EQ(cluster.Ask({Noise(400), 1}).cached_tokens, 384);
+
+  cluster.stages[0].disk.clear();
+  cluster.Restart();
+  const RequestId id = cluster.Submit({Noise(400), 10});
+  while (cluster.answers[id].tokens.size() < 5) cluster.EndSteps(1);
+  cluster.Lose(1);
+  cluster.Await(id);
+  EXPECT_EQ(cluster.computed, 409);
+}
+
+TEST_P(PromptCache, ABrokenLinkCostsOnlyTheStepsInFlightOrThoseSinceACheckpoint) {
+  limits_.checkpoint_tokens = 128;
+  for (const bool shares : {false, true}) {
+    limits_.prefix_cache = shares;
+    TimedCluster cluster(limits_);
+    cluster.Ask({Noise(200, 1), 1});
+    const RequestId id = cluster.Submit({Noise(1000), 500});
+    while (cluster.answers[id].tokens.size() < 400) cluster.EndSteps(1);
+    for (int again = 0; again < 3; ++again) {
+      cluster.EndSteps(0);
+      cluster.Lose();
+    }
+    cluster.Await(id);
+    EXPECT_LE(cluster.computed, 100 + (limits_.recurrent ? limits_.checkpoint_tokens : 0));
+    EXPECT_EQ(cluster.scheduler->counters().cached_pages > 0, shares);
+    EXPECT_EQ(cluster.Ask({Noise(200, 1), 1}).cached_tokens, shares ? 199 : 0);
+  }
+}
+
+TEST_P(PromptCache, TheStagesAfterALostOneAreSparedItsReplayUnlessTheyHaveStates) {
+  limits_.prefix_cache = false;
+  TimedCluster cluster(limits_);
+  const RequestId id = cluster.Submit({Noise(1000), 20});
+  while (cluster.answers[id].tokens.size() < 10) cluster.EndSteps(1);
+  cluster.Lose(0);
+  cluster.Await(id);
+  EXPECT_EQ(cluster.computed, 1019);
+  EXPECT_EQ(cluster.computed_last, limits_.recurrent ? 1019 : 19);
+}
+
+TEST_P(PromptCache, APlannedChangeSavesWhatItsStreamsNeedAndMayLeaveFewerPages) {
+  limits_.disk_cache = true;
+  TimedCluster cluster(limits_);
+  std::vector<RequestId> ids;
+  for (int i = 0; i < 3; ++i) ids.push_back(cluster.Submit({Noise(12 * kPageTokens, i), 250}));
+  while (cluster.answers[ids.back()].tokens.size() < 70) cluster.EndSteps(1);
+  for (FakeStage& stage : cluster.stages) stage.disk.clear();
+  cluster.limits.pages = 32;
+  cluster.ChangePlan();
+  int needed = 0;
+  for (const RequestId id : ids) {
+    const int done = static_cast<int>(cluster.answers[id].tokens.size());
+    needed += 250 - done + (limits_.recurrent ? 0 : (done - 1) % kPageTokens);
+  }
+  for (const RequestId id : ids) cluster.Await(id);
+  EXPECT_EQ(cluster.computed, needed);
+}
+
+TEST_P(PromptCache, TheDraftModelIsNotShownWhatKeepsOutOfIt) {
+  limits_.speculation = limits_.draft_model = true;
+  TimedCluster cluster(limits_);
+  cluster.draft_model = [](const Request&) { return std::vector<TokenId>(); };
+  cluster.Ask({.prompt = Noise(20), .max_new_tokens = 20, .use_cache = false});
+  EXPECT_EQ(cluster.draft_asks, 0);
+  cluster.Ask({Noise(20), 20});
+  EXPECT_GT(cluster.draft_asks, 0);
+}
+
+TEST(Rounding, DependsOnWhatComputesEachLayerAndNotOnTheCuts) {
+  const auto of = [](int cut, const std::string& first, const std::string& second) {
+    return RoundingOf(std::vector<WorkerArithmetic>{{{.layers = {0, cut}}, first}, {{.layers = {cut, 8}}, second}});
+  };
+  EXPECT_EQ(of(3, "avx2", "avx2"), of(5, "avx2", "avx2"));
+  EXPECT_NE(of(3, "avx2", "avx2"), of(3, "avx512", "avx2"));
+  EXPECT_NE(of(3, "avx512", "avx2"), of(5, "avx512", "avx2"));
 }
 
 }  // namespace

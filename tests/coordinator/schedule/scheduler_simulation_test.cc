@@ -3,21 +3,19 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <deque>
 #include <map>
+#include <optional>
 #include <random>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "coordinator/schedule/scheduler.h"
-#include "tests/coordinator/schedule/fake_model.h"
+#include "tests/coordinator/schedule/fake_pipeline.h"
 #include "tests/support/status.h"
 
 namespace caravan {
 namespace {
 
-using test::FakeStage;
-using test::FakeWork;
 using test::kFakeVocabulary;
 
 const Status kStageFailure(StatusCode::kDataLoss, "a stage failed");
@@ -25,11 +23,7 @@ const Status kStageFailure(StatusCode::kDataLoss, "a stage failed");
 class Simulation {
  public:
   explicit Simulation(uint64_t seed)
-      : random_(seed),
-        limits_(RandomLimits()),
-        scheduler_(limits_),
-        stages_(limits_.stages, FakeStage(limits_)),
-        inboxes_(limits_.stages) {
+      : random_(seed), limits_(RandomLimits()), scheduler_(limits_), pipeline_(limits_, layers_, random_()) {
     scheduler_.Resume();
   }
 
@@ -37,19 +31,23 @@ class Simulation {
   std::map<std::string, int64_t> Run() {
     for (int to_submit = Between(4, 14), events = 0; to_submit > 0 || !open_.empty(); ++events) {
       CARAVAN_CHECK(events < 1'000'000);
-      if (to_submit > 0 && (open_.empty() || OneIn(crowded_ ? 10 : 100))) {
-        if (open_.empty() && OneIn(2)) LoseStage(0);
+      if (to_submit > 0 && (open_.empty() || OneIn(crowded_ ? 10 : limits_.gpu_loop ? 400 : 100))) {
+        if (open_.empty() && OneIn(2)) Kill(0);
         Submit();
         --to_submit;
       } else {
         Happen();
       }
-      if (!OneIn(3)) CarryOut(scheduler_.Advance());
-      if (OneIn(4)) scheduler_.CheckInvariants();
+      scheduler_.CheckInvariants();
+      if (OneIn(3)) continue;
+      CarryOut(scheduler_.Advance());
+      scheduler_.CheckInvariants();
     }
+    EXPECT_EQ(scheduler_.running() + scheduler_.waiting(), 0);
+    scheduler_.FailAll(kStageFailure);  // its own control may still be running
     CarryOut(scheduler_.Advance());
     scheduler_.CheckInvariants();
-    EXPECT_EQ(scheduler_.running() + scheduler_.waiting(), 0);
+    EXPECT_TRUE(limits_.prefix_cache || scheduler_.counters().cached_pages + scheduler_.counters().snapshots == 0);
     EXPECT_EQ(scheduler_.free_pages(), limits_.pages);
     EXPECT_TRUE(drafting_.empty());
 
@@ -64,11 +62,19 @@ class Simulation {
   }
 
  private:
+  // A token that a layer cannot compute for one request.
+  struct Poison {
+    int position = 0;
+    int layer = 0;
+    bool kills = false;
+  };
+
   struct Open {
     Request request;
     Update expected;
     Update received;
     std::vector<float> forms;
+    bool is_poisoned = false;
   };
 
   int Between(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
@@ -84,7 +90,7 @@ class Simulation {
             .pages = CeilDiv(context, kPageTokens) + Between(0, crowded_ ? 1 : 8),
             .slots = slots,
             .max_waiting = 16,
-            .stages = Between(1, 4),
+            .stages = Between(1, layers_),
             .step_tokens = slots + (OneIn(8) ? 0 : Between(0, 120)),
             .recurrent = OneIn(2),
             .spare_slots = Between(0, 6),
@@ -92,7 +98,15 @@ class Simulation {
             .disk_cache = prefix_cache && OneIn(2),
             .speculation = !OneIn(6),
             .draft_model = OneIn(3),
-            .max_token_gap = std::chrono::milliseconds(Between(20, 400))};
+            .max_token_gap = std::chrono::milliseconds(Between(20, 400)),
+            .gpu_loop = OneIn(2),
+            .checkpoint_tokens = kPageTokens};
+  }
+
+  Update Expected(const Request& request) const {
+    SchedulerLimits one_for_each = limits_;
+    one_for_each.stages = layers_;
+    return test::Expected(request, one_for_each);
   }
 
   // Often the start of an earlier prompt and its output, or all of that, or the same prompt.
@@ -115,15 +129,22 @@ class Simulation {
                     .sampling = {.temperature = 0.05F * static_cast<float>(Between(0, 4)),
                                  .frequency_penalty = OneIn(4) ? 1.0F : 0.0F,
                                  .seed = random_(),
-                                 .report_logits = true},
+                                 .report_logits = !limits_.gpu_loop || OneIn(3)},
                     .score_prompt = OneIn(6),
-                    .constraint = OneIn(4) ? test::FakeConstraint() : nullptr};
+                    .constraint = OneIn(4) ? test::FakeConstraint() : nullptr,
+                    .use_cache = !OneIn(8)};
     if (!request.score_prompt && OneIn(6)) request.sampling.min_p = 0.02F;
     if (OneIn(3)) request.stop_tokens = {Between(0, kFakeVocabulary - 1)};
     for (int end = Between(1, 150); end <= std::ssize(request.prompt); end += Between(1, 150)) {
       request.turn_ends.push_back(end);
     }
-    const Open& open = open_[test::Must(scheduler_.Submit(request))] = {request, test::Expected(request, limits_)};
+    const RequestId id = test::Must(scheduler_.Submit({request, OneIn(2)}));
+    Open& open = open_[id] = {request, Expected(request)};
+    open.is_poisoned = OneIn(12);
+    if (open.is_poisoned) {
+      const auto size = static_cast<int>(request.prompt.size() + open.expected.tokens.size());
+      poisons_[id] = {Between(0, size), Between(0, layers_ - 1), OneIn(2)};
+    }
     texts_.push_back(request.prompt);
     std::vector<TokenId>& text = texts_.emplace_back(request.prompt);
     for (const ScoredToken& scored : open.expected.tokens) text.push_back(scored.token);
@@ -132,33 +153,76 @@ class Simulation {
   void Happen() {
     const int roll = Between(0, 999);
     const int stage = Between(0, limits_.stages - 1);
+    auto& disk = AnyOf(pipeline_.layers)->disk;
     if (roll < 2) {
       scheduler_.Cancel(open_.extract(AnyOf(open_)).key());
-    } else if (roll < 4 && tally_["lost stages"] < 4) {
-      LoseStage(stage);
-    } else if (roll == 4 && !inboxes_[stage].empty() && OneIn(3)) {
-      inboxes_[stage].front().status = kStageFailure;
-    } else if (roll < 8 && !stages_[stage].disk.empty()) {
-      const auto entry = AnyOf(stages_[stage].disk);
+    } else if (faults_ > 0 && (roll < 8 || (storm_ > 0 && OneIn(storm_)))) {
+      Disturb(stage);
+    } else if (roll < 12 && !disk.empty()) {
+      const auto entry = AnyOf(disk);
       entry->second.damaged = true;
-      if (OneIn(2)) stages_[stage].disk.erase(entry);
-    } else if (roll < 60) {
+      if (OneIn(2)) disk.erase(entry);
+    } else if (roll < 120 && paused_) {
       scheduler_.Resume();
+      paused_ = false;
+    } else if (changing_ && (scheduler_.settled() || roll == 120)) {
+      ChangePlan();
     } else if (roll < 200 && !drafting_.empty()) {
       Propose(AnyOf(drafting_)->second);
-    } else if (roll < 450 && !results_.empty()) {
-      DeliverResult();
+    } else if (roll < 450 && !pipeline_.reports.empty()) {
+      DeliverReport();
     } else {
       RunStage(stage);
     }
   }
 
-  // What is already past the stage, or still before it, runs on and reports too late.
-  void LoseStage(int stage) {
+  // None of these is any request's doing. Sometimes they come thick and fast.
+  void Disturb(int stage) {
+    --faults_;
+    if (storm_ == 0 || OneIn(6)) storm_ = OneIn(4) ? Between(2, 30) : 0;
+    const int kind = Between(0, 9);
+    if (kind < 4) {
+      Kill(stage);
+    } else if (kind < 7) {
+      ++tally_["broken links"];
+      Interrupt({});
+    } else if (kind == 7) {
+      // Three in a row are taken for the request's.
+      if (storm_ == 0 && failures_++ < 2 && pipeline_.Next(stage) != nullptr) pipeline_.Fail(stage, kStageFailure);
+    } else {
+      scheduler_.Settle();
+      changing_ = true;
+    }
+  }
+
+  void Interrupt(const Loss& loss) {
+    pipeline_.Break();
+    if (loss.stage) pipeline_.Restart(*loss.stage);
+    scheduler_.Interrupt(loss);
+    paused_ = true;
+  }
+
+  // The broken link may be noticed first, and the empty memory last.
+  void Kill(int stage) {
     ++tally_["lost stages"];
-    stages_[stage].Restart();
-    first_epochs_[stage] = scheduler_.epoch() + 1;
-    scheduler_.Interrupt();
+    if (OneIn(2)) Interrupt({});
+    Interrupt({.fault = Fault{Fault::Kind::kDeath, stage, "a stage died"}});
+    Interrupt({.stage = stage});
+  }
+
+  void ChangePlan() {
+    changing_ = false;
+    if (!paused_ && OneIn(8)) return scheduler_.Resume();
+    ++tally_["new plans"];
+    Interrupt({});
+    const SchedulerLimits other = RandomLimits();
+    limits_.stages = other.stages;
+    limits_.pages = CeilDiv(limits_.context, kPageTokens) + Between(0, 8);
+    limits_.spare_slots = other.spare_slots;
+    limits_.gpu_loop = other.gpu_loop;
+    limits_.rounding += OneIn(4) ? 1 : 0;
+    pipeline_.Recut(limits_);
+    scheduler_.Adopt(limits_);
   }
 
   void Propose(Proposal& rest) {
@@ -167,23 +231,36 @@ class Simulation {
     rest.tokens.erase(rest.tokens.begin(), end);
   }
 
-  void RunStage(int index) {
-    if (inboxes_[index].empty()) return;
-    FakeWork work = std::move(inboxes_[index].front());
-    inboxes_[index].pop_front();
-    if (work.step.epoch < first_epochs_[index]) return;
-    stages_[index].Run(work);
-    if (index + 1 < limits_.stages) {
-      inboxes_[index + 1].push_back(std::move(work));
-    } else {
-      results_.emplace_back(work.Result(), work.step.TokenCount());
+  const Poison* PoisonIn(const Step& step, int stage) const {
+    for (const Segment& segment : step.segments) {
+      const auto found = poisons_.find(segment.sequence);
+      if (found == poisons_.end() || pipeline_.StageOf(found->second.layer) != stage) continue;
+      const int offset = found->second.position - segment.position;
+      if (offset >= 0 && offset < std::ssize(segment.tokens)) return &found->second;
     }
+    return nullptr;
   }
 
-  void DeliverResult() {
-    auto [result, tokens] = std::move(results_.front());
-    results_.pop_front();
-    const std::vector<std::chrono::nanoseconds> busy{std::chrono::milliseconds(Between(10, 20) + tokens)};
+  void RunStage(int stage) {
+    const Step* step = pipeline_.Next(stage);
+    const Poison* poison = step == nullptr ? nullptr : PoisonIn(*step, stage);
+    if (poison == nullptr) return pipeline_.Run(stage);
+    if (!poison->kills) return pipeline_.Fail(stage, kStageFailure);
+    // What the steps before it gave has mostly arrived by the time that a death is noticed.
+    while (!pipeline_.reports.empty() && !OneIn(8)) DeliverReport();
+    Kill(stage);
+  }
+
+  void DeliverReport() {
+    test::FakePipeline::Report report = std::move(pipeline_.reports.front());
+    pipeline_.reports.pop_front();
+    if (auto* tokens = std::get_if<LoopTokens>(&report)) {
+      tally_["tokens from loops"] += std::ssize(tokens->sampled);
+      EXPECT_OK(scheduler_.Absorb(std::move(*tokens)));
+      return;
+    }
+    auto& result = std::get<StepResult>(report);
+    const std::vector<std::chrono::nanoseconds> busy{std::chrono::milliseconds(Between(10, 20) + sizes_[result.id])};
     EXPECT_OK(scheduler_.Absorb(std::move(result), busy));
   }
 
@@ -192,14 +269,22 @@ class Simulation {
       CARAVAN_CHECK(step.TokenCount() <= limits_.step_tokens);
       for (const Segment& segment : step.segments) {
         CARAVAN_CHECK(std::ranges::count(step.segments, segment.slot, &Segment::slot) == 1);
+        CARAVAN_CHECK(segment.loop == 0 || (limits_.gpu_loop && limits_.stages == 1 && step.TokenCount() == 1 &&
+                                            segment.form == Form::kStep && segment.masked.empty()));
       }
-      inboxes_.front().emplace_back(std::move(step), commands.masks);
+      if (step.depth > 0) ++tally_["steps that spare stages"];
+      sizes_[step.id] = step.TokenCount();
+      pipeline_.Send(std::move(step), commands.masks);
+    }
+    for (const LoopStop& stop : commands.stops) {
+      ++tally_["stopped loops"];
+      pipeline_.Stop(stop);
     }
     for (const DraftOrder& order : commands.drafts) {
       drafting_.erase(order.request);
       if (!order.ask) continue;
       Proposal& answer = drafting_[order.request] = {order.request, order.ticket};
-      for (const ScoredToken& scored : test::Expected(*order.ask, limits_).tokens) {
+      for (const ScoredToken& scored : Expected(*order.ask).tokens) {
         answer.tokens.push_back(OneIn(10) ? Between(0, kFakeVocabulary) : scored.token);
       }
     }
@@ -213,12 +298,15 @@ class Simulation {
     }
   }
 
+  static bool IsVerdict(const Status& status) { return Message(status).find("a stage") != std::string_view::npos; }
+
   void Receive(Open& open, Update& update) const {
-    if (update.status == kStageFailure) return;
+    if (IsVerdict(update.status)) return;
     const int prompt_size = static_cast<int>(open.request.prompt.size());
     CARAVAN_CHECK(update.cached_tokens.has_value() != open.received.cached_tokens.has_value());
     if (update.cached_tokens) {
-      EXPECT_LT(*update.cached_tokens, limits_.prefix_cache && !open.request.score_prompt ? prompt_size : 1);
+      const bool shares = limits_.prefix_cache && open.request.use_cache && !open.request.score_prompt;
+      EXPECT_LT(*update.cached_tokens, shares ? prompt_size : 1);
       open.received.cached_tokens = update.cached_tokens;
     }
     if (update.prompt_done) {
@@ -228,20 +316,25 @@ class Simulation {
     }
     std::ranges::copy(update.prompt_scores, std::back_inserter(open.received.prompt_scores));
     for (ScoredToken& scored : update.tokens) {
-      // A token keeps the form that it had when it first counted for the output.
-      std::vector<float> forms = std::exchange(scored.logits, {});
-      const auto keeps = [](float before, float now) { return before == now || before == test::kAnyForm; };
-      EXPECT_TRUE(std::equal(open.forms.begin(), open.forms.end(), forms.begin(), keeps));
-      const bool is_output = std::ssize(forms) > prompt_size;
-      EXPECT_EQ(forms.back(), static_cast<float>(is_output ? Form::kStep : Form::kBulk));
-      open.forms = std::move(forms);
+      if (!scored.logits.empty()) CheckForms(open, std::exchange(scored.logits, {}));
       open.received.tokens.push_back(scored);
     }
   }
 
+  // A token has one form on all stages, and keeps the one that it had when it first counted for the output.
+  static void CheckForms(Open& open, std::vector<float> forms) {
+    const auto keeps = [](float before, float now) { return before == now || before == test::kAnyForm; };
+    EXPECT_TRUE(std::equal(open.forms.begin(), open.forms.end(), forms.begin(), keeps));
+    EXPECT_EQ(std::ranges::count(forms, test::kMixedForms), 0);
+    const bool is_output = forms.size() > open.request.prompt.size();
+    EXPECT_EQ(forms.back(), static_cast<float>(is_output ? Form::kStep : Form::kBulk));
+    open.forms = std::move(forms);
+  }
+
   void CheckEnd(Open& open, const Update& last) {
-    if (last.status == kStageFailure) {
-      ++tally_["requests in failed steps"];
+    if (IsVerdict(last.status)) {
+      ++tally_[absl::IsInternal(last.status) ? "requests that fail steps" : "requests that kill workers"];
+      EXPECT_TRUE(open.is_poisoned) << last.status;
       open.expected.prompt_scores.resize(open.received.prompt_scores.size());
       open.expected.tokens.resize(open.received.tokens.size());
     } else {
@@ -255,12 +348,17 @@ class Simulation {
 
   std::mt19937_64 random_;
   bool crowded_ = OneIn(3);  // many requests at once, that grow, in few pages
+  int layers_ = Between(1, 4);
+  int faults_ = Between(0, 20);  // still to come
+  int failures_ = 0;
+  int storm_ = 0;  // if not 0, one event in this many is a fault
+  bool paused_ = false;
+  bool changing_ = false;
   SchedulerLimits limits_;
   Scheduler scheduler_;
-  std::vector<FakeStage> stages_;
-  std::vector<std::deque<FakeWork>> inboxes_;
-  std::map<int, Epoch> first_epochs_;  // that each stage takes
-  std::deque<std::pair<StepResult, int>> results_;
+  test::FakePipeline pipeline_;
+  std::map<uint64_t, int> sizes_;  // of the steps
+  std::map<RequestId, Poison> poisons_;
   std::map<RequestId, Proposal> drafting_;  // what the draft model has yet to say
   std::map<RequestId, Open> open_;
   std::vector<std::vector<TokenId>> texts_;
@@ -280,7 +378,7 @@ TEST(SchedulerSimulation, EveryRequestGetsWhatItWouldHaveAlone) {
     for (const auto& [what, count] : Simulation(seed).Run()) tally[what] += count;
   }
   if (HasFailure()) return;
-  EXPECT_EQ(tally.size(), 12);
+  EXPECT_EQ(tally.size(), 18);
   for (const auto& [what, count] : tally) {
     RecordProperty(what, static_cast<int>(count));
     EXPECT_GT(count, seeds / 15) << what;

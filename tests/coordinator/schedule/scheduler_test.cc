@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <deque>
 #include <limits>
 #include <map>
@@ -26,6 +27,7 @@ Request Ask(int prompt_tokens, int max_new_tokens) { return {std::vector<TokenId
 
 StepResult Answer(const Step& step) {
   StepResult result{step.epoch, step.id};
+  if (step.depth > 0) return result;
   for (const Segment& segment : step.segments) {
     SegmentResult& out = result.segments.emplace_back();
     for (const TokenId target : segment.targets) out.scored.push_back({target});
@@ -44,6 +46,7 @@ struct Pipeline {
     Commands commands = scheduler.Advance();
     scheduler.CheckInvariants();
     flights.insert(flights.end(), commands.steps.begin(), commands.steps.end());
+    stops += static_cast<int>(commands.stops.size());
     for (Notice& notice : commands.notices) {
       tokens[notice.request] += static_cast<int>(notice.update.tokens.size());
       if (notice.last()) ended[notice.request] = std::move(notice.update);
@@ -57,6 +60,22 @@ struct Pipeline {
     }
   }
 
+  void Die(int stage) {
+    flights.clear();
+    scheduler.Interrupt(Loss{});
+    scheduler.Interrupt({stage, Fault{Fault::Kind::kDeath, stage, "worker a has exited"}});
+    scheduler.Resume();
+    Advance();
+  }
+
+  // Whether the next step computes this token.
+  bool NextHas(RequestId id, int position) const {
+    return std::ranges::any_of(flights.front().segments, [&](const Segment& segment) {
+      return segment.sequence == id && position >= segment.position &&
+             position < segment.position + std::ssize(segment.tokens);
+    });
+  }
+
   std::vector<int> Sizes() const {
     std::vector<int> sizes;
     sizes.reserve(flights.size());
@@ -68,6 +87,7 @@ struct Pipeline {
   std::deque<Step> flights;
   std::map<RequestId, int> tokens;
   std::map<RequestId, Update> ended;
+  int stops = 0;
 };
 
 SchedulerLimits WithStages(int stages) {
@@ -156,11 +176,11 @@ TEST(Scheduler, RefusesRequestsThatCanNeverRun) {
   EXPECT_THAT(scheduler.Submit(Ask(0, 1)), FailsWith("no tokens"));
   EXPECT_THAT(scheduler.Submit(Ask(1, -1)), FailsWith("max_tokens is -1"));
   EXPECT_THAT(scheduler.Submit(Ask(8192, 1)), FailsWith("8192 tokens, which leaves no room in the context of 8192"));
-  EXPECT_THAT(scheduler.Submit({{1, 100}, 1}), FailsWith("token 100"));
-  EXPECT_THAT(scheduler.Submit({{1}, 1, {.logit_bias = {{-1, 0}}}}), FailsWith("logit_bias has token -1"));
-  EXPECT_THAT(scheduler.Submit({{1}, 1, {.temperature = std::numeric_limits<float>::quiet_NaN()}}),
+  EXPECT_THAT(scheduler.Submit(Request{{1, 100}, 1}), FailsWith("token 100"));
+  EXPECT_THAT(scheduler.Submit(Request{{1}, 1, {.logit_bias = {{-1, 0}}}}), FailsWith("logit_bias has token -1"));
+  EXPECT_THAT(scheduler.Submit(Request{{1}, 1, {.temperature = std::numeric_limits<float>::quiet_NaN()}}),
               FailsWith("temperature"));
-  EXPECT_THAT(scheduler.Submit({{1}, 1, {.top_logprobs = 101}}), FailsWith("top_logprobs is 101"));
+  EXPECT_THAT(scheduler.Submit(Request{{1}, 1, {.top_logprobs = 101}}), FailsWith("top_logprobs is 101"));
 }
 
 TEST(Scheduler, TheQueueIsBounded) {
@@ -210,6 +230,100 @@ TEST(Scheduler, FailAllEndsRunningAndWaitingRequests) {
   EXPECT_EQ(pipeline.ended.size(), kLimits.slots + 1);
   EXPECT_THAT(pipeline.tokens, Each(testing::Pair(testing::_, 0)));
   EXPECT_EQ(pipeline.scheduler.free_pages(), kLimits.pages);
+}
+
+TEST(Scheduler, ARequestThatKeepsKillingAWorkerOrFailingStepsIsFailedAlone) {
+  for (const bool kills : {true, false}) {
+    for (const int fatal : {0, 700, 1010}) {
+      Pipeline pipeline(kLimits);
+      for (int i = 0; i < 5; ++i) pipeline.Submit(Ask(100, 100));
+      const RequestId poison = pipeline.Submit(Ask(1000, 100));
+      int faults = 0;
+      for (pipeline.Advance(); !pipeline.flights.empty(); pipeline.Advance()) {
+        const Step& step = pipeline.flights.front();
+        if (!pipeline.NextHas(poison, fatal)) {
+          pipeline.EndSteps(1);
+        } else if (++faults; kills) {
+          pipeline.Die(1);
+        } else {
+          ASSERT_OK(pipeline.scheduler.Absorb({step.epoch, step.id, {}, {}, Invalid("worker a has no memory")}));
+          pipeline.flights.pop_front();
+        }
+      }
+      EXPECT_EQ(faults, 5);
+      EXPECT_THAT(pipeline.ended[poison].status, FailsWith("each of the 3 times that it ran alone"));
+      EXPECT_THAT(pipeline.ended[poison].status, FailsWith("worker a has"));
+      for (RequestId id = 1; id < poison; ++id) EXPECT_EQ(pipeline.tokens[id], 100);
+    }
+  }
+}
+
+TEST(Scheduler, DeathsAtAnySteadyPaceFailNobody) {
+  for (const int streams : {1, 16}) {
+    for (int pace = 0; pace < 100; pace += 1 + pace / 4) {
+      Pipeline pipeline(WithStages(1));
+      for (int i = 0; i < streams; ++i) pipeline.Submit(Ask(40, 30));
+      for (int death = 0; death < 12; ++death) {
+        pipeline.EndSteps(pace);
+        pipeline.Die(0);
+      }
+      pipeline.EndSteps(1000);
+      ASSERT_EQ(pipeline.tokens.size(), streams);
+      EXPECT_THAT(pipeline.tokens, Each(testing::Pair(testing::_, 30))) << pace;
+    }
+  }
+}
+
+class Loop : public testing::Test {
+ protected:
+  static SchedulerLimits Limits() {
+    SchedulerLimits limits = WithStages(1);
+    limits.gpu_loop = true;
+    return limits;
+  }
+
+  Loop() { pipeline_.EndSteps(1); }
+
+  Status Draw(size_t count) {
+    const Step& step = pipeline_.flights.front();
+    Status status = pipeline_.scheduler.Absorb(LoopTokens{step.epoch, step.id, {count, ScoredToken{kDrawn}}});
+    pipeline_.Advance();
+    return status;
+  }
+
+  Pipeline pipeline_{Limits()};
+  RequestId id_ = pipeline_.Submit({.prompt = {1, 2, 3}, .max_new_tokens = 5000, .stop_tokens = {9}});
+};
+
+TEST_F(Loop, ALoneStreamGetsAllItsPagesAndItsTokensAsTheyCome) {
+  const Segment segment = pipeline_.flights.front().segments.at(0);
+  EXPECT_EQ(segment.loop, 4998);
+  EXPECT_EQ(segment.pages.size(), 5002 / kPageTokens + 1);
+  EXPECT_THAT(segment.end_tokens, ElementsAre(9));
+  EXPECT_OK(Draw(100));
+  EXPECT_EQ(pipeline_.tokens[id_], 101);
+  EXPECT_THAT(Draw(4900), FailsWith("did not ask"));
+  EXPECT_EQ(pipeline_.stops, 0);
+  EXPECT_OK(Draw(4899));
+  EXPECT_EQ(pipeline_.ended[id_].finish, FinishReason::kLength);
+}
+
+TEST_F(Loop, ANewRequestStopsItAndGetsThePagesThatItDidNotUse) {
+  EXPECT_OK(Draw(10));
+  pipeline_.Submit(Ask(10, 5));
+  EXPECT_OK(Draw(1));
+  EXPECT_OK(Draw(1));
+  EXPECT_EQ(pipeline_.stops, 1);
+  pipeline_.EndSteps(1);
+  EXPECT_EQ(pipeline_.flights.front().segments.size(), 2);
+  EXPECT_EQ(pipeline_.scheduler.free_pages(), kLimits.pages - 2);
+}
+
+TEST_F(Loop, ACancelStopsIt) {
+  pipeline_.scheduler.Cancel(id_);
+  EXPECT_OK(Draw(1));
+  EXPECT_EQ(pipeline_.stops, 1);
+  EXPECT_EQ(pipeline_.tokens[id_], 1);
 }
 
 }  // namespace

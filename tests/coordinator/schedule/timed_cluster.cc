@@ -21,6 +21,26 @@ void TimedCluster::Restart() {
   scheduler->Resume();
 }
 
+void TimedCluster::Lose(std::optional<int> stage) {
+  for (; !flights_.empty(); flights_.pop_front()) {
+    for (FakeStage& each : stages) each.Botch(flights_.front().step);
+  }
+  if (stage) stages.at(*stage).Restart();
+  scheduler->Interrupt({.stage = stage});
+  scheduler->Resume();
+  computed = computed_last = 0;
+}
+
+void TimedCluster::ChangePlan() {
+  scheduler->Settle();
+  for (Advance(); !scheduler->settled(); EndSteps(1)) CARAVAN_CHECK(!flights_.empty());
+  scheduler->Interrupt(Loss{});
+  for (FakeStage& stage : stages) stage.Restart(limits);
+  scheduler->Adopt(limits);
+  scheduler->Resume();
+  computed = computed_last = 0;
+}
+
 RequestId TimedCluster::Submit(const Request& request) {
   const RequestId id = Must(scheduler->Submit(request));
   answers[id] = {request, request.prompt};
@@ -48,13 +68,15 @@ void TimedCluster::Advance() {
   for (Step& step : commands.steps) {
     computed += step.TokenCount();
     const double seconds = step.segments.empty() ? 0 : cost_(StepLoad::Of(step));
-    FakeWork work(std::move(step), commands.masks);
+    if (step.depth == 0) computed_last += step.TokenCount();
+    FakeWork work(step, commands.masks);
     double time = now;
     for (size_t stage = 0; stage < stages.size(); ++stage) {
+      if (stage > 0) work.PassOn();
       stages[stage].Run(work);
       time = free_at_[stage] = std::max(time, free_at_[stage]) + seconds;
     }
-    flights_.push_back({work.Result(), seconds, time});
+    flights_.push_back({std::move(step), work.Result(), seconds, time});
   }
   for (const Notice& notice : commands.notices) Receive(notice);
   for (const DraftOrder& order : commands.drafts) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "coordinator/schedule/scheduler.h"
@@ -38,17 +39,25 @@ class TimedCluster {
   // A new scheduler and new stages, on the same disks.
   void Restart();
 
+  // The steps in flight are botched on every stage, and `stage` restarts.
+  void Lose(std::optional<int> stage = {});
+
+  // Lets the scheduler settle, and restarts every stage with the present `limits`.
+  void ChangePlan();
+
   SchedulerLimits limits;
   std::unique_ptr<Scheduler> scheduler;
   std::vector<FakeStage> stages;
   std::map<RequestId, Answer> answers;
   double now = 0;
-  int computed = 0;  // tokens in all steps
+  int computed = 0;       // tokens in all steps
+  int computed_last = 0;  // of those, on the last stage
   int draft_asks = 0;
   std::function<std::vector<TokenId>(const Request&)> draft_model;  // answers at once
 
  private:
   struct Flight {
+    Step step;
     StepResult result;
     double seconds = 0;
     double end = 0;
