@@ -32,17 +32,17 @@ def wait_until(condition):
 class Cluster:
     """`caravan up` on a free port, with its credentials in `folder`."""
 
-    def __init__(self, folder, arguments):
+    def __init__(self, folder, arguments, env=None, command="up"):
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("CARAVAN_API")}
-        self.env["XDG_STATE_HOME"] = str(folder)
+        self.env |= {"XDG_STATE_HOME": str(folder)} | (env or {})
         self.log = folder / "up.log"
         with self.log.open("w") as log:
-            self.process = subprocess.Popen([CARAVAN, "up", "--port", "0", *arguments], env=self.env, stderr=log)
+            self.process = subprocess.Popen([CARAVAN, command, "--port", "0", *arguments], env=self.env, stderr=log)
 
     def wait_until_ready(self):
         def ready():
             assert self.process.poll() is None, self.log.read_text()
-            return re.search(r"ready at (http://\S+) ", self.log.read_text())
+            return re.search(r"ready at (https?://\S+) ", self.log.read_text())
 
         self.url = self.env["CARAVAN_URL"] = wait_until(ready)[1]
 
@@ -85,8 +85,7 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def serve(folder, model, *arguments, workers=2):
-    cluster = Cluster(folder, ["-m", model, "--workers", str(workers), "--threads", "1", *arguments])
+def serving(cluster):
     try:
         cluster.wait_until_ready()
         yield cluster
@@ -94,6 +93,21 @@ def serve(folder, model, *arguments, workers=2):
         cluster.process.terminate()
         cluster.process.wait(PATIENCE)
     assert cluster.process.returncode == 0, cluster.log.read_text()
+
+
+def serve(folder, model, *arguments, workers=2):
+    return serving(Cluster(folder, ["-m", model, "--workers", str(workers), "--threads", "1", *arguments]))
+
+
+def write_cluster_file(folder, config):
+    path = folder / "cluster.yaml"
+    path.write_text(json.dumps(config, default=str))
+    return path
+
+
+def serve_file(folder, config, *arguments, env=None):
+    """`config` is the contents of a cluster file."""
+    return serving(Cluster(folder, [write_cluster_file(folder, config), *arguments], env))
 
 
 def reference(relative):
