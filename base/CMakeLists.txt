@@ -17,6 +17,7 @@ caravan_library(base
     process.cc
     progress.cc
     size.cc
+    socket.cc
     status.cc
     topology.cc
     uncached_file.cc

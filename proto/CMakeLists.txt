@@ -14,10 +14,14 @@ add_custom_command(
 caravan_library(proto
   SOURCES
     credentials.cc
+    gate.cc
+    listening.cc
     mask_table.cc
     messages.cc
     packet_assembler.cc
     step_codec.cc
+    ticket.cc
+    tls_identity.cc
     transport.cc
     ${generated}/proto/cluster.pb.cc
   USES caravan_base

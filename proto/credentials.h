@@ -46,6 +46,13 @@ class Secret {
 
 // In PEM. The authority has signed this one certificate, and its own key was never stored.
 struct TlsIdentity {
+  static constexpr const char* kName = "caravan";  // in every certificate, since the authority alone tells them apart
+
+  static TlsIdentity Generate();
+
+  // Whether each part can be read, and belongs with the others.
+  bool IsSound() const;
+
   std::string authority;
   std::string certificate;
   std::string key;

@@ -8,6 +8,8 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
@@ -22,32 +24,60 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/parse.h"
+#include "proto/gate.h"
 #include "proto/packet_assembler.h"
+#include "proto/ticket.h"
 
 namespace caravan {
 namespace {
 
 constexpr char kMethod[] = "/caravan.wire.Cluster/Connect";
-constexpr char kSecretKey[] = "caravan-secret";
+constexpr char kTicketKey[] = "caravan-ticket";
 constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kMaxOutboxPieces = size_t{1} << 16;
 
-// Heartbeats find a lost worker; keep-alive is what tells a worker that its coordinator is cut off.
-constexpr int kKeepAliveMilliseconds = 20'000;
+// For a dial of `address`, or for a server there.
+std::vector<std::pair<const char*, int>> ChannelSettings(const Address& address) {
+  std::vector<std::pair<const char*, int>> settings{
+      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * kPieceBytes},
+      {GRPC_ARG_MAX_CONCURRENT_STREAMS, 1},
+      {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
+      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
+      {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 0},
+      {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
+      {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
+      {GRPC_ARG_ENABLE_RETRIES, 0},
+      // Each dial gets its own socket, so no heartbeat queues behind activations and no dial inherits a back-off.
+      {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
+  };
+  // The kernel reports the end of a peer on this machine. One that is silent has been suspended, as by Ctrl-Z.
+  if (address.IsLoopback()) return settings;
+  settings.emplace_back(GRPC_ARG_KEEPALIVE_TIME_MS, 2'000);
+  settings.emplace_back(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 6'000);
+  settings.emplace_back(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // despite its name, how long a dial may take
+  return settings;
+}
 
-// For both ends.
-constexpr std::array<std::pair<const char*, int>, 9> kChannelSettings{{
-    {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * kPieceBytes},
-    {GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000},
-    {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
-    {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
-    {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5'000},
-    {GRPC_ARG_ALLOW_REUSEPORT, 0},
-    {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
-    {GRPC_ARG_ENABLE_RETRIES, 0},
-    // Each dial gets its own socket, so no heartbeat queues behind activations and no dial inherits a back-off.
-    {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
-}};
+std::shared_ptr<grpc::ServerCredentials> TlsForServer(const TlsIdentity& identity) {
+  grpc::SslServerCredentialsOptions options(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
+  options.pem_root_certs = identity.authority;
+  options.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
+  return grpc::SslServerCredentials(options);
+}
+
+// `peer` is numeric.
+std::shared_ptr<grpc::Channel> ChannelTo(const Address& peer, const TlsIdentity& identity) {
+  grpc::ChannelArguments arguments;
+  for (const auto& [key, value] : ChannelSettings(peer)) arguments.SetInt(key, value);
+  const std::string target = (peer.host.find(':') == std::string::npos ? "ipv4:" : "ipv6:") + peer.ToString();
+  if (peer.IsLoopback()) return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
+  arguments.SetSslTargetNameOverride(TlsIdentity::kName);
+  const auto tls = grpc::SslCredentials({identity.authority, identity.key, identity.certificate});
+  return grpc::CreateCustomChannel(target, tls, arguments);
+}
+
+Status AnotherClusters() { return Error(StatusCode::kUnauthenticated, "its credentials are another cluster's"); }
 
 // A slice that owns `buffer`, without copying it.
 template <class Buffer>
@@ -106,7 +136,7 @@ struct Stream {
   std::array<Tag, 5> tags{};
   int pending = 0;
   bool live = false;    // its owner may send on it, and is owed its events
-  bool writing = true;  // or not yet started
+  bool writing = true;  // or not yet known to have a peer of this cluster
   std::deque<grpc::ByteBuffer> outbox;
   grpc::ByteBuffer piece;
   PacketAssembler assembler;
@@ -131,14 +161,28 @@ struct DialledStream final : Stream {
   grpc::ClientContext context;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call;
   grpc::Status status;
-  bool welcomed = false;  // the accepting end answers the secret with an empty packet
+  std::string ticket;
+  bool welcomed = false;  // the accepting end's first piece is its answer to the ticket, and is no packet
+
+  Status Failure() const {
+    Log(LogLevel::kDebug, "gRPC: {}", status.error_message());
+    if (welcomed) return {StatusCode::kUnavailable, "the connection closed"};
+    // gRPC has no code for a failed handshake, and passes on OpenSSL's words.
+    const bool refused = status.error_code() == grpc::UNAUTHENTICATED ||
+                         status.error_message().find("certificate verify failed") != std::string::npos;
+    return refused ? AnotherClusters() : Status(StatusCode::kUnavailable, "no cluster answers there");
+  }
 };
 
 class GrpcTransport final : public Transport {
  public:
-  explicit GrpcTransport(Secret secret) : secret_(std::move(secret)) {}
+  GrpcTransport(Credentials credentials, Address address)
+      : credentials_(std::move(credentials)),
+        address_(std::move(address)),
+        door_(credentials_.secret(), std::to_string(address_.port)) {}
 
   ~GrpcTransport() override {
+    gate_.reset();
     stopping_ = true;
     StartRead();
     for (const auto& [id, stream] : streams_) Drop(*stream);
@@ -152,38 +196,43 @@ class GrpcTransport final : public Transport {
     while (queue_->Next(&tag, &ok)) Complete(tag, ok);
   }
 
-  Status Bind(const Address& address) {
-    address_ = address;
+  // gRPC's own listener has no limit on strangers, and serves either TLS or not. So a Gate accepts for it.
+  Status Serve(Descriptor listener) {
     grpc::ServerBuilder builder;
-    for (const auto& [key, value] : kChannelSettings) builder.AddChannelArgument(key, value);
-    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
-    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &address_.port);
+    for (const auto& [key, value] : ChannelSettings(OwnAddress(listener))) builder.AddChannelArgument(key, value);
+    constexpr auto kFromSocket = grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD;
+    plain_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, grpc::InsecureServerCredentials());
+    if (!credentials_.tls().key.empty()) {
+      tls_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, TlsForServer(credentials_.tls()));
+    }
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return Error(StatusCode::kUnavailable, "cannot listen on {}: the port is in use or not permitted; choose another",
-                   address.ToString());
-    }
+    if (server_ == nullptr) return Error(StatusCode::kInternal, "gRPC cannot start; run with --verbose to see why");
     AwaitCaller();
+
+    std::vector<Descriptor> listeners;
+    listeners.push_back(std::move(listener));
+    ASSIGN_OR_RETURN(gate_, Gate::Open(std::move(listeners), [this](Descriptor socket, bool tls) {
+                       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+                       connection.fd = socket.Release();
+                       (tls && tls_ ? tls_ : plain_)->HandleNewConnection(&connection);
+                       return nullptr;
+                     }));
     return OkStatus();
   }
 
   const Address& address() const override { return address_; }
 
   StatusOr<ConnectionId> Dial(const Address& peer) override {
-    RETURN_IF_ERROR(RequireLoopback(peer));
-    grpc::ChannelArguments arguments;
-    for (const auto& [key, value] : kChannelSettings) arguments.SetInt(key, value);
-    // The kernel reports the end of a peer on this machine. One that is silent has been suspended, as by Ctrl-Z.
-    if (!peer.IsLoopback()) arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepAliveMilliseconds);
-    const std::string target = (peer.host.find(':') == std::string::npos ? "ipv4:" : "ipv6:") + peer.ToString();
-    grpc::GenericStub stub(grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments));
+    ASSIGN_OR_RETURN(std::string host, ResolveHost(peer.host));
+    grpc::GenericStub stub(ChannelTo({std::move(host), peer.port}, credentials_.tls()));
 
     const std::lock_guard lock(mutex_);
     auto& stream = AddStream<DialledStream>();
     stream.live = true;
-    stream.context.AddMetadata(kSecretKey, secret_.text());
+    stream.ticket = MakeTicket(credentials_.secret(), std::to_string(peer.port));
+    stream.context.AddMetadata(kTicketKey, stream.ticket);
     stream.call = stub.PrepareCall(&stream.context, kMethod, queue_.get());
     stream.call->StartCall(stream.Begin(Operation::kStart));
     return stream.id;
@@ -294,40 +343,57 @@ class GrpcTransport final : public Transport {
   void OnAccepted(AcceptedStream& stream) {
     AwaitCaller();
     const auto& metadata = stream.context.client_metadata();
-    const auto offered = metadata.find(kSecretKey);
-    if (offered == metadata.end() || !secret_.Matches({offered->second.data(), offered->second.size()})) {
-      stream.call.Finish({grpc::UNAUTHENTICATED, "the secret is not this cluster's"}, stream.Begin(Operation::kFinish));
+    const auto offered = metadata.find(kTicketKey);
+    const std::string ticket =
+        offered == metadata.end() ? "" : std::string(offered->second.begin(), offered->second.end());
+    const auto tls = stream.context.auth_context();
+    if (const Status status = tls && tls->IsPeerAuthenticated() ? OkStatus() : door_.Check(ticket); !status.ok()) {
+      stream.call.Finish({static_cast<grpc::StatusCode>(status.code()), std::string(Message(status))},
+                         stream.Begin(Operation::kFinish));
       return;
     }
+    const std::string peer = stream.context.peer();
+    gate_->Admit(ParseInteger(peer.substr(peer.rfind(':') + 1), 0, 65535).value_or(0));
     stream.live = true;
     stream.writing = false;
-    Post(stream, CutIntoPieces({}));
+    const grpc::Slice answer(AnswerTo(credentials_.secret(), ticket).text());
+    Post(stream, {grpc::ByteBuffer(&answer, 1)});
     ReadNext(stream);
   }
 
   std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) {
     auto* dialled = dynamic_cast<DialledStream*>(&stream);
-    if (operation == Operation::kFinish) {
-      const bool refused = dialled->status.error_code() == grpc::UNAUTHENTICATED;
-      if (refused) return Fail(stream, {StatusCode::kUnauthenticated, dialled->status.error_message()});
-      Log(LogLevel::kDebug, "gRPC: {}", dialled->status.error_message());
-      return Fail(stream,
-                  {StatusCode::kUnavailable, dialled->welcomed ? "the connection closed" : "no cluster answers there"});
-    }
+    if (operation == Operation::kFinish) return Fail(stream, dialled->Failure());
     if (operation == Operation::kRead) {
-      if (ok) return OnPiece(stream, dialled);
+      if (ok) return dialled != nullptr && !dialled->welcomed ? OnAnswer(*dialled) : OnPiece(stream);
       if (dialled == nullptr) return Fail(stream, {StatusCode::kUnavailable, "the connection closed"});
       dialled->call->Finish(&dialled->status, stream.Begin(Operation::kFinish));
       return std::nullopt;
     }
     // After a failed start or write, the read fails too and ends the stream.
-    if (operation == Operation::kStart) ReadNext(stream);
-    stream.writing = !ok;
-    WriteNext(stream);
+    if (operation == Operation::kStart) {
+      ReadNext(stream);
+    } else if (ok) {
+      stream.writing = false;
+      WriteNext(stream);
+    }
     return std::nullopt;
   }
 
-  std::optional<Event> OnPiece(Stream& stream, DialledStream* dialled) {
+  Event OnAnswer(DialledStream& stream) {
+    grpc::Slice answer;
+    if (!stream.piece.DumpToSingleSlice(&answer).ok() ||
+        !AnswerTo(credentials_.secret(), stream.ticket).Matches(std::string(answer.begin(), answer.end()))) {
+      return Fail(stream, AnotherClusters());
+    }
+    stream.welcomed = true;
+    stream.writing = false;
+    WriteNext(stream);
+    ReadNext(stream);
+    return {stream.id, Opened{}};
+  }
+
+  std::optional<Event> OnPiece(Stream& stream) {
     std::vector<grpc::Slice> slices;
     Status status = stream.piece.Dump(&slices).ok() ? OkStatus() : Invalid("a message cannot be read");
     for (const grpc::Slice& slice : slices) {
@@ -337,16 +403,19 @@ class GrpcTransport final : public Transport {
     ReadNext(stream);
     std::optional<Packet> packet = stream.assembler.Take();
     if (!packet) return std::nullopt;
-    if (dialled != nullptr && !std::exchange(dialled->welcomed, true)) return Event{stream.id, Opened{}};
     StatusOr<PeerMessage> message = Decode(*std::move(packet));
     return message.ok() ? Event{stream.id, *std::move(message)} : Fail(stream, message.status());
   }
 
-  const Secret secret_;
-  Address address_;
+  const Credentials credentials_;
+  const Address address_;
+  const Door door_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> plain_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_;
+  std::unique_ptr<Gate> gate_;
   Stream::Tag* due_read_ = nullptr;  // only for the thread that calls Next
 
   std::mutex mutex_;  // guards the rest
@@ -366,15 +435,14 @@ Status RequireLoopback(const Address& address) {
 }
 
 StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Listening& where, const Credentials& credentials) {
-  const Address& address = where.address;
-  const Secret& secret = credentials.secret();
-  RETURN_IF_ERROR(RequireLoopback(address));
+  Address address;
+  ASSIGN_OR_RETURN(Descriptor listener, where.Open(address));
   // Every failure that matters is also returned, in better words.
   gpr_set_log_function([](gpr_log_func_args* line) { Log(LogLevel::kDebug, "gRPC: {}", line->message); });
   // Distributions build Abseil with its lock-order checker on, which slows every message.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  auto transport = std::make_unique<GrpcTransport>(secret);
-  RETURN_IF_ERROR(transport->Bind(address));
+  auto transport = std::make_unique<GrpcTransport>(credentials, std::move(address));
+  RETURN_IF_ERROR(transport->Serve(std::move(listener)));
   return transport;
 }
 

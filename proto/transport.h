@@ -27,14 +27,14 @@ enum class ConnectionId : uint64_t { kNone = 0 };
 // Links are not encrypted, so any other address is refused.
 Status RequireLoopback(const Address& address);
 
-// It has no thread of its own. One thread calls Next, and bytes move while that thread waits there; any thread may call
-// the rest.
+// One thread calls Next, and bytes move while that thread waits there; any thread may call the rest. Off loopback, a
+// transport that is left without a call of Next for six seconds seems cut off to its peers.
 class Transport {
  public:
   struct Opened {};  // a dialled peer has the same credentials
 
   // The last event of a connection. kUnavailable: nobody listens, or the peer is gone, or off loopback it has been
-  // silent for about eight seconds. kUnauthenticated: it has another cluster's credentials.
+  // silent for up to eight seconds. kUnauthenticated: it has another cluster's credentials.
   struct Closed {
     Status reason;
   };
@@ -54,9 +54,8 @@ class Transport {
   // For peers to dial: the advertised host or else the numeric one that was bound, and the port that was bound.
   virtual const Address& address() const = 0;
 
-  // Tries each of the peer's addresses once, for at most five seconds, wherever this transport itself listens. A host
-  // name is resolved before it returns, and one that is unknown is kUnavailable. Messages may be sent at once, and wait
-  // until the peer has answered.
+  // Tries once, and off loopback for at most five seconds. A host name is resolved before it returns, and one that is
+  // unknown is kUnavailable. Messages may be sent at once, and wait until the peer has answered.
   virtual StatusOr<ConnectionId> Dial(const Address& peer) = 0;
 
   // Never waits for the peer. Does nothing on a closed connection, and closes one whose peer has long stopped reading.

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <thread>
 
+#include "proto/gate.h"
+#include "tests/proto/raw_socket.h"
 #include "tests/support/status.h"
 
 namespace caravan {
@@ -17,7 +19,11 @@ using test::Must;
 
 constexpr std::chrono::seconds kPatience{120};
 
-std::unique_ptr<Transport> Listen(const Secret& secret) { return Must(Transport::Listen({"127.0.0.1", 0}, secret)); }
+std::unique_ptr<Transport> Listen(const Credentials& credentials, const std::string& advertised = "") {
+  Listening where("127.0.0.1", 0);
+  where.advertised = advertised;
+  return Must(Transport::Listen(where, credentials));
+}
 
 Transport::Event NextEvent(Transport& transport) {
   return transport.Next(Clock::now() + kPatience).value_or(Transport::Event{});
@@ -28,8 +34,8 @@ Status ClosedReason(const Transport::Event& event) { return std::get<Transport::
 // Sends back every message, and hangs up on a dismissal.
 class Echo {
  public:
-  explicit Echo(const Secret& secret)
-      : transport_(Listen(secret)), thread_([this](const std::stop_token& stop) {
+  explicit Echo(std::unique_ptr<Transport> transport)
+      : transport_(std::move(transport)), thread_([this](const std::stop_token& stop) {
           const std::stop_callback wake(stop, [&] { transport_->Wake(); });
           while (!stop.stop_requested()) Answer(NextEvent(*transport_));
         }) {}
@@ -48,7 +54,8 @@ class Echo {
   std::jthread thread_;
 };
 
-class TransportTest : public testing::Test {
+// The parameter is the host that is dialled.
+class TransportTest : public testing::TestWithParam<const char*> {
  protected:
   ConnectionId Open() {
     const ConnectionId connection = Must(transport_->Dial(echo_->address()));
@@ -57,12 +64,12 @@ class TransportTest : public testing::Test {
     return connection;
   }
 
-  Secret secret_ = Secret::Generate();
-  std::unique_ptr<Echo> echo_ = std::make_unique<Echo>(secret_);
-  std::unique_ptr<Transport> transport_ = Listen(secret_);
+  Credentials credentials_ = Credentials::Generate();
+  std::unique_ptr<Echo> echo_ = std::make_unique<Echo>(Listen(credentials_, GetParam()));
+  std::unique_ptr<Transport> transport_ = Listen(credentials_);
 };
 
-TEST_F(TransportTest, CarriesActivationsAboveGrpcsLimitInOrderWhileBothEndsWrite) {
+TEST_P(TransportTest, CarriesActivationsAboveGrpcsLimitInOrderWhileBothEndsWrite) {
   const ConnectionId connection = Open();
   std::vector<Transit> sent;
   for (const size_t tokens : {512, 0, 1, 147, 512}) {
@@ -77,19 +84,19 @@ TEST_F(TransportTest, CarriesActivationsAboveGrpcsLimitInOrderWhileBothEndsWrite
   }
 }
 
-TEST_F(TransportTest, CarriesAnEnvelopeAboveGrpcsLimit) {
+TEST_P(TransportTest, CarriesAnEnvelopeAboveGrpcsLimit) {
   const std::string text(5 << 20, 'x');
   transport_->Send(Open(), LoadReport{Invalid("{}", text)});
   EXPECT_TRUE(Message(std::get<LoadReport>(std::get<PeerMessage>(NextEvent(*transport_).what)).status) == text);
 }
 
-TEST_F(TransportTest, AnotherSecretIsRefusedAndNotAnswered) {
-  const std::unique_ptr<Transport> stranger = Listen(Secret::Generate());
+TEST_P(TransportTest, AnotherClusterIsRefusedAndNotAnswered) {
+  const std::unique_ptr<Transport> stranger = Listen(Credentials::Generate());
   stranger->Send(Must(stranger->Dial(echo_->address())), Heartbeat{});
   EXPECT_EQ(ClosedReason(NextEvent(*stranger)).code(), StatusCode::kUnauthenticated);
 }
 
-TEST_F(TransportTest, APeerThatHangsUpOrEndsIsNoticed) {
+TEST_P(TransportTest, APeerThatHangsUpOrEndsIsNoticed) {
   transport_->Send(Open(), Dismissal{});
   EXPECT_THAT(ClosedReason(NextEvent(*transport_)), FailsWith("closed"));
   Open();
@@ -97,19 +104,19 @@ TEST_F(TransportTest, APeerThatHangsUpOrEndsIsNoticed) {
   EXPECT_THAT(ClosedReason(NextEvent(*transport_)), FailsWith("closed"));
 }
 
-TEST_F(TransportTest, ASecondListenerOnAPortIsRefused) {
-  EXPECT_THAT(Transport::Listen(echo_->address(), secret_),
-              FailsWith(echo_->address().ToString() + ": the port is in use"));
+TEST_P(TransportTest, ASecondListenerOnAPortIsRefused) {
+  const Address taken{"127.0.0.1", echo_->address().port};
+  EXPECT_THAT(Transport::Listen(taken, credentials_), FailsWith(taken.ToString() + ": the port is in use"));
 }
 
-TEST_F(TransportTest, ProxySettingsAreIgnored) {
-  const Echo not_a_proxy(Secret::Generate());
+TEST_P(TransportTest, ProxySettingsAreIgnored) {
+  const Echo not_a_proxy(Listen(Credentials::Generate()));
   setenv("grpc_proxy", ("http://" + not_a_proxy.address().ToString()).c_str(), 1);
   Open();
   unsetenv("grpc_proxy");
 }
 
-TEST_F(TransportTest, NextReturnsNothingAtItsDeadlineOrWhenWoken) {
+TEST_P(TransportTest, NextReturnsNothingAtItsDeadlineOrWhenWoken) {
   EXPECT_FALSE(transport_->Next(Clock::now()));
   const Clock::time_point deadline = Clock::now() + kPatience;
   transport_->Wake();
@@ -117,11 +124,41 @@ TEST_F(TransportTest, NextReturnsNothingAtItsDeadlineOrWhenWoken) {
   EXPECT_TRUE(Clock::now() < deadline);
 }
 
-TEST(RequireLoopback, RefusesEveryOtherAddress) {
-  EXPECT_OK(RequireLoopback({"127.0.0.1", 1}));
-  EXPECT_OK(RequireLoopback({"::1", 1}));
-  EXPECT_THAT(RequireLoopback({"0.0.0.0", 1}), FailsWith("0.0.0.0:1 is not a loopback address"));
-  EXPECT_THAT(RequireLoopback({"left.example", 1}), FailsWith("not a loopback address"));
+TEST_P(TransportTest, SilentStrangersAreBoundedAndCostNoMemberItsLink) {
+  const ConnectionId member = Open();
+  std::vector<Descriptor> silent(2 * Gate::kMostStrangers);
+  for (Descriptor& socket : silent) socket = Must(DialNetwork(echo_->address()));
+  EXPECT_EQ(test::Converse(silent[Gate::kMostStrangers - 1], ""), "");
+  Open();
+  transport_->Send(member, Heartbeat{});
+  EXPECT_TRUE(std::holds_alternative<PeerMessage>(NextEvent(*transport_).what));
+}
+
+TEST_P(TransportTest, APortIsFreeAgainAtOnceAndItsNextHolderIsReached) {
+  Open();
+  const Address address = echo_->address();
+  echo_.reset();
+  EXPECT_THAT(ClosedReason(NextEvent(*transport_)), FailsWith("closed"));
+  Must(transport_->Dial(address));
+  EXPECT_THAT(ClosedReason(NextEvent(*transport_)), FailsWith("no cluster answers"));
+  Listening again("127.0.0.1", address.port);
+  again.advertised = address.host;
+  echo_ = std::make_unique<Echo>(Must(Transport::Listen(again, credentials_)));
+  Open();
+}
+
+INSTANTIATE_TEST_SUITE_P(WithoutAndWithTls, TransportTest, testing::Values("localhost", test::kAsIfRemote));
+
+TEST(Transport, ARangeGivesItsFirstFreePort) {
+  const Credentials credentials = Credentials::Generate();
+  const std::unique_ptr<Transport> first = Listen(credentials);
+  Listening range(first->address());
+  range.last_port = std::min(range.address.port + 100, 65535);
+  const std::unique_ptr<Transport> second = Must(Transport::Listen(range, credentials));
+  EXPECT_GT(second->address().port, range.address.port);
+  EXPECT_LE(second->address().port, range.last_port);
+  range.last_port = second->address().port;
+  EXPECT_THAT(Transport::Listen(range, credentials), FailsWith("are all in use"));
 }
 
 }  // namespace

@@ -6,22 +6,23 @@
 #include <memory>
 #include <stop_token>
 #include <string>
-#include <string_view>
 #include <vector>
 
+#include "base/socket.h"
 #include "base/status.h"
 #include "proto/credentials.h"
 #include "proto/group.h"
 #include "proto/listening.h"
 #include "worker/group/exchange.h"
-#include "worker/group/socket.h"
 
 namespace caravan {
 
+class Gate;
 class Pipe;
 
-// Each member dials those before it and shows the cluster's secret; of a caller without it, nothing more is read. Two
-// members of one node then share memory, and others use the connection itself.
+// Each member dials those before it, under mutual TLS unless they are on loopback, and both prove that they are of the
+// cluster. Of any other caller, no more than a greeting is read. Two members of one node then share memory, and others
+// use the connection itself.
 //
 // This is the one place that chooses a kind of Exchange, so a transport with collectives of its own, such as NCCL, is
 // another result of Attend.
@@ -45,18 +46,17 @@ class GroupPort {
 
  private:
   struct Caller;
+  struct Lobby;
+  class Interview;
 
-  explicit GroupPort(Secret secret);
+  GroupPort();
 
   StatusOr<std::unique_ptr<Pipe>> Call(const GroupAddress& peer, const Meeting& meeting, const Descriptor& alarm) const;
-  Status HearCallers(const Descriptor& alarm);
-  Status SeatCallers(const Meeting& meeting, std::vector<std::unique_ptr<Pipe>>& pipes);
+  Status SeatCallers(const Meeting& meeting, std::vector<std::unique_ptr<Pipe>>& pipes, const std::stop_token& stop);
 
-  const Secret secret_;
   GroupAddress address_;
-  Descriptor network_;
-  Descriptor local_;
-  std::vector<Caller> callers_;  // that are still greeting, or have come early for a later meeting
+  std::unique_ptr<Lobby> lobby_;
+  std::unique_ptr<Gate> gate_;
   std::atomic<int64_t> sent_bytes_ = 0;
   std::atomic<int> memory_pipes_ = 0;
   std::atomic<int> network_pipes_ = 0;

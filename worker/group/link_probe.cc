@@ -41,11 +41,11 @@ StatusOr<LinkSpeed> MeasureLink(Exchange& pair) {
 }
 
 StatusOr<LinkSpeed> MeasureLoopback() {
-  const Secret secret = Secret::Generate();
-  ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> first, GroupPort::Open("127.0.0.1", secret));
-  ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> second, GroupPort::Open("127.0.0.1", secret));
+  const Credentials credentials = Credentials::Generate();
+  ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> first, GroupPort::Open({"127.0.0.1", 0}, credentials));
+  ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> second, GroupPort::Open({"127.0.0.1", 0}, credentials));
   const std::vector<GroupAddress> members{{first->address().network}, {second->address().network}};
-  // The last member only dials, so it waits for nobody.
+  // The last member only dials, so it need not wait for the other to attend.
   ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> caller, second->Attend({.member = 1, .members = members}, {}));
   ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> leader, first->Attend({.member = 0, .members = members}, {}));
   const auto partner = std::async(std::launch::async, [&] { return MeasureLink(*caller); });

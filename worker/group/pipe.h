@@ -9,8 +9,8 @@
 #include <optional>
 #include <span>
 
+#include "base/socket.h"
 #include "base/status.h"
-#include "worker/group/socket.h"
 
 namespace caravan {
 
@@ -33,6 +33,8 @@ class Pipe {
   virtual void Rise(const pollfd& /*polled*/) {}
 
   virtual bool shares_memory() const = 0;
+
+  const Descriptor& socket() const { return socket_; }
 
   // Wakes both ends, which then find the other gone.
   void Break() const;

@@ -36,10 +36,13 @@ void Add(benchmark::State& state, const char* layout) {
 
 // Each member's own thread polls its transport, which is gRPC at its best: a worker would add a hand-off.
 void SwapOverGrpc(benchmark::State& state) {
-  const Secret secret = Secret::Generate();
-  const std::array ends{Transport::Listen({"127.0.0.1", 0}, secret).value(),
-                        Transport::Listen({"127.0.0.1", 0}, secret).value()};
+  const Credentials credentials = Credentials::Generate();
+  const std::array ends{Transport::Listen({"127.0.0.1", 0}, credentials).value(),
+                        Transport::Listen({"127.0.0.1", 0}, credentials).value()};
   std::array connections{ends[0]->Dial(ends[1]->address()).value(), ends[1]->Dial(ends[0]->address()).value()};
+  for (int opened = 0, turn = 0; opened < 2; ++turn) {
+    if (ends[turn % 2]->Next(std::chrono::steady_clock::now() + std::chrono::milliseconds(1))) ++opened;
+  }
   Time(state, 2, [&](int member, std::vector<float>& rows) {
     ends[member]->Send(connections[member], Transit{.activations = rows});
     while (true) {
@@ -55,6 +58,7 @@ void Tokens(benchmark::internal::Benchmark* run) {
 
 BENCHMARK_CAPTURE(Add, shared_memory, "aa")->Apply(Tokens);
 BENCHMARK_CAPTURE(Add, tcp, "ab")->Apply(Tokens);
+BENCHMARK_CAPTURE(Add, tls, "AB")->Apply(Tokens);
 BENCHMARK_CAPTURE(Add, four_in_shared_memory, "aaaa")->Apply(Tokens);
 BENCHMARK(SwapOverGrpc)->ArgName("tokens")->Arg(1)->UseRealTime()->Unit(benchmark::kMicrosecond);
 

@@ -9,9 +9,11 @@
 #include <numeric>
 #include <random>
 
+#include "proto/gate.h"
 #include "tests/support/status.h"
 #include "tests/worker/group/local_group.h"
 #include "worker/group/link_probe.h"
+#include "worker/group/tls_pipe.h"
 
 namespace caravan::test {
 namespace {
@@ -133,7 +135,7 @@ TEST_P(Routes, AMemberOutOfStepIsAnError) {
   EXPECT_GT(noticed, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(Exchange, Routes, testing::Values("aa", "ab", "aaa", "aba", "aaaabbcd"));
+INSTANTIATE_TEST_SUITE_P(Exchange, Routes, testing::Values("aa", "ab", "AB", "aaa", "aba", "AAAAbbCd"));
 
 TEST(Exchange, AMemberThatWaitsLongSleeps) {
   const auto ends = Must(ExchangesInProcess(2));
@@ -146,7 +148,7 @@ TEST(Exchange, AMemberThatWaitsLongSleeps) {
 }
 
 TEST(GroupPort, KeepsACallerWhoIsEarlyAndDropsOneWhoIsLate) {
-  for (const char* layout : {"aa", "ab"}) {
+  for (const char* layout : {"aa", "ab", "AB"}) {
     LocalGroup group(layout);
     std::vector<std::unique_ptr<Exchange>> calls;
     for (const int number : {1, 3, 2}) calls.push_back(Must(group.ports[1]->Attend(group.MeetingFor(1, number), {})));
@@ -160,19 +162,66 @@ TEST(GroupPort, KeepsACallerWhoIsEarlyAndDropsOneWhoIsLate) {
 }
 
 TEST(GroupPort, TurnsAwayAnotherClustersWorkerAndIsNotHeldUpBySilence) {
-  for (const char* layout : {"aa", "ab"}) {
+  for (const char* layout : {"aa", "ab", "AB"}) {
     LocalGroup group(layout);
-    std::vector<Descriptor> silent(100);
+    std::vector<Descriptor> silent(Gate::kMostStrangers + 1);
     for (Descriptor& socket : silent) socket = Must(DialNetwork(group.ports[0]->address().network));
-    auto leader = std::async(std::launch::async, [&] { return group.ports[0]->Attend(group.MeetingFor(0, 1), {}); });
+    EXPECT_EQ(Converse(silent.front(), ""), "");
 
-    const auto stranger = Must(GroupPort::Open("127.0.0.1", Secret::Generate()));
-    EXPECT_THAT(Must(stranger->Attend(group.MeetingFor(1, 1), {}))->Add({}), FailsWith("has left"));
+    const auto stranger = Must(GroupPort::Open({"127.0.0.1", 0}, Credentials::Generate()));
+    EXPECT_THAT(stranger->Attend(group.MeetingFor(1, 1), {}), FailsWith("another cluster's credentials"));
 
-    group.exchanges[1] = Must(group.ports[1]->Attend(group.MeetingFor(1, 1), {}));
-    group.exchanges[0] = Must(leader.get());
+    group.Meet();
     group.Each([&](int member) { EXPECT_OK(group.exchanges[member]->Add({})); });
   }
+}
+
+TEST(GroupPort, SaysNothingToACallerWithoutCredentials) {
+  const LocalGroup group("a");
+  const std::string greeting(4096, '0');
+  EXPECT_EQ(Converse(Must(DialNetwork(group.ports[0]->address().network)), greeting), "");
+  EXPECT_EQ(Converse(Must(DialLocally(group.ports[0]->address().local)), greeting), "");
+}
+
+TEST(GroupPort, RefusesAnotherClustersCertificateFromACallerWhoTrustsIt) {
+  const LocalGroup group("A");
+  TlsIdentity foreign = TlsIdentity::Generate();
+  foreign.authority = group.credentials.tls().authority;
+  for (const bool member : {true, false}) {
+    const auto line = Must(TlsPipes::For(member ? group.credentials.tls() : foreign))
+                          .Open(Must(DialNetwork(group.ports[0]->address().network)), /*dialled=*/true);
+    std::array<char, 256> bytes{};
+    iovec part{bytes.data(), bytes.size()};
+    while (line->Send({&part, 1}) == 0U) Awaits(line->socket(), line->Doze(true, false).events);
+    std::optional<size_t> answered;
+    while ((answered = line->Receive({&part, 1})) == 0U) Awaits(line->socket(), POLLIN);
+    EXPECT_EQ(answered.has_value(), member);
+  }
+}
+
+TEST(GroupPort, NeitherShowsItsSecretToNorTrustsWhoeverHoldsAMembersPort) {
+  const LocalGroup group("ab");
+  Meeting meeting = group.MeetingFor(1, 1);
+  meeting.members[0].network.port = 0;
+  const Descriptor listener = Must(ListenOnNetwork(meeting.members[0].network));
+  auto caller = std::async(std::launch::async, [&] { return group.ports[1]->Attend(meeting, {}); });
+  ASSERT_TRUE(Awaits(listener, POLLIN));
+  const std::string heard = Converse(Accept(listener), std::string(Secret::kDigits, '0'));
+  EXPECT_THAT(caller.get(), FailsWith("it has another cluster's credentials"));
+  EXPECT_THAT(heard, testing::Not(testing::HasSubstr(group.credentials.secret().text())));
+}
+
+TEST(GroupPort, AHandshakeThatIsNeverAnsweredCanBeCalledOff) {
+  const LocalGroup group("AB");
+  Meeting meeting = group.MeetingFor(1, 1);
+  Address mute{"127.0.0.1", 0};
+  const Descriptor listener = Must(ListenOnNetwork(mute));
+  meeting.members[0].network.port = mute.port;
+  std::stop_source source;
+  auto caller = std::async(std::launch::async, [&] { return group.ports[1]->Attend(meeting, source.get_token()); });
+  EXPECT_TRUE(Awaits(listener, POLLIN));
+  source.request_stop();
+  EXPECT_EQ(caller.get().status().code(), StatusCode::kCancelled);
 }
 
 TEST(GroupPort, AMeetingEndsWhenItIsCalledOffOrAMemberIsGone) {

@@ -6,14 +6,19 @@
 #include <thread>
 #include <vector>
 
+#include "tests/proto/raw_socket.h"
 #include "worker/group/group_port.h"
 
 namespace caravan::test {
 
 struct LocalGroup {
-  // `layout` has a letter for each member, which names its node.
+  // `layout` has a letter for each member, which names its node. A node with a capital is reached under TLS.
   explicit LocalGroup(std::string_view layout) : nodes(layout), exchanges(layout.size()) {
-    while (ports.size() < nodes.size()) ports.push_back(GroupPort::Open("127.0.0.1", secret).value());
+    for (const char node : nodes) {
+      Listening where("127.0.0.1", 0);
+      if (node < 'a') where.advertised = kAsIfRemote;
+      ports.push_back(GroupPort::Open(where, credentials).value());
+    }
   }
 
   int size() const { return static_cast<int>(nodes.size()); }
@@ -39,7 +44,7 @@ struct LocalGroup {
   }
 
   const std::string_view nodes;
-  const Secret secret = Secret::Generate();
+  const Credentials credentials = Credentials::Generate();
   std::vector<std::unique_ptr<GroupPort>> ports;
   std::vector<std::unique_ptr<Exchange>> exchanges;
 };

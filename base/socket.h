@@ -27,6 +27,12 @@ class Descriptor {
   }
   ~Descriptor();
 
+  // Empty if the process has no descriptor left.
+  Descriptor Duplicate() const;
+
+  // Leaves it to the caller to close.
+  int Release() { return std::exchange(number_, -1); }
+
   int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
 
@@ -34,13 +40,17 @@ class Descriptor {
   int number_ = -1;
 };
 
-// Sets `address.port` to the port that was bound. The host is numeric.
+// Sets `address.port` to the port that was bound. The host is numeric. kUnavailable if the port is taken.
 StatusOr<Descriptor> ListenOnNetwork(Address& address);
+
+// The two ends of a socket, with IPv4 addresses as such. Empty for a local socket.
+Address OwnAddress(const Descriptor& socket);
+Address PeerAddress(const Descriptor& socket);
 
 // `name` is in the abstract namespace, so no file is left behind.
 StatusOr<Descriptor> ListenLocally(std::string_view name);
 
-// The attempt goes on until the socket is writable. If it failed, so does the first write.
+// The attempt goes on until the socket is writable, for some seconds at most. If it failed, so does the first write.
 StatusOr<Descriptor> DialNetwork(const Address& address);
 StatusOr<Descriptor> DialLocally(std::string_view name);
 

@@ -1,5 +1,6 @@
-#include "worker/group/socket.h"
+#include "base/socket.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
@@ -10,9 +11,13 @@
 #include <cerrno>
 #include <cstring>
 #include <string>
+#include <system_error>
 
 namespace caravan {
 namespace {
+
+// After these a dial fails in seven seconds, and not in the kernel's usual two minutes.
+constexpr int kConnectRetries = 2;
 
 struct Endpoint {
   std::string title;
@@ -44,24 +49,47 @@ StatusOr<Endpoint> LocalEndpoint(std::string_view name) {
   return endpoint;
 }
 
+// For options that only improve on the default.
+void Set(const Descriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof(value));
+}
+
 StatusOr<Descriptor> OpenSocket(const Endpoint& endpoint) {
   const int family = endpoint.storage.ss_family;
   ASSIGN_OR_RETURN(Descriptor opened, Descriptor::Adopt(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
                                                         "cannot open a socket"));
-  const int on = 1;  // accepted sockets inherit it
-  if (family != AF_UNIX && setsockopt(opened.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) != 0) {
-    return SystemError("cannot set TCP_NODELAY");
-  }
+  if (family == AF_UNIX) return opened;
+  Set(opened, IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
+  Set(opened, IPPROTO_TCP, TCP_SYNCNT, kConnectRetries);
   return opened;
 }
 
 StatusOr<Descriptor> Listen(Endpoint& endpoint) {
   ASSIGN_OR_RETURN(Descriptor listener, OpenSocket(endpoint));
-  if (bind(listener.get(), endpoint.address(), endpoint.length) != 0 || listen(listener.get(), SOMAXCONN) != 0 ||
-      getsockname(listener.get(), endpoint.address(), &endpoint.length) != 0) {
-    return SystemError("cannot listen on " + endpoint.title);
+  Set(listener, SOL_SOCKET, SO_REUSEADDR, 1);  // so that the closed connections of its last holder do not block a port
+  if (bind(listener.get(), endpoint.address(), endpoint.length) == 0 && listen(listener.get(), SOMAXCONN) == 0) {
+    return listener;
   }
-  return listener;
+  if (errno == EADDRINUSE) {
+    return Error(StatusCode::kUnavailable, "cannot listen on {}: the port is in use; choose another", endpoint.title);
+  }
+  return Invalid("cannot listen on {}: {}; give an address of this machine, and a port that this user may take",
+                 endpoint.title, std::generic_category().message(errno));
+}
+
+Address AddressOf(const Descriptor& socket, int (*name)(int, sockaddr*, socklen_t*)) {
+  Endpoint endpoint{.length = sizeof(sockaddr_storage)};
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  if (name(socket.get(), endpoint.address(), &endpoint.length) != 0 || endpoint.storage.ss_family == AF_UNIX ||
+      getnameinfo(endpoint.address(), endpoint.length, host.data(), host.size(), port.data(), port.size(),
+                  NI_NUMERICHOST | NI_NUMERICSERV) != 0) {
+    return {};
+  }
+  constexpr std::string_view kMapped = "::ffff:";  // how a socket on :: sees IPv4
+  std::string_view text = host.data();
+  if (text.starts_with(kMapped) && text.find('.') != text.npos) text.remove_prefix(kMapped.size());
+  return {std::string(text), std::stoi(port.data())};
 }
 
 StatusOr<Descriptor> Dial(StatusOr<Endpoint> endpoint) {
@@ -88,6 +116,8 @@ StatusOr<Descriptor> Descriptor::Adopt(int result, std::string_view action) {
   return Descriptor(result);
 }
 
+Descriptor Descriptor::Duplicate() const { return Descriptor(fcntl(number_, F_DUPFD_CLOEXEC, 0)); }
+
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
 }
@@ -95,12 +125,13 @@ Descriptor::~Descriptor() {
 StatusOr<Descriptor> ListenOnNetwork(Address& address) {
   ASSIGN_OR_RETURN(Endpoint endpoint, NetworkEndpoint(address));
   ASSIGN_OR_RETURN(Descriptor listener, Listen(endpoint));
-  static_assert(offsetof(sockaddr_in, sin_port) == offsetof(sockaddr_in6, sin6_port));
-  sockaddr_in bound{};
-  std::memcpy(&bound, &endpoint.storage, sizeof(bound));
-  address.port = ntohs(bound.sin_port);
+  address.port = OwnAddress(listener).port;
   return listener;
 }
+
+Address OwnAddress(const Descriptor& socket) { return AddressOf(socket, getsockname); }
+
+Address PeerAddress(const Descriptor& socket) { return AddressOf(socket, getpeername); }
 
 StatusOr<Descriptor> ListenLocally(std::string_view name) {
   ASSIGN_OR_RETURN(Endpoint endpoint, LocalEndpoint(name));

@@ -1,0 +1,28 @@
+// Pipes under mutual TLS, between members on different machines.
+#pragma once
+
+#include <memory>
+
+#include "base/socket.h"
+#include "base/status.h"
+#include "proto/credentials.h"
+#include "worker/group/pipe.h"
+
+struct ssl_ctx_st;
+
+namespace caravan {
+
+// Thread-safe.
+class TlsPipes {
+ public:
+  static StatusOr<TlsPipes> For(const TlsIdentity& identity);
+
+  // The first calls of Send or Receive do the handshake, and find the pipe closed if the peer is not of this cluster.
+  // After a Send that moved nothing, the next must offer the same bytes.
+  std::unique_ptr<Pipe> Open(Descriptor socket, bool dialled) const;
+
+ private:
+  std::shared_ptr<ssl_ctx_st> context_;
+};
+
+}  // namespace caravan
