@@ -127,7 +127,7 @@ TEST_P(TransportTest, NextReturnsNothingAtItsDeadlineOrWhenWoken) {
 TEST_P(TransportTest, SilentStrangersAreBoundedAndCostNoMemberItsLink) {
   const ConnectionId member = Open();
   std::vector<Descriptor> silent(2 * Gate::kMostStrangers);
-  for (Descriptor& socket : silent) socket = Must(DialNetwork(echo_->address()));
+  for (Descriptor& socket : silent) socket = Must(DialNetwork({"127.0.0.1", echo_->address().port}));
   EXPECT_EQ(test::Converse(silent[Gate::kMostStrangers - 1], ""), "");
   Open();
   transport_->Send(member, Heartbeat{});
