@@ -5,6 +5,8 @@ caravan_library(disk
     cache_keeper.cc
     disk_store.cc
     entry_file.cc
+    entry_layout.cc
+    kin_folders.cc
   USES caravan_base
   PRIVATE_USES absl::strings caravan_cpu PkgConfig::xxhash
 )

@@ -1,6 +1,7 @@
 // Carries out a step's orders on one worker: copies its pages and slots, and moves them to and from its disk.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -11,16 +12,20 @@
 #include "base/status.h"
 #include "kernels/rows.h"
 #include "proto/step.h"
+#include "worker/disk/entry_layout.h"
 
 namespace caravan {
 
 class Device;
 class DiskStore;
+class KinFolders;
 
 // The `storage` of every Cache and every DeltaState that a worker holds, in the order of its layers.
 struct CacheStorage {
   std::vector<Rows> pages;
   std::vector<Rows> slots;
+  std::vector<int> page_layers;  // the layer of each
+  std::vector<int> slot_layers;
 };
 
 // The thread that uses the device uses this too.
@@ -30,7 +35,7 @@ class CacheKeeper {
   // outlive it.
   static StatusOr<std::unique_ptr<CacheKeeper>> Open(Device& device, CacheStorage storage, const StageSpec& spec,
                                                      uint64_t fingerprint,
-                                                     std::span<const std::filesystem::path> files = {});
+                                                     std::span<const std::filesystem::path> files);
 
   ~CacheKeeper();  // finishes the writes that are under way
 
@@ -41,15 +46,19 @@ class CacheKeeper {
   DiskUse disk_use() const;
 
  private:
-  CacheKeeper(Device& device, CacheStorage storage, const StageSpec& spec, std::unique_ptr<DiskStore> disk);
+  CacheKeeper(Device& device, CacheStorage storage, const StageSpec& spec);
 
-  StatusOr<bool> CarryOut(const CacheOrder& order);  // false for a miss
+  // False for a miss. `start` is the step's.
+  StatusOr<bool> CarryOut(const CacheOrder& order, std::chrono::steady_clock::time_point start);
+  KinFolders& Kin();
 
   Device& device_;
   CacheStorage storage_;
   int pages_;
   int slots_;
+  EntryLayout layout_;
   std::unique_ptr<DiskStore> disk_;  // null if there is none
+  std::unique_ptr<KinFolders> kin_;  // null until the first miss
 };
 
 }  // namespace caravan

@@ -10,11 +10,8 @@ namespace caravan {
 namespace {
 
 constexpr int64_t kMostWriteBytes = 64 << 20;  // waiting in memory, unless one entry is larger
-constexpr std::chrono::seconds kLongestWait{1};
+constexpr std::chrono::seconds kRetryAfter{1};
 constexpr size_t kMostEntries = 1 << 17;  // bounds the index
-
-// Nobody else learns of it, and a worker that `caravan up` started shows nothing milder.
-constexpr LogLevel kTrouble = LogLevel::kError;
 
 constexpr auto kUsedEarlier = [](const auto& a, const auto& b) { return a.file.used < b.file.used; };
 
@@ -55,24 +52,29 @@ bool DiskStore::Load(const EntryName& name, std::span<std::byte> content) {
     return true;
   }
   lock.unlock();
-  const Status status = folder_.Read(stored, content);
-  if (!status.ok()) Log(kTrouble, "{}; its tokens are computed again", Message(status));
+  const EntryFolder::Excerpt whole{0, content};
+  const Status status = folder_.Read(stored, std::ssize(content), {&whole, 1});
+  if (!status.ok()) Log(kDiskTrouble, "{}; its tokens are computed again", Message(status));
   lock.lock();
   use_.read_bytes += std::ssize(content);
   if (!status.ok()) Forget(name.key);
   return status.ok();
 }
 
-bool DiskStore::MakeRoom(int64_t content_bytes) {
+bool DiskStore::MakeRoom(int64_t content_bytes, Clock::time_point deadline, bool patient) {
   if (EntryFolder::DiskBytes(content_bytes) > most_bytes_) return false;
   std::unique_lock lock(mutex_);
   const auto fits = [&] { return writes_.empty() || write_bytes_ + content_bytes <= kMostWriteBytes; };
-  if (!behind_ && !changed_.wait_for(lock, kLongestWait, fits)) {
-    behind_ = true;
-    Log(kTrouble, "the disk cache cannot keep up at {}; some of this prompt is not saved",
+  if ((patient || !behind_) && !changed_.wait_until(lock, deadline, fits) && !std::exchange(behind_, true)) {
+    Log(kDiskTrouble, "the disk cache cannot keep up at {}; some of this prompt is not saved until it is used again",
         folder_.PathOf(writes_.front().name).string());
   }
-  return fits();
+  return fits() && Clock::now() >= retry_;
+}
+
+void DiskStore::Flush(Clock::time_point deadline) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, deadline, [&] { return writes_.empty(); });
 }
 
 void DiskStore::Save(const EntryName& name, std::vector<std::byte> content) {
@@ -149,13 +151,14 @@ void DiskStore::WriteOut(const Write& write) {
     lock.unlock();
     const Status status = folder_.Write(write.name, write.content);
     if (!status.ok() && !failing_) {
-      Log(kTrouble, "{}; prompts are not saved until there is room, so free some or lower `cache_disk`",
+      Log(kDiskTrouble, "{}; prompts are not saved until there is room, so free some or lower `cache_disk`",
           Message(status));
     }
     failing_ = !status.ok();
     lock.lock();
     if (failing_) {
       Forget(write.name.key);
+      retry_ = Clock::now() + kRetryAfter;
     } else {
       to_touch_.insert(write.name.key);
       use_.written_bytes += std::ssize(write.content);
@@ -178,7 +181,7 @@ void DiskStore::Tidy() {
   lock.unlock();
   std::error_code ignored;  // the file may not have been written, or someone may have removed it
   for (const std::filesystem::path& path : removals) remove(path, ignored);
-  for (const EntryFile& file : touches) last_write_time(folder_.PathOf(file.name), file.used, ignored);
+  for (const EntryFile& file : touches) folder_.Touch(file.name, file.used);
 }
 
 }  // namespace caravan

@@ -1,6 +1,7 @@
 // One worker's entries on disk: bounded by dropping those unused for longest, and written by a thread of its own.
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -21,6 +22,8 @@ namespace caravan {
 // One thread uses it. Trouble with a file is logged, and is only a miss. A stamp of 0 stands for any.
 class DiskStore {
  public:
+  using Clock = std::chrono::steady_clock;
+
   DiskStore(EntryFolder folder, int64_t most_bytes);
   ~DiskStore();  // finishes the writes
 
@@ -28,12 +31,17 @@ class DiskStore {
   bool Find(const EntryName& name);
   bool Load(const EntryName& name, std::span<std::byte> content);
 
-  // Whether an entry of this size can be saved now. Waits briefly for memory if the disk is behind.
-  bool MakeRoom(int64_t content_bytes);
+  // Whether an entry of this size can be saved. Waits for memory until `deadline`, but not while the disk is still
+  // behind from a wait that was in vain, unless `patient`.
+  bool MakeRoom(int64_t content_bytes, Clock::time_point deadline, bool patient);
 
   // Follows MakeRoom(), for a key that is not there. It can be found and loaded at once.
   void Save(const EntryName& name, std::vector<std::byte> content);
 
+  // Waits for the writes, until `deadline`.
+  void Flush(Clock::time_point deadline);
+
+  const EntryFolder& folder() const { return folder_; }
   DiskUse use() const;
 
  private:
@@ -76,7 +84,8 @@ class DiskStore {
   Time last_use_ = Time::min();
   std::deque<Write> writes_;  // the first may be under way
   int64_t write_bytes_ = 0;
-  bool behind_ = false;  // a wait for memory was in vain, and the writes have not all ended since
+  bool behind_ = false;      // a wait for memory was in vain, and the writes have not all ended since
+  Clock::time_point retry_;  // nothing is saved before this, since a write has failed
   std::vector<std::filesystem::path> to_remove_;
   std::set<CacheKey> to_touch_;
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <charconv>
+#include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -25,7 +26,10 @@ namespace fs = std::filesystem;
 constexpr uint64_t kVersion = 1;
 
 constexpr int64_t kBlockBytes = 4096;
+constexpr int64_t kSkipBytes = 1 << 20;  // at a time, between excerpts
+constexpr int64_t kMostLayoutBytes = 1 << 20;
 constexpr std::string_view kUnfinished = ".unfinished";
+constexpr std::string_view kLayout = "layout";
 
 struct Header {
   std::array<char, 8> magic{'C', 'A', 'R', 'A', 'V', 'A', 'N', 'C'};
@@ -40,12 +44,8 @@ struct Header {
 };
 static_assert(sizeof(Header) == 80 && std::has_unique_object_representations_v<Header>);
 
-Header HeaderOf(uint64_t identity, const EntryName& name, std::span<const std::byte> content) {
-  return {.identity = identity,
-          .key = name.key,
-          .stamp = name.stamp,
-          .content_bytes = content.size(),
-          .checksum = XXH3_64bits(content.data(), content.size())};
+Header HeaderOf(uint64_t identity, const EntryName& name, uint64_t bytes, uint64_t checksum) {
+  return {.identity = identity, .key = name.key, .stamp = name.stamp, .content_bytes = bytes, .checksum = checksum};
 }
 
 std::string FolderPrefix() { return fmt::format("prompts-{}-", geteuid()); }
@@ -120,11 +120,35 @@ std::vector<EntryFile> EntryFolder::List() const {
   return files;
 }
 
+bool EntryFolder::Touch(const EntryName& name, fs::file_time_type time) const {
+  std::error_code error;
+  last_write_time(PathOf(name), time, error);
+  return !error;
+}
+
+std::vector<EntryFolder> EntryFolder::Others() const {
+  std::vector<fs::path> paths = Contents(path_.parent_path());
+  std::ranges::sort(paths);
+  std::vector<EntryFolder> folders;
+  for (const fs::path& path : paths) {
+    const std::string name = path.filename();
+    if (path == path_ || !name.starts_with(FolderPrefix()) || !IsOwnFolder(path)) continue;
+    uint64_t identity = 0;
+    std::from_chars(name.data() + FolderPrefix().size(), name.data() + name.size(), identity, 16);
+    folders.push_back(EntryFolder(path, identity));
+  }
+  return folders;
+}
+
+std::string EntryFolder::ReadLayout() const { return ReadWholeFile(path_ / kLayout, kMostLayoutBytes).value_or(""); }
+
+Status EntryFolder::WriteLayout(std::string_view text) const {
+  return ReadLayout() == text ? OkStatus() : ReplaceFile(path_ / kLayout, text);
+}
+
 std::vector<EntryFolder> EntryFolder::Abandoned() const {
   std::vector<EntryFolder> folders;
-  for (const fs::path& path : Contents(path_.parent_path())) {
-    if (path == path_ || !path.filename().native().starts_with(FolderPrefix()) || !IsOwnFolder(path)) continue;
-    EntryFolder folder(path, 0);
+  for (EntryFolder& folder : Others()) {
     if (!folder.Claim().value_or(false)) continue;
     folder.lock_ = {};
     folders.push_back(std::move(folder));
@@ -135,7 +159,7 @@ std::vector<EntryFolder> EntryFolder::Abandoned() const {
 Status EntryFolder::Write(const EntryName& name, std::span<const std::byte> content) const {
   const fs::path path = PathOf(name);
   ASSIGN_OR_RETURN(const File file, File::OpenToAppend(fmt::format("{}.{}{}", path.native(), getpid(), kUnfinished)));
-  const Header header = HeaderOf(identity_, name, content);
+  const Header header = HeaderOf(identity_, name, content.size(), XXH3_64bits(content.data(), content.size()));
   Status status = fchmod(file.descriptor(), S_IRUSR | S_IWUSR) == 0
                       ? file.Append({reinterpret_cast<const char*>(&header), sizeof(header)})
                       : SystemError("cannot protect " + file.path().string());
@@ -146,13 +170,25 @@ Status EntryFolder::Write(const EntryName& name, std::span<const std::byte> cont
   return status;
 }
 
-Status EntryFolder::Read(const EntryName& name, std::span<std::byte> content) const {
+Status EntryFolder::Read(const EntryName& name, int64_t content_bytes, std::span<const Excerpt> excerpts) const {
   ASSIGN_OR_RETURN(const File file, File::OpenToRead(PathOf(name)));
   Header header;
   RETURN_IF_ERROR(file.ReadAt(0, {reinterpret_cast<char*>(&header), sizeof(header)}));
-  RETURN_IF_ERROR(file.ReadAt(sizeof(header), {reinterpret_cast<char*>(content.data()), content.size()}));
+  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
+  CARAVAN_CHECK(XXH3_64bits_reset(hash.get()) == XXH_OK);
+  std::vector<std::byte> skipped;
+  for (int64_t offset = 0; offset < content_bytes;) {
+    const int64_t gap = (excerpts.empty() ? content_bytes : excerpts.front().offset) - offset;
+    skipped.resize(std::min(gap, kSkipBytes));
+    const std::span<std::byte> bytes = gap > 0 ? std::span(skipped) : excerpts.front().bytes;
+    if (gap == 0) excerpts = excerpts.subspan(1);
+    RETURN_IF_ERROR(
+        file.ReadAt(offset + int64_t{sizeof(header)}, {reinterpret_cast<char*>(bytes.data()), bytes.size()}));
+    XXH3_64bits_update(hash.get(), bytes.data(), bytes.size());
+    offset += std::ssize(bytes);
+  }
   DropFromMemory(file);
-  if (header == HeaderOf(identity_, name, content)) return OkStatus();
+  if (header == HeaderOf(identity_, name, content_bytes, XXH3_64bits_digest(hash.get()))) return OkStatus();
   return Error(StatusCode::kDataLoss, "{} is damaged, or is not this worker's", file.path().string());
 }
 

@@ -4,14 +4,19 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/status.h"
 #include "proto/step.h"
 
 namespace caravan {
+
+// Nobody else learns of it, and a worker that `caravan up` started shows nothing milder.
+inline constexpr LogLevel kDiskTrouble = LogLevel::kError;
 
 struct EntryName {
   CacheKey key{};
@@ -36,14 +41,27 @@ class EntryFolder {
   std::filesystem::path PathOf(const EntryName& name) const;
   std::vector<EntryFile> List() const;
 
-  // This user's other folders under the root that no worker has open, such as those of an earlier plan.
+  // Sets the time of an entry's last use. Returns whether it is there.
+  bool Touch(const EntryName& name, std::filesystem::file_time_type time) const;
+
+  // This user's other folders under the root; and of those the ones that no worker has open, such as an earlier plan's.
+  std::vector<EntryFolder> Others() const;
   std::vector<EntryFolder> Abandoned() const;
+
+  // The spelling of an EntryLayout; empty if the folder has none.
+  std::string ReadLayout() const;
+  Status WriteLayout(std::string_view text) const;
 
   // The entry appears whole or not at all.
   Status Write(const EntryName& name, std::span<const std::byte> content) const;
 
-  // Fails unless the file is what Write() made here of this name and size.
-  Status Read(const EntryName& name, std::span<std::byte> content) const;
+  struct Excerpt {
+    int64_t offset = 0;  // in the content
+    std::span<std::byte> bytes;
+  };
+
+  // Fills `excerpts`, which ascend. Fails unless the whole file is what Write() made here of this name and size.
+  Status Read(const EntryName& name, int64_t content_bytes, std::span<const Excerpt> excerpts) const;
 
  private:
   EntryFolder(std::filesystem::path path, uint64_t identity) : path_(std::move(path)), identity_(identity) {}

@@ -13,6 +13,7 @@
 #include "kernels/cpu/device.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
+#include "worker/disk/entry_file.h"
 
 namespace caravan {
 namespace {
@@ -34,18 +35,23 @@ CacheOrder Page(CacheOrder::Action action, int id, uint8_t key, uint64_t stamp =
   return {.action = action, .id = id, .key = {key}, .stamp = stamp};
 }
 
-// Two layers with pages and one with slots, all full of numbers from `first` up.
+// The spec's layers of four, all full of numbers from `first` up. Layer 2 has slots, and the others pages.
 struct Holder {
-  Holder(const StageSpec& spec, float first, uint64_t fingerprint = 1) {
+  Holder(const StageSpec& spec, float first, uint64_t fingerprint = 1, const std::vector<fs::path>& files = {}) {
     std::iota(memory.begin(), memory.end(), first);
-    keeper = Must(CacheKeeper::Open(*device, {{Layer(0), Layer(1)}, {Layer(2)}}, spec, fingerprint));
+    CacheStorage storage;
+    for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) {
+      (layer == 2 ? storage.slots : storage.pages).push_back(Layer(layer));
+      (layer == 2 ? storage.slot_layers : storage.page_layers).push_back(layer);
+    }
+    keeper = Must(CacheKeeper::Open(*device, storage, spec, fingerprint, files));
   }
 
   Rows Layer(int64_t index) { return {memory.data() + index * kRows * kWidth, kRows, kWidth, kWidth}; }
   std::vector<float> Row(int layer, int row) { return {Layer(layer)[row], Layer(layer)[row + 1]}; }
   std::vector<int> Missed(const std::vector<CacheOrder>& orders) const { return Must(keeper->CarryOut(orders)); }
 
-  std::vector<float> memory = std::vector<float>(size_t{3} * kRows * kWidth);
+  std::vector<float> memory = std::vector<float>(size_t{4} * kRows * kWidth);
   std::unique_ptr<Device> device = Must(MakeCpuDevice(1, {}));
   std::unique_ptr<CacheKeeper> keeper;
 };
@@ -55,10 +61,18 @@ class DiskCache : public testing::Test {
   std::vector<fs::path> Files() const {
     std::vector<fs::path> files;
     for (const auto& entry : fs::recursive_directory_iterator(root_.path())) {
-      if (entry.is_regular_file() && entry.path().filename() != "lock") files.push_back(entry.path());
+      const fs::path name = entry.path().filename();
+      if (entry.is_regular_file() && name != "lock" && name != "layout") files.push_back(entry.path());
     }
     std::ranges::sort(files);
     return files;
+  }
+
+  StageSpec WithLayers(int begin, int end) const {
+    StageSpec spec = spec_;
+    spec.layers = {begin, end};
+    spec.disk_cache.bytes *= 10;
+    return spec;
   }
 
   test::TempDir root_;
@@ -66,8 +80,9 @@ class DiskCache : public testing::Test {
 };
 
 TEST(CacheKeeper, CopiesEveryLayersPartInTurnAndMissesWithoutADisk) {
-  Holder before({.pages = kRows, .slots = kRows}, 0);
-  Holder holder({.pages = kRows, .slots = kRows}, 0);
+  const StageSpec spec{.layers = {0, 3}, .pages = kRows, .slots = kRows};
+  Holder before(spec, 0);
+  Holder holder(spec, 0);
   EXPECT_THAT(holder.Missed({{kCopy, kPage, 1, 0}, {kCopy, kPage, 2, 1}, {kCopy, kSlot, 0, 3}, Page(kLoad, 0, 1)}),
               ElementsAre(3));
   EXPECT_EQ(holder.Row(0, 2), before.Row(0, 0));
@@ -107,7 +122,8 @@ TEST_F(DiskCache, IsPrivateToItsUser) {
 
   fs::rename(file.parent_path(), root_ / "elsewhere");
   fs::create_directory_symlink(root_ / "elsewhere", file.parent_path());
-  EXPECT_THAT(CacheKeeper::Open(*Must(MakeCpuDevice(1, {})), {}, spec_, 1), FailsWith("not a folder of this user's"));
+  EXPECT_THAT(CacheKeeper::Open(*Must(MakeCpuDevice(1, {})), {}, spec_, 1, {}),
+              FailsWith("not a folder of this user's"));
 }
 
 TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
@@ -141,17 +157,62 @@ TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
 }
 
 TEST_F(DiskCache, WeightsThatWereWrittenAgainMissWhateverTheirFingerprint) {
-  Holder holder({}, 0);
-  const std::vector<fs::path> files{root_ / "weights", root_ / "absent"};
+  const std::vector<fs::path> files{root_ / "weights", root_ / "later"};
   test::WriteFile(files[0], "x");
   const auto missed = [&](CacheOrder::Action action) {
-    const auto keeper = Must(CacheKeeper::Open(*holder.device, {{holder.Layer(0)}}, spec_, 1, files));
-    return Must(keeper->CarryOut({{Page(action, 0, 1)}}));
+    return Holder(spec_, 0, 1, files).Missed({Page(action, 0, 1)});
   };
   missed(kSave);
   EXPECT_THAT(missed(kLoad), IsEmpty());
+  test::WriteFile(files[1], "x");
+  EXPECT_THAT(missed(kLoad), IsEmpty());
   fs::last_write_time(files[0], fs::last_write_time(files[0]) + std::chrono::seconds(1));
   EXPECT_THAT(missed(kLoad), SizeIs(1));
+}
+
+TEST_F(DiskCache, AWorkerOfANewPlanTakesItsLayersFromTheEntriesOfAnEarlierOne) {
+  const CacheOrder state{kStore, kSlot, 1, 0, {9}, 1};
+  Holder first(WithLayers(0, 2), 0);
+  Holder second(WithLayers(2, 4), 0);
+  first.Missed({Page(kStore, 1, 7), Page(kStore, 1, 8), state});
+  second.Missed({Page(kStore, 1, 7), Page(kStore, 1, 8, 2), state});
+
+  Holder middle(WithLayers(1, 4), 1e6);
+  EXPECT_THAT(middle.Missed({Page(kFind, 0, 7),
+                             Page(kFind, 0, 8),
+                             Page(kFind, 0, 8, 0),
+                             Page(kLoad, 0, 6),
+                             Page(kLoad, 0, 7),
+                             {kLoad, kSlot, 0, 0, {9}, 1}}),
+              ElementsAre(1, 3));
+  for (const int layer : {1, 2, 3}) EXPECT_EQ(middle.Row(layer, 0), first.Row(layer, 1));
+
+  // The damage is in a layer that it does not take.
+  for (const fs::path& file : Files()) test::WriteFile(file, test::ReadFile(file).replace(80, 1, "?"));
+  EXPECT_THAT(Holder(WithLayers(1, 2), 0).Missed({Page(kFind, 0, 7), Page(kLoad, 0, 7), Page(kFind, 0, 7)}),
+              ElementsAre(1, 2));
+  for (const fs::path& file : Files()) fs::remove(file);
+  EXPECT_THAT(middle.Missed({Page(kFind, 0, 7)}), SizeIs(1));
+}
+
+TEST_F(DiskCache, AFolderWithoutASoundLayoutServesOnlyItsOwnWorker) {
+  Holder(spec_, 0).Missed({Page(kSave, 0, 1)});
+  const fs::path layout = Files().at(0).parent_path() / "layout";
+  const std::string sound = test::ReadFile(layout);
+  for (const std::string& text : {std::string(), sound + "3 page -1\n", std::string(sound).replace(28, 1, "2")}) {
+    test::WriteFile(layout, text);
+    EXPECT_THAT(Holder(WithLayers(0, 1), 0).Missed({Page(kLoad, 0, 1)}), SizeIs(1));
+    EXPECT_THAT(Holder(spec_, 0).Missed({Page(kLoad, 0, 1)}), IsEmpty());
+    EXPECT_THAT(Holder(WithLayers(0, 1), 0).Missed({Page(kLoad, 0, 1)}), IsEmpty());
+  }
+}
+
+TEST_F(DiskCache, AFolderIsNamedAsVersion1NamedIt) {
+  const Holder holder(spec_, 0);
+  const std::string description = fmt::format(
+      "isa {} checkpoint 1 of  layers 0-3 member 0 of 1 true false cache 1 precision 0 dense  device 0 2147483647",
+      Must(cpu::ChooseIsa()).name);
+  EXPECT_THAT(Must(EntryFolder::Open(spec_.disk_cache.folder, description)).Others(), IsEmpty());
 }
 
 // Entries outlive upgrades, so a change here needs a new version of their format.

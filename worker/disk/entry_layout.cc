@@ -1,0 +1,64 @@
+#include "worker/disk/entry_layout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <sstream>
+#include <string_view>
+
+namespace caravan {
+namespace {
+
+using enum CacheOrder::Part;
+
+constexpr std::string_view kFirstLine = "caravan prompt cache layout 1";
+constexpr int64_t kMostPieceBytes = int64_t{1} << 32;
+
+}  // namespace
+
+std::string EntryLayout::Spell() const {
+  std::string text = fmt::format("{}\n{}\n{}\n", kFirstLine, kind, fmt::join(written, " "));
+  for (const auto& [layer, part, bytes] : pieces) {
+    text += fmt::format("{} {} {}\n", layer, part == kPage ? "page" : "state", bytes);
+  }
+  return text;
+}
+
+std::optional<EntryLayout> EntryLayout::Parse(const std::string& text) {
+  EntryLayout layout;
+  std::istringstream lines(text);
+  std::string word;
+  std::getline(lines, word);
+  std::getline(lines, layout.kind);
+  std::getline(lines, word);
+  std::istringstream times(word);
+  for (int64_t time = 0; times >> time;) layout.written.push_back(time);
+  for (Piece piece;
+       lines >> piece.layer >> word >> piece.bytes && piece.bytes >= 0 && piece.bytes <= kMostPieceBytes;) {
+    piece.part = word == "page" ? kPage : kSlot;
+    layout.pieces.push_back(piece);
+  }
+  return layout.Spell() == text ? std::optional(layout) : std::nullopt;
+}
+
+bool EntryLayout::IsKinOf(const EntryLayout& other) const {
+  const auto agree = [](int64_t a, int64_t b) { return a == b || a == 0 || b == 0; };
+  return kind == other.kind && std::ranges::equal(written, other.written, agree);
+}
+
+int64_t EntryLayout::Bytes(CacheOrder::Part part) const {
+  int64_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.part == part ? piece.bytes : 0;
+  return bytes;
+}
+
+std::optional<int64_t> EntryLayout::OffsetOf(const Piece& piece) const {
+  int64_t offset = 0;
+  for (const Piece& other : pieces) {
+    if (other == piece) return offset;
+    offset += other.part == piece.part ? other.bytes : 0;
+  }
+  return std::nullopt;
+}
+
+}  // namespace caravan
