@@ -203,6 +203,21 @@ std::vector<NodeResources> Usable(const Model& stored, const ClusterConfig& conf
   return usable;
 }
 
+// NCCL takes no two ranks of a communicator on one GPU.
+Status CheckNcclNeighbours(const Plan& plan) {
+  for (const PlannedWorker& worker : plan.workers) {
+    for (const PlannedWorker& other : std::span(plan.workers.data(), &worker)) {
+      if (worker.spec.nccl && other.spec.nccl && worker.stage - other.stage <= 1 && worker.node == other.node &&
+          worker.spec.gpu.index == other.spec.gpu.index) {
+        return Invalid(
+            "workers {} and {} share GPU {}, which NCCL does not allow; lower `workers` or use `gpu_link: grpc`",
+            other.name, worker.name, worker.spec.gpu.index);
+      }
+    }
+  }
+  return OkStatus();
+}
+
 }  // namespace
 
 std::string WorkerName(const std::string& node, int index) { return fmt::format("{}-{}", node, index); }
@@ -242,6 +257,12 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
   }
   if (!plan) return planner.Refusal();
   RETURN_IF_ERROR(CheckExpertCaches(config, *plan));
+  if (config.gpu_link == GpuLink::kNccl &&
+      std::ranges::none_of(plan->workers, &StageSpec::nccl, &PlannedWorker::spec)) {
+    return Invalid(
+        "`gpu_link: nccl` needs GPU workers, and the plan has none; set `device: cuda` or leave the key out");
+  }
+  RETURN_IF_ERROR(CheckNcclNeighbours(*plan));
   return *std::move(plan);
 }
 
@@ -259,6 +280,7 @@ StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::spa
       Usable(stored, pinned, resources, std::ranges::any_of(current.workers, took_optional_gpu));
   ASSIGN_OR_RETURN(Plan plan, Planner(stored, pinned, usable, network).Change(current));
   RETURN_IF_ERROR(CheckExpertCaches(config, plan));
+  RETURN_IF_ERROR(CheckNcclNeighbours(plan));
   return plan;
 }
 

@@ -27,6 +27,7 @@ caravan_library(model
     files/stored_checkpoint.cc
     mapped_weights.cc
     metadata.cc
+    nccl_footprint.cc
     range_set.cc
     scratch.cc
     remote/address.cc

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "kernels/cuda/footprint.h"
+#include "model/nccl_footprint.h"
 #include "model/scratch.h"
 #include "model/weights.h"
 
@@ -81,6 +82,7 @@ int64_t GpuCosts::PlannedBytes(const StageSpec& spec) const {
     most.staged = std::max(most.staged, layer.staged);
     most.scratch = std::max(most.scratch, layer.scratch);
   }
+  if (spec.nccl) bytes += nccl::GpuBytes(model_, spec);
   // Bias and penalties work on a copy of the logits.
   if (spec.layers.end == model_.LayerCount())
     bytes += head_bytes_ + AllocationBytes(kFloat * kLogitRows * model_.vocabulary);

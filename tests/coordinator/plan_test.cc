@@ -344,6 +344,22 @@ TEST(GpuPlanner, AutoFallsBackToTheCpuAndCudaIsRefused) {
   EXPECT_THAT(GpuPlan(Kimi(7), far), FailsWith("give it a `gpu_memory`"));
 }
 
+TEST(GpuPlanner, NcclIsAskedForTakesMemoryAndNeedsAGpuForEachWorker) {
+  ClusterConfig config{.context = 8192, .nodes = {{.gpu_experts = false}}};
+  const Plan plain = Must(GpuPlan(Kimi(8), config, {80, 80}));
+  config.gpu_link = GpuLink::kNccl;
+  const Plan direct = Must(GpuPlan(Kimi(8), config, {80, 80}));
+  for (const int stage : {0, 1}) {
+    EXPECT_FALSE(plain.workers.at(stage).spec.nccl);
+    EXPECT_TRUE(direct.workers.at(stage).spec.nccl);
+    EXPECT_GT(direct.workers[stage].gpu_bytes - plain.workers[stage].gpu_bytes,
+              (512 << 20) + int64_t{sizeof(float)} * direct.chunk_tokens * Kimi(8).hidden - 1);
+  }
+  EXPECT_THAT(GpuPlan(Kimi(7), config), FailsWith("`gpu_link: nccl` needs GPU workers"));
+  config.nodes[0].workers = 2;
+  EXPECT_THAT(GpuPlan(Kimi(8), config, {80}), FailsWith("share GPU 0, which NCCL does not allow"));
+}
+
 TEST(GpuPlanner, ANodeHasAWorkerForEachGpuUnlessItSaysOtherwise) {
   EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {80, 80, 80})).StageCount(), 3);
   EXPECT_EQ(Must(GpuPlan(Kimi(2), {}, {80, 80, 80})).StageCount(), 2);

@@ -18,9 +18,7 @@ else()
   caravan_library(communicators SOURCES absent.cc USES caravan_base)
 endif()
 
-caravan_library(nccl_plan SOURCES footprint.cc USES caravan_model)
-
 caravan_library(nccl
   SOURCES exchange.cc host_streams.cc link.cc offers.cc routes.cc
-  USES caravan_communicators caravan_group caravan_nccl_plan caravan_proto
+  USES caravan_communicators caravan_group caravan_model caravan_proto
 )

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "worker/nccl/footprint.h"
+#include "model/nccl_footprint.h"
 
 namespace caravan::nccl {
 namespace {

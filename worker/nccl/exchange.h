@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "worker/nccl/channel.h"
@@ -19,7 +20,7 @@ class NcclExchange final : public DeviceExchange {
   Status Add(std::span<const Rows> parts) override;
   Status Collect(Rows rows, std::span<const Slice> columns) override;
 
-  int64_t sent_bytes() const { return sent_bytes_; }
+  int64_t TakeSentBytes() { return std::exchange(sent_bytes_, 0); }
 
  private:
   NcclExchange(const Channel& channel, int64_t largest_floats) : channel_(channel), largest_floats_(largest_floats) {}

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "model/nccl_footprint.h"
 #include "worker/link.h"
 #include "worker/nccl/channel.h"
-#include "worker/nccl/footprint.h"
 
 namespace caravan::nccl {
 

@@ -54,7 +54,9 @@ class Routes {
 
   // Null unless the group exchanges over NCCL.
   DeviceExchange* exchange() const { return exchange_.get(); }
-  int64_t exchanged_bytes() const { return exchange_ ? exchange_->sent_bytes() : 0; }
+
+  // What that has sent since the last call.
+  int64_t TakeExchangedBytes() { return exchange_ ? exchange_->TakeSentBytes() : 0; }
 
   // That of the options, or one that takes its activations over NCCL.
   Link* next() const { return link_ ? link_.get() : plain_next_; }

@@ -100,7 +100,6 @@ bool TryToRun(const Transfer& transfer) {
   Require(file_size(transfer.message) == transfer.bytes, "a send and its receive must have the same count");
   std::ifstream(transfer.message, std::ios::binary).read(transfer.data, bytes);
   remove(transfer.message);
-  remove(With(transfer.message, ".wanted"));
   return true;
 }
 

@@ -220,7 +220,7 @@ TEST_F(NcclTest, ALongSumSendsEachValueLessThanTwice) {
   OnAll([](Worker& worker) {
     const Rows rows = worker.Upload(std::vector<float>(kLargest), 256, 0);
     ASSERT_OK(worker.routes->exchange()->Add({&rows, 1}));
-    EXPECT_EQ(worker.routes->exchanged_bytes(), 4 * kLargest * 3 / 2);
+    EXPECT_EQ(worker.routes->TakeExchangedBytes(), 4 * kLargest * 3 / 2);
   });
 }
 

@@ -1,4 +1,4 @@
-#include "worker/nccl/footprint.h"
+#include "model/nccl_footprint.h"
 
 #include <algorithm>
 
