@@ -1,5 +1,6 @@
 #include "coordinator/schedule/prepared_request.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "coordinator/schedule/disk_trail.h"
@@ -9,7 +10,11 @@ namespace caravan {
 PreparedRequest::PreparedRequest(Request given, bool hash_pages) : request(std::move(given)) {
   if (hash_pages && request.use_cache) ExtendPageKeys(request.prompt, page_keys);
   if (!request.sampling.HasPenalties()) return;
-  for (const TokenId token : request.prompt) output_counts.try_emplace(token, 0);
+  std::vector<TokenId> tokens = request.prompt;
+  std::ranges::sort(tokens);
+  for (const TokenId token : tokens) {
+    if (seen.empty() || seen.back().token != token) seen.push_back({token, 0});
+  }
 }
 
 }  // namespace caravan

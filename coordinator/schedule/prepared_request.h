@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <vector>
 
 #include "coordinator/engine.h"
@@ -14,7 +13,7 @@ struct PreparedRequest {
   PreparedRequest(Request given, bool hash_pages = false);  // NOLINT(google-explicit-constructor)
 
   Request request;
-  std::map<TokenId, int> output_counts;  // 0 for each token of the prompt, if there are penalties
+  std::vector<SeenToken> seen;  // the prompt's tokens in ascending order, if there are penalties
   std::vector<CacheKey> page_keys;
 };
 

@@ -48,7 +48,7 @@ Job Scheduler::NewJob(RequestId id, PreparedRequest prepared) const {
   Request& request = prepared.request;
   const bool shares = limits_.prefix_cache && request.use_cache && !request.score_prompt;
   const bool speculates = limits_.speculation && request.speculate;
-  return {Sequence(id, std::move(request), std::move(prepared.output_counts), limits_.context), shares, speculates,
+  return {Sequence(id, std::move(request), std::move(prepared.seen), limits_.context), shares, speculates,
           DiskTrail(limits_, std::move(prepared.page_keys))};
 }
 

@@ -4,8 +4,17 @@
 #include <utility>
 
 namespace caravan {
+namespace {
 
-Sequence::Sequence(RequestId id, Request request, std::map<TokenId, int> output_counts, int context)
+void CountOutput(TokenId token, std::vector<SeenToken>& seen) {
+  auto entry = std::ranges::lower_bound(seen, token, {}, &SeenToken::token);
+  if (entry == seen.end() || entry->token != token) entry = seen.insert(entry, {token, 0});
+  ++entry->output_count;
+}
+
+}  // namespace
+
+Sequence::Sequence(RequestId id, Request request, std::vector<SeenToken> seen, int context)
     : id_(id),
       tokens_(std::move(request.prompt)),
       prompt_size_(static_cast<int>(tokens_.size())),
@@ -15,7 +24,7 @@ Sequence::Sequence(RequestId id, Request request, std::map<TokenId, int> output_
       score_prompt_(request.score_prompt),
       use_cache_(request.use_cache),
       turn_ends_(std::move(request.turn_ends)),
-      output_counts_(std::move(output_counts)),
+      seen_(std::move(seen)),
       cached_(prompt_size_) {
   if (request.constraint != nullptr) points_.push_back(std::move(request.constraint));
 }
@@ -94,13 +103,8 @@ void Sequence::AddDraws(Segment& segment, std::vector<Point>& masks) const {
     masks.push_back(points_[before + draw]);
   }
   if (!sampling_.HasPenalties()) return;
-  segment.seen.reserve(output_counts_.size() + before);
-  for (const auto& [token, times] : output_counts_) segment.seen.push_back({token, times});
-  for (const TokenId guess : guesses().first(before)) {
-    auto seen = std::ranges::lower_bound(segment.seen, guess, {}, &SeenToken::token);
-    if (seen == segment.seen.end() || seen->token != guess) seen = segment.seen.insert(seen, {guess, 0});
-    ++seen->output_count;
-  }
+  segment.seen = seen_;
+  for (const TokenId guess : guesses().first(before)) CountOutput(guess, segment.seen);
 }
 
 int Sequence::MostLoop() const {
@@ -178,7 +182,7 @@ void Sequence::AbsorbToken(ScoredToken sampled, Outcome& outcome) {
     if (!guesses_.empty()) outcome.wrong = static_cast<int>(tokens_.size());
   }
   tokens_.push_back(token);
-  if (sampling_.HasPenalties()) ++output_counts_[token];
+  if (sampling_.HasPenalties()) CountOutput(token, seen_);
   outcome.update.tokens.push_back(std::move(sampled));
   if (std::ssize(tokens_) == limit_) outcome.update.finish = FinishReason::kLength;
   if (Stops(token)) outcome.update.finish = FinishReason::kStop;

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <deque>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,8 +20,8 @@ class Sequence {
  public:
   using Point = std::shared_ptr<const Constraint>;
 
-  // `request` has passed CheckRequest. `output_counts` is a PreparedRequest's.
-  Sequence(RequestId id, Request request, std::map<TokenId, int> output_counts, int context);
+  // `request` has passed CheckRequest. `seen` is a PreparedRequest's.
+  Sequence(RequestId id, Request request, std::vector<SeenToken> seen, int context);
 
   RequestId id() const { return id_; }
   std::span<const TokenId> tokens() const { return tokens_; }
@@ -114,7 +113,7 @@ class Sequence {
   bool score_prompt_;
   bool use_cache_;
   std::vector<int> turn_ends_;
-  std::map<TokenId, int> output_counts_;  // of every token held, if there are penalties
+  std::vector<SeenToken> seen_;  // every known token in ascending order, if there are penalties
 
   std::vector<TokenId> guesses_;
   std::deque<Point> points_;          // after the known tokens, then after each guess; none without a constraint
