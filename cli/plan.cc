@@ -34,7 +34,7 @@ std::string WorkerTable(const Plan& plan) {
   std::vector<Row> rows{{"Stage", "Worker", "Layers", "Experts", "Share", "Threads", "Weights", "Cache", "Scratch",
                          "Planned", "Read/token"}};
   for (const PlannedWorker& w : plan.workers) {
-    const int64_t weights = w.weight_bytes + w.expert_cache_bytes;
+    const int64_t weights = w.weight_bytes - w.released_bytes + w.expert_cache_bytes;
     const int64_t cache = w.spec.device == DeviceKind::kCpu ? w.cache_bytes : 0;
     rows.push_back({std::to_string(w.stage), w.name, Span(w.spec.layers.begin, w.spec.layers.end),
                     w.experts ? Span(w.experts->begin, w.experts->end) : "-", ShareText(w.spec.share),

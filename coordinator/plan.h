@@ -35,6 +35,7 @@ struct PlannedWorker {
   StageSpec spec;
   std::optional<ExpertRange> experts;  // its share of them, which may be empty; none for a dense model
   int64_t weight_bytes = 0;            // that it loads, which leaves out the routed experts if it has a cache for them
+  int64_t released_bytes = 0;          // of those, what goes to its GPU without ever being in RAM all at once
   int64_t expert_cache_bytes = 0;      // once it is full
   int64_t disk_expert_bytes = 0;       // what it reads into that on demand
   int64_t cache_bytes = 0;             // pages and recurrent state, once all are in use

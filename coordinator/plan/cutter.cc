@@ -129,7 +129,7 @@ bool Cutter::WeightsAloneExceed(const Block& block, LayerRange layers) const {
   int64_t memory_bytes = 0;
   for (const SiteGroup& group : std::span(layout_).subspan(block.first_stage, block.stages)) {
     for (const Site& site : group.members) {
-      if (site.expert_cache_bytes > 0) return false;
+      if (site.expert_cache_bytes > 0 || site.gpu) return false;
       memory_bytes += site.memory_bytes;
     }
   }
@@ -162,7 +162,16 @@ std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, Layer
 }
 
 int64_t Cutter::PlannedBytes(const StageSpec& spec) const {
-  return costs_->Of(spec.share).memory.PlannedBytes(spec, surroundings_);
+  return costs_->Of(spec.share).memory.PlannedBytes(spec, surroundings_) - ReleasedBytes(spec);
+}
+
+// Weights that are converted, cut or read are all in RAM before the first is uploaded.
+int64_t Cutter::ReleasedBytes(const StageSpec& spec) const {
+  if (spec.device == DeviceKind::kCpu || !spec.dense_type.empty() || spec.share.size() > 1 || spec.read_weights)
+    return 0;
+  const ShareCosts& own = costs_->Of(spec.share);
+  const int64_t experts = spec.expert_cache_bytes == 0 ? own.memory.ExpertBytes(own.gpu.HybridLayers(spec)) : 0;
+  return own.memory.LoadedBytes(spec) - experts - (spec.layers.begin == 0 ? EmbeddingCost(own.model).bytes : 0);
 }
 
 int64_t Cutter::GpuSpare(const StageSpec& spec) const {

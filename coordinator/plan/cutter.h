@@ -64,7 +64,9 @@ class Cutter {
   // One for each member. A GPU takes dense weights and cache, and then as many layers' experts as fit.
   std::vector<StageSpec> SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const;
 
+  // As in PlannedWorker.
   int64_t PlannedBytes(const StageSpec& spec) const;
+  int64_t ReleasedBytes(const StageSpec& spec) const;
 
   // What a worker leaves of its GPU, which is negative if it does not fit.
   int64_t GpuSpare(const StageSpec& spec) const;

@@ -78,8 +78,8 @@ Shares MemoryLimits(const Cutter& cutter, const StageSpec& shared, int stage, La
     spec.gpu.expert_layers = 0;
     StageSpec alone = spec;
     alone.share = {};
-    in_ram.push_back(
-        RoomFor(share, memory_bytes - cutter.PlannedBytes(spec), memory_bytes - cutter.PlannedBytes(alone)));
+    const int64_t with_all = cutter.PlannedBytes(alone) + cutter.ReleasedBytes(alone);  // as a member would hold them
+    in_ram.push_back(RoomFor(share, memory_bytes - cutter.PlannedBytes(spec), memory_bytes - with_all));
     on_gpus.push_back(RoomFor(share, cutter.GpuSpare(spec), cutter.GpuSpare(alone)));
     in_ram.back().share -= rounding;
     on_gpus.back().share -= rounding;

@@ -108,6 +108,7 @@ std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared
                          .spec = spec,
                          .experts = own.work.experts == 0 ? std::nullopt : std::optional(experts),
                          .weight_bytes = own.memory.LoadedBytes(spec),
+                         .released_bytes = cutter.ReleasedBytes(spec),
                          .expert_cache_bytes = own.memory.ExpertCacheBytes(spec),
                          .disk_expert_bytes = own.memory.WeightBytes(spec.layers) - own.memory.LoadedBytes(spec),
                          .cache_bytes = CacheBytes(own.model, spec),

@@ -384,5 +384,20 @@ TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
   EXPECT_EQ(plan.chunk_tokens, 512);
 }
 
+TEST(GpuPlanner, CountsNoRamForWhatTheGpuHolds) {
+  const Model model = Kimi(6, 384);
+  ClusterConfig config{.context = 4096};
+  config.nodes[0].memory_bytes = 6 * kGB;
+  const PlannedWorker whole = Must(GpuPlan(model, config, {80})).workers.at(0);
+  EXPECT_EQ(whole.weight_bytes - whole.released_bytes, EmbeddingCost(model).bytes);
+  EXPECT_LE(whole.planned_bytes, 6 * kGB);
+
+  config.nodes[0].gpu_experts = false;
+  EXPECT_FALSE(GpuPlan(model, config, {80}).ok());
+  config.nodes[0].memory_bytes = 60 * kGB;
+  const PlannedWorker hybrid = Must(GpuPlan(model, config, {80})).workers.at(0);
+  EXPECT_EQ(whole.released_bytes - hybrid.released_bytes, StageCost(model, {0, 6}).expert_bytes);
+}
+
 }  // namespace
 }  // namespace caravan::test
