@@ -6,6 +6,7 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 caravan_library(base
   SOURCES
     address.cc
+    effort.cc
     file.cc
     interrupt.cc
     log.cc

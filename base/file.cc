@@ -93,6 +93,22 @@ StatusOr<bool> File::TryLock() const {
   return Failure("lock");
 }
 
+Status File::Lock() const {
+  return TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) == 0 ? OkStatus() : Failure("lock");
+}
+
+StatusOr<bool> File::TryLockRange(int64_t offset, int64_t bytes) const {
+  const struct flock range = {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = bytes};
+  if (fcntl(descriptor_, F_OFD_SETLK, &range) == 0) return true;
+  if (errno == EAGAIN || errno == EACCES) return false;
+  return Failure("lock");
+}
+
+bool File::IsRangeLocked(int64_t offset, int64_t bytes) const {
+  struct flock range = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = offset, .l_len = bytes};
+  return fcntl(descriptor_, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;
+}
+
 Status File::PublishAs(const std::filesystem::path& path) const {
   RETURN_IF_ERROR(Sync());
   return rename(path_.c_str(), path.c_str()) == 0 ? OkStatus() : Failure("rename");

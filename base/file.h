@@ -37,6 +37,11 @@ class File {
 
   // Takes an exclusive advisory lock until the file is closed, or returns false if someone else holds it.
   StatusOr<bool> TryLock() const;
+  Status Lock() const;  // waits for it instead
+
+  // The same for some bytes of a file that is open for writing. Each File counts as someone else, in one process too.
+  StatusOr<bool> TryLockRange(int64_t offset, int64_t bytes) const;
+  bool IsRangeLocked(int64_t offset, int64_t bytes) const;
 
  private:
   static StatusOr<File> Open(const std::filesystem::path& path, int flags);

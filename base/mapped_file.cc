@@ -115,12 +115,17 @@ Status MappedFile::Populate(int64_t offset, int64_t bytes) const {
   return OkStatus();
 }
 
+void MappedFile::Prefetch(int64_t offset, int64_t bytes) const {
+  posix_fadvise(mapping_->file.descriptor(), offset, bytes, POSIX_FADV_WILLNEED);
+}
+
 void MappedFile::Release(int64_t offset, int64_t bytes) const {
   CARAVAN_CHECK(offset >= 0 && bytes >= 0 && bytes <= size() - offset);
   const int64_t page = PageBytes();
   const int64_t begin = RoundUp(offset, page);
   const int64_t end = (offset + bytes) / page * page;
   if (begin >= end) return;
+  munlock(mapping_->data + begin, end - begin);  // a neighbour's lock may reach this far
   madvise(mapping_->data + begin, end - begin, MADV_DONTNEED);
   posix_fadvise(mapping_->file.descriptor(), begin, end - begin, POSIX_FADV_DONTNEED);
 }

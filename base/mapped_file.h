@@ -28,7 +28,11 @@ class MappedFile {
   // Reads the pages that hold these bytes and enters them in the page tables.
   Status Populate(int64_t offset, int64_t bytes) const;
 
-  // Drops the pages that lie wholly within these bytes, from the page cache too unless another process maps them.
+  // Starts reading them, and does not wait.
+  void Prefetch(int64_t offset, int64_t bytes) const;
+
+  // Unlocks and drops the pages that lie wholly within these bytes, from the page cache too unless another process maps
+  // them.
   void Release(int64_t offset, int64_t bytes) const;
 
  private:

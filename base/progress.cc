@@ -44,6 +44,7 @@ std::string ProgressBar::Amount(int64_t count) const {
 }
 
 void ProgressBar::Update(int64_t done, int64_t total) {
+  if (total == 0) return;
   const Clock::time_point now = Clock::now();
   if (!shown_) {
     started_ = now;
@@ -54,7 +55,7 @@ void ProgressBar::Update(int64_t done, int64_t total) {
   shown_ = true;
   last_shown_ = now;
 
-  const double share = total > 0 ? std::clamp(Ratio(done, total), 0.0, 1.0) : 0;
+  const double share = std::clamp(Ratio(done, total), 0.0, 1.0);
   std::string figures = fmt::format("{}% of {}", static_cast<int>(share * 100), Amount(total));
   if (now - started_ >= 1s && done > first_done_) {
     const double rate = Ratio(done - first_done_, std::chrono::duration<double>(now - started_).count());

@@ -31,10 +31,15 @@ caravan_library(model
     range_set.cc
     scratch.cc
     remote/address.cc
+    remote/disk_claim.cc
     remote/download.cc
+    remote/partial_file.cc
+    remote/remote_checkpoint.cc
     remote/remote_folder.cc
+    remote/staged.cc
     remote/transfer.cc
     share.cc
+    shipment.cc
     slice.cc
     source.cc
     tally.cc

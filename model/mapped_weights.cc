@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "base/numa.h"
 #include "model/slice.h"
@@ -16,6 +17,11 @@ constexpr int64_t kPieceBytes = 32 << 20;
 
 // Gaps up to this size, such as a format's padding, cost less to read than to skip.
 constexpr int64_t kGapBytes = 4096;
+
+constexpr int64_t kHugePageBytes = 2 << 20;
+
+// Each locked region splits a mapping, and by default a process may have 65,530 pieces.
+constexpr size_t kMostRegions = 8192;
 
 // In file order, so that a disk reads them in sequence.
 std::vector<Extent> MergedExtents(std::span<const Weight* const> weights) {
@@ -38,28 +44,53 @@ std::vector<Extent> MergedExtents(std::span<const Weight* const> weights) {
   return merged;
 }
 
-StatusOr<MappedFile> MapUnchanged(const CheckpointFile& file) {
-  StatusOr<MappedFile> mapped = MappedFile::Open(file.path);
-  if (absl::IsNotFound(mapped.status())) {
+Status CheckSize(const CheckpointFile& file, int64_t size) {
+  if (size == file.size) return OkStatus();
+  return Error(StatusCode::kDataLoss, "{} has {} bytes, but had {} when its header was read; copy it again",
+               file.path.string(), size, file.size);
+}
+
+Status CheckFile(const CheckpointFile& file, const RangeSet& ranges) {
+  if (file.held && !ranges.Without(*file.held).empty()) {
+    return Error(StatusCode::kFailedPrecondition, "{}: some of this worker's weights have not been downloaded",
+                 file.name);
+  }
+  const StatusOr<File> opened = File::OpenToRead(file.path);
+  if (absl::IsNotFound(opened.status())) {
     return Error(StatusCode::kNotFound,
                  "{} holds weights of this worker's layers and is not on its disk; copy it there", file.path.string());
   }
-  if (mapped.ok() && mapped->size() != file.size) {
-    return Error(StatusCode::kDataLoss, "{} has {} bytes, but had {} when its header was read; copy it again",
-                 file.path.string(), mapped->size(), file.size);
-  }
-  return mapped;
+  RETURN_IF_ERROR(opened.status());
+  ASSIGN_OR_RETURN(const int64_t size, opened->Size());
+  return CheckSize(file, size);
 }
 
 }  // namespace
 
-StatusOr<MappedWeights> MappedWeights::Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights) {
-  MappedWeights mapped;
-  mapped.files_.resize(checkpoint.files().size());
+std::vector<RangeSet> RangesOf(std::span<const Weight* const> weights, size_t files) {
+  std::vector<std::vector<ByteRange>> ranges(files);
   for (const Extent& extent : MergedExtents(weights)) {
-    MappedFile& file = mapped.files_[extent.file];
-    if (file.data() != nullptr) continue;
-    ASSIGN_OR_RETURN(file, MapUnchanged(checkpoint.files()[extent.file]));
+    ranges[extent.file].push_back({extent.offset, extent.offset + extent.bytes});
+  }
+  return {std::make_move_iterator(ranges.begin()), std::make_move_iterator(ranges.end())};
+}
+
+Status CheckPresent(const Checkpoint& checkpoint, std::span<const RangeSet> ranges) {
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (!ranges[i].empty()) RETURN_IF_ERROR(CheckFile(checkpoint.files()[i], ranges[i]));
+  }
+  return OkStatus();
+}
+
+StatusOr<MappedWeights> MappedWeights::Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights) {
+  const std::vector<RangeSet> ranges = RangesOf(weights, checkpoint.files().size());
+  RETURN_IF_ERROR(CheckPresent(checkpoint, ranges));
+  MappedWeights mapped;
+  mapped.files_.resize(ranges.size());
+  for (size_t i = 0; i < ranges.size(); ++i) {
+    if (ranges[i].empty()) continue;
+    ASSIGN_OR_RETURN(mapped.files_[i], MappedFile::Open(checkpoint.files()[i].path));
+    RETURN_IF_ERROR(CheckSize(checkpoint.files()[i], mapped.files_[i].size()));
   }
   return mapped;
 }
@@ -94,6 +125,23 @@ Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const
     }
   }
   return OkStatus();
+}
+
+void MappedWeights::Prefetch(const Weight& weight) const {
+  for (const Extent& extent : MergedExtents(std::array{&weight}))
+    files_[extent.file].Prefetch(extent.offset, extent.bytes);
+}
+
+std::vector<std::span<const std::byte>> MappedWeights::RegionsOf(std::span<const Weight* const> weights) const {
+  const std::vector<RangeSet> ranges = RangesOf(weights, files_.size());
+  for (int64_t unit = kHugePageBytes;; unit *= 2) {
+    std::vector<std::span<const std::byte>> regions;
+    for (size_t i = 0; i < ranges.size(); ++i) {
+      const RangeSet pages = ranges[i].Aligned(unit, files_[i].size());
+      for (const ByteRange& range : pages.ranges()) regions.emplace_back(files_[i].data() + range.begin, range.bytes());
+    }
+    if (regions.size() <= std::max(kMostRegions, files_.size())) return regions;
+  }
 }
 
 void MappedWeights::Release(const Extent& extent) const { files_[extent.file].Release(extent.offset, extent.bytes); }

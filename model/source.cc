@@ -2,8 +2,12 @@
 
 #include <algorithm>
 
-#include "model/files/layout.h"
+#include "model/mapped_weights.h"
 #include "model/remote/address.h"
+#include "model/remote/remote_checkpoint.h"
+#include "model/remote/staged.h"
+#include "model/share.h"
+#include "model/weights.h"
 
 namespace caravan {
 namespace {
@@ -21,53 +25,55 @@ StatusOr<fs::path> FindLocal(std::string_view model) {
                                : "name a .gguf file, a checkpoint's folder, or hf://OWNER/REPO");
 }
 
-StatusOr<std::vector<std::string>> ListSideFiles(const RemoteFolder& folder, const std::string& subfolder) {
-  std::vector<std::string> names = {subfolder + kConfigFile, subfolder + kQuantizationFile};
-  for (const char* file : kVocabularyFiles) names.push_back(subfolder + file);
-  for (const char* file : kTokenizerSettingsFiles) names.push_back(subfolder + file);
-  return folder.Existing(names);
+ProgressCallback OrBar(const ProgressCallback& progress, std::string_view model) {
+  if (progress) return progress;
+  const fs::path place = model.substr(0, model.find('?'));
+  const auto bar = std::make_shared<ProgressBar>(
+      "downloading " + (place.has_filename() ? place : place.parent_path()).filename().string());
+  return [bar](int64_t done_bytes, int64_t total_bytes) {
+    bar->Update(done_bytes, total_bytes);
+    return true;
+  };
 }
 
-// The files that serving a remote checkpoint takes, and no others.
-struct Needs {
-  // Where the hub's client has only some of them, the error is why the hub could not be asked for the rest.
-  static StatusOr<Needs> Of(const RemotePath& remote) {
-    StatusOr<Needs> needs = List(remote);
-    if (remote.outage.ok()) return needs;
-    const auto exists = [&](const std::string& name) { return remote.folder->Size(name).ok(); };
-    const bool lacking = needs.ok() ? !std::ranges::all_of(needs->files, exists) : absl::IsNotFound(needs.status());
-    if (lacking) return remote.outage;
-    return needs;
+StatusOr<Checkpoint> FetchShare(StatusOr<RemotePath> remote, uint64_t fingerprint, const StageSpec& spec) {
+  RETURN_IF_ERROR(remote.status());
+  ASSIGN_OR_RETURN(RemoteCheckpoint checkpoint, RemoteCheckpoint::Open(*std::move(remote)));
+  ASSIGN_OR_RETURN(const std::vector<RangeSet> ranges, RangesOfShare(checkpoint.headers(), spec));
+  RETURN_IF_ERROR(checkpoint.Fetch(fingerprint, ranges));
+  return std::move(checkpoint).Finish();
+}
+
+StatusOr<Checkpoint> OpenRemoteShare(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
+                                     const ProgressCallback& progress) {
+  if (StatusOr<Checkpoint> staged = FetchShare(OpenStaged(fingerprint), fingerprint, spec); staged.ok()) return staged;
+  StatusOr<Checkpoint> fetched = FetchShare(OpenAddress(model, progress), fingerprint, spec);
+  if (!absl::IsUnavailable(fetched.status())) return fetched;
+  return Error(StatusCode::kUnavailable,
+               "{}. If this node cannot reach the server, `caravan pull --send FILE` sends it what it lacks over ssh",
+               Message(fetched.status()));
+}
+
+StatusOr<Checkpoint> OpenOwnCopy(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
+                                 std::span<const FileHeader> supplied) {
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(model, supplied));
+  if (checkpoint.fingerprint() != fingerprint) {
+    return Error(StatusCode::kFailedPrecondition,
+                 "{} differs from the coordinator's checkpoint; give every node a copy of the same files", model);
   }
+  ASSIGN_OR_RETURN(const std::vector<RangeSet> ranges, RangesOfShare(checkpoint, spec));
+  RETURN_IF_ERROR(CheckPresent(checkpoint, ranges));
+  return checkpoint;
+}
 
-  static StatusOr<Needs> List(const RemotePath& remote) {
-    const RemoteFolder& folder = *remote.folder;
-    ASSIGN_OR_RETURN(const Entry entry, FindEntry(folder, remote.name));
-    ASSIGN_OR_RETURN(const std::vector<std::string> weight_files, ListWeightFiles(folder, entry));
-    Needs needs{.entry = entry.name()};
-    if (entry.container == Container::kSafetensors) {
-      ASSIGN_OR_RETURN(needs.files, ListSideFiles(folder, entry.subfolder));
-    }
-    if (entry.IsIndex()) needs.files.push_back(entry.name());
-    for (const std::string& file : weight_files) needs.files.push_back(entry.subfolder + file);
-    needs.cached =
-        std::ranges::all_of(needs.files, [&](const std::string& name) { return FileExists(folder.CachePath(name)); });
-    return needs;
-  }
-
-  std::string entry;
-  std::vector<std::string> files;
-  bool cached = false;
-};
-
-Status Fetch(const RemotePath& remote, std::span<const std::string> names, const ProgressCallback& progress) {
-  const fs::path place = remote.folder->Locate(remote.name);
-  ProgressBar bar("downloading " + (place.has_filename() ? place : place.parent_path()).filename().string());
-  return remote.folder->Fetch(
-      names, progress ? progress : [&](int64_t done_bytes, int64_t total_bytes) {
-        bar.Update(done_bytes, total_bytes);
-        return true;
-      });
+StatusOr<Checkpoint> OpenLocalShare(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
+                                    std::span<const FileHeader> supplied) {
+  StatusOr<Checkpoint> own = OpenOwnCopy(model, fingerprint, spec, supplied);
+  if (own.ok()) return own;
+  StatusOr<RemotePath> staged = OpenStaged(fingerprint);
+  if (!absl::IsNotFound(staged.status())) return FetchShare(std::move(staged), fingerprint, spec);
+  if (!absl::IsNotFound(own.status()) && !absl::IsFailedPrecondition(own.status())) return own;
+  return Error(own.status().code(), "{}; `caravan pull FILE` puts each node's share on it", Message(own.status()));
 }
 
 ModelLocation LocationOf(const fs::path& path) {
@@ -84,28 +90,44 @@ bool IsRemoteModel(std::string_view model) {
 
 StatusOr<fs::path> FetchModel(std::string_view model, const ProgressCallback& progress) {
   if (!IsRemoteModel(model)) return FindLocal(model);
-  ASSIGN_OR_RETURN(const RemotePath remote, OpenAddress(model));
+  ASSIGN_OR_RETURN(const RemotePath remote, OpenAddress(model, OrBar(progress, model)));
+  remote.folder->FollowChanges();
   ASSIGN_OR_RETURN(const Needs needs, Needs::Of(remote));
   if (!needs.cached) {
     // What could not be served is refused before the long wait.
     RETURN_IF_ERROR(Checkpoint::Open(*remote.folder, needs.entry).status());
-    RETURN_IF_ERROR(Fetch(remote, needs.files, progress));
+    RETURN_IF_ERROR(remote.folder->Fetch(needs.files));
   }
   return remote.folder->CachePath(needs.entry);
 }
 
 StatusOr<Checkpoint> PinModel(std::string_view model, const ProgressCallback& progress) {
-  ASSIGN_OR_RETURN(const fs::path path, FetchModel(model, progress));
-  return Checkpoint::Open(path);
+  if (!IsRemoteModel(model)) {
+    ASSIGN_OR_RETURN(const fs::path path, FindLocal(model));
+    return Checkpoint::Open(path);
+  }
+  ASSIGN_OR_RETURN(RemotePath remote, OpenAddress(model, progress));
+  ASSIGN_OR_RETURN(RemoteCheckpoint checkpoint, RemoteCheckpoint::Open(std::move(remote)));
+  return std::move(checkpoint).Finish();
 }
 
-StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, const StageSpec& /*spec*/,
+StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
                                std::span<const FileHeader> supplied, const ProgressCallback& progress) {
-  ASSIGN_OR_RETURN(const fs::path path, FetchModel(model, progress));
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(path, supplied));
-  if (checkpoint.fingerprint() == fingerprint) return checkpoint;
-  return Error(StatusCode::kFailedPrecondition,
-               "{} differs from the coordinator's checkpoint; give every node a copy of the same files", model);
+  return IsRemoteModel(model) ? OpenRemoteShare(model, fingerprint, spec, progress)
+                              : OpenLocalShare(model, fingerprint, spec, supplied);
+}
+
+StatusOr<std::vector<RangeSet>> RangesOfShare(const Checkpoint& checkpoint, const StageSpec& spec) {
+  const Model& whole = checkpoint.model();
+  if (spec.layers.begin < 0 || spec.layers.size() < 1 || spec.layers.end > whole.LayerCount()) {
+    return Invalid("layers {}-{} are not among the model's {}", spec.layers.begin, spec.layers.end - 1,
+                   whole.LayerCount());
+  }
+  RETURN_IF_ERROR(CheckShare(spec.share));
+  const auto ranges_of = [&](const Model& model) {
+    return RangesOf(StageWeights(model, spec.layers), checkpoint.files().size());
+  };
+  return spec.share.size() > 1 ? ranges_of(ShareOf(whole, spec.share, spec.dense_type)) : ranges_of(whole);
 }
 
 StatusOr<std::vector<std::string>> HubVariables(std::string_view model) {
@@ -134,12 +156,12 @@ StatusOr<TokenizerSource> FetchTokenizer(std::string_view model) {
     ASSIGN_OR_RETURN(const fs::path path, FindLocal(model));
     return FindTokenizerSource(path);
   }
-  ASSIGN_OR_RETURN(const RemotePath remote, OpenAddress(model));
+  ASSIGN_OR_RETURN(const RemotePath remote, OpenAddress(model, OrBar({}, model)));
   ASSIGN_OR_RETURN(TokenizerSource source, FindTokenizerSource(*remote.folder, remote.name));
   if (source.gguf != nullptr) return source;
   const std::string subfolder = source.path.native().substr(remote.folder->Locate("").size());
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListSideFiles(*remote.folder, subfolder));
-  RETURN_IF_ERROR(Fetch(remote, names, {}));
+  RETURN_IF_ERROR(remote.folder->Fetch(names));
   return TokenizerSource{remote.folder->CachePath(subfolder)};
 }
 

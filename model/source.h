@@ -34,10 +34,13 @@ StatusOr<Checkpoint> PinModel(std::string_view model, const ProgressCallback& pr
 // Of an address, downloads the byte ranges that the cache lacks. Several workers may do so at once. Where a path is
 // absent, takes what `caravan pull FILE` has staged. `supplied` is as in Checkpoint::Open.
 //
-// `progress` is called only while something is being fetched, and then several times a second, on this thread. Its
+// `progress` is called only while something is being fetched, and then at least every second. Its total grows, and its
 // count may stand still for minutes, while a rate limit is waited out. A download that is stuck fails by itself.
 StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
                                std::span<const FileHeader> supplied = {}, const ProgressCallback& progress = {});
+
+// The bytes that a stage reads of each of the checkpoint's files.
+StatusOr<std::vector<RangeSet>> RangesOfShare(const Checkpoint& checkpoint, const StageSpec& spec);
 
 // NAME=VALUE for each variable that another machine needs to fetch `model` as this one would. One may be the user's
 // token, so they belong in no command line or log. Empty for a path. HF_HOME is each machine's own.

@@ -17,6 +17,9 @@ class Folder {
 
   virtual bool IsLocal() const = 0;
 
+  // Whether a checkpoint's fingerprint takes in samples of its weights.
+  virtual bool IsSampled() const { return IsLocal(); }
+
   // The path or address of a file, as its user would write it.
   virtual std::string Locate(const std::string& name) const = 0;
 

@@ -57,7 +57,7 @@ StatusOr<Part> ReadPart(const Folder& folder, const Entry& entry, const std::str
   RETURN_IF_ERROR(
       At(folder.Locate(part.file.name), header.ok() ? CheckComplete(*header, source->size) : header.status()));
   part.header = *std::move(header);
-  if (part.file.present && folder.IsLocal()) {
+  if (part.file.present && folder.IsSampled()) {
     ASSIGN_OR_RETURN(part.sample_hash, HashSamples(*source));
   }
   return part;

@@ -125,7 +125,7 @@ StatusOr<Snapshot> ParseSnapshot(std::string_view json, const fs::path& hub_copi
     const std::string name(answer.String(key("rfilename")).value_or(""));
     if (!IsSafeName(name)) return Invalid("it lists '{}', which is outside the repository", Printable(name));
     ListedFile& file = snapshot.files[name];
-    file.size = answer.Integer(key("size")).value_or(-1);
+    const int64_t listed_size = file.version.size = answer.Integer(key("size")).value_or(-1);
     const std::string_view sha256 = answer.String(key("lfs.sha256")).value_or("");
     if (IsHex(sha256, kSha256Digits)) file.sha256 = sha256;
     // A blob serves every commit in which the file is unchanged.
@@ -133,7 +133,7 @@ StatusOr<Snapshot> ParseSnapshot(std::string_view json, const fs::path& hub_copi
          {hub_copies / "snapshots" / snapshot.commit / name, hub_copies / "blobs" / file.sha256}) {
       std::error_code absent;
       const auto size = static_cast<int64_t>(fs::file_size(copy, absent));
-      if (!absent && (file.size < 0 || size == file.size)) file.copy = copy;
+      if (!absent && (listed_size < 0 || size == listed_size)) file.copy = copy;
     }
   }
   return snapshot;
@@ -149,19 +149,31 @@ std::optional<Snapshot> FindHubSnapshot(const fs::path& hub_copies, const std::s
   return snapshot.files.empty() ? std::nullopt : std::optional(snapshot);
 }
 
-StatusOr<std::string> AskForListing(Resource hub, const HubAddress& address) {
+StatusOr<std::string> AskForListing(Resource hub, const HubAddress& address, const ProgressCallback& progress) {
   hub.url += fmt::format("/api/models/{}/{}/revision/{}?blobs=true", address.owner, address.repository,
                          EscapeSegment(address.revision));
   std::string json;
-  RETURN_IF_ERROR(Transfer(hub, 0, std::nullopt, [&](const Version&, std::string_view piece) {
+  Effort effort("the download", progress);
+  RETURN_IF_ERROR(Transfer(hub, 0, std::nullopt, [&](const Response&, std::string_view piece) {
     json += piece;
-    return std::ssize(json) <= kMaxListingBytes ? OkStatus() : Invalid("its list of files does not end");
+    return std::ssize(json) <= kMaxListingBytes ? effort.Advance() : Invalid("its list of files does not end");
   }));
   return json;
 }
 
+// A commit needs no pin of its own where a branch or a tag has been pinned to it.
+std::optional<Snapshot> FindPinnedCommit(const fs::path& pins, const std::string& commit, const fs::path& hub_copies) {
+  if (!IsHex(commit, kCommitDigits)) return std::nullopt;
+  for (const std::string& name : LocalFolder(pins).List("").value_or(std::vector<std::string>{})) {
+    StatusOr<Snapshot> snapshot = ParseSnapshot(ReadWholeFile(pins / name, kMaxListingBytes).value_or(""), hub_copies);
+    if (snapshot.ok() && snapshot->commit == commit) return *std::move(snapshot);
+  }
+  return std::nullopt;
+}
+
 // Fills in the pin of `origin` if the answer came from the hub.
-StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& address, Origin& origin) {
+StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& address, Origin& origin,
+                                const ProgressCallback& progress) {
   const fs::path hub_copies = env.hub_cache / fmt::format("models--{}--{}", address.owner, address.repository);
   if (const StatusOr<std::string> pin = ReadWholeFile(origin.pin_path, kMaxListingBytes); pin.ok()) {
     StatusOr<Snapshot> snapshot = ParseSnapshot(*pin, hub_copies);
@@ -169,7 +181,11 @@ StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& addres
       return Invalid("{} is damaged ({}); delete it", origin.pin_path.string(), Message(snapshot.status()));
     return snapshot;
   }
-  const StatusOr<std::string> json = AskForListing(env.hub, address);
+  if (std::optional<Snapshot> pinned = FindPinnedCommit(origin.pin_path.parent_path(), address.revision, hub_copies)) {
+    return *std::move(pinned);
+  }
+  const StatusOr<std::string> json = AskForListing(env.hub, address, progress);
+  if (absl::IsCancelled(json.status())) return json.status();
   if (json.ok()) {
     origin.pin = *json;
     StatusOr<Snapshot> snapshot = ParseSnapshot(*json, hub_copies);
@@ -189,7 +205,8 @@ StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& addres
   return *std::move(snapshot);
 }
 
-StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address, std::string_view typed) {
+StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address, std::string_view typed,
+                               const ProgressCallback& progress) {
   if (!address.IsValid()) return Invalid("{} is not of the form hf://OWNER/REPO[@REVISION][/PATH]", typed);
   const fs::path cache = env.cache / "hub" / address.owner / address.repository;
   Origin origin{
@@ -197,7 +214,7 @@ StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address
       .base = env.hub,
       .access_remedy = "; for a private or gated model, set HF_TOKEN to the token of an account that has access",
       .pin_path = cache / "pins" / (EscapeSegment(address.revision) + ".json")};
-  StatusOr<Snapshot> snapshot = FindSnapshot(env, address, origin);
+  StatusOr<Snapshot> snapshot = FindSnapshot(env, address, origin, progress);
   RETURN_IF_ERROR(At(address.Label(), snapshot.status()));
 
   std::string name = address.path;
@@ -213,13 +230,14 @@ StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address
     }
   }
   origin.base.url += fmt::format("/{}/{}/resolve/{}/", address.owner, address.repository, snapshot->commit);
+  origin.pinned = fmt::format("hf://{}/{}@{}/", address.owner, address.repository, snapshot->commit);
   origin.cache = cache / snapshot->commit;
   origin.listing = std::move(snapshot->files);
-  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin)), name, snapshot->outage};
+  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin), progress), name, snapshot->outage};
 }
 
 // The token stays with the hub.
-StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url) {
+StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url, const ProgressCallback& progress) {
   std::string_view rest = url.substr(0, url.find('#'));
   std::string path(TakeUpTo(rest, '?'));
   if (std::ranges::count(path, '/') == 2) path += '/';
@@ -232,20 +250,25 @@ StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url) 
                 .base = {.url = base, .offline = env.hub.offline},
                 .query = query,
                 .cache = env.cache / "url" / ShortHash(base + query) / folder_name};
-  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin)), name};
+  return RemotePath{std::make_unique<RemoteFolder>(std::move(origin), progress), name};
 }
 
 }  // namespace
 
-StatusOr<RemotePath> OpenAddress(std::string_view address) {
+StatusOr<RemotePath> OpenAddress(std::string_view address, const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(const Environment env, Environment::Read());
   constexpr std::string_view kShortForm = "hf://";
   if (address.starts_with(kShortForm))
-    return OpenOnHub(env, HubAddress::FromShortForm(address.substr(kShortForm.size())), address);
+    return OpenOnHub(env, HubAddress::FromShortForm(address.substr(kShortForm.size())), address, progress);
   if (address.starts_with(env.hub.url + "/"))
-    return OpenOnHub(env, HubAddress::FromWebPath(address.substr(env.hub.url.size() + 1)), address);
-  if (address.starts_with("https://") || address.starts_with("http://")) return OpenOnServer(env, address);
+    return OpenOnHub(env, HubAddress::FromWebPath(address.substr(env.hub.url.size() + 1)), address, progress);
+  if (address.starts_with("https://") || address.starts_with("http://")) return OpenOnServer(env, address, progress);
   return Invalid("{}: a model's address starts with hf:// or https://", address);
+}
+
+StatusOr<fs::path> DownloadsFolder() {
+  ASSIGN_OR_RETURN(const Environment env, Environment::Read());
+  return env.cache;
 }
 
 StatusOr<std::vector<std::string>> VariablesFor(std::string_view address) {

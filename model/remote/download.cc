@@ -4,22 +4,28 @@
 #include <fmt/format.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
-#include <xxhash.h>
 
+#include <algorithm>
 #include <array>
+#include <atomic>
 #include <memory>
-#include <thread>
 
-#include "base/file.h"
+#include "base/arithmetic.h"
+#include "base/log.h"
+#include "model/remote/disk_claim.h"
 
 namespace caravan {
 namespace {
 
-namespace fs = std::filesystem;
-using Progress = std::function<bool(int64_t)>;
+constexpr int64_t kPageBytes = PartialFile::kPageBytes;
 
-constexpr auto kLockPollInterval = std::chrono::milliseconds(50);
-constexpr int64_t kRereadBytes = 8 << 20;
+// A piece is one request, and the most that a crash costs a connection. At 1 GB/s the largest come to 2,200 requests in
+// five minutes, where the hub allows 3,000 without a token.
+constexpr int64_t kLeastPieceBytes = 4 << 20;
+constexpr int64_t kMostPieceBytes = 128 << 20;
+constexpr int64_t kPiecesPerConnection = 4;
+
+constexpr int64_t kBufferBytes = 1 << 20;
 
 class Sha256 {
  public:
@@ -37,85 +43,166 @@ class Sha256 {
   std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
 };
 
-// Hidden, so that a listing of the folder never takes what is in it for a checkpoint.
-fs::path WorkFolder(const Download& download) {
-  return download.target.parent_path() / ".partial" / ShortHash(download.target.filename().native());
-}
-
-// Named after the version, so that bytes of two versions are never joined.
-fs::path PartialPath(const Download& download) {
-  return WorkFolder(download) / ShortHash(fmt::format("{} {}", download.version.size, download.version.tag));
-}
-
-Status Report(const Progress& progress, int64_t done_bytes) {
-  return progress(done_bytes) ? OkStatus() : Error(StatusCode::kCancelled, "the download was cancelled");
-}
-
-StatusOr<File> Lock(const Download& download, const Progress& progress) {
-  ASSIGN_OR_RETURN(File lock, File::OpenToAppend(WorkFolder(download).concat(".lock")));
-  while (true) {
-    ASSIGN_OR_RETURN(const bool locked, lock.TryLock());
-    if (locked) return lock;
-    RETURN_IF_ERROR(Report(progress, download.PartialBytes()));
-    std::this_thread::sleep_for(kLockPollInterval);
-  }
-}
-
-// Appends the rest of the file, and checks the whole.
-Status Complete(const Download& download, const File& partial, const Progress& progress) {
-  const Version& version = download.version;
-  ASSIGN_OR_RETURN(int64_t done, partial.Size());
-  const bool checked = !download.sha256.empty();
-  Sha256 hash;
-  std::string earlier;
-  for (int64_t at = 0; checked && at < done; at += kRereadBytes) {
-    earlier.resize(std::min(kRereadBytes, done - at));
-    RETURN_IF_ERROR(partial.ReadAt(at, earlier));
-    hash.Add(earlier);
-    RETURN_IF_ERROR(Report(progress, done));
-  }
-  const auto append = [&](const Version& sent, std::string_view piece) {
-    if (!piece.empty() && (sent.size != version.size || (!version.tag.empty() && sent.tag != version.tag))) {
-      return Error(StatusCode::kAborted, "the file on the server changed during the download; try again");
-    }
-    RETURN_IF_ERROR(partial.Append(piece));
-    if (checked) hash.Add(piece);
-    return Report(progress, done += std::ssize(piece));
+// Keeps the pages that have arrived, also when the transfer fails. kUnimplemented if `needs_range` and the server
+// answers with the whole file.
+Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range, bool needs_range, Effort& effort) {
+  std::string buffer;
+  int64_t written = range.begin;
+  const auto flush = [&](int64_t bytes) {
+    if (bytes > 0) RETURN_IF_ERROR(lease.Write(written, std::string_view(buffer).substr(0, bytes)));
+    buffer.erase(0, bytes);
+    written += bytes;
+    return OkStatus();
   };
-  if (done < version.size) RETURN_IF_ERROR(Transfer(download.resource, done, version.size - done, append));
-  if (done == version.size && (!checked || hash.Finish() == download.sha256)) return OkStatus();
-  RETURN_IF_ERROR(partial.Truncate(0));
+  Status status = download.Receive(range, [&](const Response& response, std::string_view piece) {
+    if (needs_range && !piece.empty() && !response.ranged) return absl::UnimplementedError("");
+    buffer += piece;
+    if (std::ssize(buffer) >= kBufferBytes) RETURN_IF_ERROR(flush(std::ssize(buffer) / kPageBytes * kPageBytes));
+    return effort.Advance(std::ssize(piece));
+  });
+  status.Update(flush(status.ok() ? std::ssize(buffer) : std::ssize(buffer) / kPageBytes * kPageBytes));
+  if (written > range.begin) status.Update(lease.Commit({range.begin, written}));
+  return status;
+}
+
+// For a server that ignores Range, and would otherwise send the start of the file again for each piece.
+Status FetchWhole(const Download& download, Effort& effort) {
+  const int64_t size = download.file.version().size;
+  ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take({0, size}, effort));
+  if (lease.contents().held.Covers({0, size})) return OkStatus();
+  DiskClaim claim;
+  RETURN_IF_ERROR(
+      claim.Make(download.cache / kPartsFolder / "whole-claims", "any", size - lease.contents().held.bytes()));
+  if (size > kLeastPieceBytes) {
+    Log(LogLevel::kWarning, "{}: the server does not send ranges, so the whole file is downloaded", download.label);
+  }
+  effort.Expect(size);
+  return Fill(download, lease, {0, size}, /*needs_range=*/false, effort);
+}
+
+Status FetchPiece(const Download& download, ByteRange piece, Effort& effort) {
+  const auto in_ranges = [&]() -> Status {
+    ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take(piece, effort));
+    const RangeSet missing = RangeSet({piece}).Without(lease.contents().held);
+    for (const ByteRange& range : missing.ranges()) {
+      RETURN_IF_ERROR(Fill(download, lease, range, range.bytes() < download.file.version().size, effort));
+    }
+    return effort.Advance(piece.bytes() - missing.bytes());
+  };
+  Status status = in_ranges();
+  if (!absl::IsUnimplemented(status)) return status;
+  effort.Expect(-piece.bytes());
+  return FetchWhole(download, effort);
+}
+
+bool AwaitsCheck(const Download& download, const PartialFile::Contents& contents) {
+  return !download.sha256.empty() && !contents.checked && contents.held == download.file.Whole();
+}
+
+Status Check(const Download& download, Effort& effort) {
+  const PartialFile& file = download.file;
+  const int64_t size = file.version().size;
+  if (!AwaitsCheck(download, file.Inspect())) return OkStatus();
+  ASSIGN_OR_RETURN(PartialFile::Lease lease, file.Take({0, size}, effort));
+  if (!AwaitsCheck(download, lease.contents())) return OkStatus();
+  ASSIGN_OR_RETURN(const File bytes, File::OpenToRead(lease.contents().path));
+  Sha256 hash;
+  std::string buffer;
+  for (int64_t at = 0; at < size; at += kBufferBytes) {
+    buffer.resize(std::min(kBufferBytes, size - at));
+    RETURN_IF_ERROR(bytes.ReadAt(at, buffer));
+    if (at == 0) lease.contents().start.copy(buffer.data(), buffer.size());
+    hash.Add(buffer);
+    RETURN_IF_ERROR(effort.Advance());
+  }
+  if (hash.Finish() == download.sha256) return lease.Commit({0, size}, /*checked=*/true);
+  RETURN_IF_ERROR(file.Discard());
   return Error(StatusCode::kDataLoss, "the download does not match its checksum, and was discarded; try again");
+}
+
+// Writing has left it in the page cache in small pages. Read back through a mapping, it gets huge ones.
+void DropFromPageCache(const PartialFile& file) {
+  if (const StatusOr<File> bytes = File::OpenToRead(file.Inspect().path); bytes.ok()) {
+    posix_fadvise(bytes->descriptor(), 0, 0, POSIX_FADV_DONTNEED);
+  }
+}
+
+struct Piece {
+  size_t download = 0;
+  ByteRange range;  // empty for a file that has only to be checked
+};
+
+// In the order of the files, so that one is checked while the next arrives.
+std::vector<Piece> Cut(std::span<const Download> downloads, std::span<const RangeSet> missing, int64_t piece_bytes) {
+  std::vector<Piece> pieces;
+  for (size_t i = 0; i < downloads.size(); ++i) {
+    if (AwaitsCheck(downloads[i], downloads[i].file.Inspect())) pieces.push_back({i});
+    for (const ByteRange& range : missing[i].ranges()) {
+      for (int64_t at = range.begin; at < range.end; at += piece_bytes) {
+        pieces.push_back({i, {at, std::min(at + piece_bytes, range.end)}});
+      }
+    }
+  }
+  return pieces;
+}
+
+std::string NameOfClaim(std::span<const Download> downloads) {
+  std::string text;
+  for (const Download& download : downloads) {
+    text += download.label;
+    for (const ByteRange& range : download.wanted.ranges()) text += fmt::format(" {}-{}", range.begin, range.end);
+  }
+  return ShortHash(text);
 }
 
 }  // namespace
 
-int64_t Download::PartialBytes() const {
-  std::error_code absent;
-  const uintmax_t size = fs::file_size(PartialPath(*this), absent);
-  return absent ? 0 : static_cast<int64_t>(size);
+Status Download::Receive(ByteRange range, const BodySink& sink) const {
+  return transfer(range, [&](const Response& response, std::string_view piece) {
+    const Version &sent = response.version, &known = file.version();
+    if (piece.empty() || (sent.size == known.size && (known.tag.empty() || sent.tag == known.tag))) {
+      return sink(response, piece);
+    }
+    return Error(StatusCode::kAborted, "the file on the server has changed since its download began");
+  });
 }
 
-Status Download::Run(const Progress& progress) const {
-  RETURN_IF_ERROR(CreateFolders(WorkFolder(*this).parent_path()));
-  ASSIGN_OR_RETURN(const File lock, Lock(*this, progress));
-  if (FileExists(target)) return OkStatus();
-  RETURN_IF_ERROR(CreateFolders(WorkFolder(*this)));
-  ASSIGN_OR_RETURN(const File partial, File::OpenToAppend(PartialPath(*this)));
-  RETURN_IF_ERROR(Complete(*this, partial, progress));
-  RETURN_IF_ERROR(partial.PublishAs(target));
-  // Writing left it in the page cache in small pages. Read back through a mapping, it gets huge ones.
-  posix_fadvise(partial.descriptor(), 0, 0, POSIX_FADV_DONTNEED);
-  std::error_code ignored;
-  fs::remove_all(WorkFolder(*this), ignored);
+Status Download::Run(Effort& effort) const {
+  const RangeSet missing = wanted.Without(file.Inspect().held);
+  effort.Expect(missing.bytes());
+  for (const ByteRange& range : missing.ranges()) RETURN_IF_ERROR(At(label, FetchPiece(*this, range, effort)));
   return OkStatus();
 }
 
-std::string ShortHash(std::string_view text) { return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size())); }
+Status RunDownloads(std::span<const Download> downloads, int connections, Effort& effort) {
+  std::vector<RangeSet> missing;
+  int64_t bytes = 0;
+  for (const Download& download : downloads) {
+    missing.push_back(download.wanted.Without(download.file.Inspect().held));
+    if (__builtin_add_overflow(bytes, missing.back().bytes(), &bytes)) {
+      return Invalid("{} has an impossible size", download.label);
+    }
+  }
+  DiskClaim claim;
+  if (bytes > 0)
+    RETURN_IF_ERROR(claim.Make(downloads.front().cache / kPartsFolder / "claims", NameOfClaim(downloads), bytes));
+  effort.Expect(bytes);
 
-bool FileExists(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
+  const int64_t even_bytes = RoundUp(bytes / connections / kPiecesPerConnection, kLeastPieceBytes);
+  const std::vector<Piece> pieces = Cut(downloads, missing, std::clamp(even_bytes, kLeastPieceBytes, kMostPieceBytes));
+  std::vector<std::atomic<int>> pieces_left(downloads.size());
+  for (const Piece& piece : pieces) ++pieces_left[piece.download];
+  const auto run = [&](const Piece& piece) {
+    const Download& download = downloads[piece.download];
+    if (piece.range.bytes() > 0) RETURN_IF_ERROR(FetchPiece(download, piece.range, effort));
+    RETURN_IF_ERROR(claim.Reduce(piece.range.bytes()));
+    if (--pieces_left[piece.download] > 0) return OkStatus();
+    RETURN_IF_ERROR(Check(download, effort));
+    DropFromPageCache(download.file);
+    return OkStatus();
+  };
+  return effort.Run(pieces.size(), connections,
+                    [&](size_t i) { return At(downloads[pieces[i].download].label, run(pieces[i])); });
 }
 
 }  // namespace caravan

@@ -1,32 +1,33 @@
-// Brings one file from a server into a cache.
+// Brings ranges of files from a server into a cache.
 #pragma once
 
 #include <filesystem>
 #include <functional>
+#include <span>
 #include <string>
 
-#include "model/remote/transfer.h"
+#include "base/effort.h"
+#include "model/remote/partial_file.h"
 
 namespace caravan {
 
 struct Download {
-  Resource resource;
-  Version version;     // a tag, if there is one, must not change
+  std::string label;            // for messages
+  std::filesystem::path cache;  // the model's folder
+  std::function<Status(ByteRange range, const BodySink& sink)> transfer;
+  PartialFile file;    // the tag of its version, if there is one, must not change
   std::string sha256;  // in hexadecimal; empty if unknown
-  std::filesystem::path target;
+  RangeSet wanted;     // whole pages
 
-  // What an earlier attempt left to build on.
-  int64_t PartialBytes() const;
+  // Fetches what is wanted and not held, one range after another.
+  Status Run(Effort& effort) const;
 
-  // `target` appears only once it is whole, checked and on disk. If another process is at the same file, this waits for
-  // it, and takes over if it ends. Returning false from `progress` ends it with kCancelled.
-  Status Run(const std::function<bool(int64_t done_bytes)>& progress) const;
+  // `transfer`, which fails with kAborted rather than deliver bytes of another version.
+  Status Receive(ByteRange range, const BodySink& sink) const;
 };
 
-// Sixteen hexadecimal digits, to name a file after any text.
-std::string ShortHash(std::string_view text);
-
-// False for a link that leads nowhere.
-bool FileExists(const std::filesystem::path& path);
+// Runs them over several connections, if the disk has room. A range that another process is fetching is
+// waited for, and taken over if that ends. Checks each file that is whole against its checksum.
+Status RunDownloads(std::span<const Download> downloads, int connections, Effort& effort);
 
 }  // namespace caravan

@@ -1,22 +1,14 @@
 #include "model/remote/remote_folder.h"
 
 #include "base/file.h"
-#include "base/size.h"
 
 namespace caravan {
 namespace {
 
 namespace fs = std::filesystem;
 
-Status CheckRoom(const fs::path& folder, int64_t bytes) {
-  RETURN_IF_ERROR(CreateFolders(folder));
-  std::error_code unknown;
-  const uintmax_t available = fs::space(folder, unknown).available;
-  if (unknown || available >= static_cast<uintmax_t>(bytes)) return OkStatus();
-  return Error(StatusCode::kResourceExhausted,
-               "the download needs {}, and {} has {} free; make room, or set HF_HOME to a folder on a larger disk",
-               FormatBytes(bytes), folder.string(), FormatBytes(static_cast<int64_t>(available)));
-}
+// Far above any file, and low enough to be rounded up to pages.
+constexpr int64_t kMaxFileBytes = int64_t{1} << 62;
 
 Status Link(const fs::path& copy, const fs::path& link) {
   RETURN_IF_ERROR(CreateFolders(link.parent_path()));
@@ -30,13 +22,28 @@ Status Link(const fs::path& copy, const fs::path& link) {
 
 }  // namespace
 
-Resource RemoteFolder::ResourceOf(const std::string& name) const {
-  Resource resource = origin_.base;
+std::string RemoteFolder::UrlOf(const std::string& name) const {
+  std::string url = origin_.base.url;
   for (const char* separator = ""; const fs::path& part : fs::path(name)) {
-    resource.url += std::exchange(separator, "/") + EscapeSegment(part.native());
+    url += std::exchange(separator, "/") + EscapeSegment(part.native());
   }
-  resource.url += origin_.query;
-  return resource;
+  return url + origin_.query;
+}
+
+std::string RemoteFolder::AddressOf(const std::string& name) const {
+  return origin_.pinned.empty() ? UrlOf(name) : origin_.pinned + name;
+}
+
+Status RemoteFolder::Send(const std::string& name, ByteRange range, bool patient, const BodySink& sink) const {
+  if (origin_.courier) return origin_.courier(name, range, sink);
+  Resource resource = origin_.base;
+  resource.url = UrlOf(name);
+  resource.midway = patient && heard_;
+  return Transfer(resource, range.begin, range.bytes(), [&](const Response& response, std::string_view piece) {
+    if (piece.empty()) return effort_.Advance();
+    heard_ = true;
+    return sink(response, piece);
+  });
 }
 
 std::optional<fs::path> RemoteFolder::FindCopy(const std::string& name) const {
@@ -50,27 +57,38 @@ fs::path RemoteFolder::AbsenceMark(const std::string& name) const {
   return origin_.cache / ".absent" / ShortHash(name);
 }
 
-Status RemoteFolder::Explain(const std::string& name, const Status& status) const {
-  if (!absl::IsPermissionDenied(status)) return At(Locate(name), status);
-  return Error(status.code(), "{}: {}{}", Locate(name), Message(status), origin_.access_remedy);
+Status RemoteFolder::Explain(const Status& status) const {
+  if (absl::IsPermissionDenied(status)) return Error(status.code(), "{}{}", Message(status), origin_.access_remedy);
+  if (!absl::IsAborted(status) || origin_.listing || follows_changes_) return status;
+  return Error(status.code(), "{}; to move to the new file, delete {} on every machine of the cluster", Message(status),
+               origin_.cache.native());
+}
+
+StatusOr<Version> RemoteFolder::AskForVersion(const std::string& name) const {
+  Version version;
+  const Status status = Send(name, {0, 1}, /*patient=*/false, [&](const Response& response, std::string_view) {
+    version = response.version;
+    return OkStatus();
+  });
+  RETURN_IF_ERROR(Explain(At(Locate(name), status)));
+  if (version.size < 0)
+    return Invalid("{}: the server does not say how long it is; download it yourself", Locate(name));
+  if (origin_.listing) version.tag.clear();
+  return version;
 }
 
 StatusOr<Version> RemoteFolder::Probe(const std::string& name) const {
   if (origin_.listing ? !origin_.listing->contains(name) : FileExists(AbsenceMark(name))) {
     return Error(StatusCode::kNotFound, "{} does not exist", Locate(name));
   }
-  if (origin_.listing && origin_.listing->at(name).size >= 0) return Version{origin_.listing->at(name).size};
+  if (origin_.listing && origin_.listing->at(name).version.size >= 0) return origin_.listing->at(name).version;
   if (const std::scoped_lock lock(mutex_); versions_.contains(name)) return versions_.at(name);
-  Version version;
-  RETURN_IF_ERROR(Explain(name, Transfer(ResourceOf(name), 0, 1, [&](const Version& sent, std::string_view piece) {
-                            if (!piece.empty()) version = sent;
-                            return OkStatus();
-                          })));
-  if (version.size < 0)
-    return Invalid("{}: the server does not say how long it is; download it yourself", Locate(name));
-  if (origin_.listing) version.tag.clear();
+  const std::optional<Version> recorded = PartialFile::RecordedVersion(CachePath(name));
+  StatusOr<Version> version = recorded && !follows_changes_ ? *recorded : AskForVersion(name);
+  if (recorded && absl::IsUnavailable(version.status())) version = *recorded;
+  RETURN_IF_ERROR(version.status());
   const std::scoped_lock lock(mutex_);
-  return versions_[name] = version;
+  return versions_[name] = *version;
 }
 
 StatusOr<std::vector<std::string>> RemoteFolder::List(const std::string& subfolder) const {
@@ -83,7 +101,7 @@ StatusOr<std::vector<std::string>> RemoteFolder::List(const std::string& subfold
   }
   names = {subfolder + "model.safetensors.index.json", subfolder + "model.safetensors"};
   for (const std::string& name : names) {
-    if (FindCopy(name)) return std::vector{name};
+    if (FindCopy(name) || PartialFile::RecordedVersion(CachePath(name))) return std::vector{name};
   }
   std::erase_if(names, [&](const std::string& name) { return absl::IsNotFound(Probe(name).status()); });
   return names;
@@ -97,14 +115,21 @@ StatusOr<int64_t> RemoteFolder::Size(const std::string& name) const {
 
 StatusOr<std::string> RemoteFolder::Read(const std::string& name, int64_t offset, int64_t bytes) const {
   // An index can have 60 MB, and is read more than once.
-  if (name.ends_with(".index.json") && !FindCopy(name))
-    RETURN_IF_ERROR(Fetch({&name, 1}, [](int64_t, int64_t) { return true; }));
+  if (name.ends_with(".index.json") && !FindCopy(name)) RETURN_IF_ERROR(Fetch({&name, 1}));
   if (const std::optional<fs::path> copy = FindCopy(name)) return LocalFolder("").Read(*copy, offset, bytes);
+  const ByteRange range{offset, offset + bytes};
+  ASSIGN_OR_RETURN(const Download download, Prepare(name, RangeSet({range})));
+  if (keeps_) {
+    RETURN_IF_ERROR(download.file.AdoptPrefix());
+    RETURN_IF_ERROR(Explain(download.Run(effort_)));
+  }
+  if (StatusOr<std::string> held = download.file.Read(range); !absl::IsNotFound(held.status())) return held;
   std::string contents;
-  RETURN_IF_ERROR(Explain(name, Transfer(ResourceOf(name), offset, bytes, [&](const Version&, std::string_view piece) {
-                            contents += piece;
-                            return OkStatus();
-                          })));
+  const Status status = download.Receive(range, [&](const Response&, std::string_view piece) {
+    contents += piece;
+    return OkStatus();
+  });
+  RETURN_IF_ERROR(Explain(At(Locate(name), status)));
   return contents;
 }
 
@@ -122,38 +147,59 @@ StatusOr<std::vector<std::string>> RemoteFolder::Existing(std::span<const std::s
   return existing;
 }
 
-StatusOr<Download> RemoteFolder::Prepare(const std::string& name) const {
-  ASSIGN_OR_RETURN(Version version, Probe(name));
-  return Download{ResourceOf(name), std::move(version), origin_.listing ? origin_.listing->at(name).sha256 : "",
-                  CachePath(name)};
+StatusOr<Download> RemoteFolder::Prepare(const std::string& name, const std::optional<RangeSet>& ranges) const {
+  ASSIGN_OR_RETURN(const Version version, Probe(name));
+  if (version.size > kMaxFileBytes) return Invalid("{} has an impossible size", Locate(name));
+  const PartialFile file(CachePath(name), version);
+  const bool patient = keeps_ || !ranges;
+  return Download{.label = Locate(name),
+                  .cache = origin_.cache,
+                  .transfer = [this, name, patient](ByteRange range,
+                                                    const BodySink& sink) { return Send(name, range, patient, sink); },
+                  .file = file,
+                  .sha256 = origin_.listing ? origin_.listing->at(name).sha256 : "",
+                  .wanted = ranges ? ranges->Aligned(PartialFile::kPageBytes, version.size) : file.Whole()};
 }
 
-Status RemoteFolder::Fetch(std::span<const std::string> names, const ProgressCallback& progress) const {
-  std::map<std::string, Download> downloads;
-  int64_t total_bytes = 0, missing_bytes = 0;
+Status RemoteFolder::Run(std::span<const Download> downloads) const {
+  if (!origin_.pin.empty() && !FileExists(origin_.pin_path))
+    RETURN_IF_ERROR(ReplaceFile(origin_.pin_path, origin_.pin));
+  for (const Download& download : downloads) RETURN_IF_ERROR(download.file.AdoptPrefix());
+  return Explain(RunDownloads(downloads, origin_.connections, effort_));
+}
+
+Status RemoteFolder::Fetch(std::span<const std::string> names) const {
+  std::vector<Download> downloads;
   for (const std::string& name : names) {
     if (FileExists(CachePath(name))) continue;
     if (const std::optional<fs::path> copy = FindCopy(name)) {
       RETURN_IF_ERROR(Link(*copy, CachePath(name)));
       continue;
     }
-    ASSIGN_OR_RETURN(const Download& download, Prepare(name));
-    if (__builtin_add_overflow(total_bytes, download.version.size, &total_bytes))
-      return Invalid("{} has an impossible size", Locate(name));
-    missing_bytes += std::max<int64_t>(download.version.size - download.PartialBytes(), 0);
-    downloads.emplace(name, download);
+    ASSIGN_OR_RETURN(Download download, Prepare(name));
+    downloads.push_back(std::move(download));
   }
-  RETURN_IF_ERROR(CheckRoom(origin_.cache, missing_bytes));
-  if (!origin_.pin.empty() && !FileExists(origin_.pin_path))
-    RETURN_IF_ERROR(ReplaceFile(origin_.pin_path, origin_.pin));
-  int64_t done_bytes = 0;
-  for (auto& [name, download] : downloads) {
-    download.resource.midway = done_bytes > 0;
-    RETURN_IF_ERROR(
-        Explain(name, download.Run([&](int64_t bytes) { return progress(done_bytes + bytes, total_bytes); })));
-    done_bytes += download.version.size;
-  }
+  RETURN_IF_ERROR(Run(downloads));
+  for (const Download& download : downloads) RETURN_IF_ERROR(download.file.Publish());
   return OkStatus();
+}
+
+Status RemoteFolder::Fetch(std::span<const std::string> names, std::span<const RangeSet> ranges) const {
+  std::vector<Download> downloads;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (ranges[i].empty() || FindCopy(names[i])) continue;
+    ASSIGN_OR_RETURN(Download download, Prepare(names[i], ranges[i]));
+    downloads.push_back(std::move(download));
+  }
+  return Run(downloads);
+}
+
+StatusOr<CheckpointFile> RemoteFolder::Find(const std::string& name) const {
+  ASSIGN_OR_RETURN(const int64_t size, Size(name));
+  if (const std::optional<fs::path> copy = FindCopy(name)) return CheckpointFile{*copy, size, name, *copy};
+  ASSIGN_OR_RETURN(const Download download, Prepare(name));
+  PartialFile::Contents contents = download.file.Inspect();
+  return CheckpointFile{contents.path, size, name, download.file.LockPath(), std::move(contents.held)};
 }
 
 }  // namespace caravan

@@ -1,6 +1,7 @@
 // A folder on a server, with a cache on this machine.
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -10,26 +11,32 @@
 #include <string>
 #include <vector>
 
-#include "base/progress.h"
+#include "model/checkpoint.h"
 #include "model/files/folder.h"
 #include "model/remote/download.h"
 
 namespace caravan {
 
 struct ListedFile {
-  int64_t size = -1;  // -1 if unknown
+  Version version;
   std::string sha256;
   std::filesystem::path copy;  // one that another program has already downloaded
 };
 
+// Delivers a range of the named file, as Transfer does.
+using Courier = std::function<Status(const std::string& name, ByteRange range, const BodySink& sink)>;
+
 struct Origin {
-  std::string label;  // a file's name follows it in messages
-  Resource base;      // a file's name follows its URL
-  std::string query;  // and this follows the name
+  std::string label;   // a file's name follows it in messages
+  Resource base;       // a file's name follows its URL
+  std::string query;   // and this follows the name
+  std::string pinned;  // if not empty, a file's name follows it in an address that never changes its meaning
+  Courier courier;     // if not empty, it takes the server's place
+  int connections = 8;
   std::filesystem::path cache;
   std::string access_remedy;  // for a 401 or 403
 
-  // Only a hub lists its files. Its URLs name a commit, so they never change.
+  // A plain server lists no files. A hub's URLs name a commit, so they never change.
   std::optional<std::map<std::string, ListedFile>> listing;
 
   // Written before the first download, so that later runs choose the same commit without asking.
@@ -37,34 +44,60 @@ struct Origin {
   std::string pin;
 };
 
-// Reads from the cache where it has the file, and otherwise asks the server for just that range.
+// Reads from the cache where it has the range, and otherwise asks the server for just that. A file stays at the version
+// of which the cache has a part. After a download has failed, all later ones do.
 class RemoteFolder : public Folder {
  public:
-  explicit RemoteFolder(Origin origin) : origin_(std::move(origin)) {}
+  RemoteFolder(Origin origin, ProgressCallback progress)
+      : origin_(std::move(origin)), effort_("the download", std::move(progress)) {}
+
+  // Before any other use. From now on, whatever is read is added to the cache.
+  void KeepWhatIsRead() { keeps_ = true; }
+
+  // Before any other use. A file on a plain server that has changed is downloaded anew.
+  void FollowChanges() { follows_changes_ = true; }
 
   bool IsLocal() const override { return false; }
+  bool IsSampled() const override { return keeps_; }
   std::string Locate(const std::string& name) const override { return origin_.label + name; }
   StatusOr<std::vector<std::string>> List(const std::string& subfolder) const override;
   StatusOr<int64_t> Size(const std::string& name) const override;
   StatusOr<std::string> Read(const std::string& name, int64_t offset, int64_t bytes) const override;
 
+  const std::filesystem::path& cache() const { return origin_.cache; }
   std::filesystem::path CachePath(const std::string& name) const { return origin_.cache / name; }
+
+  // By which another machine finds the same file.
+  std::string AddressOf(const std::string& name) const;
 
   // Those of `names` that exist. Remembers those that do not, so that it can answer again without the server.
   StatusOr<std::vector<std::string>> Existing(std::span<const std::string> names) const;
 
-  // Puts the files in the cache, if the disk has room for all of them.
-  Status Fetch(std::span<const std::string> names, const ProgressCallback& progress) const;
+  // Puts the files at their CachePath, if the disk has room for all of them.
+  Status Fetch(std::span<const std::string> names) const;
+
+  // Likewise puts the `ranges` of each in the cache.
+  Status Fetch(std::span<const std::string> names, std::span<const RangeSet> ranges) const;
+
+  // Where the cache has the file's bytes, and which.
+  StatusOr<CheckpointFile> Find(const std::string& name) const;
 
  private:
-  Resource ResourceOf(const std::string& name) const;
+  Status Send(const std::string& name, ByteRange range, bool patient, const BodySink& sink) const;
+  std::string UrlOf(const std::string& name) const;
   std::optional<std::filesystem::path> FindCopy(const std::string& name) const;
   std::filesystem::path AbsenceMark(const std::string& name) const;
   StatusOr<Version> Probe(const std::string& name) const;
-  StatusOr<Download> Prepare(const std::string& name) const;
-  Status Explain(const std::string& name, const Status& status) const;
+  StatusOr<Version> AskForVersion(const std::string& name) const;
+  StatusOr<Download> Prepare(const std::string& name, const std::optional<RangeSet>& ranges = {}) const;
+  Status Run(std::span<const Download> downloads) const;
+  Status Explain(const Status& status) const;
 
   Origin origin_;
+  bool keeps_ = false;
+  bool follows_changes_ = false;
+  mutable Effort effort_;
+  mutable std::atomic<bool> heard_ = false;  // from the server
   mutable std::mutex mutex_;
   mutable std::map<std::string, Version> versions_;
 };

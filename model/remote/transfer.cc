@@ -2,20 +2,31 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
+#include <atomic>
 #include <charconv>
 #include <chrono>
 #include <memory>
 #include <thread>
 
+#include "base/log.h"
+
 namespace caravan {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 // How long to keep trying while nothing arrives. A wrong address should fail soon, and a long download should not.
 constexpr auto kPatienceAtStart = 3s;
 constexpr auto kPatienceMidway = 120s;
-constexpr auto kPause = 1s;
+constexpr auto kFirstPause = 1s;
+constexpr auto kLongestPause = 16s;
+constexpr auto kTick = 100ms;
+
+// The hub counts requests in windows of five minutes. This outlasts two that other clients use up.
+constexpr auto kPatienceWhenAsked = 11min;
+
 constexpr long kConnectSeconds = 15;
 constexpr long kStallSeconds = 60;
 constexpr long kMaxRedirects = 10;
@@ -29,9 +40,12 @@ CURL* ThreadHandle() {
   return handle.get();
 }
 
-int64_t NumberAfter(std::string_view text, char mark) {
+// The number after `mark`, or else -1.
+int64_t NumberAfter(std::string_view text, std::string_view mark) {
   int64_t number = -1;
-  std::from_chars(text.data() + (text.find(mark) + 1), text.data() + text.size(), number);
+  if (const size_t at = text.find(mark); at != std::string_view::npos) {
+    std::from_chars(text.data() + at + mark.size(), text.data() + text.size(), number);
+  }
   return number;
 }
 
@@ -42,6 +56,9 @@ Status Refusal(long code) {
                                                                       : StatusCode::kFailedPrecondition;
   return Error(kind, "the server answered with status {}", code);
 }
+
+// Of a URL: its scheme, host and port, with the slash after them.
+std::string_view SiteOf(std::string_view url) { return url.substr(0, url.find('/', url.find("://") + 3) + 1); }
 
 // One request. Advances `offset` as it delivers.
 class Attempt {
@@ -57,10 +74,14 @@ class Attempt {
     curl_easy_setopt(curl_, CURLOPT_ERRORBUFFER, reason);
     const CURLcode result = curl_easy_perform(curl_);
     const long code = ResponseCode();
+    const bool link_expired = code == 403 && SiteOf(LastUrl()) != SiteOf(resource.url);
+    wait_ = AskedWait(code);
     curl_easy_reset(curl_);
 
     RETURN_IF_ERROR(stopped_);
     if (offset_ == end_) return OkStatus();
+    if (link_expired)
+      return Error(StatusCode::kUnavailable, "the host that the server redirects to refuses the request");
     if (code >= 400 || (result == CURLE_OK && code >= 300)) return Refusal(code);
     if (result == CURLE_OK && !end_) return OkStatus();
     return Error(StatusCode::kUnavailable, "{}",
@@ -68,6 +89,12 @@ class Attempt {
                  : *reason != 0     ? reason
                                     : curl_easy_strerror(result));
   }
+
+  // Whether the failure was the sink's.
+  bool stopped() const { return !stopped_.ok(); }
+
+  // Set if the server has limited the rate of requests, or has said when to come back. 0 if it has named no time.
+  std::optional<std::chrono::seconds> wait() const { return wait_; }
 
  private:
   void Configure(const Resource& resource) {
@@ -99,6 +126,22 @@ class Attempt {
     return code;
   }
 
+  std::string_view LastUrl() const {
+    const char* url = nullptr;
+    curl_easy_getinfo(curl_, CURLINFO_EFFECTIVE_URL, &url);
+    return url == nullptr ? "" : url;
+  }
+
+  // The hub's header is like `RateLimit: "resolvers";r=0;t=55`, where t counts the seconds until the limit is reset.
+  std::optional<std::chrono::seconds> AskedWait(long code) const {
+    constexpr int64_t kMostSeconds = 1'000'000;
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl_, CURLINFO_RETRY_AFTER, &seconds);
+    if (code != 429 && seconds <= 0) return std::nullopt;
+    if (seconds <= 0) seconds = NumberAfter(HeaderValue("RateLimit"), "t=");
+    return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMostSeconds));
+  }
+
   std::string HeaderValue(const char* name) const {
     curl_header* header = nullptr;
     return curl_easy_header(curl_, name, 0, CURLH_HEADER, -1, &header) == CURLHE_OK ? header->value : "";
@@ -109,10 +152,12 @@ class Attempt {
     const long code = ResponseCode();
     if (code != 200 && code != 206) return Refusal(code);
     const std::string range = HeaderValue("Content-Range");  // "bytes FIRST-LAST/SIZE"
-    position_ = code == 206 ? NumberAfter(range, ' ') : 0;
-    version_.size = code == 206 ? NumberAfter(range, '/') : NumberAfter(HeaderValue("Content-Length"), ' ');
-    version_.tag = HeaderValue("ETag");
-    if (version_.tag.empty()) version_.tag = HeaderValue("Last-Modified");
+    position_ = code == 206 ? NumberAfter(range, " ") : 0;
+    response_.ranged = code == 206;
+    Version& version = response_.version;
+    version.size = code == 206 ? NumberAfter(range, "/") : NumberAfter(HeaderValue("Content-Length"), "");
+    version.tag = HeaderValue("ETag");
+    if (version.tag.empty()) version.tag = HeaderValue("Last-Modified");
     if (position_ < 0 || position_ > offset_) return Invalid("the server sent another range than was asked for");
     return OkStatus();
   }
@@ -122,7 +167,7 @@ class Attempt {
     const int64_t unwanted = std::min(offset_ - position_, std::ssize(data));
     position_ += std::ssize(data);
     const std::string_view piece = data.substr(unwanted, end_ ? *end_ - offset_ : data.size());
-    RETURN_IF_ERROR(sink_(version_, piece));
+    RETURN_IF_ERROR(sink_(response_, piece));
     offset_ += std::ssize(piece);
     return OkStatus();
   }
@@ -136,7 +181,7 @@ class Attempt {
 
   static int OnTick(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     auto& attempt = *static_cast<Attempt*>(self);
-    attempt.stopped_.Update(attempt.sink_(attempt.version_, {}));
+    attempt.stopped_.Update(attempt.sink_(attempt.response_, {}));
     return attempt.stopped_.ok() ? 0 : 1;
   }
 
@@ -145,9 +190,25 @@ class Attempt {
   std::optional<int64_t> end_;
   const BodySink& sink_;
   int64_t position_ = -1;  // in the file, of the next byte that the server will send
-  Version version_;
+  Response response_;
+  std::optional<std::chrono::seconds> wait_;
   Status stopped_;
 };
+
+Status Pause(Clock::duration length, const BodySink& sink) {
+  for (const Clock::time_point end = Clock::now() + length; Clock::now() < end; std::this_thread::sleep_for(kTick)) {
+    RETURN_IF_ERROR(sink({}, {}));
+  }
+  return OkStatus();
+}
+
+// Once for all the connections that meet the same limit.
+void AnnounceWait(const Resource& resource, std::chrono::seconds wait) {
+  static std::atomic<Clock::time_point> announced_until;
+  if (announced_until.exchange(Clock::now() + wait) > Clock::now()) return;
+  Log(LogLevel::kWarning, "the server is busy or limits the rate of requests; trying again in {} s{}", wait.count(),
+      resource.token.empty() ? ". The Hugging Face hub allows more with HF_TOKEN" : "");
+}
 
 using CurlString = std::unique_ptr<char, decltype(&curl_free)>;
 
@@ -157,19 +218,33 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
   if (bytes == 0) return OkStatus();
   if (resource.offline) return Error(StatusCode::kUnavailable, "not in the cache, and HF_HUB_OFFLINE is set");
   const std::optional<int64_t> end = bytes ? std::optional(offset + *bytes) : std::nullopt;
-  std::chrono::steady_clock::time_point deadline =
-      std::chrono::steady_clock::now() + (resource.midway ? kPatienceMidway : kPatienceAtStart);
+  Clock::time_point last_heard = Clock::now();
+  std::chrono::seconds patience = resource.midway ? kPatienceMidway : kPatienceAtStart, pause = kFirstPause;
   for (bool first = true;; first = false) {
     const int64_t before = offset;
-    Status status = Attempt(offset, end, sink).Run(resource);
-    if (!absl::IsUnavailable(status)) return status;
+    Attempt attempt(offset, end, sink);
+    Status status = attempt.Run(resource);
+    if (!absl::IsUnavailable(status) || attempt.stopped()) return status;
     if (offset > before) {
-      deadline = std::chrono::steady_clock::now() + kPatienceMidway;
-    } else if (first || std::chrono::steady_clock::now() < deadline) {
-      std::this_thread::sleep_for(kPause);
+      last_heard = Clock::now();
+      patience = kPatienceMidway;
+      pause = kFirstPause;
+      continue;
+    }
+    if (const std::optional<std::chrono::seconds> asked = attempt.wait()) {
+      const std::chrono::seconds wait = std::max(*asked, pause);
+      if (Clock::now() + wait > last_heard + kPatienceWhenAsked) {
+        return Error(status.code(), "{}, and asks for a pause of {} s; try again after that, which resumes a download",
+                     Message(status), wait.count());
+      }
+      AnnounceWait(resource, wait);
+      RETURN_IF_ERROR(Pause(wait, sink));
+    } else if (first || Clock::now() < last_heard + patience) {
+      RETURN_IF_ERROR(Pause(pause, sink));
     } else {
       return Error(status.code(), "{}; check the network and try again, which resumes a download", Message(status));
     }
+    pause = std::min(2 * pause, kLongestPause);
   }
 }
 

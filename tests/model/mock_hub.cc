@@ -111,8 +111,7 @@ MockHub::Reply MockHub::Answer(const std::string& request, bool is_hub) {
   }
   if (is_hub) return {HubReply(request)};
   traffic_.token_leaked |= request.find("Authorization:") != std::string::npos;
-  const std::string link = Between(request, "?link=", ' ');
-  if (!link.empty() && ++link_uses_.at(std::stoi(link)) > behaviour_.link_uses) return {Head(403)};
+  if (Between(request, "?expired=", ' ') == "true") return {Head(403)};
   const std::string target = Between(request, "GET /files/", ' ');
   return FileReply(Unescape(target.substr(0, target.find('?'))), request);
 }
@@ -126,9 +125,7 @@ std::string MockHub::HubReply(const std::string& request) {
   }
   const std::string name = Between(request, "GET /owner/tiny/resolve/" + behaviour_.commit + "/", ' ');
   if (name.empty()) return Head(404);
-  ++traffic_.redirects;
-  link_uses_.push_back(0);
-  return Head(302, 0, fmt::format("Location: {}{}?link={}\r\n", plain_url(), name, link_uses_.size() - 1));
+  return Head(302, 0, fmt::format("Location: {}{}?expired={}\r\n", plain_url(), name, behaviour_.expired_links-- > 0));
 }
 
 std::string MockHub::Listing() const {

@@ -26,13 +26,12 @@ class MockHub {
     int64_t drop_after = -1;    // each connection breaks after this much of a body
     int refusals = 0;           // this many requests get a 503
     std::string wait_header;    // if not empty, they get a 429 with this header instead
-    int link_uses = 1 << 30;    // a redirect's address expires after this many requests
+    int expired_links = 0;      // this many redirects lead to an address that answers 403
     std::string extra_listing;  // the JSON of one more file
   };
 
   struct Traffic {
     int requests = 0;
-    int redirects = 0;
     int64_t file_bytes = 0;
     std::map<std::string, int64_t> client_bytes;
     bool token_leaked = false;  // to the second port
@@ -67,7 +66,6 @@ class MockHub {
   std::mutex mutex_;
   Behaviour behaviour_;
   Traffic traffic_;
-  std::vector<int> link_uses_;
   int hub_, content_;
   std::vector<std::jthread> threads_;
 };

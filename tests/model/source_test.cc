@@ -3,10 +3,8 @@
 #include <cstdlib>
 #include <future>
 
-#include "tests/model/mock_hub.h"
-#include "tests/support/files.h"
-#include "tests/support/status.h"
-#include "tests/support/tiny_model.h"
+#include "model/remote/partial_file.h"
+#include "tests/model/hub_test.h"
 
 namespace caravan::test {
 namespace {
@@ -15,35 +13,7 @@ namespace fs = std::filesystem;
 using testing::Contains;
 using testing::Not;
 
-constexpr TinyModel kLlama{.architecture = TinyModel::Architecture::kLlama, .layers = 2};
-constexpr const char* kModel = MockHub::kModel;
-
-bool Quietly(int64_t, int64_t) { return true; }
-bool UntilHalf(int64_t done_bytes, int64_t total_bytes) { return done_bytes < total_bytes / 2; }
-
-class Download : public testing::Test {
- protected:
-  Download() {
-    for (const char* name : {"HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HF_HUB_OFFLINE"}) unsetenv(name);
-    setenv("HF_HOME", home_.path().c_str(), 1);
-    setenv("HF_ENDPOINT", (hub_.endpoint() + "/").c_str(), 1);
-    setenv("no_proxy", "127.0.0.1", 1);
-  }
-
-  // Returns the file's contents.
-  std::string Publish(const TinyModel& model = kLlama) { return ReadFile(WriteTinyModel(repository_.path(), model)); }
-
-  static std::string Fetch(const std::string& model = kModel) { return ReadFile(Must(FetchModel(model, Quietly))); }
-
-  std::vector<std::string> CachedNames() const {
-    std::vector<std::string> names;
-    for (const auto& entry : fs::recursive_directory_iterator(home_.path())) names.push_back(entry.path().filename());
-    return names;
-  }
-
-  TempDir home_, repository_;
-  MockHub hub_{repository_.path()};
-};
+using Download = HubTest;
 
 TEST_F(Download, HappensOnceAndStaysAtItsCommit) {
   const std::string first = Publish();
@@ -110,14 +80,52 @@ TEST_F(Download, OutlastsBrokenConnectionsAndABusyServer) {
   EXPECT_TRUE(Fetch() == file);
 }
 
-TEST_F(Download, OutlastsAnOutageBetweenTwoParts) {
-  const auto first_bytes = std::ssize(Publish({.architecture = kLlama.architecture, .layers = 1, .parts = 2}));
+TEST_F(Download, OutlastsAnOutageOnceItHasBegun) {
+  Publish();
+  hub_.Set({.drop_after = 100'000});
   bool begun = false;
   EXPECT_OK(FetchModel(kModel, [&](int64_t done_bytes, int64_t) {
-    if (done_bytes == first_bytes && !std::exchange(begun, true)) hub_.Set({.refusals = 4});
+    if (done_bytes > 0 && !std::exchange(begun, true)) hub_.Set({.refusals = 3});
     return true;
   }));
   EXPECT_TRUE(begun);
+}
+
+TEST_F(Download, WaitsAsLongAsTheServerAsks) {
+  const std::string file = Publish();
+  for (const char* header : {"Retry-After: 3600", R"(RateLimit: "resolvers";r=0;t=3600)"}) {
+    hub_.Set({.refusals = 1, .wait_header = header});
+    EXPECT_THAT(FetchModel(kModel), FailsWith("status 429, and asks for a pause of 3600 s")) << header;
+  }
+
+  // It asks nothing during the pause, which can be cancelled.
+  hub_.Set({.refusals = 1, .wait_header = R"(RateLimit: "api";r=0;t=300)"});
+  hub_.TakeTraffic();
+  int requests = 0, ticks = 0;
+  const auto impatient = [&](int64_t, int64_t) {
+    return (requests += hub_.TakeTraffic().requests) == 0 || ++ticks < 20;
+  };
+  EXPECT_TRUE(absl::IsCancelled(FetchModel(kModel, impatient).status()));
+  EXPECT_EQ(requests, 1);
+
+  hub_.Set({.refusals = 1, .wait_header = R"(RateLimit: "api";r=0;t=1)"});
+  EXPECT_TRUE(Fetch() == file);
+}
+
+TEST_F(Download, AsksAgainForALinkThatHasExpired) {
+  const std::string file = Publish();
+  hub_.Set({.expired_links = 1});
+  EXPECT_TRUE(Fetch() == file);
+}
+
+TEST_F(Download, BuildsOnAnUnfinishedPrefix) {
+  const std::string file = Publish();
+  const fs::path folder =
+      home_ / "caravan/v1/hub/owner/tiny" / std::string(40, 'a') / ".partial" / ShortHash("tiny.gguf");
+  fs::create_directories(folder);
+  WriteFile(folder / ShortHash(fmt::format("{} ", file.size())), file.substr(0, file.size() * 3 / 4));
+  EXPECT_TRUE(Fetch() == file);
+  EXPECT_LT(hub_.TakeTraffic().file_bytes, std::ssize(file) / 2);
 }
 
 TEST_F(Download, ThatIsCorruptIsDiscarded) {

@@ -1,5 +1,8 @@
 #include "worker/store/copied_weights.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <vector>
@@ -66,6 +69,7 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
   int64_t total_bytes = 0;
   for (const Order& order : orders) total_bytes += RoomForValues(order) + RoomForScales(order);
   RETURN_IF_ERROR(memory_.Reserve(total_bytes));
+  bytes_ = total_bytes;
   cpu::ThreadPool pool(threads);
   std::vector<const Weight*> originals;
   for (int64_t done_bytes = 0; const Order& order : orders) {
@@ -89,8 +93,9 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
       }
     }
     const std::byte* scales = RoomForScales(order) == 0 ? nullptr : out + RoomForValues(order);
-    matrices_[&weight] = {order.format, weight.rows, weight.cols, out, scales};
-    done_bytes += RoomForValues(order) + RoomForScales(order);
+    const std::span memory(out, RoomForValues(order) + RoomForScales(order));
+    copies_[&weight] = {{order.format, weight.rows, weight.cols, out, scales}, memory};
+    done_bytes += std::ssize(memory);
     originals.push_back(&weight);
     if (last_use && weight.stored_cols != 0 && weight.scales.bytes > 0) mapped.Release(weight.scales);
   }
@@ -99,8 +104,15 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
 }
 
 const Matrix* CopiedWeights::Find(const Weight& weight) const {
-  const auto found = matrices_.find(&weight);
-  return found == matrices_.end() ? nullptr : &found->second;
+  const auto found = copies_.find(&weight);
+  return found == copies_.end() ? nullptr : &found->second.matrix;
+}
+
+void CopiedWeights::Release(const Weight& weight) const {
+  const std::span<std::byte> copy = copies_.at(&weight).memory;
+  const int64_t page = sysconf(_SC_PAGESIZE), offset = copy.data() - memory_.As<std::byte>();
+  const int64_t begin = RoundUp(offset, page), end = (offset + std::ssize(copy)) / page * page;
+  if (begin < end) madvise(memory_.As<std::byte>() + begin, end - begin, MADV_DONTNEED);
 }
 
 }  // namespace caravan

@@ -24,9 +24,20 @@ class CopiedWeights {
   // Null unless it is one of those that were copied.
   const Matrix* Find(const Weight& weight) const;
 
+  // Gives back the memory of one of those, except for the pages that it shares with its neighbours.
+  void Release(const Weight& weight) const;
+
+  std::span<const std::byte> memory() const { return {memory_.As<std::byte>(), bytes_}; }
+
  private:
+  struct Copied {
+    Matrix matrix;
+    std::span<std::byte> memory;
+  };
+
   cpu::Memory memory_;
-  std::map<const Weight*, Matrix> matrices_;
+  size_t bytes_ = 0;
+  std::map<const Weight*, Copied> copies_;
 };
 
 }  // namespace caravan

@@ -29,6 +29,20 @@ class ExpertList : public ExpertSource {
   std::vector<Expert> all_, chosen_;
 };
 
+// Those that a stage on a GPU computes with from the host's memory: the table of embeddings, and the experts that the
+// GPU has no room for. The rest are read once, on their way there.
+std::set<const Weight*> LeftOnHost(const Model& model, const StageSpec& spec) {
+  std::set<const Weight*> left;
+  if (spec.layers.begin == 0) left.insert(&model.embedding);
+  if (spec.layers.begin == 0 && HasTiedHead(model)) left.insert(&model.head);
+  for (int layer = spec.layers.begin, with_experts = 0; layer < spec.layers.end; ++layer) {
+    const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward);
+    if (routed == nullptr || routed->experts.empty() || with_experts++ < spec.gpu.expert_layers) continue;
+    for (const Mlp& expert : routed->experts) left.insert({&expert.gate, &expert.up, &expert.down});
+  }
+  return left;
+}
+
 }  // namespace
 
 std::unique_ptr<ExpertSource> ResidentExperts(std::span<const Mlp> experts,
@@ -64,6 +78,8 @@ StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& check
   if (dense_type != nullptr) {
     for (const Weight* weight : WeightsToConvert(model, spec.layers, *dense_type)) converted.insert(weight);
   }
+  const bool on_gpu = spec.device == DeviceKind::kCuda;
+  const std::set<const Weight*> left_on_host = on_gpu ? LeftOnHost(model, spec) : std::set<const Weight*>();
   std::vector<CopiedWeights::Order> copies;
   std::vector<const Weight*> resident;
   int64_t resident_bytes = 0;
@@ -72,7 +88,7 @@ StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& check
       copies.push_back({&weight, dense_type});
     } else if (weight.stored_cols != 0) {
       copies.push_back({&weight, weight.format});
-    } else if (role != WeightRole::kExpert || !host->store_) {
+    } else if ((role != WeightRole::kExpert || !host->store_) && (!on_gpu || left_on_host.contains(&weight))) {
       resident.push_back(&weight);
       resident_bytes += StoredBytes(weight);
     }
@@ -88,24 +104,36 @@ StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& check
     return !progress || progress(copied_bytes + done, copied_bytes + total);
   };
   RETURN_IF_ERROR(host->copied_.Copy(checkpoint, host->mapped_, copies, spec.threads, copying));
-  RETURN_IF_ERROR(host->mapped_.MakeResident(resident, reading, spec.numa_node));
+  std::vector<std::span<const std::byte>> regions;
+  if (spec.read_weights) {
+    RETURN_IF_ERROR(host->read_.Read(checkpoint, resident, reading));
+    regions = {host->read_.memory()};
+  } else {
+    RETURN_IF_ERROR(host->mapped_.MakeResident(resident, reading, spec.numa_node));
+    regions = host->mapped_.RegionsOf(resident);
+  }
+  if (!on_gpu) regions.push_back(host->copied_.memory());
+  host->lock_.Lock(std::move(regions), resident_bytes + (on_gpu ? 0 : copied_bytes));
   return host;
 }
 
 Matrix HostWeights::View(const Weight& weight) const {
-  const Matrix* copied = copied_.Find(weight);
-  return copied == nullptr ? mapped_.View(weight) : *copied;
+  if (const Matrix* copied = copied_.Find(weight)) return *copied;
+  return read_.Has(weight) ? read_.View(weight) : mapped_.View(weight);
 }
 
 std::unique_ptr<ExpertSource> HostWeights::SourceOf(std::span<const Mlp> experts) {
   if (store_) return store_->SourceOf(experts);
-  return ResidentExperts(experts, [this](const Weight& weight) { return mapped_.View(weight); });
+  return ResidentExperts(experts, [this](const Weight& weight) { return View(weight); });
 }
 
-void HostWeights::Prefetch(const Weight& /*weight*/) const {}
+void HostWeights::Prefetch(const Weight& weight) const {
+  if (copied_.Find(weight) == nullptr && !read_.Has(weight)) mapped_.Prefetch(weight);
+}
 
 void HostWeights::Release(const Weight& weight) const {
-  if (copied_.Find(weight) == nullptr) mapped_.Release(std::array{&weight});
+  if (copied_.Find(weight) != nullptr) return copied_.Release(weight);
+  mapped_.Release(std::array{&weight});
 }
 
 ExpertCacheUse HostWeights::expert_cache_use() const { return store_ ? store_->use() : ExpertCacheUse{}; }

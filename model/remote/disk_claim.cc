@@ -1,0 +1,51 @@
+#include "model/remote/disk_claim.h"
+
+#include <algorithm>
+
+#include "base/size.h"
+#include "model/files/folder.h"
+
+namespace caravan {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A claim is a file that holds its number, and whose first byte is locked.
+int64_t ClaimedBy(const fs::path& path) {
+  const StatusOr<File> file = File::OpenToRead(path);
+  int64_t bytes = 0;
+  const bool live = file.ok() && file->IsRangeLocked(0, 1);
+  return live && file->ReadAt(0, {reinterpret_cast<char*>(&bytes), sizeof bytes}).ok() ? bytes : 0;
+}
+
+}  // namespace
+
+Status DiskClaim::Make(const fs::path& folder, const std::string& name, int64_t bytes) {
+  RETURN_IF_ERROR(CreateFolders(folder));
+  ASSIGN_OR_RETURN(file_, File::OpenToWrite(folder / name));
+  bytes_ = bytes;
+  const Status written = Reduce(0);
+  RETURN_IF_ERROR(file_.TryLockRange(0, 1).status());
+
+  // In this order, bytes that are being written count at most once.
+  std::error_code unknown;
+  const auto available = static_cast<int64_t>(fs::space(folder, unknown).available);
+  int64_t others = 0;
+  for (const std::string& other : LocalFolder(folder).List("").value_or(std::vector<std::string>())) {
+    if (other != name) others += ClaimedBy(folder / other);
+  }
+  if (unknown || bytes <= available - others) return written;
+  return Error(StatusCode::kResourceExhausted,
+               "the download needs {}{}, and {} has {} free; make room, or set HF_HOME to a folder on a larger disk",
+               FormatBytes(bytes), others > 0 ? fmt::format(" beside {} for other workers", FormatBytes(others)) : "",
+               folder.parent_path().parent_path().native(), FormatBytes(available));
+}
+
+Status DiskClaim::Reduce(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  bytes_ = std::max<int64_t>(bytes_ - bytes, 0);
+  if (file_.descriptor() < 0) return OkStatus();
+  return file_.WriteAt(0, {reinterpret_cast<const char*>(&bytes_), sizeof bytes_});
+}
+
+}  // namespace caravan

@@ -1,0 +1,34 @@
+// Weights that are read into the worker's own memory, so that serving never goes back to their storage.
+#pragma once
+
+#include <map>
+#include <span>
+#include <utility>
+
+#include "base/progress.h"
+#include "kernels/cpu/memory.h"
+#include "model/checkpoint.h"
+
+namespace caravan {
+
+class ReadWeights {
+ public:
+  // Called once. Leaves no second copy in the page cache.
+  Status Read(const Checkpoint& checkpoint, std::span<const Weight* const> weights, const ProgressCallback& progress);
+
+  // Whether its bytes are among those that were read.
+  bool Has(const Weight& weight) const;
+  Matrix View(const Weight& weight) const;
+
+  std::span<const std::byte> memory() const { return {memory_.As<std::byte>(), bytes_}; }
+
+ private:
+  // Null unless all of it was read.
+  const std::byte* Find(const Extent& extent) const;
+
+  cpu::Memory memory_;
+  size_t bytes_ = 0;
+  std::map<std::pair<int, int64_t>, std::span<std::byte>> runs_;  // by their file, and the offset of their end
+};
+
+}  // namespace caravan
