@@ -17,6 +17,7 @@ caravan_library(client
 # Everything but `main`, so that tests can link it.
 caravan_library(cli
   SOURCES
+    admin_client.cc
     bench.cc
     benchmark.cc
     calibrate.cc
@@ -24,9 +25,11 @@ caravan_library(cli
     cluster_flags.cc
     command.cc
     corpus.cc
+    credentials.cc
     divergence.cc
     down.cc
     draft_cluster.cc
+    drain.cc
     flags.cc
     inspect.cc
     launcher.cc
@@ -39,6 +42,7 @@ caravan_library(cli
     quantize.cc
     run.cc
     ssh.cc
+    scale.cc
     status.cc
     table.cc
     tokenize.cc

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/file.h"
+
 namespace caravan {
 namespace {
 
@@ -114,14 +116,24 @@ StatusOr<ApiClient> ApiClient::Create(const Endpoint& endpoint) {
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::Receive);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &Transfer::IsInterrupted);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+  curl_easy_setopt(curl, CURLOPT_TCP_KEEPALIVE, 1L);
   if (client.address_.IsLoopback()) curl_easy_setopt(curl, CURLOPT_PROXY, "");
+  if (!endpoint.ca_file.empty()) {
+    RETURN_IF_ERROR(At("--cacert", File::OpenToRead(endpoint.ca_file).status()));
+    curl_easy_setopt(curl, CURLOPT_CAINFO, endpoint.ca_file.c_str());
+    curl_easy_setopt(curl, CURLOPT_CAPATH, nullptr);
+  }
   return client;
 }
 
+void ApiClient::BePatient() { curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, 0L); }
+
 bool ApiClient::IsLocal() const {
   // A connection to one of a machine's own addresses comes from that address. Through a proxy, the peer is the proxy.
-  return address_.IsLoopback() || (TextInfo(curl_.get(), CURLINFO_LOCAL_IP) == address_.host &&
-                                   TextInfo(curl_.get(), CURLINFO_PRIMARY_IP) == address_.host);
+  const Address own{ResolveHost(address_.host).value_or("?")};
+  return TextInfo(curl_.get(), CURLINFO_PRIMARY_IP) == own.host
+             ? own.IsLoopback() || TextInfo(curl_.get(), CURLINFO_LOCAL_IP) == own.host
+             : address_.IsLoopback();
 }
 
 StatusOr<Json> ApiClient::Get(std::string_view path) { return Fetch(path, nullptr); }
@@ -165,7 +177,21 @@ Status ApiClient::Perform(std::string_view path, const Json* body, Transfer& tra
                  "no cluster answers at {}; start one with `caravan up`, or name it with --url or CARAVAN_URL", url_);
   }
   if (result == CURLE_PARTIAL_FILE && transfer.on_chunk) return OkStatus();  // Stream says what that means
-  if (result != CURLE_OK) return Error(StatusCode::kUnavailable, "{}: {}", url_, curl_easy_strerror(result));
+  if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) {
+    return Error(StatusCode::kUnauthenticated,
+                 "{} has a certificate that is not trusted, or is for another name; put its name in --url, and its "
+                 "authority's PEM file in --cacert or CARAVAN_CACERT",
+                 url_);
+  }
+  if (result != CURLE_OK) {
+    // A server that expects TLS hangs up on plain HTTP, and one that does not cannot shake hands.
+    const bool other_scheme =
+        result == CURLE_SSL_CONNECT_ERROR ||
+        (!answered_ && url_.starts_with("http://") && (result == CURLE_GOT_NOTHING || result == CURLE_RECV_ERROR));
+    return Error(StatusCode::kUnavailable, "{}: {}{}", url_, curl_easy_strerror(result),
+                 other_scheme ? "; check whether it is http:// or https://" : "");
+  }
+  answered_ = true;
 
   const long code = ResponseCode(curl);
   if (code / 100 == 2) return OkStatus();

@@ -16,7 +16,8 @@
 namespace caravan {
 
 // Keeps its connection between calls. For one thread at a time. A failure has the server's own message, with
-// kInvalidArgument for a request that was refused as wrong and kUnavailable where nothing answers.
+// kInvalidArgument for a request that was refused as wrong, kUnavailable where nothing answers, and kUnauthenticated
+// for a server whose certificate is not trusted.
 class ApiClient {
  public:
   using Json = nlohmann::ordered_json;
@@ -29,6 +30,9 @@ class ApiClient {
 
   // Whether the last response came from this machine.
   bool IsLocal() const;
+
+  // From now on, waits for a response for as long as the server's machine is there.
+  void BePatient();
 
   // The result is an object.
   StatusOr<Json> Get(std::string_view path);
@@ -50,6 +54,7 @@ class ApiClient {
   Address address_;
   std::string api_key_;
   std::shared_ptr<void> curl_;
+  bool answered_ = false;
 };
 
 }  // namespace caravan

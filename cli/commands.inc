@@ -10,11 +10,14 @@ CARAVAN_COMMAND(NewUpCommand, "up", kInfo, "Start a cluster and serve until stop
 CARAVAN_COMMAND(NewPromptCommand, "prompt", kWarning, "Get one answer from a running cluster")
 CARAVAN_COMMAND(NewChatCommand, "chat", kWarning, "Chat with a running cluster")
 CARAVAN_COMMAND(NewStatusCommand, "status", kWarning, "Show a running cluster's state and workers")
+CARAVAN_COMMAND(NewScaleCommand, "scale", kWarning, "Change a node's number of workers while it serves")
+CARAVAN_COMMAND(NewDrainCommand, "drain", kWarning, "Move a node's share to the other nodes")
 CARAVAN_COMMAND(NewDownCommand, "down", kWarning, "Stop a running cluster")
 
 // Its two roles
 CARAVAN_COMMAND(NewCoordinatorCommand, "coordinator", kInfo, "Run only the coordinator, for a service manager")
 CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Run one worker, for a service manager")
+CARAVAN_COMMAND(NewCredentialsCommand, "credentials", kWarning, "Make the credentials that those two share")
 
 // Checkpoints
 CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")

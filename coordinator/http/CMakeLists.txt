@@ -18,10 +18,11 @@ caravan_library(http
     http_syntax.cc
     openai_reply.cc
     openai_request.cc
+    plan_changes.cc
     reply_json.cc
     request_fields.cc
     responses_reply.cc
     responses_request.cc
   USES caravan_coordinator caravan_monitor caravan_text
-  PRIVATE_USES absl::strings Boost::headers OpenSSL::Crypto
+  PRIVATE_USES absl::strings Boost::headers OpenSSL::SSL
 )

@@ -4,6 +4,7 @@
 #include <absl/strings/match.h>
 #include <openssl/crypto.h>
 
+#include <algorithm>
 #include <string>
 
 #include "coordinator/http/http_server.h"
@@ -17,10 +18,11 @@ bool IsSecret(std::string_view offered, std::string_view secret) {
 }
 
 // Addresses, and the names that public DNS never serves: containers reach their host as host.docker.internal.
-bool IsPrivateHost(std::string_view header) {
+bool IsPrivateHost(std::string_view header, std::span<const std::string> allowed) {
   const std::string host = absl::AsciiStrToLower(std::string(
       header.starts_with('[') ? header.substr(1, header.find(']') - 1) : header.substr(0, header.find(':'))));
-  return IsIpAddress(host) || host == "localhost" || host.ends_with(".localhost") || host.ends_with(".internal");
+  return IsIpAddress(host) || host == "localhost" || host.ends_with(".localhost") || host.ends_with(".internal") ||
+         std::ranges::count(allowed, host) > 0;
 }
 
 }  // namespace
@@ -34,14 +36,16 @@ bool Carries(const HttpRequest& request, std::string_view secret) {
           IsSecret(authorization.substr(kScheme.size()), secret));
 }
 
-Status CheckNotFromForeignPage(const HttpRequest& request) {
+Status CheckNotFromForeignPage(const HttpRequest& request, std::span<const std::string> allowed_hosts) {
   const std::string_view host = request.Header("host");
-  if (!host.empty() && !IsPrivateHost(host)) {
+  if (!host.empty() && !IsPrivateHost(host, allowed_hosts)) {
     return Error(StatusCode::kPermissionDenied,
-                 "Host: \"{}\" is refused by a cluster without a key; use localhost, or set api_key_file", host);
+                 "Host: \"{}\" is refused by a cluster without a key; use localhost, add the name to allowed_hosts, or "
+                 "set api_key_file",
+                 host);
   }
   const std::string_view origin = request.Header("origin");
-  if (!origin.empty() && origin != fmt::format("http://{}", host)) {
+  if (!origin.empty() && origin != fmt::format("http://{}", host) && origin != fmt::format("https://{}", host)) {
     return Error(StatusCode::kPermissionDenied,
                  "Origin: \"{}\" is refused by a cluster without a key; set api_key_file to admit it", origin);
   }

@@ -1,6 +1,8 @@
 // Who may send a request.
 #pragma once
 
+#include <span>
+#include <string>
 #include <string_view>
 
 #include "base/status.h"
@@ -13,6 +15,6 @@ bool Carries(const HttpRequest& request, std::string_view secret);
 
 // For a server without a key, which trusts whatever can reach it. A web page can reach it through the user's browser,
 // so this refuses a page of another origin, and a host name that its owner could have pointed at this machine.
-Status CheckNotFromForeignPage(const HttpRequest& request);
+Status CheckNotFromForeignPage(const HttpRequest& request, std::span<const std::string> allowed_hosts);
 
 }  // namespace caravan

@@ -14,6 +14,7 @@
 #include "coordinator/http/errors.h"
 #include "coordinator/http/http_server.h"
 #include "coordinator/http/openai_request.h"
+#include "coordinator/http/plan_changes.h"
 #include "coordinator/http/responses_request.h"
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/monitor/page.h"
@@ -28,6 +29,11 @@ bool SpeaksAnthropic(const HttpRequest& request) {
 
 HttpResponse ErrorFor(const HttpRequest& request, const Status& failure, std::optional<int> status = std::nullopt) {
   return SpeaksAnthropic(request) ? AnthropicError(failure, status) : OpenAiError(failure, status);
+}
+
+bool HasBody(const HttpRequest& head) {
+  return head.Header("content-length").find_first_not_of('0') != std::string_view::npos ||
+         !head.Header("transfer-encoding").empty();
 }
 
 const char* RemedyForPath(std::string_view path) {
@@ -51,9 +57,13 @@ class Routes final : public HttpHandler {
     attached_ = true;
   }
 
+  void StopAdmitting() { stopping_ = true; }
+  void FinishChanges() { changes_.Finish(); }
+
   std::optional<HttpResponse> Screen(const HttpRequest& head) const override {
     if (options_.api_key.empty()) {
-      if (const Status status = CheckNotFromForeignPage(head); !status.ok()) return Refuse(head, 403, Message(status));
+      const Status status = CheckNotFromForeignPage(head, options_.allowed_hosts);
+      if (!status.ok()) return Refuse(head, 403, Message(status));
     }
     const Route* route = Find(head.path);
     if (!route) return Refuse(head, 404, fmt::format("no route {}; {}", head.path, RemedyForPath(head.path)));
@@ -64,12 +74,19 @@ class Routes final : public HttpHandler {
       return refusal;
     }
     if (route->access == Access::kOwner && !Carries(head, options_.admin_token)) {
-      return Refuse(head, 403, "this needs the cluster's credentials; run `caravan down` as the user who started it");
+      return Refuse(head, 403,
+                    "this needs the cluster's credentials; run it as the user who started the cluster, or give "
+                    "--credentials the folder that has its admin.secret");
     }
     if (route->access == Access::kKey && !options_.api_key.empty() && !Carries(head, options_.api_key)) {
       return Refuse(head, 401,
                     "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`, "
                     "or set CARAVAN_API_KEY");
+    }
+    // Or strangers could use up the room for bodies.
+    if (route->access == Access::kAnyone && HasBody(head)) return Refuse(head, 400, head.path + " takes no body");
+    if (stopping_ && route->method == "POST" && route->needs == Needs::kModel) {
+      return Refuse(head, 503, "the cluster is stopping");
     }
     return std::nullopt;
   }
@@ -105,6 +122,8 @@ class Routes final : public HttpHandler {
         Route{"GET", "/status", Access::kKey, &Routes::Describe, Needs::kNothing},
         Route{"GET", "/metrics", Access::kKey, &Routes::Metrics, Needs::kNothing},
         Route{"POST", "/shutdown", Access::kOwner, &Routes::ShutDown, Needs::kNothing},
+        Route{"POST", "/scale", Access::kOwner, &Routes::Scale},
+        Route{"POST", "/drain", Access::kOwner, &Routes::Drain},
         Route{"GET", "/v1/models", Access::kKey, &Routes::ListModels},
         Route{"GET", "/v1/models/*", Access::kKey, &Routes::GetModel},
         Route{"POST", "/v1/completions", Access::kKey, &Routes::Complete<TranslateCompletion>},
@@ -128,7 +147,11 @@ class Routes final : public HttpHandler {
     return OkStatus();
   }
 
-  ClusterStatus Cluster() const { return attached_ ? engine_->Describe() : options_.describe_start(); }
+  ClusterStatus Cluster() const {
+    ClusterStatus cluster = attached_ ? engine_->Describe() : options_.describe_start();
+    if (stopping_) cluster.state = ClusterState::kStopping;
+    return cluster;
+  }
 
   Status Page(const HttpRequest& /*request*/, Reply reply) const {
     const WebPage& page = ClusterPage();
@@ -156,6 +179,9 @@ class Routes final : public HttpHandler {
     if (options_.on_shutdown) options_.on_shutdown();
     return OkStatus();
   }
+
+  Status Scale(const HttpRequest& request, Reply reply) const { return changes_.Scale(request, reply); }
+  Status Drain(const HttpRequest& request, Reply reply) const { return changes_.Drain(request, reply); }
 
   Json ModelJson(const HttpRequest& request) const {
     const ClusterStatus cluster = Cluster();
@@ -207,7 +233,9 @@ class Routes final : public HttpHandler {
   std::atomic<bool> attached_ = false;  // publishes the next two
   Engine* engine_ = nullptr;
   const TextModel* text_ = nullptr;
+  std::atomic<bool> stopping_ = false;
   ApiOptions options_;
+  mutable PlanChanges changes_{options_};
   Monitor monitor_;
   std::time_t started_ = std::time(nullptr);
 };
@@ -218,7 +246,9 @@ StatusOr<std::unique_ptr<ApiServer>> ApiServer::Bind(const std::string& host, in
 }
 
 ApiServer::ApiServer(std::unique_ptr<HttpServer> http) : http_(std::move(http)) {}
-ApiServer::~ApiServer() = default;
+ApiServer::~ApiServer() { Stop(); }
+
+Status ApiServer::UseTls(const TlsFiles& files) { return http_->UseTls(files.certificate, files.key); }
 
 int ApiServer::port() const { return http_->port(); }
 std::string ApiServer::url() const { return http_->url(); }
@@ -232,6 +262,15 @@ void ApiServer::Serve(ApiOptions options) {
 
 void ApiServer::Attach(Engine& engine, const TextModel& text) { routes_->Attach(engine, text); }
 
-void ApiServer::Stop() { http_->Stop(); }
+void ApiServer::StopAdmitting() {
+  if (routes_ != nullptr) routes_->StopAdmitting();
+}
+
+bool ApiServer::WaitUntilIdle(std::chrono::milliseconds timeout) { return http_->WaitUntilIdle(timeout); }
+
+void ApiServer::Stop() {
+  if (routes_ != nullptr) routes_->FinishChanges();
+  http_->Stop();
+}
 
 }  // namespace caravan

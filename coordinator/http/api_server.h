@@ -24,8 +24,7 @@ struct TlsFiles {
 };
 
 struct ApiOptions {
-  // When it is not empty, every route but /, /health and the admin routes needs it. Without one, only clients on
-  // loopback are served.
+  // When it is not empty, every route but /, /health and the admin routes needs it.
   std::string api_key;
 
   // Host names by which a server without a key may be reached, besides localhost and addresses.

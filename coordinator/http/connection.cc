@@ -1,6 +1,7 @@
 #include "coordinator/http/connection.h"
 
 #include <boost/asio/post.hpp>
+#include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/strand.hpp>
 #include <fcntl.h>
@@ -20,6 +21,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using std::chrono::milliseconds;
 using Task = std::function<void()>;
+using OnMoved = std::function<void(error_code, size_t)>;
 
 constexpr milliseconds kLinger{5000};
 constexpr int kProbeSeconds = 30;
@@ -61,6 +63,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
  private:
   enum class State { kReading, kAnswering, kClosing, kClosed };
 
+  bool MakeRoom();
+  void Begin(bool has_room);
+  void SetBusy(bool busy);
   void Read();
   void AwaitRequest();
   void Parse();
@@ -77,9 +82,12 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 
   ServerState& shared_;
   tcp::socket socket_;
+  std::optional<asio::ssl::stream<tcp::socket&>> tls_;
   asio::steady_timer deadline_;
   asio::steady_timer silence_;
   State state_ = State::kReading;
+  bool busy_ = false;
+  asio::steady_timer::time_point idle_since_ = asio::steady_timer::clock_type::now();
 
   std::array<char, 16384> received_{};
   RequestReader reader_;
@@ -100,7 +108,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
 class ServerExchange final : public HttpExchange, public std::enable_shared_from_this<ServerExchange> {
  public:
   ServerExchange(ServerState& shared, std::weak_ptr<HttpConnection> connection)
-      : io_(shared.io), strand_(shared.reply_threads.get_executor()), connection_(std::move(connection)) {}
+      : shared_(shared), strand_(shared.reply_threads.get_executor()), connection_(std::move(connection)) {}
 
   void Respond(HttpResponse response) override {
     OnConnection([response = std::move(response)](HttpConnection& connection) { connection.Respond(response); });
@@ -114,6 +122,7 @@ class ServerExchange final : public HttpExchange, public std::enable_shared_from
   void EndEvents() override { OnConnection(&HttpConnection::EndEvents); }
 
   void Post(Task task) override { asio::post(strand_, std::move(task)); }
+  void PostLong(Task task) override { asio::post(shared_.long_threads, std::move(task)); }
 
   void OnAbandoned(Task task) override {
     Post([self = shared_from_this(), task = std::move(task)] {
@@ -131,12 +140,12 @@ class ServerExchange final : public HttpExchange, public std::enable_shared_from
 
  private:
   void OnConnection(std::function<void(HttpConnection&)> action) {
-    asio::post(io_, Task([weak = connection_, action = std::move(action)] {
+    asio::post(shared_.io, Task([weak = connection_, action = std::move(action)] {
                  if (const auto connection = weak.lock()) action(*connection);
                }));
   }
 
-  asio::io_context& io_;
+  ServerState& shared_;
   asio::strand<asio::thread_pool::executor_type> strand_;
   std::weak_ptr<HttpConnection> connection_;
   bool abandoned_ = false;  // these two belong to the strand
@@ -148,16 +157,44 @@ void HttpConnection::Open() {
   socket_.set_option(tcp::no_delay(true), ignored);
   WatchPeer(socket_.native_handle(), shared_.limits.stall);
   fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
+  const bool has_room = MakeRoom();
   shared_.connections.insert(shared_from_this());
+  if (!shared_.tls) return Begin(has_room);
+  SetDeadline(shared_.limits.stall);
+  tls_.emplace(socket_, *shared_.tls);
+  tls_->async_handshake(asio::ssl::stream_base::server, [this, self = shared_from_this(), has_room](error_code error) {
+    error || state_ == State::kClosed ? Close() : Begin(has_room);
+  });
+}
+
+// At the limit it closes the connection that has been idle longest. So only clients with the key can fill the server.
+bool HttpConnection::MakeRoom() {
+  if (shared_.connections.size() < shared_.limits.connections) return true;
+  const std::shared_ptr<HttpConnection> idlest = *std::ranges::min_element(
+      shared_.connections, {}, [](const auto& other) { return std::pair(other->busy_, other->idle_since_); });
+  if (!idlest->busy_) idlest->Close();
+  return shared_.connections.size() < shared_.limits.connections;
+}
+
+void HttpConnection::Begin(bool has_room) {
   AwaitRequest();
   Read();
-  if (shared_.connections.size() > shared_.limits.connections) {
+  if (!has_room) {
     Refuse(429, fmt::format("the server has its limit of {} connections; try again", shared_.limits.connections));
   }
 }
 
+void HttpConnection::SetBusy(bool busy) {
+  if (std::exchange(busy_, busy) == busy) return;
+  idle_since_ = asio::steady_timer::clock_type::now();
+  const std::lock_guard lock(shared_.mutex);
+  shared_.busy += busy ? 1 : -1;
+  shared_.idle.notify_all();
+}
+
 void HttpConnection::Close() {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
+  SetBusy(false);
   if (exchange_) std::exchange(exchange_, nullptr)->Abandon();
   shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
   shared_.unread_bytes -= std::exchange(unread_bytes_, 0);
@@ -170,7 +207,7 @@ void HttpConnection::Close() {
 }
 
 void HttpConnection::Read() {
-  socket_.async_read_some(asio::buffer(received_), [this, self = shared_from_this()](error_code error, size_t size) {
+  OnMoved on_read = [this, self = shared_from_this()](error_code error, size_t size) {
     if (error || state_ == State::kClosed) return Close();
     if (state_ == State::kReading || (state_ == State::kAnswering && framing_.reusable)) {
       reader_.Add({received_.data(), size});
@@ -183,7 +220,9 @@ void HttpConnection::Read() {
       reader_.DropUnparsed();
     }
     Read();
-  });
+  };
+  const asio::mutable_buffer room = asio::buffer(received_);
+  tls_ ? tls_->async_read_some(room, std::move(on_read)) : socket_.async_read_some(room, std::move(on_read));
 }
 
 void HttpConnection::AwaitRequest() {
@@ -212,7 +251,9 @@ void HttpConnection::Parse() {
 
 void HttpConnection::TakeHead() {
   framing_ = reader_.TakeHead(request_);
+  SetBusy(request_.method == "POST");  // first, so that whoever closes the door and then counts does not miss it
   if (const std::optional<HttpResponse> refusal = shared_.handler->Screen(request_)) {
+    SetBusy(false);
     framing_.reusable = framing_.reusable && reader_.done();
     state_ = State::kAnswering;
     Respond(*refusal);
@@ -313,27 +354,33 @@ void HttpConnection::Write() {
     written_ = 0;
   }
   if (writing_.empty()) {
-    if (complete_) return framing_.reusable ? AwaitRequest() : Linger();
+    if (complete_) {
+      SetBusy(false);
+      return framing_.reusable ? AwaitRequest() : Linger();
+    }
     if (state_ == State::kAnswering) deadline_.expires_at(asio::steady_timer::time_point::max());
     return;
   }
   SetDeadline(shared_.limits.stall);
-  socket_.async_write_some(asio::buffer(writing_) + written_,
-                           [this, self = shared_from_this()](error_code error, size_t size) {
-                             if (error || state_ == State::kClosed) return Close();
-                             written_ += size;
-                             unread_bytes_ -= size;
-                             shared_.unread_bytes -= size;
-                             Write();
-                           });
+  OnMoved on_written = [this, self = shared_from_this()](error_code error, size_t size) {
+    if (error || state_ == State::kClosed) return Close();
+    written_ += size;
+    unread_bytes_ -= size;
+    shared_.unread_bytes -= size;
+    Write();
+  };
+  const asio::const_buffer rest = asio::buffer(writing_) + written_;
+  tls_ ? tls_->async_write_some(rest, std::move(on_written)) : socket_.async_write_some(rest, std::move(on_written));
 }
 
 // Closing with input unread would reset the connection, and the client might never see its response.
 void HttpConnection::Linger() {
   state_ = State::kClosing;
+  SetDeadline(kLinger);
+  // Without TLS's own farewell, a client could not tell the end of a response from a cut.
+  if (tls_) return tls_->async_shutdown([self = shared_from_this()](error_code /*error*/) {});
   error_code ignored;
   socket_.shutdown(tcp::socket::shutdown_send, ignored);
-  SetDeadline(kLinger);
 }
 
 void HttpConnection::SetDeadline(milliseconds delay) {

@@ -11,6 +11,9 @@
 namespace caravan {
 namespace {
 
+// A whole reply of more tokens, with their logprobs, would hold up the streams while it is written.
+constexpr size_t kQuickReplyTokens = 256;
+
 // The engine's listeners own it. All its work happens in the exchange's tasks, one at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
@@ -149,8 +152,16 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void Succeed() {
     record_->Finish(cut_short_ ? FinishReason::kLength : FinishReason::kStop);
-    streaming_ ? EndStream(format_->LastEvents(usage_)) : exchange_->Respond(format_->Whole(unsent_, usage_));
+    streaming_ ? EndStream(format_->LastEvents(usage_)) : RespondWhole();
     End();
+  }
+
+  void RespondWhole() {
+    size_t tokens = 0;
+    for (const Output& output : unsent_) tokens += output.prompt_scores.size() + output.tokens.size();
+    auto respond = [exchange = exchange_, format = std::shared_ptr(std::move(format_)), outputs = std::move(unsent_),
+                    usage = usage_] { exchange->Respond(format->Whole(outputs, usage)); };
+    tokens > kQuickReplyTokens ? exchange_->PostLong(std::move(respond)) : respond();
   }
 
   void Fail(const Status& status) {

@@ -50,6 +50,9 @@ class HttpExchange {
   // Runs `task` after this exchange's earlier tasks, on a thread that neither does I/O nor handles request bodies.
   virtual void Post(std::function<void()> task) = 0;
 
+  // Runs `task` on a thread that may be kept for long, and that no stream depends on.
+  virtual void PostLong(std::function<void()> task) = 0;
+
   // Posts `task` if the connection closes, or has closed, before the response is complete.
   virtual void OnAbandoned(std::function<void()> task) = 0;
 };

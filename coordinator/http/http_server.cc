@@ -6,6 +6,7 @@
 
 #include <thread>
 
+#include "base/file.h"
 #include "coordinator/http/connection.h"
 
 namespace caravan {
@@ -16,6 +17,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr std::chrono::milliseconds kAcceptRetry{100};
+constexpr int64_t kMostPemBytes = 1 << 20;
 
 class AsioServer final : public HttpServer {
  public:
@@ -37,12 +39,32 @@ class AsioServer final : public HttpServer {
     return error;
   }
 
+  Status UseTls(const std::string& certificate_file, const std::string& key_file) override {
+    ASSIGN_OR_RETURN(const std::string certificate, ReadWholeFile(certificate_file, kMostPemBytes));
+    ASSIGN_OR_RETURN(const std::string key, ReadWholeFile(key_file, kMostPemBytes));
+    asio::ssl::context tls(asio::ssl::context::tls_server);
+    SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
+    tls.set_password_callback([](size_t, auto) { return std::string(); });  // or it would ask at the terminal
+    error_code error;
+    tls.use_private_key(asio::buffer(key), asio::ssl::context::pem, error);
+    if (error) return Invalid("{} is not a private key in PEM without a pass phrase", key_file);
+    tls.use_certificate_chain(asio::buffer(certificate), error);
+    if (error)
+      return Invalid("{} is not a certificate in PEM that can be served: {}", certificate_file, error.message());
+    if (SSL_CTX_check_private_key(tls.native_handle()) != 1) {
+      return Invalid("{} is not the key of the first certificate in {}", key_file, certificate_file);
+    }
+    shared_.tls = std::move(tls);
+    return OkStatus();
+  }
+
   int port() const override { return address_.port(); }
 
   std::string url() const override {
     const asio::ip::address ip = address_.address();
-    if (ip.is_v6()) return fmt::format("http://[{}]:{}", ip.is_unspecified() ? "::1" : ip.to_string(), port());
-    return fmt::format("http://{}:{}", ip.is_unspecified() ? "127.0.0.1" : ip.to_string(), port());
+    const char* scheme = shared_.tls ? "https" : "http";
+    if (ip.is_v6()) return fmt::format("{}://[{}]:{}", scheme, ip.is_unspecified() ? "::1" : ip.to_string(), port());
+    return fmt::format("{}://{}:{}", scheme, ip.is_unspecified() ? "127.0.0.1" : ip.to_string(), port());
   }
 
   void Serve(std::unique_ptr<const HttpHandler> handler, const HttpLimits& limits) override {
@@ -50,6 +72,11 @@ class AsioServer final : public HttpServer {
     shared_.limits = limits;
     Accept();
     io_thread_ = std::thread([this] { shared_.io.run(); });
+  }
+
+  bool WaitUntilIdle(std::chrono::milliseconds timeout) override {
+    std::unique_lock lock(shared_.mutex);
+    return shared_.idle.wait_for(lock, timeout, [this] { return shared_.busy == 0; });
   }
 
   void Stop() override {
@@ -61,6 +88,7 @@ class AsioServer final : public HttpServer {
     io_thread_.join();
     shared_.request_threads.join();
     shared_.reply_threads.join();
+    shared_.long_threads.join();
   }
 
  private:

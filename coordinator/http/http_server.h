@@ -1,6 +1,7 @@
 // An HTTP/1.1 server that knows nothing of the routes.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 
@@ -17,6 +18,9 @@ class HttpServer {
 
   virtual ~HttpServer() = default;
 
+  // Takes the paths of PEM files. Call it before Serve.
+  virtual Status UseTls(const std::string& certificate, const std::string& key) = 0;
+
   virtual int port() const = 0;
 
   // Where a client on this machine reaches it.
@@ -24,6 +28,9 @@ class HttpServer {
 
   // Starts its threads and returns. Call it once.
   virtual void Serve(std::unique_ptr<const HttpHandler> handler, const HttpLimits& limits) = 0;
+
+  // Whether, within `timeout`, no POST that passed Screen is left without its whole response.
+  virtual bool WaitUntilIdle(std::chrono::milliseconds timeout) = 0;
 
   // Closes every connection, runs the tasks that this posts, and joins the threads. An exchange must not be used
   // afterwards. The destructor calls it.

@@ -193,11 +193,14 @@ TEST_F(Serving, OversizedRequestsAreRefusedWithoutBeingKept) {
   EXPECT_EQ(Ask("\x16\x03\x01 hello\r\n\r\n").status, 400);
 }
 
-TEST_F(Serving, ConnectionPastTheLimitIsRefusedUntilOneCloses) {
+TEST_F(Serving, ConnectionPastTheLimitDisplacesAnIdleOneOrIsRefusedUntilOneCloses) {
   options_.limits.connections = 1;
+  SocketClient silent(port());
+  silent.Send("GET /health HT");
   SocketClient first(port());
-  first.Send(Get("/health"));
-  EXPECT_EQ(first.Read().status, 200);
+  first.Send(Post(kPath, kWhole));
+  engine_.Await(0);
+  EXPECT_EQ(silent.ReadToEnd(), "");
   EXPECT_EQ(Ask(Get("/health")).status, 429);
   first.Close();
   int status = 0;
@@ -252,19 +255,108 @@ TEST_F(Serving, KeyGuardsAllButHealthAndThePage) {
   }
 }
 
-TEST_F(Serving, ShutdownNeedsTheClustersCredentials) {
-  std::atomic<int> calls = 0;
-  options_ = {.api_key = "key", .admin_token = "secret", .on_shutdown = [&calls] { ++calls; }};
-  EXPECT_EQ(Ask(Post("/shutdown", "")).status, 403);
-  EXPECT_EQ(Ask(Post("/shutdown", "", "Authorization: Bearer key\r\n")).status, 403);
-  EXPECT_EQ(calls, 0);
-  EXPECT_EQ(Ask(Post("/shutdown", "", "Authorization: Bearer secret\r\n")).status, 202);
-  server_->Stop();
-  EXPECT_EQ(calls, 1);
+TEST_F(Serving, AllowedHostsAreAdmittedFromTheirOwnPagesAlone) {
+  options_.allowed_hosts = {"llm.example"};
+  EXPECT_EQ(Ask(Get("/status", "Host: LLM.example\r\nOrigin: https://LLM.example\r\n")).status, 200);
+  EXPECT_EQ(Ask(Get("/status", "Host: llm.example\r\nOrigin: https://page.example\r\n")).status, 403);
+  EXPECT_EQ(Ask(Get("/health", "Host: a.llm.example\r\n")).status, 403);
 }
 
-TEST_F(Serving, NobodyShutsDownAClusterWithoutCredentials) {
+TEST_F(Serving, RoutesWithoutAKeyTakeNoBody) {
+  EXPECT_EQ(Ask(Get("/health", "Content-Length: 30000000\r\n")).status, 400);
+  EXPECT_EQ(Ask(Get("/", "Transfer-Encoding: chunked\r\n")).status, 400);
+  EXPECT_EQ(Ask(Get("/health", "Content-Length: 0\r\n")).status, 200);
+}
+
+TEST_F(Serving, LargeWholeReplyArrivesWhole) {
+  SocketClient client(port());
+  client.Send(Post(kPath, kWhole));
+  engine_.Emit(0, {.tokens = std::vector<ScoredToken>(1000, {.token = 'a'}), .finish = FinishReason::kLength});
+  EXPECT_THAT(client.Read().body, HasSubstr('"' + std::string(1000, 'a') + '"'));
+}
+
+TEST_F(Serving, GracefulStopRefusesNewRequestsAndWaitsForRunningOnes) {
+  SocketClient idle(port());
+  SocketClient running(port());
+  running.Send(Post(kPath, kStreamed));
+  engine_.Await(0);
+  server_->StopAdmitting();
+  const Reply health = Ask(Get("/health"));
+  EXPECT_EQ(health.status, 503);
+  EXPECT_THAT(health.body, HasSubstr("stopping"));
+  EXPECT_EQ(Ask(Post(kPath, kWhole)).status, 503);
+  EXPECT_FALSE(server_->WaitUntilIdle(milliseconds(1)));
+  engine_.Emit(0, {.tokens = {{.token = 'a'}}, .finish = FinishReason::kLength});
+  EXPECT_TRUE(server_->WaitUntilIdle(std::chrono::minutes(1)));
+  server_->Stop();
+  EXPECT_THAT(running.Read().body, testing::EndsWith("[DONE]\n\n"));
+}
+
+class Admin : public FakeCluster {
+ protected:
+  static constexpr std::string_view kOwner = "Authorization: Bearer secret\r\n";
+  static constexpr std::string_view kChange = R"({"node": "left", "workers": 2})";
+
+  Admin() {
+    options_ = {.api_key = "key",
+                .admin_token = "secret",
+                .on_shutdown = [this] { ++calls_; },
+                .on_scale = [this](const std::string& node, int workers) { return Change(node, workers); },
+                .on_drain = [this](const std::string& node) { return Change(node, 0); }};
+  }
+  ~Admin() override { server_.reset(); }
+
+  Status Change(const std::string& node, int workers) {
+    ++calls_;
+    calls_.notify_all();
+    const std::lock_guard lock(changing_);
+    return workers == 2 ? OkStatus() : Error(StatusCode::kResourceExhausted, "{} cannot have {}", node, workers);
+  }
+
+  std::atomic<int> calls_ = 0;
+  std::mutex changing_;
+};
+
+TEST_F(Admin, RoutesNeedTheAdminSecret) {
+  for (const char* path : {"/shutdown", "/scale", "/drain"}) {
+    for (const char* headers : {"", "Authorization: Bearer key\r\n", "Authorization: Bearer secreT\r\n"}) {
+      EXPECT_EQ(Ask(Post(path, kChange, headers)).status, 403) << path << headers;
+    }
+  }
+  EXPECT_EQ(calls_, 0);
+  EXPECT_EQ(Ask(Post("/shutdown", "", kOwner)).status, 202);
+  server_->Stop();
+  EXPECT_EQ(calls_, 1);
+}
+
+TEST_F(Admin, NobodyShutsDownAClusterWithoutCredentials) {
+  options_ = {};
   EXPECT_EQ(Ask(Post("/shutdown", "", "Authorization: Bearer \r\n")).status, 403);
+}
+
+TEST_F(Admin, LongChangeDelaysNothingButAnother) {
+  engine_.Script({'a'});
+  SocketClient owner(port());
+  {
+    const std::lock_guard hold(changing_);
+    owner.Send(Post("/scale", kChange, kOwner));
+    calls_.wait(0);
+    for (int i = 0; i < 8; ++i) EXPECT_THAT(Ask(Post("/drain", kChange, kOwner)).body, HasSubstr("in progress"));
+    EXPECT_EQ(Ask(Post(kPath, kWhole, "X-Api-Key: key\r\n")).status, 200);
+  }
+  EXPECT_EQ(owner.Read().status, 200);
+  const Reply refused = Ask(Post("/drain", kChange, kOwner));
+  EXPECT_EQ(refused.status, 409);
+  EXPECT_THAT(refused.body, HasSubstr("left cannot have 0"));
+}
+
+TEST_F(Admin, WrongChangeIsRefusedByItsField) {
+  for (const auto& [body, field] : {std::pair{R"({"node": "left"})", "workers"},
+                                    {R"({"node": "left", "workers": -1})", "workers"},
+                                    {R"({"node": 1, "workers": 2})", "node"}}) {
+    EXPECT_THAT(Ask(Post("/scale", body, kOwner)).body, HasSubstr(fmt::format(R"("param":"{}")", field)));
+  }
+  EXPECT_EQ(calls_, 0);
 }
 
 TEST_F(Serving, StoppingCancelsRequestsAndLateUpdatesAreHarmless) {

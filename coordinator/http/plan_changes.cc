@@ -1,0 +1,73 @@
+#include "coordinator/http/plan_changes.h"
+
+#include <nlohmann/json.hpp>
+
+#include <utility>
+
+#include "coordinator/http/errors.h"
+#include "coordinator/http/request_fields.h"
+
+namespace caravan {
+namespace {
+
+constexpr int kConflict = 409;
+
+Status Fixed() { return Invalid("this cluster's plan cannot be changed"); }
+
+// A well-formed change that the cluster cannot make is a conflict, which no client retries by itself.
+HttpResponse Outcome(const Status& status) {
+  if (status.ok()) return {.body = Serialize({{"state", StateName(ClusterState::kReady)}})};
+  return absl::IsInvalidArgument(status) ? OpenAiError(status) : OpenAiError(status, kConflict);
+}
+
+}  // namespace
+
+Status PlanChanges::Scale(const HttpRequest& request, const std::shared_ptr<HttpExchange>& reply) {
+  if (!options_.on_scale) return Fixed();
+  ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
+  Fields fields(body);
+  fields.Require({"node", "workers"});
+  const std::string node = fields.String("node");
+  int workers = 0;
+  fields.ReadInteger("workers", workers, 0);
+  RETURN_IF_ERROR(fields.status());
+  return Start([this, node, workers] { return options_.on_scale(node, workers); }, reply);
+}
+
+Status PlanChanges::Drain(const HttpRequest& request, const std::shared_ptr<HttpExchange>& reply) {
+  if (!options_.on_drain) return Fixed();
+  ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
+  Fields fields(body);
+  fields.Require({"node"});
+  const std::string node = fields.String("node");
+  RETURN_IF_ERROR(fields.status());
+  return Start([this, node] { return options_.on_drain(node); }, reply);
+}
+
+Status PlanChanges::Start(std::function<Status()> change, const std::shared_ptr<HttpExchange>& reply) {
+  const std::lock_guard lock(mutex_);
+  if (finished_) return Error(StatusCode::kUnavailable, "the cluster is stopping");
+  if (std::exchange(changing_, true)) {
+    reply->Respond(Outcome(Error(StatusCode::kAborted, "another change is in progress; `caravan status` shows it")));
+    return OkStatus();
+  }
+  // This joins the last thread, which no longer needs the mutex.
+  thread_ = std::jthread([this, change = std::move(change), reply] {
+    const Status status = change();
+    {
+      const std::lock_guard done(mutex_);
+      changing_ = false;
+    }
+    reply->Respond(Outcome(status));
+  });
+  return OkStatus();
+}
+
+void PlanChanges::Finish() {
+  std::jthread last;  // joined once the mutex is free
+  const std::lock_guard lock(mutex_);
+  finished_ = true;
+  last = std::move(thread_);
+}
+
+}  // namespace caravan
