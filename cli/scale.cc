@@ -22,7 +22,7 @@ class ScaleCommand final : public Command {
       ASSIGN_OR_RETURN(workers_, ParseInteger(text.substr(equals + 1), 0, std::numeric_limits<int>::max()));
       return OkStatus();
     };
-    options.AddCustom("NODE=N", "", set, "A node's name in the cluster file, and its new number of workers",
+    options.AddCustom("CHANGE", "NODE=N", set, "A node's name in the cluster file, and its new number of workers",
                       Options::Kind::kRequired);
     admin_.Declare(options);
   }
