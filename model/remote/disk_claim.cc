@@ -27,7 +27,6 @@ Status DiskClaim::Make(const fs::path& folder, const std::string& name, int64_t 
   const Status written = Reduce(0);
   RETURN_IF_ERROR(file_.TryLockRange(0, 1).status());
 
-  // In this order, bytes that are being written count at most once.
   std::error_code unknown;
   const auto available = static_cast<int64_t>(fs::space(folder, unknown).available);
   int64_t others = 0;
