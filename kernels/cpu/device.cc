@@ -162,12 +162,19 @@ void CpuDevice::ExpectExperts(Rows scores, const float* bias, const Routing& rou
   if (!source.ReadsOnDemand()) return;
   Choose(scores, bias, routing, source.count());
   experts_.Expect(choices_, routing.used, source);
+  expected_ = &experts;
+  expected_choices_.swap(choices_);  // a pooled shared expert is routed in between
 }
 
 void CpuDevice::AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
                            Activation activation, Rows out) {
   const auto& placed = static_cast<CpuExperts&>(experts);
-  Choose(scores, bias, routing, placed.source->count());
+  if (expected_ == &experts) {
+    expected_ = nullptr;
+    choices_.swap(expected_choices_);
+  } else {
+    Choose(scores, bias, routing, placed.source->count());
+  }
   failure_.Update(experts_.Run(in, choices_, *placed.source, activation, placed.precision, out));
 }
 

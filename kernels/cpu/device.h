@@ -75,6 +75,8 @@ class CpuDevice : public Device {
   std::vector<RowPlace> places_;  // by row
   std::vector<Turn> turns_;       // by row and rotated pair
   std::vector<cpu::Choice> choices_;
+  const Experts* expected_ = nullptr;  // its next AddExperts() has been routed already
+  std::vector<cpu::Choice> expected_choices_;
 };
 
 // With the fastest instruction set that is allowed.
