@@ -4,7 +4,10 @@ caravan_library(cuda_plan SOURCES footprint.cc schedule.cc USES caravan_formats)
 target_compile_options(caravan_cuda_plan PRIVATE -O2)
 
 set(CARAVAN_CUDA AUTO CACHE STRING "Build for NVIDIA GPUs: ON, OFF, AUTO (in a Release build with nvcc) or EMULATED")
-set(CARAVAN_CUDA_ARCHITECTURES 90 CACHE STRING "Compute capabilities to build for; a release has 80;86;89;90;100;120")
+set(CARAVAN_CUDA_ARCHITECTURES 90 CACHE STRING "Compute capabilities to build for, or `all`, as a release is")
+if(CARAVAN_CUDA_ARCHITECTURES STREQUAL "all")
+  set(CARAVAN_CUDA_ARCHITECTURES 80 86 89 90 100 120)
+endif()
 
 if(CARAVAN_CUDA STREQUAL "AUTO")
   set(with_cuda OFF)
@@ -22,7 +25,10 @@ if(NOT with_cuda)
 endif()
 
 find_package(CUDAToolkit 12.8 REQUIRED)
-set(kernel_sources gpu/attention.cu gpu/delta.cu gpu/flash.cu gpu/product.cu gpu/routing.cu gpu/rowwise.cu gpu/sampling.cu)
+set(kernel_sources
+  gpu/attention.cu gpu/block_scaled.cu gpu/delta.cu gpu/flash.cu gpu/loop.cu gpu/product.cu gpu/routing.cu gpu/rowwise.cu
+  gpu/sampling.cu
+)
 
 if(CARAVAN_CUDA STREQUAL "EMULATED")
   include(${PROJECT_SOURCE_DIR}/tests/cuda_emulator/Emulator.cmake)
@@ -41,7 +47,8 @@ else()
     string(REGEX REPLACE "^90$" "90a" architecture ${architecture})  # with Hopper's own instructions
     list(APPEND kernel_options -gencode=arch=compute_${architecture},code=sm_${architecture})
   endforeach()
-  set(runtime CUDA::cudart_static)
+  set(runtime CUDA::cudart_static ${CMAKE_DL_LIBS})
+  set(library_sources cublas_library.cc)
 endif()
 
 function(caravan_kernels name)
@@ -54,8 +61,11 @@ endfunction()
 
 caravan_library(cuda
   SOURCES
+    block_scaled.cc
+    cublas.cc
     device.cc
     experts.cc
+    looper.cc
     memory.cc
     mixers.cc
     moves.cc
@@ -65,7 +75,9 @@ caravan_library(cuda
     queue.cc
     sampler.cc
     streams.cc
+    table.cc
     uploader.cc
+    ${library_sources}
   USES caravan_cuda_plan
   PRIVATE_USES caravan_cpu caravan_sampler ${runtime}
 )

@@ -1,13 +1,14 @@
 #include "kernels/cuda/device.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "kernels/cuda/experts.h"
-#include "kernels/cuda/format_table.h"
+#include "kernels/cuda/looper.h"
 #include "kernels/cuda/mixers.h"
 #include "kernels/cuda/moves.h"
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/streams.h"
+#include "kernels/cuda/table.h"
 
 namespace caravan {
 namespace {
@@ -22,9 +23,8 @@ struct GpuBuffer : Buffer {
 };
 
 struct GpuWeights : Weights {
-  GpuWeights(Gpu& gpu, const Matrix& first) : source(first), memory(gpu) {}
+  explicit GpuWeights(Gpu& gpu) : memory(gpu) { copied = true; }
 
-  Matrix source;
   Placed placed;
   Memory memory;
 };
@@ -42,11 +42,14 @@ class CudaDevice : public Device {
         experts_(gpu_, uploader_, multiplier_, scratch_, options.threads),
         mixers_(gpu_, scratch_, rope, options.attention),
         streams_(*queue_, options.share.index),
-        expert_layers_left_(options.share.expert_layers) {}
+        expert_layers_left_(options.share.expert_layers),
+        loops_(options.loops) {}
 
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
   ~CudaDevice() override { queue_->Drain(); }
+
+  DeviceUse use() const override { return {.peak_gpu_bytes = gpu_.peak_bytes, .syncs = queue_->syncs()}; }
 
   StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) override {
     auto buffer = std::make_unique<GpuBuffer>(gpu_);
@@ -56,7 +59,7 @@ class CudaDevice : public Device {
   }
 
   StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices, Precision precision) override {
-    auto weights = std::make_unique<GpuWeights>(gpu_, matrices.front());
+    auto weights = std::make_unique<GpuWeights>(gpu_);
     Placed& placed = weights->placed = Placed::Like(matrices.front(), precision);
     if (!std::ranges::all_of(matrices, [&](const Matrix& matrix) { return placed.Fits(matrix); })) {
       return Invalid("the heads of a matrix differ in format; use `device: cpu`");
@@ -66,15 +69,20 @@ class CudaDevice : public Device {
     for (int index = 0; const Matrix& matrix : matrices) uploader_.Add(matrix, placed, index++);
     uploader_.Send();
     RETURN_IF_ERROR(queue_->Finish());
+    if (matrices.size() == 1) multiplier_.Consider(placed);
     return weights;
   }
 
-  StatusOr<std::unique_ptr<Weights>> PlaceTable(const Matrix& table) override {
-    return std::make_unique<GpuWeights>(gpu_, table);
+  StatusOr<std::unique_ptr<Weights>> PlaceTable(const Matrix& matrix) override {
+    auto table = std::make_unique<Table>(matrix);
+    if (loops_) RETURN_IF_ERROR(table->Pin());
+    return table;
   }
 
   StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source, Precision precision) override {
-    return experts_.Place(std::move(source), precision, expert_layers_left_-- > 0);
+    const bool resident = expert_layers_left_-- > 0;
+    hybrid_ = hybrid_ || !resident;
+    return experts_.Place(std::move(source), precision, resident);
   }
 
   StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) override {
@@ -102,30 +110,10 @@ class CudaDevice : public Device {
     mixers_.Begin(batch);
   }
 
-  // The table stays in RAM. Its rows cross the bus as they are stored, unless their scales lie elsewhere.
-  void Embed(const Weights& table, Rows out) override {
-    constexpr int kChunkRows = 256;
-    const Matrix& matrix = static_cast<const GpuWeights&>(table).source;
-    const bool decode = TilingOf(*matrix.format).apart_bytes > 0;
-    const Format& format = decode ? *FindFormat("F32") : *matrix.format;
-    const int64_t row_bytes = format.RowBytes(matrix.cols);
-    for (int first = 0; first < out.count; first += kChunkRows) {
-      const Rows rows = out.Slice(first, std::min(kChunkRows, out.count - first));
-      const std::byte* stored = Upload(*queue_, incoming_, rows.count * row_bytes, [&](std::byte* row) {
-        for (const TokenId token : tokens_.subspan(first, rows.count)) {
-          if (decode) {
-            DecodeRow(matrix, token, std::span(reinterpret_cast<float*>(row), matrix.cols));
-          } else {
-            std::memcpy(row, matrix.values + token * row_bytes, row_bytes);
-          }
-          row += row_bytes;
-        }
-      });
-      queue_->Launch(KernelsOf(format).expand, {rows.count, CeilDiv(rows.width, kExpandThreads), 1, kExpandThreads},
-                     {reinterpret_cast<const uint8_t*>(stored), nullptr, reinterpret_cast<std::byte*>(rows.data),
-                      rows.stride, 0, rows.count, rows.width},
-                     {{incoming_.region()}, {rows}});
-    }
+  void Embed(const Weights& weights, Rows out) override {
+    const auto& table = static_cast<const Table&>(weights);
+    if (looper_.token() != nullptr) return table.Embed(*queue_, incoming_, looper_.token(), out);
+    table.Embed(*queue_, incoming_, tokens_, out);
   }
 
   void RmsNorm(Heads in, const float* gain, int gain_stride, float epsilon, Heads out) override {
@@ -182,18 +170,26 @@ class CudaDevice : public Device {
 
   Streams* streams() override { return &streams_; }
 
+  StatusOr<bool> Loop(const DecodeLoop& loop) override {
+    if (!loops_ || hybrid_) return false;
+    return looper_.Run(loop);
+  }
+
  private:
   std::unique_ptr<Queue> queue_;
   Gpu gpu_;
   Memory scratch_{gpu_}, incoming_{gpu_};
   Uploader uploader_;
-  Multiplier multiplier_{gpu_};
+  Multiplier multiplier_{gpu_, scratch_};
   ExpertRunner experts_;
   Mixers mixers_;
   Sampler sampler_{gpu_};
   QueueStreams streams_;
+  Looper looper_{gpu_, mixers_, sampler_};
 
   int expert_layers_left_;
+  const bool loops_;
+  bool hybrid_ = false;  // some experts are in RAM
   std::span<const TokenId> tokens_;
   std::vector<Factor> factors_;
 };

@@ -24,6 +24,7 @@ struct CudaOptions {
   GpuShare share;   // each call of PlaceExperts() is a layer
   int threads = 1;  // which run the experts in RAM, and fill the buffers of uploads
   Precision attention = Precision::kFast;
+  bool loops = false;  // it runs Loop() if it holds all its experts, and for that keeps its table in pinned memory
 };
 
 StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options, const Rope& rope);

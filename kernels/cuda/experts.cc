@@ -71,6 +71,7 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
     ASSIGN_OR_RETURN(layer->matrices, layer->In(layer->memory, source->count()));
     RETURN_IF_ERROR(Send(*source, all, layer->matrices));
     RETURN_IF_ERROR(gpu_.queue.Finish());
+    layer->copied = true;
     return layer;
   }
   RETURN_IF_ERROR(layer->In(visitors_, std::min(kVisitingExperts, source->count())).status());

@@ -1,5 +1,7 @@
 #include "kernels/cuda/memory.h"
 
+#include <algorithm>
+
 #include "base/size.h"
 #include "kernels/cuda/footprint.h"
 
@@ -23,6 +25,7 @@ Status Memory::Reserve(int64_t bytes) {
   data_ = static_cast<std::byte*>(data);
   bytes_ = bytes;
   gpu_.used_bytes += bytes;
+  gpu_.peak_bytes = std::max(gpu_.peak_bytes, gpu_.used_bytes);
   return OkStatus();
 }
 

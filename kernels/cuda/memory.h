@@ -10,6 +10,7 @@ struct Gpu {
   Queue& queue;
   int64_t budget_bytes;
   int64_t used_bytes = 0;
+  int64_t peak_bytes = 0;
 };
 
 class Memory {

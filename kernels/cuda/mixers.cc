@@ -51,7 +51,8 @@ StatusOr<std::unique_ptr<DeltaState>> Mixers::NewDeltaState(const DeltaShape& sh
   return state;
 }
 
-void Mixers::Begin(const Batch& batch) {
+void Mixers::Begin(const Batch& batch, int ahead) {
+  ahead_ = ahead;
   rows_.clear();
   sequences_.clear();
   pages_.clear();
@@ -122,7 +123,7 @@ void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const 
   args.most_splits = CeilDiv(kWantedBlocks, args.query_tiles * args.cache.heads);
   int pages = 1;
   for (const RowInfo& row : std::span(rows_).first(args.step_count))
-    pages = std::max(pages, row.position / kPageTokens + 1);
+    pages = std::max(pages, (row.position + ahead_) / kPageTokens + 1);
   args.splits = std::min(CeilPowerOfTwo(pages), args.most_splits);
 
   const int64_t row_floats = int64_t{args.heads} * args.splits * (args.value_dim + kPartialExtra);

@@ -15,7 +15,10 @@ class Mixers {
   StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages);
   StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots);
 
-  void Begin(const Batch& batch);
+  // The launches that follow stay right if the GPU moves the rows of view() on, by up to `ahead` positions.
+  void Begin(const Batch& batch, int ahead = 0);
+  const BatchView& view() const { return view_; }
+
   void Rotate(const Heads& in, const Heads& out);
   void Attend(const Heads& queries, const Heads& keys, const Heads& values, float scale, Cache& cache,
               const Heads& out);
@@ -32,6 +35,7 @@ class Mixers {
   Memory turns_{gpu_}, table_{gpu_};
 
   BatchView view_;
+  int ahead_ = 0;
   std::vector<RowInfo> rows_;
   std::vector<SequenceInfo> sequences_;
   std::vector<PageId> pages_;

@@ -101,7 +101,25 @@ void Multiplier::Run(const Job& job) {
   for (int row = 0; row < rows.step_count; row += kMostStepRows) {
     RunForm(job, row, std::min(kMostStepRows, rows.step_count - row), Form::kStep);
   }
-  if (rows.count > rows.step_count) RunForm(job, rows.step_count, rows.count - rows.step_count, Form::kBulk);
+  if (rows.count > rows.step_count) RunBulk(job, rows.step_count, rows.count - rows.step_count);
+}
+
+void Multiplier::Consider(const Placed& weights) {
+  scaled_.Consider(weights, [this](const Rows& in, const Placed& panel, const Rows& out) {
+    RunForm({OneHead(in), std::array{Factor{&panel, OneHead(out)}}}, 0, in.count, Form::kBulk);
+  });
+}
+
+void Multiplier::RunBulk(const Job& job, int first, int count) {
+  const auto is_scaled = [&](const Factor& factor) { return scaled_.Serves(*factor.weights); };
+  if (job.in.count > 1 || !std::ranges::all_of(job.factors, is_scaled)) return RunForm(job, first, count, Form::kBulk);
+  const Rows in = job.in.first.Slice(first, count);
+  const bool gated = job.ending == Ending::kGated;  // and so `up` has the same format and shape
+  for (const Factor& factor : job.factors) {
+    const Rows out = factor.out.first.Slice(first, count);
+    if (gated) scaled_.Run(in, *job.up, Ending::kStore, {}, out);
+    scaled_.Run(in, *factor.weights, gated ? Ending::kGateOut : job.ending, job.activation, out);
+  }
 }
 
 // Neighbouring factors of one format share a launch.

@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "kernels/cuda/block_scaled.h"
 #include "kernels/cuda/gpu/product.h"
 #include "kernels/cuda/uploader.h"
 
@@ -37,7 +38,11 @@ struct Job {
 
 class Multiplier {
  public:
-  explicit Multiplier(Gpu& gpu) : queue_(gpu.queue), staged_(gpu), partials_(gpu) {}
+  // `scratch` is free during every product without a dispatch.
+  Multiplier(Gpu& gpu, Memory& scratch) : queue_(gpu.queue), staged_(gpu), partials_(gpu), scaled_(gpu, scratch) {}
+
+  // Looks for a quicker way to multiply bulk rows by a single matrix that has just been placed.
+  void Consider(const Placed& weights);
 
   // Products with the output gain by this: a batch finds it staged, and a single token need not wait for it.
   void Normalize(const Heads& in, const float* gain, int gain_stride, float epsilon, const Heads& out);
@@ -51,6 +56,7 @@ class Multiplier {
   int TaskWidth(const Placed& weights, int typical, Form form) const;
 
  private:
+  void RunBulk(const Job& job, int first, int count);
   void RunForm(const Job& job, int first, int count, Form form);
   void RunFloats(Product p, const Heads& in, Access access, const Dispatch* dispatch);
   bool RunVector(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch);
@@ -60,6 +66,7 @@ class Multiplier {
 
   Queue& queue_;
   Memory staged_, partials_;
+  BlockScaled scaled_;
 
   Heads staged_rows_;
   Watch& staged_watch_ = queue_.NewWatch();

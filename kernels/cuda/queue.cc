@@ -5,12 +5,30 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "kernels/cuda/gpu/loop.h"
 
 namespace caravan::cuda {
 namespace {
 
-constexpr size_t kMostRememberedLaunches = 16384;
 constexpr int64_t kLeastPinnedBytes = 16 << 20;
+
+// Makes `graph` run the graph that is returned, once and then for as long as `condition` is left set.
+StatusOr<cudaGraph_t> AddWhile(cudaGraph_t graph, cudaGraphConditionalHandle& condition) {
+  constexpr std::string_view kAction = "making a conditional CUDA graph";
+  RETURN_IF_ERROR(Check(cudaGraphConditionalHandleCreate(&condition, graph, 1, cudaGraphCondAssignDefault), kAction));
+  cudaGraphNodeParams params = {};
+  params.type = cudaGraphNodeTypeConditional;
+  params.conditional.handle = condition;
+  params.conditional.type = cudaGraphCondTypeWhile;
+  params.conditional.size = 1;
+  cudaGraphNode_t node = nullptr;
+#if CUDART_VERSION >= 13000
+  RETURN_IF_ERROR(Check(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &params), kAction));
+#else
+  RETURN_IF_ERROR(Check(cudaGraphAddNode(&node, graph, nullptr, 0, &params), kAction));
+#endif
+  return params.conditional.phGraph_out[0];
+}
 
 }  // namespace
 
@@ -27,7 +45,8 @@ StatusOr<std::unique_ptr<Queue>> Queue::Open(int index) {
   queue->index_ = index;
   queue->stream_.reset(stream);
   queue->limits_ = {properties.multiProcessorCount, static_cast<int>(properties.sharedMemPerBlockOptin),
-                    static_cast<int>(properties.sharedMemPerMultiprocessor), properties.major >= 9};
+                    static_cast<int>(properties.sharedMemPerMultiprocessor), properties.major >= 9,
+                    properties.major >= 10};
   return queue;
 }
 
@@ -40,7 +59,7 @@ void Queue::Record(const Header& header, const void* arguments, const Access& ac
   run_.append(reinterpret_cast<const char*>(&header), sizeof header);
   run_.append(static_cast<const char*>(arguments), header.argument_bytes);
   accesses_.push_back(access);
-  if (starts_.size() >= run_limit_) {
+  if (!holding_ && starts_.size() >= run_limit_) {
     run_limit_ = std::min(8 * run_limit_, kMostRememberedLaunches / 16);
     Flush();
   }
@@ -59,14 +78,19 @@ Status Queue::Prepare(const void* function) {
   return OkStatus();
 }
 
-Status Queue::LaunchEach() {
+Queue::Header Queue::HeaderOf(size_t launch) const {
+  Header header{};
+  std::memcpy(&header, &run_[starts_[launch]], sizeof header);
+  return header;
+}
+
+Status Queue::LaunchEach(bool overlap) {
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
   bool first = true;  // waits for all of the run before
   for (auto [launch, order] : Schedule(accesses_)) {
-    Header header{};
-    std::memcpy(&header, &run_[starts_[launch]], sizeof header);
+    const Header header = HeaderOf(launch);
     RETURN_IF_ERROR(Prepare(header.function));
     const Grid& grid = header.grid;
     const cudaLaunchConfig_t config{.gridDim = dim3(grid.x, grid.y, grid.z),
@@ -74,7 +98,7 @@ Status Queue::LaunchEach() {
                                     .dynamicSmemBytes = static_cast<size_t>(grid.shared_bytes),
                                     .stream = stream_.get(),
                                     .attrs = &early,
-                                    .numAttrs = limits_.overlaps && !std::exchange(first, false) ? 1U : 0U};
+                                    .numAttrs = overlap && !std::exchange(first, false) ? 1U : 0U};
     alignas(16) std::array<std::byte, kMostArgumentBytes> aligned{};
     std::memcpy(aligned.data(), &run_[starts_[launch] + sizeof header], header.argument_bytes);
     std::array<void*, 2> arguments = {aligned.data(), &order};
@@ -86,7 +110,7 @@ Status Queue::LaunchEach() {
 StatusOr<GraphExec> Queue::Capture() {
   constexpr std::string_view kAction = "capturing a CUDA graph";
   RETURN_IF_ERROR(Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), kAction));
-  Status status = LaunchEach();
+  Status status = LaunchEach(limits_.overlaps);
   cudaGraph_t captured = nullptr;
   status.Update(Check(cudaStreamEndCapture(stream_.get(), &captured), kAction));
   const Graph graph(captured);
@@ -97,30 +121,99 @@ StatusOr<GraphExec> Queue::Capture() {
 }
 
 Status Queue::Send() {
-  if (remembered_launches_ > kMostRememberedLaunches) {
-    graphs_.clear();  // the driver keeps one that is running until it has run
-    remembered_launches_ = 0;
+  Replay* const replay = graphs_.Find(run_, starts_.size());  // the driver keeps an evicted graph until it has run
+  if (replay == nullptr) return LaunchEach(limits_.overlaps);
+  if (!replay->ready) {
+    ASSIGN_OR_RETURN(replay->ready, Capture());
   }
-  const auto [entry, is_new] = graphs_.try_emplace(run_);
-  if (is_new) {
-    remembered_launches_ += starts_.size();
-    return LaunchEach();
+  return Check(cudaGraphLaunch(replay->ready.get(), stream_.get()), "launching a CUDA graph");
+}
+
+// Returns whether nothing wanted the launches sent on the way, as memory does before it moves. The run then relies on
+// no launch before it.
+bool Queue::RecordWhole(const std::function<void()>& record) {
+  Flush();
+  BreakWatches();
+  holding_ = true;
+  cut_ = false;
+  record();
+  holding_ = false;
+  BreakWatches();
+  return !cut_;
+}
+
+void Queue::Rehearse(const std::function<void()>& record) {
+  RecordWhole(record);
+  Forget();
+}
+
+StatusOr<Queue::Replay> Queue::CaptureLoop(const int* more, bool overlap) {
+  constexpr std::string_view kAction = "capturing a conditional CUDA graph";
+  Replay replay;
+  cudaGraph_t graph = nullptr;
+  RETURN_IF_ERROR(Check(cudaGraphCreate(&graph, 0), kAction));
+  replay.graph.reset(graph);
+  cudaGraphConditionalHandle condition = 0;
+  ASSIGN_OR_RETURN(cudaGraph_t body, AddWhile(graph, condition));
+
+  const RepeatArgs last{condition, more};
+  std::memcpy(&run_[starts_.back() + sizeof(Header)], &last, sizeof last);
+  for (size_t launch = 0; launch < starts_.size(); ++launch) RETURN_IF_ERROR(Prepare(HeaderOf(launch).function));
+  RETURN_IF_ERROR(
+      Check(cudaStreamBeginCaptureToGraph(stream_.get(), body, nullptr, nullptr, 0, cudaStreamCaptureModeThreadLocal),
+            kAction));
+  Status status = LaunchEach(overlap);
+  status.Update(Check(cudaStreamEndCapture(stream_.get(), &body), kAction));
+  RETURN_IF_ERROR(status);
+  cudaGraphExec_t ready = nullptr;
+  RETURN_IF_ERROR(Check(cudaGraphInstantiate(&ready, graph, 0), kAction));
+  replay.ready.reset(ready);
+  return replay;
+}
+
+Status Queue::SendLoop(const int* more) {
+  graphs_.Find(run_, starts_.size());  // a loop is a graph from its first sight on
+  Replay& replay = *graphs_.Find(run_, starts_.size());
+  if (!replay.ready) {
+    // CUDA's manual does not say whether the kernels of a conditional node may overlap.
+    StatusOr<Replay> captured = CaptureLoop(more, limits_.overlaps);
+    if (!captured.ok() && limits_.overlaps) captured = CaptureLoop(more, false);
+    ASSIGN_OR_RETURN(replay, std::move(captured));
   }
-  if (!entry->second) {
-    ASSIGN_OR_RETURN(entry->second, Capture());
-  }
-  return Check(cudaGraphLaunch(entry->second.get(), stream_.get()), "launching a CUDA graph");
+  return Check(cudaGraphLaunch(replay.ready.get(), stream_.get()), "launching a conditional CUDA graph");
+}
+
+Status Queue::Repeat(const std::function<void()>& record, const int* more) {
+  Rehearse(record);
+  const bool whole = RecordWhole([&] {
+    record();
+    Launch(kRepeatKernel, {1, 1, 1, kWarp}, {.condition = 0, .more = more}, Access::Everything());
+  });
+  Status status = failure_;
+  if (!whole) status.Update(Error(StatusCode::kInternal, "a turn of the loop needs the host"));
+  if (status.ok()) status = SendLoop(more);
+  Forget();
+  return status;
+}
+
+bool Queue::Busy() {
+  const cudaError_t error = cudaStreamQuery(stream_.get());
+  if (error != cudaErrorNotReady) Fail(Check(error, "running GPU kernels"));
+  return error == cudaErrorNotReady;
 }
 
 cudaStream_t Queue::Flush() {
   Fail(Check(cudaSetDevice(index_), "selecting the GPU"));
+  cut_ = true;
+  if (holding_) return stream_.get();
   if (!starts_.empty() && !failed()) Fail(Send());
   Forget();
   return stream_.get();
 }
 
 void Queue::FlushOnce() {
-  if (!failed()) Fail(LaunchEach());
+  CARAVAN_CHECK(!holding_);
+  if (!failed()) Fail(LaunchEach(limits_.overlaps));
   Forget();
 }
 
@@ -130,7 +223,12 @@ void Queue::Forget() {
   accesses_.clear();
 }
 
+void Queue::BreakWatches() {
+  for (const auto& watch : watches_) watch->intact = false;
+}
+
 void Queue::Drain() {
+  ++syncs_;
   Fail(Check(cudaStreamSynchronize(Flush()), "running GPU kernels"));
   run_limit_ = kFirstRunLaunches;
 }
@@ -138,7 +236,7 @@ void Queue::Drain() {
 Status Queue::Finish() {
   Drain();
   pinned_used_ = 0;
-  for (const auto& watch : watches_) watch->intact = false;
+  BreakWatches();
   return std::exchange(failure_, OkStatus());
 }
 

@@ -3,12 +3,13 @@
 // arguments.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <type_traits>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
+#include "kernels/cuda/run_cache.h"
 #include "kernels/cuda/runtime.h"
 #include "kernels/cuda/schedule.h"
 
@@ -24,7 +25,8 @@ struct Limits {
   int processors = 0;
   int block_shared_bytes = 0;
   int processor_shared_bytes = 0;
-  bool overlaps = false;  // a kernel can start before the one before it has ended
+  bool overlaps = false;       // a kernel can start before the one before it has ended
+  bool scales_blocks = false;  // its tensor cores take MXFP8
 
   // For each of this many blocks on one processor, after the kilobyte that the system keeps.
   int SharedBytesEach(int blocks) const { return processor_shared_bytes / blocks - 1024; }
@@ -62,6 +64,19 @@ class Queue {
   // The same, and reports the first failure since the last call. Launches after a failure are dropped.
   Status Finish();
 
+  // The times that either has waited.
+  int64_t syncs() const { return syncs_; }
+
+  // Whether what has been sent is still running. Does not wait.
+  bool Busy();
+
+  // Calls `record` and drops its launches, which leaves scratch large enough for them.
+  void Rehearse(const std::function<void()>& record);
+
+  // Has the GPU run the launches of `record`, and again for as long as they leave `*more` set. A failure is not the
+  // queue's: it means that none of them will run.
+  Status Repeat(const std::function<void()>& record, const int* more);
+
   void Fail(const Status& status) { failure_.Update(status); }
   bool failed() const { return !failure_.ok(); }
 
@@ -80,27 +95,40 @@ class Queue {
   };
   static_assert(std::has_unique_object_representations_v<Header>);
 
+  struct Replay {
+    Graph graph;  // kept only if it has a condition
+    GraphExec ready;
+  };
+
   static constexpr size_t kFirstRunLaunches = 24;
+  static constexpr size_t kMostRememberedLaunches = 16384;
 
   void Record(const Header& header, const void* arguments, const Access& access);
   Status Send();
   void Forget();
+  void BreakWatches();
+  bool RecordWhole(const std::function<void()>& record);
+  Header HeaderOf(size_t launch) const;
   Status Prepare(const void* function);
-  Status LaunchEach();
+  Status LaunchEach(bool overlap);
   StatusOr<GraphExec> Capture();
+  StatusOr<Replay> CaptureLoop(const int* more, bool overlap);
+  Status SendLoop(const int* more);
 
   int index_ = 0;
   Limits limits_;
   Stream stream_;
   Status failure_;
+  int64_t syncs_ = 0;
 
   std::string run_;  // each launch's header and arguments
   std::vector<size_t> starts_;
   std::vector<Access> accesses_;
   size_t run_limit_ = kFirstRunLaunches;  // grows while the GPU is busy
+  bool holding_ = false;                  // the run is not to be sent
+  bool cut_ = false;                      // something wanted it sent all the same
 
-  std::unordered_map<std::string, GraphExec> graphs_;  // null for a run seen once
-  size_t remembered_launches_ = 0;
+  RunCache<Replay> graphs_{kMostRememberedLaunches};
   std::unordered_set<const void*> prepared_;
 
   PinnedMemory pinned_;

@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "kernels/cpu/sampler.h"
-#include "kernels/cuda/gpu/sampling.h"
 #include "kernels/cuda/moves.h"
 #include "kernels/sampling.h"
 
@@ -48,10 +47,6 @@ struct Request {
     s.first_mask_word = static_cast<int>(masks.size());
     masks.insert(masks.end(), draw.allowed->words.begin(), draw.allowed->words.end());
   }
-
-  bool AnyDrawn(const auto& condition) const {
-    return std::ranges::any_of(settings, [&](const DrawSettings& s) { return s.sharpness > 0 && condition(s); });
-  }
 };
 
 // Lists that grow with a sequence seldom take a new graph.
@@ -59,21 +54,16 @@ int64_t Room(size_t count) { return static_cast<int64_t>(std::bit_ceil(count)); 
 
 }  // namespace
 
-StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits, std::span<const Draw> draws) {
-  if (logits.width > kMostVocabulary)
-    queue_.Fail(Invalid("the GPU samples from at most {} tokens, not {}", kMostVocabulary, logits.width));
-  const int rows = logits.count;
-  const SamplingParams plain{.temperature = 0};
-  std::vector<Status> checks;
+Sampler::Plan Sampler::Prepare(std::span<const Draw> draws, int vocabulary, int spare_seen) {
+  if (vocabulary > kMostVocabulary)
+    queue_.Fail(Invalid("the GPU samples from at most {} tokens, not {}", kMostVocabulary, vocabulary));
   Request request;
-  for (const Draw& draw : draws) {
-    request.Add(checks.emplace_back(CheckDraw(draw, logits.width)).ok() ? draw : Draw{&plain}, logits.width);
-  }
+  for (const Draw& draw : draws) request.Add(draw, vocabulary);
 
   Packing inputs;
-  const auto settings = inputs.Add<DrawSettings>(rows);
+  const auto settings = inputs.Add<DrawSettings>(std::ssize(draws));
   const auto biases = inputs.Add<LogitBias>(Room(request.biases.size()));
-  const auto seen = inputs.Add<SeenToken>(Room(request.seen.size()));
+  const auto seen = inputs.Add<SeenToken>(Room(request.seen.size() + spare_seen));
   const auto masks = inputs.Add<uint32_t>(Room(request.masks.size()));
   std::byte* const input = Upload(queue_, settings_, inputs.bytes(), [&](std::byte* out) {
     std::ranges::copy(request.settings, settings.In(out));
@@ -81,7 +71,17 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
     std::ranges::copy(request.seen, seen.In(out));
     std::ranges::copy(request.masks, masks.In(out));
   });
+  return {.settings = std::move(request.settings),
+          .top_count = request.top_count,
+          .adjusts = !request.biases.empty() || !request.seen.empty() || !request.masks.empty() || spare_seen > 0,
+          .settings_on_gpu = settings.In(input),
+          .biases = biases.In(input),
+          .seen = seen.In(input),
+          .masks = masks.In(input)};
+}
 
+void Sampler::Launch(const Plan& plan, const Rows& logits, DrawResult* results, TokenLogprob* top) {
+  const int rows = logits.count;
   const int parts = CeilDiv(logits.width, kPartTokens);
   Packing working;
   const auto states = working.Add<DrawState>(rows);
@@ -90,47 +90,60 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
   constexpr int kStateFloats = sizeof(DrawState) / sizeof(float);
   Map(queue_, MapArgs::Kind::kZero, {}, {reinterpret_cast<float*>(states.In(work)), rows, kStateFloats, kStateFloats});
 
-  const bool adjusts = !request.biases.empty() || !request.seen.empty() || !request.masks.empty();
-  const Rows adjusted =
-      adjusts ? Rows{adjusted_.Hold<float>(int64_t{rows} * logits.width), rows, logits.width, logits.width} : logits;
-  if (adjusts) Map(queue_, MapArgs::Kind::kCopy, logits, adjusted);
+  Rows adjusted = logits;
+  if (plan.adjusts) {
+    adjusted = {adjusted_.Hold<float>(int64_t{rows} * logits.width), rows, logits.width, logits.width};
+    Map(queue_, MapArgs::Kind::kCopy, logits, adjusted);
+  }
 
-  Packing outputs;
-  const auto results = outputs.Add<DrawResult>(rows);
-  const auto top = outputs.Add<TokenLogprob>(request.top_count);
-  std::byte* const output = queue_.Pin(outputs.bytes());
-
-  SampleArgs args{ViewOf(logits),     ViewOf(adjusted), settings.In(input), biases.In(input),
-                  seen.In(input),     masks.In(input),  states.In(work),    masses.In(work),
-                  results.In(output), top.In(output),   logits.width};
+  SampleArgs args{ViewOf(logits), ViewOf(adjusted), plan.settings_on_gpu, plan.biases, plan.seen,
+                  plan.masks,     states.In(work),  masses.In(work),      results,     top,
+                  logits.width};
   const Grid by_part{parts, rows, 1, kSampleThreads};
+  const auto any_drawn = [&](const auto& condition) {
+    return std::ranges::any_of(plan.settings, [&](const DrawSettings& s) { return s.sharpness > 0 && condition(s); });
+  };
   const auto narrow = [&](int by_mass) {
     args.by_mass = by_mass;
     for (args.digit = 0; args.digit < kDigits; ++args.digit)
       queue_.Launch(kNarrowKernel, by_part, args, Access::Everything());
   };
-  if (adjusts) queue_.Launch(kAdjustKernel, {rows, 1, 1, kSampleThreads}, args, Access::Everything());
+  if (plan.adjusts) queue_.Launch(kAdjustKernel, {rows, 1, 1, kSampleThreads}, args, Access::Everything());
   queue_.Launch(kLikeliestKernel, by_part, args, Access::Everything());
-  if (request.AnyDrawn([](const DrawSettings& s) { return s.top_k > 0; })) narrow(0);
-  if (request.AnyDrawn([](const DrawSettings& s) { return s.top_p < 1; })) narrow(1);
-  if (request.AnyDrawn([](const DrawSettings&) { return true; }))
+  if (any_drawn([](const DrawSettings& s) { return s.top_k > 0; })) narrow(0);
+  if (any_drawn([](const DrawSettings& s) { return s.top_p < 1; })) narrow(1);
+  if (any_drawn([](const DrawSettings&) { return true; }))
     queue_.Launch(kDrawKernel, by_part, args, Access::Everything());
-  if (std::ranges::any_of(request.settings, [](const DrawSettings& s) { return s.top_count >= 0; })) {
+  if (std::ranges::any_of(plan.settings, [](const DrawSettings& s) { return s.top_count >= 0; })) {
     queue_.Launch(kScoreKernel, {rows, 1, 1, std::min(parts * kWarp, kScoreThreads)}, args, Access::Everything());
   }
+}
+
+StatusOr<ScoredToken> Sampler::Report(const DrawResult& result, std::span<const TokenLogprob> top) {
+  if (result.finite == 0) return NonFiniteLogits();
+  return ScoredToken{result.token, result.logprob, {top.begin(), top.end()}};
+}
+
+StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits, std::span<const Draw> draws) {
+  const SamplingParams plain{.temperature = 0};
+  std::vector<Status> checks;
+  std::vector<Draw> sound;
+  for (const Draw& draw : draws)
+    sound.push_back(checks.emplace_back(CheckDraw(draw, logits.width)).ok() ? draw : Draw{&plain});
+  const Plan plan = Prepare(sound, logits.width);
+
+  Packing outputs;
+  const auto results = outputs.Add<DrawResult>(logits.count);
+  const auto top = outputs.Add<TokenLogprob>(plan.top_count);
+  std::byte* const output = queue_.Pin(outputs.bytes());
+  Launch(plan, logits, results.In(output), top.In(output));
   RETURN_IF_ERROR(queue_.Finish());
 
   std::vector<StatusOr<ScoredToken>> drawn;
-  for (int row = 0; row < rows; ++row) {
-    const DrawResult& result = results.In(output)[row];
-    const TokenLogprob* first = top.In(output) + request.settings[row].first_top;
-    if (result.finite == 0) checks[row].Update(NonFiniteLogits());
-    if (checks[row].ok()) {
-      drawn.emplace_back(
-          ScoredToken{result.token, result.logprob, {first, first + std::max(request.settings[row].top_count, 0)}});
-    } else {
-      drawn.emplace_back(checks[row]);
-    }
+  for (int row = 0; row < logits.count; ++row) {
+    const DrawSettings& settings = plan.settings[row];
+    const std::span own_top(top.In(output) + settings.first_top, std::max(settings.top_count, 0));
+    drawn.push_back(checks[row].ok() ? Report(results.In(output)[row], own_top) : checks[row]);
   }
   return drawn;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/cuda/gpu/sampling.h"
 #include "kernels/cuda/memory.h"
 #include "kernels/device.h"
 
@@ -11,6 +12,24 @@ class Sampler {
   explicit Sampler(Gpu& gpu) : queue_(gpu.queue), settings_(gpu), states_(gpu), adjusted_(gpu) {}
 
   StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(const Rows& logits, std::span<const Draw> draws);
+
+  // The rest are its parts, for a loop that prepares once and draws often.
+
+  // Valid until the next is made. Its pointers are the GPU's.
+  struct Plan {
+    std::vector<DrawSettings> settings;
+    int top_count = 0;     // of all the rows
+    bool adjusts = false;  // some logits have a bias, penalty or mask
+    DrawSettings* settings_on_gpu = nullptr;
+    LogitBias* biases = nullptr;
+    SeenToken* seen = nullptr;
+    uint32_t* masks = nullptr;
+  };
+
+  // The draws must have passed CheckDraw(). Leaves room for the last to see `spare_seen` more tokens.
+  Plan Prepare(std::span<const Draw> draws, int vocabulary, int spare_seen = 0);
+  void Launch(const Plan& plan, const Rows& logits, DrawResult* results, TokenLogprob* top);
+  static StatusOr<ScoredToken> Report(const DrawResult& result, std::span<const TokenLogprob> top);
 
  private:
   Queue& queue_;

@@ -1,7 +1,10 @@
 # Compiles the GPU kernels for an x86-64 processor with AVX2, and runs them there. Sets what kernels/cuda builds with.
 
 set(here ${CMAKE_CURRENT_LIST_DIR})
-caravan_library(cuda_emulator SOURCES ${here}/block.cc ${here}/runtime.cc USES caravan_base CUDA::toolkit)
+caravan_library(cuda_emulator
+  SOURCES ${here}/block.cc ${here}/cublas.cc ${here}/runtime.cc
+  USES caravan_base CUDA::toolkit
+)
 target_compile_options(caravan_cuda_emulator PRIVATE -O2)
 
 set(runtime caravan_cuda_emulator)

@@ -52,7 +52,10 @@ inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selectors) {
   return word;
 }
 
+void cudaGraphSetConditional(unsigned long long handle, unsigned value);
+
 inline void __threadfence() {}
+inline void __threadfence_system() {}
 inline void __syncwarp() { caravan::emulator::MeetWarp(); }
 inline void __syncthreads() { caravan::emulator::MeetBlock(false); }
 inline bool __syncthreads_or(bool vote) { return caravan::emulator::MeetBlock(vote); }

@@ -1,16 +1,23 @@
 // The calls of CUDA's runtime library that the device makes, for one imaginary H100. With CARAVAN_EMULATE_SMALL set, it
-// has two processors and a consumer card's shared memory, so that products take other shapes.
+// has two processors and a consumer card's shared memory, so that products take other shapes. CARAVAN_EMULATE_BLACKWELL
+// gives it compute capability 12.0 (see cublas.cc), and CARAVAN_EMULATE_REFUSING has it refuse `loops`, or `overlap`
+// within them.
+//
+// A WHILE node takes one turn whenever the host asks whether its stream is idle, and all the rest when the host waits.
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "base/status.h"
 #include "kernels/cuda/gpu/launch.h"
 #include "tests/cuda_emulator/block.h"
 
@@ -30,13 +37,40 @@ struct Launch {
   Order order;
 };
 
+struct While;
+
+}  // namespace
+
+struct CUstream_st {};
+struct CUevent_st {};
+struct CUgraph_st {
+  std::vector<Launch> launches;
+  std::shared_ptr<While> loop;  // in their place
+};
+struct CUgraphExec_st : CUgraph_st {};
+
+namespace {
+
+struct While {
+  unsigned initial = 0;  // at each launch; 0 if it keeps its value
+  unsigned condition = 0;
+  CUgraph_st body;
+  cudaGraph_t bodies = &body;
+};
+
 const bool kSmall = std::getenv("CARAVAN_EMULATE_SMALL") != nullptr;
 const size_t kSharedBytes = (kSmall ? 99 : 227) << 10;
 
 // The members of a group run on threads of their own. Each has its own launches, and they take turns on the machine.
 std::mutex machine;
 thread_local std::vector<Launch> waiting;  // beside each other
-thread_local std::unique_ptr<std::vector<Launch>> capture;
+thread_local cudaGraph_t capture = nullptr;
+thread_local std::shared_ptr<While> looping;
+
+bool Refuses(std::string_view what) {
+  const char* refused = std::getenv("CARAVAN_EMULATE_REFUSING");
+  return refused != nullptr && refused == what;
+}
 
 void Run(const Launch& launch) {
   const std::lock_guard lock(machine);
@@ -59,6 +93,24 @@ void Submit(const Launch& launch) {
   waiting.push_back(launch);
 }
 
+void TakeTurn() {
+  for (const Launch& launch : looping->body.launches) Submit(launch);
+  RunWaiting();
+  if (looping->condition == 0) looping = nullptr;
+}
+
+void EndLoop() {
+  while (looping) TakeTurn();
+}
+
+// What a real capture would not survive.
+cudaError_t Synchronize() {
+  if (capture != nullptr) return cudaErrorStreamCaptureUnsupported;
+  EndLoop();
+  RunWaiting();
+  return cudaSuccess;
+}
+
 template <class T>
 cudaError_t Give(T* out, std::type_identity_t<T> value) {
   *out = value;
@@ -67,11 +119,6 @@ cudaError_t Give(T* out, std::type_identity_t<T> value) {
 
 }  // namespace
 
-struct CUstream_st {};
-struct CUevent_st {};
-struct CUgraph_st : std::vector<Launch> {};
-struct CUgraphExec_st : std::vector<Launch> {};
-
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function, void** arguments) {
   if (config->dynamicSmemBytes > kSharedBytes || config->blockDim.x > 1024 || config->blockDim.x % 32 != 0 ||
       config->gridDim.y > 65535 || config->gridDim.z > 65535) {
@@ -79,31 +126,75 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
   }
   const Launch launch{*config, reinterpret_cast<decltype(Launch::kernel)>(function),
                       *static_cast<Arguments*>(arguments[0]), *static_cast<Order*>(arguments[1])};
-  capture ? capture->push_back(launch) : Submit(launch);
+  EndLoop();
+  capture != nullptr ? capture->launches.push_back(launch) : Submit(launch);
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) {
-  capture = std::make_unique<std::vector<Launch>>();
-  return cudaSuccess;
+cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) { return Give(graph, new CUgraph_st); }
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) { return cudaGraphCreate(&capture, 0); }
+
+cudaError_t cudaStreamBeginCaptureToGraph(cudaStream_t, cudaGraph_t graph, const cudaGraphNode_t*,
+                                          const cudaGraphEdgeData*, size_t, cudaStreamCaptureMode) {
+  return Give(&capture, graph);
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
-  return Give(graph, new CUgraph_st{*std::exchange(capture, nullptr)});
+  return Give(graph, std::exchange(capture, nullptr));
+}
+
+cudaError_t cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle* handle, cudaGraph_t graph, unsigned initial,
+                                             unsigned flags) {
+  if (Refuses("loops")) return cudaErrorNotSupported;
+  graph->loop = std::make_shared<While>();
+  graph->loop->initial = flags == cudaGraphCondAssignDefault ? initial : 0;
+  return Give(handle, reinterpret_cast<uintptr_t>(graph->loop.get()));
+}
+
+cudaError_t cudaGraphAddNode(cudaGraphNode_t*, cudaGraph_t graph, const cudaGraphNode_t*,
+#if CUDART_VERSION >= 13000
+                             const cudaGraphEdgeData*,
+#endif
+                             size_t, cudaGraphNodeParams* params) {
+  cudaConditionalNodeParams& node = params->conditional;
+  if (params->type != cudaGraphNodeTypeConditional || node.type != cudaGraphCondTypeWhile || node.size != 1 ||
+      node.handle != reinterpret_cast<uintptr_t>(graph->loop.get())) {
+    return cudaErrorInvalidValue;
+  }
+  return Give(&node.phGraph_out, &graph->loop->bodies);
+}
+
+void cudaGraphSetConditional(cudaGraphConditionalHandle handle, unsigned value) {
+  CARAVAN_CHECK(looping && handle == reinterpret_cast<uintptr_t>(looping.get()));
+  looping->condition = value;
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph, unsigned long long) {
+  const auto overlaps = [](const Launch& launch) { return launch.config.numAttrs > 0; };
+  if (graph->loop && Refuses("overlap") && std::ranges::any_of(graph->loop->body.launches, overlaps))
+    return cudaErrorNotSupported;
   return Give(ready, new CUgraphExec_st{*graph});
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
-  for (const Launch& launch : *graph) Submit(launch);
+  EndLoop();
+  for (const Launch& launch : graph->launches) Submit(launch);
+  if (graph->loop && graph->loop->initial != 0) {
+    looping = graph->loop;
+    looping->condition = looping->initial;
+  }
   return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t) {
+  if (looping) TakeTurn();
+  return looping ? cudaErrorNotReady : Synchronize();
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   std::strcpy(properties->name, "emulator");
-  properties->major = 9;
+  properties->major = std::getenv("CARAVAN_EMULATE_BLACKWELL") != nullptr ? 12 : 9;
   properties->multiProcessorCount = kSmall ? 2 : 132;
   properties->sharedMemPerBlockOptin = kSharedBytes;
   properties->sharedMemPerMultiprocessor = kSharedBytes + 1024;
@@ -126,9 +217,9 @@ cudaError_t cudaFree(void* data) {
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) { return cudaMalloc(data, bytes); }
 cudaError_t cudaFreeHost(void* data) { return cudaFree(data); }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return Give(free, *total = size_t{16} << 30); }
-cudaError_t cudaStreamSynchronize(cudaStream_t) { return RunWaiting(), cudaSuccess; }
+cudaError_t cudaStreamSynchronize(cudaStream_t) { return Synchronize(); }
 cudaError_t cudaMemcpyAsync(void* out, const void* in, size_t bytes, cudaMemcpyKind, cudaStream_t) {
-  return RunWaiting(), std::memcpy(out, in, bytes), cudaSuccess;
+  return Synchronize(), std::memcpy(out, in, bytes), cudaSuccess;
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return Give(stream, new CUstream_st); }
@@ -140,7 +231,7 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return delete graph, c
 
 cudaError_t cudaGetDeviceCount(int* count) { return Give(count, 1); }
 cudaError_t cudaDeviceGetAttribute(int* memory_kilohertz, cudaDeviceAttr, int) { return Give(memory_kilohertz, 2619000); }
-const char* cudaGetErrorString(cudaError_t) { return "a launch is beyond the GPU's limits"; }
+const char* cudaGetErrorString(cudaError_t) { return "the emulated GPU refuses that"; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }
 cudaError_t cudaDeviceReset() { return cudaSuccess; }

@@ -5,6 +5,10 @@ caravan_test(kernels
   USES caravan_random_matrix caravan_tensor_file caravan_test_devices
 )
 caravan_test(cuda SOURCES cuda_schedule_test.cc cuda_test.cc USES caravan_random_matrix caravan_test_devices)
+if(CARAVAN_CUDA STREQUAL "EMULATED")
+  target_sources(cuda_test PRIVATE cuda_emulated_test.cc)
+  target_compile_definitions(cuda_test PRIVATE CARAVAN_EMULATED)
+endif()
 
 find_package(benchmark REQUIRED)
 add_executable(product_benchmark product_benchmark.cc)

@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/footprint.h"
 #include "kernels/cuda/format_table.h"
+#include "kernels/cuda/run_cache.h"
 #include "kernels/cuda/schedule.h"
 
 namespace caravan::cuda {
@@ -85,6 +86,25 @@ TEST(CudaTiling, EveryByteHasAPlaceOfItsOwnAndWordsAreAligned) {
     EXPECT_EQ(tiling.bytes % 16, 0);
   }
   EXPECT_EQ(PlacedBytes(*FindFormat("Q2_K"), 2048, 7168, Precision::kFast), 2048 * 28 * 84);
+}
+
+TEST(RunCache, NewRunsEvictNoRepeatedOneAndTheLeastRecentGoesFirst) {
+  RunCache<int> cache(20);
+  const auto repeat = [&](const std::string& run, int value) {
+    ASSERT_EQ(cache.Find(run, 10), nullptr);
+    *cache.Find(run, 10) = value;
+  };
+  repeat("a", 1);
+  repeat("b", 2);
+  for (int i = 0; i < 100; ++i) ASSERT_EQ(cache.Find(std::to_string(i), 10), nullptr);
+  EXPECT_EQ(cache.Find("0", 10), nullptr);
+  EXPECT_THAT(cache.Find("a", 10), testing::Pointee(1));
+  repeat("c", 3);
+  EXPECT_THAT(cache.Find("a", 10), testing::Pointee(1));
+  EXPECT_EQ(cache.Find("b", 10), nullptr);
+
+  cache.Find("longer than the limit", 50);
+  EXPECT_NE(cache.Find("longer than the limit", 50), nullptr);
 }
 
 }  // namespace

@@ -7,14 +7,10 @@
 
 #include "kernels/cpu/device.h"
 #include "kernels/cuda/device.h"
-#include "tests/support/devices.h"
-#include "tests/support/random_matrix.h"
-#include "tests/support/status.h"
+#include "tests/kernels/cuda_side.h"
 
 namespace caravan::test {
 namespace {
-
-using Floats = std::vector<float>;
 
 // Halves round weights and inputs by 2^-11 each, and Q2_K's offsets by a few times that.
 constexpr double kHalfError = 2e-3;
@@ -38,54 +34,6 @@ class ListedExperts : public ExpertSource {
  private:
   const std::vector<RandomMatrix>& matrices_;
 };
-
-// A device, and what a test has put on it.
-struct Side {
-  std::unique_ptr<Device> device;
-  Precision precision;
-  std::vector<std::shared_ptr<void>> held;
-
-  template <class T>
-  T& Keep(StatusOr<std::unique_ptr<T>> made) {
-    return *static_cast<T*>(held.emplace_back(Must(std::move(made))).get());
-  }
-
-  Rows Put(const Floats& values, int width, int step_count = 0) {
-    const Rows rows{Keep(device->Allocate(std::ssize(values))).data, static_cast<int>(values.size()) / width, width,
-                    width, step_count};
-    device->Write(values, rows);
-    return rows;
-  }
-
-  Rows Random(int count, int width, int seed, int step_count = 0) {
-    return Put(RandomFloats(count * width, seed), width, step_count);
-  }
-  Rows Like(const Rows& rows, int width) {
-    return Put(Floats(static_cast<size_t>(rows.count) * width, NAN), width, rows.step_count);
-  }
-  const Weights& Place(const RandomMatrix& weights) { return Keep(device->Place({&weights.matrix(), 1}, precision)); }
-
-  Floats Get(const Rows& rows) const {
-    Floats values(static_cast<size_t>(rows.count) * rows.width);
-    EXPECT_OK(device->Read(rows, values));
-    return values;
-  }
-};
-
-// The largest relative L2 distance of a row.
-double Distance(const Floats& actual, const Floats& expected, size_t width) {
-  double worst = 0;
-  for (size_t first = 0; first < expected.size(); first += width) {
-    double error = 0;
-    double size = 0;
-    for (size_t i = first; i < first + width; ++i) {
-      error += std::pow(double{actual[i]} - expected[i], 2);
-      size += std::pow(double{expected[i]}, 2);
-    }
-    worst = std::isnan(error) ? INFINITY : std::max(worst, std::sqrt(error / size));
-  }
-  return worst;
-}
 
 class CudaTest : public testing::Test {
  protected:
@@ -304,6 +252,81 @@ TEST_F(CudaTest, DrawsTheSameTokensAsTheCpu) {
         EXPECT_THAT(actual[row]->top[i++], testing::FieldsAre(top.token, testing::FloatNear(top.logprob, 2e-6F)));
       }
     }
+  }
+}
+
+// Thirty likely tokens lie all over a vocabulary of three parts. The others are counted as one.
+TEST_F(CudaTest, FrequenciesFollowTheDistribution) {
+  constexpr int kVocabulary = 9001, kLikely = 30, kRows = 50, kDraws = kEmulated ? 300 : 200000;
+  Floats logits(kVocabulary, -9);
+  for (int rank = 0; rank < kLikely; ++rank) logits[rank * 307] = -0.1F * static_cast<float>(rank);
+  const Rows row = gpu_.Put(logits, kVocabulary);
+
+  // Each setting, and how many of the likely tokens it keeps. The first 12 have 73% of the mass at temperature 0.9.
+  for (const auto& [params, kept] : {std::pair{SamplingParams{.seed = 1}, kLikely + 1},
+                                     {{.temperature = 2, .top_k = 7}, 7},
+                                     {{.temperature = 0.9F, .top_p = 0.72F}, 12},
+                                     {{.min_p = 0.23F}, 15}}) {
+    std::vector<double> expected(kept);
+    for (int rank = 0; rank < kept; ++rank) {
+      expected[rank] = rank < kLikely ? std::exp(-0.1 * rank / params.temperature)
+                                      : (kVocabulary - kLikely) * std::exp(-9 / params.temperature);
+    }
+    std::vector<int> counts(kLikely + 1);
+    for (int first = 0; first < kDraws; first += kRows) {
+      std::vector<Draw> draws(kRows, {&params});
+      for (int position = first; Draw & draw : draws) draw.position = position++;
+      for (const auto& drawn : Must(gpu_.device->Sample({row.data, kRows, kVocabulary, 0}, draws)))
+        ++counts[Must(drawn).token % 307 == 0 ? drawn->token / 307 : kLikely];
+    }
+    const double scale = kDraws / std::reduce(expected.begin(), expected.end());
+    double chi_square = 0;
+    for (int rank = 0; rank < kept; ++rank)
+      chi_square += std::pow(counts[rank] - scale * expected[rank], 2) / (scale * expected[rank]);
+    EXPECT_EQ(std::reduce(counts.begin(), counts.begin() + kept), kDraws);
+    EXPECT_LT(chi_square, kept - 1 + 5 * std::sqrt(2.0 * (kept - 1)));
+  }
+}
+
+// Blackwell multiplies these bulk rows in another way.
+TEST_F(CudaTest, Mxfp8ServesEveryEndingOnRaggedShapes) {
+  constexpr int kTokens = 600, kHidden = 160, kInner = 224;
+  const Floats values = RandomFloats(kTokens * kHidden, 1);
+  const RandomMatrix gate(*FindFormat("MXFP8"), kInner, kHidden, 2), up(*FindFormat("MXFP8"), kInner, kHidden, 3);
+  const RandomMatrix down(*FindFormat("MXFP8_TILED"), kHidden - 3, kInner, 4);
+  const auto run = [&](Side& side, int first, int count, Form form) {
+    const Rows sum = Part(side, values, kHidden, first, count, form);
+    const Rows inner = side.Like(sum, kInner);
+    side.device->ProjectGated(sum, side.Place(gate), side.Place(up), {}, inner);
+    side.device->ProjectAdd(inner, side.Place(down), sum.Columns(1, kHidden - 3));
+    return side.Get(sum);
+  };
+  ExpectNearAndInvariant(gpu_, kTokens, run, 2 * kHalfError, 2 * kHalfError);
+}
+
+TEST_F(CudaTest, ALoopEmbedsEveryFormatAsTheCpuDoes) {
+  constexpr int kSide = 256;
+  Side looping{Must(MakeCudaDevice({.loops = true}, {})), Precision::kFast};
+  for (const Format& format : AllFormats()) {
+    SCOPED_TRACE(format.name);
+    const RandomMatrix table(format, kSide, kSide, 1);
+    const Weights& placed = looping.Keep(looping.device->PlaceTable(table.matrix()));
+    const Rows row = looping.Random(1, kSide, 1, 1);
+    std::vector<TokenId> tokens{kSide - 1};
+    const auto take = [&](std::span<const StatusOr<ScoredToken>> draws) {
+      for (const auto& draw : draws) tokens.push_back(Must(draw).token);
+      return true;
+    };
+    const auto forward = [&] { return looping.device->Embed(placed, row), row; };
+    const SamplingParams params{.temperature = 50};
+    const std::array<PageId, 1> pages{};
+    const SequenceRows sequence{0, 0, 1, pages};
+    ASSERT_TRUE(Must(looping.device->Loop({tokens[0], sequence, {&params}, 3, {}, forward, take})));
+    ASSERT_EQ(tokens.size(), 4);
+    EXPECT_EQ(looping.Get(row), table.Row(tokens[2]));
+
+    looping.device->Begin({std::span(tokens).first(1), {&sequence, 1}});
+    EXPECT_EQ(looping.Get(forward()), table.Row(tokens[0]));
   }
 }
 

@@ -5,15 +5,6 @@
 namespace caravan::cuda {
 namespace {
 
-constexpr float kLargestFp8 = 448;
-
-// To nearest, for a magnitude of at most 448. Adding a power of two rounds away the bits that E4M3 lacks.
-CARAVAN_DEVICE uint8_t ToFp8(float x) {
-  const float rounder = __uint_as_float(__float_as_uint(fmaxf(fabsf(x), 0x1p-6F)) & 0x7f800000) * 0x1p20F;
-  const float rounded = fminf(fabsf(x) + rounder - rounder, kLargestFp8);
-  return (PackHalves(rounded / 256, 0) >> 7 & 0x7f) | (x < 0 ? 0x80 : 0);
-}
-
 __global__ void StoreKernel(const AttentionArgs a, Order order) {
   const AwaitedTurn turn(order);
   const RowInfo row = a.batch.rows[blockIdx.x];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/gpu/attention.h"
-#include "kernels/cuda/gpu/common.cuh"
+#include "kernels/cuda/gpu/fp8.cuh"
 
 namespace caravan::cuda {
 
@@ -28,15 +28,12 @@ struct CacheVectors {
     return reinterpret_cast<T*>(data);
   }
 
-  // The E4M3 values in bytes 1 and 3 as halves, over 256.
-  CARAVAN_DEVICE static uint32_t WidenFp8(uint32_t bytes) { return (bytes & 0x80008000) | (bytes >> 1 & 0x3f803f80); }
-
   CARAVAN_DEVICE float At(int token, int i) const {
     const int index = token * dim + i;
     if (type == KvType::kF32) return As<float>()[index];
     if (type == KvType::kF16) return HalfValue(As<uint16_t>()[index]);
     if (type == KvType::kBf16) return __uint_as_float(uint32_t{As<uint16_t>()[index]} << 16);
-    return HalfValue(WidenFp8(As<uint8_t>()[index] << 8)) * 256 * scales[token];
+    return FromFp8(As<uint8_t>()[index]) * scales[token];
   }
 
   // Eight values of an FP8 vector, as halves.
