@@ -4,10 +4,11 @@ add_subdirectory(group)
 add_subdirectory(nccl)
 add_subdirectory(store)
 add_subdirectory(layers)
+caravan_library(step_layout SOURCES step_layout.cc USES caravan_model)
 caravan_library(stage
-  SOURCES stage.cc step_layout.cc
+  SOURCES decode_loop.cc stage.cc
   USES caravan_model
-  PRIVATE_USES caravan_calibration caravan_cpu caravan_cuda caravan_disk caravan_layers
+  PRIVATE_USES caravan_calibration caravan_cpu caravan_cuda caravan_disk caravan_layers caravan_step_layout
 )
 
 caravan_library(worker

@@ -9,6 +9,7 @@
 #include "model/scratch.h"
 #include "model/share.h"
 #include "worker/calibration/calibration.h"
+#include "worker/decode_loop.h"
 #include "worker/disk/cache_keeper.h"
 #include "worker/layers/decoder_layer.h"
 #include "worker/layers/vocabulary.h"
@@ -24,14 +25,16 @@ bool CanMiss(const CacheOrder& order) {
 
 class ModelStage : public Stage {
  public:
-  ModelStage(const StageSpec& spec, std::unique_ptr<Device> device, std::unique_ptr<HostWeights> host)
+  ModelStage(const StageSpec& spec, std::unique_ptr<Device> device, std::unique_ptr<HostWeights> host,
+             Loader::Progress progress)
       : spec_(spec),
         host_(std::move(host)),
         model_(host_->model()),
         calibration_(spec.calibrate ? std::make_unique<Calibration>() : nullptr),
         device_(std::move(device)),
         group_(*device_, spec.share, LargestExchange(model_, spec)),
-        loader_(*device_, group_, *host_, calibration_.get(), spec) {}
+        loader_(*device_, group_, *host_, calibration_.get(), spec, std::move(progress)),
+        loops_(*device_) {}
 
   Status Build(const Checkpoint& checkpoint) {
     if (spec_.layers.begin == 0) embedding_.emplace(loader_, model_);
@@ -58,7 +61,7 @@ class ModelStage : public Stage {
 
   DiskUse disk_use() const override { return keeper_->disk_use(); }
 
-  DeviceUse device_use() const override { return device_->use(); }
+  DeviceUse device_use() const override { return loops_.use(); }
 
   std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
 
@@ -75,6 +78,12 @@ class ModelStage : public Stage {
     if (std::ranges::any_of(step.orders, CanMiss)) output.missed = group_.Union(output.missed, step.orders.size());
     if (step.segments.empty()) {
       RETURN_IF_ERROR(Settle());
+      return output;
+    }
+
+    if (const Segment& first = step.segments.front(); first.loop > 0) {
+      const auto forward = [this] { return NextLogits(); };
+      ASSIGN_OR_RETURN(output.segments.emplace_back(), loops_.Run(first, forward, peers.drawn));
       return output;
     }
 
@@ -109,9 +118,7 @@ class ModelStage : public Stage {
 
   // Returns the residuals after the stage's layers, but for the model's last feed-forward.
   Rows Forward(const StepLayout& layout, std::span<const float> activations, bool on_device, Workspace& space) {
-    const Rows residuals =
-        space.Take({.count = static_cast<int>(layout.tokens.size()), .step_count = layout.step_count},
-                   model_.hidden * model_.VectorsBefore(spec_.layers.end));
+    const Rows residuals = TakeResiduals(static_cast<int>(layout.tokens.size()), layout.step_count, space);
     if (embedding_) {
       device_->Begin({embedding_->RowsFor(layout.tokens), layout.sequences});
       embedding_->Apply(residuals.Columns(0, model_.hidden));
@@ -121,12 +128,32 @@ class ModelStage : public Stage {
       on_device ? device_->Copy({const_cast<float*>(activations.data()), in.count, in.width, in.width}, in)
                 : device_->Write(activations, in);
     }
+    RunLayers(residuals, space);
+    return residuals;
+  }
+
+  // The same and the head, for a turn of a loop.
+  Rows NextLogits() {
+    Workspace space(workspace_, workspace_floats_);
+    const Rows residuals = TakeResiduals(1, 1, space);
+    embedding_->Apply(residuals.Columns(0, model_.hidden));
+    RunLayers(residuals, space);
+    layers_.back().FeedForward(residuals, space);
+    const Rows normed = head_->Read(residuals, space);
+    return head_->Logits(normed, space);
+  }
+
+  Rows TakeResiduals(int count, int step_count, Workspace& space) const {
+    return space.Take({.count = count, .step_count = step_count},
+                      model_.hidden * model_.VectorsBefore(spec_.layers.end));
+  }
+
+  void RunLayers(Rows residuals, Workspace space) {
     for (const DecoderLayer& layer : layers_) {
       if (!group_.status().ok()) break;
       layer.Mix(residuals, space);
       if (!head_ || &layer != &layers_.back()) layer.FeedForward(residuals, space);
     }
-    return residuals;
   }
 
   // Runs the model's last feed-forward and its head. Nothing remembers those, so only rows that need logits take part.
@@ -184,6 +211,7 @@ class ModelStage : public Stage {
   std::unique_ptr<Device> device_;
   Group group_;
   Loader loader_;
+  LoopRunner loops_;
   std::optional<Embedding> embedding_;
   std::vector<DecoderLayer> layers_;
   std::optional<Head> head_;
@@ -200,7 +228,7 @@ StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const
   if (spec.calibrate && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot calibrate; use `device: cpu`");
   if (spec.share.even_out && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot even out a group's work");
   const Rope& rope = checkpoint.model().rope;
-  const CudaOptions gpu{spec.gpu, spec.threads, spec.precision};
+  const CudaOptions gpu{spec.gpu, spec.threads, spec.precision, HasLoops(checkpoint.model(), spec)};
   ASSIGN_OR_RETURN(auto device,
                    spec.device == DeviceKind::kCuda ? MakeCudaDevice(gpu, rope) : MakeCpuDevice(spec.threads, rope));
   return LoadOn(std::move(device), checkpoint, spec, progress);
@@ -218,8 +246,15 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, c
                    spec.step_tokens);
   }
   RETURN_IF_ERROR(CheckShare(spec.share));
-  ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, progress));
-  auto stage = std::make_unique<ModelStage>(spec, std::move(device), std::move(host));
+  int64_t done = 0;
+  int64_t total = 0;
+  ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, [&](int64_t bytes, int64_t host_total) {
+                     return !progress || progress(done = bytes, total = host_total);
+                   }));
+  // What goes to a GPU is read only as the stage is built.
+  auto stage = std::make_unique<ModelStage>(spec, std::move(device), std::move(host), [=](int64_t bytes) mutable {
+    return !progress || progress(done += bytes, total += bytes);
+  });
   RETURN_IF_ERROR(stage->Build(checkpoint));
   return stage;
 }

@@ -43,7 +43,8 @@ struct StepPeers {
 // Not thread-safe: one thread loads it and runs its steps.
 class Stage {
  public:
-  // Told of the bytes made resident so far and in all. Returning false cancels the load.
+  // Told of the bytes made resident so far and in all; those for a GPU join both as they go. Returning false cancels
+  // the load.
   using Progress = std::function<bool(int64_t done, int64_t total)>;
 
   // Maps and reads the stage's weights, so that no step waits for the disk unless the spec has an expert cache.

@@ -15,8 +15,19 @@ Status CheckRange(std::string_view what, std::span<const int32_t> values, int li
   return OkStatus();
 }
 
-Status Check(const Segment& segment, const Model& model, const StageSpec& spec) {
-  const int64_t end = segment.position + std::ssize(segment.tokens);
+Status CheckLoop(const Segment& segment, const Step& step, const Model& model, const StageSpec& spec) {
+  if (segment.loop == 0) return OkStatus();
+  if (!HasLoops(model, spec)) return Invalid("only a lone worker with the whole model and `gpu_loop` runs loops");
+  if (segment.loop < 0 || step.TokenCount() != 1 || segment.form != Form::kStep || !segment.sample ||
+      !segment.masked.empty() || segment.sampling.report_logits) {
+    return Invalid("a loop of {} needs a step of one generated token, without masks or logits", segment.loop);
+  }
+  return OkStatus();
+}
+
+Status Check(const Segment& segment, const Step& step, const Model& model, const StageSpec& spec) {
+  RETURN_IF_ERROR(CheckLoop(segment, step, model, spec));
+  const int64_t end = segment.position + std::ssize(segment.tokens) + segment.loop;
   if (segment.tokens.empty() || segment.position < 0) {
     return Invalid("{} tokens at position {} are no segment", segment.tokens.size(), segment.position);
   }
@@ -38,14 +49,6 @@ Status Check(const Segment& segment, const Model& model, const StageSpec& spec) 
   return CheckRange("token", segment.tokens, model.vocabulary);
 }
 
-// What the sequence has seen once `token` has joined its output.
-std::vector<SeenToken> SeenAfter(std::span<const SeenToken> before, TokenId token) {
-  std::vector<SeenToken> seen(before.begin(), before.end());
-  const auto found = std::ranges::find(seen, token, &SeenToken::token);
-  ++(found == seen.end() ? seen.emplace_back(SeenToken{token}) : *found).output_count;
-  return seen;
-}
-
 // Returns the index of the first of the segment's draws that is no score.
 int Append(const Segment& segment, int index, StepLayout& layout) {
   const int first = static_cast<int>(layout.tokens.size());
@@ -63,7 +66,8 @@ int Append(const Segment& segment, int index, StepLayout& layout) {
   for (int token = count - segment.Draws(); token < count; ++token) {
     output(token, std::nullopt);
     if (token + 1 < count && segment.sampling.HasPenalties()) {
-      seen = layout.seen.emplace_back(SeenAfter(seen, segment.tokens[token + 1]));
+      CountOutput(layout.seen.emplace_back(seen.begin(), seen.end()), segment.tokens[token + 1]);
+      seen = layout.seen.back();
     }
   }
   return static_cast<int>(layout.draws.size()) - segment.Draws();
@@ -71,12 +75,21 @@ int Append(const Segment& segment, int index, StepLayout& layout) {
 
 }  // namespace
 
+bool HasLoops(const Model& model, const StageSpec& spec) {
+  return spec.gpu_loop && spec.share.size() == 1 && spec.layers.size() == model.LayerCount();
+}
+
+void CountOutput(std::vector<SeenToken>& seen, TokenId token) {
+  const auto found = std::ranges::find(seen, token, &SeenToken::token);
+  ++(found == seen.end() ? seen.emplace_back(SeenToken{token}) : *found).output_count;
+}
+
 StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const StageSpec& spec) {
   if ((step.segments.empty() && step.orders.empty()) || step.TokenCount() > spec.step_tokens) {
     return Invalid("step {} has {} tokens; this stage takes 1 to {}", step.id, step.TokenCount(), spec.step_tokens);
   }
   for (const Segment& segment : step.segments) {
-    if (const Status checked = Check(segment, model, spec); !checked.ok()) {
+    if (const Status checked = Check(segment, step, model, spec); !checked.ok()) {
       return At(fmt::format("step {}, sequence {}", step.id, segment.sequence), checked);
     }
   }

@@ -10,6 +10,12 @@
 
 namespace caravan {
 
+// Whether the stage takes segments with a loop.
+bool HasLoops(const Model& model, const StageSpec& spec);
+
+// Notes that `token` has joined a sequence's output.
+void CountOutput(std::vector<SeenToken>& seen, TokenId token);
+
 // Segments in step form come first, and otherwise keep their order, so every stage lays a step out alike.
 struct StepLayout {
   // Checks everything in `step` that indexes the model or the stage's memory. The result refers to `step`.

@@ -7,8 +7,10 @@ caravan_test(stage
     bias_test.cc
     conformance_test.cc
     containers_test.cc
+    cuda_stage_test.cc
     dense_type_test.cc
     expert_store_test.cc
+    loop_test.cc
     pipeline.cc
     share_test.cc
     stage_test.cc
@@ -17,3 +19,6 @@ caravan_test(stage
     caravan_group caravan_quantize caravan_random_matrix caravan_stage caravan_store caravan_tensor_file
     caravan_test_devices caravan_tiny_model nlohmann_json::nlohmann_json
 )
+if(CARAVAN_CUDA STREQUAL "EMULATED")
+  set_source_files_properties(cuda_stage_test.cc PROPERTIES COMPILE_DEFINITIONS CARAVAN_EMULATED)
+endif()

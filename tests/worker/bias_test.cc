@@ -19,10 +19,7 @@ std::span<float> ValuesOf(TensorData& tensor) {
 GgufContents TinyQwen2(bool biases_in_matrices) {
   GgufContents contents =
       TinyGguf({.architecture = TinyModel::Architecture::kLlama, .layers = 1, .mixed_formats = false});
-  for (const auto& [key, value] : std::exchange(contents.keys, {})) {
-    contents.keys[key.starts_with("llama.") ? "qwen2" + key.substr(key.find('.')) : key] = value;
-  }
-  contents.keys["general.architecture"] = std::string("qwen2");
+  MakeQwen2(contents);
   for (size_t i = 0; float& value : ValuesOf(FindTensor(contents.tensors, "token_embd.weight"))) {
     value = i++ % kTinyHidden == 0 ? 4 : std::copysign(4.0F, value);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <future>
 #include <random>
+#include <utility>
 
 #include "kernels/cpu/isa.h"
 #include "tests/support/status.h"
@@ -23,6 +24,13 @@ std::vector<TokenId> RandomTokens(int count, uint64_t seed) {
   return tokens;
 }
 
+void MakeQwen2(GgufContents& llama) {
+  for (const auto& [key, value] : std::exchange(llama.keys, {})) {
+    llama.keys[key.starts_with("llama.") ? "qwen2" + key.substr(key.find('.')) : key] = value;
+  }
+  llama.keys["general.architecture"] = std::string("qwen2");
+}
+
 Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, const PipelineOptions& options)
     : vocabulary_(checkpoint.model().vocabulary) {
   StageSpec spec{.precision = options.precision,
@@ -31,6 +39,7 @@ Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, cons
                  .pages = kSlots * kSlotPages,
                  .slots = kSlots,
                  .step_tokens = 256,
+                 .gpu_loop = true,
                  .expert_cache_bytes = options.expert_cache_bytes,
                  .dense_type = options.dense_type,
                  .share = options.group,

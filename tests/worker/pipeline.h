@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/checkpoint.h"
+#include "tests/support/checkpoint_writer.h"
 #include "tests/support/devices.h"
 #include "worker/group/exchange.h"
 #include "worker/stage.h"
@@ -29,6 +30,9 @@ std::vector<DeviceMaker> EachKindOfDevice();
 
 // Tokens of the tiny models, and of the fixtures.
 std::vector<TokenId> RandomTokens(int count, uint64_t seed);
+
+// Renames a Llama, so that its attention may have biases.
+void MakeQwen2(GgufContents& llama);
 
 class Pipeline {
  public:

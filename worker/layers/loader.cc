@@ -1,21 +1,96 @@
 #include "worker/layers/loader.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "model/weights.h"
 #include "worker/calibration/calibration.h"
 
 namespace caravan {
+namespace {
+
+std::array<const Weight*, 3> MatricesOf(const Mlp& mlp) { return {&mlp.gate, &mlp.up, &mlp.down}; }
+
+}  // namespace
+
+// A layer of experts that a GPU copies once. They are read from their files a few at a time, ahead of their turn.
+class Loader::ExpertsForGpu : public ExpertSource {
+ public:
+  ExpertsForGpu(Loader& loader, std::span<const Mlp> experts)
+      : loader_(loader), experts_(experts), source_(loader.host_.SourceOf(experts)), noted_(experts.size()) {}
+
+  int count() const override { return source_->count(); }
+
+  Status Visit(std::span<const int> wanted, const Visitor& visit) override {
+    constexpr size_t kAtOnce = 8;
+    const auto first_few = [](std::span<const int> all) { return all.first(std::min(all.size(), size_t{kAtOnce})); };
+    Prefetch(first_few(wanted));
+    while (!wanted.empty()) {
+      const std::span<const int> few = first_few(wanted);
+      wanted = wanted.subspan(few.size());
+      Prefetch(first_few(wanted));
+      RETURN_IF_ERROR(source_->Visit(few, visit));
+      for (const int index : few) RETURN_IF_ERROR(Note(index));
+    }
+    return OkStatus();
+  }
+
+ private:
+  void Prefetch(std::span<const int> indices) const {
+    for (const int index : indices) {
+      for (const Weight* weight : MatricesOf(experts_[index])) loader_.host_.Prefetch(*weight);
+    }
+  }
+
+  Status Note(int index) {
+    if (noted_[index]) return OkStatus();
+    noted_[index] = true;
+    for (const Weight* weight : MatricesOf(experts_[index])) RETURN_IF_ERROR(loader_.NoteRead(*weight));
+    return OkStatus();
+  }
+
+  Loader& loader_;
+  std::span<const Mlp> experts_;
+  std::unique_ptr<ExpertSource> source_;
+  std::vector<bool> noted_;
+};
+
+// The host has counted the weights that it converted or cut.
+Status Loader::NoteRead(const Weight& weight) {
+  const bool counted =
+      weight.stored_cols != 0 || (!spec_.dense_type.empty() && host_.View(weight).format != weight.format);
+  if (progress_(counted ? 0 : StoredBytes(weight))) return OkStatus();
+  return Error(StatusCode::kCancelled, "loading was cancelled");
+}
+
+void Loader::Release(const Weight& weight) const {
+  if (!reads_table_ || weight.values != host_.model().embedding.values) host_.Release(weight);
+}
 
 Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
   if (heads.empty() || heads.front().empty()) return {};
+  Linear linear{nullptr, heads.front().rows, heads.front().first_row};
+  if (!status_.ok()) return linear;
   std::vector<Matrix> matrices;
-  for (const Weight& head : heads) matrices.push_back(Observed(host_.View(head), head));
-  return {Keep(device_.Place(matrices, precision)), heads.front().rows, heads.front().first_row};
+  for (const Weight& head : heads) {
+    if (for_gpu()) host_.Prefetch(head);
+    matrices.push_back(Observed(host_.View(head), head));
+  }
+  linear.weights = Keep(device_.Place(matrices, precision));
+  if (!linear || !linear.weights->copied) return linear;
+  for (const Weight& head : heads) {
+    if (for_gpu()) status_.Update(NoteRead(head));
+    Release(head);
+  }
+  return linear;
 }
 
 Linear Loader::LoadTable(const Weight& table) {
   if (table.empty()) return {};
-  return {Keep(device_.PlaceTable(host_.View(table))), table.rows, table.first_row};
+  const Weights* placed = Keep(device_.PlaceTable(host_.View(table)));
+  reads_table_ = placed != nullptr && !placed->copied;
+  if (!HasTiedHead(host_.model())) Release(table);  // or it goes with the head
+  return {placed, table.rows, table.first_row};
 }
 
 Linear Loader::LoadTransposed(std::span<const Weight> heads) {
@@ -34,14 +109,26 @@ Linear Loader::LoadTransposed(std::span<const Weight> heads) {
       }
     }
   }
-  return {Keep(device_.Place(matrices, spec_.precision)), heads.front().cols};
+  const Weights* placed = Keep(device_.Place(matrices, spec_.precision));
+  if (placed != nullptr && placed->copied) {
+    copies_.resize(copies_.size() - heads.size());
+    for (const Weight& head : heads) Release(head);
+  }
+  return {placed, heads.front().cols};
 }
 
 Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
-  if (experts.empty()) return nullptr;
-  std::unique_ptr<ExpertSource> source = host_.SourceOf(experts);
+  if (experts.empty() || !status_.ok()) return nullptr;
+  std::unique_ptr<ExpertSource> source = for_gpu() && expert_layers_++ < spec_.gpu.expert_layers
+                                             ? std::make_unique<ExpertsForGpu>(*this, experts)
+                                             : host_.SourceOf(experts);
   if (calibration_ != nullptr) source = calibration_->Watch(std::move(source), experts);
-  return Keep(device_.PlaceExperts(std::move(source), spec_.precision));
+  Experts* placed = Keep(device_.PlaceExperts(std::move(source), spec_.precision));
+  if (placed == nullptr || !placed->copied) return placed;
+  for (const Mlp& expert : experts) {
+    for (const Weight* weight : MatricesOf(expert)) Release(*weight);
+  }
+  return placed;
 }
 
 Experts* Loader::LoadAsExperts(std::span<const Mlp> mlps) {

@@ -1,6 +1,7 @@
 // Puts a stage's weights and caches on its device, and owns them there.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
@@ -30,9 +31,18 @@ struct Linear {
 // After a failure, calls return nulls and status() tells the first cause, so layers can be built without checks.
 class Loader {
  public:
-  // `calibration` may be null.
-  Loader(Device& device, Group& group, HostWeights& host, Calibration* calibration, const StageSpec& spec)
-      : device_(device), group_(group), host_(host), calibration_(calibration), spec_(spec) {}
+  // Told of more bytes that have been read for a GPU. Returning false cancels the load.
+  using Progress = std::function<bool(int64_t bytes)>;
+
+  // `calibration` may be null. What the device copies, `host` gives back.
+  Loader(Device& device, Group& group, HostWeights& host, Calibration* calibration, const StageSpec& spec,
+         Progress progress)
+      : device_(device),
+        group_(group),
+        host_(host),
+        calibration_(calibration),
+        spec_(spec),
+        progress_(std::move(progress)) {}
 
   Device& device() const { return device_; }
   Group& group() const { return group_; }
@@ -67,7 +77,12 @@ class Loader {
   const std::vector<Rows>& states() const { return states_; }
 
  private:
+  class ExpertsForGpu;
+
   Matrix Observed(Matrix matrix, const Weight& origin) const;
+  bool for_gpu() const { return spec_.device == DeviceKind::kCuda; }
+  Status NoteRead(const Weight& weight);
+  void Release(const Weight& weight) const;
 
   template <class T>
   T* Keep(StatusOr<std::unique_ptr<T>> made) {
@@ -80,7 +95,10 @@ class Loader {
   HostWeights& host_;
   Calibration* calibration_;
   StageSpec spec_;
+  Progress progress_;
   Status status_;
+  int expert_layers_ = 0;
+  bool reads_table_ = false;  // the device reads the embedding where the host has it
   std::vector<std::vector<std::byte>> copies_;
   std::vector<std::shared_ptr<void>> kept_;
   std::vector<Rows> pages_, states_;
