@@ -50,6 +50,26 @@ Row ResultRow(const Json& result) {
           busy};
 }
 
+// How each test went over time, and what the GPUs did in it.
+std::string CourseTable(const Json& results) {
+  std::vector<Row> rows = {{"test", "streams", "first token", "start", "middle", "end"}};
+  const bool has_gpu = !results.front().at("gpu").is_null();
+  if (has_gpu) rows.front().insert(rows.front().end(), {"GPU peak", "syncs", "looped", "syncs in loops"});
+  for (const Json& result : results) {
+    Row& row = rows.emplace_back(Row{result.at("test"), result.at("streams").dump(),
+                                     fmt::format("{:.1f} ms", 1000 * result.at("first_token_seconds").get<double>())});
+    const Json& course = result.at("course");
+    for (const char* part : {"start", "middle", "end"})
+      row.push_back(Rate(course.is_null() ? course : course.at(part)));
+    if (!has_gpu) continue;
+    const Json& gpu = result.at("gpu");
+    const auto count = [&](const char* key) { return fmt::format("{:.0f}", gpu.at(key).get<double>()); };
+    row.insert(row.end(), {FormatBytes(gpu.at("peak_bytes")), count("syncs"), count("loop_tokens"),
+                           gpu.at("loops") == 0 ? "-" : count("loop_syncs")});
+  }
+  return FormatTable(rows, 1);
+}
+
 void PrintReport(const Json& report) {
   fmt::print("{}: a token reads {} and takes {:.3g} GOP\n", report.at("model").get<std::string>(),
              FormatBytes(report.at("read_bytes_per_token")), report.at("operations_per_token").get<double>() / 1e9);
@@ -62,7 +82,8 @@ void PrintReport(const Json& report) {
   std::vector<Row> rows = {
       {"test", "streams", "tokens/s", "+/-", "predicted", "limit", "set by", "reached", "workers busy"}};
   for (const Json& result : report.at("results")) rows.push_back(ResultRow(result));
-  fmt::print("\n{}\n{}", FormatTable(rows, 1), WorkerTable(report.at("workers")));
+  fmt::print("\n{}\n{}\n{}", FormatTable(rows, 1), CourseTable(report.at("results")),
+             WorkerTable(report.at("workers")));
 }
 
 // Unless the user has chosen, the cluster is just large enough for the workloads.

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "base/interrupt.h"
 #include "base/log.h"
@@ -14,6 +15,7 @@
 #include "cli/api_client.h"
 #include "kernels/cpu/isa.h"
 #include "kernels/cpu/probe.h"
+#include "proto/messages.h"
 
 namespace caravan {
 namespace {
@@ -27,6 +29,48 @@ double SumOverWorkers(const Json& status, const char* key) {
   double sum = 0;
   for (const Json& worker : status.at("workers")) sum += worker.at(key).get<double>();
   return sum;
+}
+
+bool HasGpu(const Json& status) {
+  return std::ranges::any_of(status.at("workers"),
+                             [](const Json& worker) { return worker.contains("gpu") && !worker.at("gpu").is_null(); });
+}
+
+// What the GPUs have done in one run of a test, on average. Null if there are none.
+Json GpuUse(const Json& before, const Json& after, int repetitions) {
+  if (!HasGpu(after)) return nullptr;
+  const auto sum = [](const Json& status, const char* key) {
+    int64_t total = 0;
+    for (const Json& worker : status.at("workers")) total += worker.at("device_use").at(key).get<int64_t>();
+    return total;
+  };
+  int64_t peak = 0;
+  for (const Json& worker : after.at("workers"))
+    peak = std::max(peak, worker.at("device_use").at("peak_gpu_bytes").get<int64_t>());
+  Json use = {{"peak_bytes", peak}};
+  for (const char* key : {"syncs", "loops", "loop_tokens", "loop_syncs"})
+    use[key] = static_cast<double>(sum(after, key) - sum(before, key)) / repetitions;
+  return use;
+}
+
+// One run of a test.
+struct Sample {
+  double tokens_per_second = 0;
+  double first_token_seconds = 0;  // of the last stream to have one
+  std::optional<std::array<double, 3>> course;
+};
+
+// Null unless every run has one.
+Json MeanCourse(std::span<const Sample> samples) {
+  if (!std::ranges::all_of(samples, [](const Sample& sample) { return sample.course.has_value(); })) return nullptr;
+  Json course;
+  for (size_t part = 0; const char* name : {"start", "middle", "end"}) {
+    double sum = 0;
+    for (const Sample& sample : samples) sum += sample.course.value_or(std::array<double, 3>{})[part];
+    course[name] = sum / static_cast<double>(samples.size());
+    ++part;
+  }
+  return course;
 }
 
 TokenCost CostOf(const Json& status) {
@@ -92,14 +136,18 @@ class Runner {
   }
 
   StatusOr<Json> Measure(const Workload& workload, int repetitions) {
-    ASSIGN_OR_RETURN(const Json before, client_.Get("/status"));
+    ASSIGN_OR_RETURN(const Json before, SettledStatus());
     const Clock::time_point start = Clock::now();
-    std::vector<double> samples(repetitions);
-    for (double& sample : samples) {
-      ASSIGN_OR_RETURN(sample, workload.kind == Workload::Kind::kPrefill ? Prefill(workload) : Decode(workload));
+    std::vector<Sample> runs(repetitions);
+    std::vector<double> samples;
+    double first_token_seconds = 0;
+    for (Sample& run : runs) {
+      ASSIGN_OR_RETURN(run, workload.kind == Workload::Kind::kPrefill ? Prefill(workload) : Decode(workload));
+      samples.push_back(run.tokens_per_second);
+      first_token_seconds += run.first_token_seconds / repetitions;
     }
     const double seconds = SecondsSince(start);
-    ASSIGN_OR_RETURN(const Json after, client_.Get("/status"));
+    ASSIGN_OR_RETURN(const Json after, SettledStatus());
 
     std::vector<double> busy;
     for (size_t i = 0; i < after.at("workers").size(); ++i) {
@@ -119,6 +167,9 @@ class Runner {
                    {"tokens_per_second", mean},
                    {"deviation", std::sqrt(squares / std::max(repetitions - 1, 1))},
                    {"samples", samples},
+                   {"first_token_seconds", first_token_seconds},
+                   {"course", MeanCourse(runs)},
+                   {"gpu", GpuUse(before, after, repetitions)},
                    {"busy", busy},
                    {"predicted", PredictedFor(workload, after.at("prediction"))},
                    {"limit", nullptr}};
@@ -126,23 +177,32 @@ class Runner {
   }
 
  private:
+  // A GPU's counts come with its worker's heartbeats.
+  StatusOr<Json> SettledStatus() {
+    StatusOr<Json> status = client_.Get("/status");
+    if (!status.ok() || !HasGpu(*status)) return status;
+    std::this_thread::sleep_for(3 * kHeartbeatPeriod);
+    return client_.Get("/status");
+  }
+
   StatusOr<double> SecondsToRead(int streams, int prompt_tokens) {
     if (prompt_tokens == 0) return 0.0;
     ASSIGN_OR_RETURN(const std::vector<Arrivals> arrivals, Run(streams, prompt_tokens, 1));
     return std::ranges::max(arrivals).front();
   }
 
-  StatusOr<double> Prefill(const Workload& workload) {
+  StatusOr<Sample> Prefill(const Workload& workload) {
     ASSIGN_OR_RETURN(const double whole, SecondsToRead(workload.streams, workload.PromptTokens()));
     ASSIGN_OR_RETURN(const double depth, SecondsToRead(workload.streams, workload.depth));
     if (whole <= depth)
       return Invalid("{} is too short to tell from the time for its depth; raise -p", workload.Name());
-    return static_cast<double>(workload.streams) * workload.tokens / (whole - depth);
+    return Sample{static_cast<double>(workload.streams) * workload.tokens / (whole - depth), whole};
   }
 
-  StatusOr<double> Decode(const Workload& workload) {
+  StatusOr<Sample> Decode(const Workload& workload) {
     ASSIGN_OR_RETURN(const auto arrivals, Run(workload.streams, workload.PromptTokens(), workload.NewTokens()));
-    if (const std::optional<double> rate = DecodeRate(arrivals)) return *rate;
+    if (const std::optional<double> rate = DecodeRate(arrivals))
+      return Sample{*rate, std::ranges::max(arrivals).front(), CourseOf(arrivals)};
     return Invalid("{}: one of {} streams ended before all were decoding; raise -n", workload.Name(), workload.streams);
   }
 
@@ -179,8 +239,7 @@ StatusOr<Json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> 
                  {"machine", nullptr},
                  {"results", Json::array()}};
   std::optional<MachineLimits> machine;
-  const auto has_gpu = [](const Json& worker) { return worker.contains("gpu") && !worker.at("gpu").is_null(); };
-  if (client.IsLocal() && std::ranges::none_of(status.at("workers"), has_gpu)) {
+  if (client.IsLocal() && !HasGpu(status)) {
     ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
     machine = MeasureMachine(status);
     report["machine"] = {{"threads", machine->threads},

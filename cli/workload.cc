@@ -56,4 +56,18 @@ std::optional<double> DecodeRate(std::span<const Arrivals> streams) {
   return rate;
 }
 
+std::optional<std::array<double, 3>> CourseOf(std::span<const Arrivals> streams) {
+  std::array<double, 3> rates{};
+  for (const Arrivals& stream : streams) {
+    const size_t timed = std::max<size_t>(stream.size(), 1) - 1;
+    const size_t window = timed / 16;
+    for (size_t part = 0; part < rates.size(); ++part) {
+      const size_t first = (timed - window) * part / 2;
+      if (window == 0 || stream[first + window] <= stream[first]) return std::nullopt;
+      rates[part] += static_cast<double>(window) / (stream[first + window] - stream[first]);
+    }
+  }
+  return rates;
+}
+
 }  // namespace caravan

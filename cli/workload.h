@@ -1,6 +1,7 @@
 // The work that `caravan bench` times, and the fastest that a machine could do it.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -60,5 +61,9 @@ using Arrivals = std::vector<double>;
 
 // Tokens a second of all streams together, while every one of them was decoding. None if there was no such time.
 std::optional<double> DecodeRate(std::span<const Arrivals> streams);
+
+// Tokens a second of all streams together, over the first, the middle and the last sixteenth of each one's tokens.
+// None if those take no time.
+std::optional<std::array<double, 3>> CourseOf(std::span<const Arrivals> streams);
 
 }  // namespace caravan
