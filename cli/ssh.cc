@@ -93,11 +93,23 @@ std::string Explain(const NodeConfig& node, const Exit& exit, bool logged_in, co
 }  // namespace
 
 StatusOr<RemoteCommand> RemoteCommand::Start(const NodeConfig& node, std::span<const std::string> arguments) {
+  if (node.IsHere()) return StartHere(node, arguments);
   // Without a terminal, not even the ssh of a ProxyJump, which does not get our options, can prompt.
   StatusOr<Process> ssh =
       Process::Spawn(SshArguments(node, arguments), {.environment = {"SSH_ASKPASS_REQUIRE=never"}, .connected = true});
   if (ssh.ok()) return RemoteCommand(node, *std::move(ssh));
   return Error(StatusCode::kUnavailable, "node '{}': {}; install OpenSSH's client", node.name, Message(ssh.status()));
+}
+
+StatusOr<RemoteCommand> RemoteCommand::StartHere(NodeConfig node, std::span<const std::string> arguments) {
+  ASSIGN_OR_RETURN(node.command, ThisProgram());
+  node.host = "this machine";
+  std::vector<std::string> words{node.command};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  ASSIGN_OR_RETURN(Process process, Process::Spawn(words, {.connected = true}));
+  RemoteCommand command(std::move(node), std::move(process));
+  command.logged_in_ = true;
+  return command;
 }
 
 void RemoteCommand::CloseInput() { process_.Close(STDIN_FILENO); }

@@ -24,7 +24,8 @@ class RemoteCommand {
   // Called now and then during a wait, which its failure ends.
   using Check = std::function<Status()>;
 
-  // `arguments` follow the program's name, and reach it as they are. Does not wait.
+  // `arguments` follow the program's name, and reach it as they are. Does not wait. A node on this machine runs this
+  // very program, without ssh.
   static StatusOr<RemoteCommand> Start(const NodeConfig& node, std::span<const std::string> arguments);
 
   // To its standard input, which is where secrets belong. Returns when ssh has taken all of it.
@@ -43,6 +44,8 @@ class RemoteCommand {
 
  private:
   RemoteCommand(NodeConfig node, Process process) : node_(std::move(node)), process_(std::move(process)) {}
+
+  static StatusOr<RemoteCommand> StartHere(NodeConfig node, std::span<const std::string> arguments);
 
   // Moves bytes both ways until something happens or `timeout` passes. Returns how many of `input` it wrote.
   size_t Exchange(std::string_view input, std::chrono::milliseconds timeout);

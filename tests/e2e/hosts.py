@@ -14,7 +14,7 @@ import pytest
 from conftest import CARAVAN, SKIPPED, wait_until
 
 HERE = "10.74.0.1"  # the test's own address on the bridge
-SSHD = Path("/usr/sbin/sshd")
+SSHD = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin")
 USER = "caravan"
 CLONE_NEWNET = 0x40000000
 
@@ -43,7 +43,9 @@ class Host:
         self.key = make_key(self.home / "host_key")
         self._log = self.home / "sshd.log"
         self._log.touch()
-        (self.home / "passwd").write_text(f"{USER}:*:0:0::{self.home}:/bin/bash\n{Path('/etc/passwd').read_text()}")
+        (self.home / "passwd").write_text(
+            f"{USER}:*:0:0::{self.home}:/bin/bash\nsshd:*:100:100::/run/sshd:/bin/false\n"
+        )
         (self.home / "sshd_config").write_text(
             f'HostKey "{self.home}/host_key"\n'
             f'AuthorizedKeysFile "{self.authorized_keys}"\n'
@@ -55,7 +57,7 @@ class Host:
             mount --bind passwd /etc/passwd
             mount -t tmpfs run /run
             mkdir /run/sshd
-            exec {SSHD} -D -f "$PWD/sshd_config" -E "$PWD/sshd.log"
+            exec {shlex.quote(SSHD)} -D -f "$PWD/sshd_config" -E "$PWD/sshd.log"
         """
         self._sshd = subprocess.Popen(
             ["setpriv", "--pdeathsig", "KILL", "unshare", "--net", "--uts", "--mount", "sh", "-ec", boot], cwd=self.home
@@ -144,7 +146,7 @@ def network(folder: Path, count: int) -> Iterator[Network]:
     """
     libc = ctypes.CDLL(None)
     with open("/proc/thread-self/ns/net") as outside, contextlib.ExitStack() as stack:
-        if not SSHD.exists() or not shutil.which("ip") or libc.unshare(CLONE_NEWNET) != 0:
+        if not SSHD or not shutil.which("ip") or libc.unshare(CLONE_NEWNET) != 0:
             pytest.exit("skipped: needs openssh-server, iproute2, and the right to make namespaces", returncode=SKIPPED)
         stack.callback(libc.setns, outside.fileno(), CLONE_NEWNET)
         folder.mkdir(parents=True, exist_ok=True)
