@@ -169,11 +169,13 @@ void HttpConnection::Open() {
 
 // At the limit it closes the connection that has been idle longest. So only clients with the key can fill the server.
 bool HttpConnection::MakeRoom() {
-  if (shared_.connections.size() < shared_.limits.connections) return true;
-  const std::shared_ptr<HttpConnection> idlest = *std::ranges::min_element(
-      shared_.connections, {}, [](const auto& other) { return std::pair(other->busy_, other->idle_since_); });
-  if (!idlest->busy_) idlest->Close();
-  return shared_.connections.size() < shared_.limits.connections;
+  while (shared_.connections.size() >= shared_.limits.connections) {
+    const std::shared_ptr<HttpConnection> idlest = *std::ranges::min_element(
+        shared_.connections, {}, [](const auto& other) { return std::pair(other->busy_, other->idle_since_); });
+    if (idlest->busy_) return false;
+    idlest->Close();
+  }
+  return true;
 }
 
 void HttpConnection::Begin(bool has_room) {

@@ -1,6 +1,7 @@
 #include "proto/transport.h"
 
 #include <gtest/gtest.h>
+#include <sched.h>
 
 #include <cstdlib>
 #include <numeric>
@@ -148,6 +149,25 @@ TEST_P(TransportTest, APortIsFreeAgainAtOnceAndItsNextHolderIsReached) {
 }
 
 INSTANTIATE_TEST_SUITE_P(WithoutAndWithTls, TransportTest, testing::Values("localhost", test::kAsIfRemote));
+
+// Exits with 0 if both ends of an idle connection notice that their network has gone. It needs a process of its own, so
+// that gRPC's threads are in that network too.
+void CutAnIdleConnection() {
+  CARAVAN_CHECK(unshare(CLONE_NEWNET) == 0 && std::system("ip link set lo up") == 0);
+  const auto both = Must(Transport::Listen({test::kAsIfRemote, 0}, Credentials::Generate()));
+  both->Send(Must(both->Dial(both->address())), Heartbeat{});
+  CARAVAN_CHECK(std::holds_alternative<Transport::Opened>(NextEvent(*both).what));
+  CARAVAN_CHECK(std::holds_alternative<PeerMessage>(NextEvent(*both).what));
+  CARAVAN_CHECK(std::system("ip link set lo down") == 0);
+  for (int end = 0; end < 2; ++end) CARAVAN_CHECK(absl::IsUnavailable(ClosedReason(NextEvent(*both))));
+  std::_Exit(0);
+}
+
+TEST(Transport, BothEndsNoticeThatTheyAreCutOff) {
+  if (std::system("unshare --net ip link set lo up") != 0) GTEST_SKIP() << "cannot make a network namespace";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(CutAnIdleConnection(), testing::ExitedWithCode(0), "");
+}
 
 TEST(Transport, ARangeGivesItsFirstFreePort) {
   const Credentials credentials = Credentials::Generate();
