@@ -13,7 +13,7 @@ class ChatCommand final : public Command {
     client_.Declare(options);
   }
 
-  Status Run() override { return Chat({client_.Url(), ClientFlags::ApiKey()}, generation_); }
+  Status Run() override { return Chat(client_.endpoint(), generation_); }
 
  private:
   GenerationFlags generation_;

@@ -189,7 +189,7 @@ class PerplexityCommand : public Command {
   StatusOr<Scores> ScoreRunningCluster() const {
     if (against_)
       return Invalid("--against needs every logit, which the HTTP API does not give; use -m MODEL or a file");
-    return ScoreThere({client_.Url(), ClientFlags::ApiKey()}, corpus_);
+    return ScoreThere(client_.endpoint(), corpus_);
   }
 
   StatusOr<Scores> ScoreOwnCluster() const {

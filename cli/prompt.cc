@@ -20,7 +20,7 @@ class PromptCommand final : public Command {
       return Invalid("give one message, as in `caravan prompt \"Hello\"`, or - to read it from standard input");
     }
     ASSIGN_OR_RETURN(const std::string prompt, ReadPrompt(text_.value_or(flag_text_.value_or(""))));
-    return AnswerPrompt({client_.Url(), ClientFlags::ApiKey()}, generation_, prompt);
+    return AnswerPrompt(client_.endpoint(), generation_, prompt);
   }
 
  private:
