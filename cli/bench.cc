@@ -133,9 +133,8 @@ class BenchCommand final : public Command {
     }
     const std::vector<Workload> workloads = Workloads();
     if (workloads.empty()) return Invalid("-p and -n are both 0, which leaves nothing to time");
-    ASSIGN_OR_RETURN(const Json report,
-                     cluster_.given() ? RunOnNewCluster(workloads)
-                                      : RunBenchmark({client_.Url(), ClientFlags::ApiKey()}, workloads, repetitions_));
+    ASSIGN_OR_RETURN(const Json report, cluster_.given() ? RunOnNewCluster(workloads)
+                                                         : RunBenchmark(client_.endpoint(), workloads, repetitions_));
     if (json_) {
       fmt::print("{}\n", report.dump(2));
     } else {
