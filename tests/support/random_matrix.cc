@@ -22,7 +22,8 @@ std::byte ScaleByte(const Format& format, std::mt19937_64& random) {
 
 // As in real weights, few E4M3 values are far below their block's largest. Subnormals slow some processors.
 std::byte ValueByte(const Format& format, std::mt19937_64& random) {
-  return static_cast<std::byte>(random() | (IsE4m3(format) && random() % 1000 != 0 ? 0x40 : 0));
+  const auto bits = static_cast<uint8_t>(random() | (IsE4m3(format) && random() % 1000 != 0 ? 0x40 : 0));
+  return static_cast<std::byte>(IsE4m3(format) && (bits & 0x7f) == 0x7f ? bits - 1 : bits);  // that code is NaN
 }
 
 bool IsModest(const Matrix& block) {
