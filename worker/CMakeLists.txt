@@ -14,6 +14,9 @@ caravan_library(stage
 caravan_library(worker
   SOURCES
     inbox.cc
+    membership.cc
+    session.cc
+    stage_holder.cc
     stage_runner.cc
     worker.cc
   USES caravan_group_port caravan_proto caravan_stage

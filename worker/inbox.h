@@ -1,6 +1,7 @@
 // What reaches a stage during one epoch, on its way from the thread that serves the network to the one that computes.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -26,6 +27,12 @@ class Inbox {
 
   void Post(Epoch epoch, Task task);
   Status Post(const PackedMasks& packed);
+  void Post(const LoopStop& stop) {
+    if (stop.epoch == epoch_) stopped_loop_ = stop.id;
+  }
+
+  // Whether that step's loop is to go on.
+  bool MayLoop(uint64_t step) const { return step > stopped_loop_ && !closing_.stop_requested(); }
 
   // Ends the epoch, and with it every wait here and whatever watches `closed`.
   void Close() { closing_.request_stop(); }
@@ -40,6 +47,7 @@ class Inbox {
  private:
   const Epoch epoch_;
   std::stop_source closing_;
+  std::atomic<uint64_t> stopped_loop_ = 0;
 
   // The scheduler's limit on steps in flight bounds both queues.
   std::mutex mutex_;

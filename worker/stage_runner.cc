@@ -1,14 +1,19 @@
 #include "worker/stage_runner.h"
 
+#include <sched.h>
+
 #include <chrono>
+#include <filesystem>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/numa.h"
-#include "model/checkpoint.h"
-#include "worker/group/group_port.h"
+#include "base/paging.h"
+#include "model/source.h"
+#include "worker/membership.h"
 #include "worker/stage.h"
 
 namespace caravan {
@@ -29,9 +34,20 @@ TallyReport ReportTallies(const Stage& stage, const TallyRequest& request) {
   return report;
 }
 
+Status PinProcess(const std::vector<int>& cpus) {
+  RETURN_IF_ERROR(PinThread(cpus));
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return OkStatus();  // the stage's threads still inherit them
+  std::error_code ignored;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    sched_setaffinity(std::stoi(task.path().filename()), sizeof(mask), &mask);
+  }
+  return OkStatus();
+}
+
 // The threads that the stage starts inherit both.
 Status Settle(const LoadOrder& order) {
-  if (!order.cpus.empty()) RETURN_IF_ERROR(PinThread(order.cpus));
+  RETURN_IF_ERROR(PinProcess(order.cpus));
   if (!order.spec.numa_node) return OkStatus();
   if (const Status refusal = PreferNumaNode(*order.spec.numa_node); !refusal.ok()) {
     Log(LogLevel::kWarning, "{}", Message(refusal));
@@ -41,16 +57,24 @@ Status Settle(const LoadOrder& order) {
 
 }  // namespace
 
-StageRunner::StageRunner(LoadOrder order, GroupPort& port, Reporter report)
-    : order_(std::move(order)), port_(port), report_(std::move(report)), thread_([this](const std::stop_token& stop) {
-        const Status status = LoadAndServe(stop);
-        if (status.ok() || stop.stop_requested()) return;
-        {
-          const std::lock_guard lock(mutex_);
-          failure_ = status;
-        }
-        report_(LoadReport{status});
-      }) {}
+void StageRunner::Run(const std::stop_token& stop) {
+  const Status status = LoadAndServe(stop);
+  if (!status.ok() && !stop.stop_requested()) EndLoad(status);
+}
+
+void StageRunner::WhenLoaded(std::function<void(const Status&)> tell) {
+  const std::lock_guard lock(mutex_);
+  if (outcome_) return tell(*outcome_);
+  tell_ = std::move(tell);
+}
+
+void StageRunner::EndLoad(const Status& outcome) {
+  const std::lock_guard lock(mutex_);
+  outcome_ = outcome;
+  progress_.working = false;
+  faults_at_load_ = MajorFaults();
+  if (tell_) std::exchange(tell_, nullptr)(outcome);
+}
 
 void StageRunner::Begin(Shift shift) {
   const std::lock_guard lock(mutex_);
@@ -60,30 +84,40 @@ void StageRunner::Begin(Shift shift) {
 
 Heartbeat StageRunner::Progress() const {
   const std::lock_guard lock(mutex_);
-  return progress_;
+  Heartbeat progress = progress_;
+  if (outcome_) progress.major_faults = MajorFaults() - faults_at_load_;
+  return progress;
 }
 
-Status StageRunner::failure() const {
+std::optional<Status> StageRunner::outcome() const {
   const std::lock_guard lock(mutex_);
-  return failure_;
+  return outcome_;
 }
 
 Status StageRunner::LoadAndServe(const std::stop_token& stop) {
+  if (stop.stop_requested()) return OkStatus();
   RETURN_IF_ERROR(Settle(order_));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, Checkpoint::Open(order_.model, std::exchange(order_.headers, {})));
-  if (checkpoint.fingerprint() != order_.fingerprint) {
-    return Error(StatusCode::kFailedPrecondition,
-                 "{} differs from the coordinator's checkpoint; give every node a copy of the same files",
-                 order_.model);
-  }
-  const auto note_progress = [&](int64_t done, int64_t /*total*/) {
+  // A download may rightly stand still, and one that is stuck fails by itself, so it does not count as work.
+  const auto note_download = [&](int64_t done, int64_t total) {
     const std::lock_guard lock(mutex_);
+    progress_.working = false;
+    progress_.downloaded_bytes = done;
+    progress_.download_bytes = total;
+    return !stop.stop_requested();
+  };
+  const auto note_load = [&](int64_t done, int64_t /*total*/) {
+    const std::lock_guard lock(mutex_);
+    progress_.working = true;
+    progress_.downloaded_bytes = progress_.download_bytes;
     progress_.loaded_bytes = done;
     return !stop.stop_requested();
   };
-  ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Load(checkpoint, order_.spec, note_progress));
+  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenShare(order_.model, order_.fingerprint, order_.spec,
+                                                          std::exchange(order_.headers, {}), note_download));
+  if (!note_load(0, 0)) return OkStatus();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Load(checkpoint, order_.spec, note_load));
   Log(LogLevel::kDebug, "loaded layers {}-{}", order_.spec.layers.begin, order_.spec.layers.end - 1);
-  report_(LoadReport{});
+  EndLoad(OkStatus());
 
   while (true) {
     NoteIdle(*stage);
@@ -97,7 +131,7 @@ Status StageRunner::LoadAndServe(const std::stop_token& stop) {
     // Dropping it fails the other members' steps, so it stays until the coordinator has been told the real cause.
     std::unique_ptr<Exchange> exchange;
     const Status status = Serve(*stage, shift, exchange);
-    if (!shift.inbox->closed().stop_requested()) report_(LinkReport{shift.inbox->epoch(), status});
+    if (!shift.inbox->closed().stop_requested()) shift.membership->Report(LinkReport{shift.inbox->epoch(), status});
     shift.inbox->Close();
   }
 }
@@ -105,15 +139,16 @@ Status StageRunner::LoadAndServe(const std::stop_token& stop) {
 // Returns when the epoch is over, or with the reason why it cannot go on.
 Status StageRunner::Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exchange>& exchange) {
   const std::stop_token closed = shift.inbox->closed();
+  spoiled_ = false;
   if (shift.group) {
-    StatusOr<std::unique_ptr<Exchange>> met = port_.Attend(*shift.group, closed);
+    StatusOr<std::unique_ptr<Exchange>> met = shift.membership->port->Attend(*shift.group, closed);
     if (!met.ok()) return {StatusCode::kUnavailable, met.status().message()};
     exchange = *std::move(met);
   }
   const std::stop_callback abort(closed, [&] {
     if (exchange) exchange->Abort();
   });
-  report_(LinkReport{shift.inbox->epoch()});
+  shift.membership->Report(LinkReport{shift.inbox->epoch()});
 
   while (!closed.stop_requested()) {
     NoteIdle(stage);
@@ -122,7 +157,7 @@ Status StageRunner::Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exch
     if (auto* transit = std::get_if<Transit>(&*task)) {
       RETURN_IF_ERROR(RunStep(stage, shift, exchange.get(), std::move(*transit)));
     } else {
-      report_(ReportTallies(stage, std::get<TallyRequest>(*task)));
+      shift.membership->Report(ReportTallies(stage, std::get<TallyRequest>(*task)));
     }
   }
   return OkStatus();
@@ -130,11 +165,7 @@ Status StageRunner::Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exch
 
 // A lone worker's failure travels on with its step. A member's leaves the group out of step, so it ends the epoch.
 Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange, Transit transit) {
-  {
-    const std::lock_guard lock(mutex_);
-    progress_.working = true;
-    ++progress_.steps;
-  }
+  NoteStep();
   const Clock::time_point start = Clock::now();
   Clock::duration waited{0};
   const auto await_masks = [&] {
@@ -143,14 +174,20 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
     waited += Clock::now() - asked;
     return masks;
   };
+  const auto take_draws = [&](std::span<const ScoredToken> draws) {
+    if (!draws.empty()) {
+      shift.membership->Report(LoopTokens{transit.step.epoch, transit.step.id, {draws.begin(), draws.end()}});
+      NoteStep();
+    }
+    return shift.inbox->MayLoop(transit.step.id);
+  };
   // The steps that were already on their way when one failed would save pages that were never computed.
   for (CacheOrder& order : transit.step.orders) {
-    if (spoiled_ == transit.step.epoch && order.action == CacheOrder::Action::kSave)
-      order.action = CacheOrder::Action::kFind;
+    if (spoiled_ && order.saves()) order.action = CacheOrder::Action::kFind;
   }
   Stage::Output output;
-  if (transit.status.ok()) {
-    StatusOr<Stage::Output> computed = stage.Run(transit.step, transit.activations, {exchange, await_masks});
+  if (transit.status.ok() && !transit.step.empty()) {
+    StatusOr<Stage::Output> computed = stage.Run(transit.step, transit.activations, {exchange, await_masks, take_draws});
     if (computed.ok()) {
       output = *std::move(computed);
     } else if (exchange != nullptr) {
@@ -160,22 +197,28 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
       transit.status = Error(StatusCode::kInternal, "worker {}: {}", order_.name, Message(computed.status()));
     }
   }
-  if (!transit.status.ok()) spoiled_ = transit.step.epoch;
+  spoiled_ = spoiled_ || !transit.status.ok();
   if (order_.spec.share.member != 0) return OkStatus();
 
   transit.busy.push_back(Clock::now() - start - waited);
   transit.missed.insert(transit.missed.end(), output.missed.begin(), output.missed.end());
   if (shift.next != nullptr) {
-    transit.activations = std::move(output.activations);
+    transit.activations = transit.step.PassOn() ? std::move(output.activations) : std::vector<float>();
     const int64_t bytes = shift.next->Send(std::move(transit));
     const std::lock_guard lock(mutex_);
     progress_.pipeline_bytes += bytes;
     return OkStatus();
   }
-  report_(StepReport{
+  shift.membership->Report(StepReport{
       {transit.step.epoch, transit.step.id, std::move(output.segments), std::move(transit.missed), transit.status},
       std::move(transit.busy)});
   return OkStatus();
+}
+
+void StageRunner::NoteStep() {
+  const std::lock_guard lock(mutex_);
+  progress_.working = true;
+  ++progress_.steps;
 }
 
 void StageRunner::NoteIdle(const Stage& stage) {
@@ -183,6 +226,7 @@ void StageRunner::NoteIdle(const Stage& stage) {
   progress_.working = false;
   progress_.expert_cache = stage.expert_cache_use();
   progress_.disk = stage.disk_use();
+  progress_.device = stage.device_use();
 }
 
 }  // namespace caravan

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <optional>
 #include <stop_token>
-#include <thread>
 
 #include "base/status.h"
 #include "proto/messages.h"
@@ -16,26 +15,29 @@
 namespace caravan {
 
 class Exchange;
-class GroupPort;
+struct Membership;
 class Stage;
 
 // What a stage works with during one epoch.
 struct Shift {
+  // Whose port the runner alone attends, and through which it sends a LinkReport and the answers to its tasks.
+  std::shared_ptr<const Membership> membership;
   std::shared_ptr<Inbox> inbox;  // closing it ends the shift
   std::optional<Meeting> group;
   std::unique_ptr<Link> next;  // null but for the leader of a stage before the last
 };
 
-// The thread that loads a stage and runs its steps, so that the network is served meanwhile. Thread-safe. Destroying it
-// cancels a load and every wait, and lets a step that is computing finish.
+// Loads a stage and runs its steps, on another thread than the one that serves the network. Thread-safe.
 class StageRunner {
  public:
-  // Sends to the coordinator. It is called on the runner's thread: with a LoadReport, and then in each shift with a
-  // LinkReport and the answers to its tasks.
-  using Reporter = std::function<void(PeerMessage)>;
+  explicit StageRunner(LoadOrder order) : order_(std::move(order)) {}
 
-  // `port` must outlive the runner, and is the runner's alone to attend.
-  StageRunner(LoadOrder order, GroupPort& port, Reporter report);
+  // Returns, with the stage released, if the load fails or on `stop`. That cancels a load and every wait, and lets a
+  // step that is computing finish.
+  void Run(const std::stop_token& stop);
+
+  // Calls `tell` with the outcome of the load, now or when it ends, in place of any that still waits for it.
+  void WhenLoaded(std::function<void(const Status&)> tell);
 
   // It starts once the shift before it has ended.
   void Begin(Shift shift);
@@ -43,27 +45,27 @@ class StageRunner {
   // What the runner knows of a heartbeat.
   Heartbeat Progress() const;
 
-  // Why the stage could not be loaded, if so.
-  Status failure() const;
+  // Nothing while it loads.
+  std::optional<Status> outcome() const;
 
  private:
   Status LoadAndServe(const std::stop_token& stop);
+  void EndLoad(const Status& outcome);
   Status Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exchange>& exchange);
   Status RunStep(Stage& stage, const Shift& shift, Exchange* exchange, Transit transit);
+  void NoteStep();
   void NoteIdle(const Stage& stage);
 
-  LoadOrder order_;               // these two are the thread's alone
-  std::optional<Epoch> spoiled_;  // the latest in which a step failed
-  GroupPort& port_;
-  const Reporter report_;
+  LoadOrder order_;       // these two are the thread's alone
+  bool spoiled_ = false;  // a step of this shift has failed
 
   mutable std::mutex mutex_;
   std::condition_variable_any begun_;
   std::optional<Shift> next_shift_;
   Heartbeat progress_{.working = true};
-  Status failure_;
-
-  std::jthread thread_;
+  std::optional<Status> outcome_;
+  std::function<void(const Status&)> tell_;
+  int64_t faults_at_load_ = 0;
 };
 
 }  // namespace caravan

@@ -2,270 +2,168 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
+#include <condition_variable>
+#include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <thread>
 #include <utility>
 
-#include "base/address.h"
+#include "base/file.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 #include "base/machine.h"
-#include "model/checkpoint.h"
-#include "proto/transport.h"
-#include "worker/group/group_port.h"
-#include "worker/group/link_probe.h"
-#include "worker/link.h"
-#include "worker/stage_runner.h"
+#include "kernels/cpu/isa.h"
+#include "worker/session.h"
 
 namespace caravan {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A worker may be started before its coordinator.
-constexpr std::chrono::seconds kJoinPatience{60};
-constexpr std::chrono::milliseconds kJoinRetry{200};
+// For a step to end and the stage to save what it must, once the worker is to exit.
+constexpr std::chrono::seconds kTimeToExit{30};
 
-struct Membership {
-  std::unique_ptr<Transport> transport;
-  std::unique_ptr<GroupPort> port;
-  ConnectionId coordinator = ConnectionId::kNone;
-};
-
-StatusOr<Membership> TryToJoin(const Address& coordinator, const Secret& secret, Clock::time_point deadline) {
-  Membership membership;
-  ASSIGN_OR_RETURN(membership.transport, Transport::Listen({coordinator.host, 0}, secret));
-  ASSIGN_OR_RETURN(membership.coordinator, membership.transport->Dial(coordinator));
-  while (const std::optional<Transport::Event> event = membership.transport->Next(deadline)) {
-    if (event->connection != membership.coordinator) continue;
-    if (const auto* closed = std::get_if<Transport::Closed>(&event->what)) return closed->reason;
-    ASSIGN_OR_RETURN(membership.port, GroupPort::Open(coordinator.host, secret));
-    return membership;
-  }
-  return Error(StatusCode::kUnavailable, "no cluster answers there");
-}
-
-StatusOr<Membership> Join(const Address& coordinator, const std::filesystem::path& credentials) {
-  const Clock::time_point deadline = Clock::now() + kJoinPatience;
-  for (int attempt = 0;; ++attempt) {
-    // Dialling with no real secret tells a coordinator that has yet to start from one that is someone else's.
-    const Secret secret = Secret::Find(credentials, coordinator.port).value_or(Secret::Generate());
-    StatusOr<Membership> membership = TryToJoin(coordinator, secret, deadline);
-    if (absl::IsUnauthenticated(membership.status())) {
-      ASSIGN_OR_RETURN(const Secret latest, Secret::Find(credentials, coordinator.port));
-      if (!latest.Matches(secret.text())) continue;
-      return Error(StatusCode::kUnauthenticated,
-                   "the credentials in {} are another cluster's; pass this one's folder as --credentials",
-                   credentials.string());
-    }
-    if (!absl::IsUnavailable(membership.status())) return membership;
-    if (Clock::now() >= deadline) {
-      return Error(StatusCode::kUnavailable, "{} after {} s; start the coordinator, and give --join its cluster_listen",
-                   Message(membership.status()), kJoinPatience.count());
-    }
-    if (attempt == 0) Log(LogLevel::kInfo, "waiting for a coordinator at {}", coordinator.ToString());
-    std::this_thread::sleep_for(kJoinRetry);
-  }
-}
-
-ProbeReport Probe(GroupPort& port, const Meeting& pair, const std::stop_token& stop) {
-  const StatusOr<std::unique_ptr<Exchange>> exchange = port.Attend(pair, stop);
-  if (!exchange.ok()) return {exchange.status()};
-  const std::stop_callback abort(stop, [&] { (*exchange)->Abort(); });
-  const StatusOr<LinkSpeed> speed = MeasureLink(**exchange);
-  return {speed.status(), speed.value_or(LinkSpeed{})};
-}
-
-// Serves the connections of a worker that has joined.
-class Worker {
+// Tells a probe that the worker's loop turns, and what it does.
+class HealthFile {
  public:
-  Worker(Membership membership, bool pinned)
-      : transport_(std::move(membership.transport)),
-        port_(std::move(membership.port)),
-        coordinator_(membership.coordinator),
-        pinned_(pinned) {}
+  explicit HealthFile(std::filesystem::path path) : path_(std::move(path)) {}
+  HealthFile(const HealthFile&) = delete;
+  HealthFile& operator=(const HealthFile&) = delete;
+  ~HealthFile() {
+    std::error_code ignored;
+    if (written_) std::filesystem::remove(path_, ignored);
+  }
 
-  Status Run(Hello hello) {
-    hello.address = transport_->address();
-    hello.group = port_->address();
-    Report(std::move(hello));
-    for (Clock::time_point heartbeat_due = Clock::now(); !outcome_;) {
-      if (Clock::now() >= heartbeat_due) {
-        SendHeartbeat();
-        heartbeat_due = Clock::now() + kHeartbeatPeriod;
-      }
-      if (std::optional<Transport::Event> event = transport_->Next(heartbeat_due)) {
-        std::visit([&](auto& what) { On(event->connection, std::move(what)); }, event->what);
-      }
-    }
-    const Status failure = runner_ ? runner_->failure() : OkStatus();
-    return failure.ok() ? *outcome_ : failure;
+  // In place, so that a reader never finds it absent or empty.
+  Status Write(std::string_view state) {
+    if (path_.empty() || Clock::now() < due_) return OkStatus();
+    due_ = Clock::now() + std::chrono::milliseconds(750);
+    const std::string line = fmt::format("{}\n", state);
+    ASSIGN_OR_RETURN(const File file, File::OpenToWrite(path_));
+    written_ = true;
+    RETURN_IF_ERROR(file.WriteAt(0, line));
+    return file.Truncate(std::ssize(line));
   }
 
  private:
-  // What it has of an epoch.
-  struct Links {
-    std::shared_ptr<Inbox> inbox;
-    std::optional<Meeting> group;
-    std::vector<ConnectionId> next;
-    size_t unanswered = 0;  // of `next`
-  };
-
-  // For any thread.
-  void Report(PeerMessage message) { transport_->Send(coordinator_, std::move(message)); }
-
-  void SendHeartbeat() {
-    Heartbeat heartbeat = runner_ ? runner_->Progress() : Heartbeat{};
-    heartbeat.resident_bytes = ResidentBytes(getpid());
-    if (share_.size() > 1) {
-      heartbeat.group_bytes = port_->sent_bytes() - probe_bytes_;
-      heartbeat.memory_peers = port_->memory_pipes();
-      heartbeat.network_peers = port_->network_pipes();
-    }
-    Report(heartbeat);
-  }
-
-  bool LeadsOn(ConnectionId connection) const { return links_ && std::ranges::count(links_->next, connection) > 0; }
-
-  void On(ConnectionId connection, Transport::Opened /*opened*/) {
-    if (LeadsOn(connection) && --links_->unanswered == 0) BeginShift();
-  }
-
-  void On(ConnectionId connection, const Transport::Closed& closed) {
-    if (connection == coordinator_) outcome_ = At("lost the coordinator", closed.reason);
-    if (LeadsOn(connection)) ReportLostLink(closed.reason);
-  }
-
-  void On(ConnectionId connection, PeerMessage message) {
-    if (auto* transit = std::get_if<Transit>(&message)) {
-      const Epoch epoch = transit->step.epoch;
-      if (links_) links_->inbox->Post(epoch, std::move(*transit));
-    } else if (connection != coordinator_) {
-      transport_->Close(connection);
-    } else if (const Status status = std::visit([&](auto& order) { return Obey(std::move(order)); }, message);
-               !status.ok()) {
-      outcome_ = status;
-    }
-  }
-
-  // What the coordinator may say. A failure ends the worker.
-  static Status OutOfTurn() { return Error(StatusCode::kInternal, "the coordinator sent a message out of turn"); }
-
-  static Status Obey(const PeerMessage& /*other*/) { return OutOfTurn(); }
-
-  Status Obey(const HeaderRequest& request) {
-    if (runner_) return OutOfTurn();
-    StatusOr<std::vector<FileHeader>> headers = ExportHeaders(request.model, request.names);
-    HeaderReport report{headers.status()};
-    if (headers.ok()) report.headers = *std::move(headers);
-    Report(std::move(report));
-    return OkStatus();
-  }
-
-  Status Obey(ProbeOrder order) {
-    if (runner_) return OutOfTurn();
-    prober_ = {};  // only one thread may attend the port
-    prober_ = std::jthread(
-        [this, pair = std::move(order.pair)](const std::stop_token& stop) { Report(Probe(*port_, pair, stop)); });
-    return OkStatus();
-  }
-
-  Status Obey(LoadOrder order) {
-    if (runner_) return OutOfTurn();
-    prober_ = {};
-    probe_bytes_ = port_->sent_bytes();
-    share_ = order.spec.share;
-    Log(LogLevel::kInfo, "joined as {}, with {}layers {}-{}", order.name, share_.size() > 1 ? "a share of " : "",
-        order.spec.layers.begin, order.spec.layers.end - 1);
-    if (pinned_) order.cpus.clear();
-    runner_.emplace(std::move(order), *port_, [this](PeerMessage report) { Report(std::move(report)); });
-    return OkStatus();
-  }
-
-  Status Obey(LinkOrder order) {
-    const bool fits = order.group
-                          ? order.group->member == share_.member && std::ssize(order.group->members) == share_.size()
-                          : share_.size() == 1;
-    if (!runner_ || !fits) return OutOfTurn();
-    DropLinks();
-    SendHeartbeat();  // so that a cluster that is ready knows what its loaded workers hold
-    links_ = Links{std::make_shared<Inbox>(order.epoch), std::move(order.group), {}, order.next.size()};
-    for (const Address& member : order.next) {
-      if (const StatusOr<ConnectionId> dialled = transport_->Dial(member); dialled.ok()) {
-        links_->next.push_back(*dialled);
-      } else {
-        ReportLostLink(dialled.status());
-      }
-    }
-    if (order.next.empty()) BeginShift();
-    return OkStatus();
-  }
-
-  Status Obey(Unlink /*unlink*/) {
-    DropLinks();
-    return OkStatus();
-  }
-
-  Status Obey(const PackedMasks& masks) { return links_ ? links_->inbox->Post(masks) : OkStatus(); }
-
-  Status Obey(const TallyRequest& request) {
-    if (links_) links_->inbox->Post(request.epoch, request);
-    return OkStatus();
-  }
-
-  Status Obey(const Dismissal& dismissal) {
-    outcome_ = dismissal.status;
-    return OkStatus();
-  }
-
-  void BeginShift() {
-    Shift shift{links_->inbox, links_->group};
-    if (!links_->next.empty()) shift.next = std::make_unique<StreamLink>(*transport_, links_->next);
-    runner_->Begin(std::move(shift));
-  }
-
-  void ReportLostLink(const Status& reason) {
-    Report(LinkReport{links_->inbox->epoch(),
-                      Error(StatusCode::kUnavailable, "its link to the next stage failed: {}", Message(reason))});
-  }
-
-  void DropLinks() {
-    if (!links_) return;
-    links_->inbox->Close();
-    for (const ConnectionId connection : links_->next) transport_->Close(connection);
-    links_.reset();
-  }
-
-  const std::unique_ptr<Transport> transport_;
-  const std::unique_ptr<GroupPort> port_;
-  const ConnectionId coordinator_;
-  const bool pinned_;  // by its own options, which outrank the cluster file
-  GroupShare share_;
-  int64_t probe_bytes_ = 0;
-  std::optional<Links> links_;
-  std::optional<Status> outcome_;
-
-  // Their threads use the transport and the port, so they end first.
-  std::jthread prober_;
-  std::optional<StageRunner> runner_;
+  const std::filesystem::path path_;
+  Clock::time_point due_;
+  bool written_ = false;
 };
+
+// Joins one coordinator after another.
+class Worker {
+ public:
+  Worker(const WorkerOptions& options, Hello hello, StageHolder& holder)
+      : given_(options), options_(options), hello_(std::move(hello)), holder_(holder), health_(options.health_file) {
+    if (options.external) interrupt_.emplace();
+  }
+
+  Status Run() {
+    RETURN_IF_ERROR(At("--health-file", health_.Write("waiting")));
+    for (std::optional<std::weak_ptr<Membership>> last;;) {
+      StatusOr<std::shared_ptr<Membership>> membership = Join(options_, last, [this] {
+        health_.Write("waiting").IgnoreError();
+        return Signal() == 0 ? OkStatus() : Status(StatusCode::kCancelled, "interrupted");
+      });
+      if (Signal() != 0) return OkStatus();
+      RETURN_IF_ERROR(At(fmt::format("cannot join {}", options_.join.ToString()), membership.status()));
+      last = *membership;
+
+      const Session::End end = Serve(*std::move(membership));
+      if (const auto* dismissal = std::get_if<Dismissal>(&end)) {
+        return holder_.failure().ok() ? dismissal->status : holder_.failure();
+      }
+      if (const auto* relocation = std::get_if<Relocation>(&end)) {
+        RETURN_IF_ERROR(Move(*relocation));
+        continue;
+      }
+      RETURN_IF_ERROR(holder_.failure());
+      const Status loss = At("lost the coordinator", std::get<Transport::Closed>(end).reason);
+      if (!options_.external) return loss;
+      Log(LogLevel::kWarning, "{}", Message(loss));
+      std::this_thread::sleep_for(kHeartbeatPeriod);  // one that hangs up at once is not to be hammered
+    }
+  }
+
+ private:
+  int Signal() const { return interrupt_ ? interrupt_->signal() : 0; }
+
+  Session::End Serve(std::shared_ptr<Membership> membership) {
+    Session session(std::move(membership), holder_, hello_);
+    for (std::optional<Clock::time_point> leave_by;;) {
+      health_.Write(session.Health()).IgnoreError();
+      if (std::optional<Session::End> end = session.Beat()) return *std::move(end);
+      if (Signal() == 0) continue;
+      if (!leave_by) {
+        if (Signal() != SIGTERM || !session.AskToLeave()) return Dismissal{};
+        Log(LogLevel::kInfo, "leaving once the cluster can do without it; a second signal ends it at once");
+        leave_by = Clock::now() + options_.leave_timeout;
+      }
+      if (Clock::now() >= *leave_by) return Dismissal{};
+    }
+  }
+
+  Status Move(const Relocation& to) {
+    if (!to.host.empty()) {
+      if (!given_.address.empty() && given_.address != to.host) {
+        return Invalid("--address is {}, but the cluster file gives node {} the address {}; leave out one of them",
+                       given_.address, given_.node, to.host);
+      }
+      options_.address = to.host;
+    }
+    if (!to.ports.IsAny()) {
+      if (!given_.ports.IsAny() && (given_.ports.first < to.ports.first || given_.ports.last > to.ports.last)) {
+        return Invalid("--ports is {}-{}, but the cluster file gives node {} the ports {}-{}; leave out one of them",
+                       given_.ports.first, given_.ports.last, given_.node, to.ports.first, to.ports.last);
+      }
+      if (given_.ports.IsAny()) options_.ports = to.ports;
+    }
+    return OkStatus();
+  }
+
+  const WorkerOptions& given_;
+  WorkerOptions options_;  // with what the cluster file adds
+  const Hello hello_;
+  StageHolder& holder_;
+  HealthFile health_;
+  std::optional<Interrupt> interrupt_;
+};
+
+// A step that hangs cannot be cancelled, and whoever restarts the worker waits for its exit.
+void ReleaseOrExit(std::unique_ptr<StageHolder> holder, const Status& outcome) {
+  const std::jthread watchdog([&outcome](const std::stop_token& released) {
+    std::mutex mutex;
+    std::unique_lock lock(mutex);
+    std::condition_variable_any sleeper;
+    if (sleeper.wait_for(lock, released, kTimeToExit, [&] { return released.stop_requested(); })) return;
+    Log(LogLevel::kError, "{}; its stage is still busy after {} s", outcome.ok() ? "stopping" : Message(outcome),
+        kTimeToExit.count());
+    std::_Exit(outcome.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
+  });
+  holder.reset();
+}
 
 }  // namespace
 
 Status RunWorker(const WorkerOptions& options) {
-  RETURN_IF_ERROR(RequireLoopback(options.join));
   if (!options.cpus.empty()) RETURN_IF_ERROR(PinThread(options.cpus));
-  const Machine machine = ProbeMachine();
-  StatusOr<Membership> membership = Join(options.join, options.credentials);
-  RETURN_IF_ERROR(At(fmt::format("cannot join {}", options.join.ToString()), membership.status()));
-  return Worker(*std::move(membership), !options.cpus.empty())
-      .Run({.version = std::string(ClusterVersion()),
-            .node = options.node,
-            .index = options.index,
-            .pid = getpid(),
-            .memory_bytes = machine.memory_bytes,
-            .cores = static_cast<int>(AllowedCpus().size())});
+  ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
+  Hello hello{.version = std::string(ClusterVersion()),
+              .node = options.node,
+              .index = options.index,
+              .pid = getpid(),
+              .memory_bytes = ProbeMachine().memory_bytes,
+              .cores = static_cast<int>(AllowedCpus().size()),
+              .instance = NewIdentity(),
+              .machine = options.machine,
+              .processor = std::string(isa.name)};
+  auto holder = std::make_unique<StageHolder>(!options.cpus.empty());
+  Status outcome = Worker(options, std::move(hello), *holder).Run();
+  ReleaseOrExit(std::move(holder), outcome);
+  return outcome;
 }
 
 }  // namespace caravan

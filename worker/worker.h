@@ -39,8 +39,9 @@ struct WorkerOptions {
   std::filesystem::path health_file;
 };
 
-// Takes over the process, which must have no other thread yet. Returns success when the coordinator stops the cluster,
-// and an error when it cannot be reached, turns the worker away or vanishes, or when the stage cannot be loaded.
+// Takes over the process, which must have no other thread yet. Returns success when the worker is no longer needed or
+// has been asked to stop, and an error when it is turned away or cannot load its stage, or, unless it is external, when
+// the coordinator cannot be reached or vanishes.
 Status RunWorker(const WorkerOptions& options);
 
 }  // namespace caravan

@@ -1,0 +1,117 @@
+#include "worker/membership.h"
+
+#include <chrono>
+#include <thread>
+
+#include "base/log.h"
+
+namespace caravan {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// An external worker then says again what it waits for, and any other gives up.
+constexpr std::chrono::seconds kJoinPatience{60};
+constexpr std::chrono::milliseconds kJoinRetry{200};
+
+// Every failure that another try may mend is kUnavailable.
+class Attempt {
+ public:
+  Attempt(const WorkerOptions& options, bool ports_may_clear, const std::function<Status()>& check)
+      : options_(options), ports_may_clear_(ports_may_clear), check_(check) {}
+
+  StatusOr<Membership> Run() const {
+    const StatusOr<Credentials> found = Find();
+    if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
+    // Dialling with made-up credentials tells a coordinator that has yet to start from one that is someone else's.
+    const Credentials credentials = found.ok() ? *found : Credentials::Generate();
+    StatusOr<Membership> membership = Dial(credentials);
+    if (!absl::IsUnauthenticated(membership.status()) || options_.given_credentials) return membership;
+
+    const StatusOr<Credentials> latest = Find();
+    if (!latest.ok()) return Status(StatusCode::kUnauthenticated, latest.status().message());
+    if (!latest->secret().Matches(credentials.secret().text())) {
+      return Error(StatusCode::kUnavailable, "its credentials have just changed");
+    }
+    return Error(StatusCode::kUnauthenticated,
+                 "the credentials in {} are another cluster's; pass this one's folder as --credentials",
+                 options_.credentials.string());
+  }
+
+ private:
+  StatusOr<Credentials> Find() const {
+    if (options_.given_credentials) return *options_.given_credentials;
+    return Credentials::Find(options_.credentials, options_.join);
+  }
+
+  StatusOr<Listening> Where() const {
+    Listening where(options_.address, options_.ports.first);
+    where.last_port = options_.ports.last;
+    where.advertised = options_.address;
+    if (!options_.address.empty()) return where;
+    const StatusOr<std::string> route = RouteTo(options_.join.host);
+    if (!route.ok()) return Status(StatusCode::kUnavailable, route.status().message());
+    where.address.host = *route;
+    return where;
+  }
+
+  Status CannotListen(const Status& status) const {
+    return {ports_may_clear_ ? StatusCode::kUnavailable : StatusCode::kFailedPrecondition, status.message()};
+  }
+
+  StatusOr<Membership> Dial(const Credentials& credentials) const {
+    ASSIGN_OR_RETURN(const Listening where, Where());
+    StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(where, credentials);
+    if (!transport.ok()) return CannotListen(transport.status());
+    Membership membership{*std::move(transport)};
+    ASSIGN_OR_RETURN(membership.coordinator, membership.transport->Dial(options_.join));
+    RETURN_IF_ERROR(AwaitAnswer(membership));
+    StatusOr<std::unique_ptr<GroupPort>> port = GroupPort::Open(where, credentials);
+    if (!port.ok()) return CannotListen(port.status());
+    membership.port = *std::move(port);
+    return membership;
+  }
+
+  Status AwaitAnswer(const Membership& membership) const {
+    for (const Clock::time_point deadline = Clock::now() + kJoinPatience; Clock::now() < deadline;) {
+      RETURN_IF_ERROR(check_());
+      const std::optional<Transport::Event> event = membership.transport->Next(Clock::now() + kJoinRetry);
+      if (!event || event->connection != membership.coordinator) continue;
+      const auto* closed = std::get_if<Transport::Closed>(&event->what);
+      return closed != nullptr ? closed->reason : OkStatus();
+    }
+    return Error(StatusCode::kUnavailable, "no cluster answers there");
+  }
+
+  const WorkerOptions& options_;
+  const bool ports_may_clear_;
+  const std::function<Status()>& check_;
+};
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
+                                           const std::optional<std::weak_ptr<Membership>>& last,
+                                           const std::function<Status()>& check) {
+  const Clock::time_point start = Clock::now();
+  for (Clock::time_point reminder = start;;) {
+    StatusOr<Membership> membership = Attempt(options, last && !last->expired(), check).Run();
+    if (membership.ok()) return std::make_shared<Membership>(*std::move(membership));
+
+    // Weights take long to load, so one that has been a member also waits for its credentials to be put right.
+    const Status& failure = membership.status();
+    if (!absl::IsUnavailable(failure) && !(last && absl::IsUnauthenticated(failure))) return failure;
+    if (!options.external && Clock::now() >= start + kJoinPatience) {
+      return Error(StatusCode::kUnavailable, "{} after {} s; check that this node can reach cluster_listen",
+                   Message(failure), kJoinPatience.count());
+    }
+    if (Clock::now() >= reminder) {
+      Log(LogLevel::kInfo, "waiting for a coordinator at {}: {}", options.join.ToString(), Message(failure));
+      reminder = Clock::now() + kJoinPatience;
+    }
+    RETURN_IF_ERROR(check());
+    std::this_thread::sleep_for(kJoinRetry);
+  }
+}
+
+}  // namespace caravan

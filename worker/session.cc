@@ -1,0 +1,213 @@
+#include "worker/session.h"
+
+#include <utility>
+
+#include "model/checkpoint.h"
+#include "worker/group/link_probe.h"
+#include "worker/link.h"
+
+namespace caravan {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+Status OutOfTurn() { return Error(StatusCode::kInternal, "the coordinator sent a message out of turn"); }
+
+ProbeReport Probe(GroupPort& port, const Meeting& pair, const std::stop_token& stop) {
+  const StatusOr<std::unique_ptr<Exchange>> exchange = port.Attend(pair, stop);
+  if (!exchange.ok()) return {exchange.status()};
+  const std::stop_callback abort(stop, [&] { (*exchange)->Abort(); });
+  const StatusOr<LinkSpeed> speed = MeasureLink(**exchange);
+  return {speed.status(), speed.value_or(LinkSpeed{})};
+}
+
+}  // namespace
+
+Session::Session(std::shared_ptr<Membership> membership, StageHolder& holder, Hello hello)
+    : membership_(std::move(membership)), transport_(*membership_->transport), holder_(holder) {
+  hello.address = transport_.address();
+  hello.group = membership_->port->address();
+  hello.holding = holder.holding();
+  membership_->Report(std::move(hello));
+}
+
+Session::~Session() {
+  DropLinks();
+  transport_.Close(membership_->coordinator);
+}
+
+std::optional<Session::End> Session::Beat() {
+  SendHeartbeat();
+  for (const Clock::time_point due = Clock::now() + kHeartbeatPeriod; !end_ && Clock::now() < due;) {
+    if (std::optional<Transport::Event> event = transport_.Next(due)) {
+      std::visit([&](auto& what) { On(event->connection, std::move(what)); }, event->what);
+    }
+  }
+  return end_;
+}
+
+bool Session::AskToLeave() {
+  if (has_orders_) membership_->Report(Leave{});
+  return has_orders_;
+}
+
+std::string_view Session::Health() const {
+  if (links_) return "serving";
+  return share_ && !holder_.runner()->outcome() ? "loading" : "joined";
+}
+
+// A load may outlast the session, and must not keep its ports.
+StageHolder::Reporter Session::reporter() const {
+  return [weak = std::weak_ptr(membership_)](PeerMessage message) {
+    if (const std::shared_ptr<Membership> membership = weak.lock()) membership->Report(std::move(message));
+  };
+}
+
+void Session::SendHeartbeat() {
+  Heartbeat heartbeat = holder_.Progress();
+  if (share_ && share_->size() > 1) {
+    const GroupPort& port = *membership_->port;
+    heartbeat.group_bytes = port.sent_bytes() - probe_bytes_;
+    heartbeat.memory_peers = port.memory_pipes();
+    heartbeat.network_peers = port.network_pipes();
+  }
+  membership_->Report(heartbeat);
+}
+
+void Session::On(ConnectionId connection, Transport::Opened /*opened*/) {
+  if (links_ && links_->peers.contains(connection) && --links_->unanswered == 0) BeginShift();
+}
+
+void Session::On(ConnectionId connection, const Transport::Closed& closed) {
+  if (connection == membership_->coordinator) end_ = closed;
+  if (links_ && links_->peers.contains(connection)) ReportLostLink(links_->peers.at(connection), closed.reason);
+}
+
+void Session::On(ConnectionId connection, PeerMessage message) {
+  if (auto* transit = std::get_if<Transit>(&message)) {
+    const Epoch epoch = transit->step.epoch;
+    if (links_) links_->inbox->Post(epoch, std::move(*transit));
+  } else if (connection != membership_->coordinator) {
+    transport_.Close(connection);
+  } else if (const Status status = std::visit([&](auto& order) { return Obey(std::move(order)); }, message);
+             !status.ok()) {
+    end_ = Dismissal{status};
+  }
+}
+
+Status Session::Obey(const PeerMessage& /*other*/) { return OutOfTurn(); }
+
+Status Session::Obey(Relocation relocation) {
+  end_ = std::move(relocation);
+  return OkStatus();
+}
+
+Status Session::Obey(const HeaderRequest& request) {
+  if (has_orders_) return OutOfTurn();
+  StatusOr<std::vector<FileHeader>> headers = ExportHeaders(request.model, request.names);
+  HeaderReport report{headers.status()};
+  if (headers.ok()) report.headers = *std::move(headers);
+  membership_->Report(std::move(report));
+  return OkStatus();
+}
+
+Status Session::Obey(ProbeOrder order) {
+  if (share_) return OutOfTurn();
+  prober_ = {};  // only one thread may attend the port
+  prober_ = std::jthread([this, pair = std::move(order.pair)](const std::stop_token& stop) {
+    ProbeReport report = Probe(*membership_->port, pair, stop);
+    if (!stop.stop_requested()) membership_->Report(std::move(report));
+  });
+  return OkStatus();
+}
+
+Status Session::Obey(FetchOrder fetch) {
+  has_orders_ = true;
+  holder_.Fetch(std::move(fetch.order), reporter());
+  return OkStatus();
+}
+
+Status Session::Obey(LoadOrder order) {
+  has_orders_ = true;
+  prober_ = {};
+  DropLinks();
+  probe_bytes_ = membership_->port->sent_bytes();
+  share_ = order.spec.share;
+  holder_.Load(std::move(order), reporter());
+  return OkStatus();
+}
+
+Status Session::Obey(const Release& release) {
+  DropLinks();
+  share_.reset();
+  holder_.Unload(release, reporter());
+  return OkStatus();
+}
+
+Status Session::Obey(LinkOrder order) {
+  if (!share_) return OutOfTurn();
+  const bool fits = order.group
+                        ? order.group->member == share_->member && std::ssize(order.group->members) == share_->size()
+                        : share_->size() == 1;
+  if (!fits) return OutOfTurn();
+  DropLinks();
+  SendHeartbeat();  // so that a cluster that is ready knows what its loaded workers hold
+  links_ = Links{.inbox = std::make_shared<Inbox>(order.epoch),
+                 .group = std::move(order.group),
+                 .unanswered = order.next.size() + order.watched.size()};
+  for (const Address& member : order.next) links_->next.push_back(Reach(member));
+  for (const Address& member : order.watched) Reach(member);
+  if (links_->unanswered == 0) BeginShift();
+  return OkStatus();
+}
+
+Status Session::Obey(Unlink /*unlink*/) {
+  DropLinks();
+  return OkStatus();
+}
+
+Status Session::Obey(const PackedMasks& masks) { return links_ ? links_->inbox->Post(masks) : OkStatus(); }
+
+Status Session::Obey(const LoopStop& stop) {
+  if (links_) links_->inbox->Post(stop);
+  return OkStatus();
+}
+
+Status Session::Obey(const TallyRequest& request) {
+  if (links_) links_->inbox->Post(request.epoch, request);
+  return OkStatus();
+}
+
+Status Session::Obey(Dismissal dismissal) {
+  end_ = std::move(dismissal);
+  return OkStatus();
+}
+
+ConnectionId Session::Reach(const Address& peer) {
+  const StatusOr<ConnectionId> dialled = transport_.Dial(peer);
+  if (dialled.ok()) {
+    links_->peers[*dialled] = peer;
+  } else {
+    ReportLostLink(peer, dialled.status());
+  }
+  return dialled.value_or(ConnectionId::kNone);
+}
+
+void Session::BeginShift() {
+  Shift shift{membership_, links_->inbox, links_->group};
+  if (!links_->next.empty()) shift.next = std::make_unique<StreamLink>(transport_, links_->next);
+  holder_.runner()->Begin(std::move(shift));
+}
+
+void Session::ReportLostLink(const Address& peer, const Status& reason) {
+  membership_->Report(LinkReport{links_->inbox->epoch(), {StatusCode::kUnavailable, reason.message()}, peer});
+}
+
+void Session::DropLinks() {
+  if (!links_) return;
+  links_->inbox->Close();
+  for (const auto& [connection, address] : links_->peers) transport_.Close(connection);
+  links_.reset();
+}
+
+}  // namespace caravan
