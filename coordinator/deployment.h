@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "base/file_header.h"
-#include "base/machine.h"
 #include "coordinator/cluster_config.h"
 #include "coordinator/plan.h"
 #include "coordinator/schedule/limits.h"
@@ -16,29 +15,21 @@ namespace caravan {
 
 class Checkpoint;
 
-// It keeps what it needs of its arguments, which are the same for every plan of a cluster.
-class Deployment {
- public:
-  // `headers` are for the files that a worker may lack.
-  Deployment(ClusterConfig config, const Checkpoint& checkpoint, std::vector<FileHeader> headers);
+// What is the same for every plan of a cluster.
+struct Deployment {
+  static Deployment Of(const Checkpoint& checkpoint, std::vector<FileHeader> headers);
 
-  // For plan.workers[worker].
-  LoadOrder OrderFor(const Plan& plan, size_t worker) const;
+  // Without its headers and ticket. `config` has the worker's node.
+  LoadOrder OrderFor(const ClusterConfig& config, const PlannedWorker& worker) const;
 
-  // All but what depends on the coordinator's options.
-  SchedulerLimits LimitsOf(const Plan& plan) const;
+  // All but what depends on the coordinator's options, and on the workers' processors.
+  SchedulerLimits LimitsOf(const ClusterConfig& config, const Plan& plan) const;
 
-  // Whether another process may take the place of a worker that is lost.
-  bool IsReplaceable(const PlannedWorker& worker) const { return NodeOf(config_, worker).launch == Launch::kExternal; }
-
- private:
-  ClusterConfig config_;
-  Machine machine_ = ProbeMachine();
-  std::string model_;
-  uint64_t fingerprint_;
-  int vocabulary_;
-  bool recurrent_;
-  std::vector<FileHeader> headers_;
+  std::string model;  // for a node that has no path of its own
+  uint64_t fingerprint = 0;
+  int vocabulary = 0;
+  bool recurrent = false;
+  std::vector<FileHeader> headers;  // for the files that a worker may lack
 };
 
 }  // namespace caravan

@@ -4,40 +4,55 @@
 #include <utility>
 
 #include "base/log.h"
-#include "base/size.h"
+#include "coordinator/schedule/rounding.h"
 
 namespace caravan {
 namespace {
 
+using std::chrono::milliseconds;
+
 // For dismissed workers to hang up.
 constexpr std::chrono::seconds kFarewell{2};
 
-Status OutOfTurn() { return Invalid("it sent a message out of turn"); }
+// The likely cause of a broken link is an exit, which is about to be known and is the better message.
+constexpr milliseconds kTimeForBetterNews{300};
 
-void WarnIfShort(const Seat& seat) {
-  const PlannedWorker& planned = seat.planned();
-  if (seat.hello().memory_bytes < planned.planned_bytes) {
-    Log(LogLevel::kWarning, "{} is planned to hold {}, but its machine has {}; lower the node's `memory`", seat.Title(),
-        FormatBytes(planned.planned_bytes), FormatBytes(seat.hello().memory_bytes));
-  }
-  if (seat.hello().cores < planned.spec.threads) {
-    Log(LogLevel::kWarning, "{} runs {} threads on {} CPUs; lower the node's `threads`", seat.Title(),
-        planned.spec.threads, seat.hello().cores);
-  }
-}
+// Workers that still cannot reach each other are kept apart for this long, if a plan allows.
+constexpr int kMostLinkFailures = 2;
+constexpr std::chrono::seconds kShunning{30};
+
+constexpr int kNcclSlowdown = 4;  // of linking
+
+Status OutOfTurn() { return Invalid("it sent a message out of turn"); }
 
 }  // namespace
 
-Supervisor::Supervisor(Client& client, Transport& transport, const Deployment& deployment, Plan plan, Replanner replan,
-                       const Patience& patience)
+Supervisor::Supervisor(Client& client, Transport& transport, Deployment deployment, ClusterConfig config, Plan plan,
+                       const Options& options)
     : client_(client),
       transport_(transport),
-      deployment_(deployment),
-      replan_(std::move(replan)),
-      patience_(patience),
-      plan_(std::move(plan)),
-      roster_(plan_) {
-  if (replan_) survey_.emplace(plan_);
+      deployment_(std::move(deployment)),
+      config_(std::move(config)),
+      patience_(options.patience),
+      crew_(options.crew),
+      recovers_(options.recovers),
+      roster_(config_.nodes, crew_ != nullptr),
+      may_inherit_(crew_ != nullptr &&
+                   std::ranges::count(config_.nodes, Launch::kExternal, &NodeConfig::launch) == std::ssize(config_.nodes)),
+      must_weigh_(crew_ != nullptr && options.weigh_links) {
+  CARAVAN_CHECK(crew_ != nullptr || !plan.workers.empty());
+  if (!plan.workers.empty()) Enforce(casting_.Given(std::move(plan)));
+}
+
+const Seat* Supervisor::FirstIn(Phase phase) const {
+  for (const SeatId& id : lineup_.seats) {
+    if (const Seat& seat = roster_.at(id); seat.holder.phase == phase) return &seat;
+  }
+  return nullptr;
+}
+
+bool Supervisor::AllIn(Phase phase) const {
+  return std::ranges::all_of(lineup_.seats, [&](const SeatId& id) { return roster_.at(id).holder.phase == phase; });
 }
 
 Status Supervisor::Refusal() const {
@@ -47,17 +62,27 @@ Status Supervisor::Refusal() const {
 
 std::string Supervisor::Detail() const {
   if (In(ClusterState::kReady) || In(ClusterState::kStopping)) return std::string(Message(trouble_));
-  if (const Seat* seat = roster_.FirstIn(Phase::kAbsent)) return fmt::format("waiting for {} to join", seat->Title());
-  if (const Seat* seat = roster_.FirstIn(Phase::kLoading)) return fmt::format("{} is loading", seat->Title());
+  if (lineup_.seats.empty()) {
+    if (const std::optional<std::string> node = UnheardNode()) return fmt::format("waiting for node {} to join", *node);
+    return trouble_.ok() ? "waiting for workers to join" : fmt::format("waiting for more workers: {}", Message(trouble_));
+  }
+  if (const Seat* seat = FirstIn(Phase::kAbsent)) return fmt::format("waiting for {} to join", seat->Title());
+  if (const Seat* seat = FirstIn(Phase::kReleasing)) return fmt::format("{} is releasing its layers", seat->Title());
+  if (const Seat* seat = FirstIn(Phase::kLoading)) {
+    return fmt::format("{} is {}", seat->Title(), seat->holder.IsDownloading() ? "downloading" : "loading");
+  }
   if (const std::optional<LinkSurvey::Pair> pair = survey_ ? survey_->current() : std::nullopt) {
-    return fmt::format("the link between nodes {} and {} is being measured", plan_.workers[pair->front()].node,
-                       plan_.workers[pair->back()].node);
+    return fmt::format("the link between nodes {} and {} is being measured", lineup_.seats[pair->front()].node,
+                       lineup_.seats[pair->back()].node);
   }
   return "the stages are linking";
 }
 
 bool Supervisor::HasStopped() const {
-  return In(ClusterState::kStopping) && (roster_.AllIn(Phase::kAbsent) || waited_ > kFarewell);
+  const auto has_to_go = [&](const Seat& seat) {
+    return seat.IsTaken() && (!seat.IsExternal() || farewell_ == Farewell::kDismissAll);
+  };
+  return In(ClusterState::kStopping) && (std::ranges::none_of(roster_.seats(), has_to_go) || waited_ > kFarewell);
 }
 
 void Supervisor::Handle(Transport::Event event) {
@@ -67,34 +92,70 @@ void Supervisor::Handle(Transport::Event event) {
 void Supervisor::On(ConnectionId /*connection*/, Transport::Opened /*opened*/) {}
 
 void Supervisor::On(ConnectionId connection, const Transport::Closed& closed) {
-  if (Seat* seat = roster_.Find(connection)) {
-    Lose(*seat, seat->Blame(absl::IsUnavailable(closed.reason) ? "it has exited" : Message(closed.reason)));
-  }
+  std::erase_if(arrivals_, [&](const Arrival& arrival) { return arrival.connection == connection; });
+  Seat* seat = roster_.Find(connection);
+  if (seat == nullptr) return;
+  const char* gone = seat->holder.hello.address.IsLoopback() ? "it has exited" : "it has exited or is cut off";
+  Lose(*seat, seat->Blame(absl::IsUnavailable(closed.reason) ? gone : Message(closed.reason)), Cause::kExit);
+  Advance();
 }
 
 void Supervisor::On(ConnectionId connection, PeerMessage message) {
+  const bool is_routine = std::holds_alternative<StepReport>(message) || std::holds_alternative<LoopTokens>(message) ||
+                          std::holds_alternative<Heartbeat>(message);
   if (Seat* seat = roster_.Find(connection)) {
     if (In(ClusterState::kStopping)) return;
     const Status status = std::visit([&](auto& content) { return Hear(*seat, std::move(content)); }, message);
-    if (!status.ok()) Lose(*seat, seat->Blame(Message(status)));
+    if (!status.ok()) Lose(*seat, seat->Blame(Message(status)), Cause::kBreach);
   } else if (auto* hello = std::get_if<Hello>(&message)) {
-    Admit(connection, std::move(*hello));
+    Greet(connection, std::move(*hello));
+  }
+  if (!is_routine) Advance();
+}
+
+void Supervisor::Greet(ConnectionId connection, Hello hello) {
+  if (std::ranges::count(arrivals_, connection, &Arrival::connection) > 0) return;
+  const StatusOr<NodeConfig> node = CheckHello(hello, config_.nodes);
+  if (In(ClusterState::kStopping)) {
+    const bool stays = node.ok() && node->launch == Launch::kExternal && farewell_ == Farewell::kKeepExternal;
+    if (!stays) transport_.Send(connection, Dismissal{});
+  } else if (!node.ok()) {
+    TurnAway(connection, hello, node.status());
+    const bool is_awaited = std::ranges::count(config_.nodes, hello.node, &NodeConfig::name) > 0;
+    if (is_awaited && In(ClusterState::kStarting) && absl::IsFailedPrecondition(node.status())) {
+      Halt(Error(StatusCode::kUnavailable, "node {}: {}", hello.node, Message(node.status())));
+    }
+  } else if (std::optional<Relocation> relocation = RelocationFor(hello, *node)) {
+    transport_.Send(connection, *std::move(relocation));
+  } else {
+    arrivals_.push_back({connection, std::move(hello)});
   }
 }
 
-void Supervisor::Admit(ConnectionId connection, Hello hello) {
-  if (In(ClusterState::kStopping)) return transport_.Send(connection, Dismissal{});
-  const StatusOr<Seat*> vacant = roster_.SeatFor(hello);
-  if (!vacant.ok()) {
-    Log(LogLevel::kWarning, "turned away process {}: {}", hello.pid, Message(vacant.status()));
-    return transport_.Send(connection, Dismissal{vacant.status()});
+// False while it has to wait.
+bool Supervisor::TryToSeat(Arrival& arrival) {
+  const StatusOr<Seat*> found = roster_.SeatFor(arrival.hello, arrival.waited, patience_);
+  if (!found.ok()) {
+    TurnAway(arrival.connection, arrival.hello, found.status());
+    return true;
   }
-  Seat& seat = **vacant;
-  seat.Take(connection, std::move(hello));
-  Log(LogLevel::kDebug, "{} has joined", seat.Title());
-  if (!survey_) return OrderLoad(seat);
-  seat.Enter(Phase::kMeasuring);
-  if (roster_.AllIn(Phase::kMeasuring)) ContinueSurvey();
+  if (*found == nullptr) return false;
+  Seat& seat = **found;
+  if (crew_ != nullptr && !seat.IsExternal() && (seat.IsTaken() || seat.process != Seat::Process::kRunning)) {
+    TurnAway(arrival.connection, arrival.hello, Invalid("`caravan up` starts the workers of node {}", seat.id.node));
+    return true;
+  }
+  if (seat.IsTaken()) Lose(seat, seat.Blame("it has joined again"), Cause::kDisplaced);
+  roster_.Take(seat, arrival.connection, std::move(arrival.hello));
+  const bool is_news = !seat.needed && seat.wanted;
+  Log(is_news ? LogLevel::kInfo : LogLevel::kDebug, "{} has joined", seat.Title());
+  if (is_news || In(ClusterState::kStarting)) rescaler_.NoteArrival();
+  return true;
+}
+
+void Supervisor::TurnAway(ConnectionId connection, const Hello& hello, const Status& reason) {
+  Log(LogLevel::kWarning, "turned away process {} of node {:?}: {}", hello.pid, hello.node, Message(reason));
+  transport_.Send(connection, Dismissal{reason});
 }
 
 Status Supervisor::Hear(Seat& /*seat*/, const PeerMessage& /*other*/) { return OutOfTurn(); }
@@ -105,169 +166,346 @@ Status Supervisor::Hear(Seat& seat, const Heartbeat& heartbeat) {
 }
 
 Status Supervisor::Hear(Seat& seat, const ProbeReport& report) {
-  if (!roster_.AllIn(Phase::kMeasuring)) return OutOfTurn();
+  if (seat.holder.phase != Phase::kMeasuring) return OutOfTurn();
   RETURN_IF_ERROR(report.status);
-  ASSIGN_OR_RETURN(const bool measured, survey_->Record(roster_.IndexOf(seat), report.speed));
+  ASSIGN_OR_RETURN(const bool measured, survey_->Record(lineup_.PlaceOf(seat.id).value(), report.speed));
   if (measured) ContinueSurvey();
   return OkStatus();
 }
 
+Status Supervisor::Hear(Seat& seat, const FetchReport& report) {
+  if (report.ticket == 0 || report.ticket != seat.holder.fetch_ticket) return OkStatus();
+  seat.holder.fetch_ticket = 0;
+  if (report.status.ok()) return OkStatus();
+  const uint64_t digest = std::exchange(seat.holder.fetch_digest, 0);
+  if (!In(Change::Step::kPreparing) || change_->other.DigestFor(seat.id) != digest) return OkStatus();
+  const Status reason = Error(StatusCode::kUnavailable, "{}: {}", seat.Title(), Message(report.status));
+  GoBack(reason);
+  if (!lineup_.Has(seat.id)) Lose(seat, reason, Cause::kUnfit);
+  return OkStatus();
+}
+
 Status Supervisor::Hear(Seat& seat, const LoadReport& report) {
-  if (seat.phase() != Phase::kLoading) return OutOfTurn();
-  RETURN_IF_ERROR(report.status);
-  seat.Enter(Phase::kLoaded);
-  LinkIfLoaded();
+  Holder& holder = seat.holder;
+  if (report.ticket == 0 || report.ticket != holder.ticket) return OkStatus();
+  holder.ticket = 0;
+  if (holder.phase == Phase::kReleasing) {
+    holder.phase = Phase::kIdle;
+  } else if (report.status.ok()) {
+    holder.phase = Phase::kLoaded;
+    holder.tenure = report.tenure;
+    seat.absent = {};
+  } else {
+    const Status reason = seat.Blame(Message(report.status));
+    const uint64_t digest = std::exchange(holder.digest, 0);
+    holder.phase = Phase::kIdle;
+    // A part that only the new plan has is that plan's failure, and the worker may still hold its part of the old.
+    if (change_ && digest != (In(Change::Step::kSwitching) ? change_->other : lineup_).DigestFor(seat.id)) GoBack(reason);
+    if (!lineup_.Has(seat.id) || lineup_.DigestFor(seat.id) == digest) Lose(seat, reason, Cause::kUnfit);
+  }
   return OkStatus();
 }
 
 Status Supervisor::Hear(Seat& seat, const LinkReport& report) {
-  if (report.epoch != client_.epoch()) return OkStatus();
+  if (seat.holder.phase < Phase::kLinking || report.epoch != client_.epoch()) return OkStatus();
   if (report.status.ok()) {
-    if (seat.phase() != Phase::kLinking) return OutOfTurn();
-    seat.Enter(Phase::kServing);
-    if (roster_.AllIn(Phase::kServing)) BecomeReady();
-  } else if (absl::IsUnavailable(report.status)) {
-    // The likely cause is that another worker has exited, which is about to be known and is the better message.
-    if (broken_link_.ok()) broken_link_ = seat.Blame(Message(report.status));
-  } else {
-    // Its step would only fail again in the next epoch.
-    const Status failure = Error(StatusCode::kInternal, "{}: {}", seat.Title(), Message(report.status));
-    Interrupt(failure);
-    client_.FailAll(failure);
+    if (seat.holder.phase != Phase::kLinking) return OutOfTurn();
+    seat.holder.phase = Phase::kServing;
+    if (AllIn(Phase::kServing)) BecomeReady();
+  } else if (!absl::IsUnavailable(report.status)) {
+    const Status failure = Error(StatusCode::kUnavailable, "{}: {}", seat.Title(), Message(report.status));
+    if (In(ClusterState::kStarting)) return report.status;
+    const int stage = lineup_.plan.workers[lineup_.PlaceOf(seat.id).value()].stage;
+    Interrupt(failure, {.fault = Fault{Fault::Kind::kFailedStep, stage, std::string(Message(failure))}});
+  } else if (!broken_link_) {
+    const auto peer = std::ranges::find_if(
+        lineup_.seats, [&](const SeatId& id) { return roster_.at(id).holder.hello.address == report.peer; });
+    broken_link_ = {seat.Blame(Message(report.status)), seat.id};
+    if (peer == lineup_.seats.end()) return OkStatus();
+    broken_link_ = {seat.Blame(fmt::format("it cannot reach {} at {}: {}", roster_.at(*peer).Title(),
+                                           report.peer->ToString(), Message(report.status))),
+                    *peer};
   }
   return OkStatus();
 }
 
 Status Supervisor::Hear(Seat& seat, StepReport report) {
-  if (&seat != &roster_.Sampler() || std::ssize(report.busy) != plan_.StageCount()) return OutOfTurn();
-  const Status outcome = report.result.epoch == client_.epoch() ? report.result.status : OkStatus();
+  // Those of a past epoch may come from a worker that no longer samples.
+  if (report.result.epoch != client_.epoch()) return OkStatus();
+  if (seat.holder.connection != sampler_ || std::ssize(report.busy) != lineup_.plan.StageCount()) return OutOfTurn();
+  for (size_t i = 0; i < lineup_.seats.size(); ++i) {
+    roster_.at(lineup_.seats[i]).busy += report.busy[lineup_.plan.workers[i].stage];
+  }
+  const Status outcome = report.result.status;
   RETURN_IF_ERROR(client_.Take(std::move(report)));
-  // After a failed step, workers save nothing to disk for the rest of the epoch.
-  if (!outcome.ok() && !seat.planned().spec.disk_cache.folder.empty()) Interrupt(outcome);
+  if (outcome.ok()) {
+    NoteHealthy();
+  } else if (!config_.cache_dir.empty()) {
+    Interrupt(outcome);  // after a failed step, workers save nothing to disk for the rest of the epoch
+  }
   return OkStatus();
 }
 
-Status Supervisor::Hear(Seat& seat, TallyReport report) { return client_.Take(seat, std::move(report)); }
-
-void Supervisor::ContinueSurvey() {
-  waited_ = {};
-  if (const std::optional<LinkSurvey::Pair> pair = survey_->current()) {
-    const std::array ends{&roster_.seats()[pair->front()], &roster_.seats()[pair->back()]};
-    Meeting meeting{++meetings_, 0, {{ends[0]->hello().group.network}, {ends[1]->hello().group.network}}};
-    for (; meeting.member < 2; ++meeting.member)
-      transport_.Send(ends[meeting.member]->connection(), ProbeOrder{meeting});
-    return;
-  }
-  const LinkSpeed link = survey_->slowest();
-  survey_.reset();
-  StatusOr<Plan> plan = replan_(link);
-  if (!plan.ok()) return Halt(plan.status());
-  plan_ = *std::move(plan);
-  Log(LogLevel::kInfo, "the slowest link takes {:.0f} µs and carries {}/s; {} workers form {}",
-      link.latency_seconds * 1e6, FormatBytes(static_cast<int64_t>(link.bytes_per_second)), plan_.workers.size(),
-      plan_.StageCount() == 1 ? "one stage" : fmt::format("{} stages", plan_.StageCount()));
-  roster_.Adopt(plan_);
-  client_.Adopt(plan_);
-  for (Seat& seat : roster_.seats()) OrderLoad(seat);
+Status Supervisor::Hear(Seat& seat, LoopTokens tokens) {
+  if (tokens.epoch != client_.epoch()) return OkStatus();
+  return seat.holder.connection == sampler_ ? client_.Take(std::move(tokens)) : OutOfTurn();
 }
 
-void Supervisor::OrderLoad(Seat& seat) {
-  WarnIfShort(seat);
-  seat.Enter(Phase::kLoading);
-  transport_.Send(seat.connection(), deployment_.OrderFor(plan_, roster_.IndexOf(seat)));
+Status Supervisor::Hear(Seat& seat, TallyReport report) {
+  return client_.Take(seat.holder.connection, std::move(report));
 }
 
-void Supervisor::LinkIfLoaded() {
-  if (In(ClusterState::kStopping) || !roster_.AllIn(Phase::kLoaded)) return;
-  ++meetings_;
-  for (Seat& seat : roster_.seats()) {
-    seat.Enter(Phase::kLinking);
-    transport_.Send(seat.connection(), roster_.LinkOrderFor(seat, client_.epoch(), meetings_));
-  }
+Status Supervisor::Hear(Seat& seat, Leave /*leave*/) {
+  Log(LogLevel::kInfo, "{} asks to leave", seat.Title());
+  seat.holder.leaving = true;
+  rescaler_.NoteLeave();
+  return OkStatus();
 }
 
-void Supervisor::BecomeReady() {
-  if (In(ClusterState::kRecovering)) Log(LogLevel::kInfo, "the cluster has recovered");
-  client_.Resume();
-  trouble_ = OkStatus();
-  refusing_ = false;
-  Enter(ClusterState::kReady);
-}
-
-void Supervisor::Elapse(std::chrono::milliseconds time) {
+void Supervisor::Elapse(milliseconds time) {
   if (In(ClusterState::kStopping)) {
     waited_ += time;
     return;
   }
-  for (Seat& seat : roster_.seats()) {
-    if (const Status overdue = seat.Elapse(time, patience_); !overdue.ok()) Lose(seat, overdue);
-  }
-  if (!broken_link_.ok()) Interrupt(std::exchange(broken_link_, OkStatus()));
-  if (refusing_ || In(ClusterState::kReady)) return LinkIfLoaded();
+  roster_.Elapse(time);
+  rescaler_.Elapse(time);
+  for (Arrival& arrival : arrivals_) arrival.waited += time;
 
-  // A load takes as long as it takes, provided that it advances and that nobody is missing.
-  const Seat* absent = roster_.FirstIn(Phase::kAbsent);
-  if (absent != nullptr || roster_.FirstIn(Phase::kLoading) == nullptr) waited_ += time;
-  const std::chrono::milliseconds limit = In(ClusterState::kStarting) ? patience_.join : patience_.rejoin;
-  if (waited_ > limit) GiveUp(absent, limit);
+  // Any of these may halt the cluster, after which the crew is left alone.
+  const auto runs = [&] { return !In(ClusterState::kStopping); };
+  WatchSeats();
+  if (runs() && crew_ != nullptr) Bury(CollectDeaths(roster_, *crew_, patience_));
+  if (runs()) WatchLinks(time);
+  if (runs()) SteerChange(time);
+  if (runs()) Retire();
+  if (runs()) WatchRecovery(time);
+  Advance();
+  if (runs() && crew_ != nullptr) Bury(StartMissing(roster_, *crew_));
+}
+
+void Supervisor::Advance() {
+  for (Arrival& arrival : std::exchange(arrivals_, {})) {
+    if (!In(ClusterState::kStopping) && !TryToSeat(arrival)) arrivals_.push_back(std::move(arrival));
+  }
+  if (In(ClusterState::kStopping) || (In(ClusterState::kStarting) && !SettleFirstPlan())) return;
+  orders_.Pursue(lineup_, change_ && !In(Change::Step::kSwitching) ? &change_->other : nullptr);
   LinkIfLoaded();
 }
 
-void Supervisor::GiveUp(const Seat* absent, std::chrono::duration<double> waited) {
-  std::string reason(Message(trouble_));
-  if (absent != nullptr) {
-    reason = fmt::format("{}{} has not joined in {:g} s; start it with `caravan worker --join {} --node {}`",
-                         trouble_.ok() ? "" : reason + "; ", absent->Title(), waited.count(),
-                         transport_.address().ToString(), absent->planned().node);
-  } else if (trouble_.ok()) {
-    reason = fmt::format("after {:g} s, {}; check that the workers can reach each other", waited.count(), Detail());
+void Supervisor::LinkIfLoaded() {
+  if (!AllIn(Phase::kLoaded)) return;
+  TellLosses();
+  ++meetings_;
+  linking_ = {};
+  first_stage_.clear();
+  for (size_t place = 0; place < lineup_.seats.size(); ++place) {
+    const PlannedWorker& planned = lineup_.plan.workers[place];
+    Holder& holder = roster_.at(lineup_.seats[place]).holder;
+    holder.phase = Phase::kLinking;
+    if (planned.stage == 0) first_stage_.push_back(holder.connection);
+    if (planned.spec.share.member == 0) sampler_ = holder.connection;
+    transport_.Send(holder.connection, lineup_.LinkOrderFor(place, roster_, client_.epoch(), meetings_));
+  }
+}
+
+// Only now is it known whose caches have survived: a worker that was cut off may be back with them.
+void Supervisor::TellLosses() {
+  std::vector<WorkerArithmetic> workers;
+  std::vector<uint64_t> tenures;
+  for (size_t place = 0; place < lineup_.seats.size(); ++place) {
+    const Holder& holder = roster_.at(lineup_.seats[place]).holder;
+    workers.push_back({lineup_.plan.workers[place].spec, holder.hello.processor});
+    tenures.push_back(holder.tenure);
+  }
+  SchedulerLimits limits = deployment_.LimitsOf(config_, lineup_.plan);
+  limits.rounding = RoundingOf(workers);
+  if (lineup_.digests != linked_digests_ || limits.rounding != linked_rounding_) {
+    client_.Adopt(limits);
+  } else {
+    for (size_t place = 0; place < tenures.size(); ++place) {
+      if (tenures[place] != linked_tenures_[place]) client_.Interrupt({.stage = lineup_.plan.workers[place].stage});
+    }
+  }
+  linked_digests_ = lineup_.digests;
+  linked_tenures_ = std::move(tenures);
+  linked_rounding_ = limits.rounding;
+}
+
+void Supervisor::BecomeReady() {
+  if (In(Change::Step::kSwitching)) {
+    FinishChange();
+  } else if (In(ClusterState::kRecovering)) {
+    Log(LogLevel::kInfo, "the cluster has recovered");
+  }
+  if (In(ClusterState::kStarting) || refusing_) waited_ = {};
+  client_.Resume();
+  trouble_ = OkStatus();
+  refusing_ = false;
+  link_failures_ = 0;
+  served_ = {};
+  state_ = ClusterState::kReady;
+}
+
+// Linking proves nothing of a worker that dies at every step, so back-offs and the requests' wait last until this.
+void Supervisor::NoteHealthy() {
+  waited_ = {};
+  for (const SeatId& id : lineup_.seats) roster_.at(id).strikes = 0;
+}
+
+void Supervisor::WatchSeats() {
+  for (Seat& seat : roster_.seats()) {
+    if (seat.holder.silent > patience_.silence) {
+      Lose(seat, seat.Blame(fmt::format("it has been silent for {:g} s", InSeconds(patience_.silence))), Cause::kSilence);
+    } else if (seat.holder.stalled > patience_.stall) {
+      Lose(seat, seat.Blame(fmt::format("it has made no progress for {:g} s", InSeconds(patience_.stall))), Cause::kStall);
+    }
+  }
+}
+
+void Supervisor::WatchLinks(milliseconds time) {
+  // A worker cannot link before it has finished a step of the epoch before.
+  const auto works = [&](const SeatId& id) { return roster_.at(id).holder.heartbeat.working; };
+  const Seat* late = FirstIn(Phase::kLinking);
+  if (late != nullptr && !broken_link_ && std::ranges::none_of(lineup_.seats, works)) {
+    const milliseconds limit = patience_.link * (config_.gpu_link == GpuLink::kNccl ? kNcclSlowdown : 1);
+    if ((linking_ += time) > limit) {
+      broken_link_ = {late->Blame(fmt::format("they have not answered in {:g} s", InSeconds(limit))), late->id};
+    }
+  }
+  if (!broken_link_ || (broken_link_->age += time) < kTimeForBetterNews) return;
+
+  const BrokenLink broken = *broken_link_;
+  const bool persists = ++link_failures_ >= kMostLinkFailures;
+  if (In(ClusterState::kStarting) ? persists : !recovers_) {
+    return Halt(Error(StatusCode::kUnavailable, "{}; check the nodes' `address` and `ports`, and their firewalls",
+                      Message(broken.reason)));
+  }
+  Interrupt(broken.reason);
+  if (!persists) return;
+  if (In(Change::Step::kSwitching)) return GoBack(broken.reason);
+  roster_.at(broken.suspect).shunned = kShunning;
+}
+
+void Supervisor::WatchRecovery(milliseconds time) {
+  if (In(ClusterState::kReady)) {
+    if ((served_ += time) > std::chrono::seconds(1) && client_.idle()) NoteHealthy();
+    return;
+  }
+  // A download or a load takes as long as it takes, provided that it advances and that nobody is missing. So does the
+  // wait for a pool to grow.
+  const Seat* absent = FirstIn(Phase::kAbsent);
+  const std::optional<std::string> unheard = lineup_.seats.empty() ? UnheardNode() : std::nullopt;
+  const bool loads = absent == nullptr && (FirstIn(Phase::kLoading) != nullptr || FirstIn(Phase::kReleasing) != nullptr);
+  if (refusing_ || loads || In(Change::Step::kPreparing) || (lineup_.seats.empty() && !unheard)) return;
+  const milliseconds limit = In(ClusterState::kStarting) ? patience_.join : patience_.rejoin;
+  if ((waited_ += time) <= limit) return;
+
+  const Status& cause = absent != nullptr ? absent->trouble : trouble_;
+  std::string reason(Message(cause));
+  const auto not_joined = [&](const std::string& who, const std::string& node) {
+    return fmt::format("{}{} has not joined in {:g} s; start it with `caravan worker --join {} --node {}`",
+                       cause.ok() ? "" : reason + "; ", who, InSeconds(limit), transport_.address().ToString(), node);
+  };
+  if (unheard) {
+    reason = not_joined("node " + *unheard, *unheard);
+  } else if (absent != nullptr && (absent->IsExternal() || crew_ == nullptr)) {
+    reason = not_joined(absent->Title(), absent->id.node);
+  } else if (cause.ok()) {
+    reason = fmt::format("after {:g} s, {}; check that the nodes can reach each other", InSeconds(limit), Detail());
   }
   if (In(ClusterState::kStarting)) return Halt({StatusCode::kUnavailable, reason});
   Log(LogLevel::kError, "failing requests: {}", reason);
   Refuse({StatusCode::kUnavailable, reason});
 }
 
-void Supervisor::Lose(Seat& seat, const Status& reason) {
-  if (deployment_.IsReplaceable(seat.planned())) {
-    transport_.Close(seat.connection());
-    Interrupt(reason);
-  } else {
-    Halt(reason);  // dismisses it with the rest, so that if it still runs it has no failure of its own to tell
+void Supervisor::Bury(const std::vector<Death>& deaths) {
+  for (const auto& [seat, how, noticed] : deaths) {
+    if (In(ClusterState::kStopping)) return;
+    if (IsFatal(*seat, Cause::kExit)) return Halt(how);
+    if (seat->IsTaken()) {
+      Lose(*seat, how, Cause::kExit);
+      continue;
+    }
+    if (!noticed) seat->Strike(OkStatus());
+    if (std::exchange(seat->trouble, how) != how) Log(LogLevel::kWarning, "{}", Message(how));
   }
-  seat.Vacate();
 }
 
-// The survivors keep their weights, and every sequence is computed again from its tokens once they are relinked.
-void Supervisor::Interrupt(const Status& reason) {
-  if (In(ClusterState::kStarting) || In(ClusterState::kStopping)) return Halt(reason);
-  Log(LogLevel::kWarning, "{}", Message(reason));
-  client_.Interrupt();
-  broken_link_ = OkStatus();
-  for (Seat& seat : roster_.seats()) {
-    if (seat.phase() <= Phase::kLoaded) continue;
-    seat.Enter(Phase::kLoaded);
-    transport_.Send(seat.connection(), Unlink{});
+void Supervisor::Lose(Seat& seat, const Status& reason, Cause cause) {
+  const bool is_launched = crew_ != nullptr && !seat.IsExternal();
+  const bool has_last_words = is_launched && cause == Cause::kExit && seat.process == Seat::Process::kRunning;
+  if (cause == Cause::kUnfit || cause == Cause::kBreach || cause == Cause::kStall) {
+    if (seat.IsExternal()) transport_.Send(seat.holder.connection, Dismissal{reason});
   }
-  trouble_ = reason;
-  Enter(ClusterState::kRecovering);
-}
-
-void Supervisor::Halt(const Status& reason) {
+  // Halting dismisses it with the rest, so that if it still runs it has no failure of its own to tell.
+  if (!has_last_words && IsFatal(seat, cause)) Halt(reason);
+  const Holder lost = std::exchange(seat.holder, {});
   if (In(ClusterState::kStopping)) return;
-  Enter(ClusterState::kStopping);
-  client_.Interrupt();
+
+  if (cause == Cause::kLeave) {
+    transport_.Send(lost.connection, Dismissal{});
+  } else if (is_launched || cause == Cause::kExit || cause == Cause::kDisplaced || cause == Cause::kSilence) {
+    transport_.Close(lost.connection);
+  }
+  if (is_launched) has_last_words ? AwaitEnd(seat, Seat::Process::kEnding) : Kill(seat, *crew_);
+  seat.Strike(reason, /*recur=*/cause == Cause::kUnfit);
+
+  const std::optional<size_t> place = lineup_.PlaceOf(seat.id);
+  if (!place) return Log(cause == Cause::kLeave ? LogLevel::kInfo : LogLevel::kWarning, "{}", Message(reason));
+  Loss loss;
+  const bool has_served = lost.tenure != 0 && std::ranges::count(linked_tenures_, lost.tenure) > 0;
+  if (has_served && (cause == Cause::kExit || cause == Cause::kStall)) {
+    loss.fault = Fault{Fault::Kind::kDeath, lineup_.plan.workers[*place].stage, std::string(Message(reason))};
+  }
+  link_failures_ = 0;
+  Interrupt(reason, loss);
+}
+
+bool Supervisor::IsFatal(const Seat& seat, Cause cause) const {
+  if (!lineup_.Has(seat.id)) return false;
+  if (!recovers_ || survey_ || (crew_ == nullptr && !seat.IsExternal())) return true;
+  if (!In(ClusterState::kStarting)) return false;
+  // At the start, whoever runs an external worker may yet bring it back, and a pool may do without it.
+  const bool may_return = cause == Cause::kExit || cause == Cause::kDisplaced || cause == Cause::kLeave;
+  return !seat.IsExternal() || !(may_return || (seat.pooled && cause == Cause::kSilence));
+}
+
+// The survivors keep their weights and their caches.
+void Supervisor::Interrupt(const Status& reason, const Loss& loss) {
+  // A start that fails ends in one message.
+  const bool is_quiet = reason.ok() || reason == trouble_ || In(ClusterState::kStarting) || !recovers_;
+  if (!is_quiet) Log(LogLevel::kWarning, "{}", Message(reason));
+  client_.Interrupt(loss);
+  broken_link_.reset();
+  for (Seat& seat : roster_.seats()) {
+    if (seat.holder.phase <= Phase::kLoaded) continue;
+    seat.holder.phase = Phase::kLoaded;
+    transport_.Send(seat.holder.connection, Unlink{});
+  }
+  if (!refusing_ && !reason.ok()) trouble_ = reason;
+  if (In(ClusterState::kReady)) state_ = ClusterState::kRecovering;
+}
+
+void Supervisor::Halt(const Status& reason, Farewell farewell) {
+  if (In(ClusterState::kStopping)) return;
+  state_ = ClusterState::kStopping;
+  farewell_ = farewell;
+  waited_ = {};
+  client_.Interrupt({});
   Refuse(reason);
-  for (const Seat& seat : roster_.seats()) transport_.Send(seat.connection(), Dismissal{});
+  AnswerAll(Refusal());
+  for (Arrival& arrival : std::exchange(arrivals_, {})) Greet(arrival.connection, std::move(arrival.hello));
+  for (Seat& seat : roster_.seats()) {
+    if (!seat.IsTaken()) continue;
+    const bool stays = seat.IsExternal() && farewell == Farewell::kKeepExternal && !seat.holder.leaving;
+    transport_.Send(seat.holder.connection, stays ? PeerMessage(Unlink{}) : Dismissal{});
+  }
 }
 
 void Supervisor::Refuse(const Status& reason) {
   trouble_ = reason;
   refusing_ = true;
   client_.FailAll(Refusal());
-}
-
-void Supervisor::Enter(ClusterState state) {
-  if (std::exchange(state_, state) != state) waited_ = {};
 }
 
 }  // namespace caravan

@@ -1,0 +1,52 @@
+#include "coordinator/members/lineup.h"
+
+#include <algorithm>
+
+namespace caravan {
+
+std::optional<size_t> Lineup::PlaceOf(const SeatId& id) const {
+  const auto found = std::ranges::find(seats, id);
+  return found == seats.end() ? std::nullopt : std::optional<size_t>(found - seats.begin());
+}
+
+uint64_t Lineup::DigestFor(const SeatId& id) const {
+  const std::optional<size_t> place = PlaceOf(id);
+  return place ? digests[*place] : 0;
+}
+
+std::span<const PlannedWorker> Lineup::Members(int stage) const {
+  return std::ranges::equal_range(plan.workers, stage, {}, &PlannedWorker::stage);
+}
+
+LinkOrder Lineup::LinkOrderFor(size_t place, const Roster& roster, Epoch epoch, uint64_t meeting) const {
+  const auto hello = [&](const PlannedWorker& worker) -> const Hello& {
+    return roster.at(seats[&worker - plan.workers.data()]).holder.hello;
+  };
+  const auto all_have_nccl = [&](int stage) {
+    return !Members(stage).empty() && std::ranges::all_of(Members(stage), &StageSpec::nccl, &PlannedWorker::spec);
+  };
+  const PlannedWorker& own = plan.workers[place];
+  const GroupShare& share = own.spec.share;
+  LinkOrder order{.epoch = epoch,
+                  .nccl = {.in = own.stage > 0 && all_have_nccl(own.stage) && Members(own.stage - 1).front().spec.nccl,
+                           .group = share.size() > 1 && all_have_nccl(own.stage),
+                           .out = share.member == 0 && own.spec.nccl && all_have_nccl(own.stage + 1),
+                           .stage = own.stage}};
+  if (share.member == 0) {
+    for (const PlannedWorker& next : Members(own.stage + 1)) order.next.push_back(hello(next).address);
+  }
+  if (share.size() == 1) return order;
+  order.group = Meeting{meeting, share.member};
+  for (const PlannedWorker& member : Members(own.stage)) {
+    const GroupAddress& address = hello(member).group;
+    order.group->members.push_back({address.network, member.node == own.node ? address.local : ""});
+    if (member.node != own.node && &member < &own) order.watched.push_back(hello(member).address);
+  }
+  return order;
+}
+
+bool Lineup::UsesMachineOf(const NodeConfig& node) const {
+  return std::ranges::count(muster.config.nodes, node.host, &NodeConfig::host) > 0;
+}
+
+}  // namespace caravan
