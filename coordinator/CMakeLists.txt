@@ -41,8 +41,16 @@ caravan_library(coordinator
     deployment.cc
     link_survey.cc
     mask_sender.cc
+    members/casting.cc
+    members/changing.cc
+    members/keeper.cc
+    members/lineup.cc
+    members/orders.cc
+    members/rescaler.cc
+    members/roster.cc
+    members/seat.cc
+    members/starting.cc
     reception.cc
-    roster.cc
     supervisor.cc
   USES caravan_planner caravan_proto caravan_scheduler
 )

@@ -29,6 +29,11 @@ void AddWorker(const WorkerStatus& worker, const StageSpec& spec, Json& entry) {
   entry["pid"] = worker.pid == 0 ? Json() : Json(worker.pid);
   entry["loaded"] = worker.loaded;
   entry["resident_bytes"] = worker.resident_bytes;
+  entry["locked_bytes"] = worker.locked_bytes;
+  entry["major_faults"] = worker.major_faults;
+  entry["download"] = worker.download_bytes == 0
+                          ? Json()
+                          : Json{{"bytes", worker.download_bytes}, {"done_bytes", worker.downloaded_bytes}};
   if (Json& cache = entry["expert_cache"]; !cache.is_null()) {
     const auto [hits, misses, read_bytes] = worker.expert_cache;
     cache.update({{"hits", hits}, {"misses", misses}, {"read_bytes", read_bytes}});
@@ -42,6 +47,12 @@ void AddWorker(const WorkerStatus& worker, const StageSpec& spec, Json& entry) {
   entry["group_bytes"] = worker.group_bytes;
   entry["group_link"] = TextOrNull(worker.group_link);
   entry["busy_seconds"] = std::chrono::duration<double>(worker.busy).count();
+  const auto [peak_gpu_bytes, syncs, loops, loop_tokens, loop_syncs] = worker.device;
+  entry["device_use"] = {{"peak_gpu_bytes", peak_gpu_bytes},
+                         {"syncs", syncs},
+                         {"loops", loops},
+                         {"loop_tokens", loop_tokens},
+                         {"loop_syncs", loop_syncs}};
 }
 
 }  // namespace
@@ -69,6 +80,8 @@ std::string_view StateName(ClusterState state) {
 Json StatusJson(const ClusterStatus& status) {
   Json json = {{"state", StateName(status.state)},
                {"detail", status.detail},
+               {"change", TextOrNull(status.change)},
+               {"standby", status.standby},
                {"loaded", status.loaded},
                {"model", status.model},
                {"vocabulary", status.vocabulary},
@@ -81,7 +94,8 @@ Json StatusJson(const ClusterStatus& status) {
                {"speculation", status.speculation},
                {"draft_model", TextOrNull(status.draft_model)},
                {"steps", status.steps},
-               {"preemptions", status.preemptions}};
+               {"preemptions", status.preemptions},
+               {"pauses", status.pauses}};
   json["tokens"] = {{"prompt", status.tokens.prompt},       {"cached", status.tokens.cached},
                     {"from_disk", status.tokens.from_disk}, {"generated", status.tokens.generated},
                     {"drafted", status.tokens.drafted},     {"accepted", status.tokens.accepted}};

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/device_use.h"
 #include "base/stage_spec.h"
 #include "coordinator/plan.h"
 #include "model/weights.h"
@@ -31,6 +32,11 @@ struct WorkerStatus {
   int64_t group_bytes = 0;           // sent to the other members of its group
   std::string group_link;            // how those travel, such as "shared memory" or "tcp"; empty outside a group
   std::chrono::nanoseconds busy{0};  // spent computing the steps that have finished, since the cluster started
+  int64_t major_faults = 0;          // pages that it has had to wait for since it loaded
+  int64_t locked_bytes = 0;
+  int64_t downloaded_bytes = 0;  // of its latest download
+  int64_t download_bytes = 0;    // the whole of that
+  DeviceUse device;
 };
 
 // Since the cluster started.
@@ -60,8 +66,10 @@ struct ClusterStatus {
   WeightCost head_cost;
   AttentionCost attention_cost;
 
-  Plan plan;                          // has the context
+  Plan plan;                          // has the context; it has no workers until a first plan can be made
   std::vector<WorkerStatus> workers;  // one for each of plan.workers
+  std::vector<std::string> standby;   // the workers that have joined and have no part in it
+  std::string change;                 // of plan, such as "adding left-1", while one is under way
 
   bool prefix_cache = false;  // whether each is on
   bool speculation = false;
@@ -74,6 +82,7 @@ struct ClusterStatus {
   TokenCounts tokens;
   int64_t steps = 0;        // finished since the cluster started
   int64_t preemptions = 0;  // likewise
+  int64_t pauses = 0;       // likewise: the times that it has stopped serving, for a loss or for a new plan
 };
 
 // Before any worker has joined.

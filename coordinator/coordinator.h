@@ -11,18 +11,19 @@
 #include "coordinator/cluster_config.h"
 #include "coordinator/crew.h"
 #include "coordinator/engine.h"
-#include "coordinator/link_survey.h"
+#include "coordinator/members/patience.h"
 #include "coordinator/plan.h"
 #include "coordinator/reception.h"
-#include "coordinator/roster.h"
 #include "proto/credentials.h"
 
 namespace caravan {
 
+using Replanner = std::function<StatusOr<Plan>(const LinkSpeed&)>;
+
 struct CoordinatorOptions {
   Patience patience;
-  int max_waiting = 1024;     // requests beyond those that the plan lets run at once
-  Replanner replan;           // if set, it is called on the coordinator's thread once every worker has joined
+  int max_waiting = 1024;  // requests beyond those that the plan lets run at once
+  Replanner replan;
   Engine* drafter = nullptr;  // serves the draft model, and must outlive the coordinator
 
   // Must outlive the coordinator. Without one the plan never changes, and the loss of a worker that is not external
@@ -62,12 +63,12 @@ class Coordinator : public Engine {
   virtual void Stop(const Status& reason) = 0;
 
   // The same, but the external workers keep their weights and wait for the next coordinator.
-  virtual void StepDown(const Status& reason) { Stop(reason); }
+  virtual void StepDown(const Status& reason) = 0;
 
   // Gives a node that many workers, and returns once the new plan serves. On failure the old one is kept:
   // kInvalidArgument if there is no such node or the model would not fit, and kUnavailable if the change failed on its
   // way or the cluster stopped. Changes wait for each other. External workers that are left over stand by.
-  virtual Status Scale(const std::string& /*node*/, int /*workers*/) { return Invalid("the plan is fixed"); }
+  virtual Status Scale(const std::string& node, int workers) = 0;
   Status Drain(const std::string& node) { return Scale(node, 0); }
 
   // Hands each piece of every worker's calibration tallies to `take`, on the calling thread, and returns when all have

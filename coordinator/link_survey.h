@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <deque>
-#include <functional>
 #include <optional>
 
 #include "base/link_speed.h"
@@ -12,9 +11,6 @@
 #include "coordinator/plan.h"
 
 namespace caravan {
-
-// Makes the plan to load from the slowest link between nodes. Its workers have the names and order of the first plan's.
-using Replanner = std::function<StatusOr<Plan>(const LinkSpeed&)>;
 
 // Links are measured one at a time, so that they do not slow each other.
 class LinkSurvey {

@@ -1,11 +1,13 @@
 #include "coordinator/reception.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <map>
 #include <set>
 
 #include "base/log.h"
-#include "coordinator/roster.h"
+#include "coordinator/members/roster.h"
 
 namespace caravan {
 namespace {
@@ -92,14 +94,13 @@ class HeaderSearch {
 
   // False if the worker is turned away.
   bool Greet(Transport& transport, ConnectionId connection, const Hello& hello) {
-    std::vector<std::string> names(config_.nodes.size());
-    std::ranges::transform(config_.nodes, names.begin(), &NodeConfig::name);
-    if (const Status refusal = CheckHello(hello, names); !refusal.ok()) {
-      transport.Send(connection, Dismissal{refusal});
+    const StatusOr<NodeConfig> node = CheckHello(hello, config_.nodes);
+    if (!node.ok()) {
+      Log(LogLevel::kWarning, "turned away process {} of node {:?}: {}", hello.pid, hello.node, Message(node.status()));
+      transport.Send(connection, Dismissal{node.status()});
       return false;
     }
-    const std::string& own = std::ranges::find(config_.nodes, hello.node, &NodeConfig::name)->model;
-    transport.Send(connection, HeaderRequest{own.empty() ? absolute(path_).string() : own, missing_});
+    transport.Send(connection, HeaderRequest{node->model.empty() ? absolute(path_).string() : node->model, missing_});
     asked_[connection] = hello.node;
     return true;
   }
@@ -127,7 +128,8 @@ StatusOr<Checkpoint> OpenWithLocalNodes(const ClusterConfig& config, const fs::p
 StatusOr<Reception> Reception::Open(const Address& address, const Credentials& credentials, const fs::path& folder) {
   StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(address, credentials);
   RETURN_IF_ERROR(At("cluster_listen", transport.status()));
-  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(credentials.secret(), folder, (*transport)->address().port));
+  const auto lifetime = address.port == 0 ? SecretFile::Lifetime::kThisRun : SecretFile::Lifetime::kLasting;
+  ASSIGN_OR_RETURN(SecretFile file, SecretFile::Publish(credentials, folder, (*transport)->address().port, lifetime));
   return Reception{*std::move(transport), std::move(file)};
 }
 

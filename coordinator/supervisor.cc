@@ -1,5 +1,7 @@
 #include "coordinator/supervisor.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -37,8 +39,8 @@ Supervisor::Supervisor(Client& client, Transport& transport, Deployment deployme
       crew_(options.crew),
       recovers_(options.recovers),
       roster_(config_.nodes, crew_ != nullptr),
-      may_inherit_(crew_ != nullptr &&
-                   std::ranges::count(config_.nodes, Launch::kExternal, &NodeConfig::launch) == std::ssize(config_.nodes)),
+      may_inherit_(crew_ != nullptr && std::ranges::count(config_.nodes, Launch::kExternal, &NodeConfig::launch) ==
+                                           std::ssize(config_.nodes)),
       must_weigh_(crew_ != nullptr && options.weigh_links) {
   CARAVAN_CHECK(crew_ != nullptr || !plan.workers.empty());
   if (!plan.workers.empty()) Enforce(casting_.Given(std::move(plan)));
@@ -64,7 +66,8 @@ std::string Supervisor::Detail() const {
   if (In(ClusterState::kReady) || In(ClusterState::kStopping)) return std::string(Message(trouble_));
   if (lineup_.seats.empty()) {
     if (const std::optional<std::string> node = UnheardNode()) return fmt::format("waiting for node {} to join", *node);
-    return trouble_.ok() ? "waiting for workers to join" : fmt::format("waiting for more workers: {}", Message(trouble_));
+    return trouble_.ok() ? "waiting for workers to join"
+                         : fmt::format("waiting for more workers: {}", Message(trouble_));
   }
   if (const Seat* seat = FirstIn(Phase::kAbsent)) return fmt::format("waiting for {} to join", seat->Title());
   if (const Seat* seat = FirstIn(Phase::kReleasing)) return fmt::format("{} is releasing its layers", seat->Title());
@@ -200,7 +203,7 @@ Status Supervisor::Hear(Seat& seat, const LoadReport& report) {
     const uint64_t digest = std::exchange(holder.digest, 0);
     holder.phase = Phase::kIdle;
     // A part that only the new plan has is that plan's failure, and the worker may still hold its part of the old.
-    if (change_ && digest != (In(Change::Step::kSwitching) ? change_->other : lineup_).DigestFor(seat.id)) GoBack(reason);
+    if (change_ && digest == NewLineup().DigestFor(seat.id) && digest != OldLineup().DigestFor(seat.id)) GoBack(reason);
     if (!lineup_.Has(seat.id) || lineup_.DigestFor(seat.id) == digest) Lose(seat, reason, Cause::kUnfit);
   }
   return OkStatus();
@@ -212,9 +215,8 @@ Status Supervisor::Hear(Seat& seat, const LinkReport& report) {
     if (seat.holder.phase != Phase::kLinking) return OutOfTurn();
     seat.holder.phase = Phase::kServing;
     if (AllIn(Phase::kServing)) BecomeReady();
-  } else if (!absl::IsUnavailable(report.status)) {
+  } else if (!absl::IsUnavailable(report.status) && seat.holder.phase == Phase::kServing) {
     const Status failure = Error(StatusCode::kUnavailable, "{}: {}", seat.Title(), Message(report.status));
-    if (In(ClusterState::kStarting)) return report.status;
     const int stage = lineup_.plan.workers[lineup_.PlaceOf(seat.id).value()].stage;
     Interrupt(failure, {.fault = Fault{Fault::Kind::kFailedStep, stage, std::string(Message(failure))}});
   } else if (!broken_link_) {
@@ -338,6 +340,7 @@ void Supervisor::BecomeReady() {
     Log(LogLevel::kInfo, "the cluster has recovered");
   }
   if (In(ClusterState::kStarting) || refusing_) waited_ = {};
+  for (const SeatId& id : lineup_.seats) roster_.at(id).shunned = {};
   client_.Resume();
   trouble_ = OkStatus();
   refusing_ = false;
@@ -355,9 +358,11 @@ void Supervisor::NoteHealthy() {
 void Supervisor::WatchSeats() {
   for (Seat& seat : roster_.seats()) {
     if (seat.holder.silent > patience_.silence) {
-      Lose(seat, seat.Blame(fmt::format("it has been silent for {:g} s", InSeconds(patience_.silence))), Cause::kSilence);
+      Lose(seat, seat.Blame(fmt::format("it has been silent for {:g} s", InSeconds(patience_.silence))),
+           Cause::kSilence);
     } else if (seat.holder.stalled > patience_.stall) {
-      Lose(seat, seat.Blame(fmt::format("it has made no progress for {:g} s", InSeconds(patience_.stall))), Cause::kStall);
+      Lose(seat, seat.Blame(fmt::format("it has made no progress for {:g} s", InSeconds(patience_.stall))),
+           Cause::kStall);
     }
   }
 }
@@ -395,7 +400,8 @@ void Supervisor::WatchRecovery(milliseconds time) {
   // wait for a pool to grow.
   const Seat* absent = FirstIn(Phase::kAbsent);
   const std::optional<std::string> unheard = lineup_.seats.empty() ? UnheardNode() : std::nullopt;
-  const bool loads = absent == nullptr && (FirstIn(Phase::kLoading) != nullptr || FirstIn(Phase::kReleasing) != nullptr);
+  const bool loads =
+      absent == nullptr && (FirstIn(Phase::kLoading) != nullptr || FirstIn(Phase::kReleasing) != nullptr);
   if (refusing_ || loads || In(Change::Step::kPreparing) || (lineup_.seats.empty() && !unheard)) return;
   const milliseconds limit = In(ClusterState::kStarting) ? patience_.join : patience_.rejoin;
   if ((waited_ += time) <= limit) return;

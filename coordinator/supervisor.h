@@ -179,6 +179,7 @@ class Supervisor {
   // members/changing.cc
   void SteerChange(std::chrono::milliseconds time);
   void BeginChange();
+  void ContinueChange(std::chrono::milliseconds time);
   Status Obstacle() const;
   void Switch();
   void FinishChange();
@@ -191,6 +192,8 @@ class Supervisor {
 
   bool In(ClusterState state) const { return state_ == state; }
   bool In(Change::Step step) const { return change_ && change_->step == step; }
+  const Lineup& OldLineup() const { return In(Change::Step::kSwitching) ? change_->other : lineup_; }  // of the change
+  const Lineup& NewLineup() const { return In(Change::Step::kSwitching) ? lineup_ : change_->other; }
   const Seat* FirstIn(Phase phase) const;  // of the plan in force
   bool AllIn(Phase phase) const;
 

@@ -16,7 +16,9 @@ std::map<std::string, std::vector<int>> ByNode(const Team& team) {
 // `fresh` with the cut and the sizes that its workers hold, where the cluster file leaves those open. Nothing unless
 // they make a whole pipeline.
 std::optional<Plan> AsHeld(const Lineup& fresh, const Roster& roster) {
-  const auto held = [&](size_t place) -> const StageSpec& { return roster.at(fresh.seats[place]).holder.hello.holding->spec; };
+  const auto held = [&](size_t place) -> const StageSpec& {
+    return roster.at(fresh.seats[place]).holder.hello.holding->spec;
+  };
   const ClusterConfig& config = fresh.muster.config;
   Plan plan = fresh.plan;
   if (!config.cache_tokens && int64_t{held(0).pages} * kPageTokens >= plan.context) plan.pages = held(0).pages;
@@ -39,7 +41,8 @@ std::optional<Plan> AsHeld(const Lineup& fresh, const Roster& roster) {
     worker.spec.share = spec.share;
   }
   const StageSpec& last = plan.workers.back().spec;
-  const bool whole = last.layers.end == fresh.plan.workers.back().spec.layers.end && last.share.member + 1 == last.share.size();
+  const bool whole =
+      last.layers.end == fresh.plan.workers.back().spec.layers.end && last.share.member + 1 == last.share.size();
   return whole ? std::optional(std::move(plan)) : std::nullopt;
 }
 
@@ -57,7 +60,8 @@ StatusOr<Lineup> Casting::Weighed(const Lineup& first, const LinkSpeed& links) {
   links_ = links;
   ASSIGN_OR_RETURN(Plan plan, PlanFor(first.muster, nullptr));
   // Links can tip the choice between GPUs and CPUs, but the workers have been started.
-  if (!std::ranges::equal(plan.workers, first.plan.workers, {}, &PlannedWorker::name, &PlannedWorker::name)) return first;
+  if (!std::ranges::equal(plan.workers, first.plan.workers, {}, &PlannedWorker::name, &PlannedWorker::name))
+    return first;
   return Cast(first.muster, std::move(plan), first.team());
 }
 

@@ -44,9 +44,14 @@ std::string Supervisor::DescribeChange() const { return change_ ? change_->title
 
 void Supervisor::SteerChange(milliseconds time) {
   if (crew_ == nullptr || !recovers_ || In(ClusterState::kStarting)) return;
-  if (!change_) return BeginChange();
+  if (change_) ContinueChange(time);
+  if (!change_ && !granted_) BeginChange();
+}
 
-  const auto advances = [](const Seat& seat) { return seat.holder.IsDownloading() || seat.holder.phase == Phase::kLoading; };
+void Supervisor::ContinueChange(milliseconds time) {
+  const auto advances = [](const Seat& seat) {
+    return seat.holder.IsDownloading() || seat.holder.phase == Phase::kLoading;
+  };
   const bool has_progress = In(Change::Step::kPreparing) && std::ranges::any_of(roster_.seats(), advances);
   change_->waited = has_progress ? milliseconds(0) : change_->waited + time;
 
@@ -66,13 +71,15 @@ void Supervisor::SteerChange(milliseconds time) {
 }
 
 void Supervisor::BeginChange() {
-  if (granted_) return;
   Change change;
   if (!requests_.empty()) {
     change.request = std::move(requests_.front());
     requests_.pop_front();
     StatusOr<Lineup> next = rescaler_.Grant(*change.request, lineup_);
-    if (!next.ok()) return client_.Answer(change.request->ticket, next.status());
+    if (!next.ok()) {
+      client_.Answer(change.request->ticket, next.status());
+      return BeginChange();
+    }
     if (next->seats == lineup_.seats) {
       rescaler_.Commit(*change.request, lineup_);
       granted_ = change.request->ticket;
@@ -93,18 +100,17 @@ void Supervisor::BeginChange() {
 
 // Why the new plan is not going to serve, if so.
 Status Supervisor::Obstacle() const {
-  const bool switched = In(Change::Step::kSwitching);
-  const Lineup& old = switched ? change_->other : lineup_;
-  for (const SeatId& id : (switched ? lineup_ : change_->other).seats) {
+  for (const SeatId& id : NewLineup().seats) {
     const Seat& seat = roster_.at(id);
     if (seat.IsTaken()) continue;
-    const bool is_starting = !old.Has(id) && !seat.IsExternal();
+    const bool is_starting = !OldLineup().Has(id) && !seat.IsExternal();
     if (is_starting ? seat.strikes >= kMostFalseStarts || seat.absent > patience_.join : rescaler_.IsMissing(seat)) {
       return seat.trouble.ok() ? seat.Blame("it has not come") : seat.trouble;
     }
   }
   if (In(Change::Step::kPreparing) && change_->waited > patience_.stall) {
-    return Error(StatusCode::kUnavailable, "the workers have not found their files in {:g} s", InSeconds(patience_.stall));
+    return Error(StatusCode::kUnavailable, "the workers have not found their files in {:g} s",
+                 InSeconds(patience_.stall));
   }
   return OkStatus();
 }
@@ -137,7 +143,8 @@ void Supervisor::GoBack(const Status& reason) {
   }
   rescaler_.NoteFailure(change_->other.team());
   if (change_->request) {
-    client_.Answer(change_->request->ticket, Error(StatusCode::kUnavailable, "{}; the old plan is kept", Message(reason)));
+    client_.Answer(change_->request->ticket,
+                   Error(StatusCode::kUnavailable, "{}; the old plan is kept", Message(reason)));
   }
   CallOff();
 }

@@ -19,7 +19,8 @@ std::vector<Death> CollectDeaths(Roster& roster, Crew& crew, const Patience& pat
     Seat* seat = roster.Find(SeatId{ending.node, ending.index});
     const Process was = seat == nullptr ? Process::kNone : std::exchange(seat->process, Process::kNone);
     if (was != Process::kRunning && was != Process::kEnding) continue;
-    const Status how = ending.how.ok() ? seat->Blame("it has exited") : Status(StatusCode::kUnavailable, ending.how.message());
+    const Status how =
+        ending.how.ok() ? seat->Blame("it has exited") : Status(StatusCode::kUnavailable, ending.how.message());
     deaths.push_back({seat, how, was == Process::kEnding});
   }
   for (Seat& seat : roster.seats()) {
@@ -41,7 +42,8 @@ std::vector<Death> CollectDeaths(Roster& roster, Crew& crew, const Patience& pat
 std::vector<Death> StartMissing(Roster& roster, Crew& crew) {
   std::vector<Death> failures;
   for (Seat& seat : roster.seats()) {
-    if (seat.IsExternal() || seat.process != Process::kNone || !(seat.wanted || seat.needed) || seat.barred.count() > 0) {
+    if (seat.IsExternal() || seat.process != Process::kNone || !(seat.wanted || seat.needed) ||
+        seat.barred.count() > 0) {
       continue;
     }
     seat.awaited = {};

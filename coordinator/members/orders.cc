@@ -74,7 +74,8 @@ void Orders::Pursue(const Lineup& current, const Lineup* next) {
     Holder& holder = seat.holder;
     if (!seat.IsTaken()) continue;
     const Lineup* lineup = LineupFor(seat.id, current, next);
-    if (lineup != nullptr && holder.phase == Phase::kIdle && (holder.digest != 0 || !crowded.contains(seat.node.host))) {
+    if (lineup != nullptr && holder.phase == Phase::kIdle &&
+        (holder.digest != 0 || !crowded.contains(seat.node.host))) {
       Load(seat, *lineup);
     }
     const uint64_t coming = next == nullptr || lineup == next ? 0 : next->DigestFor(seat.id);

@@ -125,8 +125,10 @@ StatusOr<Team> Rescaler::SeatsFor(const ScaleRequest& request, const Lineup& cur
   if (!known) return Invalid("no worker of a node {} has joined; `caravan status` lists the nodes", request.node);
   std::ranges::stable_partition(ids, [&](const SeatId& id) { return current.Has(id); });
   if (node.launch == Launch::kExternal && std::ssize(ids) < request.workers) {
-    return Invalid("node {} is external and has {} worker(s) running; start more with `caravan worker`, and they are "
-                   "taken in as they join", request.node, ids.size());
+    return Invalid(
+        "node {} is external and has {} worker(s) running; start more with `caravan worker`, and they are "
+        "taken in as they join",
+        request.node, ids.size());
   }
   Team team(ids.begin(), ids.begin() + std::min<ptrdiff_t>(request.workers, std::ssize(ids)));
   for (int index = 0; std::ssize(team) < request.workers; ++index) team.insert({request.node, index});

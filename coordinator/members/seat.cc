@@ -10,19 +10,12 @@ namespace caravan {
 
 using std::chrono::milliseconds;
 
-std::string Seat::Title() const {
-  return fmt::format("worker {} on node {}", WorkerName(id.node, id.index), id.node);
-}
+std::string Seat::Title() const { return fmt::format("worker {} on node {}", WorkerName(id.node, id.index), id.node); }
 
 Status Seat::Blame(std::string_view what) const {
-  constexpr std::array kDoing{"joining",
-                              "waiting for its layers",
-                              "measuring the links",
-                              "releasing its layers",
-                              "loading",
-                              "waiting for the other workers",
-                              "linking to the other workers",
-                              "serving"};
+  constexpr std::array kDoing{
+      "joining", "waiting for its layers",        "measuring the links",          "releasing its layers",
+      "loading", "waiting for the other workers", "linking to the other workers", "serving"};
   const bool downloads = holder.phase < Phase::kLoaded && holder.IsDownloading();
   return Error(StatusCode::kUnavailable, "{}, while {}: {}", Title(),
                downloads ? "downloading" : kDoing.at(static_cast<size_t>(holder.phase)), what);

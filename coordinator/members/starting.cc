@@ -31,14 +31,10 @@ bool Supervisor::Inherit() {
   Team holders;
   bool all_fit = !lineup_.seats.empty() && !must_weigh_;
   for (const Seat& seat : roster_.seats()) {
-    if (seat.holder.digest == 0 || seat.holder.phase != Phase::kIdle) continue;
-    holders.insert(seat.id);
-    all_fit = all_fit && seat.holder.digest == lineup_.DigestFor(seat.id);
-  }
-  // Those that have been told to keep what they hold still count.
-  for (const Seat& seat : roster_.seats()) {
     const Holder& holder = seat.holder;
-    if (holder.hello.holding && holder.hello.holding->digest == holder.digest) holders.insert(seat.id);
+    if (!holder.hello.holding || holder.hello.holding->digest != holder.digest) continue;
+    holders.insert(seat.id);
+    all_fit = all_fit && holder.digest == lineup_.DigestFor(seat.id);
   }
   if (holders.empty() || all_fit) return true;
   if (!rescaler_.ArrivalsHaveSettled()) return false;

@@ -38,6 +38,10 @@ void AddState(const ClusterStatus& cluster, Snapshot& out) {
               {{"state", std::string(StateName(state))}});
   }
   out.Gauge("caravan_loaded_ratio", "The share of the weights that is in memory.", cluster.loaded);
+  out.Counter("caravan_pauses_total", "Times that serving has paused, for a loss or for a new plan.", cluster.pauses);
+  out.Gauge("caravan_plan_changing", "1 while a change of plan is under way.", !cluster.change.empty());
+  out.Gauge("caravan_standby_workers", "Workers that have joined and have no part in the plan.",
+            cluster.standby.size());
   if (!cluster.model.empty()) out.Gauge("caravan_model_info", "The model served.", 1, {{"model", cluster.model}});
   if (const std::optional<Prediction>& prediction = cluster.plan.prediction) {
     out.Gauge("caravan_predicted_prefill_tokens_per_second", "The plan's prediction for one prompt.",
@@ -76,6 +80,11 @@ void AddWorker(const PlannedWorker& planned, const WorkerStatus& worker, Snapsho
   out.Gauge("caravan_worker_up", "1 while a process serves as the worker.", worker.pid != 0, labels);
   out.Gauge("caravan_worker_loaded_ratio", "The share of its weights that is in memory.", worker.loaded, labels);
   out.Gauge("caravan_worker_resident_bytes", "The memory that it holds.", worker.resident_bytes, labels);
+  out.Gauge("caravan_worker_locked_bytes", "The weights that it has locked in memory.", worker.locked_bytes, labels);
+  out.Counter("caravan_worker_major_faults_total", "Pages that it has had to wait for from disk, since it loaded.",
+              worker.major_faults, labels);
+  out.Gauge("caravan_worker_download_remaining_bytes", "What it has yet to download.",
+            worker.download_bytes - worker.downloaded_bytes, labels);
   out.Gauge("caravan_worker_planned_bytes", "The most memory that the plan lets it hold.", planned.planned_bytes,
             labels);
   out.Counter("caravan_worker_busy_seconds_total", "Time spent computing steps. Its rate is the busy share.",
