@@ -18,12 +18,9 @@
 
 namespace caravan {
 
-using Replanner = std::function<StatusOr<Plan>(const LinkSpeed&)>;
-
 struct CoordinatorOptions {
   Patience patience;
-  int max_waiting = 1024;  // requests beyond those that the plan lets run at once
-  Replanner replan;
+  int max_waiting = 1024;     // requests beyond those that the plan lets run at once
   Engine* drafter = nullptr;  // serves the draft model, and must outlive the coordinator
 
   // Must outlive the coordinator. Without one the plan never changes, and the loss of a worker that is not external

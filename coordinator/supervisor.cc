@@ -198,6 +198,7 @@ Status Supervisor::Hear(Seat& seat, const LoadReport& report) {
     holder.phase = Phase::kLoaded;
     holder.tenure = report.tenure;
     seat.absent = {};
+    seat.false_start = false;
   } else {
     const Status reason = seat.Blame(Message(report.status));
     const uint64_t digest = std::exchange(holder.digest, 0);
@@ -432,7 +433,10 @@ void Supervisor::Bury(const std::vector<Death>& deaths) {
       Lose(*seat, how, Cause::kExit);
       continue;
     }
-    if (!noticed) seat->Strike(OkStatus());
+    if (!noticed) {
+      seat->Strike(OkStatus());
+      seat->false_start = true;
+    }
     if (std::exchange(seat->trouble, how) != how) Log(LogLevel::kWarning, "{}", Message(how));
   }
 }
@@ -455,6 +459,7 @@ void Supervisor::Lose(Seat& seat, const Status& reason, Cause cause) {
   }
   if (is_launched) has_last_words ? AwaitEnd(seat, Seat::Process::kEnding) : Kill(seat, *crew_);
   seat.Strike(reason, /*recur=*/cause == Cause::kUnfit);
+  seat.false_start = seat.false_start || cause == Cause::kUnfit;
 
   const std::optional<size_t> place = lineup_.PlaceOf(seat.id);
   if (!place) return Log(cause == Cause::kLeave ? LogLevel::kInfo : LogLevel::kWarning, "{}", Message(reason));

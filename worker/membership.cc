@@ -99,14 +99,14 @@ StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
     if (membership.ok()) return std::make_shared<Membership>(*std::move(membership));
 
     // Weights take long to load, so one that has been a member also waits for its credentials to be put right.
-    const Status& failure = membership.status();
-    if (!absl::IsUnavailable(failure) && !(last && absl::IsUnauthenticated(failure))) return failure;
+    const Status& why = membership.status();
+    if (!absl::IsUnavailable(why) && !(last && absl::IsUnauthenticated(why))) return why;
     if (!options.external && Clock::now() >= start + kJoinPatience) {
       return Error(StatusCode::kUnavailable, "{} after {} s; check that this node can reach cluster_listen",
-                   Message(failure), kJoinPatience.count());
+                   Message(why), kJoinPatience.count());
     }
     if (Clock::now() >= reminder) {
-      Log(LogLevel::kInfo, "waiting for a coordinator at {}: {}", options.join.ToString(), Message(failure));
+      Log(LogLevel::kInfo, "waiting for a coordinator at {}: {}", options.join.ToString(), Message(why));
       reminder = Clock::now() + kJoinPatience;
     }
     RETURN_IF_ERROR(check());

@@ -188,7 +188,7 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
   Stage::Output output;
   if (transit.status.ok() && !transit.step.empty()) {
     StatusOr<Stage::Output> computed =
-        stage.Run(transit.step, transit.activations, {exchange, await_masks, take_draws});
+        stage.Run(transit.step, transit.activations, {.exchange = exchange, .masks = await_masks, .drawn = take_draws});
     if (computed.ok()) {
       output = *std::move(computed);
     } else if (exchange != nullptr) {

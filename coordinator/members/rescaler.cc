@@ -39,9 +39,11 @@ void Rescaler::Elapse(milliseconds time) {
   for (auto& [team, setback] : setbacks_) setback.pause -= time;
 }
 
-// Requests must not run out of patience before a plan without it has been tried.
+// A restart that is on its way moves no weights, so it is waited for longer. But requests must not run out of patience
+// before a plan without it has been tried.
 bool Rescaler::IsMissing(const Seat& seat) const {
-  return !seat.IsTaken() && seat.absent > std::min(patience_.replan, patience_.rejoin / 2);
+  const bool is_doubtful = seat.IsExternal() || seat.false_start;
+  return !seat.IsTaken() && (seat.absent > patience_.rejoin / 2 || (is_doubtful && seat.absent > patience_.replan));
 }
 
 Team Rescaler::Candidates(const Lineup& current) const {

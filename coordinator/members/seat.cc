@@ -42,9 +42,9 @@ void Seat::Elapse(milliseconds time) {
 }
 
 void Seat::Strike(const Status& reason, bool recur) {
-  // The restarts come after no time, twice, and then after 0.25 s, 0.5 s, 1 s and so on, up to 32 s.
+  // The restarts come after no time, twice, and then after 0.25 s, 0.5 s, 1 s and so on, up to 8 s.
   constexpr int kFreeStrikes = 2;
-  constexpr int kMostDoublings = 7;
+  constexpr int kMostDoublings = 5;
   trouble = reason;
   strikes = std::max(strikes + 1, recur ? kFreeStrikes + 3 : 0);
   if (strikes > kFreeStrikes) barred = milliseconds(250 << std::min(strikes - kFreeStrikes - 1, kMostDoublings));

@@ -82,6 +82,7 @@ struct Seat {
   std::chrono::nanoseconds busy{0};
 
   Process process = Process::kNone;
+  bool false_start = false;              // one has failed to join or to load, since the last that loaded
   std::chrono::milliseconds awaited{0};  // for that process to join, or to end
 };
 

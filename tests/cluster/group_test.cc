@@ -107,7 +107,7 @@ TEST_F(Groups, AMemberThatStopsIsNamedAndChangesNothingWhenItWakes) {
   const std::unique_ptr<Program> sleeper = cluster.StartWorker(1);
   ExpectSame(Await(std::move(result)), expected);
   sleeper->Signal(SIGCONT);
-  EXPECT_THAT(sleeper->Outcome(), FailsWith("lost the coordinator"));
+  EXPECT_THAT(sleeper->Outcome(), FailsWith("has taken this one's place"));
   ExpectSame(cluster.Run(request_), expected);
 }
 
@@ -127,11 +127,13 @@ TEST_F(Groups, MembersThatWaitForAStoppedOneStillExitWhenDismissed) {
 TEST_F(Groups, ThePlanThatFollowsFromTheMeasuredLinksIsTheOneLoaded) {
   const ClusterConfig grouped = GroupsFor(model_, "aabc", 2);
   std::vector<LinkSpeed> measured;
-  const auto replan = [&](const LinkSpeed& link) {
-    measured.push_back(link);
-    return PlanFor(grouped, Must(Checkpoint::Open(model_)).model());
+  TestCrew crew;
+  crew.review = [&](Plan& plan, const LinkSpeed* links) {
+    measured.push_back(*links);
+    plan = PlanFor(grouped, Must(Checkpoint::Open(model_)).model());
+    return OkStatus();
   };
-  TestCluster cluster(GroupsFor(model_, "aabc", 1), {.replan = replan});
+  TestCluster cluster(GroupsFor(model_, "aabc", 1), {.crew = &crew, .weigh_links = true});
   ASSERT_OK(cluster.Start());
   ASSERT_EQ(measured.size(), 1);
   EXPECT_NE(measured[0].latency_seconds, LinkSpeed{}.latency_seconds);
@@ -139,8 +141,10 @@ TEST_F(Groups, ThePlanThatFollowsFromTheMeasuredLinksIsTheOneLoaded) {
   EXPECT_EQ(cluster.coordinator().Describe().workers[2].group_bytes, 0);
   ExpectSame(cluster.Run(request_), RunAlone(grouped, request_));
 
-  const auto refuse = [](const LinkSpeed& /*link*/) { return Invalid("nothing fits"); };
-  EXPECT_THAT(TestCluster(GroupsFor(model_, "ab", 1), {.replan = refuse}).Start(), FailsWith("nothing fits"));
+  TestCrew refusing;
+  refusing.review = [](Plan& /*plan*/, const LinkSpeed* /*links*/) { return Invalid("nothing fits"); };
+  EXPECT_THAT(TestCluster(GroupsFor(model_, "ab", 1), {.crew = &refusing, .weigh_links = true}).Start(),
+              FailsWith("nothing fits"));
 }
 
 TEST_F(Groups, EveryMembersTalliesAreCollected) {

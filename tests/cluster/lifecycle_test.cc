@@ -114,7 +114,7 @@ TEST_F(Cluster, AWorkerThatWakesAfterItWasReplacedChangesNothing) {
   ASSERT_TRUE(Must(cluster.coordinator().WaitUntilReady(kEventually)));
   sleeper->Signal(SIGCONT);
   ExpectSame(Await(std::move(result)), expected);
-  EXPECT_THAT(sleeper->Outcome(), FailsWith("lost the coordinator"));
+  EXPECT_THAT(sleeper->Outcome(), FailsWith("has taken this one's place"));
   ExpectSame(cluster.Run(request_), expected);
 }
 
@@ -132,7 +132,7 @@ TEST_F(Cluster, RequestsFailWithTheNodesNameUntilALostWorkerReturns) {
   ExpectSame(cluster.Run(request_), expected);
 }
 
-TEST_F(Cluster, ALaunchedWorkerThatFallsSilentStopsTheCluster) {
+TEST_F(Cluster, WithoutACrewALaunchedWorkerThatFallsSilentStopsTheCluster) {
   ClusterConfig config = ConfigFor(model_, 2);
   config.nodes[1].launch = Launch::kLocal;
   TestCluster cluster(config, {{.silence = milliseconds(4000)}});
@@ -141,8 +141,8 @@ TEST_F(Cluster, ALaunchedWorkerThatFallsSilentStopsTheCluster) {
               FailsWith("n1, while serving: it has been silent"));
   EXPECT_EQ(cluster.coordinator().Describe().state, ClusterState::kStopping);
   cluster.worker(1).Signal(SIGCONT);
-  EXPECT_OK(cluster.worker(0).Outcome());
   EXPECT_OK(cluster.worker(1).Outcome());
+  EXPECT_FALSE(cluster.worker(0).HasEnded());
 }
 
 TEST_F(Cluster, AWorkerWhoseCheckpointIsTruncatedNamesTheFile) {
@@ -160,7 +160,7 @@ TEST_F(Cluster, AWorkerThatNeverJoinsIsNamed) {
 
 TEST_F(Cluster, AWorkerThatJoinsAndFallsSilentIsNamedWithItsPhase) {
   TestCluster cluster(ConfigFor(model_, 1), {{.silence = milliseconds(200)}});
-  const std::unique_ptr<Transport> silent = Must(Transport::Listen({"127.0.0.1", 0}, cluster.secret()));
+  const std::unique_ptr<Transport> silent = Must(Transport::Listen({"127.0.0.1", 0}, cluster.credentials()));
   silent->Send(Must(silent->Dial(cluster.coordinator().address())),
                Hello{.version = std::string(ClusterVersion()), .node = "n0", .address = silent->address()});
   EXPECT_TRUE(Eventually([&] {
@@ -201,7 +201,7 @@ TEST_F(Cluster, ATakenPortIsRefused) {
   ClusterConfig config = ConfigFor(model_, 1);
   TestCluster first(config);
   config.cluster_listen = first.coordinator().address();
-  EXPECT_THAT(Reception::Open(config.cluster_listen, Secret::Generate(), folder_.path()),
+  EXPECT_THAT(Reception::Open(config.cluster_listen, Credentials::Generate(), folder_.path()),
               FailsWith("cluster_listen: cannot listen on " + config.cluster_listen.ToString()));
   EXPECT_OK(first.Start());
 }
@@ -215,24 +215,30 @@ TEST_F(Cluster, AWorkerThatDoesNotBelongIsToldWhyAndDisturbsNothing) {
   std::vector<std::string> stranger = cluster.WorkerArguments("n0");
   stranger.back() = folder_.path();
   EXPECT_THAT(Program(stranger).Outcome(), FailsWith("has no credentials"));
-  const SecretFile file =
-      Must(SecretFile::Publish(Secret::Generate(), folder_.path(), cluster.coordinator().address().port));
+  const SecretFile file = Must(SecretFile::Publish(
+      Credentials::Generate(), folder_.path(), cluster.coordinator().address().port, SecretFile::Lifetime::kThisRun));
   EXPECT_THAT(Program(stranger).Outcome(), FailsWith("another cluster's"));
   EXPECT_OK(cluster.Run(request_).status);
 }
 
-TEST_F(Cluster, AWorkerWaitsForItsCoordinatorAndEndsWithIt) {
-  const std::string address = Must(Transport::Listen({"127.0.0.1", 0}, Secret::Generate()))->address().ToString();
+TEST_F(Cluster, AWorkerWaitsForItsCoordinatorAndOutlivesIt) {
+  const std::string address = FreeAddress().ToString();
   Program worker({"worker", "--join", address, "--node", "local", "--credentials", folder_.path()});
   const auto says = [](const Program& program, std::string_view text) {
     return Eventually([&] { return program.Errors().find(text) != std::string::npos; });
   };
   ASSERT_TRUE(says(worker, "waiting for a coordinator"));
-  const Program coordinator({"coordinator", "-m", model_, "--threads", "1", "--port", "0", "--cluster-listen", address,
-                             "--credentials", folder_.path()});
-  ASSERT_TRUE(says(coordinator, "ready at")) << coordinator.Errors();
-  coordinator.Signal(SIGKILL);
-  EXPECT_THAT(worker.Outcome(), FailsWith("lost the coordinator"));
+  for (const int signal : {SIGKILL, SIGTERM}) {
+    Program coordinator({"coordinator", "-m", model_, "--threads", "1", "--port", "0", "--cluster-listen", address,
+                         "--credentials", folder_.path()});
+    ASSERT_TRUE(says(coordinator, "ready at")) << coordinator.Errors();
+    coordinator.Signal(signal);
+    EXPECT_EQ(coordinator.Outcome().ok(), signal == SIGTERM);
+  }
+  EXPECT_TRUE(says(worker, "which it already holds"));
+  EXPECT_FALSE(worker.HasEnded());
+  worker.Signal(SIGTERM);
+  EXPECT_OK(worker.Outcome());
 }
 
 }  // namespace

@@ -108,7 +108,7 @@ TEST_F(Shards, OneThatItsWorkerLacksIsRefusedByName) {
 TEST_F(Shards, OneThatNobodyHasOrThatIsCutShortIsRefusedByName) {
   config_.nodes[0].launch = config_.nodes[2].launch = Launch::kLocal;
   const auto open = [&](bool with_worker) {
-    Reception reception = Must(Reception::Open(config_.cluster_listen, Secret::Generate(), folder_.path()));
+    Reception reception = Must(Reception::Open(config_.cluster_listen, Credentials::Generate(), folder_.path()));
     std::optional<Program> worker;
     if (with_worker) {
       worker.emplace(std::vector<std::string>{"worker", "--join", reception.transport->address().ToString(), "--node",

@@ -38,6 +38,8 @@ bool Eventually(const std::function<bool()>& holds) {
   return true;
 }
 
+Address FreeAddress() { return Must(Transport::Listen({"127.0.0.1", 0}, Credentials::Generate()))->address(); }
+
 Program::Program(std::vector<std::string> arguments) : process_(Spawn(std::move(arguments), folder_ / "errors")) {}
 
 Status Program::Outcome() {
@@ -62,18 +64,41 @@ ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view lay
   return config;
 }
 
-Plan PlanFor(const ClusterConfig& config, const Model& model) {
+StatusOr<Plan> TryPlanFor(const ClusterConfig& config, const Model& model, const Plan* current) {
   std::vector<NodeResources> resources;
   for (const NodeConfig& node : config.nodes) {
     const int workers = node.workers.value_or(1);
     resources.push_back({.memory_bytes = workers * (int64_t{4} << 30), .cores = workers});
   }
-  Plan plan = Must(MakePlan(model, config, resources));
+  ASSIGN_OR_RETURN(Plan plan,
+                   current ? Replan(model, config, resources, *current) : MakePlan(model, config, resources));
   for (PlannedWorker& worker : plan.workers) {
     GroupShare& share = worker.spec.share;
     if (share.size() > 1) share.divide_all = share.even_out = true;
   }
   return plan;
+}
+
+Plan PlanFor(const ClusterConfig& config, const Model& model) { return Must(TryPlanFor(config, model)); }
+
+StatusOr<Plan> TestCrew::PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) {
+  ASSIGN_OR_RETURN(Plan plan, TryPlanFor(muster.config, model_, current));
+  RETURN_IF_ERROR(review(plan, links));
+  return plan;
+}
+
+Status TestCrew::Start(const NodeConfig& node, int index) {
+  EXPECT_TRUE(programs_.try_emplace({node.name, index}, arguments_(node.name, index)).second);
+  return OkStatus();
+}
+
+std::vector<Crew::Ending> TestCrew::TakeEndings() {
+  std::vector<Ending> endings;
+  for (auto& [seat, program] : programs_) {
+    if (program.HasEnded()) endings.push_back({seat.first, seat.second, At(seat.first, program.Outcome())});
+  }
+  for (const Ending& ending : endings) Kill(ending.node, ending.index);
+  return endings;
 }
 
 Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
@@ -89,27 +114,47 @@ Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
   return request;
 }
 
-TestCluster::TestCluster(const ClusterConfig& config, const CoordinatorOptions& options) {
+TestCluster::TestCluster(const ClusterConfig& config, const CoordinatorOptions& options,
+                         const std::function<void(Plan&)>& edit) {
   for (const NodeConfig& node : config.nodes) {
+    if (node.IsPool() || (options.crew != nullptr && node.launch != Launch::kExternal)) continue;
     for (int index = 0; index < node.workers.value_or(1); ++index) places_.emplace_back(node.name, index);
   }
   workers_.resize(places_.size());
-  Reception reception = Must(Reception::Open(config.cluster_listen, secret_, credentials_.path()));
+  StartCoordinator(config, options, edit);
+}
+
+void TestCluster::RestartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options) {
+  coordinator_->StepDown(OkStatus());
+  coordinator_.reset();
+  StartCoordinator(config, options, {});
+}
+
+void TestCluster::StartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options,
+                                   const std::function<void(Plan&)>& edit) {
+  Reception reception = Must(Reception::Open(config.cluster_listen, credentials_, folder_.path()));
   address_ = reception.transport->address();
   if (!Must(AbsentFiles(config.model)).empty()) StartOtherWorkers();
   const Checkpoint checkpoint = Must(reception.OpenCheckpoint(config, config.model, kEventually));
-  coordinator_ =
-      Coordinator::Start(std::move(reception), config, checkpoint, PlanFor(config, checkpoint.model()), options);
+  if (auto* crew = dynamic_cast<TestCrew*>(options.crew)) {
+    crew->model_ = checkpoint.model();
+    crew->arguments_ = [this](const std::string& node, int index) { return WorkerArguments(node, index); };
+  }
+  Plan plan = std::ranges::any_of(config.nodes, &NodeConfig::IsPool) ? Plan() : PlanFor(config, checkpoint.model());
+  if (edit) edit(plan);
+  coordinator_ = Coordinator::Start(std::move(reception), config, checkpoint, plan, options);
 }
 
-std::vector<std::string> TestCluster::WorkerArguments(const std::string& node) const {
-  return {"worker", "--join", address_.ToString(), "--node", node, "--credentials", credentials_.path()};
+std::vector<std::string> TestCluster::WorkerArguments(const std::string& node, std::optional<int> index) const {
+  std::vector<std::string> arguments{"worker", "--join",        address_.ToString(), "--node",
+                                     node,     "--credentials", folder_.path()};
+  if (index) arguments.insert(arguments.end(), {"--index", std::to_string(*index)});
+  return arguments;
 }
 
 std::unique_ptr<Program> TestCluster::StartWorker(int index) {
-  std::vector<std::string> arguments = WorkerArguments(places_.at(index).first);
-  arguments.insert(arguments.end(), {"--index", std::to_string(places_.at(index).second)});
-  return std::exchange(workers_.at(index), std::make_unique<Program>(std::move(arguments)));
+  const auto& [node, place] = places_.at(index);
+  return std::exchange(workers_.at(index), std::make_unique<Program>(WorkerArguments(node, place)));
 }
 
 void TestCluster::StartOtherWorkers() {
@@ -126,6 +171,14 @@ Status TestCluster::Start() {
 
 void TestCluster::AwaitAbsence(int index) {
   EXPECT_TRUE(Eventually([&] { return coordinator_->Describe().workers.at(index).pid == 0; }));
+}
+
+bool TestCluster::Serves(const std::vector<std::string>& names) {
+  return Eventually([&] {
+    const ClusterStatus status = coordinator_->Describe();
+    return status.state == ClusterState::kReady && status.change.empty() &&
+           std::ranges::equal(status.plan.workers, names, {}, &PlannedWorker::name);
+  });
 }
 
 std::future<Update> TestCluster::Submit(const Request& request, std::function<void(int)> on_token) {
@@ -150,7 +203,9 @@ std::future<Update> TestCluster::Submit(const Request& request, std::function<vo
 Update TestCluster::Run(const Request& request) { return Await(Submit(request)); }
 
 std::future<Update> TestCluster::SubmitAndSignal(const Request& request, int worker, int signal) {
-  return Submit(request, [signal, pid = workers_.at(worker)->pid()](int tokens) {
+  const int pid = coordinator_->Describe().workers.at(worker).pid;
+  CARAVAN_CHECK(pid > 0);
+  return Submit(request, [signal, pid](int tokens) {
     if (tokens == 5) kill(pid, signal);
   });
 }

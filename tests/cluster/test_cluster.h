@@ -5,13 +5,16 @@
 #include <filesystem>
 #include <functional>
 #include <future>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/process.h"
 #include "coordinator/coordinator.h"
+#include "model/model.h"
 #include "tests/support/files.h"
 
 namespace caravan::test {
@@ -21,6 +24,9 @@ inline constexpr std::chrono::seconds kEventually{300};
 
 // Polls until `holds` does, for as long as kEventually.
 bool Eventually(const std::function<bool()>& holds);
+
+// On loopback, with a port that was free a moment ago.
+Address FreeAddress();
 
 // `caravan` with these arguments, and what it writes.
 class Program {
@@ -34,6 +40,7 @@ class Program {
 
   // Waits for its end. A failure carries Errors().
   Status Outcome();
+  bool HasEnded() { return process_.Wait().has_value(); }
 
  private:
   TempDir folder_;
@@ -47,46 +54,76 @@ ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int thr
 ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view layout, int members);
 
 // With as much memory for each worker. Groups divide all that they can, so that their shares are the same by any route.
+StatusOr<Plan> TryPlanFor(const ClusterConfig& config, const Model& model, const Plan* current = nullptr);
 Plan PlanFor(const ClusterConfig& config, const Model& model);
+
+// Plans as TryPlanFor does, and starts the workers of local nodes.
+class TestCrew : public Crew {
+ public:
+  StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) override;
+  Status Start(const NodeConfig& node, int index) override;
+  void Kill(const std::string& node, int index) override { programs_.erase({node, index}); }
+  std::vector<Ending> TakeEndings() override;
+
+  // Sees each plan, on the coordinator's thread, and may change or refuse it.
+  std::function<Status(Plan&, const LinkSpeed* links)> review = [](Plan&, const LinkSpeed*) { return OkStatus(); };
+
+ private:
+  friend class TestCluster;
+
+  Model model_;
+  std::function<std::vector<std::string>(const std::string& node, int index)> arguments_;
+  std::map<std::pair<std::string, int>, Program> programs_;
+};
 
 // A request whose output shows any change in any logit: it samples with penalties and reports the whole vocabulary.
 Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
 
 class TestCluster {
  public:
-  // Starts the coordinator, and the workers too if it needs their headers.
-  explicit TestCluster(const ClusterConfig& config, const CoordinatorOptions& options = {});
+  // Starts the coordinator, and the workers too if it needs their headers. A crew among the options must be a TestCrew.
+  // `edit` may change the first plan.
+  explicit TestCluster(const ClusterConfig& config, const CoordinatorOptions& options = {},
+                       const std::function<void(Plan&)>& edit = {});
+
+  // Puts a new coordinator in the place of the last, which steps down. The cluster_listen must have a port.
+  void RestartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options = {});
 
   Coordinator& coordinator() { return *coordinator_; }
-  const Secret& secret() const { return secret_; }
+  const Credentials& credentials() const { return credentials_; }
   Program& worker(int index) { return *workers_.at(index); }
 
   // A worker's command line, for any node's name.
-  std::vector<std::string> WorkerArguments(const std::string& node) const;
+  std::vector<std::string> WorkerArguments(const std::string& node, std::optional<int> index = {}) const;
 
   // Returns the worker that it replaces, if any.
   std::unique_ptr<Program> StartWorker(int index);
 
-  // Starts the other workers, and waits until the cluster is ready or has failed.
+  // Starts the other workers, but for a crew's and a pool's, and waits until the cluster is ready or has failed.
   Status Start();
 
   // Waits until the coordinator has given up the worker's seat.
   void AwaitAbsence(int index);
+
+  // Waits until these workers serve, in this order, and no change is under way.
+  bool Serves(const std::vector<std::string>& names);
 
   // The request's updates, joined into one. `on_token` is told the count of tokens so far, on the coordinator's thread,
   // and so holds up the cluster.
   std::future<Update> Submit(const Request& request, std::function<void(int)> on_token = {});
   Update Run(const Request& request);
 
-  // Submits a request, and signals a worker at its fifth token.
+  // Submits a request, and signals one of the plan's workers at its fifth token.
   std::future<Update> SubmitAndSignal(const Request& request, int worker, int signal);
 
  private:
+  void StartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options,
+                        const std::function<void(Plan&)>& edit);
   void StartOtherWorkers();
 
-  TempDir credentials_;
+  TempDir folder_;
   Address address_;
-  Secret secret_ = Secret::Generate();
+  Credentials credentials_ = Credentials::Generate();
   std::vector<std::pair<std::string, int>> places_;  // each worker's node, and its index there
   std::vector<std::unique_ptr<Program>> workers_;
   std::unique_ptr<Coordinator> coordinator_;
