@@ -20,6 +20,8 @@ struct Machine {
   std::vector<std::vector<int>> cores;  // the allowed CPUs of each physical core; neighbours share caches
   int usable_cores = 0;                 // as many as `cores`, or the cgroup's quota if that is less; at least 1
   std::vector<NumaNode> numa_nodes;     // as in Topology
+
+  bool operator==(const Machine&) const = default;
 };
 
 // Respects the calling thread's affinity and the process's cgroups. Takes a few milliseconds.

@@ -28,12 +28,17 @@ caravan_library(cli
     credentials.cc
     divergence.cc
     down.cc
-    draft_cluster.cc
     drain.cc
     flags.cc
     inspect.cc
-    launcher.cc
+    launch/draft_cluster.cc
+    launch/launcher.cc
+    launch/local_host.cc
+    launch/machine_report.cc
+    launch/remote_host.cc
+    launch/routes.cc
     local_cluster.cc
+    node.cc
     perplexity.cc
     plan.cc
     planning.cc

@@ -19,6 +19,10 @@ CARAVAN_COMMAND(NewCoordinatorCommand, "coordinator", kInfo, "Run only the coord
 CARAVAN_COMMAND(NewWorkerCommand, "worker", kInfo, "Run one worker, for a service manager")
 CARAVAN_COMMAND(NewCredentialsCommand, "credentials", kWarning, "Make the credentials that those two share")
 
+// What `plan` and `up` run on other nodes
+CARAVAN_COMMAND(NewProbeCommand, "probe", kWarning, "Describe this machine's memory, cores and GPUs, as JSON")
+CARAVAN_COMMAND(NewKeeperCommand, "keeper", kWarning, "Run a node's workers for `up`, which starts it over ssh")
+
 // Checkpoints
 CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
 CARAVAN_COMMAND(NewInspectCommand, "inspect", kWarning, "List a model's architecture, tensors and formats")

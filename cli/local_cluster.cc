@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
+#include <csignal>
 #include <cstdlib>
-#include <mutex>
 #include <optional>
 #include <thread>
 
@@ -13,13 +12,13 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/size.h"
-#include "cli/draft_cluster.h"
-#include "cli/launcher.h"
+#include "cli/launch/draft_cluster.h"
+#include "cli/launch/launcher.h"
+#include "cli/launch/routes.h"
 #include "cli/planning.h"
 #include "coordinator/cluster_keys.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/http/api_server.h"
-#include "coordinator/resources.h"
 #include "coordinator/text/text_model.h"
 #include "model/source.h"
 
@@ -31,37 +30,62 @@ namespace fs = std::filesystem;
 constexpr std::chrono::milliseconds kPollPeriod(100);
 constexpr std::chrono::seconds kTimeToExit(3);
 
+// Only its workers can say what it has.
+bool IsUnseen(const NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
+
+// An external node that names no `host` is on this machine only if no other can reach the cluster.
+ClusterConfig WithHosts(ClusterConfig config) {
+  for (NodeConfig& node : config.nodes) {
+    if (node.launch == Launch::kExternal && node.IsHere() && !config.cluster_listen.IsLoopback()) node.host = node.name;
+  }
+  return config;
+}
+
+struct Purpose {
+  bool predict = false;
+  bool serve = false;  // others than this process: it recovers from the loss of a worker, and may be scaled and stopped
+};
+
 // Construct it, Launch it once, and let it go out of scope. Its parts stop in the right order whichever step failed.
 class Cluster final : public LocalCluster {
  public:
-  Cluster(ClusterConfig config, bool predict) : config_(std::move(config)), predict_(predict) {}
+  Cluster(ClusterConfig config, Purpose purpose) : config_(std::move(config)), purpose_(purpose) {}
 
   ~Cluster() override {
-    watcher_ = {};
-    if (coordinator_) coordinator_->Stop(OkStatus());
-    launcher_.Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0)).IgnoreError();
-    secret_file_.reset();  // while the port is ours, or it could be the next cluster's file
+    if (coordinator_ && taken_down_) coordinator_->Stop(OkStatus());
+    if (coordinator_ && !taken_down_) coordinator_->StepDown(OkStatus());
+    if (launcher_) launcher_->Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0));
+    admin_.reset();  // while the port is ours, or it could be the next cluster's file
     if (api_) api_->Stop();
   }
 
   // Whatever can fail quickly comes before the download and the loading.
-  Status Launch(const fs::path& credentials) {
+  Status Launch(const fs::path& folder) {
     RETURN_IF_ERROR(CheckSettings(config_));
-    RETURN_IF_ERROR(Launcher::CheckLocal(config_));
-    RETURN_IF_ERROR(TakePorts());
-    if (IsRemoteModel(config_.model)) {
-      ASSIGN_OR_RETURN(const Checkpoint headers, OpenHeaders(config_.model));
-      RETURN_IF_ERROR(PlanFor(headers.model(), /*predict=*/false));
-      ASSIGN_OR_RETURN(const TokenizerSource tokenizer, FetchTokenizer(config_.model));
-      RETURN_IF_ERROR(LoadText(tokenizer));
-    }
     interrupt_.emplace();
-    RETURN_IF_ERROR(StartApi(credentials));
-    ASSIGN_OR_RETURN(const fs::path path, Fetch(config_.model));
-    ASSIGN_OR_RETURN(const TokenizerSource tokenizer, StartCoordinator(path, credentials));
-    RETURN_IF_ERROR(launcher_.Start(config_, plan_, machine_, coordinator_->address(), credentials));
-    watcher_ = std::jthread([this](const std::stop_token& stop) { Watch(stop); });
-    RETURN_IF_ERROR(LoadText(tokenizer));
+    RETURN_IF_ERROR(StartApi(folder));
+    ASSIGN_OR_RETURN(planning_, Planning::Begin(config_, Planning::Contact::kAll, check_));
+    ASSIGN_OR_RETURN(Reception reception, Listen(folder));
+
+    phase_ = "the model is being opened";
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(reception));
+    model_ = checkpoint.model();
+    headers_ = reception.headers;
+    RETURN_IF_ERROR(planning_.AddDraft(model_));
+    ASSIGN_OR_RETURN(const Plan plan, FirstPlan());
+    // Loading a tokenizer overlaps with loading the weights, unless those must first be downloaded.
+    if (IsRemoteModel(config_.model) || planning_.draft) RETURN_IF_ERROR(LoadText(checkpoint));
+    RETURN_IF_ERROR(At("draft_model", StartDraft(folder)));
+
+    AnnounceExternalNodes(plan, reception.transport->address());
+    coordinator_ =
+        Coordinator::Start(std::move(reception), config_, checkpoint, plan,
+                           {.patience = {.join = config_.worker_timeout, .rejoin = config_.worker_timeout},
+                            .drafter = draft_.engine(),
+                            .crew = &*launcher_,
+                            .recovers = purpose_.serve,
+                            .weigh_links = config_.workers_per_stage == kWeighLinks && planning_.MayGroupNodes()});
+    RETURN_IF_ERROR(LoadText(checkpoint));
     api_->Attach(*coordinator_, text_);
     return AwaitReady();
   }
@@ -75,11 +99,12 @@ class Cluster final : public LocalCluster {
 
   // Always fails: with kCancelled when the cluster was asked to stop.
   Status Serve() {
-    Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(), context_.load());
-    while (true) {
-      RETURN_IF_ERROR(Health());
-      std::this_thread::sleep_for(kPollPeriod);
-    }
+    Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(),
+        coordinator_->Describe().plan.context);
+    Status status;
+    while ((status = Health()).ok()) std::this_thread::sleep_for(kPollPeriod);
+    if (interrupt_->signal() == SIGTERM) FinishRequests();
+    return status;
   }
 
   std::string Url() const override { return api_->url(); }
@@ -99,106 +124,96 @@ class Cluster final : public LocalCluster {
   StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) {
     StatusOr<bool> ready = coordinator_->WaitUntilReady(timeout);
     RETURN_IF_ERROR(CheckInterrupt());
-    if (absl::IsUnavailable(ready.status())) {
-      // Of a worker that has ended, the coordinator may know only that it is gone.
-      watcher_ = {};
-      RETURN_IF_ERROR(launcher_.Finish(kTimeToExit));
-    }
     return ready;
   }
 
-  Status TakePorts() {
+  Status StartApi(const fs::path& folder) {
     ASSIGN_OR_RETURN(api_, ApiServer::Bind(config_.listen.host, config_.listen.port));
-    // The coordinator cannot listen until the model is here, so its port is only tried.
-    const Address& address = config_.cluster_listen;
-    if (address.port == 0 || ApiServer::Bind(address.host, address.port).ok()) return OkStatus();
-    return Error(StatusCode::kUnavailable, "cluster_listen: {} is in use or not allowed; choose another port",
-                 address.ToString());
+    if (!config_.tls_cert_file.empty()) RETURN_IF_ERROR(api_->UseTls({config_.tls_cert_file, config_.tls_key_file}));
+    if (purpose_.serve) {
+      ASSIGN_OR_RETURN(admin_, AdminSecret::Issue(folder, api_->port()));
+    }
+    api_->Serve(
+        {.api_key = config_.api_key,
+         .allowed_hosts = config_.allowed_hosts,
+         .admin_token = admin_ ? admin_->secret.text() : "",
+         .on_shutdown = [this] { taken_down_ = true; },
+         .on_scale = [this](const std::string& node, int workers) { return coordinator_->Scale(node, workers); },
+         .on_drain = [this](const std::string& node) { return coordinator_->Drain(node); },
+         .describe_start = [this] { return ClusterStatus{.detail = phase_.load()}; }});
+    return OkStatus();
   }
 
-  Status PlanFor(const Model& model, bool predict) {
-    ASSIGN_OR_RETURN(planning_, Planning::Survey(config_, machine_));
-    RETURN_IF_ERROR(planning_.AddDraft(model));
-    if (predict) RETURN_IF_ERROR(planning_.Probe(model));
-    ASSIGN_OR_RETURN(plan_, planning_.Make(model, planning_.network));
-    return Adopt(plan_);
+  StatusOr<Reception> Listen(const fs::path& folder) {
+    ASSIGN_OR_RETURN(config_.cluster_listen, ChooseClusterListen(config_, planning_.reports));
+    ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FindOrGenerate(folder, config_.cluster_listen.port));
+    ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, credentials, folder));
+    planning_.config = config_ = WithHosts(config_);
+
+    Launcher::Options options{.plan = std::bind_front(&Cluster::PlanFor, this), .credentials = credentials.ToBytes()};
+    ASSIGN_OR_RETURN(options.join, JoinAddresses(config_, planning_.reports, reception.transport->address()));
+    ASSIGN_OR_RETURN(options.environment, HubVariables(config_.model));
+    launcher_.emplace(std::move(options));
+    return reception;
   }
 
-  StatusOr<fs::path> Fetch(const std::string& model) {
-    ProgressBar bar("Downloading");
-    return FetchModel(model, [&](int64_t done, int64_t total) {
-      bar.Update(done, total);
-      bytes_to_download_ = total - done;
-      return CheckInterrupt().ok();
-    });
+  StatusOr<Checkpoint> Pin(const std::string& model) const {
+    return PinModel(model, [this](int64_t /*done*/, int64_t /*total*/) { return CheckInterrupt().ok(); });
   }
 
-  StatusOr<TokenizerSource> StartCoordinator(const fs::path& model, const fs::path& credentials) {
-    ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, secret_, credentials));
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint,
-                     reception.OpenCheckpoint(config_, model, Patience().join, [this] { return CheckInterrupt(); }));
-    RETURN_IF_ERROR(PlanFor(checkpoint.model(), predict_));
-    RETURN_IF_ERROR(StartDraft(checkpoint, credentials));
-    headers_ = reception.headers;
-    coordinator_ = Coordinator::Start(std::move(reception), config_, checkpoint, plan_,
-                                      {.replan = ReplannerFor(checkpoint.model()), .drafter = draft_.engine()});
+  StatusOr<Checkpoint> OpenModel(Reception& reception) const {
+    if (IsRemoteModel(config_.model)) return Pin(config_.model);
+    ASSIGN_OR_RETURN(const fs::path path, FetchModel(config_.model));
+    std::vector<NodeConfig> holders;  // of files that this machine lacks
+    if (!AbsentFiles(path).value_or(std::vector<std::string>()).empty()) {
+      std::ranges::copy_if(config_.nodes, std::back_inserter(holders),
+                           [](const NodeConfig& node) { return node.launch == Launch::kSsh; });
+    }
+    ASSIGN_OR_RETURN(std::vector<FileHeader> known, ProbeHeaders(holders, path, check_));
+    return reception.OpenCheckpoint(config_, path, config_.worker_timeout, check_, std::move(known));
+  }
+
+  // Empty if the coordinator must first hear from some nodes. Even so, stated memory that is too little is refused.
+  StatusOr<Plan> FirstPlan() {
+    if (std::ranges::none_of(config_.nodes, IsUnseen)) return PlanFor({config_}, nullptr, nullptr);
+    if (std::ranges::any_of(config_.nodes, &NodeConfig::IsPool)) return Plan();
+    const StatusOr<Planning> stated = planning_.For({config_});
+    const Status fits = stated.ok() ? stated->Make(model_, stated->network).status() : OkStatus();
+    if (absl::IsResourceExhausted(fits)) return fits;
+    return Plan();
+  }
+
+  StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) {
+    ASSIGN_OR_RETURN(Planning planning, planning_.For(muster));
+    if (purpose_.predict && current == nullptr && links == nullptr) {
+      RETURN_IF_ERROR(planning.Probe(model_));
+      planning_ = planning;
+    }
+    ASSIGN_OR_RETURN(Plan plan, planning.Make(model_, links == nullptr ? planning.network : *links, current));
+    RETURN_IF_ERROR(planning.CheckFits(plan));
+    return plan;
+  }
+
+  Status StartDraft(const fs::path& folder) {
+    if (!planning_.draft) return OkStatus();
+    phase_ = "the draft model is being loaded";
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Pin(config_.draft_model));
+    return draft_.Start(*planning_.draft, checkpoint, *text_.tokenizer, folder, check_);
+  }
+
+  Status LoadText(const Checkpoint& checkpoint) {
+    if (text_.tokenizer) return OkStatus();
+    ASSIGN_OR_RETURN(text_, LoadTextModel(checkpoint.tokenizer_source()));
+    return OkStatus();
+  }
+
+  void AnnounceExternalNodes(const Plan& plan, const Address& address) const {
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
-      Log(LogLevel::kInfo, "waiting for {} of `caravan worker --join {} --node {}`",
-          std::ranges::count(plan_.workers, node.name, &PlannedWorker::node), coordinator_->address().ToString(),
-          node.name);
+      const auto count = std::ranges::count(plan.workers, node.name, &PlannedWorker::node);
+      Log(LogLevel::kInfo, "waiting for {}`caravan worker --join {} --node {}`",
+          count == 0 ? "" : fmt::format("{} of ", count), address.ToString(), node.name);
     }
-    return checkpoint.tokenizer_source();
-  }
-
-  // Empty unless the plan depends on links that only the workers can measure.
-  Replanner ReplannerFor(const Model& model) {
-    if (config_.workers_per_stage != kWeighLinks || !planning_.MayGroupNodes()) return {};
-    return [this, model](const LinkSpeed& links) -> StatusOr<Plan> {
-      ASSIGN_OR_RETURN(Plan plan, planning_.Make(model, links));
-      // Links can tip the choice between GPUs and CPUs, but the workers have been started.
-      if (!std::ranges::equal(plan.workers, plan_.workers, {}, &PlannedWorker::name, &PlannedWorker::name))
-        return plan_;
-      RETURN_IF_ERROR(Adopt(plan));
-      return plan;
-    };
-  }
-
-  Status Adopt(const Plan& plan) {
-    int64_t bytes = 0;
-    for (const PlannedWorker& worker : plan.workers) bytes += worker.weight_bytes;
-    bytes_to_load_ = bytes;
-    context_ = plan.context;
-    return CheckFitsMachine(config_, plan, machine_);
-  }
-
-  Status StartDraft(const Checkpoint& target, const fs::path& credentials) {
-    if (!planning_.draft) return OkStatus();
-    RETURN_IF_ERROR(LoadText(target.tokenizer_source()));
-    ASSIGN_OR_RETURN(const fs::path path, Fetch(config_.draft_model));
-    const auto check = [this] { return CheckInterrupt(); };
-    return At("draft_model", draft_.Start(*planning_.draft, path, *text_.tokenizer, machine_, credentials, check));
-  }
-
-  Status LoadText(const TokenizerSource& source) {
-    if (text_.tokenizer) return OkStatus();
-    ASSIGN_OR_RETURN(text_, LoadTextModel(source));
-    return OkStatus();
-  }
-
-  Status StartApi(const fs::path& credentials) {
-    ASSIGN_OR_RETURN(secret_file_, SecretFile::Publish(secret_, credentials, api_->port()));
-    api_->Serve({.api_key = config_.api_key,
-                 .admin_token = secret_.text(),
-                 .on_shutdown = [this] { taken_down_ = true; },
-                 .describe_start = [this] { return DescribeStart(); }});
-    return OkStatus();
-  }
-
-  ClusterStatus DescribeStart() const {
-    const int64_t left = bytes_to_download_;
-    return {.detail =
-                left > 0 ? FormatBytes(left) + " of the model is still to download" : "the model is being opened"};
   }
 
   Status AwaitReady() {
@@ -206,42 +221,40 @@ class Cluster final : public LocalCluster {
     while (true) {
       ASSIGN_OR_RETURN(was_ready_, WaitUntilReady(kPollPeriod));
       if (was_ready_) return OkStatus();
-      const double loaded = coordinator_->Describe().loaded;
-      const int64_t total = bytes_to_load_;
-      if (loaded > 0) bar.Update(static_cast<int64_t>(loaded * static_cast<double>(total)), total);
+      const ClusterStatus status = coordinator_->Describe();
+      int64_t total = 0;
+      for (const PlannedWorker& worker : status.plan.workers) total += worker.weight_bytes;
+      if (status.loaded > 0) bar.Update(static_cast<int64_t>(status.loaded * static_cast<double>(total)), total);
     }
   }
 
-  // The coordinator cannot see a worker end before it has joined.
-  void Watch(const std::stop_token& stop) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any sleeper;
-    while (!sleeper.wait_for(lock, stop, kPollPeriod, [&stop] { return stop.stop_requested(); })) {
-      if (const Status status = launcher_.Check(); !status.ok()) return coordinator_->Stop(status);
-      draft_.WarnIfLost();
+  void FinishRequests() {
+    const Interrupt second;
+    api_->StopAdmitting();
+    if (api_->WaitUntilIdle({})) return;
+    Log(LogLevel::kInfo, "running requests have {:g} s to finish; a second signal stops the cluster at once",
+        std::chrono::duration<double>(config_.shutdown_timeout).count());
+    const auto deadline = std::chrono::steady_clock::now() + config_.shutdown_timeout;
+    while (!second.raised() && !taken_down_ && std::chrono::steady_clock::now() < deadline) {
+      if (api_->WaitUntilIdle(kPollPeriod)) return;
     }
   }
 
-  const ClusterConfig config_;
-  const bool predict_;
-  const Machine machine_ = ProbeMachine();
-  const Secret secret_ = Secret::Generate();
+  ClusterConfig config_;
+  const Purpose purpose_;
   std::optional<Interrupt> interrupt_;
+  const std::function<Status()> check_ = [this] { return CheckInterrupt(); };
   std::atomic<bool> taken_down_ = false;
-  std::atomic<int64_t> bytes_to_download_ = 0;
-  std::atomic<int64_t> bytes_to_load_ = 0;  // by the latest plan
-  std::atomic<int> context_ = 0;            // likewise
-  Planning planning_;
-  Plan plan_;  // by which the workers were started
+  std::atomic<const char*> phase_ = "the nodes are being contacted";
+  Planning planning_;  // the coordinator's alone once that runs
+  Model model_;
   std::vector<FileHeader> headers_;
   TextModel text_;
   std::unique_ptr<ApiServer> api_;
-  DraftCluster draft_;  // the watcher's alone while that runs
+  std::optional<AdminSecret> admin_;
+  DraftCluster draft_;
+  std::optional<Launcher> launcher_;
   std::unique_ptr<Coordinator> coordinator_;
-  std::optional<SecretFile> secret_file_;
-  Launcher launcher_;  // the watcher's alone while that runs
-  std::jthread watcher_;
   bool was_ready_ = false;
 };
 
@@ -253,20 +266,20 @@ StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig&
     return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
                    node.name);
   }
-  // Nobody needs the secret once the workers have joined, so it is not left for a signal to strand on disk.
-  std::string credentials = fs::temp_directory_path() / "caravan-XXXXXX";
-  if (mkdtemp(credentials.data()) == nullptr) return SystemError("cannot create " + credentials);
-  auto cluster = std::make_unique<Cluster>(config, predict);
-  const Status launched = cluster->Launch(credentials);
+  // Nobody needs the credentials on disk, so they are not left for a signal to strand there.
+  std::string folder = fs::temp_directory_path() / "caravan-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return SystemError("cannot create " + folder);
+  auto cluster = std::make_unique<Cluster>(config, Purpose{.predict = predict});
+  const Status launched = cluster->Launch(folder);
   std::error_code ignored;
-  fs::remove_all(credentials, ignored);
+  fs::remove_all(folder, ignored);
   RETURN_IF_ERROR(launched);
   RETURN_IF_ERROR(cluster->ReleaseSignals());
   return cluster;
 }
 
 Status ServeCluster(const ClusterConfig& config, const fs::path& credentials) {
-  Cluster cluster(config, /*predict=*/true);
+  Cluster cluster(config, {.predict = true, .serve = true});
   Status status = cluster.Launch(credentials);
   if (status.ok()) status = cluster.Serve();
   return status.code() == StatusCode::kCancelled ? OkStatus() : status;

@@ -1,5 +1,5 @@
-// A cluster run from this process, which holds the coordinator and its HTTP API and starts a process for each worker
-// of a local node. The workers of `launch: external` nodes are only awaited. Call these on the main thread.
+// A cluster run from this process, which holds the coordinator and its HTTP API and starts the workers, here and over
+// ssh. Those of `launch: external` nodes are only awaited. Call these on the main thread.
 #pragma once
 
 #include <filesystem>
@@ -18,7 +18,8 @@ struct FileHeader;
 // Destroying it stops the cluster and waits for its workers. They also end if this process is killed.
 class LocalCluster {
  public:
-  // A cluster for this process's own use. Returns once it serves, having shown its progress on standard error.
+  // A cluster for this process's own use, which stops when it loses a worker. Returns once it serves, having shown its
+  // progress on standard error.
   // A taken port or a plan that does not fit fails before any weight is read. Ctrl-C or SIGTERM meanwhile gives
   // kCancelled; afterwards they are the caller's business. Port 0 in config.listen is any free one.
   // Its plan has a prediction only with `predict`, since the probe takes a moment.
@@ -38,8 +39,8 @@ class LocalCluster {
   virtual Status Health() = 0;
 };
 
-// Starts a cluster in the same way, and serves until Ctrl-C, SIGTERM or `caravan down`, which are successes, or until
-// it fails. This is `caravan up`, and with every node external it is `caravan coordinator`.
+// Starts a cluster in the same way, and serves until Ctrl-C, SIGTERM or `caravan down`, which are successes. It
+// outlasts the loss of workers. This is `caravan up`, and with every node external it is `caravan coordinator`.
 Status ServeCluster(const ClusterConfig& config, const std::filesystem::path& credentials);
 
 }  // namespace caravan

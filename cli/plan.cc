@@ -9,7 +9,6 @@
 #include <numeric>
 #include <set>
 
-#include "base/machine.h"
 #include "base/size.h"
 #include "cli/command.h"
 #include "cli/flags.h"
@@ -176,7 +175,7 @@ class PlanCommand : public Command {
 
   Status Run() override {
     ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
-    ASSIGN_OR_RETURN(Planning planning, Planning::Survey(config, ProbeMachine()));
+    ASSIGN_OR_RETURN(Planning planning, Planning::Survey(config));
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(config));
     const Model& model = checkpoint.model();
     RETURN_IF_ERROR(planning.AddDraft(model));

@@ -2,29 +2,131 @@
 
 #include <algorithm>
 
+#include "coordinator/cluster_keys.h"
 #include "coordinator/resources.h"
 #include "model/source.h"
 #include "worker/group/link_probe.h"
 
 namespace caravan {
+namespace {
 
-StatusOr<Planning> Planning::Survey(const ClusterConfig& config, const Machine& machine) {
-  Planning planning{config, machine};
-  ASSIGN_OR_RETURN(planning.resources, SurveyNodes(config, machine));
-  RETURN_IF_ERROR(SurveyGpus(config, planning.resources));
+// The nodes that share one machine, as a cluster of their own that runs on it.
+struct Household {
+  const MachineReport* report = nullptr;  // null for the nodes of which only the cluster file tells
+  std::string host;                       // empty for this machine
+  ClusterConfig config;
+  std::vector<size_t> nodes;  // their places in the whole cluster
+
+  Status Blame(const Status& status) const { return host.empty() ? status : At("on " + host, status); }
+
+  bool Has(const PlannedWorker& worker) const {
+    return std::ranges::count(config.nodes, worker.node, &NodeConfig::name) > 0;
+  }
+
+  Plan PartOf(Plan plan) const {
+    std::erase_if(plan.workers, [this](const PlannedWorker& worker) { return !Has(worker); });
+    if (!host.empty()) plan.draft_bytes = 0;
+    return plan;
+  }
+};
+
+std::vector<Household> HouseholdsOf(const Planning& planning) {
+  ClusterConfig empty = planning.config;
+  empty.nodes.clear();
+  std::vector<Household> all{{nullptr, "", empty}, {&planning.here, "", empty}};
+  for (size_t i = 0; i < planning.config.nodes.size(); ++i) {
+    NodeConfig node = planning.config.nodes[i];
+    auto home = all.begin() + (node.IsHere() ? 1 : 0);
+    if (const auto own = planning.reports.find(node.name); !node.IsHere() && own != planning.reports.end()) {
+      const MachineReport& report = own->second;
+      home =
+          std::find_if(all.begin() + 1, all.end(), [&](const Household& h) { return h.report->IsSameMachine(report); });
+      if (home == all.end()) home = all.insert(home, {&report, node.host, empty});
+      if (report.gpus.ok() && !home->report->gpus.ok()) home->report = &report;
+      node.host.clear();
+    }
+    home->config.nodes.push_back(std::move(node));
+    home->nodes.push_back(i);
+  }
+  return all;
+}
+
+Status DivideMachines(Planning& planning) {
+  planning.resources.assign(planning.config.nodes.size(), {});
+  for (const Household& home : HouseholdsOf(planning)) {
+    const MachineReport& report = home.report == nullptr ? planning.here : *home.report;
+    StatusOr<std::vector<NodeResources>> shares = SurveyNodes(home.config, report.machine);
+    RETURN_IF_ERROR(home.Blame(shares.status()));
+    RETURN_IF_ERROR(home.Blame(SurveyGpus(home.config, *shares, [&] { return report.gpus; })));
+    for (size_t i = 0; i < home.nodes.size(); ++i) {
+      RETURN_IF_ERROR(CheckPorts(home.config.nodes[i], WorkerCount(home.config.nodes[i], (*shares)[i])));
+      planning.resources[home.nodes[i]] = (*shares)[i];
+    }
+  }
+  return OkStatus();
+}
+
+// What lies in the home folder here lies in the node's own there.
+void MoveHome(const std::string& from, const std::string& to, std::string& path) {
+  if (!from.empty() && !to.empty() && path.starts_with(from + "/")) path.replace(0, from.size(), to);
+}
+
+}  // namespace
+
+StatusOr<Planning> Planning::Begin(const ClusterConfig& config, Contact contact, const std::function<Status()>& check) {
+  std::vector<NodeConfig> asked;
+  std::ranges::copy_if(config.nodes, std::back_inserter(asked), [contact](const NodeConfig& node) {
+    return node.launch == Launch::kSsh && (contact == Contact::kAll || !node.memory_bytes);
+  });
+  const auto may_use_gpu = [](const NodeConfig& node) { return node.IsHere() && node.device != DeviceKind::kCpu; };
+  Planning planning{config, MachineReport::Here(std::ranges::any_of(config.nodes, may_use_gpu))};
+  ASSIGN_OR_RETURN(planning.reports, ProbeNodes(asked, check));
   return planning;
+}
+
+StatusOr<Planning> Planning::Survey(const ClusterConfig& config, Contact contact,
+                                    const std::function<Status()>& check) {
+  if (const auto pool = std::ranges::find_if(config.nodes, &NodeConfig::IsPool); pool != config.nodes.end()) {
+    return Invalid(
+        "'{}' is a pool, whose members are known only to a running cluster; list in its place the nodes that you "
+        "expect, each with a `host` and its `memory`",
+        pool->name);
+  }
+  ASSIGN_OR_RETURN(Planning planning, Begin(config, contact, check));
+  RETURN_IF_ERROR(DivideMachines(planning));
+  return planning;
+}
+
+StatusOr<Planning> Planning::For(const Muster& muster) const {
+  Planning next = *this;
+  next.config = muster.config;
+  for (const auto& [node, text] : muster.machines) {
+    StatusOr<MachineReport> report = MachineReport::FromText(text);
+    RETURN_IF_ERROR(At(fmt::format("node '{}'", node), report.status()));
+    next.reports[node] = *std::move(report);
+  }
+  RETURN_IF_ERROR(DivideMachines(next));
+  for (size_t was = 0; was < resources.size(); ++was) {
+    const auto node = std::ranges::find(next.config.nodes, config.nodes[was].name, &NodeConfig::name);
+    if (node == next.config.nodes.end()) continue;
+    NodeResources& now = next.resources[node - next.config.nodes.begin()];
+    if (now.cores == resources[was].cores && WorkerCount(*node, now) == WorkerCount(config.nodes[was], resources[was]))
+      now.speed = resources[was].speed;
+  }
+  return next;
 }
 
 Status Planning::AddDraft(const Model& target) {
   if (config.draft_model.empty()) return OkStatus();
   const StatusOr<Checkpoint> headers = OpenHeaders(config.draft_model);
   RETURN_IF_ERROR(At("draft_model", headers.status()));
-  ASSIGN_OR_RETURN(draft, PlanDraft(headers->model(), target, config, machine));
+  ASSIGN_OR_RETURN(draft, PlanDraft(headers->model(), target, config, here.machine));
+  draft->plan.workers.front().cpus = AssignCpus(draft->config, draft->plan, here.machine).front();
   return OkStatus();
 }
 
 Status Planning::Probe(const Model& model) {
-  RETURN_IF_ERROR(SurveySpeeds(model, config, machine, resources));
+  RETURN_IF_ERROR(SurveySpeeds(model, config, here.machine, resources));
   if (!MayGroupNodes() ||
       !std::ranges::all_of(resources, [](const NodeResources& node) { return node.speed != nullptr; }))
     return OkStatus();
@@ -33,8 +135,46 @@ Status Planning::Probe(const Model& model) {
   return OkStatus();
 }
 
-StatusOr<Plan> Planning::Make(const Model& model, const LinkSpeed& links) const {
-  return draft ? MakePlanBeside(*draft, model, config, resources, links) : MakePlan(model, config, resources, links);
+StatusOr<Plan> Planning::Make(const Model& model, const LinkSpeed& links, const Plan* current) const {
+  ASSIGN_OR_RETURN(Plan plan, draft                ? MakePlanBeside(*draft, model, config, resources, links, current)
+                              : current != nullptr ? Replan(model, config, resources, *current, links)
+                                                   : MakePlan(model, config, resources, links));
+  for (PlannedWorker& worker : plan.workers) worker.cpus = NodeOf(config, worker).cpus;
+  for (const Household& home : HouseholdsOf(*this)) {
+    if (home.report == nullptr) continue;
+    const std::vector<std::vector<int>> cpus = AssignCpus(home.config, home.PartOf(plan), home.report->machine);
+    for (size_t i = 0; PlannedWorker & worker : plan.workers) {
+      if (!home.Has(worker)) continue;
+      // Whatever starts an external worker may have given it a place of its own.
+      if (NodeOf(config, worker).launch != Launch::kExternal || !worker.cpus.empty() || worker.spec.numa_node)
+        worker.cpus = cpus[i];
+      ++i;
+      if (reports.contains(worker.node))
+        MoveHome(here.home, reports.at(worker.node).home, worker.spec.disk_cache.folder);
+    }
+  }
+  return plan;
+}
+
+Status Planning::CheckFits(const Plan& plan) const {
+  for (const Household& home : HouseholdsOf(*this)) {
+    if (home.report != nullptr)
+      RETURN_IF_ERROR(home.Blame(CheckFitsMachine(home.config, home.PartOf(plan), home.report->machine)));
+  }
+  return OkStatus();
+}
+
+StatusOr<Plan> PlanAsUp(const ClusterConfig& config, const Model& model) {
+  ASSIGN_OR_RETURN(Planning planning, Planning::Survey(config, Planning::Contact::kAll));
+  RETURN_IF_ERROR(planning.AddDraft(model));
+  if (planning.MayGroupNodes()) RETURN_IF_ERROR(planning.Probe(model));
+  ASSIGN_OR_RETURN(Plan plan, planning.Make(model, planning.network));
+  RETURN_IF_ERROR(planning.CheckFits(plan));
+  return plan;
+}
+
+bool Planning::MayGroupNodes() const {
+  return (config.nodes.size() > 1 || config.nodes.front().IsPool()) && config.workers_per_stage.value_or(1) != 1;
 }
 
 }  // namespace caravan

@@ -14,7 +14,7 @@ class UpCommand : public Command {
   explicit UpCommand(std::optional<Launch> launch) : launch_(launch) {}
 
   void Declare(Options& options) override {
-    options.Add("--credentials", "DIR", credentials_, "Where to keep the cluster's secret while it runs");
+    options.Add("--credentials", "DIR", credentials_, "Where to find the cluster's credentials, or to keep new ones");
     cluster_.Declare(options);
   }
 

@@ -39,9 +39,6 @@ class Crew {
   // may never be used.
   virtual StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) = 0;
 
-  // The CPUs for each of plan.workers, on its own machine; empty for any.
-  virtual std::vector<std::vector<int>> CpusFor(const Muster& muster, const Plan& plan) = 0;
-
   // Starts a worker of a node that is not external, which is to give `index` as its own and take its CPUs from the
   // coordinator. The last one of that node and index has ended, or been killed.
   virtual Status Start(const NodeConfig& node, int index) = 0;

@@ -1,0 +1,45 @@
+#include "cli/launch/draft_cluster.h"
+
+#include <algorithm>
+
+#include "coordinator/text/text_model.h"
+
+namespace caravan {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Special tokens may differ, as they often do between a base model and one that was tuned for chat.
+Status CheckSameTokens(const Tokenizer& draft, const Tokenizer& target) {
+  const bool both_have_tokenizers = draft.Encode("a").ok() && target.Encode("a").ok();
+  for (TokenId id = 0; both_have_tokenizers && id < std::min(draft.size(), target.size()); ++id) {
+    if (draft.IsSpecial(id) || target.IsSpecial(id) || draft.Bytes(id) == target.Bytes(id)) continue;
+    return Invalid("its token {} is {:?}, and the model's is {:?}; choose one with the same vocabulary", id,
+                   draft.Bytes(id), target.Bytes(id));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+Status DraftCluster::Start(const DraftPlan& draft, const Checkpoint& checkpoint, const Tokenizer& target,
+                           const std::filesystem::path& folder, const std::function<Status()>& check) {
+  ASSIGN_OR_RETURN(const TextModel text, LoadTextModel(checkpoint.tokenizer_source()));
+  RETURN_IF_ERROR(CheckSameTokens(*text.tokenizer, target));
+  const Credentials credentials = Credentials::Generate();
+  ASSIGN_OR_RETURN(Reception reception, Reception::Open(draft.config.cluster_listen, credentials, folder));
+  launcher_.emplace(
+      Launcher::Options{.plan = [plan = draft.plan](const Muster&, const Plan*, const LinkSpeed*) { return plan; },
+                        .join = {{draft.config.nodes.front().name, reception.transport->address()}},
+                        .credentials = credentials.ToBytes()});
+  // No stream should wait for a draft, so a lost worker's requests fail at once.
+  coordinator_ = Coordinator::Start(std::move(reception), draft.config, checkpoint, draft.plan,
+                                    {.patience = {.rejoin = 0s}, .crew = &*launcher_});
+  while (true) {
+    const StatusOr<bool> ready = coordinator_->WaitUntilReady(100ms);
+    RETURN_IF_ERROR(check());
+    if (!ready.ok() || *ready) return ready.status();
+  }
+}
+
+}  // namespace caravan

@@ -1,0 +1,32 @@
+// The second cluster that runs a `draft_model`: a coordinator in this process, one worker, and no HTTP API.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "cli/launch/launcher.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/plan/draft.h"
+#include "coordinator/text/tokenizer.h"
+
+namespace caravan {
+
+// Destroying it stops the worker and waits for it. Not thread-safe, but for its engine.
+class DraftCluster {
+ public:
+  // Returns once it serves. `checkpoint` is refused unless it has the tokens of `target`. Meanwhile it calls `check`,
+  // whose failure ends the wait.
+  Status Start(const DraftPlan& draft, const Checkpoint& checkpoint, const Tokenizer& target,
+               const std::filesystem::path& folder, const std::function<Status()>& check);
+
+  // Null until it has started. It refuses requests while a lost worker is being replaced.
+  Engine* engine() const { return coordinator_.get(); }
+
+ private:
+  std::optional<Launcher> launcher_;
+  std::unique_ptr<Coordinator> coordinator_;
+};
+
+}  // namespace caravan

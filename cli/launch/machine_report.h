@@ -1,0 +1,55 @@
+// What a machine tells of itself, so that a node elsewhere can be planned like one here.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file_header.h"
+#include "base/machine.h"
+#include "base/status.h"
+#include "coordinator/cluster_config.h"
+#include "kernels/cuda/device.h"
+
+namespace caravan {
+
+struct MachineReport {
+  // With `gpus`, it opens each GPU for a moment.
+  static MachineReport Here(bool gpus);
+
+  // One line of JSON.
+  std::string ToText() const;
+
+  // Refuses another version's, and figures that no machine has.
+  static StatusOr<MachineReport> FromText(std::string_view text);
+
+  // Whether the two draw on the same memory and cores.
+  bool IsSameMachine(const MachineReport& other) const {
+    return identity == other.identity && machine == other.machine;
+  }
+
+  std::string identity;  // of its kernel's boot, and its host name
+  Machine machine;
+  StatusOr<std::vector<GpuInfo>> gpus = Invalid("its GPUs were not looked for");
+  std::string home;     // the user's folder
+  std::string address;  // at which ssh reached it, if it did
+};
+
+// By the name of the node.
+using MachineReports = std::map<std::string, MachineReport>;
+
+// Runs `caravan probe` on all of `nodes` at once, over ssh. A failure names every node that failed. Meanwhile it calls
+// `check`, whose failure ends the wait.
+StatusOr<MachineReports> ProbeNodes(std::span<const NodeConfig> nodes, const std::function<Status()>& check);
+
+// Likewise, for the headers of the files that the nodes have of a checkpoint: at their `model`, or else at `path`.
+StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const NodeConfig> nodes, const std::string& path,
+                                               const std::function<Status()>& check);
+
+// What `caravan probe --headers` prints for that: one line of JSON.
+std::string HeadersText(std::span<const FileHeader> headers);
+
+}  // namespace caravan

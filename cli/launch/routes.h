@@ -1,0 +1,22 @@
+// Where a coordinator listens, and by which address each node finds it.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/address.h"
+#include "base/status.h"
+#include "cli/launch/machine_report.h"
+#include "coordinator/cluster_config.h"
+
+namespace caravan {
+
+// `cluster_listen` if it is given or every node is here, and else port 7400 of the address that routes to the nodes.
+// Refuses a loopback address that some node could not dial.
+StatusOr<Address> ChooseClusterListen(const ClusterConfig& config, const MachineReports& reports);
+
+// For each node whose workers are launched, by its name. `listening` is what the coordinator has bound.
+StatusOr<std::map<std::string, Address>> JoinAddresses(const ClusterConfig& config, const MachineReports& reports,
+                                                       const Address& listening);
+
+}  // namespace caravan
