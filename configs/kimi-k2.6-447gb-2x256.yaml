@@ -1,5 +1,5 @@
 # Kimi K2.6 with 3-bit experts (447 GB) on two 256 GB machines, with its whole context.
-# `caravan plan` reads this file. `caravan up` does not start workers on other hosts.
+# For `caravan up`, make each `host` a name that ssh knows, and install Caravan there.
 model: hf://baa-ai/Kimi-K2.6-RAM-447GB-GGUF
 context: 262144
 nodes:

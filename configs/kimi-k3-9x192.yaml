@@ -1,5 +1,5 @@
 # Kimi K3 as Moonshot publishes it (1.56 TB) on nine 192 GB machines. A layer takes 17 GB, so each holds ten or eleven.
-# `caravan plan` reads this file. `caravan up` does not start workers on other hosts.
+# For `caravan up`, make each `host` a name that ssh knows, and install Caravan there.
 model: hf://moonshotai/Kimi-K3
 context: 262144
 nodes:

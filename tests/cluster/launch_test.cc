@@ -99,7 +99,7 @@ TEST_F(Launching, WhatCannotWorkGetsOneMessage) {
   EXPECT_THAT(Refusal({"run", "-m", model_, "Why is it?"}), HasSubstr("write -p"));
   EXPECT_THAT(Refusal({"run", FileWithNodes("[{model: hf://a/b}]")}),
               HasSubstr("yaml:3: model: 'hf://a/b' is not a path"));
-  EXPECT_THAT(Refusal({"up", FileWithNodes("[{host: localhost, memory: 1GB}]")}), HasSubstr("one machine only"));
+  EXPECT_THAT(Refusal({"plan", FileWithNodes("[{name: pod-*}]")}), HasSubstr("is a pool"));
 }
 
 TEST_F(Launching, ATakenPortIsReportedBeforeTheModelIsLookedFor) {
@@ -132,12 +132,23 @@ TEST_F(Launching, RunAnswersAlikeOnAnyNumberOfWorkers) {
   EXPECT_EQ(answer("3"), alone);
 }
 
-TEST_F(Launching, AWorkerThatDiesStopsTheCluster) {
+TEST_F(Launching, AWorkerThatDiesIsRestartedAndTheOthersStay) {
   Program up = Up("[{name: a, workers: 2}]");
+  std::vector<pid_t> pids = AwaitWorkers("ready", 2);
+  const pid_t other = pids.at(0);
+  for (int round = 0; round < 3; ++round) {
+    const pid_t lost = pids.at(1);
+    kill(lost, SIGKILL);
+    EXPECT_TRUE(Eventually([&] { return (pids = AwaitWorkers("ready", 2)).at(1) != lost; }));
+    EXPECT_EQ(pids.at(0), other);
+  }
+}
+
+TEST_F(Launching, ACommandWithAClusterOfItsOwnFailsWhenAWorkerDies) {
+  Program bench({"bench", FileWithNodes("[{name: a, workers: 2}]"), "--port", port_, "-p", "8", "-r", "1000"});
   const std::vector<pid_t> pids = AwaitWorkers("ready", 2);
   kill(pids.at(1), SIGKILL);
-  EXPECT_THAT(up.Outcome(), FailsWith(fmt::format("caravan: worker a-1 (pid {}) was ended by signal 9", pids[1])));
-  EXPECT_THAT(up.Errors(), ::testing::Not(HasSubstr("it has exited")));
+  EXPECT_THAT(bench.Outcome(), FailsWith(fmt::format("caravan: worker a-1 (pid {}) was ended by signal 9", pids[1])));
   EXPECT_TRUE(HaveEnded(pids));
 }
 

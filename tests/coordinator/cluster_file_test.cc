@@ -163,10 +163,47 @@ TEST_F(ClusterFile, WordsTurnSettingsOffOrLeaveThemToBeChosen) {
   EXPECT_EQ(config.nodes[0].workers, std::nullopt);
 }
 
-TEST_F(ClusterFile, AFeatureThatIsLackingMayOnlyBeTurnedOff) {
-  EXPECT_OK(Read("model: k\nnodes: [{load: mmap}]"));
-  EXPECT_THAT(Read("model: k\nnodes: [{load: read}]"), FailsWith("load: 'read' needs a feature"));
-  EXPECT_THAT(Read("model: k\nnodes: [{ports: 7401-7409}]"), FailsWith("ports: '7401-7409' needs a feature"));
+TEST_F(ClusterFile, DescribesOtherMachines) {
+  const ClusterConfig config = Must(Read(R"(
+model: k
+tls_cert_file: my cert.pem
+tls_key_file: /key.pem
+allowed_hosts: [LLM.example, box]
+shutdown_timeout: 0
+worker_timeout: "5 m"
+gpu_loop: yes
+gpu_link: NCCL
+nodes:
+  - {host: me@left, command: ~/my bin/caravan, model: ~/k, hf_home: /big, address: "[fd00::2]", ports: 7401 - 7402}
+  - {name: pod-*, load: read}
+)"));
+  EXPECT_EQ(config.tls_cert_file, folder_ / "my cert.pem");
+  EXPECT_THAT(config.allowed_hosts, ElementsAre("llm.example", "box"));
+  EXPECT_EQ(config.shutdown_timeout.count(), 0);
+  EXPECT_EQ(config.worker_timeout, std::chrono::minutes(5));
+  EXPECT_TRUE(config.gpu_loop && config.gpu_link == GpuLink::kNccl);
+  const NodeConfig& left = config.nodes.at(0);
+  EXPECT_THAT((std::vector{left.command, left.model, left.hf_home, left.address}),
+              ElementsAre("~/my bin/caravan", "./k", "/big", "fd00::2"));
+  EXPECT_EQ(left.ports, (PortRange{7401, 7402}));
+  const NodeConfig& pool = config.nodes.at(1);
+  EXPECT_TRUE(pool.launch == Launch::kExternal && pool.read_weights && !left.read_weights);
+  EXPECT_TRUE(pool.Admits("pod-7.a"));
+  EXPECT_FALSE(pool.Admits("pad-7") || pool.Admits("pod-*") || pool.Admits("pod-\n"));
+}
+
+TEST_F(ClusterFile, RefusesWhatNoMachineCouldHonour) {
+  const auto node = [this](const std::string& keys) { return Read("model: k\nnodes: [{" + keys + "}]"); };
+  EXPECT_THAT(node("host: -oProxyCommand=x"), FailsWith("does not start with '-'"));
+  EXPECT_THAT(node("command: /bin/caravan"), FailsWith("no `host`"));
+  EXPECT_THAT(node("address: '10.0.0.2:7400'"), FailsWith("without a port"));
+  EXPECT_THAT(node("address: 0.0.0.0"), FailsWith("cannot be dialled"));
+  EXPECT_THAT(node("ports: 7401-70000"), FailsWith("from 1 to 65535"));
+  EXPECT_THAT(node("ports: 7401-7403, workers: 2"), FailsWith("widen it to 7401-7404"));
+  EXPECT_THAT(node("name: pod-*, launch: local"), FailsWith("use `launch: external`"));
+  EXPECT_THAT(node("name: pod-*, layers: 0-3"), FailsWith("cannot share one"));
+  EXPECT_THAT(node("name: 'pod-?*'"), FailsWith("only letters"));
+  EXPECT_THAT(Read("model: k\ntls_key_file: key.pem"), FailsWith("give both"));
 }
 
 TEST(Configs, EveryExampleIsValid) {

@@ -7,12 +7,15 @@ import os
 import pty
 import re
 import select
+import signal
 import socket
 import subprocess
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import openai
 import pytest
 from conftest import CARAVAN, PATIENCE, Cluster, serve, wait_until
 
@@ -212,6 +215,56 @@ def test_down_needs_the_credentials_and_returns_when_the_workers_are_gone(tmp_pa
         assert cluster.output("down") == ""
         assert not any(Path(f"/proc/{worker['pid']}").exists() for worker in workers)
         assert cluster.process.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("ending", ["finishes", "runs out of time", "meets a second signal"])
+def test_sigterm_lets_a_running_request_finish(tmp_path, tiny_model, ending):
+    timeout = "50ms" if ending == "runs out of time" else "1h"
+    with serve(tmp_path, tiny_model, "--shutdown-timeout", timeout) as cluster, cluster.client() as client:
+        worker = cluster.status()["workers"][0]["pid"]
+        os.kill(worker, signal.SIGSTOP)
+        request = {"model": "any", "prompt": "hi", "max_tokens": 8, "extra_body": {"ignore_eos": True}}
+        with ThreadPoolExecutor() as pool:
+            reply = pool.submit(client.completions.create, **request)
+            wait_until(lambda: not cluster.is_idle())
+            cluster.process.terminate()
+            wait_until(lambda: "to finish" in cluster.log.read_text())
+            if ending == "finishes":
+                assert cluster.status()["state"] == "stopping"
+                os.kill(worker, signal.SIGCONT)
+                assert reply.result().usage.completion_tokens == 8
+            else:
+                if ending == "meets a second signal":
+                    cluster.process.terminate()
+                assert isinstance(reply.exception(), openai.APIError)
+        assert cluster.process.wait(PATIENCE) == 0
+
+
+def test_the_draft_models_worker_is_restarted(tmp_path, tiny_model):
+    def draft_workers():
+        found = subprocess.run(["pgrep", "-P", str(cluster.process.pid), "-f", "node draft"], capture_output=True)
+        return [int(pid) for pid in found.stdout.split()]
+
+    def drafted():
+        before = cluster.status()["tokens"]["drafted"]
+        assert answer(cluster, "hi") == expected
+        return cluster.status()["tokens"]["drafted"] > before
+
+    with serve(tmp_path, tiny_model, "--draft-model", tiny_model, workers=1) as cluster:
+        expected = answer(cluster, "hi")
+        (lost,) = draft_workers()
+        os.kill(lost, signal.SIGKILL)
+        wait_until(lambda: draft_workers() not in ([], [lost]))
+        wait_until(drafted)
+
+
+def test_the_api_serves_tls_to_clients_that_trust_its_certificate(tmp_path, tiny_model):
+    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    flags = "-x509 -newkey ed25519 -noenc -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()
+    subprocess.run(["openssl", "req", *flags, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    with serve(tmp_path, tiny_model, "--tls-cert-file", certificate, "--tls-key-file", key, workers=1) as cluster:
+        assert f"{cluster.url}: ready" in cluster.output("status", "--cacert", certificate)
+        assert "certificate" in cluster.run("status").stderr
 
 
 def test_a_cluster_that_is_downloading_answers_and_can_be_stopped(tmp_path, tiny_model, monkeypatch):

@@ -1,11 +1,14 @@
-// write_tiny_model FOLDER: gives the Python tests a checkpoint, and prints its path.
+// write_tiny_model FOLDER [LAYERS PARTS]: gives the Python tests a checkpoint, and prints its path.
 
 #include <cstdio>
+#include <string>
 
 #include "tests/support/tiny_model.h"
 
 int main(int argc, char** argv) {
-  if (argc != 2) return 2;
-  std::puts(caravan::test::WriteTinyModel(argv[1]).c_str());
+  if (argc != 2 && argc != 4) return 2;
+  caravan::test::TinyModel model;
+  if (argc == 4) model = {.layers = std::stoi(argv[2]), .parts = std::stoi(argv[3])};
+  std::puts(caravan::test::WriteTinyModel(argv[1], model).c_str());
   return 0;
 }
