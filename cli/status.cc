@@ -96,6 +96,9 @@ void PrintStatus(const Json& status, const std::string& url) {
   fmt::print("\n");
   if (workers.empty()) return;
 
+  if (!status.at("change").is_null()) fmt::print("changing: {}\n", Text(status, "change"));
+  if (const std::vector<std::string> standby = status.at("standby"); !standby.empty())
+    fmt::print("standing by: {}\n", fmt::join(standby, ", "));
   fmt::print("requests: {} running, {} waiting\n", Number(status, "running"), Number(status, "waiting"));
   fmt::print("context: {} tokens; cache: {} of {} tokens free\n", Number(status, "context"),
              Number(status, "free_pages") * kPageTokens, Number(status, "cache_tokens"));

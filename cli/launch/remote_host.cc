@@ -33,6 +33,7 @@ using Json = nlohmann::json;
 constexpr std::chrono::milliseconds kPollPeriod = 50ms;
 constexpr std::chrono::seconds kPulsePeriod = 1s;
 constexpr std::chrono::seconds kLongestSilence = 15s;  // TCP tries again after 13 s, and then not for as long again
+constexpr std::chrono::seconds kTimeToOpen = 75s;      // longer than RemoteCommand waits for the login
 constexpr std::chrono::seconds kTimeToClose = 3s;
 
 std::string Line(const Json& message) { return message.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"; }
@@ -100,17 +101,19 @@ class RemoteHost final : public Host {
       if (running_.empty()) return OkStatus();
       ASSIGN_OR_RETURN(RemoteCommand session, RemoteCommand::Start(node_, std::array<std::string, 2>{"keeper", name_}));
       session_.emplace(std::move(session));
+      opened_ = Clock::now();
     }
     while (true) {
       ASSIGN_OR_RETURN(const std::optional<std::string> line, session_->ReadLine({}));
       if (!line) break;
       Hear(*line, endings);
     }
-    if (!pulse_) return OkStatus();
-    const Status silent = Error(StatusCode::kUnavailable, "node '{}': {} has not answered for {} s", node_.name,
-                                node_.host, kLongestSilence.count());
-    if (pulse_->HasStopped()) return silent;
-    return session_->Write(std::exchange(unsent_, {}) + pulse_->Beat(), [&] { return Status(silent); });
+    const auto silent = [this] {
+      return Error(StatusCode::kUnavailable, "node '{}': {} does not answer", node_.name, node_.host);
+    };
+    if (!pulse_) return Clock::now() < opened_ + kTimeToOpen ? OkStatus() : silent();
+    if (pulse_->HasStopped()) return silent();
+    return session_->Write(std::exchange(unsent_, {}) + pulse_->Beat(), silent);
   }
 
   void Hear(const std::string& line, std::vector<Ending>& endings) {
@@ -132,6 +135,7 @@ class RemoteHost final : public Host {
   std::optional<Pulse> pulse_;  // once the keeper has spoken
   std::string unsent_;
   std::map<std::string, int64_t> running_;  // the id of each worker's order
+  Clock::time_point opened_;
   Clock::time_point closed_;
 };
 

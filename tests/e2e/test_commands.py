@@ -203,7 +203,8 @@ def test_status_shows_each_worker(cluster):
     assert [worker["stage"] for worker in status["workers"]] == [0, 1]
     table = cluster.output("status")
     for worker in status["workers"]:
-        assert re.search(rf"{worker['name']} +{worker['pid']} ", table)
+        assert re.search(rf"{worker['name']} +{worker['pid']} .* \d+\n", table)
+    assert "major faults\n" in table
 
 
 def test_down_needs_the_credentials_and_returns_when_the_workers_are_gone(tmp_path, tiny_model):
@@ -260,7 +261,7 @@ def test_the_draft_models_worker_is_restarted(tmp_path, tiny_model):
 
 def test_the_api_serves_tls_to_clients_that_trust_its_certificate(tmp_path, tiny_model):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    flags = "-x509 -newkey ed25519 -noenc -subj /CN=test -addext subjectAltName=IP:127.0.0.1".split()
+    flags = ["-x509", "-newkey", "ed25519", "-noenc", "-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run(["openssl", "req", *flags, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     with serve(tmp_path, tiny_model, "--tls-cert-file", certificate, "--tls-key-file", key, workers=1) as cluster:
         assert f"{cluster.url}: ready" in cluster.output("status", "--cacert", certificate)
