@@ -20,8 +20,6 @@ struct Planning {
   static StatusOr<Planning> Survey(const ClusterConfig& config, Contact contact = Contact::kUnstated,
                                    const std::function<Status()>& check = OkStatus);
 
-  static StatusOr<Planning> Survey(const ClusterConfig& config, const Machine&) { return Survey(config); }
-
   // The same without `resources`, for a cluster that has yet to hear from some of its nodes. For() completes it.
   static StatusOr<Planning> Begin(const ClusterConfig& config, Contact contact, const std::function<Status()>& check);
 

@@ -293,7 +293,7 @@ class QuantizeCommand : public Command {
     std::optional<Planning> target;
     if (!settings_.cluster_file.empty()) {
       ASSIGN_OR_RETURN(const ClusterConfig config, ReadClusterFile(settings_.cluster_file));
-      ASSIGN_OR_RETURN(target, Planning::Survey(config, ProbeMachine()));
+      ASSIGN_OR_RETURN(target, Planning::Survey(config));
     }
     ASSIGN_OR_RETURN(const std::filesystem::path path, FetchModel(settings_.input));
     ASSIGN_OR_RETURN(const Source source, Source::Open(path));
