@@ -3,17 +3,15 @@
 namespace caravan::jinja {
 namespace {
 
-// Seconds of work, and room for tens of thousands of messages.
-constexpr size_t kMaxSteps = 40'000'000;
-
+thread_local size_t budget = 0;
 thread_local size_t steps_left = 0;
 
 }  // namespace
 
-void ResetBudget() { steps_left = kMaxSteps; }
+void ResetBudget(size_t steps) { steps_left = budget = steps; }
 
 void Spend(size_t steps) {
-  if (steps > steps_left) Fail("takes more than {} steps", kMaxSteps);
+  if (steps > steps_left) Fail("takes more than {} steps", budget);
   steps_left -= steps;
 }
 

@@ -20,7 +20,7 @@ template <class... Args>
 
 // Each thread has a budget for one parse or one run, and spending more fails. A step is about the work of evaluating
 // one name, which is also that of copying a few dozen bytes.
-void ResetBudget();
+void ResetBudget(size_t steps);
 void Spend(size_t steps);
 inline void SpendOnBytes(size_t bytes) { Spend(1 + bytes / 64); }
 

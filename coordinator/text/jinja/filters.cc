@@ -90,6 +90,9 @@ Value Select(const Value& subject, const Arguments& arguments, bool by_attribute
 }
 
 Value Map(const Value& subject, const Arguments& arguments) {
+  // The filter that it applies may be `map` again, and a string's elements are strings.
+  thread_local int depth = 0;
+  const Nesting nesting(depth, 16);
   List elements = subject.Truthy() ? Elements(subject) : List();
   for (Value& element : elements) {
     element = arguments.positional.empty()

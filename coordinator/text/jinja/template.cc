@@ -10,7 +10,7 @@ namespace caravan::jinja {
 StatusOr<Template> Template::Parse(std::string_view source) {
   RETURN_IF_ERROR(CheckUtf8(source));
   try {
-    ResetBudget();
+    ResetBudget(kMaxSteps);
     Template parsed;
     parsed.program_ = ParseProgram(Lex(source));
     return parsed;
@@ -19,9 +19,9 @@ StatusOr<Template> Template::Parse(std::string_view source) {
   }
 }
 
-StatusOr<MarkedText> Template::Render(const Variables& variables) const {
+StatusOr<MarkedText> Template::Render(const Variables& variables, size_t max_steps) const {
   try {
-    ResetBudget();
+    ResetBudget(max_steps);
     const Value untrusted = FromJson(variables.untrusted, /*trusted=*/false, variables.trusted_words);
     const Value trusted = FromJson(variables.trusted, /*trusted=*/true, {});
     Dict globals = untrusted.dict();

@@ -24,10 +24,13 @@ struct Variables {
 // Thread-safe. Depth, work and output are bounded, whatever the template and its variables.
 class Template {
  public:
+  // Seconds of work, and room for tens of thousands of messages.
+  static constexpr size_t kMaxSteps = 40'000'000;
+
   static StatusOr<Template> Parse(std::string_view source);
 
   // The result's trusted bytes are those that came from the template or from trusted variables.
-  StatusOr<MarkedText> Render(const Variables& variables) const;
+  StatusOr<MarkedText> Render(const Variables& variables, size_t max_steps = kMaxSteps) const;
 
  private:
   std::shared_ptr<const Program> program_;

@@ -19,13 +19,6 @@ Json WithTools(const Json& more = Json::object()) {
   return request;
 }
 
-// "REASONING|CONTENT|NAME ARGUMENTS|..."
-std::string Summary(const TextDelta& reply) {
-  std::string text = reply.reasoning + "|" + reply.content;
-  for (const ToolCallDelta& call : reply.calls) text += "|" + call.name + " " + call.arguments;
-  return text;
-}
-
 std::string Parse(const char* name, std::string_view output, const Json& request = WithTools()) {
   const Dialect& dialect = DialectNamed(name);
   return Summary(dialect.Parse(Must(dialect.Render(request)), dialect.Encode(output)));

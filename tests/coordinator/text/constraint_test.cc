@@ -18,48 +18,10 @@ bool Accepts(const Json& schema, const std::string& text, bool strict = true) {
   return Kimi().Allows(Must(Kimi().Render(SchemaFormat(schema, strict))), Kimi().Reply(text));
 }
 
-Json Requiring(const Json& parameters) {
-  return {{"tools", {Tool("f", parameters, true)}}, {"tool_choice", "required"}};
-}
-
 std::string Repeat(const std::string& text, int count) {
   std::string repeated;
   while (count-- > 0) repeated += text;
   return repeated;
-}
-
-bool HasRepeatedKey(const std::string& text) {
-  std::vector<std::set<Json>> open;
-  bool repeated = false;
-  std::ignore = Json::parse(text, [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
-    if (event == Json::parse_event_t::object_start) open.emplace_back();
-    if (event == Json::parse_event_t::object_end) open.pop_back();
-    if (event == Json::parse_event_t::key) repeated |= !open.back().insert(parsed).second;
-    return true;
-  });
-  return repeated;
-}
-
-// Nothing if the reply does not end soon. Some of its masks are compared with what each token really does.
-std::optional<Tokens> Walk(const Dialect& dialect, const ChatPrompt& prompt, Tokens reply, std::mt19937& random) {
-  std::shared_ptr<const Constraint> point = prompt.constraint;
-  for (const TokenId token : reply) point = point->After(token);
-  const Tokens closers = Closers(dialect.model);
-  while (reply.size() < 250) {
-    const std::shared_ptr<const TokenMask> mask = point->Allowed();
-    if (random() % 8 == 0) {
-      for (TokenId token = 0; token < dialect.model.tokenizer->size(); ++token) {
-        if (mask->Has(token) == (point->After(token) != nullptr) && (mask->Has(token) || !point->IsFree())) continue;
-        ADD_FAILURE() << "token " << token << " after " << Must(dialect.model.tokenizer->Decode(reply));
-        return std::nullopt;
-      }
-    }
-    const TokenId token = DrawToken(*mask, closers, random);
-    if (std::ranges::count(dialect.model.stop_tokens, token) > 0) return reply;
-    reply.push_back(token);
-    point = point->After(token);
-  }
-  return std::nullopt;
 }
 
 TEST(Constraint, AcceptsValidValuesInEverySpacingAndRefusesOthers) {
@@ -107,8 +69,7 @@ TEST(Constraint, RandomWalksMeetNoDeadEndAndGiveValidValues) {
       const Json schema = whole ? sample["schema"] : Wrapped(sample["schema"]);
       const bool call = walks % 5 != 0;
       const ChatPrompt prompt = Must(dialect.Render(call ? Requiring(schema) : SchemaFormat(schema)));
-      const std::optional<Tokens> reply =
-          Walk(dialect, prompt, dialect.Encode(dialect.name == "spelled" ? "</ifm|think>" : ""), random);
+      const std::optional<Tokens> reply = dialect.Walk(prompt, 250, random);
       if (!reply) continue;
       ++finished;
       const TextDelta parsed = dialect.Parse(prompt, *reply);

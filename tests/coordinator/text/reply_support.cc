@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 #include <sstream>
 
 #include "coordinator/text/chat/kimi_k3.h"
@@ -102,6 +103,28 @@ bool Dialect::Allows(const ChatPrompt& prompt, const Tokens& reply) const {
   return point->After(model.stop_tokens[0]) != nullptr;
 }
 
+std::optional<Tokens> Dialect::Walk(const ChatPrompt& prompt, size_t most_tokens, std::mt19937& random) const {
+  Tokens reply = Encode(name == "spelled" ? "</ifm|think>" : "");
+  std::shared_ptr<const Constraint> point = prompt.constraint;
+  for (const TokenId token : reply) point = point->After(token);
+  const Tokens closers = Closers(model);
+  while (reply.size() < most_tokens) {
+    const std::shared_ptr<const TokenMask> mask = point->Allowed();
+    if (random() % 8 == 0) {
+      for (TokenId token = 0; token < model.tokenizer->size(); ++token) {
+        if (mask->Has(token) == (point->After(token) != nullptr) && (mask->Has(token) || !point->IsFree())) continue;
+        ADD_FAILURE() << "token " << token << " after " << Must(model.tokenizer->Decode(reply));
+        return std::nullopt;
+      }
+    }
+    const TokenId token = DrawToken(*mask, closers, random);
+    if (std::ranges::count(model.stop_tokens, token) > 0) return reply;
+    reply.push_back(token);
+    point = point->After(token);
+  }
+  return std::nullopt;
+}
+
 const std::vector<Dialect>& Dialects() {
   static const std::vector<Dialect> dialects = [] {
     std::vector<Dialect> all;
@@ -125,6 +148,10 @@ Json Tool(const std::string& name, const Json& parameters, bool strict) {
   return {{"type", "function"}, {"function", {{"name", name}, {"parameters", parameters}, {"strict", strict}}}};
 }
 
+Json Requiring(const Json& parameters, bool strict) {
+  return {{"tools", {Tool("f", parameters, strict)}}, {"tool_choice", "required"}};
+}
+
 Json SchemaFormat(const Json& schema, bool strict) {
   return {{"response_format", {{"type", "json_schema"}, {"json_schema", {{"schema", schema}, {"strict", strict}}}}}};
 }
@@ -145,6 +172,24 @@ Json Wrapped(Json schema) {
   schema.erase("$defs");
   object["properties"]["v"] = std::move(schema);
   return object;
+}
+
+std::string Summary(const TextDelta& reply) {
+  std::string text = reply.reasoning + "|" + reply.content;
+  for (const ToolCallDelta& call : reply.calls) text += "|" + call.name + " " + call.arguments;
+  return text;
+}
+
+bool HasRepeatedKey(const std::string& text) {
+  std::vector<std::set<Json>> open;
+  bool repeated = false;
+  std::ignore = Json::parse(text, [&](int /*depth*/, Json::parse_event_t event, const Json& parsed) {
+    if (event == Json::parse_event_t::object_start) open.emplace_back();
+    if (event == Json::parse_event_t::object_end) open.pop_back();
+    if (event == Json::parse_event_t::key) repeated |= !open.back().insert(parsed).second;
+    return true;
+  });
+  return repeated;
 }
 
 Tokens Closers(const TextModel& model) {

@@ -1,6 +1,7 @@
 // Small models with each call syntax, and ways to make them reply.
 #pragma once
 
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
@@ -28,6 +29,10 @@ struct Dialect {
 
   // Whether the constraint allows the reply, and then its end.
   bool Allows(const ChatPrompt& prompt, const Tokens& reply) const;
+
+  // A random reply that the constraint allows, or nothing if it does not end in time. Some of its masks are compared
+  // with what each token really does.
+  std::optional<Tokens> Walk(const ChatPrompt& prompt, size_t most_tokens, std::mt19937& random) const;
 };
 
 // kimi-k2, kimi-k3, and K2-Horizon's xml, xml_typed and json; and spelled, which is xml without tokens for its tags.
@@ -35,6 +40,7 @@ const std::vector<Dialect>& Dialects();
 const Dialect& DialectNamed(std::string_view name);
 
 Json Tool(const std::string& name, const Json& parameters, bool strict = false);
+Json Requiring(const Json& parameters, bool strict = true);  // a call to the tool f
 Json SchemaFormat(const Json& schema, bool strict = true);
 
 // Each has a `name`, a `schema`, and lists of `valid` and `invalid` values.
@@ -42,6 +48,11 @@ const std::vector<Json>& SchemaCases();
 
 // An object whose one property, `v`, is the schema.
 Json Wrapped(Json schema);
+
+// "REASONING|CONTENT|NAME ARGUMENTS|..."
+std::string Summary(const TextDelta& reply);
+
+bool HasRepeatedKey(const std::string& text);
 
 // The tokens that tend to bring an output to its end.
 Tokens Closers(const TextModel& model);

@@ -1,0 +1,28 @@
+option(CARAVAN_LIBFUZZER "Link the fuzz targets with libFuzzer, which needs Clang; otherwise they replay inputs" OFF)
+
+caravan_library(fuzz_libfuzzer SOURCES libfuzzer.cc USES caravan_test_support)
+caravan_library(fuzz_replay SOURCES replay.cc USES caravan_test_support)
+caravan_library(fuzz_checkpoint SOURCES checkpoint.cc USES caravan_tiny_model)
+add_custom_target(fuzzers)
+
+# caravan_fuzzer(NAME LIBRARY...) makes NAME.cc into the program NAME_fuzzer.
+function(caravan_fuzzer name)
+  add_executable(${name}_fuzzer ${name}.cc)
+  add_dependencies(fuzzers ${name}_fuzzer)
+  target_link_libraries(${name}_fuzzer PRIVATE caravan_test_support ${ARGN})
+  if(CARAVAN_LIBFUZZER)
+    target_link_libraries(${name}_fuzzer PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,caravan_fuzz_libfuzzer>)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    target_link_libraries(${name}_fuzzer PRIVATE caravan_fuzz_replay)
+    target_compile_options(${name}_fuzzer PRIVATE -O0)
+    add_test(NAME fuzz.${name} COMMAND ${name}_fuzzer)
+    set_tests_properties(fuzz.${name} PROPERTIES TIMEOUT 600)
+  endif()
+endfunction()
+
+caravan_fuzzer(gguf caravan_fuzz_checkpoint caravan_text)
+caravan_fuzzer(jinja caravan_text)
+caravan_fuzzer(reply caravan_text_support)
+caravan_fuzzer(safetensors caravan_fuzz_checkpoint absl::strings)
+caravan_fuzzer(schema caravan_text_support)
