@@ -24,6 +24,7 @@ caravan_library(cli
     chat.cc
     cluster_flags.cc
     command.cc
+    completion.cc
     corpus.cc
     credentials.cc
     divergence.cc

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/process.h"
 #include "cli/command.h"
+#include "cli/completion.h"
 
 namespace caravan {
 namespace {
@@ -78,19 +79,31 @@ int Run(const Subcommand& subcommand, bool verbose) {
   return kFailed;
 }
 
-int Main(int argc, char** argv) {
-  CLI::App app("Caravan serves a large language model from a cluster of machines.", "caravan");
-  app.set_version_flag("--version", "caravan " CARAVAN_VERSION);
-  app.require_subcommand(0, 1);
-  app.get_formatter()->column_width(34);
+// The exit status tells the shell whether to offer files.
+int PrintCompletions(std::span<const CommandSyntax> syntax, const std::vector<std::string>& words) {
+  const Completions completions = Complete(syntax, words);
+  for (const std::string& line : completions.lines) fmt::print("{}\n", line);
+  return completions.paths ? kFailed : 0;
+}
 
+int Main(int argc, char** argv) {
   bool verbose = false;
   const std::vector<Subcommand> subcommands = Subcommands();
+  std::vector<CommandSyntax> syntax;
   for (const Subcommand& subcommand : subcommands) {
     Options options;
     options.AddSwitch("-v,--verbose", verbose, "Log more");
     subcommand.command->Declare(options);
-    CLI::App* parser = app.add_subcommand(subcommand.name, subcommand.summary)->group("Commands");
+    syntax.push_back({subcommand.name, subcommand.summary, std::move(options)});
+  }
+  if (argc > 1 && std::string_view(argv[1]) == "--complete") return PrintCompletions(syntax, {argv + 2, argv + argc});
+
+  CLI::App app("Caravan serves a large language model from a cluster of machines.", "caravan");
+  app.set_version_flag("--version", "caravan " CARAVAN_VERSION);
+  app.require_subcommand(0, 1);
+  app.get_formatter()->column_width(34);
+  for (const auto& [name, summary, options] : syntax) {
+    CLI::App* parser = app.add_subcommand(std::string(name), std::string(summary))->group("Commands");
     for (const Options::Option& option : options.all()) Register(option, *parser);
   }
 

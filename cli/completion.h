@@ -1,0 +1,27 @@
+// What a shell offers for a half-typed command line. The scripts in cli/completion/ ask `caravan --complete WORD...`.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cli/command.h"
+
+namespace caravan {
+
+struct CommandSyntax {
+  std::string_view name;
+  std::string_view summary;
+  Options options;
+};
+
+struct Completions {
+  std::vector<std::string> lines;  // each a word, a tab, and what it means
+  bool paths = false;              // the shell should offer files instead
+};
+
+// `words` follow the program's name. The last is being typed, and may be empty.
+Completions Complete(std::span<const CommandSyntax> commands, std::span<const std::string> words);
+
+}  // namespace caravan
