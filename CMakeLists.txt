@@ -17,6 +17,7 @@ include(cmake/Targets.cmake)
 foreach(folder base kernels model proto worker coordinator cli)
   add_subdirectory(${folder})
 endforeach()
+include(cmake/Install.cmake)
 
 if(CARAVAN_BUILD_TESTS)
   enable_testing()

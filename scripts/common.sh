@@ -38,7 +38,7 @@ install_packages() {
   ((EUID == 0)) || command -v sudo >/dev/null || fail "packages are missing; as root, run: apt-get install ${missing[*]}"
   echo "Installing ${missing[*]}" >&2
   update_package_lists
-  apt_as_root install -y --no-install-recommends "${missing[@]}" ||
+  apt_as_root install -y --no-remove --no-install-recommends "${missing[@]}" ||
     fail "cannot install packages; as root, run: apt-get install ${missing[*]}"
 }
 
@@ -77,6 +77,10 @@ build_packages=(
   protobuf-compiler
   protobuf-compiler-grpc
 )
+
+# With these, CPack works out a package's dependencies.
+# shellcheck disable=SC2034
+packaging_packages=(dpkg-dev file)
 
 # use_python_packages FILE: puts first on the PATH a Python environment that has the requirements in FILE.
 use_python_packages() {
