@@ -34,7 +34,6 @@ class Scheduler {
   StatusOr<RequestId> Submit(PreparedRequest prepared);  // fails as Engine::Submit does
   void Cancel(RequestId id);                             // no further notice is made for it
   void Propose(const Proposal& proposal);                // from the draft model
-  void Interrupt() { Interrupt({.stage = limits_.stages - 1}); }
   void Resume();                       // every stage is ready for the current epoch; also calls off Settle
   void FailAll(const Status& reason);  // ends every request
 
