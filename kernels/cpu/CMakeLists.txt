@@ -24,7 +24,11 @@ function(caravan_cpu_target name)
     "-O3;$<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns2>;${ARGN}")
 endfunction()
 
-caravan_cpu_target(scalar)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=")
+  caravan_cpu_target(scalar -O1)  # with more, it takes many minutes to build
+else()
+  caravan_cpu_target(scalar)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Sanitizers watch the scalar target, whose loops make the same accesses. Unrolled ones would take very long to build.
   set(avx2 -mavx2 -mfma -mf16c -mtune=znver3 -fno-sanitize=all)
