@@ -75,7 +75,9 @@ class ModelStage : public Stage {
 
     Output output;
     ASSIGN_OR_RETURN(output.missed, keeper_->CarryOut(step.orders));
-    if (std::ranges::any_of(step.orders, CanMiss)) output.missed = group_.Union(output.missed, step.orders.size());
+    // A step is done once its leader says so, and without segments nothing else would make it wait for the others.
+    if (step.segments.empty() || std::ranges::any_of(step.orders, CanMiss))
+      output.missed = group_.Union(output.missed, step.orders.size());
     if (step.segments.empty()) {
       RETURN_IF_ERROR(Settle());
       return output;

@@ -64,7 +64,7 @@ Status Loader::NoteRead(const Weight& weight) {
 }
 
 void Loader::Release(const Weight& weight) const {
-  if (!reads_table_ || weight.values != host_.model().embedding.values) host_.Release(weight);
+  if (!reads_table_ || host_.View(weight).values != host_.View(host_.model().embedding).values) host_.Release(weight);
 }
 
 Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
