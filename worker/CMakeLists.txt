@@ -19,5 +19,5 @@ caravan_library(worker
     stage_holder.cc
     stage_runner.cc
     worker.cc
-  USES caravan_group_port caravan_proto caravan_stage
+  USES caravan_group_port caravan_nccl caravan_proto caravan_stage
 )

@@ -33,6 +33,10 @@ class StreamLink final : public Link {
     return transport_.SendToAll(connections_, std::move(transit)) * std::ssize(connections_);
   }
 
+  // For making a link over NCCL beside this one.
+  int members() const { return static_cast<int>(connections_.size()); }
+  void Offer(NcclOffer offer) { transport_.SendToAll(connections_, std::move(offer)); }
+
  private:
   Transport& transport_;
   const std::vector<ConnectionId> connections_;

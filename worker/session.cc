@@ -67,7 +67,7 @@ void Session::SendHeartbeat() {
   Heartbeat heartbeat = holder_.Progress();
   if (share_ && share_->size() > 1) {
     const GroupPort& port = *membership_->port;
-    heartbeat.group_bytes = port.sent_bytes() - probe_bytes_;
+    heartbeat.group_bytes += port.sent_bytes() - probe_bytes_;
     heartbeat.memory_peers = port.memory_pipes();
     heartbeat.network_peers = port.network_pipes();
   }
@@ -87,6 +87,8 @@ void Session::On(ConnectionId connection, PeerMessage message) {
   if (auto* transit = std::get_if<Transit>(&message)) {
     const Epoch epoch = transit->step.epoch;
     if (links_) links_->inbox->Post(epoch, std::move(*transit));
+  } else if (auto* offer = std::get_if<NcclOffer>(&message)) {
+    offers_->Post(std::move(*offer));
   } else if (connection != membership_->coordinator) {
     transport_.Close(connection);
   } else if (const Status status = std::visit([&](auto& order) { return Obey(std::move(order)); }, message);
@@ -154,6 +156,7 @@ Status Session::Obey(LinkOrder order) {
   SendHeartbeat();  // so that a cluster that is ready knows what its loaded workers hold
   links_ = Links{.inbox = std::make_shared<Inbox>(order.epoch),
                  .group = std::move(order.group),
+                 .nccl = order.nccl,
                  .unanswered = order.next.size() + order.watched.size()};
   for (const Address& member : order.next) links_->next.push_back(Reach(member));
   for (const Address& member : order.watched) Reach(member);
@@ -194,7 +197,11 @@ ConnectionId Session::Reach(const Address& peer) {
 }
 
 void Session::BeginShift() {
-  Shift shift{membership_, links_->inbox, links_->group};
+  Shift shift{.membership = membership_,
+              .inbox = links_->inbox,
+              .group = links_->group,
+              .nccl = links_->nccl,
+              .offers = offers_};
   if (!links_->next.empty()) shift.next = std::make_unique<StreamLink>(transport_, links_->next);
   holder_.runner()->Begin(std::move(shift));
 }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "worker/membership.h"
+#include "worker/nccl/offers.h"
 #include "worker/stage_holder.h"
 
 namespace caravan {
@@ -41,6 +42,7 @@ class Session {
   struct Links {
     std::shared_ptr<Inbox> inbox;
     std::optional<Meeting> group;
+    NcclRoutes nccl;
     std::vector<ConnectionId> next;
     std::map<ConnectionId, Address> peers;  // those, and the watched ones
     size_t unanswered = 0;
@@ -79,6 +81,7 @@ class Session {
   std::optional<GroupShare> share_;  // of the stage that this coordinator has it hold
   int64_t probe_bytes_ = 0;
   std::optional<Links> links_;
+  const std::shared_ptr<nccl::Offers> offers_ = std::make_shared<nccl::Offers>();
   std::optional<End> end_;
   std::jthread prober_;
 };

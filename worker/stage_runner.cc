@@ -14,6 +14,7 @@
 #include "base/paging.h"
 #include "model/source.h"
 #include "worker/membership.h"
+#include "worker/nccl/routes.h"
 #include "worker/stage.h"
 
 namespace caravan {
@@ -96,6 +97,7 @@ std::optional<Status> StageRunner::outcome() const {
 
 Status StageRunner::LoadAndServe(const std::stop_token& stop) {
   if (stop.stop_requested()) return OkStatus();
+  if (order_.spec.nccl) RETURN_IF_ERROR(nccl::Require());
   RETURN_IF_ERROR(Settle(order_));
   // A download may rightly stand still, and one that is stuck fails by itself, so it does not count as work.
   const auto note_download = [&](int64_t done, int64_t total) {
@@ -130,14 +132,16 @@ Status StageRunner::LoadAndServe(const std::stop_token& stop) {
     const std::stop_callback close(stop, [&] { shift.inbox->Close(); });
     // Dropping it fails the other members' steps, so it stays until the coordinator has been told the real cause.
     std::unique_ptr<Exchange> exchange;
-    const Status status = Serve(*stage, shift, exchange);
+    std::unique_ptr<nccl::Routes> routes;
+    const Status status = Serve(*stage, shift, nccl::SizesOf(checkpoint.model(), order_.spec), exchange, routes);
     if (!shift.inbox->closed().stop_requested()) shift.membership->Report(LinkReport{shift.inbox->epoch(), status});
     shift.inbox->Close();
   }
 }
 
 // Returns when the epoch is over, or with the reason why it cannot go on.
-Status StageRunner::Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exchange>& exchange) {
+Status StageRunner::Serve(Stage& stage, const Shift& shift, const nccl::Sizes& sizes,
+                          std::unique_ptr<Exchange>& exchange, std::unique_ptr<nccl::Routes>& routes) {
   const std::stop_token closed = shift.inbox->closed();
   spoiled_ = false;
   if (shift.group) {
@@ -148,14 +152,28 @@ Status StageRunner::Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exch
   const std::stop_callback abort(closed, [&] {
     if (exchange) exchange->Abort();
   });
+  ASSIGN_OR_RETURN(routes, nccl::Routes::Open(stage.device(),
+                                              {.routes = shift.nccl,
+                                               .epoch = shift.inbox->epoch(),
+                                               .share = order_.spec.share,
+                                               .sizes = sizes,
+                                               .offers = shift.offers.get(),
+                                               .group = exchange.get(),
+                                               .next = shift.next.get(),
+                                               .next_members = shift.next ? shift.next->members() : 0,
+                                               .offer = [&](NcclOffer offer) { shift.next->Offer(std::move(offer)); }},
+                                              closed));
   shift.membership->Report(LinkReport{shift.inbox->epoch()});
 
   while (!closed.stop_requested()) {
+    RETURN_IF_ERROR(routes->status());
     NoteIdle(stage);
     std::optional<Inbox::Task> task = shift.inbox->Next(kHeartbeatPeriod);
     if (!task) continue;
     if (auto* transit = std::get_if<Transit>(&*task)) {
-      RETURN_IF_ERROR(RunStep(stage, shift, exchange.get(), std::move(*transit)));
+      RETURN_IF_ERROR(RunStep(stage, shift, exchange.get(), *routes, std::move(*transit)));
+      const std::lock_guard lock(mutex_);
+      progress_.group_bytes += routes->TakeExchangedBytes();
     } else {
       shift.membership->Report(ReportTallies(stage, std::get<TallyRequest>(*task)));
     }
@@ -164,9 +182,16 @@ Status StageRunner::Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exch
 }
 
 // A lone worker's failure travels on with its step. A member's leaves the group out of step, so it ends the epoch.
-Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange, Transit transit) {
+Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange, nccl::Routes& routes,
+                            Transit transit) {
+  Link* const next = routes.next();
+  std::span<float> outlet;
+  if (next != nullptr) {
+    ASSIGN_OR_RETURN(outlet, next->Outlet());
+  }
   NoteStep();
   const Clock::time_point start = Clock::now();
+  ASSIGN_OR_RETURN(const std::span<const float> inlet, routes.Receive(transit.nccl_floats));
   Clock::duration waited{0};
   const auto await_masks = [&] {
     const Clock::time_point asked = Clock::now();
@@ -187,8 +212,14 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
   }
   Stage::Output output;
   if (transit.status.ok() && !transit.step.empty()) {
-    StatusOr<Stage::Output> computed =
-        stage.Run(transit.step, transit.activations, {.exchange = exchange, .masks = await_masks, .drawn = take_draws});
+    StatusOr<Stage::Output> computed = stage.Run(transit.step, transit.activations,
+                                                 {.exchange = exchange,
+                                                  .masks = await_masks,
+                                                  .device_exchange = routes.exchange(),
+                                                  .inlet = inlet,
+                                                  .outlet = outlet,
+                                                  .drawn = take_draws});
+    RETURN_IF_ERROR(computed.ok() ? routes.Confirm() : routes.status());
     if (computed.ok()) {
       output = *std::move(computed);
     } else if (exchange != nullptr) {
@@ -203,9 +234,11 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
 
   transit.busy.push_back(Clock::now() - start - waited);
   transit.missed.insert(transit.missed.end(), output.missed.begin(), output.missed.end());
-  if (shift.next != nullptr) {
-    transit.activations = transit.step.PassOn() ? std::move(output.activations) : std::vector<float>();
-    const int64_t bytes = shift.next->Send(std::move(transit));
+  if (next != nullptr) {
+    if (!transit.step.PassOn()) output = {};
+    transit.activations = std::move(output.activations);
+    transit.nccl_floats = output.outlet_floats;
+    const int64_t bytes = next->Send(std::move(transit));
     const std::lock_guard lock(mutex_);
     progress_.pipeline_bytes += bytes;
     return OkStatus();

@@ -8,15 +8,20 @@
 #include <stop_token>
 
 #include "base/status.h"
+#include "model/nccl_footprint.h"
 #include "proto/messages.h"
 #include "worker/inbox.h"
 #include "worker/link.h"
+#include "worker/nccl/offers.h"
 
 namespace caravan {
 
 class Exchange;
 struct Membership;
 class Stage;
+namespace nccl {
+class Routes;
+}
 
 // What a stage works with during one epoch.
 struct Shift {
@@ -24,7 +29,9 @@ struct Shift {
   std::shared_ptr<const Membership> membership;
   std::shared_ptr<Inbox> inbox;  // closing it ends the shift
   std::optional<Meeting> group;
-  std::unique_ptr<Link> next;  // null but for the leader of a stage before the last
+  std::unique_ptr<StreamLink> next;  // null but for the leader of a stage before the last
+  NcclRoutes nccl;
+  std::shared_ptr<const nccl::Offers> offers;
 };
 
 // Loads a stage and runs its steps, on another thread than the one that serves the network. Thread-safe.
@@ -51,8 +58,9 @@ class StageRunner {
  private:
   Status LoadAndServe(const std::stop_token& stop);
   void EndLoad(const Status& outcome);
-  Status Serve(Stage& stage, const Shift& shift, std::unique_ptr<Exchange>& exchange);
-  Status RunStep(Stage& stage, const Shift& shift, Exchange* exchange, Transit transit);
+  Status Serve(Stage& stage, const Shift& shift, const nccl::Sizes& sizes, std::unique_ptr<Exchange>& exchange,
+               std::unique_ptr<nccl::Routes>& routes);
+  Status RunStep(Stage& stage, const Shift& shift, Exchange* exchange, nccl::Routes& routes, Transit transit);
   void NoteStep();
   void NoteIdle(const Stage& stage);
 

@@ -67,6 +67,7 @@ Status Routes::OpenGroup(const RouteOptions& options) {
   const std::string_view id(reinterpret_cast<const char*>(words.data()), sizeof words);
   ASSIGN_OR_RETURN(const Channel channel, Join(id, options.share.member, options.share.size(), false));
   ASSIGN_OR_RETURN(exchange_, NcclExchange::Open(channel, options.sizes.exchange));
+  group_ = options.group;
   return OkStatus();
 }
 
@@ -94,6 +95,15 @@ StatusOr<std::span<const float>> Routes::Receive(int64_t floats) {
   const Parcel parcel{0, {inlet_->data, static_cast<size_t>(floats)}};
   RETURN_IF_ERROR(in_->Transfer({}, {&parcel, 1}));
   return std::span<const float>(parcel.values);
+}
+
+// A member that aborts has more exchanges queued on its GPU, which may still deliver terms computed from what it never
+// received. So the leader hears from each member's host.
+Status Routes::Confirm() {
+  RETURN_IF_ERROR(status());
+  if (group_ == nullptr) return OkStatus();
+  std::vector<float> words(group_->size());
+  return group_->Gather(words, std::vector<size_t>(words.size(), 1), Exchange::Audience::kLeader);
 }
 
 }  // namespace caravan::nccl

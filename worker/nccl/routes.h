@@ -61,7 +61,9 @@ class Routes {
   // That of the options, or one that takes its activations over NCCL.
   Link* next() const { return link_ ? link_.get() : plain_next_; }
 
-  // A step's results count only if this is OK after it has run.
+  // Call it when the device has finished a step. The step's results count only if it succeeds.
+  Status Confirm();
+
   Status status() const { return communicators_ ? communicators_->status() : OkStatus(); }
 
  private:
@@ -82,6 +84,7 @@ class Routes {
   std::optional<Channel> in_;
   std::unique_ptr<Buffer> inlet_;
   int64_t inlet_floats_ = 0;
+  Exchange* group_ = nullptr;
   std::unique_ptr<NcclExchange> exchange_;
   std::unique_ptr<NcclLink> link_;
 

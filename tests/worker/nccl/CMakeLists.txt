@@ -9,7 +9,12 @@ set_target_properties(caravan_fake_nccl PROPERTIES
   OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake)
 
 caravan_test(nccl SOURCES routes_test.cc USES caravan_fake_nccl caravan_nccl caravan_test_devices)
-target_compile_definitions(nccl_test PRIVATE CARAVAN_EMULATED=$<STREQUAL:${CARAVAN_CUDA},EMULATED>)
+set(emulated CARAVAN_EMULATED=$<STREQUAL:${CARAVAN_CUDA},EMULATED>)
+target_compile_definitions(nccl_test PRIVATE ${emulated})
 if(CARAVAN_CUDA STREQUAL "EMULATED")
   target_link_options(nccl_test PRIVATE LINKER:--export-dynamic-symbol=cudaStreamSynchronize)
 endif()
+
+caravan_test(nccl_cluster SOURCES cluster_test.cc USES caravan_communicators caravan_cuda caravan_test_cluster)
+target_compile_definitions(nccl_cluster_test PRIVATE ${emulated} CARAVAN_FAKE_NCCL="$<TARGET_FILE_DIR:caravan_fake_nccl>")
+add_dependencies(nccl_cluster_test caravan caravan_fake_nccl)

@@ -306,6 +306,19 @@ TEST_F(NcclTest, AMemberWhoseDeviceHasFailedSendsNoTerms) {
   EXPECT_THAT(workers_[1].routes->exchange()->Add({&rows, 1}), FailsWith("out of memory"));
 }
 
+TEST_F(NcclTest, ALeadersStepCountsOnlyIfNoMemberHasAborted) {
+  Arrange({3});
+  Connect();
+  OnAll([](Worker& worker) { EXPECT_OK(worker.routes->Confirm()); });
+
+  workers_[2].stop.request_stop();
+  AwaitTrue([&] { return !workers_[2].routes->status().ok(); });
+  EXPECT_THAT(workers_[2].routes->Confirm(), FailsWith("stopped"));
+  workers_[2].group->Abort();
+  EXPECT_OK(workers_[0].routes->status());
+  EXPECT_EQ(workers_[0].routes->Confirm().code(), StatusCode::kUnavailable);
+}
+
 TEST_F(NcclTest, ConnectingToAPeerThatNeverComesHasADeadline) {
   for (const int present : {0, 1}) {
     Arrange({1, 1});
