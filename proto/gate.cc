@@ -94,7 +94,8 @@ bool Gate::Serve(Stranger& stranger) {
     const bool tls = first == kTlsHandshake;
     const Address own = OwnAddress(stranger.socket);
     Descriptor copy = stranger.socket.Duplicate();
-    if (!copy || !(tls || own.host.empty() || own.IsLoopback())) return false;
+    const bool fitting = own.host.empty() ? !tls : tls || own.IsLoopback();  // a local socket has no use for TLS
+    if (!copy || !fitting) return false;
     stranger.received = true;
     stranger.visit = receiver_(std::move(copy), tls);
     stranger.events = POLLRDHUP;

@@ -379,8 +379,8 @@ void HttpConnection::Write() {
 void HttpConnection::Linger() {
   state_ = State::kClosing;
   SetDeadline(kLinger);
-  // Without TLS's own farewell, a client could not tell the end of a response from a cut.
-  if (tls_) return tls_->async_shutdown([self = shared_from_this()](error_code /*error*/) {});
+  // TLS's own farewell tells the end of a response from a cut. After it, the rest of a refused body would be an error.
+  if (tls_ && reader_.done()) return tls_->async_shutdown([self = shared_from_this()](error_code /*error*/) {});
   error_code ignored;
   socket_.shutdown(tcp::socket::shutdown_send, ignored);
 }
