@@ -6,7 +6,6 @@
 #include <openssl/crypto.h>
 #include <openssl/hmac.h>
 #include <pwd.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -151,8 +150,6 @@ StatusOr<Secret> Secret::FromText(std::string_view text) {
   return Invalid("its secret is damaged");
 }
 
-StatusOr<Secret> Secret::Find(const fs::path& folder, int port) { return AdminSecret::Find(folder, port); }
-
 bool Secret::Matches(std::string_view offered) const {
   return offered.size() == text_.size() && CRYPTO_memcmp(offered.data(), text_.data(), text_.size()) == 0;
 }
@@ -199,12 +196,6 @@ StatusOr<SecretFile> SecretFile::Publish(const Credentials& credentials, const f
   const fs::path path = ClusterPath(folder, port);
   RETURN_IF_ERROR(WithRemedy(WritePrivately(path, credentials.ToBytes())));
   if (lifetime == Lifetime::kThisRun) file.paths_.push_back(path);
-  return file;
-}
-
-StatusOr<SecretFile> SecretFile::Publish(const Secret& secret, const fs::path& folder, int port) {
-  SecretFile file;
-  RETURN_IF_ERROR(WithRemedy(WritePrivately(file.paths_.emplace_back(AdminPath(folder, port)), AdminBytes(secret))));
   return file;
 }
 

@@ -26,9 +26,6 @@ class Secret {
   static Secret Generate();
   static StatusOr<Secret> FromText(std::string_view text);
 
-  // The secret of the cluster that listens on `port` of this machine. kNotFound if `folder` has none.
-  static StatusOr<Secret> Find(const std::filesystem::path& folder, int port);
-
   // Hexadecimal digits, fit for a header.
   const std::string& text() const { return text_; }
 
@@ -76,8 +73,6 @@ class Credentials {
   std::string ToBytes() const;
   static StatusOr<Credentials> FromBytes(std::string_view bytes);
 
-  Credentials(Secret secret) : secret_(std::move(secret)) {}  // NOLINT: for loopback alone
-
   const Secret& secret() const { return secret_; }
   const TlsIdentity& tls() const { return tls_; }
 
@@ -100,8 +95,6 @@ class SecretFile {
   // writes nothing into a folder that was given credentials.
   static StatusOr<SecretFile> Publish(const Credentials& credentials, const std::filesystem::path& folder, int port,
                                       Lifetime lifetime);
-
-  static StatusOr<SecretFile> Publish(const Secret& secret, const std::filesystem::path& folder, int port);
 
   SecretFile() = default;
   SecretFile(SecretFile&& other) noexcept : paths_(std::exchange(other.paths_, {})) {}

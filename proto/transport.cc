@@ -202,9 +202,7 @@ class GrpcTransport final : public Transport {
     for (const auto& [key, value] : ChannelSettings(OwnAddress(listener))) builder.AddChannelArgument(key, value);
     constexpr auto kFromSocket = grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD;
     plain_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, grpc::InsecureServerCredentials());
-    if (!credentials_.tls().key.empty()) {
-      tls_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, TlsForServer(credentials_.tls()));
-    }
+    tls_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, TlsForServer(credentials_.tls()));
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
@@ -216,7 +214,7 @@ class GrpcTransport final : public Transport {
     ASSIGN_OR_RETURN(gate_, Gate::Open(std::move(listeners), [this](Descriptor socket, bool tls) {
                        grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
                        connection.fd = socket.Release();
-                       (tls && tls_ ? tls_ : plain_)->HandleNewConnection(&connection);
+                       (tls ? tls_ : plain_)->HandleNewConnection(&connection);
                        return nullptr;
                      }));
     return OkStatus();
@@ -427,12 +425,6 @@ class GrpcTransport final : public Transport {
 };
 
 }  // namespace
-
-Status RequireLoopback(const Address& address) {
-  if (address.IsLoopback()) return OkStatus();
-  return Invalid("{} is not a loopback address, and the cluster's links are not encrypted; use 127.0.0.1",
-                 address.ToString());
-}
 
 StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Listening& where, const Credentials& credentials) {
   Address address;

@@ -24,9 +24,6 @@ namespace caravan {
 // Never used twice.
 enum class ConnectionId : uint64_t { kNone = 0 };
 
-// Links are not encrypted, so any other address is refused.
-Status RequireLoopback(const Address& address);
-
 // One thread calls Next, and bytes move while that thread waits there; any thread may call the rest. Off loopback, a
 // transport that is left without a call of Next for six seconds seems cut off to its peers.
 class Transport {

@@ -133,10 +133,6 @@ GroupPort::GroupPort() = default;
 
 GroupPort::~GroupPort() = default;
 
-StatusOr<std::unique_ptr<GroupPort>> GroupPort::Open(const std::string& host, const Secret& secret) {
-  return Open(Listening(host, 0), Credentials(secret));
-}
-
 StatusOr<std::unique_ptr<GroupPort>> GroupPort::Open(const Listening& where, const Credentials& credentials) {
   std::unique_ptr<GroupPort> port(new GroupPort);
   GroupAddress& address = port->address_;

@@ -30,7 +30,6 @@ class GroupPort {
  public:
   // Listens there, and on a local socket. It takes one port of a range, as a Transport does.
   static StatusOr<std::unique_ptr<GroupPort>> Open(const Listening& where, const Credentials& credentials);
-  static StatusOr<std::unique_ptr<GroupPort>> Open(const std::string& host, const Secret& secret);
   ~GroupPort();
 
   const GroupAddress& address() const { return address_; }

@@ -139,7 +139,6 @@ StatusOr<TlsPipes> TlsPipes::For(const TlsIdentity& identity) {
   TlsPipes pipes;
   pipes.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX* context = pipes.context_.get();
-  if (identity.key.empty()) return pipes;
   const std::string pem = identity.authority + identity.certificate + identity.key;
   const std::unique_ptr<BIO, decltype(&BIO_free)> text(BIO_new_mem_buf(pem.c_str(), -1), BIO_free);
   using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
