@@ -65,7 +65,7 @@ def run(net, folder, command, config, *arguments):
 
 def refusal(net, folder, config):
     result = run(net, folder, "up", config)
-    assert (result.returncode, result.stdout, result.stderr.count("caravan: ")) == (1, "", 1), result.stderr
+    assert (result.returncode, result.stdout, result.stderr[:9]) == (1, "", "caravan: "), result.stderr
     return result.stderr
 
 
