@@ -24,7 +24,7 @@ CARAVAN_COMMAND(NewProbeCommand, "probe", kWarning, "Describe this machine's mem
 CARAVAN_COMMAND(NewKeeperCommand, "keeper", kWarning, "Run a node's workers for `up`, which starts it over ssh")
 
 // Checkpoints
-CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model")
+CARAVAN_COMMAND(NewPullCommand, "pull", kInfo, "Download a model, or put each node's share of it on that node")
 CARAVAN_COMMAND(NewInspectCommand, "inspect", kWarning, "List a model's architecture, tensors and formats")
 CARAVAN_COMMAND(NewTokenizeCommand, "tokenize", kWarning, "Turn text or a conversation into token ids")
 CARAVAN_COMMAND(NewQuantizeCommand, "quantize", kInfo, "Write a checkpoint of a given size or format")
