@@ -186,13 +186,18 @@ Status ReceiveShipment(std::FILE* in, std::FILE* out) {
     const size_t equals = variable.find('=');
     setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 1);
   }
+  const bool sent = source.starts_with('{');
   if (!IsRemoteModel(order->model)) {
     const StatusOr<Checkpoint> own = Checkpoint::Open(order->model);
     if (own.ok() && own->fingerprint() == order->fingerprint) return OkStatus();
+    // Its workers go by the path, and would never look for a download.
+    if (!sent) {
+      return Invalid("{} is not a copy of the cluster's model; remove the node's `model`, or add --send", order->model);
+    }
   }
   const ProgressCallback progress = [&](int64_t done, int64_t total) { return sender.Report(done, total); };
-  ASSIGN_OR_RETURN(RemotePath remote, source.starts_with('{') ? OpenSender(sender, order->fingerprint, source, progress)
-                                                              : OpenAddress(Unescape(source), progress));
+  ASSIGN_OR_RETURN(RemotePath remote, sent ? OpenSender(sender, order->fingerprint, source, progress)
+                                           : OpenAddress(Unescape(source), progress));
   ASSIGN_OR_RETURN(const RemoteCheckpoint checkpoint, RemoteCheckpoint::Open(std::move(remote)));
   return checkpoint.Fetch(order->fingerprint, order->ranges);
 }

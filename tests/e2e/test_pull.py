@@ -30,7 +30,7 @@ def cluster_of(net, model):
     nodes = [
         {"name": "near", "layers": "0-0", "hf_home": "near"},
         {"name": "a", "layers": "1-2", "host": net.hosts[0].name},
-        {"name": "b", "layers": "3-3", "host": net.hosts[1].name, "hf_home": "disk"},
+        {"name": "b", "layers": "3-3", "host": net.hosts[1].name, "hf_home": "~/disk"},
     ]
     return {"model": model, "context": 256, "nodes": [node | {"workers": 1, "threads": 1} for node in nodes]}
 

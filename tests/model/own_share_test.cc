@@ -364,6 +364,9 @@ TEST_F(Staging, HasANodeDownloadARemoteShareOrSendsIt) {
   ExpectLoads(kFirstHalf);
   ASSERT_OK(Ship(*original_, kSecondHalf));
   ExpectLoads(kSecondHalf);
+
+  address_ = home_ / "absent.gguf";
+  EXPECT_THAT(Ship(Must(PinModel(kModel)), kFirstHalf), FailsWith("absent.gguf is not a copy of the cluster's model"));
 }
 
 TEST(HostWeights, ThatAreReadEqualTheMappedAndOutliveTheirFile) {
