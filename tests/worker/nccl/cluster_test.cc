@@ -168,6 +168,18 @@ TEST_F(FakeNcclWorkers, ALibraryThatIsTooOldOrDoesNotLoadIsOneClearError) {
   EXPECT_OK(NewCluster("--", 1)->Start());
 }
 
+TEST_F(FakeNcclWorkers, EmulatedCudaGroupsInAPipelineGiveTheBitsOfTheOtherRoutes) {
+  if (!CARAVAN_EMULATED) GTEST_SKIP() << "needs a build with CARAVAN_CUDA=EMULATED";
+  device_ = DeviceKind::kCuda;
+  const auto run = [&](std::string_view routes) {
+    const std::unique_ptr<TestCluster> cluster = NewCluster(routes, 2);
+    EXPECT_OK(cluster->Start());
+    return cluster->Run(RevealingRequest(1, 5, 4));  // enough steps for graphs to replay
+  };
+  ExpectSame(run("nnnn"), run("--"));
+  EXPECT_EQ(TakeCommunicatorsUsed(), 3);
+}
+
 class NcclOnOneGpu : public NcclWorkers {
  protected:
   void SetUp() override {
