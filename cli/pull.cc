@@ -21,6 +21,9 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kPollPeriod(1);
 
+// The headers come before the size of the rest is known, and would show as all of it.
+constexpr int64_t kLeastShownBytes = 64 << 20;
+
 bool IsClusterFile(const std::string& argument) {
   const fs::path extension = fs::path(argument).extension();
   if (IsRemoteModel(argument) || extension == ".gguf" || extension == ".safetensors") return false;
@@ -62,7 +65,7 @@ void DeliverAll(std::vector<Delivery>& deliveries) {
         const std::scoped_lock lock(mutex);
         all_done += done - std::exchange(delivery.done_bytes, done);
         all_total += total - std::exchange(delivery.total_bytes, total);
-        bar.Update(all_done, all_total);
+        if (all_total >= kLeastShownBytes) bar.Update(all_done, all_total);
         return true;
       });
     });

@@ -33,8 +33,12 @@ class ExpertList : public ExpertSource {
 // GPU has no room for. The rest are read once, on their way there.
 std::set<const Weight*> LeftOnHost(const Model& model, const StageSpec& spec) {
   std::set<const Weight*> left;
-  if (spec.layers.begin == 0) left.insert(&model.embedding);
-  if (spec.layers.begin == 0 && HasTiedHead(model)) left.insert(&model.head);
+  // A GPU that loops has its own copy of the table.
+  const bool loops = spec.gpu_loop && spec.share.size() == 1 && spec.layers.size() == model.LayerCount();
+  if (spec.layers.begin == 0 && !loops) {
+    left.insert(&model.embedding);
+    if (HasTiedHead(model)) left.insert(&model.head);
+  }
   for (int layer = spec.layers.begin, with_experts = 0; layer < spec.layers.end; ++layer) {
     const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward);
     if (routed == nullptr || routed->experts.empty() || with_experts++ < spec.gpu.expert_layers) continue;
