@@ -23,9 +23,6 @@ class Pipe;
 // Each member dials those before it, under mutual TLS unless they are on loopback, and both prove that they are of the
 // cluster. Of any other caller, no more than a greeting is read. Two members of one node then share memory, and others
 // use the connection itself.
-//
-// This is the one place that chooses a kind of Exchange, so a transport with collectives of its own, such as NCCL, is
-// another result of Attend.
 class GroupPort {
  public:
   // Listens there, and on a local socket. It takes one port of a range, as a Transport does.
