@@ -9,6 +9,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import random
 import statistics
 import tempfile
 import threading
@@ -24,7 +25,7 @@ TOOLS = [{"name": "read", "input_schema": {"type": "object", "properties": {"pat
 
 
 def widen(shard, target):
-    """Copies a safetensors file, with zeros for the whole vocabulary in place of its embedding or head."""
+    """Copies a safetensors file, with random BF16 rows for the whole vocabulary in place of its embedding or head."""
     data = shard.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     header, tensors = json.loads(data[8:start]), bytearray()
@@ -32,7 +33,8 @@ def widen(shard, target):
     for name, tensor in header.items():
         values = data[start + tensor["data_offsets"][0] : start + tensor["data_offsets"][1]]
         if name.endswith(("embed_tokens.weight", "lm_head.weight")):
-            values = bytes(len(values) // tensor["shape"][0] * VOCABULARY)
+            values = bytearray(random.Random(name).randbytes(len(values) // tensor["shape"][0] * VOCABULARY))
+            values[1::2] = values[1::2].translate(b"\x3d\x3e\xbd\xbe" * 64)  # either sign, from 1/32 to 1/2
             tensor["shape"][0] = VOCABULARY
         tensor["data_offsets"] = [len(tensors), len(tensors) + len(values)]
         tensors += values
