@@ -7,7 +7,7 @@ metadata:
 data:
   cluster.yaml: |
     model: hf://HuggingFaceTB/SmolLM2-135M-Instruct
-    context: 8192
+    context: 4096
     listen: 0.0.0.0:8080
     cluster_listen: 0.0.0.0:7400
     nodes:
