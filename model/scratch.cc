@@ -94,6 +94,10 @@ int64_t CacheBytes(const Model& model, const StageSpec& spec) {
   return bytes;
 }
 
+bool HasLoops(const Model& model, const StageSpec& spec) {
+  return spec.gpu_loop && spec.share.size() == 1 && spec.layers.size() == model.LayerCount();
+}
+
 int64_t ActivationFloats(const Model& model, const StageSpec& spec) {
   constexpr int64_t kAlignmentSlack = 1024;
   // The last stage copies out the rows that need logits, and normalizes those too.

@@ -16,6 +16,9 @@ DeltaShape DeltaShapeOf(const DeltaAttention& attention);
 // The page pool and every slot's recurrent state. Memory is taken as they are first used.
 int64_t CacheBytes(const Model& model, const StageSpec& spec);
 
+// Whether the stage takes segments with a loop. On a GPU it then has its own copy of the embedding.
+bool HasLoops(const Model& model, const StageSpec& spec);
+
 // The last stage computes logits for this many rows at a time.
 inline constexpr int kLogitRows = 64;
 

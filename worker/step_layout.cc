@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/arithmetic.h"
+#include "model/scratch.h"
 
 namespace caravan {
 namespace {
@@ -74,10 +75,6 @@ int Append(const Segment& segment, int index, StepLayout& layout) {
 }
 
 }  // namespace
-
-bool HasLoops(const Model& model, const StageSpec& spec) {
-  return spec.gpu_loop && spec.share.size() == 1 && spec.layers.size() == model.LayerCount();
-}
 
 void CountOutput(std::vector<SeenToken>& seen, TokenId token) {
   const auto found = std::ranges::find(seen, token, &SeenToken::token);

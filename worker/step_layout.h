@@ -10,9 +10,6 @@
 
 namespace caravan {
 
-// Whether the stage takes segments with a loop.
-bool HasLoops(const Model& model, const StageSpec& spec);
-
 // Notes that `token` has joined a sequence's output.
 void CountOutput(std::vector<SeenToken>& seen, TokenId token);
 

@@ -63,8 +63,11 @@ Status Loader::NoteRead(const Weight& weight) {
   return Error(StatusCode::kCancelled, "loading was cancelled");
 }
 
-void Loader::Release(const Weight& weight) const {
-  if (!reads_table_ || host_.View(weight).values != host_.View(host_.model().embedding).values) host_.Release(weight);
+// For a weight that the device has copied. A tied head stays for as long as the device reads it as the embedding.
+void Loader::Retire(const Weight& weight) {
+  if (reads_table_ && host_.View(weight).values == host_.View(host_.model().embedding).values) return;
+  if (for_gpu()) status_.Update(NoteRead(weight));
+  host_.Release(weight);
 }
 
 Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
@@ -78,18 +81,16 @@ Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
   }
   linear.weights = Keep(device_.Place(matrices, precision));
   if (!linear || !linear.weights->copied) return linear;
-  for (const Weight& head : heads) {
-    if (for_gpu()) status_.Update(NoteRead(head));
-    Release(head);
-  }
+  for (const Weight& head : heads) Retire(head);
   return linear;
 }
 
 Linear Loader::LoadTable(const Weight& table) {
   if (table.empty()) return {};
+  if (for_gpu()) host_.Prefetch(table);
   const Weights* placed = Keep(device_.PlaceTable(host_.View(table)));
-  reads_table_ = placed != nullptr && !placed->copied;
-  if (!HasTiedHead(host_.model())) Release(table);  // or it goes with the head
+  reads_table_ = placed == nullptr || !placed->copied;
+  if (!reads_table_ && !HasTiedHead(host_.model())) Retire(table);  // a tied one goes with the head
   return {placed, table.rows, table.first_row};
 }
 
@@ -112,7 +113,7 @@ Linear Loader::LoadTransposed(std::span<const Weight> heads) {
   const Weights* placed = Keep(device_.Place(matrices, spec_.precision));
   if (placed != nullptr && placed->copied) {
     copies_.resize(copies_.size() - heads.size());
-    for (const Weight& head : heads) Release(head);
+    for (const Weight& head : heads) Retire(head);
   }
   return {placed, heads.front().cols};
 }
@@ -126,7 +127,7 @@ Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
   Experts* placed = Keep(device_.PlaceExperts(std::move(source), spec_.precision));
   if (placed == nullptr || !placed->copied) return placed;
   for (const Mlp& expert : experts) {
-    for (const Weight* weight : MatricesOf(expert)) Release(*weight);
+    for (const Weight* weight : MatricesOf(expert)) host_.Release(*weight);
   }
   return placed;
 }

@@ -82,7 +82,7 @@ class Loader {
   Matrix Observed(Matrix matrix, const Weight& origin) const;
   bool for_gpu() const { return spec_.device == DeviceKind::kCuda; }
   Status NoteRead(const Weight& weight);
-  void Release(const Weight& weight) const;
+  void Retire(const Weight& weight);
 
   template <class T>
   T* Keep(StatusOr<std::unique_ptr<T>> made) {

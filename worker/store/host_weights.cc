@@ -5,6 +5,7 @@
 
 #include "kernels/quantize/quantize.h"
 #include "model/dense_type.h"
+#include "model/scratch.h"
 #include "model/share.h"
 #include "model/weights.h"
 #include "worker/store/expert_store.h"
@@ -33,9 +34,7 @@ class ExpertList : public ExpertSource {
 // GPU has no room for. The rest are read once, on their way there.
 std::set<const Weight*> LeftOnHost(const Model& model, const StageSpec& spec) {
   std::set<const Weight*> left;
-  // A GPU that loops has its own copy of the table.
-  const bool loops = spec.gpu_loop && spec.share.size() == 1 && spec.layers.size() == model.LayerCount();
-  if (spec.layers.begin == 0 && !loops) {
+  if (spec.layers.begin == 0 && !HasLoops(model, spec)) {
     left.insert(&model.embedding);
     if (HasTiedHead(model)) left.insert(&model.head);
   }
