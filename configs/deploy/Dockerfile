@@ -6,7 +6,7 @@ ARG RUN_IMAGE=debian:12-slim
 
 FROM $BUILD_IMAGE AS build
 COPY . /src
-RUN /src/scripts/package
+RUN /src/scripts/package -DCARAVAN_CUDA_ARCHITECTURES=all
 
 FROM $RUN_IMAGE
 COPY --from=build /src/build/release/caravan_*.deb /tmp/

@@ -50,7 +50,8 @@ class Site:
         file.write_text(text)
 
     def start(self, machine, command, variables):
-        env = {"PATH": f"{self.folder}:{BUILD}:{os.environ['PATH']}", "HOME": "/nonexistent"}
+        env = {name: value for name, value in os.environ.items() if name.endswith("SAN_OPTIONS")}
+        env |= {"PATH": f"{self.folder}:{BUILD}:{os.environ['PATH']}", "HOME": os.devnull}  # a service cannot write it
         env |= {name: self.localize(value, machine) for name, value in variables.items()}
         command = [self.localize(word, machine) for word in command]
         self.processes.append(subprocess.Popen(command, env=env, start_new_session=True))

@@ -20,7 +20,8 @@ def output(*command, **options):
 
 def answer(program, model, folder):
     arguments = ["--workers", "2", "--threads", "1", "--temp", "0", "-n", "8", "-p", "Hello"]
-    return output(program, "run", "-m", model, *arguments, cwd=folder, env={"HOME": str(folder)})
+    env = os.environ | {"XDG_STATE_HOME": str(folder)}
+    return output(program, "run", "-m", model, *arguments, cwd=folder, env=env)
 
 
 @pytest.fixture(scope="module")
