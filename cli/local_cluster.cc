@@ -5,13 +5,14 @@
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/size.h"
 #include "cli/launch/draft_cluster.h"
 #include "cli/launch/launcher.h"
 #include "cli/launch/routes.h"
@@ -40,6 +41,32 @@ ClusterConfig WithHosts(ClusterConfig config) {
   }
   return config;
 }
+
+// One bar while any worker downloads, and then another.
+class StartProgress {
+ public:
+  void Show(const ClusterStatus& status) {
+    int64_t done = 0;
+    int64_t total = 0;
+    for (const WorkerStatus& worker : status.workers) {
+      done += worker.downloaded_bytes;
+      total += worker.download_bytes;
+    }
+    if (done < total) return Update("Downloading", done, total);
+    total = 0;
+    for (const PlannedWorker& worker : status.plan.workers) total += worker.weight_bytes;
+    if (status.loaded > 0) Update("Loading", static_cast<int64_t>(status.loaded * static_cast<double>(total)), total);
+  }
+
+ private:
+  void Update(const std::string& label, int64_t done, int64_t total) {
+    if (std::exchange(label_, label) != label) bar_.emplace(label);
+    bar_->Update(done, total);
+  }
+
+  std::string label_;
+  std::optional<ProgressBar> bar_;
+};
 
 struct Purpose {
   bool predict = false;
@@ -208,23 +235,22 @@ class Cluster final : public LocalCluster {
   }
 
   void AnnounceExternalNodes(const Plan& plan, const Address& address) const {
+    const std::string host = address.IsWildcard() ? "THIS_HOST" : address.host;
     for (const NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
       const auto count = std::ranges::count(plan.workers, node.name, &PlannedWorker::node);
-      Log(LogLevel::kInfo, "waiting for {}`caravan worker --join {} --node {}`",
-          count == 0 ? "" : fmt::format("{} of ", count), address.ToString(), node.name);
+      Log(LogLevel::kInfo, "waiting for {}`caravan worker --join {} --node {}`{}",
+          count == 0 ? "" : fmt::format("{} of ", count), Address{host, address.port}.ToString(),
+          node.IsPool() ? "NAME" : node.name, node.IsPool() ? ", with names that match " + node.name : "");
     }
   }
 
   Status AwaitReady() {
-    ProgressBar bar("Loading");
+    StartProgress progress;
     while (true) {
       ASSIGN_OR_RETURN(was_ready_, WaitUntilReady(kPollPeriod));
       if (was_ready_) return OkStatus();
-      const ClusterStatus status = coordinator_->Describe();
-      int64_t total = 0;
-      for (const PlannedWorker& worker : status.plan.workers) total += worker.weight_bytes;
-      if (status.loaded > 0) bar.Update(static_cast<int64_t>(status.loaded * static_cast<double>(total)), total);
+      progress.Show(coordinator_->Describe());
     }
   }
 

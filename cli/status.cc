@@ -72,9 +72,14 @@ std::string GroupLines(const Json& workers) {
   return lines;
 }
 
-std::string CacheLines(const Json& worker) {
+std::string StorageLines(const Json& worker) {
   const auto bytes = [](const Json& cache, const char* key) { return FormatBytes(Number(cache, key)); };
   std::string lines;
+  const Json& download = worker.at("download");
+  if (!download.is_null() && Number(download, "done_bytes") < Number(download, "bytes")) {
+    lines += fmt::format("{} has downloaded {} of {}\n", Text(worker, "name"), bytes(download, "done_bytes"),
+                         bytes(download, "bytes"));
+  }
   if (const Json& cache = worker.at("expert_cache"); !cache.is_null()) {
     lines +=
         fmt::format("expert cache of {} ({}): {} hits, {} misses, {} read\n", Text(worker, "name"),
@@ -106,7 +111,7 @@ void PrintStatus(const Json& status, const std::string& url) {
   fmt::print("prefill: {}\ndecode: {}\n", SpeedLine(status, "prefill"), SpeedLine(status, "decode"));
   fmt::print("\n{}", WorkerTable(workers));
   std::string notes = GroupLines(workers);
-  for (const Json& worker : workers) notes += CacheLines(worker);
+  for (const Json& worker : workers) notes += StorageLines(worker);
   if (!notes.empty()) fmt::print("\n{}", notes);
 }
 

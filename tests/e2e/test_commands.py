@@ -49,7 +49,7 @@ def http_server(handler):
 
 @contextlib.contextmanager
 def endless_download(path):
-    """Serves any range of the file at once, and the whole of it a byte at a time. Gives its URL."""
+    """Serves short ranges of the file at once, and long ones a byte at a time. Gives its URL."""
     data = path.read_bytes()
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -61,10 +61,10 @@ def endless_download(path):
             self.send_header("Content-Length", str(last + 1 - first))
             self.end_headers()
             with contextlib.suppress(ConnectionError):
-                if last + 1 - first < len(data):
+                if last - first < 500_000:
                     self.wfile.write(data[first : last + 1])
                     return
-                for byte in data:
+                for byte in data[first : last + 1]:
                     self.wfile.write(bytes([byte]))
                     time.sleep(0.01)
 
@@ -278,7 +278,8 @@ def test_a_cluster_that_is_downloading_answers_and_can_be_stopped(tmp_path, tiny
         cluster = Cluster(tmp_path, ["-m", url, "--port", port])
         cluster.env["CARAVAN_URL"] = f"http://127.0.0.1:{port}"
         try:
-            wait_until(lambda: cluster.process.poll() is not None or "to download" in cluster.run("status").stdout)
+            wait_until(lambda: cluster.process.poll() is not None or "has downloaded" in cluster.run("status").stdout)
+            wait_until(lambda: cluster.process.poll() is not None or "Downloading" in cluster.log.read_text())
             assert "the cluster is starting" in cluster.run("prompt", "hi").stderr, cluster.log.read_text()
             assert cluster.output("down") == ""
             assert cluster.process.wait(PATIENCE) == 0
