@@ -1,6 +1,7 @@
 #include "proto/ticket.h"
 
 #include <chrono>
+#include <fstream>
 #include <utility>
 
 namespace caravan {
@@ -13,8 +14,16 @@ std::string Now() {
   return fmt::format("{:0{}}", std::chrono::steady_clock::now().time_since_epoch().count(), kTimeDigits);
 }
 
+// That clock starts again with the machine, while credentials may last.
+std::string BootId() {
+  std::string id;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> id;
+  return id;
+}
+
 Secret Proof(const Secret& secret, std::string_view door, std::string_view time) {
-  return secret.Sign(fmt::format("ticket {} {}", time, door));
+  static const std::string boot = BootId();
+  return secret.Sign(fmt::format("ticket {} {} {}", boot, time, door));
 }
 
 }  // namespace

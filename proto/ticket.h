@@ -1,7 +1,8 @@
 // How the two ends of a link without TLS prove to each other that they hold the cluster's secret.
 //
 // Neither shows it, because another local user may have taken the port of a process that has ended. What such a user
-// collects is of no use later: a ticket names its door, and a door refuses those made before it opened.
+// collects is of no use later: a ticket names its door, and a door refuses those made before it opened, or before the
+// machine last started.
 #pragma once
 
 #include <cstddef>

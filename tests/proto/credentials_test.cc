@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdlib>
+#include <fstream>
 
 #include "proto/ticket.h"
 #include "tests/support/files.h"
@@ -132,6 +133,19 @@ TEST(Ticket, IsGoodOnlyForItsDoorWithItsSecretAndIfMadeAfterThatOpened) {
     EXPECT_TRUE(absl::IsUnauthenticated(door.Check(wrong)));
   }
   EXPECT_THAT(ticket, testing::Not(testing::HasSubstr(AnswerTo(secret, ticket).text())));
+}
+
+TEST(Ticket, FromBeforeARebootIsRefusedThoughItsTimeIsLater) {
+  const Secret secret = Secret::Generate();
+  const Door door(secret, "7400");
+  const std::string time = MakeTicket(secret, "7400").substr(0, kTicketBytes - Secret::kDigits);
+  const auto made_in = [&](std::string_view boot) {
+    return time + secret.Sign(fmt::format("ticket {} {} 7400", boot, time)).text();
+  };
+  std::string boot;
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  EXPECT_OK(door.Check(made_in(boot)));
+  EXPECT_TRUE(absl::IsUnauthenticated(door.Check(made_in("00000000-0000-4000-8000-000000000000"))));
 }
 
 }  // namespace
