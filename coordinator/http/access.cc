@@ -22,7 +22,7 @@ bool IsPrivateHost(std::string_view header, std::span<const std::string> allowed
   const std::string host = absl::AsciiStrToLower(std::string(
       header.starts_with('[') ? header.substr(1, header.find(']') - 1) : header.substr(0, header.find(':'))));
   return IsIpAddress(host) || host == "localhost" || host.ends_with(".localhost") || host.ends_with(".internal") ||
-         std::ranges::count(allowed, host) > 0;
+         std::ranges::any_of(allowed, [&](const std::string& name) { return absl::EqualsIgnoreCase(name, host); });
 }
 
 }  // namespace

@@ -256,7 +256,7 @@ TEST_F(Serving, KeyGuardsAllButHealthAndThePage) {
 }
 
 TEST_F(Serving, AllowedHostsAreAdmittedFromTheirOwnPagesAlone) {
-  options_.allowed_hosts = {"llm.example"};
+  options_.allowed_hosts = {"llm.Example"};
   EXPECT_EQ(Ask(Get("/status", "Host: LLM.example\r\nOrigin: https://LLM.example\r\n")).status, 200);
   EXPECT_EQ(Ask(Get("/status", "Host: llm.example\r\nOrigin: https://page.example\r\n")).status, 403);
   EXPECT_EQ(Ask(Get("/health", "Host: a.llm.example\r\n")).status, 403);
