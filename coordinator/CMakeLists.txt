@@ -45,6 +45,7 @@ caravan_library(coordinator
     members/changing.cc
     members/keeper.cc
     members/lineup.cc
+    members/losing.cc
     members/orders.cc
     members/rescaler.cc
     members/roster.cc

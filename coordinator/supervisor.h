@@ -22,7 +22,7 @@
 namespace caravan {
 
 // Not thread-safe. It has no thread, and learns of time only through Elapse. Its parts are in supervisor.cc (events and
-// failures), members/starting.cc (the first plan) and members/changing.cc (the later ones).
+// linking), and in members/: losing.cc (failures), starting.cc (the first plan) and changing.cc (the later ones).
 class Supervisor {
  public:
   // Whoever runs requests on the workers, as a Scheduler does. It is called from within the supervisor's own methods.
@@ -160,14 +160,16 @@ class Supervisor {
   void TellLosses();
   void BecomeReady();
   void NoteHealthy();
+  void Interrupt(const Status& reason, const Loss& loss = {});
+  void Refuse(const Status& reason);
+
+  // members/losing.cc
   void WatchSeats();
   void WatchLinks(std::chrono::milliseconds time);
   void WatchRecovery(std::chrono::milliseconds time);
   void Bury(const std::vector<Death>& deaths);
   void Lose(Seat& seat, const Status& reason, Cause cause);
   bool IsFatal(const Seat& seat, Cause cause) const;
-  void Interrupt(const Status& reason, const Loss& loss = {});
-  void Refuse(const Status& reason);
 
   // members/starting.cc
   bool SettleFirstPlan();

@@ -214,6 +214,7 @@ void Enclose(const Heartbeat& heartbeat, wire::Envelope& envelope) {
 }
 
 StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
+  if (in.downloaded_bytes() < 0 || in.download_bytes() < 0) return Invalid("a download's size is negative");
   return Heartbeat{in.resident_bytes(),
                    in.loaded_bytes(),
                    in.steps(),

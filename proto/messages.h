@@ -74,7 +74,7 @@ struct Heartbeat {
   int64_t resident_bytes = 0;
   int64_t loaded_bytes = 0;
   int64_t steps = 0;     // that it has begun
-  bool working = false;  // one of those two counts, or `downloaded_bytes`, is due to change
+  bool working = false;  // one of those two counts is due to change
   ExpertCacheUse expert_cache;
   DiskUse disk;
   int64_t pipeline_bytes = 0;  // that it has sent to the next stage

@@ -158,8 +158,8 @@ void Supervisor::CallOff() {
 // Lets go of the workers that have asked to leave, and of the processes that are no longer wanted.
 void Supervisor::Retire() {
   // If no plan can do without a worker, it goes when that interrupts nothing.
-  const bool is_harmless = In(ClusterState::kStarting) || (!change_ && !granted_ && rescaler_.LeavesHaveSettled() &&
-                                                           (client_.idle() || !In(ClusterState::kReady)));
+  const bool is_harmless =
+      In(ClusterState::kStarting) || (!change_ && !granted_ && rescaler_.LeavesHaveSettled() && client_.idle());
   bool any_retiring = false;
   for (Seat& seat : roster_.seats()) {
     if (seat.holder.leaving && (!seat.needed || is_harmless)) {

@@ -69,7 +69,8 @@ void Supervisor::Gather() {
     waited_ = {};
     last_gathered_.reset();
     Enforce(*std::move(first));
-  } else if (has_pool) {
+  } else if (has_pool &&
+             (absl::IsResourceExhausted(first.status()) || config_.workers_per_stage > std::ssize(pooled))) {
     Log(LogLevel::kInfo, "{}", Detail());
   } else {
     Halt(first.status());

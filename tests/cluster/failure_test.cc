@@ -185,5 +185,27 @@ INSTANTIATE_TEST_SUITE_P(Cluster, Failures,
                                   (std::get<1>(run.param) ? "Groups" : "Pipeline");
                          });
 
+// By the members in a stage.
+class Partition : public testing::TestWithParam<int> {};
+
+// To its peer, a stopped worker is cut off, while a coordinator with this much patience still counts on it. Links to
+// 0.0.0.0 stay on loopback, but are treated as those of a network.
+TEST_P(Partition, BetweenTwoWorkersIsNoticedAndCostsNoToken) {
+  const TempDir folder;
+  ClusterConfig config = GroupsFor(WriteTinyModel(folder.path()), "ab", GetParam());
+  for (NodeConfig& node : config.nodes) node.address = "0.0.0.0";
+  TestCluster cluster(config, {{.silence = kEventually}});
+  ASSERT_OK(cluster.Start());
+  const Request request = RevealingRequest(1, 20, 12);
+  const Update expected = cluster.Run(request);
+  const int dialled = GetParam() == 1 ? 1 : 0;
+  std::future<Update> result = cluster.SubmitAndSignal(request, dialled, SIGSTOP);
+  EXPECT_TRUE(Eventually([&] { return cluster.coordinator().Describe().pauses > 0; }));
+  cluster.worker(dialled).Signal(SIGCONT);
+  ExpectSame(Await(std::move(result)), expected);
+}
+
+INSTANTIATE_TEST_SUITE_P(Cluster, Partition, testing::Values(1, 2));
+
 }  // namespace
 }  // namespace caravan::test

@@ -110,6 +110,39 @@ TEST(Messages, AHeartbeatKeepsEveryCount) {
       testing::ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13));
 }
 
+TEST(Messages, AHelloSaysWhatItHoldsAndOneOfAnotherVersionIsReadNoFurther) {
+  const StageSpec spec{.layers = {2, 3}, .pages = 4, .step_tokens = 5, .gpu_loop = true, .read_weights = true};
+  Hello hello{.version = std::string(ClusterVersion()),
+              .node = "a",
+              .address = {"127.0.0.1", 1},
+              .instance = 6,
+              .machine = "b",
+              .processor = "c",
+              .holding = Holding{7, 8, spec}};
+  const Hello got = RoundTrip(hello);
+  const Holding held = got.holding.value();
+  EXPECT_EQ(std::tie(got.instance, got.machine, got.processor, held.digest, held.index), std::tuple(6, "b", "c", 7, 8));
+  EXPECT_EQ(std::tie(held.spec.gpu_loop, held.spec.nccl, held.spec.read_weights), std::tuple(true, false, true));
+
+  hello.holding->spec.pages = 0;
+  EXPECT_THAT(Decode(Encode(hello)), FailsWith("pages"));
+  hello.version = "9.0";
+  EXPECT_EQ(RoundTrip(hello).node, "a");
+}
+
+TEST(Messages, ADigestDependsOnWhatIsHeldAlone) {
+  LoadOrder order{.name = "a", .model = "b", .fingerprint = 1};
+  const uint64_t digest = DigestOf(order);
+  order.ticket = 2;
+  order.headers.push_back({.name = "c"});
+  EXPECT_EQ(DigestOf(order), digest);
+  ++order.spec.pages;
+  EXPECT_NE(DigestOf(order), digest);
+  --order.spec.pages;
+  ++order.fingerprint;
+  EXPECT_NE(DigestOf(order), digest);
+}
+
 TEST(MaskTable, EveryMaskArrivesAndOneThatRepeatsCostsAFewBytes) {
   const auto mask_of = [](uint32_t word) { return std::make_shared<TokenMask>(TokenMask{std::vector(64, word)}); };
   MaskTable sender;

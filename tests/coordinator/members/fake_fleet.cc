@@ -225,7 +225,8 @@ StatusOr<Plan> FakeFleet::PlanFor(const Muster& muster, const Plan* current, con
   for (int i = 0; const NodeConfig& node : muster.config.nodes) {
     const LayerRange layers = part({0, kFakeLayers}, i++, std::ssize(muster.config.nodes));
     const int workers = node.workers.value_or(1);
-    if (SizeOf(layers) > node.memory_bytes || SizeOf(layers) < workers) return Invalid("it does not fit");
+    if (SizeOf(layers) > node.memory_bytes) return Error(StatusCode::kResourceExhausted, "it does not fit");
+    if (SizeOf(layers) < workers) return Invalid("there are more stages than layers");
     for (int index = 0; index < workers; ++index) {
       const StageSpec spec{.layers = part(layers, index, workers), .pages = 1, .step_tokens = 1};
       plan.workers.push_back({.name = WorkerName(node.name, index),

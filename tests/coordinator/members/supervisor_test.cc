@@ -257,6 +257,16 @@ TEST_F(Supervising, APoolWaitsUntilItCanHoldTheModelAndFollowsItsMembers) {
   EXPECT_OK(needed.outcome.value());
 }
 
+TEST_F(Supervising, APoolDoesNotWaitOutAnErrorThatNoWorkerCanMend) {
+  NodeConfig crowded = Node("a");
+  crowded.workers = kFakeLayers;
+  FakeFleet fleet({crowded, External("p*")});
+  fleet.Add("p0");
+  fleet.Run(5s);
+  EXPECT_EQ(fleet.supervisor().state(), ClusterState::kStopping);
+  EXPECT_THAT(fleet.supervisor().trouble(), FailsWith("more stages than layers"));
+}
+
 TEST_F(Supervising, ANewCoordinatorTakesOverARescaledPlanWithoutALoad) {
   FakeFleet fleet({External("a"), External("b"), External("c")});
   for (const char* node : {"a", "b", "c"}) fleet.Add(node);
