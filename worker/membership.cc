@@ -13,6 +13,7 @@ using Clock = std::chrono::steady_clock;
 // An external worker then says again what it waits for, and any other gives up.
 constexpr std::chrono::seconds kJoinPatience{60};
 constexpr std::chrono::milliseconds kJoinRetry{200};
+constexpr std::chrono::seconds kTimeToClosePorts{10};
 
 // Every failure that another try may mend is kUnavailable.
 class Attempt {
@@ -94,8 +95,11 @@ StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
                                            const std::optional<std::weak_ptr<Membership>>& last,
                                            const std::function<Status()>& check) {
   const Clock::time_point start = Clock::now();
+  Clock::time_point ports_held = start;
   for (Clock::time_point reminder = start;;) {
-    StatusOr<Membership> membership = Attempt(options, last && !last->expired(), check).Run();
+    if (last && !last->expired()) ports_held = Clock::now();
+    const bool ports_may_clear = last && Clock::now() < ports_held + kTimeToClosePorts;
+    StatusOr<Membership> membership = Attempt(options, ports_may_clear, check).Run();
     if (membership.ok()) return std::make_shared<Membership>(*std::move(membership));
 
     // Weights take long to load, so one that has been a member also waits for its credentials to be put right.

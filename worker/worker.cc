@@ -102,7 +102,7 @@ class Worker {
         Log(LogLevel::kInfo, "leaving once the cluster can do without it; a second signal ends it at once");
         leave_by = Clock::now() + options_.leave_timeout;
       }
-      if (Clock::now() >= *leave_by) return Dismissal{};
+      if (Signal() != SIGTERM || Clock::now() >= *leave_by) return Dismissal{};
     }
   }
 

@@ -35,7 +35,8 @@ std::string Difference(const Lineup& from, const Lineup& to) {
 }  // namespace
 
 void Supervisor::Scale(ScaleRequest request) {
-  if (crew_ == nullptr) return client_.Answer(request.ticket, Invalid("this cluster's plan cannot be changed"));
+  if (crew_ == nullptr || !recovers_)
+    return client_.Answer(request.ticket, Invalid("this cluster's plan cannot be changed"));
   if (In(ClusterState::kStarting) || In(ClusterState::kStopping)) return client_.Answer(request.ticket, Refusal());
   requests_.push_back(std::move(request));
 }

@@ -21,8 +21,8 @@ constexpr std::chrono::seconds kShunning{30};
 
 constexpr int kNcclSlowdown = 4;  // of linking
 
-// More than a request can cause before it is found out.
-constexpr int kMostTrustedStrikes = 5;
+// After more failures in a row, a load is no longer expected to end well.
+constexpr int kMostTrustedStrikes = 3;
 
 }  // namespace
 
@@ -132,13 +132,15 @@ void Supervisor::Lose(Seat& seat, const Status& reason, Cause cause) {
   }
   if (is_launched) has_last_words ? AwaitEnd(seat, Seat::Process::kEnding) : Kill(seat, *crew_);
   seat.Strike(reason, /*recur=*/cause == Cause::kUnfit);
-  seat.false_start = seat.false_start || cause == Cause::kUnfit;
+  const bool dies_loading = lost.phase == Phase::kLoading && seat.strikes > kMostTrustedStrikes;
+  seat.false_start = seat.false_start || cause == Cause::kUnfit || dies_loading;
+  if (lost.leaving) seat.absent = patience_.rejoin;  // it is not waited for
 
   const std::optional<size_t> place = lineup_.PlaceOf(seat.id);
   if (!place) return Log(cause == Cause::kLeave ? LogLevel::kInfo : LogLevel::kWarning, "{}", Message(reason));
   Loss loss;
   const bool has_served = lost.tenure != 0 && std::ranges::count(linked_tenures_, lost.tenure) > 0;
-  if (has_served && (cause == Cause::kExit || cause == Cause::kStall)) {
+  if (has_served && !lost.leaving && (cause == Cause::kExit || cause == Cause::kStall)) {
     loss.fault = Fault{Fault::Kind::kDeath, lineup_.plan.workers[*place].stage, std::string(Message(reason))};
   }
   link_failures_ = 0;

@@ -13,6 +13,7 @@ using std::chrono::milliseconds;
 
 constexpr std::chrono::seconds kFirstPause{5};
 constexpr int kMostDoublings = 7;
+constexpr int kPausePerReload = 5;
 
 Team Within(Team team, const Lineup& lineup) {
   std::erase_if(team, [&](const SeatId& id) { return !lineup.Has(id); });
@@ -36,7 +37,17 @@ void Rescaler::NoteFailure(const Team& team) {
 void Rescaler::Elapse(milliseconds time) {
   since_arrival_ += time;
   since_leave_ += time;
-  for (auto& [team, setback] : setbacks_) setback.pause -= time;
+  // The longer that going back takes, the longer the old plan serves before the next try.
+  bool reloads = false;
+  bool is_whole = true;
+  for (const Seat& seat : roster_.seats()) {
+    if (!seat.needed) continue;
+    reloads = reloads || seat.holder.phase == Phase::kReleasing || seat.holder.phase == Phase::kLoading;
+    is_whole = is_whole && seat.IsTaken();
+  }
+  for (auto& [team, setback] : setbacks_) {
+    if (setback.pause.count() > 0) setback.pause += reloads && is_whole ? kPausePerReload * time : -time;
+  }
 }
 
 // A restart that is on its way moves no weights, so it is waited for longer. But requests must not run out of patience
@@ -50,7 +61,9 @@ Team Rescaler::Candidates(const Lineup& current) const {
   Team team;
   for (const Seat& seat : roster_.seats()) {
     if (!seat.wanted || seat.holder.leaving || seat.shunned.count() > 0) continue;
-    if (current.Has(seat.id) ? !IsMissing(seat) : seat.IsTaken()) team.insert(seat.id);
+    // One that keeps failing to load has not come back by joining once more.
+    const bool is_hopeless = seat.false_start && seat.absent > patience_.replan;
+    if (current.Has(seat.id) ? !IsMissing(seat) && !is_hopeless : seat.IsTaken()) team.insert(seat.id);
   }
   return team;
 }

@@ -118,7 +118,12 @@ void Roster::Take(Seat& seat, ConnectionId connection, Hello hello) {
     if (replaced_.size() > kReplacedKept) replaced_.pop_front();
     seat.wanted = seat.wanted || seat.IsExternal();
   }
-  if (seat.IsExternal()) machines_[seat.id.node] = hello.machine;
+  if (seat.IsExternal()) {
+    // A report that is made beside running workers shows their GPUs as full.
+    std::string& machine = machines_[seat.id.node];
+    const bool is_alone = std::ranges::none_of(SeatsOf(seat.id.node), &Seat::IsTaken);
+    if (machine.empty() || (is_alone && !hello.machine.empty())) machine = hello.machine;
+  }
   const uint64_t digest = hello.holding ? hello.holding->digest : 0;
   seat.holder = {.phase = Phase::kIdle, .connection = connection, .hello = std::move(hello), .digest = digest};
 }

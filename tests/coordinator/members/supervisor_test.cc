@@ -257,6 +257,31 @@ TEST_F(Supervising, APoolWaitsUntilItCanHoldTheModelAndFollowsItsMembers) {
   EXPECT_OK(needed.outcome.value());
 }
 
+TEST_F(Supervising, TheOldPlanServesForAWhileBeforeAFailedChangeIsTriedAgain) {
+  FakeFleet fleet({Node("a"), Node("b"), External("p*")});
+  ASSERT_TRUE(fleet.Serves("a-0 b-0"));
+  fleet.Worker("a").load_ticks = 300;
+  fleet.cuts = {{"b", "p0"}};
+  fleet.Add("p0");
+  ASSERT_TRUE(fleet.RunUntil([&] { return fleet.pauses == 1; }));
+  ASSERT_TRUE(fleet.Serves("a-0 b-0"));
+  fleet.Run(1min);
+  EXPECT_EQ(std::tuple(fleet.pauses, fleet.Worker("a").loads, fleet.refusals.size()), std::tuple(1, 3, 0));
+}
+
+TEST_F(Supervising, AWorkerThatTiresOfWaitingToLeaveIsNotWaitedForAndBlamesNoRequest) {
+  FakeFleet fleet({Node("a"), Node("b"), External("c")});
+  FakeWorker& leaver = fleet.Add("c");
+  ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
+  fleet.Say(leaver, Leave{});
+  ASSERT_TRUE(fleet.RunUntil([&] { return !fleet.supervisor().DescribeChange().empty(); }));
+  fleet.End(leaver);
+  const auto left = fleet.now;
+  ASSERT_TRUE(fleet.Serves("a-0 b-0"));
+  EXPECT_LT(fleet.now - left, 5s);
+  EXPECT_TRUE(fleet.losses.empty());
+}
+
 TEST_F(Supervising, APoolDoesNotWaitOutAnErrorThatNoWorkerCanMend) {
   NodeConfig crowded = Node("a");
   crowded.workers = kFakeLayers;
