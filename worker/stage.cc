@@ -1,8 +1,10 @@
 #include "worker/stage.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <optional>
 
+#include "base/log.h"
 #include "kernels/cpu/device.h"
 #include "kernels/cuda/device.h"
 #include "model/checkpoint.h"
@@ -65,7 +67,16 @@ class ModelStage : public Stage {
 
   std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
 
+  // A device that says kAborted is of no more use to this process, which would fail every step from now on.
   StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers) override {
+    StatusOr<Output> output = Compute(step, activations, peers);
+    if (!absl::IsAborted(output.status())) return output;
+    Log(LogLevel::kError, "{}; only a new process can use it again", Message(output.status()));
+    std::_Exit(EXIT_FAILURE);
+  }
+
+ private:
+  StatusOr<Output> Compute(const Step& step, std::span<const float> activations, const StepPeers& peers) {
     ASSIGN_OR_RETURN(StepLayout layout, StepLayout::Of(step, model_, spec_));
     if (!peers.inlet.empty()) activations = peers.inlet;
     if (const size_t expected = layout.tokens.size() * WidthIn(); activations.size() != expected) {
@@ -108,7 +119,6 @@ class ModelStage : public Stage {
     return output;
   }
 
- private:
   int WidthIn() const { return embedding_ ? 0 : model_.hidden * model_.VectorsBefore(spec_.layers.begin); }
 
   // Waits for the device, and tells what has gone wrong there or in the group.

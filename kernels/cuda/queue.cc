@@ -227,9 +227,11 @@ void Queue::BreakWatches() {
   for (const auto& watch : watches_) watch->intact = false;
 }
 
+// After a fault in work that was sent, CUDA fails every call until the process ends. That outranks any other failure.
 void Queue::Drain() {
   ++syncs_;
-  Fail(Check(cudaStreamSynchronize(Flush()), "running GPU kernels"));
+  const Status fault = Check(cudaStreamSynchronize(Flush()), "running GPU kernels");
+  if (!fault.ok()) failure_ = Error(StatusCode::kAborted, "GPU {} has failed while {}", index_, Message(fault));
   run_limit_ = kFirstRunLaunches;
 }
 

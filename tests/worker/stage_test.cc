@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/device.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
@@ -124,6 +125,32 @@ TEST_P(StageTest, AStepThatDoesNotFitIsRefused) {
 }
 
 INSTANTIATE_FOR_ALL_DEVICES(StageTest);
+
+class FailingDevice final : public CpuDevice {
+ public:
+  FailingDevice(const Rope& rope, StatusCode code) : CpuDevice(cpu::SupportedIsas().back(), 1, rope), code_(code) {}
+
+  StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(Rows /*logits*/, std::span<const Draw> /*draws*/) override {
+    return Error(code_, "the device has failed");
+  }
+
+ private:
+  StatusCode code_;
+};
+
+TEST(StageDeathTest, OnlyARuinedDeviceEndsTheProcess) {
+  const TempDir folder;
+  const Checkpoint checkpoint = Must(Checkpoint::Open(WriteTinyModel(folder.path(), {})));
+  const StageSpec spec{
+      .layers = {0, checkpoint.model().LayerCount()}, .threads = 1, .pages = 1, .slots = 1, .step_tokens = 1};
+  const auto run = [&](StatusCode code) {
+    const auto stage =
+        Must(Stage::LoadOn(std::make_unique<FailingDevice>(checkpoint.model().rope, code), checkpoint, spec));
+    return stage->Run({.segments = {{.tokens = {1}, .pages = {0}, .sample = true}}}, {}, {}).status();
+  };
+  EXPECT_THAT(run(StatusCode::kResourceExhausted), FailsWith("the device has failed"));
+  EXPECT_EXIT(run(StatusCode::kAborted).IgnoreError(), testing::ExitedWithCode(1), "has failed; only a new process");
+}
 
 using GroupStageTest = StageTest;
 
