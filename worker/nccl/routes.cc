@@ -98,12 +98,12 @@ StatusOr<std::span<const float>> Routes::Receive(int64_t floats) {
 }
 
 // A member that aborts has more exchanges queued on its GPU, which may still deliver terms computed from what it never
-// received. So the leader hears from each member's host.
+// received. So every member hears from every other's host, before the leader reports or the next step saves pages.
 Status Routes::Confirm() {
   RETURN_IF_ERROR(status());
   if (group_ == nullptr) return OkStatus();
   std::vector<float> words(group_->size());
-  return group_->Gather(words, std::vector<size_t>(words.size(), 1), Exchange::Audience::kLeader);
+  return group_->Gather(words, std::vector<size_t>(words.size(), 1), Exchange::Audience::kAll);
 }
 
 }  // namespace caravan::nccl

@@ -306,7 +306,7 @@ TEST_F(NcclTest, AMemberWhoseDeviceHasFailedSendsNoTerms) {
   EXPECT_THAT(workers_[1].routes->exchange()->Add({&rows, 1}), FailsWith("out of memory"));
 }
 
-TEST_F(NcclTest, ALeadersStepCountsOnlyIfNoMemberHasAborted) {
+TEST_F(NcclTest, AMembersStepCountsOnlyIfNoOtherHasAborted) {
   Arrange({3});
   Connect();
   OnAll([](Worker& worker) { EXPECT_OK(worker.routes->Confirm()); });
@@ -315,8 +315,10 @@ TEST_F(NcclTest, ALeadersStepCountsOnlyIfNoMemberHasAborted) {
   AwaitTrue([&] { return !workers_[2].routes->status().ok(); });
   EXPECT_THAT(workers_[2].routes->Confirm(), FailsWith("stopped"));
   workers_[2].group->Abort();
-  EXPECT_OK(workers_[0].routes->status());
-  EXPECT_EQ(workers_[0].routes->Confirm().code(), StatusCode::kUnavailable);
+  OnAll([](Worker& worker) {
+    EXPECT_EQ(worker.routes->status().ok(), worker.options.share.member != 2);
+    EXPECT_EQ(worker.routes->Confirm().code(), StatusCode::kUnavailable) << worker.options.share.member;
+  });
 }
 
 TEST_F(NcclTest, ConnectingToAPeerThatNeverComesHasADeadline) {
