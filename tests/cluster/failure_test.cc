@@ -164,6 +164,7 @@ TEST_P(Failures, ARequestThatKeepsKillingAWorkerFailsAlone) {
 }
 
 TEST_P(Failures, ACheckpointThatIsTruncatedIsNamedAndTheClusterRecoversOnceItIsWhole) {
+  crew_.review = [](Plan& /*plan*/, const LinkSpeed* /*links*/) { return Invalid("the rest cannot hold the model"); };
   TestCluster cluster(Launched(), {.patience = {.rejoin = 2s}, .crew = &crew_});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
