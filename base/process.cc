@@ -115,7 +115,7 @@ Process::Process(Process&& other) noexcept
 
 Process::~Process() {
   if (pid_ != 0 && !exit_) {
-    Signal(SIGKILL);
+    kill(-pid_, SIGKILL);  // with what it has started, such as the proxy of an ssh
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
   }
   for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) Close(number);

@@ -25,7 +25,7 @@ struct Exit {
   std::string Describe() const;
 };
 
-// Owns a child: destroying it kills the child and waits for it. The child is in a process group of its own, so that the
+// Owns a child: destroying it kills the child's group and waits for it. That process group is its own, so that the
 // terminal's Ctrl-C reaches only its parent. Not thread-safe.
 class Process {
  public:

@@ -34,10 +34,12 @@ constexpr std::chrono::seconds kTimeToExit(3);
 // Only its workers can say what it has.
 bool IsUnseen(const NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
 
-// An external node that names no `host` is on this machine only if no other can reach the cluster.
-ClusterConfig WithHosts(ClusterConfig config) {
+// An external node that names no `host` counts as elsewhere if another machine can reach the cluster. So it does if
+// there are GPUs here, which its workers may have filled under an earlier coordinator.
+ClusterConfig WithHosts(ClusterConfig config, const MachineReport& here) {
+  if (config.cluster_listen.IsLoopback() && !here.gpus.ok()) return config;
   for (NodeConfig& node : config.nodes) {
-    if (node.launch == Launch::kExternal && node.IsHere() && !config.cluster_listen.IsLoopback()) node.host = node.name;
+    if (node.launch == Launch::kExternal && node.IsHere()) node.host = node.name;
   }
   return config;
 }
@@ -175,7 +177,7 @@ class Cluster final : public LocalCluster {
     ASSIGN_OR_RETURN(config_.cluster_listen, ChooseClusterListen(config_, planning_.reports));
     ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FindOrGenerate(folder, config_.cluster_listen.port));
     ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, credentials, folder));
-    planning_.config = config_ = WithHosts(config_);
+    planning_.config = config_ = WithHosts(config_, planning_.here);
 
     Launcher::Options options{.plan = std::bind_front(&Cluster::PlanFor, this), .credentials = credentials.ToBytes()};
     ASSIGN_OR_RETURN(options.join, JoinAddresses(config_, planning_.reports, reception.transport->address()));

@@ -10,10 +10,20 @@
 namespace caravan {
 namespace {
 
+// A report that was made while the cluster's own workers held a GPU finds it full, so the most that was free counts.
+void MergeGpus(const MachineReport& other, MachineReport& report) {
+  if (!other.gpus.ok()) return;
+  if (!report.gpus.ok()) report.gpus = other.gpus;
+  for (GpuInfo& gpu : *report.gpus) {
+    const auto same = std::ranges::find(*other.gpus, gpu.index, &GpuInfo::index);
+    if (same != other.gpus->end()) gpu.free_bytes = std::max(gpu.free_bytes, same->free_bytes);
+  }
+}
+
 // The nodes that share one machine, as a cluster of their own that runs on it.
 struct Household {
-  const MachineReport* report = nullptr;  // null for the nodes of which only the cluster file tells
-  std::string host;                       // empty for this machine
+  std::optional<MachineReport> report;  // none for the nodes of which only the cluster file tells
+  std::string host;                     // empty for this machine
   ClusterConfig config;
   std::vector<size_t> nodes;  // their places in the whole cluster
 
@@ -33,7 +43,7 @@ struct Household {
 std::vector<Household> HouseholdsOf(const Planning& planning) {
   ClusterConfig empty = planning.config;
   empty.nodes.clear();
-  std::vector<Household> all{{nullptr, "", empty}, {&planning.here, "", empty}};
+  std::vector<Household> all{{std::nullopt, "", empty}, {planning.here, "", empty}};
   for (size_t i = 0; i < planning.config.nodes.size(); ++i) {
     NodeConfig node = planning.config.nodes[i];
     auto home = all.begin() + (node.IsHere() ? 1 : 0);
@@ -41,8 +51,8 @@ std::vector<Household> HouseholdsOf(const Planning& planning) {
       const MachineReport& report = own->second;
       home =
           std::find_if(all.begin() + 1, all.end(), [&](const Household& h) { return h.report->IsSameMachine(report); });
-      if (home == all.end()) home = all.insert(home, {&report, node.host, empty});
-      if (report.gpus.ok() && !home->report->gpus.ok()) home->report = &report;
+      if (home == all.end()) home = all.insert(home, {report, node.host, empty});
+      MergeGpus(report, *home->report);
       node.host.clear();
     }
     home->config.nodes.push_back(std::move(node));
@@ -54,7 +64,7 @@ std::vector<Household> HouseholdsOf(const Planning& planning) {
 Status DivideMachines(Planning& planning) {
   planning.resources.assign(planning.config.nodes.size(), {});
   for (const Household& home : HouseholdsOf(planning)) {
-    const MachineReport& report = home.report == nullptr ? planning.here : *home.report;
+    const MachineReport& report = home.report ? *home.report : planning.here;
     StatusOr<std::vector<NodeResources>> shares = SurveyNodes(home.config, report.machine);
     RETURN_IF_ERROR(home.Blame(shares.status()));
     RETURN_IF_ERROR(home.Blame(SurveyGpus(home.config, *shares, [&] { return report.gpus; })));
@@ -101,8 +111,10 @@ StatusOr<Planning> Planning::For(const Muster& muster) const {
   Planning next = *this;
   next.config = muster.config;
   for (const auto& [node, text] : muster.machines) {
+    if (std::ranges::count(muster.config.nodes, node, &NodeConfig::name) == 0) continue;
     StatusOr<MachineReport> report = MachineReport::FromText(text);
     RETURN_IF_ERROR(At(fmt::format("node '{}'", node), report.status()));
+    if (reports.contains(node) && reports.at(node).IsSameMachine(*report)) MergeGpus(reports.at(node), *report);
     next.reports[node] = *std::move(report);
   }
   RETURN_IF_ERROR(DivideMachines(next));
@@ -127,7 +139,7 @@ Status Planning::AddDraft(const Model& target) {
 
 Status Planning::Probe(const Model& model) {
   RETURN_IF_ERROR(SurveySpeeds(model, config, here.machine, resources));
-  if (!MayGroupNodes() ||
+  if (network_measured || !MayGroupNodes() ||
       !std::ranges::all_of(resources, [](const NodeResources& node) { return node.speed != nullptr; }))
     return OkStatus();
   ASSIGN_OR_RETURN(network, MeasureLoopback());
@@ -141,7 +153,7 @@ StatusOr<Plan> Planning::Make(const Model& model, const LinkSpeed& links, const 
                                                    : MakePlan(model, config, resources, links));
   for (PlannedWorker& worker : plan.workers) worker.cpus = NodeOf(config, worker).cpus;
   for (const Household& home : HouseholdsOf(*this)) {
-    if (home.report == nullptr) continue;
+    if (!home.report) continue;
     const std::vector<std::vector<int>> cpus = AssignCpus(home.config, home.PartOf(plan), home.report->machine);
     for (size_t i = 0; PlannedWorker & worker : plan.workers) {
       if (!home.Has(worker)) continue;
@@ -158,7 +170,7 @@ StatusOr<Plan> Planning::Make(const Model& model, const LinkSpeed& links, const 
 
 Status Planning::CheckFits(const Plan& plan) const {
   for (const Household& home : HouseholdsOf(*this)) {
-    if (home.report != nullptr)
+    if (home.report)
       RETURN_IF_ERROR(home.Blame(CheckFitsMachine(home.config, home.PartOf(plan), home.report->machine)));
   }
   return OkStatus();

@@ -71,7 +71,7 @@ class WorkerCommand : public Command {
     }
     worker_.health_file = health_file_;
     worker_.external = !attached_;
-    if (worker_.external) {
+    if (!attached_ || !worker_.given_credentials) {  // `up` has asked already
       ASSIGN_OR_RETURN(worker_.machine, DescribeMachine());
     }
     return RunWorker(worker_);

@@ -186,10 +186,12 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
     for (const GpuResources& gpu : *gpus) sharers[gpu.index] += node.IsHere() ? 1 : 0;
   }
   for (size_t i = 0; i < resources.size(); ++i) {
-    if (!config.nodes[i].IsHere()) continue;
+    const NodeConfig& node = config.nodes[i];
+    if (!node.IsHere()) continue;
     for (GpuResources& gpu : resources[i].gpus) {
-      gpu.memory_bytes =
-          std::min(gpu.memory_bytes / sharers[gpu.index], config.nodes[i].gpu_memory_bytes.value_or(INT64_MAX));
+      gpu.memory_bytes = std::min(gpu.memory_bytes / sharers[gpu.index], node.gpu_memory_bytes.value_or(INT64_MAX));
+      // Its workers may be there already, and hold what is not free.
+      if (node.launch == Launch::kExternal) gpu.memory_bytes = node.gpu_memory_bytes.value_or(gpu.memory_bytes);
     }
   }
   return OkStatus();
@@ -205,7 +207,7 @@ Status SurveySpeeds(const Model& stored, const ClusterConfig& config, const Mach
   std::map<int, std::shared_ptr<const NodeSpeed>> by_threads;
   for (const Site& site : here) {
     const NodeConfig& node = config.nodes[site.node];
-    if (site.index > 0 || node.bytes_per_second) continue;
+    if (site.index > 0 || node.bytes_per_second || resources[site.node].speed) continue;
     if (!by_threads.contains(site.threads)) {
       const Cores cores = CoresFor(config, node.cpus, site.numa_node, machine);
       const ProbeSite worker{site.threads,

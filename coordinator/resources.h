@@ -25,7 +25,8 @@ StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, co
 Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resources,
                   const std::function<StatusOr<std::vector<GpuInfo>>()>& probe = ProbeGpus);
 
-// Adds the speed of the nodes on this machine that state no `memory_bandwidth`, by a probe of the CPU kernels.
+// Adds the speed of the nodes on this machine that have none and state no `memory_bandwidth`, by a probe of the
+// kernels.
 Status SurveySpeeds(const Model& stored, const ClusterConfig& config, const Machine& machine,
                     std::span<NodeResources> resources);
 

@@ -45,7 +45,7 @@ class Host {
 StatusOr<std::unique_ptr<Host>> MakeLocalHost();
 
 // Holds one ssh session with `caravan keeper` on the node. If that breaks or falls silent, all its workers count as
-// ended, and the next Start opens another.
+// ended, and the next Start opens another, whose workers do not wait for those of the last to be gone.
 std::unique_ptr<Host> MakeRemoteHost(const NodeConfig& node);
 
 // The other end of that session, on standard input and output. It runs a local host until the input ends or falls

@@ -273,3 +273,18 @@ def test_a_pool_is_planned_from_what_its_members_report(net, tmp_path, tiny_mode
         for worker in workers:
             worker.kill()
             worker.wait()
+
+
+def test_a_node_behind_a_jump_host_leaves_no_proxy_behind(net, tmp_path, tiny_model):
+    def proxies():
+        return subprocess.run(["pgrep", "-f", f"{net.ssh_config} .*-W"], capture_output=True).stdout.split()
+
+    jump, far, _ = net.hosts
+    behind = f"Host behind\n  HostName {far.address}\n  ProxyJump {jump.name}\n"
+    with rewritten(net.ssh_config, net.ssh_config.read_text() + behind), contextlib.ExitStack() as stack:
+        with serve_file(tmp_path, config_of(tiny_model, {"host": "behind"}), env=net.env) as cluster:
+            assert answer(cluster)
+            assert proxies()
+            jump.cut()
+            stack.callback(jump.mend)
+        wait_until(lambda: not proxies())
