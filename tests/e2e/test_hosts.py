@@ -158,6 +158,16 @@ def test_plan_asks_only_the_nodes_whose_memory_is_not_given(net, tmp_path, tiny_
     assert workers == [("host0-0", 0), ("host0-1", 0), ("host1-0", 1)]
 
 
+def test_nodes_on_one_machine_take_its_gpus_in_turn_as_they_were_when_most_free(net, tmp_path, tiny_model):
+    def node(name, free_bytes):
+        gpus = json.dumps([{"index": i, "free_bytes": free_bytes, "read_rate": 1e12, "proven": True} for i in (0, 1)])
+        body = f"""caravan "$@" | sed 's/"gpus":.*,"home"/"gpus":{gpus},"home"/'"""
+        return {"name": name, "host": "host0", "device": "cuda", "command": script(tmp_path / name, body)}
+
+    result = run(net, tmp_path, "plan", config_of(tiny_model, node("late", 0), node("early", 24 * 10**9)))
+    assert re.search(r"Worker +GPU.*\nlate-0 +0 .*\nearly-0 +1 ", result.stdout), result.stdout + result.stderr
+
+
 def test_every_node_that_cannot_be_used_is_named_with_its_remedy(net, tmp_path, tiny_model):
     unknown, closed, good = net.hosts
     newer = script(tmp_path / "newer", 'caravan "$@" | sed \'s/"version":"[^,]*/"version":"99.0/\'')
