@@ -68,6 +68,10 @@ class Cluster:
                 by_id[str(token)] = bias
         return by_id
 
+    def children(self):
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return [int(child) for file in lists for child in file.read_text().split()]
+
     def is_idle(self):
         status = self.status()
         return status["running"] == status["waiting"] == 0

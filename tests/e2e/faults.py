@@ -125,10 +125,9 @@ def holdings(cluster, hosts):
     """What could leak."""
     status = cluster.status()
     pids = [cluster.process.pid, *(worker["pid"] for worker in status["workers"])]
-    children = Path(f"/proc/{cluster.process.pid}/task").glob("*/children")
     return {
         "pages in use": status["cache_tokens"] // status["page_tokens"] - status["free_pages"],
-        "children of up": sum(len(file.read_text().split()) for file in children),
+        "children of up": len(cluster.children()),
         **{f"processes on {host.name}": len(host.processes()) for host in hosts},
         **{f"descriptors of process {i}": len(os.listdir(f"/proc/{pid}/fd")) for i, pid in enumerate(pids)},
     }

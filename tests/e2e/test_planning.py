@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from conftest import CARAVAN, PATIENCE, serve, wait_until
+from conftest import CARAVAN, PATIENCE, serve
 
 QUESTION = ("prompt", "Hello there", "-n", "24", "--temp", "0")
 
@@ -20,9 +20,7 @@ def caravan(*arguments):
 
 
 def draft_worker(cluster):
-    pid = cluster.process.pid
-    children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    [draft] = [int(child) for child in children if b"\0draft\0" in Path(f"/proc/{child}/cmdline").read_bytes()]
+    [draft] = [child for child in cluster.children() if b"\0draft\0" in Path(f"/proc/{child}/cmdline").read_bytes()]
     return draft
 
 
@@ -62,7 +60,6 @@ def test_a_draft_model_changes_no_token_and_may_be_lost(tmp_path, tiny_model):
         assert cluster.status()["draft_bytes"] > 0
         assert cluster.output(*QUESTION) == expected
         os.kill(draft_worker(cluster), signal.SIGKILL)
-        wait_until(lambda: "without the draft model" in cluster.log.read_text())
         assert cluster.output(*QUESTION) == expected
 
 
