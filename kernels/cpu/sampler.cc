@@ -154,6 +154,14 @@ TokenId Choose(std::span<float> logits, const Draw& draw) {
   return Holder(odds, Ticket(params.seed, draw.position, TotalMass(odds)));
 }
 
+// They come from a peer, and others would give odds above 1 or none at all, which lead out of the row.
+bool AreSound(const SamplingParams& params) {
+  const float penalties[] = {params.repetition_penalty, params.presence_penalty, params.frequency_penalty};
+  return params.temperature >= 0 && params.top_p >= 0 && params.min_p >= 0 && params.repetition_penalty > 0 &&
+         AllFinite(penalties) &&
+         std::ranges::none_of(params.logit_bias, [](const LogitBias& bias) { return std::isnan(bias.bias); });
+}
+
 }  // namespace
 
 Status NonFiniteLogits() {
@@ -161,6 +169,7 @@ Status NonFiniteLogits() {
 }
 
 Status CheckDraw(const Draw& draw, int vocabulary) {
+  if (!AreSound(*draw.params)) return Invalid("a sampling setting is negative or not a number");
   const auto check = [&](TokenId token) {
     if (token >= 0 && token < vocabulary) return OkStatus();
     return Invalid("token {} is outside the model's vocabulary of {}", token, vocabulary);

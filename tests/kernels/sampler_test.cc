@@ -175,6 +175,20 @@ TEST(Sampler, LogprobsAreTheModelsOwn) {
   EXPECT_NEAR(Sample({0, -200}, {}, {.target = 1}).logprob, -200, 1e-4);
 }
 
+TEST(Sampler, RefusesSettingsWithoutAMeaning) {
+  for (const SamplingParams& params : std::vector<SamplingParams>{{.temperature = -7.1e-17F, .top_p = 0.9F},
+                                                                  {.temperature = NAN},
+                                                                  {.top_p = -1},
+                                                                  {.min_p = NAN},
+                                                                  {.repetition_penalty = 0},
+                                                                  {.presence_penalty = NAN},
+                                                                  {.frequency_penalty = INFINITY},
+                                                                  {.logit_bias = {{0, NAN}}}}) {
+    std::vector<float> logits = {1, 2};
+    EXPECT_THAT(SampleRow(logits, {.params = &params}), FailsWith("a sampling setting"));
+  }
+}
+
 TEST(Sampler, RefusesWhatIsNotFiniteOrNotAToken) {
   const SamplingParams params = {.logit_bias = {{100, 1}}};
   for (const float wrong : {NAN, INFINITY, -INFINITY}) {
