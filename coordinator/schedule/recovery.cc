@@ -29,7 +29,7 @@ void Scheduler::Interrupt(const Loss& loss) {
   ++epoch_;
   settling_ = false;
   if (!std::exchange(paused_, true)) {
-    unexplained_.emplace();
+    unexplained_ = Casualties();
     for (const Flight& flight : flights_) Count(flight, *unexplained_);
     StartOver();
     flights_.clear();
