@@ -11,6 +11,7 @@
 #include "cli/planning.h"
 #include "cli/ssh.h"
 #include "coordinator/cluster_file.h"
+#include "model/remote/redacted.h"
 #include "model/shipment.h"
 #include "model/source.h"
 
@@ -44,12 +45,16 @@ struct Delivery {
 Status Deliver(const NodeConfig& node, const Shipment& shipment, const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(RemoteCommand command, RemoteCommand::Start(node, std::vector<std::string>{"pull", "--stdin"}));
   RETURN_IF_ERROR(command.Write(shipment.order()));
-  const auto write = [&](std::string_view bytes) { return command.Write(bytes); };
+  Status written;  // names the node, as all the command's errors do
+  const auto write = [&](std::string_view bytes) { return written = command.Write(bytes); };
   while (true) {
     const StatusOr<std::optional<std::string>> line = command.ReadLine(kPollPeriod);
     if (absl::IsOutOfRange(line.status())) return OkStatus();
     RETURN_IF_ERROR(line.status());
-    if (line->has_value()) RETURN_IF_ERROR(shipment.Answer(**line, write, progress));
+    if (!line->has_value()) continue;
+    const Status answered = shipment.Answer(**line, write, progress);
+    RETURN_IF_ERROR(written);
+    RETURN_IF_ERROR(At(fmt::format("node '{}'", node.name), answered));
   }
 }
 
@@ -135,7 +140,7 @@ class PullCommand : public Command {
     if (from_sender_ != argument_.empty()) return Invalid("pull takes one MODEL, or one cluster file");
     if (from_sender_) return ReceiveShipment(stdin, stdout);
     if (IsClusterFile(argument_)) return PullShares(argument_, send_);
-    if (send_) return Invalid("--send is for a cluster file, and {} is a model", argument_);
+    if (send_) return Invalid("--send is for a cluster file, and {} is a model", Redacted(argument_));
     ASSIGN_OR_RETURN(const fs::path path, FetchModel(argument_));
     RETURN_IF_ERROR(Checkpoint::Open(path).status());
     fmt::print("{}\n", path.string());

@@ -38,6 +38,7 @@ caravan_library(model
     remote/remote_folder.cc
     remote/staged.cc
     remote/transfer.cc
+    remote/write_times.cc
     share.cc
     shipment.cc
     slice.cc

@@ -4,8 +4,10 @@
 
 #include "model/mapped_weights.h"
 #include "model/remote/address.h"
+#include "model/remote/redacted.h"
 #include "model/remote/remote_checkpoint.h"
 #include "model/remote/staged.h"
+#include "model/remote/write_times.h"
 #include "model/share.h"
 #include "model/weights.h"
 
@@ -27,7 +29,7 @@ StatusOr<fs::path> FindLocal(std::string_view model) {
 
 ProgressCallback OrBar(const ProgressCallback& progress, std::string_view model) {
   if (progress) return progress;
-  const fs::path place = model.substr(0, model.find('?'));
+  const fs::path place = Redacted(model);
   const auto bar = std::make_shared<ProgressBar>(
       "downloading " + (place.has_filename() ? place : place.parent_path()).filename().string());
   return [bar](int64_t done_bytes, int64_t total_bytes) {
@@ -39,7 +41,11 @@ ProgressCallback OrBar(const ProgressCallback& progress, std::string_view model)
 StatusOr<Checkpoint> FetchShare(StatusOr<RemotePath> remote, uint64_t fingerprint, const StageSpec& spec) {
   RETURN_IF_ERROR(remote.status());
   ASSIGN_OR_RETURN(RemoteCheckpoint checkpoint, RemoteCheckpoint::Open(*std::move(remote)));
-  ASSIGN_OR_RETURN(const std::vector<RangeSet> ranges, RangesOfShare(checkpoint.headers(), spec));
+  // `spec` need not fit another model, which Fetch refuses.
+  std::vector<RangeSet> ranges;
+  if (checkpoint.headers().fingerprint() == fingerprint) {
+    ASSIGN_OR_RETURN(ranges, RangesOfShare(checkpoint.headers(), spec));
+  }
   RETURN_IF_ERROR(checkpoint.Fetch(fingerprint, ranges));
   return std::move(checkpoint).Finish();
 }
@@ -71,6 +77,7 @@ StatusOr<Checkpoint> OpenLocalShare(std::string_view model, uint64_t fingerprint
   StatusOr<Checkpoint> own = OpenOwnCopy(model, fingerprint, spec, supplied);
   if (own.ok()) return own;
   StatusOr<RemotePath> staged = OpenStaged(fingerprint);
+  if (staged.ok()) RETURN_IF_ERROR(CheckWriteTimes(*staged->folder, supplied));
   if (!absl::IsNotFound(staged.status())) return FetchShare(std::move(staged), fingerprint, spec);
   if (!absl::IsNotFound(own.status()) && !absl::IsFailedPrecondition(own.status())) return own;
   return Error(own.status().code(), "{}; `caravan pull FILE` puts each node's share on it", Message(own.status()));

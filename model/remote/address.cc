@@ -9,6 +9,7 @@
 #include "base/parse.h"
 #include "model/files/header.h"
 #include "model/metadata.h"
+#include "model/remote/redacted.h"
 
 namespace caravan {
 namespace {
@@ -190,7 +191,7 @@ StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& addres
     origin.pin = *json;
     StatusOr<Snapshot> snapshot = ParseSnapshot(*json, hub_copies);
     if (!snapshot.ok())
-      return Invalid("the answer of {} is not a model hub's ({}); check HF_ENDPOINT", env.hub.url,
+      return Invalid("the answer of {} is not a model hub's ({}); check HF_ENDPOINT", Redacted(env.hub.url),
                      Message(snapshot.status()));
     return snapshot;
   }
@@ -207,7 +208,7 @@ StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& addres
 
 StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address, std::string_view typed,
                                const ProgressCallback& progress) {
-  if (!address.IsValid()) return Invalid("{} is not of the form hf://OWNER/REPO[@REVISION][/PATH]", typed);
+  if (!address.IsValid()) return Invalid("{} is not of the form hf://OWNER/REPO[@REVISION][/PATH]", Redacted(typed));
   const fs::path cache = env.cache / "hub" / address.owner / address.repository;
   Origin origin{
       .label = address.Label() + "/",
@@ -243,13 +244,19 @@ StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url, 
   if (std::ranges::count(path, '/') == 2) path += '/';
   const std::string base = path.substr(0, path.rfind('/') + 1), name = Unescape(path.substr(base.size()));
   const std::string query = rest.empty() ? "" : fmt::format("?{}", rest);
-  const std::string folder_name = EscapeSegment(fs::path(base).parent_path().filename().native());
+  const auto last_part = [](const fs::path& folder) { return EscapeSegment(folder.parent_path().filename().native()); };
+  const std::string label = Redacted(base), folder_name = last_part(label);
   if (!IsSafeName(folder_name) || !(name.empty() || IsSafeName(name)))
-    return Invalid("{} does not name a file or a folder", url);
-  Origin origin{.label = base,
-                .base = {.url = base, .offline = env.hub.offline},
-                .query = query,
-                .cache = env.cache / "url" / ShortHash(base + query) / folder_name};
+    return Invalid("{} does not name a file or a folder", Redacted(url));
+  const fs::path parent = env.cache / "url" / ShortHash(base + query);
+  Origin origin{
+      .label = label, .base = {.url = base, .offline = env.hub.offline}, .query = query, .cache = parent / folder_name};
+  // A cache may have the folder under a name with the password in it, which messages would show.
+  if (const fs::path telling = parent / last_part(base); telling != origin.cache) {
+    std::error_code error;
+    fs::rename(telling, origin.cache, error);
+    if (error && fs::exists(telling, error) && !fs::exists(origin.cache, error)) origin.cache = telling;
+  }
   return RemotePath{std::make_unique<RemoteFolder>(std::move(origin), progress), name};
 }
 
@@ -263,7 +270,7 @@ StatusOr<RemotePath> OpenAddress(std::string_view address, const ProgressCallbac
   if (address.starts_with(env.hub.url + "/"))
     return OpenOnHub(env, HubAddress::FromWebPath(address.substr(env.hub.url.size() + 1)), address, progress);
   if (address.starts_with("https://") || address.starts_with("http://")) return OpenOnServer(env, address, progress);
-  return Invalid("{}: a model's address starts with hf:// or https://", address);
+  return Invalid("{}: a model's address starts with hf:// or https://", Redacted(address));
 }
 
 StatusOr<fs::path> DownloadsFolder() {
@@ -276,9 +283,11 @@ StatusOr<std::vector<std::string>> VariablesFor(std::string_view address) {
   std::vector<std::string> variables;
   if (env.hub.offline) variables.emplace_back("HF_HUB_OFFLINE=1");
   if (!address.starts_with("hf://") && !address.starts_with(env.hub.url + "/")) return variables;
-  // A token never travels without the hub that it is for.
-  if (!env.hub.token.empty()) variables.push_back("HF_TOKEN=" + env.hub.token);
-  if (!env.hub.token.empty() || !Variable("HF_ENDPOINT").empty()) variables.push_back("HF_ENDPOINT=" + env.hub.url);
+  if (env.hub.token.empty() && Variable("HF_ENDPOINT").empty()) return variables;
+  // The hub and its token travel together, since the node's own may be another hub's. A space says that there is no
+  // token, where an empty value would leave the node's token file in force.
+  variables.push_back("HF_TOKEN=" + (env.hub.token.empty() ? " " : env.hub.token));
+  variables.push_back("HF_ENDPOINT=" + env.hub.url);
   return variables;
 }
 

@@ -63,6 +63,9 @@ Status StartedOver(const fs::path& target) {
 }  // namespace
 
 Status PartialFile::Lease::Write(int64_t offset, std::string_view bytes) {
+  // Writing its end would give a file that was cut short its size again, and the holes would pass for recorded ranges.
+  ASSIGN_OR_RETURN(const int64_t size, file_.Size());
+  if (size != owner_->version_.size) return StartedOver(owner_->target_);
   if (offset == 0) {
     contents_.start = bytes.substr(0, kStartBytes);
     offset = std::ssize(contents_.start);

@@ -1,6 +1,9 @@
 #include "model/remote/remote_folder.h"
 
+#include <algorithm>
+
 #include "base/file.h"
+#include "model/files/layout.h"
 
 namespace caravan {
 namespace {
@@ -18,6 +21,21 @@ Status Link(const fs::path& copy, const fs::path& link) {
   return FileExists(link)
              ? OkStatus()
              : Error(StatusCode::kFailedPrecondition, "cannot create {}: {}", link.string(), error.message());
+}
+
+// Holds the Spelling of the version that a plain server's file had when it was given its name.
+fs::path VersionMark(const fs::path& cache, const std::string& name) {
+  return cache / ".versions-v1" / ShortHash(name);
+}
+
+std::string Spelling(const Version& version) { return fmt::format("{} {}", version.size, version.tag); }
+
+constexpr int64_t kMaxMarkBytes = 1 << 20;
+
+// Whether `folder` has the side files without which nothing can be served.
+bool HasEssentials(const fs::path& folder) {
+  return FileExists(folder / kConfigFile) &&
+         std::ranges::any_of(kVocabularyFiles, [&](const char* name) { return FileExists(folder / name); });
 }
 
 }  // namespace
@@ -78,15 +96,19 @@ StatusOr<Version> RemoteFolder::AskForVersion(const std::string& name) const {
 }
 
 StatusOr<Version> RemoteFolder::Probe(const std::string& name) const {
-  if (origin_.listing ? !origin_.listing->contains(name) : FileExists(AbsenceMark(name))) {
-    return Error(StatusCode::kNotFound, "{} does not exist", Locate(name));
-  }
+  const auto absent = [&] { return Error(StatusCode::kNotFound, "{} does not exist", Locate(name)); };
+  const bool was_absent = origin_.listing ? !origin_.listing->contains(name) : FileExists(AbsenceMark(name));
+  // The user may have been told that a file is missing, and have put it on the server.
+  const bool asks_again = follows_changes_ && !origin_.listing && !HasEssentials(CachePath(name).parent_path());
+  if (was_absent && !asks_again) return absent();
   if (origin_.listing && origin_.listing->at(name).version.size >= 0) return origin_.listing->at(name).version;
   if (const std::scoped_lock lock(mutex_); versions_.contains(name)) return versions_.at(name);
   const std::optional<Version> recorded = PartialFile::RecordedVersion(CachePath(name));
   StatusOr<Version> version = recorded && !follows_changes_ ? *recorded : AskForVersion(name);
   if (recorded && absl::IsUnavailable(version.status())) version = *recorded;
+  if (was_absent && !version.ok() && !absl::IsCancelled(version.status())) return absent();
   RETURN_IF_ERROR(version.status());
+  if (std::error_code ignored; was_absent) fs::remove(AbsenceMark(name), ignored);
   const std::scoped_lock lock(mutex_);
   return versions_[name] = *version;
 }
@@ -170,17 +192,45 @@ Status RemoteFolder::Run(std::span<const Download> downloads) const {
 
 Status RemoteFolder::Fetch(std::span<const std::string> names) const {
   std::vector<Download> downloads;
+  std::vector<std::string> published, wanted;
+  std::vector<PartialFile> outdated;
   for (const std::string& name : names) {
-    if (FileExists(CachePath(name))) continue;
+    if (FileExists(CachePath(name))) {
+      published.push_back(name);
+      continue;
+    }
     if (const std::optional<fs::path> copy = FindCopy(name)) {
       RETURN_IF_ERROR(Link(*copy, CachePath(name)));
       continue;
     }
     ASSIGN_OR_RETURN(Download download, Prepare(name));
+    const Version& version = download.file.version();
+    if (PartialFile::RecordedVersion(CachePath(name)).value_or(version) != version) outdated.push_back(download.file);
+    wanted.push_back(name);
     downloads.push_back(std::move(download));
   }
+  if (follows_changes_ && !origin_.listing && !downloads.empty()) {
+    // What is fetched now must not join files of an earlier checkpoint. One that cannot be compared shares the fate of
+    // the others.
+    for (const std::string& name : published) {
+      const StatusOr<std::string> then = ReadWholeFile(VersionMark(origin_.cache, name), kMaxMarkBytes);
+      const StatusOr<Version> now = AskForVersion(name);
+      if (absl::IsCancelled(now.status())) return now.status();
+      if (then.ok() && now.ok() ? *then == Spelling(*now) : outdated.empty()) continue;
+      return Error(StatusCode::kAborted,
+                   "{}: the checkpoint on the server has changed since this file was downloaded; to move to the new "
+                   "one, delete {} on every machine of the cluster",
+                   Locate(name), origin_.cache.native());
+    }
+    // All at once, so that an interruption leaves no parts of two versions.
+    for (const PartialFile& file : outdated) RETURN_IF_ERROR(file.Discard());
+  }
   RETURN_IF_ERROR(Run(downloads));
-  for (const Download& download : downloads) RETURN_IF_ERROR(download.file.Publish());
+  for (size_t i = 0; i < downloads.size(); ++i) {
+    const PartialFile& file = downloads[i].file;
+    if (!origin_.listing) RETURN_IF_ERROR(ReplaceFile(VersionMark(origin_.cache, wanted[i]), Spelling(file.version())));
+    RETURN_IF_ERROR(file.Publish());
+  }
   return OkStatus();
 }
 

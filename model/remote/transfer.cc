@@ -218,7 +218,7 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
   if (bytes == 0) return OkStatus();
   if (resource.offline) return Error(StatusCode::kUnavailable, "not in the cache, and HF_HUB_OFFLINE is set");
   const std::optional<int64_t> end = bytes ? std::optional(offset + *bytes) : std::nullopt;
-  Clock::time_point last_heard = Clock::now();
+  Clock::time_point last_heard = Clock::now(), trying_since = last_heard;
   std::chrono::seconds patience = resource.midway ? kPatienceMidway : kPatienceAtStart, pause = kFirstPause;
   for (bool first = true;; first = false) {
     const int64_t before = offset;
@@ -226,7 +226,7 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
     Status status = attempt.Run(resource);
     if (!absl::IsUnavailable(status) || attempt.stopped()) return status;
     if (offset > before) {
-      last_heard = Clock::now();
+      last_heard = trying_since = Clock::now();
       patience = kPatienceMidway;
       pause = kFirstPause;
       continue;
@@ -239,7 +239,8 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
       }
       AnnounceWait(resource, wait);
       RETURN_IF_ERROR(Pause(wait, sink));
-    } else if (first || Clock::now() < last_heard + patience) {
+      trying_since = Clock::now();
+    } else if (first || Clock::now() < trying_since + patience) {
       RETURN_IF_ERROR(Pause(pause, sink));
     } else {
       return Error(status.code(), "{}; check the network and try again, which resumes a download", Message(status));

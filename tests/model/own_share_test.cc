@@ -12,6 +12,7 @@
 
 #include "base/paging.h"
 #include "model/remote/disk_claim.h"
+#include "model/remote/write_times.h"
 #include "model/shipment.h"
 #include "model/weights.h"
 #include "tests/model/hub_test.h"
@@ -128,7 +129,7 @@ TEST_F(OwnShare, StaysAtTheCoordinatorsCommit) {
   Publish({});
   Pin();
   EXPECT_EQ(address_, "hf://owner/tiny@" + std::string(40, 'a') + "/tiny.gguf");
-  EXPECT_THAT(OpenShare(address_, 1, kAll), FailsWith("differs from the coordinator's checkpoint"));
+  EXPECT_THAT(OpenShare(address_, 1, {.layers = {0, 9}}), FailsWith("differs from the coordinator's checkpoint"));
   EXPECT_LT(Sent(), OutlineBytes());
 }
 
@@ -272,6 +273,16 @@ TEST_F(OwnShare, NeedsTheTokenOnlyOnItsHub) {
   EXPECT_THAT(Must(HubVariables("/models/tiny.gguf")), testing::IsEmpty());
 }
 
+TEST_F(OwnShare, KeepsANodesOwnTokenFromTheCoordinatorsMirror) {
+  Publish({});
+  ASSERT_THAT(Must(HubVariables(kModel)), testing::ElementsAre("HF_TOKEN= ", "HF_ENDPOINT=" + hub_.endpoint()));
+  // This hub refuses a request that has a token.
+  WriteFile(home_ / "token", "for-another-hub");
+  EXPECT_THAT(OpenHeaders(kModel), FailsWith("status 401"));
+  setenv("HF_TOKEN", " ", 1);
+  EXPECT_OK(OpenHeaders(kModel));
+}
+
 class Staging : public OwnShare {
  protected:
   // The node lacks the sender's path.
@@ -339,12 +350,19 @@ TEST_F(Staging, ReplacesAFileThatChangedWhereTheFingerprintDoesNotLook) {
   const fs::path path = WriteTinyModel(repository_.path());
   Adopt(path);
   ASSERT_OK(Ship(*original_, kAll));
+  const auto start = [&] {
+    return OpenShare(address_, original_->fingerprint(), kAll, WithWriteTimes(*original_, {}));
+  };
+  EXPECT_OK(start());
   std::string bytes = ReadFile(path);
   bytes[original_->model().layers[2].mixer_norm.gain.values.offset] ^= 1;
   WriteFile(path, bytes);
   fs::last_write_time(path, fs::last_write_time(path) + std::chrono::seconds(1));
   ASSERT_EQ(Must(Checkpoint::Open(path)).fingerprint(), original_->fingerprint());
+  EXPECT_THAT(start(), FailsWith("tiny.gguf has been written since this node was sent its share; run `caravan pull"));
+  EXPECT_OK(OpenShare(path.native(), original_->fingerprint(), kAll, WithWriteTimes(*original_, {})));
   ASSERT_OK(Ship(*original_, kAll));
+  EXPECT_OK(start());
   ExpectLoads(kAll);
 }
 

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "model/remote/partial_file.h"
+#include "model/remote/redacted.h"
 #include "tests/model/hub_test.h"
 
 namespace caravan::test {
@@ -112,6 +113,17 @@ TEST_F(Download, WaitsAsLongAsTheServerAsks) {
   EXPECT_TRUE(Fetch() == file);
 }
 
+TEST_F(Download, IsAsPatientAfterAnAskedPauseAsBefore) {
+  Publish();
+  hub_.Set({.refusals = 1, .wait_header = "Retry-After: 3"});
+  int requests = 0;
+  EXPECT_OK(Transfer({.url = hub_.plain_url() + "tiny.gguf"}, 0, 1, [&](const Response&, std::string_view) {
+    if (requests == 0 && (requests = hub_.TakeTraffic().requests) > 0) hub_.Set({.refusals = 1});
+    return OkStatus();
+  }));
+  EXPECT_EQ(requests + hub_.TakeTraffic().requests, 3);
+}
+
 TEST_F(Download, AsksAgainForALinkThatHasExpired) {
   const std::string file = Publish();
   hub_.Set({.expired_links = 1});
@@ -218,8 +230,81 @@ TEST_F(Download, FromAPlainServerNeverJoinsTwoVersions) {
   EXPECT_TRUE(Fetch(url) == changed);
 }
 
+TEST_F(Download, FromAPlainServerNeverJoinsTheFilesOfTwoVersions) {
+  const auto upload = [&](int version) {
+    WriteTinySafetensors(repository_.path(), {.architecture = kLlama.architecture, .layers = 1, .parts = 2});
+    WriteFile(repository_ / "tokenizer.json", std::to_string(version));
+    for (const auto& file : fs::directory_iterator(repository_.path()))
+      fs::last_write_time(file, fs::file_time_type(std::chrono::hours(version)));
+  };
+  const std::string url = hub_.plain_url();
+  for (const std::string_view earlier : {"pinned", "pinned without marks", "the tokenizer", "a shard"}) {
+    SCOPED_TRACE(earlier);
+    fs::remove_all(home_ / "caravan");
+    upload(1);
+    const fs::path cache = earlier == "the tokenizer" ? Must(FetchTokenizer(url)).path
+                           : earlier == "a shard"     ? Must(FetchModel(url, Quietly)).parent_path()
+                                                      : Must(PinModel(url)).tokenizer_source().path;
+    if (earlier == "pinned without marks") fs::remove_all(cache / ".versions-v1");
+    if (earlier == "a shard") fs::remove(Must(Checkpoint::Open(cache)).files()[1].path);
+    upload(2);
+    EXPECT_THAT(FetchModel(url, Quietly), FailsWith("to move to the new one, delete"));
+    fs::remove_all(cache);
+    EXPECT_EQ(ReadFile(Must(FetchModel(url, Quietly)).parent_path() / "tokenizer.json"), "2");
+  }
+
+  // Side files that have not changed are no obstacle.
+  fs::remove_all(home_ / "caravan");
+  const fs::path shard = repository_ / Must(PinModel(url)).files()[1].name;
+  fs::last_write_time(shard, fs::file_time_type(std::chrono::hours(3)));
+  EXPECT_OK(FetchModel(url, Quietly));
+}
+
+TEST_F(Download, FromAPlainServerFindsAFileThatWasMissing) {
+  WriteTinySafetensors(repository_.path(), {.architecture = kLlama.architecture, .layers = 1});
+  fs::rename(repository_ / "config.json", repository_ / "withheld");
+  EXPECT_THAT(FetchModel(hub_.plain_url(), Quietly), FailsWith("config.json"));
+  fs::rename(repository_ / "withheld", repository_ / "config.json");
+  EXPECT_OK(FetchModel(hub_.plain_url(), Quietly));
+  WriteFile(repository_ / "tokenizer.json", "{}");
+  EXPECT_EQ(ReadFile(Must(FetchModel(hub_.plain_url(), Quietly)).parent_path() / "tokenizer.json"), "{}");
+}
+
+TEST_F(Download, ShowsNoPasswordOrSignature) {
+  const std::string site = "http://user:secret@" + hub_.plain_url().substr(7);
+  for (const std::string& url : {site + "absent.gguf?secret", site + "..?secret", "ftp" + site.substr(4) + "?secret"}) {
+    const Status status = FetchModel(url, Quietly).status();
+    EXPECT_THAT(std::string(Message(status)), testing::HasSubstr("://127.0.0.1:"));
+    EXPECT_THAT(std::string(Message(status)), Not(testing::HasSubstr("secret")));
+  }
+  EXPECT_EQ(Redacted("https://a:b@c@host/d@e?f"), "https://host/d@e");
+  EXPECT_EQ(Redacted("hf://owner@main"), "hf://owner@main");
+
+  // At the top of a site, the cache's folder is named after the host.
+  setenv("HF_HUB_OFFLINE", "1", 1);
+  const std::string top = site.substr(0, site.find("files/"));
+  const fs::path folder = home_ / "caravan/v1/url" / ShortHash(top) / EscapeSegment(top.substr(7, top.size() - 8));
+  fs::create_directories(folder);
+  WriteTinyModel(folder, kLlama);
+  EXPECT_THAT(Must(FetchModel(top + "tiny.gguf", Quietly)).native(), Not(testing::HasSubstr("secret")));
+}
+
+TEST(PartialFile, ThatIsCutShortUnderALeaseHoldsNothing) {
+  constexpr int64_t kPage = PartialFile::kPageBytes;
+  const TempDir folder;
+  const PartialFile file(folder / "file", {.size = 2 * kPage});
+  Effort effort("the test", Quietly);
+  PartialFile::Lease lease = Must(file.Take({0, 2 * kPage}, effort));
+  ASSERT_OK(lease.Write(0, std::string(kPage, 'a')));
+  ASSERT_OK(lease.Commit({0, kPage}));
+  fs::resize_file(lease.contents().path, 0);
+  EXPECT_THAT(lease.Write(kPage, std::string(kPage, 'b')), FailsWith("try again"));
+  EXPECT_TRUE(file.Inspect().held.empty());
+}
+
 TEST_F(Download, OfAPlainFolderWorksOfflineAfterwards) {
   WriteTinySafetensors(repository_.path(), {.architecture = kLlama.architecture, .layers = 1});
+  WriteFile(repository_ / "tokenizer.json", "{}");
   const fs::path path = Must(FetchModel(hub_.plain_url(), Quietly));
   EXPECT_OK(Checkpoint::Open(path));
   hub_.TakeTraffic();
