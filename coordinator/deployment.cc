@@ -5,6 +5,7 @@
 #include <variant>
 
 #include "model/checkpoint.h"
+#include "model/remote/write_times.h"
 
 namespace caravan {
 
@@ -14,7 +15,7 @@ Deployment Deployment::Of(const Checkpoint& checkpoint, std::vector<FileHeader> 
           .fingerprint = checkpoint.fingerprint(),
           .vocabulary = checkpoint.model().vocabulary,
           .recurrent = std::ranges::any_of(checkpoint.model().layers, is_recurrent),
-          .headers = std::move(headers)};
+          .headers = WithWriteTimes(checkpoint, std::move(headers))};
 }
 
 LoadOrder Deployment::OrderFor(const ClusterConfig& config, const PlannedWorker& worker) const {
