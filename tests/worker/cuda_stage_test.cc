@@ -116,7 +116,7 @@ TEST_F(CudaStageTest, WhatGoesToTheGpuCountsAsProgressAndCanBeCancelled) {
   EXPECT_TRUE(std::ranges::is_sorted(counts));
   int64_t stored = 0;
   for (const Weight* weight : StageWeights(checkpoint.model(), spec.layers)) stored += StoredBytes(*weight);
-  EXPECT_NEAR(counts.back(), stored, stored / 20);
+  EXPECT_NEAR(counts.back(), stored, 0.05 * static_cast<double>(stored));
 
   for (const int64_t limit : {counts.back() / 2, counts.back() * 3 / 4, counts.back()}) {
     const auto loaded = Stage::Load(checkpoint, spec, [&](int64_t done, int64_t /*total*/) { return done < limit; });

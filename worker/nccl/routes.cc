@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -59,7 +58,7 @@ Status Routes::OpenGroup(const RouteOptions& options) {
   std::array<float, Communicators::kIdBytes / sizeof(float)> words{};
   if (options.share.member == 0) {
     ASSIGN_OR_RETURN(const std::string id, communicators_->NewId());
-    std::memcpy(words.data(), id.data(), sizeof words);
+    id.copy(reinterpret_cast<char*>(words.data()), sizeof words);
   }
   std::vector<size_t> counts(options.share.size());
   counts.front() = words.size();
