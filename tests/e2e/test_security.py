@@ -52,7 +52,8 @@ class Credentials:
 
     def ticket(self, door):
         now = f"{time.monotonic_ns():020}"
-        return now + hmac.new(self.secret.encode(), f"ticket {now} {door}".encode(), hashlib.sha256).hexdigest()
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return now + hmac.new(self.secret.encode(), f"ticket {boot} {now} {door}".encode(), hashlib.sha256).hexdigest()
 
 
 def tls(credentials):
