@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
 #include <map>
 
 #include "tests/support/files.h"
@@ -140,8 +141,13 @@ TEST_P(StepTest, TheLeaderTellsOfAnotherMembersMiss) {
   Pipeline pipeline(checkpoint_, GetParam(), options);
   const CacheKey key{1};
   const Step save{.orders = {{kSave, kSlot, 0, 0, key, 1}}}, find{.orders = {{kFind, kSlot, 0, 0, key}}};
-  Pipeline::Member& leader = pipeline.member(0, 0);
-  ASSERT_OK(leader.stage->Run(save, {}, {leader.exchange.get()}));
+  const auto run = [&](int member, const Step& step) {
+    Pipeline::Member& own = pipeline.member(0, member);
+    return own.stage->Run(step, {}, {own.exchange.get()});
+  };
+  auto without_saving = std::async(std::launch::async, [&] { return run(1, find); });
+  ASSERT_OK(run(0, save));
+  ASSERT_OK(without_saving.get());
   EXPECT_THAT(Must(pipeline.Pass(find)).missed, ElementsAre(0));
   ASSERT_OK(pipeline.Pass(save));
   EXPECT_THAT(Must(pipeline.Pass(find)).missed, IsEmpty());
