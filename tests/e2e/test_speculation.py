@@ -48,7 +48,7 @@ def test_right_and_wrong_drafts_leave_the_output_alone(kimi, case):
 
 def test_a_draft_model_guesses_what_the_text_cannot(tmp_path):
     model = chat_model("k2-horizon", tmp_path)
-    options = {"temperature": 1, "top_k": 0, "top_p": 1, "ignore_eos": True}
+    options = {"temperature": 1, "top_k": 0, "top_p": 1, "ignore_eos": True, "cache_prompt": True}
     with serve(tmp_path, model, "-c", "1024", "--draft-model", model) as cluster:
         plain = write(cluster, options | {"speculation": False}, 48)
 
