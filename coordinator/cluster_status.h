@@ -88,7 +88,7 @@ struct ClusterStatus {
 // Before any worker has joined.
 ClusterStatus StartingStatus(const Model& model, const Plan& plan);
 
-// PlanJson, with all the rest. docs/monitoring.md lists the fields.
+// PlanJson, with all the rest. docs/operating.md explains the main fields.
 nlohmann::ordered_json StatusJson(const ClusterStatus& status);
 
 }  // namespace caravan

@@ -1,5 +1,5 @@
 # From the root of the source tree: docker build -f configs/deploy/Dockerfile -t caravan .
-# Both images must be of one distribution. See docs/deploy.md for GPUs.
+# Both images must be of one distribution. See docs/operating.md for GPUs.
 
 ARG BUILD_IMAGE=debian:12-slim
 ARG RUN_IMAGE=debian:12-slim

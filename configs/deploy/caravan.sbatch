@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # sbatch --nodes N caravan.sbatch CLUSTER_FILE [FLAG...]: a worker for each task, and the coordinator on the first node.
-# The nodes must share the home folder, in which the coordinator leaves the credentials. See docs/deploy.md.
+# The nodes must share the home folder, in which the coordinator leaves the credentials. See docs/operating.md.
 
 #SBATCH --job-name=caravan
 #SBATCH --ntasks-per-node=1

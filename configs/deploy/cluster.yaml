@@ -1,4 +1,4 @@
-# A cluster of whichever workers systemd or Slurm starts. See docs/deploy.md.
+# A cluster of whichever workers systemd or Slurm starts. See docs/operating.md.
 model: hf://HuggingFaceTB/SmolLM2-135M-Instruct
 context: 4096                 # otherwise it is the most that fits the workers that join first
 listen: 0.0.0.0:8080          # needs --api-key-file

@@ -1,4 +1,4 @@
-# A cluster whose size is the number of replicas of caravan-worker. It needs the image and the Secret of docs/deploy.md.
+# A cluster as large as the replicas of caravan-worker. It needs the image and the Secret of docs/operating.md.
 
 apiVersion: v1
 kind: ConfigMap
