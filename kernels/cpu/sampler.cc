@@ -32,7 +32,16 @@ bool AnyAtLeast(std::span<const float> values, float least) {
   return found != 0;
 }
 
-// The `count` highest ranks, in order.
+// Calls visit(run, its first token) for each run that has a value of at least `least`, which `visit` may raise.
+template <class Visit>
+void ForEachRunReaching(std::span<const float> values, const float& least, const Visit& visit) {
+  for (size_t first = 0; first < values.size(); first += kRun) {
+    const std::span<const float> run = RunAt(values, first);
+    if (AnyAtLeast(run, least)) visit(run, static_cast<TokenId>(first));
+  }
+}
+
+// The `count` highest ranks, in no order.
 std::vector<Rank> Highest(std::span<const float> values, size_t count) {
   std::vector<Rank> best;
   if (count == 0) return best;
@@ -43,16 +52,13 @@ std::vector<Rank> Highest(std::span<const float> values, size_t count) {
     best.resize(count);
     least = std::nextafter(ValueOf(best.back()), INFINITY);
   };
-  for (size_t first = 0; first < values.size(); first += kRun) {
-    const std::span<const float> run = RunAt(values, first);
-    if (!AnyAtLeast(run, least)) continue;
-    for (size_t i = 0; i < run.size(); ++i) {
-      if (run[i] >= least) best.push_back(RankOf(run[i], static_cast<TokenId>(first + i)));
+  ForEachRunReaching(values, least, [&](std::span<const float> run, TokenId first) {
+    for (int i = 0; i < std::ssize(run); ++i) {
+      if (run[i] >= least) best.push_back(RankOf(run[i], first + i));
     }
     if (best.size() >= 2 * count) prune();
-  }
+  });
   prune();
-  std::ranges::sort(best, std::greater());
   return best;
 }
 
@@ -91,8 +97,14 @@ uint64_t TotalMass(std::span<const float> odds) {
   return total;
 }
 
-// The lowest of the fewest ranks that have `wanted` mass: a radix selection, which sorts nothing.
-Rank NucleusEdge(std::span<const float> odds, uint64_t wanted) {
+// The lowest of the fewest ranks that have `top_p` of the mass: a radix selection, which sorts nothing.
+Rank NucleusEdge(std::span<const float> odds, float top_p) {
+  const uint64_t total = TotalMass(odds);
+  uint64_t wanted = NucleusMass(total, top_p);
+  // The tokens with no more than an even share of the mass to be dropped are all dropped, and they are usually most.
+  const uint64_t share = (total - wanted) / odds.size();
+  float least = std::max(static_cast<float>(share) / static_cast<float>(Mass(1)), FLT_MIN);
+
   constexpr int kDigitBits = 11;
   constexpr int kTopShift = 52;  // odds are positive, so the ranks' top bit is the same
   std::array<uint64_t, 1 << kDigitBits> masses{};
@@ -105,12 +117,17 @@ Rank NucleusEdge(std::span<const float> odds, uint64_t wanted) {
   };
 
   const auto top_digit = [](float value) { return std::bit_cast<uint32_t>(value) >> (kTopShift - 32); };
-  for (const float value : odds) masses[top_digit(value)] += Mass(value);
+  ForEachRunReaching(odds, least, [&](std::span<const float> run, TokenId /*first*/) {
+    for (const float value : run) masses[top_digit(value)] += Mass(value);
+  });
   size_t edge = find_edge();
+  least = std::bit_cast<float>(static_cast<uint32_t>(edge << (kTopShift - 32)));
   std::vector<Rank> candidates;
-  for (size_t i = 0; i < odds.size(); ++i) {
-    if (top_digit(odds[i]) == edge) candidates.push_back(RankOf(odds[i], static_cast<TokenId>(i)));
-  }
+  ForEachRunReaching(odds, least, [&](std::span<const float> run, TokenId first) {
+    for (int i = 0; i < std::ssize(run); ++i) {
+      if (top_digit(run[i]) == edge) candidates.push_back(RankOf(run[i], first + i));
+    }
+  });
   for (int shift = kTopShift - kDigitBits; candidates.size() > 1; shift -= kDigitBits) {
     for (const Rank rank : candidates) masses[digit(rank, shift)] += Mass(ValueOf(rank));
     edge = find_edge();
@@ -148,11 +165,40 @@ TokenId Choose(std::span<float> logits, const Draw& draw) {
     value = value >= min_p ? value : 0;
   }
   if (params.top_k > 0 && static_cast<size_t>(params.top_k) < odds.size()) {
-    DropBelow(odds, Highest(odds, params.top_k).back());
+    DropBelow(odds, std::ranges::min(Highest(odds, params.top_k)));
   }
-  if (params.top_p < 1) DropBelow(odds, NucleusEdge(odds, NucleusMass(TotalMass(odds), params.top_p)));
+  if (params.top_p < 1) DropBelow(odds, NucleusEdge(odds, params.top_p));
   return Holder(odds, Ticket(params.seed, draw.position, TotalMass(odds)));
 }
+
+StatusOr<ScoredToken> Sample(std::span<float> logits, const Draw& draw) {
+  if (!AllFinite(logits)) return NonFiniteLogits();
+  const std::optional<int> top = draw.params->top_logprobs;
+  if (!draw.target && !top) return ScoredToken{.token = Choose(logits, draw)};
+
+  ScoredToken scored;
+  if (draw.target) {
+    scored.token = *draw.target;
+  } else {
+    std::vector<float> copy(logits.begin(), logits.end());
+    scored.token = Choose(copy, draw);
+  }
+  const double normalizer = LogSumExp(logits);
+  scored.logprob = static_cast<float>(logits[scored.token] - normalizer);
+  std::vector<Rank> likeliest = Highest(logits, std::max(top.value_or(0), 0));
+  std::ranges::sort(likeliest, std::greater());
+  for (const Rank rank : likeliest) {
+    scored.top.push_back({TokenOf(rank), static_cast<float>(ValueOf(rank) - normalizer)});
+  }
+  return scored;
+}
+
+#ifdef __x86_64__
+// The same loops with wider vectors, and the same bits.
+[[gnu::target("avx2"), gnu::flatten]] StatusOr<ScoredToken> SampleWithAvx2(std::span<float> logits, const Draw& draw) {
+  return Sample(logits, draw);
+}
+#endif
 
 // They come from a peer, and others would give odds above 1 or none at all, which lead out of the row.
 bool AreSound(const SamplingParams& params) {
@@ -188,23 +234,10 @@ Status CheckDraw(const Draw& draw, int vocabulary) {
 
 StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw) {
   RETURN_IF_ERROR(CheckDraw(draw, static_cast<int>(logits.size())));
-  if (!AllFinite(logits)) return NonFiniteLogits();
-  const std::optional<int> top = draw.params->top_logprobs;
-  if (!draw.target && !top) return ScoredToken{.token = Choose(logits, draw)};
-
-  ScoredToken scored;
-  if (draw.target) {
-    scored.token = *draw.target;
-  } else {
-    std::vector<float> copy(logits.begin(), logits.end());
-    scored.token = Choose(copy, draw);
-  }
-  const double normalizer = LogSumExp(logits);
-  scored.logprob = static_cast<float>(logits[scored.token] - normalizer);
-  for (const Rank rank : Highest(logits, std::max(top.value_or(0), 0))) {
-    scored.top.push_back({TokenOf(rank), static_cast<float>(ValueOf(rank) - normalizer)});
-  }
-  return scored;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) return SampleWithAvx2(logits, draw);
+#endif
+  return Sample(logits, draw);
 }
 
 }  // namespace caravan
