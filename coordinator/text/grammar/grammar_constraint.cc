@@ -1,5 +1,8 @@
 #include "coordinator/text/grammar/grammar_constraint.h"
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
+
 #include <algorithm>
 #include <atomic>
 #include <mutex>
@@ -42,6 +45,10 @@ class MaskWriter {
   }
 
  private:
+  // An index into `readings_`.
+  using Place = int;
+  static constexpr Place kNowhere = 0;
+
   TokenMask Empty() const { return {std::vector<uint32_t>(TokenMask::WordsFor(index_.size()))}; }
 
   void AddAllBut(const std::vector<TokenId>& excepted) {
@@ -52,12 +59,8 @@ class MaskWriter {
   }
 
   void AddText(const Thread& text) {
-    const Lexeme& lexeme = text->rule->lexeme;
-    const std::shared_ptr<const Reach> reach = index_.ReachOf(lexeme, text->cursor);
-    const int room = lexeme.language.max - text->cursor.length;
-    // With this much room in a free run, no token can use up the names that are left.
-    constexpr int kAmpleRoom = 512;
-    if (text->name && (room < kAmpleRoom || !lexeme.language.automaton->IsFreeRun())) {
+    const std::shared_ptr<const Reach> reach = index_.ReachOf(text->rule->lexeme, text->cursor);
+    if (text->name && !Matcher::HasWaysToSpare(text->rule->lexeme, text->cursor)) {
       TokenMask inside = Empty();
       AddInside(*reach, *text, inside);
       for (const std::string_view rival : Matcher::Rivals(*text)) RemoveDeadEnds(text, rival, inside);
@@ -65,20 +68,44 @@ class MaskWriter {
     } else {
       AddInside(*reach, *text, mask_);
     }
+    if (!reach->exits.empty()) AddExits(*reach, *text);
+  }
 
-    Threads after;  // the same for one byte after another, unless the text is a name
-    std::optional<char> after_byte;
-    for (const auto& [node, length] : reach->exits) {
-      if (length > room || text->cursor.length + length < lexeme.language.min) continue;
+  // What follows a text does not depend on its bytes, unless it is a name that may be taken already, may be among the
+  // last that are left, or may come again within the token.
+  void AddExits(const Reach& reach, const Frame& text) {
+    readings_.assign(1, {});
+    steps_.clear();
+    const Lexeme& lexeme = text.rule->lexeme;
+    const auto leave = [&](std::string_view bytes) {
+      const std::optional<Thread> left = Matcher::Leave(text, bytes);
+      return left ? Keep({*left}) : kNowhere;
+    };
+    const bool scarce = !lexeme.closer || !Matcher::HasWaysToSpare(lexeme, text.cursor);
+    absl::flat_hash_set<std::string_view> rivals;
+    if (text.name && !scarce) {
+      const std::vector<std::string_view> rests = Matcher::Rivals(text);
+      rivals = {rests.begin(), rests.end()};
+    }
+    const Place after_any = leave("\xFF");  // no name has this byte
+    for (const auto& [node, length] : reach.exits) {
+      const int whole_length = text.cursor.length + length;
+      if (whole_length < lexeme.language.min || whole_length > lexeme.language.max) continue;
       const char byte = index_.node(node).byte;
-      if (text->name || byte != after_byte) {
-        const std::string_view path = index_.PathTo(node);
-        const std::optional<Thread> left = Matcher::Leave(*text, path.substr(0, path.size() - 1));
-        after = left ? matcher_.Step({*left}, static_cast<unsigned char>(byte)) : Threads();
-        after_byte = byte;
+      Place after = after_any;
+      if (text.name) {
+        const std::string_view inside = index_.PathTo(node).substr(0, index_.node(node).depth - 1);
+        if (scarce || rivals.contains(inside) || IsBelow(node, byte)) after = leave(inside);
       }
       AddFrom(node, after);
     }
+  }
+
+  bool IsBelow(int node, char byte) const {
+    for (int below = node + 1; below < index_.node(node).end; ++below) {
+      if (index_.node(below).byte == byte) return true;
+    }
+    return false;
   }
 
   static void AddInside(const Reach& reach, const Frame& text, TokenMask& mask) {
@@ -107,18 +134,32 @@ class MaskWriter {
     }
   }
 
-  // `threads` have read the bytes up to the node's own.
-  void AddFrom(int node, const Threads& threads) {
-    if (threads.empty()) return;
+  // `before` has read the bytes that come before the node's own.
+  void AddFrom(int node, Place before) {
+    const Place place = Step(before, index_.node(node).byte);
+    if (place == kNowhere) return;
     for (const TokenId token : index_.TokensAt(node)) mask_.Add(token);
-    for (int child = node + 1; child < index_.node(node).end; child = index_.node(child).end) {
-      AddFrom(child, matcher_.Step(threads, static_cast<unsigned char>(index_.node(child).byte)));
-    }
+    for (int child = node + 1; child < index_.node(node).end; child = index_.node(child).end) AddFrom(child, place);
+  }
+
+  // Many tokens end alike, so each step is taken once.
+  Place Step(Place place, char byte) {
+    const auto [step, added] = steps_.try_emplace({place, byte});
+    if (added) step->second = Keep(matcher_.Step(readings_[place], static_cast<unsigned char>(byte)));
+    return step->second;
+  }
+
+  Place Keep(Threads threads) {
+    if (threads.empty()) return kNowhere;
+    readings_.push_back(std::move(threads));
+    return static_cast<Place>(readings_.size()) - 1;
   }
 
   Matcher matcher_;
   const TokenIndex& index_;
   TokenMask mask_;
+  std::vector<Threads> readings_;  // after the text whose exits are being followed
+  absl::flat_hash_map<std::pair<Place, char>, Place> steps_;
 };
 
 class Unconstrained final : public Constraint, public std::enable_shared_from_this<Unconstrained> {

@@ -50,6 +50,11 @@ bool CanDiffer(const Lexeme& lexeme, const Cursor& cursor, const Names& rests) {
   return false;
 }
 
+// Whether a name that begins with `prefix` can become one that `set` does not rule out.
+bool CanBeNew(const Lexeme& name, const Cursor& cursor, std::string_view prefix, const Frame& set) {
+  return Matcher::HasWaysToSpare(name, cursor) || CanDiffer(name, cursor, RestsOfNames(set, prefix));
+}
+
 // Finds the terminals that threads come to without reading anything. It enters only rules that can be matched to their
 // ends, so no thread is a dead end, and skips those that cannot begin with `symbol`.
 class Expansion {
@@ -63,6 +68,10 @@ class Expansion {
 
  private:
   bool CanBegin(const Rule& rule) const { return symbol_ == kAnySymbol || (symbol_ >= 0 && rule.first[symbol_]); }
+
+  bool CanFollow(const Lexeme& lexeme) const {
+    return !lexeme.closer || symbol_ < 0 || symbol_ == kFirstControl || symbol_ == *lexeme.closer;
+  }
 
   bool IsOpen(RuleId id, int depth) const {
     return (grammar_[id].nullable || CanBegin(grammar_[id])) && grammar_.Fits(id, depth);
@@ -88,7 +97,7 @@ class Expansion {
     switch (frame.rule->kind) {
       case kText:
         frontier_.terminals.push_back(thread);
-        if (!frame.rule->lexeme.CanEnd(frame.cursor)) return;
+        if (!CanFollow(frame.rule->lexeme) || !frame.rule->lexeme.CanEnd(frame.cursor)) return;
         if (const std::optional<Thread> after = Matcher::Leave(frame, "")) Resume(*after);
         return;
       case kControl:
@@ -180,7 +189,7 @@ class Expansion {
     }
     const bool has_room = frame.count + frame.missing < rule.max;
     std::vector<bool> used(parts);
-    for (const Taken* taken = frame.taken.get(); taken != nullptr; taken = taken->earlier.get()) {
+    for (const Taken* taken = frame.taken.get(); parts > 0 && taken != nullptr; taken = taken->earlier.get()) {
       if (taken->part >= 0) used[taken->part] = true;
     }
     for (int i = 0; i < parts; ++i) {
@@ -190,7 +199,7 @@ class Expansion {
     for (int i = 0; has_room && i < std::ssize(rule.others); ++i) {
       const Rule::Other& other = rule.others[i];
       const bool allowed = grammar_.Fits(other.name, frame.depth) && grammar_.Fits(other.value, frame.depth) &&
-                           CanDiffer(grammar_[other.name].lexeme, {}, RestsOfNames(frame, ""));
+                           CanBeNew(grammar_[other.name].lexeme, {}, "", frame);
       if (allowed && !visit(parts + i, other.name)) return;
     }
   }
@@ -223,7 +232,8 @@ Threads Matcher::Step(const Threads& threads, Symbol symbol) const {
     Frame frame = *terminal;
     frame.cursor = cursor;
     if (frame.name) *frame.name += static_cast<char>(symbol);
-    if (!frame.name || CanDiffer(rule.lexeme, cursor, Rivals(frame))) next.push_back(NewThread(std::move(frame)));
+    if (frame.name && !CanBeNew(rule.lexeme, cursor, *frame.name, *frame.parent)) continue;
+    next.push_back(NewThread(std::move(frame)));
   }
   return next;
 }
@@ -248,5 +258,10 @@ std::optional<Thread> Matcher::Leave(const Frame& text, std::string_view bytes) 
 }
 
 Names Matcher::Rivals(const Frame& text) { return RestsOfNames(*text.parent, *text.name); }
+
+bool Matcher::HasWaysToSpare(const Lexeme& name, const Cursor& cursor) {
+  constexpr int kAmpleRoom = 512;
+  return name.language.max - cursor.length >= kAmpleRoom && name.language.automaton->IsFreeRun();
+}
 
 }  // namespace caravan::grammar

@@ -68,6 +68,9 @@ class Matcher {
   // The rests of the names that `text`, which is a name, must differ from, and so far does not.
   static std::vector<std::string_view> Rivals(const Frame& text);
 
+  // Whether a name can go on in so many ways, even after any token, that its rivals cannot use them up.
+  static bool HasWaysToSpare(const Lexeme& name, const Cursor& cursor);
+
  private:
   const Grammar& grammar_;
 };

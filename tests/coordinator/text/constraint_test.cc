@@ -112,6 +112,19 @@ TEST(Constraint, KeysComeOnceAndWhitespaceAndNestingAreBounded) {
   EXPECT_FALSE(Accepts(any, Repeat("[", 49) + Repeat("]", 49)));
 }
 
+TEST(Constraint, OneTokenCannotRepeatAName) {
+  const std::vector<std::string> words = {R"(a",)", R"(b",)", R"(b","a")", R"(b","b")", R"(b","c")"};
+  const Dialect plain = {"plain", Must(FromGguf(ByteVocabulary(words, {"<|im_end|>"}, "?")))};
+  const Json schema = {{"type", "array"}, {"uniqueItems", true}, {"items", {{"type", "string"}}}};
+  std::shared_ptr<const Constraint> point = Must(plain.Render(SchemaFormat(schema))).constraint;
+  for (const char byte : std::string_view(R"(["a",")")) point = point->After(byte);
+  std::vector<std::string> allowed;
+  for (int i = 0; i < std::ssize(words); ++i) {
+    if (point->Allowed()->Has(256 + i)) allowed.push_back(words[i]);
+  }
+  EXPECT_THAT(allowed, testing::ElementsAre(R"(b",)", R"(b","c")"));
+}
+
 // Readings that were not shared would number three to the power of the depth.
 TEST(Constraint, AmbiguousRecursionStaysSmall) {
   const Json& schema =
