@@ -1,9 +1,10 @@
-"""growth.py [WORD...]: times what users call at growing sizes, and gives the coordinator's peak memory after each.
+"""growth.py [WORD...]: times what users call at growing sizes. With words, only the jobs whose names contain one.
 
-The model is a miniature with Kimi K2.6's whole vocabulary and chat format, so that what surrounds the arithmetic
-shows. With words, only the jobs whose names contain one are run. A job is marked if its time grows faster than it does.
+The models are miniatures, so that what surrounds the arithmetic shows. One has Kimi K2.6's whole vocabulary and chat
+format, and the others have 512 tokens. A job is marked if its CPU time grows faster than it does.
 """
 
+import ctypes
 import functools
 import json
 import random
@@ -14,6 +15,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 from conftest import BUILD, serve
 from long_prompt import SOURCES, post, write_model
@@ -42,10 +44,12 @@ SAMPLERS = {
     "20 logprobs": {"temperature": 1, "logprobs": 20},
     "300 biases": {"temperature": 1, "logit_bias": {str(token): 1 for token in range(300)}},
 }
+NOTE = {"type": "object", "properties": {"id": {"type": "integer"}, "text": {"type": "string", "maxLength": 20}}}
+NOTES = {"type": "json_schema", "json_schema": {"schema": {"type": "array", "items": NOTE, "minItems": 100}}}
 
 
-def ids(count):
-    return RNG.choices(range(160_000), k=count)
+def ids(count, vocabulary=160_000):
+    return RNG.choices(range(vocabulary), k=count)
 
 
 def messages(count):
@@ -62,25 +66,53 @@ def generation(route, count, **fields):
     return f"/v1/{route}", plain | ROUTES[route](count) | fields
 
 
-def jobs():
+def vocabulary_jobs():
     """Each is a name, a unit, sizes, and a function from a size to the requests that are sent at once."""
     for name, text in TEXTS.items():
         yield f"tokenize {name}", "byte", [10**5, 10**6], lambda n, text=text: [("/tokenize", {"prompt": text(n)})]
     yield "detokenize", "token", [10**4, 10**5], lambda n: [("/detokenize", {"tokens": ids(n)})]
     yield "template", "message", [100, 1000, 10_000], lambda n: [("/tokenize", {"messages": messages(n)})]
     yield "template", "tool", [50, 500], lambda n: [("/tokenize", {"messages": QUESTION, "tools": tools(n)})]
+    for name, fields in SAMPLERS.items():
+        yield f"sample {name}", "token", [20, 200], lambda n, fields=fields: [generation("completions", n, **fields)]
+    yield "score", "token", [200, 2000], lambda n: [generation("completions", 0, prompt=ids(n), echo=True, logprobs=5)]
+    constrained = functools.partial(generation, "chat/completions", 16, temperature=1, thinking=False)
+    yield "16 tokens of JSON", "stream", [1, 16, 128], lambda n: [constrained(response_format=NOTES)] * n
+
+
+def serving_jobs():
     for route in ROUTES:
         for stream in False, True:
             request = functools.partial(generation, route, stream=stream)
-            yield f"{route}{', streamed' * stream}", "token", [1, 50, 500], lambda n, request=request: [request(n)]
-    for name, fields in SAMPLERS.items():
-        yield f"sample {name}", "token", [50, 500], lambda n, fields=fields: [generation("completions", n, **fields)]
-    yield "score", "token", [200, 2000], lambda n: [generation("completions", 0, prompt=ids(n), echo=True, logprobs=5)]
-    yield "streams of 16 tokens", "stream", [1, 16, 256], lambda n: [generation("completions", 16, stream=True)] * n
-    yield "prompt", "token", [1, 100, 1000, 10**4, 10**5], lambda n: [generation("completions", 1, prompt=ids(n))]
+            yield f"{route}{', streamed' * stream}", "token", [1, 200, 2000], lambda n, request=request: [request(n)]
+    listed = functools.partial(generation, "chat/completions", logprobs=True, top_logprobs=20)
+    yield "chat with 20 logprobs", "token", [200, 2000], lambda n: [listed(n)]
+    yield "choices of 64 tokens", "choice", [1, 16, 128], lambda n: [generation("completions", 64, n=n)]
+    yield "streams of 64 tokens", "stream", [1, 16, 256], lambda n: [generation("completions", 64, stream=True)] * n
+    # Attention's work grows with the square of this one.
+    yield "prompt", "token", [1, 1000, 10**4, 10**5], lambda n: [generation("completions", 1, prompt=ids(n, 500))]
 
 
-def seconds_for(cluster, requests):
+class Cost(NamedTuple):
+    """In seconds."""
+
+    elapsed: float
+    coordinator: float
+    workers: float
+
+
+def cpu_seconds(pid):
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
+
+
+def cost_since(cluster, start):
+    now = time.perf_counter(), cpu_seconds(cluster.process.pid), sum(map(cpu_seconds, cluster.children()))
+    return Cost(*(later - earlier for earlier, later in zip(start, now, strict=True)))
+
+
+def cost_of(cluster, requests):
     def send(request):
         with post(cluster, *request) as response:
             reply = response.read()
@@ -88,9 +120,9 @@ def seconds_for(cluster, requests):
 
     encoded = [(route, json.dumps(body)) for route, body in requests]
     with ThreadPoolExecutor(len(requests)) as pool:
-        start = time.perf_counter()
+        start = cost_since(cluster, Cost(0, 0, 0))
         list(pool.map(send, encoded))
-        return time.perf_counter() - start
+        return cost_since(cluster, start)
 
 
 def take_peak_megabytes(cluster):
@@ -101,44 +133,54 @@ def take_peak_megabytes(cluster):
 
 
 def report(name, unit, figures):
-    """`figures` are sizes, with the seconds and the peak megabytes for each."""
-    cells = [f"{size:,} in {seconds * 1000:,.1f} ms ({megabytes:.0f} MB)" for size, seconds, megabytes in figures]
-    (small, small_seconds, _), (large, large_seconds, _) = figures[-2:]
-    growth = large_seconds / large / (small_seconds / small)
-    mark = f"  <- {growth:.1f} times as long for each {unit}" if growth > 1.5 else ""
-    print(f"{name}, {unit}s: {'; '.join(cells)}{mark}", flush=True)
+    """`figures` are sizes, each with its cost and the coordinator's peak memory."""
+    before = None
+    for size, cost, megabytes in figures:
+        each = (cost.coordinator + cost.workers) / size
+        mark = f"  <- {each / before:.1f} times as much for each {unit}" if before and each > 1.5 * before else ""
+        times = "".join(f"{seconds * 1000:13,.1f}" for seconds in cost)
+        print(f"{name:28}{size:10,} {unit + 's':9}{times}{megabytes:9.0f}{mark}", flush=True)
+        before = each
 
 
-def time_requests(folder, is_wanted):
-    options = ["-c", "131072", "--max-sequences", "256"]
-    with serve(folder, write_model(folder / "model"), *options, "--threads", "2", workers=1) as cluster:
-        for name, unit, sizes, requests in filter(lambda job: is_wanted(job[0]), jobs()):
-            seconds_for(cluster, requests(sizes[0]))
+def time_jobs(folder, model, jobs):
+    with serve(folder, model, "-c", "131072", "--max-sequences", "256", workers=1) as cluster:
+        for name, unit, sizes, requests in jobs:
+            cost_of(cluster, requests(sizes[0]))
             take_peak_megabytes(cluster)
-            report(name, unit, [(n, seconds_for(cluster, requests(n)), take_peak_megabytes(cluster)) for n in sizes])
+            report(name, unit, ((n, cost_of(cluster, requests(n)), take_peak_megabytes(cluster)) for n in sizes))
+
+
+def tiny_model(folder, layers):
+    return subprocess.check_output([BUILD / "write_tiny_model", folder, str(layers), "1", "131072"], text=True).strip()
 
 
 def time_stages(folder):
-    model = subprocess.check_output([BUILD / "write_tiny_model", folder, "16", "1"], text=True).strip()
+    model = tiny_model(folder, layers=16)
     starts, answers = [], []
     for stages in 1, 2, 4, 16:
-        start = time.perf_counter()
-        with serve(folder, model, workers=stages) as cluster:
-            starts.append((stages, time.perf_counter() - start, take_peak_megabytes(cluster)))
-            seconds = seconds_for(cluster, [generation("completions", 200)])
-            answers.append((stages, seconds, take_peak_megabytes(cluster)))
+        start = Cost(time.perf_counter(), 0, 0)
+        with serve(folder, model, "-c", "4096", workers=stages) as cluster:
+            starts.append((stages, cost_since(cluster, start), take_peak_megabytes(cluster)))
+            answers.append((stages, cost_of(cluster, [generation("completions", 200)]), take_peak_megabytes(cluster)))
     report("start 16 layers", "stage", starts)
     report("200 tokens from 16 layers", "stage", answers)
 
 
-def main():
-    def is_wanted(name):
-        return not sys.argv[1:] or any(word in name for word in sys.argv[1:])
+def is_wanted(name):
+    return not sys.argv[1:] or any(word in name for word in sys.argv[1:])
 
-    with tempfile.TemporaryDirectory() as folder:
-        time_requests(Path(folder), is_wanted)
+
+def main():
+    print(f"{'':48}{'Elapsed ms':>13}{'Coordinator':>13}{'Workers':>13}{'Peak MB':>9}")
+    with tempfile.TemporaryDirectory() as path:
+        folder = Path(path)
+        if jobs := [job for job in vocabulary_jobs() if is_wanted(job[0])]:
+            time_jobs(folder, write_model(folder / "model"), jobs)
+        if jobs := [job for job in serving_jobs() if is_wanted(job[0])]:
+            time_jobs(folder, tiny_model(folder, layers=1), jobs)
         if is_wanted("stages"):
-            time_stages(Path(folder))
+            time_stages(folder)
 
 
 if __name__ == "__main__":
