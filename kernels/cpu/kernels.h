@@ -108,6 +108,7 @@ struct DeltaTask {
 struct Kernels {
   ProductKernel (*product)(const Format& format, Precision precision);
   void (*encode)(const Encoding& encoding, const float* in, int count, const Input& token);
+  void (*put_tile)(const float* sums, bool add, const Rows& out);  // what a TileKernel wrote
 
   void (*store_vector)(KvType type, const float* in, int count, std::byte* out);
   void (*attend)(const AttentionTask& task, int stretch, float* scratch);

@@ -92,19 +92,16 @@ void ProductRunner::RunTile(const Job& job, int first_row) const {
     const auto multiply = [&](const Factor& factor, const Matrix& matrix, float* out) {
       factor.kernel.tile(matrix, first_row, encodes_[factor.encode].input.Slice(first, tokens), out);
     };
+    // The tokens' outputs lie far apart, so each would be a miss of its own.
+    for (int t = 0; t < tokens; ++t) {
+      for (int row = 0; row < rows; row += 16) __builtin_prefetch(product.out[first + t] + first_row + row, 1, 2);
+    }
     multiply(job.weights, *product.weights, sums[0]);
     if (product.up != nullptr) {
       multiply(job.up, *product.up, up_sums[0]);
       kernels_.activate(product.activation, up_sums[0], tokens * kTileRows, sums[0]);
     }
-    for (int t = 0; t < tokens; ++t) {
-      float* out = product.out[first + t] + first_row;
-      if (product.add) {
-        kernels_.add_scaled(sums[t], 1, rows, out);
-      } else {
-        std::copy_n(sums[t], rows, out);
-      }
-    }
+    kernels_.put_tile(sums[0], product.add, product.out.Slice(first, tokens).Columns(first_row, rows));
   }
 }
 

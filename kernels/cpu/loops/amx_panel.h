@@ -27,8 +27,8 @@ class AmxBlock : public PanelScales<kCoding, Avx512> {
   static constexpr bool kNegated = kHigh == 128 && kLow > -128;  // Q3_K fits only so
   static constexpr int kPlanes = kNegated || (kLow >= -128 && kHigh <= 127) ? 1 : 2;
 
-  template <class Format>
-  CARAVAN_INLINE void Fill(const PackedBlock<Format, Avx512>& packed) {
+  template <class Format, class Ahead>
+  CARAVAN_INLINE void Fill(const PackedBlock<Format, Avx512, Ahead>& packed) {
     Repeat<Plan::kGroups>([&](int g) CARAVAN_INLINE_LAMBDA {
       packed.BeginGroup(g);
       Shorts scale{};
@@ -79,9 +79,11 @@ class AmxPanel {
 
  public:
   static constexpr int kVectors = 2;
+  static constexpr int kFetchBytes = 0;
 
   // Each piece, a block by 16 tokens, goes through the matrix unit while the vector units scale the one before.
-  [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums) {
+  [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums,
+                                  const std::byte* /*ahead*/, int /*bytes*/) {
     const int pieces = (tokens + kUnitTokens - 1) / kUnitTokens * block_count;
     Start(0, inputs);
     for (int piece = 0, block = 0, first = 0; piece < pieces; ++piece) {

@@ -105,6 +105,20 @@ struct Encoder {
     Isa::Store(scale, out + count);
   }
 
+  CARAVAN_INLINE static void SumCodes(int zero, Int8Chunk& chunk) {
+    int32_t fours[Int8Chunk::kValues / 4];
+    for (int64_t word = 0; word < Int8Chunk::kValues / 4; word += Isa::kLanes) {
+      const U pairs = Isa::DotBytes(U{} + formats::kEachByte, Isa::template Load<U>(chunk.codes + 4 * word));
+      Isa::Store(Isa::DotPairs(U{}, pairs, U{} + 0x00010001), fours + word);
+    }
+    for (int64_t i = 0; i < Int8Chunk::kValues / 16; ++i) {
+      chunk.sums[i] = static_cast<int16_t>(fours[4 * i] + fours[4 * i + 1] + fours[4 * i + 2] + fours[4 * i + 3]);
+    }
+    for (int i = 0; zero != 0 && i < Int8Chunk::kValues / 16; i += 2) {
+      Isa::Store(-zero * (chunk.sums[i] + chunk.sums[i + 1]), &chunk.sums[i]);
+    }
+  }
+
   static void Quantize(const Encoding& encoding, const float* __restrict in, int count, Int8Chunk& chunk) {
     for (int first = 0, block = 0; first < count; first += encoding.block, ++block) {
       chunk.scales[block] = Math::LargestMagnitude(in + first, encoding.block) / 127;
@@ -116,15 +130,8 @@ struct Encoder {
         }
       }
     }
-    for (int start = 0; start < count; start += 32) {
-      int16_t sums[2] = {};
-      for (int half = 0; half < 2; ++half) {
-#pragma GCC unroll 1
-        for (int i = 0; i < 16; ++i) sums[half] = static_cast<int16_t>(sums[half] + chunk.codes[start + 16 * half + i]);
-      }
-      if (encoding.zero != 0) Isa::Store(-encoding.zero * (sums[0] + sums[1]), sums);
-      std::memcpy(&chunk.sums[start / 16], sums, sizeof(sums));
-    }
+    std::memset(chunk.codes + count, 0, Int8Chunk::kValues - count);
+    SumCodes(encoding.zero, chunk);
     if (!encoding.interleaved) return;
     using Eight = VectorOf<int8_t, 8>::Type;
     for (int start = 0; start < count; start += 8) {

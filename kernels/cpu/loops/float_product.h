@@ -73,6 +73,7 @@ struct FloatProduct {
 
  private:
   using F = typename Isa::F;
+  using Ahead = ReadAhead<Format, formats::kStepBytes<Format> * Isa::kLanes>;
 
   // What is unpacked to float32 comes this way for reference, not for speed, so its code is kept small.
   static constexpr bool kUnrolled = Terms::kValues > 1;
@@ -81,16 +82,16 @@ struct FloatProduct {
 
   static void OneToken(const Matrix& weights, int first_row, const float* input, float* sums) {
     const int steps = weights.cols / formats::kStepValues<Format>;
-    ReadAhead<Format, Isa> ahead(weights, first_row + Isa::kLanes);
+    Ahead ahead(weights, first_row, Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
       LaneRows<Format, Isa> rows(weights, first_row + row);
       F total{};
       for (int step = 0; step < steps; ++step) {
-        const LaneBlock<Format, Isa> block(rows, step);
+        const LaneBlock<Format, Isa> block(rows, step, ahead);
         constexpr int kRuns = kStepTerms / kFloatRun;
         F runs[kRuns] = {};
         Repeat<kStepTerms>([&](int turn) CARAVAN_INLINE_LAMBDA {
-          ahead.template Advance<kStepTerms>(turn);
+          ahead.template WhileUnpacking<kStepTerms>(turn);
           F& run = runs[turn % kRuns];
           const int i = turn % kRuns * kFloatRun + turn / kRuns;
           run = Terms::MulAdd(Terms::Unpack(block, i), F(Isa::SplatWord(&input[step * kStepTerms + i])), run);
@@ -103,7 +104,7 @@ struct FloatProduct {
 
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     const int steps = weights.cols / formats::kStepValues<Format>;
-    ReadAhead<Format, Isa> ahead(weights, first_row + kTileRows);
+    Ahead ahead(weights, first_row, kTileRows);
     TileRows<Format, Isa> tile(weights, first_row);
     F panel[kPanelSteps * kStepTerms][TileRows<Format, Isa>::kVectors];
     for (int first = 0; first < steps; first += kPanelSteps) {
@@ -112,9 +113,9 @@ struct FloatProduct {
       for (int v = 0; v < tile.kVectors; ++v) {
 #pragma GCC unroll 1
         for (int step = 0; step < count; ++step) {
-          const LaneBlock<Format, Isa> block(tile.vectors[v], first + step);
+          const LaneBlock<Format, Isa> block(tile.vectors[v], first + step, ahead);
           Repeat<kStepTerms, kUnrolled>([&](int i) CARAVAN_INLINE_LAMBDA {
-            ahead.template Advance<kStepTerms>(i);
+            ahead.template WhileUnpacking<kStepTerms>(i);
             panel[step * kStepTerms + i][v] = Terms::Unpack(block, i);
           });
         }

@@ -27,7 +27,7 @@ struct Int8Plan {
 };
 
 // A block that is unpacked as it is used.
-template <class Format, class Isa>
+template <class Format, class Isa, class Ahead>
 class PackedBlock {
   static constexpr formats::Coding kCoding = Format::kCoding;
   using Plan = Int8Plan<kCoding, Isa>;
@@ -37,11 +37,11 @@ class PackedBlock {
   static constexpr bool kScaled = kCoding.group > 0;
   static constexpr bool kUnrolled = true;
 
-  CARAVAN_INLINE PackedBlock(LaneRows<Format, Isa>& rows, unsigned step, ReadAhead<Format, Isa>& ahead)
-      : block_(rows, step), ahead_(ahead) {}
+  CARAVAN_INLINE PackedBlock(LaneRows<Format, Isa>& rows, unsigned step, Ahead& ahead)
+      : block_(rows, step, ahead), ahead_(ahead) {}
 
   CARAVAN_INLINE const LaneBlock<Format, Isa>& reader() const { return block_; }
-  CARAVAN_INLINE void BeginGroup(int g) const { ahead_.template Advance<Plan::kGroups>(g); }
+  CARAVAN_INLINE void BeginGroup(int g) const { ahead_.template WhileUnpacking<Plan::kGroups>(g); }
   CARAVAN_INLINE U Codes(int q) const { return Plan::Dot::PrepareCodes(Format::Codes(block_, q)); }
   CARAVAN_INLINE U FoldedCodes(int q) const {
     const int g = q / Plan::kGroupWords;
@@ -75,7 +75,7 @@ class PackedBlock {
 
  private:
   LaneBlock<Format, Isa> block_;
-  ReadAhead<Format, Isa>& ahead_;
+  Ahead& ahead_;
 };
 
 // What a block that was unpacked beforehand holds besides its codes.

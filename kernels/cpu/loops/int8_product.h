@@ -1,6 +1,8 @@
 // Products of integer formats with int8 inputs. Sums within a block are exact, and blocks are added in order.
 #pragma once
 
+#include <bit>
+
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/int8_block.h"
 #include "kernels/cpu/loops/restated.h"
@@ -24,15 +26,18 @@ class BlockDots {
     Each([&](int t, int v) CARAVAN_INLINE_LAMBDA { dots_[t][v] = dot_of(t, v); });
   }
 
-  CARAVAN_INLINE void Multiply() {
+  // Calls between() for each run of words.
+  CARAVAN_INLINE void Multiply(const auto& between) {
     if constexpr (Plan::kZeroFromSums) {
       MultiplySums();
       Set([&](int t, int v) CARAVAN_INLINE_LAMBDA { return dots_[t][v] * -Plan::Dot::kZero; });
     } else {
       Set([&](int t, int) CARAVAN_INLINE_LAMBDA { return Plan::kZeroFromInput ? InputSums(t, 0) : U{}; });
     }
-    Repeat<kCoding.values / 4 / kRun, Block::kUnrolled>([&](unsigned run)
-                                                            CARAVAN_INLINE_LAMBDA { MultiplyRun(run * kRun); });
+    Repeat<kCoding.values / 4 / kRun, Block::kUnrolled>([&](unsigned run) CARAVAN_INLINE_LAMBDA {
+      between();
+      MultiplyRun(run * kRun);
+    });
   }
 
   // Scales the sums, takes off the minimums, and adds the result to sums[token][row].
@@ -57,6 +62,14 @@ class BlockDots {
     Repeat<kTokens * kVectors>([&](int i) CARAVAN_INLINE_LAMBDA { body(i / kVectors, i % kVectors); });
   }
 
+  CARAVAN_INLINE static auto Splat(const int8_t* word) {
+    if constexpr (kVectors == 1) {
+      return Isa::SplatForOneUse(word);
+    } else {
+      return Isa::SplatWord(word);
+    }
+  }
+
   CARAVAN_INLINE U InputSums(int t, int pair) const {
     return Isa::SplatWord(&inputs_[t].sums[2 * (int64_t{block_} * Plan::kPairs + pair)]);
   }
@@ -73,8 +86,8 @@ class BlockDots {
     });
     Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA {
       const int8_t* input = inputs_[t].codes + int64_t{block_} * kCoding.values + 4 * int64_t{first};
-      U splats[kRun];
-      Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { splats[w] = Isa::SplatWord(input + 4 * int64_t{w}); });
+      decltype(Splat(input)) splats[kRun];
+      Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { splats[w] = Splat(input + 4 * int64_t{w}); });
       Repeat<kVectors>([&](int v) CARAVAN_INLINE_LAMBDA {
         U& dot = dots_[t][v];
         if constexpr (kCoding.float_groups) {
@@ -113,12 +126,30 @@ template <formats::Coding kCoding, class Isa>
 struct Int8Panel {
   static constexpr int kVectors = Isa::kInt8Vectors;
 
-  [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums) const {
-    ForTokenTiles<Isa::kInt8Tokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
+  static constexpr int kRunValues = 4 * Int8Plan<kCoding, Isa>::Dot::kRun;
+  static constexpr int kRuns = kCoding.values / kRunValues;  // in a block
+
+  // For each run, Multiply() can fetch about half as many bytes of weights as the run was unpacked from.
+  static constexpr int kRunBits = kVectors * Isa::kLanes * kRunValues * std::bit_width(unsigned{kCoding.code_max});
+  static constexpr int kRunFetches = (kRunBits / 2 + 511) / 512;
+  static constexpr int kFetchBytes = 64 * kRunFetches * kRuns / kVectors;  // for each block of each vector
+
+  // Meanwhile it fetches `bytes` from `ahead`, and each tile of tokens fetches the next one's inputs.
+  [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums,
+                                  const std::byte* ahead, int bytes) const {
+    constexpr int kInputBytes = Isa::kInt8Tokens * sizeof(Int8Chunk);
+    constexpr int kInputFetches = (kInputBytes / 64 * kRunValues + Int8Chunk::kValues - 1) / Int8Chunk::kValues;
+    const int tiles = (tokens + Isa::kInt8Tokens - 1) / Isa::kInt8Tokens;
+    PacedFetch<2> weights(ahead, bytes, tiles * block_count * kRuns * kRunFetches);
+    ForEvenTokenTiles<Isa::kInt8Tokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
+      PacedFetch<3> next(inputs + first + kTokens, kInputBytes, Int8Chunk::kValues / kRunValues * kInputFetches);
 #pragma GCC unroll 1
       for (int block = 0; block < block_count; ++block) {
         BlockDots<kCoding, Isa, kVectors, kTokens, PanelBlock<kCoding, Isa>> dots(blocks[block], inputs + first, block);
-        dots.Multiply();
+        dots.Multiply([&]() CARAVAN_INLINE_LAMBDA {
+          weights.template Step<kRunFetches>();
+          if constexpr (kTokens == Isa::kInt8Tokens) next.template Step<kInputFetches>();
+        });
         dots.AddTo(sums + int64_t{first} * kTileRows);
       }
     });
@@ -137,6 +168,7 @@ struct Int8Product {
       if (input.count == 1) return FewTokens<1>(weights, first_row, input, sums);
       // Looking entries up outweighs what fusing would save.
       if constexpr (!formats::GridFormat<Format>) {
+        if (input.count == 4) return FewTokens<4>(weights, first_row, input, sums);
         if (input.count == 2) return FewTokens<2>(weights, first_row, input, sums);
         if (input.count == 3) return FewTokens<3>(weights, first_row, input, sums);
       }
@@ -148,7 +180,8 @@ struct Int8Product {
   template <class Panel>
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     const int steps = weights.cols / Format::kCoding.values;
-    ReadAhead<Format, Isa> ahead(weights, first_row + kTileRows);
+    constexpr int kPanelBytes = Panel::kFetchBytes < kBlockBytes / 2 ? Panel::kFetchBytes : kBlockBytes / 2;
+    ReadAhead<Format, kBlockBytes - kPanelBytes> ahead(weights, first_row, kTileRows);
     TileRows<Format, Isa> tile(weights, first_row);
     std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
     Panel panel;
@@ -159,14 +192,18 @@ struct Int8Product {
         for (int i = 0; i < blocks * Panel::kVectors; ++i) {
           const int block = i / Panel::kVectors;
           const int v = i % Panel::kVectors;
-          panel.blocks[block][v].Fill(PackedBlock<Format, Isa>(tile.vectors[vector + v], step + block, ahead));
+          panel.blocks[block][v].Fill(PackedBlock(tile.vectors[vector + v], step + block, ahead));
         }
-        panel.Multiply(blocks, Chunks(input, step), input.count, sums + vector * Isa::kLanes);
+        const int bytes = blocks * Panel::kVectors * kPanelBytes;
+        panel.Multiply(blocks, Chunks(input, step), input.count, sums + vector * Isa::kLanes, ahead.Leave(bytes),
+                       bytes);
       }
     }
   }
 
  private:
+  static constexpr int kBlockBytes = formats::kStepBytes<Format> * Isa::kLanes;  // of a vector of rows
+
   CARAVAN_INLINE static const Int8Chunk* Chunks(const Input& input, unsigned step) {
     return reinterpret_cast<const Int8Chunk*>(input.data + step / Plan::kChunkBlocks * input.chunk_bytes);
   }
@@ -176,22 +213,22 @@ struct Int8Product {
   static void FewTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     using Cheaper = Fused<Format>;
     const unsigned steps = weights.cols / Format::kCoding.values;
-    ReadAhead<Cheaper, Isa> ahead(weights, first_row + Isa::kLanes);
+    ReadAhead<Format, kBlockBytes, /*kTwice=*/true> ahead(weights, first_row, Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
       typename Isa::F totals[kTokens] = {};
       LaneRows<Cheaper, Isa> rows(weights, first_row + row);
       const auto add = [&](unsigned chunk, unsigned place) CARAVAN_INLINE_LAMBDA {
         const unsigned first = chunk * Plan::kChunkBlocks;
-        const PackedBlock<Cheaper, Isa> block(rows, first + place, ahead);
-        BlockDots<Cheaper::kCoding, Isa, 1, kTokens, PackedBlock<Cheaper, Isa>> dots(&block, Chunks(input, first),
-                                                                                     place);
-        dots.Multiply();
+        const PackedBlock block(rows, first + place, ahead);
+        BlockDots<Cheaper::kCoding, Isa, 1, kTokens, decltype(block)> dots(&block, Chunks(input, first), place);
+        dots.Multiply([] {});
         dots.AddTo(reinterpret_cast<float*>(totals), Isa::kLanes);
       };
       // Small blocks are too little work to carry their own addressing.
       const unsigned chunks = steps / Plan::kChunkBlocks;
       for (unsigned chunk = 0; chunk < chunks; ++chunk) {
-        Repeat<Plan::kChunkBlocks, kTokens == 1>([&](unsigned place) CARAVAN_INLINE_LAMBDA { add(chunk, place); });
+        Repeat<Plan::kChunkBlocks, kTokens == 1 && (Format::kLayout.bytes < 32)>(
+            [&](unsigned place) CARAVAN_INLINE_LAMBDA { add(chunk, place); });
       }
       if constexpr (Plan::kChunkBlocks > 1) {
 #pragma GCC unroll 1

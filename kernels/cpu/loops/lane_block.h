@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/simd/lanes.h"
+#include "kernels/cpu/loops/read_ahead.h"
 #include "kernels/formats/grid.h"
 #include "kernels/formats/scalar.h"
 
@@ -18,7 +18,7 @@ class LaneRows {
  public:
   LaneRows() = default;
   CARAVAN_INLINE LaneRows(const Matrix& matrix, int first_row) {
-    const int64_t row_bytes = int64_t{matrix.cols} / Format::kLayout.values * Format::kLayout.bytes;
+    const int64_t row_bytes = RowBytes<Format>(matrix);
     for (int lane = 0; lane < Isa::kLanes; ++lane) {
       const int row = first_row + lane < matrix.rows ? first_row + lane : matrix.rows - 1;
       starts_[lane] = matrix.values + row * row_bytes;
@@ -108,11 +108,18 @@ class LaneBlock {
 
  public:
   // No load leaves the block: the last four words may overlap the ones before.
-  CARAVAN_INLINE LaneBlock(LaneRows<Format, Isa>& rows, unsigned step) : entries_(rows.entries) {
+  CARAVAN_INLINE LaneBlock(LaneRows<Format, Isa>& rows, unsigned step, auto& ahead) : entries_(rows.entries) {
     const int64_t start = int64_t{step} * kBytes;
-    Repeat<(kWords + 3) / 4>([&](int i) CARAVAN_INLINE_LAMBDA {
+    constexpr int kQuads = (kWords + 3) / 4;
+    constexpr int kWide = Isa::kWordsAcross;
+    Repeat<kQuads>([&](int i) CARAVAN_INLINE_LAMBDA {
       const int word = 4 * i + 4 <= kWords ? 4 * i : kWords - 4;
-      Isa::LoadAcross(rows.starts(), start + (kLead + 4 * word), words_ + word);
+      if (4 * i >= kWords / kWide * kWide) {
+        Isa::LoadAcross(rows.starts(), start + (kLead + 4 * word), words_ + word);
+      } else if (word % kWide == 0) {
+        Isa::template LoadAcross<kWide>(rows.starts(), start + (kLead + 4 * word), words_ + word);
+      }
+      ahead.template WhileLoading<kQuads>(i);
     });
     if constexpr (kLead + kTail > 0) {
       U edge[4];
@@ -160,31 +167,6 @@ class LaneBlock {
   U edge_{};  // the bytes before or after the whole words
   U apart_{};
   uint32_t (*entries_)[Isa::kLanes];
-};
-
-// Rows are read side by side, which the hardware's prefetcher follows badly. This fetches the next rows instead, in
-// address order, at the pace at which the current ones are used.
-template <class Format, class Isa>
-class ReadAhead {
-  static constexpr int kStepBytes = formats::kStepBytes<Format> * Isa::kLanes;
-
- public:
-  CARAVAN_INLINE ReadAhead(const Matrix& matrix, int first_row)
-      : next_(matrix.values + int64_t{first_row} * (matrix.cols / Format::kLayout.values) * Format::kLayout.bytes) {}
-
-  // Call once for each part of a LaneBlock's work, in order.
-  template <int kParts>
-  CARAVAN_INLINE void Advance(int part) {
-    constexpr int kLines = (kStepBytes + 63) / 64;
-    Repeat<(kLines + kParts - 1) / kParts>([&](int i) CARAVAN_INLINE_LAMBDA {
-      const int line = (part * kLines + kParts - 1) / kParts + i;
-      if (line * kParts < (part + 1) * kLines) __builtin_prefetch(next_ + 64 * int64_t{line}, 0, 2);
-    });
-    if (part == kParts - 1) next_ += kStepBytes;
-  }
-
- private:
-  const std::byte* next_;
 };
 
 }  // namespace caravan::cpu

@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/encode.h"
+#include "kernels/cpu/loops/read_ahead.h"
 #include "kernels/formats/floats.h"
 #include "kernels/formats/fp8.h"
 #include "kernels/formats/scalar.h"
@@ -44,7 +45,7 @@ class RowSpan {
 
 // Each lane loads several bytes, so the values come out interleaved.
 template <class Format, class Isa>
-  requires std::is_base_of_v<formats::E4m3, Format>
+requires std::is_base_of_v<formats::E4m3, Format>
 class RowSpan<Format, Isa> {
   using F = typename Isa::F;
 
@@ -143,10 +144,10 @@ struct SpanLoops {
   // Meanwhile it fetches `bytes` from `ahead`, or as many lines of them as it has steps.
   [[gnu::noinline]] static void MultiplyMany(const Widened* spans, int count, const float* inputs, int64_t stride,
                                              int tokens, float* sums, const std::byte* ahead, int bytes) {
-    const int pace = bytes / (count / 32 * ((tokens + Isa::kSpanTokens - 1) / Isa::kSpanTokens)) + 1;
+    PacedFetch<2> fetch(ahead, bytes, count / 32 * ((tokens + Isa::kSpanTokens - 1) / Isa::kSpanTokens));
     ForTokenTiles<Isa::kSpanTokens>(tokens, [&]<int kTokens>(int64_t first) CARAVAN_INLINE_LAMBDA {
       Multiply<kTokens>(spans, count, inputs + first * stride, stride, sums + first * kTileRows,
-                        [&]() CARAVAN_INLINE_LAMBDA { __builtin_prefetch(ahead, 0, 2), ahead += pace; });
+                        [&]() CARAVAN_INLINE_LAMBDA { fetch.Step(); });
     });
   }
 
@@ -207,7 +208,7 @@ struct RowProduct {
   }
 
   CARAVAN_INLINE static const std::byte* RowAt(const Matrix& weights, int row) {
-    return weights.values + int64_t{row} * weights.cols / 32 * formats::kStepBytes<Format>;
+    return weights.values + row * RowBytes<Format>(weights);
   }
 
   // Fetches one step's worth of bytes.

@@ -50,6 +50,7 @@ constexpr Kernels MakeKernels() {
   using Math = VectorMath<Isa>;
   return {.product = &ChooseProduct<Isa>,
           .encode = &Encoder<Isa>::Encode,
+          .put_tile = &Math::PutTile,
           .store_vector = &Encoder<Isa>::StoreVector,
           .attend = &Attend<Isa>,
           .merge = &MergeStretch<Isa>,

@@ -61,6 +61,16 @@ struct VectorMath {
     for (int i = 0; i < count; ++i) out[i] += in[i] * scale;
   }
 
+  static void PutTile(const float* __restrict sums, bool add, const Rows& out) {
+    const auto put = [&](int width) CARAVAN_INLINE_LAMBDA {
+      float* row = out.data;
+      for (int t = 0; t < out.count; ++t, row += out.stride, sums += kTileRows) {
+        for (int i = 0; i < width; ++i) row[i] = add ? row[i] + sums[i] : sums[i];
+      }
+    };
+    out.width == kTileRows ? put(kTileRows) : put(out.width);
+  }
+
   // The counts of these two are whole vectors.
   static void Activate(Activation activation, const float* up, int count, float* gate) {
     for (int i = 0; i < count; i += Isa::kLanes) {

@@ -11,6 +11,7 @@ struct Avx2 : X86<Avx2, 8> {
   static constexpr int kSpanRows = 4;
   static constexpr int kSpanTokens = 3;
   static constexpr int kPairTokens = 4;
+  static constexpr int kWordsAcross = 4;
 
   // Measurably faster on Zen than the integer broadcast that the compiler would choose.
   CARAVAN_INLINE static U SplatWord(const void* address) {
@@ -18,6 +19,8 @@ struct Avx2 : X86<Avx2, 8> {
     asm("vbroadcastss %1, %0" : "=x"(words) : "m"(*static_cast<const char(*)[4]>(address)));
     return words;
   }
+
+  CARAVAN_INLINE static U SplatForOneUse(const void* address) { return SplatWord(address); }
 
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm256_fmadd_ps(a, b, sum); }
   CARAVAN_INLINE static U ExtendHalves(const void* address) { return U(_mm256_cvtepu16_epi32(Quarter(address))); }
@@ -78,8 +81,8 @@ struct Avx2 : X86<Avx2, 8> {
   };
 
   // For X86.
-  CARAVAN_INLINE static U LoadQuarters(const std::byte* const* rows, int64_t offset) {
-    return U(_mm256_set_m128i(Quarter(rows[4] + offset), Quarter(rows[0] + offset)));
+  CARAVAN_INLINE static void LoadQuarters(const std::byte* const* rows, int64_t offset, U (&out)[1]) {
+    out[0] = U(_mm256_set_m128i(Quarter(rows[4] + offset), Quarter(rows[0] + offset)));
   }
   CARAVAN_INLINE static U SplatQuarter(__m128i quarter) { return U(_mm256_broadcastsi128_si256(quarter)); }
   CARAVAN_INLINE static U ShuffleBytes(U bytes, U picks) {

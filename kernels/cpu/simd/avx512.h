@@ -12,6 +12,7 @@ struct Avx512 : X86<Avx512, 16> {
   static constexpr int kSpanRows = 8;
   static constexpr int kSpanTokens = 3;
   static constexpr int kPairTokens = 8;
+  static constexpr int kWordsAcross = 8;
 
   CARAVAN_INLINE static F MulAdd(F a, F b, F sum) { return _mm512_fmadd_ps(a, b, sum); }
   CARAVAN_INLINE static U ExtendHalves(const void* address) { return U(_mm512_cvtepu16_epi32(Load<__m256i>(address))); }
@@ -37,6 +38,16 @@ struct Avx512 : X86<Avx512, 16> {
     return sum;
   }
 
+  // An instruction can load a word into every lane of its own operand.
+  struct WordAt {
+    const char (*bytes)[4];
+  };
+  CARAVAN_INLINE static WordAt SplatForOneUse(const void* address) { return {static_cast<const char(*)[4]>(address)}; }
+  CARAVAN_INLINE static U DotQuads(U sum, U codes, WordAt inputs) {
+    asm("vpdpbusd %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(codes), "m"(*inputs.bytes));
+    return sum;
+  }
+
   template <formats::Coding kCoding>
   struct Dot {
     static constexpr int kRun = 4;
@@ -55,7 +66,7 @@ struct Avx512 : X86<Avx512, 16> {
     }
 
     template <bool kScaled>
-    CARAVAN_INLINE static U Add(U sum, const U* codes, const U* inputs, U scale) {
+    CARAVAN_INLINE static U Add(U sum, const U* codes, const auto* inputs, U scale) {
       U dot = kScaled ? U{} : sum;
       Repeat<kRun>([&](int w) CARAVAN_INLINE_LAMBDA { dot = DotQuads(dot, codes[w], inputs[w]); });
       if constexpr (!kScaled) return dot;
@@ -67,10 +78,18 @@ struct Avx512 : X86<Avx512, 16> {
   };
 
   // For X86.
-  CARAVAN_INLINE static U LoadQuarters(const std::byte* const* rows, int64_t offset) {
+  CARAVAN_INLINE static void LoadQuarters(const std::byte* const* rows, int64_t offset, U (&out)[1]) {
     __m512i all = _mm512_castsi256_si512(_mm256_set_m128i(Quarter(rows[4] + offset), Quarter(rows[0] + offset)));
     all = _mm512_inserti32x4(all, Quarter(rows[8] + offset), 2);
-    return U(_mm512_inserti32x4(all, Quarter(rows[12] + offset), 3));
+    out[0] = U(_mm512_inserti32x4(all, Quarter(rows[12] + offset), 3));
+  }
+  CARAVAN_INLINE static void LoadQuarters(const std::byte* const* rows, int64_t offset, U (&out)[2]) {
+    const auto halves = [&](int row) CARAVAN_INLINE_LAMBDA {
+      return _mm512_inserti64x4(_mm512_castsi256_si512(Load<__m256i>(rows[row] + offset)),
+                                Load<__m256i>(rows[row + 4] + offset), 1);
+    };
+    out[0] = U(_mm512_shuffle_i32x4(halves(0), halves(8), 0x88));
+    out[1] = U(_mm512_shuffle_i32x4(halves(0), halves(8), 0xdd));
   }
   CARAVAN_INLINE static U SplatQuarter(__m128i quarter) { return U(_mm512_broadcast_i32x4(quarter)); }
   CARAVAN_INLINE static U ShuffleBytes(U bytes, U picks) {

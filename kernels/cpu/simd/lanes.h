@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "kernels/formats/block.h"
 
@@ -86,6 +87,21 @@ CARAVAN_INLINE void ForTokenTiles(int count, const auto& body, int first = 0) {
   for (; first + kWidest <= count && count - first != kHalved; first += kWidest)
     body.template operator()<kWidest>(first);
   if constexpr (kWidest > 1) ForTokenTiles<(kWidest + 1) / 2>(count, body, first);
+}
+
+// The same with as few tiles as can be, of nearly equal widths. It takes more code, and leaves no narrow tile, whose
+// few chains of additions would take as long as a wide one's many.
+template <int kWidest>
+CARAVAN_INLINE void ForEvenTokenTiles(int count, const auto& body) {
+  for (int first = 0; first < count;) {
+    const int left = count - first;
+    const int width = left > kWidest && left < 2 * kWidest ? (left + 1) / 2 : left < kWidest ? left : kWidest;
+    [&]<int... kLess>(std::integer_sequence<int, kLess...>) CARAVAN_INLINE_LAMBDA {
+      (void)((width == kWidest - kLess && (body.template operator()<kWidest - kLess>(first), true)) || ...);
+    }
+    (std::make_integer_sequence<int, kWidest>());
+    first += width;
+  }
 }
 
 }  // namespace caravan::cpu

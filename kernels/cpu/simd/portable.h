@@ -23,6 +23,9 @@ struct Portable : Lanes<4> {
 
   static F MulAdd(F a, F b, F sum) { return a * b + sum; }
 
+  // SplatWord(), or what Dot::Add() can take in its place.
+  static U SplatForOneUse(const void* address) { return SplatWord(address); }
+
   // Loads a uint16 for each lane.
   static U ExtendHalves(const void* address) { return __builtin_convertvector(Load<Halves>(address), U); }
 
@@ -39,9 +42,11 @@ struct Portable : Lanes<4> {
   // The low (0) or high (1) F16 of each lane.
   static F HalfIn(U words, int which) { return formats::HalfToFloat<F>(words >> (16 * which)); }
 
-  // words[w][lane] = word w of the 16 bytes at rows[lane] + offset
+  // words[w][lane] = word w from rows[lane] + offset, for 4 words or kWordsAcross.
+  static constexpr int kWordsAcross = 4;
+  template <int kWords = 4>
   static void LoadAcross(const std::byte* const* rows, int64_t offset, U* words) {
-    for (int w = 0; w < 4; ++w, offset += 4) {
+    for (int w = 0; w < kWords; ++w, offset += 4) {
       const auto word = [&](int lane) { return Load<uint32_t>(rows[lane] + offset); };
       words[w] = U{word(0), word(1), word(2), word(3)};
     }

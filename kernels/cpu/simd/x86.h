@@ -17,17 +17,20 @@ struct X86 : Lanes<kCount> {
   CARAVAN_INLINE static void Conceal(U& words) { asm volatile("" : "+v"(words)); }
 
   // Loads put four rows' bytes in each quarter's place, which leaves a 4 by 4 transposition within the quarters.
+  template <int kWords = 4>
   CARAVAN_INLINE static void LoadAcross(const std::byte* const* rows, int64_t offset, U* words) {
-    U row[4];
-    Repeat<4>([&](int r) CARAVAN_INLINE_LAMBDA { row[r] = Isa::LoadQuarters(rows + r, offset); });
-    const U even01 = Isa::template Pick<0x88>(row[0], row[1]);
-    const U odd01 = Isa::template Pick<0xdd>(row[0], row[1]);
-    const U even23 = Isa::template Pick<0x88>(row[2], row[3]);
-    const U odd23 = Isa::template Pick<0xdd>(row[2], row[3]);
-    words[0] = Isa::template Pick<0x88>(even01, even23);
-    words[1] = Isa::template Pick<0x88>(odd01, odd23);
-    words[2] = Isa::template Pick<0xdd>(even01, even23);
-    words[3] = Isa::template Pick<0xdd>(odd01, odd23);
+    U row[4][kWords / 4];
+    Repeat<4>([&](int r) CARAVAN_INLINE_LAMBDA { Isa::LoadQuarters(rows + r, offset, row[r]); });
+    Repeat<kWords / 4>([&](int q) CARAVAN_INLINE_LAMBDA {
+      const U even01 = Isa::template Pick<0x88>(row[0][q], row[1][q]);
+      const U odd01 = Isa::template Pick<0xdd>(row[0][q], row[1][q]);
+      const U even23 = Isa::template Pick<0x88>(row[2][q], row[3][q]);
+      const U odd23 = Isa::template Pick<0xdd>(row[2][q], row[3][q]);
+      words[4 * q] = Isa::template Pick<0x88>(even01, even23);
+      words[4 * q + 1] = Isa::template Pick<0x88>(odd01, odd23);
+      words[4 * q + 2] = Isa::template Pick<0xdd>(even01, even23);
+      words[4 * q + 3] = Isa::template Pick<0xdd>(odd01, odd23);
+    });
   }
 
   CARAVAN_INLINE static U Lookup(const formats::NibbleTable& table, U nibbles) {

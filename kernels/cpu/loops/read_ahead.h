@@ -1,0 +1,77 @@
+// Rows are read side by side, which the hardware's prefetcher follows badly. These fetch the next rows instead, in
+// address order, at the pace at which the current ones are used. A core has room for only some dozens of lines on their
+// way, so memory stays busy only if no stretch of a loop is without its share of the fetches.
+#pragma once
+
+#include "kernels/cpu/simd/lanes.h"
+#include "kernels/format.h"
+
+namespace caravan::cpu {
+
+template <class Format>
+CARAVAN_INLINE int64_t RowBytes(const Matrix& matrix) {
+  return int64_t{matrix.cols} / Format::kLayout.values * Format::kLayout.bytes;
+}
+
+// Fetches kBytes for each block of a vector of rows: half while the block is loaded, and half while it is unpacked.
+//
+// A loop that outruns memory seems to lose some of its fetches, and stalls when it comes to those lines. With kTwice,
+// each line is asked for again a little later, which is worth a twentieth on Zen 5.
+template <class Format, int kBytes, bool kTwice = false>
+class ReadAhead {
+ public:
+  // For a loop that starts at `first_row` and reads `rows` side by side.
+  CARAVAN_INLINE ReadAhead(const Matrix& matrix, int first_row, int rows) {
+    const int64_t lead = rows * RowBytes<Format>(matrix);
+    next_ = matrix.values + first_row * RowBytes<Format>(matrix) + (lead > kLatencyBytes ? lead : kLatencyBytes);
+  }
+
+  // Call each once for every part of that work, in order.
+  template <int kParts>
+  CARAVAN_INLINE void WhileLoading(int part) {
+    Fetch<2 * kParts>(part);
+  }
+  template <int kParts>
+  CARAVAN_INLINE void WhileUnpacking(int part) {
+    Fetch<2 * kParts>(kParts + part);
+    if (part == kParts - 1) next_ += kBytes;
+  }
+
+  // Leaves the next bytes for another loop to fetch.
+  CARAVAN_INLINE const std::byte* Leave(int bytes) { return (next_ += bytes) - bytes; }
+
+ private:
+  static constexpr int64_t kLatencyBytes = 8192;  // more than a core reads while one line is on its way
+
+  template <int kParts>
+  CARAVAN_INLINE void Fetch(int part) const {
+    constexpr int kLines = (kBytes + 63) / 64;
+    Repeat<(kLines + kParts - 1) / kParts>([&](int i) CARAVAN_INLINE_LAMBDA {
+      const int64_t line = (part * kLines + kParts - 1) / kParts + i;
+      if (line * kParts >= (part + 1) * int64_t{kLines}) return;
+      __builtin_prefetch(next_ + 64 * line + (kTwice ? kLatencyBytes : 0), 0, 2);
+      if constexpr (kTwice) __builtin_prefetch(next_ + 64 * line, 0, 3);
+    });
+  }
+
+  const std::byte* next_;
+};
+
+// Fetches `bytes` in a number of equal steps, or as many of their lines as there are steps.
+template <int kLocality>
+class PacedFetch {
+ public:
+  CARAVAN_INLINE PacedFetch(const void* first, int bytes, int steps)
+      : next_(static_cast<const std::byte*>(first)), pace_((bytes + steps - 1) / steps) {}
+
+  template <int kSteps = 1>
+  CARAVAN_INLINE void Step() {
+    Repeat<kSteps>([&](int) CARAVAN_INLINE_LAMBDA { __builtin_prefetch(next_, 0, kLocality), next_ += pace_; });
+  }
+
+ private:
+  const std::byte* next_;
+  int64_t pace_;
+};
+
+}  // namespace caravan::cpu
