@@ -6,6 +6,7 @@
 #pragma once
 
 #include "kernels/cpu/loops/encode.h"
+#include "kernels/cpu/loops/read_ahead.h"
 #include "kernels/cpu/loops/stretch.h"
 
 namespace caravan::cpu {
@@ -22,7 +23,7 @@ class Int16Attention {
         queries_(reinterpret_cast<uint32_t*>(sums.end)),
         keys_(queries_ + kMaxQueries * key_dim_ / 2),
         values_(keys_ + kPageTokens * key_dim_ / 2),
-        weights_(values_ + kPageTokens * value_dim_ / 2),
+        weights_(Values(task.shape.value_dim)),
         scores_(reinterpret_cast<float*>(weights_ + kMaxQueries * kPageTokens / 2)),
         widened_(scores_ + kMaxQueries * kPageTokens) {
     for (int first = 0; first < count_; first += kWidth) {
@@ -30,27 +31,26 @@ class Int16Attention {
     }
   }
 
-  // Narrows a page, and fetches the next one meanwhile. Zeros follow, to the end of a tile.
+  // Narrows a page. Zeros follow, to the end of a tile.
   void Load(const std::byte* page, int count, const std::byte* next) {
     const int64_t bytes = task_.shape.VectorBytes(task_.shape.key_dim);
-    for (int i = 0; i < count; ++i) {
-      for (int line = 0; line < bytes; line += 64) __builtin_prefetch(next + i * bytes + line, 0, 2);
-      Encoder<Isa>::LoadVector(task_.shape.type, page + i * bytes, task_.shape.key_dim, widened_);
-      Narrow(widened_, Key(i), key_scales_[0][i], key_scales_[1][i]);
+    next_page_ = next;
+    // Each vector is narrowed a turn after it was measured, so that nothing waits for a root and a division.
+    Inverses inverses[2];
+    for (int i = 0; i <= count; ++i) {
+      if (i < count) {
+        float* widened = widened_ + i % 2 * key_dim_;
+        Encoder<Isa>::LoadVector(task_.shape.type, page + i * bytes, task_.shape.key_dim, widened);
+        inverses[i % 2] = Measure(widened, key_scales_[0][i], key_scales_[1][i]);
+      }
+      if (i > 0) Narrow(widened_ + (i - 1) % 2 * key_dim_, inverses[(i - 1) % 2], Key(i - 1));
+      if (i > 0 && i % 2 == 0) PairValues(i - 2);
     }
     for (int i = count; i % kTokens != 0; ++i) {
       std::memset(Key(i), 0, 2 * key_dim_);
       key_scales_[0][i] = key_scales_[1][i] = 0;
     }
-    for (int i = 0; i < count; i += 2) {
-      for (int column = 0; column < value_dim_; column += kWidth) {
-        const U even = Words(Key(i) + column / 2);
-        const U odd = Words(Key(i + 1) + column / 2);
-        uint32_t* out = Values(column) + int64_t{i / 2} * kWidth;
-        Isa::Store(Pair(even, odd), out);
-        Isa::Store(even >> 16 | (odd & 0xffff0000), out + Isa::kLanes);
-      }
-    }
+    if (count % 2 != 0) PairValues(count - 1);
   }
 
   void Score(int count) {
@@ -106,9 +106,15 @@ class Int16Attention {
     }
   }
 
+  // Fetches the next page meanwhile.
   void Accumulate(int count) {
+    const int page_bytes = kPageTokens * task_.shape.VectorBytes(task_.shape.key_dim);
+    const int tiles = task_.shape.value_dim / kWidth * ((count_ + kTokens - 1) / kTokens);
+    const int fetches = (page_bytes / 64 + tiles - 1) / tiles;
+    PacedFetch<2> fetch(next_page_, page_bytes, tiles * fetches);
     for (int column = 0; column < value_dim_; column += kWidth) {
       ForTokenTiles<kTokens>(count_, [&]<int kQueries>(int q) CARAVAN_INLINE_LAMBDA {
+        for (int i = 0; i < fetches; ++i) fetch.Step();
         Multiply<kQueries>(weights_ + q, 1, kMaxQueries, Values(column), (count + 1) / 2,
                            [&](int t, int lane, F dot) CARAVAN_INLINE_LAMBDA {
                              float* sum = sums_.values + (q + t) * value_dim_ + column + lane;
@@ -130,7 +136,8 @@ class Int16Attention {
   static constexpr int64_t kMaxQueries = AttentionTask::kMaxQueries;
   static constexpr int kWidth = 2 * Isa::kLanes;  // of a tile
   static constexpr int kTokens = Isa::kPairTokens;
-  static constexpr float kLength = 32700;  // leaves room for rounding
+  static constexpr int64_t kValueTileWords = (kPageTokens / 2 + 1) * kWidth;  // padded, to spread over the cache's sets
+  static constexpr float kLength = 32700;                                     // leaves room for rounding
   static constexpr float kLeastScale = 1e-37F;
 
   CARAVAN_INLINE static U Words(const uint32_t* words) { return Isa::template Load<U>(words); }
@@ -179,19 +186,41 @@ class Int16Attention {
     return __builtin_sqrtf(Isa::Sum(total)) * (1 / kLength);
   }
 
-  // A word holds values i and i + kLanes.
-  void Narrow(const float* in, uint32_t* out, float& latent_scale, float& rotated_scale) const {
-    const auto narrow = [&](int64_t from, int64_t to, float scale) CARAVAN_INLINE_LAMBDA {
-      const F inverse = Isa::Splat(scale > 1e-20F ? 1 / scale : 0);  // under that, the squares have underflowed
-      for (int64_t i = from; i < to; i += kWidth) {
-        Isa::Store(Pair(Rounded(Isa::Load(in + i), inverse), Rounded(Isa::Load(in + i + Isa::kLanes), inverse)),
-                   out + i / 2);
-      }
-    };
+  // Of a vector's two scales.
+  struct Inverses {
+    float latent, rotated;
+  };
+
+  CARAVAN_INLINE Inverses Measure(const float* in, float& latent_scale, float& rotated_scale) const {
     rotated_scale = ScaleOf(in + value_dim_, key_dim_ - value_dim_);
     latent_scale = ScaleOf(in, value_dim_);
-    narrow(value_dim_, key_dim_, rotated_scale);
-    narrow(0, value_dim_, latent_scale);
+    const auto inverse = [](float scale) { return scale > 1e-20F ? 1 / scale : 0; };  // or the squares have underflowed
+    return {inverse(latent_scale), inverse(rotated_scale)};
+  }
+
+  // A word holds values i and i + kLanes.
+  CARAVAN_INLINE void Narrow(const float* in, Inverses inverses, uint32_t* out) const {
+    const auto narrow = [&](int64_t from, int64_t to, F inverse) CARAVAN_INLINE_LAMBDA {
+      for (int64_t i = from; i < to; i += kWidth) {
+        Isa::Store(Pair(Rounded(Isa::Load(in + i), inverse), Rounded(Isa::Load(in + i + Isa::kLanes), inverse)),
+                   out + (i >> 1));
+      }
+    };
+    narrow(0, value_dim_, Isa::Splat(inverses.latent));
+    narrow(value_dim_, key_dim_, Isa::Splat(inverses.rotated));
+  }
+
+  // Lays the latents of an even position and the next side by side.
+  CARAVAN_INLINE void PairValues(int position) const {
+    const uint32_t* first = Key(position);
+    const uint32_t* second = Key(position + 1);
+    uint32_t* out = Values(0) + int64_t{position / 2} * kWidth;
+    for (int64_t pair = 0, pairs = value_dim_ / 2; pair < pairs; pair += Isa::kLanes, out += kValueTileWords) {
+      const U even = Words(first + pair);
+      const U odd = Words(second + pair);
+      Isa::Store(Pair(even, odd), out);
+      Isa::Store(even >> 16 | (odd & 0xffff0000), out + Isa::kLanes);
+    }
   }
 
   // Vector v of the tile from query `first`. Lanes past the last query repeat it.
@@ -201,7 +230,8 @@ class Int16Attention {
     for (int lane = 0; lane < Isa::kLanes; ++lane) {
       const int place = first + v * Isa::kLanes + lane;
       const int q = place < count_ ? place : count_ - 1;
-      Narrow(task_.queries[q % heads][q / heads], Key(lane), query_scales_[0][place], query_scales_[1][place]);
+      const float* query = task_.queries[q % heads][q / heads];
+      Narrow(query, Measure(query, query_scales_[0][place], query_scales_[1][place]), Key(lane));
       for (auto& scales : query_scales_) scales[place] *= task_.scale;
       positions_[place] = task_.position + q / heads;
       rows[lane] = reinterpret_cast<const std::byte*>(Key(lane));
@@ -217,7 +247,7 @@ class Int16Attention {
 
   uint32_t* Queries(int first) const { return queries_ + first * key_dim_ / 2; }              // [pair][kWidth]
   uint32_t* Key(int position) const { return keys_ + position * key_dim_ / 2; }               // [pair]
-  uint32_t* Values(int column) const { return values_ + int64_t{column} * kPageTokens / 2; }  // [two positions][kWidth]
+  uint32_t* Values(int column) const { return values_ + column / kWidth * kValueTileWords; }  // [two positions][kWidth]
   float* Scores(int position, int query) const { return scores_ + position * kMaxQueries + query; }
 
   const AttentionTask& task_;
@@ -227,6 +257,7 @@ class Int16Attention {
   uint32_t *queries_, *keys_, *values_;
   uint32_t* weights_;  // [two positions][query]
   float *scores_, *widened_;
+  const std::byte* next_page_ = nullptr;
   float query_scales_[2][kMaxQueries], key_scales_[2][kPageTokens];  // by part
   float weight_scales_[kMaxQueries], shrinks_[kMaxQueries];
   int positions_[kMaxQueries];
