@@ -110,8 +110,8 @@ Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const
   int64_t total_bytes = 0, done_bytes = 0;
   for (const Extent& extent : extents) total_bytes += extent.bytes;
   for (const Extent& extent : extents) {
-    for (int64_t at = 0; at < extent.bytes; at += kPieceBytes) {
-      const int64_t bytes = std::min(kPieceBytes, extent.bytes - at);
+    for (int64_t at = 0, bytes = 0; at < extent.bytes; at += bytes) {
+      bytes = std::min(kPieceBytes - (extent.offset + at) % kPieceBytes, extent.bytes - at);  // cuts no huge page
       const MappedFile& file = files_[extent.file];
       RETURN_IF_ERROR(file.Populate(extent.offset + at, bytes));
       const std::span piece(file.data() + extent.offset + at, bytes);
