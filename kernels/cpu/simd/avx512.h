@@ -22,8 +22,18 @@ struct Avx512 : X86<Avx512, 16> {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(__m512i(words >> (16 * which))));
   }
 
+  // As in Avx2, without the gather instruction.
   CARAVAN_INLINE static U Gather(const uint32_t* table, const uint32_t* indices) {
-    return U(_mm512_i32gather_epi32(Load<__m512i>(indices), table, 4));
+    const auto pair = [&](int lane) CARAVAN_INLINE_LAMBDA {
+      const auto both = Load<uint64_t>(indices + lane);
+      U words = SplatWord(table + static_cast<uint32_t>(both));
+      asm("vpbroadcastd %1, %0%{%2%}" : "+v"(words) : "m"(table[both >> 32]), "Yk"(__mmask16{0xaaaa}));
+      return __m512i(words);
+    };
+    const auto four = [&](int lane)
+                          CARAVAN_INLINE_LAMBDA { return _mm512_mask_blend_epi32(0xcccc, pair(lane), pair(lane + 2)); };
+    return U(_mm512_mask_blend_epi32(0xff00, _mm512_mask_blend_epi32(0xf0f0, four(0), four(4)),
+                                     _mm512_mask_blend_epi32(0xf0f0, four(8), four(12))));
   }
 
   CARAVAN_INLINE static U DotBytes(U a, U b) { return U(_mm512_maddubs_epi16(__m512i(a), __m512i(b))); }
