@@ -147,9 +147,10 @@ class AmxPanel {
 // The matrix unit rounds otherwise than the vector instruction does, so even a lone token goes through it.
 struct AmxBf16Terms : Bf16Terms {
   static constexpr bool kFusesUnpacking = false;
+  static constexpr bool kPanelFetches = false;
 
-  static void MultiplyPanel(const float* panel, int terms, const float* inputs, int64_t stride, int tokens,
-                            float* sums) {
+  static void MultiplyPanel(const float* panel, int terms, const float* inputs, int64_t stride, int tokens, float* sums,
+                            const std::byte* /*ahead*/, int /*bytes*/) {
     const int units = (tokens + kUnitTokens - 1) / kUnitTokens;
     ForTokenTiles<2>(units, [&]<int kUnits>(int unit) CARAVAN_INLINE_LAMBDA {
       constexpr int64_t kRowBytes = sizeof(float) * kTileRows;

@@ -34,11 +34,16 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const auto& b
 // Terms are summed in runs of this many, so that one token has several chains of additions under way.
 inline constexpr int kFloatRun = 16;
 
+// Meanwhile it fetches `bytes` from `ahead`, which are at most half as many as the panel's.
 template <class Isa, class Multiplier>
 [[gnu::noinline]] void MultiplyFloatPanel(const float* panel, int terms, const float* inputs, int64_t stride,
-                                          int tokens, float* sums) {
-  ForTokenTiles<Isa::kFloatTokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
+                                          int tokens, float* sums, const std::byte* ahead, int bytes) {
+  constexpr int kRunFetches = kFloatRun * kTileRows * sizeof(float) / 2 / 64;
+  const int tiles = (tokens + Isa::kFloatTokens - 1) / Isa::kFloatTokens;
+  PacedFetch<2> fetch(ahead, bytes, tiles * terms / kFloatRun * kRunFetches);
+  ForEvenTokenTiles<Isa::kFloatTokens>(tokens, [&]<int kTokens>(int first) CARAVAN_INLINE_LAMBDA {
     for (int64_t k = 0; k < terms; k += kFloatRun) {
+      if (bytes > 0) fetch.Step<kRunFetches>();
       const auto weights = [&](int i, int64_t v) CARAVAN_INLINE_LAMBDA {
         return Isa::Load(panel + (k + i) * kTileRows + v * Isa::kLanes);
       };
@@ -53,6 +58,7 @@ template <class Isa>
 struct FloatTerms {
   static constexpr int kValues = 1;
   static constexpr bool kFusesUnpacking = false;
+  static constexpr bool kPanelFetches = false;  // whether MultiplyPanel takes on half of the reading ahead
   static constexpr auto MultiplyPanel = &MultiplyFloatPanel<Isa, Isa>;
 
   template <class Format>
@@ -66,45 +72,55 @@ struct FloatProduct {
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
     if constexpr (Terms::kFusesUnpacking) {
-      if (input.count == 1) return OneToken(weights, first_row, reinterpret_cast<const float*>(input.data), sums);
+      if (input.count <= kFewTokens) {
+        return ForEvenTokenTiles<kFewTokens>(
+            input.count, [&]<int kTokens>(int) { FewTokens<kTokens>(weights, first_row, input, sums); });
+      }
     }
     ManyTokens(weights, first_row, input, sums);
   }
 
  private:
   using F = typename Isa::F;
-  using Ahead = ReadAhead<Format, formats::kStepBytes<Format> * Isa::kLanes>;
+
+  static constexpr int kFewTokens = 4;
+  static constexpr int kBlockBytes = formats::kStepBytes<Format> * Isa::kLanes;  // of a vector of rows
 
   // What is unpacked to float32 comes this way for reference, not for speed, so its code is kept small.
   static constexpr bool kUnrolled = Terms::kValues > 1;
   static constexpr int kStepTerms = formats::kStepValues<Format> / Terms::kValues;
   static constexpr int kPanelSteps = kStepTerms >= 128 ? 1 : 128 / kStepTerms;
 
-  static void OneToken(const Matrix& weights, int first_row, const float* input, float* sums) {
+  // Unpacks straight into registers.
+  template <int kTokens>
+  static void FewTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
+    static_assert(kStepTerms == kFloatRun);
     const int steps = weights.cols / formats::kStepValues<Format>;
-    Ahead ahead(weights, first_row, Isa::kLanes);
+    ReadAhead<Format, kBlockBytes, /*kTwice=*/true> ahead(weights, first_row, Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
       LaneRows<Format, Isa> rows(weights, first_row + row);
-      F total{};
+      F totals[kTokens] = {};
       for (int step = 0; step < steps; ++step) {
         const LaneBlock<Format, Isa> block(rows, step, ahead);
-        constexpr int kRuns = kStepTerms / kFloatRun;
-        F runs[kRuns] = {};
-        Repeat<kStepTerms>([&](int turn) CARAVAN_INLINE_LAMBDA {
-          ahead.template WhileUnpacking<kStepTerms>(turn);
-          F& run = runs[turn % kRuns];
-          const int i = turn % kRuns * kFloatRun + turn / kRuns;
-          run = Terms::MulAdd(Terms::Unpack(block, i), F(Isa::SplatWord(&input[step * kStepTerms + i])), run);
+        F runs[kTokens] = {};
+        Repeat<kStepTerms>([&](int i) CARAVAN_INLINE_LAMBDA {
+          ahead.template WhileUnpacking<kStepTerms>(i);
+          const F terms = Terms::Unpack(block, i);
+          Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA {
+            const std::byte* word = input.data + t * input.token_bytes + 4 * (int64_t{step} * kStepTerms + i);
+            runs[t] = Terms::MulAdd(terms, Isa::SplatForOneUse(word), runs[t]);
+          });
         });
-        for (const F run : runs) total += run;
+        Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA { totals[t] += runs[t]; });
       }
-      Isa::Store(total, sums + row);
+      Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA { Isa::Store(totals[t], sums + int64_t{t} * kTileRows + row); });
     }
   }
 
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     const int steps = weights.cols / formats::kStepValues<Format>;
-    Ahead ahead(weights, first_row, kTileRows);
+    constexpr int kPanelBytes = Terms::kPanelFetches ? kBlockBytes / 2 : 0;
+    ReadAhead<Format, kBlockBytes - kPanelBytes> ahead(weights, first_row, kTileRows);
     TileRows<Format, Isa> tile(weights, first_row);
     F panel[kPanelSteps * kStepTerms][TileRows<Format, Isa>::kVectors];
     for (int first = 0; first < steps; first += kPanelSteps) {
@@ -120,9 +136,10 @@ struct FloatProduct {
           });
         }
       }
+      const int bytes = count * tile.kVectors * kPanelBytes;
       Terms::MultiplyPanel(reinterpret_cast<const float*>(panel), count * kStepTerms,
                            reinterpret_cast<const float*>(input.data) + first * kStepTerms, input.token_bytes / 4,
-                           input.count, sums);
+                           input.count, sums, ahead.Leave(bytes), bytes);
     }
   }
 };

@@ -15,6 +15,7 @@ struct Bf16Terms {
 
   static constexpr int kValues = 2;
   static constexpr bool kFusesUnpacking = true;
+  static constexpr bool kPanelFetches = true;
   static constexpr auto MultiplyPanel = &MultiplyFloatPanel<Avx512, Bf16Terms>;
 
   template <class Format>
@@ -25,6 +26,10 @@ struct Bf16Terms {
 
   CARAVAN_INLINE static F MulAdd(F weights, F inputs, F sum) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(inputs));
+    return sum;
+  }
+  CARAVAN_INLINE static F MulAdd(F weights, Avx512::WordAt inputs, F sum) {
+    asm("vdpbf16ps %2%{1to16%}, %1, %0" : "+v"(sum) : "v"(weights), "m"(*inputs.bytes));
     return sum;
   }
 };
