@@ -227,7 +227,7 @@ struct Int8Product {
       // Small blocks are too little work to carry their own addressing.
       const unsigned chunks = steps / Plan::kChunkBlocks;
       for (unsigned chunk = 0; chunk < chunks; ++chunk) {
-        Repeat<Plan::kChunkBlocks, kTokens == 1 && (Format::kLayout.bytes < 32)>(
+        Repeat<Plan::kChunkBlocks, kTokens == 1 && (kBlockBytes < 256)>(
             [&](unsigned place) CARAVAN_INLINE_LAMBDA { add(chunk, place); });
       }
       if constexpr (Plan::kChunkBlocks > 1) {
