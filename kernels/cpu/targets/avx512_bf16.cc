@@ -1,5 +1,6 @@
 #include "kernels/cpu/simd/avx512_bf16.h"
 
+#include "kernels/cpu/loops/row_product.h"
 #include "kernels/cpu/targets/targets.h"
 #include "kernels/formats/all.h"
 
@@ -10,7 +11,7 @@ Kernels Avx512Bf16Kernels() {
   Kernels kernels = plain;
   kernels.product = [](const Format& format, Precision precision) {
     static constexpr auto kTiles = formats::All::Map([]<class F>() -> TileKernel {
-      if constexpr (F::kLayout.fits_bf16) return &FloatProduct<F, Avx512, Bf16Terms>::Tile;
+      if constexpr (F::kLayout.fits_bf16 && RowFormat<F>) return &FloatProduct<F, Avx512, Bf16Terms>::Tile;
       return nullptr;
     });
     const TileKernel tile = precision == Precision::kFast ? kTiles[format.index] : nullptr;
