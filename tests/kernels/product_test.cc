@@ -136,10 +136,11 @@ TEST_P(ProductTest, ATokenGetsTheSameBitsAloneOrInCompany) {
       for (const Form form : {Form::kStep, Form::kBulk}) {
         const Rows in = Upload(RandomFloats(47 * 768, 3), 768, form);
         const std::vector<float> together = Project(*placed, kRows, in);
-        for (const auto& [first, count] : {std::pair{0, 1}, {46, 1}, {7, 2}, {11, 3}, {20, 19}}) {
+        for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 19}) {  // each width of tile has a loop of its own
+          const int first = count % 2 == 0 ? count : 47 - count;
           ASSERT_THAT(Project(*placed, kRows, in.Slice(first, count)),
                       testing::ElementsAreArray(&together[size_t{kRows} * first], size_t{kRows} * count))
-              << format.name;
+              << format.name << " by " << count;
         }
       }
     }

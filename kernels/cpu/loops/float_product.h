@@ -72,10 +72,8 @@ struct FloatProduct {
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
     if constexpr (Terms::kFusesUnpacking) {
-      if (input.count <= kFewTokens) {
-        return ForEvenTokenTiles<kFewTokens>(
-            input.count, [&]<int kTokens>(int) { FewTokens<kTokens>(weights, first_row, input, sums); });
-      }
+      const auto fused = [&]<int kTokens>() { FewTokens<kTokens>(weights, first_row, input, sums); };
+      if (input.count <= kFewTokens) return WithConstant<kFewTokens>(input.count, fused);
     }
     ManyTokens(weights, first_row, input, sums);
   }

@@ -165,13 +165,9 @@ struct Int8Product {
 
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     if constexpr (Isa::kFusesUnpacking) {
-      if (input.count == 1) return FewTokens<1>(weights, first_row, input, sums);
-      // Looking entries up outweighs what fusing would save.
-      if constexpr (!formats::GridFormat<Format>) {
-        if (input.count == 4) return FewTokens<4>(weights, first_row, input, sums);
-        if (input.count == 2) return FewTokens<2>(weights, first_row, input, sums);
-        if (input.count == 3) return FewTokens<3>(weights, first_row, input, sums);
-      }
+      constexpr int kFew = formats::GridFormat<Format> ? 1 : 4;  // looking entries up outweighs what fusing would save
+      const auto fused = [&]<int kTokens>() { FewTokens<kTokens>(weights, first_row, input, sums); };
+      if (input.count <= kFew) return WithConstant<kFew>(input.count, fused);
     }
     ManyTokens<Int8Panel<Format::kCoding, Isa>>(weights, first_row, input, sums);
   }
@@ -210,7 +206,7 @@ struct Int8Product {
 
   // Streams each vector of rows from end to end.
   template <int kTokens>
-  static void FewTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
+  [[gnu::noinline]] static void FewTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     using Cheaper = Fused<Format>;
     const unsigned steps = weights.cols / Format::kCoding.values;
     ReadAhead<Format, kBlockBytes, /*kTwice=*/true> ahead(weights, first_row, Isa::kLanes);
@@ -224,7 +220,7 @@ struct Int8Product {
         dots.Multiply([] {});
         dots.AddTo(reinterpret_cast<float*>(totals), Isa::kLanes);
       };
-      // Small blocks are too little work to carry their own addressing.
+      // The smallest blocks are too little work to carry their own addressing. Others stream faster in a short loop.
       const unsigned chunks = steps / Plan::kChunkBlocks;
       for (unsigned chunk = 0; chunk < chunks; ++chunk) {
         Repeat<Plan::kChunkBlocks, kTokens == 1 && (kBlockBytes < 256)>(

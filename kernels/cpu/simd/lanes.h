@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
-#include <utility>
 
 #include "kernels/formats/block.h"
 
@@ -80,6 +79,16 @@ CARAVAN_INLINE void Repeat(const auto& body) {
   }
 }
 
+// Calls body.operator()<value>(), for a value from 1 to kMost.
+template <int kMost>
+CARAVAN_INLINE void WithConstant(int value, const auto& body) {
+  if (kMost == 1 || value == kMost) {
+    body.template operator()<kMost>();
+  } else if constexpr (kMost > 1) {
+    WithConstant<kMost - 1>(value, body);
+  }
+}
+
 // Covers `count` tokens with calls to body.operator()<kTokens>(first): as many as fit of the widest, then narrower.
 template <int kWidest>
 CARAVAN_INLINE void ForTokenTiles(int count, const auto& body, int first = 0) {
@@ -96,10 +105,8 @@ CARAVAN_INLINE void ForEvenTokenTiles(int count, const auto& body) {
   for (int first = 0; first < count;) {
     const int left = count - first;
     const int width = left > kWidest && left < 2 * kWidest ? (left + 1) / 2 : left < kWidest ? left : kWidest;
-    [&]<int... kLess>(std::integer_sequence<int, kLess...>) CARAVAN_INLINE_LAMBDA {
-      (void)((width == kWidest - kLess && (body.template operator()<kWidest - kLess>(first), true)) || ...);
-    }
-    (std::make_integer_sequence<int, kWidest>());
+    WithConstant<kWidest>(width,
+                          [&]<int kTokens>() CARAVAN_INLINE_LAMBDA { body.template operator()<kTokens>(first); });
     first += width;
   }
 }
