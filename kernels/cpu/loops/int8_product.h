@@ -42,18 +42,24 @@ class BlockDots {
 
   // Scales the sums, takes off the minimums, and adds the result to sums[token][row].
   CARAVAN_INLINE void AddTo(float* sums, int token_stride = kTileRows) {
-    const auto add = [&](const auto& scale_of) CARAVAN_INLINE_LAMBDA {
+    const auto dot = [&](int t, int v) CARAVAN_INLINE_LAMBDA {
+      return kCoding.float_groups ? F(dots_[t][v]) : Isa::ToFloat(dots_[t][v]);
+    };
+    const auto add = [&](const auto& product_of) CARAVAN_INLINE_LAMBDA {
       Each([&](int t, int v) CARAVAN_INLINE_LAMBDA {
         float* sum = &sums[t * token_stride + v * Isa::kLanes];
-        const auto scale = scale_of(weights_[v]) * inputs_[t].scales[block_];
-        const F dot = kCoding.float_groups ? F(dots_[t][v]) : Isa::ToFloat(dots_[t][v]);
-        Isa::Store(Isa::MulAdd(dot, scale, Isa::Load(sum)), sum);
+        Isa::Store(Isa::MulAdd(product_of(t, v), Isa::Splat(inputs_[t].scales[block_]), Isa::Load(sum)), sum);
       });
     };
-    add([](const auto& weights) CARAVAN_INLINE_LAMBDA { return weights.Scale(); });
+    const auto scaled = [&](int t, int v) CARAVAN_INLINE_LAMBDA { return dot(t, v) * weights_[v].Scale(); };
     if constexpr (kCoding.minimums) {
+      F products[kTokens][kVectors];
+      Each([&](int t, int v) CARAVAN_INLINE_LAMBDA { products[t][v] = scaled(t, v); });
       MultiplySums();
-      add([](const auto& weights) CARAVAN_INLINE_LAMBDA { return -weights.MinScale(); });
+      add([&](int t, int v)
+              CARAVAN_INLINE_LAMBDA { return Isa::MulAdd(dot(t, v), -weights_[v].MinScale(), products[t][v]); });
+    } else {
+      add(scaled);
     }
   }
 

@@ -61,14 +61,15 @@ struct VectorMath {
     for (int i = 0; i < count; ++i) out[i] += in[i] * scale;
   }
 
-  static void PutTile(const float* __restrict sums, bool add, const Rows& out) {
-    const auto put = [&](int width) CARAVAN_INLINE_LAMBDA {
-      float* row = out.data;
-      for (int t = 0; t < out.count; ++t, row += out.stride, sums += kTileRows) {
-        for (int i = 0; i < width; ++i) row[i] = add ? row[i] + sums[i] : sums[i];
+  static void PutTile(const float* sums, bool add, const Rows& out) {
+    const int whole = out.width / Isa::kLanes * Isa::kLanes;
+    float* row = out.data;
+    for (int t = 0; t < out.count; ++t, row += out.stride, sums += kTileRows) {
+      for (int i = 0; i < whole; i += Isa::kLanes) {
+        Isa::Store(add ? Isa::Load(row + i) + Isa::Load(sums + i) : Isa::Load(sums + i), row + i);
       }
-    };
-    out.width == kTileRows ? put(kTileRows) : put(out.width);
+      for (int i = whole; i < out.width; ++i) row[i] = add ? row[i] + sums[i] : sums[i];
+    }
   }
 
   // The counts of these two are whole vectors.
