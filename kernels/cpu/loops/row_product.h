@@ -45,7 +45,7 @@ class RowSpan {
 
 // Each lane loads several bytes, so the values come out interleaved.
 template <class Format, class Isa>
-requires std::is_base_of_v<formats::E4m3, Format>
+  requires std::is_base_of_v<formats::E4m3, Format>
 class RowSpan<Format, Isa> {
   using F = typename Isa::F;
 

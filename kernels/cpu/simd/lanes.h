@@ -104,7 +104,7 @@ template <int kWidest>
 CARAVAN_INLINE void ForEvenTokenTiles(int count, const auto& body) {
   for (int first = 0; first < count;) {
     const int left = count - first;
-    const int width = left > kWidest && left < 2 * kWidest ? (left + 1) / 2 : left < kWidest ? left : kWidest;
+    const int width = left <= kWidest ? left : left < 2 * kWidest ? (left + 1) / 2 : kWidest;
     WithConstant<kWidest>(width,
                           [&]<int kTokens>() CARAVAN_INLINE_LAMBDA { body.template operator()<kTokens>(first); });
     first += width;
