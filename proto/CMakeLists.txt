@@ -13,12 +13,15 @@ add_custom_command(
 
 caravan_library(proto
   SOURCES
+    channel.cc
     credentials.cc
     gate.cc
     listening.cc
     mask_table.cc
     messages.cc
+    order_codec.cc
     packet_assembler.cc
+    pieces.cc
     step_codec.cc
     ticket.cc
     tls_identity.cc

@@ -1,8 +1,6 @@
 #include "proto/messages.h"
 
-#include <algorithm>
 #include <cmath>
-#include <functional>
 #include <utility>
 
 #include "proto/codec.h"
@@ -12,124 +10,14 @@ namespace {
 
 using codec::Enclose;
 using codec::Open;
-using codec::ReadEnum;
+using codec::OpenLoopTokens;
+using codec::ReadHeaders;
+using codec::ReadLoadOrder;
+using codec::ReadSpec;
 using codec::ReadStatus;
+using codec::WriteHeaders;
+using codec::WriteSpec;
 using codec::WriteStatus;
-using google::protobuf::RepeatedPtrField;
-
-void Write(const std::vector<FileHeader>& headers, RepeatedPtrField<wire::FileHeader>* out) {
-  for (const FileHeader& header : headers) {
-    wire::FileHeader* entry = out->Add();
-    entry->set_name(header.name);
-    entry->set_size(header.size);
-    entry->set_contents(header.bytes);
-    entry->set_sample_hash(header.sample_hash);
-  }
-}
-
-std::vector<FileHeader> Read(const RepeatedPtrField<wire::FileHeader>& in) {
-  std::vector<FileHeader> headers;
-  for (const wire::FileHeader& entry : in)
-    headers.push_back({entry.name(), entry.size(), entry.contents(), entry.sample_hash()});
-  return headers;
-}
-
-void Write(const StageSpec& spec, wire::StageSpec* out) {
-  out->set_layers_begin(spec.layers.begin);
-  out->set_layers_end(spec.layers.end);
-  out->set_precision(static_cast<uint32_t>(spec.precision));
-  out->set_kv_type(static_cast<uint32_t>(spec.kv_type));
-  out->set_device(static_cast<uint32_t>(spec.device));
-  out->set_threads(spec.threads);
-  out->set_pages(spec.pages);
-  out->set_slots(spec.slots);
-  out->set_step_tokens(spec.step_tokens);
-  out->set_gpu_index(spec.gpu.index);
-  out->set_gpu_bytes(spec.gpu.bytes);
-  out->set_gpu_expert_layers(spec.gpu.expert_layers);
-  out->set_expert_cache_bytes(spec.expert_cache_bytes);
-  out->set_dense_type(spec.dense_type);
-  out->set_member(spec.share.member);
-  out->mutable_parts()->Add(spec.share.parts.begin(), spec.share.parts.end());
-  out->set_divide_all(spec.share.divide_all);
-  out->set_even_out(spec.share.even_out);
-  if (spec.numa_node) out->set_numa_node(*spec.numa_node);
-  out->set_disk_folder(spec.disk_cache.folder);
-  out->set_disk_bytes(spec.disk_cache.bytes);
-  out->set_calibrate(spec.calibrate);
-  out->set_gpu_loop(spec.gpu_loop);
-  out->set_nccl(spec.nccl);
-  out->set_read_weights(spec.read_weights);
-}
-
-Status CheckPlace(int member, int members) {
-  if (member >= 0 && member < members && members <= kMostMembers) return OkStatus();
-  return Invalid("there is no member {} of a group of {}", member, members);
-}
-
-StatusOr<StageSpec> Read(const wire::StageSpec& in) {
-  StageSpec spec{.layers = {in.layers_begin(), in.layers_end()},
-                 .threads = in.threads(),
-                 .pages = in.pages(),
-                 .slots = in.slots(),
-                 .step_tokens = in.step_tokens(),
-                 .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()},
-                 .gpu_loop = in.gpu_loop(),
-                 .nccl = in.nccl(),
-                 .read_weights = in.read_weights(),
-                 .expert_cache_bytes = in.expert_cache_bytes(),
-                 .dense_type = in.dense_type(),
-                 .share = {in.member(), {in.parts().begin(), in.parts().end()}, in.divide_all(), in.even_out()},
-                 .disk_cache = {in.disk_folder(), in.disk_bytes()},
-                 .calibrate = in.calibrate()};
-  if (in.has_numa_node()) spec.numa_node = in.numa_node();
-  ASSIGN_OR_RETURN(spec.precision, ReadEnum("precision", in.precision(), Precision::kFloat));
-  ASSIGN_OR_RETURN(spec.kv_type, ReadEnum("cache type", in.kv_type(), KvType::kFp8));
-  ASSIGN_OR_RETURN(spec.device, ReadEnum("device", in.device(), DeviceKind::kCuda));
-  if (spec.layers.begin < 0 || spec.layers.end <= spec.layers.begin || spec.threads < 1 || spec.pages < 1 ||
-      spec.slots < 1 || spec.step_tokens < 1) {
-    return Invalid("a stage needs layers, threads, pages, slots and room for a token");
-  }
-  RETURN_IF_ERROR(CheckPlace(spec.share.member, spec.share.size()));
-  if (std::ranges::min(spec.share.parts) < 1) return Invalid("a member of a group has no part");
-  if (spec.numa_node.value_or(0) < 0 || spec.disk_cache.bytes < 0 || spec.expert_cache_bytes < 0) {
-    return Invalid("a stage's NUMA node or the size of one of its caches is negative");
-  }
-  return spec;
-}
-
-void Write(const Meeting& meeting, wire::Meeting* out) {
-  out->set_number(meeting.number);
-  out->set_member(meeting.member);
-  for (const GroupAddress& address : meeting.members) {
-    wire::Meeting::Member* entry = out->add_members();
-    entry->set_network(address.network.ToString());
-    entry->set_local(address.local);
-  }
-}
-
-StatusOr<Meeting> Read(const wire::Meeting& in) {
-  RETURN_IF_ERROR(CheckPlace(in.member(), in.members_size()));
-  Meeting meeting{in.number(), in.member()};
-  for (const wire::Meeting::Member& entry : in.members()) {
-    ASSIGN_OR_RETURN(Address network, ParseAddress(entry.network()));
-    meeting.members.push_back({std::move(network), entry.local()});
-  }
-  return meeting;
-}
-
-void Write(const std::vector<Address>& addresses, RepeatedPtrField<std::string>* out) {
-  for (const Address& address : addresses) out->Add(address.ToString());
-}
-
-StatusOr<std::vector<Address>> ReadMembers(const RepeatedPtrField<std::string>& in) {
-  if (in.size() > kMostMembers) return Invalid("a stage has {} members", in.size());
-  std::vector<Address> addresses;
-  for (const std::string& text : in) {
-    ASSIGN_OR_RETURN(addresses.emplace_back(), ParseAddress(text));
-  }
-  return addresses;
-}
 
 void Enclose(const Hello& hello, wire::Envelope& envelope) {
   wire::Hello* out = envelope.mutable_hello();
@@ -148,7 +36,7 @@ void Enclose(const Hello& hello, wire::Envelope& envelope) {
   if (!hello.holding) return;
   out->mutable_holding()->set_digest(hello.holding->digest);
   out->mutable_holding()->set_index(hello.holding->index);
-  Write(hello.holding->spec, out->mutable_holding()->mutable_spec());
+  WriteSpec(hello.holding->spec, out->mutable_holding()->mutable_spec());
 }
 
 StatusOr<PeerMessage> Open(const wire::Hello& in) {
@@ -166,7 +54,7 @@ StatusOr<PeerMessage> Open(const wire::Hello& in) {
   hello.machine = in.machine();
   hello.processor = in.processor();
   if (in.has_holding()) {
-    ASSIGN_OR_RETURN(StageSpec spec, Read(in.holding().spec()));
+    ASSIGN_OR_RETURN(StageSpec spec, ReadSpec(in.holding().spec()));
     hello.holding = {in.holding().digest(), in.holding().index(), std::move(spec)};
   }
   return hello;
@@ -239,15 +127,7 @@ void Enclose(const HeaderRequest& request, wire::Envelope& envelope) {
 
 void Enclose(const HeaderReport& report, wire::Envelope& envelope) {
   WriteStatus(report.status, envelope.mutable_header_report()->mutable_status());
-  Write(report.headers, envelope.mutable_header_report()->mutable_headers());
-}
-
-void Enclose(const ProbeOrder& order, wire::Envelope& envelope) { Write(order.pair, envelope.mutable_probe_order()); }
-
-StatusOr<PeerMessage> Open(const wire::Meeting& in) {
-  if (in.members_size() != 2) return Invalid("a link has two ends, not {}", in.members_size());
-  ASSIGN_OR_RETURN(Meeting pair, Read(in));
-  return ProbeOrder{std::move(pair)};
+  WriteHeaders(report.headers, envelope.mutable_header_report()->mutable_headers());
 }
 
 void Enclose(const ProbeReport& report, wire::Envelope& envelope) {
@@ -264,64 +144,7 @@ StatusOr<PeerMessage> Open(const wire::ProbeReport& in) {
   return ProbeReport{ReadStatus(in.status()), {in.latency_seconds(), in.bytes_per_second()}};
 }
 
-// All that says what is to be held.
-void WriteSubstance(const LoadOrder& order, wire::LoadOrder* out) {
-  out->set_name(order.name);
-  out->set_model(order.model);
-  out->set_fingerprint(order.fingerprint);
-  Write(order.spec, out->mutable_spec());
-  out->mutable_cpus()->Add(order.cpus.begin(), order.cpus.end());
-}
-
-void Write(const LoadOrder& order, wire::LoadOrder* out) {
-  WriteSubstance(order, out);
-  Write(order.headers, out->mutable_headers());
-  out->set_index(order.index);
-  out->set_digest(order.digest);
-  out->set_ticket(order.ticket);
-}
-
-void Enclose(const LoadOrder& order, wire::Envelope& envelope) { Write(order, envelope.mutable_load_order()); }
-
-void Enclose(const FetchOrder& fetch, wire::Envelope& envelope) { Write(fetch.order, envelope.mutable_fetch_order()); }
-
 void Enclose(const Release& release, wire::Envelope& envelope) { envelope.set_release(release.ticket); }
-
-StatusOr<LoadOrder> Read(const wire::LoadOrder& in) {
-  ASSIGN_OR_RETURN(StageSpec spec, Read(in.spec()));
-  return LoadOrder{.name = in.name(),
-                   .model = in.model(),
-                   .fingerprint = in.fingerprint(),
-                   .spec = std::move(spec),
-                   .cpus = {in.cpus().begin(), in.cpus().end()},
-                   .headers = Read(in.headers()),
-                   .index = in.index(),
-                   .digest = in.digest(),
-                   .ticket = in.ticket()};
-}
-
-void Enclose(const LinkOrder& order, wire::Envelope& envelope) {
-  wire::LinkOrder* out = envelope.mutable_link_order();
-  out->set_epoch(order.epoch);
-  Write(order.next, out->mutable_next());
-  Write(order.watched, out->mutable_watched());
-  out->set_nccl_in(order.nccl.in);
-  out->set_nccl_group(order.nccl.group);
-  out->set_nccl_out(order.nccl.out);
-  out->set_stage(order.nccl.stage);
-  if (order.group) Write(*order.group, out->mutable_group());
-}
-
-StatusOr<PeerMessage> Open(const wire::LinkOrder& in) {
-  if (in.stage() < 0) return Invalid("there is no stage {}", in.stage());
-  LinkOrder order{.epoch = in.epoch(), .nccl = {in.nccl_in(), in.nccl_group(), in.nccl_out(), in.stage()}};
-  ASSIGN_OR_RETURN(order.next, ReadMembers(in.next()));
-  ASSIGN_OR_RETURN(order.watched, ReadMembers(in.watched()));
-  if (in.has_group()) {
-    ASSIGN_OR_RETURN(order.group, Read(in.group()));
-  }
-  return order;
-}
 
 void Enclose(const NcclOffer& offer, wire::Envelope& envelope) {
   envelope.mutable_nccl_offer()->set_epoch(offer.epoch);
@@ -331,18 +154,6 @@ void Enclose(const NcclOffer& offer, wire::Envelope& envelope) {
 void Enclose(const Unlink& /*unlink*/, wire::Envelope& envelope) { envelope.set_unlink(true); }
 
 void Enclose(const Leave& /*leave*/, wire::Envelope& envelope) { envelope.set_leave(true); }
-
-void Enclose(const LoopTokens& tokens, wire::Envelope& envelope) {
-  Enclose(StepReport{{tokens.epoch, tokens.id, {{.sampled = tokens.sampled}}}}, envelope);
-  envelope.set_allocated_loop_tokens(envelope.release_step_report());
-}
-
-StatusOr<PeerMessage> OpenLoopTokens(const wire::StepReport& in) {
-  if (in.segments_size() != 1) return Invalid("a loop has one segment, not {}", in.segments_size());
-  ASSIGN_OR_RETURN(PeerMessage report, Open(in));
-  StepResult& result = std::get<StepReport>(report).result;
-  return LoopTokens{result.epoch, result.id, std::move(result.segments.front().sampled)};
-}
 
 void Enclose(const LoopStop& stop, wire::Envelope& envelope) {
   envelope.mutable_loop_stop()->set_epoch(stop.epoch);
@@ -392,12 +203,6 @@ void Enclose(const Dismissal& dismissal, wire::Envelope& envelope) {
 
 std::string_view ClusterVersion() { return CARAVAN_VERSION ", protocol 3"; }
 
-uint64_t DigestOf(const LoadOrder& order) {
-  wire::LoadOrder substance;
-  WriteSubstance(order, &substance);
-  return std::hash<std::string>()(substance.SerializeAsString()) | 1;
-}
-
 Packet Encode(PeerMessage message) {
   wire::Envelope envelope;
   std::visit([&](const auto& content) { Enclose(content, envelope); }, message);
@@ -418,11 +223,11 @@ StatusOr<PeerMessage> Decode(Packet packet) {
       return HeaderRequest{in.header_request().model(),
                            {in.header_request().names().begin(), in.header_request().names().end()}};
     case wire::Envelope::kHeaderReport:
-      return HeaderReport{ReadStatus(in.header_report().status()), Read(in.header_report().headers())};
+      return HeaderReport{ReadStatus(in.header_report().status()), ReadHeaders(in.header_report().headers())};
     case wire::Envelope::kLoadOrder:
-      return Read(in.load_order());
+      return ReadLoadOrder(in.load_order());
     case wire::Envelope::kFetchOrder: {
-      ASSIGN_OR_RETURN(LoadOrder order, Read(in.fetch_order()));
+      ASSIGN_OR_RETURN(LoadOrder order, ReadLoadOrder(in.fetch_order()));
       return FetchOrder{std::move(order)};
     }
     case wire::Envelope::kFetchReport:

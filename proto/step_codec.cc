@@ -206,6 +206,18 @@ StatusOr<PeerMessage> Open(const wire::StepReport& in) {
   return report;
 }
 
+void Enclose(const LoopTokens& tokens, wire::Envelope& envelope) {
+  Enclose(StepReport{{tokens.epoch, tokens.id, {{.sampled = tokens.sampled}}}}, envelope);
+  envelope.set_allocated_loop_tokens(envelope.release_step_report());
+}
+
+StatusOr<PeerMessage> OpenLoopTokens(const wire::StepReport& in) {
+  if (in.segments_size() != 1) return Invalid("a loop has one segment, not {}", in.segments_size());
+  ASSIGN_OR_RETURN(PeerMessage report, Open(in));
+  StepResult& result = std::get<StepReport>(report).result;
+  return LoopTokens{result.epoch, result.id, std::move(result.segments.front().sampled)};
+}
+
 void Enclose(const PackedMasks& masks, wire::Envelope& envelope) {
   wire::PackedMasks* out = envelope.mutable_packed_masks();
   out->set_epoch(masks.epoch);

@@ -5,15 +5,11 @@
 #include <absl/synchronization/mutex.h>
 #include <grpc/support/log.h>
 #include <grpcpp/alarm.h>
-#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/generic/generic_stub.h>
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include <algorithm>
 #include <array>
 #include <deque>
 #include <map>
@@ -25,8 +21,9 @@
 
 #include "base/log.h"
 #include "base/parse.h"
+#include "proto/channel.h"
 #include "proto/gate.h"
-#include "proto/packet_assembler.h"
+#include "proto/pieces.h"
 #include "proto/ticket.h"
 
 namespace caravan {
@@ -34,82 +31,9 @@ namespace {
 
 constexpr char kMethod[] = "/caravan.wire.Cluster/Connect";
 constexpr char kTicketKey[] = "caravan-ticket";
-constexpr size_t kPieceBytes = size_t{1} << 20;
 constexpr size_t kMaxOutboxPieces = size_t{1} << 16;
 
-// For a dial of `address`, or for a server there.
-std::vector<std::pair<const char*, int>> ChannelSettings(const Address& address) {
-  std::vector<std::pair<const char*, int>> settings{
-      {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * kPieceBytes},
-      {GRPC_ARG_MAX_CONCURRENT_STREAMS, 1},
-      {GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1},
-      {GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0},
-      {GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 0},
-      {GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0},
-      {GRPC_ARG_ENABLE_HTTP_PROXY, 0},
-      {GRPC_ARG_ENABLE_RETRIES, 0},
-      // Each dial gets its own socket, so no heartbeat queues behind activations and no dial inherits a back-off.
-      {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
-  };
-  // The kernel reports the end of a peer on this machine. One that is silent has been suspended, as by Ctrl-Z.
-  if (address.IsLoopback()) return settings;
-  settings.emplace_back(GRPC_ARG_KEEPALIVE_TIME_MS, 2'000);
-  settings.emplace_back(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 6'000);
-  settings.emplace_back(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5'000);  // despite its name, how long a dial may take
-  return settings;
-}
-
-std::shared_ptr<grpc::ServerCredentials> TlsForServer(const TlsIdentity& identity) {
-  grpc::SslServerCredentialsOptions options(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
-  options.pem_root_certs = identity.authority;
-  options.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
-  return grpc::SslServerCredentials(options);
-}
-
-// `peer` is numeric.
-std::shared_ptr<grpc::Channel> ChannelTo(const Address& peer, const TlsIdentity& identity) {
-  grpc::ChannelArguments arguments;
-  for (const auto& [key, value] : ChannelSettings(peer)) arguments.SetInt(key, value);
-  const std::string target = (peer.host.find(':') == std::string::npos ? "ipv4:" : "ipv6:") + peer.ToString();
-  if (peer.IsLoopback()) return grpc::CreateCustomChannel(target, grpc::InsecureChannelCredentials(), arguments);
-  arguments.SetSslTargetNameOverride(TlsIdentity::kName);
-  const auto tls = grpc::SslCredentials({identity.authority, identity.key, identity.certificate});
-  return grpc::CreateCustomChannel(target, tls, arguments);
-}
-
 Status AnotherClusters() { return Error(StatusCode::kUnauthenticated, "its credentials are another cluster's"); }
-
-// A slice that owns `buffer`, without copying it.
-template <class Buffer>
-grpc::Slice Adopt(Buffer buffer) {
-  auto* owned = new Buffer(std::move(buffer));
-  return {owned->data(), std::span(*owned).size_bytes(), [](void* self) { delete static_cast<Buffer*>(self); }, owned};
-}
-
-// A small packet is one piece, and so one write to the socket.
-std::vector<grpc::ByteBuffer> CutIntoPieces(Packet packet) {
-  const PacketLengths lengths{packet.envelope.size(), packet.activations.size()};
-  const std::array parts{grpc::Slice(&lengths, sizeof(lengths)), Adopt(std::move(packet.envelope)),
-                         Adopt(std::move(packet.activations))};
-  std::vector<grpc::ByteBuffer> pieces;
-  std::vector<grpc::Slice> slices;
-  size_t room = kPieceBytes;
-  for (const grpc::Slice& part : parts) {
-    for (size_t begin = 0; begin < part.size();) {
-      if (room == 0) {
-        pieces.emplace_back(slices.data(), slices.size());
-        slices.clear();
-        room = kPieceBytes;
-      }
-      const size_t count = std::min(room, part.size() - begin);
-      slices.push_back(part.sub(begin, begin + count));
-      begin += count;
-      room -= count;
-    }
-  }
-  pieces.emplace_back(slices.data(), slices.size());
-  return pieces;
-}
 
 enum class Operation { kAccept, kStart, kRead, kWrite, kFinish };
 
@@ -164,9 +88,9 @@ struct DialledStream final : Stream {
   std::string ticket;
   bool welcomed = false;  // the accepting end's first piece is its answer to the ticket, and is no packet
 
-  Status Failure() const {
+  // Why it was not welcomed.
+  Status Refusal() const {
     Log(LogLevel::kDebug, "gRPC: {}", status.error_message());
-    if (welcomed) return {StatusCode::kUnavailable, "the connection closed"};
     // gRPC has no code for a failed handshake, and passes on OpenSSL's words.
     const bool refused = status.error_code() == grpc::UNAUTHENTICATED ||
                          status.error_message().find("certificate verify failed") != std::string::npos;
@@ -199,10 +123,7 @@ class GrpcTransport final : public Transport {
   // gRPC's own listener has no limit on strangers, and serves either TLS or not. So a Gate accepts for it.
   Status Serve(Descriptor listener) {
     grpc::ServerBuilder builder;
-    for (const auto& [key, value] : ChannelSettings(OwnAddress(listener))) builder.AddChannelArgument(key, value);
-    constexpr auto kFromSocket = grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD;
-    plain_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, grpc::InsecureServerCredentials());
-    tls_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, TlsForServer(credentials_.tls()));
+    intake_ = std::make_unique<Intake>(builder, OwnAddress(listener), credentials_.tls());
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
@@ -212,9 +133,7 @@ class GrpcTransport final : public Transport {
     std::vector<Descriptor> listeners;
     listeners.push_back(std::move(listener));
     ASSIGN_OR_RETURN(gate_, Gate::Open(std::move(listeners), [this](Descriptor socket, bool tls) {
-                       grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
-                       connection.fd = socket.Release();
-                       (tls ? tls_ : plain_)->HandleNewConnection(&connection);
+                       intake_->Hand(std::move(socket), tls);
                        return nullptr;
                      }));
     return OkStatus();
@@ -361,10 +280,12 @@ class GrpcTransport final : public Transport {
 
   std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) {
     auto* dialled = dynamic_cast<DialledStream*>(&stream);
-    if (operation == Operation::kFinish) return Fail(stream, dialled->Failure());
+    if (operation == Operation::kFinish) return Fail(stream, dialled->Refusal());
     if (operation == Operation::kRead) {
-      if (ok) return dialled != nullptr && !dialled->welcomed ? OnAnswer(*dialled) : OnPiece(stream);
-      if (dialled == nullptr) return Fail(stream, {StatusCode::kUnavailable, "the connection closed"});
+      if (dialled == nullptr || dialled->welcomed)
+        return ok ? OnPiece(stream) : Fail(stream, {StatusCode::kUnavailable, "the connection closed"});
+      if (ok) return OnAnswer(*dialled);
+      // gRPC allows this beside no other operation, and before the welcome there is no write.
       dialled->call->Finish(&dialled->status, stream.Begin(Operation::kFinish));
       return std::nullopt;
     }
@@ -392,12 +313,7 @@ class GrpcTransport final : public Transport {
   }
 
   std::optional<Event> OnPiece(Stream& stream) {
-    std::vector<grpc::Slice> slices;
-    Status status = stream.piece.Dump(&slices).ok() ? OkStatus() : Invalid("a message cannot be read");
-    for (const grpc::Slice& slice : slices) {
-      if (status.ok()) status = stream.assembler.Add(std::as_bytes(std::span(slice.begin(), slice.size())));
-    }
-    if (!status.ok()) return Fail(stream, status);
+    if (const Status status = AddPiece(stream.piece, stream.assembler); !status.ok()) return Fail(stream, status);
     ReadNext(stream);
     std::optional<Packet> packet = stream.assembler.Take();
     if (!packet) return std::nullopt;
@@ -411,8 +327,7 @@ class GrpcTransport final : public Transport {
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> plain_;
-  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> tls_;
+  std::unique_ptr<Intake> intake_;
   std::unique_ptr<Gate> gate_;
   Stream::Tag* due_read_ = nullptr;  // only for the thread that calls Next
 
