@@ -1,6 +1,9 @@
 #include "coordinator/plan/partition.h"
 
 #include <algorithm>
+#include <compare>
+#include <queue>
+#include <utility>
 
 namespace caravan {
 namespace {
@@ -11,6 +14,8 @@ struct Candidate {
   int begin;
   int end;
   double cost;
+
+  std::partial_ordering operator<=>(const Candidate&) const = default;
 };
 
 // The best way for the parts up to some part to cover the layers up to some layer.
@@ -27,9 +32,36 @@ Table EmptyTable(int parts, int layers) {
   return table;
 }
 
-void Offer(Table& table, const Candidate& candidate, double cost) {
-  Prefix& prefix = table[candidate.part + 1][candidate.end];
-  if (cost <= prefix.cost) prefix = {cost, candidate.begin};  // on a tie, the earlier parts take more
+// Those that cost no more than the best cut's costliest part and its slack, in order, or none if there is no cut. The
+// cheapest so far always grows by a layer next, so the long ranges, which take longest to cost, are seldom asked about.
+std::vector<Candidate> Affordable(int layers, int parts, const PartCost& cost, double slack) {
+  using Entry = std::pair<double, Candidate>;  // with the cost of the costliest part up to it
+  std::priority_queue<Entry, std::vector<Entry>, std::greater<>> open;
+  Table worst = EmptyTable(parts, layers);
+  // The part's shortest possible range that ends after `passed`.
+  const auto offer = [&](int part, int begin, int passed) {
+    const int later_parts = parts - 1 - part;
+    for (int end = std::max(passed + 1, later_parts == 0 ? layers : 0); end <= layers - later_parts; ++end) {
+      const double own = cost(part, {begin, end});
+      if (own != kImpossible)
+        return open.emplace(std::max(worst[part][begin].cost, own), Candidate{part, begin, end, own});
+    }
+  };
+
+  std::vector<Candidate> candidates;
+  offer(0, 0, 0);
+  while (!open.empty() && open.top().first <= worst[parts][layers].cost * (1 + slack)) {
+    const double so_far = open.top().first;
+    const auto [part, begin, end, own] = candidates.emplace_back(open.top().second);
+    open.pop();
+    offer(part, begin, end);
+    if (worst[part + 1][end].cost != kImpossible) continue;
+    worst[part + 1][end].cost = so_far;
+    if (part + 1 < parts) offer(part + 1, end, end);
+  }
+  if (worst[parts][layers].cost == kImpossible) return {};
+  std::ranges::sort(candidates);
+  return candidates;
 }
 
 }  // namespace
@@ -37,30 +69,15 @@ void Offer(Table& table, const Candidate& candidate, double cost) {
 std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference) {
   const int layers = whole.size();
   const auto layers_of = [&](int begin, int end) { return LayerRange{whole.begin + begin, whole.begin + end}; };
-  std::vector<Candidate> candidates;
-  Table worst = EmptyTable(parts, layers);
-  for (int part = 0; part < parts; ++part) {
-    const int last_end = layers - (parts - 1 - part);
-    for (int begin = part; begin < last_end; ++begin) {
-      const double before = worst[part][begin].cost;
-      if (before == kImpossible) continue;
-      for (int end = part == parts - 1 ? layers : begin + 1; end <= last_end; ++end) {
-        const Candidate candidate{part, begin, end, cost(part, layers_of(begin, end))};
-        if (candidate.cost == kImpossible) continue;
-        Offer(worst, candidate, std::max(before, candidate.cost));
-        candidates.push_back(candidate);
-      }
-    }
-  }
-  const double limit = worst[parts][layers].cost * (1 + preference.slack);
-  if (limit == kImpossible) return {};
+  const auto cost_of = [&](int part, LayerRange own) { return cost(part, layers_of(own.begin, own.end)); };
+  const std::vector<Candidate> candidates = Affordable(layers, parts, cost_of, preference.slack);
+  if (candidates.empty()) return {};
 
   Table sums = EmptyTable(parts, layers);
-  for (const Candidate& candidate : candidates) {
-    if (candidate.cost > limit) continue;
-    const double penalty =
-        preference.penalty ? preference.penalty(candidate.part, layers_of(candidate.begin, candidate.end)) : 0;
-    Offer(sums, candidate, sums[candidate.part][candidate.begin].cost + penalty + candidate.cost * candidate.cost);
+  for (const auto& [part, begin, end, own] : candidates) {
+    const double penalty = preference.penalty ? preference.penalty(part, layers_of(begin, end)) : 0;
+    const double sum = sums[part][begin].cost + penalty + own * own;
+    if (sum <= sums[part + 1][end].cost) sums[part + 1][end] = {sum, begin};  // on a tie, the earlier parts take more
   }
   std::vector<LayerRange> cut(parts);
   for (int part = parts, end = layers; part > 0; --part) {

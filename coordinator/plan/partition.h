@@ -21,7 +21,7 @@ struct Preference {
 };
 
 // The cut into `parts` non-empty ranges whose costliest part costs least, and among those the most even one. Empty if
-// every cut is impossible. Asks for each cost at most once.
+// every cut is impossible. Of two possible ranges with the same start, the longer is taken to cost no less.
 std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference = {});
 
 }  // namespace caravan

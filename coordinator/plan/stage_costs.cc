@@ -1,8 +1,10 @@
 #include "coordinator/plan/stage_costs.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
+#include "base/arithmetic.h"
 #include "model/scratch.h"
 #include "model/slice.h"
 #include "proto/group.h"
@@ -27,19 +29,25 @@ constexpr int64_t kBytesPerPageTableByte = 512;
 // Linux may cache and map a file in huge pages, so a member also holds its peers' bytes around each slice of its own.
 int64_t OverhangBytes(const Layer& layer) {
   constexpr int64_t kHugePage = 2 << 20;
-  std::vector<std::pair<int, int64_t>> pages;  // by file and number
+  std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and the first and end of some of its pages
   int64_t own_bytes = 0;
   ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
     if (weight.empty() || weight.stored_cols != 0) return;
     for (const Extent& extent : {weight.values, ScalesInUse(weight)}) {
       own_bytes += extent.bytes;
-      for (int64_t page = extent.offset / kHugePage;
-           extent.bytes > 0 && page * kHugePage < extent.offset + extent.bytes; ++page)
-        pages.emplace_back(extent.file, page);
+      if (extent.bytes > 0)
+        runs.emplace_back(extent.file, extent.offset / kHugePage, CeilDiv(extent.offset + extent.bytes, kHugePage));
     }
   });
-  std::ranges::sort(pages);
-  return std::max<int64_t>(0, (std::ranges::unique(pages).begin() - pages.begin()) * kHugePage - own_bytes);
+  std::ranges::stable_sort(runs);  // they are nearly in order, which suits a merge
+  int64_t pages = 0;
+  std::pair<int, int64_t> counted{0, 0};  // up to this page of this file
+  for (const auto& [file, first, end] : runs) {
+    counted = std::max(counted, {file, first});
+    pages += std::max<int64_t>(0, end - counted.second);
+    counted.second = std::max(counted.second, end);
+  }
+  return std::max<int64_t>(0, pages * kHugePage - own_bytes);
 }
 
 // What waits to be written, and one more page or slot on its way in.

@@ -27,8 +27,13 @@ TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
   for (int trial = 0; trial < 200; ++trial) {
     double costs[3][kLayers + 1][kLayers + 1];
     for (auto& part : costs) {
-      for (auto& row : part)
-        std::ranges::generate(row, [&] { return random() % 2 == 0 ? kImpossible : random() % 50; });
+      for (auto& row : part) {
+        std::ranges::generate(row, [&] { return random() % 50; });
+        std::ranges::sort(row);
+        for (double& cost : row) {
+          if (random() % 2 == 0) cost = kImpossible;
+        }
+      }
     }
     const auto worst = [&](int a, int b) { return std::max({costs[0][0][a], costs[1][a][b], costs[2][b][kLayers]}); };
     double best = kImpossible;
@@ -38,6 +43,14 @@ TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
     const auto cut = Partition({0, kLayers}, 3, [&](int part, LayerRange r) { return costs[part][r.begin][r.end]; });
     EXPECT_EQ(cut.empty() ? kImpossible : worst(cut[0].end, cut[1].end), best) << trial;
   }
+}
+
+TEST(Partition, AsksAboutLongRangesOnlyForTheLastPart) {
+  const auto cost = [](int part, LayerRange own) {
+    EXPECT_TRUE(part == 15 || own.size() <= 7);
+    return own.size();
+  };
+  for (const LayerRange own : Partition({0, 96}, 16, cost)) EXPECT_EQ(own.size(), 6);
 }
 
 TEST(Planner, TheExamplesForKimiFitWithTheWholeContext) {
