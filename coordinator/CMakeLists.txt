@@ -36,6 +36,7 @@ add_subdirectory(text)
 
 caravan_library(coordinator
   SOURCES
+    attended_crew.cc
     cluster_status.cc
     coordinator.cc
     deployment.cc

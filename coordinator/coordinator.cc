@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "coordinator/attended_crew.h"
 #include "coordinator/mask_sender.h"
 #include "coordinator/schedule/draft_relay.h"
 #include "coordinator/schedule/scheduler.h"
@@ -96,8 +97,9 @@ class Driver final : public Coordinator, private Supervisor::Client {
         hashes_pages_(!config.cache_dir.empty()),
         transport_(std::move(reception.transport)),
         secret_file_(std::move(reception.secret_file)),
+        crew_(options.crew, *transport_),
         supervisor_(*this, *transport_, Deployment::Of(checkpoint, std::move(reception.headers)), config, plan,
-                    {options.patience, options.crew, options.recovers, options.weigh_links}),
+                    {options.patience, crew_.get(), options.recovers, options.weigh_links}),
         status_(StartingStatus(WithDenseType(checkpoint.model(), config.dense_type), plan)),
         masks_(*transport_) {
     status_.prefix_cache = config.prefix_cache;
@@ -212,7 +214,7 @@ class Driver final : public Coordinator, private Supervisor::Client {
   void Serve(const std::stop_token& stop) {
     Clock::time_point tick_due = Clock::now();
     for (bool done = false; !done;) {
-      std::optional<Transport::Event> event = transport_->Next(tick_due);
+      std::optional<Transport::Event> event = crew_.Next(tick_due);
       std::unique_lock lock(mutex_);
       if (event) supervisor_.Handle(*std::move(event));
       if (Clock::now() >= tick_due) {
@@ -309,6 +311,7 @@ class Driver final : public Coordinator, private Supervisor::Client {
   const bool hashes_pages_;
   const std::unique_ptr<Transport> transport_;
   const SecretFile secret_file_;  // removed while the port is still ours
+  AttendedCrew crew_;
   std::mutex collecting_;
 
   mutable std::mutex mutex_;

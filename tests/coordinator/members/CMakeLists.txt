@@ -1,1 +1,1 @@
-caravan_test(supervisor SOURCES fake_fleet.cc supervisor_test.cc USES caravan_coordinator)
+caravan_test(supervisor SOURCES attended_crew_test.cc fake_fleet.cc supervisor_test.cc USES caravan_coordinator)
