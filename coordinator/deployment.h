@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,7 @@ struct Deployment {
   uint64_t fingerprint = 0;
   int vocabulary = 0;
   bool recurrent = false;
+  std::set<int> routed_layers;
   std::vector<FileHeader> headers;  // for the files that a worker may lack
 };
 

@@ -312,7 +312,7 @@ void Supervisor::TellLosses() {
     tenures.push_back(holder.tenure);
   }
   SchedulerLimits limits = deployment_.LimitsOf(config_, lineup_.plan);
-  limits.rounding = RoundingOf(workers);
+  limits.rounding = RoundingOf(workers, deployment_.routed_layers);
   if (lineup_.digests != linked_digests_ || limits.rounding != linked_rounding_) {
     client_.Adopt(limits);
   } else {

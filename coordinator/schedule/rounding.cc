@@ -10,7 +10,7 @@
 
 namespace caravan {
 
-uint64_t RoundingOf(std::span<const WorkerArithmetic> workers) {
+uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<int>& routed_layers) {
   std::map<int, std::string> layers;
   for (const auto& [spec, processor] : workers) {
     const GroupShare& share = spec.share;
@@ -18,11 +18,10 @@ uint64_t RoundingOf(std::span<const WorkerArithmetic> workers) {
         fmt::format("{} {} {} {} {} {} {} {};", processor, fmt::join(share.parts, ":"), share.divide_all,
                     share.even_out, static_cast<int>(spec.kv_type), static_cast<int>(spec.precision), spec.dense_type,
                     static_cast<int>(spec.device));
-    // Which of a hybrid stage's experts are on its GPU does depend on its first layer.
-    const bool hybrid = spec.device == DeviceKind::kCuda && spec.gpu.expert_layers < spec.layers.size();
-    for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) {
+    for (int layer = spec.layers.begin, routed = 0; layer < spec.layers.end; ++layer) {
       layers[layer] += worker;
-      if (hybrid) layers[layer] += fmt::format("{} from {};", spec.gpu.expert_layers, spec.layers.begin);
+      if (spec.device == DeviceKind::kCuda && routed_layers.contains(layer) && ++routed > spec.gpu.expert_layers)
+        layers[layer] += "experts in RAM;";
     }
   }
   std::string text;

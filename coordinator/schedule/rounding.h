@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <span>
 #include <string>
 
@@ -10,10 +11,11 @@ namespace caravan {
 
 struct WorkerArithmetic {
   StageSpec spec;
-  std::string processor;  // its instruction set, and its kind of GPU if it uses one
+  std::string processor;  // its instruction set
 };
 
 // A hash of all that decides how a plan's workers, given in order, round. Where the layers are cut does not.
-uint64_t RoundingOf(std::span<const WorkerArithmetic> workers);
+// `routed_layers` are those of the model that have routed experts.
+uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<int>& routed_layers);
 
 }  // namespace caravan

@@ -241,11 +241,27 @@ TEST_P(PromptCache, TheDraftModelIsNotShownWhatKeepsOutOfIt) {
 
 TEST(Rounding, DependsOnWhatComputesEachLayerAndNotOnTheCuts) {
   const auto of = [](int cut, const std::string& first, const std::string& second) {
-    return RoundingOf(std::vector<WorkerArithmetic>{{{.layers = {0, cut}}, first}, {{.layers = {cut, 8}}, second}});
+    return RoundingOf(std::vector<WorkerArithmetic>{{{.layers = {0, cut}}, first}, {{.layers = {cut, 8}}, second}}, {});
   };
   EXPECT_EQ(of(3, "avx2", "avx2"), of(5, "avx2", "avx2"));
   EXPECT_NE(of(3, "avx2", "avx2"), of(3, "avx512", "avx2"));
   EXPECT_NE(of(3, "avx512", "avx2"), of(5, "avx512", "avx2"));
+}
+
+TEST(Rounding, OnGpusDependsOnWhereEachLayersExpertsAre) {
+  const auto of = [](const std::set<int>& routed, int cut, int first_expert_layers, int second_expert_layers) {
+    const auto on_gpu = [](LayerRange layers, int expert_layers) {
+      return WorkerArithmetic{{.layers = layers, .device = DeviceKind::kCuda, .gpu = {.expert_layers = expert_layers}}};
+    };
+    return RoundingOf(std::vector{on_gpu({0, cut}, first_expert_layers), on_gpu({cut, 6}, second_expert_layers)},
+                      routed);
+  };
+  EXPECT_EQ(of({}, 2, 0, 0), of({}, 4, 0, 0));
+  const std::set<int> all_but_the_first{1, 2, 3, 4, 5};
+  EXPECT_EQ(of(all_but_the_first, 2, 1, 4), of(all_but_the_first, 4, 3, 2));
+  EXPECT_EQ(of(all_but_the_first, 2, 0, 0), of(all_but_the_first, 4, 0, 0));
+  EXPECT_NE(of(all_but_the_first, 4, 2, 2), of(all_but_the_first, 4, 3, 2));
+  EXPECT_NE(of(all_but_the_first, 2, 1, 1), of(all_but_the_first, 4, 1, 1));
 }
 
 }  // namespace
