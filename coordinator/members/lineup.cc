@@ -45,8 +45,4 @@ LinkOrder Lineup::LinkOrderFor(size_t place, const Roster& roster, Epoch epoch, 
   return order;
 }
 
-bool Lineup::UsesMachineOf(const NodeConfig& node) const {
-  return std::ranges::count(muster.config.nodes, node.host, &NodeConfig::host) > 0;
-}
-
 }  // namespace caravan

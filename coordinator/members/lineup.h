@@ -29,9 +29,6 @@ struct Lineup {
   // Whom a worker is to reach. Members of one node share memory. Every seat must be taken.
   LinkOrder LinkOrderFor(size_t place, const Roster& roster, Epoch epoch, uint64_t meeting) const;
 
-  // Whether any of its workers is on the machine of `node`, as far as the cluster file tells.
-  bool UsesMachineOf(const NodeConfig& node) const;
-
   Muster muster;
   Plan plan;
   std::vector<SeatId> seats;      // one for each of plan.workers

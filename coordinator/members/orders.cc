@@ -1,8 +1,7 @@
 #include "coordinator/members/orders.h"
 
 #include <algorithm>
-#include <set>
-#include <string>
+#include <vector>
 
 #include "base/log.h"
 #include "base/size.h"
@@ -22,62 +21,77 @@ void WarnIfShort(const Seat& seat, const PlannedWorker& planned) {
   }
 }
 
-// The plan whose part the seat is to hold now, if any.
-const Lineup* LineupFor(const SeatId& id, const Lineup& current, const Lineup* next) {
-  if (current.Has(id)) return &current;
-  return next != nullptr && MayLoadEarly(id, current, *next) ? next : nullptr;
+// A pool's members each have a `host` of their own, so only their addresses tell.
+bool ShareMachine(const Seat& a, const Seat& b) {
+  return a.node.host == b.node.host ||
+         (a.IsTaken() && b.IsTaken() && a.holder.hello.address.host == b.holder.hello.address.host);
 }
 
-}  // namespace
+// The seats of `lineup` that are on the machine of `seat`.
+std::vector<const Seat*> Neighbours(const Roster& roster, const Lineup& lineup, const Seat& seat) {
+  std::vector<const Seat*> neighbours;
+  for (const SeatId& id : lineup.seats) {
+    if (ShareMachine(roster.at(id), seat)) neighbours.push_back(&roster.at(id));
+  }
+  return neighbours;
+}
 
-bool MayLoadEarly(const SeatId& id, const Lineup& current, const Lineup& next) {
-  const std::optional<size_t> place = next.PlaceOf(id);
-  if (!place || current.Has(id)) return false;
-  const NodeConfig& node = NodeOf(next.muster.config, next.plan.workers[*place]);
-  if (!current.UsesMachineOf(node)) return true;
+// Whether a worker that `current` has no part for can load its part of `next` while `current` serves.
+bool MayLoadEarly(const Roster& roster, const Seat& seat, const Lineup& current, const Lineup& next) {
+  if (!next.Has(seat.id) || current.Has(seat.id)) return false;
+  const std::vector<const Seat*> neighbours = Neighbours(roster, current, seat);
+  if (neighbours.empty()) return true;
 
   // A node that states no memory has taken all that the machine had to spare, and so has a worker of its GPU.
-  const auto takes_all = [&](const NodeConfig& other) { return other.host == node.host && !other.memory_bytes; };
-  if (takes_all(node) || std::ranges::any_of(current.muster.config.nodes, takes_all)) return false;
+  const auto takes_all = [](const Seat* other) { return !other->node.memory_bytes; };
+  if (takes_all(&seat) || std::ranges::any_of(neighbours, takes_all)) return false;
   int64_t bytes = 0;
   for (const Lineup* lineup : {&current, &next}) {
     for (size_t i = 0; i < lineup->seats.size(); ++i) {
-      if (lineup->seats[i].node != id.node || (lineup == &next && current.Has(lineup->seats[i]))) continue;
+      if (lineup->seats[i].node != seat.id.node || (lineup == &next && current.Has(lineup->seats[i]))) continue;
       if (lineup->plan.workers[i].gpu_bytes > 0) return false;
       bytes += lineup->plan.workers[i].planned_bytes;
     }
   }
-  return bytes <= node.memory_bytes;
+  return bytes <= seat.node.memory_bytes;
 }
+
+// The plan whose part the seat is to hold now, if any.
+const Lineup* LineupFor(const Roster& roster, const Seat& seat, const Lineup& current, const Lineup* next) {
+  if (current.Has(seat.id)) return &current;
+  return next != nullptr && MayLoadEarly(roster, seat, current, *next) ? next : nullptr;
+}
+
+}  // namespace
 
 bool IsPrepared(const Roster& roster, const Lineup& current, const Lineup& next) {
   return std::ranges::all_of(next.seats, [&](const SeatId& id) {
     const Holder& holder = roster.at(id).holder;
     const uint64_t digest = next.DigestFor(id);
-    if (MayLoadEarly(id, current, next)) return holder.digest == digest && holder.phase == Phase::kLoaded;
+    if (MayLoadEarly(roster, roster.at(id), current, next))
+      return holder.digest == digest && holder.phase == Phase::kLoaded;
     return holder.digest == digest || (holder.fetch_digest == digest && holder.fetch_ticket == 0);
   });
 }
 
 void Orders::Pursue(const Lineup& current, const Lineup* next) {
-  std::set<std::string> crowded;  // the hosts on which a worker has yet to release
+  std::vector<const Seat*> releasing;
   for (Seat& seat : roster_.seats()) {
     Holder& holder = seat.holder;
-    const Lineup* lineup = LineupFor(seat.id, current, next);
+    const Lineup* lineup = LineupFor(roster_, seat, current, next);
     // One that has a machine to itself keeps what it has for as long as a plan may come back to it.
-    const bool may_keep = lineup != nullptr ? holder.digest == lineup->DigestFor(seat.id)
-                                            : (seat.wanted || seat.needed) && !current.UsesMachineOf(seat.node);
+    const bool may_keep = lineup != nullptr
+                              ? holder.digest == lineup->DigestFor(seat.id)
+                              : (seat.wanted || seat.needed) && Neighbours(roster_, current, seat).empty();
     if (holder.digest != 0 && !may_keep) Unload(holder);
-    if (holder.phase == Phase::kReleasing) crowded.insert(seat.node.host);
+    if (holder.phase == Phase::kReleasing) releasing.push_back(&seat);
   }
   for (Seat& seat : roster_.seats()) {
     Holder& holder = seat.holder;
     if (!seat.IsTaken()) continue;
-    const Lineup* lineup = LineupFor(seat.id, current, next);
-    if (lineup != nullptr && holder.phase == Phase::kIdle &&
-        (holder.digest != 0 || !crowded.contains(seat.node.host))) {
-      Load(seat, *lineup);
-    }
+    const Lineup* lineup = LineupFor(roster_, seat, current, next);
+    const bool crowded = std::ranges::any_of(releasing, [&](const Seat* other) { return ShareMachine(*other, seat); });
+    if (lineup != nullptr && holder.phase == Phase::kIdle && (holder.digest != 0 || !crowded)) Load(seat, *lineup);
     const uint64_t coming = next == nullptr || lineup == next ? 0 : next->DigestFor(seat.id);
     if (coming != 0) {
       if (coming != holder.digest && coming != holder.fetch_digest) Fetch(seat, *next);

@@ -10,9 +10,6 @@
 
 namespace caravan {
 
-// Whether a worker that `current` has no part for can load its part of `next` while `current` serves.
-bool MayLoadEarly(const SeatId& id, const Lineup& current, const Lineup& next);
-
 // Whether every worker of `next` has its files, and those that may load early have loaded.
 bool IsPrepared(const Roster& roster, const Lineup& current, const Lineup& next);
 

@@ -36,7 +36,7 @@ FakeWorker& FakeFleet::Add(const std::string& node, std::optional<int> index) {
                                            .pid = number,
                                            .memory_bytes = kFakeLayers,
                                            .cores = 1,
-                                           .address = {"127.0.0.1", number},
+                                           .address = {node, number},
                                            .instance = numbers_}});
 }
 
@@ -187,7 +187,7 @@ void FakeFleet::Hold(FakeWorker& worker, const LoadOrder& order) {
     if (other->hello.node == worker.hello.node && other->held && is_seated(*other))
       bytes += SizeOf(other->held->spec.layers);
   }
-  EXPECT_LE(bytes, FindNode(config_.nodes, worker.hello.node)->memory_bytes) << worker.hello.node;
+  EXPECT_LE(bytes, FindNode(config_.nodes, worker.hello.node)->memory_bytes.value_or(kFakeLayers)) << worker.hello.node;
 }
 
 void FakeFleet::Link(FakeWorker& worker, const LinkOrder& order) {
@@ -225,7 +225,8 @@ StatusOr<Plan> FakeFleet::PlanFor(const Muster& muster, const Plan* current, con
   for (int i = 0; const NodeConfig& node : muster.config.nodes) {
     const LayerRange layers = part({0, kFakeLayers}, i++, std::ssize(muster.config.nodes));
     const int workers = node.workers.value_or(1);
-    if (SizeOf(layers) > node.memory_bytes) return Error(StatusCode::kResourceExhausted, "it does not fit");
+    if (SizeOf(layers) > node.memory_bytes.value_or(kFakeLayers))
+      return Error(StatusCode::kResourceExhausted, "it does not fit");
     if (SizeOf(layers) < workers) return Invalid("there are more stages than layers");
     for (int index = 0; index < workers; ++index) {
       const StageSpec spec{.layers = part(layers, index, workers), .pages = 1, .step_tokens = 1};

@@ -204,6 +204,22 @@ TEST_F(Supervising, ANewcomerWithItsOwnMemoryLoadsWhileTheOldPlanServes) {
   EXPECT_EQ(newcomer.loads, 1);
 }
 
+TEST_F(Supervising, MembersOfAPoolOnOneMachineNeverHoldTwoPlansAtOnce) {
+  NodeConfig pool = External("p*");
+  pool.memory_bytes.reset();
+  for (uint32_t seed = 0; seed < 8; ++seed) {
+    FakeFleet fleet({pool}, {}, seed);
+    fleet.Add("p1");
+    ASSERT_TRUE(fleet.Serves("p1-0"));
+    FakeWorker& newcomer = fleet.Add("p2");
+    newcomer.hello.address.host = fleet.Worker("p1").hello.address.host;
+    ASSERT_TRUE(fleet.RunUntil([&] { return newcomer.held.has_value(); }));
+    const std::optional<LoadOrder>& other = fleet.Worker("p1").held;
+    EXPECT_TRUE(!other || other->spec.layers.end == newcomer.held->spec.layers.begin) << seed;
+    ASSERT_TRUE(fleet.Serves("p1-0 p2-0"));
+  }
+}
+
 TEST_F(Supervising, AChangeThatFailsOnItsWayGoesBack) {
   FakeFleet fleet({Node("a"), Node("b"), Node("c")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
