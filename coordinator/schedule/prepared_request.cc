@@ -9,7 +9,7 @@ namespace caravan {
 
 PreparedRequest::PreparedRequest(Request given, bool hash_pages) : request(std::move(given)) {
   if (hash_pages && request.use_cache) ExtendPageKeys(request.prompt, page_keys);
-  if (!request.sampling.HasPenalties()) return;
+  if (request.sampling.repetition_penalty == 1) return;  // the other penalties count only the output
   std::vector<TokenId> tokens = request.prompt;
   std::ranges::sort(tokens);
   for (const TokenId token : tokens) {

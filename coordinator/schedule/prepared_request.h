@@ -13,7 +13,7 @@ struct PreparedRequest {
   PreparedRequest(Request given, bool hash_pages = false);  // NOLINT(google-explicit-constructor)
 
   Request request;
-  std::vector<SeenToken> seen;  // the prompt's tokens in ascending order, if there are penalties
+  std::vector<SeenToken> seen;  // the prompt's tokens in ascending order, if it has a repetition penalty
   std::vector<CacheKey> page_keys;
 };
 

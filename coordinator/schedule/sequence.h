@@ -113,7 +113,7 @@ class Sequence {
   bool score_prompt_;
   bool use_cache_;
   std::vector<int> turn_ends_;
-  std::vector<SeenToken> seen_;  // every known token in ascending order, if there are penalties
+  std::vector<SeenToken> seen_;  // the known tokens that its penalties apply to, in ascending order
 
   std::vector<TokenId> guesses_;
   std::deque<Point> points_;          // after the known tokens, then after each guess; none without a constraint

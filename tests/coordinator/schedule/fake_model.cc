@@ -78,7 +78,7 @@ Update Expected(const Request& request, const SchedulerLimits& limits) {
   const auto compute = [&](TokenId token, int times) {
     output = token;
     for (Memory& stage : stages) output = stage.Advance(output, limits.recurrent);
-    if (request.sampling.HasPenalties()) seen[token] += times;
+    if (times > 0 ? request.sampling.HasPenalties() : request.sampling.repetition_penalty != 1) seen[token] += times;
   };
   Update all;
   for (size_t i = 0; i < request.prompt.size(); ++i) {

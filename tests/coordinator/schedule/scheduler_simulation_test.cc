@@ -127,6 +127,7 @@ class Simulation {
     Request request{.prompt = RandomPrompt(),
                     .max_new_tokens = OneIn(8) ? 0 : Between(1, crowded_ ? 200 : 60),
                     .sampling = {.temperature = 0.05F * static_cast<float>(Between(0, 4)),
+                                 .repetition_penalty = OneIn(8) ? 2.0F : 1.0F,
                                  .frequency_penalty = OneIn(4) ? 1.0F : 0.0F,
                                  .seed = random_(),
                                  .report_logits = !limits_.gpu_loop || OneIn(3)},
