@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import CARAVAN, PATIENCE, SKIPPED, Cluster, serving, write_cluster_file
+from conftest import CARAVAN, PATIENCE, SKIPPED, Cluster, serve, serving, write_cluster_file
 
 CLONE_NEWNET = 0x40000000
 CLUSTER_PORT = 7400
@@ -102,6 +102,12 @@ def is_admitted(door, credentials, over_tls):
 
 def table(name):
     return [line.split() for line in Path("/proc/thread-self/net", name).read_text().splitlines()[1:]]
+
+
+def test_by_default_everything_listens_on_loopback(tmp_path, tiny_model):
+    with own_network(), serve(tmp_path, tiny_model, "--workers-per-stage", "2", "--device", "cpu"):
+        hosts = [row[1].split(":")[0] for row in table("tcp") + table("tcp6") if row[3] == "0A"]
+    assert hosts == ["0100007F"] * 6  # the API, the coordinator, and two for each worker
 
 
 @pytest.fixture(scope="module", params=["127.0.0.1", REMOTE, "fd77::1"])
