@@ -2,21 +2,38 @@
 
 #include <dlfcn.h>
 
+#include <cstdlib>
+
 namespace caravan::nccl {
 namespace {
 
-// The first that can abort several communicators at once.
-constexpr int kOldestVersion = NCCL_VERSION(2, 22, 0);
+// Before it, making a communicator that does not block races with the end of a call on another, and an abort can hang.
+constexpr int kOldestVersion = NCCL_VERSION(2, 26, 0);
 
 Status Unusable(std::string_view cause) {
   return Error(
       StatusCode::kFailedPrecondition,
-      "`gpu_link: nccl` needs NCCL 2.22 or later, but {}; install it where the loader looks (LD_LIBRARY_PATH), "
+      "`gpu_link: nccl` needs NCCL 2.26 or later, but {}; install it where the loader looks (LD_LIBRARY_PATH), "
       "or use `gpu_link: grpc`",
       cause);
 }
 
+// NCCL lets its variables override what a program asks for.
+Status CheckVariables() {
+  const auto refuse = [](std::string_view name, std::string_view harm) {
+    return Error(StatusCode::kFailedPrecondition, "with {} set, {}; unset it, or use `gpu_link: grpc`", name, harm);
+  };
+  if (std::getenv("NCCL_COMM_ID") != nullptr) {
+    return refuse("NCCL_COMM_ID", "all of the cluster's NCCL communicators would meet at one address");
+  }
+  if (const char* blocking = std::getenv("NCCL_COMM_BLOCKING"); blocking != nullptr && blocking == std::string("1")) {
+    return refuse("NCCL_COMM_BLOCKING", "NCCL would wait for a lost worker for ever");
+  }
+  return OkStatus();
+}
+
 StatusOr<Library> Load() {
+  RETURN_IF_ERROR(CheckVariables());
   void* const handle = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) return Unusable(fmt::format("it cannot be loaded ({})", dlerror()));
   Status status;

@@ -158,13 +158,20 @@ TEST_F(FakeNcclWorkers, AKilledMemberIsReplacedOverNewCommunicators) {
   }
 }
 
+TEST_F(FakeNcclWorkers, AVariableThatWouldMakeNcclHangIsRefused) {
+  environment_.Set("NCCL_COMM_BLOCKING", "1");
+  EXPECT_THAT(NewCluster("nn", 1)->Start(), FailsWith("with NCCL_COMM_BLOCKING set"));
+  environment_.Set("NCCL_COMM_ID", "127.0.0.1:1");
+  EXPECT_THAT(NewCluster("nn", 1)->Start(), FailsWith("with NCCL_COMM_ID set"));
+}
+
 TEST_F(FakeNcclWorkers, ALibraryThatIsTooOldOrDoesNotLoadIsOneClearError) {
-  environment_.Set("FAKE_NCCL_VERSION", "21805");
-  EXPECT_THAT(NewCluster("nn", 1)->Start(), FailsWith("`gpu_link: nccl` needs NCCL 2.22 or later, but this is 2.18"));
+  environment_.Set("FAKE_NCCL_VERSION", "22501");
+  EXPECT_THAT(NewCluster("nn", 1)->Start(), FailsWith("`gpu_link: nccl` needs NCCL 2.26 or later, but this is 2.25"));
 
   std::ofstream(folder_ / "libnccl.so.2") << "not a library";
   LookFirstIn(folder_.path());
-  EXPECT_THAT(NewCluster("nn", 1)->Start(), FailsWith("needs NCCL 2.22 or later, but it cannot be loaded"));
+  EXPECT_THAT(NewCluster("nn", 1)->Start(), FailsWith("needs NCCL 2.26 or later, but it cannot be loaded"));
   EXPECT_OK(NewCluster("--", 1)->Start());
 }
 
