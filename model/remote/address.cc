@@ -15,7 +15,10 @@ namespace caravan {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 
+constexpr const char* kHubSite = "https://huggingface.co";
+constexpr std::string_view kShortForm = "hf://";
 constexpr int64_t kMaxListingBytes = 64 << 20;
 constexpr int64_t kMaxSmallFileBytes = 4096;
 constexpr size_t kCommitDigits = 40;
@@ -57,7 +60,7 @@ struct Environment {
     const fs::path home = folder("HF_HOME", Variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
     env.cache = home / "caravan" / "v1";
     env.hub_cache = folder("HF_HUB_CACHE", home / "hub");
-    env.hub.url = Trimmed(Variable("HF_ENDPOINT", "https://huggingface.co"));
+    env.hub.url = Trimmed(Variable("HF_ENDPOINT", kHubSite));
     while (env.hub.url.ends_with('/')) env.hub.url.pop_back();
     const fs::path token_file = folder("HF_TOKEN_PATH", home / "token");
     env.hub.token = Trimmed(Variable("HF_TOKEN", ReadWord(token_file)));
@@ -74,15 +77,41 @@ struct Environment {
   Resource hub;
 };
 
-struct HubAddress {
-  std::string owner, repository, revision, path;
+// The hub keeps its own revisions under these names, whose slashes need no escaping.
+std::string TakeRevision(std::string_view& text) {
+  std::string revision;
+  for (const std::string_view prefix : {"refs/pr/", "refs/convert/"}) {
+    if (revision.empty() && text.starts_with(prefix)) revision = prefix;
+  }
+  text.remove_prefix(revision.size());
+  revision += Unescape(TakeUpTo(text, '/'));
+  return revision.empty() ? "main" : revision;
+}
 
-  // OWNER/REPO[@REVISION][/PATH]
+// Whether a path on the hub leads to something other than a model.
+bool IsOtherKind(std::string_view path) {
+  const std::string_view kind = TakeUpTo(path, '/');
+  return kind == "datasets" || kind == "spaces" || kind == "kernels" || kind == "buckets";
+}
+
+// Of the address of a model's page or file. A mirror stands in for the hub's own sites too.
+std::optional<std::string_view> WebPathOnHub(const Environment& env, std::string_view address) {
+  for (const std::string& site : {env.hub.url + "/", kHubSite + "/"s, "https://hf.co/"s}) {
+    if (address.starts_with(site) && !IsOtherKind(address.substr(site.size()))) return address.substr(site.size());
+  }
+  return std::nullopt;
+}
+
+struct HubAddress {
+  std::string owner, repository, revision = "main", path;
+
+  // [models/]OWNER/REPO[@REVISION][/PATH]
   static HubAddress FromShortForm(std::string_view text) {
+    if (text.starts_with("models/")) TakeUpTo(text, '/');
     HubAddress address{.owner = std::string(TakeUpTo(text, '/'))};
-    std::string_view revision = TakeUpTo(text, '/');
-    address.repository = TakeUpTo(revision, '@');
-    address.revision = revision.empty() ? "main" : Unescape(revision);
+    const bool has_revision = text.find('@') < text.find('/');
+    address.repository = TakeUpTo(text, has_revision ? '@' : '/');
+    if (has_revision) address.revision = TakeRevision(text);
     address.path = text;
     return address;
   }
@@ -90,10 +119,11 @@ struct HubAddress {
   // OWNER/REPO[/resolve|blob|tree/REVISION[/PATH]][?QUERY]
   static HubAddress FromWebPath(std::string_view text) {
     text = text.substr(0, text.find_first_of("?#"));
-    const std::string_view owner = TakeUpTo(text, '/'), repository = TakeUpTo(text, '/');
+    HubAddress address{.owner = std::string(TakeUpTo(text, '/')), .repository = std::string(TakeUpTo(text, '/'))};
     TakeUpTo(text, '/');
-    const std::string_view revision = TakeUpTo(text, '/');
-    return FromShortForm(fmt::format("{}/{}@{}/{}", owner, repository, revision, Unescape(text)));
+    address.revision = TakeRevision(text);
+    address.path = Unescape(text);
+    return address;
   }
 
   bool IsValid() const {
@@ -264,11 +294,15 @@ StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url, 
 
 StatusOr<RemotePath> OpenAddress(std::string_view address, const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(const Environment env, Environment::Read());
-  constexpr std::string_view kShortForm = "hf://";
-  if (address.starts_with(kShortForm))
-    return OpenOnHub(env, HubAddress::FromShortForm(address.substr(kShortForm.size())), address, progress);
-  if (address.starts_with(env.hub.url + "/"))
-    return OpenOnHub(env, HubAddress::FromWebPath(address.substr(env.hub.url.size() + 1)), address, progress);
+  if (address.starts_with(kShortForm)) {
+    const std::string_view path = address.substr(kShortForm.size());
+    if (!IsOtherKind(path)) return OpenOnHub(env, HubAddress::FromShortForm(path), address, progress);
+    return Invalid("{} is not a model's repository; for a public file there, give its https:// download address",
+                   Redacted(address));
+  }
+  if (const std::optional<std::string_view> path = WebPathOnHub(env, address)) {
+    return OpenOnHub(env, HubAddress::FromWebPath(*path), address, progress);
+  }
   if (address.starts_with("https://") || address.starts_with("http://")) return OpenOnServer(env, address, progress);
   return Invalid("{}: a model's address starts with hf:// or https://", Redacted(address));
 }
@@ -282,7 +316,7 @@ StatusOr<std::vector<std::string>> VariablesFor(std::string_view address) {
   ASSIGN_OR_RETURN(const Environment env, Environment::Read());
   std::vector<std::string> variables;
   if (env.hub.offline) variables.emplace_back("HF_HUB_OFFLINE=1");
-  if (!address.starts_with("hf://") && !address.starts_with(env.hub.url + "/")) return variables;
+  if (!address.starts_with(kShortForm) && !WebPathOnHub(env, address)) return variables;
   if (env.hub.token.empty() && Variable("HF_ENDPOINT").empty()) return variables;
   // The hub and its token travel together, since the node's own may be another hub's. A space says that there is no
   // token, where an empty value would leave the node's token file in force.

@@ -133,17 +133,6 @@ StatusOr<PartialFile::Lease> PartialFile::Take(ByteRange range, Effort& effort) 
   return lease;
 }
 
-Status PartialFile::AdoptPrefix() const {
-  const fs::path folder = target_.parent_path() / ".partial" / ShortHash(target_.filename().native());
-  const fs::path prefix = folder / ShortHash(fmt::format("{} {}", version_.size, version_.tag));
-  if (!FileExists(prefix)) return OkStatus();
-  ASSIGN_OR_RETURN(const File lock, Lock());
-  if (SizeOf(prefix) > std::max(Inspect().held.bytes(), kPageBytes)) RETURN_IF_ERROR(StartOver(lock, prefix).status());
-  std::error_code ignored;
-  fs::remove_all(folder, ignored);
-  return OkStatus();
-}
-
 Status PartialFile::Publish() const {
   ASSIGN_OR_RETURN(const File lock, Lock());
   const Contents contents = Inspect();
@@ -169,20 +158,12 @@ StatusOr<File> PartialFile::Lock() const {
   return lock;
 }
 
-StatusOr<File> PartialFile::StartOver(const File& lock, const fs::path& prefix) const {
+StatusOr<File> PartialFile::StartOver(const File& lock) const {
   RemoveBytes();
   std::random_device random;
   const std::string name = fmt::format("bytes-{:08x}{:08x}", random(), random());
   RETURN_IF_ERROR(lock.WriteAt(0, name));
-  Contents contents{.path = folder_ / name};
-  if (!prefix.empty()) {
-    ASSIGN_OR_RETURN(const File earlier, File::OpenToWrite(prefix));
-    RETURN_IF_ERROR(earlier.PublishAs(contents.path));
-    contents.held = RangeSet({{0, std::min(SizeOf(contents.path), version_.size) / kPageBytes * kPageBytes}});
-    contents.start.resize(kStartBytes);
-    RETURN_IF_ERROR(earlier.ReadAt(0, contents.start));
-    RETURN_IF_ERROR(earlier.WriteAt(0, std::string(kStartBytes, 0)));
-  }
+  const Contents contents{.path = folder_ / name};
   ASSIGN_OR_RETURN(File file, File::OpenToWrite(contents.path));
   RETURN_IF_ERROR(file.Truncate(version_.size));
   RETURN_IF_ERROR(Save(contents));

@@ -76,9 +76,6 @@ class PartialFile {
   // Waits for the leases that overlap `range`, while `effort` goes on. The lease must not outlive this object.
   StatusOr<Lease> Take(ByteRange range, Effort& effort) const;
 
-  // Takes over an unfinished download in `.partial`, which holds the start of the file.
-  Status AdoptPrefix() const;
-
   // Gives the file, which is whole, its name.
   Status Publish() const;
   Status Discard() const;
@@ -87,7 +84,7 @@ class PartialFile {
   StatusOr<File> Lock() const;
 
   // These three are for the holder of the lock.
-  StatusOr<File> StartOver(const File& lock, const std::filesystem::path& prefix = {}) const;
+  StatusOr<File> StartOver(const File& lock) const;
   Status Save(const Contents& contents) const;
   void RemoveBytes() const;
 

@@ -141,10 +141,7 @@ StatusOr<std::string> RemoteFolder::Read(const std::string& name, int64_t offset
   if (const std::optional<fs::path> copy = FindCopy(name)) return LocalFolder("").Read(*copy, offset, bytes);
   const ByteRange range{offset, offset + bytes};
   ASSIGN_OR_RETURN(const Download download, Prepare(name, RangeSet({range})));
-  if (keeps_) {
-    RETURN_IF_ERROR(download.file.AdoptPrefix());
-    RETURN_IF_ERROR(Explain(download.Run(effort_)));
-  }
+  if (keeps_) RETURN_IF_ERROR(Explain(download.Run(effort_)));
   if (StatusOr<std::string> held = download.file.Read(range); !absl::IsNotFound(held.status())) return held;
   std::string contents;
   const Status status = download.Receive(range, [&](const Response&, std::string_view piece) {
@@ -186,7 +183,6 @@ StatusOr<Download> RemoteFolder::Prepare(const std::string& name, const std::opt
 Status RemoteFolder::Run(std::span<const Download> downloads) const {
   if (!origin_.pin.empty() && !FileExists(origin_.pin_path))
     RETURN_IF_ERROR(ReplaceFile(origin_.pin_path, origin_.pin));
-  for (const Download& download : downloads) RETURN_IF_ERROR(download.file.AdoptPrefix());
   return Explain(RunDownloads(downloads, origin_.connections, effort_));
 }
 

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "model/files/header.h"
 
 namespace caravan {
 namespace {
@@ -49,14 +50,6 @@ int64_t NumberAfter(std::string_view text, std::string_view mark) {
   return number;
 }
 
-Status Refusal(long code) {
-  const StatusCode kind = code == 404                                 ? StatusCode::kNotFound
-                          : code == 401 || code == 403                ? StatusCode::kPermissionDenied
-                          : code == 408 || code == 429 || code >= 500 ? StatusCode::kUnavailable
-                                                                      : StatusCode::kFailedPrecondition;
-  return Error(kind, "the server answered with status {}", code);
-}
-
 // Of a URL: its scheme, host and port, with the slash after them.
 std::string_view SiteOf(std::string_view url) { return url.substr(0, url.find('/', url.find("://") + 3) + 1); }
 
@@ -75,6 +68,7 @@ class Attempt {
     const CURLcode result = curl_easy_perform(curl_);
     const long code = ResponseCode();
     const bool link_expired = code == 403 && SiteOf(LastUrl()) != SiteOf(resource.url);
+    const Status refusal = Refusal(code);
     wait_ = AskedWait(code);
     curl_easy_reset(curl_);
 
@@ -82,7 +76,7 @@ class Attempt {
     if (offset_ == end_) return OkStatus();
     if (link_expired)
       return Error(StatusCode::kUnavailable, "the host that the server redirects to refuses the request");
-    if (code >= 400 || (result == CURLE_OK && code >= 300)) return Refusal(code);
+    if (code >= 400 || (result == CURLE_OK && code >= 300)) return refusal;
     if (result == CURLE_OK && !end_) return OkStatus();
     return Error(StatusCode::kUnavailable, "{}",
                  result == CURLE_OK ? "the server sent too few bytes"
@@ -132,13 +126,26 @@ class Attempt {
     return url == nullptr ? "" : url;
   }
 
-  // The hub's header is like `RateLimit: "resolvers";r=0;t=55`, where t counts the seconds until the limit is reset.
+  // The hub tells in a header whether a model is gated, a token has expired or an account is over its limit.
+  Status Refusal(long code) const {
+    const StatusCode kind = code == 404                                 ? StatusCode::kNotFound
+                            : code == 401 || code == 403                ? StatusCode::kPermissionDenied
+                            : code == 408 || code == 429 || code >= 500 ? StatusCode::kUnavailable
+                                                                        : StatusCode::kFailedPrecondition;
+    const std::string cause = HeaderValue("X-Error-Message");
+    return Error(kind, "the server answered with status {}{}", code,
+                 cause.empty() ? "" : " (" + Printable(cause) + ")");
+  }
+
+  // Every answer of the hub has a header like `RateLimit: "resolvers";r=0;t=55`: r requests remain until the limit is
+  // reset in t seconds. While some remain, a refusal has another cause.
   std::optional<std::chrono::seconds> AskedWait(long code) const {
     constexpr int64_t kMostSeconds = 1'000'000;
     curl_off_t seconds = 0;
     curl_easy_getinfo(curl_, CURLINFO_RETRY_AFTER, &seconds);
     if (code != 429 && seconds <= 0) return std::nullopt;
-    if (seconds <= 0) seconds = NumberAfter(HeaderValue("RateLimit"), "t=");
+    const std::string limit = HeaderValue("RateLimit");
+    if (seconds <= 0 && NumberAfter(limit, "r=") == 0) seconds = NumberAfter(limit, "t=");
     return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMostSeconds));
   }
 

@@ -117,7 +117,9 @@ MockHub::Reply MockHub::Answer(const std::string& request, bool is_hub) {
 }
 
 std::string MockHub::HubReply(const std::string& request) {
-  if (Between(request, "Authorization: Bearer ", '\r') != behaviour_.token) return Head(401);
+  if (const std::string token = Between(request, "Authorization: Bearer ", '\r'); token != behaviour_.token) {
+    return Head(401, 0, token.empty() ? "" : "X-Error-Message: Invalid credentials in Authorization header\r\n");
+  }
   const std::string revision = Between(request, "GET /api/models/owner/tiny/revision/", '?');
   if (revision == "main" || revision == "refs%2Fpr%2F1" || revision == behaviour_.commit) {
     const std::string listing = Listing();

@@ -113,6 +113,12 @@ TEST_F(Download, WaitsAsLongAsTheServerAsks) {
   EXPECT_TRUE(Fetch() == file);
 }
 
+TEST_F(Download, WaitsForNoLimitThatHasRequestsLeft) {
+  const std::string file = Publish();
+  hub_.Set({.refusals = 1, .wait_header = R"(RateLimit: "resolvers";r=2999;t=3600)"});
+  EXPECT_TRUE(Fetch() == file);
+}
+
 TEST_F(Download, IsAsPatientAfterAnAskedPauseAsBefore) {
   Publish();
   hub_.Set({.refusals = 1, .wait_header = "Retry-After: 3"});
@@ -128,16 +134,6 @@ TEST_F(Download, AsksAgainForALinkThatHasExpired) {
   const std::string file = Publish();
   hub_.Set({.expired_links = 1});
   EXPECT_TRUE(Fetch() == file);
-}
-
-TEST_F(Download, BuildsOnAnUnfinishedPrefix) {
-  const std::string file = Publish();
-  const fs::path folder =
-      home_ / "caravan/v1/hub/owner/tiny" / std::string(40, 'a') / ".partial" / ShortHash("tiny.gguf");
-  fs::create_directories(folder);
-  WriteFile(folder / ShortHash(fmt::format("{} ", file.size())), file.substr(0, file.size() * 3 / 4));
-  EXPECT_TRUE(Fetch() == file);
-  EXPECT_LT(hub_.TakeTraffic().file_bytes, std::ssize(file) / 2);
 }
 
 TEST_F(Download, ThatIsCorruptIsDiscarded) {
@@ -166,6 +162,8 @@ TEST_F(Download, SendsTheTokenToTheHubAlone) {
   const std::string file = Publish();
   hub_.Set({.token = "secret"});
   EXPECT_THAT(FetchModel(kModel), FailsWith("set HF_TOKEN"));
+  setenv("HF_TOKEN", "expired", 1);
+  EXPECT_THAT(FetchModel(kModel), FailsWith("status 401 (Invalid credentials in Authorization header)"));
   setenv("HF_TOKEN", "secret\nX-Other: 1", 1);
   EXPECT_THAT(FetchModel(kModel), FailsWith("has a space or a control character"));
   unsetenv("HF_TOKEN");
@@ -220,6 +218,25 @@ TEST_F(Download, FromSeveralCheckpointsNeedsAName) {
       FailsWith("name one of them:\n  hf://owner/tiny/Q4 K/big-00001-of-00002.gguf\n  hf://owner/tiny/tiny.gguf"));
   EXPECT_TRUE(Fetch("hf://owner/tiny/Q4 K") == file);
   EXPECT_TRUE(Fetch(hub_.endpoint() + "/owner/tiny/blob/main/Q4%20K/big-00002-of-00002.gguf?download=true") == file);
+}
+
+TEST_F(Download, TakesAddressesAsTheHubClientWritesThem) {
+  const std::string file = Publish();
+  const std::string page = hub_.endpoint() + "/owner/tiny/";
+  for (const std::string address : {"hf://owner/tiny@refs/pr/1", "hf://models/owner/tiny@refs/pr/1/tiny.gguf"}) {
+    EXPECT_TRUE(Fetch(address) == file) << address;
+  }
+  for (const char* path : {"tree/refs/pr/1", "blob/refs/pr/1/tiny.gguf", "resolve/refs%2Fpr%2F1/tiny.gguf"}) {
+    EXPECT_TRUE(Fetch(page + path) == file) << path;
+  }
+  EXPECT_THAT(CachedNames(), Not(Contains("main.json")));
+
+  // HubVariables asks no server, and is empty for an address that does not go to the hub.
+  for (const std::string site : {"https://huggingface.co/", "https://hf.co/"}) {
+    EXPECT_THAT(Must(HubVariables(site + "owner/tiny")), Contains("HF_ENDPOINT=" + hub_.endpoint()));
+    EXPECT_THAT(Must(HubVariables(site + "datasets/owner/tiny/resolve/main/tiny.gguf")), testing::IsEmpty());
+  }
+  EXPECT_THAT(FetchModel("hf://datasets/owner/tiny"), FailsWith("is not a model's repository"));
 }
 
 TEST_F(Download, FromAPlainServerNeverJoinsTwoVersions) {
