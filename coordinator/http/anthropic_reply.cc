@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "coordinator/http/anthropic_api.h"
 #include "coordinator/http/block_format.h"
-#include "coordinator/http/errors.h"
 #include "coordinator/http/reply_json.h"
 
 namespace caravan {
@@ -40,7 +40,7 @@ class MessageReply final : public BlockFormat {
  public:
   MessageReply(std::string model, bool omit_thinking) : model_(std::move(model)), omit_thinking_(omit_thinking) {}
 
-  HttpResponse Failure(const Status& status) override { return AnthropicError(status); }
+  HttpResponse Failure(const Status& status) override { return AnthropicApi().Refusal(status); }
 
   std::string FirstEvents(const Usage& usage) override {
     return TypedEvent({{"type", "message_start"}, {"message", MessageJson(usage)}});
@@ -54,7 +54,7 @@ class MessageReply final : public BlockFormat {
   }
 
   std::string FailureEvents(const Status& status) override {
-    return fmt::format("event: error\ndata: {}\n\n", AnthropicError(status).body);
+    return fmt::format("event: error\ndata: {}\n\n", AnthropicApi().Refusal(status).body);
   }
 
  private:

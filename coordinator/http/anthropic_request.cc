@@ -1,6 +1,7 @@
 #include "coordinator/http/anthropic_request.h"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 
 #include "coordinator/http/anthropic_reply.h"
@@ -12,7 +13,7 @@ namespace caravan {
 namespace {
 
 const Json& UnsupportedFields() {
-  static const Json table = Json::parse(R"({"container": [], "mcp_servers": [[]], "compaction": [], "thread": []})");
+  static const Json table = Json::parse(R"({"container": [], "mcp_servers": [[]], "thread": []})");
   return table;
 }
 
@@ -32,16 +33,10 @@ std::string WithoutBillingLine(std::string text) {
   return text.erase(begin, text.find_first_not_of("\r\n", end) - begin);
 }
 
-std::string DocumentText(Fields& document) {
-  bool cite = false;
-  document.Object("citations").ReadBool("enabled", cite);
-  if (cite) document.Fail("citations", "not supported; leave it out");
-  std::string text;
-  for (const std::string& part :
-       {document.String("title"), document.String("context"), document.Object("source").String("data")}) {
-    if (!part.empty()) text += part + "\n\n";
-  }
-  return text;
+bool IsTextDocument(Fields& block, std::string_view type) {
+  if (type != "document") return type == "search_result";
+  const std::string& source = block.Object("source").String("type");
+  return source == "text" || source == "content";
 }
 
 class MessagesReader {
@@ -82,13 +77,32 @@ class MessagesReader {
       if (type == "text") {
         block.Require({"text"});
         parts.push_back(block.String("text"));
-      } else if (type == "document" && block.Object("source").String("type") == "text") {
-        parts.push_back(DocumentText(block));
+      } else if (IsTextDocument(block, type)) {
+        parts.push_back(ReadDocument(block, type == "search_result", visit));
       } else {
         visit(block, type, parts);
       }
     });
     return parts;
+  }
+
+  // A search result has its content beside its source, which is a name. A document has it inside.
+  static std::string ReadDocument(Fields& block, bool is_search_result, const Visitor& visit) {
+    bool cite = false;
+    block.Object("citations").ReadBool("enabled", cite);
+    if (cite) block.Fail("citations", "not supported; leave it out");
+    Fields owner = is_search_result ? block : block.Object("source");
+    TextParts parts = {block.String("title"), block.String(is_search_result ? "source" : "context"),
+                       owner.String("data")};
+    const auto only_images = [&visit](Fields& inner, const std::string& type, TextParts& text) {
+      type == "image" ? visit(inner, type, text) : RefusePart(inner, type);
+    };
+    std::ranges::move(ReadContent(owner, "content", only_images), std::back_inserter(parts));
+    std::string text;
+    for (const std::string& part : parts) {
+      if (!part.empty()) text += part + "\n\n";
+    }
+    return text;
   }
 
   void ReadThinking(Fields& request) {
@@ -223,6 +237,7 @@ class MessagesReader {
 StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
   Fields fields(body);
   fields.Require({"max_tokens"});
+  if (fields.Find("compaction")) fields.Fail("compaction", "not supported; summarize in the client");
   MessagesReader reader(fields, text);
   if (reader.chat().EndsWithAssistant()) {
     fields.Fail("messages", "a prefill of the assistant's reply is not supported; end with a message from the user");

@@ -1,21 +1,18 @@
 #include "coordinator/http/api_server.h"
 
-#include <fmt/chrono.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <ctime>
+#include <set>
 #include <utility>
 
 #include "coordinator/http/access.h"
-#include "coordinator/http/anthropic_request.h"
-#include "coordinator/http/errors.h"
+#include "coordinator/http/api.h"
 #include "coordinator/http/http_server.h"
-#include "coordinator/http/openai_request.h"
 #include "coordinator/http/plan_changes.h"
-#include "coordinator/http/responses_request.h"
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/monitor/page.h"
 #include "coordinator/text/tokenize_request.h"
@@ -23,24 +20,20 @@
 namespace caravan {
 namespace {
 
-bool SpeaksAnthropic(const HttpRequest& request) {
-  return request.path.starts_with("/v1/messages") || !request.Header("anthropic-version").empty();
-}
-
-HttpResponse ErrorFor(const HttpRequest& request, const Status& failure, std::optional<int> status = std::nullopt) {
-  return SpeaksAnthropic(request) ? AnthropicError(failure, status) : OpenAiError(failure, status);
-}
-
 bool HasBody(const HttpRequest& head) {
   return head.Header("content-length").find_first_not_of('0') != std::string_view::npos ||
          !head.Header("transfer-encoding").empty();
 }
 
-const char* RemedyForPath(std::string_view path) {
+std::string RemedyForPath(std::string_view path) {
   if (path.starts_with("/v1/v1/")) return "Anthropic's clients need a base URL without /v1";
   if (path.starts_with("/v1/responses/")) return "Caravan stores no responses";
   if (!path.starts_with("/v1/")) return "OpenAI's clients need a base URL ending in /v1";
-  return "generate with /v1/chat/completions, /v1/responses, /v1/messages or /v1/completions";
+  std::set<std::string_view> paths;
+  for (const Api* api : Apis()) {
+    for (const auto& generation : api->generations) paths.insert(generation.first);
+  }
+  return fmt::format("generate with {}", fmt::join(paths, ", "));
 }
 
 }  // namespace
@@ -94,52 +87,58 @@ class Routes final : public HttpHandler {
   void Handle(const HttpRequest& request, Reply reply) const override {
     const Route& route = *Find(request.path);
     const Status status = attached_ || route.needs == Needs::kNothing
-                              ? (this->*route.answer)(request, reply)
+                              ? route.answer(*this, request, reply)
                               : Error(StatusCode::kUnavailable, "the cluster is starting: {}", Cluster().detail);
-    if (!status.ok()) reply->Respond(ErrorFor(request, status));
+    if (!status.ok()) reply->Respond(ApiOf(request).Refusal(status));
   }
 
   HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) const override {
-    return ErrorFor(head, Invalid("{}", message), status);
+    return ApiOf(head).Refusal(Invalid("{}", message), status);
   }
 
  private:
   enum class Access { kAnyone, kKey, kOwner };
   enum class Needs { kNothing, kModel };
 
+  using Handler = std::function<Status(const Routes&, const HttpRequest&, Reply)>;
+
   struct Route {
     std::string_view method;
     std::string_view path;  // one that ends in a star is a prefix
     Access access;
-    Status (Routes::*answer)(const HttpRequest&, Reply) const;
+    Handler answer;
     Needs needs = Needs::kModel;
   };
 
-  static const Route* Find(std::string_view path) {
-    static constexpr std::array kRoutes = {
-        Route{"GET", "/", Access::kAnyone, &Routes::Page, Needs::kNothing},
-        Route{"GET", "/health", Access::kAnyone, &Routes::Health, Needs::kNothing},
-        Route{"GET", "/status", Access::kKey, &Routes::Describe, Needs::kNothing},
-        Route{"GET", "/metrics", Access::kKey, &Routes::Metrics, Needs::kNothing},
-        Route{"POST", "/shutdown", Access::kOwner, &Routes::ShutDown, Needs::kNothing},
-        Route{"POST", "/scale", Access::kOwner, &Routes::Scale},
-        Route{"POST", "/drain", Access::kOwner, &Routes::Drain},
-        Route{"GET", "/v1/models", Access::kKey, &Routes::ListModels},
-        Route{"GET", "/v1/models/*", Access::kKey, &Routes::GetModel},
-        Route{"POST", "/v1/completions", Access::kKey, &Routes::Complete<TranslateCompletion>},
-        Route{"POST", "/v1/chat/completions", Access::kKey, &Routes::Complete<TranslateChatCompletion>},
-        Route{"POST", "/v1/responses", Access::kKey, &Routes::Complete<TranslateResponse>},
-        Route{"POST", "/v1/responses/input_tokens", Access::kKey, &Routes::Convert<CountResponseTokens>},
-        Route{"POST", "/v1/messages", Access::kKey, &Routes::Complete<TranslateMessage>},
-        Route{"POST", "/v1/messages/count_tokens", Access::kKey, &Routes::Convert<CountMessageTokens>},
-        Route{"POST", "/tokenize", Access::kKey, &Routes::Convert<AnswerTokenize>},
-        Route{"POST", "/detokenize", Access::kKey, &Routes::Convert<AnswerDetokenize>},
+  static std::vector<Route> ListRoutes() {
+    std::vector<Route> routes = {
+        {"GET", "/", Access::kAnyone, &Routes::Page, Needs::kNothing},
+        {"GET", "/health", Access::kAnyone, &Routes::Health, Needs::kNothing},
+        {"GET", "/status", Access::kKey, &Routes::Describe, Needs::kNothing},
+        {"GET", "/metrics", Access::kKey, &Routes::Metrics, Needs::kNothing},
+        {"POST", "/shutdown", Access::kOwner, &Routes::ShutDown, Needs::kNothing},
+        {"POST", "/scale", Access::kOwner, &Routes::Scale},
+        {"POST", "/drain", Access::kOwner, &Routes::Drain},
+        {"GET", "/v1/models", Access::kKey, &Routes::ListModels},
+        {"GET", "/v1/models/*", Access::kKey, &Routes::GetModel},
+        {"POST", "/tokenize", Access::kKey, Converting(AnswerTokenize)},
+        {"POST", "/detokenize", Access::kKey, Converting(AnswerDetokenize)},
     };
-    const auto found = std::ranges::find_if(kRoutes, [path](const Route& route) {
+    for (const Api* api : Apis()) {
+      for (const auto& [path, translate] : api->generations)
+        routes.push_back({"POST", path, Access::kKey, Generating(translate)});
+      for (const auto& [path, convert] : api->conversions)
+        routes.push_back({"POST", path, Access::kKey, Converting(convert)});
+    }
+    return routes;
+  }
+
+  const Route* Find(std::string_view path) const {
+    const auto found = std::ranges::find_if(routes_, [path](const Route& route) {
       return route.path.ends_with('*') ? path.starts_with(route.path.substr(0, route.path.size() - 1))
                                        : path == route.path;
     });
-    return found == kRoutes.end() ? nullptr : &*found;
+    return found == routes_.end() ? nullptr : &*found;
   }
 
   static Status Answer(Reply reply, const Json& body, int status = 200) {
@@ -183,35 +182,22 @@ class Routes final : public HttpHandler {
   Status Scale(const HttpRequest& request, Reply reply) const { return changes_.Scale(request, reply); }
   Status Drain(const HttpRequest& request, Reply reply) const { return changes_.Drain(request, reply); }
 
-  Json ModelJson(const HttpRequest& request) const {
-    const ClusterStatus cluster = Cluster();
-    if (SpeaksAnthropic(request)) {
-      return {{"id", cluster.model},
-              {"type", "model"},
-              {"display_name", cluster.model},
-              {"created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(started_))},
-              {"lifecycle", "active"},
-              {"max_input_tokens", cluster.plan.context},
-              {"max_tokens", cluster.plan.context}};
-    }
-    return {{"id", cluster.model},
-            {"object", "model"},
-            {"created", started_},
-            {"owned_by", "caravan"},
-            {"max_model_len", cluster.plan.context}};
-  }
-
   Status ListModels(const HttpRequest& request, Reply reply) const {
-    const Json model = ModelJson(request);
-    const Json data = Json::array({model});
-    if (!SpeaksAnthropic(request)) return Answer(reply, {{"object", "list"}, {"data", data}});
-    return Answer(reply, {{"data", data}, {"has_more", false}, {"first_id", model["id"]}, {"last_id", model["id"]}});
+    const Api& api = ApiOf(request);
+    return Answer(reply, api.model_list(api.model(Cluster(), started_)));
   }
 
-  Status GetModel(const HttpRequest& request, Reply reply) const { return Answer(reply, ModelJson(request)); }
+  Status GetModel(const HttpRequest& request, Reply reply) const {
+    return Answer(reply, ApiOf(request).model(Cluster(), started_));
+  }
 
-  template <auto translate>
-  Status Complete(const HttpRequest& request, Reply reply) const {
+  static Handler Generating(Api::Translate translate) {
+    return [translate](const Routes& routes, const HttpRequest& request, Reply reply) {
+      return routes.Complete(translate, request, reply);
+    };
+  }
+
+  Status Complete(Api::Translate translate, const HttpRequest& request, Reply reply) const {
     std::unique_ptr<RequestRecord> record = monitor_.Record(request.path);
     const StatusOr<Json> body = ParseBody(request.body);
     StatusOr<Translation> translation = body.ok() ? translate(*body, *text_, Cluster()) : body.status();
@@ -223,13 +209,15 @@ class Routes final : public HttpHandler {
     return OkStatus();
   }
 
-  template <auto convert>
-  Status Convert(const HttpRequest& request, Reply reply) const {
-    ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
-    ASSIGN_OR_RETURN(const Json answer, convert(*text_, body));
-    return Answer(reply, answer);
+  static Handler Converting(Api::Convert convert) {
+    return [convert](const Routes& routes, const HttpRequest& request, Reply reply) -> Status {
+      ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
+      ASSIGN_OR_RETURN(const Json answer, convert(*routes.text_, body));
+      return Answer(reply, answer);
+    };
   }
 
+  const std::vector<Route> routes_ = ListRoutes();
   std::atomic<bool> attached_ = false;  // publishes the next two
   Engine* engine_ = nullptr;
   const TextModel* text_ = nullptr;

@@ -15,8 +15,8 @@ namespace caravan {
 
 using TextParts = std::vector<std::string>;
 
-// Stands for an image or a file in a tool's result. An agent would send that result again in every later request, so
-// refusing it would end the conversation.
+// Stands for an image, a sound or a file in a tool's result. An agent would send that result again in every later
+// request, so refusing it would end the conversation.
 std::string UnreadablePart(std::string_view type);
 
 // Refuses a part of a message that is not text.

@@ -3,7 +3,6 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/ssl/stream.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/strand.hpp>
 #include <fcntl.h>
 #include <netinet/tcp.h>
 
@@ -12,6 +11,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "coordinator/http/http_syntax.h"
+#include "coordinator/http/posted_exchange.h"
 
 namespace caravan {
 namespace {
@@ -40,10 +40,8 @@ bool Expired(const asio::steady_timer& timer) { return timer.expiry() <= asio::s
 
 }  // namespace
 
-class ServerExchange;
-
 // Lives on the I/O thread. A read is pending even while it answers, which is how it notices that the client has left.
-class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
+class HttpConnection final : public Responder, public std::enable_shared_from_this<HttpConnection> {
  public:
   HttpConnection(ServerState& shared, tcp::socket socket)
       : shared_(shared),
@@ -55,10 +53,10 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void Open();
   void Close();
 
-  void Respond(const HttpResponse& response);
-  void StartEvents(milliseconds keep_alive, Task on_silence);
-  void SendEvents(std::string_view events);
-  void EndEvents();
+  void Respond(HttpResponse response) override;
+  void StartEvents(milliseconds keep_alive, Task on_silence) override;
+  void SendEvents(std::string events) override;
+  void EndEvents() override;
 
  private:
   enum class State { kReading, kAnswering, kClosing, kClosed };
@@ -73,9 +71,9 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void CountBody();
   void Dispatch();
   void Refuse(int status, std::string_view message);
-  void Send(std::string_view bytes);
+  void Send(std::string bytes);
   void Write();
-  void EndResponse(std::string_view last_bytes);
+  void EndResponse(std::string last_bytes);
   void Linger();
   void SetDeadline(milliseconds delay);
   void AwaitSilence();
@@ -93,7 +91,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   RequestReader reader_;
   HttpRequest request_;
   size_t counted_body_bytes_ = 0;
-  std::shared_ptr<ServerExchange> exchange_;
+  std::shared_ptr<PostedExchange> exchange_;
 
   Framing framing_;
   bool complete_ = false;  // the whole response has been given to Send
@@ -103,53 +101,6 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   size_t written_ = 0;
   std::string queued_;
   size_t unread_bytes_ = 0;  // what is left of those two
-};
-
-class ServerExchange final : public HttpExchange, public std::enable_shared_from_this<ServerExchange> {
- public:
-  ServerExchange(ServerState& shared, std::weak_ptr<HttpConnection> connection)
-      : shared_(shared), strand_(shared.reply_threads.get_executor()), connection_(std::move(connection)) {}
-
-  void Respond(HttpResponse response) override {
-    OnConnection([response = std::move(response)](HttpConnection& connection) { connection.Respond(response); });
-  }
-  void StartEvents(milliseconds keep_alive, Task on_silence) override {
-    OnConnection([=](HttpConnection& connection) { connection.StartEvents(keep_alive, on_silence); });
-  }
-  void SendEvents(std::string events) override {
-    OnConnection([events = std::move(events)](HttpConnection& connection) { connection.SendEvents(events); });
-  }
-  void EndEvents() override { OnConnection(&HttpConnection::EndEvents); }
-
-  void Post(Task task) override { asio::post(strand_, std::move(task)); }
-  void PostLong(Task task) override { asio::post(shared_.long_threads, std::move(task)); }
-
-  void OnAbandoned(Task task) override {
-    Post([self = shared_from_this(), task = std::move(task)] {
-      self->on_abandoned_ = task;
-      if (self->abandoned_) task();
-    });
-  }
-
-  void Abandon() {
-    Post([self = shared_from_this()] {
-      self->abandoned_ = true;
-      if (self->on_abandoned_) self->on_abandoned_();
-    });
-  }
-
- private:
-  void OnConnection(std::function<void(HttpConnection&)> action) {
-    asio::post(shared_.io, Task([weak = connection_, action = std::move(action)] {
-                 if (const auto connection = weak.lock()) action(*connection);
-               }));
-  }
-
-  ServerState& shared_;
-  asio::strand<asio::thread_pool::executor_type> strand_;
-  std::weak_ptr<HttpConnection> connection_;
-  bool abandoned_ = false;  // these two belong to the strand
-  Task on_abandoned_;
 };
 
 void HttpConnection::Open() {
@@ -275,7 +226,7 @@ void HttpConnection::CountBody() {
 void HttpConnection::Dispatch() {
   state_ = State::kAnswering;
   deadline_.expires_at(asio::steady_timer::time_point::max());
-  exchange_ = std::make_shared<ServerExchange>(shared_, weak_from_this());
+  exchange_ = PostedExchange::Make(shared_, weak_from_this());
   request_.body = reader_.TakeBody();
   counted_body_bytes_ = 0;
   // A request without a body is quick, and /health must not wait behind long prompts.
@@ -299,11 +250,11 @@ void HttpConnection::Refuse(int status, std::string_view message) {
   Respond(shared_.handler->Refuse(request_, status, message));
 }
 
-void HttpConnection::Respond(const HttpResponse& response) {
+void HttpConnection::Respond(HttpResponse response) {
   if (state_ != State::kAnswering) return;
   const std::string length = fmt::format("Content-Length: {}\r\n", response.body.size());
-  EndResponse(ResponseHead(response, length, framing_.reusable)
-                  .append(framing_.head_only ? std::string_view() : response.body));
+  Send(ResponseHead(response, length, framing_.reusable));
+  EndResponse(framing_.head_only ? "" : std::move(response.body));
 }
 
 void HttpConnection::StartEvents(milliseconds keep_alive, Task on_silence) {
@@ -317,7 +268,7 @@ void HttpConnection::StartEvents(milliseconds keep_alive, Task on_silence) {
   AwaitSilence();
 }
 
-void HttpConnection::SendEvents(std::string_view events) {
+void HttpConnection::SendEvents(std::string events) {
   if (state_ != State::kAnswering || events.empty()) return;
   const HttpLimits& limits = shared_.limits;
   const bool scarce = shared_.unread_bytes > limits.all_unread_bytes;
@@ -326,7 +277,7 @@ void HttpConnection::SendEvents(std::string_view events) {
     Log(LogLevel::kWarning, "dropped a client that left {} unread", FormatBytes(static_cast<int64_t>(unread_bytes_)));
     return Close();
   }
-  Send(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : events);
+  Send(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : std::move(events));
   AwaitSilence();
 }
 
@@ -337,16 +288,17 @@ void HttpConnection::EndEvents() {
   EndResponse(framing_.chunked ? "0\r\n\r\n" : "");
 }
 
-void HttpConnection::EndResponse(std::string_view last_bytes) {
+void HttpConnection::EndResponse(std::string last_bytes) {
   complete_ = true;
   exchange_.reset();
-  Send(last_bytes);
+  Send(std::move(last_bytes));
 }
 
-void HttpConnection::Send(std::string_view bytes) {
-  queued_ += bytes;
+// A body can have hundreds of megabytes, and every stream would wait while it was copied.
+void HttpConnection::Send(std::string bytes) {
   unread_bytes_ += bytes.size();
   shared_.unread_bytes += bytes.size();
+  queued_ = queued_.empty() ? std::move(bytes) : std::move(queued_) + bytes;
   if (writing_.empty()) Write();
 }
 

@@ -11,33 +11,31 @@
 namespace caravan {
 namespace {
 
-// A whole reply of more tokens, with their logprobs, would hold up the streams while it is written.
-constexpr size_t kQuickReplyTokens = 256;
+// More tokens, with their logprobs, would hold up the streams while they are written at once.
+constexpr int64_t kQuickTokens = 256;
 
-// The engine's listeners own it. All its work happens in the exchange's tasks, one at a time.
+bool ScoresMuch(const GenerationRequest& request) {
+  int64_t tokens = 0;
+  for (const ChatPrompt& prompt : request.prompts) tokens += std::ssize(prompt.tokens) * request.samples;
+  return request.score_prompt && tokens > kQuickTokens;
+}
+
+// The engine's listeners own it. All its work happens in the tasks that it posts, one at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
   Generation(Engine& engine, Translation translation, std::unique_ptr<RequestRecord> record,
              std::shared_ptr<HttpExchange> exchange)
       : engine_(engine),
         request_(std::move(translation.request)),
+        scores_much_(ScoresMuch(request_)),
         format_(std::move(translation.format)),
         record_(std::move(record)),
         exchange_(std::move(exchange)) {}
 
-  void Start(const TextModel& text, std::chrono::milliseconds keep_alive) {
-    for (const ChatPrompt& prompt : request_.prompts) {
-      usage_.prompt_tokens += std::ssize(prompt.tokens);
-      for (int sample = 0; sample < request_.samples; ++sample) {
-        if (const Status status = Submit(text, prompt, sample); !status.ok()) return Fail(status);
-      }
-    }
-    exchange_->OnAbandoned(WhileRunning(&Generation::End));
-    if (request_.stream) {
-      streaming_ = true;
-      exchange_->StartEvents(keep_alive, WhileRunning(&Generation::KeepAlive));
-      exchange_->SendEvents(format_->FirstEvents(usage_));
-    }
+  void Run(const TextModel& text, std::chrono::milliseconds keep_alive) {
+    const std::shared_ptr<HttpExchange> exchange = exchange_;  // which the first task may let go of
+    Post([this, &text, keep_alive] { Start(text, keep_alive); });
+    exchange->OnAbandoned(Posting(&Generation::End));  // not from a task, which may run as the server stops
   }
 
  private:
@@ -48,10 +46,34 @@ class Generation : public std::enable_shared_from_this<Generation> {
     int tokens = 0;
   };
 
-  std::function<void()> WhileRunning(void (Generation::*method)()) {
-    return [weak = weak_from_this(), method] {
-      if (const auto self = weak.lock(); self && self->exchange_) std::invoke(method, *self);
+  // From any thread, perhaps after the server has stopped. The task is dropped once this has ended.
+  void Post(std::function<void()> task) {
+    const std::lock_guard lock(mutex_);
+    if (!exchange_) return;
+    auto while_running = [self = shared_from_this(), task = std::move(task)] {
+      if (self->exchange_) task();
     };
+    scores_much_ ? exchange_->PostLong(std::move(while_running)) : exchange_->Post(std::move(while_running));
+  }
+
+  std::function<void()> Posting(void (Generation::*method)()) {
+    return [weak = weak_from_this(), method] {
+      if (const auto self = weak.lock()) self->Post(std::bind_front(method, self.get()));
+    };
+  }
+
+  void Start(const TextModel& text, std::chrono::milliseconds keep_alive) {
+    for (const ChatPrompt& prompt : request_.prompts) {
+      usage_.prompt_tokens += std::ssize(prompt.tokens);
+      for (int sample = 0; sample < request_.samples; ++sample) {
+        if (const Status status = Submit(text, prompt, sample); !status.ok()) return Fail(status);
+      }
+    }
+    if (request_.stream) {
+      streaming_ = true;
+      exchange_->StartEvents(keep_alive, Posting(&Generation::KeepAlive));
+      exchange_->SendEvents(format_->FirstEvents(usage_));
+    }
   }
 
   Status Submit(const TextModel& text, const ChatPrompt& prompt, int sample) {
@@ -78,12 +100,10 @@ class Generation : public std::enable_shared_from_this<Generation> {
     return OkStatus();
   }
 
-  // On the engine's thread, perhaps after the server has stopped.
+  // On the engine's thread.
   void Deliver(size_t index, Update update) {
-    const std::lock_guard lock(mutex_);
-    if (!exchange_) return;
-    exchange_->Post([self = shared_from_this(), index, update = std::move(update)]() mutable {
-      if (self->exchange_ && self->choices_[index].running) self->Absorb(index, update);
+    Post([this, index, update = std::move(update)]() mutable {
+      if (choices_[index].running) Absorb(index, update);
     });
   }
 
@@ -157,11 +177,9 @@ class Generation : public std::enable_shared_from_this<Generation> {
   }
 
   void RespondWhole() {
-    size_t tokens = 0;
-    for (const Output& output : unsent_) tokens += output.prompt_scores.size() + output.tokens.size();
     auto respond = [exchange = exchange_, format = std::shared_ptr(std::move(format_)), outputs = std::move(unsent_),
                     usage = usage_] { exchange->Respond(format->Whole(outputs, usage)); };
-    tokens > kQuickReplyTokens ? exchange_->PostLong(std::move(respond)) : respond();
+    usage_.output_tokens > kQuickTokens ? exchange_->PostLong(std::move(respond)) : respond();
   }
 
   void Fail(const Status& status) {
@@ -188,6 +206,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   Engine& engine_;
   const GenerationRequest request_;
+  const bool scores_much_;
   std::unique_ptr<ReplyFormat> format_;
   std::unique_ptr<RequestRecord> record_;
   std::vector<Choice> choices_;
@@ -205,8 +224,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
 void Generate(Engine& engine, const TextModel& text, Translation translation, std::unique_ptr<RequestRecord> record,
               const std::shared_ptr<HttpExchange>& exchange, std::chrono::milliseconds keep_alive) {
-  const auto generation = std::make_shared<Generation>(engine, std::move(translation), std::move(record), exchange);
-  exchange->Post([generation, &text, keep_alive] { generation->Start(text, keep_alive); });
+  std::make_shared<Generation>(engine, std::move(translation), std::move(record), exchange)->Run(text, keep_alive);
 }
 
 }  // namespace caravan

@@ -50,7 +50,7 @@ class HttpExchange {
   // Runs `task` after this exchange's earlier tasks, on a thread that neither does I/O nor handles request bodies.
   virtual void Post(std::function<void()> task) = 0;
 
-  // Runs `task` on a thread that may be kept for long, and that no stream depends on.
+  // Runs `task` after all earlier long tasks, on a thread that may be kept for long.
   virtual void PostLong(std::function<void()> task) = 0;
 
   // Posts `task` if the connection closes, or has closed, before the response is complete.

@@ -7,7 +7,7 @@
 #include <ctime>
 #include <span>
 
-#include "coordinator/http/errors.h"
+#include "coordinator/http/openai_api.h"
 #include "coordinator/http/reply_json.h"
 #include "coordinator/text/utf8.h"
 
@@ -17,6 +17,23 @@ namespace {
 std::string Event(const Json& data) { return fmt::format("data: {}\n\n", Serialize(data)); }
 
 constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
+
+// A tree of JSON takes ten times the room of its text, so these two put a long reply together from texts.
+std::string SerializeEach(const auto& items, const auto& serialize) {
+  std::string list = "[";
+  for (const auto& item : items) list.append(list.size() > 1 ? "," : "").append(serialize(item));
+  list += ']';
+  return list;
+}
+
+// `object` has a member already.
+std::string SerializeWith(Json object, const char* key, std::string value) {
+  object.erase(key);
+  std::string head = Serialize(object);
+  head.pop_back();
+  value.insert(0, fmt::format(R"({},"{}":)", head, key)).push_back('}');
+  return value;
+}
 
 int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
 
@@ -60,11 +77,11 @@ class OpenAiFormat : public ReplyFormat {
   HttpResponse Whole(const std::vector<Output>& outputs, const Usage& usage) final {
     Json reply = Envelope(names_.whole);
     reply["usage"] = UsageJson(usage);
-    for (const Output& output : outputs) reply["choices"].push_back(Choice(output, /*streamed=*/false));
-    return {.body = Serialize(reply)};
+    const auto choice = [this](const Output& output) { return WholeChoice(output); };
+    return {.body = SerializeWith(std::move(reply), "choices", SerializeEach(outputs, choice))};
   }
 
-  HttpResponse Failure(const Status& status) final { return OpenAiError(status); }
+  HttpResponse Failure(const Status& status) final { return OpenAiApi().Refusal(status); }
 
   std::string KeepAliveEvents() final { return ": keep-alive\n\n"; }
 
@@ -87,12 +104,14 @@ class OpenAiFormat : public ReplyFormat {
   }
 
   std::string FailureEvents(const Status& status) final {
-    return fmt::format("data: {}\n\n{}", OpenAiError(status).body, kDoneEvent);
+    return fmt::format("data: {}\n\n{}", OpenAiApi().Refusal(status).body, kDoneEvent);
   }
 
  protected:
   // Adds the text of `output` to `choice`, and its logprobs if they are wanted.
   virtual void Fill(const Output& output, bool streamed, Json& choice) = 0;
+
+  virtual std::string WholeChoice(const Output& output) { return Serialize(Choice(output, /*streamed=*/false)); }
 
   Json Choice(const Output& output, bool streamed) {
     Json choice = {{"index", output.choice}};
@@ -158,9 +177,21 @@ class ChatCompletion final : public OpenAiFormat {
                  {"refusal", nullptr}};
     }
     if (!text.calls.empty()) message["tool_calls"] = CallsJson(text.calls, streamed);
-    if (!options().logprobs || output.tokens.empty()) return;
-    choice["logprobs"] = {{"content", LogprobsJson(tokenizer(), output.tokens)}, {"refusal", nullptr}};
+    if (streamed && HasLogprobs(output)) {
+      choice["logprobs"] = {{"content", LogprobsJson(tokenizer(), output.tokens)}, {"refusal", nullptr}};
+    }
   }
+
+  std::string WholeChoice(const Output& output) override {
+    if (!HasLogprobs(output)) return OpenAiFormat::WholeChoice(output);
+    std::string entries = SerializeEach(output.tokens, [this](const ScoredToken& token) {
+      return Serialize(LogprobsJson(tokenizer(), {&token, 1}).front());
+    });
+    return SerializeWith(Choice(output, /*streamed=*/false), "logprobs",
+                         SerializeWith({{"refusal", nullptr}}, "content", std::move(entries)));
+  }
+
+  bool HasLogprobs(const Output& output) const { return options().logprobs && !output.tokens.empty(); }
 };
 
 class Completion final : public OpenAiFormat {

@@ -4,20 +4,21 @@
 
 #include <utility>
 
-#include "coordinator/http/errors.h"
+#include "coordinator/http/openai_api.h"
 #include "coordinator/http/request_fields.h"
 
 namespace caravan {
 namespace {
 
+constexpr int kBadRequest = 400;
 constexpr int kConflict = 409;
 
 Status Fixed() { return Invalid("this cluster's plan cannot be changed"); }
 
-// A well-formed change that the cluster cannot make is a conflict, which no client retries by itself.
+// A well-formed change that the cluster cannot make is a conflict.
 HttpResponse Outcome(const Status& status) {
   if (status.ok()) return {.body = Serialize({{"state", StateName(ClusterState::kReady)}})};
-  return absl::IsInvalidArgument(status) ? OpenAiError(status) : OpenAiError(status, kConflict);
+  return OpenAiApi().Refusal(status, absl::IsInvalidArgument(status) ? kBadRequest : kConflict);
 }
 
 }  // namespace

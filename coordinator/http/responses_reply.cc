@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "coordinator/http/block_format.h"
-#include "coordinator/http/errors.h"
+#include "coordinator/http/openai_api.h"
 #include "coordinator/http/reply_json.h"
 #include "coordinator/text/json.h"
 
@@ -28,7 +28,7 @@ class ResponseReply final : public BlockFormat {
   ResponseReply(const Tokenizer& tokenizer, Json echoed, ResponseOptions options)
       : tokenizer_(tokenizer), echoed_(std::move(echoed)), options_(std::move(options)) {}
 
-  HttpResponse Failure(const Status& status) override { return OpenAiError(status); }
+  HttpResponse Failure(const Status& status) override { return OpenAiApi().Refusal(status); }
 
   std::string FirstEvents(const Usage& /*usage*/) override {
     const std::string created = Event("response.created", {{"response", ResponseJson("in_progress")}});

@@ -53,8 +53,8 @@ TextParts ReadContent(Fields& item, std::string_view name, bool from_tool) {
       const char* key = type == "refusal" ? "refusal" : "text";
       part.Require({key});
       parts.push_back(part.String(key));
-    } else if (from_tool && (type == "input_image" || type == "input_file")) {
-      parts.push_back(UnreadablePart(type == "input_image" ? "image" : "file"));
+    } else if (from_tool && (type == "input_image" || type == "input_file" || type == "input_audio")) {
+      parts.push_back(UnreadablePart(type.substr(type.find('_') + 1)));
     } else {
       RefusePart(part, type);
     }

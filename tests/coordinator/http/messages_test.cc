@@ -137,6 +137,25 @@ TEST_F(Messages, ConversationBecomesAChat) {
       {"role": "system", "content": ["kept"]}]})"_json);
 }
 
+TEST_F(Messages, DocumentsOfBlocksAndSearchResultsAreText) {
+  const Json chat = Translated(R"("messages": [{"role": "user", "content": [
+    {"type": "tool_result", "tool_use_id": "a", "content": [
+      {"type": "search_result", "title": "T", "source": "S",
+       "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
+      {"type": "document", "source": {"type": "content", "content": [{"type": "text", "text": "c"}, {"type": "image"}]}}]},
+    {"type": "document", "context": "C", "source": {"type": "content", "content": "d"}}]}])");
+  EXPECT_EQ(chat["messages"], R"([
+    {"role": "tool", "tool_call_id": "a",
+     "content": ["T\n\nS\n\na\n\nb\n\n", "c\n\n[image left out: this model reads only text]\n\n"]},
+    {"role": "user", "content": ["C\n\nd\n\n"]}])"_json);
+}
+
+TEST_F(Messages, CountingIgnoresTheCompactionThatGeneratingRefuses) {
+  constexpr std::string_view kCompaction = R"("compaction": {"type": "summarize"})";
+  EXPECT_EQ(Ask("/v1/messages/count_tokens", kBase, kCompaction).body, R"({"input_tokens":5})");
+  EXPECT_THAT(Whole(kCompaction, 400)["error"].value("message", ""), HasSubstr("compaction: not supported"));
+}
+
 TEST_F(Messages, ToolsMayChangeAlongTheConversation) {
   const Json chat = Translated(R"(
     "tools": [{"name": "a", "input_schema": {}}, {"name": "b", "input_schema": {}, "defer_loading": true}],

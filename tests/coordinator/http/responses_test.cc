@@ -160,7 +160,7 @@ TEST_F(Responses, ItemsBecomeAChat) {
       {"type": "function_call", "call_id": "a", "namespace": "git", "name": "log", "arguments": "{ }"},
       {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "so"}]},
       {"type": "custom_tool_call", "call_id": "b", "name": "patch", "input": "aa"},
-      {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image"}]},
+      {"type": "function_call_output", "call_id": "a", "output": [{"type": "input_image"}, {"type": "input_audio"}]},
       {"type": "custom_tool_call_output", "call_id": "b", "output": "done"}])"));
   EXPECT_EQ(chat, R"({
     "parallel_tool_calls": false, "reasoning_effort": "high",
@@ -182,7 +182,8 @@ TEST_F(Responses, ItemsBecomeAChat) {
       {"role": "assistant", "reasoning_content": "hm", "content": ["so"], "tool_calls": [
         {"id": "a", "type": "function", "function": {"name": "git__log", "arguments": "{ }"}},
         {"id": "b", "type": "function", "function": {"name": "patch", "arguments": {"input": "aa"}}}]},
-      {"role": "tool", "tool_call_id": "a", "content": ["[image left out: this model reads only text]"]},
+      {"role": "tool", "tool_call_id": "a", "content": ["[image left out: this model reads only text]",
+                                                        "[audio left out: this model reads only text]"]},
       {"role": "tool", "tool_call_id": "b", "content": ["done"]}]})"_json);
 }
 

@@ -1,5 +1,7 @@
 // Connections, access, limits and clients that misbehave.
 
+#include <fmt/format.h>
+
 #include <thread>
 
 #include "tests/coordinator/http/fake_cluster.h"
@@ -114,6 +116,49 @@ TEST_F(Serving, SlowTokenizingDelaysNoStreamAndItsClientMayLeave) {
     EXPECT_THAT(events, HasSubstr(R"("text":"a")"));
   }
   for (int i = 1; i <= kSlowRequests; ++i) EXPECT_TRUE(engine_.AwaitCancel(i));
+}
+
+// The fake tokenizer, but for waiting at a gate to spell kKilobyte.
+class GatedSpelling final : public Tokenizer {
+ public:
+  GatedSpelling(std::unique_ptr<const Tokenizer> plain, std::mutex& gate) : plain_(std::move(plain)), gate_(gate) {}
+
+  std::string Bytes(TokenId token) const override {
+    std::string bytes = plain_->Bytes(token);
+    if (token != kKilobyte) return bytes;
+    const std::lock_guard lock(gate_);
+    return bytes;
+  }
+  StatusOr<std::vector<TokenId>> EncodeMarked(const MarkedText& text) const override {
+    return plain_->EncodeMarked(text);
+  }
+  bool IsSpecial(TokenId token) const override { return plain_->IsSpecial(token); }
+  std::optional<TokenId> FindControl(std::string_view spelling) const override { return plain_->FindControl(spelling); }
+  std::optional<TokenId> bos() const override { return plain_->bos(); }
+  int size() const override { return plain_->size(); }
+
+ private:
+  std::unique_ptr<const Tokenizer> plain_;
+  std::mutex& gate_;
+};
+
+TEST_F(Serving, WritingTheScoresOfLongPromptsDelaysNoOtherStream) {
+  text_.tokenizer = std::make_unique<GatedSpelling>(std::move(text_.tokenizer), tokenizing_);
+  engine_.SetContext(1000);
+  engine_.Script({'a'});
+  const std::vector<TokenId> prompt(300, kKilobyte);
+  std::deque<SocketClient> scorers;
+  {
+    const std::lock_guard hold(tokenizing_);
+    for (const bool stream : {true, true, true, false, false, false}) {  // of each, more than there are threads
+      const std::string body = fmt::format(R"({{"prompt": [{}], "echo": true, "logprobs": 0, "stream": {}}})",
+                                           fmt::join(prompt, ","), stream);
+      scorers.emplace_back(port()).Send(Post(kPath, body));
+    }
+    while (decoded_kilobytes_ == 0) std::this_thread::sleep_for(milliseconds(1));
+    EXPECT_THAT(Ask(Post(kPath, kStreamed)).body, HasSubstr(R"("text":"a")"));
+  }
+  for (SocketClient& scorer : scorers) EXPECT_THAT(scorer.Read().body, HasSubstr(R"("token_logprobs":[null,-65.5,)"));
 }
 
 class SlowReader : public FakeCluster, public testing::WithParamInterface<size_t HttpLimits::*> {};

@@ -1,0 +1,10 @@
+// Anthropic's messages.
+#pragma once
+
+#include "coordinator/http/api.h"
+
+namespace caravan {
+
+const Api& AnthropicApi();
+
+}  // namespace caravan
