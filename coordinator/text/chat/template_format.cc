@@ -16,12 +16,15 @@ struct Habits {
   bool knows_developer = false;
   bool needs_reasoning = false;   // on every assistant message
   bool string_arguments = false;  // a call's arguments are JSON text, and not an object
+  bool only_objects = false;      // it refuses arguments that are not one, such as those of a call that was cut short
   bool null_with_calls = false;   // the content of a message that has only calls
 };
 
 constexpr const char* kAnswer = R"({"role": "assistant", "content": ["needle"]})";
 constexpr const char* kCall = R"({"role": "assistant", "content": [], "tool_calls": [
     {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle\"}"}}]})";
+constexpr const char* kCutCall = R"({"role": "assistant", "content": [], "tool_calls": [
+    {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle"}}]})";
 
 void Adapt(const Habits& habits, Json& message) {
   std::string text;
@@ -44,6 +47,8 @@ void Adapt(const Habits& habits, Json& message) {
       if (arguments.is_object()) arguments = PythonJson(arguments);
     } else if (std::optional<Json> parsed = ParseArguments(arguments)) {
       arguments = *std::move(parsed);
+    } else if (habits.only_objects) {
+      arguments = Json::object();
     }
   }
 }
@@ -149,7 +154,9 @@ class TemplateFormat final : public ChatFormat {
         Habits tried = habits;
         tried.null_with_calls = null_with_calls;
         tried.string_arguments = string_arguments;
-        if (Shows("needle", kCall, tried)) return tried;
+        if (!Shows("needle", kCall, tried)) continue;
+        tried.only_objects = !Shows("needle", kCutCall, tried);
+        return tried;
       }
     }
     return habits;

@@ -205,6 +205,17 @@ TEST(Chat, ArgumentsAreEncodedOnceWhicheverWayTheyCome) {
   }
 }
 
+TEST(Chat, AConversationGoesOnAfterACallThatWasCutShort) {
+  const Json request = Json::parse(R"({"messages": [
+      {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{\"x\": 1"}}]}]})");
+  const auto text = [&](const std::string& body) {
+    const std::string loops = "{% for m in messages %}{% for c in m.tool_calls %}{% set a = c.function.arguments %}";
+    return PromptText(WithTemplate(loops + body + "{% endfor %}{% endfor %}"), request);
+  };
+  EXPECT_EQ(text("{{ a if a is string else a|tojson }}"), R"({"x": 1)");
+  EXPECT_EQ(text("f({% for key, value in a.items() %}{{ value }}{% endfor %})"), "f()");
+}
+
 TEST(Chat, MoonshotsThinkingFieldReachesTheTemplate) {
   const TextModel model = WithTemplate("{{ thinking }} {{ preserve_thinking }}");
   Json request = Json::parse(R"({"messages": [{"role": "user", "content": "a"}], "thinking": {"type": "disabled"}})");
