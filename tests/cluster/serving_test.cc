@@ -5,6 +5,7 @@
 #include <atomic>
 #include <csignal>
 #include <functional>
+#include <thread>
 
 #include "tests/cluster/test_cluster.h"
 #include "tests/support/status.h"
@@ -78,7 +79,9 @@ TEST_P(Serving, EachStreamKeepsToItsOwnMasks) {
   std::vector<std::future<Update>> results;
   for (int period = 1; period <= 5; ++period) {
     Request request = Unscored(20, 16);
-    request.constraint = std::make_shared<Cycle>(period);
+    // Slow enough that several threads share a step's masks.
+    request.constraint =
+        std::make_shared<Cycle>(period, [](int) { std::this_thread::sleep_for(std::chrono::milliseconds(2)); });
     results.push_back(cluster.Submit(request));
   }
   ExpectSame(Await(std::move(results[0])), unmasked);

@@ -45,7 +45,11 @@ SAMPLERS = {
     "300 biases": {"temperature": 1, "logit_bias": {str(token): 1 for token in range(300)}},
 }
 NOTE = {"type": "object", "properties": {"id": {"type": "integer"}, "text": {"type": "string", "maxLength": 20}}}
-NOTES = {"type": "json_schema", "json_schema": {"schema": {"type": "array", "items": NOTE, "minItems": 100}}}
+SCHEMAS = {
+    "one schema": lambda: {"type": "array", "items": NOTE, "minItems": 100},
+    # Each token leads to a state of which no mask is known.
+    "new patterns": lambda: {"type": "string", "pattern": "^[a-z].*[a-z]$", "minLength": RNG.randrange(200, 2000)},
+}
 
 
 def ids(count, vocabulary=160_000):
@@ -66,6 +70,11 @@ def generation(route, count, **fields):
     return f"/v1/{route}", plain | ROUTES[route](count) | fields
 
 
+def constrained(schema):
+    response_format = {"type": "json_schema", "json_schema": {"schema": schema}}
+    return generation("chat/completions", 16, temperature=1, thinking=False, response_format=response_format)
+
+
 def vocabulary_jobs():
     """Each is a name, a unit, sizes, and a function from a size to the requests that are sent at once."""
     for name, text in TEXTS.items():
@@ -76,8 +85,8 @@ def vocabulary_jobs():
     for name, fields in SAMPLERS.items():
         yield f"sample {name}", "token", [20, 200], lambda n, fields=fields: [generation("completions", n, **fields)]
     yield "score", "token", [200, 2000], lambda n: [generation("completions", 0, prompt=ids(n), echo=True, logprobs=5)]
-    constrained = functools.partial(generation, "chat/completions", 16, temperature=1, thinking=False)
-    yield "16 tokens of JSON", "stream", [1, 16, 128], lambda n: [constrained(response_format=NOTES)] * n
+    for name, schema in SCHEMAS.items():
+        yield f"16 tokens of {name}", "stream", [1, 8, 64], lambda n, new=schema: [constrained(new()) for _ in range(n)]
 
 
 def serving_jobs():
