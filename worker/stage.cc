@@ -40,20 +40,23 @@ class ModelStage : public Stage {
 
   Status Build(const Checkpoint& checkpoint) {
     if (spec_.layers.begin == 0) embedding_.emplace(loader_, model_);
-    std::vector<int> page_layers, slot_layers;
+    CacheStorage storage;
     for (int layer = spec_.layers.begin; layer < spec_.layers.end; ++layer) {
       layers_.emplace_back(loader_, model_, layer);
-      page_layers.resize(loader_.pages().size(), layer);
-      slot_layers.resize(loader_.states().size(), layer);
+      storage.page_layers.resize(loader_.pages().size(), layer);
+      storage.slot_layers.resize(loader_.states().size(), layer);
+      const auto* routed = std::get_if<RoutedMlp>(&model_.layers[layer].feed_forward);
+      if (routed != nullptr && !routed->experts.empty()) ++storage.routed_layers;
     }
+    storage.pages = loader_.pages();
+    storage.slots = loader_.states();
     if (spec_.layers.end == model_.LayerCount()) head_.emplace(loader_, model_);
     workspace_floats_ = ActivationFloats(model_, spec_);
     workspace_ = loader_.Allocate(workspace_floats_);
     RETURN_IF_ERROR(loader_.status());
     std::vector<std::filesystem::path> paths;
     for (const CheckpointFile& file : checkpoint.files()) paths.push_back(file.dated);
-    ASSIGN_OR_RETURN(keeper_, CacheKeeper::Open(*device_, {loader_.pages(), loader_.states(), page_layers, slot_layers},
-                                                spec_, checkpoint.fingerprint(), paths));
+    ASSIGN_OR_RETURN(keeper_, CacheKeeper::Open(*device_, std::move(storage), spec_, checkpoint.fingerprint(), paths));
     return OkStatus();
   }
 

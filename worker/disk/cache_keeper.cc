@@ -46,8 +46,8 @@ std::string Describe(const StageSpec& spec, std::string_view isa, uint64_t finge
 }
 
 // The same for any one layer. Which of a hybrid stage's experts are on its GPU depends on its first layer.
-std::string KindOf(const StageSpec& spec, std::string_view isa, uint64_t fingerprint) {
-  const bool hybrid = spec.gpu.expert_layers < spec.layers.size();
+std::string KindOf(const StageSpec& spec, std::string_view isa, uint64_t fingerprint, int routed_layers) {
+  const bool hybrid = spec.gpu.expert_layers < routed_layers;
   return fmt::format("isa {} checkpoint {} {}{}", isa, fingerprint, Arithmetic(spec),
                      hybrid ? fmt::format(" experts {} from {}", spec.gpu.expert_layers, spec.layers.begin) : "");
 }
@@ -74,7 +74,7 @@ StatusOr<std::unique_ptr<CacheKeeper>> CacheKeeper::Open(Device& device, CacheSt
   if (spec.disk_cache.folder.empty()) return keeper;
   ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
   EntryLayout& layout = keeper->layout_;
-  layout.kind = KindOf(spec, isa.name, fingerprint);
+  layout.kind = KindOf(spec, isa.name, fingerprint, keeper->storage_.routed_layers);
   layout.written = TimesOf(files);
   StatusOr<EntryFolder> folder =
       EntryFolder::Open(spec.disk_cache.folder, Describe(spec, isa.name, fingerprint, layout.written));

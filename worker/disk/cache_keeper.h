@@ -26,6 +26,7 @@ struct CacheStorage {
   std::vector<Rows> slots;
   std::vector<int> page_layers;  // the layer of each
   std::vector<int> slot_layers;
+  int routed_layers = 0;  // how many of its layers have routed experts, which GpuShare::expert_layers counts from
 };
 
 // The thread that uses the device uses this too.

@@ -35,7 +35,8 @@ CacheOrder Page(CacheOrder::Action action, int id, uint8_t key, uint64_t stamp =
   return {.action = action, .id = id, .key = {key}, .stamp = stamp};
 }
 
-// The spec's layers of four, all full of numbers from `first` up. Layer 2 has slots, and the others pages.
+// The spec's layers of four, all full of numbers from `first` up. Layer 2 has slots, and the others pages. All but
+// layer 0 have routed experts.
 struct Holder {
   Holder(const StageSpec& spec, float first, uint64_t fingerprint = 1, const std::vector<fs::path>& files = {}) {
     std::iota(memory.begin(), memory.end(), first);
@@ -43,6 +44,7 @@ struct Holder {
     for (int layer = spec.layers.begin; layer < spec.layers.end; ++layer) {
       (layer == 2 ? storage.slots : storage.pages).push_back(Layer(layer));
       (layer == 2 ? storage.slot_layers : storage.page_layers).push_back(layer);
+      if (layer > 0) ++storage.routed_layers;
     }
     keeper = Must(CacheKeeper::Open(*device, storage, spec, fingerprint, files));
   }
@@ -193,6 +195,21 @@ TEST_F(DiskCache, AWorkerOfANewPlanTakesItsLayersFromTheEntriesOfAnEarlierOne) {
               ElementsAre(1, 2));
   for (const fs::path& file : Files()) fs::remove(file);
   EXPECT_THAT(middle.Missed({Page(kFind, 0, 7)}), SizeIs(1));
+}
+
+TEST_F(DiskCache, AGpuTakesTheEntriesOfAnEarlierPlanOnlyIfBothHoldAllTheirExperts) {
+  const auto on_gpu = [&](int begin, int end, int expert_layers) {
+    StageSpec spec = WithLayers(begin, end);
+    spec.device = DeviceKind::kCuda;
+    spec.gpu.expert_layers = expert_layers;
+    return spec;
+  };
+  Holder(on_gpu(0, 4, 3), 0).Missed({Page(kStore, 0, 1)});
+  Holder(on_gpu(0, 4, 2), 0).Missed({Page(kStore, 0, 2)});
+  const std::vector loads{Page(kLoad, 0, 1), Page(kLoad, 0, 2)};
+  EXPECT_THAT(Holder(on_gpu(0, 1, 0), 0).Missed(loads), ElementsAre(1));
+  EXPECT_THAT(Holder(on_gpu(1, 4, 3), 0).Missed(loads), ElementsAre(1));
+  EXPECT_THAT(Holder(on_gpu(1, 4, 2), 0).Missed(loads), ElementsAre(0, 1));
 }
 
 TEST_F(DiskCache, AFolderWithoutASoundLayoutServesOnlyItsOwnWorker) {
