@@ -3,18 +3,11 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenSSL REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
+file(GLOB architectures CONFIGURE_DEPENDS architectures/*.cc)
+
 caravan_library(model
   SOURCES
-    architectures/config.cc
-    architectures/decoder.cc
-    architectures/deepseek.cc
-    architectures/describe.cc
-    architectures/kimi_k3.cc
-    architectures/llama.cc
-    architectures/rope.cc
-    architectures/scaled_matrix.cc
-    architectures/tensor_table.cc
-    architectures/tensors.cc
+    ${architectures}
     checkpoint.cc
     dense_type.cc
     expert_slots.cc

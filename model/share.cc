@@ -171,25 +171,13 @@ Status CheckShare(const GroupShare& share) {
 Model ShareOf(const Model& model, const GroupShare& share, std::string_view dense_type) {
   const Divider divide(share, FindFormat(dense_type));
   const Slice tokens = VocabularyOf(model, share);
-  Model own{.name = model.name,
-            .architecture = model.architecture,
-            .hidden = model.hidden,
-            .vocabulary = model.vocabulary,
-            .context = model.context,
-            .rope = model.rope,
-            .activation = model.activation,
-            .bank_block = model.bank_block,
-            .embedding = RowsOf(model.embedding, tokens),
-            .output_score = model.output_score,
-            .output_norm = model.output_norm,
-            .head = RowsOf(model.head, tokens)};
-  for (const Layer& whole : model.layers) {
-    Layer& layer = own.layers.emplace_back(Layer{.mixer_norm = whole.mixer_norm,
-                                                 .feed_forward_norm = whole.feed_forward_norm,
-                                                 .mixer_score = whole.mixer_score,
-                                                 .feed_forward_score = whole.feed_forward_score});
-    std::visit([&](const auto& mixer) { layer.mixer = divide(mixer); }, whole.mixer);
-    std::visit([&](const auto& mlp) { layer.feed_forward = divide(mlp); }, whole.feed_forward);
+  // A copy would have all the experts. Naming every field makes a new one fail to compile until it is handed on.
+  const auto& [name, architecture, hidden, vocabulary, context, rope, activation, bank_block, embedding, layers,
+               output_score, output_norm, head] = model;
+  Model own{name, architecture, hidden, vocabulary, context, rope, activation, bank_block, RowsOf(embedding, tokens), {}, output_score, output_norm, RowsOf(head, tokens)};
+  for (const auto& [mixer_norm, mixer, feed_forward_norm, feed_forward, mixer_score, feed_forward_score] : layers) {
+    own.layers.push_back({mixer_norm, std::visit<decltype(Layer::mixer)>(divide, mixer), feed_forward_norm,
+                          std::visit<decltype(Layer::feed_forward)>(divide, feed_forward), mixer_score, feed_forward_score});
   }
   return own;
 }

@@ -22,11 +22,11 @@ inline constexpr Name kValue{"attn_v", "v_proj"};
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadDim = 4096;
 
-// How an architecture spells the settings and tensors of its experts.
-struct ExpertNames {
-  Name module, count, used, shared, groups, score, normalize;
-  std::string_view gate, up, down;  // of one expert, in safetensors
+struct MlpNames {
+  Name gate, up, down;
 };
+
+Mlp ReadMlp(const Tensors& tensors, const MlpNames& names, int64_t outer, int64_t inner);
 
 // Reads what every decoder has, and builds the layers from the parts that an architecture chooses.
 class Decoder {
@@ -34,6 +34,7 @@ class Decoder {
   // Every norm of the residual stream has `norm_groups` slices.
   Decoder(const Config& config, const Tensors& tensors, Name norm_groups = {});
 
+  const Config& config() const { return config_; }
   int hidden() const { return model_.hidden; }
   Model& model() { return model_; }
 
@@ -45,19 +46,11 @@ class Decoder {
 
   Norm ReadNorm(const Tensors& tensors, Name gain, int size) const;
   Mlp ReadDenseMlp(const Tensors& layer) const;
-  LatentAttention ReadLatentAttention(const Tensors& layer, double softmax_gain) const;
-
-  bool IsDense(int layer) const;
-
-  // Routed experts map `width` values to as many.
-  RoutedMlp ReadRoutedMlp(const Tensors& layer, const ExpertNames& names, int width) const;
 
   void RequireActivation(std::string_view name) const;
 
  private:
   Norm ReadResidualNorm(const Tensors& tensors, Name gain) const;
-  void ReadKvUp(const Tensors& tensors, LatentAttention& attention) const;
-  Routing ReadRouting(const ExpertNames& names) const;
 
   const Config& config_;
   const Tensors& tensors_;

@@ -1,6 +1,7 @@
 // DeepSeek-V3 and the Kimi K2 family: latent attention, and routed experts after the first layers.
-#include "model/architectures/decoder.h"
 #include "model/architectures/describe.h"
+#include "model/architectures/latent_attention.h"
+#include "model/architectures/routed_mlp.h"
 #include "model/architectures/rope.h"
 
 namespace caravan {
@@ -33,11 +34,11 @@ Model DescribeDeepseek(const Config& config, const Tensors& tensors) {
       ReadPositions(config, tensors, decoder.HeadDim(kRopeDim), adjacent, decoder.model().context);
   decoder.model().rope = positions.rope;
   decoder.ForEachLayer([&](int index, Layer& layer, const Tensors& own) {
-    layer.mixer = decoder.ReadLatentAttention(own, positions.softmax_gain);
-    if (decoder.IsDense(index)) {
+    layer.mixer = ReadLatentAttention(decoder, own, positions.softmax_gain);
+    if (IsDense(config, index)) {
       layer.feed_forward = decoder.ReadDenseMlp(own);
     } else {
-      layer.feed_forward = decoder.ReadRoutedMlp(own, kExperts, decoder.hidden());
+      layer.feed_forward = ReadRoutedMlp(decoder, own, kExperts, decoder.hidden());
     }
   });
   return std::move(decoder.model());

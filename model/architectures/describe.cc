@@ -16,13 +16,9 @@ struct Architecture {
 };
 
 constexpr Architecture kArchitectures[] = {
-    {{"deepseek2", "kimi_k25"}, DescribeDeepseek},
-    {{"deepseek2", "kimi_k2"}, DescribeDeepseek},
-    {{"deepseek2", "deepseek_v3"}, DescribeDeepseek},
-    {{"kimi-k3", "kimi_k3"}, DescribeKimiK3},
-    {{"k2-horizon", "k2_horizon"}, DescribeK2Horizon},
-    {{"llama", "llama"}, DescribeLlama},
-    {{"qwen2", "qwen2"}, DescribeQwen2},
+#define CARAVAN_ARCHITECTURE(describe, gguf, safetensors) {{gguf, safetensors}, describe},
+#include "model/architectures/architectures.inc"
+#undef CARAVAN_ARCHITECTURE
 };
 
 constexpr Name kArchitectureKey{"general.architecture", "model_type"};

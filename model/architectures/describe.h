@@ -1,4 +1,4 @@
-// Gives a checkpoint's tensors their meaning. A new architecture is one function here and one line in describe.cc.
+// Gives a checkpoint's tensors their meaning. To add an architecture, see architectures.inc.
 #pragma once
 
 #include "model/files/stored_checkpoint.h"
@@ -14,10 +14,8 @@ struct Transcript;
 // Also fills `transcript`, unless it is null.
 StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript = nullptr);
 
-Model DescribeDeepseek(const Config& config, const Tensors& tensors);
-Model DescribeKimiK3(const Config& config, const Tensors& tensors);
-Model DescribeLlama(const Config& config, const Tensors& tensors);
-Model DescribeK2Horizon(const Config& config, const Tensors& tensors);
-Model DescribeQwen2(const Config& config, const Tensors& tensors);
+#define CARAVAN_ARCHITECTURE(describe, gguf, safetensors) Model describe(const Config& config, const Tensors& tensors);
+#include "model/architectures/architectures.inc"
+#undef CARAVAN_ARCHITECTURE
 
 }  // namespace caravan

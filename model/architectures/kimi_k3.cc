@@ -1,8 +1,9 @@
 // Kimi K3: delta attention and gated latent attention, a bank of block residuals, and latent experts.
 #include <algorithm>
 
-#include "model/architectures/decoder.h"
 #include "model/architectures/describe.h"
+#include "model/architectures/latent_attention.h"
+#include "model/architectures/routed_mlp.h"
 
 namespace caravan {
 namespace {
@@ -83,14 +84,14 @@ DeltaAttention ReadDeltaAttention(const Config& config, const Decoder& decoder, 
 }
 
 LatentAttention ReadGatedAttention(const Decoder& decoder, const Tensors& layer) {
-  LatentAttention a = decoder.ReadLatentAttention(layer, 1);
+  LatentAttention a = ReadLatentAttention(decoder, layer, 1);
   a.gate = layer.Matrix({"attn_gate", "self_attn.g_proj"}, int64_t{a.heads} * a.value_dim, decoder.hidden());
   return a;
 }
 
 RoutedMlp ReadLatentExperts(const Config& config, const Decoder& decoder, const Tensors& layer) {
   const int width = config.Count({"expert_latent_length", "routed_expert_hidden_size"});
-  RoutedMlp mlp = decoder.ReadRoutedMlp(layer, kExperts, width);
+  RoutedMlp mlp = ReadRoutedMlp(decoder, layer, kExperts, width);
   const Tensors tensors = layer.Within({"ffn_routed_", "block_sparse_moe.routed_expert_"});
   mlp.latent = {.down = tensors.Matrix({"down", "down_proj"}, width, decoder.hidden()),
                 .norm = decoder.ReadNorm(tensors, {"norm.weight", "norm.weight"}, width),
@@ -133,7 +134,7 @@ Model DescribeKimiK3(const Config& config, const Tensors& tensors) {
     } else {
       layer.mixer = ReadGatedAttention(decoder, own);
     }
-    if (decoder.IsDense(index)) {
+    if (IsDense(config, index)) {
       layer.feed_forward = decoder.ReadDenseMlp(own);
     } else {
       layer.feed_forward = ReadLatentExperts(config, decoder, own);
