@@ -156,8 +156,13 @@ class Divider {
 
 }  // namespace
 
-Status CheckShare(const GroupShare& share) {
+Status CheckPart(const Model& model, const StageSpec& spec) {
   constexpr int kLargestPart = 1 << 30;
+  if (spec.layers.begin < 0 || spec.layers.size() < 1 || spec.layers.end > model.LayerCount()) {
+    return Invalid("layers {}-{} are not among the model's {}", spec.layers.begin, spec.layers.end - 1,
+                   model.LayerCount());
+  }
+  const GroupShare& share = spec.share;
   if (share.size() > kMostMembers || share.member < 0 || share.member >= share.size()) {
     return Invalid("there is no member {} in a group of {}, and a group has 1 to {}", share.member, share.size(),
                    kMostMembers);

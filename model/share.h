@@ -17,8 +17,8 @@
 
 namespace caravan {
 
-// The functions below need a share that passes.
-Status CheckShare(const GroupShare& share);
+// Whether the model has the spec's layers, and its share is a member's. The functions below need a share that passes.
+Status CheckPart(const Model& model, const StageSpec& spec);
 
 // The model as one member sees it, which weights.h, scratch.h, dense_type.h and expert_slots.h cost like any other; a
 // copy of columns counts as the weight's bytes. Counts of heads are the member's own, while `hidden`, `vocabulary` and

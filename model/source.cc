@@ -126,11 +126,7 @@ StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, con
 
 StatusOr<std::vector<RangeSet>> RangesOfShare(const Checkpoint& checkpoint, const StageSpec& spec) {
   const Model& whole = checkpoint.model();
-  if (spec.layers.begin < 0 || spec.layers.size() < 1 || spec.layers.end > whole.LayerCount()) {
-    return Invalid("layers {}-{} are not among the model's {}", spec.layers.begin, spec.layers.end - 1,
-                   whole.LayerCount());
-  }
-  RETURN_IF_ERROR(CheckShare(spec.share));
+  RETURN_IF_ERROR(CheckPart(whole, spec));
   const auto ranges_of = [&](const Model& model) {
     return RangesOf(StageWeights(model, spec.layers), checkpoint.files().size());
   };

@@ -251,16 +251,11 @@ StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const
 
 StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, const Checkpoint& checkpoint,
                                                const StageSpec& spec, const Progress& progress) {
-  const Model& model = checkpoint.model();
-  if (spec.layers.begin < 0 || spec.layers.size() < 1 || spec.layers.end > model.LayerCount()) {
-    return Invalid("layers {}-{} are not among the model's {}", spec.layers.begin, spec.layers.end - 1,
-                   model.LayerCount());
-  }
+  RETURN_IF_ERROR(CheckPart(checkpoint.model(), spec));
   if (spec.pages < 1 || spec.slots < 1 || spec.step_tokens < 1) {
     return Invalid("a stage cannot run with {} pages, {} slots and {} tokens a step", spec.pages, spec.slots,
                    spec.step_tokens);
   }
-  RETURN_IF_ERROR(CheckShare(spec.share));
   int64_t done = 0;
   int64_t total = 0;
   ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, [&](int64_t bytes, int64_t host_total) {

@@ -3,9 +3,8 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <atomic>
-#include <thread>
 
+#include "base/effort.h"
 #include "model/files/safetensors.h"
 
 namespace caravan {
@@ -67,17 +66,8 @@ StatusOr<Part> ReadPart(const Folder& folder, const Entry& entry, const std::str
 StatusOr<std::vector<Part>> ReadParts(const Folder& folder, const Entry& entry, std::span<const FileHeader> supplied) {
   ASSIGN_OR_RETURN(const std::vector<std::string> files, ListWeightFiles(folder, entry));
   std::vector<StatusOr<Part>> results(files.size());
-  std::atomic<size_t> next = 0;
-  std::vector<std::jthread> threads;
-  while (threads.size() < std::min(files.size(), kReaderThreads)) {
-    threads.emplace_back([&] {
-      for (size_t i = next++; i < files.size(); i = next++) {
-        results[i] = ReadPart(folder, entry, files[i], supplied);
-        if (!results[i].ok()) next = files.size();
-      }
-    });
-  }
-  threads.clear();
+  const auto read = [&](size_t i) { return (results[i] = ReadPart(folder, entry, files[i], supplied)).status(); };
+  Effort("reading headers", {}).Run(files.size(), kReaderThreads, read).IgnoreError();
 
   std::vector<Part> parts;
   for (StatusOr<Part>& result : results) {

@@ -6,11 +6,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <mutex>
 #include <set>
 
+#include "base/effort.h"
 #include "kernels/quantize/quantize.h"
-#include "model/quantize/threads.h"
 
 namespace caravan::quantize {
 namespace {
@@ -171,34 +170,22 @@ std::set<int> TensorsFedByNeurons(const Source& source) {
 
 Status MeasureMenus(const Source& source, const Importance& importance, std::span<const double> residuals, int threads,
                     const ProgressCallback& progress, std::span<Menu> menus) {
+  Effort effort("measuring", progress);
   std::vector<int> open;
-  int64_t total_bytes = 0, done_bytes = 0;
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     if (!IsProbed(source.role(tensor))) continue;
     open.push_back(tensor);
-    total_bytes += menus[tensor].items.back().bytes;
+    effort.Expect(menus[tensor].items.back().bytes);
   }
 
   const std::set<int> after_neurons = TensorsFedByNeurons(source);
   std::vector<double> energies(source.count());
-  std::mutex mutex;
-  size_t next = 0;
-  Status status;
-  OnThreads(threads, [&] {
-    std::unique_lock lock(mutex);
-    while (status.ok() && next < open.size()) {
-      const int tensor = open[next++];
-      lock.unlock();
-      const StatusOr<double> energy =
-          MeasureTensor(source, importance, tensor, after_neurons.contains(tensor), menus[tensor]);
-      lock.lock();
-      status.Update(energy.status());
-      energies[tensor] = energy.value_or(0);
-      done_bytes += menus[tensor].items.back().bytes;
-      if (progress && !progress(done_bytes, total_bytes)) status.Update(absl::CancelledError());
-    }
-  });
-  RETURN_IF_ERROR(status);
+  const auto measure = [&](size_t task) -> Status {
+    const int tensor = open[task];
+    ASSIGN_OR_RETURN(energies[tensor], MeasureTensor(source, importance, tensor, after_neurons.contains(tensor), menus[tensor]));
+    return effort.Advance(menus[tensor].items.back().bytes);
+  };
+  RETURN_IF_ERROR(effort.Run(open.size(), threads, measure));
 
   const Model& model = source.model();
   Weigher weigher(source, energies, menus);

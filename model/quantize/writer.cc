@@ -6,13 +6,13 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <thread>
 
 #include "base/arithmetic.h"
 #include "base/log.h"
 #include "base/size.h"
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/draft.h"
-#include "model/quantize/threads.h"
 
 namespace caravan::quantize {
 namespace {
@@ -160,7 +160,9 @@ Status WriteOutput(const Source& source, const Output& output, const Importance&
                    const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(const Draft draft, Draft::Open(output, JobOf(source, output, importance)));
   Writer writer(source, output, importance, draft, progress);
-  OnThreads(threads, [&] { writer.Work(); });
+  std::vector<std::jthread> workers(threads);
+  for (std::jthread& worker : workers) worker = std::jthread(&Writer::Work, &writer);
+  workers.clear();
   const Status status = writer.status().ok() ? source.CheckUnchanged() : writer.status();
   if (status.ok()) return draft.Publish();
   // With a bad input, going on would only fail again. After a failure of the disk, only the last record is sure.
