@@ -8,6 +8,7 @@
 #include "kernels/cpu/isa.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
+#include "tests/worker/group/in_process.h"
 
 namespace caravan::test {
 

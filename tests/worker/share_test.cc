@@ -13,6 +13,7 @@
 #include "tests/support/random_matrix.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
+#include "tests/worker/group/in_process.h"
 #include "tests/worker/pipeline.h"
 
 namespace caravan::test {

@@ -25,7 +25,7 @@ class Calibration {
   // The same experts, observed. `experts` is what `source` was made from.
   std::unique_ptr<ExpertSource> Watch(std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts);
 
-  // The tallies so far, in pieces of at most 2 MiB that ImportanceBuilder takes in any order. Empty past the last.
+  // The tallies so far, in pieces of at most 2 MiB that quantize::Tallies takes in any order. Empty past the last.
   std::string Piece(int index) const;
 
  private:

@@ -1,7 +1,5 @@
 #include "worker/group/exchange.h"
 
-#include <sys/socket.h>
-
 #include <algorithm>
 #include <numeric>
 
@@ -112,26 +110,6 @@ std::unique_ptr<Exchange> ExchangeOver(int member, std::vector<std::unique_ptr<P
                                        std::atomic<int64_t>* sent_bytes) {
   CARAVAN_CHECK(member >= 0 && member < std::ssize(pipes) && std::ssize(pipes) <= kMostMembers);
   return std::make_unique<MeshExchange>(member, std::move(pipes), sent_bytes);
-}
-
-StatusOr<std::vector<std::unique_ptr<Exchange>>> ExchangesInProcess(int size) {
-  std::vector<std::vector<std::unique_ptr<Pipe>>> pipes(size);
-  for (auto& row : pipes) row.resize(size);
-  std::vector<std::unique_ptr<Exchange>> exchanges;
-  for (int low = 0; low < size; ++low) {
-    for (int high = low + 1; high < size; ++high) {
-      ASSIGN_OR_RETURN(const Descriptor memory, CreatePipeMemory());
-      std::array<int, 2> pair{};
-      if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair.data()) != 0) {
-        return SystemError("cannot open a pair of sockets");
-      }
-      std::array sockets{Descriptor(pair[0]), Descriptor(pair[1])};
-      ASSIGN_OR_RETURN(pipes[low][high], OpenMemoryPipe(std::move(sockets[0]), memory, true));
-      ASSIGN_OR_RETURN(pipes[high][low], OpenMemoryPipe(std::move(sockets[1]), memory, false));
-    }
-    exchanges.push_back(ExchangeOver(low, std::move(pipes[low])));
-  }
-  return exchanges;
 }
 
 }  // namespace caravan

@@ -2,9 +2,7 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "base/status.h"
 
@@ -37,8 +35,5 @@ class Exchange {
   // runs a member's steps calls it when one fails, so that the others do not wait.
   virtual void Abort() = 0;
 };
-
-// The ends of a group whose members are threads of this process, in member order.
-StatusOr<std::vector<std::unique_ptr<Exchange>>> ExchangesInProcess(int size);
 
 }  // namespace caravan

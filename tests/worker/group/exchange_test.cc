@@ -11,6 +11,7 @@
 
 #include "proto/gate.h"
 #include "tests/support/status.h"
+#include "tests/worker/group/in_process.h"
 #include "tests/worker/group/local_group.h"
 #include "worker/group/link_probe.h"
 #include "worker/group/tls_pipe.h"

@@ -13,8 +13,8 @@
 #include "tests/support/devices.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
+#include "tests/worker/group/in_process.h"
 #include "tests/worker/nccl/fake_nccl.h"
-#include "worker/group/exchange.h"
 
 namespace caravan::test {
 namespace {
