@@ -9,6 +9,7 @@
 #include "coordinator/coordinator.h"
 #include "model/files/gguf.h"
 #include "model/files/layout.h"
+#include "model/quantize/destination.h"
 #include "model/quantize/draft.h"
 #include "model/quantize/imatrix.h"
 #include "model/source.h"

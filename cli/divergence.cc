@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "kernels/quantize/quantize.h"
-#include "model/quantize/draft.h"
+#include "model/quantize/destination.h"
 
 namespace caravan {
 namespace {

@@ -14,6 +14,7 @@
 #include "cli/table.h"
 #include "coordinator/cluster_file.h"
 #include "coordinator/text/gguf_text.h"
+#include "model/quantize/destination.h"
 #include "model/quantize/draft.h"
 #include "model/quantize/sensitivity.h"
 #include "model/quantize/writer.h"

@@ -2,12 +2,14 @@ caravan_library(quantizer
   SOURCES
     allocation.cc
     choice.cc
+    destination.cc
     draft.cc
     gguf_output.cc
     imatrix.cc
     input_sums.cc
     mxfp8_output.cc
     output.cc
+    row_reader.cc
     sensitivity.cc
     source.cc
     writer.cc

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <span>
 #include <vector>
 
 #include "base/file.h"
@@ -11,11 +10,7 @@
 
 namespace caravan::quantize {
 
-// Refuses an output that would replace one of `inputs` or a file of the source, or that the disk has no room for.
-Status CheckDestination(const Source& source, const Output& output, std::span<const std::filesystem::path> inputs = {});
-
-// The same test of room, for any file that is about to be written into `folder`.
-Status CheckDiskSpace(const std::filesystem::path& folder, int64_t bytes);
+std::filesystem::path PartialPath(const Output& output, const OutputFile& file);
 
 // Opens and locks a file that is to be overwritten and then renamed. Refuses a link, through which another would be.
 StatusOr<File> OpenPartial(const std::filesystem::path& path);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "model/quantize/choice.h"
+#include "model/quantize/row_reader.h"
 
 namespace caravan::quantize {
 

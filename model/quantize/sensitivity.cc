@@ -10,6 +10,7 @@
 
 #include "base/effort.h"
 #include "kernels/quantize/quantize.h"
+#include "model/quantize/row_reader.h"
 
 namespace caravan::quantize {
 namespace {

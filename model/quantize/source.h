@@ -1,7 +1,6 @@
 // A checkpoint that is being quantized or calibrated, seen as the tensors of its GGUF form.
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
 #include <map>
 #include <optional>
@@ -75,30 +74,6 @@ class Source {
   std::vector<WeightRole> roles_;
   std::vector<int64_t> write_times_;
   std::map<std::pair<int, int64_t>, Place> places_;  // by file and offset
-};
-
-// Reads rows from the files into buffers of its own, so memory does not grow with the checkpoint. For one thread.
-// What it returns lasts until the next call.
-class RowReader {
- public:
-  explicit RowReader(const Source& source) : source_(source) {}
-
-  // The values of some rows of one of the recipe's matrices.
-  StatusOr<std::span<const float>> Values(const Recipe& recipe, int matrix, Slice rows);
-
-  // Writes the same rows in the recipe's KeptFormat(). False if a value does not fit that.
-  StatusOr<bool> Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out);
-
- private:
-  StatusOr<Matrix> Read(const Weight& weight);
-  Status Read(const Extent& extent, std::byte* out) const;
-
-  // Calls `take` with each stored row that the recipe's rows are made from, in their order.
-  Status ForEachRow(const Recipe& recipe, int matrix, Slice rows, const std::function<void(const Matrix&, int)>& take);
-
-  const Source& source_;
-  std::vector<std::byte> stored_, scales_;
-  std::vector<float> values_;
 };
 
 }  // namespace caravan::quantize

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "model/quantize/destination.h"
 #include "model/quantize/draft.h"
 #include "model/quantize/writer.h"
 #include "tests/model/decoded.h"

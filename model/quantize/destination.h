@@ -1,0 +1,18 @@
+// Checks the place of an output before any work is spent on it.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+#include "model/quantize/output.h"
+
+namespace caravan::quantize {
+
+// Refuses an output that would replace one of `inputs` or a file of the source, or that the disk has no room for.
+Status CheckDestination(const Source& source, const Output& output, std::span<const std::filesystem::path> inputs = {});
+
+// The same test of room, for any file that is about to be written into `folder`.
+Status CheckDiskSpace(const std::filesystem::path& folder, int64_t bytes);
+
+}  // namespace caravan::quantize

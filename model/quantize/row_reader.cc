@@ -1,0 +1,85 @@
+#include "model/quantize/row_reader.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/arithmetic.h"
+#include "base/file.h"
+#include "kernels/quantize/quantize.h"
+
+namespace caravan::quantize {
+
+using enum Recipe::Change;
+
+Status RowReader::Read(const Extent& extent, std::byte* out) const {
+  // A set may have more files than a process may keep open.
+  ASSIGN_OR_RETURN(const File file, File::OpenToRead(source_.checkpoint().files()[extent.file].path));
+  return file.ReadAt(extent.offset, {reinterpret_cast<char*>(out), static_cast<size_t>(extent.bytes)});
+}
+
+StatusOr<Matrix> RowReader::Read(const Weight& weight) {
+  stored_.resize(std::max<size_t>(stored_.size(), weight.values.bytes));
+  RETURN_IF_ERROR(Read(weight.values, stored_.data()));
+  Matrix matrix{weight.format, weight.rows, weight.cols, stored_.data()};
+  if (const Extent scales = ScalesInUse(weight); scales.bytes > 0) {
+    constexpr int kBandRows = 128;  // those scales start with a band
+    scales_.resize(scales.bytes);
+    RETURN_IF_ERROR(Read(scales, scales_.data()));
+    matrix.scales = scales_.data();
+    matrix.scale_row = weight.scale_row % kBandRows;
+  }
+  return matrix;
+}
+
+Status RowReader::ForEachRow(const Recipe& recipe, int matrix, Slice rows,
+                             const std::function<void(const Matrix&, int)>& take) {
+  const int head = recipe.change == kPairedHalves ? recipe.head_dim : 1;
+  const int first = rows.first / head * head;
+  ASSIGN_OR_RETURN(const Matrix stored, Read(RowsOf(recipe.parts[matrix], {first, RoundUp(rows.end(), head) - first})));
+  for (int row = rows.first - first; row < rows.end() - first; ++row) {
+    const int within = row % head;
+    take(stored, row - within + within / 2 + within % 2 * (head / 2));
+  }
+  return OkStatus();
+}
+
+StatusOr<std::span<const float>> RowReader::Values(const Recipe& recipe, int matrix, Slice rows) {
+  const size_t cols = Stack(recipe).cols;
+  values_.resize(rows.count * cols);
+  if (recipe.change == kComputed) return std::span(recipe.values);
+  if (recipe.change == kProduct || recipe.change == kNegatedExp) {
+    std::ranges::fill(values_, 1);
+    for (const Weight& part : recipe.parts) {
+      ASSIGN_OR_RETURN(const Matrix stored, Read(part));
+      const std::vector<float> factor = DecodeMatrix(stored);
+      for (size_t i = 0; i < cols; ++i) values_[i] *= recipe.change == kProduct ? factor[i] : -std::exp(factor[i]);
+    }
+  } else if (recipe.change == kTransposed) {
+    ASSIGN_OR_RETURN(const Matrix stored, Read(recipe.parts[matrix]));
+    const std::vector<float> all = DecodeMatrix(stored);
+    for (size_t i = 0; i < values_.size(); ++i) values_[i] = all[i % cols * stored.cols + rows.first + i / cols];
+  } else {
+    size_t done = 0;
+    RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const Matrix& stored, int row) {
+      DecodeRow(stored, row, std::span(values_).subspan(done++ * cols, cols));
+    }));
+  }
+  return std::span<const float>(values_);
+}
+
+StatusOr<bool> RowReader::Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out) {
+  const Format& format = *KeptFormat(recipe);
+  const int cols = Stack(recipe).cols;
+  if (recipe.change == kTransposed) {
+    ASSIGN_OR_RETURN(const std::span<const float> values, Values(recipe, matrix, rows));
+    return QuantizeRows(format, values, cols, out);
+  }
+  bool held = true;
+  RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const Matrix& stored, int row) {
+    held &= RepackRow(stored, row, out);
+    out += format.RowBytes(cols);
+  }));
+  return held;
+}
+
+}  // namespace caravan::quantize

@@ -1,0 +1,37 @@
+// Makes the rows of a recipe's tensor from the checkpoint's files.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "model/quantize/source.h"
+
+namespace caravan::quantize {
+
+// Reads into buffers of its own, so memory does not grow with the checkpoint. For one thread.
+// What it returns lasts until the next call.
+class RowReader {
+ public:
+  explicit RowReader(const Source& source) : source_(source) {}
+
+  // The values of some rows of one of the recipe's matrices.
+  StatusOr<std::span<const float>> Values(const Recipe& recipe, int matrix, Slice rows);
+
+  // Writes the same rows in the recipe's KeptFormat(). False if a value does not fit that.
+  StatusOr<bool> Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out);
+
+ private:
+  StatusOr<Matrix> Read(const Weight& weight);
+  Status Read(const Extent& extent, std::byte* out) const;
+
+  // Calls `take` with each stored row that the recipe's rows are made from, in their order.
+  Status ForEachRow(const Recipe& recipe, int matrix, Slice rows, const std::function<void(const Matrix&, int)>& take);
+
+  const Source& source_;
+  std::vector<std::byte> stored_, scales_;
+  std::vector<float> values_;
+};
+
+}  // namespace caravan::quantize
