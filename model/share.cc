@@ -179,10 +179,15 @@ Model ShareOf(const Model& model, const GroupShare& share, std::string_view dens
   // A copy would have all the experts. Naming every field makes a new one fail to compile until it is handed on.
   const auto& [name, architecture, hidden, vocabulary, context, rope, activation, bank_block, embedding, layers,
                output_score, output_norm, head] = model;
-  Model own{name, architecture, hidden, vocabulary, context, rope, activation, bank_block, RowsOf(embedding, tokens), {}, output_score, output_norm, RowsOf(head, tokens)};
+  Model own{name, architecture, hidden, vocabulary, context, rope, activation, bank_block};
+  own.embedding = RowsOf(embedding, tokens);
+  own.output_score = output_score;
+  own.output_norm = output_norm;
+  own.head = RowsOf(head, tokens);
   for (const auto& [mixer_norm, mixer, feed_forward_norm, feed_forward, mixer_score, feed_forward_score] : layers) {
     own.layers.push_back({mixer_norm, std::visit<decltype(Layer::mixer)>(divide, mixer), feed_forward_norm,
-                          std::visit<decltype(Layer::feed_forward)>(divide, feed_forward), mixer_score, feed_forward_score});
+                          std::visit<decltype(Layer::feed_forward)>(divide, feed_forward), mixer_score,
+                          feed_forward_score});
   }
   return own;
 }

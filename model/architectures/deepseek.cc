@@ -1,8 +1,8 @@
 // DeepSeek-V3 and the Kimi K2 family: latent attention, and routed experts after the first layers.
 #include "model/architectures/describe.h"
 #include "model/architectures/latent_attention.h"
-#include "model/architectures/routed_mlp.h"
 #include "model/architectures/rope.h"
+#include "model/architectures/routed_mlp.h"
 
 namespace caravan {
 namespace {

@@ -49,10 +49,10 @@ Routing ReadRouting(const Config& config, const ExpertNames& names) {
   routing.used = config.Count(names.used, {}, 1, routing.experts);
   routing.normalize = config.Flag(names.normalize, !config.IsGguf());
   routing.scale = static_cast<float>(config.Positive({"expert_weights_scale", "routed_scaling_factor"},
-                                                      config.IsGguf() ? std::optional(1.0) : std::nullopt));
+                                                     config.IsGguf() ? std::optional(1.0) : std::nullopt));
 
   const std::string_view score = config.IsGguf() ? (config.Count(names.score, 1, 1, 2) == 1 ? "softmax" : "sigmoid")
-                                                  : config.Text(names.score, "sigmoid");
+                                                 : config.Text(names.score, "sigmoid");
   config.Require(score == "sigmoid" || score == "softmax", names.score, "must be sigmoid or softmax");
   routing.score = score == "softmax" ? Routing::Score::kSoftmax : Routing::Score::kSigmoid;
   config.Note(names.score, score == "softmax" ? 1 : 2);
@@ -64,7 +64,7 @@ Routing ReadRouting(const Config& config, const ExpertNames& names) {
   if (kept == groups) return routing;
   const int group_size = routing.experts / groups;
   config.Require(routing.experts % groups == 0 && group_size >= 2, names.groups,
-                  "must divide the experts into groups of two or more");
+                 "must divide the experts into groups of two or more");
   config.Require(kept * group_size >= routing.used, kKeptGroups, "that leaves fewer experts than a token uses");
   // DeepSeek-V2, which scores with a softmax, ranks groups by their best expert alone.
   config.Require(score == "sigmoid", names.groups, "Caravan supports expert groups only with sigmoid scores");
@@ -91,7 +91,7 @@ RoutedMlp ReadRoutedMlp(const Decoder& decoder, const Tensors& layer, const Expe
 
   const int inner = config.Count({"expert_feed_forward_length", "moe_intermediate_size"});
   mlp.experts = config.IsGguf() ? ReadStackedExperts(tensors, count, width, inner)
-                                 : ReadSeparateExperts(tensors, names, count, width, inner);
+                                : ReadSeparateExperts(tensors, names, count, width, inner);
   const int64_t shared = config.Count(names.shared, 0, 0);
   config.Note(names.shared, shared);
   if (shared > 0) {

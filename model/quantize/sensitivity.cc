@@ -183,7 +183,8 @@ Status MeasureMenus(const Source& source, const Importance& importance, std::spa
   std::vector<double> energies(source.count());
   const auto measure = [&](size_t task) -> Status {
     const int tensor = open[task];
-    ASSIGN_OR_RETURN(energies[tensor], MeasureTensor(source, importance, tensor, after_neurons.contains(tensor), menus[tensor]));
+    ASSIGN_OR_RETURN(energies[tensor],
+                     MeasureTensor(source, importance, tensor, after_neurons.contains(tensor), menus[tensor]));
     return effort.Advance(menus[tensor].items.back().bytes);
   };
   RETURN_IF_ERROR(effort.Run(open.size(), threads, measure));

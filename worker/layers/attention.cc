@@ -110,7 +110,7 @@ class LatentMixer : public Sublayer {
     const Rows narrow_query = space.Take(in, shape_.query_norm.gain.cols);
     const Rows key = space.Take(in, latent + rope);
     ProjectDown(in, narrow_query, key);
-    if (heads == 0) return;
+    if (heads == 0) return;  // a member without heads has only its part of those two
     const Rows normed_query = space.Take(in, narrow_query.width);
     query_norm_.Apply(narrow_query, normed_query);
     kv_norm_.Apply(key.Columns(0, latent), key.Columns(0, latent));
