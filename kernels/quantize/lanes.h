@@ -47,6 +47,13 @@ struct Lanes {
 
   static Floats NearestHalf(Floats value) { return Narrowed(Clamp(value, -kLargestHalf, kLargestHalf), 10, 0x1p-14F); }
 
+  // The same, but the smallest are rounded away from 0. They have so few bits that the nearest may fall far short.
+  static Floats SufficientHalf(Floats value) {
+    constexpr float kLeast = 0x1p-24F;
+    const Floats nearest = NearestHalf(value), further = nearest + (value < 0 ? All(-kLeast) : All(kLeast));
+    return Abs(nearest) < Min(Abs(value), All(16 * kLeast)) ? further : nearest;
+  }
+
   // Of a value that an F16 holds exactly.
   static Ints HalfBits(Floats value) { return Bits(Abs(value) * 0x1p-112F) >> 13 | (Bits(value) >> 16 & 0x8000); }
 };

@@ -68,7 +68,7 @@ class Search {
         unit.minimum = L::Max(unit.minimum, line.minimum);
       }
       constexpr float kSteps = kCoding.scale_max;
-      unit = {L::NearestHalf(unit.scale / kSteps), L::NearestHalf(unit.minimum / kSteps)};
+      unit = {L::SufficientHalf(unit.scale / kSteps), L::SufficientHalf(unit.minimum / kSteps)};
       for (int g = 0; g < kGroups; ++g) lines[g] = Snap({x + g * kValues, weights + g * kValues}, lines[g], unit);
       unit = Refit(x, weights, lines, unit);
       for (int g = 0; g < kGroups; ++g) {

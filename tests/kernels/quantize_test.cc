@@ -55,6 +55,13 @@ TEST_P(Quantizer, KeepsNormalValuesOfAnyUsualSize) {
   }
 }
 
+// The scale of a block of 256 is then about the least F16, or below it.
+TEST_P(Quantizer, KeepsVerySmallValues) {
+  for (const float size : {1e-4F, 5e-5F, 3e-5F}) {
+    EXPECT_LT(RelativeError(Draw(std::normal_distribution<float>(0, size))), 1.6 * Limit()) << size;
+  }
+}
+
 TEST_P(Quantizer, KeepsValuesOfOneSignOrWithOutliers) {
   EXPECT_LT(RelativeError(Draw(std::uniform_real_distribution<float>(1, 2))), Limit());
   EXPECT_LT(RelativeError(Draw(std::uniform_real_distribution<float>(-2, -1))), Limit());
