@@ -1,7 +1,8 @@
 """growth.py [WORD...]: times what users call at growing sizes. With words, only the jobs whose names contain one.
 
 The models are miniatures, so that what surrounds the arithmetic shows. One has Kimi K2.6's whole vocabulary and chat
-format, and the others have 512 tokens. A job is marked if its CPU time grows faster than it does.
+format, and the others have 512 tokens. A job is marked if its CPU time grows faster than it does, which
+attention makes it do for long prompts and replies.
 """
 
 import ctypes
@@ -98,7 +99,6 @@ def serving_jobs():
     yield "chat with 20 logprobs", "token", [200, 2000], lambda n: [listed(n)]
     yield "choices of 64 tokens", "choice", [1, 16, 128], lambda n: [generation("completions", 64, n=n)]
     yield "streams of 64 tokens", "stream", [1, 16, 256], lambda n: [generation("completions", 64, stream=True)] * n
-    # Attention's work grows with the square of this one.
     yield "prompt", "token", [1, 1000, 10**4, 10**5], lambda n: [generation("completions", 1, prompt=ids(n, 500))]
 
 
