@@ -7,6 +7,7 @@ caravan_library(base
   SOURCES
     address.cc
     effort.cc
+    environment.cc
     file.cc
     interrupt.cc
     log.cc
@@ -20,6 +21,7 @@ caravan_library(base
     size.cc
     socket.cc
     status.cc
+    text_file.cc
     topology.cc
     uncached_file.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads

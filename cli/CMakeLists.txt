@@ -9,6 +9,7 @@ caravan_library(client
     api_client.cc
     conversation.cc
     line_reader.cc
+    plain_text.cc
     workload.cc
   USES caravan_text
   PRIVATE_USES absl::strings CURL::libcurl PkgConfig::LIBEDIT
@@ -47,12 +48,13 @@ caravan_library(cli
     pull.cc
     quantize.cc
     run.cc
-    ssh.cc
     scale.cc
+    ssh.cc
     status.cc
     table.cc
     tokenize.cc
     up.cc
+    window_scores.cc
     worker.cc
     worker_table.cc
   USES

@@ -21,13 +21,13 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kMostTokens = 1 << 22;
 
-Options::Setter ListBetween(int least, int most, std::vector<int>& target) {
-  return [least, most, &target](const std::string& text) -> Status {
-    target.clear();
+auto ListBetween(int least, int most) {
+  return [least, most](const std::string& text) -> StatusOr<std::vector<int>> {
+    std::vector<int> list;
     for (const absl::string_view item : absl::StrSplit(text, ',')) {
-      ASSIGN_OR_RETURN(target.emplace_back(), ParseInteger(std::string(item), least, most));
+      ASSIGN_OR_RETURN(list.emplace_back(), ParseInteger(std::string(item), least, most));
     }
-    return OkStatus();
+    return list;
   };
 }
 
@@ -102,24 +102,16 @@ void SizeFor(std::span<const Workload> workloads, ClusterConfig& config) {
   if (!config.cache_tokens) config.cache_tokens = static_cast<int>(cache_tokens);
 }
 
-// Every token is to be computed, and no memory is set aside for doing otherwise.
-void TurnOffShortcuts(ClusterConfig& config) {
-  config.prefix_cache = config.speculation = false;
-  config.cache_dir = {};
-  config.cache_disk_bytes = {};
-  config.draft_model = {};
-}
-
 class BenchCommand final : public Command {
  public:
   void Declare(Options& options) override {
-    options.AddCustom("-p,--n-prompt", "N,...", ListBetween(0, kMostTokens, prompt_tokens_),
+    options.AddParsed("-p,--n-prompt", "N,...", prompt_tokens_, ListBetween(0, kMostTokens),
                       "Prompt lengths to time; 0 for none (default: 512)");
-    options.AddCustom("-n,--n-gen", "N,...", ListBetween(0, kMostTokens, new_tokens_),
+    options.AddParsed("-n,--n-gen", "N,...", new_tokens_, ListBetween(0, kMostTokens),
                       "Numbers of new tokens to time; 0 for none (default: 128)");
-    options.AddCustom("-d,--n-depth", "N,...", ListBetween(0, kMostTokens, depths_),
+    options.AddParsed("-d,--n-depth", "N,...", depths_, ListBetween(0, kMostTokens),
                       "Tokens that each stream holds beforehand (default: 0)");
-    options.AddCustom("-s,--streams", "N,...", ListBetween(1, kMaxChoices, streams_),
+    options.AddParsed("-s,--streams", "N,...", streams_, ListBetween(1, kMaxChoices),
                       "Streams that run at once (default: 1)");
     options.AddInteger("-r,--repetitions", repetitions_, 1, 1000, "Runs of each test (default: 5)");
     options.AddSwitch("--json", json_, "Print JSON");

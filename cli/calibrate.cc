@@ -6,6 +6,7 @@
 #include "cli/corpus.h"
 #include "cli/flags.h"
 #include "cli/local_cluster.h"
+#include "cli/window_scores.h"
 #include "coordinator/coordinator.h"
 #include "model/files/gguf.h"
 #include "model/files/layout.h"

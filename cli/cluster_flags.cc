@@ -55,6 +55,11 @@ bool LooksLikeModel(const std::string& argument) {
 
 }  // namespace
 
+bool IsClusterFile(const std::string& argument) {
+  if (LooksLikeModel(argument)) return false;
+  return argument.ends_with(".yaml") || argument.ends_with(".yml") || ReadClusterFile(argument).ok();
+}
+
 void ClusterFlags::Declare(Options& options) {
   options.StartGroup("Cluster");
   options.Add("FILE", "", file_, "A cluster file; the flags below override it");

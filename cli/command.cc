@@ -3,13 +3,18 @@
 namespace caravan {
 namespace {
 
-template <class T, class Parsed>
-Status Store(const StatusOr<Parsed>& parsed, T& target) {
-  if (parsed.ok()) target = static_cast<T>(*parsed);
+template <class T>
+Status Store(const StatusOr<T>& parsed, T& target) {
+  if (parsed.ok()) target = *parsed;
   return parsed.status();
 }
 
 }  // namespace
+
+bool Options::Option::TakesPath() const {
+  const std::string& value = placeholder.empty() ? names : placeholder;
+  return value.ends_with("FILE") || value.ends_with("MODEL") || value == "DIR" || value == "PATH";
+}
 
 void Options::AddSwitch(std::string names, bool& target, std::string help) {
   const auto set = [&target](const std::string& text) { return Store(ParseBool(text), target); };
@@ -25,10 +30,7 @@ Status Options::Read(const std::string& text, std::string& target) {
   return OkStatus();
 }
 
-Status Options::Read(const std::string& text, int& target) { return Store(ParseInteger<int>(text), target); }
 Status Options::Read(const std::string& text, int64_t& target) { return Store(ParseInteger<int64_t>(text), target); }
 Status Options::Read(const std::string& text, uint64_t& target) { return Store(ParseInteger<uint64_t>(text), target); }
-Status Options::Read(const std::string& text, float& target) { return Store(ParseReal(text), target); }
-Status Options::Read(const std::string& text, double& target) { return Store(ParseReal(text), target); }
 
 }  // namespace caravan

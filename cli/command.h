@@ -28,9 +28,12 @@ class Options {
     std::string group;  // its heading in the help
     Kind kind = Kind::kOptional;
     Setter set;
+
+    // Whether the help calls its value a FILE, MODEL, DIR or PATH. If so, "~" is expanded before `set` sees it.
+    bool TakesPath() const;
   };
 
-  // T is std::string, int, int64_t, uint64_t, float or double, or a std::optional of one.
+  // T is std::string, int64_t or uint64_t, or a std::optional of one.
   template <class T>
   void Add(const std::string& names, const std::string& placeholder, T& target, const std::string& help,
            Kind kind = Kind::kOptional) {
@@ -38,14 +41,22 @@ class Options {
         names, placeholder, [&target](const std::string& text) { return Read(text, target); }, help, kind);
   }
 
+  // `parse` makes a StatusOr of the text.
+  template <class T, class Parse>
+  void AddParsed(const std::string& names, const std::string& placeholder, T& target, Parse parse,
+                 const std::string& help) {
+    const auto set = [&target, parse](const std::string& text) -> Status {
+      ASSIGN_OR_RETURN(target, parse(text));
+      return OkStatus();
+    };
+    AddCustom(names, placeholder, set, help);
+  }
+
   // A whole number from `least` through `most`. T is int or std::optional<int>.
   template <class T>
   void AddInteger(const std::string& names, T& target, int least, int most, const std::string& help) {
-    const auto set = [&target, least, most](const std::string& text) -> Status {
-      ASSIGN_OR_RETURN(target, ParseInteger(text, least, most));
-      return OkStatus();
-    };
-    AddCustom(names, "N", set, help);
+    AddParsed(
+        names, "N", target, [=](const std::string& text) { return ParseInteger(text, least, most); }, help);
   }
 
   // An option without a value.
@@ -61,11 +72,8 @@ class Options {
 
  private:
   static Status Read(const std::string& text, std::string& target);
-  static Status Read(const std::string& text, int& target);
   static Status Read(const std::string& text, int64_t& target);
   static Status Read(const std::string& text, uint64_t& target);
-  static Status Read(const std::string& text, float& target);
-  static Status Read(const std::string& text, double& target);
 
   template <class T>
   static Status Read(const std::string& text, std::optional<T>& target) {

@@ -13,11 +13,6 @@ std::vector<std::string> NamesOf(const Option& option) { return absl::StrSplit(o
 
 bool IsPositional(const Option& option) { return !option.names.starts_with('-'); }
 
-bool TakesPath(const Option& option) {
-  const std::string& value = option.placeholder.empty() ? option.names : option.placeholder;
-  return value.ends_with("FILE") || value.ends_with("MODEL") || value == "DIR" || value == "PATH";
-}
-
 const Option* FindWithValue(const Options& options, const std::string& name) {
   const auto found = std::ranges::find_if(options.all(), [&](const Option& option) {
     return !IsPositional(option) && option.kind != Options::Kind::kSwitch &&
@@ -54,14 +49,14 @@ Completions Complete(std::span<const CommandSyntax> commands, std::span<const st
       offer("true", "");
       offer("false", "");
     }
-    found.paths = TakesPath(*option);
+    found.paths = option->TakesPath();
     return found;
   }
 
-  const auto takes_file = [](const Option& option) { return IsPositional(option) && TakesPath(option); };
+  const auto takes_file = [](const Option& option) { return IsPositional(option) && option.TakesPath(); };
   if (!typed.starts_with('-') && std::ranges::any_of(options.all(), takes_file)) return {.paths = true};
   for (const Option& option : options.all()) {
-    if (!IsPositional(option) && !option.group.empty()) offer(NamesOf(option).back(), option.help);
+    if (!IsPositional(option)) offer(NamesOf(option).back(), option.help);
   }
   offer("--help", "List the options");
   return found;

@@ -1,21 +1,18 @@
 #include "cli/conversation.h"
 
 #include <absl/strings/ascii.h>
-#include <absl/strings/str_replace.h>
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
 #include <chrono>
 #include <cstdio>
-#include <iostream>
 #include <optional>
-#include <sstream>
 
 #include "base/interrupt.h"
 #include "base/progress.h"
 #include "cli/api_client.h"
 #include "cli/line_reader.h"
-#include "coordinator/text/utf8.h"
+#include "cli/plain_text.h"
 
 namespace caravan {
 namespace {
@@ -138,7 +135,6 @@ class Conversation {
 
   // An exchange is remembered if any of its answer was shown.
   Status Say(const std::string& text, const Interrupt& interrupt) {
-    RETURN_IF_ERROR(At("the message", CheckUtf8(text)));
     messages_.push_back({{"role", "user"}, {"content", text}});
     Answer answer;
     Status status =
@@ -183,14 +179,6 @@ class Conversation {
   std::vector<Json> messages_;
 };
 
-// Without what editors add: a byte order mark, carriage returns and the last line's end.
-std::string Tidy(std::string text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  absl::StrReplaceAll({{"\r\n", "\n"}}, &text);
-  absl::StripTrailingAsciiWhitespace(&text);
-  return text;
-}
-
 // A line that ends in a backslash goes on in the next.
 StatusOr<std::string> ReadMessage(LineReader& reader) {
   ASSIGN_OR_RETURN(std::string message, reader.Read("> "));
@@ -201,18 +189,15 @@ StatusOr<std::string> ReadMessage(LineReader& reader) {
     message.back() = '\n';
     message += *more;
   }
-  return Tidy(std::move(message));
+  StatusOr<std::string> text = PlainText(std::move(message));
+  RETURN_IF_ERROR(At("the message", text.status()));
+  return text;
 }
 
 }  // namespace
 
 StatusOr<std::string> ReadPrompt(const std::string& argument) {
-  const bool piped = argument == "-";
-  const std::string_view place = piped ? "standard input" : "the prompt";
-  std::string text = piped ? Tidy((std::ostringstream() << std::cin.rdbuf()).str()) : argument;
-  if (text.empty()) return Invalid("{} is empty; give a text to answer", place);
-  RETURN_IF_ERROR(At(place, CheckUtf8(text)));
-  return text;
+  return argument == "-" ? RequiredText("standard input", ReadStandardInput()) : RequiredText("the prompt", argument);
 }
 
 Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, const std::string& prompt) {
@@ -230,9 +215,10 @@ Status Chat(const Endpoint& endpoint, const GenerationFlags& options) {
     if (absl::IsAborted(message.status())) continue;
     if (absl::IsOutOfRange(message.status())) return OkStatus();
     RETURN_IF_ERROR(message.status());
-    if (*message == "/exit") return OkStatus();
-    if (*message == "/clear") conversation.Clear();
-    if (*message == "/clear" || message->empty()) continue;
+    const absl::string_view word = absl::StripTrailingAsciiWhitespace(*message);
+    if (word == "/exit") return OkStatus();
+    if (word == "/clear") conversation.Clear();
+    if (word == "/clear" || word.empty()) continue;
 
     const Interrupt interrupt;
     Status status = conversation.Say(*message, interrupt);

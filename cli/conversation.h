@@ -9,7 +9,7 @@
 
 namespace caravan {
 
-// The message that a command line gives: `argument`, or standard input for "-". Refuses one that could not be sent.
+// The message that a command line gives: `argument`, or standard input for "-", as RequiredText gives it.
 StatusOr<std::string> ReadPrompt(const std::string& argument);
 
 // Streams the answer to `prompt` as a user's message.

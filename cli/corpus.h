@@ -1,7 +1,6 @@
-// A text file as windows of tokens, and their run through a cluster.
+// A text file as windows of tokens.
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,8 +12,6 @@
 
 namespace caravan {
 
-class LocalCluster;
-
 // Tokens that are run as one sequence. All of a text's windows are equally long.
 using Window = std::vector<TokenId>;
 
@@ -24,7 +21,7 @@ class CorpusFlags {
 
   const std::string& file() const { return file_; }
 
-  // UTF-8 without a byte order mark, and with plain line ends.
+  // As PlainText gives it.
   StatusOr<std::string> Read() const;
 
   // Cuts tokens into windows that each start with `bos`, if there is one, in place of their first token. What is left
@@ -39,15 +36,5 @@ class CorpusFlags {
   std::string file_;
   std::optional<int> window_, most_windows_;
 };
-
-// The same cluster, with room for these windows and nothing that would spare it running a token.
-ClusterConfig ForWindows(ClusterConfig config, std::span<const Window> windows);
-
-// Hears of the token at `position` of a window, which is from 1, given those before it.
-using ScoreTaker = std::function<Status(int window, int position, const ScoredToken& score)>;
-
-// Calls `take` on this thread, in no fixed order. Shows progress, and gives kCancelled for Ctrl-C.
-Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool with_logits, const std::string& label,
-                    const ScoreTaker& take);
 
 }  // namespace caravan

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "base/environment.h"
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/destination.h"
 
@@ -47,8 +48,7 @@ double Divergence(std::span<const float> reference, std::span<const float> logit
 
 StatusOr<LogitStore> LogitStore::Create(int64_t rows, int vocabulary) {
   // /tmp is often in memory, which the models need.
-  const char* chosen = std::getenv("TMPDIR");
-  const std::filesystem::path parent = chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
+  const std::filesystem::path parent = Variable("TMPDIR", "/var/tmp");
   constexpr std::string_view kPlace = "the reference's logits go to $TMPDIR, and --chunks makes them fewer";
   RETURN_IF_ERROR(At(kPlace, quantize::CheckDiskSpace(parent, rows * StoredFormat().RowBytes(vocabulary))));
   std::string folder = parent / "caravan-XXXXXX";

@@ -14,6 +14,9 @@
 
 namespace caravan {
 
+// For an argument that may name a model or a cluster file.
+bool IsClusterFile(const std::string& argument);
+
 // Describes a cluster: a FILE or -m MODEL, with a flag for each top-level key, which overrides the file.
 class ClusterFlags {
  public:
@@ -57,13 +60,8 @@ class ClientFlags {
 
   bool given() const { return url_.has_value(); }
 
-  // --url, or else $CARAVAN_URL, or else http://127.0.0.1:8080. It has a scheme and no final slash.
-  std::string Url() const;
-
-  // $CARAVAN_API_KEY; empty without one.
-  static std::string ApiKey();
-
-  // Both of those, and --cacert or else $CARAVAN_CACERT.
+  // From the flags, or else $CARAVAN_URL, $CARAVAN_API_KEY and $CARAVAN_CACERT. Its URL has a scheme and no final
+  // slash.
   Endpoint endpoint() const;
 
  private:

@@ -9,12 +9,19 @@
 #include <cwchar>
 #include <iostream>
 
+#include "base/environment.h"
 #include "base/interrupt.h"
 
 namespace caravan {
 namespace {
 
 constexpr int kHistoryLines = 1000;
+
+// Bracketed paste: a terminal that is asked to puts marks around what is pasted.
+constexpr const char* kMarkPastes = "\x1b[?2004h";
+constexpr const char* kMarkNoPastes = "\x1b[?2004l";
+constexpr const char* kPasteStart = "\x1b[200~";
+constexpr std::wstring_view kPasteEnd = L"\x1b[201~";
 
 Status EndOfInput() { return Error(StatusCode::kOutOfRange, "the end of the input"); }
 
@@ -45,6 +52,8 @@ class TerminalReader final : public LineReader {
     el_set(editor_.get(), EL_PROMPT, &Prompt);
     el_wset(editor_.get(), EL_GETCFN, &ReadCharacter);
     el_set(editor_.get(), EL_BIND, "^I", "ed-insert", nullptr);  // pasted code keeps its tabs
+    el_wset(editor_.get(), EL_ADDFN, L"paste", L"Insert what is pasted", &Paste);
+    el_set(editor_.get(), EL_BIND, kPasteStart, "paste", nullptr);
     el_source(editor_.get(), nullptr);
   }
 
@@ -55,7 +64,9 @@ class TerminalReader final : public LineReader {
     const Interrupt interrupt;  // libedit restores the terminal, and then passes the signal on to this
     interrupt_ = &interrupt;
     int count = 0;
+    if (marks_pastes_) std::fputs(kMarkPastes, stderr);
     const char* text = el_gets(editor_.get(), &count);
+    if (marks_pastes_) std::fputs(kMarkNoPastes, stderr);
     interrupt_ = nullptr;
     if (!text) {
       std::fputc('\n', stderr);
@@ -78,6 +89,19 @@ class TerminalReader final : public LineReader {
 
   static char* Prompt(EditLine* editor) { return Of(editor).prompt_.data(); }
 
+  // Its line ends, which a terminal sends as the Enter key, do not end the message.
+  static unsigned char Paste(EditLine* editor, wint_t /*key*/) {
+    std::wstring text;
+    while (!text.ends_with(kPasteEnd)) {
+      wchar_t character = 0;
+      if (el_wgetc(editor, &character) != 1) return CC_EOF;
+      if (character != L'\0') text += character;
+    }
+    text.resize(text.size() - kPasteEnd.size());
+    el_winsertstr(editor, text.c_str());
+    return CC_REFRESH;
+  }
+
   // libedit's own reader misses a signal that comes between two reads.
   static int ReadCharacter(EditLine* editor, wchar_t* character) {
     constexpr int kPollMilliseconds = 100;
@@ -95,6 +119,7 @@ class TerminalReader final : public LineReader {
 
   std::unique_ptr<History, decltype(&history_end)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
+  const bool marks_pastes_ = Variable("TERM", "dumb") != "dumb";
   std::string prompt_;
   const Interrupt* interrupt_ = nullptr;  // while a line is read
 };

@@ -306,6 +306,13 @@ StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig&
   return cluster;
 }
 
+void TurnOffShortcuts(ClusterConfig& config) {
+  config.prefix_cache = config.speculation = false;
+  config.cache_dir = {};
+  config.cache_disk_bytes = {};
+  config.draft_model = {};
+}
+
 Status ServeCluster(const ClusterConfig& config, const fs::path& credentials) {
   Cluster cluster(config, {.predict = true, .serve = true});
   Status status = cluster.Launch(credentials);

@@ -39,6 +39,9 @@ class LocalCluster {
   virtual Status Health() = 0;
 };
 
+// For measuring: every token is to be computed, and no memory is set aside for doing otherwise.
+void TurnOffShortcuts(ClusterConfig& config);
+
 // Starts a cluster in the same way, and serves until Ctrl-C, SIGTERM or `caravan down`, which are successes. It
 // outlasts the loss of workers. This is `caravan up`, and with every node external it is `caravan coordinator`.
 Status ServeCluster(const ClusterConfig& config, const std::filesystem::path& credentials);

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/log.h"
 #include "base/process.h"
 #include "cli/command.h"
@@ -41,7 +42,7 @@ std::vector<Subcommand> Subcommands() {
 
 void Register(const Options::Option& option, CLI::App& app) {
   const auto set = [option](const CLI::results_t& values) {
-    const Status status = option.set(values.front());
+    const Status status = option.set(option.TakesPath() ? ExpandHome(values.front()) : values.front());
     if (!status.ok()) throw CLI::ValidationError(option.names, std::string(Message(status)));
     return true;
   };

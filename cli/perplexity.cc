@@ -11,6 +11,7 @@
 #include "cli/flags.h"
 #include "cli/local_cluster.h"
 #include "cli/table.h"
+#include "cli/window_scores.h"
 #include "coordinator/cluster_file.h"
 #include "coordinator/cluster_keys.h"
 #include "model/source.h"
@@ -107,7 +108,7 @@ StatusOr<std::vector<double>> ScoreHere(ClusterConfig config, std::span<const Wi
 
 // The reference is seldom the size of the model, so it may have a cluster file of its own.
 StatusOr<ClusterConfig> ReferenceConfig(ClusterConfig config, const std::string& against) {
-  if (against.ends_with(".yaml") || against.ends_with(".yml")) {
+  if (IsClusterFile(against)) {
     const Address listen = config.listen;
     ASSIGN_OR_RETURN(config, ReadClusterFile(against));
     config.listen = listen;

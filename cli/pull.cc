@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/size.h"
 #include "cli/command.h"
+#include "cli/flags.h"
 #include "cli/planning.h"
 #include "cli/ssh.h"
 #include "coordinator/cluster_file.h"
@@ -24,14 +25,6 @@ constexpr std::chrono::seconds kPollPeriod(1);
 
 // The headers come before the size of the rest is known, and would show as all of it.
 constexpr int64_t kLeastShownBytes = 64 << 20;
-
-bool IsClusterFile(const std::string& argument) {
-  const fs::path extension = fs::path(argument).extension();
-  if (IsRemoteModel(argument) || extension == ".gguf" || extension == ".safetensors") return false;
-  std::error_code absent;
-  return extension == ".yaml" || extension == ".yml" ||
-         (fs::is_regular_file(argument, absent) && ReadClusterFile(argument).ok());
-}
 
 // One node's share on its way.
 struct Delivery {

@@ -252,13 +252,6 @@ class Job {
   Choices choices_;  // empty without a limit
 };
 
-Options::Setter SizeSetter(std::optional<int64_t>& target) {
-  return [&target](const std::string& text) -> Status {
-    ASSIGN_OR_RETURN(target, ParseBytes(text));
-    return OkStatus();
-  };
-}
-
 class QuantizeCommand : public Command {
  public:
   void Declare(Options& options) override {
@@ -270,21 +263,17 @@ class QuantizeCommand : public Command {
       s.type = format.value_or(nullptr);
       return format.ok() ? OkStatus() : Invalid("{}, MXFP8; for a mixture, give --size", Message(format.status()));
     };
-    const auto set_experts = [&s](const std::string& text) -> Status {
-      ASSIGN_OR_RETURN(s.experts, FindMatrixFormat(text));
-      return OkStatus();
-    };
     options.Add("IN", "MODEL", s.input, "The checkpoint to read", Options::Kind::kRequired);
     options.Add("OUT", "PATH", s.output, "The .gguf file to write; a folder for MXFP8", Options::Kind::kRequired);
-    options.AddCustom("--size", "SIZE", SizeSetter(s.size), "The most that the output may take, such as 344GB");
+    options.AddParsed("--size", "SIZE", s.size, ParseBytes, "The most that the output may take, such as 344GB");
     options.Add("--for", "FILE", s.cluster_file, "Fit this cluster, with its context");
     options.AddCustom("--type", "FORMAT", set_type, "One format for every matrix, such as q8_0, bf16 or mxfp8");
-    options.AddCustom("--experts", "FORMAT", set_experts,
+    options.AddParsed("--experts", "FORMAT", s.experts, FindMatrixFormat,
                       "The routed experts' format (default: the largest that fits)");
     options.Add("--imatrix", "FILE", s.imatrix, "An importance matrix, from `caravan calibrate` or llama.cpp");
     options.AddInteger("--probes", s.probes, 1, kMostProbes, "Random sequences that measure sensitivity (default: 8)");
     options.Add("--seed", "N", s.seed, "Draws the probes (default: 0)");
-    options.AddCustom("--split-size", "SIZE", SizeSetter(s.split_size), "Write a set of files of at most this size");
+    options.AddParsed("--split-size", "SIZE", s.split_size, ParseBytes, "Write a set of files of at most this size");
     options.AddInteger("--threads", s.threads, 1, kMostThreads, "Threads to use (default: one for each CPU)");
     options.AddSwitch("--dry-run", s.dry_run, "Print each tensor's sensitivity, format and size, and write nothing");
   }

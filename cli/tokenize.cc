@@ -2,9 +2,10 @@
 #include <nlohmann/json.hpp>
 
 #include <iostream>
-#include <sstream>
 
+#include "base/text_file.h"
 #include "cli/command.h"
+#include "cli/plain_text.h"
 #include "coordinator/text/request_json.h"
 #include "coordinator/text/tokenize_request.h"
 #include "model/source.h"
@@ -50,7 +51,7 @@ class Tokenize final : public Command {
     ASSIGN_OR_RETURN(const TokenizerSource source, FetchTokenizer(model_));
     ASSIGN_OR_RETURN(const TextModel model, LoadTextModel(source));
     if (jsonl_) return AnswerLines(model);
-    const std::string text = text_ ? *text_ : (std::ostringstream() << std::cin.rdbuf()).str();
+    const std::string text = text_ ? *text_ : WithoutByteOrderMark(ReadStandardInput());
     ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, model.tokenizer->Encode(text, {.add_bos = true}));
     return PrintLine(tokens);
   }

@@ -30,14 +30,6 @@ StatusOr<Credentials> ReadCredentials(std::istream& stream) {
   return credentials;
 }
 
-template <class T>
-Options::Setter Parsed(StatusOr<T> (*parse)(std::string_view), T& target) {
-  return [parse, &target](const std::string& text) -> Status {
-    ASSIGN_OR_RETURN(target, parse(text));
-    return OkStatus();
-  };
-}
-
 class WorkerCommand : public Command {
  public:
   void Declare(Options& options) override {
@@ -50,15 +42,15 @@ class WorkerCommand : public Command {
     options.Add("--node", "NAME", worker_.node, "This node's name in the cluster file", Options::Kind::kRequired);
     options.AddInteger("--index", worker_.index, 0, std::numeric_limits<int>::max(),
                        "Which of the node's workers this is, from 0 (default: the first that is missing)");
-    options.AddCustom("--cpus", "LIST", Parsed(ParseCpuList, worker_.cpus),
+    options.AddParsed("--cpus", "LIST", worker_.cpus, ParseCpuList,
                       "The CPUs to run on, such as 0-15 (default: as the cluster file says)");
-    options.AddCustom("--address", "HOST", Parsed(ParseHost, worker_.address),
+    options.AddParsed("--address", "HOST", worker_.address, ParseHost,
                       "The address that other workers dial (default: as the cluster file says)");
-    options.AddCustom("--ports", "FIRST-LAST", Parsed(ParsePorts, worker_.ports),
+    options.AddParsed("--ports", "FIRST-LAST", worker_.ports, ParsePorts,
                       "The ports to listen on (default: as the cluster file says)");
     options.Add("--credentials", "DIR", credentials_, "Where the cluster's credentials are; - for standard input");
     options.Add("--health-file", "PATH", health_file_, "A file to rewrite with its state every second, for probes");
-    options.AddCustom("--leave-timeout", "TIME", Parsed(ParseDuration, worker_.leave_timeout),
+    options.AddParsed("--leave-timeout", "TIME", worker_.leave_timeout, ParseDuration,
                       "How long SIGTERM lets the cluster move its work elsewhere (default: 60s)");
     options.AddSwitch("--attached", attached_, "End with the coordinator instead of waiting for the next");
   }

@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <vector>
 
-#include "base/file.h"
+#include "base/environment.h"
 #include "base/parse.h"
 #include "base/size.h"
 #include "base/stage_spec.h"
+#include "base/text_file.h"
 #include "kernels/quantize/quantize.h"
 #include "model/source.h"
 
@@ -62,9 +62,7 @@ StatusOr<Enum> ParseChoice(const Setting& value, std::span<const std::string_vie
 
 StatusOr<std::filesystem::path> ParsePath(const Setting& value) {
   if (value.text.empty()) return Invalid("the path is empty");
-  const char* home = std::getenv("HOME");
-  if (value.text.starts_with("~/") && home != nullptr) return home + value.text.substr(1);
-  return std::filesystem::absolute(value.folder / value.text);
+  return std::filesystem::absolute(value.folder / ExpandHome(value.text));
 }
 
 // "none" turns a setting off.
@@ -100,7 +98,7 @@ Status SetNodeModel(const Setting& value, NodeConfig& node) {
 
 Status SetApiKey(const Setting& value, ClusterConfig& config) {
   ASSIGN_OR_RETURN(const std::filesystem::path path, ParsePath(value));
-  ASSIGN_OR_RETURN(config.api_key, ReadWholeFile(path, 4096));
+  ASSIGN_OR_RETURN(config.api_key, ReadTextFile(path, 4096));
   absl::StripAsciiWhitespace(&config.api_key);
   if (!config.api_key.empty() && std::ranges::all_of(config.api_key, absl::ascii_isgraph)) return OkStatus();
   return Invalid("{} must hold the key alone, as one word of ASCII characters", path.string());

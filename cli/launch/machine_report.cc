@@ -7,12 +7,12 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <fstream>
 #include <future>
 #include <set>
 
 #include "base/address.h"
+#include "base/environment.h"
 #include "cli/ssh.h"
 #include "proto/messages.h"
 
@@ -38,8 +38,6 @@ std::string FirstLine(const char* path) {
   std::getline(std::ifstream(path), line);
   return line;
 }
-
-std::string Environment(const char* name) { return std::getenv(name) == nullptr ? "" : std::getenv(name); }
 
 bool IsSize(int64_t bytes) { return bytes >= 0 && bytes <= kMostBytes; }
 
@@ -97,11 +95,11 @@ Status AskAll(std::span<const NodeConfig> nodes,
 
 MachineReport MachineReport::Here(bool gpus) {
   // "CLIENT PORT SERVER PORT"
-  const std::vector<std::string> ssh = absl::StrSplit(Environment("SSH_CONNECTION"), ' ');
+  const std::vector<std::string> ssh = absl::StrSplit(Variable("SSH_CONNECTION"), ' ');
   return {.identity = FirstLine("/proc/sys/kernel/random/boot_id") + " " + FirstLine("/proc/sys/kernel/hostname"),
           .machine = ProbeMachine(),
           .gpus = gpus ? ProbeGpus() : MachineReport().gpus,
-          .home = Environment("HOME"),
+          .home = Variable("HOME"),
           .address = ssh.size() == 4 ? ParseHost(ssh[2]).value_or("") : ""};
 }
 

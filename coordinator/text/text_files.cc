@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/file.h"
+#include "base/text_file.h"
 #include "coordinator/text/gguf_text.h"
 #include "model/checkpoint.h"
 
@@ -81,11 +81,9 @@ StatusOr<TextFiles> ReadGguf(const Metadata& gguf) {
 
 // Nothing if the file is not there.
 StatusOr<std::optional<std::string>> ReadIfPresent(const fs::path& path) {
-  StatusOr<std::string> text = ReadWholeFile(path, kMaxFileBytes);
+  StatusOr<std::string> text = ReadTextFile(path, kMaxFileBytes);
   if (text.status().code() == StatusCode::kNotFound) return std::nullopt;
   RETURN_IF_ERROR(text.status());
-  constexpr std::string_view kByteOrderMark = "\uFEFF";
-  if (text->starts_with(kByteOrderMark)) text->erase(0, kByteOrderMark.size());
   return *std::move(text);
 }
 

@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/parse.h"
+#include "base/text_file.h"
 #include "model/files/header.h"
 #include "model/metadata.h"
 #include "model/remote/redacted.h"
@@ -24,14 +26,9 @@ constexpr int64_t kMaxSmallFileBytes = 4096;
 constexpr size_t kCommitDigits = 40;
 constexpr size_t kSha256Digits = 64;
 
-std::string Variable(const char* name, const std::string& fallback = "") {
-  const char* value = std::getenv(name);
-  return value != nullptr && *value != 0 ? value : fallback;
-}
-
 std::string Trimmed(const std::string& text) { return std::string(absl::StripAsciiWhitespace(text)); }
 
-std::string ReadWord(const fs::path& path) { return Trimmed(ReadWholeFile(path, kMaxSmallFileBytes).value_or("")); }
+std::string ReadWord(const fs::path& path) { return Trimmed(ReadTextFile(path, kMaxSmallFileBytes).value_or("")); }
 
 bool IsHex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
@@ -48,14 +45,12 @@ std::string_view TakeUpTo(std::string_view& text, char separator) {
 struct Environment {
   static StatusOr<Environment> Read() {
     Environment env;
-    const std::string user_home = Variable("HOME");
-    if (Variable("HF_HOME", Variable("XDG_CACHE_HOME", user_home)).empty()) {
+    if (Variable("HF_HOME", Variable("XDG_CACHE_HOME", Variable("HOME"))).empty()) {
       return Invalid("there is no folder for downloads, since HOME is not set; set HF_HOME");
     }
-    const auto folder = [&](const char* name, const std::string& fallback) {
-      const std::string text = Variable(name, fallback);
+    const auto folder = [](const char* name, const std::string& fallback) {
       std::error_code ignored;
-      return fs::absolute(text.starts_with("~/") ? user_home + text.substr(1) : text, ignored);
+      return fs::absolute(ExpandHome(Variable(name, fallback)), ignored);
     };
     const fs::path home = folder("HF_HOME", Variable("XDG_CACHE_HOME", "~/.cache") + "/huggingface");
     env.cache = home / "caravan" / "v1";

@@ -40,7 +40,7 @@ Outcome Tokenize(std::map<std::string, std::string> arguments, const std::string
 TEST(Tokenize, TakesItsTextFromTheArgumentOrStandardInput) {
   EXPECT_EQ(Tokenize({{"TEXT", "aab"}}).printed, "[0,2]\n");
   EXPECT_EQ(Tokenize({{"TEXT", ""}}, "a").printed, "[]\n");
-  EXPECT_EQ(Tokenize({}, "ba").printed, "[1,0]\n");
+  EXPECT_EQ(Tokenize({}, "\uFEFFba").printed, "[1,0]\n");
   EXPECT_THAT(Tokenize({}, "a\xFF").status, FailsWith("not valid UTF-8"));
 }
 

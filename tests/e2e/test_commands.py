@@ -104,11 +104,12 @@ def test_prompt_prints_the_answer_alone_however_the_text_comes(cluster, dead_url
     assert result.stdout == expected
     assert "answer: 6 tokens" in result.stderr
     assert cluster.output("prompt", "-", *GREEDY, stdin=b"\xef\xbb\xbftwo\r\nlines\r\n") == expected
+    assert cluster.output("prompt", "\ufefftwo\r\nlines\r", *GREEDY) == expected  # as "$(cat FILE)" gives it
     assert cluster.output("prompt", "-p", "two\nlines", *GREEDY, "--url", f"{cluster.url}/v1/") == expected
 
 
 @pytest.mark.parametrize(
-    ("stdin", "message"), [(b"", "is empty"), ("hi".encode("utf-16"), "UTF-8"), (b"#" * 5000, "context length")]
+    ("stdin", "message"), [(b"", "is empty"), ("hi".encode("utf-16-le"), "UTF-16"), (b"#" * 5000, "context length")]
 )
 def test_prompt_explains_bad_input(cluster, stdin, message):
     result = cluster.run("prompt", "-", stdin=stdin)
@@ -187,14 +188,31 @@ def test_on_a_terminal_ctrl_c_stops_an_answer_or_a_line_and_the_chat_goes_on():
             assert b"\x1b]0;" not in press("é\n", then="reply 1")
             press("\x03", then=r"\[stopped\].*> ")
             press("dropped", then="dropped")
-            press("\x03", then="\n> ")
+            press("\x03", then="\n.*> ")
             press("\x10", then="hé")  # Ctrl-P recalls the last line
             press("\n", then="reply 2.*> ")
+            press("see \x1b[200~one\r\ttwo\r\x1b[201~three\r", then="reply 3.*> ")  # a paste, and then Enter
             os.write(terminal, b"/exit\n")
             assert chat.wait(PATIENCE) == 0
         finally:
             chat.kill()
     assert [message["content"][-7:] for message in bodies[1]["messages"]] == ["hé", "reply 1", "hé"]
+    assert bodies[2]["messages"][-1]["content"] == "see one\n\ttwo\nthree"
+
+
+def test_a_path_may_start_with_a_tilde_that_no_shell_expanded(cluster, tiny_model, tmp_path):
+    folder = tmp_path / "my files"
+    folder.mkdir()
+    (folder / "model.gguf").symlink_to(tiny_model)
+    (folder / "key").write_bytes(b"\xef\xbb\xbfsecret\r\n")
+    (folder / "cluster.yaml").write_text("model: ~/my files/model.gguf\napi_key_file: key\n")
+    home = {"HOME": str(tmp_path)}
+    assert cluster.output("inspect", "~/my files/model.gguf", **home) == cluster.output("inspect", tiny_model)
+    assert "layers" in cluster.output("plan", "~/my files/cluster.yaml", **home)
+    cluster.output("credentials", "~/my files/new", **home)
+    assert (folder / "new/cluster.secret").exists()
+    ids = cluster.output("tokenize", "--model=~/my files/model.gguf", "~/text", **home)
+    assert ids == cluster.output("tokenize", "-m", tiny_model, stdin=b"~/text")
 
 
 def test_status_shows_each_worker(cluster):

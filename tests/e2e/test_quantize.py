@@ -116,7 +116,7 @@ def test_an_output_for_a_cluster_fits_it_with_its_context(cluster, tiny_model, t
         ("quantize MODEL TEXT --type mxfp8", "needs the model's safetensors form"),
         ("calibrate -m MODEL -f TEXT -o MODEL", "is not an importance matrix"),
         ("calibrate -m MODEL -f TEXT -o OUT --device cuda", "calibration runs on CPUs"),
-        ("perplexity -f MODEL", "save it as UTF-8"),
+        ("perplexity -f MODEL", "convert it to UTF-8"),
         ("perplexity -f TEXT --against MODEL", "needs every logit"),
     ],
 )
