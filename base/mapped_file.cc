@@ -105,13 +105,7 @@ Status MappedFile::Populate(int64_t offset, int64_t bytes) const {
   const int64_t page = PageBytes();
   const int64_t begin = offset / page * page;
   const int64_t end = offset + bytes;
-  if (TEMP_FAILURE_RETRY(madvise(mapping_->data + begin, end - begin, MADV_POPULATE_READ)) == 0) {
-    // A file that was just written, or read by another program, is cached in small pages, and decoding from those is up
-    // to a quarter slower. A kernel that can joins them for as long as they stay cached; the others refuse at once.
-    constexpr int kCollapse = 25;  // MADV_COLLAPSE, which glibc 2.36 lacks
-    madvise(mapping_->data + begin, end - begin, kCollapse);
-    return OkStatus();
-  }
+  if (TEMP_FAILURE_RETRY(madvise(mapping_->data + begin, end - begin, MADV_POPULATE_READ)) == 0) return OkStatus();
   if (errno == EFAULT) return Error(StatusCode::kDataLoss, "{}", Unreadable(mapping_->file));
   if (errno != EINVAL) return SystemError(fmt::format("cannot load {}", mapping_->file.path().native()));
   // Linux before 5.14 lacks the advice.
@@ -119,6 +113,16 @@ Status MappedFile::Populate(int64_t offset, int64_t bytes) const {
     [[maybe_unused]] const std::byte touched = static_cast<const volatile std::byte*>(mapping_->data)[at];
   }
   return OkStatus();
+}
+
+bool MappedFile::JoinPages(int64_t offset, int64_t bytes) const {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which glibc 2.36 lacks
+  const int64_t begin = RoundUp(offset, kHugePageBytes);
+  const int64_t length = (offset + bytes) / kHugePageBytes * kHugePageBytes - begin;
+  if (length <= 0 || madvise(mapping_->data + begin, length, kCollapse) == 0) return true;
+  const bool busy = errno == EAGAIN;                            // with just these pages
+  madvise(mapping_->data + begin, length, MADV_POPULATE_READ);  // a failure may have unmapped some
+  return busy;
 }
 
 void MappedFile::Prefetch(int64_t offset, int64_t bytes) const {

@@ -15,6 +15,8 @@ namespace caravan {
 // message that names the file.
 class MappedFile {
  public:
+  static constexpr int64_t kHugePageBytes = 2 << 20;
+
   static StatusOr<MappedFile> Open(const std::filesystem::path& path);
 
   MappedFile();  // maps nothing
@@ -27,6 +29,11 @@ class MappedFile {
 
   // Reads the pages that hold these bytes and enters them in the page tables.
   Status Populate(int64_t offset, int64_t bytes) const;
+
+  // Asks the kernel to copy those pages into huge ones, which last for as long as they are cached. What another program
+  // wrote or read is often in small pages, and decoding from those is up to a quarter slower. False if it is no use
+  // asking for more, because the kernel cannot do it or is short of memory.
+  bool JoinPages(int64_t offset, int64_t bytes) const;
 
   // Starts reading them, and does not wait.
   void Prefetch(int64_t offset, int64_t bytes) const;

@@ -18,8 +18,6 @@ constexpr int64_t kPieceBytes = 32 << 20;
 // Gaps up to this size, such as a format's padding, cost less to read than to skip.
 constexpr int64_t kGapBytes = 4096;
 
-constexpr int64_t kHugePageBytes = 2 << 20;
-
 // Each locked region splits a mapping, and by default a process may have 65,530 pieces.
 constexpr size_t kMostRegions = 8192;
 
@@ -87,6 +85,7 @@ StatusOr<MappedWeights> MappedWeights::Map(const Checkpoint& checkpoint, std::sp
   RETURN_IF_ERROR(CheckPresent(checkpoint, ranges));
   MappedWeights mapped;
   mapped.files_.resize(ranges.size());
+  for (const CheckpointFile& file : checkpoint.files()) mapped.partial_ = mapped.partial_ || file.held;
   for (size_t i = 0; i < ranges.size(); ++i) {
     if (ranges[i].empty()) continue;
     ASSIGN_OR_RETURN(mapped.files_[i], MappedFile::Open(checkpoint.files()[i].path));
@@ -107,6 +106,8 @@ Matrix MappedWeights::View(const Weight& weight) const {
 Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress,
                                    std::optional<int> numa_node) const {
   const std::vector<Extent> extents = MergedExtents(weights);
+  // Some kernels drop all of a file's pages if it has joined ones and is opened for writing, as a download would do.
+  bool joining = !partial_;
   int64_t total_bytes = 0, done_bytes = 0;
   for (const Extent& extent : extents) total_bytes += extent.bytes;
   for (const Extent& extent : extents) {
@@ -114,6 +115,7 @@ Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const
       bytes = std::min(kPieceBytes - (extent.offset + at) % kPieceBytes, extent.bytes - at);  // cuts no huge page
       const MappedFile& file = files_[extent.file];
       RETURN_IF_ERROR(file.Populate(extent.offset + at, bytes));
+      joining = joining && file.JoinPages(extent.offset + at, bytes);
       const std::span piece(file.data() + extent.offset + at, bytes);
       if (const Status moved = numa_node ? MoveToNumaNode(piece, *numa_node) : OkStatus(); !moved.ok()) {
         Log(LogLevel::kWarning, "weights stay on the NUMA node that first read them, which may be slower: {}",
@@ -134,7 +136,7 @@ void MappedWeights::Prefetch(const Weight& weight) const {
 
 std::vector<std::span<const std::byte>> MappedWeights::RegionsOf(std::span<const Weight* const> weights) const {
   const std::vector<RangeSet> ranges = RangesOf(weights, files_.size());
-  for (int64_t unit = kHugePageBytes;; unit *= 2) {
+  for (int64_t unit = MappedFile::kHugePageBytes;; unit *= 2) {
     std::vector<std::span<const std::byte>> regions;
     for (size_t i = 0; i < ranges.size(); ++i) {
       const RangeSet pages = ranges[i].Aligned(unit, files_[i].size());

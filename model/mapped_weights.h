@@ -49,6 +49,7 @@ class MappedWeights {
   MappedWeights() = default;
 
   std::vector<MappedFile> files_;  // by Extent::file; empty where not needed
+  bool partial_ = false;           // whether more of a file may yet be downloaded
 };
 
 }  // namespace caravan
