@@ -37,7 +37,7 @@ Rows HostRows(std::span<const float> host, const Rows& like) {
 }  // namespace
 
 CpuDevice::CpuDevice(const cpu::Isa& isa, int threads, Rope rope)
-    : kernels_(isa.kernels), rope_(std::move(rope)), pool_(threads) {}
+    : kernels_(isa.kernels), with_avx2_(isa.name != "scalar"), rope_(std::move(rope)), pool_(threads) {}
 
 StatusOr<std::unique_ptr<Device>> MakeCpuDevice(int threads, const Rope& rope) {
   ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
@@ -221,7 +221,8 @@ void CpuDevice::MixBank(Heads entries, const float* score, float epsilon, Rows o
 StatusOr<std::vector<StatusOr<ScoredToken>>> CpuDevice::Sample(Rows logits, std::span<const Draw> draws) {
   RETURN_IF_ERROR(std::exchange(failure_, OkStatus()));
   std::vector<StatusOr<ScoredToken>> results(draws.size());
-  ForEachRow(logits, [&](int row) { results[row] = SampleRow(std::span(logits[row], logits.width), draws[row]); });
+  ForEachRow(logits,
+             [&](int row) { results[row] = SampleRow(std::span(logits[row], logits.width), draws[row], with_avx2_); });
   return results;
 }
 

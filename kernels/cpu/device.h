@@ -62,6 +62,7 @@ class CpuDevice : public Device {
   void Choose(Rows scores, const float* bias, const Routing& routing, int held);
 
   const cpu::Kernels kernels_;
+  const bool with_avx2_;
   const Rope rope_;
   cpu::ThreadPool pool_;
   cpu::ProductRunner products_{kernels_, pool_};

@@ -232,10 +232,10 @@ Status CheckDraw(const Draw& draw, int vocabulary) {
   return check(static_cast<TokenId>(used - words.begin()) * TokenMask::kWordBits + std::countr_zero(*used));
 }
 
-StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw) {
+StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw, [[maybe_unused]] bool with_avx2) {
   RETURN_IF_ERROR(CheckDraw(draw, static_cast<int>(logits.size())));
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return SampleWithAvx2(logits, draw);
+  if (with_avx2) return SampleWithAvx2(logits, draw);
 #endif
   return Sample(logits, draw);
 }

@@ -18,7 +18,14 @@ using testing::ElementsAre;
 
 ScoredToken Sample(std::vector<float> logits, const SamplingParams& params, Draw draw = {}) {
   draw.params = &params;
-  return Must(SampleRow(logits, draw));
+  std::vector<float> copy = logits;
+  ScoredToken drawn = Must(SampleRow(logits, draw));
+#ifdef __x86_64__
+  const ScoredToken wide = Must(SampleRow(copy, draw, __builtin_cpu_supports("avx2")));
+  EXPECT_EQ(wide.token, drawn.token);
+  EXPECT_EQ(wide.logprob, drawn.logprob);
+#endif
+  return drawn;
 }
 
 std::set<TokenId> Drawn(const std::vector<float>& logits, const SamplingParams& params) {
