@@ -70,7 +70,6 @@ struct FloatTerms {
 template <class Format, class Isa, class Terms = FloatTerms<Isa>>
 struct FloatProduct {
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
-    std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
     if constexpr (Terms::kFusesUnpacking) {
       const auto fused = [&]<int kTokens>() { FewTokens<kTokens>(weights, first_row, input, sums); };
       if (input.count <= kFewTokens) return WithConstant<kFewTokens>(input.count, fused);
@@ -82,7 +81,7 @@ struct FloatProduct {
   using F = typename Isa::F;
 
   static constexpr int kFewTokens = 4;
-  static constexpr int kBlockBytes = formats::kStepBytes<Format> * Isa::kLanes;  // of a vector of rows
+  static constexpr int kBlockBytes = kVectorStepBytes<Format, Isa>;
 
   // What is unpacked to float32 comes this way for reference, not for speed, so its code is kept small.
   static constexpr bool kUnrolled = Terms::kValues > 1;
@@ -120,6 +119,7 @@ struct FloatProduct {
     constexpr int kPanelBytes = Terms::kPanelFetches ? kBlockBytes / 2 : 0;
     ReadAhead<Format, kBlockBytes - kPanelBytes> ahead(weights, first_row, kTileRows);
     TileRows<Format, Isa> tile(weights, first_row);
+    std::memset(sums, 0, sizeof(float) * kTileRows * input.count);
     F panel[kPanelSteps * kStepTerms][TileRows<Format, Isa>::kVectors];
     for (int first = 0; first < steps; first += kPanelSteps) {
       const int count = steps - first < kPanelSteps ? steps - first : kPanelSteps;

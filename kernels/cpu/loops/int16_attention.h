@@ -113,7 +113,7 @@ class Int16Attention {
     const int fetches = (page_bytes / 64 + tiles - 1) / tiles;
     PacedFetch<2> fetch(next_page_, page_bytes, tiles * fetches);
     for (int column = 0; column < value_dim_; column += kWidth) {
-      ForTokenTiles<kTokens>(count_, [&]<int kQueries>(int q) CARAVAN_INLINE_LAMBDA {
+      ForEvenTokenTiles<kTokens>(count_, [&]<int kQueries>(int q) CARAVAN_INLINE_LAMBDA {
         for (int i = 0; i < fetches; ++i) fetch.Step();
         Multiply<kQueries>(weights_ + q, 1, kMaxQueries, Values(column), (count + 1) / 2,
                            [&](int t, int lane, F dot) CARAVAN_INLINE_LAMBDA {

@@ -140,7 +140,7 @@ struct Int8Panel {
   static constexpr int kRunFetches = (kRunBits / 2 + 511) / 512;
   static constexpr int kFetchBytes = 64 * kRunFetches * kRuns / kVectors;  // for each block of each vector
 
-  // Meanwhile it fetches `bytes` from `ahead`, and each tile of tokens fetches the next one's inputs.
+  // Meanwhile it fetches `bytes` from `ahead`, and each full tile of tokens fetches the next one's inputs.
   [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums,
                                   const std::byte* ahead, int bytes) const {
     constexpr int kInputBytes = Isa::kInt8Tokens * sizeof(Int8Chunk);
@@ -204,7 +204,7 @@ struct Int8Product {
   }
 
  private:
-  static constexpr int kBlockBytes = formats::kStepBytes<Format> * Isa::kLanes;  // of a vector of rows
+  static constexpr int kBlockBytes = kVectorStepBytes<Format, Isa>;
 
   CARAVAN_INLINE static const Int8Chunk* Chunks(const Input& input, unsigned step) {
     return reinterpret_cast<const Int8Chunk*>(input.data + step / Plan::kChunkBlocks * input.chunk_bytes);

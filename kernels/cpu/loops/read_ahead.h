@@ -8,10 +8,15 @@
 
 namespace caravan::cpu {
 
+// Matrix::RowBytes(), without its division by a variable.
 template <class Format>
 CARAVAN_INLINE int64_t RowBytes(const Matrix& matrix) {
   return int64_t{matrix.cols} / Format::kLayout.values * Format::kLayout.bytes;
 }
+
+// One step of a vector of rows.
+template <class Format, class Isa>
+inline constexpr int kVectorStepBytes = formats::kStepBytes<Format> * Isa::kLanes;
 
 // Fetches kBytes for each block of a vector of rows: half while the block is loaded, and half while it is unpacked.
 //

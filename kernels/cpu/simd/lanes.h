@@ -98,8 +98,8 @@ CARAVAN_INLINE void ForTokenTiles(int count, const auto& body, int first = 0) {
   if constexpr (kWidest > 1) ForTokenTiles<(kWidest + 1) / 2>(count, body, first);
 }
 
-// The same with as few tiles as can be, of nearly equal widths. It takes more code, and leaves no narrow tile, whose
-// few chains of additions would take as long as a wide one's many.
+// The same with as few tiles as can be, the last two of nearly equal widths. It takes more code, and leaves no narrow
+// tile, whose few chains of additions would take as long as a wide one's many.
 template <int kWidest>
 CARAVAN_INLINE void ForEvenTokenTiles(int count, const auto& body) {
   for (int first = 0; first < count;) {

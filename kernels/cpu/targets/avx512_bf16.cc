@@ -11,6 +11,7 @@ Kernels Avx512Bf16Kernels() {
   Kernels kernels = plain;
   kernels.product = [](const Format& format, Precision precision) {
     static constexpr auto kTiles = formats::All::Map([]<class F>() -> TileKernel {
+      // NVFP4 fits too, but its int8 loops are faster.
       if constexpr (F::kLayout.fits_bf16 && RowFormat<F>) return &FloatProduct<F, Avx512, Bf16Terms>::Tile;
       return nullptr;
     });
