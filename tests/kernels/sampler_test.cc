@@ -21,9 +21,7 @@ ScoredToken Sample(std::vector<float> logits, const SamplingParams& params, Draw
   std::vector<float> copy = logits;
   ScoredToken drawn = Must(SampleRow(logits, draw));
 #ifdef __x86_64__
-  const ScoredToken wide = Must(SampleRow(copy, draw, __builtin_cpu_supports("avx2")));
-  EXPECT_EQ(wide.token, drawn.token);
-  EXPECT_EQ(wide.logprob, drawn.logprob);
+  EXPECT_EQ(Must(SampleRow(copy, draw, __builtin_cpu_supports("avx2"))), drawn);
 #endif
   return drawn;
 }
