@@ -76,8 +76,13 @@ Cut Cutter::Among(const BlockCost& cost, const Preference& preference) const {
     const bool allowed = layers.size() >= block.stages && block.layers.value_or(layers) == layers;
     return allowed ? cost(block, layers) : kImpossible;
   };
-  const Cut outer =
-      Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()), cost_if_allowed, preference);
+  // A further layer moves the cuts within a block, which can leave a GPU that is short of memory with less to hold.
+  const auto can_dip = [&](int i) {
+    const auto stages = std::span(layout_).subspan(blocks_[i].first_stage, blocks_[i].stages);
+    return stages.size() > 1 && std::ranges::any_of(stages, &SiteGroup::HasGpu);
+  };
+  const Cut outer = Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()), cost_if_allowed,
+                              preference, can_dip);
   Cut cut;
   for (size_t i = 0; i < outer.size(); ++i) std::ranges::copy(Within(blocks_[i], outer[i]), std::back_inserter(cut));
   return cut;

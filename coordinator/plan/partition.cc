@@ -34,17 +34,19 @@ Table EmptyTable(int parts, int layers) {
 
 // Those that cost no more than the best cut's costliest part and its slack, in order, or none if there is no cut. The
 // cheapest so far always grows by a layer next, so the long ranges, which take longest to cost, are seldom asked about.
-std::vector<Candidate> Affordable(int layers, int parts, const PartCost& cost, double slack) {
+std::vector<Candidate> Affordable(int layers, int parts, const PartCost& cost, double slack, const CanDip& can_dip) {
   using Entry = std::pair<double, Candidate>;  // with the cost of the costliest part up to it
   std::priority_queue<Entry, std::vector<Entry>, std::greater<>> open;
   Table worst = EmptyTable(parts, layers);
-  // The part's shortest possible range that ends after `passed`.
+  const auto dips = [&](int part) { return can_dip && can_dip(part); };
+  // The part's shortest possible range that ends after `passed`, or all such ranges if a longer one may cost less.
   const auto offer = [&](int part, int begin, int passed) {
     const int later_parts = parts - 1 - part;
     for (int end = std::max(passed + 1, later_parts == 0 ? layers : 0); end <= layers - later_parts; ++end) {
       const double own = cost(part, {begin, end});
-      if (own != kImpossible)
-        return open.emplace(std::max(worst[part][begin].cost, own), Candidate{part, begin, end, own});
+      if (own == kImpossible) continue;
+      open.emplace(std::max(worst[part][begin].cost, own), Candidate{part, begin, end, own});
+      if (!dips(part)) return;
     }
   };
 
@@ -54,7 +56,7 @@ std::vector<Candidate> Affordable(int layers, int parts, const PartCost& cost, d
     const double so_far = open.top().first;
     const auto [part, begin, end, own] = candidates.emplace_back(open.top().second);
     open.pop();
-    offer(part, begin, end);
+    if (!dips(part)) offer(part, begin, end);
     if (worst[part + 1][end].cost != kImpossible) continue;
     worst[part + 1][end].cost = so_far;
     if (part + 1 < parts) offer(part + 1, end, end);
@@ -66,11 +68,12 @@ std::vector<Candidate> Affordable(int layers, int parts, const PartCost& cost, d
 
 }  // namespace
 
-std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference) {
+std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference,
+                                  const CanDip& can_dip) {
   const int layers = whole.size();
   const auto layers_of = [&](int begin, int end) { return LayerRange{whole.begin + begin, whole.begin + end}; };
   const auto cost_of = [&](int part, LayerRange own) { return cost(part, layers_of(own.begin, own.end)); };
-  const std::vector<Candidate> candidates = Affordable(layers, parts, cost_of, preference.slack);
+  const std::vector<Candidate> candidates = Affordable(layers, parts, cost_of, preference.slack, can_dip);
   if (candidates.empty()) return {};
 
   Table sums = EmptyTable(parts, layers);

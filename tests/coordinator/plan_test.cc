@@ -24,12 +24,13 @@ using ::testing::ElementsAre;
 TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
   constexpr int kLayers = 8;
   std::mt19937 random(1);
-  for (int trial = 0; trial < 200; ++trial) {
+  for (int trial = 0; trial < 400; ++trial) {
+    const auto can_dip = [trial](int part) { return (trial >> part) % 2 == 1; };
     double costs[3][kLayers + 1][kLayers + 1];
-    for (auto& part : costs) {
-      for (auto& row : part) {
+    for (int part = 0; part < 3; ++part) {
+      for (auto& row : costs[part]) {
         std::ranges::generate(row, [&] { return random() % 50; });
-        std::ranges::sort(row);
+        if (!can_dip(part)) std::ranges::sort(row);
         for (double& cost : row) {
           if (random() % 2 == 0) cost = kImpossible;
         }
@@ -40,7 +41,8 @@ TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
     for (int a = 1; a < kLayers; ++a) {
       for (int b = a + 1; b < kLayers; ++b) best = std::min(best, worst(a, b));
     }
-    const auto cut = Partition({0, kLayers}, 3, [&](int part, LayerRange r) { return costs[part][r.begin][r.end]; });
+    const auto cost = [&](int part, LayerRange own) { return costs[part][own.begin][own.end]; };
+    const auto cut = Partition({0, kLayers}, 3, cost, {}, can_dip);
     EXPECT_EQ(cut.empty() ? kImpossible : worst(cut[0].end, cut[1].end), best) << trial;
   }
 }
@@ -395,6 +397,18 @@ TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
   EXPECT_THAT(plan.workers, ElementsAre(on(0, 40), on(1, 80), on(0, 40), testing::Field(&PlannedWorker::gpu_bytes, 0)));
   EXPECT_EQ(plan.workers.back().spec.layers.size(), 1);
   EXPECT_EQ(plan.chunk_tokens, 512);
+}
+
+// A search that takes a further layer to cost no less gives a CPU worker three layers, which is 15% slower.
+TEST(GpuPlanner, FindsTheFastestCutAroundUnequalGpus) {
+  ClusterConfig config = Nodes({28, 55, 17});
+  config.context = 8192;
+  config.nodes[0].workers = config.nodes[2].workers = 2;
+  config.nodes[0].threads = 29;
+  config.nodes[1] = {.name = "gpus", .memory_bytes = 55 * kGB};
+  config.nodes[2].threads = 26;
+  EXPECT_THAT(LayerCounts(Must(GpuPlan(WithDeltaLayers(Kimi(28, 32)), config, {27, 9}))),
+              ElementsAre(2, 2, 10, 10, 2, 2));
 }
 
 TEST(GpuPlanner, CountsNoRamForWhatTheGpuHolds) {
