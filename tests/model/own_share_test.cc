@@ -267,7 +267,7 @@ TEST(DiskClaim, CountsWhatOtherWorkersHaveYetToWrite) {
 }
 
 TEST_F(OwnShare, NeedsTheTokenOnlyOnItsHub) {
-  WriteFile(home_ / "token", "secret\n");
+  WriteFile(home_ / "token", "\uFEFFsecret\r\n");
   EXPECT_THAT(Must(HubVariables(kModel)), testing::ElementsAre("HF_TOKEN=secret", "HF_ENDPOINT=" + hub_.endpoint()));
   EXPECT_THAT(Must(HubVariables(hub_.plain_url() + "tiny.gguf")), testing::IsEmpty());
   EXPECT_THAT(Must(HubVariables("/models/tiny.gguf")), testing::IsEmpty());
