@@ -27,9 +27,17 @@ struct Encoder {
     if (encoding.kind != Encoding::Kind::kInt8) {
       return StoreVector(encoding.kind == Encoding::Kind::kBf16 ? KvType::kBf16 : KvType::kF32, in, count, token.data);
     }
+    const auto chunk = [&](int first) -> Int8Chunk& {
+      return *reinterpret_cast<Int8Chunk*>(token.data + first / Int8Chunk::kValues * token.chunk_bytes);
+    };
     for (int first = 0; first < count; first += Int8Chunk::kValues) {
-      auto* chunk = reinterpret_cast<Int8Chunk*>(token.data + first / Int8Chunk::kValues * token.chunk_bytes);
-      Quantize(encoding, in + first, count - first < Int8Chunk::kValues ? count - first : Int8Chunk::kValues, *chunk);
+      const int values = count - first < Int8Chunk::kValues ? count - first : Int8Chunk::kValues;
+      Quantize(encoding.block, in + first, values, chunk(first));
+    }
+    // In a pass of its own: a load that closely follows narrower stores waits until they have reached the cache.
+    for (int first = 0; first < count; first += Int8Chunk::kValues) {
+      SumCodes(encoding.zero, chunk(first));
+      if (encoding.interleaved) Interleave(chunk(first));
     }
   }
 
@@ -119,11 +127,11 @@ struct Encoder {
     }
   }
 
-  static void Quantize(const Encoding& encoding, const float* __restrict in, int count, Int8Chunk& chunk) {
-    for (int first = 0, block = 0; first < count; first += encoding.block, ++block) {
-      chunk.scales[block] = Math::LargestMagnitude(in + first, encoding.block) / 127;
+  static void Quantize(int block_values, const float* __restrict in, int count, Int8Chunk& chunk) {
+    for (int first = 0, block = 0; first < count; first += block_values, ++block) {
+      chunk.scales[block] = Math::LargestMagnitude(in + first, block_values) / 127;
       const float inverse = Inverse(chunk.scales[block]);
-      for (int start = first; start < first + encoding.block; start += 32) {
+      for (int start = first; start < first + block_values; start += 32) {
         for (int i = 0; i < 32; ++i) {
           chunk.codes[start + i] =
               static_cast<int8_t>(std::bit_cast<int32_t>(in[start + i] * inverse + Math::kRounder));
@@ -131,10 +139,11 @@ struct Encoder {
       }
     }
     std::memset(chunk.codes + count, 0, Int8Chunk::kValues - count);
-    SumCodes(encoding.zero, chunk);
-    if (!encoding.interleaved) return;
+  }
+
+  CARAVAN_INLINE static void Interleave(Int8Chunk& chunk) {
     using Eight = VectorOf<int8_t, 8>::Type;
-    for (int start = 0; start < count; start += 8) {
+    for (int start = 0; start < Int8Chunk::kValues; start += 8) {
       const auto eight = Isa::template Load<Eight>(&chunk.codes[start]);
       Isa::Store(__builtin_shufflevector(eight, eight, 0, 2, 4, 6, 1, 3, 5, 7), &chunk.codes[start]);
     }
