@@ -1,6 +1,6 @@
 """Times Caravan and other engines on one model, in one run and with the same threads.
 
-It prints their ratios, or with --targets, whether each of Caravan's speed targets is met. See docs/bench.md.
+It prints their ratios, or with --targets, whether each of Caravan's speed targets is met. See docs/performance.md.
 Example: scripts/compare -m model.gguf -t 16 'llama=~/llama.cpp/build/bin/llama-bench -fa 1'
 """
 
