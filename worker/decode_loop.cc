@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "worker/step_layout.h"
+#include "base/seen_tokens.h"
 
 namespace caravan {
 

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "base/arithmetic.h"
+#include "base/seen_tokens.h"
 #include "model/scratch.h"
 
 namespace caravan {
@@ -75,11 +76,6 @@ int Append(const Segment& segment, int index, StepLayout& layout) {
 }
 
 }  // namespace
-
-void CountOutput(std::vector<SeenToken>& seen, TokenId token) {
-  const auto found = std::ranges::find(seen, token, &SeenToken::token);
-  ++(found == seen.end() ? seen.emplace_back(SeenToken{token}) : *found).output_count;
-}
 
 StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const StageSpec& spec) {
   if ((step.segments.empty() && step.orders.empty()) || step.TokenCount() > spec.step_tokens) {

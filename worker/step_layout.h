@@ -10,9 +10,6 @@
 
 namespace caravan {
 
-// Notes that `token` has joined a sequence's output.
-void CountOutput(std::vector<SeenToken>& seen, TokenId token);
-
 // Segments in step form come first, and otherwise keep their order, so every stage lays a step out alike.
 struct StepLayout {
   // Checks everything in `step` that indexes the model or the stage's memory. The result refers to `step`.

@@ -3,16 +3,9 @@
 #include <iterator>
 #include <utility>
 
+#include "base/seen_tokens.h"
+
 namespace caravan {
-namespace {
-
-void CountOutput(TokenId token, std::vector<SeenToken>& seen) {
-  auto entry = std::ranges::lower_bound(seen, token, {}, &SeenToken::token);
-  if (entry == seen.end() || entry->token != token) entry = seen.insert(entry, {token, 0});
-  ++entry->output_count;
-}
-
-}  // namespace
 
 Sequence::Sequence(RequestId id, Request request, std::vector<SeenToken> seen, int context)
     : id_(id),
@@ -104,7 +97,7 @@ void Sequence::AddDraws(Segment& segment, std::vector<Point>& masks) const {
   }
   if (!sampling_.HasPenalties()) return;
   segment.seen = seen_;
-  for (const TokenId guess : guesses().first(before)) CountOutput(guess, segment.seen);
+  for (const TokenId guess : guesses().first(before)) CountOutput(segment.seen, guess);
 }
 
 int Sequence::MostLoop() const {
@@ -182,7 +175,7 @@ void Sequence::AbsorbToken(ScoredToken sampled, Outcome& outcome) {
     if (!guesses_.empty()) outcome.wrong = static_cast<int>(tokens_.size());
   }
   tokens_.push_back(token);
-  if (sampling_.HasPenalties()) CountOutput(token, seen_);
+  if (sampling_.HasPenalties()) CountOutput(seen_, token);
   outcome.update.tokens.push_back(std::move(sampled));
   if (std::ssize(tokens_) == limit_) outcome.update.finish = FinishReason::kLength;
   if (Stops(token)) outcome.update.finish = FinishReason::kStop;
