@@ -147,7 +147,8 @@ Status TakeOver(const std::string& name) {
   const auto* generic = reinterpret_cast<const sockaddr*>(&address);
   const int own = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);  // for as long as the process lasts
   for (const auto deadline = Clock::now() + kLongestSilence; bind(own, generic, sizeof(address)) != 0;) {
-    if (errno != EADDRINUSE || Clock::now() > deadline) return SystemError("cannot take over from the last session");
+    if (errno != EADDRINUSE || Clock::now() > deadline)
+      return SystemError("cannot take over from this node's earlier keeper");
     const int caller = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     ucred holder{};
     socklen_t size = sizeof(holder);
@@ -156,7 +157,7 @@ Status TakeOver(const std::string& name) {
     close(caller);
     std::this_thread::sleep_for(kPollPeriod);
   }
-  return listen(own, SOMAXCONN) == 0 ? OkStatus() : SystemError("cannot listen for the next session");
+  return listen(own, SOMAXCONN) == 0 ? OkStatus() : SystemError("cannot listen for this node's next keeper");
 }
 
 Status Obey(const std::string& line, Host& host) {
