@@ -15,6 +15,7 @@
 #include <sstream>
 #include <system_error>
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
 
@@ -47,7 +48,7 @@ fs::path AdminPath(const fs::path& folder, int port) {
 }
 
 fs::path Home() {
-  if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') return home;
+  if (std::string home = Variable("HOME"); !home.empty()) return home;
   const passwd* user = getpwuid(geteuid());
   return user != nullptr ? user->pw_dir : "/";
 }

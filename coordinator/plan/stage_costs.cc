@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/mapped_file.h"
 #include "model/scratch.h"
 #include "model/slice.h"
 #include "proto/group.h"
@@ -28,7 +29,7 @@ constexpr int64_t kBytesPerPageTableByte = 512;
 
 // Linux may cache and map a file in huge pages, so a member also holds its peers' bytes around each slice of its own.
 int64_t OverhangBytes(const Layer& layer) {
-  constexpr int64_t kHugePage = 2 << 20;
+  constexpr int64_t kHugePage = MappedFile::kHugePageBytes;
   std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and the first and end of some of its pages
   int64_t own_bytes = 0;
   ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
