@@ -5,25 +5,25 @@ pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 
 caravan_library(base
   SOURCES
-    address.cc
-    effort.cc
-    environment.cc
-    file.cc
-    interrupt.cc
+    files/file.cc
+    files/mapped_file.cc
+    files/text_file.cc
+    files/uncached_file.cc
     log.cc
-    machine.cc
-    mapped_file.cc
-    numa.cc
-    paging.cc
+    net/address.cc
+    net/socket.cc
+    parallel_job.cc
     parse.cc
-    process.cc
     progress.cc
     size.cc
-    socket.cc
     status.cc
-    text_file.cc
-    topology.cc
-    uncached_file.cc
+    system/environment.cc
+    system/interrupt.cc
+    system/machine.cc
+    system/numa.cc
+    system/paging.cc
+    system/process.cc
+    system/topology.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads
   PRIVATE_USES absl::strings absl::time PkgConfig::hwloc spdlog::spdlog
 )

@@ -6,11 +6,11 @@ pkg_check_modules(LIBEDIT REQUIRED IMPORTED_TARGET libedit)
 # What talks to a running cluster.
 caravan_library(client
   SOURCES
-    api_client.cc
-    conversation.cc
-    line_reader.cc
-    plain_text.cc
-    workload.cc
+    client/api_client.cc
+    client/line_reader.cc
+    client/plain_text.cc
+    client/terminal_chat.cc
+    measure/workload.cc
   USES caravan_text
   PRIVATE_USES absl::strings CURL::libcurl PkgConfig::LIBEDIT
 )
@@ -18,45 +18,45 @@ caravan_library(client
 # Everything but `main`, so that tests can link it.
 caravan_library(cli
   SOURCES
-    admin_client.cc
-    bench.cc
-    benchmark.cc
-    calibrate.cc
-    chat.cc
+    client/admin_client.cc
+    client/worker_table.cc
     cluster_flags.cc
     command.cc
+    commands/bench.cc
+    commands/calibrate.cc
+    commands/chat.cc
+    commands/credentials.cc
+    commands/down.cc
+    commands/drain.cc
+    commands/inspect.cc
+    commands/node.cc
+    commands/perplexity.cc
+    commands/plan.cc
+    commands/prompt.cc
+    commands/pull.cc
+    commands/quantize.cc
+    commands/run.cc
+    commands/scale.cc
+    commands/status.cc
+    commands/tokenize.cc
+    commands/up.cc
+    commands/worker.cc
     completion.cc
-    corpus.cc
-    credentials.cc
-    divergence.cc
-    down.cc
-    drain.cc
     flags.cc
-    inspect.cc
     launch/draft_cluster.cc
     launch/launcher.cc
+    launch/local_cluster.cc
     launch/local_host.cc
     launch/machine_report.cc
+    launch/planning.cc
     launch/remote_host.cc
     launch/routes.cc
-    local_cluster.cc
-    node.cc
-    perplexity.cc
-    plan.cc
-    planning.cc
-    prompt.cc
-    pull.cc
-    quantize.cc
-    run.cc
-    scale.cc
-    ssh.cc
-    status.cc
+    launch/ssh.cc
+    measure/benchmark.cc
+    measure/corpus.cc
+    measure/divergence.cc
+    measure/window_scores.cc
     table.cc
-    tokenize.cc
-    up.cc
-    window_scores.cc
-    worker.cc
-    worker_table.cc
   USES
     caravan_client
     caravan_cpu

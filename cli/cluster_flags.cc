@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "cli/flags.h"
-#include "coordinator/cluster_file.h"
-#include "coordinator/cluster_keys.h"
+#include "coordinator/config/cluster_file.h"
+#include "coordinator/config/cluster_keys.h"
 #include "model/source.h"
 
 namespace caravan {

@@ -1,4 +1,4 @@
-// A subcommand of `caravan`. To add one, write cli/NAME.cc and give it a line in cli/commands.inc.
+// A subcommand of `caravan`. To add one, write cli/commands/NAME.cc and give it a line in cli/commands/commands.inc.
 #pragma once
 
 #include <cstdint>
@@ -97,7 +97,7 @@ class Command {
 };
 
 #define CARAVAN_COMMAND(factory, name, log_level, summary) std::unique_ptr<Command> factory();
-#include "cli/commands.inc"
+#include "cli/commands/commands.inc"
 #undef CARAVAN_COMMAND
 
 }  // namespace caravan

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "base/environment.h"
-#include "cli/plain_text.h"
+#include "base/system/environment.h"
+#include "cli/client/plain_text.h"
 
 namespace caravan {
 namespace {

@@ -8,9 +8,9 @@
 #include <string_view>
 
 #include "base/status.h"
+#include "cli/client/endpoint.h"
 #include "cli/command.h"
-#include "cli/endpoint.h"
-#include "coordinator/cluster_config.h"
+#include "coordinator/config/cluster_config.h"
 
 namespace caravan {
 

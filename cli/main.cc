@@ -9,9 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "base/environment.h"
 #include "base/log.h"
-#include "base/process.h"
+#include "base/system/environment.h"
+#include "base/system/process.h"
 #include "cli/command.h"
 #include "cli/completion.h"
 
@@ -35,7 +35,7 @@ struct Subcommand {
 std::vector<Subcommand> Subcommands() {
   std::vector<Subcommand> all;
 #define CARAVAN_COMMAND(factory, name, level, summary) all.push_back({(factory)(), name, LogLevel::level, summary});
-#include "cli/commands.inc"
+#include "cli/commands/commands.inc"
 #undef CARAVAN_COMMAND
   return all;
 }

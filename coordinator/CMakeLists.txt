@@ -3,28 +3,28 @@ find_package(yaml-cpp REQUIRED)
 
 caravan_library(planner
   SOURCES
-    cluster_config.cc
-    cluster_file.cc
-    cluster_keys.cc
-    plan.cc
+    config/cluster_config.cc
+    config/cluster_file.cc
+    config/cluster_keys.cc
+    config/resources.cc
+    plan/cost/gpu_costs.cc
+    plan/cost/prediction.cc
+    plan/cost/probe.cc
+    plan/cost/share_costs.cc
+    plan/cost/speed.cc
+    plan/cost/stage_costs.cc
+    plan/cost/stage_times.cc
+    plan/cost/work.cc
     plan/cutter.cc
     plan/draft.cc
-    plan/gpu_costs.cc
     plan/layout.cc
     plan/moves.cc
     plan/partition.cc
     plan/parts.cc
-    plan/prediction.cc
-    plan/probe.cc
+    plan/plan.cc
+    plan/plan_json.cc
     plan/refusal.cc
-    plan/share_costs.cc
     plan/sizing.cc
-    plan/speed.cc
-    plan/stage_costs.cc
-    plan/stage_times.cc
-    plan/work.cc
-    plan_json.cc
-    resources.cc
   USES caravan_cuda caravan_model
   # yaml-cpp 0.8 renamed its target.
   PRIVATE_USES caravan_cpu caravan_quantize nlohmann_json::nlohmann_json
@@ -36,24 +36,24 @@ add_subdirectory(text)
 
 caravan_library(coordinator
   SOURCES
-    attended_crew.cc
     cluster_status.cc
     coordinator.cc
     deployment.cc
-    link_survey.cc
     mask_sender.cc
+    members/attended_crew.cc
     members/casting.cc
     members/changing.cc
     members/keeper.cc
     members/lineup.cc
+    members/link_survey.cc
     members/losing.cc
     members/orders.cc
+    members/reception.cc
     members/rescaler.cc
     members/roster.cc
     members/seat.cc
     members/starting.cc
-    reception.cc
-    supervisor.cc
+    members/supervisor.cc
   USES caravan_planner caravan_proto caravan_scheduler
 )
 

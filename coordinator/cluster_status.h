@@ -9,9 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/device_use.h"
-#include "base/stage_spec.h"
-#include "coordinator/plan.h"
+#include "base/inference/device_use.h"
+#include "base/inference/stage_spec.h"
+#include "coordinator/plan/plan.h"
 #include "model/weights.h"
 
 namespace caravan {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "base/token_mask.h"
+#include "base/inference/token_mask.h"
 
 namespace caravan {
 

@@ -10,13 +10,13 @@
 #include <utility>
 #include <vector>
 
-#include "coordinator/attended_crew.h"
 #include "coordinator/mask_sender.h"
-#include "coordinator/schedule/draft_relay.h"
+#include "coordinator/members/attended_crew.h"
+#include "coordinator/members/supervisor.h"
+#include "coordinator/schedule/draft/draft_relay.h"
 #include "coordinator/schedule/scheduler.h"
-#include "coordinator/supervisor.h"
 #include "model/checkpoint.h"
-#include "model/dense_type.h"
+#include "model/memory/dense_type.h"
 
 namespace caravan {
 namespace {
@@ -37,9 +37,9 @@ WorkerStatus StatusOf(const Seat& seat, const PlannedWorker& planned) {
   const double share =
       static_cast<double>(heartbeat.loaded_bytes) / static_cast<double>(std::max<int64_t>(planned.weight_bytes, 1));
   return {.pid = holder.hello.pid,
-          .loaded = holder.phase > Phase::kLoading   ? 1
-                    : holder.phase < Phase::kLoading ? 0
-                                                     : std::clamp(share, 0.0, 1.0),
+          .loaded = holder.state > MemberState::kLoading   ? 1
+                    : holder.state < MemberState::kLoading ? 0
+                                                           : std::clamp(share, 0.0, 1.0),
           .resident_bytes = heartbeat.resident_bytes,
           .expert_cache = heartbeat.expert_cache,
           .disk = heartbeat.disk,

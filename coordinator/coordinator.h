@@ -6,15 +6,15 @@
 #include <memory>
 #include <string_view>
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "base/status.h"
-#include "coordinator/cluster_config.h"
-#include "coordinator/crew.h"
+#include "coordinator/config/cluster_config.h"
 #include "coordinator/engine.h"
+#include "coordinator/members/crew.h"
 #include "coordinator/members/patience.h"
-#include "coordinator/plan.h"
-#include "coordinator/reception.h"
-#include "proto/credentials.h"
+#include "coordinator/members/reception.h"
+#include "coordinator/plan/plan.h"
+#include "proto/security/credentials.h"
 
 namespace caravan {
 

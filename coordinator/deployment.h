@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "base/file_header.h"
-#include "coordinator/cluster_config.h"
-#include "coordinator/plan.h"
+#include "base/files/file_header.h"
+#include "coordinator/config/cluster_config.h"
+#include "coordinator/plan/plan.h"
 #include "coordinator/schedule/limits.h"
 #include "proto/messages.h"
 

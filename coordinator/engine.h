@@ -7,7 +7,7 @@
 #include <optional>
 #include <vector>
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
 #include "base/status.h"
 #include "coordinator/cluster_status.h"
 #include "coordinator/constraint.h"

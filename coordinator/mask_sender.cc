@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/effort.h"
+#include "base/parallel_job.h"
 #include "proto/mask_table.h"
 
 namespace caravan {
@@ -30,7 +30,7 @@ std::vector<std::shared_ptr<const TokenMask>> MasksOf(const MaskOrder& order) {
     return OkStatus();
   };
   const unsigned threads = std::clamp(std::thread::hardware_concurrency(), 1U, kMostThreads);
-  Effort("masks", {}).Run(count - done, threads, work_out).IgnoreError();
+  ParallelJob("masks", {}).Run(count - done, threads, work_out).IgnoreError();
   return masks;
 }
 

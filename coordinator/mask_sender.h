@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "coordinator/schedule/commands.h"
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 
 namespace caravan {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 
 namespace caravan {
 

@@ -12,10 +12,10 @@
 #include <span>
 #include <vector>
 
-#include "base/device_use.h"
-#include "base/sampling.h"
+#include "base/inference/device_use.h"
+#include "base/inference/sampling.h"
+#include "base/inference/token_mask.h"
 #include "base/status.h"
-#include "base/token_mask.h"
 #include "kernels/cache.h"
 #include "kernels/expert_source.h"
 #include "kernels/format.h"

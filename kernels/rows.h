@@ -11,14 +11,14 @@ struct Rows {
   float* data = nullptr;
   int count = 0;
   int width = 0;
-  int64_t stride = 0;  // floats from one row to the next
-  int step_count = 0;  // this many rows, the first ones, are in Form::kStep and the rest in Form::kBulk
+  int64_t stride = 0;    // floats from one row to the next
+  int decode_count = 0;  // this many rows, the first ones, are in Phase::kDecode and the rest in Phase::kPrefill
 
   float* operator[](int row) const { return data + row * stride; }
 
-  Rows Columns(int first, int columns) const { return {data + first, count, columns, stride, step_count}; }
+  Rows Columns(int first, int columns) const { return {data + first, count, columns, stride, decode_count}; }
   Rows Slice(int first, int rows) const {
-    return {(*this)[first], rows, width, stride, std::clamp(step_count - first, 0, rows)};
+    return {(*this)[first], rows, width, stride, std::clamp(decode_count - first, 0, rows)};
   }
 };
 

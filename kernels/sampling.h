@@ -12,7 +12,7 @@
 #include <cfloat>
 #include <cstdint>
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
 #include "kernels/formats/block.h"
 
 namespace caravan::sampling {

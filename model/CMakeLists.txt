@@ -9,8 +9,6 @@ caravan_library(model
   SOURCES
     ${architectures}
     checkpoint.cc
-    dense_type.cc
-    expert_slots.cc
     files/folder.cc
     files/gguf.cc
     files/header.cc
@@ -18,22 +16,24 @@ caravan_library(model
     files/layout.cc
     files/safetensors.cc
     files/stored_checkpoint.cc
-    mapped_weights.cc
+    memory/dense_type.cc
+    memory/expert_slots.cc
+    memory/mapped_weights.cc
+    memory/nccl_footprint.cc
+    memory/range_set.cc
+    memory/scratch.cc
     metadata.cc
-    nccl_footprint.cc
-    range_set.cc
-    scratch.cc
     remote/address.cc
     remote/disk_claim.cc
     remote/download.cc
     remote/partial_file.cc
     remote/remote_checkpoint.cc
     remote/remote_folder.cc
+    remote/shipment.cc
     remote/staged.cc
     remote/transfer.cc
     remote/write_times.cc
     share.cc
-    shipment.cc
     slice.cc
     source.cc
     tally.cc

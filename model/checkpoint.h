@@ -9,11 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "base/file_header.h"
+#include "base/files/file_header.h"
 #include "base/status.h"
+#include "model/memory/range_set.h"
 #include "model/metadata.h"
 #include "model/model.h"
-#include "model/range_set.h"
 
 namespace caravan {
 

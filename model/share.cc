@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
-#include "model/dense_type.h"
+#include "model/memory/dense_type.h"
 
 namespace caravan {
 namespace {

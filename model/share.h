@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
 #include "base/status.h"
 #include "model/model.h"
 #include "model/slice.h"

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "model/mapped_weights.h"
+#include "model/memory/mapped_weights.h"
 #include "model/remote/address.h"
 #include "model/remote/redacted.h"
 #include "model/remote/remote_checkpoint.h"

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/inference/stage_spec.h"
 #include "base/progress.h"
-#include "base/stage_spec.h"
 #include "base/status.h"
 #include "model/checkpoint.h"
 #include "model/files/folder.h"

@@ -6,7 +6,7 @@
 #include <functional>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 #include "model/model.h"
 
 namespace caravan {

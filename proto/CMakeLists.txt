@@ -13,19 +13,19 @@ add_custom_command(
 
 caravan_library(proto
   SOURCES
-    channel.cc
-    credentials.cc
-    gate.cc
-    listening.cc
     mask_table.cc
     messages.cc
     order_codec.cc
-    packet_assembler.cc
-    pieces.cc
+    security/credentials.cc
+    security/gate.cc
+    security/ticket.cc
+    security/tls_identity.cc
     step_codec.cc
-    ticket.cc
-    tls_identity.cc
-    transport.cc
+    transport/channel.cc
+    transport/listening.cc
+    transport/packet_assembler.cc
+    transport/pieces.cc
+    transport/transport.cc
     ${generated}/proto/cluster.pb.cc
   USES caravan_base
   PRIVATE_USES absl::strings absl::synchronization OpenSSL::Crypto PkgConfig::GRPC protobuf::libprotobuf

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/address.h"
+#include "base/net/address.h"
 
 namespace caravan {
 

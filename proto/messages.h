@@ -25,11 +25,11 @@
 #include <variant>
 #include <vector>
 
-#include "base/address.h"
-#include "base/device_use.h"
-#include "base/file_header.h"
-#include "base/link_speed.h"
-#include "base/stage_spec.h"
+#include "base/files/file_header.h"
+#include "base/inference/device_use.h"
+#include "base/inference/stage_spec.h"
+#include "base/net/address.h"
+#include "base/net/link_speed.h"
 #include "base/status.h"
 #include "proto/group.h"
 #include "proto/mask_table.h"

@@ -7,10 +7,10 @@
 #include <memory>
 #include <vector>
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
+#include "base/inference/token_mask.h"
+#include "base/inference/types.h"
 #include "base/status.h"
-#include "base/token_mask.h"
-#include "base/vocabulary.h"
 
 namespace caravan {
 
@@ -21,7 +21,7 @@ struct Segment {
   uint64_t sequence = 0;
   int slot = 0;      // holds the sequence's recurrent state, which starts afresh at position 0
   int position = 0;  // of the first token
-  Form form = Form::kBulk;
+  Phase phase = Phase::kPrefill;
   std::vector<TokenId> tokens;
   std::vector<PageId> pages;  // from position 0 through the last token
 

@@ -71,7 +71,7 @@ void Write(const Segment& segment, wire::Segment* out) {
   out->set_sequence(segment.sequence);
   out->set_slot(segment.slot);
   out->set_position(segment.position);
-  out->set_bulk(segment.form == Form::kBulk);
+  out->set_bulk(segment.phase == Phase::kPrefill);
   out->mutable_tokens()->Add(segment.tokens.begin(), segment.tokens.end());
   out->mutable_pages()->Add(segment.pages.begin(), segment.pages.end());
   out->mutable_targets()->Add(segment.targets.begin(), segment.targets.end());
@@ -88,7 +88,7 @@ StatusOr<Segment> Read(const wire::Segment& in) {
   Segment segment{.sequence = in.sequence(),
                   .slot = in.slot(),
                   .position = in.position(),
-                  .form = in.bulk() ? Form::kBulk : Form::kStep,
+                  .phase = in.bulk() ? Phase::kPrefill : Phase::kDecode,
                   .tokens = {in.tokens().begin(), in.tokens().end()},
                   .pages = {in.pages().begin(), in.pages().end()},
                   .targets = {in.targets().begin(), in.targets().end()},

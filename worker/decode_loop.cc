@@ -4,7 +4,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/seen_tokens.h"
+#include "base/inference/seen_tokens.h"
 
 namespace caravan {
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "proto/messages.h"
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 
 namespace caravan {
 

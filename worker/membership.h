@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/status.h"
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 #include "worker/group/group_port.h"
 #include "worker/worker.h"
 

@@ -8,7 +8,7 @@
 #include "kernels/cpu/device.h"
 #include "kernels/cuda/device.h"
 #include "model/checkpoint.h"
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 #include "model/share.h"
 #include "worker/calibration/calibration.h"
 #include "worker/decode_loop.h"
@@ -133,7 +133,7 @@ class ModelStage : public Stage {
 
   // Returns the residuals after the stage's layers, but for the model's last feed-forward.
   Rows Forward(const StepLayout& layout, std::span<const float> activations, bool on_device, Workspace& space) {
-    const Rows residuals = TakeResiduals(static_cast<int>(layout.tokens.size()), layout.step_count, space);
+    const Rows residuals = TakeResiduals(static_cast<int>(layout.tokens.size()), layout.decode_count, space);
     if (embedding_) {
       device_->Begin({embedding_->RowsFor(layout.tokens), layout.sequences});
       embedding_->Apply(residuals.Columns(0, model_.hidden));
@@ -158,8 +158,8 @@ class ModelStage : public Stage {
     return head_->Logits(normed, space);
   }
 
-  Rows TakeResiduals(int count, int step_count, Workspace& space) const {
-    return space.Take({.count = count, .step_count = step_count},
+  Rows TakeResiduals(int count, int decode_count, Workspace& space) const {
+    return space.Take({.count = count, .decode_count = decode_count},
                       model_.hidden * model_.VectorsBefore(spec_.layers.end));
   }
 
@@ -177,7 +177,7 @@ class ModelStage : public Stage {
     const int count = static_cast<int>(layout.draws.size());
     if (count == 0 || !group_.status().ok()) return Settle();
     if (count < residuals.count) {
-      const Rows wanted = space.Take({.count = count, .step_count = layout.output_step_count}, residuals.width);
+      const Rows wanted = space.Take({.count = count, .decode_count = layout.output_step_count}, residuals.width);
       device_->Gather(residuals, layout.output_rows, wanted);
       residuals = wanted;
     }

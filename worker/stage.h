@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "base/device_use.h"
-#include "base/stage_spec.h"
+#include "base/inference/device_use.h"
+#include "base/inference/stage_spec.h"
 #include "base/status.h"
 #include "proto/step.h"
 

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "base/log.h"
-#include "base/machine.h"
-#include "base/paging.h"
+#include "base/system/machine.h"
+#include "base/system/paging.h"
 #include "model/source.h"
 
 namespace caravan {

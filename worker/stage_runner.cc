@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "base/log.h"
-#include "base/machine.h"
-#include "base/numa.h"
-#include "base/paging.h"
+#include "base/system/machine.h"
+#include "base/system/numa.h"
+#include "base/system/paging.h"
 #include "model/source.h"
 #include "worker/membership.h"
 #include "worker/nccl/routes.h"

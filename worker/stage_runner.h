@@ -8,7 +8,7 @@
 #include <stop_token>
 
 #include "base/status.h"
-#include "model/nccl_footprint.h"
+#include "model/memory/nccl_footprint.h"
 #include "proto/messages.h"
 #include "worker/inbox.h"
 #include "worker/link.h"

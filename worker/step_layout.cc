@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "base/arithmetic.h"
-#include "base/seen_tokens.h"
-#include "model/scratch.h"
+#include "base/inference/seen_tokens.h"
+#include "model/memory/scratch.h"
 
 namespace caravan {
 namespace {
@@ -20,7 +20,7 @@ Status CheckRange(std::string_view what, std::span<const int32_t> values, int li
 Status CheckLoop(const Segment& segment, const Step& step, const Model& model, const StageSpec& spec) {
   if (segment.loop == 0) return OkStatus();
   if (!HasLoops(model, spec)) return Invalid("only a lone worker with the whole model and `gpu_loop` runs loops");
-  if (segment.loop < 0 || step.TokenCount() != 1 || segment.form != Form::kStep || !segment.sample ||
+  if (segment.loop < 0 || step.TokenCount() != 1 || segment.phase != Phase::kDecode || !segment.sample ||
       !segment.masked.empty() || segment.sampling.report_logits) {
     return Invalid("a loop of {} needs a step of one generated token, without masks or logits", segment.loop);
   }
@@ -88,15 +88,15 @@ StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const 
   }
   StepLayout layout;
   std::vector<int> first_draws(step.segments.size());
-  const auto append_all = [&](Form form) {
+  const auto append_all = [&](Phase phase) {
     for (int index = 0; index < std::ssize(step.segments); ++index) {
-      if (step.segments[index].form == form) first_draws[index] = Append(step.segments[index], index, layout);
+      if (step.segments[index].phase == phase) first_draws[index] = Append(step.segments[index], index, layout);
     }
   };
-  append_all(Form::kStep);
-  layout.step_count = static_cast<int>(layout.tokens.size());
+  append_all(Phase::kDecode);
+  layout.decode_count = static_cast<int>(layout.tokens.size());
   layout.output_step_count = static_cast<int>(layout.draws.size());
-  append_all(Form::kBulk);
+  append_all(Phase::kPrefill);
   for (size_t index = 0; index < step.segments.size(); ++index) {
     for (const int draw : step.segments[index].masked) layout.masked_draws.push_back(first_draws[index] + draw);
   }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
 #include "kernels/device.h"
 #include "model/model.h"
 #include "proto/step.h"
@@ -20,7 +20,7 @@ struct StepLayout {
 
   std::vector<TokenId> tokens;
   std::vector<SequenceRows> sequences;
-  int step_count = 0;  // of rows in step form
+  int decode_count = 0;  // of rows in step phase
 
   // The rows that need logits, in order, and for each its draw and its segment.
   std::vector<int> output_rows;

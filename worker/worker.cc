@@ -10,10 +10,10 @@
 #include <thread>
 #include <utility>
 
-#include "base/file.h"
-#include "base/interrupt.h"
+#include "base/files/file.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/system/interrupt.h"
+#include "base/system/machine.h"
 #include "kernels/cpu/isa.h"
 #include "worker/session.h"
 

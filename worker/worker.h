@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "base/status.h"
-#include "proto/credentials.h"
+#include "proto/security/credentials.h"
 
 namespace caravan {
 

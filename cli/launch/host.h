@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "coordinator/cluster_config.h"
+#include "coordinator/config/cluster_config.h"
 
 namespace caravan {
 

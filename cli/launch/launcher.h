@@ -11,9 +11,9 @@
 #include <thread>
 #include <vector>
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "cli/launch/host.h"
-#include "coordinator/crew.h"
+#include "coordinator/members/crew.h"
 
 namespace caravan {
 

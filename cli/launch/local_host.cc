@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "base/process.h"
+#include "base/system/process.h"
 #include "cli/launch/host.h"
 
 namespace caravan {

@@ -11,9 +11,9 @@
 #include <future>
 #include <set>
 
-#include "base/address.h"
-#include "base/environment.h"
-#include "cli/ssh.h"
+#include "base/net/address.h"
+#include "base/system/environment.h"
+#include "cli/launch/ssh.h"
 #include "proto/messages.h"
 
 namespace caravan {

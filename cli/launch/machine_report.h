@@ -8,10 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file_header.h"
-#include "base/machine.h"
+#include "base/files/file_header.h"
 #include "base/status.h"
-#include "coordinator/cluster_config.h"
+#include "base/system/machine.h"
+#include "coordinator/config/cluster_config.h"
 #include "kernels/cuda/device.h"
 
 namespace caravan {

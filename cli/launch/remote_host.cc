@@ -17,7 +17,7 @@
 #include <thread>
 
 #include "cli/launch/host.h"
-#include "cli/ssh.h"
+#include "cli/launch/ssh.h"
 
 namespace caravan {
 

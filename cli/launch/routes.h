@@ -4,10 +4,10 @@
 #include <map>
 #include <string>
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "base/status.h"
 #include "cli/launch/machine_report.h"
-#include "coordinator/cluster_config.h"
+#include "coordinator/config/cluster_config.h"
 
 namespace caravan {
 

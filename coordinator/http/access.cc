@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <string>
 
-#include "coordinator/http/http_server.h"
+#include "coordinator/http/server/http_server.h"
 
 namespace caravan {
 namespace {

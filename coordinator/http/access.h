@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "base/status.h"
-#include "coordinator/http/http_exchange.h"
+#include "coordinator/http/server/http_exchange.h"
 
 namespace caravan {
 

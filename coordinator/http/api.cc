@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
-#include "coordinator/http/anthropic_api.h"
-#include "coordinator/http/openai_api.h"
+#include "coordinator/http/anthropic/anthropic_api.h"
+#include "coordinator/http/openai/openai_api.h"
 
 namespace caravan {
 namespace {

@@ -11,8 +11,8 @@
 
 #include "coordinator/http/access.h"
 #include "coordinator/http/api.h"
-#include "coordinator/http/http_server.h"
 #include "coordinator/http/plan_changes.h"
+#include "coordinator/http/server/http_server.h"
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/monitor/page.h"
 #include "coordinator/text/tokenize_request.h"

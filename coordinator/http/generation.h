@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "coordinator/engine.h"
-#include "coordinator/http/http_exchange.h"
+#include "coordinator/http/server/http_exchange.h"
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/text/text_model.h"
 

@@ -4,7 +4,7 @@
 
 #include <utility>
 
-#include "coordinator/http/openai_api.h"
+#include "coordinator/http/openai/openai_api.h"
 #include "coordinator/http/request_fields.h"
 
 namespace caravan {

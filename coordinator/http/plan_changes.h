@@ -8,7 +8,7 @@
 
 #include "base/status.h"
 #include "coordinator/http/api_server.h"
-#include "coordinator/http/http_exchange.h"
+#include "coordinator/http/server/http_exchange.h"
 
 namespace caravan {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
 #include "coordinator/text/request_json.h"
 #include "coordinator/text/tokenizer.h"
 

@@ -9,8 +9,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/inference/types.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "coordinator/text/request_json.h"
 
 namespace caravan {

@@ -6,8 +6,8 @@
 #include <string>
 
 #include "base/status.h"
-#include "coordinator/crew.h"
 #include "coordinator/deployment.h"
+#include "coordinator/members/crew.h"
 #include "coordinator/members/lineup.h"
 #include "coordinator/members/roster.h"
 

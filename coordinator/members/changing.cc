@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "coordinator/supervisor.h"
+#include "coordinator/members/supervisor.h"
 
 namespace caravan {
 namespace {
@@ -51,7 +51,7 @@ void Supervisor::SteerChange(milliseconds time) {
 
 void Supervisor::ContinueChange(milliseconds time) {
   const auto advances = [](const Seat& seat) {
-    return seat.holder.IsDownloading() || seat.holder.phase == Phase::kLoading;
+    return seat.holder.IsDownloading() || seat.holder.state == MemberState::kLoading;
   };
   const bool has_progress = In(Change::Step::kPreparing) && std::ranges::any_of(roster_.seats(), advances);
   change_->waited = has_progress ? milliseconds(0) : change_->waited + time;
@@ -188,7 +188,7 @@ void Supervisor::AnswerAll(const Status& outcome) {
 
 // Only while the cluster starts.
 void Supervisor::Enforce(Lineup lineup) {
-  if (FirstIn(Phase::kLinking) != nullptr || FirstIn(Phase::kServing) != nullptr) Interrupt(OkStatus());
+  if (FirstIn(MemberState::kLinking) != nullptr || FirstIn(MemberState::kServing) != nullptr) Interrupt(OkStatus());
   lineup_ = std::move(lineup);
   for (const SeatId& id : lineup_.seats) roster_.Ensure(id);
   MarkNeeded();

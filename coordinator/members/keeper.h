@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/status.h"
-#include "coordinator/crew.h"
+#include "coordinator/members/crew.h"
 #include "coordinator/members/roster.h"
 
 namespace caravan {

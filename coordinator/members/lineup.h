@@ -7,9 +7,9 @@
 #include <span>
 #include <vector>
 
-#include "coordinator/crew.h"
+#include "coordinator/members/crew.h"
 #include "coordinator/members/roster.h"
-#include "coordinator/plan.h"
+#include "coordinator/plan/plan.h"
 
 namespace caravan {
 

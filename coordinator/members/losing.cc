@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
-#include "coordinator/supervisor.h"
+#include "coordinator/members/supervisor.h"
 
 namespace caravan {
 namespace {
@@ -41,7 +41,7 @@ void Supervisor::WatchSeats() {
 void Supervisor::WatchLinks(milliseconds time) {
   // A worker cannot link before it has finished a step of the epoch before.
   const auto works = [&](const SeatId& id) { return roster_.at(id).holder.heartbeat.working; };
-  const Seat* late = FirstIn(Phase::kLinking);
+  const Seat* late = FirstIn(MemberState::kLinking);
   if (late != nullptr && !broken_link_ && std::ranges::none_of(lineup_.seats, works)) {
     const milliseconds limit = patience_.link * (config_.gpu_link == GpuLink::kNccl ? kNcclSlowdown : 1);
     if ((linking_ += time) > limit) {
@@ -69,13 +69,14 @@ void Supervisor::WatchRecovery(milliseconds time) {
   }
   // A download or a load takes as long as it takes, provided that it advances, that nobody is missing, and that it is
   // not one of a series that end badly. So does the wait for a pool to grow.
-  const Seat* absent = FirstIn(Phase::kAbsent);
+  const Seat* absent = FirstIn(MemberState::kAbsent);
   const std::optional<std::string> unheard = lineup_.seats.empty() ? UnheardNode() : std::nullopt;
-  const bool loads = absent == nullptr && std::ranges::any_of(lineup_.seats, [&](const SeatId& id) {
-                       const Seat& seat = roster_.at(id);
-                       return (seat.holder.phase == Phase::kLoading || seat.holder.phase == Phase::kReleasing) &&
-                              seat.strikes <= kMostTrustedStrikes;
-                     });
+  const bool loads =
+      absent == nullptr && std::ranges::any_of(lineup_.seats, [&](const SeatId& id) {
+        const Seat& seat = roster_.at(id);
+        return (seat.holder.state == MemberState::kLoading || seat.holder.state == MemberState::kReleasing) &&
+               seat.strikes <= kMostTrustedStrikes;
+      });
   if (refusing_ || loads || In(Change::Step::kPreparing) || (lineup_.seats.empty() && !unheard)) return;
   const milliseconds limit = In(ClusterState::kStarting) ? patience_.join : patience_.rejoin;
   if ((waited_ += time) <= limit) return;
@@ -132,7 +133,7 @@ void Supervisor::Lose(Seat& seat, const Status& reason, Cause cause) {
   }
   if (is_launched) has_last_words ? AwaitEnd(seat, Seat::Process::kEnding) : Kill(seat, *crew_);
   seat.Strike(reason, /*recur=*/cause == Cause::kUnfit);
-  const bool dies_loading = lost.phase == Phase::kLoading && seat.strikes > kMostTrustedStrikes;
+  const bool dies_loading = lost.state == MemberState::kLoading && seat.strikes > kMostTrustedStrikes;
   seat.false_start = seat.false_start || cause == Cause::kUnfit || dies_loading;
   if (lost.leaving) seat.absent = patience_.rejoin;  // it is not waited for
 

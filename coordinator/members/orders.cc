@@ -69,7 +69,7 @@ bool IsPrepared(const Roster& roster, const Lineup& current, const Lineup& next)
     const Holder& holder = roster.at(id).holder;
     const uint64_t digest = next.DigestFor(id);
     if (MayLoadEarly(roster, roster.at(id), current, next))
-      return holder.digest == digest && holder.phase == Phase::kLoaded;
+      return holder.digest == digest && holder.state == MemberState::kLoaded;
     return holder.digest == digest || (holder.fetch_digest == digest && holder.fetch_ticket == 0);
   });
 }
@@ -84,14 +84,15 @@ void Orders::Pursue(const Lineup& current, const Lineup* next) {
                               ? holder.digest == lineup->DigestFor(seat.id)
                               : (seat.wanted || seat.needed) && Neighbours(roster_, current, seat).empty();
     if (holder.digest != 0 && !may_keep) Unload(holder);
-    if (holder.phase == Phase::kReleasing) releasing.push_back(&seat);
+    if (holder.state == MemberState::kReleasing) releasing.push_back(&seat);
   }
   for (Seat& seat : roster_.seats()) {
     Holder& holder = seat.holder;
     if (!seat.IsTaken()) continue;
     const Lineup* lineup = LineupFor(roster_, seat, current, next);
     const bool crowded = std::ranges::any_of(releasing, [&](const Seat* other) { return ShareMachine(*other, seat); });
-    if (lineup != nullptr && holder.phase == Phase::kIdle && (holder.digest != 0 || !crowded)) Load(seat, *lineup);
+    if (lineup != nullptr && holder.state == MemberState::kIdle && (holder.digest != 0 || !crowded))
+      Load(seat, *lineup);
     const uint64_t coming = next == nullptr || lineup == next ? 0 : next->DigestFor(seat.id);
     if (coming != 0) {
       if (coming != holder.digest && coming != holder.fetch_digest) Fetch(seat, *next);
@@ -111,7 +112,7 @@ LoadOrder Orders::OrderFor(const Lineup& lineup, const SeatId& id) {
 }
 
 void Orders::Unload(Holder& holder) {
-  holder.phase = Phase::kReleasing;
+  holder.state = MemberState::kReleasing;
   holder.digest = holder.tenure = holder.fetch_digest = holder.fetch_ticket = 0;
   holder.ticket = ++tickets_;
   transport_.Send(holder.connection, Release{holder.ticket});
@@ -120,7 +121,7 @@ void Orders::Unload(Holder& holder) {
 void Orders::Load(Seat& seat, const Lineup& lineup) {
   WarnIfShort(seat, lineup.plan.workers[lineup.PlaceOf(seat.id).value()]);
   LoadOrder order = OrderFor(lineup, seat.id);
-  seat.holder.phase = Phase::kLoading;
+  seat.holder.state = MemberState::kLoading;
   seat.holder.digest = order.digest;
   seat.holder.ticket = order.ticket;
   transport_.Send(seat.holder.connection, std::move(order));

@@ -6,7 +6,7 @@
 
 #include "coordinator/deployment.h"
 #include "coordinator/members/lineup.h"
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 
 namespace caravan {
 

@@ -42,7 +42,7 @@ void Rescaler::Elapse(milliseconds time) {
   bool is_whole = true;
   for (const Seat& seat : roster_.seats()) {
     if (!seat.needed) continue;
-    reloads = reloads || seat.holder.phase == Phase::kReleasing || seat.holder.phase == Phase::kLoading;
+    reloads = reloads || seat.holder.state == MemberState::kReleasing || seat.holder.state == MemberState::kLoading;
     is_whole = is_whole && seat.IsTaken();
   }
   for (auto& [team, setback] : setbacks_) {

@@ -125,7 +125,7 @@ void Roster::Take(Seat& seat, ConnectionId connection, Hello hello) {
     if (machine.empty() || (is_alone && !hello.machine.empty())) machine = hello.machine;
   }
   const uint64_t digest = hello.holding ? hello.holding->digest : 0;
-  seat.holder = {.phase = Phase::kIdle, .connection = connection, .hello = std::move(hello), .digest = digest};
+  seat.holder = {.state = MemberState::kIdle, .connection = connection, .hello = std::move(hello), .digest = digest};
 }
 
 void Roster::Elapse(milliseconds time) {

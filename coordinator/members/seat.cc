@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "coordinator/plan.h"
+#include "coordinator/plan/plan.h"
 
 namespace caravan {
 
@@ -16,9 +16,9 @@ Status Seat::Blame(std::string_view what) const {
   constexpr std::array kDoing{
       "joining", "waiting for its layers",        "measuring the links",          "releasing its layers",
       "loading", "waiting for the other workers", "linking to the other workers", "serving"};
-  const bool downloads = holder.phase < Phase::kLoaded && holder.IsDownloading();
+  const bool downloads = holder.state < MemberState::kLoaded && holder.IsDownloading();
   return Error(StatusCode::kUnavailable, "{}, while {}: {}", Title(),
-               downloads ? "downloading" : kDoing.at(static_cast<size_t>(holder.phase)), what);
+               downloads ? "downloading" : kDoing.at(static_cast<size_t>(holder.state)), what);
 }
 
 void Seat::Hear(const Heartbeat& heartbeat) {

@@ -9,10 +9,10 @@
 #include <string_view>
 
 #include "base/status.h"
-#include "coordinator/cluster_config.h"
+#include "coordinator/config/cluster_config.h"
 #include "coordinator/members/patience.h"
 #include "proto/messages.h"
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 
 namespace caravan {
 
@@ -26,13 +26,13 @@ struct SeatId {
 
 using Team = std::set<SeatId>;
 
-enum class Phase { kAbsent, kIdle, kMeasuring, kReleasing, kLoading, kLoaded, kLinking, kServing };
+enum class MemberState { kAbsent, kIdle, kMeasuring, kReleasing, kLoading, kLoaded, kLinking, kServing };
 
 // The process that is connected.
 struct Holder {
   bool IsDownloading() const { return heartbeat.downloaded_bytes < heartbeat.download_bytes; }
 
-  Phase phase = Phase::kAbsent;
+  MemberState state = MemberState::kAbsent;
   ConnectionId connection = ConnectionId::kNone;
   Hello hello;
   Heartbeat heartbeat;
@@ -51,12 +51,12 @@ struct Seat {
   enum class Process { kNone, kRunning, kEnding, kRetiring };
 
   bool IsExternal() const { return node.launch == Launch::kExternal; }
-  bool IsTaken() const { return holder.phase != Phase::kAbsent; }
+  bool IsTaken() const { return holder.state != MemberState::kAbsent; }
 
   // Such as "worker left-0 on node left".
   std::string Title() const;
 
-  // Its title, `what` befell it, and in which phase.
+  // Its title, `what` befell it, and in which state.
   Status Blame(std::string_view what) const;
 
   void Hear(const Heartbeat& heartbeat);

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 #include "base/size.h"
-#include "coordinator/supervisor.h"
+#include "coordinator/members/supervisor.h"
 
 namespace caravan {
 
@@ -17,8 +17,8 @@ bool Supervisor::SettleFirstPlan() {
   if (std::ranges::any_of(lineup_.seats, has_left_pool)) Enforce({});
   if (lineup_.seats.empty()) Gather();
   if (In(ClusterState::kStopping) || !Inherit() || lineup_.seats.empty()) return false;
-  if (must_weigh_ && AllIn(Phase::kIdle)) {
-    for (const SeatId& id : lineup_.seats) roster_.at(id).holder.phase = Phase::kMeasuring;
+  if (must_weigh_ && AllIn(MemberState::kIdle)) {
+    for (const SeatId& id : lineup_.seats) roster_.at(id).holder.state = MemberState::kMeasuring;
     survey_.emplace(lineup_.plan);
     ContinueSurvey();
   }
@@ -47,7 +47,7 @@ bool Supervisor::Inherit() {
     }
   }
   // The rest of that plan may be with a worker that has yet to come.
-  may_inherit_ = lineup_.seats.empty() || FirstIn(Phase::kAbsent) != nullptr;
+  may_inherit_ = lineup_.seats.empty() || FirstIn(MemberState::kAbsent) != nullptr;
   return !may_inherit_;
 }
 
@@ -97,7 +97,7 @@ void Supervisor::ContinueSurvey() {
   const LinkSpeed link = survey_->slowest();
   survey_.reset();
   must_weigh_ = false;
-  for (const SeatId& id : lineup_.seats) roster_.at(id).holder.phase = Phase::kIdle;
+  for (const SeatId& id : lineup_.seats) roster_.at(id).holder.state = MemberState::kIdle;
   StatusOr<Lineup> weighed = casting_.Weighed(lineup_, link);
   if (!weighed.ok()) return Halt(weighed.status());
   Enforce(*std::move(weighed));

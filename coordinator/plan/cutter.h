@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "coordinator/plan/cost/share_costs.h"
+#include "coordinator/plan/cost/stage_times.h"
 #include "coordinator/plan/layout.h"
 #include "coordinator/plan/partition.h"
-#include "coordinator/plan/share_costs.h"
-#include "coordinator/plan/stage_times.h"
 
 namespace caravan {
 

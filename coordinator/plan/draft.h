@@ -3,8 +3,8 @@
 
 #include <span>
 
-#include "base/machine.h"
-#include "coordinator/plan.h"
+#include "base/system/machine.h"
+#include "coordinator/plan/plan.h"
 
 namespace caravan {
 

@@ -7,8 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "coordinator/plan.h"
-#include "coordinator/plan/speed.h"
+#include "coordinator/plan/cost/speed.h"
+#include "coordinator/plan/plan.h"
 
 namespace caravan {
 

@@ -3,8 +3,8 @@
 
 #include <string>
 
+#include "coordinator/plan/cost/share_costs.h"
 #include "coordinator/plan/layout.h"
-#include "coordinator/plan/share_costs.h"
 
 namespace caravan {
 

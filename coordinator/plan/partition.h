@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 
 namespace caravan {
 

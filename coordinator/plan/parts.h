@@ -1,7 +1,7 @@
 // How the members of a group share its work.
 #pragma once
 
-#include "base/link_speed.h"
+#include "base/net/link_speed.h"
 #include "coordinator/plan/cutter.h"
 
 namespace caravan {

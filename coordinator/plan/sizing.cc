@@ -6,7 +6,7 @@
 
 #include "base/arithmetic.h"
 #include "base/ratio.h"
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 
 namespace caravan {
 namespace {

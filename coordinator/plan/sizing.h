@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "coordinator/plan.h"
 #include "coordinator/plan/cutter.h"
+#include "coordinator/plan/plan.h"
 
 namespace caravan {
 

@@ -3,9 +3,9 @@
 
 #include <vector>
 
+#include "coordinator/schedule/cache/placer.h"
 #include "coordinator/schedule/job.h"
 #include "coordinator/schedule/limits.h"
-#include "coordinator/schedule/placer.h"
 #include "coordinator/schedule/step_times.h"
 
 namespace caravan {

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "coordinator/engine.h"
+#include "coordinator/schedule/cache/writes.h"
 #include "coordinator/schedule/step_times.h"
 #include "coordinator/schedule/suspicion.h"
-#include "coordinator/schedule/writes.h"
 #include "proto/step.h"
 
 namespace caravan {

@@ -9,12 +9,12 @@
 #include <set>
 #include <vector>
 
-#include "coordinator/schedule/disk_trail.h"
-#include "coordinator/schedule/model_drafter.h"
-#include "coordinator/schedule/prefix_cache.h"
+#include "coordinator/schedule/cache/disk_trail.h"
+#include "coordinator/schedule/cache/prefix_cache.h"
+#include "coordinator/schedule/draft/model_drafter.h"
+#include "coordinator/schedule/draft/text_drafter.h"
 #include "coordinator/schedule/sequence.h"
 #include "coordinator/schedule/suspicion.h"
-#include "coordinator/schedule/text_drafter.h"
 
 namespace caravan {
 
@@ -39,7 +39,7 @@ struct Job {
   };
 
   RequestId owner() const { return shares ? kEveryone : sequence.id(); }
-  bool loading() const { return disk.phase() == DiskTrail::Phase::kLoading; }
+  bool loading() const { return disk.state() == DiskTrail::State::kLoading; }
 
   // The most tokens that its next segment can have without passing its hold, or a place where its state is to be kept.
   int UntilStop() const {

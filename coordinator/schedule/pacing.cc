@@ -4,7 +4,7 @@
 #include <chrono>
 #include <numeric>
 
-#include "coordinator/schedule/draft.h"
+#include "coordinator/schedule/draft/draft.h"
 
 namespace caravan {
 namespace {

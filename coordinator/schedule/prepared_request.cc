@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "coordinator/schedule/disk_trail.h"
+#include "coordinator/schedule/cache/disk_trail.h"
 
 namespace caravan {
 

@@ -13,12 +13,12 @@
 
 #include "base/status.h"
 #include "coordinator/engine.h"
+#include "coordinator/schedule/cache/placer.h"
 #include "coordinator/schedule/commands.h"
 #include "coordinator/schedule/flight.h"
 #include "coordinator/schedule/job.h"
 #include "coordinator/schedule/limits.h"
 #include "coordinator/schedule/loss.h"
-#include "coordinator/schedule/placer.h"
 #include "coordinator/schedule/prepared_request.h"
 #include "coordinator/schedule/step_times.h"
 #include "proto/step.h"

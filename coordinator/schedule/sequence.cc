@@ -3,7 +3,7 @@
 #include <iterator>
 #include <utility>
 
-#include "base/seen_tokens.h"
+#include "base/inference/seen_tokens.h"
 
 namespace caravan {
 
@@ -29,9 +29,10 @@ Text Sequence::Wanted() const {
 
 bool Sequence::Stops(TokenId token) const { return std::ranges::count(stop_tokens_, token) > 0; }
 
-Form Sequence::FormAt(int position) const {
-  if (position < std::ssize(origins_)) return origins_[position] == TokenOrigin::kStep ? Form::kStep : Form::kBulk;
-  return position < prompt_size_ ? Form::kBulk : Form::kStep;
+Phase Sequence::PhaseAt(int position) const {
+  if (position < std::ssize(origins_))
+    return origins_[position] == TokenOrigin::kDecode ? Phase::kDecode : Phase::kPrefill;
+  return position < prompt_size_ ? Phase::kPrefill : Phase::kDecode;
 }
 
 void Sequence::Skip(std::span<const TokenOrigin> origins) {
@@ -42,7 +43,7 @@ void Sequence::Skip(std::span<const TokenOrigin> origins) {
 int Sequence::Reach(int most) const {
   most = std::min(most, ready());
   int count = 0;
-  while (count < most && FormAt(scheduled_ + count) == FormAt(scheduled_)) ++count;
+  while (count < most && PhaseAt(scheduled_ + count) == PhaseAt(scheduled_)) ++count;
   return count;
 }
 
@@ -61,7 +62,7 @@ int Sequence::Admissible(std::span<const TokenId> drafts) const {
 Segment Sequence::Cut(int count, std::span<const TokenId> drafts, std::vector<Point>& masks) {
   const int begin = scheduled_;
   CARAVAN_CHECK(count == Reach(count) && (drafts.empty() ? count > 0 : count == ready() && begin >= prompt_size_));
-  Segment segment{.sequence = id_, .position = begin, .form = FormAt(begin)};
+  Segment segment{.sequence = id_, .position = begin, .phase = PhaseAt(begin)};
   if (count > 0) segment.tokens.assign(&tokens_[begin], &tokens_[begin] + count);
   for (const TokenId draft : drafts) {
     segment.tokens.push_back(draft);
@@ -71,7 +72,7 @@ Segment Sequence::Cut(int count, std::span<const TokenId> drafts, std::vector<Po
   const int end = scheduled_ += static_cast<int>(segment.tokens.size());
   origins_.resize(std::max<size_t>(origins_.size(), end));
   std::fill(origins_.begin() + begin, origins_.begin() + end,
-            segment.form == Form::kStep ? TokenOrigin::kStep : TokenOrigin::kBulk);
+            segment.phase == Phase::kDecode ? TokenOrigin::kDecode : TokenOrigin::kPrefill);
   cached_ = std::min(cached_, begin);
 
   const int scores_end = std::min(end, prompt_size_ - 1);
@@ -157,7 +158,7 @@ void Sequence::AbsorbScores(int position, std::vector<ScoredToken> scored, Updat
 void Sequence::AbsorbToken(ScoredToken sampled, Outcome& outcome) {
   const TokenId token = sampled.token;
   if (scheduled_ < std::ssize(tokens_)) {  // a loop has computed the token before
-    origins_.resize(std::max<size_t>(origins_.size(), ++scheduled_), TokenOrigin::kStep);
+    origins_.resize(std::max<size_t>(origins_.size(), ++scheduled_), TokenOrigin::kDecode);
   }
   if (!guesses_.empty() && guesses_.front() == token) {
     ++outcome.accepted;

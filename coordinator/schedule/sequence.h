@@ -99,7 +99,7 @@ class Sequence {
  private:
   bool generates() const { return limit_ > prompt_size_; }
   bool Stops(TokenId token) const;
-  Form FormAt(int position) const;
+  Phase PhaseAt(int position) const;
   void AddDraws(Segment& segment, std::vector<Point>& masks) const;
   void AbsorbScores(int position, std::vector<ScoredToken> scored, Update& update);
   void AbsorbToken(ScoredToken sampled, Outcome& outcome);

@@ -3,12 +3,12 @@
 #include <cstdint>
 #include <span>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 
 namespace caravan {
 
 // How a token's cache came to be: in one of the two forms, or from a disk in a form that is not known.
-enum class TokenOrigin : uint8_t { kBulk, kStep, kLoaded };
+enum class TokenOrigin : uint8_t { kPrefill, kDecode, kLoaded };
 
 // Tokens from position 0. With their origins they decide every bit of their cache.
 struct Text {

@@ -5,16 +5,6 @@ pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 caravan_library(text
   SOURCES
-    marked_text.cc
-    output_decoder.cc
-    python_format.cc
-    request_json.cc
-    stop_strings.cc
-    text_files.cc
-    text_model.cc
-    tokenize_request.cc
-    tokenizer.cc
-    utf8.cc
     bpe/bpe_tokenizer.cc
     bpe/gguf_keys.cc
     bpe/gguf_vocabulary.cc
@@ -58,6 +48,16 @@ caravan_library(text
     jinja/predicates.cc
     jinja/template.cc
     jinja/value.cc
+    marked_text.cc
+    output_decoder.cc
+    python_format.cc
+    request_json.cc
+    stop_strings.cc
+    text_files.cc
+    text_model.cc
+    tokenize_request.cc
+    tokenizer.cc
+    utf8.cc
   USES caravan_base nlohmann_json::nlohmann_json
   PRIVATE_USES caravan_model absl::cord absl::flat_hash_map absl::strings PkgConfig::PCRE2 PkgConfig::UTF8PROC
 )

@@ -6,8 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/inference/types.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "coordinator/constraint.h"
 #include "coordinator/text/reply_parser.h"
 

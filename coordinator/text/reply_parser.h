@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 
 namespace caravan {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "base/text_file.h"
+#include "base/files/text_file.h"
 #include "coordinator/text/gguf_text.h"
 #include "model/checkpoint.h"
 

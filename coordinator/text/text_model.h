@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
 #include "base/status.h"
 #include "coordinator/text/chat_format.h"
 #include "coordinator/text/tokenizer.h"

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/inference/types.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "coordinator/text/marked_text.h"
 
 namespace caravan {

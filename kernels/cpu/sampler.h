@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
 #include "base/status.h"
 #include "kernels/device.h"
 

@@ -1,6 +1,6 @@
 # caravan_cuda is the CUDA device, or a stub that reports its absence. caravan_cuda_plan needs no CUDA.
 
-caravan_library(cuda_plan SOURCES footprint.cc schedule.cc USES caravan_formats)
+caravan_library(cuda_plan SOURCES footprint.cc queue/schedule.cc USES caravan_formats)
 target_compile_options(caravan_cuda_plan PRIVATE -O2)
 
 set(CARAVAN_CUDA AUTO CACHE STRING "Build for NVIDIA GPUs: ON, OFF, AUTO (in a Release build with nvcc) or EMULATED")
@@ -48,7 +48,7 @@ else()
     list(APPEND kernel_options -gencode=arch=compute_${architecture},code=sm_${architecture})
   endforeach()
   set(runtime CUDA::cudart_static ${CMAKE_DL_LIBS})
-  set(library_sources cublas_library.cc)
+  set(library_sources product/cublas_library.cc)
 endif()
 
 function(caravan_kernels name)
@@ -61,20 +61,20 @@ endfunction()
 
 caravan_library(cuda
   SOURCES
-    block_scaled.cc
-    cublas.cc
     device.cc
     experts.cc
-    looper.cc
     memory.cc
     mixers.cc
     moves.cc
-    multiplier.cc
     probe.cc
-    product_plan.cc
-    queue.cc
+    product/block_scaled.cc
+    product/cublas.cc
+    product/multiplier.cc
+    product/product_plan.cc
+    queue/looper.cc
+    queue/queue.cc
+    queue/streams.cc
     sampler.cc
-    streams.cc
     table.cc
     uploader.cc
     ${library_sources}

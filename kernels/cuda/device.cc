@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "kernels/cuda/experts.h"
-#include "kernels/cuda/looper.h"
 #include "kernels/cuda/mixers.h"
 #include "kernels/cuda/moves.h"
+#include "kernels/cuda/queue/looper.h"
+#include "kernels/cuda/queue/streams.h"
 #include "kernels/cuda/sampler.h"
-#include "kernels/cuda/streams.h"
 #include "kernels/cuda/table.h"
 
 namespace caravan {

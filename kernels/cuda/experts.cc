@@ -105,13 +105,13 @@ Status ExpertRunner::Send(ExpertSource& source, std::span<const int> wanted, con
 void ExpertRunner::Add(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
                        Activation activation, Rows out) {
   const Call call{in, scores, out, bias, routing, static_cast<Layer&>(experts), activation};
-  if (in.step_count > 0) {
-    const Call step = call.Slice(0, in.step_count);
-    call.layer.on_cpu ? gpu_.queue.Fail(RunOnCpu(step)) : RunResident(step, Form::kStep);
+  if (in.decode_count > 0) {
+    const Call step = call.Slice(0, in.decode_count);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunOnCpu(step)) : RunResident(step, Phase::kDecode);
   }
-  if (in.count > in.step_count) {
-    const Call bulk = call.Slice(in.step_count, in.count - in.step_count);
-    call.layer.on_cpu ? gpu_.queue.Fail(RunVisiting(bulk)) : RunResident(bulk, Form::kBulk);
+  if (in.count > in.decode_count) {
+    const Call bulk = call.Slice(in.decode_count, in.count - in.decode_count);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunVisiting(bulk)) : RunResident(bulk, Phase::kPrefill);
   }
 }
 
@@ -145,12 +145,12 @@ ExpertRunner::Pairs ExpertRunner::Route(const Call& call, int task_count) {
   return pairs;
 }
 
-int ExpertRunner::TaskWidth(const Call& call, Form form) const {
+int ExpertRunner::TaskWidth(const Call& call, Phase phase) const {
   // Room for half as many again as the average spares most experts a second task.
   const int typical = CeilDiv(3 * call.PairCount(), 2 * call.routing.experts);
   int width = INT_MAX;
   for (const Placed& placed : call.layer.matrices)
-    width = std::min(width, multiplier_.TaskWidth(placed, typical, form));
+    width = std::min(width, multiplier_.TaskWidth(placed, typical, phase));
   return width;
 }
 
@@ -169,14 +169,14 @@ void ExpertRunner::Gather(const Call& call, const Pairs& pairs) {
                     {{pairs.outputs, pairs.lists}, {call.out}});
 }
 
-void ExpertRunner::RunResident(const Call& call, Form form) {
+void ExpertRunner::RunResident(const Call& call, Phase phase) {
   const int count = call.PairCount();
   const int experts = call.layer.held;
   const Matrices& matrices = call.layer.matrices;
   const bool single =
-      form == Form::kStep && call.in.count == 1 && experts == call.routing.experts && IsAligned(OneHead(call.in)) &&
+      phase == Phase::kDecode && call.in.count == 1 && experts == call.routing.experts && IsAligned(OneHead(call.in)) &&
       std::ranges::all_of(matrices, [&](const Placed& placed) { return multiplier_.TakesChoices(placed); });
-  const int width = TaskWidth(call, form);
+  const int width = TaskWidth(call, phase);
   const int task_count = single ? 0 : std::min(count, experts + count / width);
   const Pairs pairs = Route(call, task_count);
   if (!single) {
@@ -186,14 +186,14 @@ void ExpertRunner::RunResident(const Call& call, Form form) {
   }
   Multiply(
       call, pairs, matrices,
-      {form, 1, single ? pairs.choices : nullptr, count, pairs.sorted, pairs.tasks, task_count, width, pairs.lists});
+      {phase, 1, single ? pairs.choices : nullptr, count, pairs.sorted, pairs.tasks, task_count, width, pairs.lists});
   Gather(call, pairs);
 }
 
 Status ExpertRunner::RunVisiting(const Call& call) {
   Queue& queue = gpu_.queue;
   const int experts = call.layer.held;
-  const int width = TaskWidth(call, Form::kBulk);
+  const int width = TaskWidth(call, Phase::kPrefill);
   const Pairs pairs = Route(call, 0);
   auto* const pinned_counts = reinterpret_cast<int*>(queue.Pin(4 * int64_t{experts}));
   queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * experts},
@@ -224,7 +224,7 @@ Status ExpertRunner::RunVisiting(const Call& call) {
     const std::span<const int> rest = std::span(wanted).subspan(visit * kVisitingExperts);
     RETURN_IF_ERROR(Send(*call.layer.source, rest.first(std::min<size_t>(kVisitingExperts, rest.size())), matrices));
     Multiply(call, pairs, matrices,
-             {Form::kBulk, 1, nullptr, call.PairCount(), pairs.sorted, uploaded + first_tasks[visit],
+             {Phase::kPrefill, 1, nullptr, call.PairCount(), pairs.sorted, uploaded + first_tasks[visit],
               first_tasks[visit + 1] - first_tasks[visit], width, pairs.lists});
     queue.FlushOnce();
   }

@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "kernels/cuda/multiplier.h"
+#include "kernels/cuda/product/multiplier.h"
 #include "kernels/device.h"
 
 namespace caravan::cuda {
@@ -30,11 +30,11 @@ class ExpertRunner {
   Status Send(ExpertSource& source, std::span<const int> wanted, const Matrices& placed);
   Pairs Route(const Call& call, int task_count);
   void Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch);
-  void RunResident(const Call& call, Form form);
+  void RunResident(const Call& call, Phase phase);
   Status RunVisiting(const Call& call);
   Status RunOnCpu(const Call& call);
   void Gather(const Call& call, const Pairs& pairs);
-  int TaskWidth(const Call& call, Form form) const;
+  int TaskWidth(const Call& call, Phase phase) const;
 
   Gpu& gpu_;
   Uploader& uploader_;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 #include "kernels/format.h"
 
 namespace caravan::cuda {

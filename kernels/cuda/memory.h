@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/arithmetic.h"
-#include "kernels/cuda/queue.h"
+#include "kernels/cuda/queue/queue.h"
 
 namespace caravan::cuda {
 

@@ -99,7 +99,7 @@ void Mixers::Attend(const Heads& queries, const Heads& keys, const Heads& values
                            .heads = queries.count,
                            .value_dim = shape.value_dim,
                            .scale = scale,
-                           .step_count = queries.first.step_count};
+                           .decode_count = queries.first.decode_count};
   const int store_threads = std::min(RoundUp(shape.key_dim, kWarp), 1024);
   queue.Launch(kStoreKernel, {rows, shape.heads, shape.latent ? 1 : 2, store_threads}, args,
                {{keys, shape.latent ? Region() : values, table_.region()}, {memory.region()}});
@@ -111,7 +111,7 @@ void Mixers::Attend(const Heads& queries, const Heads& keys, const Heads& values
                         {rows, queries.count, 1, kAttentionThreads, 4 * (kPageTokens + shape.value_dim)}, args, access);
   }
   AttendStepRows(args, flash->narrow, access);
-  if (rows > args.step_count) {
+  if (rows > args.decode_count) {
     AttendBulkRows(args, flash->wide.shared_bytes <= queue.limits().block_shared_bytes ? flash->wide : flash->narrow,
                    access);
   }
@@ -122,14 +122,14 @@ void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const 
   args.query_tiles = CeilDiv(args.heads / args.cache.heads, flash.queries);
   args.most_splits = CeilDiv(kWantedBlocks, args.query_tiles * args.cache.heads);
   int pages = 1;
-  for (const RowInfo& row : std::span(rows_).first(args.step_count))
+  for (const RowInfo& row : std::span(rows_).first(args.decode_count))
     pages = std::max(pages, (row.position + ahead_) / kPageTokens + 1);
   args.splits = std::min(CeilPowerOfTwo(pages), args.most_splits);
 
   const int64_t row_floats = int64_t{args.heads} * args.splits * (args.value_dim + kPartialExtra);
   const int most_rows = static_cast<int>(std::clamp<int64_t>(kAttentionPartialBytes / (4 * row_floats), 1, UINT16_MAX));
-  for (args.first = 0; args.first < args.step_count; args.first += most_rows) {
-    const int rows = std::min(most_rows, args.step_count - args.first);
+  for (args.first = 0; args.first < args.decode_count; args.first += most_rows) {
+    const int rows = std::min(most_rows, args.decode_count - args.first);
     args.partials = scratch_.Hold<float>(rows * row_floats);
     const Region partials(args.partials, 4 * row_floats * rows);
     gpu_.queue.Launch(flash.kernel,
@@ -143,7 +143,7 @@ void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const 
 void Mixers::AttendBulkRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
   int longest = 0;
   for (const SequenceInfo& sequence : sequences_) {
-    const int rows = std::min(sequence.count, sequence.first_row + sequence.count - args.step_count);
+    const int rows = std::min(sequence.count, sequence.first_row + sequence.count - args.decode_count);
     if (rows <= 0 && longest == 0) ++args.first;
     longest = std::max(longest, rows);
   }

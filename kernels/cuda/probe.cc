@@ -17,9 +17,9 @@ Status CheckProducts(Device& device) {
   const Matrix matrix{FindFormat("F32"), kSide, kSide, reinterpret_cast<const std::byte*>(values.data())};
   ASSIGN_OR_RETURN(const auto weights, device.Place({&matrix, 1}, Precision::kFast));
   ASSIGN_OR_RETURN(const auto buffer, device.Allocate(2 * std::ssize(values)));
-  for (const auto& [tokens, step_count] : {std::pair{6, 1}, {100, 20}}) {
-    const Rows in{buffer->data, tokens, kSide, kSide, step_count};
-    const Rows out{in[kSide], tokens, kSide, kSide, step_count};
+  for (const auto& [tokens, decode_count] : {std::pair{6, 1}, {100, 20}}) {
+    const Rows in{buffer->data, tokens, kSide, kSide, decode_count};
+    const Rows out{in[kSide], tokens, kSide, kSide, decode_count};
     std::vector<float> sums(static_cast<size_t>(tokens) * kSide);
     device.Write(std::span(values).first(sums.size()), in);
     device.Project(in, {{*weights, out}});

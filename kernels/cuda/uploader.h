@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cuda/footprint.h"
 #include "kernels/cuda/memory.h"

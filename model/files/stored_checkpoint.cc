@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/effort.h"
+#include "base/parallel_job.h"
 #include "model/files/safetensors.h"
 
 namespace caravan {
@@ -67,7 +67,7 @@ StatusOr<std::vector<Part>> ReadParts(const Folder& folder, const Entry& entry, 
   ASSIGN_OR_RETURN(const std::vector<std::string> files, ListWeightFiles(folder, entry));
   std::vector<StatusOr<Part>> results(files.size());
   const auto read = [&](size_t i) { return (results[i] = ReadPart(folder, entry, files[i], supplied)).status(); };
-  Effort("reading headers", {}).Run(files.size(), kReaderThreads, read).IgnoreError();
+  ParallelJob("reading headers", {}).Run(files.size(), kReaderThreads, read).IgnoreError();
 
   std::vector<Part> parts;
   for (StatusOr<Part>& result : results) {

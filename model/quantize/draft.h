@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "model/quantize/output.h"
 
 namespace caravan::quantize {

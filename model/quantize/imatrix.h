@@ -6,7 +6,7 @@
 #include <map>
 #include <string>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "model/quantize/input_sums.h"
 
 namespace caravan::quantize {

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/arithmetic.h"
-#include "base/file.h"
+#include "base/files/file.h"
 #include "model/files/header_writer.h"
 #include "model/files/layout.h"
 #include "model/quantize/output.h"

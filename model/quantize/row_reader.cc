@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "base/arithmetic.h"
-#include "base/file.h"
+#include "base/files/file.h"
 #include "kernels/quantize/quantize.h"
 
 namespace caravan::quantize {

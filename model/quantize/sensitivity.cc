@@ -8,7 +8,7 @@
 #include <cmath>
 #include <set>
 
-#include "base/effort.h"
+#include "base/parallel_job.h"
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/row_reader.h"
 
@@ -171,12 +171,12 @@ std::set<int> TensorsFedByNeurons(const Source& source) {
 
 Status MeasureMenus(const Source& source, const Importance& importance, std::span<const double> residuals, int threads,
                     const ProgressCallback& progress, std::span<Menu> menus) {
-  Effort effort("measuring", progress);
+  ParallelJob job("measuring", progress);
   std::vector<int> open;
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     if (!IsProbed(source.role(tensor))) continue;
     open.push_back(tensor);
-    effort.Expect(menus[tensor].items.back().bytes);
+    job.Expect(menus[tensor].items.back().bytes);
   }
 
   const std::set<int> after_neurons = TensorsFedByNeurons(source);
@@ -185,9 +185,9 @@ Status MeasureMenus(const Source& source, const Importance& importance, std::spa
     const int tensor = open[task];
     ASSIGN_OR_RETURN(energies[tensor],
                      MeasureTensor(source, importance, tensor, after_neurons.contains(tensor), menus[tensor]));
-    return effort.Advance(menus[tensor].items.back().bytes);
+    return job.Advance(menus[tensor].items.back().bytes);
   };
-  RETURN_IF_ERROR(effort.Run(open.size(), threads, measure));
+  RETURN_IF_ERROR(job.Run(open.size(), threads, measure));
 
   const Model& model = source.model();
   Weigher weigher(source, energies, menus);

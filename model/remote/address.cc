@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/environment.h"
-#include "base/file.h"
+#include "base/files/file.h"
+#include "base/files/text_file.h"
 #include "base/parse.h"
-#include "base/text_file.h"
+#include "base/system/environment.h"
 #include "model/files/header.h"
 #include "model/metadata.h"
 #include "model/remote/redacted.h"
@@ -179,10 +179,10 @@ StatusOr<std::string> AskForListing(Resource hub, const HubAddress& address, con
   hub.url += fmt::format("/api/models/{}/{}/revision/{}?blobs=true", address.owner, address.repository,
                          EscapeSegment(address.revision));
   std::string json;
-  Effort effort("the download", progress);
+  ParallelJob job("the download", progress);
   RETURN_IF_ERROR(Transfer(hub, 0, std::nullopt, [&](const Response&, std::string_view piece) {
     json += piece;
-    return std::ssize(json) <= kMaxListingBytes ? effort.Advance() : Invalid("its list of files does not end");
+    return std::ssize(json) <= kMaxListingBytes ? job.Advance() : Invalid("its list of files does not end");
   }));
   return json;
 }

@@ -45,7 +45,7 @@ class Sha256 {
 
 // Keeps the pages that have arrived, also when the transfer fails. kUnimplemented if `needs_range` and the server
 // answers with the whole file.
-Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range, bool needs_range, Effort& effort) {
+Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range, bool needs_range, ParallelJob& job) {
   std::string buffer;
   int64_t written = range.begin;
   const auto flush = [&](int64_t bytes) {
@@ -58,7 +58,7 @@ Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range
     if (needs_range && !piece.empty() && !response.ranged) return absl::UnimplementedError("");
     buffer += piece;
     if (std::ssize(buffer) >= kBufferBytes) RETURN_IF_ERROR(flush(std::ssize(buffer) / kPageBytes * kPageBytes));
-    return effort.Advance(std::ssize(piece));
+    return job.Advance(std::ssize(piece));
   });
   status.Update(flush(status.ok() ? std::ssize(buffer) : std::ssize(buffer) / kPageBytes * kPageBytes));
   if (written > range.begin) status.Update(lease.Commit({range.begin, written}));
@@ -66,9 +66,9 @@ Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range
 }
 
 // For a server that ignores Range, and would otherwise send the start of the file again for each piece.
-Status FetchWhole(const Download& download, Effort& effort) {
+Status FetchWhole(const Download& download, ParallelJob& job) {
   const int64_t size = download.file.version().size;
-  ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take({0, size}, effort));
+  ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take({0, size}, job));
   if (lease.contents().held.Covers({0, size})) return OkStatus();
   DiskClaim claim;
   RETURN_IF_ERROR(
@@ -76,34 +76,34 @@ Status FetchWhole(const Download& download, Effort& effort) {
   if (size > kLeastPieceBytes) {
     Log(LogLevel::kWarning, "{}: the server does not send ranges, so the whole file is downloaded", download.label);
   }
-  effort.Expect(size);
-  return Fill(download, lease, {0, size}, /*needs_range=*/false, effort);
+  job.Expect(size);
+  return Fill(download, lease, {0, size}, /*needs_range=*/false, job);
 }
 
-Status FetchPiece(const Download& download, ByteRange piece, Effort& effort) {
+Status FetchPiece(const Download& download, ByteRange piece, ParallelJob& job) {
   const auto in_ranges = [&]() -> Status {
-    ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take(piece, effort));
+    ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take(piece, job));
     const RangeSet missing = RangeSet({piece}).Without(lease.contents().held);
     for (const ByteRange& range : missing.ranges()) {
-      RETURN_IF_ERROR(Fill(download, lease, range, range.bytes() < download.file.version().size, effort));
+      RETURN_IF_ERROR(Fill(download, lease, range, range.bytes() < download.file.version().size, job));
     }
-    return effort.Advance(piece.bytes() - missing.bytes());
+    return job.Advance(piece.bytes() - missing.bytes());
   };
   Status status = in_ranges();
   if (!absl::IsUnimplemented(status)) return status;
-  effort.Expect(-piece.bytes());
-  return FetchWhole(download, effort);
+  job.Expect(-piece.bytes());
+  return FetchWhole(download, job);
 }
 
 bool AwaitsCheck(const Download& download, const PartialFile::Contents& contents) {
   return !download.sha256.empty() && !contents.checked && contents.held == download.file.Whole();
 }
 
-Status Check(const Download& download, Effort& effort) {
+Status Check(const Download& download, ParallelJob& job) {
   const PartialFile& file = download.file;
   const int64_t size = file.version().size;
   if (!AwaitsCheck(download, file.Inspect())) return OkStatus();
-  ASSIGN_OR_RETURN(PartialFile::Lease lease, file.Take({0, size}, effort));
+  ASSIGN_OR_RETURN(PartialFile::Lease lease, file.Take({0, size}, job));
   if (!AwaitsCheck(download, lease.contents())) return OkStatus();
   ASSIGN_OR_RETURN(const File bytes, File::OpenToRead(lease.contents().path));
   Sha256 hash;
@@ -113,7 +113,7 @@ Status Check(const Download& download, Effort& effort) {
     RETURN_IF_ERROR(bytes.ReadAt(at, buffer));
     if (at == 0) lease.contents().start.copy(buffer.data(), buffer.size());
     hash.Add(buffer);
-    RETURN_IF_ERROR(effort.Advance());
+    RETURN_IF_ERROR(job.Advance());
   }
   if (hash.Finish() == download.sha256) return lease.Commit({0, size}, /*checked=*/true);
   RETURN_IF_ERROR(file.Discard());
@@ -167,14 +167,14 @@ Status Download::Receive(ByteRange range, const BodySink& sink) const {
   });
 }
 
-Status Download::Run(Effort& effort) const {
+Status Download::Run(ParallelJob& job) const {
   const RangeSet missing = wanted.Without(file.Inspect().held);
-  effort.Expect(missing.bytes());
-  for (const ByteRange& range : missing.ranges()) RETURN_IF_ERROR(At(label, FetchPiece(*this, range, effort)));
+  job.Expect(missing.bytes());
+  for (const ByteRange& range : missing.ranges()) RETURN_IF_ERROR(At(label, FetchPiece(*this, range, job)));
   return OkStatus();
 }
 
-Status RunDownloads(std::span<const Download> downloads, int connections, Effort& effort) {
+Status RunDownloads(std::span<const Download> downloads, int connections, ParallelJob& job) {
   std::vector<RangeSet> missing;
   int64_t bytes = 0;
   for (const Download& download : downloads) {
@@ -186,7 +186,7 @@ Status RunDownloads(std::span<const Download> downloads, int connections, Effort
   DiskClaim claim;
   if (bytes > 0)
     RETURN_IF_ERROR(claim.Make(downloads.front().cache / kPartsFolder / "claims", NameOfClaim(downloads), bytes));
-  effort.Expect(bytes);
+  job.Expect(bytes);
 
   const int64_t even_bytes = RoundUp(bytes / connections / kPiecesPerConnection, kLeastPieceBytes);
   const std::vector<Piece> pieces = Cut(downloads, missing, std::clamp(even_bytes, kLeastPieceBytes, kMostPieceBytes));
@@ -194,15 +194,15 @@ Status RunDownloads(std::span<const Download> downloads, int connections, Effort
   for (const Piece& piece : pieces) ++pieces_left[piece.download];
   const auto run = [&](const Piece& piece) {
     const Download& download = downloads[piece.download];
-    if (piece.range.bytes() > 0) RETURN_IF_ERROR(FetchPiece(download, piece.range, effort));
+    if (piece.range.bytes() > 0) RETURN_IF_ERROR(FetchPiece(download, piece.range, job));
     RETURN_IF_ERROR(claim.Reduce(piece.range.bytes()));
     if (--pieces_left[piece.download] > 0) return OkStatus();
-    RETURN_IF_ERROR(Check(download, effort));
+    RETURN_IF_ERROR(Check(download, job));
     DropFromPageCache(download.file);
     return OkStatus();
   };
-  return effort.Run(pieces.size(), connections,
-                    [&](size_t i) { return At(downloads[pieces[i].download].label, run(pieces[i])); });
+  return job.Run(pieces.size(), connections,
+                 [&](size_t i) { return At(downloads[pieces[i].download].label, run(pieces[i])); });
 }
 
 }  // namespace caravan

@@ -6,7 +6,7 @@
 #include <span>
 #include <string>
 
-#include "base/effort.h"
+#include "base/parallel_job.h"
 #include "model/remote/partial_file.h"
 
 namespace caravan {
@@ -20,7 +20,7 @@ struct Download {
   RangeSet wanted;     // whole pages
 
   // Fetches what is wanted and not held, one range after another.
-  Status Run(Effort& effort) const;
+  Status Run(ParallelJob& job) const;
 
   // `transfer`, which fails with kAborted rather than deliver bytes of another version.
   Status Receive(ByteRange range, const BodySink& sink) const;
@@ -28,6 +28,6 @@ struct Download {
 
 // Runs them over several connections, if the disk has room. A range that another process is fetching is
 // waited for, and taken over if that ends. Checks each file that is whole against its checksum.
-Status RunDownloads(std::span<const Download> downloads, int connections, Effort& effort);
+Status RunDownloads(std::span<const Download> downloads, int connections, ParallelJob& job);
 
 }  // namespace caravan

@@ -113,7 +113,7 @@ StatusOr<std::string> PartialFile::Read(ByteRange range) const {
   return bytes;
 }
 
-StatusOr<PartialFile::Lease> PartialFile::Take(ByteRange range, Effort& effort) const {
+StatusOr<PartialFile::Lease> PartialFile::Take(ByteRange range, ParallelJob& job) const {
   Lease lease(*this);
   {
     ASSIGN_OR_RETURN(const File lock, Lock());
@@ -125,7 +125,7 @@ StatusOr<PartialFile::Lease> PartialFile::Take(ByteRange range, Effort& effort) 
   while (true) {
     ASSIGN_OR_RETURN(const bool granted, lease.file_.TryLockRange(range.begin, range.bytes()));
     if (granted) break;
-    RETURN_IF_ERROR(effort.Advance());
+    RETURN_IF_ERROR(job.Advance());
     std::this_thread::sleep_for(kLeasePollPeriod);
   }
   lease.contents_ = Inspect();

@@ -14,9 +14,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/effort.h"
-#include "base/file.h"
-#include "model/range_set.h"
+#include "base/files/file.h"
+#include "base/parallel_job.h"
+#include "model/memory/range_set.h"
 #include "model/remote/transfer.h"
 
 namespace caravan {
@@ -73,8 +73,8 @@ class PartialFile {
   // kNotFound unless the range is held.
   StatusOr<std::string> Read(ByteRange range) const;
 
-  // Waits for the leases that overlap `range`, while `effort` goes on. The lease must not outlive this object.
-  StatusOr<Lease> Take(ByteRange range, Effort& effort) const;
+  // Waits for the leases that overlap `range`, while `job` goes on. The lease must not outlive this object.
+  StatusOr<Lease> Take(ByteRange range, ParallelJob& job) const;
 
   // Gives the file, which is whole, its name.
   Status Publish() const;

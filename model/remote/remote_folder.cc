@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "model/files/layout.h"
 
 namespace caravan {
@@ -58,7 +58,7 @@ Status RemoteFolder::Send(const std::string& name, ByteRange range, bool patient
   resource.url = UrlOf(name);
   resource.midway = patient && heard_;
   return Transfer(resource, range.begin, range.bytes(), [&](const Response& response, std::string_view piece) {
-    if (piece.empty()) return effort_.Advance();
+    if (piece.empty()) return job_.Advance();
     heard_ = true;
     return sink(response, piece);
   });
@@ -141,7 +141,7 @@ StatusOr<std::string> RemoteFolder::Read(const std::string& name, int64_t offset
   if (const std::optional<fs::path> copy = FindCopy(name)) return LocalFolder("").Read(*copy, offset, bytes);
   const ByteRange range{offset, offset + bytes};
   ASSIGN_OR_RETURN(const Download download, Prepare(name, RangeSet({range})));
-  if (keeps_) RETURN_IF_ERROR(Explain(download.Run(effort_)));
+  if (keeps_) RETURN_IF_ERROR(Explain(download.Run(job_)));
   if (StatusOr<std::string> held = download.file.Read(range); !absl::IsNotFound(held.status())) return held;
   std::string contents;
   const Status status = download.Receive(range, [&](const Response&, std::string_view piece) {
@@ -183,7 +183,7 @@ StatusOr<Download> RemoteFolder::Prepare(const std::string& name, const std::opt
 Status RemoteFolder::Run(std::span<const Download> downloads) const {
   if (!origin_.pin.empty() && !FileExists(origin_.pin_path))
     RETURN_IF_ERROR(ReplaceFile(origin_.pin_path, origin_.pin));
-  return Explain(RunDownloads(downloads, origin_.connections, effort_));
+  return Explain(RunDownloads(downloads, origin_.connections, job_));
 }
 
 Status RemoteFolder::Fetch(std::span<const std::string> names) const {

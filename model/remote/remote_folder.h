@@ -49,7 +49,7 @@ struct Origin {
 class RemoteFolder : public Folder {
  public:
   RemoteFolder(Origin origin, ProgressCallback progress)
-      : origin_(std::move(origin)), effort_("the download", std::move(progress)) {}
+      : origin_(std::move(origin)), job_("the download", std::move(progress)) {}
 
   // Before any other use. From now on, whatever is read is added to the cache.
   void KeepWhatIsRead() { keeps_ = true; }
@@ -96,7 +96,7 @@ class RemoteFolder : public Folder {
   Origin origin_;
   bool keeps_ = false;
   bool follows_changes_ = false;
-  mutable Effort effort_;
+  mutable ParallelJob job_;
   mutable std::atomic<bool> heard_ = false;  // from the server
   mutable std::mutex mutex_;
   mutable std::map<std::string, Version> versions_;

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "base/file_header.h"
+#include "base/files/file_header.h"
 #include "base/status.h"
 
 namespace caravan {

@@ -1,4 +1,4 @@
-#include "base/numa.h"
+#include "base/system/numa.h"
 
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
@@ -7,7 +7,7 @@
 #include <numeric>
 #include <thread>
 
-#include "base/machine.h"
+#include "base/system/machine.h"
 #include "tests/support/status.h"
 
 namespace caravan::test {

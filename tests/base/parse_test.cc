@@ -1,6 +1,6 @@
 #include "base/parse.h"
 
-#include "base/address.h"
+#include "base/net/address.h"
 #include "base/size.h"
 #include "tests/support/status.h"
 

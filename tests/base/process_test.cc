@@ -1,14 +1,14 @@
 // This process, its children and its share of the machine.
 
-#include "base/process.h"
+#include "base/system/process.h"
 
 #include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
-#include "base/interrupt.h"
-#include "base/machine.h"
+#include "base/system/interrupt.h"
+#include "base/system/machine.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 

@@ -1,4 +1,4 @@
-#include "cli/divergence.h"
+#include "cli/measure/divergence.h"
 
 #include <cmath>
 

@@ -1,4 +1,4 @@
-#include "cli/plain_text.h"
+#include "cli/client/plain_text.h"
 
 #include "tests/support/status.h"
 

@@ -1,4 +1,4 @@
-#include "cli/workload.h"
+#include "cli/measure/workload.h"
 
 #include <gtest/gtest.h>
 

@@ -8,7 +8,7 @@
 #include <csignal>
 #include <fstream>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "tests/cluster/test_cluster.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"

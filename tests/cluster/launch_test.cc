@@ -6,7 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 
-#include "base/machine.h"
+#include "base/system/machine.h"
 #include "coordinator/http/api_server.h"
 #include "tests/cluster/test_cluster.h"
 #include "tests/support/status.h"

@@ -5,9 +5,9 @@
 
 #include <csignal>
 
-#include "base/machine.h"
+#include "base/system/machine.h"
 #include "model/checkpoint.h"
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 #include "tests/cluster/test_cluster.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"

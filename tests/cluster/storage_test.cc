@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/file.h"
+#include "base/files/file.h"
 #include "model/weights.h"
 #include "tests/cluster/test_cluster.h"
 #include "tests/support/status.h"

@@ -12,7 +12,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/process.h"
+#include "base/system/process.h"
 #include "coordinator/coordinator.h"
 #include "model/model.h"
 #include "tests/support/files.h"

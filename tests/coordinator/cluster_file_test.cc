@@ -1,10 +1,10 @@
-#include "coordinator/cluster_file.h"
+#include "coordinator/config/cluster_file.h"
 
 #include <absl/strings/str_replace.h>
 
 #include <cstdlib>
 
-#include "coordinator/cluster_keys.h"
+#include "coordinator/config/cluster_keys.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 

@@ -3,8 +3,8 @@
 #include <numeric>
 #include <random>
 
-#include "coordinator/cluster_file.h"
-#include "coordinator/resources.h"
+#include "coordinator/config/cluster_file.h"
+#include "coordinator/config/resources.h"
 #include "model/weights.h"
 #include "tests/coordinator/plan_support.h"
 #include "tests/support/files.h"

@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "coordinator/resources.h"
-#include "model/dense_type.h"
-#include "model/scratch.h"
+#include "coordinator/config/resources.h"
+#include "model/memory/dense_type.h"
+#include "model/memory/scratch.h"
 #include "model/share.h"
 #include "model/weights.h"
 

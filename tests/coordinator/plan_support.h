@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/machine.h"
-#include "coordinator/plan.h"
+#include "base/system/machine.h"
+#include "coordinator/plan/plan.h"
 #include "model/model.h"
 
 namespace caravan::test {

@@ -1,15 +1,15 @@
-#include "coordinator/plan.h"
+#include "coordinator/plan/plan.h"
 
 #include <algorithm>
 #include <random>
 
 #include "base/size.h"
-#include "coordinator/cluster_file.h"
+#include "coordinator/config/cluster_file.h"
+#include "coordinator/config/resources.h"
+#include "coordinator/plan/cost/gpu_costs.h"
 #include "coordinator/plan/draft.h"
-#include "coordinator/plan/gpu_costs.h"
 #include "coordinator/plan/partition.h"
-#include "coordinator/resources.h"
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 #include "model/weights.h"
 #include "tests/coordinator/plan_support.h"
 #include "tests/support/files.h"

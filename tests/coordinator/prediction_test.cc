@@ -1,8 +1,8 @@
 #include <cmath>
 
-#include "coordinator/plan/probe.h"
-#include "coordinator/plan/speed.h"
-#include "coordinator/resources.h"
+#include "coordinator/config/resources.h"
+#include "coordinator/plan/cost/probe.h"
+#include "coordinator/plan/cost/speed.h"
 #include "model/weights.h"
 #include "tests/coordinator/plan_support.h"
 #include "tests/support/status.h"

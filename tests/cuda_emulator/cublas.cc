@@ -1,7 +1,7 @@
 // cuBLASLt's block-scaled product, as its manual describes it. CARAVAN_EMULATE_BLACKWELL may name a fault: the library
 // is `absent`, reads its scales in `linear` order, or rounds by the `company` that a row has.
 
-#include "kernels/cuda/cublas.h"
+#include "kernels/cuda/product/cublas.h"
 
 #include <cublasLt.h>
 

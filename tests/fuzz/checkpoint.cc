@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "model/architectures/transcript.h"
 #include "model/files/folder.h"
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 #include "model/share.h"
 #include "model/weights.h"
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/sampler.h"
-#include "proto/packet_assembler.h"
+#include "proto/transport/packet_assembler.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/status.h"
 #include "worker/step_layout.h"
@@ -73,7 +73,7 @@ std::vector<std::string> FuzzSeeds() {
                                    .top_logprobs = 3};
   const Segment prompt = {
       .sequence = 1, .slot = 1, .position = 62, .tokens = {1, 2, 3}, .pages = {0, 1}, .targets = {2}};
-  const Segment plain = {.form = Form::kStep, .tokens = {4}, .pages = {2}, .sample = true, .sampling = sampling};
+  const Segment plain = {.phase = Phase::kDecode, .tokens = {4}, .pages = {2}, .sample = true, .sampling = sampling};
   Segment drafted = plain, looping = plain;
   drafted.tokens = {4, 5, 6};
   drafted.seen = {{4, 1}};

@@ -18,10 +18,10 @@ class EmulatedCudaTest : public testing::Test {
   }
 
   // On an H100 if `library` is null.
-  static Floats Multiply(const char* library, const RandomMatrix& weights, const Floats& values, int step_count) {
+  static Floats Multiply(const char* library, const RandomMatrix& weights, const Floats& values, int decode_count) {
     library != nullptr ? setenv("CARAVAN_EMULATE_BLACKWELL", library, 1) : unsetenv("CARAVAN_EMULATE_BLACKWELL");
     Side side{Must(MakeCudaDevice({}, {})), Precision::kFast};
-    const Rows in = side.Put(values, weights.matrix().cols, step_count);
+    const Rows in = side.Put(values, weights.matrix().cols, decode_count);
     const Rows out = side.Like(in, weights.matrix().rows);
     side.device->Project(in, {{side.Place(weights), out}});
     return side.Get(out);

@@ -7,8 +7,8 @@
 
 #include "kernels/cuda/footprint.h"
 #include "kernels/cuda/format_table.h"
-#include "kernels/cuda/run_cache.h"
-#include "kernels/cuda/schedule.h"
+#include "kernels/cuda/queue/run_cache.h"
+#include "kernels/cuda/queue/schedule.h"
 
 namespace caravan::cuda {
 namespace {

@@ -29,18 +29,18 @@ struct Side {
     return *static_cast<T*>(held.emplace_back(Must(std::move(made))).get());
   }
 
-  Rows Put(const Floats& values, int width, int step_count = 0) {
+  Rows Put(const Floats& values, int width, int decode_count = 0) {
     const Rows rows{Keep(device->Allocate(std::ssize(values))).data, static_cast<int>(values.size()) / width, width,
-                    width, step_count};
+                    width, decode_count};
     device->Write(values, rows);
     return rows;
   }
 
-  Rows Random(int count, int width, int seed, int step_count = 0) {
-    return Put(RandomFloats(count * width, seed), width, step_count);
+  Rows Random(int count, int width, int seed, int decode_count = 0) {
+    return Put(RandomFloats(count * width, seed), width, decode_count);
   }
   Rows Like(const Rows& rows, int width) {
-    return Put(Floats(static_cast<size_t>(rows.count) * width, NAN), width, rows.step_count);
+    return Put(Floats(static_cast<size_t>(rows.count) * width, NAN), width, rows.decode_count);
   }
   const Weights& Place(const RandomMatrix& weights) { return Keep(device->Place({&weights.matrix(), 1}, precision)); }
 

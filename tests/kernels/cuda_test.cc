@@ -46,22 +46,22 @@ class CudaTest : public testing::Test {
   // run(side, first, count, form) computes some of the same `rows` rows. All of them must be near the CPU's, and any
   // part of them must have the same bits as in the whole.
   void ExpectNearAndInvariant(Side& gpu, int rows, const auto& run, double step_error, double bulk_error) {
-    const Floats expected = run(cpu_, 0, rows, Form::kBulk);
+    const Floats expected = run(cpu_, 0, rows, Phase::kPrefill);
     const size_t width = expected.size() / rows;
-    for (const Form form : {Form::kStep, Form::kBulk}) {
-      SCOPED_TRACE(form == Form::kStep ? "step" : "bulk");
-      const Floats whole = run(gpu, 0, rows, form);
-      EXPECT_LT(Distance(whole, expected, width), form == Form::kStep ? step_error : bulk_error);
+    for (const Phase phase : {Phase::kDecode, Phase::kPrefill}) {
+      SCOPED_TRACE(phase == Phase::kDecode ? "step" : "bulk");
+      const Floats whole = run(gpu, 0, rows, phase);
+      EXPECT_LT(Distance(whole, expected, width), phase == Phase::kDecode ? step_error : bulk_error);
       for (const auto& [first, count] : {std::pair{rows - 1, 1}, {3, 5}, {1, 20}, {7, 50}}) {
-        const Floats part = run(gpu, first, count, form);
+        const Floats part = run(gpu, first, count, phase);
         EXPECT_TRUE(std::equal(part.begin(), part.end(), &whole[first * width])) << count << " rows";
       }
     }
   }
 
-  static Rows Part(Side& side, const Floats& values, int width, int first, int count, Form form) {
+  static Rows Part(Side& side, const Floats& values, int width, int first, int count, Phase phase) {
     const auto begin = values.begin() + int64_t{first} * width;
-    return side.Put({begin, begin + int64_t{count} * width}, width, form == Form::kStep ? count : 0);
+    return side.Put({begin, begin + int64_t{count} * width}, width, phase == Phase::kDecode ? count : 0);
   }
 
   Side cpu_{Must(MakeCpuDevice(2, {})), Precision::kFloat};
@@ -75,8 +75,8 @@ TEST_F(CudaTest, EveryFormatMultipliesLongRows) {
     const int cols = format.block_values > 32 ? 4864 : 2336;
     const RandomMatrix weights(format, 41, cols, 1);
     const Floats values = RandomFloats(kTokens * cols, 2);
-    const auto run = [&](Side& side, int first, int count, Form form) {
-      const Rows in = Part(side, values, cols, first, count, form);
+    const auto run = [&](Side& side, int first, int count, Phase phase) {
+      const Rows in = Part(side, values, cols, first, count, phase);
       const Rows out = side.Like(in, 41);
       side.device->Project(in, {{side.Place(weights), out}});
       return side.Get(out);
@@ -92,8 +92,8 @@ TEST_F(CudaTest, NormsFeedSharedGatedAndAddedProducts) {
     const Format& format = *FindFormat(groups == 1 ? "Q6_K" : "Q8_0");
     const RandomMatrix gate(format, kInner, kHidden, 2), up(format, kInner, kHidden, 3), third(format, 7, kHidden, 4);
     const RandomMatrix down(*FindFormat("Q4_0"), kHidden, kInner, 5);
-    const auto run = [&](Side& side, int first, int count, Form form) {
-      const Rows sum = Part(side, values, kHidden, first, count, form);
+    const auto run = [&](Side& side, int first, int count, Phase phase) {
+      const Rows sum = Part(side, values, kHidden, first, count, phase);
       const Rows normed = side.Like(sum, kHidden);
       const Rows inner = side.Like(sum, kInner);
       const Rows out = side.Like(sum, 2 * kInner + 7 + kHidden);
@@ -121,8 +121,8 @@ TEST_F(CudaTest, EachHeadHasItsOwnMatrix) {
     row += kRows;
   }
   const Floats values = RandomFloats(kTokens * kWidth, 2);
-  const auto run = [&](Side& side, int first, int count, Form form) {
-    const Rows in = Part(side, values, kWidth, first, count, form);
+  const auto run = [&](Side& side, int first, int count, Phase phase) {
+    const Rows in = Part(side, values, kWidth, first, count, phase);
     const Rows out = side.Like(in, kHeads * kRows);
     side.device->ProjectHeads(Heads::Of(in, kHeads).Columns(32, kCols),
                               side.Keep(side.device->Place(heads, side.precision)), Heads::Of(out, kHeads));
@@ -144,10 +144,10 @@ TEST_F(CudaTest, ExpertsAgreeOnTheGpuAndInRam) {
       matrices.emplace_back(*FindFormat("Q3_K"), kHidden, kInner, 200 + expert);
     }
     const Routing routing{kExperts, alike ? 4 : 2, alike ? Routing::Score::kSigmoid : Routing::Score::kSoftmax, alike};
-    const auto run = [&](Side& side, int first, int count, Form form) {
-      const Rows out = Part(side, values, kHidden, first, count, form);
+    const auto run = [&](Side& side, int first, int count, Phase phase) {
+      const Rows out = Part(side, values, kHidden, first, count, phase);
       side.device->AddExperts(
-          Part(side, values, kHidden, first, count, form), Part(side, scores, kExperts, first, count, form),
+          Part(side, values, kHidden, first, count, phase), Part(side, scores, kExperts, first, count, phase),
           alike ? side.Random(1, kExperts, 3).data : nullptr, routing,
           side.Keep(side.device->PlaceExperts(std::make_unique<ListedExperts>(matrices), side.precision)), {}, out);
       return side.Get(out);
@@ -168,11 +168,11 @@ TEST_F(CudaTest, AttentionServesSeveralSequencesInBothForms) {
     std::iota(pages.rbegin(), pages.rend(), 0);
     const auto run = [&](Side& side) {
       Cache& cache = side.Keep(side.device->NewCache(shape, 40));
-      const auto attend = [&](const std::vector<SequenceRows>& sequences, int step_count, int queries) {
+      const auto attend = [&](const std::vector<SequenceRows>& sequences, int decode_count, int queries) {
         const std::vector<TokenId> tokens(
             std::accumulate(sequences.begin(), sequences.end(), 0, [](int n, const auto& s) { return n + s.count; }));
         const auto random = [&](int count, int dim, int seed) {
-          return Heads::Of(side.Random(static_cast<int>(tokens.size()), count * dim, seed + step_count, step_count),
+          return Heads::Of(side.Random(static_cast<int>(tokens.size()), count * dim, seed + decode_count, decode_count),
                            count);
         };
         const Heads in = random(queries, shape.key_dim, 10);
@@ -294,8 +294,8 @@ TEST_F(CudaTest, Mxfp8ServesEveryEndingOnRaggedShapes) {
   const Floats values = RandomFloats(kTokens * kHidden, 1);
   const RandomMatrix gate(*FindFormat("MXFP8"), kInner, kHidden, 2), up(*FindFormat("MXFP8"), kInner, kHidden, 3);
   const RandomMatrix down(*FindFormat("MXFP8_TILED"), kHidden - 3, kInner, 4);
-  const auto run = [&](Side& side, int first, int count, Form form) {
-    const Rows sum = Part(side, values, kHidden, first, count, form);
+  const auto run = [&](Side& side, int first, int count, Phase phase) {
+    const Rows sum = Part(side, values, kHidden, first, count, phase);
     const Rows inner = side.Like(sum, kInner);
     side.device->ProjectGated(sum, side.Place(gate), side.Place(up), {}, inner);
     side.device->ProjectAdd(inner, side.Place(down), sum.Columns(1, kHidden - 3));

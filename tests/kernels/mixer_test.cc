@@ -58,11 +58,11 @@ class MixerTest : public DeviceTest {
     }
   }
 
-  std::vector<float> Attend(const AttentionCase& c, int chunk, Form form) {
+  std::vector<float> Attend(const AttentionCase& c, int chunk, Phase phase) {
     const CacheShape& shape = c.shape;
     const auto cache = Must(device_->NewCache(shape, 6 + c.tokens / kPageTokens));
-    const Rows queries = Upload(c.queries, c.heads * shape.key_dim, form);
-    const Rows out = Poisoned(c.tokens, c.heads * shape.value_dim, form);
+    const Rows queries = Upload(c.queries, c.heads * shape.key_dim, phase);
+    const Rows out = Poisoned(c.tokens, c.heads * shape.value_dim, phase);
     const auto attend = [&](Rows q, Rows k, Rows v, Rows o, int step) {
       const int heads = q.width / shape.key_dim;
       InChunks(q.count, step, [&](int first, int count) {
@@ -75,8 +75,8 @@ class MixerTest : public DeviceTest {
     constexpr int kAll = kPages.size() * kPageTokens;
     attend(Poisoned(kAll, shape.heads * shape.key_dim), Poisoned(kAll, shape.heads * shape.key_dim),
            Poisoned(kAll, shape.heads * shape.value_dim), Poisoned(kAll, shape.heads * shape.value_dim), kAll);
-    attend(queries, Upload(c.keys, shape.heads * shape.key_dim, form),
-           Upload(c.values, shape.heads * shape.value_dim, form), out, chunk);
+    attend(queries, Upload(c.keys, shape.heads * shape.key_dim, phase),
+           Upload(c.values, shape.heads * shape.value_dim, phase), out, chunk);
     return Download(out);
   }
 };
@@ -88,17 +88,17 @@ TEST_P(MixerTest, AttentionMatchesDoublePrecisionAndIgnoresChunking) {
     for (const AttentionCase& c :
          {AttentionCase{{type, 3, 64, 64}, 9, 131}, AttentionCase{{type, 2, 128, 128}, 2, 65},
           AttentionCase{{type, 1, 576, 512, true}, 5, 70}, AttentionCase{{type, 1, 576, 512, true}, 96, 3}}) {
-      for (const Form form : {Form::kStep, Form::kBulk}) {
+      for (const Phase phase : {Phase::kDecode, Phase::kPrefill}) {
         SCOPED_TRACE(fmt::format("cache type {}, {} heads", static_cast<int>(type), c.heads));
         Restart(1);
-        const std::vector<float> out = Attend(c, c.tokens, form);
+        const std::vector<float> out = Attend(c, c.tokens, phase);
         for (size_t token = (c.tokens - 1) % 3; token < static_cast<size_t>(c.tokens); token += 3) {
           const size_t head = token % c.heads;
           const float* actual = &out[(token * c.heads + head) * c.shape.value_dim];
           for (const double value : c.Expected(token, head)) ASSERT_NEAR(*actual++, value, limit) << token;
         }
         Restart(3);
-        ASSERT_TRUE(Attend(c, form == Form::kStep ? 1 : 37, form) == out);
+        ASSERT_TRUE(Attend(c, phase == Phase::kDecode ? 1 : 37, phase) == out);
       }
     }
   }
@@ -108,13 +108,13 @@ TEST_P(MixerTest, ThreadsThatShareALongCacheGiveTheSameBits) {
   for (const AttentionCase& c :
        {AttentionCase{{KvType::kF16, 1, 32, 32}, 2, 1100}, AttentionCase{{KvType::kF16, 1, 64, 32, true}, 3, 1100}}) {
     Restart(1);
-    const std::vector<float> out = Attend(c, c.tokens, Form::kStep);
+    const std::vector<float> out = Attend(c, c.tokens, Phase::kDecode);
     for (const size_t token : {511, 512, 513, 1023, 1099}) {
       const float* actual = &out[(token * c.heads + 1) * c.shape.value_dim];
       for (const double value : c.Expected(token, 1)) ASSERT_NEAR(*actual++, value, 5e-3) << token;
     }
     Restart(3);
-    ASSERT_TRUE(Attend(c, 7, Form::kStep) == out);
+    ASSERT_TRUE(Attend(c, 7, Phase::kDecode) == out);
   }
 }
 
@@ -123,7 +123,7 @@ TEST_P(MixerTest, ASmallLatentKeepsItsPrecisionBesideALargeRotatedPart) {
   AttentionCase c{{KvType::kF16, 1, 576, 512, true}, 4, 70};
   for (size_t i = 0; i < c.keys.size(); ++i) c.keys[i] *= i % 576 < 512 ? 1.0F / 64 : 16;
   for (size_t i = 0; i < c.queries.size(); ++i) c.queries[i] *= i % 576 < 512 ? 64 : 1.0F / 16;
-  const std::vector<float> out = Attend(c, c.tokens, Form::kBulk);
+  const std::vector<float> out = Attend(c, c.tokens, Phase::kPrefill);
   const float* actual = &out[out.size() - 512];
   for (const double value : c.Expected(69, 3)) ASSERT_NEAR(*actual++, value, 5e-3 / 64);
 }

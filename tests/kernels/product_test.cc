@@ -73,16 +73,16 @@ class ProductTest : public DeviceTest {
   }
 
   std::vector<float> Project(const Weights& weights, int outputs, Rows in) {
-    const Rows out = Poisoned(in.count, outputs, in.step_count > 0 ? Form::kStep : Form::kBulk);
+    const Rows out = Poisoned(in.count, outputs, in.decode_count > 0 ? Phase::kDecode : Phase::kPrefill);
     device_->Project(in, {{weights, out}});
     return Download(out);
   }
 
-  void ExpectProduct(const RandomMatrix& weights, int tokens, Precision precision, Form form) {
+  void ExpectProduct(const RandomMatrix& weights, int tokens, Precision precision, Phase phase) {
     const int rows = weights.matrix().rows;
     const int cols = weights.matrix().cols;
     const std::vector<float> in = RandomFloats(tokens * cols, tokens);
-    const std::vector<float> out = Project(*Place(weights, precision), rows, Upload(in, cols, form));
+    const std::vector<float> out = Project(*Place(weights, precision), rows, Upload(in, cols, phase));
     // Int8 moves each input by up to 1/254 of the largest, which is below 5, evenly: 0.012 as a standard deviation.
     // The limit is five of those, in the direction of the row.
     const double input_error = precision == Precision::kFast ? 0.06 : 1e-5;
@@ -106,9 +106,9 @@ TEST_P(ProductTest, EveryFormatMatchesDoublePrecisionOnRaggedShapes) {
       const int cols = std::max(shape.cols / format.block_values, 1) * format.block_values;
       SCOPED_TRACE(fmt::format("{} [{}, {}] by {}", format.name, shape.rows, cols, shape.tokens));
       const RandomMatrix weights(format, shape.rows, cols, shape.rows);
-      ExpectProduct(weights, shape.tokens, Precision::kFast, Form::kStep);
-      ExpectProduct(weights, shape.tokens, Precision::kFast, Form::kBulk);
-      ExpectProduct(weights, shape.tokens, Precision::kFloat, Form::kBulk);
+      ExpectProduct(weights, shape.tokens, Precision::kFast, Phase::kDecode);
+      ExpectProduct(weights, shape.tokens, Precision::kFast, Phase::kPrefill);
+      ExpectProduct(weights, shape.tokens, Precision::kFloat, Phase::kPrefill);
     }
   }
 }
@@ -122,7 +122,7 @@ TEST_P(ProductTest, ExtremeInputsDoNotOverflow) {
       std::vector<float> in = weights.Row(row);
       for (float& value : in) value = row % 2 == 0 || value > 0 ? 1 : -1;
       SCOPED_TRACE(format.name);
-      ExpectClose(Project(*placed, 64, Upload(in, 256, Form::kStep)).data(), Times(weights, in.data()), 0.01);
+      ExpectClose(Project(*placed, 64, Upload(in, 256, Phase::kDecode)).data(), Times(weights, in.data()), 0.01);
     }
   }
 }
@@ -133,8 +133,8 @@ TEST_P(ProductTest, ATokenGetsTheSameBitsAloneOrInCompany) {
     const RandomMatrix weights(format, kRows, 768, 2);
     for (const Precision precision : {Precision::kFast, Precision::kFloat}) {
       const auto placed = Place(weights, precision);
-      for (const Form form : {Form::kStep, Form::kBulk}) {
-        const Rows in = Upload(RandomFloats(47 * 768, 3), 768, form);
+      for (const Phase phase : {Phase::kDecode, Phase::kPrefill}) {
+        const Rows in = Upload(RandomFloats(47 * 768, 3), 768, phase);
         const std::vector<float> together = Project(*placed, kRows, in);
         for (const int count : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 19}) {  // each width of tile has a loop of its own
           const int first = count % 2 == 0 ? count : 47 - count;
@@ -210,12 +210,12 @@ TEST_P(ProductTest, SharesOfTheExpertsAddUpToAllOfThem) {
     for (int i = 3 * begin; i < 3 * end; ++i) made.emplace_back(*FindFormat("F32"), kWidth, kWidth, i);
     return made;
   };
-  for (const auto& [tokens, form] : {std::pair{1, Form::kStep}, {9, Form::kBulk}}) {
-    const Rows in = Upload(RandomFloats(tokens * kWidth, 1), kWidth, form);
-    const Rows scores = Upload(RandomFloats(tokens * kExperts, 2), kExperts, form);
+  for (const auto& [tokens, phase] : {std::pair{1, Phase::kDecode}, {9, Phase::kPrefill}}) {
+    const Rows in = Upload(RandomFloats(tokens * kWidth, 1), kWidth, phase);
+    const Rows scores = Upload(RandomFloats(tokens * kExperts, 2), kExperts, phase);
     const auto sum = [&](std::initializer_list<std::pair<int, int>> shares) {
       const Rows out = Upload(std::vector<float>(static_cast<size_t>(in.count) * kWidth), kWidth,
-                              in.step_count > 0 ? Form::kStep : Form::kBulk);
+                              in.decode_count > 0 ? Phase::kDecode : Phase::kPrefill);
       std::vector<float> total;
       for (const auto& [begin, end] : shares) {
         const std::vector<RandomMatrix> held = matrices(begin, end);

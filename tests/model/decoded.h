@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "model/mapped_weights.h"
+#include "model/memory/mapped_weights.h"
 #include "model/weights.h"
 #include "tests/support/status.h"
 

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/mapped_file.h"
+#include "base/files/mapped_file.h"
 
 namespace caravan::test {
 

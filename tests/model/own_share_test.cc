@@ -10,10 +10,10 @@
 #include <future>
 #include <random>
 
-#include "base/paging.h"
+#include "base/system/paging.h"
 #include "model/remote/disk_claim.h"
+#include "model/remote/shipment.h"
 #include "model/remote/write_times.h"
-#include "model/shipment.h"
 #include "model/weights.h"
 #include "tests/model/hub_test.h"
 #include "worker/store/host_weights.h"

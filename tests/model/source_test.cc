@@ -310,8 +310,8 @@ TEST(PartialFile, ThatIsCutShortUnderALeaseHoldsNothing) {
   constexpr int64_t kPage = PartialFile::kPageBytes;
   const TempDir folder;
   const PartialFile file(folder / "file", {.size = 2 * kPage});
-  Effort effort("the test", Quietly);
-  PartialFile::Lease lease = Must(file.Take({0, 2 * kPage}, effort));
+  ParallelJob job("the test", Quietly);
+  PartialFile::Lease lease = Must(file.Take({0, 2 * kPage}, job));
   ASSERT_OK(lease.Write(0, std::string(kPage, 'a')));
   ASSERT_OK(lease.Commit({0, kPage}));
   fs::resize_file(lease.contents().path, 0);

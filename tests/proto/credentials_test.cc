@@ -1,11 +1,11 @@
-#include "proto/credentials.h"
+#include "proto/security/credentials.h"
 
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 #include <fstream>
 
-#include "proto/ticket.h"
+#include "proto/security/ticket.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 

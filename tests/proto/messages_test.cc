@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <random>
 
-#include "proto/packet_assembler.h"
+#include "proto/transport/packet_assembler.h"
 #include "tests/support/status.h"
 
 namespace caravan {
@@ -23,11 +23,12 @@ Kind RoundTrip(const Kind& message) {
 Transit FullTransit() {
   const SamplingParams sampling{0.5F, 3, 0.25F, 0.125F, 1.5F, 2, 3, {{4, -5}}, ~uint64_t{0}, 0, true};
   const CacheOrder order{CacheOrder::Action::kLoad, CacheOrder::Part::kSlot, 15, 16, {0, 255, 17}, ~uint64_t{1}};
-  return {{3, 4, {{5, 6, 7, Form::kStep, {8, 9}, {10}, {11}, true, sampling, {{12, 13}}, 1, {0, 1}}, {}}, {order, {}}},
-          {1.5F, -2},
-          Invalid("not UTF-8: \xff"),
-          {nanoseconds(14)},
-          {1, 0}};
+  return {
+      {3, 4, {{5, 6, 7, Phase::kDecode, {8, 9}, {10}, {11}, true, sampling, {{12, 13}}, 1, {0, 1}}, {}}, {order, {}}},
+      {1.5F, -2},
+      Invalid("not UTF-8: \xff"),
+      {nanoseconds(14)},
+      {1, 0}};
 }
 
 TEST(Messages, ATransitKeepsEveryField) {
@@ -37,7 +38,7 @@ TEST(Messages, ATransitKeepsEveryField) {
   EXPECT_EQ(got.busy, StageTimes{nanoseconds(14)});
   ASSERT_EQ(got.step.segments.size(), 2);
   const Segment& s = got.step.segments[0];
-  EXPECT_EQ(std::tie(s.sequence, s.slot, s.position, s.form, s.sample), std::tuple(5, 6, 7, Form::kStep, true));
+  EXPECT_EQ(std::tie(s.sequence, s.slot, s.position, s.phase, s.sample), std::tuple(5, 6, 7, Phase::kDecode, true));
   EXPECT_EQ(std::tie(s.tokens, s.pages, s.targets), std::tuple(std::vector{8, 9}, std::vector{10}, std::vector{11}));
   EXPECT_EQ(std::tie(s.seen.at(0).token, s.seen.at(0).output_count), std::tuple(12, 13));
   const SamplingParams& p = s.sampling;
@@ -47,7 +48,7 @@ TEST(Messages, ATransitKeepsEveryField) {
   EXPECT_EQ(std::tie(p.top_logprobs, p.report_logits), std::tuple(0, true));
   EXPECT_EQ(std::tie(s.drafts, s.masked, got.missed), std::tuple(1, std::vector{0, 1}, std::vector{1, 0}));
   EXPECT_TRUE(got.step.orders == FullTransit().step.orders);
-  EXPECT_EQ(got.step.segments[1].form, Form::kBulk);
+  EXPECT_EQ(got.step.segments[1].phase, Phase::kPrefill);
   EXPECT_FALSE(got.step.segments[1].sampling.top_logprobs);
 }
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 
 namespace caravan::test {
 

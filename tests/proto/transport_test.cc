@@ -1,4 +1,4 @@
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
@@ -7,7 +7,7 @@
 #include <numeric>
 #include <thread>
 
-#include "proto/gate.h"
+#include "proto/security/gate.h"
 #include "tests/proto/raw_socket.h"
 #include "tests/support/status.h"
 

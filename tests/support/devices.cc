@@ -38,16 +38,16 @@ void DeviceTest::Restart(int threads, const Rope& rope) {
   device_ = Must(GetParam().make(threads, rope));
 }
 
-Rows DeviceTest::Poisoned(int count, int width, Form form) {
+Rows DeviceTest::Poisoned(int count, int width, Phase phase) {
   const int stride = width + 32;
   float* data = buffers_.emplace_back(Must(device_->Allocate(int64_t{count + 1} * stride)))->data;
   const std::vector<float> poison(int64_t{count} * stride, std::numeric_limits<float>::quiet_NaN());
   device_->Write(poison, {data, count, stride, stride});
-  return {data, count, width, stride, form == Form::kStep ? count : 0};
+  return {data, count, width, stride, phase == Phase::kDecode ? count : 0};
 }
 
-Rows DeviceTest::Upload(const std::vector<float>& values, int width, Form form) {
-  const Rows rows = Poisoned(static_cast<int>(values.size()) / width, width, form);
+Rows DeviceTest::Upload(const std::vector<float>& values, int width, Phase phase) {
+  const Rows rows = Poisoned(static_cast<int>(values.size()) / width, width, phase);
   device_->Write(values, rows);
   return rows;
 }

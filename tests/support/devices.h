@@ -31,8 +31,8 @@ class DeviceTest : public testing::TestWithParam<DeviceMaker> {
   void Restart(int threads, const Rope& rope = {});
 
   // Rows have a gap of NaN after them, so that a stride cannot pass for a width.
-  Rows Upload(const std::vector<float>& values, int width, Form form = Form::kBulk);
-  Rows Poisoned(int count, int width, Form form = Form::kBulk);
+  Rows Upload(const std::vector<float>& values, int width, Phase phase = Phase::kPrefill);
+  Rows Poisoned(int count, int width, Phase phase = Phase::kPrefill);
   std::vector<float> Download(Rows rows);
 
   std::unique_ptr<Device> device_;

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 #include "tests/support/checkpoint_writer.h"
 
 namespace caravan::test {

@@ -1,4 +1,3 @@
-add_subdirectory(calibration)
 add_subdirectory(disk)
 add_subdirectory(group)
 add_subdirectory(nccl)

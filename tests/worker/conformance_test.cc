@@ -39,13 +39,14 @@ struct Fixture {
   }
 
   // Logprobs are logits less a constant. The reference's is added back, so an error in ours counts too.
-  Errors Compare(const DeviceMaker& device, const PipelineOptions& options, Form form = Form::kBulk) const {
+  Errors Compare(const DeviceMaker& device, const PipelineOptions& options, Phase phase = Phase::kPrefill) const {
     const std::vector<float> logits = expected.Values<float>("logits");
     const size_t vocabulary = checkpoint.model().vocabulary;
     const std::vector<TokenId> tokens = expected.Values<TokenId>("input_ids");
-    const std::vector<ScoredToken> scores = Start(device, options).Score(tokens, form == Form::kStep ? 1 : 80, form);
+    const std::vector<ScoredToken> scores =
+        Start(device, options).Score(tokens, phase == Phase::kDecode ? 1 : 80, phase);
     if (cluster.group.size() > 1) {
-      EXPECT_TRUE(Start(device, options).Score(tokens, 33, form) == scores);
+      EXPECT_TRUE(Start(device, options).Score(tokens, 33, phase) == scores);
     }
     Errors errors;
     const float* row = logits.data();
@@ -115,8 +116,8 @@ class ConformanceTest : public DeviceTest {
     EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).relative.back(), 1e-4);
     EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat, .kv_type = KvType::kF16}).relative.back(),
               2e-3);
-    for (const Form form : {Form::kBulk, Form::kStep}) {
-      const Errors errors = fixture.Compare(GetParam(), {}, form);
+    for (const Phase phase : {Phase::kPrefill, Phase::kDecode}) {
+      const Errors errors = fixture.Compare(GetParam(), {}, phase);
       EXPECT_LT(errors.Median(), 0.045);
       EXPECT_LE(errors.Above(0.08), 4);
     }
@@ -129,7 +130,8 @@ class ConformanceTest : public DeviceTest {
  private:
   static void ExpectAbsoluteLimits(const Fixture& fixture, double fast_rms) {
     EXPECT_LT(fixture.Compare(GetParam(), {.precision = Precision::kFloat}).largest, 1e-3);
-    for (const Form form : {Form::kBulk, Form::kStep}) EXPECT_LT(fixture.Compare(GetParam(), {}, form).rms, fast_rms);
+    for (const Phase phase : {Phase::kPrefill, Phase::kDecode})
+      EXPECT_LT(fixture.Compare(GetParam(), {}, phase).rms, fast_rms);
     fixture.ExpectGreedyTokens(GetParam());
   }
 };

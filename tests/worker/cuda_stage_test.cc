@@ -65,7 +65,7 @@ class CudaStageTest : public testing::Test {
     std::vector<std::vector<float>> logits;
     for (int step = 0; step <= kMore; ++step) {
       const Segment segment{.position = step == 0 ? 0 : kPrompt + step - 1,
-                            .form = step == 0 ? Form::kBulk : Form::kStep,
+                            .phase = step == 0 ? Phase::kPrefill : Phase::kDecode,
                             .tokens = RandomTokens(step == 0 ? kPrompt : 1, step),
                             .pages = {1, 0},
                             .sample = true,

@@ -1,4 +1,4 @@
-#include "model/dense_type.h"
+#include "model/memory/dense_type.h"
 
 #include <cmath>
 #include <numeric>

@@ -10,8 +10,8 @@
 #include <numeric>
 #include <random>
 
-#include "base/mapped_file.h"
-#include "model/expert_slots.h"
+#include "base/files/mapped_file.h"
+#include "model/memory/expert_slots.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
@@ -195,7 +195,7 @@ class ExpertCacheTest : public DeviceTest {
     std::vector<TokenId> tokens = Series(7, 20);
     const auto outputs = [&](int64_t budget) {
       Pipeline pipeline(checkpoint, GetParam(), {.expert_cache_bytes = budget});
-      return std::pair(pipeline.Score(tokens, 20), pipeline.Score(std::span(tokens).first(4), 1, Form::kStep));
+      return std::pair(pipeline.Score(tokens, 20), pipeline.Score(std::span(tokens).first(4), 1, Phase::kDecode));
     };
     const auto mapped = outputs(0);
     for (const int64_t budget : {least, (3 * least + most) / 4, 2 * most}) {

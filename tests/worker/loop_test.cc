@@ -33,13 +33,13 @@ class Sequence {
  public:
   Sequence(Pipeline& pipeline, int slot, SamplingParams sampling)
       : pipeline_(pipeline), slot_(slot), sampling_(std::move(sampling)) {
-    Segment prompt = pipeline.SegmentOf(tokens_, 0, kPrompt, Form::kBulk, slot);
+    Segment prompt = pipeline.SegmentOf(tokens_, 0, kPrompt, Phase::kPrefill, slot);
     prompt.targets.clear();
     EXPECT_OK(pipeline.Run({.segments = {prompt}}));
   }
 
   Segment Next(int loop = 0) const {
-    Segment segment = pipeline_.SegmentOf(tokens_, static_cast<int>(tokens_.size()) - 1, 1, Form::kStep, slot_);
+    Segment segment = pipeline_.SegmentOf(tokens_, static_cast<int>(tokens_.size()) - 1, 1, Phase::kDecode, slot_);
     segment.targets.clear();
     segment.sample = true;
     segment.sampling = sampling_;
@@ -190,7 +190,7 @@ TEST_P(LoopTest, OneThatDoesNotFitIsRefused) {
   EXPECT_THAT(run([](Segment& s) { s.loop = 132; }), FailsWith("3 pages cannot hold 193 tokens"));
   EXPECT_THAT(run([](Segment& s) { s.loop = INT32_MAX; }), FailsWith("3 pages cannot hold"));
   EXPECT_THAT(run([](Segment& s) { s.loop = -1; }), FailsWith("a loop of -1"));
-  EXPECT_THAT(run([](Segment& s) { s.form = Form::kBulk; }), FailsWith("a loop"));
+  EXPECT_THAT(run([](Segment& s) { s.phase = Phase::kPrefill; }), FailsWith("a loop"));
   EXPECT_THAT(run([](Segment& s) { s.sample = false; }), FailsWith("a loop"));
   EXPECT_THAT(run([](Segment& s) { s.masked = {0}; }), FailsWith("a loop"));
   EXPECT_THAT(run([](Segment& s) { s.tokens.push_back(1); }), FailsWith("a loop"));

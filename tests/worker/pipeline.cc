@@ -61,8 +61,8 @@ Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, cons
   }
 }
 
-Segment Pipeline::SegmentOf(std::span<const TokenId> tokens, int first, int count, Form form, int slot) const {
-  Segment segment{.slot = slot, .position = first, .form = form};
+Segment Pipeline::SegmentOf(std::span<const TokenId> tokens, int first, int count, Phase phase, int slot) const {
+  Segment segment{.slot = slot, .position = first, .phase = phase};
   segment.tokens.assign(tokens.begin() + first, tokens.begin() + first + count);
   for (int page = kSlotPages - 1; page >= 0; --page) segment.pages.push_back(page * kSlots + slot);
   segment.targets = segment.tokens;
@@ -95,12 +95,12 @@ StatusOr<std::vector<SegmentResult>> Pipeline::Run(const Step& step, const StepM
   return output.segments;
 }
 
-std::vector<ScoredToken> Pipeline::Score(std::span<const TokenId> tokens, int chunk, Form form) {
+std::vector<ScoredToken> Pipeline::Score(std::span<const TokenId> tokens, int chunk, Phase phase) {
   const int count = static_cast<int>(tokens.size());
   std::vector<ScoredToken> scores;
   for (int first = 0; first < count; first += chunk) {
     const SegmentResult result =
-        Must(Run({.segments = {SegmentOf(tokens, first, std::min(chunk, count - first), form)}}))[0];
+        Must(Run({.segments = {SegmentOf(tokens, first, std::min(chunk, count - first), phase)}}))[0];
     EXPECT_OK(result.status);
     scores.insert(scores.end(), result.scored.begin(), result.scored.end());
   }
@@ -111,7 +111,7 @@ std::vector<TokenId> Pipeline::Greedy(std::vector<TokenId> prompt, int count) {
   std::vector<TokenId> tokens = std::move(prompt);
   for (int done = 0, made = 0; made < count; ++made) {
     const int size = static_cast<int>(tokens.size());
-    Segment segment = SegmentOf(tokens, done, size - done, made == 0 ? Form::kBulk : Form::kStep);
+    Segment segment = SegmentOf(tokens, done, size - done, made == 0 ? Phase::kPrefill : Phase::kDecode);
     segment.targets.clear();
     segment.sample = true;
     segment.sampling = {.temperature = 0};

@@ -42,7 +42,7 @@ class Pipeline {
   Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, const PipelineOptions& options = {});
 
   // Tokens `first` to `first + count` of a sequence. Asks for all logprobs at every one of them.
-  Segment SegmentOf(std::span<const TokenId> tokens, int first, int count, Form form, int slot = 0) const;
+  Segment SegmentOf(std::span<const TokenId> tokens, int first, int count, Phase phase, int slot = 0) const;
 
   // What the last stage gives, with the misses of all.
   StatusOr<Stage::Output> Pass(const Step& step, const StepMasks& masks = {});
@@ -50,7 +50,7 @@ class Pipeline {
   StatusOr<std::vector<SegmentResult>> Run(const Step& step, const StepMasks& masks = {});
 
   // One entry for each token, with the logprobs of its successors.
-  std::vector<ScoredToken> Score(std::span<const TokenId> tokens, int chunk, Form form = Form::kBulk);
+  std::vector<ScoredToken> Score(std::span<const TokenId> tokens, int chunk, Phase phase = Phase::kPrefill);
 
   std::vector<TokenId> Greedy(std::vector<TokenId> prompt, int count);
 

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <random>
 
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 #include "model/weights.h"
 #include "tests/support/files.h"
 #include "tests/support/random_matrix.h"
@@ -203,7 +203,7 @@ TEST_P(GroupTest, AnyGroupAgreesWithALoneWorker) {
     const Checkpoint checkpoint = Open(model);
     const auto score = [&](const GroupShare& group) {
       return Pipeline(checkpoint, GetParam(), {.precision = Precision::kFloat, .threads = 1, .group = group})
-          .Score(tokens_, 5, Form::kStep);
+          .Score(tokens_, 5, Phase::kDecode);
     };
     const std::vector<ScoredToken> alone = score({});
     for (const GroupShare& group : groups) {
@@ -248,7 +248,7 @@ TEST_P(GroupTest, ALostMemberFailsTheStepAndNewLinksMendIt) {
   const Checkpoint checkpoint = Open({.architecture = kKimiK3, .layers = 3});
   Pipeline pipeline(checkpoint, GetParam(), {.threads = 1, .group = {.parts = {1, 1}}});
   const std::vector<ScoredToken> before = pipeline.Score(tokens_, 9);
-  const Step step{.segments = {pipeline.SegmentOf(tokens_, 0, 9, Form::kBulk)}};
+  const Step step{.segments = {pipeline.SegmentOf(tokens_, 0, 9, Phase::kPrefill)}};
   pipeline.member(0, 1).exchange->Abort();
   EXPECT_TRUE(absl::IsUnavailable(pipeline.Run(step).status()));
   EXPECT_THAT(pipeline.member(0, 1).stage->Run(step, {}), FailsWith("member 1 of 2 is not linked"));

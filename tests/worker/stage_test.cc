@@ -23,12 +23,12 @@ class StageTest : public DeviceTest {
   static void ExpectSameBitsHoweverItIsRun(const Checkpoint& checkpoint, const std::vector<std::vector<int>>& cuts,
                                            const GroupShare& group = {}) {
     const std::vector<TokenId> tokens = RandomTokens(70, 1);
-    for (const Form form : {Form::kBulk, Form::kStep}) {
-      const auto plain = Pipeline(checkpoint, GetParam(), {.threads = 1, .group = group}).Score(tokens, 70, form);
+    for (const Phase phase : {Phase::kPrefill, Phase::kDecode}) {
+      const auto plain = Pipeline(checkpoint, GetParam(), {.threads = 1, .group = group}).Score(tokens, 70, phase);
       for (int turn = 0; const std::vector<int>& cut : cuts) {
         const int chunk = std::array{1, 7, 64}[turn % 3];
         Pipeline pipeline(checkpoint, GetParam(), {.threads = 2 + turn++ % 2, .cuts = cut, .group = group});
-        ASSERT_TRUE(pipeline.Score(tokens, chunk, form) == plain) << "first cut " << cut[0] << ", chunks of " << chunk;
+        ASSERT_TRUE(pipeline.Score(tokens, chunk, phase) == plain) << "first cut " << cut[0] << ", chunks of " << chunk;
       }
 
       // Among 15 others, of both forms and at other positions.
@@ -39,10 +39,10 @@ class StageTest : public DeviceTest {
         for (int slot = 1; slot < Pipeline::kSlots; ++slot) {
           const int count = 1 + slot % 3;
           step.segments.push_back(pipeline.SegmentOf(RandomTokens(15, slot), turn * count, count,
-                                                     slot % 2 == 0 ? Form::kStep : Form::kBulk, slot));
+                                                     slot % 2 == 0 ? Phase::kDecode : Phase::kPrefill, slot));
           step.segments.back().targets.resize(slot % 2);
         }
-        step.segments.insert(step.segments.begin() + turn, pipeline.SegmentOf(tokens, 14 * turn, 14, form));
+        step.segments.insert(step.segments.begin() + turn, pipeline.SegmentOf(tokens, 14 * turn, 14, phase));
         std::ranges::copy(Must(pipeline.Run(step))[turn].scored, std::back_inserter(crowded));
       }
       ASSERT_TRUE(crowded == plain);
@@ -96,8 +96,8 @@ TEST_P(StageTest, NonFiniteLogitsFailTheirOwnSequenceAlone) {
   const Checkpoint checkpoint = Must(Checkpoint::Open(WriteGguf(folder / "model", contents)));
   Pipeline pipeline(checkpoint, GetParam());
   const std::vector<TokenId> bad{0, 1}, good{1, 2};
-  const auto results = Must(pipeline.Run(
-      {.segments = {pipeline.SegmentOf(bad, 0, 2, Form::kBulk), pipeline.SegmentOf(good, 0, 2, Form::kBulk, 1)}}));
+  const auto results = Must(pipeline.Run({.segments = {pipeline.SegmentOf(bad, 0, 2, Phase::kPrefill),
+                                                       pipeline.SegmentOf(good, 0, 2, Phase::kPrefill, 1)}}));
   EXPECT_THAT(results[0].status, FailsWith("finite"));
   EXPECT_TRUE(results[1].scored == pipeline.Score(good, 2));
 }
@@ -107,7 +107,7 @@ TEST_P(StageTest, AStepThatDoesNotFitIsRefused) {
   const Checkpoint checkpoint = Must(Checkpoint::Open(WriteTinyModel(folder.path())));
   Pipeline pipeline(checkpoint, GetParam());
   const auto run = [&](const auto& change) {
-    Step step{.segments = {pipeline.SegmentOf(RandomTokens(2, 1), 0, 2, Form::kBulk)}};
+    Step step{.segments = {pipeline.SegmentOf(RandomTokens(2, 1), 0, 2, Phase::kPrefill)}};
     change(step.segments[0]);
     return pipeline.Run(step).status();
   };

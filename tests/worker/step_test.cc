@@ -40,8 +40,8 @@ class StepTest : public DeviceTest {
 
   // Draws after each of the last `drafts + 1` of tokens `first` to `end`.
   static Segment Drawing(const Pipeline& pipeline, std::span<const TokenId> tokens, int first, int end, int drafts,
-                         Form form = Form::kStep, int slot = 0) {
-    Segment segment = pipeline.SegmentOf(tokens, first, end - first, form, slot);
+                         Phase phase = Phase::kDecode, int slot = 0) {
+    Segment segment = pipeline.SegmentOf(tokens, first, end - first, phase, slot);
     segment.targets.clear();
     segment.sample = true;
     segment.drafts = drafts;
@@ -83,12 +83,12 @@ TEST_P(StepTest, AWindowOfRightDraftsDrawsWhatSingleStepsDo) {
 
 TEST_P(StepTest, ACopyOfTheStateUndoesWrongDrafts) {
   Pipeline pipeline = Start();
-  const std::vector<ScoredToken> plain = pipeline.Score(tokens_, 80, Form::kStep);
+  const std::vector<ScoredToken> plain = pipeline.Score(tokens_, 80, Phase::kDecode);
   const auto go_on = [&](const std::vector<CacheOrder>& orders) {
-    const Step step{.segments = {pipeline.SegmentOf(tokens_, 60, 20, Form::kStep)}, .orders = orders};
+    const Step step{.segments = {pipeline.SegmentOf(tokens_, 60, 20, Phase::kDecode)}, .orders = orders};
     return std::ranges::equal(Must(pipeline.Run(step))[0].scored, std::span(plain).subspan(60));
   };
-  pipeline.Score(std::span(tokens_).first(60), 60, Form::kStep);
+  pipeline.Score(std::span(tokens_).first(60), 60, Phase::kDecode);
   ASSERT_OK(pipeline.Run({.segments = {Drawing(pipeline, RandomTokens(80, 2), 60, 68, 7)},
                           .orders = {{kCopy, kSlot, /*id=*/5, /*source=*/0}}}));
   EXPECT_FALSE(go_on({}));
@@ -100,11 +100,11 @@ TEST_P(StepTest, PagesAndStatesComeBackFromACopyAndFromDisk) {
   const CacheKey page_key{1}, state_key{2}, absent_key{3};
   std::vector<ScoredToken> plain;
   const auto go_on = [&](Pipeline& pipeline, int slot) {
-    const Step step{.segments = {pipeline.SegmentOf(tokens_, kPageTokens, 16, Form::kBulk, slot)}};
+    const Step step{.segments = {pipeline.SegmentOf(tokens_, kPageTokens, 16, Phase::kPrefill, slot)}};
     return Must(pipeline.Run(step))[0].scored;
   };
   const auto first_page = [&](const Pipeline& pipeline, int slot) {
-    return pipeline.SegmentOf(tokens_, 0, 1, Form::kBulk, slot).pages[0];
+    return pipeline.SegmentOf(tokens_, 0, 1, Phase::kPrefill, slot).pages[0];
   };
   {
     Pipeline pipeline = Start(disk);
@@ -156,7 +156,7 @@ TEST_P(StepTest, TheLeaderTellsOfAnotherMembersMiss) {
 TEST_P(StepTest, MasksGoToTheirDrawsInTheOrderOfTheStep) {
   Pipeline pipeline = Start();
   // The second segment's rows come first, being in step form.
-  Step step{.segments = {Drawing(pipeline, tokens_, 0, 4, 0, Form::kBulk, 1), Drawing(pipeline, tokens_, 0, 5, 3)}};
+  Step step{.segments = {Drawing(pipeline, tokens_, 0, 4, 0, Phase::kPrefill, 1), Drawing(pipeline, tokens_, 0, 5, 3)}};
   const TokenId free = Must(pipeline.Run(step))[1].sampled.at(1).token;
   step.segments[0].masked = {0};
   step.segments[1].masked = {0, 2, 3};

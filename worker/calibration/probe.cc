@@ -5,8 +5,8 @@
 #include <random>
 
 #include "model/checkpoint.h"
-#include "model/expert_slots.h"
-#include "model/mapped_weights.h"
+#include "model/memory/expert_slots.h"
+#include "model/memory/mapped_weights.h"
 #include "model/weights.h"
 #include "worker/stage.h"
 

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
 #include "base/status.h"
 #include "kernels/rows.h"
 #include "proto/step.h"

@@ -14,7 +14,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
 #include "worker/disk/entry_file.h"
 
 namespace caravan {

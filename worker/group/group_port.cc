@@ -10,8 +10,8 @@
 #include <mutex>
 #include <utility>
 
-#include "proto/gate.h"
-#include "proto/ticket.h"
+#include "proto/security/gate.h"
+#include "proto/security/ticket.h"
 #include "worker/group/mesh.h"
 #include "worker/group/tls_pipe.h"
 

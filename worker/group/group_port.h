@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "base/status.h"
-#include "proto/credentials.h"
 #include "proto/group.h"
-#include "proto/listening.h"
+#include "proto/security/credentials.h"
+#include "proto/transport/listening.h"
 #include "worker/group/exchange.h"
 
 namespace caravan {

@@ -1,7 +1,7 @@
 // Measures a link as a group would use it.
 #pragma once
 
-#include "base/link_speed.h"
+#include "base/net/link_speed.h"
 #include "base/status.h"
 #include "worker/group/exchange.h"
 

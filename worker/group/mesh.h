@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
 #include "base/status.h"
 #include "worker/group/exchange.h"
 #include "worker/group/pipe.h"

@@ -9,7 +9,7 @@
 #include <optional>
 #include <span>
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "base/status.h"
 
 namespace caravan {

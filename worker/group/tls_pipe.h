@@ -3,9 +3,9 @@
 
 #include <memory>
 
-#include "base/socket.h"
+#include "base/net/socket.h"
 #include "base/status.h"
-#include "proto/credentials.h"
+#include "proto/security/credentials.h"
 #include "worker/group/pipe.h"
 
 struct ssl_ctx_st;

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 #include "worker/layers/sublayer.h"
 
 namespace caravan {

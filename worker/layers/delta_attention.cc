@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "model/scratch.h"
+#include "model/memory/scratch.h"
 #include "worker/layers/sublayer.h"
 
 namespace caravan {

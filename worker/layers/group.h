@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/device.h"
 #include "model/slice.h"

@@ -30,13 +30,13 @@ void PooledExpert::AddTo(Rows sum, Rows in, Rows scores, Workspace space) const 
   const Routing choosing{.experts = 2 * count, .used = count};
 
   // A prompt's tokens are many enough to even each other out.
-  const std::span<const float> step_scores = group_.Fetch(scores.Slice(0, scores.step_count));
+  const std::span<const float> step_scores = group_.Fetch(scores.Slice(0, scores.decode_count));
   const Slice usual = PiecesOf(pool_, std::vector<int>(share_.size()), share_);
 
   const Rows wishes = space.Take(in, choosing.experts);
   std::vector<float> host(static_cast<size_t>(wishes.count) * wishes.width);
   for (int64_t row = 0; row < in.count; ++row) {
-    const Slice own = row < in.step_count ? PiecesOf(pool_, Draws(&step_scores[row * scores.width]), share_) : usual;
+    const Slice own = row < in.decode_count ? PiecesOf(pool_, Draws(&step_scores[row * scores.width]), share_) : usual;
     float* wish = &host[row * wishes.width];
     std::fill_n(wish, count, -kSure);
     std::fill_n(wish + own.first, own.count, kSure);

@@ -15,7 +15,7 @@ class Workspace {
   // New rows for the same tokens as `like`.
   Rows Take(const Rows& like, int width) {
     constexpr int64_t kAlignment = 32;
-    const Rows rows{next_, like.count, width, width, like.step_count};
+    const Rows rows{next_, like.count, width, width, like.decode_count};
     next_ += RoundUp(int64_t{like.count} * width, kAlignment);
     CARAVAN_CHECK(next_ <= end_);
     return rows;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "model/nccl_footprint.h"
+#include "model/memory/nccl_footprint.h"
 
 namespace caravan::nccl {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "model/nccl_footprint.h"
+#include "model/memory/nccl_footprint.h"
 #include "worker/link.h"
 #include "worker/nccl/channel.h"
 

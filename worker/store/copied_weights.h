@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/memory.h"
-#include "model/mapped_weights.h"
+#include "model/memory/mapped_weights.h"
 
 namespace caravan {
 

@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 #include "base/size.h"
-#include "model/expert_slots.h"
+#include "model/memory/expert_slots.h"
 #include "model/weights.h"
 
 namespace caravan {

@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "base/uncached_file.h"
-#include "base/vocabulary.h"
+#include "base/files/uncached_file.h"
+#include "base/inference/types.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/expert_source.h"
 #include "model/checkpoint.h"

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "kernels/quantize/quantize.h"
-#include "model/dense_type.h"
-#include "model/scratch.h"
+#include "model/memory/dense_type.h"
+#include "model/memory/scratch.h"
 #include "model/share.h"
 #include "model/weights.h"
 #include "worker/store/expert_store.h"

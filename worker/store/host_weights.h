@@ -5,10 +5,10 @@
 #include <memory>
 #include <span>
 
-#include "base/paging.h"
-#include "base/stage_spec.h"
+#include "base/inference/stage_spec.h"
+#include "base/system/paging.h"
 #include "kernels/expert_source.h"
-#include "model/mapped_weights.h"
+#include "model/memory/mapped_weights.h"
 #include "worker/store/copied_weights.h"
 #include "worker/store/read_weights.h"
 

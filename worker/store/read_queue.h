@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/uncached_file.h"
+#include "base/files/uncached_file.h"
 
 namespace caravan {
 

@@ -4,9 +4,9 @@
 #include <vector>
 
 #include "base/arithmetic.h"
-#include "base/effort.h"
-#include "base/uncached_file.h"
-#include "model/mapped_weights.h"
+#include "base/files/uncached_file.h"
+#include "base/parallel_job.h"
+#include "model/memory/mapped_weights.h"
 #include "model/slice.h"
 #include "model/weights.h"
 
@@ -34,14 +34,14 @@ Status ReadWeights::Read(const Checkpoint& checkpoint, std::span<const Weight* c
   }
   RETURN_IF_ERROR(memory_.Reserve(static_cast<int64_t>(bytes_)));
 
-  Effort effort("loading", progress);
+  ParallelJob job("loading", progress);
   std::vector<UncachedFile> files(ranges.size());
   std::vector<Piece> pieces;
   auto* next = memory_.As<std::byte>();
   for (int i = 0; i < std::ssize(ranges); ++i) {
     if (ranges[i].empty()) continue;
     ASSIGN_OR_RETURN(files[i], UncachedFile::Open(checkpoint.files()[i].path));
-    effort.Expect(ranges[i].bytes());
+    job.Expect(ranges[i].bytes());
     for (const ByteRange& range : ranges[i].ranges()) {
       const std::span<std::byte> run = runs_[{i, range.end}] = std::span(next, range.bytes());
       for (int64_t at = 0; at < range.bytes(); at += kPieceBytes) {
@@ -50,10 +50,10 @@ Status ReadWeights::Read(const Checkpoint& checkpoint, std::span<const Weight* c
       next += RoundUp(range.bytes(), UncachedFile::kAlignment);
     }
   }
-  return effort.Run(pieces.size(), kReaders, [&](size_t i) {
+  return job.Run(pieces.size(), kReaders, [&](size_t i) {
     const Piece& piece = pieces[i];
     RETURN_IF_ERROR(piece.file->ReadAt(piece.offset, std::ssize(piece.out), piece.out.data()));
-    return effort.Advance(std::ssize(piece.out));
+    return job.Advance(std::ssize(piece.out));
   });
 }
 

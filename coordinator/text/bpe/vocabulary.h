@@ -7,8 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/inference/types.h"
 #include "base/status.h"
-#include "base/vocabulary.h"
 #include "model/metadata.h"
 
 namespace caravan {

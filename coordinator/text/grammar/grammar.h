@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 #include "coordinator/text/grammar/lexeme.h"
 
 namespace caravan::grammar {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/token_mask.h"
+#include "base/inference/token_mask.h"
 #include "coordinator/text/grammar/bounded_cache.h"
 #include "coordinator/text/grammar/lexeme.h"
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "base/vocabulary.h"
+#include "base/inference/types.h"
 #include "kernels/cuda/gpu/launch.h"
 
 namespace caravan::cuda {
@@ -29,11 +29,11 @@ struct AttentionArgs {
   int heads;
   int value_dim;
   float scale;
-  int first;        // row; for bulk rows, the first sequence that has some
-  int step_count;   // as in Rows
-  int most_splits;  // into which a step row's pages are ever cut
-  int splits;       // that `partials` has room for
-  int query_tiles;  // of a step row, for each head of the cache
+  int first;         // row; for bulk rows, the first sequence that has some
+  int decode_count;  // as in Rows
+  int most_splits;   // into which a step row's pages are ever cut
+  int splits;        // that `partials` has room for
+  int query_tiles;   // of a step row, for each head of the cache
 };
 
 #pragma GCC diagnostic pop

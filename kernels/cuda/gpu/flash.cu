@@ -30,7 +30,7 @@ struct Shape {
 
 struct Work {
   int cache_head, group;
-  int first_row, first_position, first_page;  // of the sequence's rows in this form
+  int first_row, first_position, first_page;  // of the sequence's rows in this phase
   int first_query, query_end;
   int page_begin = 0, page_end = 0;
 
@@ -51,7 +51,7 @@ CARAVAN_DEVICE Work FindWork(const AttentionArgs& a, int queries) {
   } else {
     const SequenceInfo sequence = a.batch.sequences[a.first + blockIdx.z];
     work.cache_head = blockIdx.y;
-    work.first_row = max(sequence.first_row, a.step_count);
+    work.first_row = max(sequence.first_row, a.decode_count);
     work.first_query = (gridDim.x - 1 - blockIdx.x) * queries;  // the longest first
     work.query_end = (sequence.first_row + sequence.count - work.first_row) * work.group;
     if (!work.Has(0)) return work;

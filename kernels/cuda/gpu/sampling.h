@@ -2,7 +2,7 @@
 // each, and the last block to finish joins their results.
 #pragma once
 
-#include "base/sampling.h"
+#include "base/inference/sampling.h"
 #include "kernels/cuda/gpu/launch.h"
 
 namespace caravan::cuda {

@@ -1,4 +1,4 @@
-#include "coordinator/attended_crew.h"
+#include "coordinator/members/attended_crew.h"
 
 #include <gtest/gtest.h>
 

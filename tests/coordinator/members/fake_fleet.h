@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/supervisor.h"
+#include "coordinator/members/supervisor.h"
 
 namespace caravan::test {
 

@@ -110,7 +110,7 @@ FakeWork::FakeWork(Step scheduled, const std::vector<MaskOrder>& orders) : step(
   }
   CARAVAN_CHECK(std::ssize(masks) == step.MaskCount());
   for (const Segment& segment : step.segments) values.emplace_back(segment.tokens.begin(), segment.tokens.end());
-  forms.resize(values.size());
+  phases.resize(values.size());
 }
 
 StepResult FakeWork::Result() const {
@@ -130,7 +130,8 @@ StepResult FakeWork::Result() const {
       std::optional<ScoredToken> drawn = Draw(values[s].at(row), segment.tokens[row], segment.sampling, seen, point);
       if (!drawn) out.status = NotFinite();
       if (!out.status.ok()) continue;
-      if (segment.sampling.report_logits) drawn->logits.assign(forms[s].data(), &forms[s][segment.position + row] + 1);
+      if (segment.sampling.report_logits)
+        drawn->logits.assign(phases[s].data(), &phases[s][segment.position + row] + 1);
       out.sampled.push_back(*std::move(drawn));
     }
   }
@@ -150,7 +151,7 @@ void FakeWork::LoopOn(TokenId drawn) {
   ++(seen == segment.seen.end() ? segment.seen.emplace_back(SeenToken{drawn}) : *seen).output_count;
   step.orders.clear();
   values = {{static_cast<uint64_t>(drawn)}};
-  forms = {{}};
+  phases = {{}};
 }
 
 FakeStage::FakeStage(const SchedulerLimits& limits) : recurrent_(limits.recurrent) { Restart(limits); }
@@ -162,7 +163,7 @@ void FakeStage::Restart(const SchedulerLimits& limits) {
 }
 
 void FakeStage::Botch(const Step& step) {
-  constexpr Cell kNonsense{666, kMixedForms};
+  constexpr Cell kNonsense{666, kMixedPhases};
   for (const CacheOrder& order : step.orders) {
     auto& all = order.part == CacheOrder::Part::kPage ? pages_ : slots_;
     if (order.writes()) std::ranges::fill(all.at(order.id), kNonsense);
@@ -195,8 +196,8 @@ void FakeStage::Run(FakeWork& work) {
     uint64_t& state = slots_.at(segment.slot).front().value;
     Memory memory{.state = segment.position == 0 ? 0 : state};
     const int end = segment.position + static_cast<int>(segment.tokens.size());
-    work.forms[s].resize(end, kAnyForm);
-    float* const forms = work.forms[s].data();
+    work.phases[s].resize(end, kAnyPhase);
+    float* const phases = work.phases[s].data();
     Cell* cell = nullptr;
     for (int position = 0; position < end; ++position, ++cell) {
       if (position % kPageTokens == 0) cell = pages_.at(segment.pages.at(position / kPageTokens)).data();
@@ -204,12 +205,12 @@ void FakeStage::Run(FakeWork& work) {
         memory.attention = Mix(memory.attention, cell->value);
       } else {
         uint64_t& value = work.values[s][position - segment.position];
-        *cell = {value, static_cast<int>(segment.form)};
+        *cell = {value, static_cast<int>(segment.phase)};
         value = memory.Advance(value, recurrent_);
       }
-      const auto form = static_cast<float>(cell->form);
-      if (form != kAnyForm && form != forms[position])
-        forms[position] = forms[position] == kAnyForm ? form : kMixedForms;
+      const auto phase = static_cast<float>(cell->phase);
+      if (phase != kAnyPhase && phase != phases[position])
+        phases[position] = phases[position] == kAnyPhase ? phase : kMixedPhases;
     }
     state = memory.state;
   }
@@ -232,7 +233,7 @@ bool FakeStage::CarryOut(const CacheOrder& order) {
   }
   cells = found->second.cells;
   if (order.stamp != 0) return true;
-  for (Cell& cell : cells) cell.form = kAnyForm;
+  for (Cell& cell : cells) cell.phase = kAnyPhase;
   return true;
 }
 

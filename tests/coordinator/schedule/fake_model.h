@@ -25,15 +25,15 @@ std::shared_ptr<const Constraint> FakeConstraint();
 // What `request` gives, one token at a time and with no pages.
 Update Expected(const Request& request, const SchedulerLimits& limits);
 
-// A token's Form, or this if it was loaded from a disk in whatever form was there.
-inline constexpr int kAnyForm = -1;
-inline constexpr int kMixedForms = -2;  // the stages disagree
+// A token's Phase, or this if it was loaded from a disk in whatever phase was there.
+inline constexpr int kAnyPhase = -1;
+inline constexpr int kMixedPhases = -2;  // the stages disagree
 
 // A step on its way through the stages.
 struct FakeWork {
   FakeWork(Step scheduled, const std::vector<MaskOrder>& orders);
 
-  // With `report_logits`, the "logits" of a draw are the forms of the tokens before it.
+  // With `report_logits`, the "logits" of a draw are the phases of the tokens before it.
   StepResult Result() const;
 
   // Makes it the work of the next stage, or the next turn of its loop.
@@ -43,7 +43,7 @@ struct FakeWork {
   Step step;
   std::vector<std::shared_ptr<const Constraint>> masks;
   std::vector<std::vector<uint64_t>> values;  // by segment and token
-  std::vector<std::vector<float>> forms;      // by segment and position
+  std::vector<std::vector<float>> phases;     // by segment and position
   std::vector<int> missed;
   Status status;
 };
@@ -52,7 +52,7 @@ class FakeStage {
  public:
   struct Cell {
     uint64_t value = 0;
-    int form = 0;
+    int phase = 0;
   };
   struct Entry {
     uint64_t stamp = 0;

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "coordinator/schedule/text_drafter.h"
+#include "coordinator/schedule/draft/text_drafter.h"
 #include "tests/coordinator/schedule/timed_cluster.h"
 
 namespace caravan {

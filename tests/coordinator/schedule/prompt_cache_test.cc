@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "coordinator/schedule/rounding.h"
+#include "coordinator/schedule/cache/rounding.h"
 #include "tests/coordinator/schedule/timed_cluster.h"
 
 namespace caravan {

@@ -73,7 +73,7 @@ class Simulation {
     Request request;
     Update expected;
     Update received;
-    std::vector<float> forms;
+    std::vector<float> phases;
     bool is_poisoned = false;
   };
 
@@ -271,7 +271,7 @@ class Simulation {
       for (const Segment& segment : step.segments) {
         CARAVAN_CHECK(std::ranges::count(step.segments, segment.slot, &Segment::slot) == 1);
         CARAVAN_CHECK(segment.loop == 0 || (limits_.gpu_loop && limits_.stages == 1 && step.TokenCount() == 1 &&
-                                            segment.form == Form::kStep && segment.masked.empty()));
+                                            segment.phase == Phase::kDecode && segment.masked.empty()));
       }
       if (step.depth > 0) ++tally_["steps that spare stages"];
       sizes_[step.id] = step.TokenCount();
@@ -317,19 +317,19 @@ class Simulation {
     }
     std::ranges::copy(update.prompt_scores, std::back_inserter(open.received.prompt_scores));
     for (ScoredToken& scored : update.tokens) {
-      if (!scored.logits.empty()) CheckForms(open, std::exchange(scored.logits, {}));
+      if (!scored.logits.empty()) CheckPhases(open, std::exchange(scored.logits, {}));
       open.received.tokens.push_back(scored);
     }
   }
 
   // A token has one form on all stages, and keeps the one that it had when it first counted for the output.
-  static void CheckForms(Open& open, std::vector<float> forms) {
-    const auto keeps = [](float before, float now) { return before == now || before == test::kAnyForm; };
-    EXPECT_TRUE(std::equal(open.forms.begin(), open.forms.end(), forms.begin(), keeps));
-    EXPECT_EQ(std::ranges::count(forms, test::kMixedForms), 0);
-    const bool is_output = forms.size() > open.request.prompt.size();
-    EXPECT_EQ(forms.back(), static_cast<float>(is_output ? Form::kStep : Form::kBulk));
-    open.forms = std::move(forms);
+  static void CheckPhases(Open& open, std::vector<float> phases) {
+    const auto keeps = [](float before, float now) { return before == now || before == test::kAnyPhase; };
+    EXPECT_TRUE(std::equal(open.phases.begin(), open.phases.end(), phases.begin(), keeps));
+    EXPECT_EQ(std::ranges::count(phases, test::kMixedPhases), 0);
+    const bool is_output = phases.size() > open.request.prompt.size();
+    EXPECT_EQ(phases.back(), static_cast<float>(is_output ? Phase::kDecode : Phase::kPrefill));
+    open.phases = std::move(phases);
   }
 
   void CheckEnd(Open& open, const Update& last) {

@@ -4,7 +4,7 @@
 #include <array>
 #include <chrono>
 
-#include "proto/transport.h"
+#include "proto/transport/transport.h"
 #include "tests/worker/group/local_group.h"
 
 namespace caravan::test {

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <random>
 
-#include "proto/gate.h"
+#include "proto/security/gate.h"
 #include "tests/support/status.h"
 #include "tests/worker/group/in_process.h"
 #include "tests/worker/group/local_group.h"

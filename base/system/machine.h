@@ -1,0 +1,47 @@
+// What this process may use of the machine that it runs on.
+#pragma once
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/status.h"
+#include "base/system/topology.h"
+
+namespace caravan {
+
+struct Machine {
+  int64_t total_bytes = 0;              // of the NUMA nodes that are allowed, or the cgroup's limit if that is less
+  int64_t memory_bytes = 0;             // that, less a reserve for the system
+  std::vector<std::vector<int>> cores;  // the allowed CPUs of each physical core; neighbours share caches
+  int usable_cores = 0;                 // as many as `cores`, or the cgroup's quota if that is less; at least 1
+  std::vector<NumaNode> numa_nodes;     // as in Topology
+
+  bool operator==(const Machine&) const = default;
+};
+
+// Respects the calling thread's affinity and the process's cgroups. Takes a few milliseconds.
+Machine ProbeMachine();
+
+// The tightest limits of a process's cgroups and their ancestors, of version 1 or 2.
+struct CgroupLimits {
+  std::optional<int64_t> memory_bytes;
+  std::optional<double> cores;
+};
+CgroupLimits ReadCgroupLimits(const std::filesystem::path& membership = "/proc/self/cgroup",
+                              const std::filesystem::path& mount = "/sys/fs/cgroup");
+
+// Mapped files included. 0 for a process that has ended.
+int64_t ResidentBytes(pid_t pid);
+
+// The CPUs that the calling thread may run on, ascending.
+std::vector<int> AllowedCpus();
+
+// Confines the calling thread, and the threads and processes that it starts afterwards, to `cpus`.
+Status PinThread(std::span<const int> cpus);
+
+}  // namespace caravan

@@ -1,0 +1,22 @@
+// Talking to a cluster from a terminal. Answers go to standard output; reasoning and timings go to standard error.
+#pragma once
+
+#include <string>
+
+#include "base/status.h"
+#include "cli/client/endpoint.h"
+#include "cli/flags.h"
+
+namespace caravan {
+
+// The message that a command line gives: `argument`, or standard input for "-", as RequiredText gives it.
+StatusOr<std::string> ReadPrompt(const std::string& argument);
+
+// Streams the answer to `prompt` as a user's message.
+Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, const std::string& prompt);
+
+// Chats until /exit or the end of standard input. On a terminal it edits lines, and Ctrl-C stops an answer or drops the
+// line being typed, so worker processes must be outside the terminal's process group.
+Status Chat(const Endpoint& endpoint, const GenerationFlags& options);
+
+}  // namespace caravan

@@ -1,0 +1,323 @@
+#include "cli/launch/local_cluster.h"
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <functional>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/system/interrupt.h"
+#include "cli/launch/draft_cluster.h"
+#include "cli/launch/launcher.h"
+#include "cli/launch/planning.h"
+#include "cli/launch/routes.h"
+#include "coordinator/config/cluster_keys.h"
+#include "coordinator/coordinator.h"
+#include "coordinator/http/api_server.h"
+#include "coordinator/text/text_model.h"
+#include "model/source.h"
+
+namespace caravan {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::chrono::milliseconds kPollPeriod(100);
+constexpr std::chrono::seconds kTimeToExit(3);
+
+// Only its workers can say what it has.
+bool IsUnseen(const NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
+
+// An external node that names no `host` counts as elsewhere if another machine can reach the cluster. So it does if
+// there are GPUs here, which its workers may have filled under an earlier coordinator.
+ClusterConfig WithHosts(ClusterConfig config, const MachineReport& here) {
+  if (config.cluster_listen.IsLoopback() && !here.gpus.ok()) return config;
+  for (NodeConfig& node : config.nodes) {
+    if (node.launch == Launch::kExternal && node.IsHere()) node.host = node.name;
+  }
+  return config;
+}
+
+// One bar while any worker downloads, and then another.
+class StartProgress {
+ public:
+  void Show(const ClusterStatus& status) {
+    int64_t done = 0;
+    int64_t total = 0;
+    for (const WorkerStatus& worker : status.workers) {
+      done += worker.downloaded_bytes;
+      total += worker.download_bytes;
+    }
+    if (done < total) return Update("Downloading", done, total);
+    total = 0;
+    for (const PlannedWorker& worker : status.plan.workers) total += worker.weight_bytes;
+    if (status.loaded > 0) Update("Loading", static_cast<int64_t>(status.loaded * static_cast<double>(total)), total);
+  }
+
+ private:
+  void Update(const std::string& label, int64_t done, int64_t total) {
+    if (std::exchange(label_, label) != label) bar_.emplace(label);
+    bar_->Update(done, total);
+  }
+
+  std::string label_;
+  std::optional<ProgressBar> bar_;
+};
+
+struct Purpose {
+  bool predict = false;
+  bool serve = false;  // others than this process: it recovers from the loss of a worker, and may be scaled and stopped
+};
+
+// Construct it, Launch it once, and let it go out of scope. Its parts stop in the right order whichever step failed.
+class Cluster final : public LocalCluster {
+ public:
+  Cluster(ClusterConfig config, Purpose purpose) : config_(std::move(config)), purpose_(purpose) {}
+
+  ~Cluster() override {
+    if (coordinator_ && taken_down_) coordinator_->Stop(OkStatus());
+    if (coordinator_ && !taken_down_) coordinator_->StepDown(OkStatus());
+    if (launcher_) launcher_->Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0));
+    admin_.reset();  // while the port is ours, or it could be the next cluster's file
+    if (api_) api_->Stop();
+  }
+
+  // Whatever can fail quickly comes before the download and the loading.
+  Status Launch(const fs::path& folder) {
+    RETURN_IF_ERROR(CheckSettings(config_));
+    interrupt_.emplace();
+    RETURN_IF_ERROR(StartApi(folder));
+    ASSIGN_OR_RETURN(planning_, Planning::Begin(config_, Planning::Contact::kAll, check_));
+    ASSIGN_OR_RETURN(Reception reception, Listen(folder));
+
+    phase_ = "the model is being opened";
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(reception));
+    model_ = checkpoint.model();
+    headers_ = reception.headers;
+    RETURN_IF_ERROR(planning_.AddDraft(model_));
+    ASSIGN_OR_RETURN(const Plan plan, FirstPlan());
+    // Loading a tokenizer overlaps with loading the weights, unless those must first be downloaded.
+    if (IsRemoteModel(config_.model) || planning_.draft) RETURN_IF_ERROR(LoadText(checkpoint));
+    RETURN_IF_ERROR(At("draft_model", StartDraft(folder)));
+
+    AnnounceExternalNodes(plan, reception.transport->address());
+    coordinator_ =
+        Coordinator::Start(std::move(reception), config_, checkpoint, plan,
+                           {.patience = {.join = config_.worker_timeout, .rejoin = config_.worker_timeout},
+                            .drafter = draft_.engine(),
+                            .crew = &*launcher_,
+                            .recovers = purpose_.serve,
+                            .weigh_links = config_.workers_per_stage == kWeighLinks && planning_.MayGroupNodes()});
+    RETURN_IF_ERROR(LoadText(checkpoint));
+    api_->Attach(*coordinator_, text_);
+    return AwaitReady();
+  }
+
+  // Gives Ctrl-C and SIGTERM back to the caller.
+  Status ReleaseSignals() {
+    const Status status = CheckInterrupt();
+    interrupt_.reset();
+    return status;
+  }
+
+  // Always fails: with kCancelled when the cluster was asked to stop.
+  Status Serve() {
+    Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(),
+        coordinator_->Describe().plan.context);
+    Status status;
+    while ((status = Health()).ok()) std::this_thread::sleep_for(kPollPeriod);
+    if (interrupt_->signal() == SIGTERM) FinishRequests();
+    return status;
+  }
+
+  std::string Url() const override { return api_->url(); }
+
+  Coordinator& coordinator() override { return *coordinator_; }
+
+  const std::vector<FileHeader>& headers() const override { return headers_; }
+
+  Status Health() override { return WaitUntilReady({}).status(); }
+
+ private:
+  Status CheckInterrupt() const {
+    const bool asked = taken_down_ || (interrupt_ && interrupt_->raised());
+    return asked ? Error(StatusCode::kCancelled, "interrupted") : OkStatus();
+  }
+
+  StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) {
+    StatusOr<bool> ready = coordinator_->WaitUntilReady(timeout);
+    RETURN_IF_ERROR(CheckInterrupt());
+    return ready;
+  }
+
+  Status StartApi(const fs::path& folder) {
+    ASSIGN_OR_RETURN(api_, ApiServer::Bind(config_.listen.host, config_.listen.port));
+    if (!config_.tls_cert_file.empty()) RETURN_IF_ERROR(api_->UseTls({config_.tls_cert_file, config_.tls_key_file}));
+    if (purpose_.serve) {
+      ASSIGN_OR_RETURN(admin_, AdminSecret::Issue(folder, api_->port()));
+    }
+    api_->Serve(
+        {.api_key = config_.api_key,
+         .allowed_hosts = config_.allowed_hosts,
+         .admin_token = admin_ ? admin_->secret.text() : "",
+         .on_shutdown = [this] { taken_down_ = true; },
+         .on_scale = [this](const std::string& node, int workers) { return coordinator_->Scale(node, workers); },
+         .on_drain = [this](const std::string& node) { return coordinator_->Drain(node); },
+         .describe_start = [this] { return ClusterStatus{.detail = phase_.load()}; }});
+    return OkStatus();
+  }
+
+  StatusOr<Reception> Listen(const fs::path& folder) {
+    ASSIGN_OR_RETURN(config_.cluster_listen, ChooseClusterListen(config_, planning_.reports));
+    ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FindOrGenerate(folder, config_.cluster_listen.port));
+    ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, credentials, folder));
+    planning_.config = config_ = WithHosts(config_, planning_.here);
+
+    Launcher::Options options{.plan = std::bind_front(&Cluster::PlanFor, this), .credentials = credentials.ToBytes()};
+    ASSIGN_OR_RETURN(options.join, JoinAddresses(config_, planning_.reports, reception.transport->address()));
+    ASSIGN_OR_RETURN(options.environment, HubVariables(config_.model));
+    launcher_.emplace(std::move(options));
+    return reception;
+  }
+
+  StatusOr<Checkpoint> Pin(const std::string& model) const {
+    return PinModel(model, [this](int64_t /*done*/, int64_t /*total*/) { return CheckInterrupt().ok(); });
+  }
+
+  StatusOr<Checkpoint> OpenModel(Reception& reception) const {
+    if (IsRemoteModel(config_.model)) return Pin(config_.model);
+    ASSIGN_OR_RETURN(const fs::path path, FetchModel(config_.model));
+    std::vector<NodeConfig> holders;  // of files that this machine lacks
+    if (!AbsentFiles(path).value_or(std::vector<std::string>()).empty()) {
+      std::ranges::copy_if(config_.nodes, std::back_inserter(holders),
+                           [](const NodeConfig& node) { return node.launch == Launch::kSsh; });
+    }
+    ASSIGN_OR_RETURN(std::vector<FileHeader> known, ProbeHeaders(holders, path, check_));
+    return reception.OpenCheckpoint(config_, path, config_.worker_timeout, check_, std::move(known));
+  }
+
+  // Empty if the coordinator must first hear from some nodes. Even so, stated memory that is too little is refused.
+  StatusOr<Plan> FirstPlan() {
+    if (std::ranges::none_of(config_.nodes, IsUnseen)) return PlanFor({config_}, nullptr, nullptr);
+    if (std::ranges::any_of(config_.nodes, &NodeConfig::IsPool)) return Plan();
+    const StatusOr<Planning> stated = planning_.For({config_});
+    const Status fits = stated.ok() ? stated->Make(model_, stated->network).status() : OkStatus();
+    if (absl::IsResourceExhausted(fits)) return fits;
+    return Plan();
+  }
+
+  StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) {
+    ASSIGN_OR_RETURN(Planning planning, planning_.For(muster));
+    if (purpose_.predict && current == nullptr && links == nullptr) {
+      RETURN_IF_ERROR(planning.Probe(model_));
+      planning_ = planning;
+    }
+    ASSIGN_OR_RETURN(Plan plan, planning.Make(model_, links == nullptr ? planning.network : *links, current));
+    RETURN_IF_ERROR(planning.CheckFits(plan));
+    return plan;
+  }
+
+  Status StartDraft(const fs::path& folder) {
+    if (!planning_.draft) return OkStatus();
+    phase_ = "the draft model is being loaded";
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Pin(config_.draft_model));
+    return draft_.Start(*planning_.draft, checkpoint, *text_.tokenizer, folder, check_);
+  }
+
+  Status LoadText(const Checkpoint& checkpoint) {
+    if (text_.tokenizer) return OkStatus();
+    ASSIGN_OR_RETURN(text_, LoadTextModel(checkpoint.tokenizer_source()));
+    return OkStatus();
+  }
+
+  void AnnounceExternalNodes(const Plan& plan, const Address& address) const {
+    const std::string host = address.IsWildcard() ? "THIS_HOST" : address.host;
+    for (const NodeConfig& node : config_.nodes) {
+      if (node.launch != Launch::kExternal) continue;
+      const auto count = std::ranges::count(plan.workers, node.name, &PlannedWorker::node);
+      Log(LogLevel::kInfo, "waiting for {}`caravan worker --join {} --node {}`{}",
+          count == 0 ? "" : fmt::format("{} of ", count), Address{host, address.port}.ToString(),
+          node.IsPool() ? "NAME" : node.name, node.IsPool() ? ", with names that match " + node.name : "");
+    }
+  }
+
+  Status AwaitReady() {
+    StartProgress progress;
+    while (true) {
+      ASSIGN_OR_RETURN(was_ready_, WaitUntilReady(kPollPeriod));
+      if (was_ready_) return OkStatus();
+      progress.Show(coordinator_->Describe());
+    }
+  }
+
+  void FinishRequests() {
+    const Interrupt second;
+    api_->StopAdmitting();
+    if (api_->WaitUntilIdle({})) return;
+    Log(LogLevel::kInfo, "running requests have {:g} s to finish; a second signal stops the cluster at once",
+        std::chrono::duration<double>(config_.shutdown_timeout).count());
+    const auto deadline = std::chrono::steady_clock::now() + config_.shutdown_timeout;
+    while (!second.raised() && !taken_down_ && std::chrono::steady_clock::now() < deadline) {
+      if (api_->WaitUntilIdle(kPollPeriod)) return;
+    }
+  }
+
+  ClusterConfig config_;
+  const Purpose purpose_;
+  std::optional<Interrupt> interrupt_;
+  const std::function<Status()> check_ = [this] { return CheckInterrupt(); };
+  std::atomic<bool> taken_down_ = false;
+  std::atomic<const char*> phase_ = "the nodes are being contacted";
+  Planning planning_;  // the coordinator's alone once that runs
+  Model model_;
+  std::vector<FileHeader> headers_;
+  TextModel text_;
+  std::unique_ptr<ApiServer> api_;
+  std::optional<AdminSecret> admin_;
+  DraftCluster draft_;
+  std::optional<Launcher> launcher_;
+  std::unique_ptr<Coordinator> coordinator_;
+  bool was_ready_ = false;
+};
+
+}  // namespace
+
+StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config, bool predict) {
+  for (const NodeConfig& node : config.nodes) {
+    if (node.launch != Launch::kExternal) continue;
+    return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
+                   node.name);
+  }
+  // Nobody needs the credentials on disk, so they are not left for a signal to strand there.
+  std::string folder = fs::temp_directory_path() / "caravan-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return SystemError("cannot create " + folder);
+  auto cluster = std::make_unique<Cluster>(config, Purpose{.predict = predict});
+  const Status launched = cluster->Launch(folder);
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+  RETURN_IF_ERROR(launched);
+  RETURN_IF_ERROR(cluster->ReleaseSignals());
+  return cluster;
+}
+
+void TurnOffShortcuts(ClusterConfig& config) {
+  config.prefix_cache = config.speculation = false;
+  config.cache_dir = {};
+  config.cache_disk_bytes = {};
+  config.draft_model = {};
+}
+
+Status ServeCluster(const ClusterConfig& config, const fs::path& credentials) {
+  Cluster cluster(config, {.predict = true, .serve = true});
+  Status status = cluster.Launch(credentials);
+  if (status.ok()) status = cluster.Serve();
+  return status.code() == StatusCode::kCancelled ? OkStatus() : status;
+}
+
+}  // namespace caravan

@@ -1,0 +1,283 @@
+#include "coordinator/http/openai/openai_reply.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <ctime>
+#include <span>
+
+#include "coordinator/http/openai/openai_api.h"
+#include "coordinator/http/reply_json.h"
+#include "coordinator/text/utf8.h"
+
+namespace caravan {
+namespace {
+
+std::string Event(const Json& data) { return fmt::format("data: {}\n\n", Serialize(data)); }
+
+constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
+
+// A tree of JSON takes ten times the room of its text, so these two put a long reply together from texts.
+std::string SerializeEach(const auto& items, const auto& serialize) {
+  std::string list = "[";
+  for (const auto& item : items) list.append(list.size() > 1 ? "," : "").append(serialize(item));
+  list += ']';
+  return list;
+}
+
+// `object` has a member already.
+std::string SerializeWith(Json object, const char* key, std::string value) {
+  object.erase(key);
+  std::string head = Serialize(object);
+  head.pop_back();
+  value.insert(0, fmt::format(R"({},"{}":)", head, key)).push_back('}');
+  return value;
+}
+
+int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
+
+const char* FinishName(Ending ending) {
+  if (IsCutShort(ending)) return "length";
+  return ending == Ending::kToolCalls ? "tool_calls" : "stop";
+}
+
+// Only a call's first piece has its id and name.
+Json CallsJson(const std::vector<ToolCallDelta>& calls, bool streamed) {
+  Json list = Json::array();
+  for (const ToolCallDelta& call : calls) {
+    Json& item = list.emplace_back();
+    if (streamed) item["index"] = call.index;
+    if (!call.id.empty()) item.update({{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}}}});
+    item["function"]["arguments"] = call.arguments;
+  }
+  return list;
+}
+
+Json UsageJson(const Usage& usage) {
+  return {{"prompt_tokens", usage.prompt_tokens},
+          {"completion_tokens", usage.output_tokens},
+          {"total_tokens", usage.prompt_tokens + usage.output_tokens},
+          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
+          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
+}
+
+// What the two kinds of completion share.
+class OpenAiFormat : public ReplyFormat {
+ public:
+  struct Names {
+    const char* id_prefix;
+    const char* whole;
+    const char* chunk;
+  };
+
+  OpenAiFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options, Names names)
+      : tokenizer_(tokenizer), options_(std::move(options)), names_(names), id_(NewId(names.id_prefix)) {}
+
+  HttpResponse Whole(const std::vector<Output>& outputs, const Usage& usage) final {
+    Json reply = Envelope(names_.whole);
+    reply["usage"] = UsageJson(usage);
+    const auto choice = [this](const Output& output) { return WholeChoice(output); };
+    return {.body = SerializeWith(std::move(reply), "choices", SerializeEach(outputs, choice))};
+  }
+
+  HttpResponse Failure(const Status& status) final { return OpenAiApi().Refusal(status); }
+
+  std::string KeepAliveEvents() final { return ": keep-alive\n\n"; }
+
+  std::string ProgressEvents(const PromptProgress& progress) final {
+    if (!options_.progress) return "";
+    Json chunk = Chunk(Choice({.choice = progress.choice}, /*streamed=*/true));
+    chunk["prompt_progress"] = {{"total", progress.total}, {"cache", progress.cached}, {"processed", progress.done}};
+    return Event(chunk);
+  }
+
+  std::string Events(const Output& output) final {
+    if (output.text.empty() && !output.ending && !options_.logprobs && !options_.token_ids) return "";
+    return Event(Chunk(Choice(output, /*streamed=*/true)));
+  }
+
+  std::string LastEvents(const Usage& usage) final {
+    Json chunk = Envelope(names_.chunk);
+    chunk["usage"] = UsageJson(usage);
+    return (options_.stream_usage ? Event(chunk) : "").append(kDoneEvent);
+  }
+
+  std::string FailureEvents(const Status& status) final {
+    return fmt::format("data: {}\n\n{}", OpenAiApi().Refusal(status).body, kDoneEvent);
+  }
+
+ protected:
+  // Adds the text of `output` to `choice`, and its logprobs if they are wanted.
+  virtual void Fill(const Output& output, bool streamed, Json& choice) = 0;
+
+  virtual std::string WholeChoice(const Output& output) { return Serialize(Choice(output, /*streamed=*/false)); }
+
+  Json Choice(const Output& output, bool streamed) {
+    Json choice = {{"index", output.choice}};
+    Fill(output, streamed, choice);
+    choice.emplace("logprobs", nullptr);
+    choice["finish_reason"] = output.ending ? Json(FinishName(*output.ending)) : Json();
+    if (options_.token_ids) {
+      Json& ids = choice["token_ids"] = Json::array();
+      for (const ScoredToken& token : output.tokens) ids.push_back(token.token);
+    }
+    return choice;
+  }
+
+  Json Chunk(Json choice) const {
+    Json chunk = Envelope(names_.chunk);
+    if (options_.stream_usage) chunk["usage"] = nullptr;
+    chunk["choices"].push_back(std::move(choice));
+    return chunk;
+  }
+
+  const Tokenizer& tokenizer() const { return tokenizer_; }
+  const OpenAiReplyOptions& options() const { return options_; }
+
+ private:
+  Json Envelope(const char* object) const {
+    return {
+        {"id", id_}, {"object", object}, {"created", created_}, {"model", options_.model}, {"choices", Json::array()}};
+  }
+
+  const Tokenizer& tokenizer_;
+  OpenAiReplyOptions options_;
+  Names names_;
+  std::string id_;
+  std::time_t created_ = std::time(nullptr);
+};
+
+class ChatCompletion final : public OpenAiFormat {
+ public:
+  ChatCompletion(const Tokenizer& tokenizer, OpenAiReplyOptions options)
+      : OpenAiFormat(tokenizer, std::move(options), {"chatcmpl-", "chat.completion", "chat.completion.chunk"}) {}
+
+  std::string FirstEvents(const Usage& /*usage*/) override {
+    std::string events;
+    for (int index = 0; index < options().choices; ++index) {
+      Json choice = Choice({.choice = index}, /*streamed=*/true);
+      choice["delta"] = {{"role", "assistant"}, {"content", ""}};
+      events += Event(Chunk(std::move(choice)));
+    }
+    return events;
+  }
+
+ private:
+  void Fill(const Output& output, bool streamed, Json& choice) override {
+    const TextDelta& text = output.text;
+    Json& message = choice[streamed ? "delta" : "message"] = Json::object();
+    if (streamed) {
+      if (!text.reasoning.empty()) message["reasoning_content"] = text.reasoning;
+      if (!text.content.empty()) message["content"] = text.content;
+    } else {
+      message = {{"role", "assistant"},
+                 {"content", text.calls.empty() ? Json(text.content) : OrNull(text.content)},
+                 {"reasoning_content", OrNull(text.reasoning)},
+                 {"refusal", nullptr}};
+    }
+    if (!text.calls.empty()) message["tool_calls"] = CallsJson(text.calls, streamed);
+    if (streamed && HasLogprobs(output)) {
+      choice["logprobs"] = {{"content", LogprobsJson(tokenizer(), output.tokens)}, {"refusal", nullptr}};
+    }
+  }
+
+  std::string WholeChoice(const Output& output) override {
+    if (!HasLogprobs(output)) return OpenAiFormat::WholeChoice(output);
+    std::string entries = SerializeEach(output.tokens, [this](const ScoredToken& token) {
+      return Serialize(LogprobsJson(tokenizer(), {&token, 1}).front());
+    });
+    return SerializeWith(Choice(output, /*streamed=*/false), "logprobs",
+                         SerializeWith({{"refusal", nullptr}}, "content", std::move(entries)));
+  }
+
+  bool HasLogprobs(const Output& output) const { return options().logprobs && !output.tokens.empty(); }
+};
+
+class Completion final : public OpenAiFormat {
+ public:
+  Completion(const Tokenizer& tokenizer, OpenAiReplyOptions reply, std::vector<Echo> echoes)
+      : OpenAiFormat(tokenizer, std::move(reply), {"cmpl-", "text_completion", "text_completion"}),
+        echoes_(std::move(echoes)),
+        progress_(options().choices) {}
+
+  std::string FirstEvents(const Usage& /*usage*/) override { return ""; }
+
+ private:
+  struct Progress {
+    bool echoed = false;
+    int64_t offset = 0;  // in characters of the choice's text
+  };
+
+  // Four lists with an item for each token.
+  struct Logprobs {
+    Json tokens = Json::array();
+    Json chosen = Json::array();
+    Json top = Json::array();
+    Json offsets = Json::array();
+  };
+
+  void Fill(const Output& output, bool /*streamed*/, Json& choice) override {
+    Progress& progress = progress_[output.choice];
+    Logprobs logprobs;
+    std::string text;
+    const bool past_prompt = output.ending || !output.tokens.empty();
+    if (!echoes_.empty() && past_prompt && !std::exchange(progress.echoed, true)) {
+      const Echo& echo = echoes_[output.choice * echoes_.size() / progress_.size()];
+      std::string spelled;
+      for (const TokenId token : echo.tokens) spelled += tokenizer().Bytes(token);
+      text = echo.text ? *echo.text : tokenizer().Decode(echo.tokens).value_or(RepairUtf8(spelled));
+      // Encoding may have put a BOS or a space before the text.
+      progress.offset = Length(text) - Length(spelled);
+      if (options().logprobs) Score(echo.tokens.front(), output.prompt_scores, progress, logprobs);
+    }
+    choice["text"] = text + output.text.content;
+    if (!options().logprobs) return;
+    for (const ScoredToken& token : output.tokens) {
+      List(token, progress.offset, logprobs);
+      if (!tokenizer().IsSpecial(token.token)) progress.offset += Length(tokenizer().Bytes(token.token));
+    }
+    choice["logprobs"] = {{"tokens", std::move(logprobs.tokens)},
+                          {"token_logprobs", std::move(logprobs.chosen)},
+                          {"top_logprobs", std::move(logprobs.top)},
+                          {"text_offset", std::move(logprobs.offsets)}};
+  }
+
+  void Score(TokenId first, std::span<const ScoredToken> rest, Progress& progress, Logprobs& logprobs) const {
+    List({.token = first}, 0, logprobs);
+    logprobs.chosen.back() = logprobs.top.back() = nullptr;  // nothing predicts it
+    progress.offset += Length(tokenizer().Bytes(first));
+    for (const ScoredToken& token : rest) {
+      List(token, progress.offset, logprobs);
+      progress.offset += Length(tokenizer().Bytes(token.token));
+    }
+  }
+
+  void List(const ScoredToken& token, int64_t offset, Logprobs& logprobs) const {
+    const std::string spelling = SpellToken(tokenizer().Bytes(token.token));
+    Json top = Json::object();
+    for (const TokenLogprob& other : token.top)
+      top.emplace(SpellToken(tokenizer().Bytes(other.token)), FiniteLogprob(other.logprob));
+    top.emplace(spelling, FiniteLogprob(token.logprob));
+    logprobs.tokens.push_back(spelling);
+    logprobs.chosen.push_back(FiniteLogprob(token.logprob));
+    logprobs.top.push_back(std::move(top));
+    logprobs.offsets.push_back(std::max<int64_t>(offset, 0));
+  }
+
+  std::vector<Echo> echoes_;
+  std::vector<Progress> progress_;  // for each choice
+};
+
+}  // namespace
+
+std::unique_ptr<ReplyFormat> CompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options,
+                                              std::vector<Echo> echoes) {
+  return std::make_unique<Completion>(tokenizer, std::move(options), std::move(echoes));
+}
+
+std::unique_ptr<ReplyFormat> ChatCompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options) {
+  return std::make_unique<ChatCompletion>(tokenizer, std::move(options));
+}
+
+}  // namespace caravan

@@ -1,0 +1,268 @@
+#include "coordinator/http/openai/responses_request.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "coordinator/http/api_limits.h"
+#include "coordinator/http/chat_body.h"
+#include "coordinator/http/generation_fields.h"
+#include "coordinator/http/openai/responses_reply.h"
+#include "coordinator/http/reply_json.h"
+#include "coordinator/text/chat/reply_rules.h"
+
+namespace caravan {
+namespace {
+
+constexpr std::string_view kNotStored = "not supported, since Caravan stores no responses; send every item in `input`";
+
+const Json& UnsupportedFields() {
+  static const Json table =
+      Json::parse(R"({"background": [false], "prompt": [], "context_management": [[]], "moderation": []})");
+  return table;
+}
+
+// Models know neither namespaces nor free-form tools, so each tool becomes a function with a name of its own.
+std::string FunctionName(const std::string& space, const std::string& name) {
+  return fmt::format("{}{}{}", space, space.empty() || space.ends_with("__") ? "" : "__", name);
+}
+
+std::string FunctionName(Fields& reference) {
+  reference.Require({"name"});
+  return FunctionName(reference.String("namespace"), reference.String("name"));
+}
+
+const Json& FreeFormSchema() {
+  static const Json schema = {{"type", "object"},
+                              {"properties", {{kFreeFormArgument, {{"type", "string"}}}}},
+                              {"required", Json::array({kFreeFormArgument})},
+                              {"additionalProperties", false}};
+  return schema;
+}
+
+// The field is a string or a list of parts.
+TextParts ReadContent(Fields& item, std::string_view name, bool from_tool) {
+  item.Require({name});
+  const Json* content = item.Find(name);
+  if (content && content->is_string()) return {StringOf(*content)};
+  if (content && !content->is_array()) item.Reject(name, *content, "a string or a list of parts");
+  TextParts parts;
+  item.ForEach(name, [&](Fields& part) {
+    part.Require({"type"});
+    const std::string& type = part.String("type");
+    if (type == "input_text" || type == "output_text" || type == "text" || type == "refusal") {
+      const char* key = type == "refusal" ? "refusal" : "text";
+      part.Require({key});
+      parts.push_back(part.String(key));
+    } else if (from_tool && (type == "input_image" || type == "input_file" || type == "input_audio")) {
+      parts.push_back(UnreadablePart(type.substr(type.find('_') + 1)));
+    } else {
+      RefusePart(part, type);
+    }
+  });
+  return parts;
+}
+
+// Clients keep different parts of a reasoning item.
+std::string ReadReasoning(Fields& item) {
+  std::string text;
+  const auto append = [&text](Fields& part) { text += part.String("text"); };
+  item.ForEach("content", append);
+  if (text.empty()) text = UnpackReasoning(item.String("encrypted_content"));
+  if (text.empty()) item.ForEach("summary", append);
+  return text;
+}
+
+class InputReader {
+ public:
+  InputReader(Fields& request, const TextModel& text) : chat_(request, "input", text) {
+    for (const char* name : {"previous_response_id", "conversation"}) {
+      if (request.Find(name)) request.Fail(name, kNotStored);
+    }
+    if (request.Find("response_format")) request.Fail("response_format", "this API takes it as `text.format`");
+    request.RefuseUnsupported(UnsupportedFields());
+    ReadTools(request);
+    ReadToolChoice(request);
+    ReadFormat(request.Object("text"));
+    Fields reasoning = request.Object("reasoning");
+    chat_.ReadEffort(reasoning, "effort");
+    if (reasoning.String("context") == "all_turns") chat_.KeepAllReasoning();
+    ReadInput(request);
+  }
+
+  ChatBody& chat() { return chat_; }
+  std::map<std::string, ResponseTool>& tools() { return tools_; }
+
+ private:
+  // Codex offers web search and image generation beside its functions by default, and works without them.
+  void ReadTools(Fields& owner) {
+    bool has_functions = false;
+    owner.ForEach("tools", [&has_functions](Fields& tool) { has_functions |= tool.String("type") == "function"; });
+    owner.ForEach("tools", [&](Fields& tool) {
+      const std::string& type = tool.String("type");
+      if (type == "namespace") {
+        tool.Require({"name"});
+        std::string about_space = tool.String("description");  // the first member tells it for all
+        tool.ForEach("tools",
+                     [&](Fields& member) { ReadTool(member, tool.String("name"), std::exchange(about_space, {})); });
+      } else if (!has_functions || (!type.starts_with("web_search") && type != "image_generation")) {
+        ReadTool(tool, "", "");
+      }
+    });
+  }
+
+  void ReadTool(Fields& tool, const std::string& space, const std::string& about_space) {
+    tool.Require({"type"});
+    const std::string& type = tool.String("type");
+    const bool free_form = type == "custom";
+    if (!free_form && type != "function") {
+      return tool.Fail("type", fmt::format("'{:.40}' is one of OpenAI's own tools, which Caravan does not have; define "
+                                           "a function",
+                                           type));
+    }
+    tool.Require({"name"});
+    std::string description = tool.String("description");
+    if (Fields format = tool.Object("format"); format.String("type") == "grammar") {
+      description += fmt::format("\n\n`{}` must follow this {} grammar:\n{}", kFreeFormArgument,
+                                 format.String("syntax"), format.String("definition"));
+    }
+    if (!about_space.empty()) description += fmt::format("\n\nAbout the `{}` tools: {}", space, about_space);
+    const std::string name = FunctionName(space, tool.String("name"));
+    if (name.size() > kMaxToolNameBytes) {
+      return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", kMaxToolNameBytes));
+    }
+    tools_[name] = {.name = tool.String("name"), .space = space, .free_form = free_form};
+    chat_.AddTool(tool, "parameters", name, description, free_form ? &FreeFormSchema() : tool.Find("parameters"));
+  }
+
+  void ReadToolChoice(Fields& request) {
+    bool parallel = true;
+    request.ReadBool("parallel_tool_calls", parallel);
+    if (!parallel) chat_.SetParallelCalls(false);
+    const Json* given = request.Find("tool_choice");
+    if (!given) return;
+    if (!given->is_object()) return chat_.SetToolChoice(request.Choice("tool_choice", {"auto", "required", "none"}));
+
+    Fields choice = request.Object("tool_choice");
+    choice.Require({"type"});
+    if (choice.Choice("type", {"function", "custom", "allowed_tools"}) != "allowed_tools") {
+      return chat_.SetToolChoice(NamedChoice(FunctionName(choice)));
+    }
+    choice.Require({"mode", "tools"});
+    Json allowed = {{"mode", choice.Choice("mode", {"auto", "required"})}, {"tools", Json::array()}};
+    choice.ForEach("tools", [&allowed](Fields& tool) { allowed["tools"].push_back(NamedChoice(FunctionName(tool))); });
+    chat_.SetToolChoice({{"type", "allowed_tools"}, {"allowed_tools", allowed}});
+  }
+
+  void ReadFormat(Fields text) {
+    if (!text.Find("format")) return;
+    Fields format = text.Object("format");
+    format.Require({"type"});
+    const std::string& type = format.Choice("type", {"text", "json_object", "json_schema"});
+    bool strict = false;
+    format.ReadBool("strict", strict);
+    if (type == "json_object") chat_.SetJsonObject();
+    if (type == "json_schema") chat_.SetJsonSchema(format, strict);
+  }
+
+  void ReadInput(Fields& request) {
+    if (const std::string& text = request.String("instructions"); !text.empty()) chat_.AddMessage("system", {text});
+    const Json* input = request.Find("input");
+    if (input && input->is_string()) return chat_.AddMessage("user", {StringOf(*input)});
+    if (input && !input->is_array()) request.Reject("input", *input, "a string or a list of items");
+    request.ForEach("input", [this](Fields& item) { ReadItem(item); });
+    if (chat_.empty()) request.Fail("input", "it is missing or empty; give a string or a list of items");
+  }
+
+  void ReadItem(Fields& item) {
+    const std::string& type = item.String("type");
+    if (type == "item_reference" || (type.empty() && item.Find("id") && !item.Find("role"))) {
+      item.Fail({}, fmt::format("'item_reference' is {}", kNotStored));
+    } else if (type.empty() || type == "message") {
+      item.Require({"role"});
+      const std::string& role = item.Choice("role", {"user", "assistant", "system", "developer"});
+      chat_.AddMessage(role, ReadContent(item, "content", /*from_tool=*/false));
+    } else if (type == "reasoning") {
+      chat_.AddReasoning(ReadReasoning(item));
+    } else if (type == "function_call") {
+      item.Require({"call_id", "arguments"});
+      chat_.AddCall(item.String("call_id"), FunctionName(item), item.String("arguments"));
+    } else if (type == "custom_tool_call") {
+      item.Require({"call_id", "input"});
+      chat_.AddCall(item.String("call_id"), FunctionName(item), {{kFreeFormArgument, item.String("input")}});
+    } else if (type == "function_call_output" || type == "custom_tool_call_output") {
+      item.Require({"call_id"});
+      chat_.AddResult(item.String("call_id"), ReadContent(item, "output", /*from_tool=*/true));
+    } else if (type == "additional_tools") {
+      ReadTools(item);
+    } else {
+      item.Fail("type", fmt::format("'{:.40}' is not supported; remove this item", type));
+    }
+  }
+
+  ChatBody chat_;
+  std::map<std::string, ResponseTool> tools_;
+};
+
+bool Includes(Fields& fields, const char* name) {
+  const Json* include = fields.Find("include");
+  if (!include) return false;
+  if (!include->is_array()) fields.Reject("include", *include, "a list");
+  return std::find(include->begin(), include->end(), name) != include->end();
+}
+
+// What a response repeats of its request.
+Json Echoed(const Fields& fields, const GenerationRequest& request, const std::string& model) {
+  static const Json defaults = Json::parse(R"({
+    "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true,
+    "reasoning": {"effort": null, "summary": null}, "text": {"format": {"type": "text"}}, "tool_choice": "auto",
+    "tools": [], "top_logprobs": 0, "user": null
+  })");
+  // The shortest digits that give the same float: 0.95, not 0.949999988.
+  const auto plain = [](float value) { return Json::parse(fmt::format("{}", value)); };
+  Json echoed = {{"model", model},
+                 {"temperature", plain(request.sampling.temperature)},
+                 {"top_p", plain(request.sampling.top_p)},
+                 {"background", false},
+                 {"previous_response_id", nullptr},
+                 {"store", false},
+                 {"truncation", "disabled"}};
+  for (const auto& [name, value] : MembersOf(defaults)) echoed[name] = fields.Find(name) ? *fields.Find(name) : value;
+  return echoed;
+}
+
+}  // namespace
+
+StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+  Fields fields(body);
+  InputReader reader(fields, text);
+  RETURN_IF_ERROR(fields.status());
+  ASSIGN_OR_RETURN(ChatPrompt prompt, reader.chat().Render());
+
+  GenerationRequest request = RequestFor(std::move(prompt), text);
+  fields.ReadInteger("max_output_tokens", request.max_new_tokens, 1);
+  fields.Object("prompt_cache_options").ReadBool("prewarm", request.only_warm_cache);
+  ReadSettings(fields, text, cluster, request);
+  ReadStopStrings(fields, "stop", request);
+  int top_logprobs = 0;
+  fields.ReadInteger("top_logprobs", top_logprobs, 0, kMaxTopLogprobs);
+  const bool logprobs = Includes(fields, "message.output_text.logprobs") || top_logprobs > 0;
+  if (logprobs) request.sampling.top_logprobs = top_logprobs;
+  ResponseOptions options = {.tools = std::move(reader.tools()),
+                             .logprobs = logprobs,
+                             .packed_reasoning = Includes(fields, "reasoning.encrypted_content"),
+                             .prewarm = request.only_warm_cache};
+  RETURN_IF_ERROR(fields.status());
+  RETURN_IF_ERROR(CheckRoom("input", request, cluster.plan.context));
+  auto format = ResponseFormat(*text.tokenizer, Echoed(fields, request, cluster.model), std::move(options));
+  return Translation{std::move(request), std::move(format)};
+}
+
+StatusOr<Json> CountResponseTokens(const TextModel& text, const Json& body) {
+  Fields fields(body);
+  InputReader reader(fields, text);
+  RETURN_IF_ERROR(fields.status());
+  ASSIGN_OR_RETURN(const size_t count, reader.chat().CountTokens());
+  return StatusOr<Json>(absl::in_place, Json{{"object", "response.input_tokens"}, {"input_tokens", count}});
+}
+
+}  // namespace caravan

@@ -1,0 +1,89 @@
+#include "coordinator/http/server/http_syntax.h"
+
+#include <absl/strings/ascii.h>
+#include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/status.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <fmt/core.h>
+
+#include <optional>
+
+namespace caravan {
+
+namespace http = boost::beast::http;
+
+struct RequestReader::State {
+  boost::beast::flat_buffer unparsed;
+  std::optional<http::request_parser<http::string_body>> parser;
+};
+
+RequestReader::RequestReader(const HttpLimits& limits) : limits_(limits), state_(std::make_unique<State>()) {
+  Restart();
+}
+
+RequestReader::~RequestReader() = default;
+
+void RequestReader::Add(std::string_view bytes) {
+  state_->unparsed.commit(boost::asio::buffer_copy(state_->unparsed.prepare(bytes.size()), boost::asio::buffer(bytes)));
+}
+
+size_t RequestReader::unparsed_bytes() const { return state_->unparsed.size(); }
+
+void RequestReader::DropUnparsed() { state_->unparsed.clear(); }
+
+void RequestReader::Restart() {
+  state_->parser.emplace();
+  state_->parser->header_limit(static_cast<uint32_t>(limits_.header_bytes));
+  state_->parser->body_limit(limits_.body_bytes);
+}
+
+RequestReader::Progress RequestReader::Advance() {
+  using enum Progress::Kind;
+  if (unparsed_bytes() == 0) return {};
+  const bool had_head = state_->parser->is_header_done();
+  boost::system::error_code error;
+  state_->unparsed.consume(state_->parser->put(state_->unparsed.data(), error));
+  if (error == http::error::need_more) return {};
+  if (error == http::error::body_limit) {
+    return {kRefused, 413, fmt::format("the body is over the limit of {} bytes", limits_.body_bytes)};
+  }
+  if (error == http::error::header_limit) {
+    return {kRefused, 431, fmt::format("the headers are over the limit of {} bytes", limits_.header_bytes)};
+  }
+  if (error) return {kRefused, 400, "the request is not valid HTTP: " + error.message()};
+  return {.kind = !had_head && state_->parser->is_header_done() ? kHead : kBody};
+}
+
+Framing RequestReader::TakeHead(HttpRequest& request) const {
+  const auto& head = state_->parser->get();
+  const bool head_only = head.method() == http::verb::head;
+  request.method = head_only ? "GET" : std::string(head.method_string());
+  request.path = std::string(head.target().substr(0, head.target().find('?')));
+  for (const auto& field : head) {
+    request.headers.emplace(absl::AsciiStrToLower(std::string(field.name_string())), std::string(field.value()));
+  }
+  const bool modern = head.version() >= 11;
+  return {.head_only = head_only,
+          .chunked = modern,
+          .reusable = head.keep_alive(),
+          .expects_continue = modern && boost::beast::iequals(head[http::field::expect], "100-continue")};
+}
+
+size_t RequestReader::body_bytes() const { return state_->parser->get().body().size(); }
+
+bool RequestReader::done() const { return state_->parser->is_done(); }
+
+std::string RequestReader::TakeBody() { return std::move(state_->parser->get().body()); }
+
+std::string ResponseHead(const HttpResponse& response, std::string_view length_header, bool reusable) {
+  std::string head = fmt::format(
+      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}Connection: {}\r\n"
+      "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n",
+      response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))), response.content_type,
+      length_header, reusable ? "keep-alive" : "close");
+  for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
+  return head + "\r\n";
+}
+
+}  // namespace caravan

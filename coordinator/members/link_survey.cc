@@ -1,0 +1,34 @@
+#include "coordinator/members/link_survey.h"
+
+#include <algorithm>
+
+namespace caravan {
+
+// A group's members follow each other in the plan, so only nearby nodes matter, each by its nearest worker.
+LinkSurvey::LinkSurvey(const Plan& plan) {
+  const auto starts_node = [&](size_t i) { return plan.workers[i].node != plan.workers[i - 1].node; };
+  for (size_t low = 0; low + 1 < plan.workers.size(); ++low) {
+    if (!starts_node(low + 1)) continue;
+    for (size_t high = low + 1; high < std::min(plan.workers.size(), low + kMostMembers); ++high) {
+      if (starts_node(high)) pairs_.push_back({low, high});
+    }
+  }
+}
+
+StatusOr<bool> LinkSurvey::Record(size_t worker, const LinkSpeed& speed) {
+  if (pairs_.empty() || std::ranges::count(pairs_.front(), worker) == 0 || first_to_report_ == worker) {
+    return Invalid("it measured a link unasked");
+  }
+  const LinkSpeed before = slowest_.value_or(speed);
+  slowest_ = {std::max(before.latency_seconds, speed.latency_seconds),
+              std::min(before.bytes_per_second, speed.bytes_per_second)};
+  if (!first_to_report_) {
+    first_to_report_ = worker;
+    return false;
+  }
+  first_to_report_.reset();
+  pairs_.pop_front();
+  return true;
+}
+
+}  // namespace caravan

@@ -1,0 +1,306 @@
+#include "coordinator/plan/cost/probe.h"
+
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <future>
+#include <limits>
+#include <numeric>
+#include <random>
+
+#include "base/arithmetic.h"
+#include "base/ratio.h"
+#include "base/system/machine.h"
+#include "kernels/cpu/device.h"
+
+namespace caravan {
+namespace {
+
+// For each thread: the weights that stand for all of a token's, and the fewest and most that stand for one shape.
+constexpr double kSampleWeights = 40e6;
+constexpr double kLeastWeights = 1e6;
+constexpr double kMostWeights = 8e6;
+
+// A shape with less of a token's work than this is timed only if no other has its format.
+constexpr double kNegligible = 0.02;
+
+// More than the caches hold, so that weights come from memory as a model's do.
+int64_t ColdBytes(int threads) { return std::max<int64_t>(96 << 20, int64_t{threads} * (12 << 20)); }
+
+// In every format, this makes values and scales that are finite and not subnormal.
+constexpr int kPlainWord = 0x3c3c3c3c;
+
+// A shape's part in a token's work.
+struct Use {
+  ProductShape shape;
+  double weights = 0;
+  double bytes = 0;
+  int at_once = 1;  // the most matrices in a layer
+};
+
+// From the most work to the least.
+std::vector<Use> UsesOf(const ModelWork& work) {
+  std::vector<Use> uses;
+  const auto add = [&](std::span<const Products> list, int times) {
+    for (const auto& [shape, count, bytes] : list) {
+      auto use = std::ranges::find(uses, shape, &Use::shape);
+      if (use == uses.end()) use = uses.insert(use, {shape});
+      use->weights += static_cast<double>(shape.weights() * count * times);
+      use->bytes += static_cast<double>(bytes * times);
+      use->at_once = std::max(use->at_once, count * times);
+    }
+  };
+  for (const LayerWork& layer : work.layers) {
+    add(layer.mixer, 1);
+    add(layer.feed_forward, 1);
+    add(layer.expert, work.used_experts);
+  }
+  add(work.head, 1);
+  std::ranges::sort(uses, std::greater(), &Use::weights);
+  return uses;
+}
+
+double Total(std::span<const Use> uses, double Use::*figure) {
+  double total = 0;
+  for (const Use& use : uses) total += use.*figure;
+  return total;
+}
+
+// Nearly the quickest of several runs: the first also takes memory, and other programs get in the way of some.
+double Time(const auto& run) {
+  constexpr size_t kLeastRuns = 3;
+  constexpr size_t kMostRuns = 12;
+  constexpr double kEnoughSeconds = 0.004;
+  std::vector<double> times;
+  while (times.size() < kLeastRuns ||
+         (times.size() < kMostRuns && std::reduce(times.begin(), times.end()) < kEnoughSeconds)) {
+    const auto start = std::chrono::steady_clock::now();
+    run();
+    times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::ranges::sort(times);
+  return std::max(times[times.size() / 4], 1e-9);
+}
+
+class Probe {
+ public:
+  Probe(Device& device, int threads, int64_t token_bytes)
+      : device_(device), threads_(threads), cold_bytes_(std::min(token_bytes, ColdBytes(threads))) {}
+
+  int threads() const { return threads_; }
+
+  // Seconds for each weight.
+  StatusOr<double> Product(const Use& use, double weights, int tokens) {
+    constexpr int kRowUnit = 32;
+    const ProductShape& shape = use.shape;
+    const int rows = std::min(shape.rows, RoundUp(static_cast<int>(weights / shape.cols) + 1, kRowUnit * threads_));
+    const int count = std::clamp(static_cast<int>(weights / rows / shape.cols), 1, use.at_once);
+    const int64_t value_bytes = RoundUp<int64_t>(rows * shape.format->RowBytes(shape.cols), 64);
+    const int64_t scale_bytes =
+        shape.format->ggml_id < 0 ? RoundUp<int64_t>(rows, 128) * RoundUp(shape.cols, 128) / 16 : 0;
+    const int64_t bytes = count * (value_bytes + scale_bytes);
+    ASSIGN_OR_RETURN(const auto* pool, Hold(weights_, std::max(cold_bytes_, bytes) / 4));
+    const int decode_count = tokens < TimeCurve::kTokens.back() ? tokens : 0;
+    ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, count * shape.cols, decode_count));
+    ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, count * rows, decode_count));
+
+    Status status;
+    std::vector<Matrix> matrices(count, {shape.format, rows, shape.cols});
+    const double seconds = Time([&] {
+      if (offset_ + bytes > 4 * weights_.floats) offset_ = 0;
+      for (Matrix& matrix : matrices) {
+        matrix.values = reinterpret_cast<const std::byte*>(pool) + offset_;
+        matrix.scales = matrix.values + value_bytes;
+        offset_ += value_bytes + scale_bytes;
+      }
+      const auto placed = device_.Place(matrices, shape.precision);
+      status.Update(placed.status());
+      if (placed.ok()) device_.ProjectHeads(Heads::Of(in, count), **placed, Heads::Of(out, count));
+    });
+    RETURN_IF_ERROR(status);
+    return seconds / count / rows / shape.cols;
+  }
+
+  // Bytes a second. A product with float32 weights does little else.
+  StatusOr<double> Reading() {
+    constexpr int kCols = 1024;
+    const int rows = static_cast<int>(CeilDiv<int64_t>(cold_bytes_ / 8, kCols * 4));
+    ASSIGN_OR_RETURN(const double seconds,
+                     Product({{FindFormat("F32"), Precision::kFloat, rows, kCols}}, 1.0 * rows * kCols, 1));
+    return 4 / seconds;
+  }
+
+  // Multiply-adds a second.
+  StatusOr<double> Attention(const LayerWork& layer, int tokens, int position) {
+    const CacheShape& shape = layer.cache;
+    std::vector<PageId> pages(CeilDiv(position + tokens, kPageTokens));
+    std::iota(pages.begin(), pages.end(), 0);
+    ASSIGN_OR_RETURN(const auto cache, device_.NewCache(shape, static_cast<int>(pages.size())));
+    const int heads = layer.attention_heads;
+    ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, heads * shape.key_dim));
+    ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, heads * shape.value_dim));
+    const Heads keys = Heads::Of(in.Columns(0, shape.heads * shape.key_dim), shape.heads);
+    const std::vector<TokenId> ids(tokens);
+    const SequenceRows sequence{0, position, tokens, pages};
+    device_.Begin({ids, {&sequence, 1}});
+    const double seconds =
+        Time([&] { device_.Attend(Heads::Of(in, heads), keys, keys, 1, *cache, Heads::Of(out, heads)); });
+    return Ratio(layer.AttentionMultiplyAdds() * tokens * (position + (tokens + 1) / 2), seconds);
+  }
+
+  // Likewise.
+  StatusOr<double> Delta(const LayerWork& layer, int tokens) {
+    const DeltaShape& shape = layer.delta;
+    const int width = shape.heads * shape.head_dim;
+    ASSIGN_OR_RETURN(const auto state, device_.NewDeltaState(shape, 1));
+    ASSIGN_OR_RETURN(const float* weights, Hold(weights_, int64_t{3} * shape.conv_taps * width));
+    ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, width));
+    ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, width));
+    const std::vector<TokenId> ids(tokens);
+    const std::vector<PageId> pages(CeilDiv(tokens + 1, kPageTokens));
+    const SequenceRows sequence{0, 1, tokens, pages};
+    device_.Begin({ids, {&sequence, 1}});
+    const double seconds = Time([&] {
+      device_.Delta({in, in, in, in, in.Columns(0, shape.heads)}, {weights, weights, weights, -1}, *state, out);
+    });
+    return Ratio(layer.DeltaMultiplyAdds() * tokens, seconds);
+  }
+
+  // Logits a second.
+  StatusOr<double> Sampling(int vocabulary) {
+    ASSIGN_OR_RETURN(const Rows row, Take(outputs_, 1, vocabulary));
+    std::vector<float> logits(vocabulary);
+    std::minstd_rand random(1);
+    for (float& logit : logits) logit = static_cast<float>(random() % 1024) / 128;
+    const SamplingParams params;
+    const Draw draw{&params};
+    Status status;
+    const double seconds = Time([&] {
+      device_.Write(logits, row);
+      status.Update(device_.Sample(row, {&draw, 1}).status());
+    });
+    RETURN_IF_ERROR(status);
+    return vocabulary / seconds;
+  }
+
+ private:
+  struct Floats {
+    std::unique_ptr<Buffer> buffer;
+    int64_t floats = 0;
+  };
+
+  // Filled by all threads, so that each has pages near it.
+  StatusOr<float*> Hold(Floats& held, int64_t floats) {
+    constexpr int kRowFloats = 16384;
+    if (floats > held.floats) {
+      const auto rows = static_cast<int>(CeilDiv<int64_t>(floats, kRowFloats));
+      held = {nullptr, int64_t{rows} * kRowFloats};
+      ASSIGN_OR_RETURN(held.buffer, device_.Allocate(held.floats));
+      std::vector<float> row(kRowFloats, std::bit_cast<float>(kPlainWord));
+      device_.Copy({row.data(), rows, kRowFloats, 0}, {held.buffer->data, rows, kRowFloats, kRowFloats});
+    }
+    return held.buffer->data;
+  }
+
+  StatusOr<Rows> Take(Floats& held, int tokens, int width, int decode_count) {
+    ASSIGN_OR_RETURN(float* data, Hold(held, int64_t{tokens} * width));
+    return Rows{data, tokens, width, width, decode_count};
+  }
+
+  StatusOr<Rows> Take(Floats& held, int tokens, int width) { return Take(held, tokens, width, tokens == 1 ? 1 : 0); }
+
+  Device& device_;
+  int threads_;
+  int64_t cold_bytes_;
+  Floats weights_, inputs_, outputs_;
+  int64_t offset_ = 0;  // of the weights that have gone unread for longest
+};
+
+// Runs `measure` on a thread and a device that keep to the site's CPUs.
+Status RunAt(const ProbeSite& site, std::span<const Use> uses, const std::function<Status(Probe&)>& measure) {
+  return std::async(std::launch::async,
+                    [&]() -> Status {
+                      RETURN_IF_ERROR(PinThread(site.cpus));
+                      const int threads =
+                          std::min(site.threads, static_cast<int>(site.cpus.size()));  // more would add no speed
+                      ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, MakeCpuDevice(threads, {}));
+                      Probe probe(*device, threads, static_cast<int64_t>(Total(uses, &Use::bytes)));
+                      return measure(probe);
+                    })
+      .get();
+}
+
+Status MeasureProducts(Probe& probe, std::span<const Use> uses, NodeSpeed& speed) {
+  for (const Use& use : uses) {
+    const double share = use.weights / Total(uses, &Use::weights);
+    const auto stands_for_it = [&](const ProbedProduct& other) {
+      return other.shape.format == use.shape.format && other.shape.precision == use.shape.precision;
+    };
+    if (share < kNegligible && std::ranges::any_of(speed.products, stands_for_it)) continue;
+    const double weights = probe.threads() * std::clamp(share * kSampleWeights, kLeastWeights, kMostWeights);
+    TimeCurve curve;
+    for (size_t i = 0; i < curve.seconds.size(); ++i) {
+      const int tokens = TimeCurve::kTokens[i];
+      ASSIGN_OR_RETURN(curve.seconds[i], probe.Product(use, tokens == 1 ? 2 * weights : weights, tokens));
+      if (i > 0) curve.seconds[i] = std::max(curve.seconds[i], curve.seconds[i - 1]);
+    }
+    speed.products.push_back({use.shape, curve});
+  }
+  return OkStatus();
+}
+
+Status MeasureMixers(Probe& probe, const ModelWork& work, NodeSpeed& speed) {
+  const int tokens = std::min(16 * probe.threads(), 256);
+  if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::attention_heads); layer != work.layers.end()) {
+    ASSIGN_OR_RETURN(speed.attention.step, probe.Attention(*layer, 1, 2 * kPageTokens - 1));
+    ASSIGN_OR_RETURN(speed.attention.bulk, probe.Attention(*layer, tokens, 3 * kPageTokens));
+  }
+  if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::DeltaMultiplyAdds); layer != work.layers.end()) {
+    ASSIGN_OR_RETURN(speed.delta.step, probe.Delta(*layer, 1));
+    ASSIGN_OR_RETURN(speed.delta.bulk, probe.Delta(*layer, tokens));
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, const ProbeSite& node) {
+  const std::vector<Use> uses = UsesOf(work);
+  NodeSpeed speed = AssumedCpuSpeed(worker.threads, AssumedBandwidth(worker.threads));
+  // The same work for each thread, alone and in company, which arithmetic bounds.
+  const auto computing = [&](Probe& probe) {
+    return probe.Product(uses.front(), probe.threads() * kMostWeights / 2, 16);
+  };
+  double alone = 0;
+  const auto measure_worker = [&](Probe& probe) -> Status {
+    RETURN_IF_ERROR(MeasureProducts(probe, uses, speed));
+    RETURN_IF_ERROR(MeasureMixers(probe, work, speed));
+    ASSIGN_OR_RETURN(speed.read_bytes, probe.Reading());
+    ASSIGN_OR_RETURN(speed.sampled_logits, probe.Sampling(work.vocabulary));
+    ASSIGN_OR_RETURN(alone, computing(probe));
+    return OkStatus();
+  };
+  RETURN_IF_ERROR(RunAt(worker, uses, measure_worker));
+  if (node.threads == worker.threads) return speed;
+
+  const double workers = Ratio(node.threads, worker.threads);
+  const auto measure_node = [&](Probe& probe) -> Status {
+    // New threads may share a core until the kernel has spread them, so the best of several rounds counts.
+    constexpr int kRounds = 6;
+    double read_bytes = 0;
+    double together = std::numeric_limits<double>::infinity();
+    for (int round = 0; round < kRounds; ++round) {
+      ASSIGN_OR_RETURN(const double rate, probe.Reading());
+      ASSIGN_OR_RETURN(const double seconds, computing(probe));
+      read_bytes = std::max(read_bytes, rate);
+      together = std::min(together, seconds);
+    }
+    speed.crowded_read_bytes = read_bytes / workers;
+    speed.crowding = std::max(1.0, together * workers / alone);
+    return OkStatus();
+  };
+  RETURN_IF_ERROR(RunAt(node, uses, measure_node));
+  return speed;
+}
+
+}  // namespace caravan

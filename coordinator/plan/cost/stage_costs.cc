@@ -1,0 +1,129 @@
+#include "coordinator/plan/cost/stage_costs.h"
+
+#include <algorithm>
+#include <tuple>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "base/files/mapped_file.h"
+#include "model/memory/scratch.h"
+#include "model/slice.h"
+#include "proto/group.h"
+
+namespace caravan {
+namespace {
+
+constexpr int64_t kFloat = sizeof(float);
+
+// The program, its libraries, gRPC and thread stacks.
+constexpr int64_t kProcessBytes = 96'000'000;
+
+// The driver, the kernels and pinned buffers.
+constexpr int64_t kCudaProcessBytes = 600'000'000;
+
+// A worker describes the whole model and then its share, and its heap does not shrink after reading the headers.
+constexpr int64_t kBytesPerDescribedWeight = 512;
+
+// Eight bytes for each page of 4,096. A cgroup is charged for them.
+constexpr int64_t kBytesPerPageTableByte = 512;
+
+// Linux may cache and map a file in huge pages, so a member also holds its peers' bytes around each slice of its own.
+int64_t OverhangBytes(const Layer& layer) {
+  constexpr int64_t kHugePage = MappedFile::kHugePageBytes;
+  std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and the first and end of some of its pages
+  int64_t own_bytes = 0;
+  ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
+    if (weight.empty() || weight.stored_cols != 0) return;
+    for (const Extent& extent : {weight.values, ScalesInUse(weight)}) {
+      own_bytes += extent.bytes;
+      if (extent.bytes > 0)
+        runs.emplace_back(extent.file, extent.offset / kHugePage, CeilDiv(extent.offset + extent.bytes, kHugePage));
+    }
+  });
+  std::ranges::stable_sort(runs);  // they are nearly in order, which suits a merge
+  int64_t pages = 0;
+  std::pair<int, int64_t> counted{0, 0};  // up to this page of this file
+  for (const auto& [file, first, end] : runs) {
+    counted = std::max(counted, {file, first});
+    pages += std::max<int64_t>(0, end - counted.second);
+    counted.second = std::max(counted.second, end);
+  }
+  return std::max<int64_t>(0, pages * kHugePage - own_bytes);
+}
+
+// What waits to be written, and one more page or slot on its way in.
+int64_t DiskBufferBytes(const Model& model, const StageSpec& spec) {
+  constexpr int64_t kLeastQueueBytes = 64 << 20;
+  if (spec.disk_cache.folder.empty()) return 0;
+  const int64_t entry =
+      std::max(CacheBytes(model, {.layers = spec.layers, .kv_type = spec.kv_type, .pages = 1, .slots = 0}),
+               CacheBytes(model, {.layers = spec.layers, .pages = 0, .slots = 1}));
+  return std::max(kLeastQueueBytes, entry) + entry;
+}
+
+}  // namespace
+
+StageCosts::StageCosts(const Model& model, const GroupShare& share)
+    : model_(model),
+      before_(1),
+      columns_before_(1),
+      overhang_before_(1),
+      embedding_(EmbeddingCost(model)),
+      head_(HeadCost(model)),
+      slots_(model),
+      tied_(HasTiedHead(model)) {
+  for (const Layer& layer : model.layers) {
+    before_.push_back(LayerCost(layer) += before_.back());
+    int64_t columns = columns_before_.back();
+    ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
+      columns += weight.cols;
+      ++weight_count_;
+    });
+    columns_before_.push_back(columns);
+    overhang_before_.push_back(overhang_before_.back() + (share.size() > 1 ? OverhangBytes(layer) : 0));
+  }
+}
+
+int64_t StageCosts::WeightBytes(LayerRange layers) const { return OfStage(&WeightCost::bytes, layers); }
+
+int64_t StageCosts::TokenBytes(LayerRange layers) const { return OfStage(&WeightCost::read_bytes, layers); }
+
+int64_t StageCosts::ExpertBytes(LayerRange layers) const { return OfLayers(&WeightCost::expert_bytes, layers); }
+
+int64_t StageCosts::LoadedBytes(const StageSpec& spec) const {
+  return WeightBytes(spec.layers) - (spec.expert_cache_bytes == 0 ? 0 : ExpertBytes(spec.layers));
+}
+
+int64_t StageCosts::ExpertCacheBytes(const StageSpec& spec) const {
+  return spec.expert_cache_bytes == 0 ? 0 : slots_.Bytes(spec.layers, spec.expert_cache_bytes);
+}
+
+int64_t StageCosts::PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const {
+  const int64_t step_bytes = kFloat * spec.step_tokens * model_.hidden * model_.VectorsBefore(spec.layers.end);
+  int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + WorkingBytes(model_, spec);
+  bytes += overhang_before_[spec.layers.end] - overhang_before_[spec.layers.begin];
+  bytes += kProcessBytes + surroundings.described_weights * kBytesPerDescribedWeight;
+  bytes += surroundings.transit_steps * step_bytes + ExchangeBytes(spec.share.size());
+  bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? TallyBytes(spec.layers) : 0);
+  bytes += spec.device == DeviceKind::kCpu ? CacheBytes(model_, spec)
+                                           : kCudaProcessBytes - kFloat * ActivationFloats(model_, spec);
+  return bytes + bytes / kBytesPerPageTableByte;
+}
+
+// At most a sum for each column of each matrix, and the piece of them that is being sent.
+int64_t StageCosts::TallyBytes(LayerRange layers) const {
+  constexpr int64_t kPieceBytes = 64'000'000;
+  return kFloat * (columns_before_[layers.end] - columns_before_[layers.begin] + model_.hidden) + kPieceBytes;
+}
+
+int64_t StageCosts::OfLayers(int64_t WeightCost::*figure, LayerRange layers) const {
+  return before_[layers.end].*figure - before_[layers.begin].*figure;
+}
+
+int64_t StageCosts::OfStage(int64_t WeightCost::*figure, LayerRange layers) const {
+  const bool has_head = layers.end == model_.LayerCount();
+  const bool has_embedding = layers.begin == 0 && !(tied_ && has_head);
+  return OfLayers(figure, layers) + (has_embedding ? embedding_.*figure : 0) + (has_head ? head_.*figure : 0);
+}
+
+}  // namespace caravan

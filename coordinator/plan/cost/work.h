@@ -1,0 +1,68 @@
+// The arithmetic that a worker's share of a model asks for, in the terms by which it is timed.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/inference/stage_spec.h"
+#include "kernels/cache.h"
+#include "kernels/format.h"
+
+namespace caravan {
+
+struct Model;
+struct SharedPieces;
+
+// What decides how fast the kernels multiply by a matrix.
+struct ProductShape {
+  const Format* format = nullptr;
+  Precision precision = Precision::kFast;
+  int rows = 0;
+  int cols = 0;
+
+  int64_t weights() const { return int64_t{rows} * cols; }
+  bool operator==(const ProductShape&) const = default;
+};
+
+// Matrices of one shape.
+struct Products {
+  ProductShape shape;
+  int count = 0;
+  int64_t bytes = 0;  // of all of them
+};
+
+struct LayerWork {
+  std::vector<Products> mixer;
+  std::vector<Products> feed_forward;  // without the routed experts, or a shared one that is in pieces
+  std::vector<Products> expert;        // any one routed expert
+  std::vector<Products> piece;         // any one piece
+  int attention_heads = 0;
+  CacheShape cache;
+  DeltaShape delta;
+  std::vector<int> exchanges;  // as ExchangesOf() gives them
+
+  // For one token and one position of the cache.
+  int64_t AttentionMultiplyAdds() const { return int64_t{attention_heads} * (cache.key_dim + cache.value_dim); }
+
+  // For one token: the state decays, is read twice and is added to.
+  int64_t DeltaMultiplyAdds() const { return int64_t{4} * delta.heads * delta.head_dim * delta.head_dim; }
+};
+
+struct ModelWork {
+  std::vector<LayerWork> layers;
+  std::vector<Products> head;
+  int hidden = 0;
+  int vocabulary = 0;
+
+  // Of each layer that has routed experts.
+  int experts = 0;
+  int used_experts = 0;
+  int first_held = 0;
+  int held_experts = 0;
+  const SharedPieces* pool = nullptr;  // in the model, if it has one
+};
+
+// `model` is the share that `share` gives.
+ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precision, KvType kv_type);
+
+}  // namespace caravan

@@ -1,0 +1,287 @@
+#include "coordinator/plan/plan.h"
+
+#include <algorithm>
+#include <numeric>
+#include <tuple>
+#include <utility>
+
+#include "base/ratio.h"
+#include "coordinator/plan/cost/prediction.h"
+#include "coordinator/plan/moves.h"
+#include "coordinator/plan/parts.h"
+#include "coordinator/plan/refusal.h"
+#include "coordinator/plan/sizing.h"
+
+namespace caravan {
+namespace {
+
+// Group sizes are compared by the time that they take for a prompt and an answer of this length.
+constexpr int kTypicalAnswer = 256;
+
+// Memory comes before speed: first the context, then the batching.
+auto Roominess(const std::optional<Plan>& plan) {
+  return plan ? std::tuple(plan->context, plan->max_sequences, plan->chunk_tokens) : std::tuple(0, 0, 0);
+}
+
+// Tries the layouts that a cluster file allows, on given devices.
+class Planner {
+ public:
+  Planner(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+          const LinkSpeed& network)
+      : stored_(stored), config_(config), resources_(resources), network_(network) {
+    for (size_t i = 0; i < resources.size(); ++i) workers_ += WorkerCount(config.nodes[i], resources[i]);
+  }
+
+  // Fails only on settings that contradict each other. No plan means that the model does not fit.
+  StatusOr<std::optional<Plan>> Run() const {
+    if (config_.workers_per_stage > workers_) {
+      return Invalid(
+          "workers_per_stage is {}, but the cluster has {} worker(s); raise `workers`, add nodes, or set "
+          "`device: cuda` for a group of GPUs",
+          config_.workers_per_stage.value_or(0), workers_);
+    }
+    StatusOr<Outcome> best = Try(GivenSize());
+    if (config_.workers_per_stage == kWeighLinks) {
+      for (const int size : OtherSizes()) {
+        StatusOr<Outcome> other = Try(size);
+        if (other.ok() && other->plan && (!best.ok() || other->Merit() > best->Merit())) best = std::move(other);
+      }
+    }
+    RETURN_IF_ERROR(best.status());
+    return std::move(best->plan);
+  }
+
+  // Takes the layout with the fewest stages, since that is nearest to the group size that was asked for, and then the
+  // one that moves least.
+  StatusOr<Plan> Change(const Plan& current) const {
+    const std::optional<int> size = config_.workers_per_stage == kWeighLinks && LargestGroup(current) > 1
+                                        ? std::optional(LargestGroup(current))
+                                        : GivenSize();
+    std::vector<Layout> layouts{LayOut(config_, resources_, size)};
+    if (size > 1) layouts.push_back(KeepGroups(layouts.front(), *size, config_, current));
+
+    ModelCosts costs(stored_, config_);
+    const auto demerit = [&](const Plan& plan) {
+      return std::pair(plan.StageCount(), MovedBytes(costs, current, plan));
+    };
+    std::optional<Plan> best;
+    for (const Layout& layout : layouts) {
+      StatusOr<std::optional<Plan>> plan = TryChange(costs, layout, current);
+      if (&layout == &layouts.front()) RETURN_IF_ERROR(plan.status());
+      if (plan.ok() && *plan && (!best || demerit(**plan) < demerit(*best))) best = *std::move(plan);
+    }
+    if (best) return *std::move(best);
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, layouts.front()));
+    return Refuse(cutters.back(), std::nullopt);
+  }
+
+  // For when Run() gave no plan.
+  Status Refusal() const {
+    ModelCosts costs(stored_, config_);
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, GivenSize())));
+    const bool worth_trying = config_.workers_per_stage != kWeighLinks && cutters.back().HasRoomForWeights();
+    return Refuse(cutters.back(), worth_trying ? FittingSize() : std::nullopt);
+  }
+
+ private:
+  struct Outcome {
+    std::optional<Plan> plan;
+    double seconds = 0;  // for a typical request, at assumed speeds
+
+    std::pair<int, double> Merit() const { return {plan ? plan->context : 0, -seconds}; }
+  };
+
+  std::optional<int> GivenSize() const {
+    return config_.workers_per_stage == kWeighLinks ? std::nullopt : config_.workers_per_stage;
+  }
+
+  // Those that give other groups than the given one does, and put no GPU in one.
+  std::vector<int> OtherSizes() const {
+    const auto stages = [&](std::optional<int> size) {
+      std::vector<int> sizes;
+      for (const SiteGroup& group : LayOut(config_, resources_, size)) sizes.push_back(group.size());
+      return sizes;
+    };
+    const auto groups_a_gpu = [&](int size) {
+      return std::ranges::any_of(LayOut(config_, resources_, size),
+                                 [](const SiteGroup& group) { return group.size() > 1 && group.HasGpu(); });
+    };
+    std::vector<int> others;
+    for (int size = 1; size <= std::min(workers_, kMostMembers); ++size) {
+      if (stages(size) != stages(GivenSize()) && !groups_a_gpu(size)) others.push_back(size);
+    }
+    return others;
+  }
+
+  std::optional<int> FittingSize() const {
+    for (const int size : OtherSizes()) {
+      if (const StatusOr<Outcome> other = Try(size); other.ok() && other->plan) return size;
+    }
+    return std::nullopt;
+  }
+
+  // One for each way of choosing the members' parts, of which the last is the fastest.
+  StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, Layout layout) const {
+    ASSIGN_OR_RETURN(const std::vector<Block> blocks, BlocksOf(layout, config_, stored_.LayerCount()));
+    // The choice changes how results round, so it follows a measurement only where the cluster file asks for that.
+    const LinkSpeed links = config_.workers_per_stage == kWeighLinks ? network_ : LinkSpeed();
+    for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, links);
+    std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
+    if (HasUnequalMembers(layout)) cutters.emplace_back(costs, PartsBySpeed(cutters.front()), blocks);
+    return cutters;
+  }
+
+  StatusOr<Outcome> Try(std::optional<int> group_size) const {
+    ModelCosts costs(stored_, config_);
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, group_size)));
+    Outcome outcome;
+    Layout layout;
+    for (const Cutter& cutter : cutters) {
+      std::optional<Plan> plan = SizePlan(cutter);
+      if (Roominess(plan) < Roominess(outcome.plan)) continue;
+      outcome.plan = std::move(plan);
+      layout = cutter.layout();
+    }
+    if (!outcome.plan) return outcome;
+    if (config_.workers_per_stage == kWeighLinks) {
+      const Prediction assumed = Predict(costs, layout, *outcome.plan, network_);
+      outcome.seconds = assumed.prompt_tokens / assumed.prefill + kTypicalAnswer / assumed.decode;
+    }
+    outcome.plan->prediction = PredictWithProbes(costs, std::move(layout), *outcome.plan);
+    return outcome;
+  }
+
+  // The groups keep their shares, and so their rounding, wherever that fits.
+  StatusOr<std::optional<Plan>> TryChange(ModelCosts& costs, const Layout& layout, const Plan& current) const {
+    ASSIGN_OR_RETURN(std::vector<Cutter> cutters, CuttersFor(costs, layout));
+    cutters.push_back(cutters.back().With(KeepShares(cutters.back().layout(), config_, current)));
+    for (; !cutters.empty(); cutters.pop_back()) {
+      std::optional<Plan> plan = ResizePlan(cutters.back(), current);
+      if (!plan) continue;
+      plan->prediction = PredictWithProbes(costs, cutters.back().layout(), *plan);
+      return plan;
+    }
+    return std::nullopt;
+  }
+
+  // None if a node could have been probed and was not: assumptions are for machines that cannot be.
+  std::optional<Prediction> PredictWithProbes(ModelCosts& costs, Layout layout, const Plan& plan) const {
+    bool probed = true;
+    for (SiteGroup& group : layout) {
+      for (Site& site : group.members) {
+        const NodeConfig& node = config_.nodes[site.node];
+        const NodeSpeed* speed = resources_[site.node].speed.get();
+        if (speed == nullptr && node.IsHere() && !node.bytes_per_second) return std::nullopt;
+        if (speed != nullptr) site.speed = speed->On(site.threads);
+        probed = probed && speed != nullptr && !site.gpu && site.expert_cache_bytes == 0;
+      }
+    }
+    Prediction prediction = Predict(costs, layout, plan, network_);
+    prediction.probed = probed;
+    return prediction;
+  }
+
+  const Model& stored_;
+  const ClusterConfig& config_;
+  std::span<const NodeResources> resources_;
+  LinkSpeed network_;
+  int workers_ = 0;
+};
+
+// Leaves out the GPUs that no worker is to use.
+std::vector<NodeResources> Usable(const Model& stored, const ClusterConfig& config,
+                                  std::span<const NodeResources> resources, bool optional_gpus) {
+  CARAVAN_CHECK(resources.size() == config.nodes.size());
+  std::vector<NodeResources> usable(resources.begin(), resources.end());
+  for (size_t i = 0; i < usable.size(); ++i) {
+    const NodeConfig& node = config.nodes[i];
+    // No GPU has been proven as a member of a group, so that takes asking for both.
+    if ((!optional_gpus || config.workers_per_stage > 1) && !node.NeedsGpu()) usable[i].gpus.clear();
+    if (!node.workers && node.gpus.empty() && std::ssize(usable[i].gpus) > stored.LayerCount())
+      usable[i].gpus.resize(stored.LayerCount());
+  }
+  return usable;
+}
+
+// NCCL takes no two ranks of a communicator on one GPU.
+Status CheckNcclNeighbours(const Plan& plan) {
+  for (const PlannedWorker& worker : plan.workers) {
+    for (const PlannedWorker& other : std::span(plan.workers.data(), &worker)) {
+      if (worker.spec.nccl && other.spec.nccl && worker.stage - other.stage <= 1 && worker.node == other.node &&
+          worker.spec.gpu.index == other.spec.gpu.index) {
+        return Invalid(
+            "workers {} and {} share GPU {}, which NCCL does not allow; lower `workers` or use `gpu_link: grpc`",
+            other.name, worker.name, worker.spec.gpu.index);
+      }
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+std::string WorkerName(const std::string& node, int index) { return fmt::format("{}-{}", node, index); }
+
+double FractionOf(const GroupShare& share) {
+  return Ratio(share.parts[share.member], std::reduce(share.parts.begin(), share.parts.end()));
+}
+
+int WorkerCount(const NodeConfig& node, const NodeResources& resources) {
+  const size_t automatic = resources.gpus.empty() ? resources.numa.size() : resources.gpus.size();
+  return node.workers.value_or(std::max(1, static_cast<int>(automatic)));
+}
+
+const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker) {
+  return *std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
+}
+
+StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+                        const LinkSpeed& network) {
+  if (config.context > stored.context) {
+    return Invalid("context is {}, but this model was made for at most {} tokens; lower it or leave it out",
+                   config.context.value_or(0), stored.context);
+  }
+  const std::vector<NodeResources> usable = Usable(stored, config, resources, /*optional_gpus=*/true);
+  const std::vector<NodeResources> fewer_gpus = Usable(stored, config, resources, /*optional_gpus=*/false);
+  const auto gpu_count = [](const NodeResources& node) { return node.gpus.size(); };
+  const bool has_optional_gpus = !std::ranges::equal(usable, fewer_gpus, {}, gpu_count, gpu_count);
+
+  const Planner planner(stored, config, usable, network);
+  ASSIGN_OR_RETURN(std::optional<Plan> plan, planner.Run());
+  if (has_optional_gpus &&
+      (!plan || plan->context < std::min(kAmpleContext, config.context.value_or(stored.context)))) {
+    const Planner on_cpus(stored, config, fewer_gpus, network);
+    const StatusOr<std::optional<Plan>> other = on_cpus.Run();
+    if (other.ok() && !*other && !plan) return on_cpus.Refusal();
+    if (other.ok() && *other && (!plan || (*other)->context > plan->context)) plan = *other;
+  }
+  if (!plan) return planner.Refusal();
+  RETURN_IF_ERROR(CheckExpertCaches(config, *plan));
+  if (config.gpu_link == GpuLink::kNccl &&
+      std::ranges::none_of(plan->workers, &StageSpec::nccl, &PlannedWorker::spec)) {
+    return Invalid(
+        "`gpu_link: nccl` needs GPU workers, and the plan has none; set `device: cuda` or leave the key out");
+  }
+  RETURN_IF_ERROR(CheckNcclNeighbours(*plan));
+  return *std::move(plan);
+}
+
+StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+                      const Plan& current, const LinkSpeed& network) {
+  ClusterConfig pinned = config;
+  pinned.context = current.context;
+  pinned.chunk_tokens = current.chunk_tokens;
+  pinned.max_sequences = current.max_sequences;
+  const auto took_optional_gpu = [&](const PlannedWorker& worker) {
+    const auto node = std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
+    return worker.spec.device != DeviceKind::kCpu && (node == config.nodes.end() || !node->NeedsGpu());
+  };
+  const std::vector<NodeResources> usable =
+      Usable(stored, pinned, resources, std::ranges::any_of(current.workers, took_optional_gpu));
+  ASSIGN_OR_RETURN(Plan plan, Planner(stored, pinned, usable, network).Change(current));
+  RETURN_IF_ERROR(CheckExpertCaches(config, plan));
+  RETURN_IF_ERROR(CheckNcclNeighbours(plan));
+  return plan;
+}
+
+}  // namespace caravan

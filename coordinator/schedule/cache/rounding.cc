@@ -1,0 +1,35 @@
+#include "coordinator/schedule/cache/rounding.h"
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+
+#include <array>
+#include <map>
+
+#include "base/status.h"
+
+namespace caravan {
+
+uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<int>& routed_layers) {
+  std::map<int, std::string> layers;
+  for (const auto& [spec, processor] : workers) {
+    const GroupShare& share = spec.share;
+    const std::string worker =
+        fmt::format("{} {} {} {} {} {} {} {};", processor, fmt::join(share.parts, ":"), share.divide_all,
+                    share.even_out, static_cast<int>(spec.kv_type), static_cast<int>(spec.precision), spec.dense_type,
+                    static_cast<int>(spec.device));
+    for (int layer = spec.layers.begin, routed = 0; layer < spec.layers.end; ++layer) {
+      layers[layer] += worker;
+      if (spec.device == DeviceKind::kCuda && routed_layers.contains(layer) && ++routed > spec.gpu.expert_layers)
+        layers[layer] += "experts in RAM;";
+    }
+  }
+  std::string text;
+  for (const auto& [layer, members] : layers) text += members + '\n';
+  std::array<uint64_t, 4> digest{};
+  CARAVAN_CHECK(EVP_Digest(text.data(), text.size(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
+                           EVP_sha256(), nullptr) == 1);
+  return digest.front();
+}
+
+}  // namespace caravan

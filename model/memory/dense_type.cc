@@ -1,0 +1,45 @@
+#include "model/memory/dense_type.h"
+
+#include <set>
+
+#include "base/status.h"
+#include "model/weights.h"
+
+namespace caravan {
+
+bool Shrinks(const Weight& weight, const Format& format) {
+  if (weight.empty() || weight.cols % format.block_values != 0) return false;
+  if (weight.stored_cols % format.block_values != 0) return false;  // or only some members would convert theirs
+  return format.RowBytes(weight.cols) < weight.format->RowBytes(weight.cols);
+}
+
+std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layers, const Format& format) {
+  std::set<const Weight*> exempt;
+  if (HasTiedHead(model)) exempt.insert(&model.head);
+  for (const Layer& layer : model.layers) {
+    const auto* latent = std::get_if<LatentAttention>(&layer.mixer);
+    if (latent == nullptr || latent->key_up_transposed) continue;
+    for (const Weight& head : latent->key_up) exempt.insert(&head);
+  }
+  std::vector<const Weight*> weights;
+  ForEachWeight(model, layers, [&](const Weight& weight, WeightRole role) {
+    if (role == WeightRole::kMatrix && Shrinks(weight, format) && !exempt.contains(&weight)) weights.push_back(&weight);
+  });
+  return weights;
+}
+
+Model WithDenseType(Model model, std::string_view dense_type) {
+  if (dense_type.empty()) return model;
+  const Format* format = FindFormat(dense_type);
+  CARAVAN_CHECK(format != nullptr);
+  for (const Weight* found : WeightsToConvert(model, {0, model.LayerCount()}, *format)) {
+    auto& weight = const_cast<Weight&>(*found);  // it is part of our copy
+    weight.format = format;
+    weight.values.bytes = weight.rows * format->RowBytes(weight.cols);
+    weight.scales = {};
+    weight.scale_row = 0;
+  }
+  return model;
+}
+
+}  // namespace caravan

@@ -1,0 +1,55 @@
+// A worker's view of its weights: the checkpoint's own bytes, used where they are mapped.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/files/mapped_file.h"
+#include "base/progress.h"
+#include "base/status.h"
+#include "kernels/format.h"
+#include "model/checkpoint.h"
+
+namespace caravan {
+
+// The bytes of `weights` in each of a checkpoint's `files`. A slice of columns takes its whole rows.
+std::vector<RangeSet> RangesOf(std::span<const Weight* const> weights, size_t files);
+
+// Fails if a file with one of `ranges` is absent, has not had them downloaded, or no longer has the size that it had
+// when its header was read.
+Status CheckPresent(const Checkpoint& checkpoint, std::span<const RangeSet> ranges);
+
+// Thread-safe. Does not refer to the Checkpoint after Map. Moving it leaves every Matrix valid.
+class MappedWeights {
+ public:
+  // Maps the files that hold `weights`, and reads nothing. Fails as CheckPresent does.
+  static StatusOr<MappedWeights> Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights);
+
+  // `weight` is in a mapped file, and is no slice of columns. The Matrix lasts as long as this object.
+  Matrix View(const Weight& weight) const;
+
+  // Reads `weights` into memory and into this process's page tables, so that using them does not fault. Pages that were
+  // in the page cache already are moved to `numa_node`, where the system allows it.
+  Status MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress = {},
+                      std::optional<int> numa_node = {}) const;
+
+  // Starts reading a weight, and does not wait.
+  void Prefetch(const Weight& weight) const;
+
+  // What to lock so that `weights` stay in memory: whole huge pages, in few enough regions for the kernel.
+  std::vector<std::span<const std::byte>> RegionsOf(std::span<const Weight* const> weights) const;
+
+  // Gives back the memory of what was copied elsewhere, except for the pages that it shares with its neighbours.
+  // Using it again is correct, and reads it again.
+  void Release(const Extent& extent) const;
+  void Release(std::span<const Weight* const> weights) const;
+
+ private:
+  MappedWeights() = default;
+
+  std::vector<MappedFile> files_;  // by Extent::file; empty where not needed
+  bool partial_ = false;           // whether more of a file may yet be downloaded
+};
+
+}  // namespace caravan

@@ -1,0 +1,31 @@
+// How gRPC is set up at the two ends of a connection: its limits, its keep-alive and its TLS.
+#pragma once
+
+#include <grpcpp/channel.h>
+#include <grpcpp/server_builder.h>
+
+#include <memory>
+
+#include "base/net/address.h"
+#include "base/net/socket.h"
+#include "proto/security/credentials.h"
+
+namespace caravan {
+
+// `peer` is numeric.
+std::shared_ptr<grpc::Channel> ChannelTo(const Address& peer, const TlsIdentity& identity);
+
+// Gives a server the sockets that something else has accepted for it.
+class Intake {
+ public:
+  // For the server that `builder` is yet to build, whose sockets are accepted at `bound`.
+  Intake(grpc::ServerBuilder& builder, const Address& bound, const TlsIdentity& identity);
+
+  // gRPC takes the socket as it is, so it must already be non-blocking and have TCP_NODELAY.
+  void Hand(Descriptor socket, bool tls);
+
+ private:
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> plain_, tls_;
+};
+
+}  // namespace caravan
