@@ -1,4 +1,4 @@
-// Operators, methods, filters and tests.
+// Jinja's operators, methods, filters and tests.
 #pragma once
 
 #include <string_view>
@@ -13,7 +13,7 @@ bool Less(const Value& left, const Value& right);
 Value GetAttribute(const Value& subject, std::string_view name);  // `name` must outlive the result
 Value GetItem(const Value& subject, const Value& key);
 Value GetSlice(const Value& subject, const Value& start, const Value& stop, const Value& step);
-Value ParseNumber(std::string_view text);  // undefined if it is none
+Value ParseNumber(std::string_view text);  // undefined if the text is not a number
 List Range(int64_t start, int64_t stop, int64_t step);
 
 // methods.cc

@@ -15,7 +15,7 @@ void Spend(size_t steps) {
   steps_left -= steps;
 }
 
-Nesting::Nesting(int& depth, int limit) : depth_(depth) {
+DepthGuard::DepthGuard(int& depth, int limit) : depth_(depth) {
   if (depth_ == limit) Fail("nested more than {} deep", limit);
   ++depth_;
 }

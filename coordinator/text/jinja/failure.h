@@ -1,4 +1,4 @@
-// How the interpreter gives up. A Failure unwinds to Template, which makes a Status of it.
+// The engine's errors and limits. A Failure is thrown inside the engine, and Template turns it into a Status.
 #pragma once
 
 #include <fmt/core.h>
@@ -18,19 +18,19 @@ template <class... Args>
   throw Failure(fmt::format(format, std::forward<Args>(args)...));
 }
 
-// Each thread has a budget for one parse or one run, and spending more fails. A step is about the work of evaluating
-// one name, which is also that of copying a few dozen bytes.
+// Each thread has a budget of steps for its current parse or render, and Spend fails once that is used up. A step is
+// roughly the work of evaluating one name, or of copying a few dozen bytes.
 void ResetBudget(size_t steps);
 void Spend(size_t steps);
 inline void SpendOnBytes(size_t bytes) { Spend(1 + bytes / 64); }
 
-// One level of a recursion, for as long as it lives.
-class Nesting {
+// Counts one level of recursion in `depth` for as long as it lives, and fails if that would exceed `limit`.
+class DepthGuard {
  public:
-  Nesting(int& depth, int limit);
-  Nesting(const Nesting&) = delete;
-  Nesting& operator=(const Nesting&) = delete;
-  ~Nesting() { --depth_; }
+  DepthGuard(int& depth, int limit);
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
+  ~DepthGuard() { --depth_; }
 
  private:
   int& depth_;

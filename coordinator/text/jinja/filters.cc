@@ -9,14 +9,14 @@
 namespace caravan::jinja {
 namespace {
 
-Value CallOnText(std::string_view method, const Value& subject, const Arguments& arguments = {}) {
-  return FindMethod(Kind::kText, method)(subject.is(Kind::kText) ? subject : Value(ToText(subject)), arguments);
+Value CallStringMethod(std::string_view method, const Value& subject, const Arguments& arguments = {}) {
+  return FindMethod(Kind::kString, method)(subject.is(Kind::kString) ? subject : Value(ToText(subject)), arguments);
 }
 
-// Follows a path such as "function.name" or "0". An absent path leads to the element itself.
-Value Follow(Value element, const Value& path) {
-  if (path.absent()) return element;
-  const Value parts = CallOnText("split", path, {{Value::Literal(".")}});
+// Looks up a path such as "function.name" or "0" in `element`. Without a path, the result is the element itself.
+Value GetPath(Value element, const Value& path) {
+  if (path.is_nullish()) return element;
+  const Value parts = CallStringMethod("split", path, {{Value::Trusted(".")}});
   for (const Value& part : parts.list()) {
     const Value index = ParseNumber(part.str());
     element = GetItem(element, index.is(Kind::kInt) ? index : part);
@@ -24,49 +24,49 @@ Value Follow(Value element, const Value& path) {
   return element;
 }
 
-Value Or(const Value& value, const Value& fallback) { return value.defined() ? value : fallback; }
+Value OrElse(const Value& value, const Value& fallback) { return value.defined() ? value : fallback; }
 
 Value Default(const Value& subject, const Arguments& arguments) {
   const bool keep = arguments.Get(1, "boolean").Truthy() ? subject.Truthy() : subject.defined();
-  return keep ? subject : Or(arguments.Get(0, "default_value"), Value::Literal(""));
+  return keep ? subject : OrElse(arguments.Get(0, "default_value"), Value::Trusted(""));
 }
 
 Value Length(const Value& subject, const Arguments& /*arguments*/) {
   if (subject.is(Kind::kList)) return Value::Size(subject.list().size());
-  if (!subject.is(Kind::kText)) return Value::Size(Elements(subject).size());
+  if (!subject.is(Kind::kString)) return Value::Size(Elements(subject).size());
   SpendOnBytes(subject.str().size());
   return Value::Size(CountCharacters(subject.str()));
 }
 
 Value ToNumber(const Value& subject, const Arguments& arguments, bool integer) {
-  Value number = subject.is(Kind::kText) ? ParseNumber(CallOnText("strip", subject).str()) : subject;
+  Value number = subject.is(Kind::kString) ? ParseNumber(CallStringMethod("strip", subject).str()) : subject;
   if (!number.is_number() || (integer && !(std::abs(number.number()) < 0x1p63))) {
-    return Or(arguments.Get(0, "default"), integer ? Value::Int(0) : Value::Float(0));
+    return OrElse(arguments.Get(0, "default"), integer ? Value::Int(0) : Value::Float(0));
   }
   if (!integer) return Value::Float(number.number());
   return Value::Int(number.is_integral() ? number.integer() : static_cast<int64_t>(number.number()));
 }
 
-Value End(const Value& subject, int64_t index) {
-  return GetItem(subject.is(Kind::kList) || subject.is(Kind::kText) ? subject : Value(Elements(subject)),
+Value ElementAt(const Value& subject, int64_t index) {
+  return GetItem(subject.is(Kind::kList) || subject.is(Kind::kString) ? subject : Value(Elements(subject)),
                  Value::Int(index));
 }
 
 Value Reverse(const Value& subject, const Arguments& /*arguments*/) {
-  return GetSlice(subject.is(Kind::kText) ? subject : Value(Elements(subject)), {}, {}, Value::Int(-1));
+  return GetSlice(subject.is(Kind::kString) ? subject : Value(Elements(subject)), {}, {}, Value::Int(-1));
 }
 
 Value JoinElements(const Value& subject, const Arguments& arguments) {
   List elements = Elements(subject);
-  for (Value& element : elements) element = Follow(element, arguments.Get(1, "attribute"));
+  for (Value& element : elements) element = GetPath(element, arguments.Get(1, "attribute"));
   return Join(elements, ToText(arguments.Get(0, "d")));
 }
 
 Value Indent(const Value& subject, const Arguments& arguments) {
-  const Value width = Or(arguments.Get(0, "width"), Value::Int(4));
-  const Value margin = width.is(Kind::kText) ? width : ApplyOperator("*", Value::Literal(" "), width);
-  const Value newline = Value::Literal("\n");
-  List lines = CallOnText("splitlines", ApplyOperator("+", subject, newline)).list();
+  const Value width = OrElse(arguments.Get(0, "width"), Value::Int(4));
+  const Value margin = width.is(Kind::kString) ? width : ApplyOperator("*", Value::Trusted(" "), width);
+  const Value newline = Value::Trusted("\n");
+  List lines = CallStringMethod("splitlines", ApplyOperator("+", subject, newline)).list();
   for (size_t i = 0; i < lines.size(); ++i) {
     const bool indented =
         i == 0 ? arguments.Get(1, "first").Truthy() : lines[i].Truthy() || arguments.Get(2, "blank").Truthy();
@@ -81,7 +81,7 @@ Value Select(const Value& subject, const Arguments& arguments, bool by_attribute
   const Arguments test_arguments = test.After(1);
   List selected;
   for (const Value& element : subject.Truthy() ? Elements(subject) : List()) {
-    const Value tested = Follow(element, path);
+    const Value tested = GetPath(element, path);
     const bool passes =
         test.positional.empty() ? tested.Truthy() : ApplyTest(test.positional[0].str(), tested, test_arguments);
     if (passes == wanted) selected.push_back(element);
@@ -90,21 +90,22 @@ Value Select(const Value& subject, const Arguments& arguments, bool by_attribute
 }
 
 Value Map(const Value& subject, const Arguments& arguments) {
-  // The filter that it applies may be `map` again, and a string's elements are strings.
+  // `map` can apply `map` again, and a string's elements are strings, so the depth of the value does not bound this
+  // recursion.
   thread_local int depth = 0;
-  const Nesting nesting(depth, 16);
+  const DepthGuard guard(depth, 16);
   List elements = subject.Truthy() ? Elements(subject) : List();
   for (Value& element : elements) {
     element = arguments.positional.empty()
-                  ? Or(Follow(element, arguments.Keyword("attribute")), arguments.Keyword("default"))
+                  ? OrElse(GetPath(element, arguments.Keyword("attribute")), arguments.Keyword("default"))
                   : ApplyFilter(arguments.positional[0].str(), element, arguments.After(1));
   }
   return Value(std::move(elements));
 }
 
 Value SortKey(const Value& element, const Value& path, const Value& case_sensitive) {
-  const Value key = Follow(element, path);
-  return key.is(Kind::kText) && !case_sensitive.Truthy() ? CallOnText("lower", key) : key;
+  const Value key = GetPath(element, path);
+  return key.is(Kind::kString) && !case_sensitive.Truthy() ? CallStringMethod("lower", key) : key;
 }
 
 List Sorted(const List& elements, const Value& path, const Value& case_sensitive, bool reverse) {
@@ -122,13 +123,13 @@ Value Sort(const Value& subject, const Arguments& arguments) {
 }
 
 Value SortDict(const Value& subject, const Arguments& arguments) {
-  const Value column = Value::Int(arguments.Get(1, "by") == Value::Literal("value") ? 1 : 0);
+  const Value column = Value::Int(arguments.Get(1, "by") == Value::Trusted("value") ? 1 : 0);
   return Value(
       Sorted(Items(subject.dict()), column, arguments.Get(0, "case_sensitive"), arguments.Get(2, "reverse").Truthy()));
 }
 
-Value Extreme(const Value& subject, const Arguments& arguments, bool largest) {
-  return End(
+Value MinOrMax(const Value& subject, const Arguments& arguments, bool largest) {
+  return ElementAt(
       Value(Sorted(Elements(subject), arguments.Get(1, "attribute"), arguments.Get(0, "case_sensitive"), largest)), 0);
 }
 
@@ -141,43 +142,43 @@ Value Unique(const Value& subject, const Arguments& arguments) {
   return FindMethod(Kind::kDict, "values")(Value(std::move(seen)), {});
 }
 
-Value Text(const Value& subject, const Arguments& /*arguments*/) { return Value(ToText(subject)); }
+Value ToString(const Value& subject, const Arguments& /*arguments*/) { return Value(ToText(subject)); }
 
 constexpr std::pair<std::string_view, Method> kFilters[] = {
     {"abs",
      [](const Value& s, const Arguments&) { return ApplyOperator(s.number() < 0 ? "-" : "+", Value::Int(0), s); }},
-    {"capitalize", [](const Value& s, const Arguments&) { return CallOnText("capitalize", s); }},
+    {"capitalize", [](const Value& s, const Arguments&) { return CallStringMethod("capitalize", s); }},
     {"count", Length},
     {"d", Default},
     {"default", Default},
     {"dictsort", SortDict},
-    {"first", [](const Value& s, const Arguments&) { return End(s, 0); }},
+    {"first", [](const Value& s, const Arguments&) { return ElementAt(s, 0); }},
     {"float", [](const Value& s, const Arguments& a) { return ToNumber(s, a, false); }},
     {"indent", Indent},
     {"int", [](const Value& s, const Arguments& a) { return ToNumber(s, a, true); }},
     {"items", [](const Value& s, const Arguments&) { return Value(s.defined() ? Items(s.dict()) : List()); }},
     {"join", JoinElements},
-    {"last", [](const Value& s, const Arguments&) { return End(s, -1); }},
+    {"last", [](const Value& s, const Arguments&) { return ElementAt(s, -1); }},
     {"length", Length},
     {"list", [](const Value& s, const Arguments&) { return Value(Elements(s)); }},
-    {"lower", [](const Value& s, const Arguments&) { return CallOnText("lower", s); }},
+    {"lower", [](const Value& s, const Arguments&) { return CallStringMethod("lower", s); }},
     {"map", Map},
-    {"max", [](const Value& s, const Arguments& a) { return Extreme(s, a, true); }},
-    {"min", [](const Value& s, const Arguments& a) { return Extreme(s, a, false); }},
+    {"max", [](const Value& s, const Arguments& a) { return MinOrMax(s, a, true); }},
+    {"min", [](const Value& s, const Arguments& a) { return MinOrMax(s, a, false); }},
     {"reject", [](const Value& s, const Arguments& a) { return Select(s, a, false, false); }},
     {"rejectattr", [](const Value& s, const Arguments& a) { return Select(s, a, true, false); }},
-    {"replace", [](const Value& s, const Arguments& a) { return CallOnText("replace", s, a); }},
+    {"replace", [](const Value& s, const Arguments& a) { return CallStringMethod("replace", s, a); }},
     {"reverse", Reverse},
-    {"safe", Text},
+    {"safe", ToString},
     {"select", [](const Value& s, const Arguments& a) { return Select(s, a, false, true); }},
     {"selectattr", [](const Value& s, const Arguments& a) { return Select(s, a, true, true); }},
     {"sort", Sort},
-    {"string", Text},
-    {"title", [](const Value& s, const Arguments&) { return CallOnText("title", s); }},
+    {"string", ToString},
+    {"title", [](const Value& s, const Arguments&) { return CallStringMethod("title", s); }},
     {"tojson", ToJsonFilter},
-    {"trim", [](const Value& s, const Arguments& a) { return CallOnText("strip", s, a); }},
+    {"trim", [](const Value& s, const Arguments& a) { return CallStringMethod("strip", s, a); }},
     {"unique", Unique},
-    {"upper", [](const Value& s, const Arguments&) { return CallOnText("upper", s); }},
+    {"upper", [](const Value& s, const Arguments&) { return CallStringMethod("upper", s); }},
 };
 
 }  // namespace

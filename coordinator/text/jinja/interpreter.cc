@@ -10,11 +10,9 @@
 namespace caravan::jinja {
 namespace {
 
-using Form = Expression::Kind;
-
 constexpr int kMaxRunDepth = 1000;
 
-// The template, a macro's call and each pass of a loop have a scope of their own.
+// The template, each call of a macro and each iteration of a loop have a scope of their own.
 struct Scope {
   std::shared_ptr<Scope> outer;
   std::vector<std::pair<std::string_view, Value>> variables;
@@ -36,7 +34,7 @@ struct Scope {
 
 using ScopePtr = std::shared_ptr<Scope>;
 
-ScopePtr Inside(const ScopePtr& outer) { return std::make_shared<Scope>(Scope{outer}); }
+ScopePtr NewScope(const ScopePtr& outer) { return std::make_shared<Scope>(Scope{outer}); }
 
 Value MakeRange(const Arguments& arguments) {
   const List& bounds = arguments.positional;
@@ -50,11 +48,11 @@ Dict MakeDict(const Arguments& arguments) {
   for (const Value& pair : source.is(Kind::kDict) ? Items(source.dict()) : Elements(source)) {
     Assign(dict, GetItem(pair, Value::Int(0)), GetItem(pair, Value::Int(1)));
   }
-  for (const auto& [name, value] : arguments.keywords) Assign(dict, Value::Literal(std::string(name)), value);
+  for (const auto& [name, value] : arguments.keywords) Assign(dict, Value::Trusted(std::string(name)), value);
   return dict;
 }
 
-Value FormatNow(const Arguments& arguments) {
+Value StrftimeNow(const Arguments& arguments) {
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   localtime_r(&now, &local);
@@ -63,6 +61,7 @@ Value FormatNow(const Arguments& arguments) {
   return Value(MarkedText::Plain(RepairUtf8({text.data(), size})));
 }
 
+// Returns the value of `loop` in the iteration over `elements[index]`.
 Value LoopState(const List& elements, size_t index) {
   const size_t left = elements.size() - index;
   static const List names = [] {
@@ -95,10 +94,10 @@ class Interpreter {
   int line() const { return line_; }
 
   MarkedText Run(const Program& program, const Dict& globals) {
-    const ScopePtr scope = Inside(nullptr);
+    const ScopePtr scope = NewScope(nullptr);
     const auto define = [&](std::string_view name, Function function) { scope->Set(name, Value(std::move(function))); };
     define("range", MakeRange);
-    define("strftime_now", FormatNow);
+    define("strftime_now", StrftimeNow);
     define("dict", [](const Arguments& arguments) { return Value(MakeDict(arguments)); });
     define("namespace", [this](const Arguments& arguments) {
       return Value::Namespace(&namespaces_.emplace_back(MakeDict(arguments)));
@@ -110,7 +109,7 @@ class Interpreter {
   }
 
  private:
-  enum class Flow { kOn, kBreak, kContinue };
+  enum class Flow { kNext, kBreak, kContinue };
 
   MarkedText Capture(const Body& body, const ScopePtr& scope) {
     MarkedText out;
@@ -119,72 +118,72 @@ class Interpreter {
   }
 
   Flow Execute(const Body& body, const ScopePtr& scope, MarkedText& out) {
-    const Nesting nesting(depth_, kMaxRunDepth);
+    const DepthGuard guard(depth_, kMaxRunDepth);
     for (const Statement* statement : body) {
       line_ = statement->line;
-      if (const Flow flow = Execute(*statement, scope, out); flow != Flow::kOn) return flow;
+      if (const Flow flow = Execute(*statement, scope, out); flow != Flow::kNext) return flow;
     }
-    return Flow::kOn;
+    return Flow::kNext;
   }
 
   Flow Execute(const Statement& statement, const ScopePtr& scope, MarkedText& out) {
     switch (statement.kind) {
-      case Statement::Kind::kPrint:
+      case Statement::kPrint:
         Print(Evaluate(*statement.value, scope), out);
         break;
-      case Statement::Kind::kIf:
+      case Statement::kIf:
         return Execute(Evaluate(*statement.value, scope).Truthy() ? statement.body : statement.otherwise, scope, out);
-      case Statement::Kind::kFor:
+      case Statement::kFor:
         return Loop(statement, scope, out);
-      case Statement::Kind::kSet:
+      case Statement::kSet:
         Bind(*statement.target, Evaluate(*statement.value, scope), scope);
         break;
-      case Statement::Kind::kMacro:
+      case Statement::kMacro:
         Bind(*statement.target, Macro(statement, scope), scope);
         break;
-      case Statement::Kind::kBreak:
+      case Statement::kBreak:
         return Flow::kBreak;
-      case Statement::Kind::kContinue:
+      case Statement::kContinue:
         return Flow::kContinue;
     }
-    return Flow::kOn;
+    return Flow::kNext;
   }
 
   Flow Loop(const Statement& loop, const ScopePtr& scope, MarkedText& out) {
-    const auto pass_for = [&](const Value& element) {
-      ScopePtr pass = Inside(scope);
-      Bind(*loop.target, element, pass);
-      return pass;
+    const auto scope_for = [&](const Value& element) {
+      ScopePtr iteration = NewScope(scope);
+      Bind(*loop.target, element, iteration);
+      return iteration;
     };
     List elements = Elements(Evaluate(*loop.value, scope));
     if (loop.condition != nullptr) {
       std::erase_if(elements,
-                    [&](const Value& element) { return !Evaluate(*loop.condition, pass_for(element)).Truthy(); });
+                    [&](const Value& element) { return !Evaluate(*loop.condition, scope_for(element)).Truthy(); });
     }
-    if (elements.empty()) return Execute(loop.otherwise, Inside(scope), out);
+    if (elements.empty()) return Execute(loop.otherwise, NewScope(scope), out);
     for (size_t i = 0; i < elements.size(); ++i) {
-      const ScopePtr pass = pass_for(elements[i]);
-      pass->Set("loop", LoopState(elements, i));
-      if (Execute(loop.body, pass, out) == Flow::kBreak) break;
+      const ScopePtr iteration = scope_for(elements[i]);
+      iteration->Set("loop", LoopState(elements, i));
+      if (Execute(loop.body, iteration, out) == Flow::kBreak) break;
     }
-    return Flow::kOn;
+    return Flow::kNext;
   }
 
   void Bind(const Expression& target, const Value& value, const ScopePtr& scope) {
-    if (target.kind == Form::kName) return scope->Set(target.name, value);
-    if (target.kind == Form::kAttribute) {
-      return Assign(Evaluate(*target.operands[0], scope).members(), Value::Literal(target.name), value);
+    if (target.kind == Expression::kName) return scope->Set(target.name, value);
+    if (target.kind == Expression::kAttribute) {
+      return Assign(Evaluate(*target.operands[0], scope).members(), Value::Trusted(target.name), value);
     }
-    if (target.kind != Form::kTuple) Fail("only names can be assigned to");
+    if (target.kind != Expression::kTuple) Fail("only names can be assigned to");
     const List parts = Elements(value);
     if (parts.size() != target.operands.size()) Fail("{} values for {} names", parts.size(), target.operands.size());
     for (size_t i = 0; i < parts.size(); ++i) Bind(*target.operands[i], parts[i], scope);
   }
 
-  // The scope holds the macro, so the macro must not own the scope.
+  // The scope owns the macro, so the macro refers to it weakly, to avoid a cycle.
   Value Macro(const Statement& macro, const ScopePtr& scope) {
-    return Value(Function([this, &macro, home = std::weak_ptr(scope)](const Arguments& arguments) {
-      const ScopePtr call = Inside(home.lock());
+    return Value(Function([this, &macro, defined_in = std::weak_ptr(scope)](const Arguments& arguments) {
+      const ScopePtr call = NewScope(defined_in.lock());
       if (!call->outer) Fail("the macro '{}' is called outside its scope", macro.target->name);
       for (size_t i = 0; i < macro.parameters.size(); ++i) {
         const auto& [name, fallback] = macro.parameters[i];
@@ -206,56 +205,56 @@ class Interpreter {
   }
 
   Value Evaluate(const Expression& expression, const ScopePtr& scope) {
-    const Nesting nesting(depth_, kMaxRunDepth);
+    const DepthGuard guard(depth_, kMaxRunDepth);
     Spend(1);
     const auto operand = [&](size_t index) { return Evaluate(*expression.operands[index], scope); };
     switch (expression.kind) {
-      case Form::kLiteral:
+      case Expression::kLiteral:
         return expression.value;
-      case Form::kName:
+      case Expression::kName:
         return scope->Get(expression.name);
-      case Form::kList:
-      case Form::kTuple:
-        return Value(EvaluateOperands(expression, 0, scope), expression.kind == Form::kTuple);
-      case Form::kDict: {
+      case Expression::kList:
+      case Expression::kTuple:
+        return Value(EvaluateOperands(expression, 0, scope), expression.kind == Expression::kTuple);
+      case Expression::kDict: {
         Dict dict;
         for (size_t i = 0; i < expression.operands.size(); i += 2) Assign(dict, operand(i), operand(i + 1));
         return Value(std::move(dict));
       }
-      case Form::kAnd:
-      case Form::kOr: {
+      case Expression::kAnd:
+      case Expression::kOr: {
         const Value left = operand(0);
-        return left.Truthy() == (expression.kind == Form::kOr) ? left : operand(1);
+        return left.Truthy() == (expression.kind == Expression::kOr) ? left : operand(1);
       }
-      case Form::kConditional:
+      case Expression::kConditional:
         return operand(operand(1).Truthy() ? 0 : 2);
-      case Form::kCapture:
-        return Value(Capture(expression.body, Inside(scope)));
+      case Expression::kCapture:
+        return Value(Capture(expression.body, NewScope(scope)));
       default:
         return Apply(expression, operand(0), scope);
     }
   }
 
-  // The forms that evaluate all their operands, the first of which is `subject`.
+  // Evaluates an expression that does not short-circuit. `subject` is the value of its first operand.
   Value Apply(const Expression& expression, const Value& subject, const ScopePtr& scope) {
     Arguments arguments{EvaluateOperands(expression, 1, scope)};
     for (const auto& [name, value] : expression.keywords)
       arguments.keywords.emplace_back(name, Evaluate(*value, scope));
     const List& others = arguments.positional;
     switch (expression.kind) {
-      case Form::kAttribute:
+      case Expression::kAttribute:
         return GetAttribute(subject, expression.name);
-      case Form::kItem:
+      case Expression::kItem:
         return GetItem(subject, others[0]);
-      case Form::kSlice:
+      case Expression::kSlice:
         return GetSlice(subject, others[0], others[1], others[2]);
-      case Form::kCall:
+      case Expression::kCall:
         return subject.function()(arguments);
-      case Form::kFilter:
+      case Expression::kFilter:
         return ApplyFilter(expression.name, subject, arguments);
-      case Form::kTest:
+      case Expression::kTest:
         return Value::Bool(ApplyTest(expression.name, subject, arguments));
-      case Form::kNot:
+      case Expression::kNot:
         return Value::Bool(!subject.Truthy());
       default:
         return ApplyOperator(expression.name, subject, others[0]);

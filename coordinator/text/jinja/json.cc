@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kMaxIndent = 64;
 
 Json ToJson(const Value& value) {
-  SpendOnBytes(value.is(Kind::kText) ? value.str().size() : sizeof(Json) * 8);
+  SpendOnBytes(value.is(Kind::kString) ? value.str().size() : sizeof(Json) * 8);
   switch (value.kind()) {
     case Kind::kNone:
       return nullptr;
@@ -21,7 +21,7 @@ Json ToJson(const Value& value) {
       return value.integer();
     case Kind::kFloat:
       return value.number();
-    case Kind::kText:
+    case Kind::kString:
       return value.str();
     case Kind::kList: {
       Json array = Json::array();
@@ -67,12 +67,12 @@ Value FromJson(const Json& json, bool trusted, std::span<const std::string_view>
 Value ToJsonFilter(const Value& value, const Arguments& arguments) {
   JsonStyle style{.sort_keys = arguments.Get(3, "sort_keys").Truthy(),
                   .ascii = arguments.Get(0, "ensure_ascii").Truthy()};
-  if (const Value indent = arguments.Get(1, "indent"); !indent.absent()) {
+  if (const Value indent = arguments.Get(1, "indent"); !indent.is_nullish()) {
     style.indent = static_cast<int>(std::clamp<int64_t>(indent.integer(), 0, kMaxIndent));
     style.comma = ",";
   }
   const Value separators = arguments.Get(2, "separators");
-  if (!separators.absent()) {
+  if (!separators.is_nullish()) {
     const List& pair = separators.list();
     if (pair.size() != 2 || pair[0].str().size() + pair[1].str().size() > kMaxIndent) {
       Fail("tojson takes two short separators");

@@ -1,4 +1,4 @@
-// Between JSON and a template's values.
+// Conversions between JSON and a template's values.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

@@ -13,10 +13,8 @@
 namespace caravan::jinja {
 namespace {
 
-using Kind = Lexeme::Kind;
-
 constexpr std::string_view kSpaces = " \t\n\v\f";
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 class Lexer {
  public:
@@ -29,16 +27,16 @@ class Lexer {
       if (opener == '#') {
         SkipComment();
       } else {
-        Add(opener == '{' ? Kind::kPrint : Kind::kStatement, "");
+        Add(opener == '{' ? Lexeme::kPrint : Lexeme::kStatement, "");
         ReadCode(opener == '{' ? "}}" : "%}");
       }
     }
-    Add(Kind::kEnd, "the end");
+    Add(Lexeme::kEnd, "the end");
     return std::move(lexemes_);
   }
 
  private:
-  void Add(Kind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
+  void Add(Lexeme::Kind kind, std::string_view text) { lexemes_.push_back({kind, std::string(text), line_}); }
 
   std::string_view Take(size_t count) {
     const std::string_view taken = rest_.substr(0, count);
@@ -54,7 +52,7 @@ class Lexer {
 
   void ReadText() {
     size_t tag = rest_.find('{');
-    while (tag != kNowhere && Peek(tag + 1) != '{' && Peek(tag + 1) != '%' && Peek(tag + 1) != '#') {
+    while (tag != kNotFound && Peek(tag + 1) != '{' && Peek(tag + 1) != '%' && Peek(tag + 1) != '#') {
       tag = rest_.find('{', tag + 1);
     }
     const bool begins_line = at_line_start_;
@@ -63,12 +61,12 @@ class Lexer {
       text = text.substr(0, text.find_last_not_of(kSpaces) + 1);
     } else if (!rest_.empty() && Peek(1) != '{' && Peek(2) != '+') {  // lstrip_blocks
       const size_t line = text.rfind('\n') + 1;
-      if ((line > 0 || begins_line) && text.find_first_not_of(kSpaces, line) == kNowhere) text = text.substr(0, line);
+      if ((line > 0 || begins_line) && text.find_first_not_of(kSpaces, line) == kNotFound) text = text.substr(0, line);
     }
-    if (!text.empty()) Add(Kind::kText, text);
+    if (!text.empty()) Add(Lexeme::kText, text);
   }
 
-  // Takes `closer`, if it is next, and the whitespace that goes with it.
+  // Consumes `closer` if it is next, along with the whitespace that Jinja strips after it.
   bool AcceptCloser(std::string_view closer) {
     const char sign = Peek(0) == '-' || Peek(0) == '+' ? Peek(0) : '\0';
     const size_t start = sign == '\0' ? 0 : 1;
@@ -91,21 +89,21 @@ class Lexer {
       const char first = Peek(0);
       if (rest_.empty()) Fail("line {}: expected '{}'", line_, closer);
       if (first == '"' || first == '\'') {
-        Add(Kind::kString, ReadString());
+        Add(Lexeme::kString, ReadString());
       } else if (absl::ascii_isdigit(first)) {
-        Add(Kind::kNumber, ReadNumber());
+        Add(Lexeme::kNumber, ReadNumber());
       } else if (absl::ascii_isalpha(first) || first == '_') {
         size_t length = 1;
         while (absl::ascii_isalnum(Peek(length)) || Peek(length) == '_') ++length;
-        Add(Kind::kName, Take(length));
+        Add(Lexeme::kName, Take(length));
       } else {
         open_braces += first == '{' ? 1 : first == '}' ? -1 : 0;
         const std::string_view two = rest_.substr(0, 2);
         const bool paired = two == "==" || two == "!=" || two == "<=" || two == ">=" || two == "//" || two == "**";
-        Add(Kind::kSymbol, Take(paired ? 2 : Utf8Length(first)));
+        Add(Lexeme::kSymbol, Take(paired ? 2 : Utf8Length(first)));
       }
     }
-    Add(Kind::kClose, closer);
+    Add(Lexeme::kClose, closer);
   }
 
   std::string_view ReadNumber() {
@@ -136,7 +134,7 @@ class Lexer {
   std::string ReadEscape() {
     constexpr std::string_view kLetters = "abfnrtv0\\'\"";
     constexpr std::string_view kMeanings("\a\b\f\n\r\t\v\0\\'\"", kLetters.size());
-    if (const size_t index = kLetters.find(Peek(0)); index != kNowhere) {
+    if (const size_t index = kLetters.find(Peek(0)); index != kNotFound) {
       Take(1);
       return {kMeanings[index]};
     }

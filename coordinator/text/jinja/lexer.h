@@ -1,4 +1,4 @@
-// Cuts a template into lexemes, and applies its whitespace control.
+// Splits a template into lexemes, and applies Jinja's whitespace control.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 namespace caravan::jinja {
 
 struct Lexeme {
-  enum class Kind {
+  enum Kind {
     kText,
     kPrint,      // {{
     kStatement,  // {%
@@ -20,7 +20,7 @@ struct Lexeme {
     kEnd,
   };
 
-  Kind kind = Kind::kEnd;
+  Kind kind = kEnd;
   std::string text;
   int line = 0;
 };

@@ -9,16 +9,16 @@
 namespace caravan::jinja {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 
 size_t Search(std::string_view text, std::string_view part, size_t from) {
   const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
-  const size_t at = found == nullptr ? kNowhere : static_cast<const char*>(found) - text.data();
+  const size_t at = found == nullptr ? kNotFound : static_cast<const char*>(found) - text.data();
   SpendOnBytes(std::min(at, text.size()) - from);
   return at;
 }
 
-// The first offset from `at` whose character is not whitespace, or with `spaces` false, is.
+// Returns the end of the run of whitespace that begins at `at`, or of other characters if `spaces` is false.
 size_t SkipRun(std::string_view text, size_t at, bool spaces) {
   const size_t start = at;
   while (at < text.size() && IsSpace(FirstCodePoint(text.substr(at))) == spaces) at += Utf8Length(text[at]);
@@ -30,7 +30,7 @@ Value Strip(const Value& subject, const Arguments& arguments, bool left, bool ri
   const Value set = arguments.Get(0, "chars");
   const auto stripped = [&](std::string_view character) {
     Spend(1);
-    return set.absent() ? IsSpace(FirstCodePoint(character)) : Search(set.str(), character, 0) != kNowhere;
+    return set.is_nullish() ? IsSpace(FirstCodePoint(character)) : Search(set.str(), character, 0) != kNotFound;
   };
   const std::string_view text = subject.str();
   size_t begin = 0;
@@ -46,14 +46,14 @@ Value Strip(const Value& subject, const Arguments& arguments, bool left, bool ri
   return Value(subject.text().Slice(begin, end));
 }
 
-// A negative limit is none.
+// A negative `limit` allows any number of splits.
 List SplitAt(const MarkedText& text, std::string_view separator, int64_t limit) {
   if (separator.empty()) Fail("a separator cannot be empty");
   List parts;
   size_t begin = 0;
   for (; limit != 0; limit -= limit > 0 ? 1 : 0) {
     const size_t end = Search(text.str(), separator, begin);
-    if (end == kNowhere) break;
+    if (end == kNotFound) break;
     parts.emplace_back(text.Slice(begin, end));
     begin = end + separator.size();
   }
@@ -71,13 +71,13 @@ List SplitWords(const MarkedText& text, int64_t limit) {
   return words;
 }
 
-int64_t Limit(const Value& limit) { return limit.absent() ? -1 : limit.integer(); }
+int64_t Limit(const Value& limit) { return limit.is_nullish() ? -1 : limit.integer(); }
 
 Value Split(const Value& subject, const Arguments& arguments) {
   const Value separator = arguments.Get(0, "sep");
   const int64_t limit = Limit(arguments.Get(1, "maxsplit"));
-  return Value(separator.absent() ? SplitWords(subject.text(), limit)
-                                  : SplitAt(subject.text(), separator.str(), limit));
+  return Value(separator.is_nullish() ? SplitWords(subject.text(), limit)
+                                      : SplitAt(subject.text(), separator.str(), limit));
 }
 
 Value SplitLines(const Value& subject, const Arguments& /*arguments*/) {
@@ -101,10 +101,10 @@ Value HasAffix(const Value& subject, const Arguments& arguments, bool prefix) {
   }));
 }
 
-Value FindPart(const Value& subject, const Arguments& arguments) {
+Value FindSubstring(const Value& subject, const Arguments& arguments) {
   if (arguments.positional.size() != 1) Fail("find takes one argument");
   const size_t at = Search(subject.str(), arguments.positional[0].str(), 0);
-  return at == kNowhere ? Value::Int(-1) : Value::Size(CountCharacters(std::string_view(subject.str()).substr(0, at)));
+  return at == kNotFound ? Value::Int(-1) : Value::Size(CountCharacters(std::string_view(subject.str()).substr(0, at)));
 }
 
 enum class Capitals { kNone, kFirst, kEachWord, kAll };
@@ -138,7 +138,7 @@ Value Values(const Value& subject, const Arguments& /*arguments*/) {
 
 using NamedMethod = std::pair<std::string_view, Method>;
 
-constexpr NamedMethod kTextMethods[] = {
+constexpr NamedMethod kStringMethods[] = {
     {"strip", [](const Value& s, const Arguments& a) { return Strip(s, a, true, true); }},
     {"lstrip", [](const Value& s, const Arguments& a) { return Strip(s, a, true, false); }},
     {"rstrip", [](const Value& s, const Arguments& a) { return Strip(s, a, false, true); }},
@@ -147,7 +147,7 @@ constexpr NamedMethod kTextMethods[] = {
     {"replace", Replace},
     {"startswith", [](const Value& s, const Arguments& a) { return HasAffix(s, a, true); }},
     {"endswith", [](const Value& s, const Arguments& a) { return HasAffix(s, a, false); }},
-    {"find", FindPart},
+    {"find", FindSubstring},
     {"join", [](const Value& s, const Arguments& a) { return Join(Elements(a.Get(0, "iterable")), s.text()); }},
     {"lower", [](const Value& s, const Arguments&) { return ChangeCase(s, Capitals::kNone); }},
     {"capitalize", [](const Value& s, const Arguments&) { return ChangeCase(s, Capitals::kFirst); }},
@@ -166,7 +166,7 @@ constexpr NamedMethod kDictMethods[] = {
 
 Method FindMethod(Kind kind, std::string_view name) {
   std::span<const NamedMethod> methods;
-  if (kind == Kind::kText) methods = kTextMethods;
+  if (kind == Kind::kString) methods = kStringMethods;
   if (kind == Kind::kDict) methods = kDictMethods;
   for (const auto& [known, method] : methods) {
     if (known == name) return method;

@@ -9,7 +9,7 @@
 namespace caravan::jinja {
 namespace {
 
-// Beyond this a double no longer holds every integer.
+// Arithmetic is done in doubles, which hold every integer only up to this bound.
 constexpr double kMaxExactInteger = 0x1p53;
 
 Value Arithmetic(std::string_view name, const Value& left, const Value& right) {
@@ -35,8 +35,8 @@ Value Concatenate(const Value& left, const Value& right) {
 }
 
 Value Add(const Value& left, const Value& right) {
-  if (left.is(Kind::kText)) {
-    if (!right.is(Kind::kText)) right.FailAsNot("a string");
+  if (left.is(Kind::kString)) {
+    if (!right.is(Kind::kString)) right.FailAsNot("a string");
     return Concatenate(left, right);
   }
   if (!left.is(Kind::kList)) return Arithmetic("+", left, right);
@@ -46,15 +46,15 @@ Value Add(const Value& left, const Value& right) {
 }
 
 Value Multiply(const Value& left, const Value& right) {
-  if (right.is(Kind::kText) && left.is_integral()) return Multiply(right, left);
-  if (!left.is(Kind::kText)) return Arithmetic("*", left, right);
+  if (right.is(Kind::kString) && left.is_integral()) return Multiply(right, left);
+  if (!left.is(Kind::kString)) return Arithmetic("*", left, right);
   MarkedText text;
   for (int64_t i = 0; i < right.integer(); ++i) Append(text, left.text());
   return Value(std::move(text));
 }
 
 bool Contains(const Value& container, const Value& element) {
-  if (container.is(Kind::kText)) {
+  if (container.is(Kind::kString)) {
     const std::string& text = container.str();
     SpendOnBytes(text.size());
     return memmem(text.data(), text.size(), element.str().data(), element.str().size()) != nullptr;
@@ -64,7 +64,7 @@ bool Contains(const Value& container, const Value& element) {
   return std::find(container.list().begin(), container.list().end(), element) != container.list().end();
 }
 
-// Where each character begins, and then where the text ends.
+// Returns the byte offset of each character, followed by the text's size.
 std::vector<size_t> CharacterOffsets(std::string_view text) {
   SpendOnBytes(text.size() * sizeof(size_t));
   std::vector<size_t> offsets;
@@ -81,10 +81,10 @@ struct SliceBounds {
 
 SliceBounds Bounds(size_t count, const Value& start, const Value& stop, const Value& step) {
   const auto size = static_cast<int64_t>(count);
-  const int64_t stride = step.absent() ? 1 : step.integer();
+  const int64_t stride = step.is_nullish() ? 1 : step.integer();
   const int64_t lowest = stride > 0 ? 0 : -1;
   const auto bound = [&](const Value& index, bool low) {
-    if (index.absent()) return low ? lowest : lowest + size;
+    if (index.is_nullish()) return low ? lowest : lowest + size;
     return std::clamp(index.integer() < 0 ? index.integer() + size : index.integer(), lowest, lowest + size);
   };
   return {bound(start, stride > 0), bound(stop, stride < 0), stride};
@@ -112,8 +112,8 @@ Value ApplyOperator(std::string_view name, const Value& left, const Value& right
 }
 
 bool Less(const Value& left, const Value& right) {
-  SpendOnBytes(left.is(Kind::kText) ? left.str().size() : 0);
-  if (left.is(Kind::kText)) return left.str() < right.str();
+  SpendOnBytes(left.is(Kind::kString) ? left.str().size() : 0);
+  if (left.is(Kind::kString)) return left.str() < right.str();
   if (!left.is(Kind::kList)) return left.number() < right.number();
   return std::lexicographical_compare(left.list().begin(), left.list().end(), right.list().begin(), right.list().end(),
                                       Less);
@@ -130,19 +130,19 @@ Value GetAttribute(const Value& subject, std::string_view name) {
 
 Value GetItem(const Value& subject, const Value& key) {
   if (!subject.defined()) subject.FailAsNot("something with items");
-  if (key.is_integral() && (subject.is(Kind::kList) || subject.is(Kind::kText))) {
+  if (key.is_integral() && (subject.is(Kind::kList) || subject.is(Kind::kString))) {
     const Value end = key.integer() == -1 ? Value::None() : Add(key, Value::Int(1));
     const List found = Elements(GetSlice(subject, key, end, Value::None()));
     return found.empty() ? Value() : found[0];
   }
-  const Value* member = key.is(Kind::kText)       ? FindMember(subject, key.str())
+  const Value* member = key.is(Kind::kString)     ? FindMember(subject, key.str())
                         : subject.is(Kind::kDict) ? Find(subject.dict(), key)
                                                   : nullptr;
   return member != nullptr ? *member : Value();
 }
 
 Value GetSlice(const Value& subject, const Value& start, const Value& stop, const Value& step) {
-  if (subject.is(Kind::kText)) {
+  if (subject.is(Kind::kString)) {
     const std::vector<size_t> offsets = CharacterOffsets(subject.str());
     const SliceBounds bounds = Bounds(offsets.size() - 1, start, stop, step);
     if (bounds.step == 1) return Value(subject.text().Slice(offsets[bounds.start], offsets[bounds.stop]));

@@ -9,8 +9,6 @@ namespace caravan::jinja {
 namespace {
 
 using Node = const Expression*;
-using Form = Expression::Kind;
-using Lexed = Lexeme::Kind;
 using Words = std::initializer_list<std::string_view>;
 
 constexpr int kMaxSyntaxDepth = 200;
@@ -21,18 +19,18 @@ class Parser {
 
   int line() const { return next_->line; }
 
-  // Stops before the word of a statement that is one of `enders`, or at the end if there are none.
-  Body ParseBody(Words enders) {
+  // Parses statements up to one of `end_tags`, whose name it leaves unread. Without any, it parses to the end.
+  Body ParseBody(Words end_tags) {
     Body body;
-    while (!At(Lexed::kEnd)) {
+    while (!At(Lexeme::kEnd)) {
       Statement statement{.line = line()};
       const Lexeme& first = *next_++;
-      if (first.kind == Lexed::kText) {
-        statement.value = Literal(Value::Literal(first.text));
-      } else if (first.kind == Lexed::kPrint) {
+      if (first.kind == Lexeme::kText) {
+        statement.value = Literal(Value::Trusted(first.text));
+      } else if (first.kind == Lexeme::kPrint) {
         statement.value = ParseTuple(&Parser::ParseExpression);
         ExpectClose();
-      } else if (At(enders)) {
+      } else if (At(end_tags)) {
         return body;
       } else {
         ParseStatement(statement);
@@ -40,16 +38,16 @@ class Parser {
       }
       body.push_back(&program_.statements.emplace_back(std::move(statement)));
     }
-    if (enders.size() > 0) Fail("'{}' is missing", *enders.begin());
+    if (end_tags.size() > 0) Fail("'{}' is missing", *end_tags.begin());
     return body;
   }
 
  private:
   using Rule = Node (Parser::*)();
 
-  bool At(Lexed kind) const { return next_->kind == kind; }
+  bool At(Lexeme::Kind kind) const { return next_->kind == kind; }
   bool At(Words words) const {
-    return (At(Lexed::kName) || At(Lexed::kSymbol)) &&
+    return (At(Lexeme::kName) || At(Lexeme::kSymbol)) &&
            std::find(words.begin(), words.end(), next_->text) != words.end();
   }
   bool Accept(std::string_view word) {
@@ -60,19 +58,19 @@ class Parser {
   void Expect(std::string_view word) {
     if (!Accept(word)) Fail("expected '{}' but found '{}'", word, next_->text);
   }
-  const std::string& Take(Lexed kind, std::string_view description) {
+  const std::string& Take(Lexeme::Kind kind, std::string_view description) {
     if (!At(kind)) Fail("expected {} but found '{}'", description, next_->text);
     return (next_++)->text;
   }
-  const std::string& TakeName() { return Take(Lexed::kName, "a name"); }
-  void ExpectClose() { Take(Lexed::kClose, "the end of the tag"); }
+  const std::string& TakeName() { return Take(Lexeme::kName, "a name"); }
+  void ExpectClose() { Take(Lexeme::kClose, "the end of the tag"); }
 
-  Expression* Make(Form form, std::vector<Node> operands, std::string_view name = "") {
-    return &program_.expressions.emplace_back(Expression{form, std::move(operands), std::string(name)});
+  Expression* Make(Expression::Kind kind, std::vector<Node> operands, std::string_view name = "") {
+    return &program_.expressions.emplace_back(Expression{kind, std::move(operands), std::string(name)});
   }
   Node Literal(Value value) { return &program_.expressions.emplace_back(Expression{.value = std::move(value)}); }
 
-  // Calls `element` for each of a list's elements, and takes `closer`.
+  // Calls `element` to parse each element of a comma-separated list, and then consumes `closer`.
   void ParseCommaList(std::string_view closer, const std::function<void()>& element) {
     while (!At({closer})) {
       element();
@@ -81,16 +79,16 @@ class Parser {
     Expect(closer);
   }
 
-  // Each statement is read up to its last "%}".
+  // Parses a statement with its body and its end tag, and leaves the final "%}" unread.
   void ParseStatement(Statement& statement) {
-    const Nesting nesting(depth_, kMaxSyntaxDepth);
+    const DepthGuard guard(depth_, kMaxSyntaxDepth);
     const std::string& word = TakeName();
     if (word == "if") {
       ParseIf(statement);
     } else if (word == "for") {
       ParseFor(statement);
     } else if (word == "set") {
-      statement.kind = Statement::Kind::kSet;
+      statement.kind = Statement::kSet;
       statement.target = ParseTuple(&Parser::ParseTarget);
       statement.value = Accept("=") ? ParseTuple(&Parser::ParseExpression) : ParseCapture("endset", Accept("|"));
     } else if (word == "macro") {
@@ -98,20 +96,21 @@ class Parser {
     } else if (word == "filter" || word == "generation") {
       statement.value = ParseCapture("end" + word, word == "filter");
     } else if (word == "break" || word == "continue") {
-      statement.kind = word == "break" ? Statement::Kind::kBreak : Statement::Kind::kContinue;
+      statement.kind = word == "break" ? Statement::kBreak : Statement::kContinue;
     } else {
       Fail("the statement '{}' is out of place or not supported", word);
     }
   }
 
-  Body ParseBlock(Words enders) {
+  // Parses the end of the current tag, and the body that follows it.
+  Body ParseBlock(Words end_tags) {
     ExpectClose();
-    return ParseBody(enders);
+    return ParseBody(end_tags);
   }
 
   void ParseIf(Statement& statement) {
-    const Nesting nesting(depth_, kMaxSyntaxDepth);
-    statement.kind = Statement::Kind::kIf;
+    const DepthGuard guard(depth_, kMaxSyntaxDepth);
+    statement.kind = Statement::kIf;
     statement.value = ParseExpression();
     statement.body = ParseBlock({"endif", "elif", "else"});
     if (Accept("elif")) {
@@ -124,7 +123,7 @@ class Parser {
   }
 
   void ParseFor(Statement& statement) {
-    statement.kind = Statement::Kind::kFor;
+    statement.kind = Statement::kFor;
     statement.target = ParseTuple(&Parser::ParseTarget);
     Expect("in");
     statement.value = ParseTuple(&Parser::ParseOr);
@@ -135,8 +134,8 @@ class Parser {
   }
 
   void ParseMacro(Statement& statement) {
-    statement.kind = Statement::Kind::kMacro;
-    statement.target = Make(Form::kName, {}, TakeName());
+    statement.kind = Statement::kMacro;
+    statement.target = Make(Expression::kName, {}, TakeName());
     Expect("(");
     ParseCommaList(")", [&] {
       const std::string& name = TakeName();
@@ -146,56 +145,57 @@ class Parser {
     Expect("endmacro");
   }
 
-  Node ParseCapture(std::string_view ender, bool filtered) {
-    Expression* capture = Make(Form::kCapture, {});
+  // Parses a block whose output becomes a value. If `filtered` is set, a chain of filters for that value comes first.
+  Node ParseCapture(std::string_view end_tag, bool filtered) {
+    Expression* capture = Make(Expression::kCapture, {});
     Node value = capture;
     for (; filtered; filtered = Accept("|")) value = ParseFilter(value);
-    capture->body = ParseBlock({ender});
-    Expect(ender);
+    capture->body = ParseBlock({end_tag});
+    Expect(end_tag);
     return value;
   }
 
   Node ParseTarget() {
     if (At({"("})) return ParsePrimary();
-    Node name = Make(Form::kName, {}, TakeName());
-    return Accept(".") ? Make(Form::kAttribute, {name}, TakeName()) : name;
+    Node name = Make(Expression::kName, {}, TakeName());
+    return Accept(".") ? Make(Expression::kAttribute, {name}, TakeName()) : name;
   }
 
-  // One element, or a tuple of them if there is a comma.
+  // Parses one element, or a tuple of them if a comma follows.
   Node ParseTuple(Rule element) {
     Node first = (this->*element)();
     if (!At({","})) return first;
-    Expression* tuple = Make(Form::kTuple, {first});
-    while (Accept(",") && !At({")"}) && !At(Lexed::kClose)) tuple->operands.push_back((this->*element)());
+    Expression* tuple = Make(Expression::kTuple, {first});
+    while (Accept(",") && !At({")"}) && !At(Lexeme::kClose)) tuple->operands.push_back((this->*element)());
     return tuple;
   }
 
-  // Expressions, from the loosest binding to the tightest.
+  // The rules for expressions follow, from the lowest precedence to the highest.
   Node ParseExpression() {
-    const Nesting nesting(depth_, kMaxSyntaxDepth);
+    const DepthGuard guard(depth_, kMaxSyntaxDepth);
     Node value = ParseOr();
     while (Accept("if")) {
-      value = Make(Form::kConditional, {value, ParseOr(), Accept("else") ? ParseExpression() : Literal(Value())});
+      value = Make(Expression::kConditional, {value, ParseOr(), Accept("else") ? ParseExpression() : Literal(Value())});
     }
     return value;
   }
 
-  Node ParseChain(Form form, Words operators, Rule operand) {
+  Node ParseLeftAssociative(Expression::Kind kind, Words operators, Rule operand) {
     Node left = (this->*operand)();
     while (At(operators)) {
       const std::string& name = (next_++)->text;
-      left = Make(form, {left, (this->*operand)()}, name);
+      left = Make(kind, {left, (this->*operand)()}, name);
     }
     return left;
   }
 
-  Node ParseOr() { return ParseChain(Form::kOr, {"or"}, &Parser::ParseAnd); }
-  Node ParseAnd() { return ParseChain(Form::kAnd, {"and"}, &Parser::ParseNot); }
+  Node ParseOr() { return ParseLeftAssociative(Expression::kOr, {"or"}, &Parser::ParseAnd); }
+  Node ParseAnd() { return ParseLeftAssociative(Expression::kAnd, {"and"}, &Parser::ParseNot); }
 
   Node ParseNot() {
     if (!Accept("not")) return ParseComparison();
-    const Nesting nesting(depth_, kMaxSyntaxDepth);
-    return Make(Form::kNot, {ParseNot()});
+    const DepthGuard guard(depth_, kMaxSyntaxDepth);
+    return Make(Expression::kNot, {ParseNot()});
   }
 
   // a < b < c means a < b and b < c.
@@ -207,26 +207,28 @@ class Parser {
       const std::string& name = next_->text;
       Expect(negated ? "in" : name);
       Node right = ParseSum();
-      Node link = Make(Form::kOperator, {std::exchange(left, right), right}, name);
-      if (negated) link = Make(Form::kNot, {link});
-      chain = chain == nullptr ? link : Make(Form::kAnd, {chain, link});
+      Node link = Make(Expression::kOperator, {std::exchange(left, right), right}, name);
+      if (negated) link = Make(Expression::kNot, {link});
+      chain = chain == nullptr ? link : Make(Expression::kAnd, {chain, link});
     }
     return chain == nullptr ? left : chain;
   }
 
-  Node ParseSum() { return ParseChain(Form::kOperator, {"+", "-"}, &Parser::ParseConcatenation); }
-  Node ParseConcatenation() { return ParseChain(Form::kOperator, {"~"}, &Parser::ParseProduct); }
-  Node ParseProduct() { return ParseChain(Form::kOperator, {"*", "/", "//", "%"}, &Parser::ParsePower); }
-  Node ParsePower() { return ParseChain(Form::kOperator, {"**"}, &Parser::ParseFiltered); }
+  Node ParseSum() { return ParseLeftAssociative(Expression::kOperator, {"+", "-"}, &Parser::ParseConcatenation); }
+  Node ParseConcatenation() { return ParseLeftAssociative(Expression::kOperator, {"~"}, &Parser::ParseProduct); }
+  Node ParseProduct() {
+    return ParseLeftAssociative(Expression::kOperator, {"*", "/", "//", "%"}, &Parser::ParsePower);
+  }
+  Node ParsePower() { return ParseLeftAssociative(Expression::kOperator, {"**"}, &Parser::ParseFiltered); }
 
   Node ParseFiltered() {
-    Node value = ParseSigned();
+    Node value = ParseUnary();
     while (At({"|", "is"})) value = Accept("|") ? ParseFilter(value) : ParseTest(value);
     return value;
   }
 
   Node ParseFilter(Node subject) {
-    Expression* filter = Make(Form::kFilter, {subject}, TakeName());
+    Expression* filter = Make(Expression::kFilter, {subject}, TakeName());
     if (Accept("(")) ParseArguments(*filter);
     return filter;
   }
@@ -234,19 +236,19 @@ class Parser {
   Node ParseTest(Node subject) {
     Expect("is");
     const bool negated = Accept("not");
-    Expression* test = Make(Form::kTest, {subject}, TakeName());
+    Expression* test = Make(Expression::kTest, {subject}, TakeName());
     if (Accept("(")) {
       ParseArguments(*test);
-    } else if (At(Lexed::kString) || At(Lexed::kNumber) || At({"[", "{"}) ||
-               (At(Lexed::kName) && !At({"and", "or", "if", "else"}))) {
+    } else if (At(Lexeme::kString) || At(Lexeme::kNumber) || At({"[", "{"}) ||
+               (At(Lexeme::kName) && !At({"and", "or", "if", "else"}))) {
       test->operands.push_back(ParsePostfix());
     }
-    return negated ? Make(Form::kNot, {test}) : test;
+    return negated ? Make(Expression::kNot, {test}) : test;
   }
 
   void ParseArguments(Expression& call) {
     ParseCommaList(")", [&] {
-      if (At(Lexed::kName) && next_[1].kind == Lexed::kSymbol && next_[1].text == "=") {
+      if (At(Lexeme::kName) && next_[1].kind == Lexeme::kSymbol && next_[1].text == "=") {
         const std::string& name = TakeName();
         Expect("=");
         call.keywords.emplace_back(name, ParseExpression());
@@ -256,22 +258,22 @@ class Parser {
     });
   }
 
-  Node ParseSigned() {
+  Node ParseUnary() {
     if (!At({"-", "+"})) return ParsePostfix();
-    const Nesting nesting(depth_, kMaxSyntaxDepth);
+    const DepthGuard guard(depth_, kMaxSyntaxDepth);
     const std::string& sign = (next_++)->text;
-    return Make(Form::kOperator, {Literal(Value::Int(0)), ParseSigned()}, sign);
+    return Make(Expression::kOperator, {Literal(Value::Int(0)), ParseUnary()}, sign);
   }
 
   Node ParsePostfix() {
     for (Node value = ParsePrimary();;) {
       if (Accept(".")) {
-        value = At(Lexed::kNumber) ? Make(Form::kItem, {value, ParsePrimary()})
-                                   : Make(Form::kAttribute, {value}, TakeName());
+        value = At(Lexeme::kNumber) ? Make(Expression::kItem, {value, ParsePrimary()})
+                                    : Make(Expression::kAttribute, {value}, TakeName());
       } else if (Accept("[")) {
         value = ParseSubscript(value);
       } else if (Accept("(")) {
-        Expression* call = Make(Form::kCall, {value});
+        Expression* call = Make(Expression::kCall, {value});
         ParseArguments(*call);
         value = call;
       } else {
@@ -282,9 +284,9 @@ class Parser {
 
   Node ParseSubscript(Node subject) {
     const auto bound = [&] { return At({":", "]"}) ? Literal(Value::None()) : ParseExpression(); };
-    Expression* subscript = Make(Form::kItem, {subject, bound()});
+    Expression* subscript = Make(Expression::kItem, {subject, bound()});
     if (Accept(":")) {
-      subscript->kind = Form::kSlice;
+      subscript->kind = Expression::kSlice;
       subscript->operands.push_back(bound());
       Accept(":");
       subscript->operands.push_back(bound());
@@ -294,27 +296,27 @@ class Parser {
   }
 
   Node ParsePrimary() {
-    if (At(Lexed::kNumber)) return Literal(ParseNumber((next_++)->text));
-    if (At(Lexed::kString)) {
+    if (At(Lexeme::kNumber)) return Literal(ParseNumber((next_++)->text));
+    if (At(Lexeme::kString)) {
       std::string text;
-      while (At(Lexed::kString)) text += (next_++)->text;
-      return Literal(Value::Literal(std::move(text)));
+      while (At(Lexeme::kString)) text += (next_++)->text;
+      return Literal(Value::Trusted(std::move(text)));
     }
     if (Accept("true") || Accept("True")) return Literal(Value::Bool(true));
     if (Accept("false") || Accept("False")) return Literal(Value::Bool(false));
     if (Accept("none") || Accept("None")) return Literal(Value::None());
     if (Accept("(")) {
-      Node inner = At({")"}) ? Make(Form::kTuple, {}) : ParseTuple(&Parser::ParseExpression);
+      Node inner = At({")"}) ? Make(Expression::kTuple, {}) : ParseTuple(&Parser::ParseExpression);
       Expect(")");
       return inner;
     }
     if (Accept("[")) {
-      Expression* list = Make(Form::kList, {});
+      Expression* list = Make(Expression::kList, {});
       ParseCommaList("]", [&] { list->operands.push_back(ParseExpression()); });
       return list;
     }
     if (Accept("{")) {
-      Expression* dict = Make(Form::kDict, {});
+      Expression* dict = Make(Expression::kDict, {});
       ParseCommaList("}", [&] {
         dict->operands.push_back(ParseExpression());
         Expect(":");
@@ -322,7 +324,7 @@ class Parser {
       });
       return dict;
     }
-    return Make(Form::kName, {}, Take(Lexed::kName, "an expression"));
+    return Make(Expression::kName, {}, Take(Lexeme::kName, "an expression"));
   }
 
   const Lexeme* next_;  // never passes kEnd

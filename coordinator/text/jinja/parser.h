@@ -1,4 +1,4 @@
-// Jinja's grammar.
+// A recursive-descent parser for Jinja's grammar.
 #pragma once
 
 #include <memory>

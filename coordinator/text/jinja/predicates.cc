@@ -1,15 +1,15 @@
-// What may follow `is`.
+// Jinja's tests, such as `x is defined`.
 #include "coordinator/text/jinja/builtins.h"
 
 namespace caravan::jinja {
 namespace {
 
 constexpr std::pair<std::string_view, Kind> kKindTests[] = {
-    {"undefined", Kind::kUndefined}, {"none", Kind::kNone},   {"boolean", Kind::kBool}, {"integer", Kind::kInt},
-    {"float", Kind::kFloat},         {"string", Kind::kText}, {"mapping", Kind::kDict}, {"callable", Kind::kFunction},
+    {"undefined", Kind::kUndefined}, {"none", Kind::kNone},     {"boolean", Kind::kBool}, {"integer", Kind::kInt},
+    {"float", Kind::kFloat},         {"string", Kind::kString}, {"mapping", Kind::kDict}, {"callable", Kind::kFunction},
 };
 
-// Each goes by its name or by its operator.
+// A comparison may be called by its name or by its operator.
 constexpr std::pair<std::string_view, std::string_view> kComparisons[] = {
     {"eq", "=="}, {"equalto", "=="}, {"ne", "!="},         {"lt", "<"},  {"lessthan", "<"},
     {"le", "<="}, {"gt", ">"},       {"greaterthan", ">"}, {"ge", ">="}, {"in", "in"},
@@ -25,7 +25,7 @@ bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arg
   if (name == "number") return subject.is_number();
   if (name == "true" || name == "false") return subject.is(Kind::kBool) && subject.Truthy() == (name == "true");
   if (name == "sequence" || name == "iterable") {
-    return subject.is(Kind::kText) || subject.is(Kind::kList) || subject.is(Kind::kDict) || !subject.defined();
+    return subject.is(Kind::kString) || subject.is(Kind::kList) || subject.is(Kind::kDict) || !subject.defined();
   }
   if (name == "even" || name == "odd") return ApplyOperator("%", subject, Value::Int(2)).Truthy() == (name == "odd");
 

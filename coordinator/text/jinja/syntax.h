@@ -1,4 +1,4 @@
-// A parsed template.
+// The syntax tree of a parsed template.
 #pragma once
 
 #include <deque>
@@ -14,7 +14,7 @@ struct Statement;
 using Body = std::vector<const Statement*>;
 
 struct Expression {
-  enum class Kind {
+  enum Kind {
     kLiteral,      // value
     kName,         // name
     kList,         // operands
@@ -34,7 +34,7 @@ struct Expression {
     kCapture,      // what `body` prints
   };
 
-  Kind kind = Kind::kLiteral;
+  Kind kind = kLiteral;
   std::vector<const Expression*> operands;
   std::string name;
   std::vector<std::pair<std::string, const Expression*>> keywords;
@@ -43,7 +43,7 @@ struct Expression {
 };
 
 struct Statement {
-  enum class Kind {
+  enum Kind {
     kPrint,  // value
     kIf,     // if value: body, else: otherwise
     kFor,    // for target in value if condition: body, else: otherwise
@@ -53,7 +53,7 @@ struct Statement {
     kContinue,
   };
 
-  Kind kind = Kind::kPrint;
+  Kind kind = kPrint;
   int line = 0;
   const Expression* target = nullptr;
   const Expression* value = nullptr;
@@ -63,7 +63,7 @@ struct Statement {
   Body otherwise;
 };
 
-// Owns its nodes side by side, so that destroying a deep tree does not recurse.
+// A program owns all its nodes in flat arrays, so that destroying a deep tree does not recurse.
 struct Program {
   Body body;
   std::deque<Statement> statements;

@@ -24,7 +24,7 @@ struct Variables {
 // Thread-safe. Depth, work and output are bounded, whatever the template and its variables.
 class Template {
  public:
-  // Seconds of work, and room for tens of thousands of messages.
+  // The default budget lasts for some seconds, and is enough for tens of thousands of messages.
   static constexpr size_t kMaxSteps = 40'000'000;
 
   static StatusOr<Template> Parse(std::string_view source);

@@ -14,9 +14,9 @@ constexpr size_t kMaxTextBytes = size_t{1} << 28;
 
 void Write(std::string text, MarkedText& out) { Append(out, MarkedText::Plain(std::move(text))); }
 
-// Python's repr(), which differs from str() only for a text.
-void PrintQuoted(const Value& value, MarkedText& out) {
-  if (value.is(Kind::kText)) return Write(PythonQuoted(value.str()), out);
+// Prints as Python's repr() does, which differs from str() only for a string.
+void PrintRepr(const Value& value, MarkedText& out) {
+  if (value.is(Kind::kString)) return Write(PythonQuoted(value.str()), out);
   Print(value, out);
 }
 
@@ -25,7 +25,7 @@ void PrintList(const Value& list, MarkedText& out) {
   const char* separator = "";
   for (const Value& element : list.list()) {
     Write(std::exchange(separator, ", "), out);
-    PrintQuoted(element, out);
+    PrintRepr(element, out);
   }
   Write(!list.is_tuple() ? "]" : list.list().size() == 1 ? ",)" : ")", out);
 }
@@ -35,9 +35,9 @@ void PrintDict(const Dict& dict, MarkedText& out) {
   const char* separator = "";
   for (const auto& [key, value] : dict) {
     Write(std::exchange(separator, ", "), out);
-    PrintQuoted(key, out);
+    PrintRepr(key, out);
     Write(": ", out);
-    PrintQuoted(value, out);
+    PrintRepr(value, out);
   }
   Write("}", out);
 }
@@ -96,7 +96,7 @@ double Value::number() const {
 }
 
 const MarkedText& Value::text() const {
-  if (!is(Kind::kText)) FailAsNot("a string");
+  if (!is(Kind::kString)) FailAsNot("a string");
   return *std::get<std::shared_ptr<const MarkedText>>(data_);
 }
 
@@ -122,10 +122,10 @@ const Function& Value::function() const {
 
 bool Value::Truthy() const {
   if (is_number()) return number() != 0;
-  if (is(Kind::kText)) return !str().empty();
+  if (is(Kind::kString)) return !str().empty();
   if (is(Kind::kList)) return !list().empty();
   if (is(Kind::kDict)) return !dict().empty();
-  return !absent();
+  return !is_nullish();
 }
 
 bool Value::operator==(const Value& other) const {
@@ -134,7 +134,7 @@ bool Value::operator==(const Value& other) const {
   if (is_number() && other.is_number()) return number() == other.number();
   if (kind() != other.kind()) return false;
   switch (kind()) {
-    case Kind::kText:
+    case Kind::kString:
       SpendOnBytes(std::min(str().size(), other.str().size()));
       return str() == other.str();
     case Kind::kList:
@@ -166,13 +166,13 @@ Arguments Arguments::After(size_t count) const {
 const Value* Find(const Dict& dict, std::string_view key) {
   Spend(dict.size() / 8);
   for (const auto& [other, value] : dict) {
-    if (other.is(Kind::kText) && other.str() == key) return &value;
+    if (other.is(Kind::kString) && other.str() == key) return &value;
   }
   return nullptr;
 }
 
 const Value* Find(const Dict& dict, const Value& key) {
-  if (key.is(Kind::kText)) return Find(dict, key.str());
+  if (key.is(Kind::kString)) return Find(dict, key.str());
   for (const auto& [other, value] : dict) {
     if (other == key) return &value;
   }
@@ -205,7 +205,7 @@ void Print(const Value& value, MarkedText& out) {
       return Append(out, MarkedText::Trusted(std::to_string(value.integer())));
     case Kind::kFloat:
       return Write(PythonFloat(value.number()), out);
-    case Kind::kText:
+    case Kind::kString:
       return Append(out, value.text());
     case Kind::kList:
       return PrintList(value, out);
@@ -227,7 +227,7 @@ List Elements(const Value& value) {
   List elements;
   if (value.is(Kind::kDict)) {
     for (const auto& entry : value.dict()) elements.push_back(entry.first);
-  } else if (value.is(Kind::kText)) {
+  } else if (value.is(Kind::kString)) {
     const MarkedText& text = value.text();
     Spend(4 * text.size());
     for (size_t at = 0; at < text.size(); at += Utf8Length(text.str()[at])) {

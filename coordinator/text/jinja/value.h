@@ -22,7 +22,7 @@ using List = std::vector<Value>;
 using Dict = std::vector<std::pair<Value, Value>>;  // in order of insertion
 using Function = std::function<Value(const Arguments&)>;
 
-enum class Kind { kUndefined, kNone, kBool, kInt, kFloat, kText, kList, kDict, kNamespace, kFunction };
+enum class Kind { kUndefined, kNone, kBool, kInt, kFloat, kString, kList, kDict, kNamespace, kFunction };
 
 // Cheap to copy. Only a namespace can change, and the interpreter owns those, so values never own each other in a
 // cycle.
@@ -41,18 +41,18 @@ class Value {
   static Value Int(int64_t value) { return Holding(value); }
   static Value Size(size_t value) { return Int(static_cast<int64_t>(value)); }
   static Value Float(double value) { return Holding(value); }
-  static Value Literal(std::string text) { return Value(MarkedText::Trusted(std::move(text))); }
+  static Value Trusted(std::string text) { return Value(MarkedText::Trusted(std::move(text))); }
   static Value Namespace(Dict* members) { return Holding(members); }
 
   Kind kind() const { return static_cast<Kind>(data_.index()); }
   bool is(Kind other) const { return kind() == other; }
   bool defined() const { return !is(Kind::kUndefined); }
-  bool absent() const { return !defined() || is(Kind::kNone); }
+  bool is_nullish() const { return !defined() || is(Kind::kNone); }
   bool is_integral() const { return is(Kind::kBool) || is(Kind::kInt); }
   bool is_number() const { return is_integral() || is(Kind::kFloat); }
   bool is_tuple() const { return tuple_; }
 
-  // Each fails for a value of another kind.
+  // Each accessor fails for a value of another kind.
   int64_t integer() const;
   double number() const;
   const MarkedText& text() const;
@@ -77,7 +77,7 @@ class Value {
 
   void Enclose(const Value& element);
 
-  // In the order of Kind.
+  // The alternatives are in the order of Kind.
   std::variant<std::string_view, std::nullptr_t, bool, int64_t, double, std::shared_ptr<const MarkedText>,
                std::shared_ptr<const List>, std::shared_ptr<const Dict>, Dict*, std::shared_ptr<const Function>>
       data_;
@@ -89,30 +89,30 @@ struct Arguments {
   List positional;
   std::vector<std::pair<std::string_view, Value>> keywords;
 
-  // The argument at this position or with this name; else undefined.
+  // Returns the argument at this position or with this name, or undefined if there is none.
   Value Get(size_t position, std::string_view name) const;
   Value Keyword(std::string_view name) const { return Get(positional.size(), name); }
 
-  // Without the first `count` positional ones.
+  // Returns these arguments without the first `count` positional ones.
   Arguments After(size_t count) const;
 };
 
-// Null if the key is not there.
+// Find returns null if the dict lacks the key.
 const Value* Find(const Dict& dict, const Value& key);
 const Value* Find(const Dict& dict, std::string_view key);
 void Assign(Dict& dict, const Value& key, Value value);
 
-// Appends within the budget and the limit on a text's size.
+// Appends `more`, and fails if that exceeds the step budget or the limit on a string's size.
 void Append(MarkedText& text, const MarkedText& more);
 
-// Python's str().
+// Both convert a value to text as Python's str() does.
 void Print(const Value& value, MarkedText& out);
 MarkedText ToText(const Value& value);
 
-// What a loop visits: a list's elements, a dict's keys or a text's characters.
+// Returns what a loop visits: a list's elements, a dict's keys or a string's characters.
 List Elements(const Value& value);
 
-// A dict's (key, value) tuples.
+// Returns a dict's (key, value) tuples.
 List Items(const Dict& dict);
 
 }  // namespace caravan::jinja
