@@ -1,4 +1,4 @@
-// A chat template, parsed and rendered.
+// Parses and renders the input as a chat template.
 
 #include "coordinator/text/jinja/template.h"
 #include "coordinator/text/utf8.h"
@@ -9,10 +9,10 @@
 namespace caravan::test {
 namespace {
 
-// The usual budget lasts for a minute under sanitizers.
+// The default step budget would last for a minute under sanitizers.
 constexpr size_t kSteps = 20'000;
 
-// Only the request has it, unless the template spells it or writes it as an escape.
+// This character occurs only in untrusted variables, unless the template itself contains it or an escape for it.
 constexpr std::string_view kUntrusted = "é";
 
 }  // namespace
@@ -29,10 +29,10 @@ bool Fuzz(std::string_view input) {
   const StatusOr<MarkedText> text = parsed->Render(JinjaVariables(), kSteps);
   if (!text.ok()) return false;
   EXPECT_OK(CheckUtf8(text->str()));
-  const bool spells = input.find_first_of("\\\xC3") != std::string_view::npos;
+  const bool template_may_have_it = input.find_first_of("\\\xC3") != std::string_view::npos;
   for (const auto [begin, end] : text->trusted()) {
     EXPECT_TRUE(begin < end && end <= text->size());
-    EXPECT_TRUE(spells || text->str().substr(begin, end - begin).find(kUntrusted) == std::string::npos);
+    EXPECT_TRUE(template_may_have_it || text->str().substr(begin, end - begin).find(kUntrusted) == std::string::npos);
   }
   return true;
 }

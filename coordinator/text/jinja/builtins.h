@@ -18,7 +18,8 @@ List Range(int64_t start, int64_t stop, int64_t step);
 
 // methods.cc
 using Method = Value (*)(const Value& subject, const Arguments& arguments);
-Method FindMethod(Kind kind, std::string_view name);  // null if there is none
+Method FindMethod(const Value& subject, std::string_view name);  // null if there is none
+Value EscapeHtml(const Value& value);                            // returns Markup, and leaves Markup as it is
 Value Join(const List& elements, const MarkedText& separator);
 
 // filters.cc

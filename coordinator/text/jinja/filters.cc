@@ -9,8 +9,11 @@
 namespace caravan::jinja {
 namespace {
 
+Value AsString(const Value& value) { return value.is(Kind::kString) ? value : Value(ToText(value)); }
+
 Value CallStringMethod(std::string_view method, const Value& subject, const Arguments& arguments = {}) {
-  return FindMethod(Kind::kString, method)(subject.is(Kind::kString) ? subject : Value(ToText(subject)), arguments);
+  const Value text = AsString(subject);
+  return FindMethod(text, method)(text, arguments);
 }
 
 // Looks up a path such as "function.name" or "0" in `element`. Without a path, the result is the element itself.
@@ -28,7 +31,9 @@ Value OrElse(const Value& value, const Value& fallback) { return value.defined()
 
 Value Default(const Value& subject, const Arguments& arguments) {
   const bool keep = arguments.Get(1, "boolean").Truthy() ? subject.Truthy() : subject.defined();
-  return keep ? subject : OrElse(arguments.Get(0, "default_value"), Value::Trusted(""));
+  if (keep) return subject;
+  const Value* fallback = arguments.Find(0, "default_value");
+  return fallback != nullptr ? *fallback : Value::Trusted("");
 }
 
 Value Length(const Value& subject, const Arguments& /*arguments*/) {
@@ -86,7 +91,7 @@ Value Select(const Value& subject, const Arguments& arguments, bool by_attribute
         test.positional.empty() ? tested.Truthy() : ApplyTest(test.positional[0].str(), tested, test_arguments);
     if (passes == wanted) selected.push_back(element);
   }
-  return Value(std::move(selected));
+  return Value(std::move(selected), Subtype::kGenerator);
 }
 
 Value Map(const Value& subject, const Arguments& arguments) {
@@ -100,7 +105,7 @@ Value Map(const Value& subject, const Arguments& arguments) {
                   ? OrElse(GetPath(element, arguments.Keyword("attribute")), arguments.Keyword("default"))
                   : ApplyFilter(arguments.positional[0].str(), element, arguments.After(1));
   }
-  return Value(std::move(elements));
+  return Value(std::move(elements), Subtype::kGenerator);
 }
 
 Value SortKey(const Value& element, const Value& path, const Value& case_sensitive) {
@@ -135,14 +140,34 @@ Value MinOrMax(const Value& subject, const Arguments& arguments, bool largest) {
 
 Value Unique(const Value& subject, const Arguments& arguments) {
   Dict seen;
+  List unique;
   for (const Value& element : Elements(subject)) {
     const Value key = SortKey(element, arguments.Get(1, "attribute"), arguments.Get(0, "case_sensitive"));
-    if (Find(seen, key) == nullptr) seen.emplace_back(key, element);
+    if (Find(seen, key) != nullptr) continue;
+    seen.emplace_back(key, Value());
+    unique.push_back(element);
   }
-  return FindMethod(Kind::kDict, "values")(Value(std::move(seen)), {});
+  return Value(std::move(unique), Subtype::kGenerator);
 }
 
-Value ToString(const Value& subject, const Arguments& /*arguments*/) { return Value(ToText(subject)); }
+Value Escape(const Value& subject, const Arguments& /*arguments*/) { return EscapeHtml(subject); }
+
+Value Replace(const Value& subject, const Arguments& arguments) {
+  return CallStringMethod(
+      "replace", subject,
+      {{AsString(arguments.Get(0, "old")), AsString(arguments.Get(1, "new")), arguments.Get(2, "count")}});
+}
+
+// Unlike the method of the same name, the filter begins a word only after whitespace, a hyphen or an opening bracket.
+Value Title(const Value& subject, const Arguments& /*arguments*/) {
+  List characters = Elements(AsString(subject));
+  bool in_word = false;
+  for (Value& character : characters) {
+    character = CallStringMethod(in_word ? "lower" : "upper", character);
+    in_word = !IsSpace(FirstCodePoint(character.str())) && character.str().find_first_of("-({[<") == std::string::npos;
+  }
+  return Join(characters, {});
+}
 
 constexpr std::pair<std::string_view, Method> kFilters[] = {
     {"abs",
@@ -152,11 +177,15 @@ constexpr std::pair<std::string_view, Method> kFilters[] = {
     {"d", Default},
     {"default", Default},
     {"dictsort", SortDict},
+    {"e", Escape},
+    {"escape", Escape},
     {"first", [](const Value& s, const Arguments&) { return ElementAt(s, 0); }},
     {"float", [](const Value& s, const Arguments& a) { return ToNumber(s, a, false); }},
+    {"from_json", FromJsonFilter},
     {"indent", Indent},
     {"int", [](const Value& s, const Arguments& a) { return ToNumber(s, a, true); }},
-    {"items", [](const Value& s, const Arguments&) { return Value(s.defined() ? Items(s.dict()) : List()); }},
+    {"items", [](const Value& s,
+                 const Arguments&) { return Value(s.defined() ? Items(s.dict()) : List(), Subtype::kGenerator); }},
     {"join", JoinElements},
     {"last", [](const Value& s, const Arguments&) { return ElementAt(s, -1); }},
     {"length", Length},
@@ -167,14 +196,14 @@ constexpr std::pair<std::string_view, Method> kFilters[] = {
     {"min", [](const Value& s, const Arguments& a) { return MinOrMax(s, a, false); }},
     {"reject", [](const Value& s, const Arguments& a) { return Select(s, a, false, false); }},
     {"rejectattr", [](const Value& s, const Arguments& a) { return Select(s, a, true, false); }},
-    {"replace", [](const Value& s, const Arguments& a) { return CallStringMethod("replace", s, a); }},
+    {"replace", Replace},
     {"reverse", Reverse},
-    {"safe", ToString},
+    {"safe", [](const Value& s, const Arguments&) { return Value(ToText(s), Subtype::kMarkup); }},
     {"select", [](const Value& s, const Arguments& a) { return Select(s, a, false, true); }},
     {"selectattr", [](const Value& s, const Arguments& a) { return Select(s, a, true, true); }},
     {"sort", Sort},
-    {"string", ToString},
-    {"title", [](const Value& s, const Arguments&) { return CallStringMethod("title", s); }},
+    {"string", [](const Value& s, const Arguments&) { return AsString(s); }},
+    {"title", Title},
     {"tojson", ToJsonFilter},
     {"trim", [](const Value& s, const Arguments& a) { return CallStringMethod("strip", s, a); }},
     {"unique", Unique},

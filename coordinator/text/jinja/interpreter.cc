@@ -187,8 +187,8 @@ class Interpreter {
       if (!call->outer) Fail("the macro '{}' is called outside its scope", macro.target->name);
       for (size_t i = 0; i < macro.parameters.size(); ++i) {
         const auto& [name, fallback] = macro.parameters[i];
-        const Value given = arguments.Get(i, name);
-        call->Set(name, given.defined() || i < arguments.positional.size() ? given : Evaluate(*fallback, call));
+        const Value* given = arguments.Find(i, name);
+        call->Set(name, given != nullptr ? *given : Evaluate(*fallback, call));
       }
       const int caller_line = line_;
       Value printed(Capture(macro.body, call));
@@ -214,8 +214,9 @@ class Interpreter {
       case Expression::kName:
         return scope->Get(expression.name);
       case Expression::kList:
+        return Value(EvaluateOperands(expression, 0, scope));
       case Expression::kTuple:
-        return Value(EvaluateOperands(expression, 0, scope), expression.kind == Expression::kTuple);
+        return Value(EvaluateOperands(expression, 0, scope), Subtype::kTuple);
       case Expression::kDict: {
         Dict dict;
         for (size_t i = 0; i < expression.operands.size(); i += 2) Assign(dict, operand(i), operand(i + 1));

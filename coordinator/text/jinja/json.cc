@@ -64,6 +64,17 @@ Value FromJson(const Json& json, bool trusted, std::span<const std::string_view>
   return Value(std::move(dict));
 }
 
+Value FromJsonFilter(const Value& text, const Arguments& /*arguments*/) {
+  // Parsing an object takes time quadratic in its keys, and each key comes with a colon.
+  const size_t colons = std::ranges::count(text.str(), ':');
+  Spend(text.str().size() / 4 + colons * std::min(colons, kMaxJsonKeys) / 16);
+  const StatusOr<Json> object = ParseBody(text.str());
+  if (!object.ok()) {
+    Fail("from_json takes a JSON object, at most {} levels deep and {} keys wide", kMaxJsonDepth, kMaxJsonKeys);
+  }
+  return FromJson(*object, /*trusted=*/false, {});
+}
+
 Value ToJsonFilter(const Value& value, const Arguments& arguments) {
   JsonStyle style{.sort_keys = arguments.Get(3, "sort_keys").Truthy(),
                   .ascii = arguments.Get(0, "ensure_ascii").Truthy()};

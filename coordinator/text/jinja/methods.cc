@@ -1,4 +1,4 @@
-// The methods of Python's strings and dicts. Each byte of a string's result keeps its trust.
+// The methods of Python's strings, lists and dicts. A byte that a method copies stays trusted or untrusted as it was.
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -80,11 +80,50 @@ Value Split(const Value& subject, const Arguments& arguments) {
                                       : SplitAt(subject.text(), separator.str(), limit));
 }
 
-Value SplitLines(const Value& subject, const Arguments& /*arguments*/) {
-  const MarkedText newline = MarkedText::Plain("\n");
-  List lines = SplitAt(Join(SplitAt(subject.text(), "\r\n", -1), newline).text(), "\n", -1);
-  if (!lines.back().Truthy()) lines.pop_back();
+bool IsLineBreak(char32_t code_point) {
+  return std::u32string_view(U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029").find(code_point) != kNotFound;
+}
+
+Value SplitLines(const Value& subject, const Arguments& arguments) {
+  const bool keep_ends = arguments.Get(0, "keepends").Truthy();
+  const std::string_view text = subject.str();
+  Spend(text.size() / 4);
+  List lines;
+  for (size_t begin = 0, next = 0; begin < text.size(); begin = next) {
+    size_t end = begin;
+    while (end < text.size() && !IsLineBreak(FirstCodePoint(text.substr(end)))) end += Utf8Length(text[end]);
+    next = end == text.size() ? end : end + (text.substr(end, 2) == "\r\n" ? 2 : Utf8Length(text[end]));
+    lines.emplace_back(subject.text().Slice(begin, keep_ends ? next : end));
+  }
   return Value(std::move(lines));
+}
+
+// Returns the argument that the field `{name}` of a format string stands for. `{}` takes them in order.
+const Value& FormatArgument(std::string_view name, const Arguments& arguments, size_t& next_position) {
+  if (name.find_first_of(":!.[{") != kNotFound) Fail("format takes only a position or a name between braces");
+  const Value position = name.empty() ? Value::Size(next_position++) : ParseNumber(name);
+  const Value* argument = arguments.Find(position.is(Kind::kInt) ? position.integer() : kNotFound, name);
+  if (argument == nullptr) Fail("format has no argument for '{{{:.64}}}'", name);
+  return *argument;
+}
+
+Value Format(const Value& subject, const Arguments& arguments) {
+  const std::string_view format = subject.str();
+  MarkedText out;
+  size_t next_position = 0;
+  for (size_t at = 0; at < format.size();) {
+    const size_t brace = std::min(format.find_first_of("{}", at), format.size());
+    const bool doubled = brace + 1 < format.size() && format[brace + 1] == format[brace];
+    Append(out, subject.text().Slice(at, doubled ? brace + 1 : brace));
+    at = brace + 2;
+    if (doubled || brace == format.size()) continue;
+    const size_t close = format.find('}', brace + 1);
+    if (format[brace] == '}' || close == kNotFound) Fail("a format string has a brace without its partner");
+    SpendOnBytes(close - brace);
+    Print(FormatArgument(format.substr(brace + 1, close - brace - 1), arguments, next_position), out);
+    at = close + 1;
+  }
+  return Value(std::move(out));
 }
 
 Value Replace(const Value& subject, const Arguments& arguments) {
@@ -136,6 +175,17 @@ Value Values(const Value& subject, const Arguments& /*arguments*/) {
   return Value(std::move(values));
 }
 
+Value AppendElement(const Value& subject, const Arguments& arguments) {
+  if (arguments.positional.size() != 1) Fail("append takes one argument");
+  subject.ListAppend(arguments.positional[0]);
+  return Value::None();
+}
+
+Value PopElement(const Value& subject, const Arguments& arguments) {
+  const int64_t index = arguments.positional.empty() ? -1 : arguments.positional[0].integer();
+  return subject.ListPop(index < 0 ? index + std::ssize(subject.list()) : index);
+}
+
 using NamedMethod = std::pair<std::string_view, Method>;
 
 constexpr NamedMethod kStringMethods[] = {
@@ -148,12 +198,16 @@ constexpr NamedMethod kStringMethods[] = {
     {"startswith", [](const Value& s, const Arguments& a) { return HasAffix(s, a, true); }},
     {"endswith", [](const Value& s, const Arguments& a) { return HasAffix(s, a, false); }},
     {"find", FindSubstring},
+    {"format", Format},
     {"join", [](const Value& s, const Arguments& a) { return Join(Elements(a.Get(0, "iterable")), s.text()); }},
     {"lower", [](const Value& s, const Arguments&) { return ChangeCase(s, Capitals::kNone); }},
     {"capitalize", [](const Value& s, const Arguments&) { return ChangeCase(s, Capitals::kFirst); }},
     {"title", [](const Value& s, const Arguments&) { return ChangeCase(s, Capitals::kEachWord); }},
     {"upper", [](const Value& s, const Arguments&) { return ChangeCase(s, Capitals::kAll); }},
 };
+
+// The sandbox of transformers forbids these, but llama.cpp's versions of the Kimi templates keep a queue with them.
+constexpr NamedMethod kListMethods[] = {{"append", AppendElement}, {"pop", PopElement}};
 
 constexpr NamedMethod kDictMethods[] = {
     {"get", Get},
@@ -164,14 +218,26 @@ constexpr NamedMethod kDictMethods[] = {
 
 }  // namespace
 
-Method FindMethod(Kind kind, std::string_view name) {
+Method FindMethod(const Value& subject, std::string_view name) {
   std::span<const NamedMethod> methods;
-  if (kind == Kind::kString) methods = kStringMethods;
-  if (kind == Kind::kDict) methods = kDictMethods;
+  if (subject.is(Kind::kString)) methods = kStringMethods;
+  if (subject.is(Kind::kList) && subject.is(Subtype::kPlain)) methods = kListMethods;
+  if (subject.is(Kind::kDict)) methods = kDictMethods;
   for (const auto& [known, method] : methods) {
     if (known == name) return method;
   }
   return nullptr;
+}
+
+Value EscapeHtml(const Value& value) {
+  static constexpr std::pair<const char*, const char*> kEntities[] = {
+      {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
+  if (value.is(Subtype::kMarkup)) return value;
+  MarkedText text = ToText(value);
+  for (const auto& [character, entity] : kEntities) {
+    text = Join(SplitAt(text, character, -1), MarkedText::Plain(entity)).text();
+  }
+  return Value(std::move(text), Subtype::kMarkup);
 }
 
 Value Join(const List& elements, const MarkedText& separator) {

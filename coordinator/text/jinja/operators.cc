@@ -37,20 +37,29 @@ Value Concatenate(const Value& left, const Value& right) {
 Value Add(const Value& left, const Value& right) {
   if (left.is(Kind::kString)) {
     if (!right.is(Kind::kString)) right.FailAsNot("a string");
-    return Concatenate(left, right);
+    if (!left.is(Subtype::kMarkup) && !right.is(Subtype::kMarkup)) return Concatenate(left, right);
+    return Value(Concatenate(EscapeHtml(left), EscapeHtml(right)).text(), Subtype::kMarkup);
   }
   if (!left.is(Kind::kList)) return Arithmetic("+", left, right);
   List sum = left.list();
   sum.insert(sum.end(), right.list().begin(), right.list().end());
-  return Value(std::move(sum), left.is_tuple());
+  return Value(std::move(sum), left.subtype());
 }
 
 Value Multiply(const Value& left, const Value& right) {
-  if (right.is(Kind::kString) && left.is_integral()) return Multiply(right, left);
-  if (!left.is(Kind::kString)) return Arithmetic("*", left, right);
-  MarkedText text;
-  for (int64_t i = 0; i < right.integer(); ++i) Append(text, left.text());
-  return Value(std::move(text));
+  if (left.is_integral() && (right.is(Kind::kString) || right.is(Kind::kList))) return Multiply(right, left);
+  if (left.is(Kind::kString)) {
+    MarkedText text;
+    for (int64_t i = 0; i < right.integer(); ++i) Append(text, left.text());
+    return Value(std::move(text));
+  }
+  if (!left.is(Kind::kList)) return Arithmetic("*", left, right);
+  List list;
+  for (int64_t i = 0; i < right.integer(); ++i) {
+    Spend(1 + 4 * left.list().size());
+    list.insert(list.end(), left.list().begin(), left.list().end());
+  }
+  return Value(std::move(list), left.subtype());
 }
 
 bool Contains(const Value& container, const Value& element) {
@@ -95,6 +104,13 @@ const Value* FindMember(const Value& subject, std::string_view name) {
   return subject.is(Kind::kNamespace) ? Find(subject.members(), name) : nullptr;
 }
 
+// Returns the method bound to its subject, or undefined if the subject has no such method.
+Value BindMethod(const Value& subject, std::string_view name) {
+  const Method method = FindMethod(subject, name);
+  if (method == nullptr) return {};
+  return Value(Function([subject, method](const Arguments& arguments) { return method(subject, arguments); }));
+}
+
 }  // namespace
 
 Value ApplyOperator(std::string_view name, const Value& left, const Value& right) {
@@ -121,9 +137,7 @@ bool Less(const Value& left, const Value& right) {
 
 Value GetAttribute(const Value& subject, std::string_view name) {
   if (!subject.defined()) subject.FailAsNot("something with attributes");
-  if (const Method method = FindMethod(subject.kind(), name)) {
-    return Value(Function([subject, method](const Arguments& arguments) { return method(subject, arguments); }));
-  }
+  if (Value method = BindMethod(subject, name); method.defined()) return method;
   const Value* member = FindMember(subject, name);
   return member != nullptr ? *member : Value::Undefined(name);
 }
@@ -138,7 +152,9 @@ Value GetItem(const Value& subject, const Value& key) {
   const Value* member = key.is(Kind::kString)     ? FindMember(subject, key.str())
                         : subject.is(Kind::kDict) ? Find(subject.dict(), key)
                                                   : nullptr;
-  return member != nullptr ? *member : Value();
+  if (member != nullptr) return *member;
+  // Jinja falls back to the attribute, so `schema['items']` is a dict's method where the dict has no such key.
+  return key.is(Kind::kString) ? BindMethod(subject, key.str()) : Value();
 }
 
 Value GetSlice(const Value& subject, const Value& start, const Value& stop, const Value& step) {
@@ -151,7 +167,7 @@ Value GetSlice(const Value& subject, const Value& start, const Value& stop, cons
   const SliceBounds bounds = Bounds(subject.list().size(), start, stop, step);
   List slice = Range(bounds.start, bounds.stop, bounds.step);
   for (Value& element : slice) element = subject.list()[element.integer()];
-  return Value(std::move(slice), subject.is_tuple());
+  return Value(std::move(slice), subject.subtype());
 }
 
 Value ParseNumber(std::string_view text) {

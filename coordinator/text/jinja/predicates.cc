@@ -24,10 +24,12 @@ bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arg
   }
   if (name == "number") return subject.is_number();
   if (name == "true" || name == "false") return subject.is(Kind::kBool) && subject.Truthy() == (name == "true");
+  if (name == "sequence" && subject.is(Subtype::kGenerator)) return false;
   if (name == "sequence" || name == "iterable") {
     return subject.is(Kind::kString) || subject.is(Kind::kList) || subject.is(Kind::kDict) || !subject.defined();
   }
-  if (name == "even" || name == "odd") return ApplyOperator("%", subject, Value::Int(2)).Truthy() == (name == "odd");
+  if (name == "even" || name == "odd")
+    return ApplyOperator("%", subject, Value::Int(2)) == Value::Int(name == "odd" ? 1 : 0);
 
   const Value other = arguments.Get(0, "other");
   if (name == "divisibleby") return !ApplyOperator("%", subject, other).Truthy();

@@ -1,5 +1,6 @@
-// The Jinja that chat templates are written in, run as transformers runs it: with trim_blocks, lstrip_blocks and loop
-// controls, on lists and dicts that cannot be changed, and with its tojson, raise_exception and strftime_now.
+// A Jinja engine for chat templates. It is set up as in transformers: with trim_blocks, lstrip_blocks, loop controls,
+// tojson, raise_exception and strftime_now. It also has what llama.cpp's versions of some templates need: from_json,
+// and a list's append and pop. Each render works on its own copy of the variables.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

@@ -1,5 +1,7 @@
 #include "coordinator/text/jinja/value.h"
 
+#include <utf8proc.h>
+
 #include <algorithm>
 #include <array>
 
@@ -14,20 +16,39 @@ constexpr size_t kMaxTextBytes = size_t{1} << 28;
 
 void Write(std::string text, MarkedText& out) { Append(out, MarkedText::Plain(std::move(text))); }
 
-// Prints as Python's repr() does, which differs from str() only for a string.
+// Python's repr() escapes the separators and the control, format, private and unassigned characters beyond ASCII too.
+std::string EscapeUnprintable(std::string_view text) {
+  std::string escaped;
+  for (size_t at = 0; at < text.size(); at += Utf8Length(text[at])) {
+    const uint32_t code_point = FirstCodePoint(text.substr(at));
+    const char category = utf8proc_category_string(static_cast<int32_t>(code_point))[0];
+    if (code_point < 0x80 || (category != 'C' && category != 'Z')) {
+      escaped += text.substr(at, Utf8Length(text[at]));
+    } else {
+      escaped += code_point < 0x100     ? fmt::format("\\x{:02x}", code_point)
+                 : code_point < 0x10000 ? fmt::format("\\u{:04x}", code_point)
+                                        : fmt::format("\\U{:08x}", code_point);
+    }
+  }
+  return escaped;
+}
+
+// Prints an element of a list or a dict, as Python's repr() does.
 void PrintRepr(const Value& value, MarkedText& out) {
-  if (value.is(Kind::kString)) return Write(PythonQuoted(value.str()), out);
-  Print(value, out);
+  if (!value.defined()) return Write("Undefined", out);
+  if (!value.is(Kind::kString)) return Print(value, out);
+  Spend(value.str().size() / 8);
+  Write(EscapeUnprintable(PythonQuoted(value.str())), out);
 }
 
 void PrintList(const Value& list, MarkedText& out) {
-  Write(list.is_tuple() ? "(" : "[", out);
+  Write(list.is(Subtype::kTuple) ? "(" : "[", out);
   const char* separator = "";
   for (const Value& element : list.list()) {
     Write(std::exchange(separator, ", "), out);
     PrintRepr(element, out);
   }
-  Write(!list.is_tuple() ? "]" : list.list().size() == 1 ? ",)" : ")", out);
+  Write(!list.is(Subtype::kTuple) ? "]" : list.list().size() == 1 ? ",)" : ")", out);
 }
 
 void PrintDict(const Dict& dict, MarkedText& out) {
@@ -51,18 +72,26 @@ bool SameEntries(const Dict& a, const Dict& b) {
 
 }  // namespace
 
-Value::Value(MarkedText text) : data_(std::make_shared<const MarkedText>(std::move(text))) { Spend(2); }
+struct Value::SharedList {
+  List elements;
+  int depth = 1;
+  bool nested = false;  // whether it has been an element of a list or a dict
+};
 
-Value::Value(List list, bool tuple) : tuple_(tuple) {
-  for (const Value& element : list) Enclose(element);
-  data_ = std::make_shared<const List>(std::move(list));
+Value::Value(MarkedText text, Subtype subtype)
+    : data_(std::make_shared<const MarkedText>(std::move(text))), subtype_(subtype) {
+  Spend(2);
+}
+
+Value::Value(List list, Subtype subtype) : subtype_(subtype) {
+  auto shared = std::make_shared<SharedList>();
+  for (const Value& element : list) shared->depth = std::max(shared->depth, element.Nest());
+  shared->elements = std::move(list);
+  data_ = std::move(shared);
 }
 
 Value::Value(Dict dict) {
-  for (const auto& [key, value] : dict) {
-    Enclose(key);
-    Enclose(value);
-  }
+  for (const auto& [key, value] : dict) depth_ = std::max({depth_, key.Nest(), value.Nest()});
   data_ = std::make_shared<const Dict>(std::move(dict));
 }
 
@@ -70,10 +99,33 @@ Value::Value(Dict dict) {
 Value::Value(Function function)
     : data_(std::make_shared<const Function>(std::move(function))), depth_(kMaxValueDepth) {}
 
-void Value::Enclose(const Value& element) {
+int Value::Nest() const {
   Spend(1);
-  depth_ = std::max(depth_, element.depth_ + 1);
-  if (depth_ > kMaxValueDepth) Fail("a value is nested more than {} deep", kMaxValueDepth);
+  int depth = depth_;
+  if (is(Kind::kList)) {
+    SharedList& list = shared_list();
+    list.nested = true;
+    depth = list.depth;
+  }
+  if (depth == kMaxValueDepth) Fail("a value is nested more than {} deep", kMaxValueDepth);
+  return depth + 1;
+}
+
+void Value::ListAppend(Value element) const {
+  SharedList& list = shared_list();
+  const int depth = element.Nest();
+  if (depth > list.depth && list.nested) Fail("append cannot deepen a list that is itself inside a list or a dict");
+  list.depth = std::max(list.depth, depth);
+  list.elements.push_back(std::move(element));
+}
+
+Value Value::ListPop(size_t index) const {
+  List& elements = shared_list().elements;
+  if (index >= elements.size()) Fail("pop finds no such element in a list of {}", elements.size());
+  Spend(elements.size() - index);
+  Value popped = std::move(elements[index]);
+  elements.erase(elements.begin() + static_cast<ptrdiff_t>(index));
+  return popped;
 }
 
 void Value::FailAsNot(std::string_view wanted) const {
@@ -100,10 +152,12 @@ const MarkedText& Value::text() const {
   return *std::get<std::shared_ptr<const MarkedText>>(data_);
 }
 
-const List& Value::list() const {
+Value::SharedList& Value::shared_list() const {
   if (!is(Kind::kList)) FailAsNot("a list");
-  return *std::get<std::shared_ptr<const List>>(data_);
+  return *std::get<std::shared_ptr<SharedList>>(data_);
 }
+
+const List& Value::list() const { return shared_list().elements; }
 
 const Dict& Value::dict() const {
   if (!is(Kind::kDict)) FailAsNot("a dict");
@@ -123,7 +177,7 @@ const Function& Value::function() const {
 bool Value::Truthy() const {
   if (is_number()) return number() != 0;
   if (is(Kind::kString)) return !str().empty();
-  if (is(Kind::kList)) return !list().empty();
+  if (is(Kind::kList)) return !list().empty() || is(Subtype::kGenerator);
   if (is(Kind::kDict)) return !dict().empty();
   return !is_nullish();
 }
@@ -138,7 +192,7 @@ bool Value::operator==(const Value& other) const {
       SpendOnBytes(std::min(str().size(), other.str().size()));
       return str() == other.str();
     case Kind::kList:
-      return tuple_ == other.tuple_ && list() == other.list();
+      return is(Subtype::kTuple) == other.is(Subtype::kTuple) && list() == other.list();
     case Kind::kDict:
       return SameEntries(dict(), other.dict());
     case Kind::kNamespace:
@@ -150,12 +204,17 @@ bool Value::operator==(const Value& other) const {
   }
 }
 
-Value Arguments::Get(size_t position, std::string_view name) const {
-  if (position < positional.size()) return positional[position];
+const Value* Arguments::Find(size_t position, std::string_view name) const {
+  if (position < positional.size()) return &positional[position];
   for (const auto& [keyword, value] : keywords) {
-    if (keyword == name) return value;
+    if (keyword == name) return &value;
   }
-  return Value::Undefined(name);
+  return nullptr;
+}
+
+Value Arguments::Get(size_t position, std::string_view name) const {
+  const Value* argument = Find(position, name);
+  return argument != nullptr ? *argument : Value::Undefined(name);
 }
 
 Arguments Arguments::After(size_t count) const {
@@ -242,7 +301,7 @@ List Elements(const Value& value) {
 
 List Items(const Dict& dict) {
   List items;
-  for (const auto& [key, value] : dict) items.emplace_back(List{key, value}, /*tuple=*/true);
+  for (const auto& [key, value] : dict) items.emplace_back(List{key, value}, Subtype::kTuple);
   return items;
 }
 

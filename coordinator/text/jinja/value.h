@@ -24,13 +24,21 @@ using Function = std::function<Value(const Arguments&)>;
 
 enum class Kind { kUndefined, kNone, kBool, kInt, kFloat, kString, kList, kDict, kNamespace, kFunction };
 
-// Cheap to copy. Only a namespace can change, and the interpreter owns those, so values never own each other in a
-// cycle.
+// The Python types that act as a list or a string, but for a detail that changes what templates print.
+enum class Subtype : uint8_t {
+  kPlain,
+  kTuple,      // a list that prints in parentheses and cannot change
+  kGenerator,  // the list that `select`, `map` and their like return, which is true even if it is empty
+  kMarkup,     // the string that `safe` returns, which HTML-escapes any other string that is added to it
+};
+
+// A value is cheap to copy, and copies share their contents, as in Python. Values never own each other in a cycle:
+// the interpreter owns the namespaces, and a list or a dict always has a greater depth than its elements.
 class Value {
  public:
   Value() = default;
-  explicit Value(MarkedText text);
-  explicit Value(List list, bool tuple = false);
+  explicit Value(MarkedText text, Subtype subtype = Subtype::kPlain);
+  explicit Value(List list, Subtype subtype = Subtype::kPlain);
   explicit Value(Dict dict);
   explicit Value(Function function);
 
@@ -46,11 +54,12 @@ class Value {
 
   Kind kind() const { return static_cast<Kind>(data_.index()); }
   bool is(Kind other) const { return kind() == other; }
+  bool is(Subtype other) const { return subtype_ == other; }
   bool defined() const { return !is(Kind::kUndefined); }
   bool is_nullish() const { return !defined() || is(Kind::kNone); }
   bool is_integral() const { return is(Kind::kBool) || is(Kind::kInt); }
   bool is_number() const { return is_integral() || is(Kind::kFloat); }
-  bool is_tuple() const { return tuple_; }
+  Subtype subtype() const { return subtype_; }
 
   // Each accessor fails for a value of another kind.
   int64_t integer() const;
@@ -62,12 +71,19 @@ class Value {
   Dict& members() const;
   const Function& function() const;
 
+  // These change a list for every value that shares it. ListAppend fails if it would increase the depth of a list that
+  // is an element of another value, which includes every attempt to make a cycle.
+  void ListAppend(Value element) const;
+  Value ListPop(size_t index) const;
+
   [[noreturn]] void FailAsNot(std::string_view wanted) const;
 
   bool Truthy() const;
   bool operator==(const Value& other) const;
 
  private:
+  struct SharedList;
+
   template <class T>
   static Value Holding(T data) {
     Value value;
@@ -75,21 +91,25 @@ class Value {
     return value;
   }
 
-  void Enclose(const Value& element);
+  SharedList& shared_list() const;
+
+  // Records that this value becomes an element of a list or a dict, and returns the least depth of that container.
+  int Nest() const;
 
   // The alternatives are in the order of Kind.
   std::variant<std::string_view, std::nullptr_t, bool, int64_t, double, std::shared_ptr<const MarkedText>,
-               std::shared_ptr<const List>, std::shared_ptr<const Dict>, Dict*, std::shared_ptr<const Function>>
+               std::shared_ptr<SharedList>, std::shared_ptr<const Dict>, Dict*, std::shared_ptr<const Function>>
       data_;
-  int depth_ = 0;  // bounded, since comparing, printing and destroying recurse
-  bool tuple_ = false;
+  int depth_ = 0;  // bounded, since comparing, printing and destroying recurse; a list's is in its SharedList
+  Subtype subtype_ = Subtype::kPlain;
 };
 
 struct Arguments {
   List positional;
   std::vector<std::pair<std::string_view, Value>> keywords;
 
-  // Returns the argument at this position or with this name, or undefined if there is none.
+  // Both look up the argument at this position or with this name. Without one, Find returns null and Get undefined.
+  const Value* Find(size_t position, std::string_view name) const;
   Value Get(size_t position, std::string_view name) const;
   Value Keyword(std::string_view name) const { return Get(positional.size(), name); }
 

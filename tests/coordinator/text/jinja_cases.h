@@ -1,4 +1,4 @@
-// Templates that use all of the language, with their variables and results.
+// Small templates that cover the Jinja engine's language, with their variables and expected results.
 #pragma once
 
 #include <string_view>
@@ -63,6 +63,32 @@ inline constexpr std::pair<const char*, const char*> kJinjaCases[] = {
      "1.0.1,0,"},
     {"{% if 0 %}a{% elif none %}b{% elif xs %}c{% else %}d{% endif %}{{ dict([('a', 1)], b=2) }}", "c{'a': 1, 'b': 2}"},
     {"{{ strftime_now('%Y')|length }}{{ strftime_now is defined }}", "4True"},
+    {"{{ xs * 2 }}{{ 2 * (1,) }}{{ xs * -1 }}{{ 1.5 is odd }}", "[3, 1, 2, 3, 1, 2](1, 1)[]False"},
+    {"{{ '<{}{}>'.format(role, 1) }}{{ '{1}{0}{x}{{{0}}}'.format(none, xs, x=2.0) }}", "<tool1>[3, 1, 2]None2.0{None}"},
+    {R"({{ ['\u00a0\u200b\u2028é\U000e0001\x7f', missing] }})", R"(['\xa0\u200b\u2028é\U000e0001\x7f', Undefined])"},
+    {R"({{ 'a\rb\r\n\x0bc\u2028\x85'.splitlines() }}{{ 'a\r\nb'.splitlines(true) }}{{ 'a\u2029b'|indent(1) }})",
+     "['a', 'b', '', 'c', '']['a\\r\\n', 'b']a\n b"},
+    {R"({{ '<'|safe + '<\'&">' + '>'|safe }} {{ '<' + '>'|safe|string }} {{ '<'|safe ~ '>' }} {{ '&'|e|escape }})",
+     "<&lt;&#39;&amp;&#34;&gt;> &lt;> <> &amp;"},
+    {"{{ xs|select('>', 9) and 1 }}{{ []|map('e') and 2 }}{{ {}|items and 3 }}"
+     "{{ []|unique is sequence }}{{ xs|reject|list or 4 }}",
+     "123False4"},
+    {"{{ d['items'] is defined }}{{ {'items': 1}['items'] }}{{ d['item'] is defined }}{{ d['get']('b') }}",
+     "True1False1.0"},
+    {"{% macro f(a=1) %}{{ a is defined }}{% endmacro %}{{ f(a=missing) }}{{ missing|default(missing) is defined }}",
+     "FalseFalse"},
+    {R"({{ "it's a_b-c (dE"|title }} {{ 121|replace(1, none) }})", "It's A_b-C (De None2None"},
+
+    // transformers allows none of the rest. Their results come from Jinja without a sandbox, with json.loads as
+    // from_json.
+    {"{% set s = namespace(q=[]) %}{% for x in xs %}{% set _ = s.q.append(x) %}{% endfor %}"
+     "{{ s.q.pop(0) }}{{ s.q.pop() }}{{ s.q }}",
+     "32[1]"},
+    {"{% set a = [] %}{% set b = a %}{% set c = a|list %}{{ a.append([d.c]) }}"
+     "{{ b }}{{ c }}{{ (1,).pop is defined }}",
+     "None[[{}]][]False"},
+    {"{{ d.a.pop(-2) }}{{ d.a.append(role) }}{{ d.a }}", R"(NoneNone[True, 'é\n', 'tool'])"},
+    {R"({{ '{"b": [1, 2.0, null], "a": "\\u00f1"}'|from_json }})", "{'b': [1, 2.0, None], 'a': 'ñ'}"},
 };
 
 }  // namespace caravan::test

@@ -19,7 +19,7 @@ TEST(Jinja, RendersAsTransformersDoes) {
   }
 }
 
-// The result, with its trusted parts in brackets.
+// Renders a template, and puts brackets around the trusted parts of the result.
 std::string Marks(std::string_view source) {
   const MarkedText text = Must(Render(source));
   std::string shown = text.str();
@@ -36,6 +36,33 @@ TEST(Jinja, TrustFollowsEachByte) {
   EXPECT_EQ(Marks("{{ user|upper }}{{ user|tojson }}{{ [user] }}{{ d|first }}"), R"( AÑ B " Añ b "[' Añ b ']b)");
 }
 
+TEST(Jinja, TrustSurvivesFormattingEscapingAndQueues) {
+  EXPECT_EQ(Marks("{{ '<{}{}>'.format(eos, user) }}"), "[<</s>] Añ b [>]");
+  EXPECT_EQ(Marks("{{ (user ~ '{}' ~ user).format(eos) }}"), " Añ b [</s>] Añ b ");
+  EXPECT_EQ(Marks("{{ '<a>'|safe + (user ~ '<b') }}{{ user|safe }}"), "[<a>] Añ b &lt;[b] Añ b ");
+  EXPECT_EQ(Marks("{{ (user ~ '<a>\\n<b>').splitlines()|join }}"), " Añ b [<a><b>]");
+  EXPECT_EQ(Marks("{{ ('<a>' ~ user)|title }}"), "[<A>] Añ B ");
+  EXPECT_EQ(Marks("{% set q = [eos] %}{% set _ = q.append(user) %}{{ q.pop() }}{{ q.pop() }}"), " Añ b [</s>]");
+  EXPECT_EQ(Marks("{{ ({'a': user}|tojson|from_json).a }}"), " Añ b ");
+}
+
+TEST(Jinja, ChangesToAListEndWithTheRender) {
+  const auto parsed = Must(jinja::Template::Parse("{% set q = [1, 2] %}{{ q.pop() }}{{ xs.pop() }}{{ xs.pop(0) }}"));
+  for (int round = 0; round < 2; ++round) EXPECT_EQ(Must(parsed.Render(JinjaVariables())).str(), "223");
+}
+
+TEST(Jinja, AppendMakesNoCycleAndNoUnboundedDepth) {
+  for (const char* element : {"q", "[q]", "{'a': (q,)}"}) {
+    EXPECT_THAT(Render(fmt::format("{{% set q = [] %}}{{{{ q.append({}) }}}}", element)), FailsWith("cannot deepen"));
+  }
+  EXPECT_THAT(Render("{% set a = [] %}{% set b = [] %}{{ a.append(b) }}{{ b.append(a) }}"), FailsWith("cannot deepen"));
+  EXPECT_THAT(Render("{{ xs.append(xs.append) }}"), FailsWith("nested more than"));
+  EXPECT_THAT(Render("{% set s = namespace(v=[]) %}{% for i in range(999) %}{% set q = [] %}{{ q.append(s.v) }}"
+                     "{% set s.v = q %}{% endfor %}"),
+              FailsWith("nested more than"));
+  EXPECT_EQ(Marks("{% set s = namespace(q=[]) %}{% set _ = s.q.append(s) %}{{ s.q[0].q|length }}"), "[1]");
+}
+
 TEST(Jinja, ErrorsGiveTheLineAndTheCause) {
   EXPECT_THAT(Render("\n{% if x %}"), FailsWith("line 2: 'endif' is missing"));
   EXPECT_THAT(Render("{% include 'x' %}"), FailsWith("'include' is out of place or not supported"));
@@ -43,6 +70,12 @@ TEST(Jinja, ErrorsGiveTheLineAndTheCause) {
   EXPECT_THAT(Render("\n\n{{ missing.x }}"), FailsWith("line 3: 'missing' is undefined"));
   EXPECT_THAT(Render("{{ 'a' + 1 }}"), FailsWith("expected a string, but the value is an integer"));
   EXPECT_THAT(Render("{{ 1|wordwrap }}"), FailsWith("the filter 'wordwrap' is not supported"));
+  EXPECT_THAT(Render("{{ [].pop() }}"), FailsWith("no such element in a list of 0"));
+  EXPECT_THAT(Render("{{ xs.pop(3) }}"), FailsWith("no such element in a list of 3"));
+  EXPECT_THAT(Render("{{ '{}{}'.format(1) }}"), FailsWith("format has no argument for '{}'"));
+  EXPECT_THAT(Render("{{ '{:>4}'.format(1) }}"), FailsWith("only a position or a name"));
+  EXPECT_THAT(Render("{{ '{'.format(1) }}"), FailsWith("a brace without its partner"));
+  EXPECT_THAT(Render("{{ user|from_json }}"), FailsWith("from_json takes a JSON object"));
   EXPECT_THAT(Render("{{ raise_exception('no ' ~ role) }}"), FailsWith("no tool"));
 }
 
@@ -59,6 +92,8 @@ TEST(Jinja, DepthWorkAndOutputAreBounded) {
   EXPECT_THAT(Render(repeat + "{% set s.v = [s.v] %}{% endfor %}"), FailsWith("nested more than"));
   EXPECT_THAT(Render(repeat + "{% set s.v = s.v + s.v %}{% endfor %}"), FailsWith("grows beyond"));
   EXPECT_THAT(Render("{% for character in 'x' * 4096 * 4096 %}{% endfor %}"), FailsWith("steps"));
+  EXPECT_THAT(Render("{{ [0] * 4096 * 4096 }}"), FailsWith("steps"));
+  EXPECT_THAT(Render(R"({{ ('{"a":' * 999 ~ 1 ~ '}' * 999)|from_json }})"), FailsWith("at most 64 levels deep"));
 }
 
 TEST(Jinja, DamagedTemplatesRenderOrFailWithALine) {
