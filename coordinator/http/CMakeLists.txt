@@ -11,7 +11,7 @@ caravan_library(http
     api.cc
     api_server.cc
     block_format.cc
-    chat_body.cc
+    conversation_fields.cc
     generation.cc
     generation_fields.cc
     openai/openai_api.cc

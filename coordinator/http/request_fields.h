@@ -49,9 +49,13 @@ class Fields {
   void Reject(std::string_view name, const Json& value, std::string_view expectation);
   void Fail(std::string_view name, std::string_view problem);
 
+  // Records `status` if it is the first failure.
+  void Update(const Status& status) { status_->Update(status); }
+
   // The way from the body to a field, such as "messages[2].content", or to this object.
   std::string Place(std::string_view name = {}) const;
 
+  const Json& json() const { return *object_; }
   const Status& status() const { return *status_; }
 
  private:

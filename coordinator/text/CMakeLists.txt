@@ -14,6 +14,7 @@ caravan_library(text
     bpe/tiktoken_vocabulary.cc
     bpe/vocabulary.cc
     chat/call_writer.cc
+    chat/chat_request.cc
     chat/conversation.cc
     chat/k2_horizon.cc
     chat/kimi_k2.cc
@@ -24,6 +25,8 @@ caravan_library(text
     chat/reply_syntax.cc
     chat/tagged_reply.cc
     chat/template_format.cc
+    chat/template_variables.cc
+    chat_format.cc
     grammar/automaton.cc
     grammar/formats.cc
     grammar/grammar.cc

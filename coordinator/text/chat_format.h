@@ -9,6 +9,7 @@
 #include "base/inference/types.h"
 #include "base/status.h"
 #include "coordinator/constraint.h"
+#include "coordinator/text/chat/conversation.h"
 #include "coordinator/text/reply_parser.h"
 
 namespace caravan {
@@ -33,20 +34,27 @@ class ChatFormat {
  public:
   virtual ~ChatFormat() = default;
 
-  // `request` is the body of a chat completion, from ParseBody. This checks and uses `messages`, `tools`,
-  // `tool_choice`, `parallel_tool_calls`, `response_format`, `reasoning_effort`, `thinking`, `chat_template_kwargs` and
-  // `add_generation_prompt`, and looks at no other field. Control tokens that the request spells stay plain text. A
-  // wrong request is kInvalidArgument. A long conversation or a new schema takes tens of milliseconds.
-  virtual StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const = 0;
+  // Validates the conversation, and gives its prompt and the constraint on the reply. Control tokens that the
+  // conversation spells stay plain text. A wrong conversation is kInvalidArgument. A long one, or a new schema, takes
+  // tens of milliseconds.
+  StatusOr<ChatPrompt> Render(const Conversation& conversation) const;
 
-  // Only the tokens of that prompt, for a caller that wants no reply.
-  virtual StatusOr<std::vector<TokenId>> Tokenize(const nlohmann::ordered_json& request) const {
-    ASSIGN_OR_RETURN(ChatPrompt prompt, Render(request));
-    return std::move(prompt.tokens);
-  }
+  // Gives only the tokens of that prompt. No reply follows, so what Validate asks of a reply is not checked.
+  StatusOr<std::vector<TokenId>> Tokenize(const Conversation& conversation) const;
+
+  // The same, after ReadChatRequest.
+  StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const;
+  StatusOr<std::vector<TokenId>> Tokenize(const nlohmann::ordered_json& request) const;
 
   // For one reply to `prompt`. It must not outlive this format.
   virtual std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const = 0;
+
+ protected:
+  enum class Purpose { kReply, kTokensOnly };
+
+ private:
+  // With kReply, the conversation is valid and the prompt needs its `constraint` and `rules`.
+  virtual StatusOr<ChatPrompt> Write(const Conversation& conversation, Purpose purpose) const = 0;
 };
 
 }  // namespace caravan

@@ -1,5 +1,6 @@
 #include "coordinator/text/tokenize_request.h"
 
+#include "coordinator/text/chat/chat_request.h"
 #include "coordinator/text/json.h"
 
 namespace caravan {
@@ -10,7 +11,10 @@ StatusOr<std::vector<TokenId>> Tokens(const TextModel& model, const Json& reques
   if (prompt.is_null() == Member(request, "messages").is_null()) {
     return Invalid("the request must have either `prompt` or `messages`");
   }
-  if (prompt.is_null()) return model.chat->Tokenize(request);
+  if (prompt.is_null()) {
+    ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
+    return model.chat->Tokenize(conversation);
+  }
   if (!prompt.is_string()) return Expected("prompt", "a string", prompt);
   const Json& special = Member(request, "add_special_tokens");
   if (!special.is_boolean() && !special.is_null()) return Expected("add_special_tokens", "true or false", special);

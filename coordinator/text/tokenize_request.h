@@ -8,7 +8,7 @@
 
 namespace caravan {
 
-// `prompt` (with `add_special_tokens`, true by default) or `messages` (with all that ChatFormat::Render uses) gives
+// `prompt` (with `add_special_tokens`, true by default) or `messages` (with all that ReadChatRequest reads) gives
 // {"tokens": [...], "count": N}. A wrong request is kInvalidArgument.
 StatusOr<nlohmann::ordered_json> AnswerTokenize(const TextModel& model, const nlohmann::ordered_json& request);
 

@@ -1,11 +1,12 @@
 #include "coordinator/http/anthropic/anthropic_request.h"
 
 #include <algorithm>
-#include <iterator>
+#include <functional>
 #include <set>
+#include <utility>
 
 #include "coordinator/http/anthropic/anthropic_reply.h"
-#include "coordinator/http/chat_body.h"
+#include "coordinator/http/conversation_fields.h"
 #include "coordinator/http/generation_fields.h"
 #include "coordinator/http/reply_json.h"
 
@@ -41,7 +42,10 @@ bool IsTextDocument(Fields& block, std::string_view type) {
 
 class MessagesReader {
  public:
-  MessagesReader(Fields& request, const TextModel& text) : chat_(request, "messages", text) {
+  explicit MessagesReader(const TextModel& text) : text_(text) {}
+
+  // Call it once.
+  StatusOr<Conversation> Read(Fields& request) {
     request.RefuseUnsupported(UnsupportedFields());
     if (request.Object("resumption").Find("token")) {
       request.Fail("resumption.token", "not supported, since Caravan stores no turns; leave it out");
@@ -57,28 +61,27 @@ class MessagesReader {
     request.ForEach("messages", [&](Fields& message) { later_users += message.String("role") == "user" ? 1 : 0; });
     if (later_users == 0) request.Fail("messages", "it has no message from the user; give at least one");
     request.ForEach("messages", [&](Fields& message) { ReadMessage(message, later_users); });
-    for (const std::string& name : removed_tools_) chat_.RemoveTool(name);
+    std::erase_if(conversation_.tools, [this](const ChatTool& tool) { return removed_tools_.contains(tool.name); });
+    return FinishConversation(request, std::move(conversation_));
   }
 
-  ChatBody& chat() { return chat_; }
-
  private:
-  using Visitor = std::function<void(Fields& block, const std::string& type, TextParts& parts)>;
+  using Visitor = std::function<void(Fields& block, const std::string& type, MessageContent& parts)>;
 
   // The field is a string or a list of blocks. Those that are not text go to `visit`.
-  static TextParts ReadContent(Fields& fields, std::string_view name, const Visitor& visit) {
+  static MessageContent ReadContent(Fields& fields, std::string_view name, const Visitor& visit) {
     const Json* content = fields.Find(name);
-    if (content && content->is_string()) return {StringOf(*content)};
+    if (content && content->is_string()) return {TextPart{StringOf(*content)}};
     if (content && !content->is_array()) fields.Reject(name, *content, "a string or a list of blocks");
-    TextParts parts;
+    MessageContent parts;
     fields.ForEach(name, [&](Fields& block) {
       block.Require({"type"});
       const std::string& type = block.String("type");
       if (type == "text") {
         block.Require({"text"});
-        parts.push_back(block.String("text"));
+        parts.emplace_back(TextPart{block.String("text")});
       } else if (IsTextDocument(block, type)) {
-        parts.push_back(ReadDocument(block, type == "search_result", visit));
+        parts.emplace_back(ReadDocument(block, type == "search_result", visit));
       } else {
         visit(block, type, parts);
       }
@@ -87,45 +90,46 @@ class MessagesReader {
   }
 
   // A search result has its content beside its source, which is a name. A document has it inside.
-  static std::string ReadDocument(Fields& block, bool is_search_result, const Visitor& visit) {
+  static TextPart ReadDocument(Fields& block, bool is_search_result, const Visitor& visit) {
     bool cite = false;
     block.Object("citations").ReadBool("enabled", cite);
     if (cite) block.Fail("citations", "not supported; leave it out");
     Fields owner = is_search_result ? block : block.Object("source");
-    TextParts parts = {block.String("title"), block.String(is_search_result ? "source" : "context"),
-                       owner.String("data")};
-    const auto only_images = [&visit](Fields& inner, const std::string& type, TextParts& text) {
-      type == "image" ? visit(inner, type, text) : RefusePart(inner, type);
+    TextPart document;
+    const auto add_paragraph = [&document](const TextPart& part) {
+      if (!part.text.empty()) document.text += part.text + "\n\n";
     };
-    std::ranges::move(ReadContent(owner, "content", only_images), std::back_inserter(parts));
-    std::string text;
-    for (const std::string& part : parts) {
-      if (!part.empty()) text += part + "\n\n";
-    }
-    return text;
+    add_paragraph({block.String("title")});
+    add_paragraph({block.String(is_search_result ? "source" : "context")});
+    add_paragraph({owner.String("data")});
+    const auto only_images = [&visit](Fields& inner, const std::string& type, MessageContent& parts) {
+      type == "image" ? visit(inner, type, parts) : RefusePart(inner, type);
+    };
+    for (const ContentPart& part : ReadContent(owner, "content", only_images)) std::visit(add_paragraph, part);
+    return document;
   }
 
   void ReadThinking(Fields& request) {
     const std::string& type =
         request.Object("thinking").Choice("type", {"enabled", "adaptive", "between_tools", "disabled"});
-    if (!type.empty()) chat_.SetThinking(type != "disabled");
+    if (!type.empty()) conversation_.thinking.enabled = type != "disabled";
     request.Object("context_management").ForEach("edits", [this](Fields& edit) {
       const std::string& kind = edit.String("type");
       if (kind.starts_with("compact")) edit.Fail("type", "compaction is not supported; summarize in the client");
       const Json* keep = edit.Find("keep");
       if (kind.starts_with("clear_thinking") && keep && (*keep == "all" || Member(*keep, "type") == "all")) {
-        chat_.KeepAllReasoning();
+        conversation_.thinking.keep_history = true;
       }
     });
   }
 
   void ReadOutputConfig(Fields& request) {
     Fields config = request.Object("output_config");
-    chat_.ReadEffort(config, "effort");
+    ReadReasoningEffort(config, text_, conversation_.thinking);
     Fields format = config.Find("format") ? config.Object("format") : request.Object("output_format");
     if (!config.Find("format") && !request.Find("output_format")) return;
     format.Choice("type", {"json_schema"});
-    chat_.SetJsonSchema(format, /*strict=*/true);
+    conversation_.response_format = ReadJsonSchemaFormat(format, /*strict=*/true);
   }
 
   // A tool with `defer_loading` is declared like any other: declaring it later would change the start of the prompt.
@@ -139,7 +143,7 @@ class MessagesReader {
     std::string description = tool.String("description");
     if (const Json* examples = tool.Find("input_examples"))
       description += "\n\nExample inputs: " + Serialize(*examples);
-    chat_.AddTool(tool, "input_schema", tool.String("name"), description, tool.Find("input_schema"));
+    AddTool(tool, tool.String("name"), description, "input_schema", tool.Find("input_schema"), conversation_);
   }
 
   void ReadToolChoice(Fields& request) {
@@ -147,11 +151,16 @@ class MessagesReader {
     Fields choice = request.Object("tool_choice");
     choice.Require({"type"});
     const std::string& type = choice.Choice("type", {"auto", "any", "tool", "none"});
-    if (type == "tool") choice.Require({"name"});
-    chat_.SetToolChoice(type == "tool" ? NamedChoice(choice.String("name")) : Json(type == "any" ? "required" : type));
+    if (type == "any") conversation_.tool_choice.mode = ToolChoice::Mode::kRequired;
+    if (type == "none") conversation_.tool_choice.mode = ToolChoice::Mode::kNone;
+    if (type == "tool") {
+      choice.Require({"name"});
+      conversation_.tool_choice.mode = ToolChoice::Mode::kNamed;
+      conversation_.tool_choice.allowed.emplace().push_back({choice.String("name"), choice.Place("name")});
+    }
     bool one_call = false;
     choice.ReadBool("disable_parallel_tool_use", one_call);
-    if (one_call) chat_.SetParallelCalls(false);
+    conversation_.parallel_tool_calls = !one_call;
   }
 
   void ReadMessage(Fields& message, size_t& later_users) {
@@ -159,7 +168,7 @@ class MessagesReader {
     const std::string& role = message.Choice("role", {"user", "assistant", "system"});
     if (role == "system") {
       Fields config = message.Object("output_config");
-      chat_.ReadEffort(config, "effort");
+      ReadReasoningEffort(config, text_, conversation_.thinking);
       return ReadSystem(message, "content", later_users == 0 || message.String("clear_at") != "next_user_message");
     }
     message.Require({"content"});
@@ -169,66 +178,79 @@ class MessagesReader {
   }
 
   void ReadSystem(Fields& fields, std::string_view name, bool shown) {
-    TextParts parts = ReadContent(fields, name, [this](Fields& block, const std::string& type, TextParts& /*parts*/) {
-      if (type != "tool_addition" && type != "tool_removal") return RefusePart(block, type);
-      Fields tool = block.Object("tool");
-      Fields definition = tool.Object("definition");
-      const bool defined = tool.Choice("type", {"tool_reference", "tool_definition"}) == "tool_definition";
-      const std::string& changed = (defined ? definition : tool).String("name");
-      if (defined) {
-        chat_.RemoveTool(changed);
-        ReadTool(definition);
-      }
-      removed_tools_.erase(changed);
-      if (type == "tool_removal") removed_tools_.insert(changed);
-    });
-    for (std::string& part : parts) part = WithoutBillingLine(std::move(part));
-    std::erase(parts, "");
-    if (shown && !parts.empty()) chat_.AddMessage("system", std::move(parts));
+    MessageContent parts =
+        ReadContent(fields, name, [this](Fields& block, const std::string& type, MessageContent& /*parts*/) {
+          if (type != "tool_addition" && type != "tool_removal") return RefusePart(block, type);
+          Fields tool = block.Object("tool");
+          Fields definition = tool.Object("definition");
+          const bool defined = tool.Choice("type", {"tool_reference", "tool_definition"}) == "tool_definition";
+          const std::string& changed = (defined ? definition : tool).String("name");
+          if (defined) {
+            std::erase_if(conversation_.tools, [&changed](const ChatTool& old) { return old.name == changed; });
+            ReadTool(definition);
+          }
+          removed_tools_.erase(changed);
+          if (type == "tool_removal") removed_tools_.insert(changed);
+        });
+    if (!shown) return;
+    ChatMessage message = {.role = ChatRole::kSystem, .field = fields.Place(name)};
+    const auto add = [&message](TextPart& part) {
+      part.text = WithoutBillingLine(std::move(part.text));
+      if (!part.text.empty()) message.content.emplace_back(std::move(part));
+    };
+    for (ContentPart& part : parts) std::visit(add, part);
+    if (!message.content.empty()) conversation_.messages.push_back(std::move(message));
   }
 
   // Results go first, since they must follow their calls.
   void ReadUser(Fields& message) {
     bool has_results = false;
-    TextParts parts =
-        ReadContent(message, "content", [&](Fields& block, const std::string& type, TextParts& /*parts*/) {
+    MessageContent parts =
+        ReadContent(message, "content", [&](Fields& block, const std::string& type, MessageContent& /*parts*/) {
           if (type != "tool_result") return RefusePart(block, type);
           has_results = true;
           ReadResult(block);
         });
-    if (!has_results || !parts.empty()) chat_.AddMessage("user", std::move(parts));
+    if (!has_results || !parts.empty()) AddMessage(message, ChatRole::kUser, std::move(parts), conversation_);
   }
 
   void ReadResult(Fields& result) {
     result.Require({"tool_use_id"});
-    TextParts parts = ReadContent(result, "content", [](Fields& block, const std::string& type, TextParts& text) {
-      if (type == "image" || type == "document") return text.push_back(UnreadablePart(type));
-      if (type != "tool_reference") return RefusePart(block, type);
-      text.push_back(fmt::format("The tool {} is available.\n", block.String("tool_name")));
-    });
+    const auto visit = [](Fields& block, const std::string& type, MessageContent& parts) {
+      if (type == "image" || type == "document") {
+        parts.emplace_back(OmittedPartNote(type));
+      } else if (type == "tool_reference") {
+        parts.emplace_back(TextPart{fmt::format("The tool {} is available.\n", block.String("tool_name"))});
+      } else {
+        RefusePart(block, type);
+      }
+    };
+    MessageContent content = ReadContent(result, "content", visit);
     bool failed = result.Choice("status", {"completed", "failed"}) == "failed";
     result.ReadBool("is_error", failed);
-    if (failed) parts.insert(parts.begin(), "Error: ");
-    chat_.AddResult(result.String("tool_use_id"), std::move(parts));
+    if (failed) content.insert(content.begin(), TextPart{"Error: "});
+    AddToolResult(result, result.String("tool_use_id"), std::move(content), conversation_);
   }
 
   void ReadAssistant(Fields& message) {
-    const auto visit = [this](Fields& block, const std::string& type, TextParts& /*parts*/) {
+    const auto visit = [&](Fields& block, const std::string& type, MessageContent& /*parts*/) {
       if (type == "thinking") {
         const std::string& thinking = block.String("thinking");
-        chat_.AddReasoning(thinking.empty() ? UnpackReasoning(block.String("signature")) : thinking);
+        AddReasoning(message, thinking.empty() ? UnpackReasoning(block.String("signature")) : thinking, conversation_);
       } else if (type == "tool_use") {
         block.Require({"id", "name", "input"});
         block.Object("input");
-        if (block.status().ok()) chat_.AddCall(block.String("id"), block.String("name"), *block.Find("input"));
+        if (!block.status().ok()) return;
+        AddToolCall(message, {block.String("id"), block.String("name"), *block.Find("input")}, conversation_);
       } else if (type != "redacted_thinking") {
         RefusePart(block, type);
       }
     };
-    chat_.AddMessage("assistant", ReadContent(message, "content", visit));
+    AddMessage(message, ChatRole::kAssistant, ReadContent(message, "content", visit), conversation_);
   }
 
-  ChatBody chat_;
+  const TextModel& text_;
+  Conversation conversation_;
   std::set<std::string> removed_tools_;
 };
 
@@ -238,12 +260,12 @@ StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, 
   Fields fields(body);
   fields.Require({"max_tokens"});
   if (fields.Find("compaction")) fields.Fail("compaction", "not supported; summarize in the client");
-  MessagesReader reader(fields, text);
-  if (reader.chat().EndsWithAssistant()) {
-    fields.Fail("messages", "a prefill of the assistant's reply is not supported; end with a message from the user");
+  ASSIGN_OR_RETURN(const Conversation conversation, MessagesReader(text).Read(fields));
+  if (EndsWithAssistant(conversation)) {
+    return FieldError("messages",
+                      "a prefill of the assistant's reply is not supported; end with a message from the user");
   }
-  RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(ChatPrompt prompt, reader.chat().Render());
+  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(conversation));
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_tokens", request.max_new_tokens, 0);
@@ -264,10 +286,9 @@ StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, 
 
 StatusOr<Json> CountMessageTokens(const TextModel& text, const Json& body) {
   Fields fields(body);
-  MessagesReader reader(fields, text);
-  RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(const size_t count, reader.chat().CountTokens());
-  return StatusOr<Json>(absl::in_place, Json{{"input_tokens", count}});
+  ASSIGN_OR_RETURN(const Conversation conversation, MessagesReader(text).Read(fields));
+  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, text.chat->Tokenize(conversation));
+  return StatusOr<Json>(absl::in_place, Json{{"input_tokens", tokens.size()}});
 }
 
 }  // namespace caravan

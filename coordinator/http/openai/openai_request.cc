@@ -5,6 +5,7 @@
 #include "coordinator/http/api_limits.h"
 #include "coordinator/http/generation_fields.h"
 #include "coordinator/http/openai/openai_reply.h"
+#include "coordinator/text/chat/chat_request.h"
 
 namespace caravan {
 namespace {
@@ -104,7 +105,8 @@ StatusOr<Translation> TranslateChatCompletion(const Json& body, const TextModel&
   fields.RefuseUnsupported(UnsupportedFields());
   if (const Json* echo = fields.Find("echo"); echo && *echo != false) fields.Fail("echo", "not supported in a chat");
   RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(body));
+  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(body));
+  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(conversation));
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_tokens", request.max_new_tokens, 1);

@@ -219,7 +219,7 @@ class ResponseReply final : public BlockFormat {
 
 }  // namespace
 
-std::unique_ptr<ReplyFormat> ResponseFormat(const Tokenizer& tokenizer, Json echoed, ResponseOptions options) {
+std::unique_ptr<ReplyFormat> ResponsesFormat(const Tokenizer& tokenizer, Json echoed, ResponseOptions options) {
   return std::make_unique<ResponseReply>(tokenizer, std::move(echoed), std::move(options));
 }
 

@@ -28,6 +28,6 @@ struct ResponseOptions {
 };
 
 // `echoed` has the fields that a response repeats of its request. `tokenizer` must outlive the result.
-std::unique_ptr<ReplyFormat> ResponseFormat(const Tokenizer& tokenizer, Json echoed, ResponseOptions options);
+std::unique_ptr<ReplyFormat> ResponsesFormat(const Tokenizer& tokenizer, Json echoed, ResponseOptions options);
 
 }  // namespace caravan

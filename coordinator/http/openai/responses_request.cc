@@ -4,11 +4,11 @@
 #include <utility>
 
 #include "coordinator/http/api_limits.h"
-#include "coordinator/http/chat_body.h"
+#include "coordinator/http/conversation_fields.h"
 #include "coordinator/http/generation_fields.h"
 #include "coordinator/http/openai/responses_reply.h"
 #include "coordinator/http/reply_json.h"
-#include "coordinator/text/chat/reply_rules.h"
+#include "coordinator/text/chat/chat_request.h"
 
 namespace caravan {
 namespace {
@@ -31,6 +31,8 @@ std::string FunctionName(Fields& reference) {
   return FunctionName(reference.String("namespace"), reference.String("name"));
 }
 
+ToolChoice::Name ReadToolName(Fields& reference) { return {FunctionName(reference), reference.Place("name")}; }
+
 const Json& FreeFormSchema() {
   static const Json schema = {{"type", "object"},
                               {"properties", {{kFreeFormArgument, {{"type", "string"}}}}},
@@ -40,21 +42,21 @@ const Json& FreeFormSchema() {
 }
 
 // The field is a string or a list of parts.
-TextParts ReadContent(Fields& item, std::string_view name, bool from_tool) {
+MessageContent ReadContent(Fields& item, std::string_view name, bool from_tool) {
   item.Require({name});
   const Json* content = item.Find(name);
-  if (content && content->is_string()) return {StringOf(*content)};
+  if (content && content->is_string()) return {TextPart{StringOf(*content)}};
   if (content && !content->is_array()) item.Reject(name, *content, "a string or a list of parts");
-  TextParts parts;
+  MessageContent parts;
   item.ForEach(name, [&](Fields& part) {
     part.Require({"type"});
     const std::string& type = part.String("type");
     if (type == "input_text" || type == "output_text" || type == "text" || type == "refusal") {
       const char* key = type == "refusal" ? "refusal" : "text";
       part.Require({key});
-      parts.push_back(part.String(key));
+      parts.emplace_back(TextPart{part.String(key)});
     } else if (from_tool && (type == "input_image" || type == "input_file" || type == "input_audio")) {
-      parts.push_back(UnreadablePart(type.substr(type.find('_') + 1)));
+      parts.emplace_back(OmittedPartNote(type.substr(type.find('_') + 1)));
     } else {
       RefusePart(part, type);
     }
@@ -74,7 +76,8 @@ std::string ReadReasoning(Fields& item) {
 
 class InputReader {
  public:
-  InputReader(Fields& request, const TextModel& text) : chat_(request, "input", text) {
+  // Call it once.
+  StatusOr<Conversation> Read(Fields& request, const TextModel& text) {
     for (const char* name : {"previous_response_id", "conversation"}) {
       if (request.Find(name)) request.Fail(name, kNotStored);
     }
@@ -84,12 +87,12 @@ class InputReader {
     ReadToolChoice(request);
     ReadFormat(request.Object("text"));
     Fields reasoning = request.Object("reasoning");
-    chat_.ReadEffort(reasoning, "effort");
-    if (reasoning.String("context") == "all_turns") chat_.KeepAllReasoning();
+    ReadReasoningEffort(reasoning, text, conversation_.thinking);
+    conversation_.thinking.keep_history = reasoning.String("context") == "all_turns";
     ReadInput(request);
+    return FinishConversation(request, std::move(conversation_));
   }
 
-  ChatBody& chat() { return chat_; }
   std::map<std::string, ResponseTool>& tools() { return tools_; }
 
  private:
@@ -127,30 +130,36 @@ class InputReader {
     }
     if (!about_space.empty()) description += fmt::format("\n\nAbout the `{}` tools: {}", space, about_space);
     const std::string name = FunctionName(space, tool.String("name"));
+    // Every member copies its namespace, so a long one is refused before it multiplies.
     if (name.size() > kMaxToolNameBytes) {
       return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", kMaxToolNameBytes));
     }
     tools_[name] = {.name = tool.String("name"), .space = space, .free_form = free_form};
-    chat_.AddTool(tool, "parameters", name, description, free_form ? &FreeFormSchema() : tool.Find("parameters"));
+    const Json* schema = free_form ? &FreeFormSchema() : tool.Find("parameters");
+    AddTool(tool, name, description, "parameters", schema, conversation_);
   }
 
   void ReadToolChoice(Fields& request) {
-    bool parallel = true;
-    request.ReadBool("parallel_tool_calls", parallel);
-    if (!parallel) chat_.SetParallelCalls(false);
+    request.ReadBool("parallel_tool_calls", conversation_.parallel_tool_calls);
     const Json* given = request.Find("tool_choice");
     if (!given) return;
-    if (!given->is_object()) return chat_.SetToolChoice(request.Choice("tool_choice", {"auto", "required", "none"}));
+    ToolChoice& choice = conversation_.tool_choice;
+    const auto set_mode = [&choice](std::string_view name) {
+      choice.mode = FindToolChoiceMode(name).value_or(choice.mode);
+    };
+    if (!given->is_object()) return set_mode(request.Choice("tool_choice", {"auto", "required", "none"}));
 
-    Fields choice = request.Object("tool_choice");
-    choice.Require({"type"});
-    if (choice.Choice("type", {"function", "custom", "allowed_tools"}) != "allowed_tools") {
-      return chat_.SetToolChoice(NamedChoice(FunctionName(choice)));
+    Fields object = request.Object("tool_choice");
+    object.Require({"type"});
+    std::vector<ToolChoice::Name>& allowed = choice.allowed.emplace();
+    if (object.Choice("type", {"function", "custom", "allowed_tools"}) == "allowed_tools") {
+      object.Require({"mode", "tools"});
+      set_mode(object.Choice("mode", {"auto", "required"}));
+      object.ForEach("tools", [&allowed](Fields& tool) { allowed.push_back(ReadToolName(tool)); });
+    } else {
+      choice.mode = ToolChoice::Mode::kNamed;
+      allowed.push_back(ReadToolName(object));
     }
-    choice.Require({"mode", "tools"});
-    Json allowed = {{"mode", choice.Choice("mode", {"auto", "required"})}, {"tools", Json::array()}};
-    choice.ForEach("tools", [&allowed](Fields& tool) { allowed["tools"].push_back(NamedChoice(FunctionName(tool))); });
-    chat_.SetToolChoice({{"type", "allowed_tools"}, {"allowed_tools", allowed}});
   }
 
   void ReadFormat(Fields text) {
@@ -160,17 +169,23 @@ class InputReader {
     const std::string& type = format.Choice("type", {"text", "json_object", "json_schema"});
     bool strict = false;
     format.ReadBool("strict", strict);
-    if (type == "json_object") chat_.SetJsonObject();
-    if (type == "json_schema") chat_.SetJsonSchema(format, strict);
+    if (type == "json_object") {
+      conversation_.response_format = {.type = ResponseFormat::Type::kJsonObject, .field = format.Place()};
+    }
+    if (type == "json_schema") conversation_.response_format = ReadJsonSchemaFormat(format, strict);
   }
 
   void ReadInput(Fields& request) {
-    if (const std::string& text = request.String("instructions"); !text.empty()) chat_.AddMessage("system", {text});
+    const auto add_text = [&](ChatRole role, const char* field) {
+      conversation_.messages.push_back({.role = role, .content = {TextPart{request.String(field)}}, .field = field});
+    };
+    if (!request.String("instructions").empty()) add_text(ChatRole::kSystem, "instructions");
     const Json* input = request.Find("input");
-    if (input && input->is_string()) return chat_.AddMessage("user", {StringOf(*input)});
+    if (input && input->is_string()) return add_text(ChatRole::kUser, "input");
     if (input && !input->is_array()) request.Reject("input", *input, "a string or a list of items");
     request.ForEach("input", [this](Fields& item) { ReadItem(item); });
-    if (chat_.empty()) request.Fail("input", "it is missing or empty; give a string or a list of items");
+    if (conversation_.messages.empty())
+      request.Fail("input", "it is missing or empty; give a string or a list of items");
   }
 
   void ReadItem(Fields& item) {
@@ -179,19 +194,21 @@ class InputReader {
       item.Fail({}, fmt::format("'item_reference' is {}", kNotStored));
     } else if (type.empty() || type == "message") {
       item.Require({"role"});
-      const std::string& role = item.Choice("role", {"user", "assistant", "system", "developer"});
-      chat_.AddMessage(role, ReadContent(item, "content", /*from_tool=*/false));
+      const auto role = FindRole(item.Choice("role", {"user", "assistant", "system", "developer"}));
+      if (role) AddMessage(item, *role, ReadContent(item, "content", /*from_tool=*/false), conversation_);
     } else if (type == "reasoning") {
-      chat_.AddReasoning(ReadReasoning(item));
+      AddReasoning(item, ReadReasoning(item), conversation_);
     } else if (type == "function_call") {
       item.Require({"call_id", "arguments"});
-      chat_.AddCall(item.String("call_id"), FunctionName(item), item.String("arguments"));
+      AddToolCall(item, {item.String("call_id"), FunctionName(item), item.String("arguments")}, conversation_);
     } else if (type == "custom_tool_call") {
       item.Require({"call_id", "input"});
-      chat_.AddCall(item.String("call_id"), FunctionName(item), {{kFreeFormArgument, item.String("input")}});
+      const Json arguments = {{kFreeFormArgument, item.String("input")}};
+      AddToolCall(item, {item.String("call_id"), FunctionName(item), arguments}, conversation_);
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       item.Require({"call_id"});
-      chat_.AddResult(item.String("call_id"), ReadContent(item, "output", /*from_tool=*/true));
+      const std::string& call_id = item.String("call_id");
+      AddToolResult(item, call_id, ReadContent(item, "output", /*from_tool=*/true), conversation_);
     } else if (type == "additional_tools") {
       ReadTools(item);
     } else {
@@ -199,7 +216,7 @@ class InputReader {
     }
   }
 
-  ChatBody chat_;
+  Conversation conversation_;
   std::map<std::string, ResponseTool> tools_;
 };
 
@@ -234,9 +251,9 @@ Json Echoed(const Fields& fields, const GenerationRequest& request, const std::s
 
 StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
   Fields fields(body);
-  InputReader reader(fields, text);
-  RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(ChatPrompt prompt, reader.chat().Render());
+  InputReader reader;
+  ASSIGN_OR_RETURN(const Conversation conversation, reader.Read(fields, text));
+  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(conversation));
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_output_tokens", request.max_new_tokens, 1);
@@ -253,16 +270,15 @@ StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text,
                              .prewarm = request.only_warm_cache};
   RETURN_IF_ERROR(fields.status());
   RETURN_IF_ERROR(CheckRoom("input", request, cluster.plan.context));
-  auto format = ResponseFormat(*text.tokenizer, Echoed(fields, request, cluster.model), std::move(options));
+  auto format = ResponsesFormat(*text.tokenizer, Echoed(fields, request, cluster.model), std::move(options));
   return Translation{std::move(request), std::move(format)};
 }
 
 StatusOr<Json> CountResponseTokens(const TextModel& text, const Json& body) {
   Fields fields(body);
-  InputReader reader(fields, text);
-  RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(const size_t count, reader.chat().CountTokens());
-  return StatusOr<Json>(absl::in_place, Json{{"object", "response.input_tokens"}, {"input_tokens", count}});
+  ASSIGN_OR_RETURN(const Conversation conversation, InputReader().Read(fields, text));
+  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, text.chat->Tokenize(conversation));
+  return StatusOr<Json>(absl::in_place, Json{{"object", "response.input_tokens"}, {"input_tokens", tokens.size()}});
 }
 
 }  // namespace caravan

@@ -27,13 +27,13 @@ void DeclareRequired(Json& schema, bool is_option) {
 
 }  // namespace
 
-CallSyntax PrepareForK2Horizon(Conversation& conversation) {
-  for (Json& tool : conversation.tools) {
-    Json& parameters = (tool.contains("function") ? tool["function"] : tool)["parameters"];
+CallSyntax PrepareForK2Horizon(Json& template_variables) {
+  for (Json& tool : template_variables["tools"]) {
+    Json& parameters = FunctionOf(tool)["parameters"];
     if (parameters.is_null()) parameters = {{"type", "object"}, {"properties", Json::object()}};
     DeclareRequired(parameters, false);
   }
-  const Json& format = Member(conversation.options, "tool_call_format");
+  const Json& format = Member(template_variables, "tool_call_format");
   return format == "json"        ? CallSyntax::kHorizonJson
          : format == "xml_typed" ? CallSyntax::kHorizonTypedXml
                                  : CallSyntax::kHorizonXml;

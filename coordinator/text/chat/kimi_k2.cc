@@ -211,34 +211,35 @@ Json WithSortedKeys(const Json& value) {
 }
 
 // A result whose id matches no call answers the call at its own position, if there is one.
-void RewriteCallIds(Json& messages) {
+void RewriteCallIds(const std::vector<ChatMessage>& messages, Json& messages_json) {
   Strings ids;  // of all calls so far
   PendingCalls pending;
   size_t first_call = 0;
   size_t results = 0;
-  for (Json& message : messages) {
-    if (message.contains("tool_calls")) {
-      pending = PendingCalls(message);
+  for (size_t i = 0; i < messages.size(); ++i) {
+    const std::vector<ToolCall>& calls = messages[i].tool_calls;
+    if (!calls.empty()) {
+      pending = PendingCalls(calls);
       first_call = ids.size();
       results = 0;
-      for (Json& call : message["tool_calls"]) {
-        ids.push_back(fmt::format("functions.{}:{}", StringOf(call["function"]["name"]), ids.size()));
-        call["id"] = ids.back();
+      for (size_t call = 0; call < calls.size(); ++call) {
+        ids.push_back(fmt::format("functions.{}:{}", calls[call].name, ids.size()));
+        messages_json[i]["tool_calls"][call]["id"] = ids.back();
       }
-    } else if (StringOf(message["role"]) == "tool") {
-      const size_t call = first_call + pending.Answer(message).value_or(results);
+    } else if (messages[i].role == ChatRole::kTool) {
+      const size_t call = first_call + pending.Answer(messages[i]).value_or(results);
       ++results;
-      if (call < ids.size()) message["tool_call_id"] = ids[call];
+      if (call < ids.size()) messages_json[i]["tool_call_id"] = ids[call];
     }
   }
 }
 
 }  // namespace
 
-void PrepareForKimiK2(Conversation& conversation) {
-  RewriteCallIds(conversation.messages);
-  conversation.tools = WithSortedKeys(conversation.tools);
-  conversation.options["tools_ts_str"] = DeclareTools(conversation.tools);
+void PrepareForKimiK2(const Conversation& conversation, Json& template_variables) {
+  RewriteCallIds(conversation.messages, template_variables["messages"]);
+  const Json& tools = template_variables["tools"] = WithSortedKeys(template_variables["tools"]);
+  template_variables["tools_ts_str"] = DeclareTools(tools);
 }
 
 }  // namespace caravan

@@ -6,6 +6,7 @@
 
 #include "coordinator/text/chat/conversation.h"
 #include "coordinator/text/chat/kimi_k3.h"
+#include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/python_format.h"
 
 namespace caravan {
@@ -16,7 +17,7 @@ constexpr std::string_view kTools = "# Tools\nHere are the available tools, desc
 constexpr std::string_view kMoreTools =
     "## New Tools Available\nThe system dynamically extends the toolset via lazy-loading.\n"
     "You have access to all existing and extended tools.\nHere are the specs for the extended tools.\n\n";
-constexpr std::string_view kEffort =
+constexpr std::string_view kReasoningEffort =
     "`thinking_effort` guides on how much to think in your thinking channel (not including the response channel), "
     "supported values include `low`, `medium`, `high`, and `max`.\n"
     "Now the system is invoked with `thinking_effort={}`.";
@@ -31,16 +32,15 @@ std::string WithJson(std::string_view preamble, const Json& value) {
   return fmt::format("{}```json\n{}\n```", preamble, PythonJson(value, kCompactSortedJson));
 }
 
-const std::string& FunctionName(const Json& call) { return StringOf(Member(Member(call, "function"), "name")); }
-
-// Empty when the note is to be left out.
-StatusOr<std::string> Effort(const Json& options) {
-  const char* key = options.contains("thinking_effort") ? "thinking_effort" : "reasoning_effort";
-  if (!options.contains(key)) return "max";
-  const Json& given = Member(options, key);
+// The level of reasoning effort, or "" if the prompt is to have no note on it.
+StatusOr<std::string> ReasoningEffort(const Conversation& conversation) {
+  const bool in_kwargs = conversation.template_kwargs.contains("thinking_effort");
+  const Json given =
+      in_kwargs ? conversation.template_kwargs["thinking_effort"] : Json(conversation.thinking.effort.value_or("max"));
   const std::string& effort = StringOf(given);
   if (given.is_null() || effort == "low" || effort == "high" || effort == "max") return effort;
-  return Expected(key, "low, high or max for Kimi K3", given);
+  return Expected(in_kwargs ? "chat_template_kwargs.thinking_effort" : conversation.thinking.effort_field,
+                  "low, high or max for Kimi K3", given);
 }
 
 // Each name, value and part of content is tokenized by itself, as plain text.
@@ -50,14 +50,15 @@ class PromptWriter {
       : tokenizer_(tokenizer), markers_(markers), thinking_(thinking) {}
 
   StatusOr<ChatPrompt> Write(const Conversation& conversation) {
-    if (!conversation.tools.is_null()) Note("tool-declare", WithJson(kTools, conversation.tools));
+    if (!conversation.tools.empty()) Note("tool-declare", WithJson(kTools, ToolsJson(conversation.tools)));
     if (thinking_) {
-      ASSIGN_OR_RETURN(const std::string effort, Effort(conversation.options));
-      if (!effort.empty()) Note("thinking-effort", fmt::format(kEffort, effort));
+      ASSIGN_OR_RETURN(const std::string effort, ReasoningEffort(conversation));
+      if (!effort.empty()) Note("thinking-effort", fmt::format(kReasoningEffort, effort));
     }
-    RETURN_IF_ERROR(Messages(ElementsOf(conversation.messages)));
+    RETURN_IF_ERROR(Messages(conversation.messages));
     std::vector<int> turn_ends = turn_ends_;  // the next prompt has its messages in place of the notes that follow
-    Constraints(ToolChoiceMode(conversation.tool_choice), conversation.response_format);
+    ToolChoiceNote(conversation.tool_choice);
+    ResponseFormatNote(conversation.response_format);
     if (conversation.add_generation_prompt) {
       Open("message", {{"role", "assistant"}});
       Open(thinking_ ? "think" : "response");
@@ -107,8 +108,8 @@ class PromptWriter {
     Close(name);
   }
 
-  void Content(const Json& message) {
-    for (const Json& part : Member(message, "content")) Text(StringOf(part));
+  void Content(const ChatMessage& message) {
+    for (const ContentPart& part : message.content) std::visit([this](const TextPart& text) { Text(text.text); }, part);
   }
 
   void EndMessage() {
@@ -123,54 +124,51 @@ class PromptWriter {
     EndMessage();
   }
 
-  Status Messages(std::span<const Json> messages) {
-    const auto role = [&](size_t i) { return StringOf(Member(messages[i], "role")); };
-    const Json nobody;
-    const Json* caller = &nobody;
+  Status Messages(std::span<const ChatMessage> messages) {
+    const std::vector<ToolCall> no_calls;
+    const std::vector<ToolCall>* calls = &no_calls;  // of the latest assistant message
     size_t answered = 0;
     for (size_t i = 0, end = 0; i < messages.size(); i = end) {
-      while (end < messages.size() && role(end) == "tool") ++end;
+      while (end < messages.size() && messages[end].role == ChatRole::kTool) ++end;
       if (end > i) {
-        RETURN_IF_ERROR(At(fmt::format("messages[{}]", i), Results(messages.subspan(i, end - i), *caller, answered)));
+        RETURN_IF_ERROR(Results(messages.subspan(i, end - i), *calls, answered));
         continue;
       }
-      Turn(messages[end++], role(i) == "developer" ? "system" : role(i));
-      if (role(i) == "assistant") {
-        caller = &messages[i];
+      Turn(messages[end++]);
+      if (messages[i].role == ChatRole::kAssistant) {
+        calls = &messages[i].tool_calls;
         answered = 0;
       }
     }
     return OkStatus();
   }
 
-  void Turn(const Json& message, const std::string& role) {
-    if (role == "system" && message.contains("tools")) {
-      return Note("tool-declare", WithJson(kMoreTools, Member(message, "tools")));
+  void Turn(const ChatMessage& message) {
+    const ChatRole role = message.role == ChatRole::kDeveloper ? ChatRole::kSystem : message.role;
+    if (role == ChatRole::kSystem && !message.tools.empty()) {
+      return Note("tool-declare", WithJson(kMoreTools, ToolsJson(message.tools)));
     }
-    Attributes attributes = {{"role", role}};
-    if (const std::string& name = StringOf(Member(message, "name")); !name.empty())
-      attributes.emplace_back("name", name);
+    Attributes attributes = {{"role", std::string(RoleName(role))}};
+    if (message.name && !message.name->empty()) attributes.emplace_back("name", *message.name);
     Open("message", attributes);
-    role == "assistant" ? Reply(message) : Content(message);
+    role == ChatRole::kAssistant ? Reply(message) : Content(message);
     EndMessage();
   }
 
-  void Reply(const Json& message) {
+  void Reply(const ChatMessage& message) {
     if (thinking_) {
-      const std::string& first = StringOf(Member(message, "reasoning_content"));
-      const std::string& reasoning = first.empty() ? StringOf(Member(message, "reasoning")) : first;
-      const bool blank = reasoning.find_first_not_of(" \t\n\v\f\r") == std::string::npos;
-      Element("think", {}, blank ? std::string_view() : reasoning);
+      const bool blank = !message.reasoning || message.reasoning->find_first_not_of(" \t\n\v\f\r") == std::string::npos;
+      Element("think", {}, blank ? std::string_view() : *message.reasoning);
     }
     Open("response");
     Content(message);
     Close("response");
-    if (!message.contains("tool_calls")) return;
+    if (message.tool_calls.empty()) return;
     Open("tools");
     int index = 0;
-    for (const Json& call : Member(message, "tool_calls")) {
-      Open("call", {{"tool", FunctionName(call)}, {"index", std::to_string(++index)}});
-      Arguments(Member(Member(call, "function"), "arguments"));
+    for (const ToolCall& call : message.tool_calls) {
+      Open("call", {{"tool", call.name}, {"index", std::to_string(++index)}});
+      Arguments(call.arguments);
       Close("call");
     }
     Close("tools");
@@ -186,43 +184,47 @@ class PromptWriter {
   }
 
   // The model never sees a call's id, so a run of results is put in the order of the calls if every id is known.
-  Status Results(std::span<const Json> results, const Json& caller, size_t& answered) {
-    const auto& calls = ElementsOf(Member(caller, "tool_calls"));
-    PendingCalls pending(caller);
-    std::map<size_t, const Json*> by_call;
-    for (const Json& result : results) {
-      const std::optional<size_t> call = result.contains("tool_call_id") ? pending.Answer(result) : std::nullopt;
+  Status Results(std::span<const ChatMessage> results, const std::vector<ToolCall>& calls, size_t& answered) {
+    PendingCalls pending(calls);
+    std::map<size_t, const ChatMessage*> by_call;
+    for (const ChatMessage& result : results) {
+      const std::optional<size_t> call = result.tool_call_id ? pending.Answer(result) : std::nullopt;
       if (call) by_call[*call] = &result;
     }
-    const auto write = [&](const Json& result, const std::string& tool) {
+    const auto write = [&](const ChatMessage& result, const std::string& tool) {
       Open("message", {{"role", "tool"}, {"tool", tool}, {"index", std::to_string(++answered)}});
       Content(result);
       EndMessage();
     };
     if (by_call.size() == results.size()) {
-      for (const auto& [call, result] : by_call) write(*result, FunctionName(calls[call]));
+      for (const auto& [call, result] : by_call) write(*result, calls[call].name);
       return OkStatus();
     }
-    for (const Json& result : results) {
-      std::string tool = StringOf(Member(result, result.contains("tool") ? "tool" : "name"));
-      if (tool.empty() && answered < calls.size()) tool = FunctionName(calls[answered]);
-      if (tool.empty()) return Invalid("a tool result answers no call; give it the call's tool_call_id, or a name");
+    for (const ChatMessage& result : results) {
+      // Moonshot's tokenizer also takes the tool's name from a field `tool`.
+      std::string tool = result.extra.contains("tool") ? StringOf(result.extra["tool"]) : result.name.value_or("");
+      if (tool.empty() && answered < calls.size()) tool = calls[answered].name;
+      if (tool.empty()) return FieldError(result.field, "a tool result answers no call; give it the id of its call");
       write(result, tool);
     }
     return OkStatus();
   }
 
-  void Constraints(const std::string& tool_choice, const Json& response_format) {
-    if (tool_choice == "required" || tool_choice == "none") {
-      Note("tool-choice",
-           fmt::format(kToolChoice, tool_choice, tool_choice == "none" ? "NOT call any tools" : "call tools"));
+  void ToolChoiceNote(const ToolChoice& choice) {
+    if (choice.requires_call()) Note("tool-choice", fmt::format(kToolChoice, "required", "call tools"));
+    if (choice.mode == ToolChoice::Mode::kNone) {
+      Note("tool-choice", fmt::format(kToolChoice, "none", "NOT call any tools"));
     }
-    const std::string& type = StringOf(Member(response_format, "type"));
-    const Json& wrapper = Member(response_format, "json_schema");
-    const Json& schema = wrapper.contains("schema") ? Member(wrapper, "schema") : wrapper;
-    if (type == "json_object" || type == "json_schema") {
-      Note("response-format",
-           fmt::format(kResponseFormat, type, type == "json_schema" ? WithJson(kSchema, schema) : ""));
+  }
+
+  void ResponseFormatNote(const ResponseFormat& format) {
+    switch (format.type) {
+      case ResponseFormat::Type::kText:
+        return;
+      case ResponseFormat::Type::kJsonObject:
+        return Note("response-format", fmt::format(kResponseFormat, "json_object", ""));
+      case ResponseFormat::Type::kJsonSchema:
+        return Note("response-format", fmt::format(kResponseFormat, "json_schema", WithJson(kSchema, format.schema)));
     }
   }
 
@@ -240,25 +242,17 @@ class KimiK3Format final : public ChatFormat {
   KimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers)
       : tokenizer_(tokens.tokenizer), markers_(markers), compiler_(tokens) {}
 
-  StatusOr<ChatPrompt> Render(const Json& request) const override { return Write(request, /*for_reply=*/true); }
-
-  StatusOr<std::vector<TokenId>> Tokenize(const Json& request) const override {
-    ASSIGN_OR_RETURN(ChatPrompt prompt, Write(request, /*for_reply=*/false));
-    return std::move(prompt.tokens);
-  }
-
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
     return NewKimiK3Parser(tokenizer_, markers_, prompt);
   }
 
  private:
-  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const {
-    ASSIGN_OR_RETURN(const Conversation conversation, ReadConversation(request));
-    const Json& thinking = Member(conversation.options, "thinking");
-    ASSIGN_OR_RETURN(ChatPrompt prompt,
-                     PromptWriter(tokenizer_, markers_, thinking.is_null() || IsTrue(thinking)).Write(conversation));
+  StatusOr<ChatPrompt> Write(const Conversation& conversation, Purpose purpose) const override {
+    const bool thinking = conversation.thinking.enabled.value_or(true);
+    ASSIGN_OR_RETURN(ChatPrompt prompt, PromptWriter(tokenizer_, markers_, thinking).Write(conversation));
+    if (purpose == Purpose::kTokensOnly) return prompt;
     const auto start = prompt.in_reasoning ? ReplySyntax::Start::kInReasoning : ReplySyntax::Start::kInContent;
-    if (for_reply) RETURN_IF_ERROR(compiler_.Constrain(request, {CallSyntax::kKimiK3, start}, prompt));
+    RETURN_IF_ERROR(compiler_.Constrain(conversation, {CallSyntax::kKimiK3, start}, prompt));
     return prompt;
   }
 

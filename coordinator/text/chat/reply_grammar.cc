@@ -61,7 +61,7 @@ class ReplyWriter {
 
     const std::string problem =
         fmt::format("no value that is nested at most {} deep satisfies it", grammar::kMaxNesting - 1);
-    if (rules_.answer && !g_.Fits(json_.Value(*rules_.answer), 1)) return FieldError("response_format", problem);
+    if (rules_.answer && !g_.Fits(json_.Value(*rules_.answer), 1)) return FieldError(rules_.answer_field, problem);
     for (size_t i = 0; i < arguments.size(); ++i) {
       ReplyRules::Tool& tool = rules_.tools[i];
       if (g_.Fits(arguments[i], 1)) continue;

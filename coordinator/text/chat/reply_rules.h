@@ -20,8 +20,6 @@ namespace grammar {
 class TokenIndex;
 }
 
-inline constexpr size_t kMaxTools = 2048;
-inline constexpr size_t kMaxToolNameBytes = 256;
 inline constexpr size_t kMaxSchemaBytes = size_t{4} << 20;  // of all of a request's schemas, as compact JSON
 inline constexpr size_t kRulesCacheBytes = size_t{64} << 20;
 
@@ -37,6 +35,7 @@ struct ReplyRules {
   bool must_call = false;
   bool parallel = true;
   std::optional<grammar::ShapeId> answer;
+  std::string answer_field;  // names the response format if its grammar cannot be written
 
   grammar::Shapes shapes;
   grammar::Grammar grammar;
@@ -57,9 +56,8 @@ class ReplyCompiler {
  public:
   explicit ReplyCompiler(ModelTokens tokens) : tokens_(std::move(tokens)) {}
 
-  // Checks the tools and formats of a request that ReadConversation takes, and sets the prompt's `constraint` and
-  // `rules`.
-  Status Constrain(const nlohmann::ordered_json& request, const ReplySyntax& syntax, ChatPrompt& prompt) const;
+  // Sets the prompt's `constraint` and `rules`, for a conversation that has passed Validate.
+  Status Constrain(const Conversation& conversation, const ReplySyntax& syntax, ChatPrompt& prompt) const;
 
  private:
   struct Compiled {

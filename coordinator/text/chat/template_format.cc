@@ -4,53 +4,19 @@
 #include "coordinator/text/chat/k2_horizon.h"
 #include "coordinator/text/chat/kimi_k2.h"
 #include "coordinator/text/chat/tagged_reply.h"
+#include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/jinja/template.h"
-#include "coordinator/text/python_format.h"
 
 namespace caravan {
 namespace {
 
-// How a template wants the things that the API lets a client send in several ways.
-struct Habits {
-  std::string_view part_separator = "\n";
-  bool knows_developer = false;
-  bool needs_reasoning = false;   // on every assistant message
-  bool string_arguments = false;  // a call's arguments are JSON text, and not an object
-  bool only_objects = false;      // it refuses arguments that are not one, such as those of a call that was cut short
-  bool null_with_calls = false;   // the content of a message that has only calls
-};
+constexpr const char* kWholeArguments = R"({"x": "needle"})";
+constexpr const char* kCutArguments = R"({"x": "needle)";
 
-constexpr const char* kAnswer = R"({"role": "assistant", "content": ["needle"]})";
-constexpr const char* kCall = R"({"role": "assistant", "content": [], "tool_calls": [
-    {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle\"}"}}]})";
-constexpr const char* kCutCall = R"({"role": "assistant", "content": [], "tool_calls": [
-    {"id": "call00001", "type": "function", "function": {"name": "f", "arguments": "{\"x\": \"needle"}}]})";
+ChatMessage SampleAnswer() { return {.role = ChatRole::kAssistant, .content = {TextPart{"needle"}}}; }
 
-void Adapt(const Habits& habits, Json& message) {
-  std::string text;
-  std::string_view separator;
-  for (const Json& part : Member(message, "content")) {
-    text.append(std::exchange(separator, habits.part_separator)).append(StringOf(part));
-  }
-  const bool has_calls = message.contains("tool_calls");
-  message["content"] = text.empty() && has_calls && habits.null_with_calls ? Json() : Json(std::move(text));
-
-  if (StringOf(message["role"]) == "developer" && !habits.knows_developer) message["role"] = "system";
-  if (StringOf(message["role"]) == "assistant" && !message.contains("reasoning_content") &&
-      (habits.needs_reasoning || message.contains("reasoning"))) {
-    message["reasoning_content"] = std::string(StringOf(Member(message, "reasoning")));
-  }
-  if (!has_calls) return;
-  for (Json& call : message["tool_calls"]) {
-    Json& arguments = call["function"]["arguments"];
-    if (habits.string_arguments) {
-      if (arguments.is_object()) arguments = PythonJson(arguments);
-    } else if (std::optional<Json> parsed = ParseArguments(arguments)) {
-      arguments = *std::move(parsed);
-    } else if (habits.only_objects) {
-      arguments = Json::object();
-    }
-  }
+ChatMessage SampleCall(const char* arguments) {
+  return {.role = ChatRole::kAssistant, .tool_calls = {{.id = "call00001", .name = "f", .arguments = arguments}}};
 }
 
 StatusOr<jinja::Template> Parse(const std::string& source) {
@@ -79,14 +45,7 @@ class TemplateFormat final : public ChatFormat {
         calls_(CallSyntaxOf(chat_template.source)),
         kimi_k2_(chat_template.kimi_k2) {
     for (const auto& [name, spelling] : chat_template.named_tokens) named_tokens_[name] = spelling;
-    if (template_.ok()) habits_ = kimi_k2_ ? LearnKimiHabits() : LearnHabits(chat_template.source);
-  }
-
-  StatusOr<ChatPrompt> Render(const Json& request) const override { return Write(request, /*for_reply=*/true); }
-
-  StatusOr<std::vector<TokenId>> Tokenize(const Json& request) const override {
-    ASSIGN_OR_RETURN(ChatPrompt prompt, Write(request, /*for_reply=*/false));
-    return std::move(prompt.tokens);
+    if (template_.ok()) conventions_ = kimi_k2_ ? LearnKimiConventions() : LearnConventions(chat_template.source);
   }
 
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
@@ -94,12 +53,12 @@ class TemplateFormat final : public ChatFormat {
   }
 
  private:
-  StatusOr<ChatPrompt> Write(const Json& request, bool for_reply) const {
+  StatusOr<ChatPrompt> Write(const Conversation& conversation, Purpose purpose) const override {
     RETURN_IF_ERROR(template_.status());
-    ASSIGN_OR_RETURN(Conversation conversation, ReadConversation(request));
-    const CallSyntax calls = calls_ == CallSyntax::kHorizonXml ? PrepareForK2Horizon(conversation) : calls_;
-    if (kimi_k2_) PrepareForKimiK2(conversation);
-    const StatusOr<MarkedText> text = Run(std::move(conversation), habits_);
+    Json variables = TemplateVariables(conversation, conventions_);
+    const CallSyntax calls = calls_ == CallSyntax::kHorizonXml ? PrepareForK2Horizon(variables) : calls_;
+    if (kimi_k2_) PrepareForKimiK2(conversation, variables);
+    const StatusOr<MarkedText> text = Run(variables);
     if (!text.ok()) return At("the checkpoint's chat template", text.status());
 
     ChatPrompt prompt = {.in_reasoning = EndsWithTag(*text, tags_.openers)};
@@ -110,7 +69,7 @@ class TemplateFormat final : public ChatFormat {
                                 : may_reason        ? kMayReason
                                                     : kInContent,
                                 tags_};
-    if (for_reply) RETURN_IF_ERROR(compiler_.Constrain(request, syntax, prompt));
+    if (purpose == Purpose::kReply) RETURN_IF_ERROR(compiler_.Constrain(conversation, syntax, prompt));
     ASSIGN_OR_RETURN(prompt.tokens, tokenizer_.EncodeMarked(*text));
     for (int i = 0; i < std::ssize(prompt.tokens); ++i) {
       if (std::ranges::count(stop_tokens_, prompt.tokens[i]) > 0) prompt.turn_ends.push_back(i + 1);
@@ -118,48 +77,41 @@ class TemplateFormat final : public ChatFormat {
     return prompt;
   }
 
-  StatusOr<MarkedText> Run(Conversation conversation, const Habits& habits) const {
-    for (Json& message : conversation.messages) Adapt(habits, message);
-    Json& variables = conversation.options;
-    variables["add_generation_prompt"] = conversation.add_generation_prompt;
-    variables.emplace("documents", nullptr);
-    variables["tools"] = std::move(conversation.tools);
-    variables["messages"] = std::move(conversation.messages);
+  StatusOr<MarkedText> Run(const Json& variables) const {
     // Some templates build a control token around the role.
-    return template_->Render({.trusted = named_tokens_, .untrusted = variables, .trusted_words = kRoles});
+    return template_->Render({.trusted = named_tokens_, .untrusted = variables, .trusted_words = kRoleNames});
   }
 
-  // A template does not declare its habits, so it is tried on a question and `reply`.
-  bool Shows(std::string_view needle, const char* reply, const Habits& habits) const {
-    Conversation conversation;
-    conversation.messages = Json::parse(fmt::format(R"([{{"role": "user", "content": ["?"]}}, {}])", reply));
-    const StatusOr<MarkedText> text = Run(std::move(conversation), habits);
+  // A template does not declare its conventions, so it is tried on a question and `reply`.
+  bool Shows(std::string_view needle, const ChatMessage& reply, const TemplateConventions& conventions) const {
+    const ChatMessage question = {.role = ChatRole::kUser, .content = {TextPart{"?"}}};
+    const StatusOr<MarkedText> text = Run(TemplateVariables({.messages = {question, reply}}, conventions));
     return text.ok() && text->str().find(needle) != std::string::npos;
   }
 
   // Arguments stay as the model wrote them, except for the first release's template, which would quote them again.
-  Habits LearnKimiHabits() const {
-    Habits habits{.part_separator = "", .knows_developer = true, .string_arguments = true};
-    habits.string_arguments = Shows(R"("needle")", kCall, habits);
-    return habits;
+  TemplateConventions LearnKimiConventions() const {
+    TemplateConventions conventions{.part_separator = "", .has_developer_role = true, .string_arguments = true};
+    conventions.string_arguments = Shows(R"("needle")", SampleCall(kWholeArguments), conventions);
+    return conventions;
   }
 
-  Habits LearnHabits(std::string_view source) const {
-    Habits habits;
-    habits.knows_developer =
+  TemplateConventions LearnConventions(std::string_view source) const {
+    TemplateConventions conventions;
+    conventions.has_developer_role =
         source.find("'developer'") != std::string_view::npos || source.find("\"developer\"") != std::string_view::npos;
-    habits.needs_reasoning = !Shows("needle", kAnswer, habits);
-    for (const bool null_with_calls : {false, true}) {
+    conventions.requires_reasoning = !Shows("needle", SampleAnswer(), conventions);
+    for (const bool null_content_with_calls : {false, true}) {
       for (const bool string_arguments : {false, true}) {
-        Habits tried = habits;
-        tried.null_with_calls = null_with_calls;
+        TemplateConventions tried = conventions;
+        tried.null_content_with_calls = null_content_with_calls;
         tried.string_arguments = string_arguments;
-        if (!Shows("needle", kCall, tried)) continue;
-        tried.only_objects = !Shows("needle", kCutCall, tried);
+        if (!Shows("needle", SampleCall(kWholeArguments), tried)) continue;
+        tried.requires_object_arguments = !Shows("needle", SampleCall(kCutArguments), tried);
         return tried;
       }
     }
-    return habits;
+    return conventions;
   }
 
   const Tokenizer& tokenizer_;
@@ -170,7 +122,7 @@ class TemplateFormat final : public ChatFormat {
   CallSyntax calls_;
   bool kimi_k2_;
   Json named_tokens_ = Json::object();
-  Habits habits_;
+  TemplateConventions conventions_;
 };
 
 }  // namespace

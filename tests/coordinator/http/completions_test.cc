@@ -20,7 +20,8 @@ class Completions : public FakeCluster {
  protected:
   // `fields` are added to a small valid request.
   static std::string Body(std::string_view path, std::string_view fields) {
-    return fmt::format("{{{}{}{}}}", path == kChat ? R"("messages": [{"content": "hi"}])" : R"("prompt": "hi")",
+    return fmt::format("{{{}{}{}}}",
+                       path == kChat ? R"("messages": [{"role": "user", "content": "hi"}])" : R"("prompt": "hi")",
                        fields.empty() ? "" : ", ", fields);
   }
 
@@ -69,7 +70,8 @@ class Completions : public FakeCluster {
 
 TEST_F(Completions, ChatReplyHasOpenAisShapeWithReasoningApart) {
   engine_.Script({'h', 'm', kEndThink, 'o', 'k', kEos});
-  Json reply = Whole(kChat, R"("messages": [{"content": "think"}], "model": "any", "return_token_ids": true)");
+  Json reply =
+      Whole(kChat, R"("messages": [{"role": "user", "content": "think"}], "model": "any", "return_token_ids": true)");
   EXPECT_TRUE(reply["id"].get<std::string>().starts_with("chatcmpl-"));
   EXPECT_GT(reply["created"], 1'700'000'000);
   EXPECT_GE(reply["usage"]["completion_tokens_details"]["reasoning_tokens"], 2);
@@ -87,7 +89,8 @@ TEST_F(Completions, ChatReplyHasOpenAisShapeWithReasoningApart) {
 
 TEST_F(Completions, ChatStreamOpensWithTheRoleAndEndsWithUsage) {
   engine_.Script({'h', kEndThink, 'o', kEos});
-  const auto chunks = Chunks(kChat, R"("messages": [{"content": "think"}], "stream_options": {"include_usage": true})");
+  const auto chunks =
+      Chunks(kChat, R"("messages": [{"role": "user", "content": "think"}], "stream_options": {"include_usage": true})");
   Json deltas;
   for (size_t i = 0; i + 1 < chunks.size(); ++i) {
     EXPECT_EQ(chunks[i].at("usage"), nullptr);

@@ -6,7 +6,7 @@
 #include <optional>
 #include <sstream>
 
-#include "coordinator/text/json.h"
+#include "coordinator/text/chat/template_variables.h"
 #include "tests/support/status.h"
 
 namespace caravan::test {
@@ -71,26 +71,70 @@ class FakeParser final : public ReplyParser {
   int calls_ = 0;
 };
 
+std::vector<std::string> TextsOf(const ChatMessage& message) {
+  std::vector<std::string> texts;
+  for (const ContentPart& part : message.content) {
+    std::visit([&texts](const TextPart& text) { texts.push_back(text.text); }, part);
+  }
+  return texts;
+}
+
+nlohmann::json Describe(const ToolChoice& choice) {
+  const char* mode = choice.requires_call() ? "required" : choice.mode == ToolChoice::Mode::kNone ? "none" : "auto";
+  if (!choice.allowed) return mode;
+  nlohmann::json tools;
+  for (const ToolChoice::Name& tool : *choice.allowed) {
+    tools.push_back({{"type", "function"}, {"function", {{"name", tool.name}}}});
+  }
+  if (choice.mode == ToolChoice::Mode::kNamed) return tools.at(0);
+  return {{"type", "allowed_tools"}, {"allowed_tools", {{"mode", mode}, {"tools", tools}}}};
+}
+
+nlohmann::json Describe(const ResponseFormat& format) {
+  if (format.type == ResponseFormat::Type::kJsonObject) return {{"type", "json_object"}};
+  return {{"type", "json_schema"}, {"json_schema", {{"schema", format.schema}, {"strict", format.strict}}}};
+}
+
+// Settings that have their default values are left out.
+nlohmann::json Describe(const Conversation& conversation) {
+  nlohmann::json body;
+  const Json variables = TemplateVariables(conversation, {.has_developer_role = true});
+  for (size_t i = 0; i < conversation.messages.size(); ++i) {
+    nlohmann::json& message = body["messages"][i] = variables["messages"][i];
+    message["content"] = TextsOf(conversation.messages[i]);
+    const std::vector<ToolCall>& calls = conversation.messages[i].tool_calls;
+    for (size_t j = 0; j < calls.size(); ++j) message["tool_calls"][j]["function"]["arguments"] = calls[j].arguments;
+  }
+  for (const char* key : {"tools", "thinking", "reasoning_effort"}) {
+    if (!Member(variables, key).is_null()) body[key] = variables[key];
+  }
+  if (conversation.thinking.keep_history) body["chat_template_kwargs"]["preserve_thinking"] = true;
+  if (!conversation.parallel_tool_calls) body["parallel_tool_calls"] = false;
+  if (const nlohmann::json choice = Describe(conversation.tool_choice); choice != "auto") body["tool_choice"] = choice;
+  if (conversation.response_format.type != ResponseFormat::Type::kText) {
+    body["response_format"] = Describe(conversation.response_format);
+  }
+  return body;
+}
+
 class FakeChat final : public ChatFormat {
  public:
   FakeChat(const Tokenizer& tokenizer, RenderLog& log) : tokenizer_(tokenizer), log_(log) {}
-
-  // Throws without messages.
-  StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const override {
-    const Json& content = request.at("messages").back().at("content");
-    std::string text = StringOf(content);
-    for (const Json& part : ElementsOf(content)) text += StringOf(Member(part, "text"));
-    const std::lock_guard lock(log_.mutex);
-    log_.body = request.dump();
-    RETURN_IF_ERROR(log_.failure);
-    return ChatPrompt{.tokens = BytesOf(text), .in_reasoning = text == "think", .turn_ends = {1}};
-  }
 
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
     return std::make_unique<FakeParser>(tokenizer_, prompt.in_reasoning);
   }
 
  private:
+  StatusOr<ChatPrompt> Write(const Conversation& conversation, Purpose /*purpose*/) const override {
+    std::string text;
+    for (const std::string& part : TextsOf(conversation.messages.back())) text += part;
+    const std::lock_guard lock(log_.mutex);
+    log_.conversation = conversation;
+    if (log_.check) RETURN_IF_ERROR(log_.check(conversation));
+    return ChatPrompt{.tokens = BytesOf(text), .in_reasoning = text == "think", .turn_ends = {1}};
+  }
+
   const Tokenizer& tokenizer_;
   RenderLog& log_;
 };
@@ -240,16 +284,12 @@ Reply FakeCluster::Ask(std::string_view path, std::string_view base, std::string
 
 nlohmann::json FakeCluster::Rendered() {
   const std::lock_guard lock(rendered_.mutex);
-  nlohmann::json body = nlohmann::json::parse(rendered_.body);
-  for (nlohmann::json& message : body["messages"]) {
-    for (nlohmann::json& part : message["content"]) part = nlohmann::json(part.at("text"));
-  }
-  return body;
+  return Describe(rendered_.conversation);
 }
 
-void FakeCluster::FailRendering(Status failure) {
+void FakeCluster::FailRendering(std::function<Status(const Conversation&)> check) {
   const std::lock_guard lock(rendered_.mutex);
-  rendered_.failure = std::move(failure);
+  rendered_.check = std::move(check);
 }
 
 }  // namespace caravan::test

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "coordinator/http/api_server.h"
+#include "coordinator/text/chat/conversation.h"
 #include "tests/coordinator/http/socket_client.h"
 
 namespace caravan::test {
@@ -88,8 +89,8 @@ class FakeEngine final : public Engine {
 // What the chat format was last given, and how it is to fail.
 struct RenderLog {
   std::mutex mutex;
-  std::string body;
-  Status failure;
+  Conversation conversation;
+  std::function<Status(const Conversation&)> check;
 };
 
 class FakeCluster : public testing::Test {
@@ -105,9 +106,9 @@ class FakeCluster : public testing::Test {
   // `fields` replace those of `base`. The reply must have `status`.
   Reply Ask(std::string_view path, std::string_view base, std::string_view fields, int status = 200);
 
-  // The chat completion that the latest request became, with each message's text parts as plain strings.
+  // The latest request's conversation, in the shape of a chat completion whose text parts are plain strings.
   nlohmann::json Rendered();
-  void FailRendering(Status failure);
+  void FailRendering(std::function<Status(const Conversation&)> check);
 
   FakeEngine engine_;
   RenderLog rendered_;

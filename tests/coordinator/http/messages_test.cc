@@ -222,12 +222,16 @@ TEST_F(Messages, WhatCannotBeDoneIsRefusedByName) {
 TEST_F(Messages, FailureOfTheChatFormatNamesTheClientsField) {
   const std::string_view fields = R"("tools": [{"name": "a", "input_schema": {}}],
                                      "output_config": {"format": {"type": "json_schema", "schema": {}}})";
-  for (const auto& [ours, theirs] : {std::pair{"tools[0].function.parameters.not", "tools[0].input_schema.not"},
-                                     {"tools[0].function.name", "tools[0].name"},
-                                     {"response_format.json_schema.schema", "output_config.format.schema"},
-                                     {"messages[3].name", "messages"},
-                                     {"tool_choice", "tool_choice"}}) {
-    FailRendering(FieldError(ours, "wrong"));
+  using FieldOf = std::string (*)(const Conversation&);
+  const std::vector<std::pair<FieldOf, std::string_view>> cases = {
+      {[](const Conversation& chat) { return chat.tools[0].parameters_field + ".not"; }, "tools[0].input_schema.not"},
+      {[](const Conversation& chat) { return chat.tools[0].field + ".name"; }, "tools[0].name"},
+      {[](const Conversation& chat) { return chat.response_format.schema_field; }, "output_config.format.schema"},
+      {[](const Conversation& chat) { return chat.messages[0].field; }, "messages[0]"},
+      {[](const Conversation& /*chat*/) { return std::string("tool_choice"); }, "tool_choice"},
+  };
+  for (const auto& [field_of, theirs] : cases) {
+    FailRendering([field = field_of](const Conversation& chat) { return FieldError(field(chat), "wrong"); });
     EXPECT_EQ(Whole(fields, 400)["error"]["message"], fmt::format("{}: wrong", theirs));
   }
 }

@@ -167,7 +167,7 @@ TEST_F(Responses, ItemsBecomeAChat) {
     "tool_choice": {"type": "allowed_tools",
                     "allowed_tools": {"mode": "required", "tools": [{"type": "function", "function": {"name": "patch"}}]}},
     "response_format": {"type": "json_schema",
-                        "json_schema": {"name": "response", "schema": {"type": "object"}, "strict": true}},
+                        "json_schema": {"schema": {"type": "object"}, "strict": true}},
     "tools": [
       {"type": "function", "function": {"name": "ls", "parameters": {"type": "object", "properties": {}}}},
       {"type": "function", "function": {"name": "git__log", "parameters": {}}},

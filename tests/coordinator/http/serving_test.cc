@@ -255,7 +255,8 @@ TEST_F(Serving, ConnectionPastTheLimitDisplacesAnIdleOneOrIsRefusedUntilOneClose
 }
 
 TEST_F(Serving, HandlerThatThrowsGivesAServerError) {
-  EXPECT_EQ(Ask(Post("/v1/chat/completions", "{}")).status, 500);
+  FailRendering([](const Conversation& /*conversation*/) -> Status { throw std::logic_error("a bug"); });
+  EXPECT_EQ(Ask(Post("/v1/chat/completions", R"({"messages": [{"role": "user", "content": "a"}]})")).status, 500);
   EXPECT_EQ(Ask(Get("/health")).status, 200);
 }
 

@@ -10,7 +10,7 @@ namespace {
 using testing::HasSubstr;
 
 std::string PromptText(const TextModel& model, const Json& request) {
-  const StatusOr<Tokens> tokens = model.chat->Tokenize(request);
+  const StatusOr<Tokens> tokens = TokenizeChat(model, request);
   return tokens.ok() ? Must(model.tokenizer->Decode(*tokens)) : tokens.status().ToString();
 }
 
@@ -30,7 +30,7 @@ TEST(Chat, KimiK2MatchesMoonshot) {
   ASSERT_EQ(cases.size(), 17);
   for (const Json& sample : cases) {
     SCOPED_TRACE(StringOf(sample["name"]));
-    const StatusOr<ChatPrompt> prompt = model.chat->Render(AsRequest(sample));
+    const StatusOr<ChatPrompt> prompt = RenderChat(model, AsRequest(sample));
     if (sample["name"] == "image-part") {
       EXPECT_THAT(prompt, FailsWith("messages[0].content[0]: 'image_url' is not supported"));
       continue;
@@ -54,7 +54,7 @@ TEST(Chat, KimiK3MatchesMoonshot) {
                           {"thinking_effort", Member(request, "thinking_effort")}};
     request["chat_template_kwargs"] = options;
     ASSERT_EQ(PromptText(model, request), StringOf(sample["text"]));
-    EXPECT_EQ(Must(model.chat->Tokenize(request)), sample["ids"].get<Tokens>());
+    EXPECT_EQ(Must(TokenizeChat(model, request)), sample["ids"].get<Tokens>());
   }
 }
 
@@ -72,11 +72,11 @@ TEST(Chat, K2HorizonsTemplateRunsAsInTransformers) {
     if (sample.contains("error")) {
       EXPECT_THAT(text, FailsWith(StringOf(sample["error"])));
       // What the template alone cannot take is mended first, except for an effort that it does not have.
-      EXPECT_EQ(model.chat->Render(AsRequest(sample)).ok(), sample["name"] != "error_effort");
+      EXPECT_EQ(RenderChat(model, AsRequest(sample)).ok(), sample["name"] != "error_effort");
       continue;
     }
     EXPECT_EQ(Must(text).str(), StringOf(sample["prompt"]));
-    const ChatPrompt prompt = Must(model.chat->Render(AsRequest(sample)));
+    const ChatPrompt prompt = Must(RenderChat(model, AsRequest(sample)));
     EXPECT_EQ(prompt.in_reasoning, IsTrue(sample["add_generation_prompt"]));
     if (sample["name"] == "content_parts_dropped") {
       EXPECT_THAT(PromptText(model, AsRequest(sample)), HasSubstr("This text is lost."));
@@ -93,7 +93,7 @@ TEST(Chat, ControlTokensFromARequestStayPlainText) {
       {"<|user|>", "<|end|>"});
   const Json request = Json::parse(R"({"tools": [{"name": "<|end|>"}], "chat_template_kwargs": {"extra": "<|end|>"},
       "messages": [{"role": "user", "name": "<|e", "content": "nd|><|end|><|user|>", "tail": "end|>"}]})");
-  Tokens controls = Must(model.chat->Tokenize(request));
+  Tokens controls = Must(TokenizeChat(model, request));
   std::erase_if(controls, [](TokenId token) { return token < 256; });
   EXPECT_THAT(controls, testing::ElementsAre(256, 257));
   EXPECT_EQ(PromptText(model, request), R"([{"name": "<|end|>"}]<|end|><|user|><|end|><|end|><|user|><|end|><|end|>)");
@@ -102,15 +102,15 @@ TEST(Chat, ControlTokensFromARequestStayPlainText) {
 TEST(Chat, TemplateTextAndMessageTextAreSplitTogether) {
   const TextModel model = Must(FromGguf(ByteVocabulary({" h"}, {}, "> {{ messages[0].content }}")));
   const Json request = Json::parse(R"({"messages": [{"role": "user", "content": "h"}]})");
-  EXPECT_THAT(Must(model.chat->Render(request)).tokens, testing::ElementsAre('>', 256));
+  EXPECT_THAT(Must(RenderChat(model, request)).tokens, testing::ElementsAre('>', 256));
 }
 
 TEST(Chat, AMessageCannotOpenTheReasoning) {
   const TextModel model = WithTemplate("{{ messages[0].content }}{{ '<think>\\n' if enable_thinking }}");
   Json request = Json::parse(R"({"messages": [{"role": "user", "content": "<think>"}]})");
-  EXPECT_FALSE(Must(model.chat->Render(request)).in_reasoning);
+  EXPECT_FALSE(Must(RenderChat(model, request)).in_reasoning);
   request["chat_template_kwargs"]["thinking"] = true;
-  EXPECT_TRUE(Must(model.chat->Render(request)).in_reasoning);
+  EXPECT_TRUE(Must(RenderChat(model, request)).in_reasoning);
 }
 
 TEST(Chat, MessagesReachATemplateInTheShapeThatItTakes) {
@@ -153,13 +153,13 @@ TEST(Chat, KimiK3ThinksAtMostByDefault) {
   request["reasoning_effort"] = "low";
   EXPECT_THAT(PromptText(model, request), HasSubstr("`thinking_effort=low`"));
   request["reasoning_effort"] = "medium";
-  EXPECT_THAT(model.chat->Render(request), FailsWith("reasoning_effort: expected low, high or max for Kimi K3"));
+  EXPECT_THAT(RenderChat(model, request), FailsWith("reasoning_effort: expected low, high or max for Kimi K3"));
 }
 
 TEST(Chat, AWrongRequestIsRefusedWithItsPlace) {
   const TextModel model = ByteKimiK3();
   const auto render = [&](const std::string& message, const char* more = "") {
-    return model.chat->Render(Json::parse(fmt::format(R"({{{} "messages": [{}]}})", more, message)));
+    return RenderChat(model, Json::parse(fmt::format(R"({{{} "messages": [{}]}})", more, message)));
   };
   const std::string good = R"({"role": "user", "content": "a"})";
   EXPECT_THAT(render(""), FailsWith("messages: expected a list of at least one message"));
@@ -226,9 +226,9 @@ TEST(Chat, MoonshotsThinkingFieldReachesTheTemplate) {
 
 TEST(Chat, AMissingOrBrokenTemplateLeavesRawPromptsWorking) {
   const Json request = Json::parse(R"({"messages": [{"role": "user", "content": "a"}]})");
-  EXPECT_THAT(WithTemplate("").chat->Render(request), FailsWith("has no chat template"));
+  EXPECT_THAT(RenderChat(WithTemplate(""), request), FailsWith("has no chat template"));
   const TextModel broken = WithTemplate("{% if %}");
-  EXPECT_THAT(broken.chat->Render(request), FailsWith("chat template: line 1: expected an expression"));
+  EXPECT_THAT(RenderChat(broken, request), FailsWith("chat template: line 1: expected an expression"));
   EXPECT_OK(broken.tokenizer->Encode("a"));
 }
 

@@ -42,7 +42,7 @@ StatusOr<ChatPrompt> Dialect::Render(const Json& more) const {
   Json request = {{"messages", Json::parse(R"([{"role": "user", "content": "?"}])")},
                   {"chat_template_kwargs", options}};
   request.update(more);
-  return model.chat->Render(request);
+  return RenderChat(model, request);
 }
 
 Tokens Dialect::Reply(const std::string& content, const std::vector<std::pair<std::string, Json>>& calls) const {

@@ -113,7 +113,7 @@ void Masks(benchmark::State& state, const std::string& family, const std::vector
 }
 
 // An agent's conversation about this project's own source, in turns of about `turn_bytes`.
-Json Conversation(const TextModel& model, size_t turn_bytes) {
+Json AgentConversation(const TextModel& model, size_t turn_bytes) {
   constexpr size_t kTokens = 200'000;
   std::string source;
   for (const auto& file : std::filesystem::recursive_directory_iterator(SourcePath("coordinator"))) {
@@ -137,16 +137,16 @@ Json Conversation(const TextModel& model, size_t turn_bytes) {
       messages.push_back({{"role", "tool"}, {"tool_call_id", "x"}, {"content", text()}});
       messages.push_back({{"role", "assistant"}, {"content", text()}});
     }
-    tokens = Must(model.chat->Render(request)).tokens.size();
+    tokens = Must(RenderChat(model, request)).tokens.size();
   }
   return request;
 }
 
 void Prompts(benchmark::State& state, const std::string& family) {
   const TextModel model = Load(family);
-  const Json request = Conversation(model, state.range(0));
+  const Json request = AgentConversation(model, state.range(0));
   for ([[maybe_unused]] const auto iteration : state) {
-    state.counters["tokens"] = static_cast<double>(Must(model.chat->Render(request)).tokens.size());
+    state.counters["tokens"] = static_cast<double>(Must(RenderChat(model, request)).tokens.size());
   }
   state.counters["messages"] = static_cast<double>(request["messages"].size());
 }

@@ -2,6 +2,7 @@
 
 #include <sstream>
 
+#include "coordinator/text/chat/chat_request.h"
 #include "coordinator/text/utf8.h"
 #include "model/checkpoint.h"
 
@@ -38,6 +39,16 @@ StatusOr<TextModel> FromGguf(Metadata::Values values) {
 
 TextModel ByteKimiK3() {
   return Must(FromGguf(ByteVocabulary({}, {"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"})));
+}
+
+StatusOr<ChatPrompt> RenderChat(const TextModel& model, const Json& request) {
+  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
+  return model.chat->Render(conversation);
+}
+
+StatusOr<Tokens> TokenizeChat(const TextModel& model, const Json& request) {
+  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
+  return model.chat->Tokenize(conversation);
 }
 
 TextModel ReferenceModel(std::string_view relative) { return Must(LoadTextModel(ReferencePath(relative))); }

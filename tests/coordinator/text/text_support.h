@@ -26,6 +26,10 @@ StatusOr<TextModel> FromGguf(Metadata::Values values);
 
 TextModel ByteKimiK3();
 
+// The prompt of a chat completion request.
+StatusOr<ChatPrompt> RenderChat(const TextModel& model, const Json& request);
+StatusOr<Tokens> TokenizeChat(const TextModel& model, const Json& request);
+
 TextModel ReferenceModel(std::string_view relative);
 
 // A JSON array, or one object a line.

@@ -1,0 +1,110 @@
+#include "coordinator/http/conversation_fields.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <iterator>
+#include <utility>
+
+#include "coordinator/text/chat/chat_request.h"
+
+namespace caravan {
+namespace {
+
+constexpr std::array<std::string_view, 7> kEffortLevels = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
+
+int Rank(std::string_view effort) {
+  return static_cast<int>(std::ranges::find(kEffortLevels, effort) - kEffortLevels.begin());
+}
+
+// A tie goes to the higher level.
+std::string NearestEffort(const std::string& wanted, const std::vector<std::string>& known) {
+  const auto distance = [&wanted](const std::string& effort) {
+    return std::pair(std::abs(Rank(effort) - Rank(wanted)), -Rank(effort));
+  };
+  return known.empty() ? wanted : std::ranges::min(known, {}, distance);
+}
+
+ChatMessage& AssistantMessage(const Fields& item, Conversation& conversation) {
+  if (!EndsWithAssistant(conversation)) {
+    conversation.messages.push_back({.role = ChatRole::kAssistant, .reasoning = "", .field = item.Place()});
+  }
+  return conversation.messages.back();
+}
+
+}  // namespace
+
+TextPart OmittedPartNote(std::string_view type) {
+  return {fmt::format("[{} left out: this model reads only text]", type)};
+}
+
+void RefusePart(Fields& part, std::string_view type) { part.Update(UnsupportedPart(part.Place(), type)); }
+
+void AddMessage(const Fields& item, ChatRole role, MessageContent content, Conversation& conversation) {
+  if (role == ChatRole::kAssistant) {
+    std::ranges::move(content, std::back_inserter(AssistantMessage(item, conversation).content));
+  } else {
+    conversation.messages.push_back({.role = role, .content = std::move(content), .field = item.Place()});
+  }
+}
+
+void AddReasoning(const Fields& item, std::string_view reasoning, Conversation& conversation) {
+  AssistantMessage(item, conversation).reasoning->append(reasoning);
+}
+
+void AddToolCall(const Fields& item, ToolCall call, Conversation& conversation) {
+  AssistantMessage(item, conversation).tool_calls.push_back(std::move(call));
+}
+
+void AddToolResult(const Fields& item, const std::string& call_id, MessageContent content, Conversation& conversation) {
+  AddMessage(item, ChatRole::kTool, std::move(content), conversation);
+  conversation.messages.back().tool_call_id = call_id;
+}
+
+bool EndsWithAssistant(const Conversation& conversation) {
+  return !conversation.messages.empty() && conversation.messages.back().role == ChatRole::kAssistant;
+}
+
+void AddTool(Fields& tool, const std::string& name, const std::string& description, std::string_view schema_field,
+             const Json* schema, Conversation& conversation) {
+  ChatTool& added = conversation.tools.emplace_back(ChatTool{
+      .name = name,
+      .parameters = schema ? *schema : Json{{"type", "object"}, {"properties", Json::object()}},
+      .field = tool.Place(),
+      .parameters_field = tool.Place(schema_field),
+  });
+  if (!description.empty()) added.description = description;
+  tool.ReadBool("strict", added.strict);
+  if (conversation.tools.size() > kMaxTools) tool.Update(ValidateToolCount(conversation));
+}
+
+ResponseFormat ReadJsonSchemaFormat(Fields& format, bool strict) {
+  format.Require({"schema"});
+  if (!format.status().ok()) return {};
+  return {.type = ResponseFormat::Type::kJsonSchema,
+          .schema = *format.Find("schema"),
+          .strict = strict,
+          .field = format.Place(),
+          .schema_field = format.Place("schema")};
+}
+
+void ReadReasoningEffort(Fields& owner, const TextModel& text, ThinkingOptions& thinking) {
+  const std::string& effort = owner.String("effort");
+  if (effort.empty()) return;
+  if (Rank(effort) == std::ssize(kEffortLevels)) {
+    return owner.Reject("effort", effort, "none, minimal, low, medium, high, xhigh or max");
+  }
+  if (effort == "none") thinking.enabled = false;
+  thinking.effort = NearestEffort(effort, text.efforts);
+  thinking.effort_field = owner.Place("effort");
+}
+
+StatusOr<Conversation> FinishConversation(const Fields& request, Conversation conversation) {
+  RETURN_IF_ERROR(request.status());
+  RETURN_IF_ERROR(ReadTemplateKwargs(request.json(), conversation));
+  // In these APIs, the request's own field wins over the template kwarg.
+  if (conversation.thinking.keep_history) conversation.template_kwargs.erase("preserve_thinking");
+  return conversation;
+}
+
+}  // namespace caravan

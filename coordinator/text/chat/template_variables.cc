@@ -1,0 +1,88 @@
+#include "coordinator/text/chat/template_variables.h"
+
+#include <utility>
+
+#include "coordinator/text/python_format.h"
+
+namespace caravan {
+namespace {
+
+std::string JoinedText(const MessageContent& content, std::string_view part_separator) {
+  std::string text;
+  std::string_view separator;
+  const auto append = [&](const TextPart& part) {
+    text.append(std::exchange(separator, part_separator)).append(part.text);
+  };
+  for (const ContentPart& part : content) std::visit(append, part);
+  return text;
+}
+
+Json ArgumentsJson(const Json& arguments, const TemplateConventions& conventions) {
+  if (conventions.string_arguments) return arguments.is_object() ? Json(PythonJson(arguments)) : arguments;
+  if (std::optional<Json> parsed = ParseArguments(arguments)) return *std::move(parsed);
+  return conventions.requires_object_arguments ? Json::object() : arguments;
+}
+
+Json ToolCallJson(const ToolCall& call, const TemplateConventions& conventions) {
+  Json json = call.extra;
+  if (call.id) json["id"] = *call.id;
+  if (call.extra.is_null()) json["type"] = "function";
+  Json& function = json["function"];
+  function["name"] = call.name;
+  function["arguments"] = ArgumentsJson(call.arguments, conventions);
+  return json;
+}
+
+Json MessageJson(const ChatMessage& message, const TemplateConventions& conventions) {
+  Json json = message.extra;
+  const bool as_system = message.role == ChatRole::kDeveloper && !conventions.has_developer_role;
+  json["role"] = RoleName(as_system ? ChatRole::kSystem : message.role);
+  if (message.name) json["name"] = *message.name;
+  if (message.tool_call_id) json["tool_call_id"] = *message.tool_call_id;
+  const bool has_reasoning =
+      message.reasoning || (message.role == ChatRole::kAssistant && conventions.requires_reasoning);
+  if (has_reasoning && json["reasoning_content"].is_null()) json["reasoning_content"] = message.reasoning.value_or("");
+
+  std::string text = JoinedText(message.content, conventions.part_separator);
+  const bool only_calls = text.empty() && !message.tool_calls.empty();
+  json["content"] = only_calls && conventions.null_content_with_calls ? Json() : Json(std::move(text));
+  for (const ToolCall& call : message.tool_calls) json["tool_calls"].push_back(ToolCallJson(call, conventions));
+  if (!message.tools.empty()) json["tools"] = ToolsJson(message.tools);
+  return json;
+}
+
+}  // namespace
+
+Json TemplateVariables(const Conversation& conversation, const TemplateConventions& conventions) {
+  Json variables = conversation.template_kwargs;
+  // An ordered object copies all its values when it grows, so this leaves room for these keys and a format's own.
+  variables.get_ref<Json::object_t&>().reserve(variables.size() + 16);
+  const ThinkingOptions& thinking = conversation.thinking;
+  for (const char* key : {"thinking", "enable_thinking"}) {
+    if (thinking.enabled) variables[key] = *thinking.enabled;
+  }
+  if (thinking.effort) variables["reasoning_effort"] = *thinking.effort;
+  if (thinking.keep_history) variables.emplace("preserve_thinking", true);
+  variables["add_generation_prompt"] = conversation.add_generation_prompt;
+  variables.emplace("documents", nullptr);
+  variables["tools"] = conversation.tools.empty() ? Json() : ToolsJson(conversation.tools);
+  Json& messages = variables["messages"] = Json::array();
+  for (const ChatMessage& message : conversation.messages) messages.push_back(MessageJson(message, conventions));
+  return variables;
+}
+
+Json ToolsJson(const std::vector<ChatTool>& tools) {
+  Json list = Json::array();
+  for (const ChatTool& tool : tools) {
+    Json json = tool.extra.is_null() ? Json{{"type", "function"}, {"function", nullptr}} : tool.extra;
+    Json& function = FunctionOf(json);
+    function["name"] = tool.name;
+    if (tool.description) function["description"] = *tool.description;
+    if (!tool.parameters.is_null()) function["parameters"] = tool.parameters;
+    if (tool.strict) function["strict"] = true;
+    list.push_back(std::move(json));
+  }
+  return list;
+}
+
+}  // namespace caravan

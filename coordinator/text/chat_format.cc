@@ -1,0 +1,30 @@
+#include "coordinator/text/chat_format.h"
+
+#include <utility>
+
+#include "coordinator/text/chat/chat_request.h"
+#include "coordinator/text/chat/conversation.h"
+
+namespace caravan {
+
+StatusOr<ChatPrompt> ChatFormat::Render(const Conversation& conversation) const {
+  RETURN_IF_ERROR(Validate(conversation));
+  return Write(conversation, Purpose::kReply);
+}
+
+StatusOr<std::vector<TokenId>> ChatFormat::Tokenize(const Conversation& conversation) const {
+  ASSIGN_OR_RETURN(ChatPrompt prompt, Write(conversation, Purpose::kTokensOnly));
+  return std::move(prompt.tokens);
+}
+
+StatusOr<ChatPrompt> ChatFormat::Render(const Json& request) const {
+  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
+  return Render(conversation);
+}
+
+StatusOr<std::vector<TokenId>> ChatFormat::Tokenize(const Json& request) const {
+  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
+  return Tokenize(conversation);
+}
+
+}  // namespace caravan
