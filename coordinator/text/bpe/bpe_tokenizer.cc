@@ -10,7 +10,7 @@
 namespace caravan {
 namespace {
 
-// Hundreds of times the longest context, and small enough for 32-bit offsets after normalization.
+// This limit is hundreds of times the longest context, and small enough for 32-bit offsets after normalization.
 constexpr size_t kMaxTextBytes = size_t{1} << 28;
 
 // A trie of the added tokens' spellings.
@@ -31,7 +31,7 @@ class AddedTokens {
     }
   }
 
-  // The longest one that `text`, which is not empty, begins with.
+  // Returns the longest added token that `text` begins with. `text` must not be empty.
   std::optional<TokenId> Match(std::string_view text) const {
     std::optional<TokenId> longest;
     if (!first_bytes_[static_cast<unsigned char>(text[0])]) return longest;
@@ -51,7 +51,8 @@ class AddedTokens {
   std::vector<std::optional<TokenId>> ends_;  // by node
 };
 
-// Some vocabularies add plain words or runs of spaces, which any text may hold.
+// Only trusted text may produce a control token. Some vocabularies also add plain words or runs of spaces, and any text
+// may produce those.
 bool IsControl(const Vocabulary::Token& token) {
   return token.kind == Vocabulary::Kind::kSpecial || token.bytes.find_first_of("<[|") != std::string::npos;
 }
@@ -71,11 +72,11 @@ class BpeTokenizer final : public Tokenizer {
     const std::vector<size_t> cuts = vocabulary_.cut_long_runs ? LongRunCuts(text) : std::vector<size_t>();
     auto cut = cuts.begin();
 
-    Job job;
-    size_t begin = 0;  // of what is not yet encoded
+    Encoding encoding;
+    size_t begin = 0;  // where the text that is not yet encoded begins
     const auto encode_to = [&](size_t end) {
       const size_t start = std::exchange(begin, end);
-      return EncodeStretch(text.substr(start, end - start), /*first=*/start == 0, job);
+      return EncodeSegment(text.substr(start, end - start), /*first=*/start == 0, encoding);
     };
     for (size_t at = 0; at < text.size();) {
       if (cut != cuts.end() && *cut <= at && *cut++ == at) RETURN_IF_ERROR(encode_to(at));
@@ -86,11 +87,11 @@ class BpeTokenizer final : public Tokenizer {
         continue;
       }
       RETURN_IF_ERROR(encode_to(at));
-      job.tokens.push_back(*added);
+      encoding.tokens.push_back(*added);
       begin = at += token->bytes.size();
     }
     RETURN_IF_ERROR(encode_to(text.size()));
-    return std::move(job.tokens);
+    return std::move(encoding.tokens);
   }
 
   std::string Bytes(TokenId token) const override { return Has(token) ? vocabulary_.tokens[token].bytes : ""; }
@@ -108,49 +109,52 @@ class BpeTokenizer final : public Tokenizer {
   int size() const override { return static_cast<int>(vocabulary_.tokens.size()); }
 
  private:
-  using Space = Vocabulary::Space;
+  using PrefixSpace = Vocabulary::PrefixSpace;
 
-  struct Job {
+  // The state of one call to EncodeMarked.
+  struct Encoding {
     std::vector<TokenId> tokens;
     std::vector<std::string_view> pieces;
     Merger::Scratch scratch;
-    absl::flat_hash_map<std::string, std::pair<size_t, size_t>> merged;  // where in `tokens` a piece has been before
+    absl::flat_hash_map<std::string, std::pair<size_t, size_t>> cache;  // for each piece, a range of `tokens`
   };
 
   bool Has(TokenId token) const { return token >= 0 && token < size(); }
-  bool AddsSpace() const override { return vocabulary_.space != Space::kNever; }
+  bool AddsSpace() const override { return vocabulary_.prefix_space != PrefixSpace::kNever; }
 
-  Status EncodeStretch(std::string_view stretch, bool first, Job& job) const {
-    if (stretch.empty()) return OkStatus();
+  Status EncodeSegment(std::string_view segment, bool first, Encoding& encoding) const {
+    if (segment.empty()) return OkStatus();
     std::string normal;
-    if (vocabulary_.nfc) stretch = normal = ToNfc(stretch);
+    if (vocabulary_.nfc) segment = normal = ToNfc(segment);
     if (vocabulary_.sentence_piece) {
-      normal = WithPlainSpaces(stretch);
-      const Space space = vocabulary_.space;
-      const bool unless_spaced =
-          space == Space::kEveryStretchWithout || (space == Space::kFirstStretchWithout && first);
-      if (space == Space::kEveryStretch || (unless_spaced && normal[0] != ' ')) normal.insert(0, 1, ' ');
-      stretch = normal;
+      normal = WithPlainSpaces(segment);
+      const PrefixSpace space = vocabulary_.prefix_space;
+      const bool if_missing =
+          space == PrefixSpace::kEverySegmentIfMissing || (space == PrefixSpace::kFirstSegmentIfMissing && first);
+      if (space == PrefixSpace::kEverySegment || (if_missing && normal[0] != ' ')) normal.insert(0, 1, ' ');
+      segment = normal;
     }
-    job.pieces.clear();
-    RETURN_IF_ERROR(splitter_.Split(stretch, job.pieces));
-    for (const std::string_view piece : job.pieces) EncodePiece(piece, job);
+    encoding.pieces.clear();
+    RETURN_IF_ERROR(splitter_.Split(segment, encoding.pieces));
+    for (const std::string_view piece : encoding.pieces) EncodePiece(piece, encoding);
     return OkStatus();
   }
 
-  // A long text is mostly the same few thousand pieces.
-  void EncodePiece(std::string_view piece, Job& job) const {
-    constexpr size_t kLongTokens = 1024;
-    constexpr size_t kMaxRemembered = 1 << 16;
-    std::vector<TokenId>& tokens = job.tokens;
+  // A long text mostly repeats a few thousand pieces, so their tokens are cached once the text proves to be long.
+  void EncodePiece(std::string_view piece, Encoding& encoding) const {
+    constexpr size_t kTokensBeforeCaching = 1024;
+    constexpr size_t kMaxCachedPieces = 1 << 16;
+    std::vector<TokenId>& tokens = encoding.tokens;
     const size_t begin = tokens.size();
-    if (begin < kLongTokens) return merger_.Encode(piece, job.scratch, tokens);
-    if (const auto known = job.merged.find(absl::string_view(piece.data(), piece.size())); known != job.merged.end()) {
+    if (begin < kTokensBeforeCaching) return merger_.Encode(piece, encoding.scratch, tokens);
+    if (const auto known = encoding.cache.find(absl::string_view(piece.data(), piece.size()));
+        known != encoding.cache.end()) {
       for (size_t i = known->second.first; i < known->second.second; ++i) tokens.push_back(tokens[i]);
       return;
     }
-    merger_.Encode(piece, job.scratch, tokens);
-    if (job.merged.size() < kMaxRemembered) job.merged.emplace(std::string(piece), std::pair(begin, tokens.size()));
+    merger_.Encode(piece, encoding.scratch, tokens);
+    if (encoding.cache.size() < kMaxCachedPieces)
+      encoding.cache.emplace(std::string(piece), std::pair(begin, tokens.size()));
   }
 
   Vocabulary vocabulary_;

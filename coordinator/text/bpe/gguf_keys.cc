@@ -1,3 +1,4 @@
+// Writes a vocabulary as the tokenizer.ggml.* keys of a GGUF.
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/flat_hash_set.h>
 
@@ -11,8 +12,9 @@ namespace {
 
 using Kind = Vocabulary::Kind;
 
-// One pattern has many spellings, so patterns are compared by how they split every three kinds of text in a row.
-StatusOr<std::vector<std::string_view>> SplitSample(const Vocabulary& vocabulary) {
+// One regex can be written in many ways, so patterns are compared by how they split a sample text. The sample has every
+// sequence of three kinds of character.
+StatusOr<std::vector<std::string_view>> SplitSample(const std::vector<std::string>& patterns) {
   static const std::string sample = [] {
     constexpr const char* kKinds[] = {"a",  "B", "é",  "\u0301", "\u200D", "漢", "あ", "1", "2345",  "'s",
                                       "'T", " ", "\t", "\n",     "\r",     ".",  "/",  "$", "\u00A0"};
@@ -24,25 +26,24 @@ StatusOr<std::vector<std::string_view>> SplitSample(const Vocabulary& vocabulary
     }
     return text;
   }();
-  ASSIGN_OR_RETURN(const Splitter splitter, Splitter::Compile(vocabulary.patterns));
+  ASSIGN_OR_RETURN(const Splitter splitter, Splitter::Compile(patterns));
   std::vector<std::string_view> pieces;
   RETURN_IF_ERROR(splitter.Split(sample, pieces));
   return pieces;
 }
 
 StatusOr<std::string> NamePreTokenizer(const Vocabulary& vocabulary) {
-  ASSIGN_OR_RETURN(const auto pieces, SplitSample(vocabulary));
-  for (const char* name : kPreTokenizers) {
-    Vocabulary named;
-    RETURN_IF_ERROR(UsePreTokenizer(name, named));
-    if (named.nfc != vocabulary.nfc || named.whole_pieces != vocabulary.whole_pieces) continue;
-    ASSIGN_OR_RETURN(const auto named_pieces, SplitSample(named));
-    if (named_pieces == pieces) return name;
+  ASSIGN_OR_RETURN(const auto pieces, SplitSample(vocabulary.patterns));
+  for (const PreTokenizer& known : PreTokenizers()) {
+    if (known.nfc != vocabulary.nfc || known.ignore_merges != vocabulary.ignore_merges) continue;
+    ASSIGN_OR_RETURN(const auto known_pieces, SplitSample(known.patterns));
+    if (known_pieces == pieces) return std::string(known.names[0]);
   }
   return Invalid("its tokenizer splits text like none of the GGUF pre-tokenizers that Caravan knows");
 }
 
-// Merging by rank is merging any two tokens that spell a third, in the order of the third.
+// A vocabulary that merges by rank has no list of merges. Its equivalent lists every pair of tokens that spells a
+// third, in the order of the third's rank.
 std::vector<std::string> Merges(const Vocabulary& vocabulary) {
   std::vector<std::string> merges;
   const auto add = [&](std::string_view left, std::string_view right) {
@@ -77,13 +78,19 @@ std::vector<double> Scores(const Vocabulary& vocabulary, int size) {
   return scores;
 }
 
-std::pair<std::string, GgufTokenType> Describe(const Vocabulary& vocabulary, size_t id) {
+// Qwen's fill-in-the-middle tokens are not special in its tokenizer.json, but llama.cpp warns unless they are control
+// tokens.
+bool IsFimToken(std::string_view spelling) {
+  return spelling.starts_with("<|fim_") || spelling == "<|repo_name|>" || spelling == "<|file_sep|>";
+}
+
+std::pair<std::string, GgufTokenType> SpellingAndType(const Vocabulary& vocabulary, size_t id) {
   if (id >= vocabulary.tokens.size() || vocabulary.tokens[id].bytes.empty())
     return {fmt::format("[PAD{}]", id), kGgufUnused};
   const auto& [bytes, kind, rank] = vocabulary.tokens[id];
   if (kind == Kind::kOrdinary) return {WriteSpelling(bytes, vocabulary.sentence_piece), kGgufNormal};
   if (kind == Kind::kByte) return {fmt::format("<0x{:02X}>", static_cast<unsigned char>(bytes[0])), kGgufByte};
-  return {bytes, kind == Kind::kSpecial ? kGgufControl : kGgufUserDefined};
+  return {bytes, kind == Kind::kSpecial || IsFimToken(bytes) ? kGgufControl : kGgufUserDefined};
 }
 
 }  // namespace
@@ -91,7 +98,7 @@ std::pair<std::string, GgufTokenType> Describe(const Vocabulary& vocabulary, siz
 StatusOr<Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int size) {
   std::vector<std::string> spellings(size);
   std::vector<int64_t> types(size);
-  for (int id = 0; id < size; ++id) std::tie(spellings[id], types[id]) = Describe(vocabulary, id);
+  for (int id = 0; id < size; ++id) std::tie(spellings[id], types[id]) = SpellingAndType(vocabulary, id);
   Metadata::Values keys;
   keys["tokenizer.ggml.model"] = std::string(vocabulary.sentence_piece ? "llama" : "gpt2");
   keys["tokenizer.ggml.tokens"] = std::move(spellings);
@@ -101,7 +108,7 @@ StatusOr<Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int
   if (vocabulary.sentence_piece) {
     keys["tokenizer.ggml.pre"] = std::string("default");
     keys["tokenizer.ggml.scores"] = Scores(vocabulary, size);
-    keys["tokenizer.ggml.add_space_prefix"] = vocabulary.space != Vocabulary::Space::kNever;
+    keys["tokenizer.ggml.add_space_prefix"] = vocabulary.prefix_space != Vocabulary::PrefixSpace::kNever;
   } else {
     ASSIGN_OR_RETURN(keys["tokenizer.ggml.pre"], NamePreTokenizer(vocabulary));
     keys["tokenizer.ggml.merges"] = Merges(vocabulary);

@@ -1,10 +1,11 @@
+// Reads a vocabulary from the tokenizer.ggml.* keys of a GGUF.
 #include "coordinator/text/bpe/vocabulary.h"
 #include "model/metadata.h"
 
 namespace caravan {
 namespace {
 
-// Converters make control tokens of the markers of reasoning and tool calls, which belong in the output.
+// Converters label the markers of reasoning and tool calls as control tokens, but those must stay in the output.
 bool ShowsInOutput(std::string_view spelling) {
   return spelling.find("think") != std::string_view::npos || spelling.find("tool") != std::string_view::npos;
 }
@@ -30,6 +31,13 @@ Status ReadTokens(const Metadata& gguf, Vocabulary& vocabulary) {
   return OkStatus();
 }
 
+Status ReadBos(const Metadata& gguf, bool by_default, Vocabulary& vocabulary) {
+  ASSIGN_OR_RETURN(const bool add_bos, gguf.Bool("tokenizer.ggml.add_bos_token", by_default));
+  if (!add_bos) return OkStatus();
+  ASSIGN_OR_RETURN(vocabulary.bos, gguf.Integer("tokenizer.ggml.bos_token_id"));
+  return OkStatus();
+}
+
 Status ReadSentencePiece(const Metadata& gguf, Vocabulary& vocabulary) {
   const auto found = gguf.values().find("tokenizer.ggml.scores");
   const auto* scores = found == gguf.values().end() ? nullptr : std::get_if<std::vector<double>>(&found->second);
@@ -39,14 +47,25 @@ Status ReadSentencePiece(const Metadata& gguf, Vocabulary& vocabulary) {
   for (size_t id = 0; id < scores->size(); ++id) vocabulary.tokens[id].rank = -static_cast<float>((*scores)[id]);
   vocabulary.by_rank = true;
   ASSIGN_OR_RETURN(const bool add_space, gguf.Bool("tokenizer.ggml.add_space_prefix", true));
-  if (add_space) vocabulary.space = Vocabulary::Space::kEveryStretch;
-  return OkStatus();
+  if (add_space) vocabulary.prefix_space = Vocabulary::PrefixSpace::kEverySegment;
+  return ReadBos(gguf, /*by_default=*/true, vocabulary);
+}
+
+// llama.cpp's converter labels Granite 3 "refact", a pre-tokenizer that first isolates each digit. Granite's own
+// tokenizer.json is plain GPT-2, which splits the whitespace before a digit differently.
+StatusOr<std::string_view> PreTokenizerName(const Metadata& gguf) {
+  ASSIGN_OR_RETURN(const std::string_view name, gguf.String("tokenizer.ggml.pre"));
+  const std::string_view architecture = gguf.String("general.architecture").value_or("");
+  return name == "refact" && (architecture == "granite" || architecture == "granitemoe") ? "gpt-2" : name;
 }
 
 Status ReadByteLevel(const Metadata& gguf, Vocabulary& vocabulary) {
-  ASSIGN_OR_RETURN(const std::string_view name, gguf.String("tokenizer.ggml.pre"));
-  RETURN_IF_ERROR(At("tokenizer.ggml.pre", UsePreTokenizer(name, vocabulary)));
-  if (vocabulary.by_rank) return OkStatus();  // the file's merges are only derived from the ids
+  ASSIGN_OR_RETURN(const std::string_view name, PreTokenizerName(gguf));
+  const StatusOr<const PreTokenizer*> pre_tokenizer = FindPreTokenizer(name);
+  RETURN_IF_ERROR(At("tokenizer.ggml.pre", pre_tokenizer.status()));
+  (*pre_tokenizer)->ApplyTo(vocabulary);
+  RETURN_IF_ERROR(ReadBos(gguf, (*pre_tokenizer)->add_bos, vocabulary));
+  if (vocabulary.by_rank) return OkStatus();  // the file's merges say nothing that the ranks do not
   ASSIGN_OR_RETURN(const auto merges, gguf.Strings("tokenizer.ggml.merges"));
   for (const std::string& merge : merges) RETURN_IF_ERROR(AddMerge(merge, vocabulary));
   return OkStatus();
@@ -62,13 +81,6 @@ StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf) {
   Vocabulary vocabulary{.sentence_piece = model == "llama"};
   RETURN_IF_ERROR(ReadTokens(gguf, vocabulary));
   RETURN_IF_ERROR(vocabulary.sentence_piece ? ReadSentencePiece(gguf, vocabulary) : ReadByteLevel(gguf, vocabulary));
-
-  ASSIGN_OR_RETURN(const std::string_view pre, gguf.String("tokenizer.ggml.pre", ""));
-  const bool usually = vocabulary.sentence_piece || pre.starts_with("llama") || pre == "k2-horizon";
-  ASSIGN_OR_RETURN(const bool add_bos, gguf.Bool("tokenizer.ggml.add_bos_token", usually));
-  if (add_bos) {
-    ASSIGN_OR_RETURN(vocabulary.bos, gguf.Integer("tokenizer.ggml.bos_token_id"));
-  }
   return vocabulary;
 }
 

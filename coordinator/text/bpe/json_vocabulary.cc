@@ -1,4 +1,4 @@
-// Hugging Face's tokenizer.json.
+// Reads a vocabulary from Hugging Face's tokenizer.json.
 #include "coordinator/text/bpe/vocabulary.h"
 #include "coordinator/text/json.h"
 
@@ -16,7 +16,7 @@ Status Unsupported(std::string_view place, std::string_view what) {
                  place, what);
 }
 
-// The steps of a Sequence, or the one step, or none.
+// Returns the steps of a stage such as the normalizer, which may be a Sequence of steps, a single step or null.
 std::vector<const Node*> Steps(const Node& part, const char* list) {
   std::vector<const Node*> steps;
   for (const Node& step : ElementsOf(Member(part, list))) steps.push_back(&step);
@@ -26,7 +26,7 @@ std::vector<const Node*> Steps(const Node& part, const char* list) {
 
 const std::string& Text(const Node& object, const char* key) { return StringOf(Member(object, key)); }
 
-// For a setting that is true unless it is given.
+// Reads a setting that defaults to true.
 bool IsOn(const Node& object, const char* key) { return !object.contains(key) || IsTrue(Member(object, key)); }
 
 Status ReadNormalizer(const Node& step, Vocabulary& vocabulary) {
@@ -34,7 +34,7 @@ Status ReadNormalizer(const Node& step, Vocabulary& vocabulary) {
   if (type == "NFC") {
     vocabulary.nfc = true;
   } else if (type == "Prepend" && Text(step, "prepend") == kSentencePieceSpace) {
-    vocabulary.space = Vocabulary::Space::kEveryStretch;
+    vocabulary.prefix_space = Vocabulary::PrefixSpace::kEverySegment;
   } else if (type == "Replace" && Text(Member(step, "pattern"), "String") == " " &&
              Text(step, "content") == kSentencePieceSpace) {
     vocabulary.sentence_piece = true;
@@ -61,8 +61,8 @@ Status ReadPreTokenizer(const Node& step, Vocabulary& vocabulary) {
     if (IsOn(step, "split")) vocabulary.patterns.emplace_back(" [^ ]*");
     const std::string& scheme = Text(step, "prepend_scheme");
     if (scheme != "never" && IsOn(step, "add_prefix_space")) {
-      vocabulary.space =
-          scheme == "first" ? Vocabulary::Space::kFirstStretchWithout : Vocabulary::Space::kEveryStretchWithout;
+      vocabulary.prefix_space = scheme == "first" ? Vocabulary::PrefixSpace::kFirstSegmentIfMissing
+                                                  : Vocabulary::PrefixSpace::kEverySegmentIfMissing;
     }
   } else {
     return Unsupported("pre_tokenizer", type);
@@ -70,7 +70,7 @@ Status ReadPreTokenizer(const Node& step, Vocabulary& vocabulary) {
   return OkStatus();
 }
 
-// Only a BOS may be added.
+// The only post-processing that Caravan supports is adding a BOS.
 Status ReadPostProcessor(const Node& step, Vocabulary& vocabulary) {
   const std::string& type = Text(step, "type");
   if (type == "ByteLevel") return OkStatus();
@@ -85,7 +85,7 @@ Status ReadPostProcessor(const Node& step, Vocabulary& vocabulary) {
   return OkStatus();
 }
 
-Status Place(const Node& id, Vocabulary::Token token, Vocabulary& vocabulary) {
+Status SetToken(const Node& id, Vocabulary::Token token, Vocabulary& vocabulary) {
   if (!id.is_number_unsigned() || id.get<size_t>() >= kMaxTokens) {
     return Invalid("a token's id is not a number below {}", kMaxTokens);
   }
@@ -99,10 +99,10 @@ Status ReadModel(const Node& model, Vocabulary& vocabulary) {
   for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!Text(model, option).empty()) return Unsupported("model", option);
   }
-  vocabulary.whole_pieces = IsTrue(Member(model, "ignore_merges"));
+  vocabulary.ignore_merges = IsTrue(Member(model, "ignore_merges"));
   const auto read = [&](const std::string& spelling) { return ReadSpelling(spelling, vocabulary.sentence_piece); };
   for (const auto& [spelling, id] : MembersOf(Member(model, "vocab"))) {
-    RETURN_IF_ERROR(Place(id, read(spelling), vocabulary));
+    RETURN_IF_ERROR(SetToken(id, read(spelling), vocabulary));
   }
   for (const Node& merge : ElementsOf(Member(model, "merges"))) {
     if (merge.is_array() && merge.size() == 2) {
@@ -120,8 +120,8 @@ Status ReadAddedToken(const Node& token, Vocabulary& vocabulary) {
     if (IsTrue(Member(token, option))) return Invalid("added token '{:.64}': '{}' is not supported", content, option);
   }
   const bool special = IsTrue(Member(token, "special"));
-  return Place(Member(token, "id"), {content, special ? Vocabulary::Kind::kSpecial : Vocabulary::Kind::kAdded},
-               vocabulary);
+  return SetToken(Member(token, "id"), {content, special ? Vocabulary::Kind::kSpecial : Vocabulary::Kind::kAdded},
+                  vocabulary);
 }
 
 }  // namespace

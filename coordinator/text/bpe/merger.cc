@@ -8,7 +8,7 @@ namespace caravan {
 
 Merger::Merger(const Vocabulary& vocabulary)
     : by_rank_(vocabulary.by_rank),
-      whole_pieces_(vocabulary.whole_pieces),
+      ignore_merges_(vocabulary.ignore_merges),
       from_characters_(vocabulary.sentence_piece) {
   byte_tokens_.fill(kNoToken);
   by_bytes_.reserve(vocabulary.tokens.size());
@@ -35,7 +35,7 @@ Merger::Merge Merger::Find(std::string_view bytes) const {
 }
 
 void Merger::Encode(std::string_view piece, Scratch& scratch, std::vector<TokenId>& tokens) const {
-  if (const TokenId whole = whole_pieces_ ? Find(piece).token : kNoToken; whole != kNoToken) {
+  if (const TokenId whole = ignore_merges_ ? Find(piece).token : kNoToken; whole != kNoToken) {
     return tokens.push_back(whole);
   }
   // Some vocabularies lack a few bytes, which Hugging Face drops before it merges.
@@ -52,9 +52,9 @@ void Merger::Encode(std::string_view piece, Scratch& scratch, std::vector<TokenI
     const auto length = static_cast<int32_t>(from_characters_ ? Utf8Length(piece[at]) : 1);
     symbols[at] = {from_characters_ ? Find(piece.substr(at, length)).token : ByteToken(piece[at]), previous,
                    at + length};
-    OfferPair(piece, std::exchange(previous, at), scratch);
+    PushPair(piece, std::exchange(previous, at), scratch);
   }
-  JoinPairs(piece, scratch);
+  MergePairs(piece, scratch);
 
   for (int32_t at = 0; at < size; at = symbols[at].end) {
     if (symbols[at].token != kNoToken) {
@@ -67,8 +67,8 @@ void Merger::Encode(std::string_view piece, Scratch& scratch, std::vector<TokenI
   }
 }
 
-// The pair of the symbol at `begin` and the next one, if both exist.
-void Merger::OfferPair(std::string_view piece, int32_t begin, Scratch& scratch) const {
+// Pushes the symbol at `begin` and its successor onto the heap, if both exist and they can merge.
+void Merger::PushPair(std::string_view piece, int32_t begin, Scratch& scratch) const {
   if (begin < 0 || std::cmp_equal(scratch.symbols_[begin].end, piece.size())) return;
   const Scratch::Symbol& left = scratch.symbols_[begin];
   const Scratch::Symbol& right = scratch.symbols_[left.end];
@@ -83,7 +83,7 @@ void Merger::OfferPair(std::string_view piece, int32_t begin, Scratch& scratch) 
   std::push_heap(scratch.pairs_.begin(), scratch.pairs_.end());
 }
 
-void Merger::JoinPairs(std::string_view piece, Scratch& scratch) const {
+void Merger::MergePairs(std::string_view piece, Scratch& scratch) const {
   std::vector<Scratch::Symbol>& symbols = scratch.symbols_;
   while (!scratch.pairs_.empty()) {
     std::pop_heap(scratch.pairs_.begin(), scratch.pairs_.end());
@@ -94,11 +94,11 @@ void Merger::JoinPairs(std::string_view piece, Scratch& scratch) const {
     if (stale) continue;
 
     symbols[left.end].end = 0;
-    left.token = pair.joined;
+    left.token = pair.merged;
     left.end = pair.end;
     if (std::cmp_less(pair.end, piece.size())) symbols[pair.end].previous = pair.begin;
-    OfferPair(piece, left.previous, scratch);
-    OfferPair(piece, pair.begin, scratch);
+    PushPair(piece, left.previous, scratch);
+    PushPair(piece, pair.begin, scratch);
   }
 }
 

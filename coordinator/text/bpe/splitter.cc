@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMaxStackBytes = size_t{1} << 28;
 constexpr uint32_t kMatchLimit = 1'000'000'000;
 
-// What a thread needs for matching.
+// Each thread has its own PCRE2 match data and JIT stack.
 struct Workspace {
   Workspace() {
     CARAVAN_CHECK(match != nullptr && context != nullptr);
@@ -34,7 +34,7 @@ struct Workspace {
   pcre2_jit_stack* stack = pcre2_jit_stack_create(size_t{1} << 15, kMaxStackBytes, nullptr);
 };
 
-// PCRE2 has no \uXXXX, and its \s takes U+180E, which is not white space.
+// PCRE2 has no \uXXXX, and its \s matches U+180E, which is not white space.
 std::string ToPcre2(std::string_view pattern) {
   std::string translated;
   while (!pattern.empty()) {
@@ -51,7 +51,7 @@ std::string ToPcre2(std::string_view pattern) {
   return translated;
 }
 
-std::string Explain(int error) {
+std::string ErrorMessage(int error) {
   std::array<PCRE2_UCHAR, 256> message{};
   pcre2_get_error_message(error, message.data(), message.size());
   return reinterpret_cast<const char*>(message.data());
@@ -71,7 +71,7 @@ StatusOr<Splitter> Splitter::Compile(const std::vector<std::string>& patterns) {
     size_t offset = 0;
     pcre2_code* code = pcre2_compile(Units(source), source.size(), PCRE2_UTF | PCRE2_UCP | PCRE2_NEVER_BACKSLASH_C,
                                      &error, &offset, nullptr);
-    if (code == nullptr) return Invalid("the pattern '{:.200}' is not supported: {}", pattern, Explain(error));
+    if (code == nullptr) return Invalid("the pattern '{:.200}' is not supported: {}", pattern, ErrorMessage(error));
     splitter.patterns_.emplace_back(code, pcre2_code_free);
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);  // where this fails, matching is only slower
   }
@@ -88,7 +88,7 @@ Status Splitter::Split(std::string_view text, size_t level, std::vector<std::str
     const int result = pcre2_match(patterns_[level].get(), Units(text), text.size(), at,
                                    PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, workspace.match, workspace.context);
     if (result == PCRE2_ERROR_NOMATCH) return Split(text.substr(at), level + 1, pieces);
-    if (result < 0) return Invalid("the text has too long a word to be split: {}", Explain(result));
+    if (result < 0) return Invalid("the text has too long a word to be split: {}", ErrorMessage(result));
     const size_t* bounds = pcre2_get_ovector_pointer(workspace.match);
     const size_t begin = bounds[0];
     const size_t end = bounds[1];

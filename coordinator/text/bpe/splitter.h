@@ -1,4 +1,4 @@
-// Cuts text into the pieces that merging never crosses.
+// Pre-tokenization: splits text into the pieces that BPE then encodes one by one.
 #pragma once
 
 #include <memory>
@@ -18,7 +18,7 @@ class Splitter {
   // The patterns are in the syntax of Oniguruma, which Hugging Face uses.
   static StatusOr<Splitter> Compile(const std::vector<std::string>& patterns);
 
-  // Appends all of `text`, which is valid UTF-8, in pieces.
+  // Splits `text`, which must be valid UTF-8, and appends its pieces. They cover the whole text.
   Status Split(std::string_view text, std::vector<std::string_view>& pieces) const { return Split(text, 0, pieces); }
 
  private:
@@ -27,7 +27,7 @@ class Splitter {
   std::vector<std::shared_ptr<pcre2_real_code_8>> patterns_;
 };
 
-// The offsets at which Moonshot's wrapper cuts a long text before it tokenizes the parts.
+// Returns the offsets at which Moonshot's wrapper of tiktoken cuts a long text before it tokenizes the parts.
 std::vector<size_t> LongRunCuts(std::string_view text);
 
 }  // namespace caravan

@@ -32,7 +32,8 @@ Status CheckControlIds(const Metadata& config, int64_t ordinary) {
 
 StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const Metadata& config, std::optional<int64_t> size) {
   Vocabulary vocabulary;
-  RETURN_IF_ERROR(UsePreTokenizer("kimi-k2", vocabulary));
+  ASSIGN_OR_RETURN(const PreTokenizer* kimi, FindPreTokenizer("kimi-k2"));
+  kimi->ApplyTo(vocabulary);
   for (const absl::string_view line :
        absl::StrSplit(absl::string_view(text.data(), text.size()), '\n', absl::SkipWhitespace())) {
     const size_t id = vocabulary.tokens.size();

@@ -3,6 +3,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -17,9 +18,17 @@ namespace {
 constexpr std::string_view kContraction = "(?i:'s|'t|'re|'ve|'m|'ll|'d)";
 constexpr std::string_view kSpaceRuns = R"(\s*[\r\n]+|\s+(?!\S)|\s+)";
 
-std::string Llama3Pattern(std::string_view letter, std::string_view number) {
-  return fmt::format(R"({}|[^\r\n\p{{L}}\p{{N}}]?{}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{})", kContraction, letter,
-                     number, kSpaceRuns);
+std::string Llama3Pattern(std::string_view letter, std::string_view number,
+                          std::string_view symbol = R"([^\s\p{L}\p{N}])") {
+  return fmt::format(R"({}|[^\r\n\p{{L}}\p{{N}}]?{}+|{}| ?{}+[\r\n]*|{})", kContraction, letter, number, symbol,
+                     kSpaceRuns);
+}
+
+// In this family of patterns, a capital letter that follows a small one begins a new word.
+std::string Gpt4oPattern(std::string_view word_suffix, std::string_view number) {
+  return fmt::format(R"({0}{1}*{2}+{3}|{0}{1}+{2}*{3}|{4}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{5})", R"([^\r\n\p{L}\p{N}]?)",
+                     R"([\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}])", R"([\p{Ll}\p{Lm}\p{Lo}\p{M}])", word_suffix, number,
+                     kSpaceRuns);
 }
 
 // The Han script is spelled out as tiktoken has it, since PCRE2's tables may be older. PCRE2 cannot subtract one class
@@ -38,7 +47,8 @@ std::string KimiPattern() {
                      han, R"([^\r\n\p{L}\p{N}]?)", upper, lower, kContraction, recent_han, kSpaceRuns);
 }
 
-// GPT-2's alphabet: printable bytes are their own code points, and the others follow U+00FF in order.
+// GPT-2's byte-level alphabet gives each byte a character. A printable byte keeps its own code point, and the others
+// take those from U+0100 on, in order.
 constexpr auto kByteOfCodePoint = [] {
   std::array<int, 0x144> bytes{};
   bytes.fill(-1);
@@ -49,7 +59,7 @@ constexpr auto kByteOfCodePoint = [] {
   return bytes;
 }();
 
-// A spelling with a character outside the alphabet stands for itself.
+// A spelling that has a character outside the alphabet is returned unchanged.
 std::string FromGpt2Alphabet(std::string_view spelling) {
   std::string bytes;
   for (size_t at = 0; at < spelling.size(); ++at) {
@@ -66,32 +76,59 @@ std::string FromGpt2Alphabet(std::string_view spelling) {
 
 }  // namespace
 
-Status UsePreTokenizer(std::string_view name, Vocabulary& vocabulary) {
-  if (name == "kimi-k2") {
-    vocabulary.patterns = {KimiPattern()};
-    vocabulary.by_rank = vocabulary.whole_pieces = vocabulary.cut_long_runs = true;
-  } else if (name == "k2-horizon") {
-    vocabulary.patterns = {Llama3Pattern(R"([\p{L}\p{M}\u200C\u200D])", R"(\p{N}{1,3})")};
-    vocabulary.nfc = true;
-  } else if (name == "llama-bpe" || name == "llama3" || name == "llama-v3") {
-    vocabulary.patterns = {Llama3Pattern(R"(\p{L})", R"(\p{N}{1,3})")};
-    vocabulary.whole_pieces = true;
-  } else if (name == "qwen2" || name == "deepseek-r1-qwen") {
-    vocabulary.patterns = {Llama3Pattern(R"(\p{L})", R"(\p{N})")};
-    vocabulary.nfc = true;
-  } else if (name == "deepseek-v3") {
-    vocabulary.patterns = {R"(\p{N}{1,3})", R"([\u4E00-\u9FA5\u3040-\u30FF]+)",
-                           R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)" +
-                               std::string(kSpaceRuns)};
-  } else if (name == "smollm") {
-    vocabulary.patterns = {R"(\p{N})", kGpt2Pattern};
-  } else if (name == "gpt-2") {
-    vocabulary.patterns = {kGpt2Pattern};
-  } else {
-    return Invalid("the pre-tokenizer '{:.64}' is not supported; these are: {}", name,
-                   absl::StrJoin(kPreTokenizers, ", "));
+std::span<const PreTokenizer> PreTokenizers() {
+  static const std::string llama3 = Llama3Pattern(R"(\p{L})", R"(\p{N}{1,3})");
+  static const std::string qwen2 = Llama3Pattern(R"(\p{L})", R"(\p{N})");
+  static const std::vector<PreTokenizer> all = {
+      {.names = {"deepseek-v3", "hunyuan-dense", "joyai-llm"},
+       .patterns = {R"(\p{N}{1,3})", R"([\u4E00-\u9FA5\u3040-\u30FF]+)",
+                    R"([!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|)" +
+                        std::string(kSpaceRuns)}},
+      {.names = {"gpt-2", "a.x-4.0", "exaone4", "gigachat", "granite-docling", "jais", "jina-de", "jina-es",
+                 "jina-v1-en", "jina-v2-code", "jina-v2-de", "jina-v2-es", "mellum", "modern-bert", "mpt", "olmo",
+                 "phi-2", "roberta-bpe", "trillion"},
+       .patterns = {kGpt2Pattern}},
+      {.names = {"smollm", "codeshell", "command-r", "exaone", "mellum2", "minerva-7b", "refact", "starcoder"},
+       .patterns = {R"(\p{N})", kGpt2Pattern}},
+      {.names = {"llama-bpe", "falcon-h1", "falcon3", "jina-v5-nano", "lfm2", "llama-v3", "llama3", "midm-2.0",
+                 "pixtral"},
+       .patterns = {llama3},
+       .ignore_merges = true,
+       .add_bos = true},
+      {.names = {"glm4", "chatglm-bpe"}, .patterns = {llama3}, .ignore_merges = true},
+      {.names = {"dbrx", "smaug-bpe"}, .patterns = {llama3}},
+      {.names = {"qwen2", "deepseek-r1-qwen", "f2llmv2"}, .patterns = {qwen2}, .nfc = true},
+      {.names = {"stablelm2", "grok-2", "hunyuan", "kormo", "megrez", "solar-open"}, .patterns = {qwen2}},
+      {.names = {"qwen35"},
+       .patterns = {Llama3Pattern(R"([\p{L}\p{M}])", R"(\p{N})", R"([^\s\p{L}\p{M}\p{N}])")},
+       .nfc = true},
+      {.names = {"gpt-4o", "kanana2", "llama4", "minimax-m2", "talkie"},
+       .patterns = {Gpt4oPattern(fmt::format("{}?", kContraction), R"(\p{N}{1,3})")}},
+      {.names = {"tekken"}, .patterns = {Gpt4oPattern("", R"(\p{N})")}, .ignore_merges = true, .add_bos = true},
+      {.names = {"k2-horizon"},
+       .patterns = {Llama3Pattern(R"([\p{L}\p{M}\u200C\u200D])", R"(\p{N}{1,3})")},
+       .nfc = true,
+       .add_bos = true},
+      {.names = {"kimi-k2"}, .patterns = {KimiPattern()}, .ignore_merges = true, .tiktoken = true},
+  };
+  return all;
+}
+
+StatusOr<const PreTokenizer*> FindPreTokenizer(std::string_view name) {
+  std::vector<std::string> usual_names;
+  for (const PreTokenizer& pre_tokenizer : PreTokenizers()) {
+    if (std::ranges::count(pre_tokenizer.names, name) > 0) return &pre_tokenizer;
+    usual_names.emplace_back(pre_tokenizer.names[0]);
   }
-  return OkStatus();
+  return Invalid("the pre-tokenizer '{:.64}' is not supported; these are, with their aliases: {}", name,
+                 absl::StrJoin(usual_names, ", "));
+}
+
+void PreTokenizer::ApplyTo(Vocabulary& vocabulary) const {
+  vocabulary.patterns = patterns;
+  vocabulary.nfc = nfc;
+  vocabulary.ignore_merges = ignore_merges;
+  vocabulary.by_rank = vocabulary.cut_long_runs = tiktoken;
 }
 
 std::string WithPlainSpaces(std::string_view text) {

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <random>
 
+#include "coordinator/text/bpe/vocabulary.h"
 #include "coordinator/text/gguf_text.h"
 #include "coordinator/text/tokenize_request.h"
 #include "coordinator/text/utf8.h"
@@ -70,6 +71,7 @@ TEST(Tokenizer, K2HorizonMatchesHuggingFace) {
   EXPECT_THAT(model.stop_tokens, ElementsAre(1, 493));
 }
 
+// The reference for merging by rank, where a word's rank is its index in `words`.
 Strings MergeSlowly(std::string_view text, const Strings& words) {
   Strings parts;
   for (const char byte : text) parts.emplace_back(1, byte);
@@ -107,12 +109,13 @@ TEST(Tokenizer, MergesTheLowestRankAndTheLeftmostFirst) {
 }
 
 // Every part of the text is a token and every pair merges, so the tokens show how the text was split.
-Strings Split(const char* pre_tokenizer, const std::string& text) {
+Strings Split(const char* pre_tokenizer, const std::string& text, const char* architecture = "llama") {
   Strings words;
   for (size_t size = 2; size <= text.size(); ++size) {
     for (size_t at = 0; at + size <= text.size(); ++at) words.push_back(text.substr(at, size));
   }
   Metadata::Values values = ByteVocabulary(words);
+  values["general.architecture"] = architecture;
   values["tokenizer.ggml.pre"] = pre_tokenizer;
   Strings merges;
   for (const std::string& word : words) {
@@ -135,6 +138,33 @@ TEST(Tokenizer, EachPreTokenizerSplitsInItsOwnWay) {
   EXPECT_THAT(Split("kimi-k2", text), ElementsAre("I'M", " ", "123", "4", ".a", "B", "中", "\n\n"));
   EXPECT_THAT(Split("k2-horizon", "क्\u200Dष x"), ElementsAre("क्\u200Dष", " x"));
   EXPECT_THAT(Split("gpt-2", "!\u180E!\u0085"), ElementsAre("!\u180E!", "\u0085"));
+  EXPECT_THAT(Split("glm4", text), ElementsAre("I", "'M", " ", "123", "4", ".aB中", "\n\n"));
+  EXPECT_THAT(Split("minimax-m2", text), ElementsAre("I'M", " ", "123", "4", ".a", "B中", "\n\n"));
+  EXPECT_THAT(Split("tekken", text), ElementsAre("I", "'M", " ", "1", "2", "3", "4", ".a", "B中", "\n\n"));
+  EXPECT_THAT(Split("tekken", ";\n//x"), ElementsAre(";\n//", "x"));
+  EXPECT_THAT(Split("qwen35", "कि.\u0316"), ElementsAre("कि", ".\u0316"));
+  EXPECT_THAT(Split("qwen2", "कि.\u0316"), ElementsAre("क", "ि.\u0316"));
+}
+
+TEST(Tokenizer, GraniteSplitsAsItsTokenizerJsonDoesDespiteItsGgufLabel) {
+  EXPECT_THAT(Split("refact", "a   1"), ElementsAre("a", "   ", "1"));
+  for (const char* architecture : {"granite", "granitemoe"}) {
+    EXPECT_THAT(Split("refact", "a   1", architecture), ElementsAre("a", "  ", " 1"));
+  }
+}
+
+TEST(Tokenizer, ThePreTokenizerDecidesOnBosAndOnTokensThatNoMergeReaches) {
+  const auto encode = [](const char* pre_tokenizer) {
+    Metadata::Values values = ByteVocabulary({"ab"}, {"<s>"});
+    values["tokenizer.ggml.pre"] = pre_tokenizer;
+    values["tokenizer.ggml.merges"] = Strings{"x y"};
+    values["tokenizer.ggml.bos_token_id"] = int64_t{257};
+    return Pieces(Must(FromGguf(values)), "ab", {.add_bos = true});
+  };
+  EXPECT_THAT(encode("llama-bpe"), ElementsAre("<s>", "ab"));
+  EXPECT_THAT(encode("tekken"), ElementsAre("<s>", "ab"));
+  EXPECT_THAT(encode("glm4"), ElementsAre("ab"));
+  EXPECT_THAT(encode("llama4"), ElementsAre("a", "b"));
 }
 
 TEST(Tokenizer, KimiCutsLongRunsAsMoonshotDoes) {
@@ -241,8 +271,8 @@ TEST(Tokenizer, WhatIsUnsupportedOrDamagedIsRefusedByName) {
   EXPECT_THAT(FromFiles({{"tiktoken.model", "YQ== 0\n"}}), FailsWith("needs tokenizer_config.json"));
 
   Metadata::Values values = ByteVocabulary();
-  values["tokenizer.ggml.pre"] = "tekken";
-  EXPECT_THAT(FromGguf(values), FailsWith("made-up.gguf: tokenizer.ggml.pre: the pre-tokenizer 'tekken'"));
+  values["tokenizer.ggml.pre"] = "bloom";
+  EXPECT_THAT(FromGguf(values), FailsWith("made-up.gguf: tokenizer.ggml.pre: the pre-tokenizer 'bloom'"));
   values["tokenizer.ggml.model"] = "bert";
   EXPECT_THAT(FromGguf(values), FailsWith("'bert' is not supported"));
 }
@@ -281,6 +311,44 @@ TEST(Tokenizer, PiecesThatALongTextRepeatsAreEncodedAsTheFirstTime) {
     expected.insert(expected.end(), once.begin(), once.end());
   }
   EXPECT_EQ(Must(model.tokenizer->Encode(text)), expected);
+}
+
+Metadata GgufKeysOf(const char* changes) {
+  const TempDir folder;
+  WriteFile(folder / "tokenizer.json", TokenizerJson(changes));
+  return Metadata(Must(TextAsGgufKeys({folder.path()}, 10)));
+}
+
+TEST(Tokenizer, GraniteAndQwen3GetTheGgufKeysThatLlamaCppNeeds) {
+  const Metadata granite = GgufKeysOf(R"({"pre_tokenizer": {"type": "ByteLevel", "use_regex": true}})");
+  EXPECT_EQ(Must(granite.String("tokenizer.ggml.pre")), "gpt-2");
+  EXPECT_FALSE(Must(granite.Bool("tokenizer.ggml.add_bos_token")));
+
+  const Metadata qwen3 = GgufKeysOf(R"json({
+      "added_tokens": [{"id": 7, "content": "<think>"}, {"id": 8, "content": "<|fim_prefix|>"}],
+      "normalizer": {"type": "NFC"},
+      "pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+          {"type": "Split", "behavior": "Isolated", "pattern": {"Regex":
+              "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N})json"
+                                    R"json(| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+"}},
+          {"type": "ByteLevel", "use_regex": false}]}})json");
+  EXPECT_EQ(Must(qwen3.String("tokenizer.ggml.pre")), "qwen2");
+  const auto types = Must(qwen3.Integers("tokenizer.ggml.token_type"));
+  EXPECT_THAT(std::vector(types.begin() + 7, types.end()), ElementsAre(kGgufUserDefined, kGgufControl, kGgufUnused));
+}
+
+TEST(Tokenizer, EachPreTokenizerIsWrittenUnderANameWithTheSameSettings) {
+  for (const PreTokenizer& original : PreTokenizers()) {
+    SCOPED_TRACE(original.names[0]);
+    for (const std::string_view name : original.names) EXPECT_EQ(Must(FindPreTokenizer(name)), &original) << name;
+    Vocabulary vocabulary;
+    original.ApplyTo(vocabulary);
+    const Metadata keys(Must(WriteGgufVocabulary(vocabulary, 1)));
+    const PreTokenizer& written = *Must(FindPreTokenizer(Must(keys.String("tokenizer.ggml.pre"))));
+    EXPECT_EQ(written.patterns, original.patterns);
+    EXPECT_EQ(written.nfc, original.nfc);
+    EXPECT_EQ(written.ignore_merges, original.ignore_merges);
+  }
 }
 
 TEST(Tokenizer, WrittenAsGgufKeysItIsTheSame) {
