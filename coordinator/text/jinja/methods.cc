@@ -1,4 +1,6 @@
 // The methods of Python's strings, lists and dicts. A byte that a method copies stays trusted or untrusted as it was.
+#include <absl/strings/ascii.h>
+
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -80,8 +82,9 @@ Value Split(const Value& subject, const Arguments& arguments) {
                                       : SplitAt(subject.text(), separator.str(), limit));
 }
 
-bool IsLineBreak(char32_t code_point) {
-  return std::u32string_view(U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029").find(code_point) != kNotFound;
+bool StartsWithLineBreak(std::string_view text) {
+  constexpr std::u32string_view kLineBreaks = U"\n\v\f\r\x1C\x1D\x1E\x85\u2028\u2029";
+  return !absl::ascii_isprint(text[0]) && kLineBreaks.find(FirstCodePoint(text)) != kNotFound;
 }
 
 Value SplitLines(const Value& subject, const Arguments& arguments) {
@@ -91,7 +94,7 @@ Value SplitLines(const Value& subject, const Arguments& arguments) {
   List lines;
   for (size_t begin = 0, next = 0; begin < text.size(); begin = next) {
     size_t end = begin;
-    while (end < text.size() && !IsLineBreak(FirstCodePoint(text.substr(end)))) end += Utf8Length(text[end]);
+    while (end < text.size() && !StartsWithLineBreak(text.substr(end))) end += Utf8Length(text[end]);
     next = end == text.size() ? end : end + (text.substr(end, 2) == "\r\n" ? 2 : Utf8Length(text[end]));
     lines.emplace_back(subject.text().Slice(begin, keep_ends ? next : end));
   }

@@ -1,5 +1,6 @@
 #include "coordinator/text/jinja/value.h"
 
+#include <absl/strings/ascii.h>
 #include <utf8proc.h>
 
 #include <algorithm>
@@ -20,9 +21,13 @@ void Write(std::string text, MarkedText& out) { Append(out, MarkedText::Plain(st
 std::string EscapeUnprintable(std::string_view text) {
   std::string escaped;
   for (size_t at = 0; at < text.size(); at += Utf8Length(text[at])) {
+    if (absl::ascii_isascii(text[at])) {
+      escaped += text[at];
+      continue;
+    }
     const uint32_t code_point = FirstCodePoint(text.substr(at));
     const char category = utf8proc_category_string(static_cast<int32_t>(code_point))[0];
-    if (code_point < 0x80 || (category != 'C' && category != 'Z')) {
+    if (category != 'C' && category != 'Z') {
       escaped += text.substr(at, Utf8Length(text[at]));
     } else {
       escaped += code_point < 0x100     ? fmt::format("\\x{:02x}", code_point)
