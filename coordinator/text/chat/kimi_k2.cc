@@ -21,7 +21,7 @@ std::string Printed(const Json& value) {
   return value.is_null() ? "None" : PythonJson(value);
 }
 
-// Whole lines, or nothing.
+// The `description` as lines of TypeScript comments, or "" if there is none.
 std::string Description(const Json& described, const std::string& indent) {
   const std::string& text = StringOf(Member(described, "description"));
   std::string comment;
@@ -33,8 +33,8 @@ std::string Description(const Json& described, const std::string& indent) {
   return comment;
 }
 
-// The description and then the limits, as whole lines.
-std::string Notes(const Json& schema, const std::string& indent) {
+// The schema's description and then its limits, such as maxLength, as lines of TypeScript comments.
+std::string Comments(const Json& schema, const std::string& indent) {
   const bool plain = !schema.contains("$ref") && !schema.contains("anyOf") && !schema.contains("enum");
   const std::string type = plain ? StringOf(Member(schema, "type")) : "";
   std::vector<const char*> keys;
@@ -57,9 +57,9 @@ bool HasType(const Json& value, std::string_view type) {
 }
 
 // Writes one function, whose keys are sorted, in TypeScript.
-class Declarer {
+class TypeScriptWriter {
  public:
-  // Nothing if a schema has no TypeScript form.
+  // Returns nothing if one of its schemas cannot be written in TypeScript.
   std::optional<std::string> Declare(const Json& function) {
     const Json& parameters = Member(function, "parameters");
     std::string type = ObjectType(parameters, "");
@@ -68,13 +68,14 @@ class Declarer {
       text = "interface parameters " + Braces(Fields(parameters, "  ", /*required_first=*/false), "") + "\n";
       type = "parameters";
     }
-    const auto definitions = definitions_;  // writing one may find more, which Moonshot leaves out too
+    // Writing a definition may find nested ones. This copy leaves them out, as Moonshot's tokenizer does.
+    const auto definitions = definitions_;
     for (const auto& [name, schema] : definitions) {
       text += fmt::format("{}interface {} {}\n", Description(*schema, ""), name, Type(*schema, ""));
     }
     text += fmt::format("{}type {} = (_: {}) => any;\n", Description(function, ""), StringOf(Member(function, "name")),
                         type);
-    return fits_ ? std::optional(text) : std::nullopt;
+    return supported_ ? std::optional(text) : std::nullopt;
   }
 
  private:
@@ -82,8 +83,8 @@ class Declarer {
     return entries.empty() ? "{}" : fmt::format("{{\n{}\n{}}}", absl::StrJoin(entries, ",\n"), indent);
   }
 
-  std::string Misfit() {
-    fits_ = false;
+  std::string Unsupported() {
+    supported_ = false;
     return "";
   }
 
@@ -100,11 +101,11 @@ class Declarer {
     const std::string& name = StringOf(type);
     if (name == "object") return ObjectType(schema, indent);
     if (name == "array") return ArrayType(Member(schema, "items"), indent);
-    return name.empty() ? Misfit() : name == "integer" ? "number" : name;
+    return name.empty() ? Unsupported() : name == "integer" ? "number" : name;
   }
 
   std::string Union(const Json& members, const std::function<std::string(const Json&)>& write) {
-    if (!members.is_array()) return Misfit();
+    if (!members.is_array()) return Unsupported();
     Strings types;
     for (const Json& member : members) types.push_back(write(member));
     return absl::StrJoin(types, " | ");
@@ -114,7 +115,7 @@ class Declarer {
     if (name == "integer") return "number";
     if (name == "object") return "{}";
     if (name == "array") return "Array<any>";
-    return name == "string" || name == "number" || name == "boolean" || name == "null" ? name : Misfit();
+    return name == "string" || name == "number" || name == "boolean" || name == "null" ? name : Unsupported();
   }
 
   std::string Reference(const std::string& path) {
@@ -123,10 +124,10 @@ class Declarer {
       return "parameters";
     }
     const std::string name = path.substr(path.rfind('/') + 1);
-    return path.starts_with("#/$defs/") && defined_.contains(name) ? name : Misfit();
+    return path.starts_with("#/$defs/") && defined_.contains(name) ? name : Unsupported();
   }
 
-  // Its type may be one name, with or without null.
+  // An enum's `type` must be a single type, with or without "null".
   std::string EnumType(const Json& schema) {
     const Json& declared = Member(schema, "type");
     std::string type = StringOf(declared);
@@ -134,11 +135,11 @@ class Declarer {
       Strings names;
       for (const Json& name : declared) names.push_back(StringOf(name));
       if (names.size() == 2 && names[0] == "null") std::swap(names[0], names[1]);
-      if (names.size() != 1 && (names.size() != 2 || names[1] != "null")) return Misfit();
+      if (names.size() != 1 && (names.size() != 2 || names[1] != "null")) return Unsupported();
       type = names[0];
     }
     return Union(Member(schema, "enum"), [&](const Json& value) {
-      if (!value.is_null() && !HasType(value, type)) return Misfit();
+      if (!value.is_null() && !HasType(value, type)) return Unsupported();
       return value.is_string() ? '"' + StringOf(value) + '"' : Printed(value);
     });
   }
@@ -146,9 +147,9 @@ class Declarer {
   std::string ArrayType(const Json& item, const std::string& indent) {
     if (item.empty() || (item.is_boolean() && !IsTrue(item))) return "Array<any>";
     const std::string inner = indent + "  ";
-    const std::string notes = Notes(item, inner);
-    if (notes.empty()) return "Array<" + Type(item, indent) + ">";
-    return fmt::format("Array<\n{}{}{}\n{}>", notes, inner, Type(item, inner), indent);
+    const std::string comments = Comments(item, inner);
+    if (comments.empty()) return "Array<" + Type(item, indent) + ">";
+    return fmt::format("Array<\n{}{}{}\n{}>", comments, inner, Type(item, inner), indent);
   }
 
   std::string ObjectType(const Json& schema, const std::string& indent) {
@@ -170,7 +171,7 @@ class Declarer {
     Strings first;
     Strings last;
     for (const auto& [name, field] : MembersOf(Member(schema, "properties"))) {
-      std::string text = Notes(field, indent);
+      std::string text = Comments(field, indent);
       if (const Json& value = Member(field, "default"); !value.is_null()) {
         text += fmt::format("{}// Default: {}\n", indent, value.is_boolean() ? Printed(value) : PythonJson(value));
       }
@@ -185,15 +186,15 @@ class Declarer {
   std::vector<std::pair<std::string, const Json*>> definitions_;  // in the order met
   std::set<std::string> defined_;
   bool refers_to_root_ = false;
-  bool fits_ = true;
+  bool supported_ = true;
 };
 
-// Empty where the template should declare the tools as JSON.
+// Returns "" if the tools cannot be written in TypeScript, and the template then declares them as JSON.
 std::string DeclareTools(const Json& tools) {
   std::string functions;
   for (const Json& tool : tools) {
     if (StringOf(Member(tool, "type")) != "function" || !tool.contains("function")) continue;
-    const std::optional<std::string> declaration = Declarer().Declare(Member(tool, "function"));
+    const std::optional<std::string> declaration = TypeScriptWriter().Declare(Member(tool, "function"));
     if (!declaration) return "";
     functions += *declaration;
   }

@@ -56,7 +56,8 @@ class PromptWriter {
       if (!effort.empty()) Note("thinking-effort", fmt::format(kReasoningEffort, effort));
     }
     RETURN_IF_ERROR(Messages(conversation.messages));
-    std::vector<int> turn_ends = turn_ends_;  // the next prompt has its messages in place of the notes that follow
+    // The notes below do not count as turns, since the next prompt has new messages in their place.
+    std::vector<int> turn_ends = turn_ends_;
     ToolChoiceNote(conversation.tool_choice);
     ResponseFormatNote(conversation.response_format);
     if (conversation.add_generation_prompt) {
@@ -78,7 +79,7 @@ class PromptWriter {
     if (tokens.ok()) tokens_.insert(tokens_.end(), tokens->begin(), tokens->end());
   }
 
-  // A long conversation has the same few thousands of times.
+  // Like Text, but cached: a long conversation repeats the same few tag names and attributes thousands of times.
   void Word(std::string_view word) {
     const auto [entry, added] = words_.try_emplace(std::string(word));
     if (!added) return void(tokens_.insert(tokens_.end(), entry->second.begin(), entry->second.end()));
@@ -118,6 +119,7 @@ class PromptWriter {
     turn_ends_.push_back(static_cast<int>(tokens_.size()));
   }
 
+  // A note is a system message that the format adds, such as the list of tools.
   void Note(const char* type, std::string_view text) {
     Open("message", {{"role", "system"}, {"type", type}});
     Text(text);
