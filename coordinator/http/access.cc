@@ -12,12 +12,13 @@
 namespace caravan {
 namespace {
 
-// Takes the same time wherever the two differ.
-bool IsSecret(std::string_view offered, std::string_view secret) {
+// Compares in constant time, so that timing does not reveal how much of a guess was right.
+bool SecretsMatch(std::string_view offered, std::string_view secret) {
   return offered.size() == secret.size() && CRYPTO_memcmp(offered.data(), secret.data(), secret.size()) == 0;
 }
 
-// Addresses, and the names that public DNS never serves: containers reach their host as host.docker.internal.
+// Accepts IP addresses, the allowed names, and names that public DNS never serves. The last include
+// host.docker.internal, by which containers reach their host.
 bool IsPrivateHost(std::string_view header, std::span<const std::string> allowed) {
   const std::string host = absl::AsciiStrToLower(std::string(
       header.starts_with('[') ? header.substr(1, header.find(']') - 1) : header.substr(0, header.find(':'))));
@@ -27,16 +28,16 @@ bool IsPrivateHost(std::string_view header, std::span<const std::string> allowed
 
 }  // namespace
 
-bool Carries(const HttpRequest& request, std::string_view secret) {
+bool HasSecret(const HttpRequest& request, std::string_view secret) {
   if (secret.empty()) return false;
   const std::string authorization(request.Header("authorization"));
   constexpr std::string_view kScheme = "bearer ";
-  return IsSecret(request.Header("x-api-key"), secret) ||
+  return SecretsMatch(request.Header("x-api-key"), secret) ||
          (absl::StartsWithIgnoreCase(authorization, std::string(kScheme)) &&
-          IsSecret(authorization.substr(kScheme.size()), secret));
+          SecretsMatch(authorization.substr(kScheme.size()), secret));
 }
 
-Status CheckNotFromForeignPage(const HttpRequest& request, std::span<const std::string> allowed_hosts) {
+Status CheckHostAndOrigin(const HttpRequest& request, std::span<const std::string> allowed_hosts) {
   const std::string_view host = request.Header("host");
   if (!host.empty() && !IsPrivateHost(host, allowed_hosts)) {
     return Error(StatusCode::kPermissionDenied,

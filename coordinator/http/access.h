@@ -1,4 +1,4 @@
-// Who may send a request.
+// Authentication, and protection from web pages of other sites.
 #pragma once
 
 #include <span>
@@ -10,11 +10,11 @@
 
 namespace caravan {
 
-// Whether the request carries `secret`, as a bearer token or in x-api-key. An empty secret is never carried.
-bool Carries(const HttpRequest& request, std::string_view secret);
+// Whether the request has `secret` as its bearer token or in x-api-key. An empty secret never matches.
+bool HasSecret(const HttpRequest& request, std::string_view secret);
 
-// For a server without a key, which trusts whatever can reach it. A web page can reach it through the user's browser,
-// so this refuses a page of another origin, and a host name that its owner could have pointed at this machine.
-Status CheckNotFromForeignPage(const HttpRequest& request, std::span<const std::string> allowed_hosts);
+// A server without an API key trusts whatever can reach it, and a web page can reach it through the user's browser.
+// This refuses cross-origin requests, and any Host name that a stranger could point at this machine (DNS rebinding).
+Status CheckHostAndOrigin(const HttpRequest& request, std::span<const std::string> allowed_hosts);
 
 }  // namespace caravan

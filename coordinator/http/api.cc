@@ -27,7 +27,7 @@ int HttpStatus(StatusCode code) {
 
 }  // namespace
 
-// The last recognizes every request.
+// The last API recognizes every request, so it is the default.
 std::span<const Api* const> Apis() {
   static const std::array apis = {&AnthropicApi(), &OpenAiApi()};
   return apis;
@@ -37,7 +37,7 @@ const Api& ApiOf(const HttpRequest& head) {
   return **std::ranges::find_if(Apis(), [&head](const Api* api) { return api->recognizes(head); });
 }
 
-HttpResponse Api::Refusal(const Status& failure, std::optional<int> http_status) const {
+HttpResponse Api::ErrorResponse(const Status& failure, std::optional<int> http_status) const {
   const int status = http_status.value_or(HttpStatus(failure.code()));
   HttpResponse response = {.status = status, .body = Serialize(error_body(failure, status))};
   if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");

@@ -1,4 +1,4 @@
-// What the server needs to know of a vendor's API. To add one, describe it so and list it in api.cc.
+// What the server needs to know of a vendor's API. To add one, fill in an Api and list it in api.cc.
 #pragma once
 
 #include <ctime>
@@ -17,17 +17,17 @@ namespace caravan {
 
 struct Api {
   // Both tokenize, so they may take long. A wrong request is kInvalidArgument. No result may outlive `text`.
-  using Translate = StatusOr<Translation> (*)(const Json& body, const TextModel& text, const ClusterStatus& cluster);
-  using Convert = StatusOr<Json> (*)(const TextModel& text, const Json& body);
+  using Parse = StatusOr<ParsedRequest> (*)(const Json& body, const TextModel& text, const ClusterStatus& cluster);
+  using Tokenize = StatusOr<Json> (*)(const TextModel& text, const Json& body);
 
   // The HTTP status follows from the code of `failure`, unless it is given.
-  HttpResponse Refusal(const Status& failure, std::optional<int> http_status = std::nullopt) const;
+  HttpResponse ErrorResponse(const Status& failure, std::optional<int> http_status = std::nullopt) const;
 
-  // The paths that take a POST: those that generate, and those that answer without the engine.
-  std::vector<std::pair<std::string_view, Translate>> generations;
-  std::vector<std::pair<std::string_view, Convert>> conversions;
+  // The API's POST routes, by path. Tokenizer routes, such as those that count tokens, do not use the engine.
+  std::vector<std::pair<std::string_view, Parse>> generation_routes;
+  std::vector<std::pair<std::string_view, Tokenize>> tokenizer_routes;
 
-  // Whether one of its clients has sent this, on any path. `head` may be incomplete.
+  // Whether a request, on any path, comes from a client of this API. `head` may be incomplete.
   bool (*recognizes)(const HttpRequest& head);
 
   Json (*error_body)(const Status& failure, int http_status);
@@ -39,7 +39,7 @@ struct Api {
 
 std::span<const Api* const> Apis();
 
-// The one in whose shape to answer.
+// The API whose formats the response to this request must use.
 const Api& ApiOf(const HttpRequest& head);
 
 }  // namespace caravan

@@ -9,12 +9,13 @@ namespace caravan {
 struct HttpLimits {
   size_t header_bytes = size_t{64} << 10;
   size_t body_bytes = size_t{32} << 20;
-  size_t waiting_body_bytes = size_t{256} << 20;  // of all requests that are being read or wait for a thread
-  size_t unread_bytes = size_t{16} << 20;         // how far the reader of a stream may fall behind
-  size_t all_unread_bytes = size_t{256} << 20;    // past this, a reader may only fall behind by its share of it
+  size_t waiting_body_bytes = size_t{256} << 20;  // of all requests that are being read or are queued
+  size_t unread_bytes = size_t{16} << 20;         // how far one streaming client may fall behind
+  size_t all_unread_bytes = size_t{256} << 20;    // above this total, each client is held to an equal share
   size_t connections = 512;
-  std::chrono::milliseconds stall =
-      std::chrono::minutes(2);  // for a client that neither sends nor reads when it should
+
+  // A client is dropped after this long without sending a request that is due or reading its response.
+  std::chrono::milliseconds stall_timeout = std::chrono::minutes(2);
 };
 
 inline constexpr int kMaxChoices = 128;  // prompts times `n`

@@ -31,7 +31,7 @@ std::string RemedyForPath(std::string_view path) {
   if (!path.starts_with("/v1/")) return "OpenAI's clients need a base URL ending in /v1";
   std::set<std::string_view> paths;
   for (const Api* api : Apis()) {
-    for (const auto& generation : api->generations) paths.insert(generation.first);
+    for (const auto& generation : api->generation_routes) paths.insert(generation.first);
   }
   return fmt::format("generate with {}", fmt::join(paths, ", "));
 }
@@ -53,33 +53,35 @@ class Routes final : public HttpHandler {
   void StopAdmitting() { stopping_ = true; }
   void FinishChanges() { changes_.Finish(); }
 
-  std::optional<HttpResponse> Screen(const HttpRequest& head) const override {
+  std::optional<HttpResponse> CheckHeaders(const HttpRequest& head) const override {
     if (options_.api_key.empty()) {
-      const Status status = CheckNotFromForeignPage(head, options_.allowed_hosts);
-      if (!status.ok()) return Refuse(head, 403, Message(status));
+      const Status status = CheckHostAndOrigin(head, options_.allowed_hosts);
+      if (!status.ok()) return ErrorResponse(head, 403, Message(status));
     }
     const Route* route = Find(head.path);
-    if (!route) return Refuse(head, 404, fmt::format("no route {}; {}", head.path, RemedyForPath(head.path)));
+    if (!route) return ErrorResponse(head, 404, fmt::format("no route {}; {}", head.path, RemedyForPath(head.path)));
     if (head.method != route->method) {
       HttpResponse refusal =
-          Refuse(head, 405, fmt::format("{} takes {}, not {}", head.path, route->method, head.method));
+          ErrorResponse(head, 405, fmt::format("{} takes {}, not {}", head.path, route->method, head.method));
       refusal.headers.emplace_back("Allow", route->method);
       return refusal;
     }
-    if (route->access == Access::kOwner && !Carries(head, options_.admin_token)) {
-      return Refuse(head, 403,
-                    "this needs the cluster's credentials; run it as the user who started the cluster, or give "
-                    "--credentials the folder that has its admin.secret");
+    if (route->access == Access::kAdmin && !HasSecret(head, options_.admin_token)) {
+      return ErrorResponse(head, 403,
+                           "this needs the cluster's credentials; run it as the user who started the cluster, or give "
+                           "--credentials the folder that has its admin.secret");
     }
-    if (route->access == Access::kKey && !options_.api_key.empty() && !Carries(head, options_.api_key)) {
-      return Refuse(head, 401,
-                    "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`, "
-                    "or set CARAVAN_API_KEY");
+    if (route->access == Access::kKey && !options_.api_key.empty() && !HasSecret(head, options_.api_key)) {
+      return ErrorResponse(
+          head, 401,
+          "the API key is missing or wrong; send it as `Authorization: Bearer KEY` or `x-api-key: KEY`, "
+          "or set CARAVAN_API_KEY");
     }
-    // Or strangers could use up the room for bodies.
-    if (route->access == Access::kAnyone && HasBody(head)) return Refuse(head, 400, head.path + " takes no body");
+    // Otherwise clients without a key could use up the memory that is allowed for request bodies.
+    if (route->access == Access::kAnyone && HasBody(head))
+      return ErrorResponse(head, 400, head.path + " takes no body");
     if (stopping_ && route->method == "POST" && route->needs == Needs::kModel) {
-      return Refuse(head, 503, "the cluster is stopping");
+      return ErrorResponse(head, 503, "the cluster is stopping");
     }
     return std::nullopt;
   }
@@ -89,22 +91,22 @@ class Routes final : public HttpHandler {
     const Status status = attached_ || route.needs == Needs::kNothing
                               ? route.answer(*this, request, reply)
                               : Error(StatusCode::kUnavailable, "the cluster is starting: {}", Cluster().detail);
-    if (!status.ok()) reply->Respond(ApiOf(request).Refusal(status));
+    if (!status.ok()) reply->Respond(ApiOf(request).ErrorResponse(status));
   }
 
-  HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) const override {
-    return ApiOf(head).Refusal(Invalid("{}", message), status);
+  HttpResponse ErrorResponse(const HttpRequest& head, int status, std::string_view message) const override {
+    return ApiOf(head).ErrorResponse(Invalid("{}", message), status);
   }
 
  private:
-  enum class Access { kAnyone, kKey, kOwner };
+  enum class Access { kAnyone, kKey, kAdmin };
   enum class Needs { kNothing, kModel };
 
   using Handler = std::function<Status(const Routes&, const HttpRequest&, Reply)>;
 
   struct Route {
     std::string_view method;
-    std::string_view path;  // one that ends in a star is a prefix
+    std::string_view path;  // a final `*` matches any suffix
     Access access;
     Handler answer;
     Needs needs = Needs::kModel;
@@ -116,19 +118,19 @@ class Routes final : public HttpHandler {
         {"GET", "/health", Access::kAnyone, &Routes::Health, Needs::kNothing},
         {"GET", "/status", Access::kKey, &Routes::Describe, Needs::kNothing},
         {"GET", "/metrics", Access::kKey, &Routes::Metrics, Needs::kNothing},
-        {"POST", "/shutdown", Access::kOwner, &Routes::ShutDown, Needs::kNothing},
-        {"POST", "/scale", Access::kOwner, &Routes::Scale},
-        {"POST", "/drain", Access::kOwner, &Routes::Drain},
+        {"POST", "/shutdown", Access::kAdmin, &Routes::ShutDown, Needs::kNothing},
+        {"POST", "/scale", Access::kAdmin, &Routes::Scale},
+        {"POST", "/drain", Access::kAdmin, &Routes::Drain},
         {"GET", "/v1/models", Access::kKey, &Routes::ListModels},
         {"GET", "/v1/models/*", Access::kKey, &Routes::GetModel},
-        {"POST", "/tokenize", Access::kKey, Converting(AnswerTokenize)},
-        {"POST", "/detokenize", Access::kKey, Converting(AnswerDetokenize)},
+        {"POST", "/tokenize", Access::kKey, TokenizerHandler(AnswerTokenize)},
+        {"POST", "/detokenize", Access::kKey, TokenizerHandler(AnswerDetokenize)},
     };
     for (const Api* api : Apis()) {
-      for (const auto& [path, translate] : api->generations)
-        routes.push_back({"POST", path, Access::kKey, Generating(translate)});
-      for (const auto& [path, convert] : api->conversions)
-        routes.push_back({"POST", path, Access::kKey, Converting(convert)});
+      for (const auto& [path, parse] : api->generation_routes)
+        routes.push_back({"POST", path, Access::kKey, GenerationHandler(parse)});
+      for (const auto& [path, tokenize] : api->tokenizer_routes)
+        routes.push_back({"POST", path, Access::kKey, TokenizerHandler(tokenize)});
     }
     return routes;
   }
@@ -191,34 +193,34 @@ class Routes final : public HttpHandler {
     return Answer(reply, ApiOf(request).model(Cluster(), started_));
   }
 
-  static Handler Generating(Api::Translate translate) {
-    return [translate](const Routes& routes, const HttpRequest& request, Reply reply) {
-      return routes.Complete(translate, request, reply);
+  static Handler GenerationHandler(Api::Parse parse) {
+    return [parse](const Routes& routes, const HttpRequest& request, Reply reply) {
+      return routes.Complete(parse, request, reply);
     };
   }
 
-  Status Complete(Api::Translate translate, const HttpRequest& request, Reply reply) const {
+  Status Complete(Api::Parse parse, const HttpRequest& request, Reply reply) const {
     std::unique_ptr<RequestRecord> record = monitor_.Record(request.path);
     const StatusOr<Json> body = ParseBody(request.body);
-    StatusOr<Translation> translation = body.ok() ? translate(*body, *text_, Cluster()) : body.status();
-    if (!translation.ok()) {
-      record->Fail(translation.status());
-      return translation.status();
+    StatusOr<ParsedRequest> parsed = body.ok() ? parse(*body, *text_, Cluster()) : body.status();
+    if (!parsed.ok()) {
+      record->Fail(parsed.status());
+      return parsed.status();
     }
-    Generate(*engine_, *text_, *std::move(translation), std::move(record), reply, options_.keep_alive);
+    Generate(*engine_, *text_, *std::move(parsed), std::move(record), reply, options_.keep_alive);
     return OkStatus();
   }
 
-  static Handler Converting(Api::Convert convert) {
-    return [convert](const Routes& routes, const HttpRequest& request, Reply reply) -> Status {
+  static Handler TokenizerHandler(Api::Tokenize tokenize) {
+    return [tokenize](const Routes& routes, const HttpRequest& request, Reply reply) -> Status {
       ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
-      ASSIGN_OR_RETURN(const Json answer, convert(*routes.text_, body));
+      ASSIGN_OR_RETURN(const Json answer, tokenize(*routes.text_, body));
       return Answer(reply, answer);
     };
   }
 
   const std::vector<Route> routes_ = ListRoutes();
-  std::atomic<bool> attached_ = false;  // publishes the next two
+  std::atomic<bool> attached_ = false;  // set after `engine_` and `text_`, which may be read once it is true
   Engine* engine_ = nullptr;
   const TextModel* text_ = nullptr;
   std::atomic<bool> stopping_ = false;

@@ -17,7 +17,7 @@ namespace caravan {
 class HttpServer;
 class Routes;
 
-// PEM files: the server's certificate, followed by any intermediate ones, and its key. Both are empty for plain HTTP.
+// The paths of two PEM files: the server's certificate chain and its private key. Both are empty for plain HTTP.
 struct TlsFiles {
   std::string certificate;
   std::string key;
@@ -36,9 +36,9 @@ struct ApiOptions {
   // Called for each authorized shutdown request, on a thread of the server. It must not block or destroy the server.
   std::function<void()> on_shutdown;
 
-  // Each returns once the new plan serves, or with the refusal, which the user reads. They are called only after
+  // These return once the new plan is serving, or with an error that is shown to the user. They are called only after
   // Attach, one at a time, on a thread that does nothing else, and may take any time. Stop waits for the call in
-  // progress, so end that first.
+  // progress, so make that call return first.
   std::function<Status(const std::string& node, int workers)> on_scale;
   std::function<Status(const std::string& node)> on_drain;
 
@@ -53,7 +53,7 @@ struct ApiOptions {
 
 class ApiServer {
  public:
-  // Takes the port at once, so that a taken one is reported before any long wait. Port 0 is any free one. Clients
+  // Binds the port at once, so that a port in use is reported before any long wait. Port 0 is any free one. Clients
   // that connect before Serve wait for it.
   static StatusOr<std::unique_ptr<ApiServer>> Bind(const std::string& host, int port);
 
@@ -61,7 +61,7 @@ class ApiServer {
   ApiServer& operator=(const ApiServer&) = delete;
   ~ApiServer();
 
-  // Serves HTTPS alone from now on. Call it before Serve. Fails, naming the file, unless the two belong together.
+  // Serves only HTTPS. Call it before Serve. Fails, naming the file, unless the key matches the certificate.
   Status UseTls(const TlsFiles& files);
 
   int port() const;
@@ -80,7 +80,7 @@ class ApiServer {
   void StopAdmitting();
 
   // Whether, within `timeout`, every request that was admitted has ended and its reply has been sent. Call it after
-  // StopAdmitting, as often as suits, and keep the engine running meanwhile.
+  // StopAdmitting, any number of times, and keep the engine running meanwhile.
   bool WaitUntilIdle(std::chrono::milliseconds timeout);
 
   // Cancels the requests that are running, closes every connection and joins the threads. The destructor calls it.
@@ -90,7 +90,7 @@ class ApiServer {
   explicit ApiServer(std::unique_ptr<HttpServer> http);
 
   std::unique_ptr<HttpServer> http_;
-  Routes* routes_ = nullptr;  // which the server owns
+  Routes* routes_ = nullptr;  // owned by `http_`
 };
 
 }  // namespace caravan

@@ -4,21 +4,21 @@
 
 namespace caravan {
 
-HttpResponse BlockFormat::Whole(const std::vector<Output>& choices, const Usage& usage) {
+HttpResponse BlockFormat::FullResponse(const std::vector<ChoiceOutput>& choices, const Usage& usage) {
   Events(choices.front());
-  return {.body = WholeBody(usage)};
+  return {.body = FullBody(usage)};
 }
 
-std::string BlockFormat::Events(const Output& output) {
+std::string BlockFormat::Events(const ChoiceOutput& output) {
   using enum ReplyBlock::Kind;
   std::string events;
   if (!output.text.reasoning.empty()) events += Add({.kind = kReasoning, .text = output.text.reasoning});
   if (!output.text.content.empty()) events += Add({.kind = kContent, .text = output.text.content});
   for (const ToolCallDelta& call : output.text.calls) events += Add({kCall, call.arguments, call.id, call.name});
-  if (output.ending) {
-    ending_ = *output.ending;
+  if (output.end_reason) {
+    end_reason_ = *output.end_reason;
     stop_string_ = output.stop_string;
-    if (open_) events += Close(*open_, IsCutShort(ending_));
+    if (open_) events += Close(*open_, IsCutShort(end_reason_));
     open_.reset();
   }
   return events;

@@ -1,4 +1,4 @@
-// A reply as a list of blocks, which is how Anthropic's messages and OpenAI's responses have it.
+// A reply as a list of blocks, the structure that Anthropic's Messages API and OpenAI's Responses API share.
 #pragma once
 
 #include <optional>
@@ -13,38 +13,39 @@ struct ReplyBlock {
   enum class Kind { kReasoning, kContent, kCall };
 
   Kind kind = Kind::kContent;
-  std::string text;  // so far; of a call, its arguments
+  std::string text;  // the text so far; for a tool call, its arguments
   std::string call_id;
   std::string tool;
 };
 
-// For one choice. Blocks come one after another. A whole reply is a stream whose events are dropped, so the two agree.
+// Formats a single choice, whose blocks never overlap. A non-streamed reply is built by running the stream and
+// discarding its events, so the two always agree.
 class BlockFormat : public ReplyFormat {
  public:
-  HttpResponse Whole(const std::vector<Output>& choices, const Usage& usage) final;
-  std::string Events(const Output& output) override;
+  HttpResponse FullResponse(const std::vector<ChoiceOutput>& choices, const Usage& usage) final;
+  std::string Events(const ChoiceOutput& output) override;
 
  protected:
-  // The events of the latest block. `cut_short` says that a limit ended the reply in it.
+  // These return the stream events for the current block. `cut_short` says that a limit ended the reply inside it.
   virtual std::string Open(const ReplyBlock& block) = 0;
   virtual std::string Extend(const ReplyBlock& block, const std::string& piece) = 0;
   virtual std::string Close(const ReplyBlock& block, bool cut_short) = 0;
 
-  // Once every block is closed.
-  virtual std::string WholeBody(const Usage& usage) = 0;
+  // The body of a non-streamed response. It is called after every block is closed.
+  virtual std::string FullBody(const Usage& usage) = 0;
 
-  // The latest block as far as it has come, unless it is closed.
+  // The current block with its text so far, or nothing if no block is open.
   const std::optional<ReplyBlock>& open_block() const { return open_; }
 
-  // Once the reply has ended.
-  Ending ending() const { return ending_; }
+  // These are valid once the reply has ended.
+  EndReason end_reason() const { return end_reason_; }
   const std::string& stop_string() const { return stop_string_; }
 
  private:
   std::string Add(ReplyBlock piece);
 
   std::optional<ReplyBlock> open_;
-  Ending ending_ = Ending::kStopToken;
+  EndReason end_reason_ = EndReason::kStopToken;
   std::string stop_string_;
 };
 

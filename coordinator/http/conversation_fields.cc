@@ -27,7 +27,7 @@ std::string NearestEffort(const std::string& wanted, const std::vector<std::stri
 
 ChatMessage& AssistantMessage(const Fields& item, Conversation& conversation) {
   if (!EndsWithAssistant(conversation)) {
-    conversation.messages.push_back({.role = ChatRole::kAssistant, .reasoning = "", .field = item.Place()});
+    conversation.messages.push_back({.role = ChatRole::kAssistant, .reasoning = "", .field = item.Path()});
   }
   return conversation.messages.back();
 }
@@ -38,13 +38,13 @@ TextPart OmittedPartNote(std::string_view type) {
   return {fmt::format("[{} left out: this model reads only text]", type)};
 }
 
-void RefusePart(Fields& part, std::string_view type) { part.Update(UnsupportedPart(part.Place(), type)); }
+void RefusePart(Fields& part, std::string_view type) { part.Update(UnsupportedPart(part.Path(), type)); }
 
 void AddMessage(const Fields& item, ChatRole role, MessageContent content, Conversation& conversation) {
   if (role == ChatRole::kAssistant) {
     std::ranges::move(content, std::back_inserter(AssistantMessage(item, conversation).content));
   } else {
-    conversation.messages.push_back({.role = role, .content = std::move(content), .field = item.Place()});
+    conversation.messages.push_back({.role = role, .content = std::move(content), .field = item.Path()});
   }
 }
 
@@ -70,8 +70,8 @@ void AddTool(Fields& tool, const std::string& name, const std::string& descripti
   ChatTool& added = conversation.tools.emplace_back(ChatTool{
       .name = name,
       .parameters = schema ? *schema : Json{{"type", "object"}, {"properties", Json::object()}},
-      .field = tool.Place(),
-      .parameters_field = tool.Place(schema_field),
+      .field = tool.Path(),
+      .parameters_field = tool.Path(schema_field),
   });
   if (!description.empty()) added.description = description;
   tool.ReadBool("strict", added.strict);
@@ -84,8 +84,8 @@ ResponseFormat ReadJsonSchemaFormat(Fields& format, bool strict) {
   return {.type = ResponseFormat::Type::kJsonSchema,
           .schema = *format.Find("schema"),
           .strict = strict,
-          .field = format.Place(),
-          .schema_field = format.Place("schema")};
+          .field = format.Path(),
+          .schema_field = format.Path("schema")};
 }
 
 void ReadReasoningEffort(Fields& owner, const TextModel& text, ThinkingOptions& thinking) {
@@ -96,7 +96,7 @@ void ReadReasoningEffort(Fields& owner, const TextModel& text, ThinkingOptions& 
   }
   if (effort == "none") thinking.enabled = false;
   thinking.effort = NearestEffort(effort, text.efforts);
-  thinking.effort_field = owner.Place("effort");
+  thinking.effort_field = owner.Path("effort");
 }
 
 StatusOr<Conversation> FinishConversation(const Fields& request, Conversation conversation) {

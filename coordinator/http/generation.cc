@@ -3,39 +3,42 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
-#include <mutex>
 #include <utility>
 
+#include "base/mutex.h"
 #include "coordinator/text/output_decoder.h"
 
 namespace caravan {
 namespace {
 
-// More tokens, with their logprobs, would hold up the streams while they are written at once.
-constexpr int64_t kQuickTokens = 256;
+// Serializing more tokens than this at once, with their logprobs, would delay other streams, so it uses PostLong.
+constexpr int64_t kMaxInlineTokens = 256;
 
-bool ScoresMuch(const GenerationRequest& request) {
+bool HasManyPromptLogprobs(const GenerationRequest& request) {
   int64_t tokens = 0;
   for (const ChatPrompt& prompt : request.prompts) tokens += std::ssize(prompt.tokens) * request.samples;
-  return request.score_prompt && tokens > kQuickTokens;
+  return request.score_prompt && tokens > kMaxInlineTokens;
 }
 
-// The engine's listeners own it. All its work happens in the tasks that it posts, one at a time.
+// One request in progress. The listeners that it gives the engine own it. All its work happens in tasks that it posts
+// to its exchange, which run one at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(Engine& engine, Translation translation, std::unique_ptr<RequestRecord> record,
+  Generation(Engine& engine, ParsedRequest parsed, std::unique_ptr<RequestRecord> record,
              std::shared_ptr<HttpExchange> exchange)
       : engine_(engine),
-        request_(std::move(translation.request)),
-        scores_much_(ScoresMuch(request_)),
-        format_(std::move(translation.format)),
+        request_(std::move(parsed.request)),
+        many_prompt_logprobs_(HasManyPromptLogprobs(request_)),
+        format_(std::move(parsed.format)),
         record_(std::move(record)),
-        exchange_(std::move(exchange)) {}
+        exchange_(std::move(exchange)),
+        task_queue_(exchange_.get()) {}
 
   void Run(const TextModel& text, std::chrono::milliseconds keep_alive) {
-    const std::shared_ptr<HttpExchange> exchange = exchange_;  // which the first task may let go of
+    const std::shared_ptr<HttpExchange> exchange = exchange_;  // the first task may reset `exchange_`
     Post([this, &text, keep_alive] { Start(text, keep_alive); });
-    exchange->OnAbandoned(Posting(&Generation::End));  // not from a task, which may run as the server stops
+    // This is registered here because a task may run while the server is stopping.
+    exchange->OnDisconnect(PostingCallback(&Generation::End));
   }
 
  private:
@@ -46,17 +49,18 @@ class Generation : public std::enable_shared_from_this<Generation> {
     int tokens = 0;
   };
 
-  // From any thread, perhaps after the server has stopped. The task is dropped once this has ended.
+  // Any thread may call this, even after the server has stopped. Tasks are dropped once the request has ended.
   void Post(std::function<void()> task) {
-    const std::lock_guard lock(mutex_);
-    if (!exchange_) return;
+    const MutexLock lock(mutex_);
+    if (!task_queue_) return;
     auto while_running = [self = shared_from_this(), task = std::move(task)] {
       if (self->exchange_) task();
     };
-    scores_much_ ? exchange_->PostLong(std::move(while_running)) : exchange_->Post(std::move(while_running));
+    many_prompt_logprobs_ ? task_queue_->PostLong(std::move(while_running))
+                          : task_queue_->Post(std::move(while_running));
   }
 
-  std::function<void()> Posting(void (Generation::*method)()) {
+  std::function<void()> PostingCallback(void (Generation::*method)()) {
     return [weak = weak_from_this(), method] {
       if (const auto self = weak.lock()) self->Post(std::bind_front(method, self.get()));
     };
@@ -71,14 +75,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
     }
     if (request_.stream) {
       streaming_ = true;
-      exchange_->StartEvents(keep_alive, Posting(&Generation::KeepAlive));
+      exchange_->StartEvents(keep_alive, PostingCallback(&Generation::KeepAlive));
       exchange_->SendEvents(format_->FirstEvents(usage_));
     }
   }
 
   Status Submit(const TextModel& text, const ChatPrompt& prompt, int sample) {
     Request request = {.prompt = prompt.tokens,
-                       .max_new_tokens = request_.only_warm_cache ? 1 : request_.max_new_tokens,
+                       .max_new_tokens = request_.prefill_only ? 1 : request_.max_new_tokens,
                        .sampling = request_.sampling,
                        .stop_tokens = request_.stop_tokens,
                        .score_prompt = request_.score_prompt,
@@ -88,7 +92,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
                        .speculate = request_.speculate};
     request.sampling.seed += static_cast<uint64_t>(sample);
     const size_t index = choices_.size();
-    auto listener = [self = shared_from_this(), index](Update update) { self->Deliver(index, std::move(update)); };
+    auto listener = [self = shared_from_this(), index](Update update) { self->PostUpdate(index, std::move(update)); };
     ASSIGN_OR_RETURN(const RequestId id, engine_.Submit(std::move(request), std::move(listener)));
     record_->AddSequence(std::ssize(prompt.tokens));
     choices_.push_back(
@@ -100,20 +104,20 @@ class Generation : public std::enable_shared_from_this<Generation> {
     return OkStatus();
   }
 
-  // On the engine's thread.
-  void Deliver(size_t index, Update update) {
+  // This runs on the engine's thread.
+  void PostUpdate(size_t index, Update update) {
     Post([this, index, update = std::move(update)]() mutable {
-      if (choices_[index].running) Absorb(index, update);
+      if (choices_[index].running) HandleUpdate(index, update);
     });
   }
 
-  void Absorb(size_t index, Update& update) {
+  void HandleUpdate(size_t index, Update& update) {
     if (!update.status.ok()) return Fail(update.status);
     record_->Observe(index, update);
     Choice& choice = choices_[index];
-    Output& output = unsent_[index];
-    NoteProgress(update, choice.progress);
-    if (request_.only_warm_cache) {
+    ChoiceOutput& output = unsent_[index];
+    UpdateProgress(update, choice.progress);
+    if (request_.prefill_only) {
       update.tokens.clear();
       if (update.finish) update.finish = FinishReason::kLength;
     }
@@ -121,15 +125,15 @@ class Generation : public std::enable_shared_from_this<Generation> {
     for (ScoredToken& token : update.tokens) {
       if (!choice.decoder.stopped()) Decode(std::move(token), choice, output);
     }
-    if (update.finish || choice.decoder.stopped()) Conclude(update.finish, choice, output);
-    if (streaming_ && (output.ending || !output.tokens.empty())) {
+    if (update.finish || choice.decoder.stopped()) FinishChoice(update.finish, choice, output);
+    if (streaming_ && (output.end_reason || !output.tokens.empty())) {
       exchange_->SendEvents(format_->Events(output));
       output = {.choice = output.choice};
     }
     if (finished_ == choices_.size()) Succeed();
   }
 
-  void NoteProgress(const Update& update, PromptProgress& progress) {
+  void UpdateProgress(const Update& update, PromptProgress& progress) {
     if (update.cached_tokens) {
       progress.cached = *update.cached_tokens;
       if (progress.choice % request_.samples == 0) usage_.cached_tokens += progress.cached;
@@ -140,7 +144,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     }
   }
 
-  void Decode(ScoredToken token, Choice& choice, Output& output) {
+  void Decode(ScoredToken token, Choice& choice, ChoiceOutput& output) {
     const bool stops = std::ranges::count(request_.stop_tokens, token.token) > 0;
     const TextDelta text = stops ? TextDelta() : choice.decoder.Add(token.token);
     output.text.Append(text);
@@ -150,18 +154,18 @@ class Generation : public std::enable_shared_from_this<Generation> {
     ++usage_.output_tokens;
   }
 
-  // Without `finish`, the engine is still generating.
-  void Conclude(std::optional<FinishReason> finish, Choice& choice, Output& output) {
+  // `finish` is empty if a stop string ended the choice, in which case the engine is still generating it.
+  void FinishChoice(std::optional<FinishReason> finish, Choice& choice, ChoiceOutput& output) {
     if (choice.running && !finish) engine_.Cancel(*choice.running);
     choice.running.reset();
     output.text.Append(choice.decoder.Finish());
     if (choice.decoder.stopped()) {
-      output.ending = Ending::kStopString;
+      output.end_reason = EndReason::kStopString;
       output.stop_string = choice.decoder.stop_string();
     } else if (finish == FinishReason::kStop) {
-      output.ending = choice.decoder.calls() > 0 ? Ending::kToolCalls : Ending::kStopToken;
+      output.end_reason = choice.decoder.calls() > 0 ? EndReason::kToolCalls : EndReason::kStopToken;
     } else {
-      output.ending = choice.tokens < request_.max_new_tokens ? Ending::kContextLimit : Ending::kTokenLimit;
+      output.end_reason = choice.tokens < request_.max_new_tokens ? EndReason::kContextLimit : EndReason::kTokenLimit;
       cut_short_ = true;
     }
     usage_.reasoning_tokens += choice.decoder.reasoning_tokens();
@@ -172,19 +176,19 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void Succeed() {
     record_->Finish(cut_short_ ? FinishReason::kLength : FinishReason::kStop);
-    streaming_ ? EndStream(format_->LastEvents(usage_)) : RespondWhole();
+    streaming_ ? EndStream(format_->LastEvents(usage_)) : SendFullResponse();
     End();
   }
 
-  void RespondWhole() {
+  void SendFullResponse() {
     auto respond = [exchange = exchange_, format = std::shared_ptr(std::move(format_)), outputs = std::move(unsent_),
-                    usage = usage_] { exchange->Respond(format->Whole(outputs, usage)); };
-    usage_.output_tokens > kQuickTokens ? exchange_->PostLong(std::move(respond)) : respond();
+                    usage = usage_] { exchange->Respond(format->FullResponse(outputs, usage)); };
+    usage_.output_tokens > kMaxInlineTokens ? exchange_->PostLong(std::move(respond)) : respond();
   }
 
   void Fail(const Status& status) {
     record_->Fail(status);
-    streaming_ ? EndStream(format_->FailureEvents(status)) : exchange_->Respond(format_->Failure(status));
+    streaming_ ? EndStream(format_->ErrorEvents(status)) : exchange_->Respond(format_->ErrorResponse(status));
     End();
   }
 
@@ -193,38 +197,40 @@ class Generation : public std::enable_shared_from_this<Generation> {
     exchange_->EndEvents();
   }
 
-  // Lets go of all that belongs to the server, since the engine may keep a listener for longer.
+  // Releases everything that belongs to the server, since the engine may keep a listener after the server is gone.
   void End() {
     for (const Choice& choice : std::exchange(choices_, {})) {
       if (choice.running) engine_.Cancel(*choice.running);
     }
     format_.reset();
     record_.reset();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
+    task_queue_ = nullptr;
     exchange_.reset();
   }
 
   Engine& engine_;
   const GenerationRequest request_;
-  const bool scores_much_;
+  const bool many_prompt_logprobs_;
   std::unique_ptr<ReplyFormat> format_;
   std::unique_ptr<RequestRecord> record_;
   std::vector<Choice> choices_;
-  std::vector<Output> unsent_;  // for each choice
+  std::vector<ChoiceOutput> unsent_;  // for each choice
   bool streaming_ = false;
   size_t finished_ = 0;
   bool cut_short_ = false;
   Usage usage_;
+  std::shared_ptr<HttpExchange> exchange_;  // for use in tasks; null once the request has ended
 
-  std::mutex mutex_;                        // held to change `exchange_`, and to read it outside its tasks
-  std::shared_ptr<HttpExchange> exchange_;  // null once this has ended
+  Mutex mutex_;
+  HttpExchange* task_queue_ ABSL_GUARDED_BY(mutex_);  // the same exchange, for Post to use on any thread
 };
 
 }  // namespace
 
-void Generate(Engine& engine, const TextModel& text, Translation translation, std::unique_ptr<RequestRecord> record,
+void Generate(Engine& engine, const TextModel& text, ParsedRequest parsed, std::unique_ptr<RequestRecord> record,
               const std::shared_ptr<HttpExchange>& exchange, std::chrono::milliseconds keep_alive) {
-  std::make_shared<Generation>(engine, std::move(translation), std::move(record), exchange)->Run(text, keep_alive);
+  std::make_shared<Generation>(engine, std::move(parsed), std::move(record), exchange)->Run(text, keep_alive);
 }
 
 }  // namespace caravan

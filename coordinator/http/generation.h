@@ -1,4 +1,4 @@
-// The one request that every API translates into, and how it runs.
+// The generation request that every API produces, and the function that runs it on the engine.
 #pragma once
 
 #include <chrono>
@@ -16,7 +16,7 @@
 
 namespace caravan {
 
-// It has a choice for each of `samples` of each prompt in turn, and each choice is a sequence of the engine's.
+// Each prompt yields `samples` choices, numbered prompt by prompt. Each choice is one sequence in the engine.
 struct GenerationRequest {
   std::vector<ChatPrompt> prompts;
   bool chat = false;  // whether the output is a reply in the chat format, or raw text
@@ -26,34 +26,36 @@ struct GenerationRequest {
   std::vector<TokenId> stop_tokens;
   std::vector<std::string> stop_strings;
   bool score_prompt = false;
-  bool only_warm_cache = false;  // the prompt is run, and its one new token is dropped
+  bool prefill_only = false;  // only fill the prompt cache; the one token sampled is discarded
   bool use_cache = true;
   bool speculate = true;
   bool stream = false;
 };
 
-enum class Ending {
+enum class EndReason {
   kStopToken,
   kStopString,
-  kToolCalls,    // a stop token after calls
-  kTokenLimit,   // the request's
-  kContextLimit  // the cluster's
+  kToolCalls,    // a stop token after tool calls
+  kTokenLimit,   // the request's max_new_tokens
+  kContextLimit  // the cluster's context length
 };
 
-inline bool IsCutShort(Ending ending) { return ending == Ending::kTokenLimit || ending == Ending::kContextLimit; }
+inline bool IsCutShort(EndReason end_reason) {
+  return end_reason == EndReason::kTokenLimit || end_reason == EndReason::kContextLimit;
+}
 
-// Some or all of one choice.
-struct Output {
+// The output of one choice: all of it, or in a stream what is new since the last event.
+struct ChoiceOutput {
   int choice = 0;
   std::vector<ScoredToken> prompt_scores;  // of every prompt token after the first; they come all at once
   std::vector<ScoredToken> tokens;
   std::vector<size_t> content_bytes;  // how much of the content each of those tokens completed
   TextDelta text;
-  std::optional<Ending> ending;
+  std::optional<EndReason> end_reason;
   std::string stop_string;  // for kStopString
 };
 
-// How far a choice's prompt has been read, in tokens.
+// How far a choice's prefill has come, in tokens.
 struct PromptProgress {
   int choice = 0;
   int total = 0;
@@ -68,32 +70,32 @@ struct Usage {
   int64_t reasoning_tokens = 0;  // among the output tokens
 };
 
-// How an API spells the reply to one request. Calls never overlap.
+// Writes the reply to one request in an API's wire format. Its methods are never called concurrently.
 class ReplyFormat {
  public:
   virtual ~ReplyFormat() = default;
 
-  virtual HttpResponse Whole(const std::vector<Output>& choices, const Usage& usage) = 0;
-  virtual HttpResponse Failure(const Status& status) = 0;
+  virtual HttpResponse FullResponse(const std::vector<ChoiceOutput>& choices, const Usage& usage) = 0;
+  virtual HttpResponse ErrorResponse(const Status& status) = 0;
 
-  // The parts of a stream, each any number of server-sent events.
+  // Each of these returns any number of server-sent events, for one stage of a stream.
   virtual std::string FirstEvents(const Usage& usage) = 0;
   virtual std::string KeepAliveEvents() = 0;
   virtual std::string ProgressEvents(const PromptProgress& /*progress*/) { return ""; }
-  virtual std::string Events(const Output& output) = 0;
+  virtual std::string Events(const ChoiceOutput& output) = 0;
   virtual std::string LastEvents(const Usage& usage) = 0;
-  virtual std::string FailureEvents(const Status& status) = 0;
+  virtual std::string ErrorEvents(const Status& status) = 0;
 };
 
-// What an API makes of a request's body.
-struct Translation {
+// A request that an API has parsed and tokenized, with the format for its reply.
+struct ParsedRequest {
   GenerationRequest request;
   std::unique_ptr<ReplyFormat> format;
 };
 
 // Runs the request and answers through `exchange`, without waiting for either. If one choice fails or the client
 // leaves, all are cancelled. `engine` and `text` must last until the exchange's server stops.
-void Generate(Engine& engine, const TextModel& text, Translation translation, std::unique_ptr<RequestRecord> record,
+void Generate(Engine& engine, const TextModel& text, ParsedRequest parsed, std::unique_ptr<RequestRecord> record,
               const std::shared_ptr<HttpExchange>& exchange, std::chrono::milliseconds keep_alive);
 
 }  // namespace caravan

@@ -11,8 +11,8 @@
 namespace caravan {
 namespace {
 
-// Those of vLLM and of llama.cpp that would change the output. A field that is neither refused nor read is taken to
-// change nothing.
+// The fields of vLLM and llama.cpp that would change the output and that Caravan lacks. Any other unknown field is
+// assumed to change nothing, and is ignored.
 const Json& UnsupportedExtensions() {
   static const Json table = Json::parse(R"({
     "min_tokens": [0], "use_beam_search": [false], "prompt_logprobs": [], "truncate_prompt_tokens": [],
@@ -81,7 +81,8 @@ GenerationRequest RequestFor(ChatPrompt prompt, const TextModel& text) {
   return request;
 }
 
-void ReadSettings(Fields& fields, const TextModel& text, const ClusterStatus& cluster, GenerationRequest& request) {
+void ReadGenerationSettings(Fields& fields, const TextModel& text, const ClusterStatus& cluster,
+                            GenerationRequest& request) {
   fields.RefuseUnsupported(UnsupportedExtensions());
   fields.String("model");  // any name means the one model
   ReadSampling(fields, cluster.vocabulary, request.sampling);
@@ -104,15 +105,15 @@ void ReadStopStrings(Fields& fields, std::string_view name, GenerationRequest& r
   }
 }
 
-bool Fits(const ChatPrompt& prompt, const GenerationRequest& request, int context) {
-  const bool draws_a_token = request.max_new_tokens > 0 || request.only_warm_cache;
+bool FitsContext(const ChatPrompt& prompt, const GenerationRequest& request, int context) {
+  const bool draws_a_token = request.max_new_tokens > 0 || request.prefill_only;
   return std::ssize(prompt.tokens) + (draws_a_token ? 1 : 0) <= context;
 }
 
-Status CheckRoom(std::string_view field, const GenerationRequest& request, int context) {
+Status CheckFitsContext(std::string_view field, const GenerationRequest& request, int context) {
   for (const ChatPrompt& prompt : request.prompts) {
     if (prompt.tokens.empty()) return FieldError(field, "it has no tokens; give at least one");
-    if (Fits(prompt, request, context)) continue;
+    if (FitsContext(prompt, request, context)) continue;
     // Clients that shorten a conversation by themselves look for these first words, or for the code.
     return FieldError(field,
                       fmt::format("this model's maximum context length is {} tokens, and a prompt of {} leaves no "

@@ -1,4 +1,4 @@
-// The parts of a request that every API spells alike.
+// The request fields that are the same in every API.
 #pragma once
 
 #include <string_view>
@@ -13,16 +13,18 @@ namespace caravan {
 // Asks for one reply to `prompt`, with the sampling that the model's publisher recommends for it.
 GenerationRequest RequestFor(ChatPrompt prompt, const TextModel& text);
 
-// Sampling, stop tokens and `stream`, with the extensions of vLLM and llama.cpp. Those that Caravan lacks are refused.
-void ReadSettings(Fields& fields, const TextModel& text, const ClusterStatus& cluster, GenerationRequest& request);
+// Reads the sampling parameters, stop tokens and `stream`, with the extensions of vLLM and llama.cpp. Extensions that
+// Caravan lacks are refused.
+void ReadGenerationSettings(Fields& fields, const TextModel& text, const ClusterStatus& cluster,
+                            GenerationRequest& request);
 
-// The field is a string or a list of them.
+// Reads the field `name`, which is a string or a list of strings.
 void ReadStopStrings(Fields& fields, std::string_view name, GenerationRequest& request);
 
 // Whether `prompt` and a reply of one token, if the request asks for any, fit the context.
-bool Fits(const ChatPrompt& prompt, const GenerationRequest& request, int context);
+bool FitsContext(const ChatPrompt& prompt, const GenerationRequest& request, int context);
 
-// Fails in the words of OpenAI's API for a prompt that is empty or does not fit, which came from `field`.
-Status CheckRoom(std::string_view field, const GenerationRequest& request, int context);
+// Fails, with OpenAI's wording, if a prompt is empty or does not fit the context. The error names `field`.
+Status CheckFitsContext(std::string_view field, const GenerationRequest& request, int context);
 
 }  // namespace caravan

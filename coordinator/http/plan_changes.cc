@@ -13,18 +13,18 @@ namespace {
 constexpr int kBadRequest = 400;
 constexpr int kConflict = 409;
 
-Status Fixed() { return Invalid("this cluster's plan cannot be changed"); }
+Status PlanIsFixed() { return Invalid("this cluster's plan cannot be changed"); }
 
 // A well-formed change that the cluster cannot make is a conflict.
 HttpResponse Outcome(const Status& status) {
   if (status.ok()) return {.body = Serialize({{"state", StateName(ClusterState::kReady)}})};
-  return OpenAiApi().Refusal(status, absl::IsInvalidArgument(status) ? kBadRequest : kConflict);
+  return OpenAiApi().ErrorResponse(status, absl::IsInvalidArgument(status) ? kBadRequest : kConflict);
 }
 
 }  // namespace
 
 Status PlanChanges::Scale(const HttpRequest& request, const std::shared_ptr<HttpExchange>& reply) {
-  if (!options_.on_scale) return Fixed();
+  if (!options_.on_scale) return PlanIsFixed();
   ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
   Fields fields(body);
   fields.Require({"node", "workers"});
@@ -36,7 +36,7 @@ Status PlanChanges::Scale(const HttpRequest& request, const std::shared_ptr<Http
 }
 
 Status PlanChanges::Drain(const HttpRequest& request, const std::shared_ptr<HttpExchange>& reply) {
-  if (!options_.on_drain) return Fixed();
+  if (!options_.on_drain) return PlanIsFixed();
   ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
   Fields fields(body);
   fields.Require({"node"});
@@ -46,17 +46,17 @@ Status PlanChanges::Drain(const HttpRequest& request, const std::shared_ptr<Http
 }
 
 Status PlanChanges::Start(std::function<Status()> change, const std::shared_ptr<HttpExchange>& reply) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (finished_) return Error(StatusCode::kUnavailable, "the cluster is stopping");
   if (std::exchange(changing_, true)) {
     reply->Respond(Outcome(Error(StatusCode::kAborted, "another change is in progress; `caravan status` shows it")));
     return OkStatus();
   }
-  // This joins the last thread, which no longer needs the mutex.
+  // Assigning joins the previous thread. That cannot deadlock, since `changing_` shows that it is done with the mutex.
   thread_ = std::jthread([this, change = std::move(change), reply] {
     const Status status = change();
     {
-      const std::lock_guard done(mutex_);
+      const MutexLock done(mutex_);
       changing_ = false;
     }
     reply->Respond(Outcome(status));
@@ -65,8 +65,8 @@ Status PlanChanges::Start(std::function<Status()> change, const std::shared_ptr<
 }
 
 void PlanChanges::Finish() {
-  std::jthread last;  // joined once the mutex is free
-  const std::lock_guard lock(mutex_);
+  std::jthread last;  // declared first, so that it is joined after the mutex is released
+  const MutexLock lock(mutex_);
   finished_ = true;
   last = std::move(thread_);
 }

@@ -3,16 +3,16 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <thread>
 
+#include "base/mutex.h"
 #include "base/status.h"
 #include "coordinator/http/api_server.h"
 #include "coordinator/http/server/http_exchange.h"
 
 namespace caravan {
 
-// Makes one change at a time, on a thread of its own, and sees it through even if its client leaves. Thread-safe.
+// Makes one change at a time, on its own thread, and completes it even if the client disconnects. Thread-safe.
 class PlanChanges {
  public:
   // `options` must outlive this.
@@ -29,10 +29,10 @@ class PlanChanges {
   Status Start(std::function<Status()> change, const std::shared_ptr<HttpExchange>& reply);
 
   const ApiOptions& options_;
-  std::mutex mutex_;  // guards the rest
-  bool changing_ = false;
-  bool finished_ = false;
-  std::jthread thread_;
+  Mutex mutex_;
+  bool changing_ ABSL_GUARDED_BY(mutex_) = false;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread thread_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace caravan

@@ -11,7 +11,7 @@
 namespace caravan {
 namespace {
 
-constexpr std::string_view kPackedPrefix = "caravan.1.";  // with the version, since clients store these
+constexpr std::string_view kPackedPrefix = "caravan.1.";  // versioned, since clients store these strings
 
 Json LogprobJson(const Tokenizer& tokenizer, TokenId token, float logprob) {
   const std::string bytes = tokenizer.Bytes(token);

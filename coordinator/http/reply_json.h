@@ -1,4 +1,4 @@
-// Pieces that the replies of several APIs have.
+// JSON helpers that the replies of several APIs share.
 #pragma once
 
 #include <span>
@@ -20,7 +20,7 @@ Json OrNull(const std::string& text);
 // A server-sent event that is named after the `type` of its data.
 std::string TypedEvent(const Json& data);
 
-// A token that is not whole characters is spelled like "bytes:\xf0\x9f", which keeps such tokens apart as keys.
+// A token that is not valid UTF-8 is spelled like "bytes:\xf0\x9f", so that such tokens stay distinct as JSON keys.
 std::string SpellToken(const std::string& bytes);
 
 // JSON has no infinity, so an impossible token gets -9999, as it does from OpenAI.
@@ -29,10 +29,10 @@ float FiniteLogprob(float logprob);
 // A list of {"token", "logprob", "bytes", "top_logprobs"}.
 Json LogprobsJson(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
 
-// Reasoning as an opaque string, which a client keeps and sends back. It is encoded, not encrypted.
+// Encodes reasoning as an opaque string, which a client keeps and sends back. It is encoded, not encrypted.
 std::string PackReasoning(const std::string& reasoning);
 
-// Empty for a string that another service made, whose reasoning the model cannot read.
+// Reverses PackReasoning. Returns "" for a string that another service made, which cannot be decoded.
 std::string UnpackReasoning(std::string_view packed);
 
 }  // namespace caravan

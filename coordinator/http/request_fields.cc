@@ -15,13 +15,13 @@ const Json& OrNull(const Json* value) {
   return value ? *value : null;
 }
 
-bool IsNumberIn(const Json& value, double least, double most) {
-  return value.is_number() && value.get<double>() >= least && value.get<double>() <= most;
+bool IsNumberIn(const Json& value, double min, double max) {
+  return value.is_number() && value.get<double>() >= min && value.get<double>() <= max;
 }
 
-// 16.0 counts, since some languages cannot write it otherwise.
-bool IsIntegerIn(const Json& value, int least, int most) {
-  return IsNumberIn(value, least, most) && std::trunc(value.get<double>()) == value.get<double>();
+// 16.0 counts as an integer, since some languages write every number so.
+bool IsIntegerIn(const Json& value, int min, int max) {
+  return IsNumberIn(value, min, max) && std::trunc(value.get<double>()) == value.get<double>();
 }
 
 }  // namespace
@@ -38,15 +38,15 @@ void Fields::ReadBool(std::string_view name, bool& target) {
   target = value->get<bool>();
 }
 
-void Fields::ReadNumber(std::string_view name, float& target, double least, double most) {
-  if (const Json* value = Find(name)) ReadNumber(name, *value, target, least, most);
+void Fields::ReadNumber(std::string_view name, float& target, double min, double max) {
+  if (const Json* value = Find(name)) ReadNumber(name, *value, target, min, max);
 }
 
-void Fields::ReadInteger(std::string_view name, int& target, int least, int most) {
+void Fields::ReadInteger(std::string_view name, int& target, int min, int max) {
   const Json* value = Find(name);
   if (!value) return;
-  if (!IsIntegerIn(*value, least, most)) {
-    return Reject(name, *value, fmt::format("a whole number from {} to {}", least, most));
+  if (!IsIntegerIn(*value, min, max)) {
+    return Reject(name, *value, fmt::format("a whole number from {} to {}", min, max));
   }
   target = value->get<int>();
 }
@@ -80,8 +80,8 @@ void Fields::ForEach(std::string_view name, const std::function<void(Fields&)>& 
   }
 }
 
-void Fields::ReadNumber(std::string_view name, const Json& value, float& target, double least, double most) {
-  if (!IsNumberIn(value, least, most)) return Reject(name, value, fmt::format("a number from {} to {}", least, most));
+void Fields::ReadNumber(std::string_view name, const Json& value, float& target, double min, double max) {
+  if (!IsNumberIn(value, min, max)) return Reject(name, value, fmt::format("a number from {} to {}", min, max));
   target = value.get<float>();
 }
 
@@ -118,21 +118,21 @@ void Fields::RefuseUnsupported(const Json& table) {
 }
 
 void Fields::Reject(std::string_view name, const Json& value, std::string_view expectation) {
-  if (status().ok()) *status_ = Expected(Place(name), expectation, value);
+  if (status().ok()) *status_ = Expected(Path(name), expectation, value);
 }
 
 void Fields::Fail(std::string_view name, std::string_view problem) {
-  if (status().ok()) *status_ = FieldError(Place(name), problem);
+  if (status().ok()) *status_ = FieldError(Path(name), problem);
 }
 
-std::string Fields::Place(std::string_view name) const {
-  return fmt::format("{}{}{}", place_, place_.empty() || name.empty() ? "" : ".", name);
+std::string Fields::Path(std::string_view name) const {
+  return fmt::format("{}{}{}", path_, path_.empty() || name.empty() ? "" : ".", name);
 }
 
 Fields Fields::Inner(std::string_view name, const Json& value) {
   Fields inner = *this;
   inner.object_ = &value;
-  inner.place_ = Place(name);
+  inner.path_ = Path(name);
   return inner;
 }
 

@@ -26,8 +26,8 @@ class Fields {
   const Json* Find(std::string_view name) const;
 
   void ReadBool(std::string_view name, bool& target);
-  void ReadNumber(std::string_view name, float& target, double least, double most);
-  void ReadInteger(std::string_view name, int& target, int least, int most = std::numeric_limits<int>::max());
+  void ReadNumber(std::string_view name, float& target, double min, double max);
+  void ReadInteger(std::string_view name, int& target, int min, int max = std::numeric_limits<int>::max());
   const std::string& String(std::string_view name);
   const std::string& Choice(std::string_view name, std::initializer_list<std::string_view> choices);
   Fields Object(std::string_view name);
@@ -35,14 +35,14 @@ class Fields {
   // Visits each object of a list, until something fails.
   void ForEach(std::string_view name, const std::function<void(Fields&)>& visit);
 
-  // For a value inside a field, which a failure calls `name`.
-  void ReadNumber(std::string_view name, const Json& value, float& target, double least, double most);
+  // These read a `value` that the caller has already found. `name` is its name in errors.
+  void ReadNumber(std::string_view name, const Json& value, float& target, double min, double max);
   std::vector<TokenId> ReadTokens(std::string_view name, const Json& value, int vocabulary);
 
   // Fails for each of these fields that is absent.
   void Require(std::initializer_list<std::string_view> names);
 
-  // `table` has a list for each field whose feature Caravan lacks: the values with which it asks for nothing.
+  // Fails if the object has an unsupported field. `table` maps each such field to its no-op values, which are accepted.
   void RefuseUnsupported(const Json& table);
 
   // Records "`name`: expected `expectation`, not `value`".
@@ -52,8 +52,8 @@ class Fields {
   // Records `status` if it is the first failure.
   void Update(const Status& status) { status_->Update(status); }
 
-  // The way from the body to a field, such as "messages[2].content", or to this object.
-  std::string Place(std::string_view name = {}) const;
+  // The path of a field from the top of the request, such as "messages[2].content". Without `name`, this object's path.
+  std::string Path(std::string_view name = {}) const;
 
   const Json& json() const { return *object_; }
   const Status& status() const { return *status_; }
@@ -62,7 +62,7 @@ class Fields {
   Fields Inner(std::string_view name, const Json& value);
 
   const Json* object_;
-  std::string place_;
+  std::string path_;
   std::shared_ptr<Status> status_;
 };
 

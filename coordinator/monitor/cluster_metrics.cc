@@ -11,7 +11,7 @@ namespace {
 
 using prometheus::Labels;
 
-// The values of one moment.
+// A registry that is filled from one ClusterStatus and collected once.
 class Snapshot {
  public:
   template <class Number>

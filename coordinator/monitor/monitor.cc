@@ -8,12 +8,12 @@
 
 #include <algorithm>
 #include <iterator>
-#include <mutex>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "coordinator/monitor/cluster_metrics.h"
 
 namespace caravan {
@@ -24,7 +24,7 @@ using TimePoint = std::chrono::steady_clock::time_point;
 double Seconds(TimePoint from, TimePoint to) { return std::chrono::duration<double>(to - from).count(); }
 
 // Tokens, and the time that they took.
-struct Pace {
+struct Throughput {
   int64_t tokens = 0;
   double seconds = 0;
 
@@ -52,22 +52,22 @@ std::string_view OutcomeOf(const Status& failure) {
 }  // namespace
 
 // The sums over all requests. Thread-safe.
-class Monitor::Tally {
+class Monitor::Totals {
  public:
-  explicit Tally(Clock clock) : clock_(std::move(clock)) {}
+  explicit Totals(Clock clock) : clock_(std::move(clock)) {}
 
   TimePoint Now() const { return clock_(); }
 
-  // Prompts that are read at the same time share that time, so it counts once.
-  void CountRead(int64_t tokens, TimePoint since, TimePoint now) {
-    const std::lock_guard lock(mutex_);
-    const TimePoint counted = std::exchange(read_until_, std::max(read_until_, now));
-    prefill_.Add(tokens, Seconds(std::max(since, counted), read_until_));
+  // Time during which several prompts were in prefill counts only once.
+  void CountPrefill(int64_t tokens, TimePoint since, TimePoint now) {
+    const MutexLock lock(mutex_);
+    const TimePoint counted = std::exchange(prefill_until_, std::max(prefill_until_, now));
+    prefill_.Add(tokens, Seconds(std::max(since, counted), prefill_until_));
   }
 
   void CountFirstToken(double seconds) { first_token_.Observe(seconds); }
 
-  // Tokens that arrive together share the wait for them.
+  // Tokens that arrive together, as accepted drafts do, divide the time since the previous token equally.
   void CountTokens(int64_t tokens, double seconds) {
     for (int64_t i = 0; i < tokens; ++i) inter_token_.Observe(seconds / static_cast<double>(tokens));
   }
@@ -77,12 +77,12 @@ class Monitor::Tally {
     duration_.Observe(seconds);
   }
 
-  Pace Prefill() const {
-    const std::lock_guard lock(mutex_);
+  Throughput Prefill() const {
+    const MutexLock lock(mutex_);
     return prefill_;
   }
 
-  Pace Decode() const {
+  Throughput Decode() const {
     const prometheus::ClientMetric::Histogram gaps = inter_token_.Collect().histogram;
     return {static_cast<int64_t>(gaps.sample_count), gaps.sample_sum};
   }
@@ -92,9 +92,11 @@ class Monitor::Tally {
  private:
   using Bounds = prometheus::Histogram::BucketBoundaries;
 
-  // From a GPU's short prompt to a CPU's full context.
-  static Bounds WaitBounds() { return {0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 150, 300, 900, 3600}; }
-  static Bounds GapBounds() {
+  // These buckets span from a short prompt on a GPU to a full context on a CPU.
+  static Bounds LatencyBuckets() {
+    return {0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 150, 300, 900, 3600};
+  }
+  static Bounds InterTokenBuckets() {
     return {0.001, 0.0025, 0.005, 0.01, 0.02, 0.035, 0.05, 0.075, 0.1, 0.15, 0.25, 0.5, 1, 2.5, 5, 15};
   }
 
@@ -108,56 +110,57 @@ class Monitor::Tally {
                                                            .Name("caravan_requests_total")
                                                            .Help("Requests to generate that have ended.")
                                                            .Register(registry_);
-  prometheus::Histogram& first_token_ = AddHistogram(
-      "caravan_first_token_seconds", "From a request's arrival to its first token, the queue included.", WaitBounds());
+  prometheus::Histogram& first_token_ =
+      AddHistogram("caravan_first_token_seconds", "From a request's arrival to its first token, the queue included.",
+                   LatencyBuckets());
   prometheus::Histogram& inter_token_ =
-      AddHistogram("caravan_inter_token_seconds", "From one token of a sequence to its next.", GapBounds());
+      AddHistogram("caravan_inter_token_seconds", "From one token of a sequence to its next.", InterTokenBuckets());
   prometheus::Histogram& duration_ =
-      AddHistogram("caravan_request_seconds", "From a request's arrival to its end.", WaitBounds());
+      AddHistogram("caravan_request_seconds", "From a request's arrival to its end.", LatencyBuckets());
 
-  mutable std::mutex mutex_;  // for the next two
-  Pace prefill_;
-  TimePoint read_until_;
+  mutable Mutex mutex_;
+  Throughput prefill_ ABSL_GUARDED_BY(mutex_);
+  TimePoint prefill_until_ ABSL_GUARDED_BY(mutex_);  // the end of the time that `prefill_` has counted
 };
 
 namespace {
 
 class TimedRequest final : public RequestRecord {
  public:
-  TimedRequest(std::shared_ptr<Monitor::Tally> tally, std::string_view route)
-      : tally_(std::move(tally)), route_(route), arrived_(tally_->Now()) {}
+  TimedRequest(std::shared_ptr<Monitor::Totals> totals, std::string_view route)
+      : totals_(std::move(totals)), route_(route), arrived_(totals_->Now()) {}
 
   ~TimedRequest() override { End("cancelled"); }
 
   void AddSequence(int64_t prompt_tokens) override {
-    sequences_.push_back({.prompt_tokens = prompt_tokens, .heard = tally_->Now()});
+    sequences_.push_back({.prompt_tokens = prompt_tokens, .last_progress = totals_->Now()});
     prompt_tokens_ += prompt_tokens;
   }
 
   void Observe(size_t index, const Update& update) override {
     if (ended_ || !update.status.ok()) return;
     Sequence& sequence = sequences_.at(index);
-    const TimePoint now = tally_->Now();
+    const TimePoint now = totals_->Now();
     if (update.cached_tokens) {
-      sequence.read = *update.cached_tokens;
+      sequence.prefilled = *update.cached_tokens;
       cached_tokens_ += *update.cached_tokens;
     }
     const int64_t tokens = std::ssize(update.tokens);
-    const int64_t read = tokens > 0 || update.finish ? sequence.prompt_tokens : update.prompt_done.value_or(0);
-    if (read > sequence.read) {
-      tally_->CountRead(read - sequence.read, sequence.heard, now);
-      sequence.read = read;
-      sequence.heard = now;
+    const int64_t prefilled = tokens > 0 || update.finish ? sequence.prompt_tokens : update.prompt_done.value_or(0);
+    if (prefilled > sequence.prefilled) {
+      totals_->CountPrefill(prefilled - sequence.prefilled, sequence.last_progress, now);
+      sequence.prefilled = prefilled;
+      sequence.last_progress = now;
     }
     if (tokens == 0) return;
 
     if (!first_token_) {
       first_token_ = Seconds(arrived_, now);
-      tally_->CountFirstToken(*first_token_);
+      totals_->CountFirstToken(*first_token_);
     }
-    const double gap = Seconds(std::exchange(sequence.heard, now), now);
+    const double gap = Seconds(std::exchange(sequence.last_progress, now), now);
     if (std::exchange(sequence.decoding, true)) {
-      tally_->CountTokens(tokens, gap);
+      totals_->CountTokens(tokens, gap);
       decode_.Add(tokens, gap);
     }
     new_tokens_ += tokens;
@@ -170,15 +173,15 @@ class TimedRequest final : public RequestRecord {
  private:
   struct Sequence {
     int64_t prompt_tokens = 0;
-    int64_t read = 0;  // of the prompt
+    int64_t prefilled = 0;  // tokens of the prompt
     bool decoding = false;
-    TimePoint heard;  // when it last advanced
+    TimePoint last_progress;
   };
 
   void End(std::string_view outcome) {
     if (std::exchange(ended_, true)) return;
-    const double seconds = Seconds(arrived_, tally_->Now());
-    tally_->CountRequest(route_, outcome, seconds);
+    const double seconds = Seconds(arrived_, totals_->Now());
+    totals_->CountRequest(route_, outcome, seconds);
     std::string line = fmt::format("route={} outcome={} seconds={:.3f} prompt_tokens={} cached_tokens={} new_tokens={}",
                                    route_, outcome, seconds, prompt_tokens_, cached_tokens_, new_tokens_);
     if (first_token_) line += fmt::format(" first_token_seconds={:.3f}", *first_token_);
@@ -188,7 +191,7 @@ class TimedRequest final : public RequestRecord {
     Log(LogLevel::kInfo, "request {}", line);
   }
 
-  const std::shared_ptr<Monitor::Tally> tally_;
+  const std::shared_ptr<Monitor::Totals> totals_;
   const std::string route_;
   const TimePoint arrived_;
   std::vector<Sequence> sequences_;
@@ -196,28 +199,29 @@ class TimedRequest final : public RequestRecord {
   int64_t cached_tokens_ = 0;
   int64_t new_tokens_ = 0;
   std::optional<double> first_token_;  // in seconds
-  Pace decode_;
+  Throughput decode_;
   bool ended_ = false;
 };
 
 }  // namespace
 
-Monitor::Monitor(Clock clock) : tally_(std::make_shared<Tally>(std::move(clock))) {}
+Monitor::Monitor(Clock clock) : totals_(std::make_shared<Totals>(std::move(clock))) {}
 
 std::unique_ptr<RequestRecord> Monitor::Record(std::string_view route) const {
-  return std::make_unique<TimedRequest>(tally_, route);
+  return std::make_unique<TimedRequest>(totals_, route);
 }
 
 std::string Monitor::Metrics(const ClusterStatus& cluster) const {
-  std::vector<prometheus::MetricFamily> families = tally_->Collect();
+  std::vector<prometheus::MetricFamily> families = totals_->Collect();
   std::ranges::move(ClusterMetrics(cluster), std::back_inserter(families));
   return prometheus::TextSerializer().Serialize(families);
 }
 
 nlohmann::ordered_json Monitor::Describe(const ClusterStatus& cluster) const {
   nlohmann::ordered_json json = StatusJson(cluster);
-  for (const auto& [name, pace] : {std::pair("prefill", tally_->Prefill()), std::pair("decode", tally_->Decode())}) {
-    json["measured"][name] = {{"tokens", pace.tokens}, {"seconds", pace.seconds}};
+  for (const auto& [name, throughput] :
+       {std::pair("prefill", totals_->Prefill()), std::pair("decode", totals_->Decode())}) {
+    json["measured"][name] = {{"tokens", throughput.tokens}, {"seconds", throughput.seconds}};
   }
   return json;
 }

@@ -1,4 +1,4 @@
-// What the API's requests took: Prometheus metrics, recent speeds, and a log line for each request.
+// Measures the API's requests, for Prometheus metrics, the speeds in /status, and a log line for each request.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -16,22 +16,22 @@ namespace caravan {
 
 inline constexpr std::string_view kMetricsContentType = "text/plain; version=0.0.4; charset=utf-8";
 
-// One request to generate, from its arrival. Calls never overlap. It is counted and logged once: by Finish or Fail,
-// whichever comes first, or else as cancelled when it is destroyed. It may outlive its monitor.
+// Tracks one generation request from its arrival. The request is counted and logged once: by Finish or Fail, whichever
+// comes first, or else as cancelled when this is destroyed. Not thread-safe. It may outlive its monitor.
 class RequestRecord {
  public:
   virtual ~RequestRecord() = default;
 
-  // For each sequence that the engine accepts. They are numbered from 0, in the order of these calls.
+  // Call this for each sequence that the engine accepts. They are numbered from 0, in the order of these calls.
   virtual void AddSequence(int64_t prompt_tokens) = 0;
 
-  // For each update that the engine sends.
+  // Call this for each update that the engine sends.
   virtual void Observe(size_t sequence, const Update& update) = 0;
 
-  // kLength if any of its sequences ended so.
+  // `reason` is kLength if any of the request's sequences reached a token limit.
   virtual void Finish(FinishReason reason) = 0;
 
-  // Logs only the status's code, since its message may quote the request. kCancelled is a client that left.
+  // Logs only the status's code, since its message may quote the request. kCancelled means that the client left.
   virtual void Fail(const Status& status) = 0;
 };
 
@@ -51,10 +51,10 @@ class Monitor {
   // The body of GET /status: StatusJson, with `measured`.
   nlohmann::ordered_json Describe(const ClusterStatus& cluster) const;
 
-  class Tally;
+  class Totals;
 
  private:
-  std::shared_ptr<Tally> tally_;
+  std::shared_ptr<Totals> totals_;
 };
 
 }  // namespace caravan

@@ -20,7 +20,7 @@ constexpr std::string_view kScript =
 #include "script.inc"
     ;
 
-// How a policy names the one inline element that it allows.
+// The hash by which a Content-Security-Policy allows one inline script or style.
 std::string HashSource(std::string_view text) {
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),

@@ -1,4 +1,4 @@
-// The web page, which is part of the program.
+// The status and chat page, which is compiled into the program.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 namespace caravan {
 
 struct WebPage {
-  std::string html;  // with its styles and scripts; it tells nothing of the cluster, so it needs no key
+  std::string html;  // with styles and scripts inline; it has no data about the cluster, so it needs no key
   std::string content_type;
   std::vector<std::pair<std::string, std::string>> headers;  // to send with it, such as its Content-Security-Policy
 };

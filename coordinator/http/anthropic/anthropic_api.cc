@@ -54,8 +54,8 @@ Json ModelList(const Json& model) {
 }  // namespace
 
 const Api& AnthropicApi() {
-  static const Api api = {.generations = {{"/v1/messages", TranslateMessage}},
-                          .conversions = {{"/v1/messages/count_tokens", CountMessageTokens}},
+  static const Api api = {.generation_routes = {{"/v1/messages", ParseMessagesRequest}},
+                          .tokenizer_routes = {{"/v1/messages/count_tokens", CountMessageTokens}},
                           .recognizes = Recognizes,
                           .error_body = ErrorBody,
                           .model = ModelJson,

@@ -1,4 +1,4 @@
-// Anthropic's messages.
+// Anthropic's Messages API.
 #pragma once
 
 #include "coordinator/http/api.h"

@@ -11,17 +11,17 @@ namespace {
 
 using enum ReplyBlock::Kind;
 
-const char* StopReason(Ending ending) {
-  switch (ending) {
-    case Ending::kStopToken:
+const char* StopReason(EndReason end_reason) {
+  switch (end_reason) {
+    case EndReason::kStopToken:
       return "end_turn";
-    case Ending::kStopString:
+    case EndReason::kStopString:
       return "stop_sequence";
-    case Ending::kToolCalls:
+    case EndReason::kToolCalls:
       return "tool_use";
-    case Ending::kTokenLimit:
+    case EndReason::kTokenLimit:
       return "max_tokens";
-    case Ending::kContextLimit:
+    case EndReason::kContextLimit:
       break;
   }
   return "model_context_window_exceeded";
@@ -40,7 +40,7 @@ class MessageReply final : public BlockFormat {
  public:
   MessageReply(std::string model, bool omit_thinking) : model_(std::move(model)), omit_thinking_(omit_thinking) {}
 
-  HttpResponse Failure(const Status& status) override { return AnthropicApi().Refusal(status); }
+  HttpResponse ErrorResponse(const Status& status) override { return AnthropicApi().ErrorResponse(status); }
 
   std::string FirstEvents(const Usage& usage) override {
     return TypedEvent({{"type", "message_start"}, {"message", MessageJson(usage)}});
@@ -53,8 +53,8 @@ class MessageReply final : public BlockFormat {
            TypedEvent({{"type", "message_stop"}});
   }
 
-  std::string FailureEvents(const Status& status) override {
-    return fmt::format("event: error\ndata: {}\n\n", AnthropicApi().Refusal(status).body);
+  std::string ErrorEvents(const Status& status) override {
+    return fmt::format("event: error\ndata: {}\n\n", AnthropicApi().ErrorResponse(status).body);
   }
 
  private:
@@ -68,7 +68,7 @@ class MessageReply final : public BlockFormat {
     return TypedEvent({{"type", "content_block_start"}, {"index", index()}, {"content_block", content_.back()}});
   }
 
-  // Omitted thinking still has its deltas, empty, so that a client sees the model at work.
+  // Omitted thinking still sends empty deltas, so that a client can see that the model is working.
   std::string Extend(const ReplyBlock& block, const std::string& piece) override {
     if (block.kind == kReasoning) return Delta("thinking_delta", "thinking", omit_thinking_ ? "" : piece);
     if (block.kind == kContent) return Delta("text_delta", "text", piece);
@@ -92,7 +92,7 @@ class MessageReply final : public BlockFormat {
     return events + TypedEvent({{"type", "content_block_stop"}, {"index", index()}});
   }
 
-  std::string WholeBody(const Usage& usage) override {
+  std::string FullBody(const Usage& usage) override {
     Json message = MessageJson(usage);
     message.update(StopJson());
     return Serialize(message);
@@ -104,7 +104,9 @@ class MessageReply final : public BlockFormat {
     return TypedEvent({{"type", "content_block_delta"}, {"index", index()}, {"delta", {{"type", type}, {key, text}}}});
   }
 
-  Json StopJson() const { return {{"stop_reason", StopReason(ending())}, {"stop_sequence", OrNull(stop_string())}}; }
+  Json StopJson() const {
+    return {{"stop_reason", StopReason(end_reason())}, {"stop_sequence", OrNull(stop_string())}};
+  }
 
   Json MessageJson(const Usage& usage) const {
     return {{"id", id_},           {"type", "message"},      {"role", "assistant"},      {"model", model_},

@@ -1,4 +1,4 @@
-// The replies of Anthropic's messages.
+// The replies of Anthropic's Messages API.
 #pragma once
 
 #include <memory>

@@ -44,7 +44,7 @@ class MessagesReader {
  public:
   explicit MessagesReader(const TextModel& text) : text_(text) {}
 
-  // Call it once.
+  // A reader is used for one request.
   StatusOr<Conversation> Read(Fields& request) {
     request.RefuseUnsupported(UnsupportedFields());
     if (request.Object("resumption").Find("token")) {
@@ -68,7 +68,7 @@ class MessagesReader {
  private:
   using Visitor = std::function<void(Fields& block, const std::string& type, MessageContent& parts)>;
 
-  // The field is a string or a list of blocks. Those that are not text go to `visit`.
+  // Reads a field that is a string or a list of blocks. Blocks that are not text go to `visit`.
   static MessageContent ReadContent(Fields& fields, std::string_view name, const Visitor& visit) {
     const Json* content = fields.Find(name);
     if (content && content->is_string()) return {TextPart{StringOf(*content)}};
@@ -89,7 +89,7 @@ class MessagesReader {
     return parts;
   }
 
-  // A search result has its content beside its source, which is a name. A document has it inside.
+  // In a search result, `source` is a string and `content` is beside it. In a document, the content is inside `source`.
   static TextPart ReadDocument(Fields& block, bool is_search_result, const Visitor& visit) {
     bool cite = false;
     block.Object("citations").ReadBool("enabled", cite);
@@ -156,7 +156,7 @@ class MessagesReader {
     if (type == "tool") {
       choice.Require({"name"});
       conversation_.tool_choice.mode = ToolChoice::Mode::kNamed;
-      conversation_.tool_choice.allowed.emplace().push_back({choice.String("name"), choice.Place("name")});
+      conversation_.tool_choice.allowed.emplace().push_back({choice.String("name"), choice.Path("name")});
     }
     bool one_call = false;
     choice.ReadBool("disable_parallel_tool_use", one_call);
@@ -193,7 +193,7 @@ class MessagesReader {
           if (type == "tool_removal") removed_tools_.insert(changed);
         });
     if (!shown) return;
-    ChatMessage message = {.role = ChatRole::kSystem, .field = fields.Place(name)};
+    ChatMessage message = {.role = ChatRole::kSystem, .field = fields.Path(name)};
     const auto add = [&message](TextPart& part) {
       part.text = WithoutBillingLine(std::move(part.text));
       if (!part.text.empty()) message.content.emplace_back(std::move(part));
@@ -202,7 +202,7 @@ class MessagesReader {
     if (!message.content.empty()) conversation_.messages.push_back(std::move(message));
   }
 
-  // Results go first, since they must follow their calls.
+  // Tool results are added before the user's text, since they must directly follow their calls.
   void ReadUser(Fields& message) {
     bool has_results = false;
     MessageContent parts =
@@ -256,7 +256,7 @@ class MessagesReader {
 
 }  // namespace
 
-StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseMessagesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
   Fields fields(body);
   fields.Require({"max_tokens"});
   if (fields.Find("compaction")) fields.Fail("compaction", "not supported; summarize in the client");
@@ -269,19 +269,19 @@ StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, 
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_tokens", request.max_new_tokens, 0);
-  request.only_warm_cache = request.max_new_tokens == 0;
-  ReadSettings(fields, text, cluster, request);
+  request.prefill_only = request.max_new_tokens == 0;
+  ReadGenerationSettings(fields, text, cluster, request);
   ReadStopStrings(fields, "stop_sequences", request);
   const bool omit_thinking = fields.Object("thinking").String("display") == "omitted";
   RETURN_IF_ERROR(fields.status());
-  if (const int context = cluster.plan.context; !Fits(request.prompts.front(), request, context)) {
+  if (const int context = cluster.plan.context; !FitsContext(request.prompts.front(), request, context)) {
     // Claude Code shortens its conversation when it finds these first words and numbers.
     return Invalid(
         "prompt is too long: {} tokens > {} maximum, which leaves one of the context's {} for the reply; "
         "shorten it, or start the cluster with a longer context",
         request.prompts.front().tokens.size(), context - 1, context);
   }
-  return Translation{std::move(request), MessageFormat(cluster.model, omit_thinking)};
+  return ParsedRequest{std::move(request), MessageFormat(cluster.model, omit_thinking)};
 }
 
 StatusOr<Json> CountMessageTokens(const TextModel& text, const Json& body) {

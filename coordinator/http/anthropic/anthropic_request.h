@@ -1,4 +1,4 @@
-// Anthropic's messages, translated into a generation.
+// Reads the requests of Anthropic's Messages API.
 #pragma once
 
 #include "base/status.h"
@@ -9,7 +9,7 @@
 namespace caravan {
 
 // These tokenize, so they may take long. A wrong request is kInvalidArgument.
-StatusOr<Translation> TranslateMessage(const Json& body, const TextModel& text, const ClusterStatus& cluster);
+StatusOr<ParsedRequest> ParseMessagesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster);
 StatusOr<Json> CountMessageTokens(const TextModel& text, const Json& body);
 
 }  // namespace caravan

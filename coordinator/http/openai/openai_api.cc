@@ -35,10 +35,10 @@ Json ModelList(const Json& model) { return {{"object", "list"}, {"data", Json::a
 }  // namespace
 
 const Api& OpenAiApi() {
-  static const Api api = {.generations = {{"/v1/chat/completions", TranslateChatCompletion},
-                                          {"/v1/responses", TranslateResponse},
-                                          {"/v1/completions", TranslateCompletion}},
-                          .conversions = {{"/v1/responses/input_tokens", CountResponseTokens}},
+  static const Api api = {.generation_routes = {{"/v1/chat/completions", ParseChatCompletionRequest},
+                                                {"/v1/responses", ParseResponsesRequest},
+                                                {"/v1/completions", ParseCompletionRequest}},
+                          .tokenizer_routes = {{"/v1/responses/input_tokens", CountResponseTokens}},
                           .recognizes = [](const HttpRequest& /*head*/) { return true; },
                           .error_body = ErrorBody,
                           .model = ModelJson,

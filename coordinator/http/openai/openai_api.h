@@ -1,4 +1,4 @@
-// OpenAI's completions, chat completions and responses.
+// OpenAI's Completions, Chat Completions and Responses APIs.
 #pragma once
 
 #include "coordinator/http/api.h"

@@ -18,7 +18,7 @@ std::string Event(const Json& data) { return fmt::format("data: {}\n\n", Seriali
 
 constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
 
-// A tree of JSON takes ten times the room of its text, so these two put a long reply together from texts.
+// A JSON tree takes ten times the memory of its text, so these two functions build a long reply from serialized pieces.
 std::string SerializeEach(const auto& items, const auto& serialize) {
   std::string list = "[";
   for (const auto& item : items) list.append(list.size() > 1 ? "," : "").append(serialize(item));
@@ -26,7 +26,7 @@ std::string SerializeEach(const auto& items, const auto& serialize) {
   return list;
 }
 
-// `object` has a member already.
+// Serializes `object` with `key` set to the already serialized `value`. `object` must have some other member.
 std::string SerializeWith(Json object, const char* key, std::string value) {
   object.erase(key);
   std::string head = Serialize(object);
@@ -37,9 +37,9 @@ std::string SerializeWith(Json object, const char* key, std::string value) {
 
 int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
 
-const char* FinishName(Ending ending) {
-  if (IsCutShort(ending)) return "length";
-  return ending == Ending::kToolCalls ? "tool_calls" : "stop";
+const char* FinishReasonName(EndReason end_reason) {
+  if (IsCutShort(end_reason)) return "length";
+  return end_reason == EndReason::kToolCalls ? "tool_calls" : "stop";
 }
 
 // Only a call's first piece has its id and name.
@@ -62,7 +62,7 @@ Json UsageJson(const Usage& usage) {
           {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}}};
 }
 
-// What the two kinds of completion share.
+// What the replies of completions and chat completions share.
 class OpenAiFormat : public ReplyFormat {
  public:
   struct Names {
@@ -74,14 +74,14 @@ class OpenAiFormat : public ReplyFormat {
   OpenAiFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options, Names names)
       : tokenizer_(tokenizer), options_(std::move(options)), names_(names), id_(NewId(names.id_prefix)) {}
 
-  HttpResponse Whole(const std::vector<Output>& outputs, const Usage& usage) final {
+  HttpResponse FullResponse(const std::vector<ChoiceOutput>& outputs, const Usage& usage) final {
     Json reply = Envelope(names_.whole);
     reply["usage"] = UsageJson(usage);
-    const auto choice = [this](const Output& output) { return WholeChoice(output); };
+    const auto choice = [this](const ChoiceOutput& output) { return SerializeChoice(output); };
     return {.body = SerializeWith(std::move(reply), "choices", SerializeEach(outputs, choice))};
   }
 
-  HttpResponse Failure(const Status& status) final { return OpenAiApi().Refusal(status); }
+  HttpResponse ErrorResponse(const Status& status) final { return OpenAiApi().ErrorResponse(status); }
 
   std::string KeepAliveEvents() final { return ": keep-alive\n\n"; }
 
@@ -92,8 +92,8 @@ class OpenAiFormat : public ReplyFormat {
     return Event(chunk);
   }
 
-  std::string Events(const Output& output) final {
-    if (output.text.empty() && !output.ending && !options_.logprobs && !options_.token_ids) return "";
+  std::string Events(const ChoiceOutput& output) final {
+    if (output.text.empty() && !output.end_reason && !options_.logprobs && !options_.token_ids) return "";
     return Event(Chunk(Choice(output, /*streamed=*/true)));
   }
 
@@ -103,21 +103,23 @@ class OpenAiFormat : public ReplyFormat {
     return (options_.stream_usage ? Event(chunk) : "").append(kDoneEvent);
   }
 
-  std::string FailureEvents(const Status& status) final {
-    return fmt::format("data: {}\n\n{}", OpenAiApi().Refusal(status).body, kDoneEvent);
+  std::string ErrorEvents(const Status& status) final {
+    return fmt::format("data: {}\n\n{}", OpenAiApi().ErrorResponse(status).body, kDoneEvent);
   }
 
  protected:
   // Adds the text of `output` to `choice`, and its logprobs if they are wanted.
-  virtual void Fill(const Output& output, bool streamed, Json& choice) = 0;
+  virtual void Fill(const ChoiceOutput& output, bool streamed, Json& choice) = 0;
 
-  virtual std::string WholeChoice(const Output& output) { return Serialize(Choice(output, /*streamed=*/false)); }
+  virtual std::string SerializeChoice(const ChoiceOutput& output) {
+    return Serialize(Choice(output, /*streamed=*/false));
+  }
 
-  Json Choice(const Output& output, bool streamed) {
+  Json Choice(const ChoiceOutput& output, bool streamed) {
     Json choice = {{"index", output.choice}};
     Fill(output, streamed, choice);
     choice.emplace("logprobs", nullptr);
-    choice["finish_reason"] = output.ending ? Json(FinishName(*output.ending)) : Json();
+    choice["finish_reason"] = output.end_reason ? Json(FinishReasonName(*output.end_reason)) : Json();
     if (options_.token_ids) {
       Json& ids = choice["token_ids"] = Json::array();
       for (const ScoredToken& token : output.tokens) ids.push_back(token.token);
@@ -164,7 +166,7 @@ class ChatCompletion final : public OpenAiFormat {
   }
 
  private:
-  void Fill(const Output& output, bool streamed, Json& choice) override {
+  void Fill(const ChoiceOutput& output, bool streamed, Json& choice) override {
     const TextDelta& text = output.text;
     Json& message = choice[streamed ? "delta" : "message"] = Json::object();
     if (streamed) {
@@ -182,8 +184,8 @@ class ChatCompletion final : public OpenAiFormat {
     }
   }
 
-  std::string WholeChoice(const Output& output) override {
-    if (!HasLogprobs(output)) return OpenAiFormat::WholeChoice(output);
+  std::string SerializeChoice(const ChoiceOutput& output) override {
+    if (!HasLogprobs(output)) return OpenAiFormat::SerializeChoice(output);
     std::string entries = SerializeEach(output.tokens, [this](const ScoredToken& token) {
       return Serialize(LogprobsJson(tokenizer(), {&token, 1}).front());
     });
@@ -191,7 +193,7 @@ class ChatCompletion final : public OpenAiFormat {
                          SerializeWith({{"refusal", nullptr}}, "content", std::move(entries)));
   }
 
-  bool HasLogprobs(const Output& output) const { return options().logprobs && !output.tokens.empty(); }
+  bool HasLogprobs(const ChoiceOutput& output) const { return options().logprobs && !output.tokens.empty(); }
 };
 
 class Completion final : public OpenAiFormat {
@@ -209,7 +211,7 @@ class Completion final : public OpenAiFormat {
     int64_t offset = 0;  // in characters of the choice's text
   };
 
-  // Four lists with an item for each token.
+  // The four parallel lists of a completion's `logprobs`, each with an item for every token.
   struct Logprobs {
     Json tokens = Json::array();
     Json chosen = Json::array();
@@ -217,11 +219,11 @@ class Completion final : public OpenAiFormat {
     Json offsets = Json::array();
   };
 
-  void Fill(const Output& output, bool /*streamed*/, Json& choice) override {
+  void Fill(const ChoiceOutput& output, bool /*streamed*/, Json& choice) override {
     Progress& progress = progress_[output.choice];
     Logprobs logprobs;
     std::string text;
-    const bool past_prompt = output.ending || !output.tokens.empty();
+    const bool past_prompt = output.end_reason || !output.tokens.empty();
     if (!echoes_.empty() && past_prompt && !std::exchange(progress.echoed, true)) {
       const Echo& echo = echoes_[output.choice * echoes_.size() / progress_.size()];
       std::string spelled;
@@ -229,12 +231,12 @@ class Completion final : public OpenAiFormat {
       text = echo.text ? *echo.text : tokenizer().Decode(echo.tokens).value_or(RepairUtf8(spelled));
       // Encoding may have put a BOS or a space before the text.
       progress.offset = Length(text) - Length(spelled);
-      if (options().logprobs) Score(echo.tokens.front(), output.prompt_scores, progress, logprobs);
+      if (options().logprobs) AddPromptLogprobs(echo.tokens.front(), output.prompt_scores, progress, logprobs);
     }
     choice["text"] = text + output.text.content;
     if (!options().logprobs) return;
     for (const ScoredToken& token : output.tokens) {
-      List(token, progress.offset, logprobs);
+      AddLogprob(token, progress.offset, logprobs);
       if (!tokenizer().IsSpecial(token.token)) progress.offset += Length(tokenizer().Bytes(token.token));
     }
     choice["logprobs"] = {{"tokens", std::move(logprobs.tokens)},
@@ -243,17 +245,18 @@ class Completion final : public OpenAiFormat {
                           {"text_offset", std::move(logprobs.offsets)}};
   }
 
-  void Score(TokenId first, std::span<const ScoredToken> rest, Progress& progress, Logprobs& logprobs) const {
-    List({.token = first}, 0, logprobs);
-    logprobs.chosen.back() = logprobs.top.back() = nullptr;  // nothing predicts it
+  void AddPromptLogprobs(TokenId first, std::span<const ScoredToken> rest, Progress& progress,
+                         Logprobs& logprobs) const {
+    AddLogprob({.token = first}, 0, logprobs);
+    logprobs.chosen.back() = logprobs.top.back() = nullptr;  // the first token has no logprob
     progress.offset += Length(tokenizer().Bytes(first));
     for (const ScoredToken& token : rest) {
-      List(token, progress.offset, logprobs);
+      AddLogprob(token, progress.offset, logprobs);
       progress.offset += Length(tokenizer().Bytes(token.token));
     }
   }
 
-  void List(const ScoredToken& token, int64_t offset, Logprobs& logprobs) const {
+  void AddLogprob(const ScoredToken& token, int64_t offset, Logprobs& logprobs) const {
     const std::string spelling = SpellToken(tokenizer().Bytes(token.token));
     Json top = Json::object();
     for (const TokenLogprob& other : token.top)

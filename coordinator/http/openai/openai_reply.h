@@ -1,4 +1,4 @@
-// The replies of OpenAI's completions and chat completions.
+// The replies of OpenAI's Completions and Chat Completions APIs.
 #pragma once
 
 #include <memory>
@@ -16,11 +16,11 @@ struct OpenAiReplyOptions {
   int choices = 1;
   bool logprobs = false;
   bool token_ids = false;
-  bool progress = false;      // whether a stream tells how far its prompt has been read
+  bool progress = false;      // whether a stream reports the progress of its prefill
   bool stream_usage = false;  // whether a stream ends with a chunk that has the usage
 };
 
-// A prompt that its choices repeat.
+// A prompt that its choices begin with, for `echo: true`.
 struct Echo {
   std::vector<TokenId> tokens;
   std::optional<std::string> text;  // if it was given as text

@@ -26,7 +26,7 @@ const Json& ChatOnlyFields() {
   return table;
 }
 
-// The fields that both kinds of completion have. `request` has its prompts and its defaults.
+// Reads the fields that completions and chat completions share. `request` must already have its prompts and defaults.
 void ReadCommon(Fields& fields, const TextModel& text, const ClusterStatus& cluster, GenerationRequest& request,
                 OpenAiReplyOptions& reply) {
   fields.ReadInteger("n", request.samples, 1, kMaxChoices);
@@ -36,7 +36,7 @@ void ReadCommon(Fields& fields, const TextModel& text, const ClusterStatus& clus
   }
   const Json* best_of = fields.Find("best_of");
   if (best_of && *best_of != 1 && *best_of != request.samples) fields.Fail("best_of", "not supported, except as n");
-  ReadSettings(fields, text, cluster, request);
+  ReadGenerationSettings(fields, text, cluster, request);
   ReadStopStrings(fields, "stop", request);
   fields.Object("stream_options").ReadBool("include_usage", reply.stream_usage);
   fields.ReadBool("return_token_ids", reply.token_ids);
@@ -46,7 +46,7 @@ void ReadCommon(Fields& fields, const TextModel& text, const ClusterStatus& clus
   reply.logprobs = request.sampling.top_logprobs.has_value();
 }
 
-// One prompt or a list of them, each a text or a list of token ids.
+// Reads `prompt`: one prompt or a list of them, each a string or a list of token ids.
 StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const Tokenizer& tokenizer, int vocabulary) {
   const Json* given = fields.Find("prompt");
   if (!given) return FieldError("prompt", "it is missing; give a text or a list of token ids");
@@ -58,16 +58,16 @@ StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const Tokenizer& tokeniz
   std::vector<Echo> prompts;
   for (size_t i = 0; fields.status().ok() && i < (several ? given->size() : 1); ++i) {
     const Json& value = several ? (*given)[i] : *given;
-    const std::string place = several ? fmt::format("prompt[{}]", i) : "prompt";
+    const std::string path = several ? fmt::format("prompt[{}]", i) : "prompt";
     if (value.is_array()) {
-      prompts.push_back({.tokens = fields.ReadTokens(place, value, vocabulary)});
+      prompts.push_back({.tokens = fields.ReadTokens(path, value, vocabulary)});
     } else if (value.is_string()) {
       const auto& text = value.get_ref<const std::string&>();
       StatusOr<std::vector<TokenId>> tokens = tokenizer.Encode(text, {.add_bos = add_bos});
-      if (!tokens.ok()) return FieldError(place, Message(tokens.status()));
+      if (!tokens.ok()) return FieldError(path, Message(tokens.status()));
       prompts.push_back({.tokens = *std::move(tokens), .text = text});
     } else {
-      fields.Reject(place, value, "a text or a list of token ids");
+      fields.Reject(path, value, "a text or a list of token ids");
     }
   }
   RETURN_IF_ERROR(fields.status());
@@ -76,7 +76,7 @@ StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const Tokenizer& tokeniz
 
 }  // namespace
 
-StatusOr<Translation> TranslateCompletion(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseCompletionRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
   Fields fields(body);
   fields.RefuseUnsupported(UnsupportedFields());
   fields.RefuseUnsupported(ChatOnlyFields());
@@ -95,12 +95,13 @@ StatusOr<Translation> TranslateCompletion(const Json& body, const TextModel& tex
   OpenAiReplyOptions reply;
   ReadCommon(fields, text, cluster, request, reply);
   RETURN_IF_ERROR(fields.status());
-  RETURN_IF_ERROR(CheckRoom("prompt", request, cluster.plan.context));
+  RETURN_IF_ERROR(CheckFitsContext("prompt", request, cluster.plan.context));
   if (!echo) prompts.clear();
-  return Translation{std::move(request), CompletionFormat(*text.tokenizer, std::move(reply), std::move(prompts))};
+  return ParsedRequest{std::move(request), CompletionFormat(*text.tokenizer, std::move(reply), std::move(prompts))};
 }
 
-StatusOr<Translation> TranslateChatCompletion(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseChatCompletionRequest(const Json& body, const TextModel& text,
+                                                   const ClusterStatus& cluster) {
   Fields fields(body);
   fields.RefuseUnsupported(UnsupportedFields());
   if (const Json* echo = fields.Find("echo"); echo && *echo != false) fields.Fail("echo", "not supported in a chat");
@@ -121,8 +122,8 @@ StatusOr<Translation> TranslateChatCompletion(const Json& body, const TextModel&
   OpenAiReplyOptions reply;
   ReadCommon(fields, text, cluster, request, reply);
   RETURN_IF_ERROR(fields.status());
-  RETURN_IF_ERROR(CheckRoom("messages", request, cluster.plan.context));
-  return Translation{std::move(request), ChatCompletionFormat(*text.tokenizer, std::move(reply))};
+  RETURN_IF_ERROR(CheckFitsContext("messages", request, cluster.plan.context));
+  return ParsedRequest{std::move(request), ChatCompletionFormat(*text.tokenizer, std::move(reply))};
 }
 
 }  // namespace caravan

@@ -1,4 +1,4 @@
-// OpenAI's completions and chat completions, with vLLM's extensions, translated into a generation.
+// Reads the requests of OpenAI's Completions and Chat Completions APIs, with vLLM's extensions.
 #pragma once
 
 #include "base/status.h"
@@ -9,7 +9,8 @@
 namespace caravan {
 
 // These tokenize, so they may take long. A wrong request is kInvalidArgument. The result must not outlive `text`.
-StatusOr<Translation> TranslateCompletion(const Json& body, const TextModel& text, const ClusterStatus& cluster);
-StatusOr<Translation> TranslateChatCompletion(const Json& body, const TextModel& text, const ClusterStatus& cluster);
+StatusOr<ParsedRequest> ParseCompletionRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster);
+StatusOr<ParsedRequest> ParseChatCompletionRequest(const Json& body, const TextModel& text,
+                                                   const ClusterStatus& cluster);
 
 }  // namespace caravan

@@ -21,37 +21,38 @@ Json UsageJson(const Usage& usage) {
           {"total_tokens", usage.prompt_tokens + usage.output_tokens}};
 }
 
-const char* ProgressName(bool cut_short) { return cut_short ? "incomplete" : "completed"; }
+const char* StatusName(bool cut_short) { return cut_short ? "incomplete" : "completed"; }
 
 class ResponseReply final : public BlockFormat {
  public:
   ResponseReply(const Tokenizer& tokenizer, Json echoed, ResponseOptions options)
       : tokenizer_(tokenizer), echoed_(std::move(echoed)), options_(std::move(options)) {}
 
-  HttpResponse Failure(const Status& status) override { return OpenAiApi().Refusal(status); }
+  HttpResponse ErrorResponse(const Status& status) override { return OpenAiApi().ErrorResponse(status); }
 
   std::string FirstEvents(const Usage& /*usage*/) override {
     const std::string created = Event("response.created", {{"response", ResponseJson("in_progress")}});
     return created + KeepAliveEvents();
   }
 
-  // Codex gives up on a stream that has only comments for five minutes, which a long prompt can take.
+  // The keep-alive is a real event, because Codex drops a stream after five minutes of SSE comments alone, and a long
+  // prefill can take longer.
   std::string KeepAliveEvents() override {
     return Event("response.in_progress", {{"response", ResponseJson("in_progress")}});
   }
 
-  std::string Events(const Output& output) override {
+  std::string Events(const ChoiceOutput& output) override {
     for (size_t i = 0; options_.logprobs && i < output.tokens.size(); ++i) {
-      Score(output.tokens[i], output.content_bytes[i]);
+      AttributeLogprob(output.tokens[i], output.content_bytes[i]);
     }
     return BlockFormat::Events(output);
   }
 
   std::string LastEvents(const Usage& usage) override {
-    return Event(fmt::format("response.{}", ProgressName(incomplete())), {{"response", FinalJson(usage)}});
+    return Event(fmt::format("response.{}", StatusName(incomplete())), {{"response", FinalJson(usage)}});
   }
 
-  std::string FailureEvents(const Status& status) override {
+  std::string ErrorEvents(const Status& status) override {
     Json error = {{"code", "server_error"}, {"message", Message(status)}};
     Json response = ResponseJson("failed");
     response["error"] = error;
@@ -81,11 +82,11 @@ class ResponseReply final : public BlockFormat {
 
   std::string Close(const ReplyBlock& block, bool cut_short) override {
     const std::string events = block.kind == kCall ? CloseCall(block) : CloseText(block);
-    items_.back()["status"] = ProgressName(cut_short);
+    items_.back()["status"] = StatusName(cut_short);
     return events + Event("response.output_item.done", {{"output_index", index()}, {"item", items_.back()}});
   }
 
-  std::string WholeBody(const Usage& usage) override { return Serialize(FinalJson(usage)); }
+  std::string FullBody(const Usage& usage) override { return Serialize(FinalJson(usage)); }
 
   static Json TextItem(const ReplyBlock& block) {
     if (block.kind == kContent) {
@@ -101,7 +102,7 @@ class ResponseReply final : public BlockFormat {
                  {"call_id", block.call_id},
                  {"name", tool.name},
                  {tool.free_form ? "input" : "arguments", ""}};
-    if (!tool.space.empty()) item["namespace"] = tool.space;
+    if (!tool.tool_namespace.empty()) item["namespace"] = tool.tool_namespace;
     return item;
   }
 
@@ -140,20 +141,21 @@ class ResponseReply final : public BlockFormat {
     return found == options_.tools.end() ? ResponseTool{.name = block.tool} : found->second;
   }
 
-  // Only the content has logprobs here. New content came from the latest tokens, as many as it takes to spell it.
-  void Score(const ScoredToken& token, size_t content_bytes) {
-    unplaced_tokens_.push_back(token);
+  // This API gives logprobs for content only. New content is attributed to the latest tokens, as many as it takes to
+  // cover its bytes.
+  void AttributeLogprob(const ScoredToken& token, size_t content_bytes) {
+    pending_tokens_.push_back(token);
     if (content_bytes == 0) return;
-    auto first = unplaced_tokens_.end();
-    for (size_t spelled = 0; spelled < content_bytes && first != unplaced_tokens_.begin();) {
+    auto first = pending_tokens_.end();
+    for (size_t spelled = 0; spelled < content_bytes && first != pending_tokens_.begin();) {
       spelled += tokenizer_.Bytes((--first)->token).size();
     }
-    content_tokens_.insert(content_tokens_.end(), first, unplaced_tokens_.end());
-    unplaced_tokens_.clear();
+    content_tokens_.insert(content_tokens_.end(), first, pending_tokens_.end());
+    pending_tokens_.clear();
   }
 
   size_t index() const { return items_.size() - 1; }
-  bool incomplete() const { return IsCutShort(ending()) && !options_.prewarm; }
+  bool incomplete() const { return IsCutShort(end_reason()) && !options_.prewarm; }
 
   std::string Event(const std::string& type, const Json& fields) {
     Json data = {{"type", type}, {"sequence_number", sequence_number_++}};
@@ -171,8 +173,8 @@ class ResponseReply final : public BlockFormat {
     return ItemEvent(type, std::move(fields));
   }
 
-  // All that the events so far add up to. OpenAI's client for JavaScript replaces its own sum with this at each
-  // keep-alive, and appends the next delta to it.
+  // The output so far, including the open block. OpenAI's JavaScript client replaces what it has accumulated with this
+  // at each keep-alive, and appends the next delta to it.
   Json OutputJson() const {
     Json items = items_;
     const std::optional<ReplyBlock>& block = open_block();
@@ -194,7 +196,7 @@ class ResponseReply final : public BlockFormat {
   }
 
   Json FinalJson(const Usage& usage) const {
-    Json response = ResponseJson(ProgressName(incomplete()));
+    Json response = ResponseJson(StatusName(incomplete()));
     response["usage"] = UsageJson(usage);
     if (incomplete()) {
       response["incomplete_details"] = {{"reason", "max_output_tokens"}};
@@ -212,9 +214,9 @@ class ResponseReply final : public BlockFormat {
   int64_t sequence_number_ = 0;
   Json items_ = Json::array();
 
-  std::vector<ScoredToken> unplaced_tokens_;  // since the last that completed any content
-  std::vector<ScoredToken> content_tokens_;   // of the content that is not yet in an event
-  Json logprobs_ = Json::array();             // of the open message
+  std::vector<ScoredToken> pending_tokens_;  // tokens since the last one that produced content
+  std::vector<ScoredToken> content_tokens_;  // tokens of content that no event has carried yet
+  Json logprobs_ = Json::array();            // of the open message
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The replies of OpenAI's responses.
+// The replies of OpenAI's Responses API.
 #pragma once
 
 #include <map>
@@ -10,13 +10,13 @@
 
 namespace caravan {
 
-// The model calls a free-form tool as a function with this one string.
+// The model sees a free-form (`custom`) tool as a function with one string argument of this name.
 inline constexpr const char* kFreeFormArgument = "input";
 
 // A tool as the client knows it.
 struct ResponseTool {
   std::string name;
-  std::string space;  // its namespace, if it has one
+  std::string tool_namespace;  // its namespace, if it has one
   bool free_form = false;
 };
 
@@ -24,7 +24,7 @@ struct ResponseOptions {
   std::map<std::string, ResponseTool> tools;  // by the name that the model calls
   bool logprobs = false;
   bool packed_reasoning = false;  // whether a reasoning item has `encrypted_content`
-  bool prewarm = false;           // no output is wanted, so none is missing
+  bool prewarm = false;           // the request wants no output, so an empty response is complete
 };
 
 // `echoed` has the fields that a response repeats of its request. `tokenizer` must outlive the result.

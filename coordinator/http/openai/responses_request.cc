@@ -22,8 +22,9 @@ const Json& UnsupportedFields() {
 }
 
 // Models know neither namespaces nor free-form tools, so each tool becomes a function with a name of its own.
-std::string FunctionName(const std::string& space, const std::string& name) {
-  return fmt::format("{}{}{}", space, space.empty() || space.ends_with("__") ? "" : "__", name);
+std::string FunctionName(const std::string& tool_namespace, const std::string& name) {
+  return fmt::format("{}{}{}", tool_namespace, tool_namespace.empty() || tool_namespace.ends_with("__") ? "" : "__",
+                     name);
 }
 
 std::string FunctionName(Fields& reference) {
@@ -31,7 +32,7 @@ std::string FunctionName(Fields& reference) {
   return FunctionName(reference.String("namespace"), reference.String("name"));
 }
 
-ToolChoice::Name ReadToolName(Fields& reference) { return {FunctionName(reference), reference.Place("name")}; }
+ToolChoice::Name ReadToolName(Fields& reference) { return {FunctionName(reference), reference.Path("name")}; }
 
 const Json& FreeFormSchema() {
   static const Json schema = {{"type", "object"},
@@ -41,7 +42,7 @@ const Json& FreeFormSchema() {
   return schema;
 }
 
-// The field is a string or a list of parts.
+// Reads a field that is a string or a list of parts.
 MessageContent ReadContent(Fields& item, std::string_view name, bool from_tool) {
   item.Require({name});
   const Json* content = item.Find(name);
@@ -64,7 +65,7 @@ MessageContent ReadContent(Fields& item, std::string_view name, bool from_tool) 
   return parts;
 }
 
-// Clients keep different parts of a reasoning item.
+// Clients send back different parts of a reasoning item, so this takes the first that has any text.
 std::string ReadReasoning(Fields& item) {
   std::string text;
   const auto append = [&text](Fields& part) { text += part.String("text"); };
@@ -76,7 +77,7 @@ std::string ReadReasoning(Fields& item) {
 
 class InputReader {
  public:
-  // Call it once.
+  // A reader is used for one request.
   StatusOr<Conversation> Read(Fields& request, const TextModel& text) {
     for (const char* name : {"previous_response_id", "conversation"}) {
       if (request.Find(name)) request.Fail(name, kNotStored);
@@ -104,16 +105,17 @@ class InputReader {
       const std::string& type = tool.String("type");
       if (type == "namespace") {
         tool.Require({"name"});
-        std::string about_space = tool.String("description");  // the first member tells it for all
-        tool.ForEach("tools",
-                     [&](Fields& member) { ReadTool(member, tool.String("name"), std::exchange(about_space, {})); });
+        std::string namespace_description = tool.String("description");  // only the first member repeats it
+        tool.ForEach("tools", [&](Fields& member) {
+          ReadTool(member, tool.String("name"), std::exchange(namespace_description, {}));
+        });
       } else if (!has_functions || (!type.starts_with("web_search") && type != "image_generation")) {
         ReadTool(tool, "", "");
       }
     });
   }
 
-  void ReadTool(Fields& tool, const std::string& space, const std::string& about_space) {
+  void ReadTool(Fields& tool, const std::string& tool_namespace, const std::string& namespace_description) {
     tool.Require({"type"});
     const std::string& type = tool.String("type");
     const bool free_form = type == "custom";
@@ -128,13 +130,14 @@ class InputReader {
       description += fmt::format("\n\n`{}` must follow this {} grammar:\n{}", kFreeFormArgument,
                                  format.String("syntax"), format.String("definition"));
     }
-    if (!about_space.empty()) description += fmt::format("\n\nAbout the `{}` tools: {}", space, about_space);
-    const std::string name = FunctionName(space, tool.String("name"));
+    if (!namespace_description.empty())
+      description += fmt::format("\n\nAbout the `{}` tools: {}", tool_namespace, namespace_description);
+    const std::string name = FunctionName(tool_namespace, tool.String("name"));
     // Every member copies its namespace, so a long one is refused before it multiplies.
     if (name.size() > kMaxToolNameBytes) {
       return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", kMaxToolNameBytes));
     }
-    tools_[name] = {.name = tool.String("name"), .space = space, .free_form = free_form};
+    tools_[name] = {.name = tool.String("name"), .tool_namespace = tool_namespace, .free_form = free_form};
     const Json* schema = free_form ? &FreeFormSchema() : tool.Find("parameters");
     AddTool(tool, name, description, "parameters", schema, conversation_);
   }
@@ -170,7 +173,7 @@ class InputReader {
     bool strict = false;
     format.ReadBool("strict", strict);
     if (type == "json_object") {
-      conversation_.response_format = {.type = ResponseFormat::Type::kJsonObject, .field = format.Place()};
+      conversation_.response_format = {.type = ResponseFormat::Type::kJsonObject, .field = format.Path()};
     }
     if (type == "json_schema") conversation_.response_format = ReadJsonSchemaFormat(format, strict);
   }
@@ -227,14 +230,14 @@ bool Includes(Fields& fields, const char* name) {
   return std::find(include->begin(), include->end(), name) != include->end();
 }
 
-// What a response repeats of its request.
+// The request's fields that the response object repeats.
 Json Echoed(const Fields& fields, const GenerationRequest& request, const std::string& model) {
   static const Json defaults = Json::parse(R"({
     "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true,
     "reasoning": {"effort": null, "summary": null}, "text": {"format": {"type": "text"}}, "tool_choice": "auto",
     "tools": [], "top_logprobs": 0, "user": null
   })");
-  // The shortest digits that give the same float: 0.95, not 0.949999988.
+  // This writes the shortest digits that give the same float: 0.95, not 0.949999988.
   const auto plain = [](float value) { return Json::parse(fmt::format("{}", value)); };
   Json echoed = {{"model", model},
                  {"temperature", plain(request.sampling.temperature)},
@@ -249,7 +252,7 @@ Json Echoed(const Fields& fields, const GenerationRequest& request, const std::s
 
 }  // namespace
 
-StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseResponsesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
   Fields fields(body);
   InputReader reader;
   ASSIGN_OR_RETURN(const Conversation conversation, reader.Read(fields, text));
@@ -257,8 +260,8 @@ StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text,
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_output_tokens", request.max_new_tokens, 1);
-  fields.Object("prompt_cache_options").ReadBool("prewarm", request.only_warm_cache);
-  ReadSettings(fields, text, cluster, request);
+  fields.Object("prompt_cache_options").ReadBool("prewarm", request.prefill_only);
+  ReadGenerationSettings(fields, text, cluster, request);
   ReadStopStrings(fields, "stop", request);
   int top_logprobs = 0;
   fields.ReadInteger("top_logprobs", top_logprobs, 0, kMaxTopLogprobs);
@@ -267,11 +270,11 @@ StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text,
   ResponseOptions options = {.tools = std::move(reader.tools()),
                              .logprobs = logprobs,
                              .packed_reasoning = Includes(fields, "reasoning.encrypted_content"),
-                             .prewarm = request.only_warm_cache};
+                             .prewarm = request.prefill_only};
   RETURN_IF_ERROR(fields.status());
-  RETURN_IF_ERROR(CheckRoom("input", request, cluster.plan.context));
+  RETURN_IF_ERROR(CheckFitsContext("input", request, cluster.plan.context));
   auto format = ResponsesFormat(*text.tokenizer, Echoed(fields, request, cluster.model), std::move(options));
-  return Translation{std::move(request), std::move(format)};
+  return ParsedRequest{std::move(request), std::move(format)};
 }
 
 StatusOr<Json> CountResponseTokens(const TextModel& text, const Json& body) {

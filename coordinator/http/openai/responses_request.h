@@ -1,4 +1,4 @@
-// OpenAI's responses, translated into a generation. Nothing is stored, so each request has its whole conversation.
+// Reads the requests of OpenAI's Responses API. Nothing is stored, so each request has its whole conversation.
 #pragma once
 
 #include "base/status.h"
@@ -9,7 +9,7 @@
 namespace caravan {
 
 // These tokenize, so they may take long. A wrong request is kInvalidArgument. The result must not outlive `text`.
-StatusOr<Translation> TranslateResponse(const Json& body, const TextModel& text, const ClusterStatus& cluster);
+StatusOr<ParsedRequest> ParseResponsesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster);
 StatusOr<Json> CountResponseTokens(const TextModel& text, const Json& body);
 
 }  // namespace caravan

@@ -21,18 +21,18 @@ using asio::ip::tcp;
 using boost::system::error_code;
 using std::chrono::milliseconds;
 using Task = std::function<void()>;
-using OnMoved = std::function<void(error_code, size_t)>;
+using IoCallback = std::function<void(error_code, size_t)>;
 
 constexpr milliseconds kLinger{5000};
 constexpr int kProbeSeconds = 30;
 
 // Has the kernel end a connection whose peer has vanished without closing it, such as a laptop gone to sleep.
-void WatchPeer(int socket, milliseconds patience) {
+void EnableTcpKeepAlive(int socket, milliseconds timeout) {
   const auto set = [socket](int level, int name, int value) { setsockopt(socket, level, name, &value, sizeof value); };
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
   set(IPPROTO_TCP, TCP_KEEPIDLE, kProbeSeconds);
   set(IPPROTO_TCP, TCP_KEEPINTVL, kProbeSeconds);
-  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(patience.count()));
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(timeout.count()));
 }
 
 // A timer that has fired can no longer be cancelled, so its handler looks at its present expiry.
@@ -40,29 +40,30 @@ bool Expired(const asio::steady_timer& timer) { return timer.expiry() <= asio::s
 
 }  // namespace
 
-// Lives on the I/O thread. A read is pending even while it answers, which is how it notices that the client has left.
+// A connection is used only on the I/O thread. It keeps a read pending even while it responds, which is how it notices
+// that the client has disconnected.
 class HttpConnection final : public Responder, public std::enable_shared_from_this<HttpConnection> {
  public:
   HttpConnection(ServerState& shared, tcp::socket socket)
       : shared_(shared),
         socket_(std::move(socket)),
         deadline_(shared.io),
-        silence_(shared.io),
+        keep_alive_timer_(shared.io),
         reader_(shared.limits) {}
 
   void Open();
   void Close();
 
   void Respond(HttpResponse response) override;
-  void StartEvents(milliseconds keep_alive, Task on_silence) override;
+  void StartEvents(milliseconds keep_alive, Task on_keep_alive) override;
   void SendEvents(std::string events) override;
   void EndEvents() override;
 
  private:
   enum class State { kReading, kAnswering, kClosing, kClosed };
 
-  bool MakeRoom();
-  void Begin(bool has_room);
+  bool FreeConnectionSlot();
+  void Begin(bool has_slot);
   void SetBusy(bool busy);
   void Read();
   void AwaitRequest();
@@ -76,13 +77,13 @@ class HttpConnection final : public Responder, public std::enable_shared_from_th
   void EndResponse(std::string last_bytes);
   void Linger();
   void SetDeadline(milliseconds delay);
-  void AwaitSilence();
+  void RestartKeepAliveTimer();
 
   ServerState& shared_;
   tcp::socket socket_;
   std::optional<asio::ssl::stream<tcp::socket&>> tls_;
   asio::steady_timer deadline_;
-  asio::steady_timer silence_;
+  asio::steady_timer keep_alive_timer_;
   State state_ = State::kReading;
   bool busy_ = false;
   asio::steady_timer::time_point idle_since_ = asio::steady_timer::clock_type::now();
@@ -96,30 +97,31 @@ class HttpConnection final : public Responder, public std::enable_shared_from_th
   Framing framing_;
   bool complete_ = false;  // the whole response has been given to Send
   milliseconds keep_alive_{};
-  Task on_silence_;  // while a stream is open
+  Task on_keep_alive_;  // set while a stream is open
   std::string writing_;
   size_t written_ = 0;
   std::string queued_;
-  size_t unread_bytes_ = 0;  // what is left of those two
+  size_t unread_bytes_ = 0;  // of `writing_` and `queued_`, not yet written
 };
 
 void HttpConnection::Open() {
   error_code ignored;  // a socket that is already broken fails its first read
   socket_.set_option(tcp::no_delay(true), ignored);
-  WatchPeer(socket_.native_handle(), shared_.limits.stall);
+  EnableTcpKeepAlive(socket_.native_handle(), shared_.limits.stall_timeout);
   fcntl(socket_.native_handle(), F_SETFD, FD_CLOEXEC);
-  const bool has_room = MakeRoom();
+  const bool has_slot = FreeConnectionSlot();
   shared_.connections.insert(shared_from_this());
-  if (!shared_.tls) return Begin(has_room);
-  SetDeadline(shared_.limits.stall);
+  if (!shared_.tls) return Begin(has_slot);
+  SetDeadline(shared_.limits.stall_timeout);
   tls_.emplace(socket_, *shared_.tls);
-  tls_->async_handshake(asio::ssl::stream_base::server, [this, self = shared_from_this(), has_room](error_code error) {
-    error || state_ == State::kClosed ? Close() : Begin(has_room);
+  tls_->async_handshake(asio::ssl::stream_base::server, [this, self = shared_from_this(), has_slot](error_code error) {
+    error || state_ == State::kClosed ? Close() : Begin(has_slot);
   });
 }
 
-// At the limit it closes the connection that has been idle longest. So only clients with the key can fill the server.
-bool HttpConnection::MakeRoom() {
+// At the connection limit, this closes the connection that has been idle longest, and returns false if all are busy.
+// Only an authorized request makes a connection busy, so clients without the key cannot fill the server.
+bool HttpConnection::FreeConnectionSlot() {
   while (shared_.connections.size() >= shared_.limits.connections) {
     const std::shared_ptr<HttpConnection> idlest = *std::ranges::min_element(
         shared_.connections, {}, [](const auto& other) { return std::pair(other->busy_, other->idle_since_); });
@@ -129,10 +131,10 @@ bool HttpConnection::MakeRoom() {
   return true;
 }
 
-void HttpConnection::Begin(bool has_room) {
+void HttpConnection::Begin(bool has_slot) {
   AwaitRequest();
   Read();
-  if (!has_room) {
+  if (!has_slot) {
     Refuse(429, fmt::format("the server has its limit of {} connections; try again", shared_.limits.connections));
   }
 }
@@ -140,7 +142,7 @@ void HttpConnection::Begin(bool has_room) {
 void HttpConnection::SetBusy(bool busy) {
   if (std::exchange(busy_, busy) == busy) return;
   idle_since_ = asio::steady_timer::clock_type::now();
-  const std::lock_guard lock(shared_.mutex);
+  const MutexLock lock(shared_.mutex);
   shared_.busy += busy ? 1 : -1;
   shared_.idle.notify_all();
 }
@@ -148,26 +150,26 @@ void HttpConnection::SetBusy(bool busy) {
 void HttpConnection::Close() {
   if (std::exchange(state_, State::kClosed) == State::kClosed) return;
   SetBusy(false);
-  if (exchange_) std::exchange(exchange_, nullptr)->Abandon();
+  if (exchange_) std::exchange(exchange_, nullptr)->NotifyDisconnect();
   shared_.waiting_body_bytes -= std::exchange(counted_body_bytes_, 0);
   shared_.unread_bytes -= std::exchange(unread_bytes_, 0);
-  on_silence_ = nullptr;
+  on_keep_alive_ = nullptr;
   error_code ignored;
   socket_.close(ignored);
   deadline_.cancel();
-  silence_.cancel();
+  keep_alive_timer_.cancel();
   shared_.connections.erase(shared_from_this());
 }
 
 void HttpConnection::Read() {
-  OnMoved on_read = [this, self = shared_from_this()](error_code error, size_t size) {
+  IoCallback on_read = [this, self = shared_from_this()](error_code error, size_t size) {
     if (error || state_ == State::kClosed) return Close();
     if (state_ == State::kReading || (state_ == State::kAnswering && framing_.reusable)) {
       reader_.Add({received_.data(), size});
     }
     if (state_ == State::kReading) Parse();
     if (reader_.unparsed_bytes() > 2 * shared_.limits.header_bytes) {
-      // An endless chunk header, or more pipelined requests than are worth keeping.
+      // The client is sending an endless chunk header, or more pipelined requests than are worth keeping.
       if (state_ == State::kReading) Refuse(400, "the request is not valid HTTP: a chunk's header is too long");
       framing_.reusable = false;
       reader_.DropUnparsed();
@@ -189,12 +191,12 @@ void HttpConnection::AwaitRequest() {
 
 void HttpConnection::Parse() {
   using enum RequestReader::Progress::Kind;
-  SetDeadline(shared_.limits.stall);
+  SetDeadline(shared_.limits.stall_timeout);
   while (state_ == State::kReading) {
     const RequestReader::Progress progress = reader_.Advance();
     if (progress.kind == kNone) return;
     if (progress.kind == kRefused) {
-      reader_.TakeHead(request_);  // which tells in whose shape to refuse
+      reader_.TakeHead(request_);  // the path and headers choose the API's error format
       return Refuse(progress.status, progress.problem);
     }
     progress.kind == kHead ? TakeHead() : CountBody();
@@ -204,8 +206,9 @@ void HttpConnection::Parse() {
 
 void HttpConnection::TakeHead() {
   framing_ = reader_.TakeHead(request_);
-  SetBusy(request_.method == "POST");  // first, so that whoever closes the door and then counts does not miss it
-  if (const std::optional<HttpResponse> refusal = shared_.handler->Screen(request_)) {
+  // The request is counted before it is checked, so that StopAdmitting followed by WaitUntilIdle cannot miss it.
+  SetBusy(request_.method == "POST");
+  if (const std::optional<HttpResponse> refusal = shared_.handler->CheckHeaders(request_)) {
     SetBusy(false);
     framing_.reusable = framing_.reusable && reader_.done();
     state_ = State::kAnswering;
@@ -236,7 +239,7 @@ void HttpConnection::Dispatch() {
                  shared.handler->Handle(request, exchange);
                } catch (const std::exception& error) {
                  Log(LogLevel::kError, "{} failed: {}", request.path, error.what());
-                 exchange->Respond(shared.handler->Refuse(request, 500, error.what()));
+                 exchange->Respond(shared.handler->ErrorResponse(request, 500, error.what()));
                }
                shared.waiting_body_bytes -= request.body.size();
              }));
@@ -247,44 +250,41 @@ void HttpConnection::Refuse(int status, std::string_view message) {
   reader_.Restart();
   state_ = State::kAnswering;
   framing_.reusable = false;
-  Respond(shared_.handler->Refuse(request_, status, message));
+  Respond(shared_.handler->ErrorResponse(request_, status, message));
 }
 
 void HttpConnection::Respond(HttpResponse response) {
   if (state_ != State::kAnswering) return;
-  const std::string length = fmt::format("Content-Length: {}\r\n", response.body.size());
-  Send(ResponseHead(response, length, framing_.reusable));
+  Send(ResponseHead(response, framing_));
   EndResponse(framing_.head_only ? "" : std::move(response.body));
 }
 
-void HttpConnection::StartEvents(milliseconds keep_alive, Task on_silence) {
+void HttpConnection::StartEvents(milliseconds keep_alive, Task on_keep_alive) {
   if (state_ != State::kAnswering) return;
   framing_.reusable = framing_.reusable && framing_.chunked;  // in HTTP/1.0 only closing can end a stream
-  // X-Accel-Buffering keeps nginx from holding events back.
-  Send(ResponseHead({.content_type = "text/event-stream; charset=utf-8", .headers = {{"X-Accel-Buffering", "no"}}},
-                    framing_.chunked ? "Transfer-Encoding: chunked\r\n" : "", framing_.reusable));
+  Send(EventStreamHead(framing_));
   keep_alive_ = keep_alive;
-  on_silence_ = std::move(on_silence);
-  AwaitSilence();
+  on_keep_alive_ = std::move(on_keep_alive);
+  RestartKeepAliveTimer();
 }
 
 void HttpConnection::SendEvents(std::string events) {
   if (state_ != State::kAnswering || events.empty()) return;
   const HttpLimits& limits = shared_.limits;
-  const bool scarce = shared_.unread_bytes > limits.all_unread_bytes;
+  const bool over_total_limit = shared_.unread_bytes > limits.all_unread_bytes;
   // One large event that is being written, such as a scored prompt, is no sign of a slow reader.
-  if (queued_.size() > (scarce ? limits.all_unread_bytes / limits.connections : limits.unread_bytes)) {
+  if (queued_.size() > (over_total_limit ? limits.all_unread_bytes / limits.connections : limits.unread_bytes)) {
     Log(LogLevel::kWarning, "dropped a client that left {} unread", FormatBytes(static_cast<int64_t>(unread_bytes_)));
     return Close();
   }
   Send(framing_.chunked ? fmt::format("{:x}\r\n{}\r\n", events.size(), events) : std::move(events));
-  AwaitSilence();
+  RestartKeepAliveTimer();
 }
 
 void HttpConnection::EndEvents() {
   if (state_ != State::kAnswering) return;
-  on_silence_ = nullptr;
-  silence_.cancel();
+  on_keep_alive_ = nullptr;
+  keep_alive_timer_.cancel();
   EndResponse(framing_.chunked ? "0\r\n\r\n" : "");
 }
 
@@ -294,7 +294,7 @@ void HttpConnection::EndResponse(std::string last_bytes) {
   Send(std::move(last_bytes));
 }
 
-// A body can have hundreds of megabytes, and every stream would wait while it was copied.
+// The bytes are moved where possible: a body can have hundreds of megabytes, and every stream would wait for a copy.
 void HttpConnection::Send(std::string bytes) {
   unread_bytes_ += bytes.size();
   shared_.unread_bytes += bytes.size();
@@ -315,8 +315,8 @@ void HttpConnection::Write() {
     if (state_ == State::kAnswering) deadline_.expires_at(asio::steady_timer::time_point::max());
     return;
   }
-  SetDeadline(shared_.limits.stall);
-  OnMoved on_written = [this, self = shared_from_this()](error_code error, size_t size) {
+  SetDeadline(shared_.limits.stall_timeout);
+  IoCallback on_written = [this, self = shared_from_this()](error_code error, size_t size) {
     if (error || state_ == State::kClosed) return Close();
     written_ += size;
     unread_bytes_ -= size;
@@ -331,7 +331,8 @@ void HttpConnection::Write() {
 void HttpConnection::Linger() {
   state_ = State::kClosing;
   SetDeadline(kLinger);
-  // TLS's own farewell tells the end of a response from a cut. After it, the rest of a refused body would be an error.
+  // TLS's close_notify lets the client tell a complete response from a truncated one. It is skipped while a refused
+  // body is still arriving, since data after it would be an error.
   if (tls_ && reader_.done()) return tls_->async_shutdown([self = shared_from_this()](error_code /*error*/) {});
   error_code ignored;
   socket_.shutdown(tcp::socket::shutdown_send, ignored);
@@ -344,10 +345,10 @@ void HttpConnection::SetDeadline(milliseconds delay) {
   });
 }
 
-void HttpConnection::AwaitSilence() {
-  silence_.expires_after(keep_alive_);
-  silence_.async_wait([this, self = shared_from_this()](error_code error) {
-    if (!error && on_silence_ && Expired(silence_)) exchange_->Post(on_silence_);
+void HttpConnection::RestartKeepAliveTimer() {
+  keep_alive_timer_.expires_after(keep_alive_);
+  keep_alive_timer_.async_wait([this, self = shared_from_this()](error_code error) {
+    if (!error && on_keep_alive_ && Expired(keep_alive_timer_)) exchange_->Post(on_keep_alive_);
   });
 }
 

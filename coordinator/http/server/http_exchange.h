@@ -33,28 +33,28 @@ struct HttpResponse {
   std::vector<std::pair<std::string, std::string>> headers;
 };
 
-// The way back to one client. Thread-safe, and no call blocks; once the client has left, what is sent is dropped. The
-// response is either one Respond, or StartEvents, any number of SendEvents and EndEvents.
+// Sends the response to one request. Thread-safe, and no call blocks; after the client disconnects, output is dropped.
+// The response is either one Respond, or StartEvents, any number of SendEvents and EndEvents.
 class HttpExchange {
  public:
   virtual ~HttpExchange() = default;
 
   virtual void Respond(HttpResponse response) = 0;
 
-  // Sends the headers of a stream of server-sent events, and from then on posts `on_silence` whenever nothing has been
-  // sent for `keep_alive`. A client that falls too far behind is disconnected.
-  virtual void StartEvents(std::chrono::milliseconds keep_alive, std::function<void()> on_silence) = 0;
+  // Sends the headers of a stream of server-sent events, and from then on posts `on_keep_alive` whenever nothing has
+  // been sent for `keep_alive`. A client that falls too far behind is disconnected.
+  virtual void StartEvents(std::chrono::milliseconds keep_alive, std::function<void()> on_keep_alive) = 0;
   virtual void SendEvents(std::string events) = 0;
   virtual void EndEvents() = 0;
 
   // Runs `task` after this exchange's earlier tasks, on a thread that neither does I/O nor handles request bodies.
   virtual void Post(std::function<void()> task) = 0;
 
-  // Runs `task` after all earlier long tasks, on a thread that may be kept for long.
+  // Runs a slow `task` after all earlier slow ones of any exchange, on a thread that serves nothing else.
   virtual void PostLong(std::function<void()> task) = 0;
 
   // Posts `task` if the connection closes, or has closed, before the response is complete.
-  virtual void OnAbandoned(std::function<void()> task) = 0;
+  virtual void OnDisconnect(std::function<void()> task) = 0;
 };
 
 // Thread-safe.
@@ -62,14 +62,14 @@ class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
-  // May refuse a request before its body is read. Called on the I/O thread, so it must be quick.
-  virtual std::optional<HttpResponse> Screen(const HttpRequest& head) const = 0;
+  // Returns a response to reject a request before its body is read. It runs on the I/O thread, so it must be quick.
+  virtual std::optional<HttpResponse> CheckHeaders(const HttpRequest& head) const = 0;
 
-  // Answers a request that passed Screen, now or later. It may take long without delaying other responses.
+  // Answers a request that passed CheckHeaders, now or later. It may take long without delaying other responses.
   virtual void Handle(const HttpRequest& request, const std::shared_ptr<HttpExchange>& exchange) const = 0;
 
   // The response for a failure that the server itself found. `head` has as much as could be read.
-  virtual HttpResponse Refuse(const HttpRequest& head, int status, std::string_view message) const = 0;
+  virtual HttpResponse ErrorResponse(const HttpRequest& head, int status, std::string_view message) const = 0;
 };
 
 }  // namespace caravan

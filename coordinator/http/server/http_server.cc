@@ -17,7 +17,7 @@ using asio::ip::tcp;
 using boost::system::error_code;
 
 constexpr std::chrono::milliseconds kAcceptRetry{100};
-constexpr int64_t kMostPemBytes = 1 << 20;
+constexpr int64_t kMaxPemBytes = 1 << 20;
 
 class AsioServer final : public HttpServer {
  public:
@@ -35,16 +35,16 @@ class AsioServer final : public HttpServer {
     if (!error) acceptor_.bind(address_, error);
     if (!error) acceptor_.listen(tcp::acceptor::max_listen_connections, error);
     if (!error) address_ = acceptor_.local_endpoint(error);
-    if (!error) fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);  // or the workers would hold the port too
+    if (!error) fcntl(acceptor_.native_handle(), F_SETFD, FD_CLOEXEC);  // workers must not inherit the port
     return error;
   }
 
   Status UseTls(const std::string& certificate_file, const std::string& key_file) override {
-    ASSIGN_OR_RETURN(const std::string certificate, ReadWholeFile(certificate_file, kMostPemBytes));
-    ASSIGN_OR_RETURN(const std::string key, ReadWholeFile(key_file, kMostPemBytes));
+    ASSIGN_OR_RETURN(const std::string certificate, ReadWholeFile(certificate_file, kMaxPemBytes));
+    ASSIGN_OR_RETURN(const std::string key, ReadWholeFile(key_file, kMaxPemBytes));
     asio::ssl::context tls(asio::ssl::context::tls_server);
     SSL_CTX_set_min_proto_version(tls.native_handle(), TLS1_2_VERSION);
-    tls.set_password_callback([](size_t, auto) { return std::string(); });  // or it would ask at the terminal
+    tls.set_password_callback([](size_t, auto) { return std::string(); });  // OpenSSL must not prompt
     error_code error;
     tls.use_private_key(asio::buffer(key), asio::ssl::context::pem, error);
     if (error) return Invalid("{} is not a private key in PEM without a pass phrase", key_file);
@@ -75,8 +75,9 @@ class AsioServer final : public HttpServer {
   }
 
   bool WaitUntilIdle(std::chrono::milliseconds timeout) override {
-    std::unique_lock lock(shared_.mutex);
-    return shared_.idle.wait_for(lock, timeout, [this] { return shared_.busy == 0; });
+    MutexLock lock(shared_.mutex);
+    return shared_.idle.wait_for(lock, timeout,
+                                 [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(shared_.mutex) { return shared_.busy == 0; });
   }
 
   void Stop() override {

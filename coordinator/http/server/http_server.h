@@ -23,13 +23,13 @@ class HttpServer {
 
   virtual int port() const = 0;
 
-  // Where a client on this machine reaches it.
+  // The URL at which a client on this machine reaches the server.
   virtual std::string url() const = 0;
 
   // Starts its threads and returns. Call it once.
   virtual void Serve(std::unique_ptr<const HttpHandler> handler, const HttpLimits& limits) = 0;
 
-  // Whether, within `timeout`, no POST that passed Screen is left without its whole response.
+  // Waits up to `timeout` until every POST that passed CheckHeaders has been answered in full. False on timeout.
   virtual bool WaitUntilIdle(std::chrono::milliseconds timeout) = 0;
 
   // Closes every connection, runs the tasks that this posts, and joins the threads. An exchange must not be used

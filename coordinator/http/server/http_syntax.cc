@@ -2,16 +2,30 @@
 
 #include <absl/strings/ascii.h>
 #include <boost/beast/core/flat_buffer.hpp>
+#include <boost/beast/http/empty_body.hpp>
 #include <boost/beast/http/parser.hpp>
 #include <boost/beast/http/status.hpp>
 #include <boost/beast/http/string_body.hpp>
+#include <boost/beast/http/write.hpp>
 #include <fmt/core.h>
 
 #include <optional>
+#include <sstream>
 
 namespace caravan {
+namespace {
 
 namespace http = boost::beast::http;
+using Head = http::response<http::empty_body>;
+
+std::string SerializeHead(Head& head, const Framing& framing) {
+  head.set(http::field::connection, framing.reusable ? "keep-alive" : "close");
+  head.set(http::field::cache_control, "no-store");
+  head.set("X-Content-Type-Options", "nosniff");
+  return (std::ostringstream() << head.base()).str();
+}
+
+}  // namespace
 
 struct RequestReader::State {
   boost::beast::flat_buffer unparsed;
@@ -63,11 +77,11 @@ Framing RequestReader::TakeHead(HttpRequest& request) const {
   for (const auto& field : head) {
     request.headers.emplace(absl::AsciiStrToLower(std::string(field.name_string())), std::string(field.value()));
   }
-  const bool modern = head.version() >= 11;
+  const bool http_1_1 = head.version() >= 11;
   return {.head_only = head_only,
-          .chunked = modern,
+          .chunked = http_1_1,
           .reusable = head.keep_alive(),
-          .expects_continue = modern && boost::beast::iequals(head[http::field::expect], "100-continue")};
+          .expects_continue = http_1_1 && boost::beast::iequals(head[http::field::expect], "100-continue")};
 }
 
 size_t RequestReader::body_bytes() const { return state_->parser->get().body().size(); }
@@ -76,14 +90,21 @@ bool RequestReader::done() const { return state_->parser->is_done(); }
 
 std::string RequestReader::TakeBody() { return std::move(state_->parser->get().body()); }
 
-std::string ResponseHead(const HttpResponse& response, std::string_view length_header, bool reusable) {
-  std::string head = fmt::format(
-      "HTTP/1.1 {} {}\r\nContent-Type: {}\r\n{}Connection: {}\r\n"
-      "Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n",
-      response.status, std::string(http::obsolete_reason(http::int_to_status(response.status))), response.content_type,
-      length_header, reusable ? "keep-alive" : "close");
-  for (const auto& [name, value] : response.headers) head += fmt::format("{}: {}\r\n", name, value);
-  return head + "\r\n";
+std::string ResponseHead(const HttpResponse& response, const Framing& framing) {
+  Head head;
+  head.result(response.status);
+  head.set(http::field::content_type, response.content_type);
+  head.content_length(response.body.size());
+  for (const auto& [name, value] : response.headers) head.insert(name, value);
+  return SerializeHead(head, framing);
+}
+
+std::string EventStreamHead(const Framing& framing) {
+  Head head;
+  head.set(http::field::content_type, "text/event-stream; charset=utf-8");
+  head.chunked(framing.chunked);
+  head.set("X-Accel-Buffering", "no");  // keeps nginx from holding events back
+  return SerializeHead(head, framing);
 }
 
 }  // namespace caravan

@@ -1,4 +1,4 @@
-// HTTP/1.1 as bytes, without any I/O.
+// Parses HTTP/1.1 requests and serializes response headers, without any I/O.
 #pragma once
 
 #include <cstddef>
@@ -11,11 +11,11 @@
 
 namespace caravan {
 
-// What a request's head asks of the connection.
+// How a request's method, version and headers require its response to be sent.
 struct Framing {
-  bool head_only = false;
-  bool chunked = true;  // the client understands chunks
-  bool reusable = false;
+  bool head_only = false;  // a HEAD request, whose response has no body
+  bool chunked = true;     // the client understands chunked transfer encoding
+  bool reusable = false;   // the connection stays open for another request
   bool expects_continue = false;
 };
 
@@ -26,7 +26,7 @@ class RequestReader {
     enum class Kind { kNone, kHead, kBody, kRefused };
 
     Kind kind = Kind::kNone;  // kNone until more bytes are added
-    int status = 0;           // these two are for kRefused
+    int status = 0;           // `status` and `problem` are set with kRefused
     std::string problem;
   };
 
@@ -59,7 +59,8 @@ class RequestReader {
   std::unique_ptr<State> state_;
 };
 
-// The status line and headers. `length_header` is a whole line, or empty.
-std::string ResponseHead(const HttpResponse& response, std::string_view length_header, bool reusable);
+// The status line and headers, of a response with a body and of a stream of server-sent events.
+std::string ResponseHead(const HttpResponse& response, const Framing& framing);
+std::string EventStreamHead(const Framing& framing);
 
 }  // namespace caravan

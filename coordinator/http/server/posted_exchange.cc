@@ -21,8 +21,8 @@ class StrandExchange final : public PostedExchange, public std::enable_shared_fr
   void Respond(HttpResponse response) override {
     OnIoThread([response = std::move(response)](Responder& to) mutable { to.Respond(std::move(response)); });
   }
-  void StartEvents(std::chrono::milliseconds keep_alive, Task on_silence) override {
-    OnIoThread([=](Responder& to) { to.StartEvents(keep_alive, on_silence); });
+  void StartEvents(std::chrono::milliseconds keep_alive, Task on_keep_alive) override {
+    OnIoThread([=](Responder& to) { to.StartEvents(keep_alive, on_keep_alive); });
   }
   void SendEvents(std::string events) override {
     OnIoThread([events = std::move(events)](Responder& to) mutable { to.SendEvents(std::move(events)); });
@@ -32,17 +32,17 @@ class StrandExchange final : public PostedExchange, public std::enable_shared_fr
   void Post(Task task) override { asio::post(strand_, std::move(task)); }
   void PostLong(Task task) override { asio::post(server_.long_threads, std::move(task)); }
 
-  void OnAbandoned(Task task) override {
+  void OnDisconnect(Task task) override {
     Post([self = shared_from_this(), task = std::move(task)] {
-      self->on_abandoned_ = task;
-      if (self->abandoned_) task();
+      self->on_disconnect_ = task;
+      if (self->disconnected_) task();
     });
   }
 
-  void Abandon() override {
+  void NotifyDisconnect() override {
     Post([self = shared_from_this()] {
-      self->abandoned_ = true;
-      if (self->on_abandoned_) self->on_abandoned_();
+      self->disconnected_ = true;
+      if (self->on_disconnect_) self->on_disconnect_();
     });
   }
 
@@ -56,8 +56,8 @@ class StrandExchange final : public PostedExchange, public std::enable_shared_fr
   ServerState& server_;
   asio::strand<asio::thread_pool::executor_type> strand_;
   std::weak_ptr<Responder> responder_;
-  bool abandoned_ = false;  // these two belong to the strand
-  Task on_abandoned_;
+  bool disconnected_ = false;  // this and the next member are used only on `strand_`
+  Task on_disconnect_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The exchange that routes are given, which takes each call to the thread that it belongs on.
+// The HttpExchange that routes are given. It posts each call to the I/O thread or to a thread pool.
 #pragma once
 
 #include <chrono>
@@ -12,13 +12,13 @@ namespace caravan {
 
 struct ServerState;
 
-// Writes a response, as HttpExchange describes it. For the I/O thread.
+// Writes a response, with the methods that HttpExchange describes. It is used only on the I/O thread.
 class Responder {
  public:
   virtual ~Responder() = default;
 
   virtual void Respond(HttpResponse response) = 0;
-  virtual void StartEvents(std::chrono::milliseconds keep_alive, std::function<void()> on_silence) = 0;
+  virtual void StartEvents(std::chrono::milliseconds keep_alive, std::function<void()> on_keep_alive) = 0;
   virtual void SendEvents(std::string events) = 0;
   virtual void EndEvents() = 0;
 };
@@ -28,7 +28,7 @@ class PostedExchange : public HttpExchange {
   static std::shared_ptr<PostedExchange> Make(ServerState& server, std::weak_ptr<Responder> responder);
 
   // Says that the connection has closed before the response was complete.
-  virtual void Abandon() = 0;
+  virtual void NotifyDisconnect() = 0;
 };
 
 }  // namespace caravan

@@ -2,7 +2,7 @@
 
 // One answer as it streams in.
 class Answer {
-  #view = stamp(byId("messages"), "answer-template");
+  #view = appendTemplate(byId("messages"), "answer-template");
   #content = this.#view.content.appendChild(new Text());
   #reasoning = this.#view.reasoning.appendChild(new Text());
   #asked = performance.now();
@@ -34,11 +34,11 @@ class Answer {
       this.#lastToken = performance.now();
       this.#firstToken ??= this.#lastToken;
       view.progress.hidden = true;
-      setText(view.note, this.#pace());
+      setText(view.note, this.#speedNote());
     }
   }
 
-  // Gives the message to remember. An answer with nothing to show leaves the page, and gives none.
+  // Returns the message to add to the history. An empty answer is removed from the page, and returns nothing.
   end(ending) {
     const { root, progress, note } = this.#view;
     if (ending && this.#content.length + this.#reasoning.length === 0) return void root.remove();
@@ -47,13 +47,13 @@ class Answer {
       this.#usage &&
       `prompt of ${whole(this.#usage.prompt_tokens)}${cached ? ` (${whole(cached)} cached)` : ""} ` +
         `in ${((this.#firstToken - this.#asked) / 1000).toFixed(2)} s`;
-    setText(note, joined(this.#pace(), prompt, this.#cutShort && "ended by the token limit", ending));
+    setText(note, joined(this.#speedNote(), prompt, this.#cutShort && "ended by the token limit", ending));
     progress.hidden = true;
     root.removeAttribute("aria-busy");
     return { role: "assistant", content: this.#content.data, reasoning_content: this.#reasoning.data || undefined };
   }
 
-  #pace() {
+  #speedNote() {
     const seconds = (this.#lastToken - this.#firstToken) / 1000;
     return counted(this.#tokens, "token") + (seconds > 0 ? ` at ${speed((this.#tokens - 1) / seconds)}/s` : "");
   }
@@ -139,7 +139,7 @@ class Chat {
   }
 }
 
-// Follows what `change` adds, unless the reader has scrolled back.
+// Runs `change` and scrolls to the end of the log, unless the user has scrolled up.
 function keepingTheEndInView(log, change) {
   const atEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 40;
   const result = change();

@@ -1,4 +1,4 @@
-// The latest statuses of the cluster, from whose counters come the rates.
+// The latest responses of /status. Rates are computed from the differences between their counters.
 
 const POLL_MILLISECONDS = 1000;
 const KEPT_POLLS = 60;
@@ -19,12 +19,12 @@ class StatusHistory {
     return this.#samples.at(-1);
   }
 
-  // How much `amount` grew for each unit that `time` did, in each interval. Both are functions of a status.
+  // The growth of `amount` per unit of `time`, for each interval between polls. Both are functions of a status.
   series(amount, time = (status) => status.seconds) {
     return this.#samples.slice(1).map((status, i) => growth(this.#samples[i], status, amount, time));
   }
 
-  // The same over the last few intervals.
+  // That rate over the last few intervals together.
   recent(amount, time = (status) => status.seconds) {
     return growth(this.#samples.at(-1 - SMOOTHED_POLLS) ?? this.#samples[0], this.latest, amount, time);
   }

@@ -33,14 +33,14 @@ class Pipeline {
       tile.title = worker.name;
       tile.style.flexGrow = worker.experts ? sizeOf(worker.experts) : 1;
       append(tile, "span", "", worker.name);
-      stage.members.push({ index, tile, view: stamp(stage.view.members, "worker-template") });
+      stage.members.push({ index, tile, view: appendTemplate(stage.view.members, "worker-template") });
     }
     byId("map").style.setProperty("--rows", Math.max(...this.#stages.map((stage) => stage.members.length)));
   }
 }
 
 function drawStage({ stage, layers }) {
-  const view = stamp(byId("stages"), "stage-template");
+  const view = appendTemplate(byId("stages"), "stage-template");
   setText(view.number, `${stage}`);
   setText(view.layers, spanned("Layer", layers));
   const segment = append(byId("map"), "div", "segment");

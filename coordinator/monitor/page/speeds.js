@@ -3,33 +3,33 @@
 const CHART_WIDTH = 240;
 const CHART_HEIGHT = 40;
 
-// A speed with `pace` is taken over the time spent on that work, and one without over all the time.
+// A speed with a `phase` is measured over the time spent in that phase. One without is measured over wall time.
 const SPEEDS = [
   {
     title: "Decode, each stream",
-    pace: "decode",
+    phase: "decode",
     predicted: (prediction) => [prediction.decode, "for one stream"],
   },
   {
     title: "Prefill",
-    pace: "prefill",
+    phase: "prefill",
     predicted: (prediction) => [prediction.prefill, `for ${counted(prediction.prompt_tokens, "token")}`],
   },
   {
     title: "Decode, all streams",
     predicted: (prediction) => [prediction.streams_decode, `for ${counted(prediction.streams, "stream")}`],
   },
-].map((kind) => ({ ...kind, view: stamp(byId("speeds"), "speed-template") }));
+].map((kind) => ({ ...kind, view: appendTemplate(byId("speeds"), "speed-template") }));
 
-function showSpeed({ title, pace, predicted, view }, history) {
+function showSpeed({ title, phase, predicted, view }, history) {
   const status = history.latest;
-  const tokens = pace ? (s) => s.measured[pace].tokens : (s) => s.tokens.generated;
-  const seconds = pace && ((s) => s.measured[pace].seconds);
+  const tokens = phase ? (s) => s.measured[phase].tokens : (s) => s.tokens.generated;
+  const seconds = phase && ((s) => s.measured[phase].seconds);
   const series = history.series(tokens, seconds);
   const now = history.recent(tokens, seconds);
-  const mean = pace && tokens(status) / seconds(status);
+  const mean = phase && tokens(status) / seconds(status);
   setText(view.title, !now && mean ? `${title}, on average` : title);
-  setText(view.value, now || mean || !pace ? speed(now || mean || 0) : "–");
+  setText(view.value, now || mean || !phase ? speed(now || mean || 0) : "–");
 
   const [expected, condition] = status.prediction ? predicted(status.prediction) : [];
   setText(view.prediction, expected ? `Predicted ${speed(expected)} ${condition}` : "No prediction");
@@ -42,7 +42,7 @@ function showSpeed({ title, pace, predicted, view }, history) {
   view.line.setAttribute("d", expected ? `M0 ${y(expected)}H${CHART_WIDTH}` : "");
 }
 
-// Each gives a figure and a note on it.
+// Each function returns a figure and a note to show with it.
 const COUNTS = Object.entries({
   Requests: (s) => [`${whole(s.running)} running`, `${whole(s.waiting)} waiting`],
   "Cache in use": (s) => [
@@ -60,7 +60,11 @@ const COUNTS = Object.entries({
     if (drafted === 0) return ["–", joined("no draft yet", draft_model)];
     return [`${percent(accepted / drafted)} right`, joined(`of ${whole(drafted)} drafted`, draft_model)];
   },
-}).map(([title, describe]) => ({ title, describe, view: stamp(byId("counts").firstElementChild, "count-template") }));
+}).map(([title, describe]) => ({
+  title,
+  describe,
+  view: appendTemplate(byId("counts").firstElementChild, "count-template"),
+}));
 
 function showFigures(history) {
   for (const kind of SPEEDS) showSpeed(kind, history);

@@ -1,4 +1,4 @@
-// Figures as people read them, and the few ways in which the page touches its document.
+// Formatting of numbers, and the helpers through which the page changes the DOM.
 
 const byId = (id) => document.getElementById(id);
 
@@ -11,8 +11,8 @@ function append(parent, tag, className, text = "") {
   return parent.appendChild(Object.assign(document.createElement(tag), { className, textContent: text }));
 }
 
-// Appends a copy of a template. Gives its root, and its elements by their data-part.
-function stamp(parent, templateId) {
+// Appends a copy of a template. Returns its root, and its elements keyed by their data-part.
+function appendTemplate(parent, templateId) {
   const root = parent.appendChild(byId(templateId).content.firstElementChild.cloneNode(true));
   return { root, ...Object.fromEntries([...root.querySelectorAll("[data-part]")].map((e) => [e.dataset.part, e])) };
 }

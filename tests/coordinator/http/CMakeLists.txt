@@ -1,5 +1,6 @@
 caravan_test(http
   SOURCES
+    chat_apis_test.cc
     completions_test.cc
     fake_cluster.cc
     messages_test.cc
@@ -7,5 +8,5 @@ caravan_test(http
     responses_test.cc
     serving_test.cc
     socket_client.cc
-  USES caravan_http
+  USES caravan_http caravan_text_support
 )

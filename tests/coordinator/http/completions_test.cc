@@ -104,7 +104,7 @@ TEST_F(Completions, ChatStreamOpensWithTheRoleAndEndsWithUsage) {
 }
 
 TEST_F(Completions, CallsHaveTheirIdAndNameOnceAndStopStringsSpareThem) {
-  engine_.Script(Spelled("<ls>{}<cat>{}$"));
+  engine_.Script(ReplyTokens("<ls>{}<cat>{}$"));
   const Json choice = Whole(kChat, R"("stop": "}")")["choices"][0];
   EXPECT_EQ(choice["finish_reason"], "tool_calls");
   EXPECT_EQ(choice["message"].at("content"), nullptr);

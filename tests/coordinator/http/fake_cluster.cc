@@ -12,14 +12,14 @@
 namespace caravan::test {
 namespace {
 
-constexpr std::chrono::minutes kPatience{1};
+constexpr std::chrono::minutes kTimeout{1};
 
 class FakeTokenizer final : public Tokenizer {
  public:
-  FakeTokenizer(std::mutex& gate, std::atomic<int>& kilobytes) : gate_(gate), kilobytes_(kilobytes) {}
+  FakeTokenizer(Mutex& gate, std::atomic<int>& kilobytes) : gate_(gate), kilobytes_(kilobytes) {}
 
   StatusOr<std::vector<TokenId>> EncodeMarked(const MarkedText& text) const override {
-    const std::lock_guard lock(gate_);
+    const MutexLock lock(gate_);
     return BytesOf(text.str());
   }
 
@@ -35,7 +35,7 @@ class FakeTokenizer final : public Tokenizer {
   int size() const override { return kFakeVocabulary; }
 
  private:
-  std::mutex& gate_;
+  Mutex& gate_;
   std::atomic<int>& kilobytes_;
   std::vector<std::string> pieces_ = {"<s>",    "</s>",       "</think>", "aE", "ND", "?\n", std::string(1000, 'k'),
                                       "<call>", "<arguments>"};
@@ -129,7 +129,7 @@ class FakeChat final : public ChatFormat {
   StatusOr<ChatPrompt> Write(const Conversation& conversation, Purpose /*purpose*/) const override {
     std::string text;
     for (const std::string& part : TextsOf(conversation.messages.back())) text += part;
-    const std::lock_guard lock(log_.mutex);
+    const MutexLock lock(log_.mutex);
     log_.conversation = conversation;
     if (log_.check) RETURN_IF_ERROR(log_.check(conversation));
     return ChatPrompt{.tokens = BytesOf(text), .in_reasoning = text == "think", .turn_ends = {1}};
@@ -165,7 +165,7 @@ void FakeEngine::Play(const Request& request, const Listener& listener) const {
   listener(update);
 }
 
-std::vector<TokenId> Spelled(std::string_view reply) {
+std::vector<TokenId> ReplyTokens(std::string_view reply) {
   std::vector<TokenId> tokens = BytesOf(reply);
   for (const auto& [mark, token] : {std::pair{'|', kEndThink}, {'<', kCall}, {'>', kArguments}, {'$', kEos}}) {
     std::ranges::replace(tokens, TokenId{mark}, TokenId{token});
@@ -195,7 +195,7 @@ std::vector<TokenId> BytesOf(std::string_view text) {
 }
 
 StatusOr<RequestId> FakeEngine::Submit(Request request, Listener listener) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (state_ != ClusterState::kReady) return Error(StatusCode::kUnavailable, "the cluster is starting");
   if (entries_.size() >= capacity_) return Error(StatusCode::kResourceExhausted, "the queue is full");
   if (!script_.empty()) Play(request, listener);
@@ -205,7 +205,7 @@ StatusOr<RequestId> FakeEngine::Submit(Request request, Listener listener) {
 }
 
 void FakeEngine::Cancel(RequestId id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   entries_.at(id).cancelled = true;
   changed_.notify_all();
 }
@@ -216,38 +216,40 @@ ClusterStatus FakeEngine::Describe() const {
 }
 
 void FakeEngine::Script(std::vector<TokenId> tokens, int tokens_per_step) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   tokens_per_step_ = tokens_per_step;
   script_ = std::move(tokens);
 }
 
-bool FakeEngine::WaitFor(const std::function<bool()>& condition) {
-  std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, kPatience, condition);
-}
-
-FakeEngine::Entry& FakeEngine::Find(RequestId id) {
-  WaitFor([&] { return id < entries_.size(); });
-  const std::lock_guard lock(mutex_);
+FakeEngine::Entry& FakeEngine::Find(RequestId id, MutexLock& lock) {
+  changed_.wait_for(lock, kTimeout, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return id < entries_.size(); });
   return entries_.at(id);
 }
 
-Request FakeEngine::Await(RequestId id) { return Find(id).request; }
+Request FakeEngine::Await(RequestId id) {
+  MutexLock lock(mutex_);
+  return Find(id, lock).request;
+}
 
-void FakeEngine::Emit(RequestId id, Update update) { Find(id).listener(std::move(update)); }
+void FakeEngine::Emit(RequestId id, Update update) {
+  MutexLock lock(mutex_);
+  const Listener listener = Find(id, lock).listener;
+  lock.unlock();
+  listener(std::move(update));
+}
 
 bool FakeEngine::AwaitCancel(RequestId id) {
-  return WaitFor([&entry = Find(id)] { return entry.cancelled; });
+  MutexLock lock(mutex_);
+  return changed_.wait_for(lock, kTimeout, [&entry = Find(id, lock)] { return entry.cancelled; });
 }
 
 bool FakeEngine::IsCancelled(RequestId id) {
-  const Entry& entry = Find(id);
-  const std::lock_guard lock(mutex_);
-  return entry.cancelled;
+  MutexLock lock(mutex_);
+  return Find(id, lock).cancelled;
 }
 
 size_t FakeEngine::submitted() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return entries_.size();
 }
 
@@ -283,12 +285,12 @@ Reply FakeCluster::Ask(std::string_view path, std::string_view base, std::string
 }
 
 nlohmann::json FakeCluster::Rendered() {
-  const std::lock_guard lock(rendered_.mutex);
+  const MutexLock lock(rendered_.mutex);
   return Describe(rendered_.conversation);
 }
 
 void FakeCluster::FailRendering(std::function<Status(const Conversation&)> check) {
-  const std::lock_guard lock(rendered_.mutex);
+  const MutexLock lock(rendered_.mutex);
   rendered_.check = std::move(check);
 }
 

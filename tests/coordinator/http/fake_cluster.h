@@ -8,10 +8,10 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "coordinator/http/api_server.h"
 #include "coordinator/text/chat/conversation.h"
 #include "tests/coordinator/http/socket_client.h"
@@ -36,14 +36,14 @@ inline constexpr int kFakeContext = 100;
 
 std::vector<TokenId> BytesOf(std::string_view text);
 
-// Bytes, but for `|` (kEndThink), `<` (kCall), `>` (kArguments) and `$` (kEos).
-std::vector<TokenId> Spelled(std::string_view reply);
+// A token for each byte, except for `|` (kEndThink), `<` (kCall), `>` (kArguments) and `$` (kEos).
+std::vector<TokenId> ReplyTokens(std::string_view reply);
 
 // The data of each event of a stream, less a final [DONE]. An event's name, if it has one, must be its type.
 std::vector<nlohmann::json> EventsOf(const Reply& reply);
 
 // With a script, it answers each request with those tokens, within the request's limit and stop tokens. Without one,
-// requests wait for the test to Emit. Token t has the logprob -t/4, and its rivals are the tokens from 'A' on.
+// requests wait for the test to Emit. Token t has the logprob -t/4, and its top logprobs are of the tokens from 'A' on.
 class FakeEngine final : public Engine {
  public:
   StatusOr<RequestId> Submit(Request request, Listener listener) override;
@@ -71,15 +71,15 @@ class FakeEngine final : public Engine {
     bool cancelled = false;
   };
 
-  bool WaitFor(const std::function<bool()>& condition);
-  Entry& Find(RequestId id);
-  void Play(const Request& request, const Listener& listener) const;
+  // Waits for the request to come. Entries never move.
+  Entry& Find(RequestId id, MutexLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Play(const Request& request, const Listener& listener) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Entry> entries_;
-  std::vector<TokenId> script_;
-  int tokens_per_step_ = 1;
+  Mutex mutex_;
+  std::condition_variable_any changed_;
+  std::deque<Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::vector<TokenId> script_ ABSL_GUARDED_BY(mutex_);
+  int tokens_per_step_ ABSL_GUARDED_BY(mutex_) = 1;
   std::atomic<int> context_ = kFakeContext;
   std::atomic<int> cached_tokens_ = 0;
   std::atomic<ClusterState> state_ = ClusterState::kReady;
@@ -88,9 +88,9 @@ class FakeEngine final : public Engine {
 
 // What the chat format was last given, and how it is to fail.
 struct RenderLog {
-  std::mutex mutex;
-  Conversation conversation;
-  std::function<Status(const Conversation&)> check;
+  Mutex mutex;
+  Conversation conversation ABSL_GUARDED_BY(mutex);
+  std::function<Status(const Conversation&)> check ABSL_GUARDED_BY(mutex);
 };
 
 class FakeCluster : public testing::Test {
@@ -100,7 +100,7 @@ class FakeCluster : public testing::Test {
   // Starts the server with `options_` on first use.
   int port();
 
-  // On a connection of its own.
+  // Sends a request on a new connection, and reads its response.
   Reply Ask(std::string_view request);
 
   // `fields` replace those of `base`. The reply must have `status`.
@@ -112,7 +112,7 @@ class FakeCluster : public testing::Test {
 
   FakeEngine engine_;
   RenderLog rendered_;
-  std::mutex tokenizing_;                   // hold it to make the encoding of text wait
+  Mutex tokenizing_;                        // hold it to make the encoding of text wait
   std::atomic<int> decoded_kilobytes_ = 0;  // how often kKilobyte was decoded
   TextModel text_;
   ApiOptions options_;

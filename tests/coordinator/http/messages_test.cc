@@ -23,14 +23,14 @@ class Messages : public FakeCluster {
     return Json::parse(Ask(kPath, kBase, fields, status).body);
   }
 
-  Json Translated(std::string_view fields) {
+  Json ConversationOf(std::string_view fields) {
     Whole(fields);
     return Rendered();
   }
 };
 
 TEST_F(Messages, ReplyHasABlockForEachPartAndLeavesCachedTokensOutOfTheInput) {
-  engine_.Script(Spelled(R"(hm|ok<ls>{"a":1}<cat>{}$)"));
+  engine_.Script(ReplyTokens(R"(hm|ok<ls>{"a":1}<cat>{}$)"));
   engine_.SetCachedTokens(3);
   Json reply = Whole();
   EXPECT_TRUE(reply["id"].get<std::string>().starts_with("msg_"));
@@ -45,7 +45,7 @@ TEST_F(Messages, ReplyHasABlockForEachPartAndLeavesCachedTokensOutOfTheInput) {
 }
 
 TEST_F(Messages, StreamOpensAndClosesEachBlockInTurn) {
-  engine_.Script(Spelled("h|o<ls>{}$"));
+  engine_.Script(ReplyTokens("h|o<ls>{}$"));
   const std::vector<Json> events = EventsOf(Ask(kPath, kBase, R"("stream": true)"));
   ASSERT_EQ(events.size(), 14);
   EXPECT_EQ(events[0]["message"]["content"], Json::array());
@@ -69,7 +69,7 @@ TEST_F(Messages, StreamOpensAndClosesEachBlockInTurn) {
 }
 
 TEST_F(Messages, EachEndingHasItsStopReason) {
-  engine_.Script(Spelled("|abc$"));
+  engine_.Script(ReplyTokens("|abc$"));
   EXPECT_EQ(Whole()["stop_reason"], "end_turn");
   EXPECT_EQ(Whole(R"("max_tokens": 2)")["stop_reason"], "max_tokens");
   const Json stopped = Whole(R"("stop_sequences": ["x", "bc"])");
@@ -77,14 +77,14 @@ TEST_F(Messages, EachEndingHasItsStopReason) {
   EXPECT_EQ(stopped["stop_sequence"], "bc");
   EXPECT_EQ(stopped["content"][0]["text"], "a");
 
-  engine_.Script(Spelled(R"(|<ls>{"a)"));
+  engine_.Script(ReplyTokens(R"(|<ls>{"a)"));
   const Json cut = Whole();
   EXPECT_EQ(cut["stop_reason"], "model_context_window_exceeded");
   EXPECT_EQ(cut["content"][0]["input"], Json::object());
 }
 
 TEST_F(Messages, NoTokensStillRunsThePrompt) {
-  engine_.Script(Spelled("ab"));
+  engine_.Script(ReplyTokens("ab"));
   const Json reply = Whole(R"("max_tokens": 0)");
   EXPECT_EQ(engine_.Await(0).max_new_tokens, 1);
   EXPECT_EQ(reply["content"], Json::array());
@@ -93,16 +93,16 @@ TEST_F(Messages, NoTokensStillRunsThePrompt) {
 }
 
 TEST_F(Messages, OmittedThinkingComesBackThroughItsSignature) {
-  engine_.Script(Spelled("é?|ok$"));
+  engine_.Script(ReplyTokens("é?|ok$"));
   const Json content = Whole(R"("thinking": {"type": "adaptive", "display": "omitted"})")["content"];
   EXPECT_EQ(content[0]["thinking"], "");
-  const Json next = Translated(fmt::format(
+  const Json next = ConversationOf(fmt::format(
       R"("messages": [{{"role": "assistant", "content": {}}}, {{"role": "user", "content": "a"}}])", content.dump()));
   EXPECT_EQ(next["messages"][0], R"({"role": "assistant", "reasoning_content": "é?", "content": ["ok"]})"_json);
 }
 
 TEST_F(Messages, ConversationBecomesAChat) {
-  const Json chat = Translated(R"(
+  const Json chat = ConversationOf(R"(
     "system": [{"type": "text", "text": "be brief", "cache_control": {"type": "ephemeral"}}],
     "metadata": {"user_id": "me"}, "thinking": {"type": "enabled", "budget_tokens": 1024},
     "context_management": {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]},
@@ -138,7 +138,7 @@ TEST_F(Messages, ConversationBecomesAChat) {
 }
 
 TEST_F(Messages, DocumentsOfBlocksAndSearchResultsAreText) {
-  const Json chat = Translated(R"("messages": [{"role": "user", "content": [
+  const Json chat = ConversationOf(R"("messages": [{"role": "user", "content": [
     {"type": "tool_result", "tool_use_id": "a", "content": [
       {"type": "search_result", "title": "T", "source": "S",
        "content": [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]},
@@ -157,7 +157,7 @@ TEST_F(Messages, CountingIgnoresTheCompactionThatGeneratingRefuses) {
 }
 
 TEST_F(Messages, ToolsMayChangeAlongTheConversation) {
-  const Json chat = Translated(R"(
+  const Json chat = ConversationOf(R"(
     "tools": [{"name": "a", "input_schema": {}}, {"name": "b", "input_schema": {}, "defer_loading": true}],
     "messages": [{"role": "user", "content": "hi"}, {"role": "system", "content": [
       {"type": "tool_removal", "tool": {"type": "tool_reference", "name": "a"}},
@@ -172,7 +172,9 @@ TEST_F(Messages, ToolsMayChangeAlongTheConversation) {
 
 TEST_F(Messages, BillingLineIsLeftOutAndNothingElse) {
   const std::string line = "x-anthropic-billing-header: cc_version=2.1.37.0d9; cc_entrypoint=cli; cch=fa690";
-  const auto system = [this](const Json& given) { return Translated("\"system\": " + given.dump())["messages"][0]; };
+  const auto system = [this](const Json& given) {
+    return ConversationOf("\"system\": " + given.dump())["messages"][0];
+  };
   const Json wanted = R"({"role": "system", "content": ["Set x=1;"]})"_json;
   EXPECT_EQ(system({{{"type", "text"}, {"text", line + ";"}}, {{"type", "text"}, {"text", "Set x=1;"}}}), wanted);
   for (const char* end : {";\n", "\r\n\r\n", "; "}) EXPECT_EQ(system(line + end + "Set x=1;"), wanted);
@@ -184,7 +186,7 @@ TEST_F(Messages, BillingLineIsLeftOutAndNothingElse) {
 TEST_F(Messages, EffortBecomesTheNearestThatTheModelKnows) {
   text_.efforts = {"low", "high", "max"};
   for (const auto& [given, taken] : {std::pair{"low", "low"}, {"medium", "high"}, {"xhigh", "max"}}) {
-    EXPECT_EQ(Translated(fmt::format(R"("output_config": {{"effort": "{}"}})", given))["reasoning_effort"], taken);
+    EXPECT_EQ(ConversationOf(fmt::format(R"("output_config": {{"effort": "{}"}})", given))["reasoning_effort"], taken);
   }
 }
 

@@ -41,14 +41,14 @@ class Responses : public FakeCluster {
     return events;
   }
 
-  Json Translated(std::string_view fields) {
+  Json ConversationOf(std::string_view fields) {
     Whole(fields);
     return Rendered();
   }
 };
 
 TEST_F(Responses, ReplyHasAnItemForEachPartAndCallsToolsByTheClientsNames) {
-  engine_.Script(Spelled(R"(hm|ok<git__log>{}<patch>{"input":"a\n"}$)"));
+  engine_.Script(ReplyTokens(R"(hm|ok<git__log>{}<patch>{"input":"a\n"}$)"));
   engine_.SetCachedTokens(3);
   const Json reply = Whole(kTools);
   EXPECT_EQ(WithoutIds(reply["output"]), R"([
@@ -68,7 +68,7 @@ TEST_F(Responses, ReplyHasAnItemForEachPartAndCallsToolsByTheClientsNames) {
 }
 
 TEST_F(Responses, StreamHasEveryEventInOrderAndALimitLeavesItIncomplete) {
-  engine_.Script(Spelled("h|o<ls>{}$"));
+  engine_.Script(ReplyTokens("h|o<ls>{}$"));
   const std::vector<Json> events = Events(R"("max_output_tokens": 8)");
   std::vector<std::string> types;
   types.reserve(events.size());
@@ -98,7 +98,7 @@ TEST_F(Responses, KeepAliveInsideAnItemHasAllThatWasSentOfIt) {
   ASSERT_EQ(client.ReadHead().status, 200);
   const auto item_after = [&](std::string_view spelling) {
     Update update;
-    for (const TokenId token : Spelled(spelling)) update.tokens.push_back({.token = token});
+    for (const TokenId token : ReplyTokens(spelling)) update.tokens.push_back({.token = token});
     engine_.Emit(0, std::move(update));
     while (client.ReadChunk().value().starts_with("event: response.in_progress")) continue;
     const std::string keep_alive = client.ReadChunk().value();
@@ -111,7 +111,7 @@ TEST_F(Responses, KeepAliveInsideAnItemHasAllThatWasSentOfIt) {
 }
 
 TEST_F(Responses, PrewarmRunsThePromptAndCompletesWithoutOutput) {
-  engine_.Script(Spelled("ab"));
+  engine_.Script(ReplyTokens("ab"));
   const std::string_view fields = R"("prompt_cache_options": {"prewarm": true})";
   const Json reply = Whole(fields);
   EXPECT_EQ(engine_.Await(0).max_new_tokens, 1);
@@ -122,7 +122,7 @@ TEST_F(Responses, PrewarmRunsThePromptAndCompletesWithoutOutput) {
 
 TEST_F(Responses, NamespacesDescriptionReachesTheModelOnce) {
   const Json tools =
-      Translated(R"("tools": [{"type": "namespace", "name": "git", "description": "Never push.", "tools": [
+      ConversationOf(R"("tools": [{"type": "namespace", "name": "git", "description": "Never push.", "tools": [
       {"type": "function", "name": "log", "description": "Lists."},
       {"type": "function", "name": "add", "description": "Stages."}]}])")["tools"];
   EXPECT_EQ(tools.at(0)["function"]["description"], "Lists.\n\nAbout the `git` tools: Never push.");
@@ -132,7 +132,7 @@ TEST_F(Responses, NamespacesDescriptionReachesTheModelOnce) {
 TEST_F(Responses, LogprobsAreThoseOfTheContentAlone) {
   const std::string_view fields = R"("include": ["message.output_text.logprobs"], "top_logprobs": 1)";
   for (const int tokens_per_step : {1, 4}) {
-    engine_.Script(Spelled("hm|aé<ls>{}$"), tokens_per_step);
+    engine_.Script(ReplyTokens("hm|aé<ls>{}$"), tokens_per_step);
     const Json logprobs = Whole(fields)["output"][1]["content"][0]["logprobs"];
     ASSERT_EQ(logprobs.size(), 3);
     EXPECT_EQ(logprobs[0]["token"], "a");
@@ -148,7 +148,7 @@ TEST_F(Responses, LogprobsAreThoseOfTheContentAlone) {
 }
 
 TEST_F(Responses, ItemsBecomeAChat) {
-  const Json chat = Translated(fmt::format("{}, {}", kTools, R"(
+  const Json chat = ConversationOf(fmt::format("{}, {}", kTools, R"(
     "instructions": "be brief", "store": false, "prompt_cache_key": "k", "parallel_tool_calls": false,
     "reasoning": {"effort": "high", "summary": "auto"},
     "tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [{"type": "custom", "name": "patch"}]},
@@ -188,16 +188,16 @@ TEST_F(Responses, ItemsBecomeAChat) {
 }
 
 TEST_F(Responses, ReasoningComesBackThroughItsEncryptedContentAlone) {
-  engine_.Script(Spelled("hm|ok$"));
+  engine_.Script(ReplyTokens("hm|ok$"));
   Json item = Whole(R"("include": ["reasoning.encrypted_content"])")["output"][0];
   item.erase("content");
-  const Json chat = Translated(fmt::format(R"("input": [{}, {{"role": "user", "content": "a"}}])", item.dump()));
+  const Json chat = ConversationOf(fmt::format(R"("input": [{}, {{"role": "user", "content": "a"}}])", item.dump()));
   EXPECT_EQ(chat["messages"][0]["reasoning_content"], "hm");
 }
 
 TEST_F(Responses, NoEffortTurnsThinkingOffOrElseDown) {
   text_.efforts = {"low", "medium", "high"};
-  const Json chat = Translated(R"("reasoning": {"effort": "none"})");
+  const Json chat = ConversationOf(R"("reasoning": {"effort": "none"})");
   EXPECT_EQ(chat["thinking"], false);
   EXPECT_EQ(chat["reasoning_effort"], "low");
 }

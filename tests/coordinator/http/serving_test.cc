@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <stdexcept>
 #include <thread>
 
+#include "base/mutex.h"
 #include "tests/coordinator/http/fake_cluster.h"
 #include "tests/support/status.h"
 
@@ -107,7 +109,7 @@ TEST_F(Serving, SlowTokenizingDelaysNoStreamAndItsClientMayLeave) {
   stream.ReadHead();
   constexpr int kSlowRequests = 8;  // more than there are threads
   {
-    const std::lock_guard hold(tokenizing_);
+    const MutexLock hold(tokenizing_);
     for (int i = 0; i < kSlowRequests; ++i) SocketClient(port()).Send(Post(kPath, R"({"prompt": "text"})"));
     EXPECT_EQ(Ask(Get("/health")).status, 200);
     engine_.Emit(0, {.tokens = {{.token = 'a'}}, .finish = FinishReason::kLength});
@@ -118,15 +120,15 @@ TEST_F(Serving, SlowTokenizingDelaysNoStreamAndItsClientMayLeave) {
   for (int i = 1; i <= kSlowRequests; ++i) EXPECT_TRUE(engine_.AwaitCancel(i));
 }
 
-// The fake tokenizer, but for waiting at a gate to spell kKilobyte.
+// Wraps a tokenizer so that decoding kKilobyte blocks while a test holds `gate`.
 class GatedSpelling final : public Tokenizer {
  public:
-  GatedSpelling(std::unique_ptr<const Tokenizer> plain, std::mutex& gate) : plain_(std::move(plain)), gate_(gate) {}
+  GatedSpelling(std::unique_ptr<const Tokenizer> plain, Mutex& gate) : plain_(std::move(plain)), gate_(gate) {}
 
   std::string Bytes(TokenId token) const override {
     std::string bytes = plain_->Bytes(token);
     if (token != kKilobyte) return bytes;
-    const std::lock_guard lock(gate_);
+    const MutexLock lock(gate_);
     return bytes;
   }
   StatusOr<std::vector<TokenId>> EncodeMarked(const MarkedText& text) const override {
@@ -139,7 +141,7 @@ class GatedSpelling final : public Tokenizer {
 
  private:
   std::unique_ptr<const Tokenizer> plain_;
-  std::mutex& gate_;
+  Mutex& gate_;
 };
 
 TEST_F(Serving, WritingTheScoresOfLongPromptsDelaysNoOtherStream) {
@@ -149,8 +151,8 @@ TEST_F(Serving, WritingTheScoresOfLongPromptsDelaysNoOtherStream) {
   const std::vector<TokenId> prompt(300, kKilobyte);
   std::deque<SocketClient> scorers;
   {
-    const std::lock_guard hold(tokenizing_);
-    for (const bool stream : {true, true, true, false, false, false}) {  // of each, more than there are threads
+    const MutexLock hold(tokenizing_);
+    for (const bool stream : {true, true, true, false, false, false}) {  // more of each kind than there are threads
       const std::string body = fmt::format(R"({{"prompt": [{}], "echo": true, "logprobs": 0, "stream": {}}})",
                                            fmt::join(prompt, ","), stream);
       scorers.emplace_back(port()).Send(Post(kPath, body));
@@ -175,7 +177,7 @@ TEST_P(SlowReader, IsDroppedAndOthersGoOn) {
   for (int i = 0; i < 1000 && !engine_.IsCancelled(0); ++i) {
     engine_.Emit(0, update);
     ASSERT_EQ(Ask(Get("/health")).status, 200);
-    // No engine is faster than the decoding of its tokens.
+    // A real engine is slower than detokenizing, so this waits for the server to catch up.
     while (decoded_kilobytes_ < 200 * (i + 1) && !engine_.IsCancelled(0)) std::this_thread::sleep_for(milliseconds(1));
   }
   EXPECT_TRUE(engine_.AwaitCancel(0));
@@ -193,7 +195,7 @@ TEST_F(Serving, OneEventOverTheUnreadLimitDoesNotEndItsStream) {
 }
 
 TEST_F(Serving, StalledClientIsDroppedButAWaitingOneIsNot) {
-  options_.limits.stall = milliseconds(500);
+  options_.limits.stall_timeout = milliseconds(500);
   SocketClient waiting(port());
   waiting.Send(Post(kPath, kWhole));
   engine_.Await(0);
@@ -340,7 +342,7 @@ TEST_F(Serving, GracefulStopRefusesNewRequestsAndWaitsForRunningOnes) {
 
 class Admin : public FakeCluster {
  protected:
-  static constexpr std::string_view kOwner = "Authorization: Bearer secret\r\n";
+  static constexpr std::string_view kAdmin = "Authorization: Bearer secret\r\n";
   static constexpr std::string_view kChange = R"({"node": "left", "workers": 2})";
 
   Admin() {
@@ -355,12 +357,12 @@ class Admin : public FakeCluster {
   Status Change(const std::string& node, int workers) {
     ++calls_;
     calls_.notify_all();
-    const std::lock_guard lock(changing_);
+    const MutexLock lock(changing_);
     return workers == 2 ? OkStatus() : Error(StatusCode::kResourceExhausted, "{} cannot have {}", node, workers);
   }
 
   std::atomic<int> calls_ = 0;
-  std::mutex changing_;
+  Mutex changing_;  // hold it to make a change of plan wait
 };
 
 TEST_F(Admin, RoutesNeedTheAdminSecret) {
@@ -370,7 +372,7 @@ TEST_F(Admin, RoutesNeedTheAdminSecret) {
     }
   }
   EXPECT_EQ(calls_, 0);
-  EXPECT_EQ(Ask(Post("/shutdown", "", kOwner)).status, 202);
+  EXPECT_EQ(Ask(Post("/shutdown", "", kAdmin)).status, 202);
   server_->Stop();
   EXPECT_EQ(calls_, 1);
 }
@@ -384,14 +386,14 @@ TEST_F(Admin, LongChangeDelaysNothingButAnother) {
   engine_.Script({'a'});
   SocketClient owner(port());
   {
-    const std::lock_guard hold(changing_);
-    owner.Send(Post("/scale", kChange, kOwner));
+    const MutexLock hold(changing_);
+    owner.Send(Post("/scale", kChange, kAdmin));
     calls_.wait(0);
-    for (int i = 0; i < 8; ++i) EXPECT_THAT(Ask(Post("/drain", kChange, kOwner)).body, HasSubstr("in progress"));
+    for (int i = 0; i < 8; ++i) EXPECT_THAT(Ask(Post("/drain", kChange, kAdmin)).body, HasSubstr("in progress"));
     EXPECT_EQ(Ask(Post(kPath, kWhole, "X-Api-Key: key\r\n")).status, 200);
   }
   EXPECT_EQ(owner.Read().status, 200);
-  const Reply refused = Ask(Post("/drain", kChange, kOwner));
+  const Reply refused = Ask(Post("/drain", kChange, kAdmin));
   EXPECT_EQ(refused.status, 409);
   EXPECT_THAT(refused.body, HasSubstr("left cannot have 0"));
 }
@@ -400,7 +402,7 @@ TEST_F(Admin, WrongChangeIsRefusedByItsField) {
   for (const auto& [body, field] : {std::pair{R"({"node": "left"})", "workers"},
                                     {R"({"node": "left", "workers": -1})", "workers"},
                                     {R"({"node": 1, "workers": 2})", "node"}}) {
-    EXPECT_THAT(Ask(Post("/scale", body, kOwner)).body, HasSubstr(fmt::format(R"("param":"{}")", field)));
+    EXPECT_THAT(Ask(Post("/scale", body, kAdmin)).body, HasSubstr(fmt::format(R"("param":"{}")", field)));
   }
   EXPECT_EQ(calls_, 0);
 }

@@ -22,8 +22,8 @@ std::string Get(std::string_view path, std::string_view headers) {
 }
 
 SocketClient::SocketClient(int port) : socket_(socket(AF_INET, SOCK_STREAM, 0)) {
-  const timeval patience = {.tv_sec = 60};
-  setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+  const timeval timeout = {.tv_sec = 60};
+  setsockopt(socket_, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
   const sockaddr_in address = {
       .sin_family = AF_INET, .sin_port = htons(static_cast<uint16_t>(port)), .sin_addr = {htonl(INADDR_LOOPBACK)}};
   CARAVAN_CHECK(connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0);
