@@ -1,4 +1,4 @@
-// What a scheduler asks of its driver.
+// What the scheduler asks its driver to do. The driver owns the threads and connections.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +11,7 @@
 
 namespace caravan {
 
+// An update to deliver to a request's listener.
 struct Notice {
   RequestId request = 0;
   Update update;
@@ -18,33 +19,34 @@ struct Notice {
   bool last() const { return update.finish.has_value() || !update.status.ok(); }
 };
 
-// The last stage is to get the StepMasks that holds Allowed() of each point.
+// Asks the driver to compute Allowed() for each constraint state, and to send those masks to the last stage.
 struct MaskOrder {
   Epoch epoch = 0;
   uint64_t step = 0;
   std::vector<std::shared_ptr<const Constraint>> points;
 };
 
-// Whatever the draft model does for `request` is to end, and `ask` is to take its place.
+// Asks the driver to cancel whatever the draft model is generating for `request`, and then to submit `replacement` to
+// it, if there is one.
 struct DraftOrder {
   RequestId request = 0;
-  uint64_t ticket = 0;
-  std::optional<Request> ask;
+  uint64_t order_id = 0;  // tells the request's orders apart
+  std::optional<Request> replacement;
 };
 
-// The next tokens of the draft model's answer to an order.
+// The next tokens that the draft model has generated for a DraftOrder.
 struct Proposal {
   RequestId request = 0;
-  uint64_t ticket = 0;
+  uint64_t order_id = 0;
   std::vector<TokenId> tokens;
 };
 
-// Each list is in order.
+// The driver must keep the order within each list.
 struct Commands {
   std::vector<Step> steps;         // to send to the first stage
-  std::vector<Notice> notices;     // to deliver
-  std::vector<MaskOrder> masks;    // to work out while the steps run
-  std::vector<DraftOrder> drafts;  // for a DraftRelay
+  std::vector<Notice> notices;     // to deliver to listeners
+  std::vector<MaskOrder> masks;    // to compute while the steps run
+  std::vector<DraftOrder> drafts;  // to pass to a DraftRelay
   std::vector<LoopStop> stops;     // to send to the only worker, after the steps
 };
 

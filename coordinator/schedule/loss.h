@@ -1,4 +1,4 @@
-// What a scheduler is told when an epoch ends.
+// What the scheduler is told when an epoch ends.
 #pragma once
 
 #include <optional>
@@ -6,21 +6,21 @@
 
 namespace caravan {
 
-// Something that a request in the steps in flight may have caused.
+// A failure that one of the requests in the in-flight steps may have caused.
 struct Fault {
   enum class Kind {
-    kDeath,       // a worker has exited, or is stuck in a step
-    kFailedStep,  // it lives, and could not compute a step
+    kDeath,       // a worker exited, or hangs in a step
+    kFailedStep,  // a worker is alive, but could not compute a step
   };
 
   Kind kind = Kind::kDeath;
   int stage = 0;
-  std::string message;  // names the worker, and goes to a request that is failed for it
+  std::string message;  // names the worker; a request that is failed for causing the fault gets it in its error
 };
 
-// With neither of these, a link broke or a worker was cut off, and only the steps in flight are lost.
+// The in-flight steps are always lost. With neither field set nothing else is, as when a connection broke.
 struct Loss {
-  std::optional<int> stage;  // one of whose workers no longer has its pages and slots
+  std::optional<int> stage;  // a stage in which a worker has lost its pages and slots
   std::optional<Fault> fault;
 };
 

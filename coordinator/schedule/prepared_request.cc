@@ -3,13 +3,11 @@
 #include <algorithm>
 #include <utility>
 
-#include "coordinator/schedule/cache/disk_trail.h"
-
 namespace caravan {
 
 PreparedRequest::PreparedRequest(Request given, bool hash_pages) : request(std::move(given)) {
-  if (hash_pages && request.use_cache) ExtendPageKeys(request.prompt, page_keys);
-  if (request.sampling.repetition_penalty == 1) return;  // the other penalties count only the output
+  if (hash_pages && request.use_cache) page_keys.Extend({CacheScope::Shared(), request.prompt, {}});
+  if (request.sampling.repetition_penalty == 1) return;  // The other penalties count only the output.
   std::vector<TokenId> tokens = request.prompt;
   std::ranges::sort(tokens);
   for (const TokenId token : tokens) {

@@ -3,18 +3,21 @@
 #include <vector>
 
 #include "coordinator/engine.h"
+#include "coordinator/schedule/cache/prefix_identity.h"
 #include "proto/step.h"
 
 namespace caravan {
 
-// A request with the work done that grows with its prompt and needs no scheduler, so that it holds up no step.
+// A request together with the preprocessing whose cost grows with the prompt. The submitting thread does that work,
+// outside the scheduler, so that a long prompt delays no step.
 struct PreparedRequest {
-  // `hash_pages` saves time later if the cluster has a disk cache.
+  // Set `hash_pages` if the cluster has a disk cache. Otherwise the scheduler hashes the pages when it needs their
+  // keys.
   PreparedRequest(Request given, bool hash_pages = false);  // NOLINT(google-explicit-constructor)
 
   Request request;
-  std::vector<SeenToken> seen;  // the prompt's tokens in ascending order, if it has a repetition penalty
-  std::vector<CacheKey> page_keys;
+  std::vector<SeenToken> seen;  // the prompt's distinct tokens in ascending order, if it has a repetition penalty
+  PageKeys page_keys;
 };
 
 }  // namespace caravan

@@ -5,7 +5,7 @@
 
 namespace caravan {
 
-// Refuses a request that can never run, in words for the person who sent it.
+// Refuses a request that can never run, with an error that is written for the client.
 Status CheckRequest(const Request& request, int vocabulary, int context);
 
 }  // namespace caravan

@@ -2,31 +2,24 @@
 
 #include <algorithm>
 #include <iterator>
+#include <string>
 #include <utility>
 
 #include "base/arithmetic.h"
-#include "coordinator/schedule/composer.h"
+#include "coordinator/schedule/batch/batch_builder.h"
 #include "coordinator/schedule/request_check.h"
 
 namespace caravan {
 namespace {
 
-// The draft model works for this many jobs, the oldest.
-constexpr int kMostDrafted = 4;
+// A decode loop reports tokens about as fast as it samples them, so a fault lies within this many of the last report.
+constexpr int kMaxUnreportedLoopTokens = 64;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), placer_(limits) { Adopt(limits); }
+Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), pages_(limits) { Adopt(limits); }
 
-void Scheduler::Adopt(const SchedulerLimits& limits) {
-  CARAVAN_CHECK(limits.pages >= CeilDiv(limits.context, kPageTokens));
-  CARAVAN_CHECK(limits.stages > 0 && limits.slots > 0 && limits.step_tokens >= limits.slots && limits.spare_slots >= 0);
-  CARAVAN_CHECK(limits.checkpoint_tokens > 0 && limits.checkpoint_tokens % kPageTokens == 0);
-  CARAVAN_CHECK(paused_ && (waiting_.empty() || limits.context == limits_.context));
-  limits_ = limits;
-  times_ = {};
-  placer_.Adopt(limits, waiting_);
-}
+// ---- Requests.
 
 StatusOr<RequestId> Scheduler::Submit(PreparedRequest prepared) {
   RETURN_IF_ERROR(CheckRequest(prepared.request, limits_.vocabulary, limits_.context));
@@ -34,266 +27,379 @@ StatusOr<RequestId> Scheduler::Submit(PreparedRequest prepared) {
     return Error(StatusCode::kResourceExhausted, "the queue is full with {} requests; try again later",
                  running() + waiting());
   }
-  const RequestId id = ++last_request_;
-  Job job = NewJob(id, std::move(prepared));
-  if (job.sequence.trivial()) {
-    commands_.notices.push_back({id, {.cached_tokens = 0, .finish = FinishReason::kLength}});
-  } else {
-    waiting_.emplace(id, std::move(job));
-  }
-  return id;
+  Enqueue(++last_request_, std::move(prepared));
+  return last_request_;
 }
 
-Job Scheduler::NewJob(RequestId id, PreparedRequest prepared) const {
+void Scheduler::Enqueue(RequestId id, PreparedRequest prepared) {
   Request& request = prepared.request;
-  const bool shares = limits_.prefix_cache && request.use_cache && !request.score_prompt;
+  const bool shares_cache = limits_.prefix_cache && request.use_cache && !request.score_prompt;
   const bool speculates = limits_.speculation && request.speculate;
-  return {Sequence(id, std::move(request), std::move(prepared.seen), limits_.context), shares, speculates,
-          DiskTrail(limits_, std::move(prepared.page_keys))};
+  const CacheScope scope = shares_cache ? CacheScope::Shared() : CacheScope::PrivateTo(id);
+  Sequence sequence(id, std::move(request), std::move(prepared.seen), scope, limits_.context);
+  if (sequence.needs_no_step()) {
+    commands_.notices.push_back({id, {.cached_tokens = 0, .finish = FinishReason::kLength}});
+    return;
+  }
+  waiting_.emplace(id, std::move(sequence));
+  pages_.AddRequest(id, std::move(prepared.page_keys));
+  isolator_.AddRequest(id);
+  if (speculates) speculator_.AddRequest(id);
 }
 
 void Scheduler::Cancel(RequestId id) {
-  if (const auto found = running_.find(id); found != running_.end()) Evict(found);
-  if (const auto ended = waiting_.extract(id)) placer_.Dismiss(ended.mapped());
+  if (const auto found = running_.find(id); found != running_.end()) Preempt(found->second);
+  if (waiting_.erase(id) == 0) return;
+  pages_.RemoveRequest(id);
+  isolator_.RemoveRequest(id);
+  speculator_.RemoveRequest(id);
 }
 
-void Scheduler::Propose(const Proposal& proposal) {
-  const auto found = running_.find(proposal.request);
-  const auto known = [&](TokenId token) { return token >= 0 && token < limits_.vocabulary; };
-  if (found != running_.end() && std::ranges::all_of(proposal.tokens, known))
-    found->second.model_drafter.Hear(proposal);
+void Scheduler::Fail(RequestId id, const Status& reason) {
+  if (id != kCanaryId) commands_.notices.push_back({id, {.status = reason}});
+  Cancel(id);
 }
 
 void Scheduler::FailAll(const Status& reason) {
   CARAVAN_CHECK(!reason.ok());
-  while (!running_.empty()) Evict(running_.begin());
+  while (!running_.empty()) Preempt(running_.begin()->second);
   while (!waiting_.empty()) Fail(waiting_.begin()->first, reason);
 }
 
-Job* Scheduler::Find(RequestId id, uint64_t attempt) {
-  for (Jobs* jobs : {&running_, &waiting_}) {
-    const auto found = jobs->find(id);
-    if (found != jobs->end() && found->second.sequence.attempt() == attempt) return &found->second;
+// Moves a running sequence back to the queue. What it has computed stays in the prefix cache until it is evicted.
+void Scheduler::Preempt(Sequence& sequence) {
+  sequence.Rewind(pages_.RollBack(sequence, sequence.length()));
+  pages_.Free(sequence);
+  sequence.Rewind(0);
+  speculator_.StopDraftModel(sequence.id(), commands_.drafts);
+  waiting_.insert(running_.extract(sequence.id()));
+}
+
+// Returns null if the request has ended, or has been rewound since that attempt.
+Sequence* Scheduler::Find(RequestId id, uint64_t attempt) {
+  for (Sequences* sequences : {&running_, &waiting_}) {
+    const auto found = sequences->find(id);
+    if (found != sequences->end() && found->second.attempt() == attempt) return &found->second;
   }
   return nullptr;
 }
 
-void Scheduler::Fail(RequestId id, const Status& reason) {
-  if (id != kControl) commands_.notices.push_back({id, {.status = reason}});
-  Cancel(id);
-}
+// ---- Results.
 
-void Scheduler::Evict(Jobs::iterator entry) {
-  placer_.Release(entry->second);
-  if (auto order = entry->second.model_drafter.Stop(entry->first)) commands_.drafts.push_back(*std::move(order));
-  waiting_.insert(running_.extract(entry));
+void Scheduler::Propose(const Proposal& proposal) {
+  const auto is_valid = [&](TokenId token) { return token >= 0 && token < limits_.vocabulary; };
+  if (std::ranges::all_of(proposal.tokens, is_valid)) speculator_.OnDraftModelTokens(proposal);
 }
 
 Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy) {
   if (result.epoch != epoch_) return OkStatus();
-  if (flights_.empty() || flights_.front().id != result.id) {
+  if (in_flight_.empty() || in_flight_.front().id != result.id) {
     return Invalid("step {} was not the next to end", result.id);
   }
   if (!result.status.ok()) {
-    AbsorbFailure(result.status);
+    OnStepFailed(result.status);
     return OkStatus();
   }
-  if (!flights_.front().IsAnsweredBy(result, limits_.vocabulary)) {
+  if (!in_flight_.front().Matches(result, limits_.vocabulary)) {
     return Invalid("the result of step {} is not what the step asked for", result.id);
   }
-  const Flight flight = std::move(flights_.front());
-  flights_.pop_front();
-  if (!busy.empty()) times_.Observe(flight.load, std::chrono::duration<double>(std::ranges::max(busy)).count());
-  AbsorbMisses(flight, result.missed);
-  result.segments.resize(flight.parts.size());
-  for (size_t i = 0; i < flight.parts.size(); ++i) AbsorbSegment(flight.parts[i], std::move(result.segments[i]), true);
+  const InFlightStep step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  if (!busy.empty()) step_times_.Observe(step.features, std::chrono::duration<double>(std::ranges::max(busy)).count());
+  ApplyDiskResults(step, result);
+  result.segments.resize(step.segments.size());  // A step that skips the last stage reports none.
+  for (size_t i = 0; i < step.segments.size(); ++i) {
+    ApplySegmentResult(step.segments[i], std::move(result.segments[i]), step.loop.has_value(), /*is_final=*/true);
+  }
   return OkStatus();
 }
 
 Status Scheduler::Absorb(LoopTokens tokens) {
   if (tokens.epoch != epoch_) return OkStatus();
-  if (flights_.empty() || flights_.front().id != tokens.id ||
-      !flights_.front().IsAnsweredBy(tokens, limits_.vocabulary)) {
+  if (in_flight_.empty() || in_flight_.front().id != tokens.id ||
+      !in_flight_.front().Matches(tokens, limits_.vocabulary)) {
     return Invalid("step {} did not ask for these tokens", tokens.id);
   }
-  const size_t draws = tokens.sampled.size();
-  AbsorbSegment(flights_.front().parts.front(), {.sampled = std::move(tokens.sampled)}, false);
-  flights_.front().Advance(draws);
+  InFlightStep& step = in_flight_.front();
+  const size_t num_tokens = tokens.sampled.size();
+  ApplySegmentResult(step.segments.front(), {.sampled = std::move(tokens.sampled)}, /*in_loop=*/true,
+                     /*is_final=*/false);
+  step.AdvanceLoop(num_tokens);
   return OkStatus();
 }
 
-void Scheduler::AbsorbSegment(const Flight::Part& part, SegmentResult result, bool is_last) {
-  Job* job = Find(part.request, part.attempt);
-  if (job == nullptr) return;
-  Sequence::Outcome outcome = job->sequence.Absorb(part.tokens.begin, part.tokens.end, std::move(result));
-  const bool is_news = outcome.is_news();
-  Notice notice{part.request, std::move(outcome.update)};
+void Scheduler::ApplySegmentResult(const InFlightStep::SegmentInfo& segment, SegmentResult result, bool in_loop,
+                                   bool is_final) {
+  const RequestId id = segment.request;
+  Sequence* sequence = Find(id, segment.attempt);
+  if (sequence == nullptr) return;
+  Sequence::Progress progress = sequence->ApplyResult(segment.tokens.begin, segment.tokens.end, std::move(result));
+  const bool has_update = progress.has_update();
+  Notice notice{id, std::move(progress.update)};
   const Update& update = notice.update;
-  job->confirmed = job->looping ? job->sequence.scheduled() : part.tokens.end;
-  job->suspicion.Pass(job->confirmed);
-  job->disk.Pass();
-  // A draw that fails has moved the state on all the same.
-  if (job->looping && (update.finish || (is_last && update.status.ok()))) placer_.EndLoop(*job);
-  placer_.AfterResult(*job, outcome.wrong);
-  job->model_drafter.Count(static_cast<int>(update.tokens.size()), job->model_drafted ? outcome.accepted : 0);
-  const int prompt_size = job->sequence.prompt_size();
-  if (notice.last()) Cancel(part.request);
-  if (part.request == kControl) return;
 
-  counters_.computed_tokens += outcome.computed;
-  counters_.accepted_tokens += outcome.accepted;
+  const int num_computed = in_loop ? sequence->num_scheduled() : segment.tokens.end;
+  // After a failed sample the recurrent state is ahead of the known tokens. Leaving the loop open discards that state.
+  if (in_loop && (update.finish || (is_final && update.status.ok()))) pages_.EndLoop(*sequence);
+  if (progress.rejected_at) sequence->Rewind(pages_.RollBack(*sequence, *progress.rejected_at));
+  pages_.OnResult(*sequence, num_computed);
+  isolator_.OnProgress(id, num_computed);
+  speculator_.OnTokens(id, static_cast<int>(update.tokens.size()), progress.num_accepted);
+
+  const int prompt_size = sequence->prompt_size();
+  if (notice.last()) Cancel(id);
+  if (id == kCanaryId) return;
+  counters_.computed_tokens += progress.num_prefilled;
+  counters_.accepted_tokens += progress.num_accepted;
   if (update.cached_tokens) {
     counters_.prompt_tokens += prompt_size;
     counters_.cached_tokens += *update.cached_tokens;
   }
-  if (is_news) commands_.notices.push_back(std::move(notice));
+  if (has_update) commands_.notices.push_back(std::move(notice));
 }
 
-void Scheduler::AbsorbMisses(const Flight& flight, const std::vector<int>& missed) {
-  for (const Flight::DiskPart& part : flight.disk_parts) {
-    Job* job = Find(part.request, part.attempt);
-    if (job == nullptr) continue;
-    std::vector<bool> own(part.end - part.begin);
-    for (const size_t index : missed) {
-      if (index >= part.begin && index < part.end) own[index - part.begin] = true;
+void Scheduler::ApplyDiskResults(const InFlightStep& step, const StepResult& result) {
+  for (const InFlightStep::DiskReads& reads : step.disk_reads) {
+    Sequence* sequence = Find(reads.request, reads.attempt);
+    if (sequence == nullptr) continue;
+    const DiskCacheClient::LoadResult load = pages_.OnDiskResult(reads.request, InFlightStep::Misses(reads, result));
+    if (const int num_tokens = load.num_pages * kPageTokens; num_tokens > 0) {
+      sequence->SkipCached(std::vector(num_tokens, TokenOrigin::kLoaded));
+      pages_.OnLoaded(*sequence);
+      counters_.loaded_tokens += num_tokens;
     }
-    if (!placer_.AfterDisk(*job, own)) Evict(running_.find(part.request));
+    if (load.failed) Preempt(*sequence);
   }
 }
 
+// ---- Scheduling.
+
 Commands Scheduler::Advance() {
   if (!paused_) {
-    GrowRunning();
-    // A step may compute what a waiting job was waiting for.
+    GrowOrPreempt();
+    // Admission is tried again after each step, which may have scheduled a prefix that a waiting sequence shares.
     do {
-      if (!settling_) AdmitWaiting();
-    } while (AddStep() || StoreNext());
-    StopLoop();
-    if (limits_.draft_model) SteerDraftModel();
+      if (!draining_) AdmitWaiting();
+    } while (ScheduleStep() || FlushNextDrained());
+    StopLoopIfNeeded();
+    if (limits_.draft_model) speculator_.UpdateDraftModel(running_, LoopingSequence(), commands_.drafts);
   }
   return std::exchange(commands_, {});
 }
 
-// The oldest running job can have every page, so it always ends.
-void Scheduler::GrowRunning() {
-  for (auto entry = running_.begin(); entry != running_.end(); ++entry) {
-    while (!placer_.Grow(entry->second, entry->second.sequence.length())) {
-      const bool is_youngest = std::next(entry) == running_.end();
-      Evict(std::prev(running_.end()));
+// The youngest sequences are preempted first. The oldest can therefore have every page, and always finishes.
+void Scheduler::GrowOrPreempt() {
+  for (const auto& [id, sequence] : running_) {
+    while (!pages_.Grow(sequence)) {
+      Sequence& youngest = running_.rbegin()->second;
+      Preempt(youngest);
       ++counters_.preemptions;
-      if (is_youngest) return;
+      if (&youngest == &sequence) return;
     }
   }
 }
 
-// Nobody overtakes a job that waits for room.
+// A deferred sequence may be overtaken, but one that waits for pages may not, or it could starve.
 void Scheduler::AdmitWaiting() {
   for (auto next = waiting_.begin(); next != waiting_.end() && std::ssize(running_) < limits_.slots;) {
     const auto entry = next++;
-    const Placer::Admission admission = placer_.Admit(entry->second, running_);
-    if (admission == Placer::Admission::kNoRoom) return;
-    if (admission == Placer::Admission::kAdmitted) running_.insert(waiting_.extract(entry));
+    const PageManager::Admission admission = pages_.Admit(entry->second, running_);
+    if (admission.outcome == PageManager::Admission::kNoPages) return;
+    if (admission.outcome == PageManager::Admission::kDeferred) continue;
+    entry->second.SkipCached(admission.cached);
+    running_.insert(waiting_.extract(entry));
   }
 }
 
-// A trial has the pipeline to itself. The others get a step between two, so that their streams do not stand still.
-bool Scheduler::AddStep() {
-  Job* defendant = Defendant();
-  if (!flights_.empty() && (flights_.back().trial || defendant != nullptr)) return false;
-  Composer composer(limits_, times_, placer_, running_, static_cast<int>(flights_.size()));
-  if (!composer.has_room()) return false;
-  Job* looper = Looper();
-  const bool trial = defendant != nullptr && !(after_trial_ && composer.has_work());
-  auto [step, masks, drafted] = trial               ? std::move(composer).ComposeTrial(*defendant)
-                                : looper != nullptr ? std::move(composer).ComposeLoop(*looper)
-                                                    : std::move(composer).Compose();
-  step.orders = placer_.TakeOrders();
-  Flight flight{.load = StepLoad::Of(step), .shallow = step.depth > 0, .trial = trial};
-  if (!trial) AddDiskOrders(step, flight);
+// An isolated step has the pipeline to itself. Such steps alternate with ordinary ones, so that the other requests keep
+// going, and there are none while a canary is under way.
+bool Scheduler::ScheduleStep() {
+  BatchBuilder builder(limits_, step_times_, running_, isolator_, pages_, speculator_, std::ssize(in_flight_));
+  const bool has_canary = running_.contains(kCanaryId) || waiting_.contains(kCanaryId);
+  const Sequence* suspect = draining_ || has_canary ? nullptr : builder.OldestSuspect();
+  if (!in_flight_.empty() && (in_flight_.back().isolated || suspect != nullptr)) return false;
+  if (builder.PipelineIsFull()) return false;
+  if (suspect != nullptr && !(last_step_was_isolated_ && builder.HasOrdinaryWork())) {
+    return SendStep(builder.BuildIsolated(*suspect), /*isolated=*/true);
+  }
+  const bool may_loop = limits_.gpu_loop && limits_.stages == 1 && HasLoneRequest();
+  return SendStep(builder.Build(may_loop), /*isolated=*/false);
+}
+
+// Makes a step of the batch and of any cache orders that are due. Returns false if there is neither.
+bool Scheduler::SendStep(std::span<const SegmentPlan> batch, bool isolated) {
+  Step step{.epoch = epoch_, .id = last_step_ + 1, .orders = pages_.TakeOrders()};
+  InFlightStep in_flight{.id = step.id, .isolated = isolated};
+  std::vector<ConstraintState> masks;
+  step.segments.reserve(batch.size());
+  in_flight.segments.reserve(batch.size());
+  for (const SegmentPlan& plan : batch) {
+    Sequence& sequence = running_.at(plan.request);
+    Segment& segment = step.segments.emplace_back(sequence.ScheduleSegment(plan, step.id, masks));
+    pages_.FillPageTable(sequence, segment);
+    // The later stages can be skipped only if every segment allows it.
+    if (step.segments.size() == 1 || step.depth > 0) step.depth = pages_.ReplayDepth(sequence, segment);
+    pages_.OnScheduled(sequence);
+    in_flight.AddSegment(segment, sequence.attempt());
+    counters_.drafted_tokens += std::ssize(plan.drafts);
+  }
+  in_flight.skips_last_stage = step.depth > 0;
+  if (!in_flight.skips_last_stage && !in_flight.loop) in_flight.features = StepFeatures::Of(step);
+  if (limits_.disk_cache && !draining_ && !isolated) AddDiskReads(step, in_flight);
   if (step.empty()) return false;
 
-  after_trial_ = trial;
-  step.epoch = epoch_;
-  step.id = flight.id = ++last_step_;
-  flight.orders = step.orders;
-  for (const Segment& segment : step.segments) {
-    Job& job = running_.at(segment.sequence);
-    flight.Add(segment, job.sequence.attempt());
-    job.last_step = step.id;
-    placer_.AfterCut(job);
-  }
-  if (flight.shallow || flight.loop) flight.load = {};
-  counters_.drafted_tokens += drafted;
-  flights_.push_back(std::move(flight));
+  last_step_ = step.id;
+  last_step_was_isolated_ = isolated;
+  in_flight.orders = step.orders;
+  in_flight_.push_back(std::move(in_flight));
   if (!masks.empty()) commands_.masks.push_back({epoch_, step.id, std::move(masks)});
   commands_.steps.push_back(std::move(step));
   return true;
 }
 
-// Every question goes at once, but a step loads for one job only.
-void Scheduler::AddDiskOrders(Step& step, Flight& flight) {
-  if (!limits_.disk_cache || settling_) return;
-  const auto add = [&](Job& job) {
+// A step carries the lookups of all waiting sequences, but the loads of only one running sequence.
+void Scheduler::AddDiskReads(Step& step, InFlightStep& in_flight) {
+  const auto add_reads = [&](const Sequence& sequence) {
+    const std::vector<CacheOrder> orders = pages_.NextDiskReads(sequence);
+    if (orders.empty()) return false;
     const size_t begin = step.orders.size();
-    if (job.shares) job.disk.AddOrders(job.sequence.Wanted(), job.lease, step.orders);
-    if (step.orders.size() == begin) return false;
-    flight.disk_parts.push_back({job.sequence.id(), job.sequence.attempt(), begin, step.orders.size()});
+    step.orders.insert(step.orders.end(), orders.begin(), orders.end());
+    in_flight.disk_reads.push_back({sequence.id(), sequence.attempt(), begin, step.orders.size()});
     return true;
   };
-  for (auto& [id, job] : waiting_) add(job);
-  for (auto& [id, job] : running_) {
-    if (!add(job)) continue;
-    flight.load = {};
+  for (const auto& [id, sequence] : waiting_) add_reads(sequence);
+  for (const auto& [id, sequence] : running_) {
+    if (!add_reads(sequence)) continue;
+    in_flight.features = {};  // The step's duration will include the loads.
     return;
   }
 }
 
-// The job that has the cluster to itself, if it can loop.
-Job* Scheduler::Looper() {
-  if (!limits_.gpu_loop || limits_.stages > 1 || settling_ || running_.size() != 1 || !waiting_.empty()) return nullptr;
-  Job& job = running_.begin()->second;
-  return job.Headroom() > 0 && !job.loading() && job.sequence.MostLoop() > 0 ? &job : nullptr;
+// Returns the sequence whose decode loop is in flight, if any.
+const Sequence* Scheduler::LoopingSequence() {
+  if (in_flight_.empty() || !in_flight_.front().loop) return nullptr;
+  const InFlightStep::SegmentInfo& segment = in_flight_.front().segments.front();
+  return Find(segment.request, segment.attempt);
 }
 
-void Scheduler::StopLoop() {
-  if (flights_.empty()) return;
-  Flight& flight = flights_.front();
-  if (!flight.loop || flight.loop->stopped) return;
-  const Flight::Part& part = flight.parts.front();
-  if (!settling_ && running_.size() + waiting_.size() == 1 && Find(part.request, part.attempt) != nullptr) return;
-  flight.loop->stopped = true;
-  commands_.stops.push_back({epoch_, flight.id});
+// A decode loop keeps the worker to itself, so it must stop once its request has ended or anything else needs a step.
+void Scheduler::StopLoopIfNeeded() {
+  if (in_flight_.empty()) return;
+  InFlightStep& step = in_flight_.front();
+  if (!step.loop || step.loop->stop_sent || (HasLoneRequest() && LoopingSequence() != nullptr)) return;
+  step.loop->stop_sent = true;
+  commands_.stops.push_back({epoch_, step.id});
 }
 
-void Scheduler::SteerDraftModel() {
-  int rank = 0;
-  for (auto& [id, job] : running_) {
-    if (!job.speculates) continue;
-    auto order =
-        rank++ < kMostDrafted && !job.looping ? job.model_drafter.Steer(job.sequence) : job.model_drafter.Stop(id);
-    if (order) commands_.drafts.push_back(*std::move(order));
+// ---- Draining and new plans.
+
+void Scheduler::Settle() {
+  if (paused_ || std::exchange(draining_, true)) return;
+  for (const auto& [id, sequence] : running_) pages_.StartDrain(sequence);
+}
+
+// Once every sequence has stopped, they are saved one to a step, so that no step waits long for the disks.
+bool Scheduler::FlushNextDrained() {
+  if (!draining_ || !in_flight_.empty() || running_.empty()) return false;
+  Sequence& sequence = running_.begin()->second;
+  pages_.Flush(sequence);
+  Preempt(sequence);
+  return true;
+}
+
+void Scheduler::Adopt(const SchedulerLimits& limits) {
+  CARAVAN_CHECK(limits.pages >= CeilDiv(limits.context, kPageTokens));
+  CARAVAN_CHECK(limits.stages > 0 && limits.slots > 0 && limits.step_tokens >= limits.slots && limits.spare_slots >= 0);
+  CARAVAN_CHECK(limits.checkpoint_tokens > 0 && limits.checkpoint_tokens % kPageTokens == 0);
+  CARAVAN_CHECK(paused_ && (waiting_.empty() || limits.context == limits_.context));
+  limits_ = limits;
+  step_times_ = {};
+  pages_.Reconfigure(limits, waiting_);
+}
+
+void Scheduler::Resume() {
+  paused_ = draining_ = false;
+  unattributed_.reset();
+  pages_.CancelDrain();
+}
+
+// ---- Recovery.
+
+void Scheduler::Interrupt(const Loss& loss) {
+  ++epoch_;
+  draining_ = false;
+  if (!std::exchange(paused_, true)) {
+    unattributed_ = LostWork();
+    for (const InFlightStep& step : in_flight_) CollectLostWork(step, *unattributed_);
+    RequeueAll();
+    in_flight_.clear();
+  }
+  if (loss.stage) pages_.OnStageLost(*loss.stage, waiting_);
+  if (loss.fault && unattributed_) {
+    AttributeFault(*unattributed_, *loss.fault);
+    unattributed_.reset();
   }
 }
 
+// The steps behind a failed one still run, but on pages that it should have written, so their work is discarded too.
+void Scheduler::OnStepFailed(const Status& failure) {
+  LostWork lost;
+  CollectLostWork(in_flight_.front(), lost);
+  RequeueAll();
+  in_flight_.pop_front();
+  AttributeFault(lost, {Fault::Kind::kFailedStep, 0, std::string(Message(failure))});
+}
+
+void Scheduler::CollectLostWork(const InFlightStep& step, LostWork& lost) {
+  for (const InFlightStep::SegmentInfo& segment : step.segments) {
+    if (Find(segment.request, segment.attempt) == nullptr) continue;
+    TokenRange& tokens = lost.tokens.try_emplace(segment.request, segment.tokens).first->second;
+    tokens.end = segment.tokens.end;
+    if (step.loop) tokens.end = std::min(tokens.end, segment.tokens.begin + kMaxUnreportedLoopTokens);
+  }
+  for (const InFlightStep::DiskReads& reads : step.disk_reads) lost.disk_readers.insert(reads.request);
+  lost.isolated = step.isolated;
+}
+
+// Preempts every sequence and invalidates what the in-flight steps write. When a sequence is admitted again, it finds
+// the work of all earlier steps in the prefix cache.
+void Scheduler::RequeueAll() {
+  while (!running_.empty()) Preempt(running_.begin()->second);
+  for (auto& [id, sequence] : waiting_) sequence.Rewind(0);  // The results of its disk lookups are void as well.
+  WriteSet writes;
+  for (const InFlightStep& step : in_flight_) step.CollectWrites(writes);
+  pages_.OnStepsLost(std::move(writes));
+  last_step_was_isolated_ = false;
+}
+
+// Must follow RequeueAll.
+void Scheduler::AttributeFault(const LostWork& lost, const Fault& fault) {
+  Cancel(kCanaryId);
+  for (const RequestId id : lost.disk_readers) {
+    if (waiting_.contains(id)) pages_.OnDiskFault(id);
+  }
+  for (const auto& [id, error] : isolator_.OnFault(lost, fault)) Fail(id, error);
+  if (std::optional<Request> canary = isolator_.CanaryAfter(fault)) Enqueue(kCanaryId, *std::move(canary));
+}
+
+// ---- Inspection.
+
 SchedulerCounters Scheduler::counters() const {
   SchedulerCounters counters = counters_;
-  counters.loaded_tokens = placer_.loaded_tokens();
-  counters.cached_pages = placer_.cache().cached_pages();
-  counters.snapshots = placer_.cache().snapshots();
+  counters.cached_pages = pages_.cache().num_evictable_pages();
+  counters.snapshots = pages_.cache().num_snapshots();
   return counters;
 }
 
 void Scheduler::CheckInvariants() const {
-  placer_.CheckInvariants(running_);
-  for (const auto& [id, job] : running_) CARAVAN_CHECK(job.sequence.scheduled() <= job.sequence.final_length());
-  for (const auto& [id, job] : waiting_) {
-    CARAVAN_CHECK(job.lease.pages.empty() && job.lease.slot == -1 && job.fallbacks.empty());
-    CARAVAN_CHECK(job.sequence.scheduled() == 0 && job.sequence.ready() > 0);
-  }
+  pages_.CheckInvariants(running_, waiting_);
+  for (const auto& [id, sequence] : running_) CARAVAN_CHECK(sequence.num_scheduled() <= sequence.max_length());
+  for (const auto& [id, sequence] : waiting_)
+    CARAVAN_CHECK(sequence.num_scheduled() == 0 && sequence.num_pending() > 0);
   CARAVAN_CHECK(std::ssize(running_) <= limits_.slots);
-  CARAVAN_CHECK(flights_.size() == 1 || std::ranges::none_of(flights_, &Flight::trial));
-  CARAVAN_CHECK(std::ssize(flights_) <= limits_.stages + 1);
-  CARAVAN_CHECK(!paused_ || (running_.empty() && flights_.empty()));
+  CARAVAN_CHECK(in_flight_.size() == 1 || std::ranges::none_of(in_flight_, &InFlightStep::isolated));
+  CARAVAN_CHECK(std::ssize(in_flight_) <= limits_.stages + 1);
+  CARAVAN_CHECK(!paused_ || (running_.empty() && in_flight_.empty()));
 }
 
 }  // namespace caravan

@@ -6,347 +6,350 @@
 namespace caravan {
 namespace {
 
-template <class T>
-int CommonSize(const std::vector<T>& page, std::span<const T> rest) {
-  return static_cast<int>(std::ranges::mismatch(page, rest).in1 - page.begin());
-}
-
-void CheckEachOnce(std::vector<int> ids, const IdPool& pool, int size) {
-  ids.insert(ids.end(), pool.free_ids().begin(), pool.free_ids().end());
-  std::ranges::sort(ids);
-  CARAVAN_CHECK(std::ssize(ids) == size);
-  for (int id = 0; id < size; ++id) CARAVAN_CHECK(ids[id] == id);
+// Aborts unless every id below `size` is either in `used` or free, exactly once.
+void CheckEachIdOnce(std::vector<int> used, const IdPool& pool, int size) {
+  used.insert(used.end(), pool.free_ids().begin(), pool.free_ids().end());
+  std::ranges::sort(used);
+  CARAVAN_CHECK(std::ssize(used) == size);
+  for (int id = 0; id < size; ++id) CARAVAN_CHECK(used[id] == id);
 }
 
 }  // namespace
 
-PrefixCache::PrefixCache(int pages, int slots, bool recurrent, std::set<PageId> remnants)
+PrefixCache::PrefixCache(int num_pages, int num_slots, bool recurrent, std::set<PageId> reserved)
     : recurrent_(recurrent),
-      slots_(slots),
-      nodes_(pages + 1),
-      free_pages_(pages),
-      free_slots_(slots),
-      remnants_(std::move(remnants)) {
-  free_pages_.Withdraw(remnants_);
+      num_slots_(num_slots),
+      nodes_(num_pages + 1),
+      free_pages_(num_pages),
+      free_slots_(num_slots),
+      reserved_(std::move(reserved)) {
+  free_pages_.Reserve(reserved_);
 }
 
-// Siblings may hold the same tokens, so there can be several paths to follow.
-PrefixCache::Match PrefixCache::Find(const Text& text, RequestId owner) const {
+// Sibling pages may hold the same tokens, so the search can have several paths to follow.
+PrefixCache::Match PrefixCache::Find(const TokenSpan& prefix) const {
   Match match;
-  PageId last = root();
-  for (std::vector<std::pair<PageId, int>> open{{root(), 0}}; !open.empty();) {
-    const auto [parent, start] = open.back();
-    open.pop_back();
+  PageId last_page = root();
+  for (std::vector<std::pair<PageId, int>> stack{{root(), 0}}; !stack.empty();) {
+    const auto [parent, start] = stack.back();
+    stack.pop_back();
+    const TokenSpan rest = prefix.From(start);
     for (const PageId page : nodes_[parent].children) {
       const Node& node = nodes_[page];
-      if (node.owner != owner) continue;
-      int common = CommonSize(node.tokens, text.tokens.subspan(start));
-      if (!text.origins.empty()) common = std::min(common, CommonSize(node.origins, text.origins.subspan(start)));
-      if (common == kPageTokens) open.emplace_back(page, start + common);
-      match.common = std::max(match.common, start + common);
+      const int common = CommonPrefixLength(node.content.span(), rest);
+      if (common == 0) continue;
+      if (common == kPageTokens) stack.emplace_back(page, start + common);
+      match.num_matching_tokens = std::max(match.num_matching_tokens, start + common);
 
-      const auto offer = [&, start = start](int tokens, int snapshot) {
-        if (tokens > common || start + tokens <= match.length) return;
-        match.length = start + tokens;
-        match.snapshot = snapshot;
-        last = page;
+      const auto consider = [&, start = start](int num_tokens, int snapshot_slot) {
+        if (num_tokens > common || start + num_tokens <= match.num_cached_tokens) return;
+        match.num_cached_tokens = start + num_tokens;
+        match.snapshot_slot = snapshot_slot;
+        last_page = page;
       };
-      if (!recurrent_) offer(common, -1);
-      if (node.snapshots == 0) continue;
-      for (const State& state : snapshots_) {
-        if (state.page == page) offer(state.tokens, state.slot);
+      if (!recurrent_) consider(common, -1);
+      if (node.num_snapshots == 0) continue;
+      for (const Snapshot& snapshot : snapshots_) {
+        if (snapshot.page == page) consider(snapshot.num_tokens, snapshot.slot);
       }
     }
   }
-  for (; last != root(); last = nodes_[last].parent) match.pages.push_back(last);
+  for (PageId page = last_page; page != root(); page = nodes_[page].parent) match.pages.push_back(page);
   std::ranges::reverse(match.pages);
   return match;
 }
 
-int PrefixCache::Cost(const Match& match, int pages) const {
-  const auto full = std::span(match.pages).first(match.length / kPageTokens);
-  return pages - static_cast<int>(std::ranges::count_if(full, [&](PageId page) { return nodes_[page].holders > 0; }));
+int PrefixCache::PagesNeeded(const Match& match, int num_pages) const {
+  const auto full_pages = std::span(match.pages).first(match.num_cached_tokens / kPageTokens);
+  const auto is_in_use = [&](PageId page) { return nodes_[page].ref_count > 0; };
+  return num_pages - static_cast<int>(std::ranges::count_if(full_pages, is_in_use));
 }
 
 std::vector<TokenOrigin> PrefixCache::OriginsOf(const Match& match) const {
   std::vector<TokenOrigin> origins;
   for (const PageId page : match.pages) {
-    origins.insert(origins.end(), nodes_[page].origins.begin(), nodes_[page].origins.end());
+    const std::span<const TokenOrigin> more = nodes_[page].content.span().origins;
+    origins.insert(origins.end(), more.begin(), more.end());
   }
-  origins.resize(match.length);
+  origins.resize(match.num_cached_tokens);
   return origins;
 }
 
-Lease PrefixCache::Attach(const Match& match, RequestId request, RequestId owner) {
-  Lease lease{.pages = match.pages, .published = match.length, .request = request, .owner = owner};
-  lease.slot = match.snapshot >= 0 ? TakeState(match, lease) : TakeSlot();
-  const int full = match.length / kPageTokens;
-  for (const PageId page : std::span(match.pages).first(full)) Hold(page);
+CacheAllocation PrefixCache::Allocate(const Match& match, RequestId request) {
+  CacheAllocation allocation{.request = request, .pages = match.pages, .num_published = match.num_cached_tokens};
+  allocation.slot = match.snapshot_slot >= 0 ? RestoreSnapshot(match.snapshot_slot, request) : AllocateSlot();
+  for (const PageId page : std::span(match.pages).first(match.num_cached_tokens / kPageTokens)) Ref(page);
 
-  const int rest = match.length % kPageTokens;
-  if (rest == 0) return lease;
-  const PageId last = match.pages.back();
-  if (nodes_[last].holders == 0 && std::ssize(nodes_[last].tokens) == rest) {
-    Hold(last);  // to write on where its tokens end
+  const int partial_tokens = match.num_cached_tokens % kPageTokens;
+  if (partial_tokens == 0) return allocation;
+  const PageId partial_page = match.pages.back();
+  if (nodes_[partial_page].ref_count == 0 && nodes_[partial_page].content.size() == partial_tokens) {
+    Ref(partial_page);  // The sequence can append to this page in place.
   } else {
-    lease.pages.back() = Branch(last, rest);
+    allocation.pages.back() = Fork(partial_page, partial_tokens);
   }
-  return lease;
+  return allocation;
 }
 
-// A request that goes on takes back the slot that it left, since a copy might push out the one that another left.
-int PrefixCache::TakeState(const Match& match, const Lease& lease) {
-  const auto state = std::ranges::find(snapshots_, match.snapshot, &State::slot);
-  if (state->left_by == lease.request) return DropState(state);
-  Refresh(*state);
-  return TakeCopyOf(match.snapshot);
-}
-
-// A sibling that starts with the page's first tokens. It gets their snapshots, as it is the one in use.
-PageId PrefixCache::Branch(PageId page, int tokens) {
-  Node start{nodes_[page].tokens, nodes_[page].origins, nodes_[page].parent, {}, 1, nodes_[page].owner};
-  start.tokens.resize(tokens);
-  start.origins.resize(tokens);
-  const PageId branch = TakePage();
-  nodes_[start.parent].children.push_back(branch);
-  nodes_[branch] = std::move(start);
-  Copy(CacheOrder::Part::kPage, page, branch);
-  for (State& state : snapshots_) {
-    if (state.page != page || state.tokens > tokens) continue;
-    state.page = branch;
-    --nodes_[page].snapshots;
-    ++nodes_[branch].snapshots;
-  }
-  return branch;
-}
-
-void PrefixCache::Hold(PageId page) {
-  if (nodes_[page].holders++ == 0) unheld_.erase(nodes_[page].place);
-}
-
-// The source may be what has just been dropped to make room.
-void PrefixCache::Copy(CacheOrder::Part part, int source, int id) {
-  if (source != id) orders_.push_back({CacheOrder::Action::kCopy, part, id, source});
-}
-
-PageId PrefixCache::TakePage() {
-  if (free_pages_.available() == 0 && !remnants_.empty())
-    free_pages_.Return(remnants_.extract(remnants_.begin()).value());
-  if (free_pages_.available() == 0) {
-    CARAVAN_CHECK(!unheld_.empty());
-    Evict(unheld_.front());
-  }
-  const PageId page = free_pages_.Take();
-  nodes_[page].holders = 1;
-  return page;
-}
-
-bool PrefixCache::TakeRemnant(PageId page) {
-  if (remnants_.erase(page) == 0) return false;
-  nodes_[page].holders = 1;
+bool PrefixCache::AppendReservedPage(CacheAllocation& allocation, PageId page) {
+  if (reserved_.erase(page) == 0) return false;
+  nodes_[page].ref_count = 1;
+  allocation.pages.push_back(page);
   return true;
 }
 
-// Returns its slot, which is then neither free nor kept.
-int PrefixCache::DropState(std::vector<State>::iterator state) {
-  const int slot = state->slot;
-  --nodes_[state->page].snapshots;
-  snapshots_.erase(state);
-  return slot;
+void PrefixCache::Shrink(CacheAllocation& allocation, int num_pages) {
+  for (; allocation.num_pages() > num_pages; allocation.pages.pop_back()) {
+    const PageId page = allocation.pages.back();
+    Node& node = nodes_[page];
+    if (--node.ref_count > 0) continue;
+    if (node.content.empty()) {
+      free_pages_.Free(page);
+    } else {
+      node.lru_entry = evictable_.insert(evictable_.end(), page);
+    }
+  }
+}
+
+void PrefixCache::Free(CacheAllocation& allocation, bool keep_state) {
+  if (keep_state && allocation.num_published > 0 && !ShareSnapshotAt(StateOf(allocation))) {
+    AddSnapshot(StateOf(allocation));
+    snapshots_.back().left_by = allocation.request;
+  } else {
+    FreeSlot(allocation.slot);
+  }
+  Shrink(allocation, 0);
+  allocation = {};
+}
+
+int PrefixCache::CopySlot(int source) {
+  const int copy = AllocateSlot();
+  QueueCopy(CacheOrder::Part::kSlot, source, copy);
+  return copy;
+}
+
+void PrefixCache::Publish(CacheAllocation& allocation, const TokenSpan& prefix) {
+  while (allocation.num_published < prefix.size()) {
+    const int index = allocation.num_published / kPageTokens;
+    Node& node = nodes_[allocation.pages[index]];
+    if (node.content.empty()) {
+      node.parent = index == 0 ? root() : allocation.pages[index - 1];
+      nodes_[node.parent].children.push_back(allocation.pages[index]);
+    }
+    const int end = std::min((index + 1) * kPageTokens, prefix.size());
+    node.content.Append(prefix.Slice(allocation.num_published, end));
+    allocation.num_published = end;
+  }
+}
+
+void PrefixCache::TakeSnapshot(const CacheAllocation& allocation) {
+  Snapshot snapshot = StateOf(allocation);
+  if (ShareSnapshotAt(snapshot) || num_available_slots() == 0) return;
+  snapshot.slot = CopySlot(allocation.slot);
+  AddSnapshot(snapshot);
+}
+
+// Faults are rare and follow-up turns are common, so a checkpoint never evicts a snapshot in a running request's pages,
+// other than its own request's older checkpoint.
+void PrefixCache::TakeCheckpoint(const CacheAllocation& allocation) {
+  Snapshot checkpoint = StateOf(allocation);
+  if (TouchSnapshotAt(checkpoint) != nullptr) return;
+  const auto is_own = [&](const Snapshot& other) { return other.checkpoint_of == allocation.request; };
+  const auto is_idle = [&](const Snapshot& other) { return nodes_[other.page].ref_count == 0; };
+  auto victim = snapshots_.end();
+  if (std::ranges::count_if(snapshots_, is_own) >= 2) {
+    victim = std::ranges::find_if(snapshots_, is_own);
+  } else if (free_slots_.num_free() == 0) {
+    victim = std::ranges::find_if(snapshots_, is_idle);
+    if (victim == snapshots_.end()) victim = std::ranges::find_if(snapshots_, is_own);
+    if (victim == snapshots_.end()) return;
+  }
+  if (victim != snapshots_.end()) FreeSlot(RemoveSnapshot(victim));
+  checkpoint.slot = CopySlot(allocation.slot);
+  checkpoint.checkpoint_of = allocation.request;
+  AddSnapshot(checkpoint);
 }
 
 template <class Predicate>
-void PrefixCache::DropStates(const Predicate& unwanted) {
-  for (size_t index = snapshots_.size(); index-- > 0;) {
-    if (unwanted(snapshots_[index])) free_slots_.Return(DropState(snapshots_.begin() + static_cast<int>(index)));
+void PrefixCache::FreeSnapshotsIf(const Predicate& predicate) {
+  for (int index = num_snapshots() - 1; index >= 0; --index) {
+    if (predicate(snapshots_[index])) FreeSlot(RemoveSnapshot(snapshots_.begin() + index));
   }
+}
+
+void PrefixCache::RemoveRequest(RequestId request) {
+  FreeSnapshotsIf([&](const Snapshot& snapshot) { return snapshot.checkpoint_of == request; });
+  for (const PageId page : std::vector(nodes_[root()].children)) {
+    if (nodes_[page].content.span().scope == CacheScope::PrivateTo(request)) EvictSubtree(page);
+  }
+}
+
+void PrefixCache::Invalidate(WriteSet writes) {
+  for (const CacheOrder& order : TakeOrders()) writes.Add(order);
+  FreeSnapshotsIf([&](Snapshot& snapshot) {
+    if (writes.HasSlot(snapshot.slot)) return true;
+    return snapshot.num_tokens > writes.IntactTokens(snapshot.page) && !MoveToIntactSibling(snapshot, writes);
+  });
+  for (const auto& [page, intact_tokens] : writes.pages()) {
+    Node& node = nodes_[page];
+    if (node.content.size() <= intact_tokens) continue;
+    while (!node.children.empty()) EvictSubtree(node.children.back());
+    node.content.Truncate(intact_tokens);
+    if (intact_tokens == 0) Evict(page);
+  }
+}
+
+PageId PrefixCache::AllocatePage() {
+  if (free_pages_.num_free() == 0 && !reserved_.empty()) free_pages_.Free(reserved_.extract(reserved_.begin()).value());
+  if (free_pages_.num_free() == 0) {
+    CARAVAN_CHECK(!evictable_.empty());
+    Evict(evictable_.front());
+  }
+  const PageId page = free_pages_.Allocate();
+  nodes_[page].ref_count = 1;
+  return page;
+}
+
+void PrefixCache::Ref(PageId page) {
+  if (nodes_[page].ref_count++ == 0) evictable_.erase(nodes_[page].lru_entry);
+}
+
+// Copies the first `num_tokens` of `page` to a new sibling, for copy-on-write. The snapshots among those tokens move to
+// the sibling, because it is in use and so will be evicted later.
+PageId PrefixCache::Fork(PageId page, int num_tokens) {
+  Node node{.parent = nodes_[page].parent, .ref_count = 1};
+  node.content.Append(nodes_[page].content.span().First(num_tokens));
+  const PageId fork = AllocatePage();  // This may evict `page` itself.
+  nodes_[node.parent].children.push_back(fork);
+  nodes_[fork] = std::move(node);
+  QueueCopy(CacheOrder::Part::kPage, page, fork);
+  for (Snapshot& snapshot : snapshots_) {
+    if (snapshot.page == page && snapshot.num_tokens <= num_tokens) MoveSnapshot(snapshot, fork);
+  }
+  return fork;
 }
 
 void PrefixCache::Evict(PageId page) {
   Node& node = nodes_[page];
-  CARAVAN_CHECK(node.children.empty() && node.holders == 0);
+  CARAVAN_CHECK(node.children.empty() && node.ref_count == 0);
   std::erase(nodes_[node.parent].children, page);
-  unheld_.erase(node.place);
-  DropStates([&](const State& state) { return state.page == page; });
+  evictable_.erase(node.lru_entry);
+  FreeSnapshotsIf([&](const Snapshot& snapshot) { return snapshot.page == page; });
   node = {};
-  free_pages_.Return(page);
+  free_pages_.Free(page);
 }
 
-// Evicts it and all that follow it.
-void PrefixCache::Prune(PageId page) {
-  std::vector<PageId> pages{page};
-  for (size_t next = 0; next < pages.size(); ++next) {
-    const std::vector<PageId>& children = nodes_[pages[next]].children;
-    pages.insert(pages.end(), children.begin(), children.end());
+void PrefixCache::EvictSubtree(PageId page) {
+  std::vector<PageId> subtree{page};
+  for (size_t next = 0; next < subtree.size(); ++next) {
+    const std::vector<PageId>& children = nodes_[subtree[next]].children;
+    subtree.insert(subtree.end(), children.begin(), children.end());
   }
-  for (; !pages.empty(); pages.pop_back()) Evict(pages.back());
+  for (; !subtree.empty(); subtree.pop_back()) Evict(subtree.back());
 }
 
-void PrefixCache::Dismiss(RequestId request) {
-  DropStates([&](const State& state) { return state.checkpoint_of == request; });
-  for (const PageId page : std::vector(nodes_[root()].children)) {
-    if (nodes_[page].owner == request) Prune(page);
-  }
-}
-
-void PrefixCache::Spoil(Writes writes) {
-  for (const CacheOrder& order : std::exchange(orders_, {})) writes.Add(order);
-  DropStates([&](State& state) {
-    return writes.HasSlot(state.slot) || (state.tokens > writes.Untouched(state.page) && !Rehouse(state, writes));
-  });
-  for (const auto& [page, untouched] : writes.pages()) {
-    Node& node = nodes_[page];
-    if (std::ssize(node.tokens) <= untouched) continue;
-    while (!node.children.empty()) Prune(node.children.back());
-    node.tokens.resize(untouched);
-    node.origins.resize(untouched);
-    if (untouched == 0) Evict(page);
-  }
-}
-
-// A snapshot that went with a branch goes back if the copy is lost.
-bool PrefixCache::Rehouse(State& state, const Writes& writes) {
-  Node& branch = nodes_[state.page];
-  for (const PageId page : nodes_[branch.parent].children) {
-    Node& node = nodes_[page];
-    const int common = std::min({writes.Untouched(page), CommonSize<TokenId>(node.tokens, branch.tokens),
-                                 CommonSize<TokenOrigin>(node.origins, branch.origins)});
-    if (node.owner != branch.owner || common < state.tokens) continue;
-    --branch.snapshots;
-    ++node.snapshots;
-    state.page = page;
-    return true;
-  }
-  return false;
-}
-
-int PrefixCache::TakeSlot() {
-  if (free_slots_.available() > 0) return free_slots_.Take();
+int PrefixCache::AllocateSlot() {
+  if (free_slots_.num_free() > 0) return free_slots_.Allocate();
   CARAVAN_CHECK(!snapshots_.empty());
-  return DropState(snapshots_.begin());
+  return RemoveSnapshot(snapshots_.begin());
 }
 
-int PrefixCache::TakeCopyOf(int slot) {
-  const int copy = TakeSlot();
-  Copy(CacheOrder::Part::kSlot, slot, copy);
-  return copy;
+// Returns a slot with the snapshot's state. A resumed request gets back the very slot that it left, because making a
+// copy might evict the slot that another preempted request left.
+int PrefixCache::RestoreSnapshot(int slot, RequestId request) {
+  const auto snapshot = std::ranges::find(snapshots_, slot, &Snapshot::slot);
+  if (snapshot->left_by == request) return RemoveSnapshot(snapshot);
+  TouchSnapshotAt(*snapshot);
+  return CopySlot(slot);
 }
 
-void PrefixCache::Publish(Lease& lease, const Text& text) {
-  for (; lease.published < text.size(); ++lease.published) {
-    const int index = lease.published / kPageTokens;
-    Node& node = nodes_[lease.pages[index]];
-    if (node.tokens.empty()) {
-      node.parent = index == 0 ? root() : lease.pages[index - 1];
-      node.owner = lease.owner;
-      nodes_[node.parent].children.push_back(lease.pages[index]);
-    }
-    node.tokens.push_back(text.tokens[lease.published]);
-    node.origins.push_back(text.origins[lease.published]);
-  }
+// Describes the allocation's own slot as a snapshot after its published tokens.
+PrefixCache::Snapshot PrefixCache::StateOf(const CacheAllocation& allocation) {
+  const int last = allocation.num_published - 1;
+  return {allocation.slot, allocation.pages[last / kPageTokens], last % kPageTokens + 1};
 }
 
-PrefixCache::State PrefixCache::StateOf(const Lease& lease) {
-  const int last = lease.published - 1;
-  return {lease.slot, lease.pages[last / kPageTokens], last % kPageTokens + 1};
-}
-
-// Counts a use of the snapshot at the same place, if there is one.
-PrefixCache::State* PrefixCache::Refresh(const State& state) {
-  const auto found = std::ranges::find_if(snapshots_, [&](const State& other) { return other.IsAt(state); });
+// Makes the snapshot at the same page and token the most recently used. Returns null if there is none.
+PrefixCache::Snapshot* PrefixCache::TouchSnapshotAt(const Snapshot& position) {
+  const auto found = std::ranges::find_if(snapshots_, [&](const Snapshot& other) {
+    return other.page == position.page && other.num_tokens == position.num_tokens;
+  });
   if (found == snapshots_.end()) return nullptr;
   std::rotate(found, found + 1, snapshots_.end());
   return &snapshots_.back();
 }
 
-// The same, and it is no longer for one request alone.
-bool PrefixCache::Renew(const State& state) {
-  State* kept = Refresh(state);
-  if (kept != nullptr) kept->checkpoint_of = kept->left_by = kEveryone;
-  return kept != nullptr;
+// Touches the snapshot at the same page and token, and unties it from any one request. Returns whether there is one.
+bool PrefixCache::ShareSnapshotAt(const Snapshot& position) {
+  Snapshot* snapshot = TouchSnapshotAt(position);
+  if (snapshot != nullptr) snapshot->checkpoint_of = snapshot->left_by = std::nullopt;
+  return snapshot != nullptr;
 }
 
-void PrefixCache::Keep(const State& state) {
-  snapshots_.push_back(state);
-  ++nodes_[state.page].snapshots;
+void PrefixCache::AddSnapshot(const Snapshot& snapshot) {
+  snapshots_.push_back(snapshot);
+  ++nodes_[snapshot.page].num_snapshots;
 }
 
-void PrefixCache::Snapshot(const Lease& lease) {
-  State state = StateOf(lease);
-  if (Renew(state) || available_slots() == 0) return;
-  state.slot = TakeCopyOf(lease.slot);
-  Keep(state);
+void PrefixCache::MoveSnapshot(Snapshot& snapshot, PageId page) {
+  --nodes_[snapshot.page].num_snapshots;
+  ++nodes_[page].num_snapshots;
+  snapshot.page = page;
 }
 
-// A loss is rare and a next turn is not, so this pushes out no snapshot of a running request's text.
-void PrefixCache::Checkpoint(const Lease& lease) {
-  State state = StateOf(lease);
-  if (Refresh(state) != nullptr) return;
-  const auto is_own = [&](const State& other) { return other.checkpoint_of == lease.request; };
-  const auto is_idle = [&](const State& other) { return nodes_[other.page].holders == 0; };
-  auto replaced = snapshots_.end();
-  if (std::ranges::count_if(snapshots_, is_own) >= 2) {
-    replaced = std::ranges::find_if(snapshots_, is_own);
-  } else if (free_slots_.available() == 0) {
-    replaced = std::ranges::find_if(snapshots_, is_idle);
-    if (replaced == snapshots_.end()) replaced = std::ranges::find_if(snapshots_, is_own);
-    if (replaced == snapshots_.end()) return;
+// A snapshot that Fork moved to a copy can move back to the original if the step that made the copy is lost.
+bool PrefixCache::MoveToIntactSibling(Snapshot& snapshot, const WriteSet& writes) {
+  const Node& node = nodes_[snapshot.page];
+  for (const PageId sibling : nodes_[node.parent].children) {
+    const int common = CommonPrefixLength(nodes_[sibling].content.span(), node.content.span());
+    if (std::min(common, writes.IntactTokens(sibling)) < snapshot.num_tokens) continue;
+    MoveSnapshot(snapshot, sibling);
+    return true;
   }
-  if (replaced != snapshots_.end()) free_slots_.Return(DropState(replaced));
-  state.slot = TakeCopyOf(lease.slot);
-  state.checkpoint_of = lease.request;
-  Keep(state);
+  return false;
 }
 
-void PrefixCache::Release(Lease& lease, bool keep_state) {
-  if (keep_state && lease.published > 0 && !Renew(StateOf(lease))) {
-    Keep(StateOf(lease));
-    snapshots_.back().left_by = lease.request;
-  } else {
-    free_slots_.Return(lease.slot);
-  }
-  Shrink(lease, 0);
-  lease = {};
+// Returns the snapshot's slot, which the caller must use or free.
+int PrefixCache::RemoveSnapshot(std::vector<Snapshot>::iterator snapshot) {
+  const int slot = snapshot->slot;
+  --nodes_[snapshot->page].num_snapshots;
+  snapshots_.erase(snapshot);
+  return slot;
 }
 
-void PrefixCache::Shrink(Lease& lease, int pages) {
-  for (; std::ssize(lease.pages) > pages; lease.pages.pop_back()) {
-    const PageId page = lease.pages.back();
-    Node& node = nodes_[page];
-    if (--node.holders > 0) continue;
-    if (node.tokens.empty()) {
-      free_pages_.Return(page);
-    } else {
-      node.place = unheld_.insert(unheld_.end(), page);
+// The two are equal when the source itself was evicted to allocate the destination. The data is then already in place.
+void PrefixCache::QueueCopy(CacheOrder::Part part, int source, int destination) {
+  if (source != destination) orders_.push_back({CacheOrder::Action::kCopy, part, destination, source});
+}
+
+void PrefixCache::CheckInvariants(std::span<const CacheAllocation* const> allocations,
+                                  std::vector<int> other_slots) const {
+  std::vector<int> used_slots = std::move(other_slots);
+  std::vector<int> ref_counts(root());
+  for (const CacheAllocation* allocation : allocations) {
+    used_slots.push_back(allocation->slot);
+    for (int index = 0; const PageId page : allocation->pages) {
+      const int num_tokens = std::clamp(allocation->num_published - kPageTokens * index++, 0, kPageTokens);
+      CARAVAN_CHECK(nodes_[page].content.size() == num_tokens);
+      CARAVAN_CHECK(num_tokens == kPageTokens || nodes_[page].ref_count == 1);
+      ++ref_counts[page];
     }
   }
-}
-
-void PrefixCache::CheckInvariants(std::span<const Lease* const> leases, std::vector<int> other_slots) const {
-  std::vector<int> holders(root());
-  for (const Lease* lease : leases) {
-    other_slots.push_back(lease->slot);
-    for (int index = 0; const PageId page : lease->pages) {
-      const int tokens = std::clamp(lease->published - kPageTokens * index++, 0, kPageTokens);
-      CARAVAN_CHECK(std::ssize(nodes_[page].tokens) == tokens && (tokens == kPageTokens || nodes_[page].holders == 1));
-      ++holders[page];
-    }
-  }
-  std::vector<int> pages(unheld_.begin(), unheld_.end());
-  pages.insert(pages.end(), remnants_.begin(), remnants_.end());
+  std::vector<int> used_pages(evictable_.begin(), evictable_.end());
+  used_pages.insert(used_pages.end(), reserved_.begin(), reserved_.end());
   for (PageId page = 0; page < root(); ++page) {
     const Node& node = nodes_[page];
-    CARAVAN_CHECK(node.holders == holders[page]);
-    CARAVAN_CHECK(node.snapshots == std::ranges::count(snapshots_, page, &State::page));
-    CARAVAN_CHECK(node.tokens.empty() || std::ranges::count(nodes_[node.parent].children, page) == 1);
-    if (node.holders > 0) pages.push_back(page);
+    CARAVAN_CHECK(node.ref_count == ref_counts[page]);
+    CARAVAN_CHECK(node.num_snapshots == std::ranges::count(snapshots_, page, &Snapshot::page));
+    CARAVAN_CHECK(node.content.empty() || std::ranges::count(nodes_[node.parent].children, page) == 1);
+    if (node.ref_count > 0) used_pages.push_back(page);
   }
-  for (const State& state : snapshots_) {
-    CARAVAN_CHECK(state.tokens <= std::ssize(nodes_[state.page].tokens));
-    other_slots.push_back(state.slot);
+  for (const Snapshot& snapshot : snapshots_) {
+    CARAVAN_CHECK(snapshot.num_tokens <= nodes_[snapshot.page].content.size());
+    used_slots.push_back(snapshot.slot);
   }
-  CheckEachOnce(std::move(pages), free_pages_, root());
-  CheckEachOnce(std::move(other_slots), free_slots_, slots_);
+  CheckEachIdOnce(std::move(used_pages), free_pages_, root());
+  CheckEachIdOnce(std::move(used_slots), free_slots_, num_slots_);
 }
 
 }  // namespace caravan

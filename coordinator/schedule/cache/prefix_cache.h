@@ -1,149 +1,159 @@
-// Lends out the cluster's pages and slots, and remembers what is in them for as long as nobody needs the room.
+// Allocates the cluster's pages and slots, and keeps their contents for reuse until the memory is needed.
 //
-// Pages that hold known tokens form a tree, in which a path from the root spells a text. Texts are compared token by
-// token, never by a hash. A recurrent model can only go on from where there is a snapshot of its state as well.
+// Pages that hold verified tokens form a radix tree, in which a path from the root spells a prefix. Prefixes are
+// compared token by token, never by a hash. A recurrent model can resume only at a position that also has a snapshot of
+// its state.
 //
-// Every stage runs steps in the order in which they were scheduled. So a token counts as cached as soon as it is in a
-// step, and what is given up can be lent again at once: the steps that still use it are ahead on every stage.
+// Every stage runs steps in the order in which they were scheduled. A token therefore counts as cached as soon as it is
+// in a step, and a freed page or slot can be reallocated at once: the steps that still use it are ahead on every stage.
 #pragma once
 
-#include <cstdint>
 #include <list>
+#include <optional>
 #include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "coordinator/engine.h"
 #include "coordinator/schedule/cache/id_pool.h"
-#include "coordinator/schedule/cache/writes.h"
-#include "coordinator/schedule/text.h"
+#include "coordinator/schedule/cache/prefix_identity.h"
+#include "coordinator/schedule/cache/write_set.h"
 #include "proto/step.h"
 
 namespace caravan {
 
-// The owner of a text that any request may find.
-inline constexpr RequestId kEveryone = UINT64_MAX;
-
-// What one sequence has been lent. It shares full pages only, and writes to no page that it shares.
-struct Lease {
+// One sequence's page table and slot, which only the PrefixCache changes. A sequence shares only full pages, and never
+// writes to a page that it shares.
+struct CacheAllocation {
+  RequestId request = 0;
   std::vector<PageId> pages;
   int slot = -1;
-  int published = 0;  // tokens that the tree knows of
-  RequestId request = 0;
-  RequestId owner = kEveryone;
+  int num_published = 0;  // leading tokens that are in the tree
+
+  int num_pages() const { return static_cast<int>(pages.size()); }
 };
 
 class PrefixCache {
  public:
   struct Match {
-    int length = 0;             // tokens that need not be computed
-    std::vector<PageId> pages;  // that hold them
-    int snapshot = -1;          // the slot with the state after them
-    int common = 0;             // tokens that agree, whether or not there is a snapshot
+    int num_cached_tokens = 0;    // tokens that need not be computed
+    std::vector<PageId> pages;    // the pages that hold them
+    int snapshot_slot = -1;       // the slot that holds the recurrent state after them
+    int num_matching_tokens = 0;  // the length of the longest matching prefix, with or without a snapshot
   };
 
-  // `remnants` are pages that hold nothing, but that someone may ask for by number. They are lent after the others.
-  PrefixCache(int pages, int slots, bool recurrent, std::set<PageId> remnants = {});
+  // `reserved` pages are empty, but AppendReservedPage may ask for them by number, so they are allocated last.
+  PrefixCache(int num_pages, int num_slots, bool recurrent, std::set<PageId> reserved = {});
 
-  // The longest start of `text` from which a sequence can go on. Valid until the next call that is not const.
-  Match Find(const Text& text, RequestId owner) const;
+  // Finds the longest part of `prefix` that a sequence can resume after. Any non-const call invalidates the match.
+  Match Find(const TokenSpan& prefix) const;
 
-  // How many of the available pages a sequence needs in order to start from `match` with `pages` in all.
-  int Cost(const Match& match, int pages) const;
+  // Returns how many of the available pages a sequence uses up if it starts from `match` and grows to `num_pages`.
+  int PagesNeeded(const Match& match, int num_pages) const;
   std::vector<TokenOrigin> OriginsOf(const Match& match) const;
 
-  // Lends a slot and the pages of `match`, copying what cannot be shared.
-  Lease Attach(const Match& match, RequestId request, RequestId owner);
+  // Allocates a slot and the pages of `match`, and copies what cannot be shared.
+  CacheAllocation Allocate(const Match& match, RequestId request);
 
-  // These drop what has been unused for longest if they have to.
-  PageId TakePage();
-  int TakeSlot();
-  int TakeCopyOf(int slot);
+  // Appends an empty page, and evicts the least recently used one if none is free.
+  void AppendPage(CacheAllocation& allocation) { allocation.pages.push_back(AllocatePage()); }
 
-  // Lends this very page, unless it has been lent before.
-  bool TakeRemnant(PageId page);
+  // Appends this reserved page. Returns false if it has been allocated already.
+  bool AppendReservedPage(CacheAllocation& allocation, PageId page);
 
-  // Lets others find `text`, which is in the lease's pages for good.
-  void Publish(Lease& lease, const Text& text);
+  // Frees the pages after the first `num_pages`.
+  void Shrink(CacheAllocation& allocation, int num_pages);
 
-  // Keeps the lease's state, which is that after its published tokens, if there is a slot for it.
-  void Snapshot(const Lease& lease);
+  // Frees the pages and the slot. Published tokens stay cached, and with `keep_state` the slot becomes a snapshot.
+  void Free(CacheAllocation& allocation, bool keep_state);
 
-  // The same, for the request itself to go on from after a loss. It has its last two, and none once it has ended.
-  void Checkpoint(const Lease& lease);
+  // Copies `source` to a new slot, and evicts the least recently used snapshot if none is free. The caller gives the
+  // new slot back with FreeSlot, or makes it an allocation's with ReplaceSlot.
+  int CopySlot(int source);
+  void FreeSlot(int slot) { free_slots_.Free(slot); }
+  void ReplaceSlot(CacheAllocation& allocation, int slot) { FreeSlot(std::exchange(allocation.slot, slot)); }
 
-  // Takes back the lease's pages after the first `pages`.
-  void Shrink(Lease& lease, int pages);
+  // Adds `prefix` to the tree, where Find sees it. The allocation's pages hold it, and will not be overwritten.
+  void Publish(CacheAllocation& allocation, const TokenSpan& prefix);
 
-  // With `keep_state` the slot itself becomes a snapshot.
-  void Release(Lease& lease, bool keep_state);
-  void ReleaseSlot(int slot) { free_slots_.Return(slot); }
+  // Snapshots the allocation's state, which must be the one after its published tokens, if a slot is available.
+  void TakeSnapshot(const CacheAllocation& allocation);
 
-  // Drops what was kept for the request alone. It has no lease.
-  void Dismiss(RequestId request);
+  // Takes a snapshot for the request itself to resume from after a fault. A request keeps its last two checkpoints.
+  void TakeCheckpoint(const CacheAllocation& allocation);
 
-  // Drops the orders, and all that they and `writes` were to put into pages and slots. Nobody has a lease.
-  void Spoil(Writes writes);
+  // Drops the checkpoints and private pages of a request that has ended. Its allocation must have been freed.
+  void RemoveRequest(RequestId request);
 
-  // What the stages must do after the segments that have been cut so far, and before any other.
-  std::vector<CacheOrder>& orders() { return orders_; }
+  // Drops the queued orders, and all that they and `writes` were to put in pages and slots. Nothing may be allocated.
+  void Invalidate(WriteSet writes);
 
-  int available_pages() const { return empty_pages() + cached_pages(); }
-  int empty_pages() const { return free_pages_.available() + static_cast<int>(remnants_.size()); }
-  int available_slots() const { return free_slots_.available() + snapshots(); }
-  int cached_pages() const { return static_cast<int>(unheld_.size()); }
-  int snapshots() const { return static_cast<int>(snapshots_.size()); }
+  // The stages must carry out the queued orders after the segments scheduled so far, and before any later segment.
+  void QueueOrders(std::span<const CacheOrder> orders) { orders_.insert(orders_.end(), orders.begin(), orders.end()); }
+  std::vector<CacheOrder> TakeOrders() { return std::exchange(orders_, {}); }
 
-  // Aborts unless these are all that has been lent.
-  void CheckInvariants(std::span<const Lease* const> leases, std::vector<int> other_slots) const;
+  int num_empty_pages() const { return free_pages_.num_free() + static_cast<int>(reserved_.size()); }
+  int num_evictable_pages() const { return static_cast<int>(evictable_.size()); }
+  int num_available_pages() const { return num_empty_pages() + num_evictable_pages(); }
+  int num_snapshots() const { return static_cast<int>(snapshots_.size()); }
+  int num_available_slots() const { return free_slots_.num_free() + num_snapshots(); }
+
+  // Aborts unless `allocations` and `other_slots` are exactly what has been allocated.
+  void CheckInvariants(std::span<const CacheAllocation* const> allocations, std::vector<int> other_slots) const;
 
  private:
-  // A page. It is in the tree if it has tokens, and can have children only if it is full.
+  // A page. It is in the tree if it has content, and can have children only if it is full.
   struct Node {
-    std::vector<TokenId> tokens;
-    std::vector<TokenOrigin> origins;
+    PageContent content;
     PageId parent = 0;
     std::vector<PageId> children;
-    int holders = 0;
-    RequestId owner = kEveryone;
-    int snapshots = 0;
-    std::list<PageId>::iterator place;  // in unheld_, if it is there
+    int ref_count = 0;
+    int num_snapshots = 0;
+    std::list<PageId>::iterator lru_entry;  // valid while the page is in evictable_
   };
 
-  struct State {
+  // A slot that holds the recurrent state after the first `num_tokens` tokens of `page`.
+  struct Snapshot {
     int slot = 0;
     PageId page = 0;
-    int tokens = 0;                       // of that page, after which it was taken
-    RequestId checkpoint_of = kEveryone;  // if it is one
-    RequestId left_by = kEveryone;        // the request whose slot it was
-
-    bool IsAt(const State& other) const { return page == other.page && tokens == other.tokens; }
+    int num_tokens = 0;
+    std::optional<RequestId> checkpoint_of;  // set while it is only that request's checkpoint
+    std::optional<RequestId> left_by;        // set while it is only the slot that this request freed
   };
 
   PageId root() const { return static_cast<PageId>(nodes_.size()) - 1; }
-  void Hold(PageId page);
+
+  // Pages.
+  PageId AllocatePage();
+  void Ref(PageId page);
+  PageId Fork(PageId page, int num_tokens);
   void Evict(PageId page);
-  void Prune(PageId page);
-  bool Rehouse(State& state, const Writes& writes);
-  int DropState(std::vector<State>::iterator state);
+  void EvictSubtree(PageId page);
+
+  // Slots and snapshots.
+  int AllocateSlot();
+  int RestoreSnapshot(int slot, RequestId request);
+  static Snapshot StateOf(const CacheAllocation& allocation);
+  Snapshot* TouchSnapshotAt(const Snapshot& position);
+  bool ShareSnapshotAt(const Snapshot& position);
+  void AddSnapshot(const Snapshot& snapshot);
+  void MoveSnapshot(Snapshot& snapshot, PageId page);
+  bool MoveToIntactSibling(Snapshot& snapshot, const WriteSet& writes);
+  int RemoveSnapshot(std::vector<Snapshot>::iterator snapshot);
   template <class Predicate>
-  void DropStates(const Predicate& unwanted);
-  int TakeState(const Match& match, const Lease& lease);
-  PageId Branch(PageId page, int tokens);
-  void Copy(CacheOrder::Part part, int source, int id);
-  static State StateOf(const Lease& lease);
-  State* Refresh(const State& state);
-  bool Renew(const State& state);
-  void Keep(const State& state);
+  void FreeSnapshotsIf(const Predicate& predicate);
+
+  void QueueCopy(CacheOrder::Part part, int source, int destination);
 
   bool recurrent_;
-  int slots_;
-  std::vector<Node> nodes_;  // by page, and then the root
+  int num_slots_;
+  std::vector<Node> nodes_;  // indexed by page, with the root last
   IdPool free_pages_;
   IdPool free_slots_;
-  std::set<PageId> remnants_;
-  std::list<PageId> unheld_;      // least recently used first, so every page is before its parent
-  std::vector<State> snapshots_;  // least recently used first
+  std::set<PageId> reserved_;
+  std::list<PageId> evictable_;      // unreferenced pages, least recently used first, so each precedes its parent
+  std::vector<Snapshot> snapshots_;  // least recently used first
   std::vector<CacheOrder> orders_;
 };
 

@@ -1,37 +1,49 @@
 #include "coordinator/schedule/draft/draft_relay.h"
 
-#include <mutex>
 #include <utility>
+
+#include "base/mutex.h"
 
 namespace caravan {
 
-struct DraftRelay::Outlet {
-  std::mutex mutex;
-  Receiver receiver;  // empty once the relay is gone
+class DraftRelay::GuardedReceiver {
+ public:
+  explicit GuardedReceiver(Receiver receiver) : receiver_(std::move(receiver)) {}
+
+  void Deliver(const Proposal& proposal) {
+    const MutexLock lock(mutex_);
+    if (receiver_) receiver_(proposal);
+  }
+
+  void Disconnect() {
+    const MutexLock lock(mutex_);
+    receiver_ = nullptr;
+  }
+
+ private:
+  Mutex mutex_;
+  Receiver receiver_ ABSL_GUARDED_BY(mutex_);
 };
 
-DraftRelay::DraftRelay(Engine& engine, Receiver receiver) : engine_(engine), outlet_(std::make_shared<Outlet>()) {
-  outlet_->receiver = std::move(receiver);
-}
+DraftRelay::DraftRelay(Engine& engine, Receiver receiver)
+    : engine_(engine), receiver_(std::make_shared<GuardedReceiver>(std::move(receiver))) {}
 
 DraftRelay::~DraftRelay() {
-  for (const auto& [request, asked] : asked_) engine_.Cancel(asked);
-  const std::lock_guard lock(outlet_->mutex);
-  outlet_->receiver = nullptr;
+  for (const auto& [request, draft_request] : draft_requests_) engine_.Cancel(draft_request);
+  receiver_->Disconnect();
 }
 
 void DraftRelay::CarryOut(std::vector<DraftOrder> orders) {
   for (DraftOrder& order : orders) {
-    if (const auto earlier = asked_.extract(order.request)) engine_.Cancel(earlier.mapped());
-    if (!order.ask) continue;
-    const auto listener = [outlet = outlet_, request = order.request, ticket = order.ticket](const Update& update) {
-      Proposal proposal{request, ticket};
+    if (const auto previous = draft_requests_.extract(order.request)) engine_.Cancel(previous.mapped());
+    if (!order.replacement) continue;
+    const auto listener = [receiver = receiver_, request = order.request, id = order.order_id](const Update& update) {
+      Proposal proposal{request, id};
       for (const ScoredToken& scored : update.tokens) proposal.tokens.push_back(scored.token);
-      const std::lock_guard lock(outlet->mutex);
-      if (outlet->receiver) outlet->receiver(proposal);
+      receiver->Deliver(proposal);
     };
-    const StatusOr<RequestId> asked = engine_.Submit(*std::move(order.ask), listener);
-    if (asked.ok()) asked_[order.request] = *asked;
+    const StatusOr<RequestId> submitted = engine_.Submit(*std::move(order.replacement), listener);
+    if (submitted.ok()) draft_requests_[order.request] = *submitted;
   }
 }
 

@@ -1,4 +1,4 @@
-// Carries a scheduler's draft orders to the engine that serves the draft model, and the answers back.
+// Passes the scheduler's DraftOrders to the engine that serves the draft model, and passes its tokens back.
 #pragma once
 
 #include <functional>
@@ -11,26 +11,28 @@
 
 namespace caravan {
 
-// One thread uses it. A draft model that fails or refuses only proposes nothing.
+// Not thread-safe. If the draft model fails or refuses a request, the only effect is that no drafts come.
 class DraftRelay {
  public:
-  // Called on the engine's thread, and never once the relay is destroyed.
+  // Called on the draft engine's thread, and never after the relay has been destroyed.
   using Receiver = std::function<void(const Proposal&)>;
 
   // `engine` must outlive the relay.
   DraftRelay(Engine& engine, Receiver receiver);
   DraftRelay(const DraftRelay&) = delete;
   DraftRelay& operator=(const DraftRelay&) = delete;
-  ~DraftRelay();  // waits for a receiver that is running, so hold no lock that it takes
+
+  // Waits for a running call of the receiver, so the caller must not hold a lock that the receiver takes.
+  ~DraftRelay();
 
   void CarryOut(std::vector<DraftOrder> orders);
 
  private:
-  struct Outlet;
+  class GuardedReceiver;
 
   Engine& engine_;
-  std::shared_ptr<Outlet> outlet_;
-  std::map<RequestId, RequestId> asked_;  // the engine's request for each of the scheduler's
+  std::shared_ptr<GuardedReceiver> receiver_;      // shared with the listeners, which may outlive the relay
+  std::map<RequestId, RequestId> draft_requests_;  // from the scheduler's request id to the draft engine's
 };
 
 }  // namespace caravan

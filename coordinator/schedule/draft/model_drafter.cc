@@ -6,65 +6,69 @@
 namespace caravan {
 namespace {
 
-// It is asked for this many tokens, whenever it is fewer ahead.
-constexpr int kStride = 16;
+// The draft model is asked for this many more tokens whenever it is fewer than this many ahead.
+constexpr int kTokensPerOrder = 16;
 
-// It goes on while this many of a trial's tokens come from it.
-constexpr int kTrialTokens = 32;
-constexpr int kLeastUsed = 6;
-constexpr int kLongestRest = 4096;
+// The drafter backs off after a period in which too few of the output tokens were its drafts.
+constexpr int kPeriodTokens = 32;
+constexpr int kMinAcceptedPerPeriod = 6;
+constexpr int kMinBackoffTokens = 2 * kPeriodTokens;
+constexpr int kMaxBackoffTokens = 4096;
 
 }  // namespace
 
-std::optional<DraftOrder> ModelDrafter::Steer(const Sequence& sequence) {
-  if (rest_ > 0) return Stop(sequence.id());
-  Check(sequence.tokens());
-  if (right_ && (start_ + std::ssize(proposals_) < awaited_ || std::ssize(proposals_) >= kStride)) return std::nullopt;
-  std::optional<Request> ask = sequence.Continuation(proposals_, kStride);
-  if (!ask) return right_ ? std::nullopt : Stop(sequence.id());
-  asked_ = right_ = true;
-  start_ = static_cast<int>(sequence.tokens().size());
-  awaited_ = static_cast<int>(ask->prompt.size()) + ask->max_new_tokens;
-  return DraftOrder{sequence.id(), ++ticket_, std::move(ask)};
-}
-
-std::optional<DraftOrder> ModelDrafter::Stop(RequestId request) {
-  right_ = false;
-  proposals_.clear();
-  if (!std::exchange(asked_, false)) return std::nullopt;
-  return DraftOrder{request, ++ticket_};
-}
-
-void ModelDrafter::Hear(const Proposal& proposal) {
-  if (!right_ || proposal.ticket != ticket_) return;
-  proposals_.insert(proposals_.end(), proposal.tokens.begin(), proposal.tokens.end());
-}
-
-void ModelDrafter::Count(int added, int used) {
-  if (!asked_) {
-    rest_ = std::max(rest_ - added, 0);
-    return;
-  }
-  trial_tokens_ += added;
-  trial_used_ += used;
-  if (trial_tokens_ < kTrialTokens) return;
-  rest_ = last_rest_ = trial_used_ >= kLeastUsed ? 0 : std::clamp(4 * last_rest_, 2 * kTrialTokens, kLongestRest);
-  trial_tokens_ = trial_used_ = 0;
-}
-
-TokenDraft ModelDrafter::Guess(std::span<const TokenId> tokens) {
-  Check(tokens);
+TokenDraft ModelDrafter::Propose(std::span<const TokenId> tokens, int /*wanted*/) {
+  CompareWithOutput(tokens);
   TokenDraft draft;
-  for (const TokenId token : proposals_) draft.Add(token, rate_.value());
+  for (const TokenId token : ahead_) draft.Add(token, acceptance_.value());
   return draft;
 }
 
-// Leaves only the proposals that come after `tokens`.
-void ModelDrafter::Check(std::span<const TokenId> tokens) {
-  while (!proposals_.empty() && start_ < std::ssize(tokens)) {
-    right_ = proposals_.front() == tokens[start_++];
-    rate_.Count(right_);
-    proposals_.erase(proposals_.begin(), right_ ? proposals_.begin() + 1 : proposals_.end());
+void ModelDrafter::OnTokens(int num_new, int num_accepted) {
+  if (!is_active_) {
+    backoff_left_ = std::max(backoff_left_ - num_new, 0);
+    return;
+  }
+  period_tokens_ += num_new;
+  period_accepted_ += num_accepted;
+  if (period_tokens_ < kPeriodTokens) return;
+  const bool was_useful = period_accepted_ >= kMinAcceptedPerPeriod;
+  backoff_tokens_ = was_useful ? 0 : std::clamp(4 * backoff_tokens_, kMinBackoffTokens, kMaxBackoffTokens);
+  backoff_left_ = backoff_tokens_;
+  period_tokens_ = period_accepted_ = 0;
+}
+
+std::optional<DraftOrder> ModelDrafter::NextOrder(const Sequence& sequence) {
+  if (backoff_left_ > 0) return Stop();
+  CompareWithOutput(sequence.tokens());
+  const bool is_generating = ahead_position_ + std::ssize(ahead_) < order_end_position_;
+  if (is_on_track_ && (is_generating || std::ssize(ahead_) >= kTokensPerOrder)) return std::nullopt;
+  std::optional<Request> request = sequence.DraftModelRequest(ahead_, kTokensPerOrder);
+  if (!request) return is_on_track_ ? std::nullopt : Stop();
+  is_active_ = is_on_track_ = true;
+  ahead_position_ = static_cast<int>(sequence.tokens().size());
+  order_end_position_ = static_cast<int>(request->prompt.size()) + request->max_new_tokens;
+  return DraftOrder{request_, ++order_id_, std::move(request)};
+}
+
+std::optional<DraftOrder> ModelDrafter::Stop() {
+  is_on_track_ = false;
+  ahead_.clear();
+  if (!std::exchange(is_active_, false)) return std::nullopt;
+  return DraftOrder{request_, ++order_id_};
+}
+
+void ModelDrafter::Receive(const Proposal& proposal) {
+  if (!is_on_track_ || proposal.order_id != order_id_) return;
+  ahead_.insert(ahead_.end(), proposal.tokens.begin(), proposal.tokens.end());
+}
+
+// Drops the received tokens that the sequence has caught up with, or all of them at the first mismatch.
+void ModelDrafter::CompareWithOutput(std::span<const TokenId> tokens) {
+  while (!ahead_.empty() && ahead_position_ < std::ssize(tokens)) {
+    is_on_track_ = ahead_.front() == tokens[ahead_position_++];
+    acceptance_.Observe(is_on_track_);
+    ahead_.erase(ahead_.begin(), is_on_track_ ? ahead_.begin() + 1 : ahead_.end());
   }
 }
 

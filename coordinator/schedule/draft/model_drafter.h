@@ -1,46 +1,52 @@
-// Drafts from a small model, which writes ahead of a sequence with the same seed and starts again where it was wrong.
+// Drafts with a separate small model, which generates ahead of the sequence with the same seed and restarts from
+// wherever it was wrong.
 //
-// No step waits for it. While its proposals are wrong, late or not worth checking, it rests for longer and longer.
+// The draft model runs asynchronously. While its tokens are wrong, late or not worth verifying, the drafter backs off
+// for longer and longer.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "coordinator/schedule/commands.h"
-#include "coordinator/schedule/draft/draft.h"
+#include "coordinator/schedule/draft/drafter.h"
 #include "coordinator/schedule/sequence.h"
 
 namespace caravan {
 
-class ModelDrafter {
+class ModelDrafter : public Drafter {
  public:
-  // What the draft model is to do from now on, if that has changed.
-  std::optional<DraftOrder> Steer(const Sequence& sequence);
-  std::optional<DraftOrder> Stop(RequestId request);
+  explicit ModelDrafter(RequestId request) : request_(request) {}
 
-  void Hear(const Proposal& proposal);
+  TokenDraft Propose(std::span<const TokenId> tokens, int wanted) override;
+  void OnTokens(int num_new, int num_accepted) override;
 
-  // The sequence has `added` more tokens, of which `used` were this drafter's guesses.
-  void Count(int added, int used);
+  // These return an order for the draft model, if what it should be doing has changed.
+  std::optional<DraftOrder> NextOrder(const Sequence& sequence);
+  std::optional<DraftOrder> Stop();
 
-  TokenDraft Guess(std::span<const TokenId> tokens);
+  // Takes tokens from the draft model. Those for an outdated order are ignored.
+  void Receive(const Proposal& proposal);
 
  private:
-  void Check(std::span<const TokenId> tokens);
+  void CompareWithOutput(std::span<const TokenId> tokens);
 
-  uint64_t ticket_ = 0;
-  bool asked_ = false;  // an order stands
-  bool right_ = false;  // and all that has been checked of its answer was right
-  int start_ = 0;       // the position of the first proposal that has not been checked
-  std::vector<TokenId> proposals_;
-  int awaited_ = 0;  // the position up to which the order asks
-  HitRate rate_{0.6};
+  RequestId request_;
+  uint64_t order_id_ = 0;
+  bool is_active_ = false;      // whether the latest order submitted a request
+  bool is_on_track_ = false;    // whether that request's tokens have matched the sequence's output so far
+  std::vector<TokenId> ahead_;  // the tokens received that have not been compared with the output
+  int ahead_position_ = 0;      // the position of the first of those
+  int order_end_position_ = 0;  // the position up to which the latest order generates
+  AcceptanceRate acceptance_{0.6};
 
-  int trial_tokens_ = 0;
-  int trial_used_ = 0;
-  int rest_ = 0;  // tokens
-  int last_rest_ = 0;
+  // The drafter's usefulness is judged over periods of output tokens.
+  int period_tokens_ = 0;
+  int period_accepted_ = 0;
+  int backoff_tokens_ = 0;  // the length of the latest backoff
+  int backoff_left_ = 0;
 };
 
 }  // namespace caravan

@@ -12,12 +12,12 @@ uint64_t Mix(uint64_t a, uint64_t b) {
   return product ^ (product >> 29);
 }
 
-class Forbidding : public Constraint {
+class HashConstraint : public Constraint {
  public:
-  explicit Forbidding(uint64_t state) : state_(state) {}
+  explicit HashConstraint(uint64_t state) : state_(state) {}
 
   std::shared_ptr<const Constraint> After(TokenId token) const override {
-    return Allows(token) ? std::make_shared<Forbidding>(Mix(state_, token)) : nullptr;
+    return Allows(token) ? std::make_shared<HashConstraint>(Mix(state_, token)) : nullptr;
   }
   bool IsFree() const override { return state_ % 3 == 0; }
   std::shared_ptr<const TokenMask> Allowed() const override {
@@ -34,10 +34,10 @@ class Forbidding : public Constraint {
   uint64_t state_;
 };
 
-// One stage's memory of a sequence, in its two kinds.
-struct Memory {
-  uint64_t attention = 0;  // of the cache entries so far
-  uint64_t state = 0;
+// What one stage knows of a sequence.
+struct StageState {
+  uint64_t attention = 0;  // a hash of the KV cache so far
+  uint64_t state = 0;      // the recurrent state
 
   uint64_t Advance(uint64_t entry, bool recurrent) {
     attention = Mix(attention, entry);
@@ -50,8 +50,8 @@ ScoredToken Score(uint64_t output, TokenId target) {
   return {target, -static_cast<float>(Mix(output, target) % 1'000'000)};
 }
 
-std::optional<ScoredToken> Draw(uint64_t output, TokenId last, const SamplingParams& sampling,
-                                const std::map<TokenId, int>& seen, const Constraint* point) {
+std::optional<ScoredToken> Sample(uint64_t output, TokenId last, const SamplingParams& sampling,
+                                  const std::map<TokenId, int>& seen, const Constraint* constraint) {
   uint64_t hash = Mix(output, sampling.seed);
   if (sampling.HasPenalties()) {
     for (const auto& [token, count] : seen) hash += Mix(token, count);
@@ -61,7 +61,7 @@ std::optional<ScoredToken> Draw(uint64_t output, TokenId last, const SamplingPar
   };
   if (happens(0, sampling.min_p)) return std::nullopt;
   TokenId token = happens(1, sampling.temperature) ? static_cast<TokenId>(hash % kFakeVocabulary) : Successor(last);
-  while (point != nullptr && point->After(token) == nullptr) token = (token + 1) % kFakeVocabulary;
+  while (constraint != nullptr && constraint->After(token) == nullptr) token = (token + 1) % kFakeVocabulary;
   return Score(hash, token);
 }
 
@@ -69,15 +69,15 @@ Status NotFinite() { return Error(StatusCode::kInternal, "the logits are not fin
 
 }  // namespace
 
-std::shared_ptr<const Constraint> FakeConstraint() { return std::make_shared<Forbidding>(1); }
+std::shared_ptr<const Constraint> FakeConstraint() { return std::make_shared<HashConstraint>(1); }
 
 Update Expected(const Request& request, const SchedulerLimits& limits) {
-  std::vector<Memory> stages(limits.stages);
+  std::vector<StageState> stages(limits.stages);
   std::map<TokenId, int> seen;
   uint64_t output = 0;
   const auto compute = [&](TokenId token, int times) {
     output = token;
-    for (Memory& stage : stages) output = stage.Advance(output, limits.recurrent);
+    for (StageState& stage : stages) output = stage.Advance(output, limits.recurrent);
     if (times > 0 ? request.sampling.HasPenalties() : request.sampling.repetition_penalty != 1) seen[token] += times;
   };
   Update all;
@@ -85,20 +85,20 @@ Update Expected(const Request& request, const SchedulerLimits& limits) {
     if (i > 0 && request.score_prompt) all.prompt_scores.push_back(Score(output, request.prompt[i]));
     compute(request.prompt[i], 0);
   }
-  std::shared_ptr<const Constraint> point = request.constraint;
-  const int most = std::min<int>(request.max_new_tokens, limits.context - std::ssize(request.prompt));
-  for (TokenId last = request.prompt.back(); std::ssize(all.tokens) < most; compute(last, 1)) {
-    const std::optional<ScoredToken> drawn = Draw(output, last, request.sampling, seen, point.get());
-    if (!drawn) {
+  std::shared_ptr<const Constraint> constraint = request.constraint;
+  const int max_tokens = std::min<int>(request.max_new_tokens, limits.context - std::ssize(request.prompt));
+  for (TokenId last = request.prompt.back(); std::ssize(all.tokens) < max_tokens; compute(last, 1)) {
+    const std::optional<ScoredToken> sampled = Sample(output, last, request.sampling, seen, constraint.get());
+    if (!sampled) {
       all.status = NotFinite();
       return all;
     }
-    last = all.tokens.emplace_back(*drawn).token;
+    last = all.tokens.emplace_back(*sampled).token;
     if (std::ranges::count(request.stop_tokens, last) > 0) {
       all.finish = FinishReason::kStop;
       return all;
     }
-    if (point != nullptr) point = point->After(last);
+    if (constraint != nullptr) constraint = constraint->After(last);
   }
   all.finish = FinishReason::kLength;
   return all;
@@ -123,16 +123,17 @@ StepResult FakeWork::Result() const {
       out.scored.push_back(Score(values[s].at(i), segment.targets[i]));
     std::map<TokenId, int> seen;
     for (const SeenToken& entry : segment.seen) seen[entry.token] = entry.output_count;
-    for (int draw = 0; draw < segment.Draws(); ++draw) {
-      const size_t row = segment.tokens.size() - segment.Draws() + draw;
-      if (draw > 0) ++seen[segment.tokens.at(row)];
-      const Constraint* point = std::ranges::count(segment.masked, draw) > 0 ? mask++->get() : nullptr;
-      std::optional<ScoredToken> drawn = Draw(values[s].at(row), segment.tokens[row], segment.sampling, seen, point);
-      if (!drawn) out.status = NotFinite();
+    for (int sample = 0; sample < segment.Draws(); ++sample) {
+      const size_t row = segment.tokens.size() - segment.Draws() + sample;
+      if (sample > 0) ++seen[segment.tokens.at(row)];
+      const Constraint* constraint = std::ranges::count(segment.masked, sample) > 0 ? mask++->get() : nullptr;
+      std::optional<ScoredToken> sampled =
+          Sample(values[s].at(row), segment.tokens[row], segment.sampling, seen, constraint);
+      if (!sampled) out.status = NotFinite();
       if (!out.status.ok()) continue;
       if (segment.sampling.report_logits)
-        drawn->logits.assign(phases[s].data(), &phases[s][segment.position + row] + 1);
-      out.sampled.push_back(*std::move(drawn));
+        sampled->logits.assign(phases[s].data(), &phases[s][segment.position + row] + 1);
+      out.sampled.push_back(*std::move(sampled));
     }
   }
   return result;
@@ -142,15 +143,15 @@ void FakeWork::PassOn() {
   if (!step.PassOn()) values.clear();
 }
 
-void FakeWork::LoopOn(TokenId drawn) {
+void FakeWork::ContinueLoop(TokenId sampled) {
   Segment& segment = step.segments.front();
   ++segment.position;
   --segment.loop;
-  segment.tokens = {drawn};
-  const auto seen = std::ranges::find(segment.seen, drawn, &SeenToken::token);
-  ++(seen == segment.seen.end() ? segment.seen.emplace_back(SeenToken{drawn}) : *seen).output_count;
+  segment.tokens = {sampled};
+  const auto seen = std::ranges::find(segment.seen, sampled, &SeenToken::token);
+  ++(seen == segment.seen.end() ? segment.seen.emplace_back(SeenToken{sampled}) : *seen).output_count;
   step.orders.clear();
-  values = {{static_cast<uint64_t>(drawn)}};
+  values = {{static_cast<uint64_t>(sampled)}};
   phases = {{}};
 }
 
@@ -162,16 +163,16 @@ void FakeStage::Restart(const SchedulerLimits& limits) {
   Restart();
 }
 
-void FakeStage::Botch(const Step& step) {
-  constexpr Cell kNonsense{666, kMixedPhases};
+void FakeStage::CorruptWrites(const Step& step) {
+  constexpr Cell kGarbage{666, kMixedPhases};
   for (const CacheOrder& order : step.orders) {
     auto& all = order.part == CacheOrder::Part::kPage ? pages_ : slots_;
-    if (order.writes()) std::ranges::fill(all.at(order.id), kNonsense);
+    if (order.writes()) std::ranges::fill(all.at(order.id), kGarbage);
   }
   for (const Segment& segment : step.segments) {
-    slots_.at(segment.slot).front() = {kNonsense.value};
+    slots_.at(segment.slot).front() = {kGarbage.value};
     for (int position = segment.position; position < segment.position + std::ssize(segment.tokens); ++position) {
-      pages_.at(segment.pages.at(position / kPageTokens))[position % kPageTokens] = kNonsense;
+      pages_.at(segment.pages.at(position / kPageTokens))[position % kPageTokens] = kGarbage;
     }
   }
 }
@@ -188,13 +189,13 @@ void FakeStage::Run(FakeWork& work) {
   }
   for (int index = 0; const CacheOrder& order : work.step.orders) {
     const bool withheld = order.saves() && work.step.epoch == failed_epoch_;
-    if (!withheld && !CarryOut(order)) work.missed.push_back(index);
+    if (!withheld && !Execute(order)) work.missed.push_back(index);
     ++index;
   }
   for (size_t s = 0; s < work.values.size(); ++s) {
     const Segment& segment = work.step.segments[s];
     uint64_t& state = slots_.at(segment.slot).front().value;
-    Memory memory{.state = segment.position == 0 ? 0 : state};
+    StageState stage_state{.state = segment.position == 0 ? 0 : state};
     const int end = segment.position + static_cast<int>(segment.tokens.size());
     work.phases[s].resize(end, kAnyPhase);
     float* const phases = work.phases[s].data();
@@ -202,21 +203,21 @@ void FakeStage::Run(FakeWork& work) {
     for (int position = 0; position < end; ++position, ++cell) {
       if (position % kPageTokens == 0) cell = pages_.at(segment.pages.at(position / kPageTokens)).data();
       if (position < segment.position) {
-        memory.attention = Mix(memory.attention, cell->value);
+        stage_state.attention = Mix(stage_state.attention, cell->value);
       } else {
         uint64_t& value = work.values[s][position - segment.position];
         *cell = {value, static_cast<int>(segment.phase)};
-        value = memory.Advance(value, recurrent_);
+        value = stage_state.Advance(value, recurrent_);
       }
       const auto phase = static_cast<float>(cell->phase);
       if (phase != kAnyPhase && phase != phases[position])
         phases[position] = phases[position] == kAnyPhase ? phase : kMixedPhases;
     }
-    state = memory.state;
+    state = stage_state.state;
   }
 }
 
-bool FakeStage::CarryOut(const CacheOrder& order) {
+bool FakeStage::Execute(const CacheOrder& order) {
   using enum CacheOrder::Action;
   auto& all = order.part == CacheOrder::Part::kPage ? pages_ : slots_;
   std::vector<Cell>& cells = all.at(order.id);

@@ -1,6 +1,6 @@
-// A model of hashes. Its results depend on all that a real one's do: the contents of the pages and the slot on every
-// stage, the seed, `seen` and the mask. So a request gets the output that it would have had alone only if the scheduler
-// has made no mistake.
+// A fake model that computes hashes. Its results depend on everything that a real model's do: the contents of the pages
+// and the slot on every stage, the seed, the penalty counts and the mask. A request therefore gets the output that it
+// would have had alone only if the scheduler has made no mistake.
 #pragma once
 
 #include <cstdint>
@@ -15,30 +15,30 @@ namespace caravan::test {
 
 inline constexpr int kFakeVocabulary = 97;
 
-// The model mostly says the successor of its last token. SamplingParams::temperature is how often it does not, and
-// `min_p` how often its logits are not finite.
+// The model usually samples the successor of its last token. SamplingParams::temperature is the probability that it
+// samples another, and `min_p` the probability that its logits are not finite.
 inline TokenId Successor(TokenId token) { return (token + 1) % 31; }
 
-// Forbids a quarter of the tokens at most points.
+// Returns a constraint that forbids a quarter of the tokens in most of its states.
 std::shared_ptr<const Constraint> FakeConstraint();
 
-// What `request` gives, one token at a time and with no pages.
+// The reference: computes the output of `request` one token at a time, without pages or a scheduler.
 Update Expected(const Request& request, const SchedulerLimits& limits);
 
-// A token's Phase, or this if it was loaded from a disk in whatever phase was there.
-inline constexpr int kAnyPhase = -1;
+// These stand in place of a token's Phase.
+inline constexpr int kAnyPhase = -1;     // it was loaded from disk with any stamp
 inline constexpr int kMixedPhases = -2;  // the stages disagree
 
 // A step on its way through the stages.
 struct FakeWork {
   FakeWork(Step scheduled, const std::vector<MaskOrder>& orders);
 
-  // With `report_logits`, the "logits" of a draw are the phases of the tokens before it.
+  // With `report_logits`, the "logits" of a sample are the phases of the tokens before it.
   StepResult Result() const;
 
-  // Makes it the work of the next stage, or the next turn of its loop.
+  // These prepare the work for the next stage, and for the next iteration of its decode loop.
   void PassOn();
-  void LoopOn(TokenId drawn);
+  void ContinueLoop(TokenId sampled);
 
   Step step;
   std::vector<std::shared_ptr<const Constraint>> masks;
@@ -64,17 +64,17 @@ class FakeStage {
 
   void Run(FakeWork& work);
 
-  // Leaves nonsense wherever the step writes.
-  void Botch(const Step& step);
+  // Writes garbage to every page and slot that the step would write.
+  void CorruptWrites(const Step& step);
 
-  // Only the disk is left.
+  // Clears the pages and slots, and keeps the disk.
   void Restart();
   void Restart(const SchedulerLimits& limits);
 
   std::map<CacheKey, Entry> disk;
 
  private:
-  bool CarryOut(const CacheOrder& order);
+  bool Execute(const CacheOrder& order);
 
   bool recurrent_;
   std::vector<std::vector<Cell>> pages_;

@@ -31,41 +31,42 @@ void FakePipeline::Run(int stage) {
     inboxes_[stage + 1].push_back(std::move(work));
   } else {
     StepResult result = work.Result();
-    if (LoopsOn(work, result)) return;
+    if (ContinuesLoop(work, result)) return;
     reports.emplace_back(std::move(result));
   }
   inboxes_[stage].pop_front();
 }
 
-// The draws of a loop are reported in bunches, and the last of them either way.
-bool FakePipeline::LoopsOn(FakeWork& work, StepResult& result) {
+// A loop's tokens are reported in random batches. The last ones come either that way or in the step's result.
+bool FakePipeline::ContinuesLoop(FakeWork& work, StepResult& result) {
   if (!result.status.ok()) unreported_.clear();
   if (result.segments.empty() || (work.step.segments.front().loop == 0 && unreported_.empty())) return false;
   const Segment& segment = work.step.segments.front();
-  SegmentResult& turn = result.segments.front();
-  const bool goes_on = turn.status.ok() && segment.loop > 0 && random_() % (stopped_ == result.id ? 2 : 200) != 0 &&
-                       std::ranges::count(segment.end_tokens, turn.sampled.front().token) == 0;
-  if (goes_on) work.LoopOn(turn.sampled.front().token);
-  unreported_.insert(unreported_.end(), turn.sampled.begin(), turn.sampled.end());
+  SegmentResult& iteration = result.segments.front();
+  const bool continues = iteration.status.ok() && segment.loop > 0 &&
+                         random_() % (stopped_ == result.id ? 2 : 200) != 0 &&
+                         std::ranges::count(segment.end_tokens, iteration.sampled.front().token) == 0;
+  if (continues) work.ContinueLoop(iteration.sampled.front().token);
+  unreported_.insert(unreported_.end(), iteration.sampled.begin(), iteration.sampled.end());
   if (!unreported_.empty() && random_() % 2 == 0) {
     reports.emplace_back(LoopTokens{result.epoch, result.id, std::exchange(unreported_, {})});
   }
-  if (!goes_on) turn.sampled = std::exchange(unreported_, {});
-  return goes_on;
+  if (!continues) iteration.sampled = std::exchange(unreported_, {});
+  return continues;
 }
 
 void FakePipeline::Fail(int stage, const Status& failure) {
   FakeWork& work = inboxes_[stage].front();
-  ForLayers(stage, [&](FakeStage& layer) { layer.Botch(work.step); });
+  ForLayers(stage, [&](FakeStage& layer) { layer.CorruptWrites(work.step); });
   work.status = failure;
   Run(stage);
 }
 
 void FakePipeline::Break() {
-  for (auto turns = random_() % 4; turns > 0; --turns) Run(static_cast<int>(random_() % inboxes_.size()));
+  for (auto runs = random_() % 4; runs > 0; --runs) Run(static_cast<int>(random_() % inboxes_.size()));
   for (int stage = 0; stage < std::ssize(inboxes_); ++stage) {
     if (const Step* step = Next(stage); step != nullptr && random_() % 2 == 0) {
-      ForLayers(stage, [&](FakeStage& layer) { layer.Botch(*step); });
+      ForLayers(stage, [&](FakeStage& layer) { layer.CorruptWrites(*step); });
     }
     inboxes_[stage].clear();
   }
@@ -76,7 +77,7 @@ void FakePipeline::Restart(int stage) {
   ForLayers(stage, [](FakeStage& layer) { layer.Restart(); });
 }
 
-void FakePipeline::Recut(const SchedulerLimits& limits) {
+void FakePipeline::Repartition(const SchedulerLimits& limits) {
   inboxes_.resize(limits.stages);
   for (FakeStage& layer : layers) layer.Restart(limits);
 }

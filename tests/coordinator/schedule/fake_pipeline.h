@@ -1,4 +1,4 @@
-// The fake model's layers, cut into stages that work on their steps whenever they are told to.
+// The fake model's layers, split into stages that run a step only when the test tells them to.
 #pragma once
 
 #include <deque>
@@ -20,20 +20,21 @@ class FakePipeline {
   void Send(Step step, const std::vector<MaskOrder>& masks);
   void Stop(const LoopStop& stop) { stopped_ = stop.id; }
 
-  // The step that the stage would run next, if any.
+  // Returns the step that the stage would run next, if any.
   const Step* Next(int stage) const;
 
-  // Runs that step or one turn of its loop. Fail botches it, and passes the failure on.
+  // Run computes that step, or one iteration of its decode loop. Fail corrupts what the step writes, and passes the
+  // failure down the pipeline.
   void Run(int stage);
   void Fail(int stage, const Status& failure);
 
-  // The epoch is over. Stages run on for a little, and may be in the middle of a step.
+  // Ends the epoch. The stages run a few more steps, and may stop in the middle of one.
   void Break();
 
   void Restart(int stage);
 
-  // Each layer's disk goes with it.
-  void Recut(const SchedulerLimits& limits);
+  // Splits the layers into the stages of a new plan. Each layer keeps its disk.
+  void Repartition(const SchedulerLimits& limits);
 
   int StageOf(int layer) const { return layer * static_cast<int>(inboxes_.size()) / static_cast<int>(layers.size()); }
 
@@ -42,12 +43,12 @@ class FakePipeline {
 
  private:
   void ForLayers(int stage, const std::function<void(FakeStage&)>& act);
-  bool LoopsOn(FakeWork& work, StepResult& result);
+  bool ContinuesLoop(FakeWork& work, StepResult& result);
 
   std::mt19937_64 random_;
   std::vector<std::deque<FakeWork>> inboxes_;
   uint64_t stopped_ = 0;
-  std::vector<ScoredToken> unreported_;  // of the loop that is running
+  std::vector<ScoredToken> unreported_;  // tokens of the running decode loop
 };
 
 }  // namespace caravan::test

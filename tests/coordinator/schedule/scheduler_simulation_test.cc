@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -36,29 +37,29 @@ class Simulation {
         Submit();
         --to_submit;
       } else {
-        Happen();
+        RandomEvent();
       }
       scheduler_.CheckInvariants();
       if (OneIn(3)) continue;
-      CarryOut(scheduler_.Advance());
+      Execute(scheduler_.Advance());
       scheduler_.CheckInvariants();
     }
     EXPECT_EQ(scheduler_.running() + scheduler_.waiting(), 0);
-    scheduler_.FailAll(kStageFailure);  // its own control may still be running
-    CarryOut(scheduler_.Advance());
+    scheduler_.FailAll(kStageFailure);  // The canary may still be running.
+    Execute(scheduler_.Advance());
     scheduler_.CheckInvariants();
     EXPECT_TRUE(limits_.prefix_cache || scheduler_.counters().cached_pages + scheduler_.counters().snapshots == 0);
     EXPECT_EQ(scheduler_.free_pages(), limits_.pages);
-    EXPECT_TRUE(drafting_.empty());
+    EXPECT_TRUE(unsent_drafts_.empty());
 
     const SchedulerCounters counters = scheduler_.counters();
-    const std::string kind = limits_.recurrent ? " with states" : "";
-    tally_["preemptions"] = counters.preemptions;
-    tally_["cached pages" + kind] = counters.cached_tokens / kPageTokens;
-    tally_["loaded pages" + kind] = counters.loaded_tokens / kPageTokens;
-    tally_["right guesses" + kind] = counters.accepted_tokens;
-    tally_["wrong guesses" + kind] = counters.drafted_tokens - counters.accepted_tokens;
-    return tally_;
+    const std::string kind = limits_.recurrent ? " with recurrent state" : "";
+    counts_["preemptions"] = counters.preemptions;
+    counts_["cached pages" + kind] = counters.cached_tokens / kPageTokens;
+    counts_["loaded pages" + kind] = counters.loaded_tokens / kPageTokens;
+    counts_["accepted drafts" + kind] = counters.accepted_tokens;
+    counts_["rejected drafts" + kind] = counters.drafted_tokens - counters.accepted_tokens;
+    return counts_;
   }
 
  private:
@@ -69,7 +70,7 @@ class Simulation {
     bool kills = false;
   };
 
-  struct Open {
+  struct OpenRequest {
     Request request;
     Update expected;
     Update received;
@@ -77,7 +78,7 @@ class Simulation {
     bool is_poisoned = false;
   };
 
-  int Between(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+  int Between(int min, int max) { return min + static_cast<int>(random_() % (max - min + 1)); }
   bool OneIn(int count) { return Between(1, count) == 1; }
   auto AnyOf(auto& items) { return std::next(items.begin(), Between(0, static_cast<int>(items.size()) - 1)); }
 
@@ -109,11 +110,11 @@ class Simulation {
     return test::Expected(request, one_for_each);
   }
 
-  // Often the start of an earlier prompt and its output, or all of that, or the same prompt.
+  // A prompt often repeats some or all of an earlier prompt and its output, so that it hits the prefix cache.
   std::vector<TokenId> RandomPrompt() {
     std::vector<TokenId> prompt;
-    if (!texts_.empty() && !OneIn(4)) {
-      prompt = *AnyOf(texts_);
+    if (!past_prompts_.empty() && !OneIn(4)) {
+      prompt = *AnyOf(past_prompts_);
       if (OneIn(3)) prompt.resize(Between(1, static_cast<int>(prompt.size())));
     }
     for (int more = !prompt.empty() && OneIn(3) ? 0 : Between(1, !crowded_ && OneIn(2) ? 250 : 40); more > 0; --more) {
@@ -140,25 +141,25 @@ class Simulation {
       request.turn_ends.push_back(end);
     }
     const RequestId id = test::Must(scheduler_.Submit({request, OneIn(2)}));
-    Open& open = open_[id] = {request, Expected(request)};
+    OpenRequest& open = open_[id] = {request, Expected(request)};
     open.is_poisoned = OneIn(12);
     if (open.is_poisoned) {
       const auto size = static_cast<int>(request.prompt.size() + open.expected.tokens.size());
       poisons_[id] = {Between(0, size), Between(0, layers_ - 1), OneIn(2)};
     }
-    texts_.push_back(request.prompt);
-    std::vector<TokenId>& text = texts_.emplace_back(request.prompt);
-    for (const ScoredToken& scored : open.expected.tokens) text.push_back(scored.token);
+    past_prompts_.push_back(request.prompt);
+    std::vector<TokenId>& with_output = past_prompts_.emplace_back(request.prompt);
+    for (const ScoredToken& scored : open.expected.tokens) with_output.push_back(scored.token);
   }
 
-  void Happen() {
+  void RandomEvent() {
     const int roll = Between(0, 999);
     const int stage = Between(0, limits_.stages - 1);
     auto& disk = AnyOf(pipeline_.layers)->disk;
     if (roll < 2) {
       scheduler_.Cancel(open_.extract(AnyOf(open_)).key());
-    } else if (faults_ > 0 && (roll < 8 || (storm_ > 0 && OneIn(storm_)))) {
-      Disturb(stage);
+    } else if (faults_ > 0 && (roll < 8 || (burst_ > 0 && OneIn(burst_)))) {
+      InjectFault(stage);
     } else if (roll < 12 && !disk.empty()) {
       const auto entry = AnyOf(disk);
       entry->second.damaged = true;
@@ -166,10 +167,10 @@ class Simulation {
     } else if (roll < 120 && paused_) {
       scheduler_.Resume();
       paused_ = false;
-    } else if (changing_ && (scheduler_.settled() || roll == 120)) {
+    } else if (draining_ && (scheduler_.settled() || roll == 120)) {
       ChangePlan();
-    } else if (roll < 200 && !drafting_.empty()) {
-      Propose(AnyOf(drafting_)->second);
+    } else if (roll < 200 && !unsent_drafts_.empty()) {
+      Propose(AnyOf(unsent_drafts_)->second);
     } else if (roll < 450 && !pipeline_.reports.empty()) {
       DeliverReport();
     } else {
@@ -177,22 +178,22 @@ class Simulation {
     }
   }
 
-  // None of these is any request's doing. Sometimes they come thick and fast.
-  void Disturb(int stage) {
+  // No request causes these faults. Sometimes they come in bursts.
+  void InjectFault(int stage) {
     --faults_;
-    if (storm_ == 0 || OneIn(6)) storm_ = OneIn(4) ? Between(2, 30) : 0;
+    if (burst_ == 0 || OneIn(6)) burst_ = OneIn(4) ? Between(2, 30) : 0;
     const int kind = Between(0, 9);
     if (kind < 4) {
       Kill(stage);
     } else if (kind < 7) {
-      ++tally_["broken links"];
+      ++counts_["broken links"];
       Interrupt({});
     } else if (kind == 7) {
-      // Three in a row are taken for the request's.
-      if (storm_ == 0 && failures_++ < 2 && pipeline_.Next(stage) != nullptr) pipeline_.Fail(stage, kStageFailure);
+      // Three failures in a row would be blamed on a request.
+      if (burst_ == 0 && failures_++ < 2 && pipeline_.Next(stage) != nullptr) pipeline_.Fail(stage, kStageFailure);
     } else {
       scheduler_.Settle();
-      changing_ = true;
+      draining_ = true;
     }
   }
 
@@ -203,18 +204,18 @@ class Simulation {
     paused_ = true;
   }
 
-  // The broken link may be noticed first, and the empty memory last.
+  // The broken connection may be noticed before the death, and the loss of the pages is reported last.
   void Kill(int stage) {
-    ++tally_["lost stages"];
+    ++counts_["lost stages"];
     if (OneIn(2)) Interrupt({});
     Interrupt({.fault = Fault{Fault::Kind::kDeath, stage, "a stage died"}});
     Interrupt({.stage = stage});
   }
 
   void ChangePlan() {
-    changing_ = false;
+    draining_ = false;
     if (!paused_ && OneIn(8)) return scheduler_.Resume();
-    ++tally_["new plans"];
+    ++counts_["new plans"];
     Interrupt({});
     const SchedulerLimits other = RandomLimits();
     limits_.stages = other.stages;
@@ -222,13 +223,13 @@ class Simulation {
     limits_.spare_slots = other.spare_slots;
     limits_.gpu_loop = other.gpu_loop;
     limits_.rounding += OneIn(4) ? 1 : 0;
-    pipeline_.Recut(limits_);
+    pipeline_.Repartition(limits_);
     scheduler_.Adopt(limits_);
   }
 
   void Propose(Proposal& rest) {
     const auto end = rest.tokens.begin() + std::min<int>(Between(1, 8), std::ssize(rest.tokens));
-    scheduler_.Propose({rest.request, rest.ticket, {rest.tokens.begin(), end}});
+    scheduler_.Propose({rest.request, rest.order_id, {rest.tokens.begin(), end}});
     rest.tokens.erase(rest.tokens.begin(), end);
   }
 
@@ -247,7 +248,7 @@ class Simulation {
     const Poison* poison = step == nullptr ? nullptr : PoisonIn(*step, stage);
     if (poison == nullptr) return pipeline_.Run(stage);
     if (!poison->kills) return pipeline_.Fail(stage, kStageFailure);
-    // What the steps before it gave has mostly arrived by the time that a death is noticed.
+    // The results of earlier steps have usually arrived by the time that a death is noticed.
     while (!pipeline_.reports.empty() && !OneIn(8)) DeliverReport();
     Kill(stage);
   }
@@ -256,16 +257,17 @@ class Simulation {
     test::FakePipeline::Report report = std::move(pipeline_.reports.front());
     pipeline_.reports.pop_front();
     if (auto* tokens = std::get_if<LoopTokens>(&report)) {
-      tally_["tokens from loops"] += std::ssize(tokens->sampled);
+      counts_["tokens from loops"] += std::ssize(tokens->sampled);
       EXPECT_OK(scheduler_.Absorb(std::move(*tokens)));
       return;
     }
     auto& result = std::get<StepResult>(report);
-    const std::vector<std::chrono::nanoseconds> busy{std::chrono::milliseconds(Between(10, 20) + sizes_[result.id])};
+    const std::vector<std::chrono::nanoseconds> busy{
+        std::chrono::milliseconds(Between(10, 20) + step_sizes_[result.id])};
     EXPECT_OK(scheduler_.Absorb(std::move(result), busy));
   }
 
-  void CarryOut(Commands commands) {
+  void Execute(Commands commands) {
     for (Step& step : commands.steps) {
       CARAVAN_CHECK(step.TokenCount() <= limits_.step_tokens);
       for (const Segment& segment : step.segments) {
@@ -273,20 +275,20 @@ class Simulation {
         CARAVAN_CHECK(segment.loop == 0 || (limits_.gpu_loop && limits_.stages == 1 && step.TokenCount() == 1 &&
                                             segment.phase == Phase::kDecode && segment.masked.empty()));
       }
-      if (step.depth > 0) ++tally_["steps that spare stages"];
-      sizes_[step.id] = step.TokenCount();
+      if (step.depth > 0) ++counts_["steps that skip stages"];
+      step_sizes_[step.id] = step.TokenCount();
       pipeline_.Send(std::move(step), commands.masks);
     }
     for (const LoopStop& stop : commands.stops) {
-      ++tally_["stopped loops"];
+      ++counts_["stopped loops"];
       pipeline_.Stop(stop);
     }
     for (const DraftOrder& order : commands.drafts) {
-      drafting_.erase(order.request);
-      if (!order.ask) continue;
-      Proposal& answer = drafting_[order.request] = {order.request, order.ticket};
-      for (const ScoredToken& scored : Expected(*order.ask).tokens) {
-        answer.tokens.push_back(OneIn(10) ? Between(0, kFakeVocabulary) : scored.token);
+      unsent_drafts_.erase(order.request);
+      if (!order.replacement) continue;
+      Proposal& proposal = unsent_drafts_[order.request] = {order.request, order.order_id};
+      for (const ScoredToken& scored : Expected(*order.replacement).tokens) {
+        proposal.tokens.push_back(OneIn(10) ? Between(0, kFakeVocabulary) : scored.token);
       }
     }
     for (Notice& notice : commands.notices) {
@@ -299,10 +301,10 @@ class Simulation {
     }
   }
 
-  static bool IsVerdict(const Status& status) { return Message(status).find("a stage") != std::string_view::npos; }
+  static bool IsPoisonError(const Status& status) { return Message(status).find("a stage") != std::string_view::npos; }
 
-  void Receive(Open& open, Update& update) const {
-    if (IsVerdict(update.status)) return;
+  void Receive(OpenRequest& open, Update& update) const {
+    if (IsPoisonError(update.status)) return;
     const int prompt_size = static_cast<int>(open.request.prompt.size());
     CARAVAN_CHECK(update.cached_tokens.has_value() != open.received.cached_tokens.has_value());
     if (update.cached_tokens) {
@@ -322,8 +324,9 @@ class Simulation {
     }
   }
 
-  // A token has one form on all stages, and keeps the one that it had when it first counted for the output.
-  static void CheckPhases(Open& open, std::vector<float> phases) {
+  // A token must have the same phase on all stages, and keep the phase that it had when the output first depended on
+  // it.
+  static void CheckPhases(OpenRequest& open, std::vector<float> phases) {
     const auto keeps = [](float before, float now) { return before == now || before == test::kAnyPhase; };
     EXPECT_TRUE(std::equal(open.phases.begin(), open.phases.end(), phases.begin(), keeps));
     EXPECT_EQ(std::ranges::count(phases, test::kMixedPhases), 0);
@@ -332,14 +335,14 @@ class Simulation {
     open.phases = std::move(phases);
   }
 
-  void CheckEnd(Open& open, const Update& last) {
-    if (IsVerdict(last.status)) {
-      ++tally_[absl::IsInternal(last.status) ? "requests that fail steps" : "requests that kill workers"];
+  void CheckEnd(OpenRequest& open, const Update& last) {
+    if (IsPoisonError(last.status)) {
+      ++counts_[absl::IsInternal(last.status) ? "requests that fail steps" : "requests that kill workers"];
       EXPECT_TRUE(open.is_poisoned) << last.status;
       open.expected.prompt_scores.resize(open.received.prompt_scores.size());
       open.expected.tokens.resize(open.received.tokens.size());
     } else {
-      ++tally_["finished requests"];
+      ++counts_["finished requests"];
       EXPECT_EQ(last.finish, open.expected.finish);
       EXPECT_EQ(last.status, open.expected.status);
     }
@@ -348,39 +351,39 @@ class Simulation {
   }
 
   std::mt19937_64 random_;
-  bool crowded_ = OneIn(3);  // many requests at once, that grow, in few pages
+  bool crowded_ = OneIn(3);  // many long requests at once compete for few pages
   int layers_ = Between(1, 4);
   int faults_ = Between(0, 20);  // still to come
   int failures_ = 0;
-  int storm_ = 0;  // if not 0, one event in this many is a fault
+  int burst_ = 0;  // if not 0, one event in this many is a fault
   bool paused_ = false;
-  bool changing_ = false;
+  bool draining_ = false;
   SchedulerLimits limits_;
   Scheduler scheduler_;
   test::FakePipeline pipeline_;
-  std::map<uint64_t, int> sizes_;  // of the steps
+  std::map<uint64_t, int> step_sizes_;  // in tokens, by step id
   std::map<RequestId, Poison> poisons_;
-  std::map<RequestId, Proposal> drafting_;  // what the draft model has yet to say
-  std::map<RequestId, Open> open_;
-  std::vector<std::vector<TokenId>> texts_;
-  std::map<std::string, int64_t> tally_;
+  std::map<RequestId, Proposal> unsent_drafts_;  // the draft model's tokens that are still to be proposed
+  std::map<RequestId, OpenRequest> open_;
+  std::vector<std::vector<TokenId>> past_prompts_;
+  std::map<std::string, int64_t> counts_;
 };
 
 TEST(SchedulerSimulation, EveryRequestGetsWhatItWouldHaveAlone) {
   const auto setting = [](const char* name, int otherwise) {
-    const char* text = std::getenv(name);
-    return text == nullptr ? otherwise : std::atoi(text);
+    const char* value = std::getenv(name);
+    return value == nullptr ? otherwise : std::atoi(value);
   };
   const int first = setting("CARAVAN_FIRST_SEED", 1200);
   const int seeds = setting("CARAVAN_SEEDS", 150);
-  std::map<std::string, int64_t> tally;
+  std::map<std::string, int64_t> counts;
   for (int seed = first; seed < first + seeds && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    for (const auto& [what, count] : Simulation(seed).Run()) tally[what] += count;
+    for (const auto& [what, count] : Simulation(seed).Run()) counts[what] += count;
   }
   if (HasFailure()) return;
-  EXPECT_EQ(tally.size(), 18);
-  for (const auto& [what, count] : tally) {
+  EXPECT_EQ(counts.size(), 18);
+  for (const auto& [what, count] : counts) {
     RecordProperty(what, static_cast<int>(count));
     EXPECT_GT(count, seeds / 15) << what;
   }

@@ -14,16 +14,16 @@ TimedCluster::TimedCluster(const SchedulerLimits& given, Cost cost)
 }
 
 void TimedCluster::Restart() {
-  flights_.clear();
-  answers.clear();
+  in_flight_.clear();
+  responses.clear();
   for (FakeStage& stage : stages) stage.Restart();
   scheduler = std::make_unique<Scheduler>(limits);
   scheduler->Resume();
 }
 
-void TimedCluster::Lose(std::optional<int> stage) {
-  for (; !flights_.empty(); flights_.pop_front()) {
-    for (FakeStage& each : stages) each.Botch(flights_.front().step);
+void TimedCluster::LoseSteps(std::optional<int> stage) {
+  for (; !in_flight_.empty(); in_flight_.pop_front()) {
+    for (FakeStage& each : stages) each.CorruptWrites(in_flight_.front().step);
   }
   if (stage) stages.at(*stage).Restart();
   scheduler->Interrupt({.stage = stage});
@@ -33,7 +33,7 @@ void TimedCluster::Lose(std::optional<int> stage) {
 
 void TimedCluster::ChangePlan() {
   scheduler->Settle();
-  for (Advance(); !scheduler->settled(); EndSteps(1)) CARAVAN_CHECK(!flights_.empty());
+  for (Advance(); !scheduler->settled(); EndSteps(1)) CARAVAN_CHECK(!in_flight_.empty());
   scheduler->Interrupt(Loss{});
   for (FakeStage& stage : stages) stage.Restart(limits);
   scheduler->Adopt(limits);
@@ -43,31 +43,31 @@ void TimedCluster::ChangePlan() {
 
 RequestId TimedCluster::Submit(const Request& request) {
   const RequestId id = Must(scheduler->Submit(request));
-  answers[id] = {request, request.prompt};
+  responses[id] = {request, request.prompt};
   return id;
 }
 
 void TimedCluster::EndSteps(int count) {
-  for (Advance(); count > 0 && !flights_.empty(); --count, Advance()) {
-    Flight& flight = flights_.front();
-    now = flight.end;
-    const std::vector busy(stages.size(), std::chrono::nanoseconds(static_cast<int64_t>(flight.seconds * 1e9)));
-    EXPECT_OK(scheduler->Absorb(std::move(flight.result), busy));
-    flights_.pop_front();
+  for (Advance(); count > 0 && !in_flight_.empty(); --count, Advance()) {
+    TimedStep& oldest = in_flight_.front();
+    now = oldest.end;
+    const std::vector busy(stages.size(), std::chrono::nanoseconds(static_cast<int64_t>(oldest.seconds * 1e9)));
+    EXPECT_OK(scheduler->Absorb(std::move(oldest.result), busy));
+    in_flight_.pop_front();
   }
 }
 
-const TimedCluster::Answer& TimedCluster::Await(RequestId id) {
-  for (Advance(); !answers.at(id).ended; EndSteps(1)) CARAVAN_CHECK(!flights_.empty());
+const TimedCluster::Response& TimedCluster::Await(RequestId id) {
+  for (Advance(); !responses.at(id).ended; EndSteps(1)) CARAVAN_CHECK(!in_flight_.empty());
   scheduler->CheckInvariants();
-  return answers.at(id);
+  return responses.at(id);
 }
 
 void TimedCluster::Advance() {
   Commands commands = scheduler->Advance();
   for (Step& step : commands.steps) {
     computed += step.TokenCount();
-    const double seconds = step.segments.empty() ? 0 : cost_(StepLoad::Of(step));
+    const double seconds = step.segments.empty() ? 0 : cost_(StepFeatures::Of(step));
     if (step.depth == 0) computed_last += step.TokenCount();
     FakeWork work(step, commands.masks);
     double time = now;
@@ -76,31 +76,31 @@ void TimedCluster::Advance() {
       stages[stage].Run(work);
       time = free_at_[stage] = std::max(time, free_at_[stage]) + seconds;
     }
-    flights_.push_back({std::move(step), work.Result(), seconds, time});
+    in_flight_.push_back({std::move(step), work.Result(), seconds, time});
   }
   for (const Notice& notice : commands.notices) Receive(notice);
   for (const DraftOrder& order : commands.drafts) {
-    if (!order.ask) continue;
-    ++draft_asks;
-    scheduler->Propose({order.request, order.ticket, draft_model(*order.ask)});
+    if (!order.replacement) continue;
+    ++draft_requests;
+    scheduler->Propose({order.request, order.order_id, draft_model(*order.replacement)});
   }
   if (!commands.drafts.empty()) Advance();
 }
 
 void TimedCluster::Receive(const Notice& notice) {
-  Answer& answer = answers.at(notice.request);
-  answer.cached_tokens = notice.update.cached_tokens.value_or(answer.cached_tokens);
+  Response& response = responses.at(notice.request);
+  response.cached_tokens = notice.update.cached_tokens.value_or(response.cached_tokens);
   for (const ScoredToken& scored : notice.update.tokens) {
-    answer.text.push_back(scored.token);
-    answer.tokens.push_back(scored);
-    answer.times.push_back(now);
+    response.all_tokens.push_back(scored.token);
+    response.tokens.push_back(scored);
+    response.times.push_back(now);
   }
-  answer.ended = notice.last();
-  if (!answer.ended) return;
-  EXPECT_TRUE(answer.tokens == Expected(answer.request, limits).tokens);
+  response.ended = notice.last();
+  if (!response.ended) return;
+  EXPECT_TRUE(response.tokens == Expected(response.request, limits).tokens);
 }
 
-std::vector<TokenId> Noise(int count, int variant) {
+std::vector<TokenId> RandomTokens(int count, int variant) {
   std::mt19937 random(variant);
   std::vector<TokenId> tokens(count, variant);
   for (int i = 1; i < count; ++i) tokens[i] = static_cast<TokenId>(31 + random() % (kFakeVocabulary - 31));

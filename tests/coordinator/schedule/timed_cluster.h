@@ -1,4 +1,4 @@
-// A scheduler and the fake model's stages, on a clock of their own.
+// A scheduler and the fake model's stages, on a simulated clock.
 #pragma once
 
 #include <deque>
@@ -13,50 +13,50 @@
 
 namespace caravan::test {
 
-// Every answer is checked against Expected().
+// Every response is checked against Expected().
 class TimedCluster {
  public:
-  // The seconds that each stage takes for a step.
-  using Cost = std::function<double(const StepLoad&)>;
+  // Returns the seconds that each stage takes for a step.
+  using Cost = std::function<double(const StepFeatures&)>;
 
-  struct Answer {
+  struct Response {
     Request request;
-    std::vector<TokenId> text;  // prompt and output
+    std::vector<TokenId> all_tokens;  // prompt and output
     std::vector<ScoredToken> tokens;
-    std::vector<double> times;  // of those
+    std::vector<double> times;  // when each of `tokens` arrived
     int cached_tokens = -1;
     bool ended = false;
   };
 
   explicit TimedCluster(
-      const SchedulerLimits& given, Cost cost = [](const StepLoad& load) { return 0.01 + 0.001 * load.tokens; });
+      const SchedulerLimits& given, Cost cost = [](const StepFeatures& load) { return 0.01 + 0.001 * load.tokens; });
 
   RequestId Submit(const Request& request);
   void EndSteps(int count);
-  const Answer& Await(RequestId id);
-  const Answer& Ask(const Request& request) { return Await(Submit(request)); }
+  const Response& Await(RequestId id);
+  const Response& Generate(const Request& request) { return Await(Submit(request)); }
 
-  // A new scheduler and new stages, on the same disks.
+  // Replaces the scheduler and the stages, and keeps the disks.
   void Restart();
 
-  // The steps in flight are botched on every stage, and `stage` restarts.
-  void Lose(std::optional<int> stage = {});
+  // Loses the in-oldest steps, corrupting what they write on every stage, and restarts `stage`.
+  void LoseSteps(std::optional<int> stage = {});
 
-  // Lets the scheduler settle, and restarts every stage with the present `limits`.
+  // Drains the scheduler, and restarts every stage with the current `limits`.
   void ChangePlan();
 
   SchedulerLimits limits;
   std::unique_ptr<Scheduler> scheduler;
   std::vector<FakeStage> stages;
-  std::map<RequestId, Answer> answers;
+  std::map<RequestId, Response> responses;
   double now = 0;
   int computed = 0;       // tokens in all steps
-  int computed_last = 0;  // of those, on the last stage
-  int draft_asks = 0;
-  std::function<std::vector<TokenId>(const Request&)> draft_model;  // answers at once
+  int computed_last = 0;  // those that reached the last stage
+  int draft_requests = 0;
+  std::function<std::vector<TokenId>(const Request&)> draft_model;  // replies at once
 
  private:
-  struct Flight {
+  struct TimedStep {
     Step step;
     StepResult result;
     double seconds = 0;
@@ -68,10 +68,10 @@ class TimedCluster {
 
   Cost cost_;
   std::vector<double> free_at_;  // by stage
-  std::deque<Flight> flights_;
+  std::deque<TimedStep> in_flight_;
 };
 
-// `count` tokens that the fake model would not have said, and that differ from the first on for each `variant`.
-std::vector<TokenId> Noise(int count, int variant = 0);
+// Returns `count` tokens that do not follow Successor(). Different variants differ from their first token.
+std::vector<TokenId> RandomTokens(int count, int variant = 0);
 
 }  // namespace caravan::test

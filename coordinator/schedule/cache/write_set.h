@@ -8,10 +8,12 @@
 
 namespace caravan {
 
-// The pages and slots that some steps write. If those are lost, each stage may have done all, part or none of it.
-class Writes {
+// The pages and slots that some steps write. If those steps are lost, each stage may have done all, some or none of the
+// writes, so nothing that they touch can be trusted.
+class WriteSet {
  public:
-  void AddPage(PageId page, int first_token) { pages_[page] = std::min(Untouched(page), first_token); }
+  // Adds a write to `page`, from its token at `offset` to its end.
+  void AddPage(PageId page, int offset) { pages_[page] = std::min(IntactTokens(page), offset); }
   void AddSlot(int slot) { slots_.insert(slot); }
 
   void Add(const CacheOrder& order) {
@@ -23,12 +25,13 @@ class Writes {
     }
   }
 
-  // How many of a page's tokens come before the first that is written.
-  int Untouched(PageId page) const {
+  // Returns how many of a page's tokens come before the first one that is written.
+  int IntactTokens(PageId page) const {
     const auto found = pages_.find(page);
     return found == pages_.end() ? kPageTokens : found->second;
   }
 
+  // Maps each written page to its IntactTokens().
   const std::map<PageId, int>& pages() const { return pages_; }
   bool HasSlot(int slot) const { return slots_.contains(slot); }
 
