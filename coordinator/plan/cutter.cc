@@ -8,16 +8,17 @@
 namespace caravan {
 namespace {
 
-// The work for which the stages are balanced.
+// The stages are balanced for this workload.
 constexpr int kTypicalChunk = 512;
-constexpr int kTypicalStreams = 16;
-constexpr int kTypicalDepth = 1024;
+constexpr int kTypicalDecodes = 16;
+constexpr int kTypicalPosition = 1024;
 
-// How much slower a running cluster's new cut may be than the best, to move fewer weights.
-constexpr double kSlackOfChange = 0.1;
+// To move fewer weights, a running cluster's new split may be this much slower than the best.
+constexpr double kReplanSlack = 0.1;
 
-// The scheduler keeps a step more than there are stages in flight, and all of them can wait at one slow worker. That
-// worker also holds the output of the one that it computes, and the transport's copy of one on each of its links.
+// Returns how many steps' activations a worker may have to hold. The scheduler keeps one more step in flight than there
+// are stages, and all of them can queue at one slow worker. That worker also holds the output of the step that it is
+// computing, and the transport holds a copy of one step on each of its links.
 int TransitSteps(const Layout& layout) {
   const auto stages = static_cast<int>(layout.size());
   return stages == 1 ? 0 : stages + 3 + std::ranges::max_element(layout, {}, &SiteGroup::size)->size();
@@ -25,14 +26,14 @@ int TransitSteps(const Layout& layout) {
 
 }  // namespace
 
-Cutter::Cutter(ModelCosts& costs, Layout layout, std::vector<Block> blocks)
+Cutter::Cutter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks)
     : costs_(&costs),
       layout_(std::move(layout)),
       blocks_(std::move(blocks)),
       surroundings_{costs.Whole().memory.weight_count(), TransitSteps(layout_)} {
-  const int streams = CeilDiv(kTypicalStreams, static_cast<int>(layout_.size()));
-  prompts_ = PaceOf({kTypicalChunk, 1, kTypicalDepth});
-  streams_ = PaceOf({streams, streams, kTypicalDepth});
+  const int decodes = CeilDiv(kTypicalDecodes, static_cast<int>(layout_.size()));
+  prefill_ = CostsOf({kTypicalChunk, 1, kTypicalPosition});
+  decode_ = CostsOf({decodes, decodes, kTypicalPosition});
 }
 
 Cutter Cutter::WithExpertCache(int64_t bytes) const {
@@ -47,68 +48,74 @@ Cutter Cutter::WithExpertCache(int64_t bytes) const {
   return other;
 }
 
-// With the assumed link, so that the cut does not vary with a measurement.
-Cutter::Pace Cutter::PaceOf(const StepShape& step) const {
-  Pace pace;
+// This uses the assumed link speed, so that the split does not vary with a measurement.
+Cutter::StepCosts Cutter::CostsOf(const StepShape& step) const {
+  StepCosts step_costs;
   double rate = 0;
   for (const SiteGroup& group : layout_)
-    rate += 1 / pace.stages.emplace_back(*costs_, group, LinkSpeed(), step).Seconds({0, costs_->stored().LayerCount()});
-  pace.even_seconds = 1 / rate;
-  return pace;
+    rate +=
+        1 /
+        step_costs.stages.emplace_back(*costs_, group, LinkSpeed(), step).Seconds({0, costs_->stored().LayerCount()});
+  step_costs.balanced_seconds = 1 / rate;
+  return step_costs;
 }
 
-// How far a stage is behind an even division, in whichever kind of work it is further behind.
-double Cutter::Load(int stage, LayerRange layers, const ExpertHomes& homes) const {
-  return std::max(prompts_.stages[stage].Seconds(layers, homes) / prompts_.even_seconds,
-                  streams_.stages[stage].Seconds(layers, homes) / streams_.even_seconds);
+// Returns the stage's time as a multiple of the perfectly balanced time, for prefill or decode, whichever is worse.
+double Cutter::RelativeTime(int stage, LayerRange layers, const ExpertHomes& homes) const {
+  return std::max(prefill_.stages[stage].Seconds(layers, homes) / prefill_.balanced_seconds,
+                  decode_.stages[stage].Seconds(layers, homes) / decode_.balanced_seconds);
 }
 
-const Cut& Cutter::Within(const Block& block, LayerRange layers) const {
-  Cut& cut = inner_cuts_[{block.first_stage, layers.begin, layers.end}];
-  if (cut.empty())
-    cut = Partition(layers, block.stages, [&](int i, LayerRange own) { return Load(block.first_stage + i, own, {}); });
-  return cut;
+const Cut& Cutter::SplitWithinBlock(const StageBlock& block, LayerRange layers) const {
+  Cut& split = block_splits_[{block.first_stage, layers.begin, layers.end}];
+  if (split.empty())
+    split = Partition(layers, block.stages, [&](int i, LayerRange stage_layers) {
+      return RelativeTime(block.first_stage + i, stage_layers, {});
+    });
+  return split;
 }
 
-Cut Cutter::Among(const BlockCost& cost, const Preference& preference) const {
+Cut Cutter::SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary) const {
   const auto cost_if_allowed = [&](int i, LayerRange layers) {
-    const Block& block = blocks_[i];
+    const StageBlock& block = blocks_[i];
     const bool allowed = layers.size() >= block.stages && block.layers.value_or(layers) == layers;
-    return allowed ? cost(block, layers) : kImpossible;
+    return allowed ? cost(block, layers) : kInfeasible;
   };
-  // A further layer moves the cuts within a block, which can leave a GPU that is short of memory with less to hold.
-  const auto can_dip = [&](int i) {
+  // One more layer shifts the boundaries inside a block, which can leave fewer layers on a GPU that is short of memory.
+  const auto is_non_monotonic = [&](int i) {
     const auto stages = std::span(layout_).subspan(blocks_[i].first_stage, blocks_[i].stages);
     return stages.size() > 1 && std::ranges::any_of(stages, &SiteGroup::HasGpu);
   };
   const Cut outer = Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()), cost_if_allowed,
-                              preference, can_dip);
-  Cut cut;
-  for (size_t i = 0; i < outer.size(); ++i) std::ranges::copy(Within(blocks_[i], outer[i]), std::back_inserter(cut));
-  return cut;
+                              secondary, is_non_monotonic);
+  Cut split;
+  for (size_t i = 0; i < outer.size(); ++i)
+    std::ranges::copy(SplitWithinBlock(blocks_[i], outer[i]), std::back_inserter(split));
+  return split;
 }
 
-double Cutter::LoadIfItFits(const StageSpec& shared, const Block& block, LayerRange layers) const {
-  if (WeightsAloneExceed(block, layers)) return kImpossible;
-  const Cut& cut = Within(block, layers);
-  if (std::ranges::any_of(HoldingsOf(shared, block, cut), &NodeHolding::Shortfall)) return kImpossible;
-  double load = 0;
-  for (int stage = block.first_stage; const LayerRange own : cut) {
-    load = std::max(load, Load(stage, own, HomesOf(*costs_, SpecsOf(shared, stage, own))));
+double Cutter::RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& block, LayerRange layers) const {
+  if (WeightsExceedMemory(block, layers)) return kInfeasible;
+  const Cut& split = SplitWithinBlock(block, layers);
+  if (std::ranges::any_of(HoldingsOf(shared, block, split), &NodeHolding::Shortfall)) return kInfeasible;
+  double time = 0;
+  for (int stage = block.first_stage; const LayerRange stage_layers : split) {
+    time = std::max(time, RelativeTime(stage, stage_layers, HomesOf(*costs_, SpecsOf(shared, stage, stage_layers))));
     ++stage;
   }
-  return load;
+  return time;
 }
 
 Cut Cutter::Fastest(const StageSpec& shared) const {
-  return Among([&](const Block& block, LayerRange layers) { return LoadIfItFits(shared, block, layers); });
+  return SplitAmongBlocks(
+      [&](const StageBlock& block, LayerRange layers) { return RelativeTimeIfItFits(shared, block, layers); });
 }
 
 Cut Cutter::LeastMoved(const StageSpec& shared, const Plan& current) const {
   const auto moved_bytes = [&](int i, LayerRange layers) {
     double bytes = 0;
-    for (int stage = blocks_[i].first_stage; const LayerRange own : Within(blocks_[i], layers)) {
-      for (const StageSpec& spec : SpecsOf(shared, stage, own)) {
+    for (int stage = blocks_[i].first_stage; const LayerRange stage_layers : SplitWithinBlock(blocks_[i], layers)) {
+      for (const StageSpec& spec : SpecsOf(shared, stage, stage_layers)) {
         const Site& site = layout_[stage].members[spec.share.member];
         bytes += MovedBytes(*costs_, current, costs_->config().nodes[site.node].name, site.index, spec);
       }
@@ -116,21 +123,22 @@ Cut Cutter::LeastMoved(const StageSpec& shared, const Plan& current) const {
     }
     return bytes;
   };
-  return Among([&](const Block& block, LayerRange layers) { return LoadIfItFits(shared, block, layers); },
-               {kSlackOfChange, moved_bytes});
+  return SplitAmongBlocks(
+      [&](const StageBlock& block, LayerRange layers) { return RelativeTimeIfItFits(shared, block, layers); },
+      {kReplanSlack, moved_bytes});
 }
 
-Cut Cutter::Nearest(const StageSpec& shared) const {
-  return Among([&](const Block& block, LayerRange layers) {
+Cut Cutter::ClosestToFitting(const StageSpec& shared) const {
+  return SplitAmongBlocks([&](const StageBlock& block, LayerRange layers) {
     double shortfall = 0;
-    for (const NodeHolding& holding : HoldingsOf(shared, block, Within(block, layers)))
+    for (const NodeHolding& holding : HoldingsOf(shared, block, SplitWithinBlock(block, layers)))
       shortfall += static_cast<double>(holding.Shortfall());
     return shortfall;
   });
 }
 
-// A much cheaper test than the whole one, which settles most cases when there are many nodes.
-bool Cutter::WeightsAloneExceed(const Block& block, LayerRange layers) const {
+// This is much cheaper than the full memory check, and decides most cases when there are many nodes.
+bool Cutter::WeightsExceedMemory(const StageBlock& block, LayerRange layers) const {
   int64_t memory_bytes = 0;
   for (const SiteGroup& group : std::span(layout_).subspan(block.first_stage, block.stages)) {
     for (const Site& site : group.members) {
@@ -170,13 +178,13 @@ int64_t Cutter::PlannedBytes(const StageSpec& spec) const {
   return costs_->Of(spec.share).memory.PlannedBytes(spec, surroundings_) - ReleasedBytes(spec);
 }
 
-// Weights that are converted, cut or read are all in RAM before the first is uploaded.
+// Weights that are converted, sliced for a group, or read without mmap are all in RAM before the first is uploaded.
 int64_t Cutter::ReleasedBytes(const StageSpec& spec) const {
   if (spec.device == DeviceKind::kCpu || !spec.dense_type.empty() || spec.share.size() > 1 || spec.read_weights)
     return 0;
-  const ShareCosts& own = costs_->Of(spec.share);
-  const int64_t experts = spec.expert_cache_bytes == 0 ? own.memory.ExpertBytes(own.gpu.HybridLayers(spec)) : 0;
-  return own.memory.LoadedBytes(spec) - experts - (spec.layers.begin == 0 ? EmbeddingCost(own.model).bytes : 0);
+  const ShareCosts& member = costs_->Of(spec.share);
+  const int64_t experts = spec.expert_cache_bytes == 0 ? member.memory.ExpertBytes(member.gpu.HybridLayers(spec)) : 0;
+  return member.memory.LoadedBytes(spec) - experts - (spec.layers.begin == 0 ? EmbeddingCost(member.model).bytes : 0);
 }
 
 int64_t Cutter::GpuSpare(const StageSpec& spec) const {
@@ -184,10 +192,10 @@ int64_t Cutter::GpuSpare(const StageSpec& spec) const {
   return spec.gpu.bytes + kGpuContextBytes - costs_->Of(spec.share).gpu.PlannedBytes(spec);
 }
 
-std::vector<NodeHolding> Cutter::HoldingsOf(const StageSpec& shared, const Block& block,
-                                            std::span<const LayerRange> cut) const {
+std::vector<NodeHolding> Cutter::HoldingsOf(const StageSpec& shared, const StageBlock& block,
+                                            std::span<const LayerRange> split) const {
   std::vector<NodeHolding> holdings;
-  for (int stage = block.first_stage; const LayerRange layers : cut) {
+  for (int stage = block.first_stage; const LayerRange layers : split) {
     for (const StageSpec& spec : SpecsOf(shared, stage, layers)) {
       const Site& site = layout_[stage].members[spec.share.member];
       if (holdings.empty() || holdings.back().node != site.node) holdings.push_back({site.node, layers});
@@ -195,7 +203,7 @@ std::vector<NodeHolding> Cutter::HoldingsOf(const StageSpec& shared, const Block
       holding.layers.end = layers.end;
       holding.planned_bytes += PlannedBytes(spec);
       holding.memory_bytes += site.memory_bytes;
-      holding.gpu_lacking_bytes -= std::min<int64_t>(GpuSpare(spec), 0);
+      holding.gpu_shortfall_bytes -= std::min<int64_t>(GpuSpare(spec), 0);
       if (site.gpu) holding.gpu_memory_bytes = site.gpu->memory_bytes;
     }
     ++stage;
@@ -203,22 +211,22 @@ std::vector<NodeHolding> Cutter::HoldingsOf(const StageSpec& shared, const Block
   return holdings;
 }
 
-std::vector<NodeHolding> Cutter::Holdings(const StageSpec& shared, const Cut& cut) const {
+std::vector<NodeHolding> Cutter::Holdings(const StageSpec& shared, const Cut& split) const {
   std::vector<NodeHolding> all;
-  for (const Block& block : blocks_) {
-    std::ranges::copy(HoldingsOf(shared, block, std::span(cut).subspan(block.first_stage, block.stages)),
+  for (const StageBlock& block : blocks_) {
+    std::ranges::copy(HoldingsOf(shared, block, std::span(split).subspan(block.first_stage, block.stages)),
                       std::back_inserter(all));
   }
   return all;
 }
 
-int Largest(int least, int most, const std::function<bool(int)>& holds) {
-  if (most <= least || holds(most)) return std::max(least, most);
-  while (most - least > 1) {
-    const int middle = least + (most - least) / 2;
-    (holds(middle) ? least : most) = middle;
+int Largest(int min, int max, const std::function<bool(int)>& predicate) {
+  if (max <= min || predicate(max)) return std::max(min, max);
+  while (max - min > 1) {
+    const int middle = min + (max - min) / 2;
+    (predicate(middle) ? min : max) = middle;
   }
-  return least;
+  return min;
 }
 
 }  // namespace caravan

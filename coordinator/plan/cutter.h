@@ -1,6 +1,6 @@
-// Cuts the layers among the stages of a layout.
+// Splits the layers among the stages of a layout.
 //
-// `shared` stands for the part of a StageSpec that is the same on every stage.
+// A parameter named `shared` is a StageSpec with only the fields that are the same on every stage.
 #pragma once
 
 #include <functional>
@@ -17,89 +17,92 @@
 
 namespace caravan {
 
-// Each stage's layers.
+// A layer split: the layers of each stage, in pipeline order.
 using Cut = std::vector<LayerRange>;
 
-// What the workers of a block hold on one node.
+// The memory that a block's workers use on one node.
 struct NodeHolding {
   int node = 0;
   LayerRange layers;
   int64_t planned_bytes = 0;
-  int64_t memory_bytes = 0;       // that they have
-  int64_t gpu_lacking_bytes = 0;  // over all their GPUs
-  int64_t gpu_memory_bytes = 0;   // of one of those
+  int64_t memory_bytes = 0;         // the RAM that they have
+  int64_t gpu_shortfall_bytes = 0;  // summed over their GPUs
+  int64_t gpu_memory_bytes = 0;     // the size of one of their GPUs
 
-  int64_t Shortfall() const { return std::max<int64_t>(0, planned_bytes - memory_bytes) + gpu_lacking_bytes; }
+  int64_t Shortfall() const { return std::max<int64_t>(0, planned_bytes - memory_bytes) + gpu_shortfall_bytes; }
 };
 
-// Searches on two levels: the layers among the blocks, since memory is a node's, and then a block's among its stages.
+// The search has two levels. It splits the layers among the blocks, because the memory limit applies to a whole node,
+// and then splits each block's layers among its stages.
 class Cutter {
  public:
-  // `costs` must outlive it. `blocks` are the layout's.
-  Cutter(ModelCosts& costs, Layout layout, std::vector<Block> blocks);
+  // `costs` must outlive this object. `blocks` are StageBlocksOf(layout).
+  Cutter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks);
 
   ModelCosts& costs() const { return *costs_; }
   const Layout& layout() const { return layout_; }
 
-  // The same, with another model, other shares, or an expert cache of this size on every node.
+  // These return a copy with other costs, with other group shares, or with an expert cache of this size on every node.
   Cutter With(ModelCosts& costs) const { return {costs, layout_, blocks_}; }
   Cutter With(Layout layout) const { return {*costs_, std::move(layout), blocks_}; }
   Cutter WithExpertCache(int64_t bytes) const;
 
-  // Of the cuts that fit, the one whose slowest stage is fastest. Empty if none fits.
+  // Returns the split that fits in memory and whose slowest stage is fastest. It is empty if none fits.
   Cut Fastest(const StageSpec& shared) const;
   bool Fits(const StageSpec& shared) const { return !Fastest(shared).empty(); }
 
-  // Of those that are nearly as fast, the one that moves the fewest weights from where `current` has them.
+  // Of the splits that are nearly as fast as the fastest, returns the one that moves the fewest weights from `current`.
   Cut LeastMoved(const StageSpec& shared, const Plan& current) const;
 
-  // Whether all the nodes together have room for the weights alone.
+  // Returns whether all the nodes together could hold the weights, not counting caches and scratch.
   bool HasRoomForWeights() const {
-    return !WeightsAloneExceed({0, static_cast<int>(layout_.size())}, {0, costs_->stored().LayerCount()});
+    return !WeightsExceedMemory({0, static_cast<int>(layout_.size())}, {0, costs_->stored().LayerCount()});
   }
 
-  // The cut whose worst shortfall is least.
-  Cut Nearest(const StageSpec& shared) const;
+  // Returns the split in which the largest memory shortfall of any block is smallest.
+  Cut ClosestToFitting(const StageSpec& shared) const;
 
-  // One for each member. A GPU takes dense weights and cache, and then as many layers' experts as fit.
+  // Returns a spec for each member of the stage. A GPU takes the dense weights and the KV cache, and then the experts
+  // of as many layers as fit.
   std::vector<StageSpec> SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const;
 
-  // As in PlannedWorker.
+  // See the fields of the same names in PlannedWorker.
   int64_t PlannedBytes(const StageSpec& spec) const;
   int64_t ReleasedBytes(const StageSpec& spec) const;
 
-  // What a worker leaves of its GPU, which is negative if it does not fit.
+  // Returns the bytes that a worker leaves free on its GPU, which are negative if it does not fit.
   int64_t GpuSpare(const StageSpec& spec) const;
 
-  std::vector<NodeHolding> Holdings(const StageSpec& shared, const Cut& cut) const;
+  std::vector<NodeHolding> Holdings(const StageSpec& shared, const Cut& split) const;
 
  private:
-  using BlockCost = std::function<double(const Block&, LayerRange)>;
+  using BlockCost = std::function<double(const StageBlock&, LayerRange)>;
 
-  // A stage's time for a kind of step, and what that would be were the layers divided perfectly.
-  struct Pace {
+  // Each stage's time for one kind of step, and the time that all would take if the layers could be balanced perfectly.
+  struct StepCosts {
     std::vector<StageTimes> stages;
-    double even_seconds = 0;
+    double balanced_seconds = 0;
   };
 
-  Pace PaceOf(const StepShape& step) const;
-  double Load(int stage, LayerRange layers, const ExpertHomes& homes) const;
-  const Cut& Within(const Block& block, LayerRange layers) const;
-  Cut Among(const BlockCost& cost, const Preference& preference = {}) const;
-  double LoadIfItFits(const StageSpec& shared, const Block& block, LayerRange layers) const;
-  std::vector<NodeHolding> HoldingsOf(const StageSpec& shared, const Block& block,
-                                      std::span<const LayerRange> cut) const;
-  bool WeightsAloneExceed(const Block& block, LayerRange layers) const;
+  StepCosts CostsOf(const StepShape& step) const;
+  double RelativeTime(int stage, LayerRange layers, const ExpertHomes& homes) const;
+  const Cut& SplitWithinBlock(const StageBlock& block, LayerRange layers) const;
+  Cut SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary = {}) const;
+  double RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& block, LayerRange layers) const;
+  std::vector<NodeHolding> HoldingsOf(const StageSpec& shared, const StageBlock& block,
+                                      std::span<const LayerRange> split) const;
+  bool WeightsExceedMemory(const StageBlock& block, LayerRange layers) const;
 
   ModelCosts* costs_;
   Layout layout_;
-  std::vector<Block> blocks_;
+  std::vector<StageBlock> blocks_;
   Surroundings surroundings_;
-  Pace prompts_, streams_;
-  mutable std::map<std::tuple<int, int, int>, Cut> inner_cuts_;  // by first stage, first layer and end
+  StepCosts prefill_, decode_;
+  mutable std::map<std::tuple<int, int, int>, Cut> block_splits_;  // memoized by first stage and layer range
 };
 
-// The largest value up to `most` for which `holds` is true, given that it is for `least` and that it stays false.
-int Largest(int least, int most, const std::function<bool(int)>& holds);
+// Binary-searches for the largest value up to `max` that satisfies `predicate`, which must be true for `min` and
+// must stay false once it is false.
+int Largest(int min, int max, const std::function<bool(int)>& predicate);
 
 }  // namespace caravan

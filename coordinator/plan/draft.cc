@@ -10,9 +10,9 @@ namespace {
 
 constexpr int kDraftSequences = 4;
 constexpr int kDraftChunk = 256;
-constexpr int kAmpleDraftCache = 32768;
+constexpr int kDraftCacheTokens = 32768;
 
-// It computes beside the stages, so it takes a small part of the cores.
+// The draft model runs at the same time as the stages, so it gets only a small share of the cores.
 int DraftThreads(int cores) { return std::clamp(cores / 4, 1, 8); }
 
 }  // namespace
@@ -23,8 +23,8 @@ StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const Clu
     return Invalid("draft_model: {} has a vocabulary of {} tokens, and the model has {}; choose one with the same",
                    config.draft_model, draft.vocabulary, target.vocabulary);
   }
-  const auto neighbour = std::ranges::find_if(config.nodes, &NodeConfig::IsHere);
-  const std::vector<int> cpus = neighbour == config.nodes.end() ? std::vector<int>() : neighbour->cpus;
+  const auto local_node = std::ranges::find_if(config.nodes, &NodeConfig::IsHere);
+  const std::vector<int> cpus = local_node == config.nodes.end() ? std::vector<int>() : local_node->cpus;
   const int cores = cpus.empty() ? machine.usable_cores : std::min(machine.usable_cores, static_cast<int>(cpus.size()));
   const int context = std::min(draft.context, config.context.value_or(target.context));
   DraftPlan result{
@@ -32,7 +32,7 @@ StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const Clu
           .model = config.draft_model,
           .precision = config.precision,
           .context = context,
-          .cache_tokens = std::max(context, std::min(context, kAmpleDraftCache / kDraftSequences) * kDraftSequences),
+          .cache_tokens = std::max(context, std::min(context, kDraftCacheTokens / kDraftSequences) * kDraftSequences),
           .chunk_tokens = kDraftChunk,
           .max_sequences = kDraftSequences,
           .speculation = false,

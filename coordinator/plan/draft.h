@@ -15,12 +15,12 @@ struct DraftPlan {
   int64_t Bytes() const { return plan.workers.front().planned_bytes; }
 };
 
-// `config` is the cluster's that `draft` serves. Fails if the two models' vocabularies differ in size.
+// Plans the draft model's cluster. `config` is that of the main cluster. Fails if the two models' vocabularies differ
+// in size.
 StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const ClusterConfig& config,
                               const Machine& machine);
 
-// MakePlan within what the draft model leaves of the first node on this machine.
-// With `current`, it is Replan.
+// Calls MakePlan, or Replan if `current` is given, after taking the draft model's memory from the first local node.
 StatusOr<Plan> MakePlanBeside(const DraftPlan& draft, const Model& stored, ClusterConfig config,
                               std::span<const NodeResources> resources, const LinkSpeed& network,
                               const Plan* current = nullptr);

@@ -8,13 +8,13 @@
 namespace caravan {
 namespace {
 
-// Scratch grows with threads, so a machine that cannot be seen is taken to be a large one.
+// Scratch grows with threads, so a machine whose cores cannot be counted is assumed to be a large one.
 constexpr int kAssumedCores = 64;
 
-// An NVMe drive that idles until a layer's router has run.
+// The bytes a second of an NVMe drive that cannot start reading a layer's experts until its router has run.
 constexpr double kAssumedDiskRate = 2.5e9;
 
-bool KeepsToNumaNodes(const NodeResources& resources) { return resources.gpus.empty() && !resources.numa.empty(); }
+bool BindsToNumaNodes(const NodeResources& resources) { return resources.gpus.empty() && !resources.numa.empty(); }
 
 int TotalThreads(const NodeConfig& node, const NodeResources& resources) {
   int threads = 0;
@@ -41,7 +41,7 @@ std::vector<Site> SitesOf(int node_index, const NodeConfig& node, const NodeReso
                                          .disk_bytes_per_second = kAssumedDiskRate / workers,
                                          .speed = AssumedCpuSpeed(threads, thread_bandwidth * threads)});
     if (!resources.gpus.empty()) site.gpu = resources.gpus[index];
-    if (!KeepsToNumaNodes(resources)) continue;
+    if (!BindsToNumaNodes(resources)) continue;
     site.numa_node = resources.numa[index].index;
     site.memory_bytes =
         static_cast<int64_t>(static_cast<double>(memory_bytes) * Ratio(resources.numa[index].memory_bytes, numa_bytes));
@@ -57,7 +57,7 @@ void AddGroups(std::span<const Site> sites, size_t size, Layout& layout) {
 }
 
 // Gives a block the `layers` of its nodes. Each such node must have all its workers in the block.
-Status TakeLayers(const Layout& layout, const ClusterConfig& config, Block& block) {
+Status ApplyNodeLayers(const Layout& layout, const ClusterConfig& config, StageBlock& block) {
   const int end = block.first_stage + block.stages;
   for (int stage = block.first_stage; stage < end; ++stage) {
     for (const Site& site : layout[stage].members) {
@@ -80,9 +80,10 @@ Status TakeLayers(const Layout& layout, const ClusterConfig& config, Block& bloc
   return OkStatus();
 }
 
-Status CheckLayers(const Layout& layout, std::span<const Block> blocks, const ClusterConfig& config, int layer_count) {
-  int fixed_end = 0;    // of the last block that has `layers`
-  int free_stages = 0;  // of the blocks since, which have none
+Status CheckLayers(const Layout& layout, std::span<const StageBlock> blocks, const ClusterConfig& config,
+                   int layer_count) {
+  int fixed_end = 0;    // where the last block that has `layers` ends
+  int free_stages = 0;  // the stages in the blocks after that one
   const auto check_gap = [&](int next_begin, const std::string& next) -> Status {
     const int gap = next_begin - fixed_end;
     if (gap < 0) {
@@ -101,7 +102,7 @@ Status CheckLayers(const Layout& layout, std::span<const Block> blocks, const Cl
         "`workers_per_stage`",
         free_stages, gap, next);
   };
-  for (const Block& block : blocks) {
+  for (const StageBlock& block : blocks) {
     if (!block.layers) {
       free_stages += block.stages;
       continue;
@@ -127,7 +128,7 @@ Status CheckLayers(const Layout& layout, std::span<const Block> blocks, const Cl
 
 int ThreadsOf(const NodeConfig& node, const NodeResources& resources, int index) {
   if (node.threads) return *node.threads;
-  if (KeepsToNumaNodes(resources)) return resources.numa[index].cores;
+  if (BindsToNumaNodes(resources)) return resources.numa[index].cores;
   return std::max(1, (resources.cores > 0 ? resources.cores : kAssumedCores) / WorkerCount(node, resources));
 }
 
@@ -144,21 +145,21 @@ Layout LayOut(const ClusterConfig& config, std::span<const NodeResources> resour
     all.insert(all.end(), sites.begin(), sites.end());
     if (group_size) continue;
     const int workers = static_cast<int>(sites.size());
-    const bool grouped = !config.nodes[i].workers && KeepsToNumaNodes(resources[i]);
+    const bool grouped = !config.nodes[i].workers && BindsToNumaNodes(resources[i]);
     AddGroups(sites, grouped ? CeilDiv(workers, CeilDiv(workers, kMostMembers)) : 1, layout);
   }
   if (group_size) AddGroups(all, *group_size, layout);
   return layout;
 }
 
-StatusOr<std::vector<Block>> BlocksOf(const Layout& layout, const ClusterConfig& config, int layer_count) {
-  std::vector<Block> blocks;
+StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const ClusterConfig& config, int layer_count) {
+  std::vector<StageBlock> blocks;
   for (int stage = 0; stage < std::ssize(layout); ++stage) {
-    const bool joins = stage > 0 && layout[stage - 1].members.front().node == layout[stage].members.back().node;
-    if (!joins) blocks.push_back({stage});
+    const bool on_same_node = stage > 0 && layout[stage - 1].members.front().node == layout[stage].members.back().node;
+    if (!on_same_node) blocks.push_back({stage});
     ++blocks.back().stages;
   }
-  for (Block& block : blocks) RETURN_IF_ERROR(TakeLayers(layout, config, block));
+  for (StageBlock& block : blocks) RETURN_IF_ERROR(ApplyNodeLayers(layout, config, block));
   RETURN_IF_ERROR(CheckLayers(layout, blocks, config, layer_count));
   return blocks;
 }

@@ -1,4 +1,4 @@
-// A cluster's workers, and the stages that they form, before any has layers.
+// Arranges a cluster's workers into groups, one for each pipeline stage. This comes before any layers are assigned.
 #pragma once
 
 #include <algorithm>
@@ -12,24 +12,25 @@
 
 namespace caravan {
 
-// A worker, and what it has to work with.
+// One worker's position in the cluster, and its hardware.
 struct Site {
-  int node = 0;     // in ClusterConfig::nodes
+  int node = 0;     // an index into ClusterConfig::nodes
   int index = 0;    // among that node's workers
-  int machine = 0;  // the same for workers that share one
+  int machine = 0;  // equal for workers on the same machine
   int threads = 1;
-  int64_t memory_bytes = 0;        // its due of the node's; the node's other workers may use what it does not
+  int64_t memory_bytes = 0;        // its share of the node's RAM; the node's other workers may use what it leaves
   int64_t expert_cache_bytes = 0;  // 0 for none
   double disk_bytes_per_second = 0;
   std::optional<int> numa_node;
   std::optional<GpuResources> gpu;
-  NodeSpeed speed;  // of its cores; assumed, so that a plan does not vary with a probe
+  NodeSpeed speed;  // an assumed speed of its cores, so that the plan does not vary with a probe
 };
 
+// The workers that compute one stage together.
 struct SiteGroup {
   std::vector<Site> members;
-  std::vector<int> parts;  // as in GroupShare
-  bool divide_all = true;  // likewise
+  std::vector<int> parts;  // see GroupShare::parts
+  bool divide_all = true;  // see GroupShare::divide_all
 
   int size() const { return static_cast<int>(members.size()); }
   GroupShare Share(int member) const { return {member, parts, divide_all, size() > 1 && divide_all && !HasGpu()}; }
@@ -42,24 +43,24 @@ struct SiteGroup {
 // A group for each stage, in pipeline order.
 using Layout = std::vector<SiteGroup>;
 
-// The threads of one of the node's workers.
+// Returns the thread count of the node's worker with this index.
 int ThreadsOf(const NodeConfig& node, const NodeResources& resources, int index);
 
-// The node's `memory_bandwidth`, stated or assumed.
+// Returns the node's `memory_bandwidth` setting, or an assumed value.
 double BandwidthOf(const NodeConfig& node, const NodeResources& resources);
 
-// Consecutive workers form groups of `group_size`, and the last group takes what is left. Without one, only automatic
-// NUMA workers form groups. All parts are equal.
+// Puts consecutive workers into groups of `group_size`; the last group takes those that are left. Without a size, only
+// the workers that a node gets by default for its NUMA nodes are grouped. A group's members get equal parts.
 Layout LayOut(const ClusterConfig& config, std::span<const NodeResources> resources, std::optional<int> group_size);
 
-// Stages that draw on the same memory: those that lie within one node, or else a single one.
-struct Block {
+// Consecutive stages that share one node's memory. A stage that spans several nodes is a block of its own.
+struct StageBlock {
   int first_stage = 0;
   int stages = 0;
-  std::optional<LayerRange> layers;  // if its nodes state them
+  std::optional<LayerRange> layers;  // set if its nodes have a `layers` setting
 };
 
-// Fails unless some cut gives every stage a layer and honours every node's `layers`.
-StatusOr<std::vector<Block>> BlocksOf(const Layout& layout, const ClusterConfig& config, int layer_count);
+// Divides a layout into blocks. Fails if no layer split can give every stage a layer and honour every node's `layers`.
+StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const ClusterConfig& config, int layer_count);
 
 }  // namespace caravan

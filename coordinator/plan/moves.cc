@@ -8,13 +8,13 @@ namespace {
 // Weights that are already on the node need only be mapped.
 constexpr double kCostWithinNode = 1.0 / 16;
 
-const PlannedWorker* Find(const Plan& plan, const ClusterConfig& config, const Site& site) {
+const PlannedWorker* FindWorker(const Plan& plan, const ClusterConfig& config, const Site& site) {
   const auto found =
       std::ranges::find(plan.workers, WorkerName(config.nodes[site.node].name, site.index), &PlannedWorker::name);
   return found == plan.workers.end() ? nullptr : &*found;
 }
 
-// How much of the share that is `wanted` lies within the one that is `held`.
+// Returns the fraction of the `wanted` share that lies within the `held` one.
 double Overlap(const GroupShare& wanted, const GroupShare& held) {
   const auto start = [](GroupShare share) {
     double before = 0;
@@ -28,26 +28,26 @@ double Overlap(const GroupShare& wanted, const GroupShare& held) {
 
 }  // namespace
 
-int LargestGroup(const Plan& plan) {
+int LargestGroupSize(const Plan& plan) {
   int size = 1;
   for (const PlannedWorker& worker : plan.workers) size = std::max(size, worker.spec.share.size());
   return size;
 }
 
-Layout KeepGroups(const Layout& fresh, int size, const ClusterConfig& config, const Plan& current) {
+Layout RegroupLikeCurrent(const Layout& fresh, int size, const ClusterConfig& config, const Plan& current) {
   Layout layout;
-  const PlannedWorker* veteran = nullptr;  // of the last group
+  const PlannedWorker* existing_member = nullptr;  // a member of the last group that is in `current` too
   for (const SiteGroup& group : fresh) {
     for (const Site& site : group.members) {
-      const PlannedWorker* known = Find(current, config, site);
+      const PlannedWorker* existing = FindWorker(current, config, site);
       if (layout.empty() || layout.back().size() == size ||
-          (known != nullptr && veteran != nullptr && known->stage != veteran->stage)) {
+          (existing != nullptr && existing_member != nullptr && existing->stage != existing_member->stage)) {
         layout.emplace_back();
-        veteran = nullptr;
+        existing_member = nullptr;
       }
       layout.back().members.push_back(site);
       layout.back().parts.push_back(1);
-      if (known != nullptr) veteran = known;
+      if (existing != nullptr) existing_member = existing;
     }
   }
   return layout;
@@ -55,10 +55,10 @@ Layout KeepGroups(const Layout& fresh, int size, const ClusterConfig& config, co
 
 Layout KeepShares(Layout layout, const ClusterConfig& config, const Plan& current) {
   for (SiteGroup& group : layout) {
-    const PlannedWorker* leader = Find(current, config, group.members.front());
+    const PlannedWorker* leader = FindWorker(current, config, group.members.front());
     const auto is_member = [&](const Site& site) {
-      const PlannedWorker* known = Find(current, config, site);
-      return known != nullptr && known->stage == leader->stage;
+      const PlannedWorker* existing = FindWorker(current, config, site);
+      return existing != nullptr && existing->stage == leader->stage;
     };
     if (leader == nullptr || leader->spec.share.size() != group.size()) continue;
     if (!std::ranges::all_of(group.members, is_member)) continue;

@@ -1,4 +1,4 @@
-// What a new plan changes of the one that is running.
+// Helps Replan stay close to the running plan, so that it moves few weights.
 #pragma once
 
 #include <string>
@@ -8,19 +8,20 @@
 
 namespace caravan {
 
-// The members of the largest group.
-int LargestGroup(const Plan& plan);
+int LargestGroupSize(const Plan& plan);
 
-// The workers of `fresh` in groups of at most `size`, none of which joins workers that `current` has in different
-// stages.
-Layout KeepGroups(const Layout& fresh, int size, const ClusterConfig& config, const Plan& current);
+// Regroups the workers of `fresh` into groups of at most `size`, without joining any workers that `current` has in
+// different stages.
+Layout RegroupLikeCurrent(const Layout& fresh, int size, const ClusterConfig& config, const Plan& current);
 
-// Gives each group that has the same members as one of `current` the shares that they have there.
+// Where a group has the same members as a group of `current`, gives them the shares that they have there.
 Layout KeepShares(Layout layout, const ClusterConfig& config, const Plan& current);
 
-// The weights that a node's worker would have to load, counting those that another of its workers holds for less.
+// Returns the bytes of weights that a node's worker would have to load for `spec`. Weights that another worker on the
+// same node holds count for much less.
 double MovedBytes(ModelCosts& costs, const Plan& current, const std::string& node, int index, const StageSpec& spec);
 
+// Returns the total over the workers of `next`.
 double MovedBytes(ModelCosts& costs, const Plan& current, const Plan& next);
 
 }  // namespace caravan

@@ -1,4 +1,4 @@
-// Cuts a run of layers into consecutive parts.
+// Solves the linear partition problem: splits a range of layers into consecutive parts, minimizing the largest cost.
 #pragma once
 
 #include <functional>
@@ -9,23 +9,24 @@
 
 namespace caravan {
 
-inline constexpr double kImpossible = std::numeric_limits<double>::infinity();
+inline constexpr double kInfeasible = std::numeric_limits<double>::infinity();
 
-// Never negative, and kImpossible where that part cannot take those layers.
+// Returns the cost of giving `layers` to `part`. It is never negative, and is kInfeasible if the part cannot take them.
 using PartCost = std::function<double(int part, LayerRange layers)>;
 
-// Whether a part can cost less for a possible range than for a shorter one with the same start.
-using CanDip = std::function<bool(int part)>;
+// Returns whether a part's cost can fall when its range grows from the same start, among the feasible ranges.
+using IsNonMonotonic = std::function<bool(int part)>;
 
-// Lets the costliest part cost a share more than it must, for a cut whose parts' penalties have a smaller sum.
-struct Preference {
+// Lets the largest cost exceed the optimum by the fraction `slack`, in return for a smaller sum of penalties.
+struct SecondaryGoal {
   double slack = 0;
-  PartCost penalty;  // much larger than a squared cost, which breaks ties
+  PartCost penalty;  // should dwarf the squared costs, which break ties
 };
 
-// The cut into `parts` non-empty ranges whose costliest part costs least, and among those the most even one. Empty if
-// every cut is impossible. Parts whose costs cannot dip, which without `can_dip` are all, are searched faster.
-std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost, const Preference& preference = {},
-                                  const CanDip& can_dip = {});
+// Returns the split into `parts` non-empty ranges whose largest cost is smallest, and among those the most even one. It
+// is empty if every split is infeasible. Costs are taken to be monotonic, which makes the search faster, except for the
+// parts that `is_non_monotonic` names.
+std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost,
+                                  const SecondaryGoal& secondary = {}, const IsNonMonotonic& is_non_monotonic = {});
 
 }  // namespace caravan

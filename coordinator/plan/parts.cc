@@ -27,8 +27,8 @@ bool IsUnequal(const SiteGroup& group) {
 
 double Sum(const Shares& shares) { return std::reduce(shares.begin(), shares.end()); }
 
-std::vector<int> WholeNumbers(const Shares& shares) {
-  constexpr int kResolution = 840;  // which any number of members divides
+std::vector<int> ToIntegerParts(const Shares& shares) {
+  constexpr int kResolution = 840;  // divisible by every group size
   std::vector<int> parts;
   int common = 0;
   for (const double share : shares) {
@@ -39,58 +39,61 @@ std::vector<int> WholeNumbers(const Shares& shares) {
   return parts;
 }
 
-// What a member holds of some memory is taken to be linear in its share: all members hold some things whole.
-struct Room {
-  double share = 1;            // the most that fits
+// How large a share fits in a member's RAM or GPU. Memory use is modelled as a constant, for what every member holds
+// whole, plus a term in proportion to the share.
+struct Capacity {
+  double share = 1;            // the largest that fits
   double bytes_per_share = 0;  // 0 where the member does not use this memory
 };
 
-Room RoomFor(double share, int64_t spare, int64_t spare_with_all) {
-  const double slope = static_cast<double>(spare - spare_with_all) / (1 - share);
-  return slope <= 0 ? Room() : Room{share + Ratio(spare, slope), slope};
+Capacity CapacityOf(double share, int64_t free_bytes, int64_t free_bytes_with_all) {
+  const double slope = static_cast<double>(free_bytes - free_bytes_with_all) / (1 - share);
+  return slope <= 0 ? Capacity() : Capacity{share + Ratio(free_bytes, slope), slope};
 }
 
-// Where the members cannot hold the whole between them, each lacks the same bytes, since a smaller cache frees as many
-// on each.
-Shares Limits(const std::vector<Room>& rooms) {
+// Returns each member's largest share. If those add up to less than the whole, they are raised so that every member is
+// short by the same bytes, because a smaller KV cache frees the same amount on each.
+Shares ShareLimits(const std::vector<Capacity>& capacities) {
   double total = 0;
   double per_byte = 0;
-  for (const Room& room : rooms) {
-    total += room.share;
-    if (room.bytes_per_share > 0) per_byte += 1 / room.bytes_per_share;
+  for (const Capacity& capacity : capacities) {
+    total += capacity.share;
+    if (capacity.bytes_per_share > 0) per_byte += 1 / capacity.bytes_per_share;
   }
   Shares limits;
-  for (const Room& room : rooms)
-    limits.push_back(room.share +
-                     (total < 1 && room.bytes_per_share > 0 ? (1 - total) / per_byte / room.bytes_per_share : 0));
+  for (const Capacity& capacity : capacities)
+    limits.push_back(capacity.share + (total < 1 && capacity.bytes_per_share > 0
+                                           ? (1 - total) / per_byte / capacity.bytes_per_share
+                                           : 0));
   return limits;
 }
 
 Shares MemoryLimits(const Cutter& cutter, const StageSpec& shared, int stage, LayerRange layers) {
   const SiteGroup& group = cutter.layout()[stage];
   const int experts = cutter.costs().Whole().work.experts;
-  const double rounding = 1.0 / 256 + (experts == 0 ? 0 : 1.0 / experts);  // to whole heads and experts
-  std::vector<Room> in_ram;
-  std::vector<Room> on_gpus;
+  const double rounding = 1.0 / 256 + (experts == 0 ? 0 : 1.0 / experts);  // shares round to whole heads and experts
+  std::vector<Capacity> in_ram;
+  std::vector<Capacity> on_gpus;
   for (StageSpec spec : cutter.SpecsOf(shared, stage, layers)) {
     const int64_t memory_bytes = group.members[spec.share.member].memory_bytes;
     const double share = FractionOf(spec.share);
     spec.gpu.expert_layers = 0;
     StageSpec alone = spec;
     alone.share = {};
-    const int64_t with_all = cutter.PlannedBytes(alone) + cutter.ReleasedBytes(alone);  // as a member would hold them
-    in_ram.push_back(RoomFor(share, memory_bytes - cutter.PlannedBytes(spec), memory_bytes - with_all));
-    on_gpus.push_back(RoomFor(share, cutter.GpuSpare(spec), cutter.GpuSpare(alone)));
+    // A group's member releases no RAM for the weights on its GPU.
+    const int64_t bytes_with_all = cutter.PlannedBytes(alone) + cutter.ReleasedBytes(alone);
+    in_ram.push_back(CapacityOf(share, memory_bytes - cutter.PlannedBytes(spec), memory_bytes - bytes_with_all));
+    on_gpus.push_back(CapacityOf(share, cutter.GpuSpare(spec), cutter.GpuSpare(alone)));
     in_ram.back().share -= rounding;
     on_gpus.back().share -= rounding;
   }
-  Shares limits = Limits(in_ram);
-  std::ranges::transform(limits, Limits(on_gpus), limits.begin(),
+  Shares limits = ShareLimits(in_ram);
+  std::ranges::transform(limits, ShareLimits(on_gpus), limits.begin(),
                          [](double a, double b) { return std::max(std::min(a, b), 1e-3); });
   return limits;
 }
 
-// Of each member, were it to decode the stage alone.
+// Returns the speed at which each member would decode the whole stage alone.
 Shares Speeds(const Cutter& cutter, const StageSpec& shared, int stage, LayerRange layers) {
   Shares speeds;
   for (const StageSpec& spec : cutter.SpecsOf(shared, stage, layers)) {
@@ -101,8 +104,8 @@ Shares Speeds(const Cutter& cutter, const StageSpec& shared, int stage, LayerRan
   return speeds;
 }
 
-// In proportion to `speeds`, with what exceeds a member's limit going to the others.
-Shares Fill(const Shares& speeds, const Shares& limits) {
+// Returns shares in proportion to `speeds`. Whatever exceeds a member's limit goes to the others.
+Shares SharesBySpeed(const Shares& speeds, const Shares& limits) {
   if (Sum(limits) <= 1) return limits;
   Shares shares(speeds.size());
   std::vector<size_t> order(speeds.size());
@@ -122,7 +125,7 @@ Shares Fill(const Shares& speeds, const Shares& limits) {
 
 bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, SiteGroup group, const LinkSpeed& network) {
   if (!group.SpansNodes() && !group.HasGpu()) return true;
-  // A few layers have every kind of mixer, and are much quicker to divide than all.
+  // A few layers have every kind of mixer, and are much quicker to divide than the whole model.
   constexpr int kSampleLayers = 4;
   Model sample = stored;
   sample.layers.resize(std::min(kSampleLayers, stored.LayerCount()));
@@ -140,20 +143,20 @@ Layout PartsByMemory(Layout layout) {
   for (SiteGroup& group : layout) {
     Shares shares;
     for (const Site& site : group.members) shares.push_back(static_cast<double>(site.memory_bytes + 1));
-    group.parts = WholeNumbers(shares);
+    group.parts = ToIntegerParts(shares);
   }
   return layout;
 }
 
 Layout PartsBySpeed(const Cutter& by_memory) {
   const StageSpec shared = RichestSpec(by_memory);
-  Cut cut = by_memory.Fastest(shared);
-  if (cut.empty()) cut = by_memory.Nearest(shared);
+  Cut split = by_memory.Fastest(shared);
+  if (split.empty()) split = by_memory.ClosestToFitting(shared);
   Layout layout = by_memory.layout();
   for (int stage = 0; stage < std::ssize(layout); ++stage) {
     if (!IsUnequal(layout[stage])) continue;
-    layout[stage].parts = WholeNumbers(
-        Fill(Speeds(by_memory, shared, stage, cut[stage]), MemoryLimits(by_memory, shared, stage, cut[stage])));
+    layout[stage].parts = ToIntegerParts(SharesBySpeed(Speeds(by_memory, shared, stage, split[stage]),
+                                                       MemoryLimits(by_memory, shared, stage, split[stage])));
   }
   return layout;
 }

@@ -1,4 +1,4 @@
-// How the members of a group share its work.
+// Chooses how a group's members divide their stage's work: the fields of GroupShare.
 #pragma once
 
 #include "base/net/link_speed.h"
@@ -6,17 +6,17 @@
 
 namespace caravan {
 
-// Whether dividing the narrow matrices too is worth two more exchanges in a layer.
+// Returns whether dividing even the narrow matrices among the members is worth two more exchanges in each layer.
 bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, SiteGroup group, const LinkSpeed& network);
 
-// Whether any group has members that differ, so that equal parts may not be the best.
+// Returns whether any group has members that differ, so that equal parts may not be the best.
 bool HasUnequalMembers(const Layout& layout);
 
-// Parts in proportion to the members' memory, which hold about the most.
+// Gives the members parts in proportion to their memory. That fits about the largest model.
 Layout PartsByMemory(Layout layout);
 
-// Parts in proportion to the members' speed, but for those whose memory allows less. `by_memory` has the layout that
-// the function above gives.
+// Gives the members parts in proportion to their speed, as far as each one's memory allows. `by_memory` must have the
+// layout that PartsByMemory returns.
 Layout PartsBySpeed(const Cutter& by_memory);
 
 }  // namespace caravan

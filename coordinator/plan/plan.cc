@@ -15,15 +15,15 @@
 namespace caravan {
 namespace {
 
-// Group sizes are compared by the time that they take for a prompt and an answer of this length.
-constexpr int kTypicalAnswer = 256;
+// Group sizes are compared by the time that they take for a prompt followed by this many output tokens.
+constexpr int kTypicalOutputTokens = 256;
 
-// Memory comes before speed: first the context, then the batching.
-auto Roominess(const std::optional<Plan>& plan) {
+// Plans are ranked by capacity before speed: first by their context, then by their batch sizes.
+auto ServingCapacity(const std::optional<Plan>& plan) {
   return plan ? std::tuple(plan->context, plan->max_sequences, plan->chunk_tokens) : std::tuple(0, 0, 0);
 }
 
-// Tries the layouts that a cluster file allows, on given devices.
+// Tries the layouts that a cluster file allows, on a fixed choice of devices.
 class Planner {
  public:
   Planner(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
@@ -32,7 +32,7 @@ class Planner {
     for (size_t i = 0; i < resources.size(); ++i) workers_ += WorkerCount(config.nodes[i], resources[i]);
   }
 
-  // Fails only on settings that contradict each other. No plan means that the model does not fit.
+  // Fails only on settings that contradict each other. Returns nullopt if the model does not fit.
   StatusOr<std::optional<Plan>> Run() const {
     if (config_.workers_per_stage > workers_) {
       return Invalid(
@@ -40,11 +40,11 @@ class Planner {
           "`device: cuda` for a group of GPUs",
           config_.workers_per_stage.value_or(0), workers_);
     }
-    StatusOr<Outcome> best = Try(GivenSize());
+    StatusOr<Candidate> best = TryGroupSize(ConfiguredGroupSize());
     if (config_.workers_per_stage == kWeighLinks) {
-      for (const int size : OtherSizes()) {
-        StatusOr<Outcome> other = Try(size);
-        if (other.ok() && other->plan && (!best.ok() || other->Merit() > best->Merit())) best = std::move(other);
+      for (const int size : OtherGroupSizes()) {
+        StatusOr<Candidate> other = TryGroupSize(size);
+        if (other.ok() && other->plan && (!best.ok() || other->Score() > best->Score())) best = std::move(other);
       }
     }
     RETURN_IF_ERROR(best.status());
@@ -52,51 +52,50 @@ class Planner {
   }
 
   // Takes the layout with the fewest stages, since that is nearest to the group size that was asked for, and then the
-  // one that moves least.
-  StatusOr<Plan> Change(const Plan& current) const {
-    const std::optional<int> size = config_.workers_per_stage == kWeighLinks && LargestGroup(current) > 1
-                                        ? std::optional(LargestGroup(current))
-                                        : GivenSize();
+  // one that moves the fewest weights.
+  StatusOr<Plan> Replan(const Plan& current) const {
+    const std::optional<int> size = config_.workers_per_stage == kWeighLinks && LargestGroupSize(current) > 1
+                                        ? std::optional(LargestGroupSize(current))
+                                        : ConfiguredGroupSize();
     std::vector<Layout> layouts{LayOut(config_, resources_, size)};
-    if (size > 1) layouts.push_back(KeepGroups(layouts.front(), *size, config_, current));
+    if (size > 1) layouts.push_back(RegroupLikeCurrent(layouts.front(), *size, config_, current));
 
     ModelCosts costs(stored_, config_);
-    const auto demerit = [&](const Plan& plan) {
-      return std::pair(plan.StageCount(), MovedBytes(costs, current, plan));
-    };
+    const auto cost = [&](const Plan& plan) { return std::pair(plan.StageCount(), MovedBytes(costs, current, plan)); };
     std::optional<Plan> best;
     for (const Layout& layout : layouts) {
-      StatusOr<std::optional<Plan>> plan = TryChange(costs, layout, current);
+      StatusOr<std::optional<Plan>> plan = TryReplan(costs, layout, current);
       if (&layout == &layouts.front()) RETURN_IF_ERROR(plan.status());
-      if (plan.ok() && *plan && (!best || demerit(**plan) < demerit(*best))) best = *std::move(plan);
+      if (plan.ok() && *plan && (!best || cost(**plan) < cost(*best))) best = *std::move(plan);
     }
     if (best) return *std::move(best);
     ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, layouts.front()));
-    return Refuse(cutters.back(), std::nullopt);
+    return DoesNotFitError(cutters.back(), std::nullopt);
   }
 
-  // For when Run() gave no plan.
-  Status Refusal() const {
+  // Call this when Run() has returned no plan.
+  Status ExplainWhyNothingFits() const {
     ModelCosts costs(stored_, config_);
-    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, GivenSize())));
+    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters,
+                     CuttersFor(costs, LayOut(config_, resources_, ConfiguredGroupSize())));
     const bool worth_trying = config_.workers_per_stage != kWeighLinks && cutters.back().HasRoomForWeights();
-    return Refuse(cutters.back(), worth_trying ? FittingSize() : std::nullopt);
+    return DoesNotFitError(cutters.back(), worth_trying ? FittingGroupSize() : std::nullopt);
   }
 
  private:
-  struct Outcome {
+  struct Candidate {
     std::optional<Plan> plan;
     double seconds = 0;  // for a typical request, at assumed speeds
 
-    std::pair<int, double> Merit() const { return {plan ? plan->context : 0, -seconds}; }
+    std::pair<int, double> Score() const { return {plan ? plan->context : 0, -seconds}; }
   };
 
-  std::optional<int> GivenSize() const {
+  std::optional<int> ConfiguredGroupSize() const {
     return config_.workers_per_stage == kWeighLinks ? std::nullopt : config_.workers_per_stage;
   }
 
-  // Those that give other groups than the given one does, and put no GPU in one.
-  std::vector<int> OtherSizes() const {
+  // Returns the group sizes that give a different layout from the configured size, and that put no GPU in a group.
+  std::vector<int> OtherGroupSizes() const {
     const auto stages = [&](std::optional<int> size) {
       std::vector<int> sizes;
       for (const SiteGroup& group : LayOut(config_, resources_, size)) sizes.push_back(group.size());
@@ -108,22 +107,22 @@ class Planner {
     };
     std::vector<int> others;
     for (int size = 1; size <= std::min(workers_, kMostMembers); ++size) {
-      if (stages(size) != stages(GivenSize()) && !groups_a_gpu(size)) others.push_back(size);
+      if (stages(size) != stages(ConfiguredGroupSize()) && !groups_a_gpu(size)) others.push_back(size);
     }
     return others;
   }
 
-  std::optional<int> FittingSize() const {
-    for (const int size : OtherSizes()) {
-      if (const StatusOr<Outcome> other = Try(size); other.ok() && other->plan) return size;
+  std::optional<int> FittingGroupSize() const {
+    for (const int size : OtherGroupSizes()) {
+      if (const StatusOr<Candidate> other = TryGroupSize(size); other.ok() && other->plan) return size;
     }
     return std::nullopt;
   }
 
-  // One for each way of choosing the members' parts, of which the last is the fastest.
+  // Returns a Cutter for each way of choosing the members' parts. The last one is the fastest.
   StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, Layout layout) const {
-    ASSIGN_OR_RETURN(const std::vector<Block> blocks, BlocksOf(layout, config_, stored_.LayerCount()));
-    // The choice changes how results round, so it follows a measurement only where the cluster file asks for that.
+    ASSIGN_OR_RETURN(const std::vector<StageBlock> blocks, StageBlocksOf(layout, config_, stored_.LayerCount()));
+    // `divide_all` changes how results round, so it follows the measured link only if the cluster file asks for that.
     const LinkSpeed links = config_.workers_per_stage == kWeighLinks ? network_ : LinkSpeed();
     for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, links);
     std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
@@ -131,28 +130,28 @@ class Planner {
     return cutters;
   }
 
-  StatusOr<Outcome> Try(std::optional<int> group_size) const {
+  StatusOr<Candidate> TryGroupSize(std::optional<int> group_size) const {
     ModelCosts costs(stored_, config_);
     ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, group_size)));
-    Outcome outcome;
+    Candidate candidate;
     Layout layout;
     for (const Cutter& cutter : cutters) {
       std::optional<Plan> plan = SizePlan(cutter);
-      if (Roominess(plan) < Roominess(outcome.plan)) continue;
-      outcome.plan = std::move(plan);
+      if (ServingCapacity(plan) < ServingCapacity(candidate.plan)) continue;
+      candidate.plan = std::move(plan);
       layout = cutter.layout();
     }
-    if (!outcome.plan) return outcome;
+    if (!candidate.plan) return candidate;
     if (config_.workers_per_stage == kWeighLinks) {
-      const Prediction assumed = Predict(costs, layout, *outcome.plan, network_);
-      outcome.seconds = assumed.prompt_tokens / assumed.prefill + kTypicalAnswer / assumed.decode;
+      const Prediction assumed = Predict(costs, layout, *candidate.plan, network_);
+      candidate.seconds = assumed.prompt_tokens / assumed.prefill + kTypicalOutputTokens / assumed.decode;
     }
-    outcome.plan->prediction = PredictWithProbes(costs, std::move(layout), *outcome.plan);
-    return outcome;
+    candidate.plan->prediction = PredictWithProbes(costs, std::move(layout), *candidate.plan);
+    return candidate;
   }
 
   // The groups keep their shares, and so their rounding, wherever that fits.
-  StatusOr<std::optional<Plan>> TryChange(ModelCosts& costs, const Layout& layout, const Plan& current) const {
+  StatusOr<std::optional<Plan>> TryReplan(ModelCosts& costs, const Layout& layout, const Plan& current) const {
     ASSIGN_OR_RETURN(std::vector<Cutter> cutters, CuttersFor(costs, layout));
     cutters.push_back(cutters.back().With(KeepShares(cutters.back().layout(), config_, current)));
     for (; !cutters.empty(); cutters.pop_back()) {
@@ -164,7 +163,7 @@ class Planner {
     return std::nullopt;
   }
 
-  // None if a node could have been probed and was not: assumptions are for machines that cannot be.
+  // Returns nullopt if a local node was not probed. Assumed speeds are only for the machines that cannot be probed.
   std::optional<Prediction> PredictWithProbes(ModelCosts& costs, Layout layout, const Plan& plan) const {
     bool probed = true;
     for (SiteGroup& group : layout) {
@@ -189,13 +188,13 @@ class Planner {
 };
 
 // Leaves out the GPUs that no worker is to use.
-std::vector<NodeResources> Usable(const Model& stored, const ClusterConfig& config,
-                                  std::span<const NodeResources> resources, bool optional_gpus) {
+std::vector<NodeResources> UsableResources(const Model& stored, const ClusterConfig& config,
+                                           std::span<const NodeResources> resources, bool optional_gpus) {
   CARAVAN_CHECK(resources.size() == config.nodes.size());
   std::vector<NodeResources> usable(resources.begin(), resources.end());
   for (size_t i = 0; i < usable.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
-    // No GPU has been proven as a member of a group, so that takes asking for both.
+    // Groups are unproven on GPUs, so a GPU joins one only if the cluster file asks for both the GPU and the group.
     if ((!optional_gpus || config.workers_per_stage > 1) && !node.NeedsGpu()) usable[i].gpus.clear();
     if (!node.workers && node.gpus.empty() && std::ssize(usable[i].gpus) > stored.LayerCount())
       usable[i].gpus.resize(stored.LayerCount());
@@ -203,7 +202,7 @@ std::vector<NodeResources> Usable(const Model& stored, const ClusterConfig& conf
   return usable;
 }
 
-// NCCL takes no two ranks of a communicator on one GPU.
+// NCCL does not allow two ranks of a communicator on one GPU.
 Status CheckNcclNeighbours(const Plan& plan) {
   for (const PlannedWorker& worker : plan.workers) {
     for (const PlannedWorker& other : std::span(plan.workers.data(), &worker)) {
@@ -241,8 +240,8 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
     return Invalid("context is {}, but this model was made for at most {} tokens; lower it or leave it out",
                    config.context.value_or(0), stored.context);
   }
-  const std::vector<NodeResources> usable = Usable(stored, config, resources, /*optional_gpus=*/true);
-  const std::vector<NodeResources> fewer_gpus = Usable(stored, config, resources, /*optional_gpus=*/false);
+  const std::vector<NodeResources> usable = UsableResources(stored, config, resources, /*optional_gpus=*/true);
+  const std::vector<NodeResources> fewer_gpus = UsableResources(stored, config, resources, /*optional_gpus=*/false);
   const auto gpu_count = [](const NodeResources& node) { return node.gpus.size(); };
   const bool has_optional_gpus = !std::ranges::equal(usable, fewer_gpus, {}, gpu_count, gpu_count);
 
@@ -252,10 +251,10 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
       (!plan || plan->context < std::min(kAmpleContext, config.context.value_or(stored.context)))) {
     const Planner on_cpus(stored, config, fewer_gpus, network);
     const StatusOr<std::optional<Plan>> other = on_cpus.Run();
-    if (other.ok() && !*other && !plan) return on_cpus.Refusal();
+    if (other.ok() && !*other && !plan) return on_cpus.ExplainWhyNothingFits();
     if (other.ok() && *other && (!plan || (*other)->context > plan->context)) plan = *other;
   }
-  if (!plan) return planner.Refusal();
+  if (!plan) return planner.ExplainWhyNothingFits();
   RETURN_IF_ERROR(CheckExpertCaches(config, *plan));
   if (config.gpu_link == GpuLink::kNccl &&
       std::ranges::none_of(plan->workers, &StageSpec::nccl, &PlannedWorker::spec)) {
@@ -277,8 +276,8 @@ StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::spa
     return worker.spec.device != DeviceKind::kCpu && (node == config.nodes.end() || !node->NeedsGpu());
   };
   const std::vector<NodeResources> usable =
-      Usable(stored, pinned, resources, std::ranges::any_of(current.workers, took_optional_gpu));
-  ASSIGN_OR_RETURN(Plan plan, Planner(stored, pinned, usable, network).Change(current));
+      UsableResources(stored, pinned, resources, std::ranges::any_of(current.workers, took_optional_gpu));
+  ASSIGN_OR_RETURN(Plan plan, Planner(stored, pinned, usable, network).Replan(current));
   RETURN_IF_ERROR(CheckExpertCaches(config, plan));
   RETURN_IF_ERROR(CheckNcclNeighbours(plan));
   return plan;

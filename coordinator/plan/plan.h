@@ -1,4 +1,4 @@
-// Which worker holds what, and the planner that decides it.
+// The plan says which worker holds which layers, and how much memory it uses. The planner makes one for a cluster.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -19,7 +19,7 @@ namespace caravan {
 
 struct Model;
 
-// Routed experts, counted from 0: `begin` up to but not including `end`.
+// A range of routed experts, counted from 0: `begin` up to but not including `end`.
 struct ExpertRange {
   int begin = 0;
   int end = 0;
@@ -31,46 +31,46 @@ struct PlannedWorker {
   std::string name;  // WorkerName(node, index)
   std::string node;
   int index = 0;  // among its node's workers
-  int stage = 0;  // the members of a group have the same, and follow each other in the order of spec.share.member
+  int stage = 0;  // a group's members share a stage, and are listed in the order of spec.share.member
   StageSpec spec;
-  std::optional<ExpertRange> experts;  // its share of them, which may be empty; none for a dense model
-  int64_t weight_bytes = 0;            // that it loads, which leaves out the routed experts if it has a cache for them
-  int64_t released_bytes = 0;          // of those, what goes to its GPU without ever being in RAM all at once
-  int64_t expert_cache_bytes = 0;      // once it is full
-  int64_t disk_expert_bytes = 0;       // what it reads into that on demand
-  int64_t cache_bytes = 0;             // pages and recurrent state, once all are in use
-  int64_t planned_bytes = 0;           // the most that the process holds: weights, caches, scratch and its own overhead
-  int64_t token_bytes = 0;             // of weights, read to decode one token
-  int64_t gpu_bytes = 0;  // the most that it holds on its GPU, which then has the cache in place of the process
-  std::vector<int> cpus;  // to run on, as its machine numbers them; empty for any. Left for AssignCpus to fill
+  std::optional<ExpertRange> experts;  // the routed experts that it holds, possibly none; unset for a dense model
+  int64_t weight_bytes = 0;            // weights that it loads; with an expert cache, without the routed experts
+  int64_t released_bytes = 0;          // the part of those that streams to its GPU and takes no RAM
+  int64_t expert_cache_bytes = 0;      // the expert cache's size when full
+  int64_t disk_expert_bytes = 0;       // experts that stay on disk and are read on demand
+  int64_t cache_bytes = 0;             // KV cache and recurrent state, when all are in use
+  int64_t planned_bytes = 0;           // peak RAM: weights, caches, scratch and the process's overhead
+  int64_t token_bytes = 0;             // weights that are read to decode one token
+  int64_t gpu_bytes = 0;               // peak GPU memory; with a GPU, the KV cache is there and not in RAM
+  std::vector<int> cpus;               // the CPUs to pin it to, or empty for any; filled in later by AssignCpus
 };
 
-// In tokens a second, with the prefix cache and speculation off.
+// Predicted speeds in tokens a second, with the prefix cache and speculation off.
 struct Prediction {
-  double prefill = 0;         // of one prompt of `prompt_tokens`
-  double decode = 0;          // of one stream
-  double streams_decode = 0;  // of `streams` together
+  double prefill = 0;         // for one prompt of `prompt_tokens`
+  double decode = 0;          // for one request alone
+  double streams_decode = 0;  // the total for `streams` concurrent requests
   int prompt_tokens = 0;
   int streams = 0;
-  bool probed = false;  // whether every node's speed was measured; otherwise some rest on stated or assumed figures
+  bool probed = false;  // whether every node's speed was measured; if not, stated or assumed figures were used
 };
 
-// Every worker's spec has these `pages`, `chunk_tokens` as its step_tokens, and `max_sequences + snapshots` as its
-// slots.
+// In every worker's StageSpec, `pages` is the plan's `pages`, `step_tokens` is `chunk_tokens`, and `slots` is
+// `max_sequences + snapshots`.
 struct Plan {
   std::vector<PlannedWorker> workers;  // in pipeline order
-  int context = 0;                     // the longest sequence; the pages hold at least one such
+  int context = 0;                     // the longest sequence; the pages hold at least one of this length
   int pages = 0;
-  int chunk_tokens = 0;     // the most tokens in a step, of prompts and running streams together
-  int max_sequences = 0;    // no more than `chunk_tokens`
-  int snapshots = 0;        // slots for the prefix cache's and speculation's recurrent states; 0 if the model has none
-  int64_t draft_bytes = 0;  // set aside on the coordinator's machine for the draft model's worker
-  std::optional<Prediction> prediction;  // unless a node on this machine has neither a probe nor a stated bandwidth
+  int chunk_tokens = 0;                  // a step's token budget, for prefill and decode together
+  int max_sequences = 0;                 // no more than `chunk_tokens`
+  int snapshots = 0;                     // extra slots for the prefix cache and for drafts; 0 without recurrent state
+  int64_t draft_bytes = 0;               // set aside on the coordinator's machine for the draft model's worker
+  std::optional<Prediction> prediction;  // unset if a local node's speed is neither probed nor stated
 
   int StageCount() const { return workers.empty() ? 0 : workers.back().stage + 1; }
 };
 
-// The part of a machine that one worker keeps to.
+// The NUMA node that one worker is bound to.
 struct NumaResources {
   int index = 0;  // as the kernel numbers NUMA nodes
   int64_t memory_bytes = 0;
@@ -86,43 +86,45 @@ struct GpuResources {
 
 struct NodeSpeed;
 
-// What all the workers of one node have between them.
+// The resources that a node's workers share.
 struct NodeResources {
   int64_t memory_bytes = 0;
-  int cores = 0;                           // 0 when not known; then scratch is planned for a large machine
+  int cores = 0;                           // 0 if unknown; scratch is then planned for a large machine
   std::vector<GpuResources> gpus;          // one for each worker, or none
-  std::vector<NumaResources> numa;         // likewise, for when it has no GPUs or does not use them
-  std::shared_ptr<const NodeSpeed> speed;  // if it was probed
+  std::vector<NumaResources> numa;         // one for each worker, or none; used only without GPUs
+  std::shared_ptr<const NodeSpeed> speed;  // null unless the node was probed
 };
 
-// Such as "left-0".
+// Returns a name such as "left-0".
 std::string WorkerName(const std::string& node, int index);
 
-// The member's part of its stage, from 0 to 1.
+// Returns a group member's fraction of its stage's work, from 0 to 1.
 double FractionOf(const GroupShare& share);
 
-// As the node states, or else one for each of its GPUs or NUMA nodes.
+// Returns the node's `workers` setting, or by default its number of GPUs or NUMA nodes.
 int WorkerCount(const NodeConfig& node, const NodeResources& resources);
 
 const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker);
 
-// Forms the groups, cuts the layers to fit each node's memory and to balance the stages' time, and chooses what
-// `config` leaves unset. A node's probed speed changes only the prediction, so that the same cluster always gets the
-// same plan. `resources` has an entry for each of config.nodes; a node's own `memory` and `threads` take precedence
-// over it. Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold an ample context. Fails with
-// the shortfall and the remedies when the model does not fit. Pure. `network` is the slowest link between nodes. The
-// workers' names, nodes and order do not depend on it.
+// Forms the groups, splits the layers to fit each node's memory and to balance the stages' time, and chooses the
+// settings that `config` leaves unset. If the model does not fit, the error gives the shortfall and the remedies.
+//
+// `resources` has an entry for each of config.nodes, and a node's own `memory` and `threads` take precedence over it.
+// Nodes that leave `device` unset use their GPUs, unless only the CPUs can hold a long enough context. `network` is the
+// slowest link between nodes; the workers' names, nodes and order do not depend on it.
+//
+// This is a pure function. A node's probed speed changes only the prediction, so a cluster always gets the same plan.
 StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
                         const LinkSpeed& network = {});
 
-// The same for a running cluster whose nodes or `workers` have changed since `current` was made. It keeps the context,
-// `chunk_tokens`, `max_sequences`, the kinds of device, and each group whose members are all still there. It keeps the
-// pages and snapshots too, unless they do not fit or there is now room for twice the pages. Of the cuts that are nearly
-// as fast as the best, it takes the one that moves the fewest weights.
+// Plans for a running cluster whose nodes or `workers` have changed since `current` was made. The new plan keeps the
+// context, `chunk_tokens`, `max_sequences`, the kinds of device, and each group whose members are all still there. It
+// keeps the pages and snapshots too, unless they do not fit or twice the pages now would. Of the layer splits that are
+// nearly as fast as the best, it takes the one that moves the fewest weights.
 StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
                       const Plan& current, const LinkSpeed& network = {});
 
-// What `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
+// Returns what `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
 nlohmann::ordered_json PlanJson(const Plan& plan);
 
 }  // namespace caravan

@@ -13,24 +13,24 @@ namespace {
 
 constexpr int64_t kMegabyte = 1'000'000;
 
-// Rounded down to two digits, as a cluster file has it.
-std::string RoundSize(int megabytes) {
+// Formats a size as a cluster file spells it, rounded down to two significant digits.
+std::string FormatRoundedSize(int megabytes) {
   int unit = 1;
   while (megabytes / unit >= 100) unit *= 10;
   megabytes = megabytes / unit * unit;
   return unit >= 100 ? fmt::format("{:g}GB", megabytes / 1000.0) : fmt::format("{}MB", megabytes);
 }
 
-// A size in megabytes that fits on every node and leaves room for context and batching, or 0 if there is none.
+// Returns a size in megabytes that fits on every node and leaves room for context and batching, or 0 if there is none.
 int SuggestedExpertCache(const Cutter& cutter, const StageSpec& shared) {
   const auto fits = [&](int megabytes) { return cutter.WithExpertCache(megabytes * kMegabyte).Fits(shared); };
   std::map<int, int64_t> node_bytes;
   for (const SiteGroup& group : cutter.layout()) {
     for (const Site& site : group.members) node_bytes[site.node] += site.memory_bytes;
   }
-  int64_t most = cutter.costs().Whole().memory.ExpertBytes({0, cutter.costs().stored().LayerCount()});
-  for (const auto& [node, bytes] : node_bytes) most = std::min(most, bytes);
-  return fits(1) ? Largest(1, static_cast<int>(most / kMegabyte), fits) * 3 / 4 : 0;
+  int64_t max_bytes = cutter.costs().Whole().memory.ExpertBytes({0, cutter.costs().stored().LayerCount()});
+  for (const auto& [node, bytes] : node_bytes) max_bytes = std::min(max_bytes, bytes);
+  return fits(1) ? Largest(1, static_cast<int>(max_bytes / kMegabyte), fits) * 3 / 4 : 0;
 }
 
 bool FitsInQ8(const Cutter& cutter, const StageSpec& shared) {
@@ -41,27 +41,28 @@ bool FitsInQ8(const Cutter& cutter, const StageSpec& shared) {
   return cutter.With(costs).Fits(shared);
 }
 
-// The changes of settings that were tried and found to fit, and then those that always help.
+// Lists the changes of settings that were tried and make the model fit, followed by those that always help.
 std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared, std::optional<int> group_size) {
   const ClusterConfig& config = cutter.costs().config();
   std::vector<std::string> remedies;
-  StageSpec shorter = shared;
-  shorter.pages = PagesFor(kLeastContext);
-  if (shorter.pages < shared.pages && cutter.Fits(shorter)) {
+  StageSpec shorter_context = shared;
+  shorter_context.pages = PagesFor(kLeastContext);
+  if (shorter_context.pages < shared.pages && cutter.Fits(shorter_context)) {
     remedies.push_back(fmt::format("set `{}: {}` or less", config.cache_tokens ? "cache_tokens" : "context",
-                                   int64_t{MostPages(cutter, shorter, shared.pages)} * kPageTokens));
+                                   int64_t{MostPages(cutter, shorter_context, shared.pages)} * kPageTokens));
   }
-  StageSpec narrower = shared;
-  narrower.kv_type = KvType::kFp8;
-  if (cutter.Fits(narrower)) remedies.emplace_back("set `kv_type: fp8`");
-  StageSpec leaner = shared;
-  leaner.step_tokens = kLeanestBatching.chunk_tokens;
-  leaner.slots = kLeanestBatching.max_sequences;
-  if (cutter.Fits(leaner)) remedies.emplace_back("lower `chunk_tokens` and `max_sequences`");
+  StageSpec with_fp8 = shared;
+  with_fp8.kv_type = KvType::kFp8;
+  if (cutter.Fits(with_fp8)) remedies.emplace_back("set `kv_type: fp8`");
+  StageSpec smaller_batches = shared;
+  smaller_batches.step_tokens = kLeanestBatching.chunk_tokens;
+  smaller_batches.slots = kLeanestBatching.max_sequences;
+  if (cutter.Fits(smaller_batches)) remedies.emplace_back("lower `chunk_tokens` and `max_sequences`");
   if (group_size) remedies.push_back(fmt::format("set `workers_per_stage: {}`", *group_size));
   if (FitsInQ8(cutter, shared)) remedies.emplace_back("set `dense_type: q8_0`");
   if (const int megabytes = SuggestedExpertCache(cutter, shared); megabytes > 0) {
-    remedies.push_back(fmt::format("set `expert_cache: {}` to read experts from disk, slowly", RoundSize(megabytes)));
+    remedies.push_back(
+        fmt::format("set `expert_cache: {}` to read experts from disk, slowly", FormatRoundedSize(megabytes)));
   }
   if (std::ranges::any_of(config.nodes, [](const NodeConfig& node) { return node.layers.has_value(); })) {
     remedies.emplace_back("change the nodes' `layers`");
@@ -72,21 +73,21 @@ std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared,
 
 }  // namespace
 
-Status Refuse(const Cutter& cutter, std::optional<int> fitting_group_size) {
+Status DoesNotFitError(const Cutter& cutter, std::optional<int> fitting_group_size) {
   const StageSpec shared = LeanestSpec(cutter);
-  const std::vector<NodeHolding> holdings = cutter.Holdings(shared, cutter.Nearest(shared));
+  const std::vector<NodeHolding> holdings = cutter.Holdings(shared, cutter.ClosestToFitting(shared));
   int64_t shortfall = 0;
   for (const NodeHolding& holding : holdings) shortfall += holding.Shortfall();
   const NodeHolding& worst = *std::ranges::max_element(holdings, {}, &NodeHolding::Shortfall);
   const std::string& node = cutter.costs().config().nodes[worst.node].name;
   const int64_t cache_tokens = int64_t{shared.pages} * kPageTokens;
   const std::string remedies = fmt::format("{}", fmt::join(Remedies(cutter, shared, fitting_group_size), ", or "));
-  if (worst.gpu_lacking_bytes > 0) {
+  if (worst.gpu_shortfall_bytes > 0) {
     return Error(
         StatusCode::kResourceExhausted,
         "the model does not fit in GPU memory: with {} for a worker, node '{}' is {} short for the dense weights "
         "of layers {}-{} and a cache of {} tokens. To make it fit, {}, or use `device: cpu`",
-        FormatBytes(worst.gpu_memory_bytes), node, FormatBytes(worst.gpu_lacking_bytes), worst.layers.begin,
+        FormatBytes(worst.gpu_memory_bytes), node, FormatBytes(worst.gpu_shortfall_bytes), worst.layers.begin,
         worst.layers.end - 1, cache_tokens, remedies);
   }
   const int64_t weight_bytes = cutter.costs().Whole().memory.WeightBytes({0, cutter.costs().stored().LayerCount()});
@@ -99,11 +100,11 @@ Status Refuse(const Cutter& cutter, std::optional<int> fitting_group_size) {
 }
 
 Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan) {
-  int64_t least = 0;  // for a worker
+  int64_t min_bytes = 0;  // the cache that the neediest worker must have
   const PlannedWorker* neediest = nullptr;
   for (const PlannedWorker& worker : plan.workers) {
-    if (worker.expert_cache_bytes <= std::max(least, worker.spec.expert_cache_bytes)) continue;
-    least = worker.expert_cache_bytes;
+    if (worker.expert_cache_bytes <= std::max(min_bytes, worker.spec.expert_cache_bytes)) continue;
+    min_bytes = worker.expert_cache_bytes;
     neediest = &worker;
   }
   if (neediest == nullptr) return OkStatus();
@@ -112,7 +113,7 @@ Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan) {
       "node '{}': an `expert_cache` of {} leaves worker {} no room for one expert of each size; raise it to {}MB or "
       "more",
       node.name, FormatBytes(node.expert_cache_bytes.value_or(0)), neediest->name,
-      CeilDiv(least * std::ranges::count(plan.workers, node.name, &PlannedWorker::node), kMegabyte));
+      CeilDiv(min_bytes * std::ranges::count(plan.workers, node.name, &PlannedWorker::node), kMegabyte));
 }
 
 }  // namespace caravan

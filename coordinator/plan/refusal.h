@@ -1,4 +1,4 @@
-// Why a plan cannot be made, and what would help.
+// Errors that say why no plan can be made, and which settings would help.
 #pragma once
 
 #include <optional>
@@ -8,9 +8,9 @@
 
 namespace caravan {
 
-// Describes the cut that comes nearest to fitting, for a layout in which none does. `fitting_group_size` is a
-// `workers_per_stage` that is known to fit.
-Status Refuse(const Cutter& cutter, std::optional<int> fitting_group_size);
+// For a layout in which no layer split fits, returns an error that describes the split that comes closest.
+// `fitting_group_size` is a `workers_per_stage` that is known to fit, if there is one.
+Status DoesNotFitError(const Cutter& cutter, std::optional<int> fitting_group_size);
 
 // Fails if a worker's expert cache is too small to work.
 Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan);

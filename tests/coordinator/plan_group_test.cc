@@ -1,4 +1,4 @@
-// Planning groups: of stated sizes, of NUMA nodes, and as the links allow.
+// Tests how groups are planned: with a configured size, from NUMA nodes, and from the link speed.
 
 #include <numeric>
 #include <random>
@@ -39,7 +39,7 @@ TEST(Groups, FourNodesAreTwoStagesOfTwo) {
   EXPECT_EQ(plan.workers[3].experts, (ExpertRange{192, 384}));
   int64_t weight_bytes = 0;
   for (const PlannedWorker& worker : plan.workers) weight_bytes += worker.weight_bytes;
-  EXPECT_NEAR(weight_bytes, StageCost(model, {0, 61}).bytes + 2 * kGB, 2 * kGB);  // some matrices are on both
+  EXPECT_NEAR(weight_bytes, StageCost(model, {0, 61}).bytes + 2 * kGB, 2 * kGB);  // Both hold some matrices.
 }
 
 TEST(Groups, TheLastTakesTheWorkersThatAreLeft) {
@@ -62,7 +62,7 @@ TEST(Groups, MembersAgreeOnTheirLayers) {
 }
 
 TEST(Groups, ALayerNeedNotFitOneWorker) {
-  const Model model = Kimi(2, 896);  // with a layer of 13 GB
+  const Model model = Kimi(2, 896);  // One of its layers takes 13 GB.
   ClusterConfig config = Nodes({10, 10});
   EXPECT_THAT(SoundPlan(model, config), FailsWith("set `workers_per_stage: 2`"));
   for (const int size : {2, kWeighLinks}) {
@@ -81,7 +81,7 @@ TEST(Groups, AMemberHasRoomForTheHugePagesAroundItsSlices) {
     return Must(SoundPlan(model, Grouped({100, 100}, 2))).workers[0].planned_bytes;
   };
   EXPECT_GT(planned(4 << 20),
-            planned(0) + 3 * 64 * 2'000'000);  // each of its heads' matrices then has a page to itself
+            planned(0) + 3 * 64 * 2'000'000);  // Each head's matrix then takes a huge page of its own.
 }
 
 TEST(Groups, PartsFollowSpeedUntilMemoryIsFull) {
@@ -100,7 +100,7 @@ TEST(Groups, PartsFollowSpeedUntilMemoryIsFull) {
 
 TEST(Groups, PartsAllowForWhatEveryMemberHoldsWhole) {
   ClusterConfig config = Grouped({320, 72}, 2);
-  config.context = 262144;  // whose 18 GB of cache are on both
+  config.context = 262144;  // Both members hold all 18 GB of its KV cache.
   EXPECT_LT(Fraction(Must(SoundPlan(Kimi(), config)), 1), 0.16);
 }
 
@@ -182,7 +182,7 @@ TEST(Groups, AnyClusterGetsASoundPlanOrTheShortfall) {
   EXPECT_LT(fitted, 22);
 }
 
-// The first `cpus` of a synthetic topology.
+// Returns a machine that may use the first `cpus` CPUs of a synthetic topology.
 Machine Synthetic(const std::string& description, int cpus) {
   std::vector<int> allowed(cpus);
   std::iota(allowed.begin(), allowed.end(), 0);
@@ -204,7 +204,7 @@ TEST(NumaPlanner, EachSocketIsAMemberOnItsOwnCores) {
   EXPECT_THAT(AssignCpus({}, plan, machine), ElementsAre(ElementsAre(0, 1, 2, 3), ElementsAre(4, 5, 6, 7)));
 }
 
-TEST(NumaPlanner, StatedWorkersAreStagesThatKeepToTheirSocketsIfTheyCan) {
+TEST(NumaPlanner, StatedWorkersAreStagesBoundToTheirSocketsIfTheyCan) {
   const auto homes = [](int workers) {
     const Plan plan = Must(SoundPlan(Kimi(6, 16), {.nodes = {{.workers = workers}}}, Synthetic(kTwoSockets, 8)));
     EXPECT_EQ(plan.StageCount(), workers);

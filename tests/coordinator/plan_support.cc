@@ -20,7 +20,7 @@ Weight Shaped(int rows, int cols, std::string_view format_name = "Q8_0") {
 
 StatusOr<std::vector<GpuInfo>> NoGpus() { return Error(StatusCode::kFailedPrecondition, "there is no GPU"); }
 
-// Every layer is on one stage, and every expert of it on one member.
+// Checks that every layer is on exactly one stage, and each of its experts on exactly one member.
 void ExpectWhole(const Plan& plan, const Model& model) {
   const auto* routed = std::get_if<RoutedMlp>(&model.layers.back().feed_forward);
   int next_layer = 0;

@@ -1,4 +1,4 @@
-// Models with no file behind them, and machines that are not there, for testing the planner.
+// Synthetic models and machines for testing the planner.
 #pragma once
 
 #include <string_view>
@@ -12,29 +12,29 @@ namespace caravan::test {
 
 inline constexpr int64_t kGB = 1'000'000'000;
 
-// Kimi K2.6's shapes.
+// Returns a model with Kimi K2.6's shapes and no weights.
 Model Kimi(int layers = 61, int experts = 384, std::string_view expert_format = "Q2_K");
 
-// With KDA in three layers of four.
+// Replaces the attention with KDA in three of every four layers.
 Model WithDeltaLayers(Model model);
 
-// Nodes elsewhere, named n0, n1, ...
+// Returns a cluster of remote nodes with this much memory each, named n0, n1 and so on.
 ClusterConfig Nodes(const std::vector<int64_t>& gigabytes);
 
-// With 64 GB.
+// The machine has 64 GB of memory.
 Machine FourCoresOfTwoThreads();
 
 // Makes a plan for CPUs, and checks that it covers the model and keeps within memory.
 StatusOr<Plan> SoundPlan(const Model& model, const ClusterConfig& config,
                          const Machine& machine = FourCoresOfTwoThreads(), const LinkSpeed& network = {});
 
-// Likewise for a running cluster, and checks that its requests can go on.
+// Replans a running cluster with the same checks, and also checks that its requests can continue.
 StatusOr<Plan> SoundChange(const Model& model, const ClusterConfig& config, const Plan& current);
 
-// This machine has GPUs with so many gigabytes free. Those of 48 are of an unproven architecture.
+// Plans for a machine whose GPUs have this many gigabytes free each. A GPU of 48 GB has an unproven architecture.
 StatusOr<Plan> GpuPlan(const Model& model, const ClusterConfig& config, const std::vector<int64_t>& gigabytes = {});
 
-// By stage.
+// Returns the number of layers in each stage.
 std::vector<int> LayerCounts(const Plan& plan);
 
 }  // namespace caravan::test

@@ -21,33 +21,33 @@ namespace {
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 
-TEST(Partition, FindsTheCutThatAnExhaustiveSearchDoes) {
+TEST(Partition, FindsTheSplitThatAnExhaustiveSearchDoes) {
   constexpr int kLayers = 8;
   std::mt19937 random(1);
   for (int trial = 0; trial < 400; ++trial) {
-    const auto can_dip = [trial](int part) { return (trial >> part) % 2 == 1; };
+    const auto is_non_monotonic = [trial](int part) { return (trial >> part) % 2 == 1; };
     double costs[3][kLayers + 1][kLayers + 1];
     for (int part = 0; part < 3; ++part) {
       for (auto& row : costs[part]) {
         std::ranges::generate(row, [&] { return random() % 50; });
-        if (!can_dip(part)) std::ranges::sort(row);
+        if (!is_non_monotonic(part)) std::ranges::sort(row);
         for (double& cost : row) {
-          if (random() % 2 == 0) cost = kImpossible;
+          if (random() % 2 == 0) cost = kInfeasible;
         }
       }
     }
     const auto worst = [&](int a, int b) { return std::max({costs[0][0][a], costs[1][a][b], costs[2][b][kLayers]}); };
-    double best = kImpossible;
+    double best = kInfeasible;
     for (int a = 1; a < kLayers; ++a) {
       for (int b = a + 1; b < kLayers; ++b) best = std::min(best, worst(a, b));
     }
     const auto cost = [&](int part, LayerRange own) { return costs[part][own.begin][own.end]; };
-    const auto cut = Partition({0, kLayers}, 3, cost, {}, can_dip);
-    EXPECT_EQ(cut.empty() ? kImpossible : worst(cut[0].end, cut[1].end), best) << trial;
+    const auto cut = Partition({0, kLayers}, 3, cost, {}, is_non_monotonic);
+    EXPECT_EQ(cut.empty() ? kInfeasible : worst(cut[0].end, cut[1].end), best) << trial;
   }
 }
 
-TEST(Partition, AsksAboutLongRangesOnlyForTheLastPart) {
+TEST(Partition, EvaluatesLongRangesOnlyForTheLastPart) {
   const auto cost = [](int part, LayerRange own) {
     EXPECT_TRUE(part == 15 || own.size() <= 7);
     return own.size();
@@ -340,7 +340,7 @@ TEST(GpuPlanner, ExpertsTakeWhatDenseWeightsAndCacheLeave) {
     return worker.spec.gpu.expert_layers;
   };
   EXPECT_EQ(expert_layers(80), 6);
-  EXPECT_EQ(expert_layers(24), 2);  // of 5.5 GB each, after 8 GB of the rest
+  EXPECT_EQ(expert_layers(24), 2);  // A layer's experts take 5.5 GB, and everything else 8 GB.
   EXPECT_EQ(expert_layers(80, false), 0);
 }
 
@@ -380,7 +380,7 @@ TEST(GpuPlanner, ANodeHasAWorkerForEachGpuUnlessItSaysOtherwise) {
   EXPECT_EQ(Must(GpuPlan(Kimi(2), {}, {80, 80, 80})).StageCount(), 2);
   EXPECT_EQ(Must(GpuPlan(Kimi(7), {.nodes = {{.gpus = {0, 2}}}}, {80, 80, 80})).workers.at(1).spec.gpu.index, 2);
   EXPECT_EQ(Must(GpuPlan(Kimi(7), {.nodes = {{.workers = 1}}}, {80, 80, 80})).StageCount(), 1);
-  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {1, 1})).workers.size(), 1);  // which is on the CPU
+  EXPECT_EQ(Must(GpuPlan(Kimi(7), {}, {1, 1})).workers.size(), 1);  // That one worker is on the CPU.
 }
 
 TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
@@ -399,8 +399,8 @@ TEST(GpuPlanner, WorkersTakeGpusInTurnAndMixWithCpus) {
   EXPECT_EQ(plan.chunk_tokens, 512);
 }
 
-// A search that takes a further layer to cost no less gives a CPU worker three layers, which is 15% slower.
-TEST(GpuPlanner, FindsTheFastestCutAroundUnequalGpus) {
+// A search that assumes monotonic costs gives a CPU worker three layers, which is 15% slower.
+TEST(GpuPlanner, FindsTheFastestSplitAroundUnequalGpus) {
   ClusterConfig config = Nodes({28, 55, 17});
   config.context = 8192;
   config.nodes[0].workers = config.nodes[2].workers = 2;

@@ -1,4 +1,4 @@
-// Planning a change to a running cluster.
+// Tests how a change to a running cluster is planned.
 
 #include <random>
 
@@ -16,7 +16,7 @@ ClusterConfig Without(ClusterConfig config, std::string_view node) {
   return config;
 }
 
-// Such as "n0-0 n1-0", for each stage.
+// Returns the names of each stage's workers, such as "n0-0 n1-0".
 std::vector<std::string> Groups(const Plan& plan) {
   std::vector<std::string> groups(plan.StageCount());
   for (const PlannedWorker& worker : plan.workers)
