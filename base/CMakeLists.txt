@@ -1,5 +1,6 @@
 find_package(absl REQUIRED)
 find_package(fmt REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 
@@ -15,6 +16,7 @@ caravan_library(base
     parallel_job.cc
     parse.cc
     progress.cc
+    sha256.cc
     size.cc
     status.cc
     system/environment.cc
@@ -25,5 +27,5 @@ caravan_library(base
     system/process.cc
     system/topology.cc
   USES absl::status absl::statusor fmt::fmt Threads::Threads
-  PRIVATE_USES absl::strings absl::time PkgConfig::hwloc spdlog::spdlog
+  PRIVATE_USES absl::strings absl::time OpenSSL::Crypto PkgConfig::hwloc spdlog::spdlog
 )
