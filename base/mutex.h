@@ -1,7 +1,8 @@
 // A mutex that Clang's thread-safety analysis understands; `scripts/lint` runs that analysis.
 //
 // Mark what a mutex protects with ABSL_GUARDED_BY, and a function or lambda that needs it held with
-// ABSL_EXCLUSIVE_LOCKS_REQUIRED. To wait, pass the MutexLock to a std::condition_variable_any.
+// ABSL_EXCLUSIVE_LOCKS_REQUIRED. To wait, pass the MutexLock to a std::condition_variable_any. A wait that needs no
+// stop token can pass native() to a std::condition_variable instead, which saves locking a second, internal mutex.
 //
 // absl::Mutex is not used because ThreadSanitizer cannot see inside the distribution's build of it.
 #pragma once
@@ -19,20 +20,24 @@ class ABSL_LOCKABLE Mutex {
   bool try_lock() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) { return mutex_.try_lock(); }
 
  private:
+  friend class MutexLock;
+
   std::mutex mutex_;
 };
 
 // Holds a mutex until the end of its scope, except between unlock() and lock().
 class ABSL_SCOPED_LOCKABLE MutexLock {
  public:
-  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : lock_(mutex) {}
+  explicit MutexLock(Mutex& mutex) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : lock_(mutex.mutex_) {}
   ~MutexLock() ABSL_UNLOCK_FUNCTION() = default;
 
   void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { lock_.lock(); }
   void unlock() ABSL_UNLOCK_FUNCTION() { lock_.unlock(); }
 
+  std::unique_lock<std::mutex>& native() { return lock_; }
+
  private:
-  std::unique_lock<Mutex> lock_;
+  std::unique_lock<std::mutex> lock_;
 };
 
 }  // namespace caravan

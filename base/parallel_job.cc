@@ -7,12 +7,12 @@
 namespace caravan {
 
 void ParallelJob::Expect(int64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   total_bytes_ += bytes;
 }
 
 Status ParallelJob::Advance(int64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   done_bytes_ += bytes;
   if (status_.ok() && progress_ && !progress_(done_bytes_, total_bytes_)) {
     status_ = Error(StatusCode::kCancelled, "{} was cancelled", name_);
@@ -23,7 +23,8 @@ Status ParallelJob::Advance(int64_t bytes) {
 Status ParallelJob::Run(size_t count, size_t threads, const std::function<Status(size_t)>& task) {
   size_t next = 0;
   const auto work = [&] {
-    for (std::unique_lock lock(mutex_); status_.ok() && next < count;) {
+    MutexLock lock(mutex_);
+    while (status_.ok() && next < count) {
       const size_t mine = next++;
       lock.unlock();
       const Status status = task(mine);
@@ -34,7 +35,7 @@ Status ParallelJob::Run(size_t count, size_t threads, const std::function<Status
   std::vector<std::jthread> workers(std::min(count, threads));
   for (std::jthread& worker : workers) worker = std::jthread(work);
   workers.clear();
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return status_;
 }
 

@@ -2,24 +2,25 @@
 
 #include <cstdint>
 #include <functional>
-#include <mutex>
 #include <string>
 
+#include "base/mutex.h"
 #include "base/progress.h"
 #include "base/status.h"
 
 namespace caravan {
 
-// Long work that several threads share: one count of its bytes, and one failure that stops them all. Thread-safe.
+// A long job that several threads work on. They share one progress count, and the first failure stops them all.
+// Thread-safe.
 class ParallelJob {
  public:
-  // `name` begins the message of a cancellation. `progress` may be empty.
+  // `name` is the subject of the error "... was cancelled". `progress` may be empty.
   ParallelJob(std::string name, ProgressCallback progress) : name_(std::move(name)), progress_(std::move(progress)) {}
 
-  // Adds to the total.
+  // Adds `bytes` to the total that progress is reported against.
   void Expect(int64_t bytes);
 
-  // Adds to what is done, and reports it. Fails once the job has been cancelled or has failed.
+  // Counts `bytes` as done and reports progress. Fails once the job has been cancelled or has failed.
   Status Advance(int64_t bytes = 0);
 
   // Runs tasks 0 to `count` - 1, in that order, on up to `threads` threads. Returns the job's first failure.
@@ -28,10 +29,10 @@ class ParallelJob {
  private:
   const std::string name_;
   const ProgressCallback progress_;
-  std::mutex mutex_;
-  int64_t done_bytes_ = 0;
-  int64_t total_bytes_ = 0;
-  Status status_;
+  Mutex mutex_;
+  int64_t done_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t total_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Status status_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace caravan

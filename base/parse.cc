@@ -13,14 +13,14 @@
 namespace caravan {
 
 template <class T>
-StatusOr<T> ParseInteger(std::string_view text, T least, T most) {
+StatusOr<T> ParseInteger(std::string_view text, T min_value, T max_value) {
   T value = 0;
   const bool parsed = absl::SimpleAtoi(std::string(text), &value);
-  if (parsed && value >= least && value <= most) return value;
+  if (parsed && value >= min_value && value <= max_value) return value;
   if (!parsed && text.find_first_not_of("-0123456789") != std::string_view::npos) {
     return Invalid("'{}' is not a whole number; write it in digits alone", text);
   }
-  return Invalid("'{}' is not a whole number from {} to {}", text, least, most);
+  return Invalid("'{}' is not a whole number from {} to {}", text, min_value, max_value);
 }
 
 template StatusOr<int> ParseInteger(std::string_view, int, int);
@@ -50,10 +50,10 @@ StatusOr<std::chrono::milliseconds> ParseDuration(std::string_view text) {
 }
 
 StatusOr<InclusiveRange> ParseRange(std::string_view text) {
-  constexpr int kMost = 65535;
+  constexpr int kMaxValue = 65535;
   const size_t dash = text.find('-');
-  const StatusOr<int> first = ParseInteger(text.substr(0, dash), 0, kMost);
-  const StatusOr<int> last = dash == std::string_view::npos ? first : ParseInteger(text.substr(dash + 1), 0, kMost);
+  const StatusOr<int> first = ParseInteger(text.substr(0, dash), 0, kMaxValue);
+  const StatusOr<int> last = dash == std::string_view::npos ? first : ParseInteger(text.substr(dash + 1), 0, kMaxValue);
   if (!first.ok() || !last.ok() || *last < *first) {
     return Invalid("'{}' is not a range; write FIRST-LAST, such as 0-30", text);
   }

@@ -1,4 +1,5 @@
-// Values as people type them in flags and settings. A failure quotes the text; the caller adds the place.
+// Parses values as people type them in flags and settings. An error quotes the text, and the caller adds where it came
+// from.
 #pragma once
 
 #include <chrono>
@@ -11,21 +12,21 @@
 
 namespace caravan {
 
-// Decimal, from `least` through `most`. Defined for int, int64_t and uint64_t.
+// Parses a decimal integer from `min_value` through `max_value`. Defined for int, int64_t and uint64_t.
 template <class T>
-StatusOr<T> ParseInteger(std::string_view text, T least = std::numeric_limits<T>::min(),
-                         T most = std::numeric_limits<T>::max());
+StatusOr<T> ParseInteger(std::string_view text, T min_value = std::numeric_limits<T>::min(),
+                         T max_value = std::numeric_limits<T>::max());
 
-// Finite.
+// Refuses infinity and NaN.
 StatusOr<double> ParseReal(std::string_view text);
 
-// true, yes or on; false, no or off.
+// Accepts true, yes and on, or false, no and off.
 StatusOr<bool> ParseBool(std::string_view text);
 
-// From a millisecond to an hour, such as "250ms", "1.5 s" or "2m".
+// Parses a duration from a millisecond to an hour, such as "250ms", "1.5 s" or "2m".
 StatusOr<std::chrono::milliseconds> ParseDuration(std::string_view text);
 
-// "FIRST-LAST", or one number that is both.
+// A range that is written "FIRST-LAST", or as one number that is both ends.
 struct InclusiveRange {
   int first = 0;
   int last = 0;
@@ -34,7 +35,7 @@ struct InclusiveRange {
 };
 StatusOr<InclusiveRange> ParseRange(std::string_view text);
 
-// Such as "0-3,8", as taskset takes it. The result ascends and has no repeats.
+// Parses a list such as "0-3,8", as taskset does. The result is sorted and has no duplicates.
 StatusOr<std::vector<int>> ParseCpuList(std::string_view text);
 
 }  // namespace caravan

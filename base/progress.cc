@@ -24,7 +24,7 @@ std::string FormatWait(double seconds) {
   return fmt::format("{:.1f} h", seconds / 3600);
 }
 
-// A line that wraps could not be redrawn.
+// The bar must stay narrower than the terminal, because a line that wraps cannot be redrawn.
 size_t UsableColumns() {
   winsize window{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col - 1 : 79;

@@ -1,4 +1,4 @@
-// Reports on long work.
+// Progress reporting for long jobs.
 #pragma once
 
 #include <chrono>
@@ -8,7 +8,7 @@
 
 namespace caravan {
 
-// Hears how many of the bytes are done, one call at a time. Returning false ends the work with kCancelled.
+// Receives the progress of a job. Calls never overlap. Returning false ends the job with kCancelled.
 using ProgressCallback = std::function<bool(int64_t done_bytes, int64_t total_bytes)>;
 
 // Shows progress on standard error: a bar that is redrawn on a terminal, and an occasional log line elsewhere.

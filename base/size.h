@@ -9,11 +9,11 @@
 
 namespace caravan {
 
-// Such as "344.4 GB" or "512 B".
+// Returns text such as "344.4 GB" or "512 B".
 std::string FormatBytes(int64_t bytes);
 
-// A positive size such as "192GB", "192 g", "1.5 TiB" or "512Gi". Only a million or more may go without a unit, since
-// "192" more likely lacks one than means bytes.
+// Parses a positive size such as "192GB", "192 g", "1.5 TiB" or "512Gi". A number below a million needs a unit, because
+// "192" is more likely a mistake than a count of bytes.
 StatusOr<int64_t> ParseBytes(std::string_view text);
 
 }  // namespace caravan

@@ -84,7 +84,7 @@ StatusOr<ClusterConfig> ClusterFlags::Config() const {
   DropWhatFlagsTurnOff(settings_, config);
   for (NodeConfig& node : config.nodes) {
     RETURN_IF_ERROR(Apply(node_settings_, NodeKeys(), node));
-    if (settings_.contains("model")) node.model.clear();  // it was a path to the file's model
+    if (settings_.contains("model")) node.model.clear();  // the node's path was for the file's model
   }
   config.listen.port = port_.value_or(config.listen.port);
   const Status agreed = CheckSettings(config);

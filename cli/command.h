@@ -14,7 +14,8 @@
 
 namespace caravan {
 
-// What a command accepts. The targets must outlive this; those that the user does not name keep their values.
+// The options that a command accepts. The target variables must outlive this object, and keep their values unless the
+// user sets them.
 class Options {
  public:
   using Setter = std::function<Status(const std::string& text)>;
@@ -41,7 +42,7 @@ class Options {
         names, placeholder, [&target](const std::string& text) { return Read(text, target); }, help, kind);
   }
 
-  // `parse` makes a StatusOr of the text.
+  // `parse` takes the text and returns a StatusOr of the target's type.
   template <class T, class Parse>
   void AddParsed(const std::string& names, const std::string& placeholder, T& target, Parse parse,
                  const std::string& help) {
@@ -52,20 +53,20 @@ class Options {
     AddCustom(names, placeholder, set, help);
   }
 
-  // A whole number from `least` through `most`. T is int or std::optional<int>.
+  // Adds an integer option from `min_value` through `max_value`. T is int or std::optional<int>.
   template <class T>
-  void AddInteger(const std::string& names, T& target, int least, int most, const std::string& help) {
+  void AddInteger(const std::string& names, T& target, int min_value, int max_value, const std::string& help) {
     AddParsed(
-        names, "N", target, [=](const std::string& text) { return ParseInteger(text, least, most); }, help);
+        names, "N", target, [=](const std::string& text) { return ParseInteger(text, min_value, max_value); }, help);
   }
 
-  // An option without a value.
+  // Adds an option that takes no value.
   void AddSwitch(std::string names, bool& target, std::string help);
 
   // `set` is called with the last value given. Its failure is reported under the option's name.
   void AddCustom(std::string names, std::string placeholder, Setter set, std::string help, Kind kind = Kind::kOptional);
 
-  // The heading of the options that are added from now on.
+  // Sets the help's heading for the options that are added from now on.
   void StartGroup(std::string group) { group_ = std::move(group); }
 
   const std::vector<Option>& all() const { return options_; }

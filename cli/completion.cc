@@ -41,7 +41,7 @@ Completions Complete(std::span<const CommandSyntax> commands, std::span<const st
   if (command == commands.end()) return {};
   const Options& options = command->options;
 
-  // Bash makes three words of --name=value, and the others one.
+  // Bash splits --name=value into three words, while zsh and fish keep it as one.
   const std::string& before = words[words.size() - (words[words.size() - 2] == "=" ? 3 : 2)];
   const bool joined = typed.starts_with("--") && typed.find('=') != std::string::npos;
   if (const Option* option = FindWithValue(options, joined ? typed.substr(0, typed.find('=')) : before)) {

@@ -1,4 +1,4 @@
-// What a shell offers for a half-typed command line. The scripts in cli/completion/ ask `caravan --complete WORD...`.
+// Shell completion. The scripts in cli/completion/ get their candidates from `caravan --complete WORD...`.
 #pragma once
 
 #include <span>
@@ -17,7 +17,7 @@ struct CommandSyntax {
 };
 
 struct Completions {
-  std::vector<std::string> lines;  // each a word, a tab, and what it means
+  std::vector<std::string> lines;  // each is a word, a tab and a description
   bool paths = false;              // the shell should offer files instead
 };
 

@@ -8,10 +8,10 @@
 namespace caravan {
 namespace {
 
-auto RealBetween(double least, double most) {
-  return [least, most](const std::string& text) -> StatusOr<double> {
+auto RealBetween(double min_value, double max_value) {
+  return [min_value, max_value](const std::string& text) -> StatusOr<double> {
     ASSIGN_OR_RETURN(const double value, ParseReal(text));
-    if (value < least || value > most) return Invalid("'{}' is not from {} to {}", text, least, most);
+    if (value < min_value || value > max_value) return Invalid("'{}' is not from {} to {}", text, min_value, max_value);
     return value;
   };
 }

@@ -14,7 +14,7 @@
 
 namespace caravan {
 
-// For an argument that may name a model or a cluster file.
+// Tells a cluster file from a model, for an argument that may name either.
 bool IsClusterFile(const std::string& argument);
 
 // Describes a cluster: a FILE or -m MODEL, with a flag for each top-level key, which overrides the file.
@@ -39,7 +39,8 @@ class ClusterFlags {
   std::optional<int> port_;
 };
 
-// How to answer. What is unset is left to the server. The prompt itself is the command's own option.
+// The sampling and generation options. The server's defaults apply to those that are unset. Each command declares its
+// own prompt option.
 struct GenerationFlags {
   std::optional<int> max_new_tokens;
   std::optional<double> temperature;
@@ -60,8 +61,8 @@ class ClientFlags {
 
   bool given() const { return url_.has_value(); }
 
-  // From the flags, or else $CARAVAN_URL, $CARAVAN_API_KEY and $CARAVAN_CACERT. Its URL has a scheme and no final
-  // slash.
+  // Returns the endpoint from the flags, or else from $CARAVAN_URL, $CARAVAN_API_KEY and $CARAVAN_CACERT. Its URL has a
+  // scheme and no trailing slash.
   Endpoint endpoint() const;
 
  private:

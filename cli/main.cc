@@ -22,7 +22,7 @@ constexpr int kFailed = 1;
 constexpr int kMisused = 2;
 constexpr int kInterrupted = 130;
 
-// In the environment, so that workers inherit it.
+// --verbose is stored in the environment, so that workers inherit it.
 constexpr const char* kVerboseVariable = "CARAVAN_VERBOSE";
 
 struct Subcommand {
@@ -65,8 +65,9 @@ int Report(std::string_view message, int exit_status) {
 }
 
 int Run(const Subcommand& subcommand, bool verbose) {
-  // A worker that the launcher started leaves the telling to it, so that the user gets one message for one failure.
-  const bool launched = FollowParent();
+  // A worker that the launcher started leaves reporting to the launcher, so that the user gets one message for one
+  // failure.
+  const bool launched = ExitWithParent();
   if (verbose) setenv(kVerboseVariable, "1", 1);
   const LogLevel usual = launched ? LogLevel::kError : subcommand.log_level;
   StartLogging(subcommand.name, std::getenv(kVerboseVariable) != nullptr ? LogLevel::kDebug : usual);

@@ -8,7 +8,8 @@ namespace caravan {
 
 using Row = std::vector<std::string>;
 
-// A line for each row. The first `text_columns` are aligned to the left, and the rest, as numbers are, to the right.
+// Formats one line for each row. The first `text_columns` columns are left-aligned, and the others, which hold numbers,
+// are right-aligned.
 std::string FormatTable(const std::vector<Row>& rows, size_t text_columns);
 
 }  // namespace caravan

@@ -1,6 +1,5 @@
 find_package(CURL 7.87 REQUIRED)
 find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 file(GLOB architectures CONFIGURE_DEPENDS architectures/*.cc)
@@ -24,12 +23,12 @@ caravan_library(model
     memory/scratch.cc
     metadata.cc
     remote/address.cc
-    remote/disk_claim.cc
+    remote/disk_reservation.cc
     remote/download.cc
     remote/partial_file.cc
     remote/remote_checkpoint.cc
     remote/remote_folder.cc
-    remote/shipment.cc
+    remote/share_transfer.cc
     remote/staged.cc
     remote/transfer.cc
     remote/write_times.cc
@@ -39,7 +38,7 @@ caravan_library(model
     tally.cc
     weights.cc
   USES caravan_formats
-  PRIVATE_USES absl::flat_hash_map absl::strings CURL::libcurl nlohmann_json::nlohmann_json OpenSSL::Crypto PkgConfig::xxhash
+  PRIVATE_USES absl::flat_hash_map absl::strings CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::xxhash
 )
 
 add_subdirectory(quantize)

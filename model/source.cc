@@ -41,7 +41,7 @@ ProgressCallback OrBar(const ProgressCallback& progress, std::string_view model)
 StatusOr<Checkpoint> FetchShare(StatusOr<RemotePath> remote, uint64_t fingerprint, const StageSpec& spec) {
   RETURN_IF_ERROR(remote.status());
   ASSIGN_OR_RETURN(RemoteCheckpoint checkpoint, RemoteCheckpoint::Open(*std::move(remote)));
-  // `spec` need not fit another model, which Fetch refuses.
+  // `spec` may not fit a checkpoint with another fingerprint, so leave it to Fetch to report the mismatch.
   std::vector<RangeSet> ranges;
   if (checkpoint.headers().fingerprint() == fingerprint) {
     ASSIGN_OR_RETURN(ranges, RangesOfShare(checkpoint.headers(), spec));
@@ -99,13 +99,13 @@ StatusOr<fs::path> FetchModel(std::string_view model, const ProgressCallback& pr
   if (!IsRemoteModel(model)) return FindLocal(model);
   ASSIGN_OR_RETURN(const RemotePath remote, OpenAddress(model, OrBar(progress, model)));
   remote.folder->FollowChanges();
-  ASSIGN_OR_RETURN(const Needs needs, Needs::Of(remote));
-  if (!needs.cached) {
-    // What could not be served is refused before the long wait.
-    RETURN_IF_ERROR(Checkpoint::Open(*remote.folder, needs.entry).status());
-    RETURN_IF_ERROR(remote.folder->Fetch(needs.files));
+  ASSIGN_OR_RETURN(const RequiredFiles required, RequiredFiles::Of(remote));
+  if (!required.cached) {
+    // Refuse an unsupported model before the long download.
+    RETURN_IF_ERROR(Checkpoint::Open(*remote.folder, required.entry).status());
+    RETURN_IF_ERROR(remote.folder->Fetch(required.files));
   }
-  return remote.folder->CachePath(needs.entry);
+  return remote.folder->CachePath(required.entry);
 }
 
 StatusOr<Checkpoint> PinModel(std::string_view model, const ProgressCallback& progress) {
@@ -144,9 +144,9 @@ StatusOr<ModelLocation> LocateModel(std::string_view model) {
     return LocationOf(path);
   }
   ASSIGN_OR_RETURN(RemotePath remote, OpenAddress(model));
-  ASSIGN_OR_RETURN(const Needs needs, Needs::Of(remote));
-  if (needs.cached) return LocationOf(remote.folder->CachePath(needs.entry));
-  return ModelLocation{std::move(remote.folder), needs.entry};
+  ASSIGN_OR_RETURN(const RequiredFiles required, RequiredFiles::Of(remote));
+  if (required.cached) return LocationOf(remote.folder->CachePath(required.entry));
+  return ModelLocation{std::move(remote.folder), required.entry};
 }
 
 StatusOr<Checkpoint> OpenHeaders(std::string_view model) {

@@ -17,46 +17,47 @@
 
 namespace caravan {
 
-// Whether `model` is an address, and so not relative to any folder.
+// Returns whether `model` is an hf:// address or a URL, rather than a path.
 bool IsRemoteModel(std::string_view model);
 
-// A path for Checkpoint::Open, after downloading what is not yet in the cache. Several processes may fetch one model
-// at once. By default, progress is shown on standard error.
+// Downloads what is not yet in the cache, and returns a path for Checkpoint::Open. Several processes may fetch one
+// model at once. By default, progress is shown on standard error.
 StatusOr<std::filesystem::path> FetchModel(std::string_view model, const ProgressCallback& progress = {});
 
 // For a coordinator. Pins the revision, and caches the headers and the tokenizer but no weights. The result has the
 // fingerprint and the address() that its workers need. Also opens a path.
 StatusOr<Checkpoint> PinModel(std::string_view model, const ProgressCallback& progress = {});
 
-// For a worker. Opens the checkpoint that has `fingerprint`, such that a stage can be loaded from it by `spec`, and by
-// no spec that needs other weights. `model` is a coordinator's Checkpoint::address(), or the node's own path.
+// For a worker. Opens the checkpoint that has `fingerprint`. Only the weights that `spec` needs are guaranteed to be
+// present. `model` is a coordinator's Checkpoint::address(), or the node's own path.
 //
-// Of an address, downloads the byte ranges that the cache lacks. Several workers may do so at once. Where a path is
-// absent, takes what `caravan pull FILE` has staged. `supplied` is as in Checkpoint::Open.
+// For a remote model, downloads the byte ranges that the cache lacks. Several workers may do so at once. For a path
+// that does not exist, uses what `caravan pull FILE` has staged. `supplied` is as in Checkpoint::Open.
 //
 // `progress` is called only while something is being fetched, and then at least every second. Its total grows, and its
 // count may stand still for minutes, while a rate limit is waited out. A download that is stuck fails by itself.
 StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, const StageSpec& spec,
                                std::span<const FileHeader> supplied = {}, const ProgressCallback& progress = {});
 
-// The bytes that a stage reads of each of the checkpoint's files.
+// Returns the byte ranges that a stage reads from each of the checkpoint's files.
 StatusOr<std::vector<RangeSet>> RangesOfShare(const Checkpoint& checkpoint, const StageSpec& spec);
 
-// NAME=VALUE for each variable that another machine needs to fetch `model` as this one would. One may be the user's
-// token, so they belong in no command line or log. Empty for a path. HF_HOME is each machine's own.
+// Returns NAME=VALUE for each environment variable that another machine needs to fetch `model` as this one would, and
+// none for a path. One may be the user's token, so keep them out of command lines and logs. HF_HOME is left to each
+// machine.
 StatusOr<std::vector<std::string>> HubVariables(std::string_view model);
 
-// Where a checkpoint can be read without downloading it, as Checkpoint::Open takes it.
+// The arguments for Checkpoint::Open that read a checkpoint without downloading it.
 struct ModelLocation {
   std::unique_ptr<Folder> folder;
   std::string name;
 };
 StatusOr<ModelLocation> LocateModel(std::string_view model);
 
-// Downloads no weights: reads the headers from the cache, or else from the server.
+// Opens a checkpoint from its headers alone, which come from the cache or else from the server.
 StatusOr<Checkpoint> OpenHeaders(std::string_view model);
 
-// Downloads no weights: only a GGUF's header, or the tokenizer's own files.
+// Fetches only a GGUF's header or the tokenizer's own files, and no weights.
 StatusOr<TokenizerSource> FetchTokenizer(std::string_view model);
 
 }  // namespace caravan

@@ -16,13 +16,13 @@ caravan_library(proto
     mask_table.cc
     messages.cc
     order_codec.cc
+    security/acceptor.cc
     security/credentials.cc
-    security/gate.cc
     security/ticket.cc
     security/tls_identity.cc
     step_codec.cc
     transport/channel.cc
-    transport/listening.cc
+    transport/listen_options.cc
     transport/packet_assembler.cc
     transport/pieces.cc
     transport/transport.cc

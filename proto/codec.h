@@ -1,4 +1,5 @@
-// What the parts of Encode and Decode share. Only they include it, since the generated code is heavy.
+// Conversions between the plain structs and protobuf, for Encode and Decode. Only their source files include this
+// header, because the generated code is slow to compile.
 #pragma once
 
 #include <string>
@@ -23,27 +24,27 @@ StatusOr<Enum> ReadEnum(std::string_view name, uint32_t value, Enum last) {
   return static_cast<Enum>(value);
 }
 
-// In order_codec.cc: what a worker is to hold, and whom it is to reach.
+// These are in order_codec.cc, and cover loading a stage and linking workers.
 void WriteHeaders(const std::vector<FileHeader>& headers, google::protobuf::RepeatedPtrField<wire::FileHeader>* out);
 std::vector<FileHeader> ReadHeaders(const google::protobuf::RepeatedPtrField<wire::FileHeader>& in);
 void WriteSpec(const StageSpec& spec, wire::StageSpec* out);
 StatusOr<StageSpec> ReadSpec(const wire::StageSpec& in);
-void Enclose(const LoadOrder& order, wire::Envelope& envelope);
-void Enclose(const FetchOrder& fetch, wire::Envelope& envelope);
-void Enclose(const LinkOrder& order, wire::Envelope& envelope);
-void Enclose(const ProbeOrder& order, wire::Envelope& envelope);
+void ToWire(const LoadOrder& order, wire::Envelope& envelope);
+void ToWire(const FetchOrder& fetch, wire::Envelope& envelope);
+void ToWire(const LinkOrder& order, wire::Envelope& envelope);
+void ToWire(const ProbeOrder& order, wire::Envelope& envelope);
 StatusOr<LoadOrder> ReadLoadOrder(const wire::LoadOrder& in);
-StatusOr<PeerMessage> Open(const wire::LinkOrder& in);
-StatusOr<PeerMessage> Open(const wire::Meeting& in);
+StatusOr<PeerMessage> FromWire(const wire::LinkOrder& in);
+StatusOr<PeerMessage> FromWire(const wire::Meeting& in);
 
-// In step_codec.cc: the messages of a step.
-void Enclose(const Transit& transit, wire::Envelope& envelope);
-void Enclose(const StepReport& report, wire::Envelope& envelope);
-void Enclose(const LoopTokens& tokens, wire::Envelope& envelope);
-void Enclose(const PackedMasks& masks, wire::Envelope& envelope);
-StatusOr<PeerMessage> Open(const wire::Transit& in, std::vector<float> activations);
-StatusOr<PeerMessage> Open(const wire::StepReport& in);
-StatusOr<PeerMessage> OpenLoopTokens(const wire::StepReport& in);
-StatusOr<PeerMessage> Open(const wire::PackedMasks& in);
+// These are in step_codec.cc, and cover steps and their results.
+void ToWire(const Transit& transit, wire::Envelope& envelope);
+void ToWire(const StepReport& report, wire::Envelope& envelope);
+void ToWire(const LoopTokens& tokens, wire::Envelope& envelope);
+void ToWire(const PackedMasks& masks, wire::Envelope& envelope);
+StatusOr<PeerMessage> FromWire(const wire::Transit& in, std::vector<float> activations);
+StatusOr<PeerMessage> FromWire(const wire::StepReport& in);
+StatusOr<PeerMessage> LoopTokensFromWire(const wire::StepReport& in);
+StatusOr<PeerMessage> FromWire(const wire::PackedMasks& in);
 
 }  // namespace caravan::codec

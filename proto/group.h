@@ -1,4 +1,4 @@
-// What the coordinator and the workers both know of the links within a group.
+// What the coordinator and the workers both know about the links within a group.
 #pragma once
 
 #include <cstddef>
@@ -10,30 +10,30 @@
 
 namespace caravan {
 
-// Partial results move in rounds of at most this much from each member to each other.
+// An all-reduce runs in rounds. In each, a member sends at most this many bytes to each other member.
 inline constexpr size_t kRoundBytes = size_t{1} << 20;
 
-// Of shared memory, for each direction between two members.
+// The size of the shared-memory ring buffer for each direction between two members.
 inline constexpr size_t kRingBytes = size_t{1} << 18;
 
-// The most memory that a member's exchange holds, however large the step.
+// Returns an upper bound on the memory that one member's Exchange uses, however large the step.
 constexpr int64_t ExchangeBytes(int members) {
   return members == 1 ? 0 : static_cast<int64_t>(members * (kRoundBytes + 2 * kRingBytes));
 }
 
-// Where a worker waits for the other members of its group.
+// Where a worker accepts connections from the other members of its group.
 struct GroupAddress {
   Address network;
-  std::string local;  // a Unix socket in the abstract namespace, which leads to shared memory; empty for none
+  std::string local;  // an abstract Unix socket through which shared memory is set up; empty for none
 
   bool operator==(const GroupAddress&) const = default;
 };
 
-// One member's instructions for joining the others.
+// What one member needs for the rendezvous with the rest of its group.
 struct Meeting {
-  uint64_t number = 0;  // rises with each meeting that a worker attends
-  int member = 0;
-  std::vector<GroupAddress> members;  // itself included; `local` is empty for those on other nodes
+  uint64_t number = 0;                // increases with each rendezvous of a worker
+  int member = 0;                     // this worker's rank
+  std::vector<GroupAddress> members;  // all members, by rank; `local` is empty for those on other nodes
 
   bool operator==(const Meeting&) const = default;
 };

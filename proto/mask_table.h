@@ -1,5 +1,6 @@
-// Sends a mask in full only when the last stage does not hold it already. Most repeat, such as the one for the inside
-// of a string, and each has a bit for every token of the vocabulary.
+// Deduplicates the token masks of constrained decoding, so that a mask is sent only if the last stage does not have it
+// yet. A mask has a bit for every token of the vocabulary, and most masks repeat, such as the one for the inside of a
+// JSON string.
 #pragma once
 
 #include <array>
@@ -12,11 +13,11 @@
 
 namespace caravan {
 
-// StepMasks, as it travels.
+// StepMasks with repeated masks replaced by their index in the table.
 struct PackedMasks {
   struct Entry {
-    uint32_t place = 0;                     // in the table
-    std::shared_ptr<const TokenMask> mask;  // to be kept there; null for the one that is
+    uint32_t index = 0;                     // into the table
+    std::shared_ptr<const TokenMask> mask;  // the mask to store at `index`; null to reuse the stored one
   };
 
   Epoch epoch = 0;
@@ -24,16 +25,17 @@ struct PackedMasks {
   std::vector<Entry> entries;
 };
 
-// Both ends start an epoch with an empty table, and keep theirs alike by handling the same messages in the same order.
+// The sender and the receiver each start an epoch with an empty table. The two stay identical because they handle the
+// same messages in the same order.
 class MaskTable {
  public:
-  static constexpr uint32_t kPlaces = 128;
+  static constexpr uint32_t kCapacity = 128;
 
   PackedMasks Pack(const StepMasks& masks);
   StatusOr<StepMasks> Unpack(const PackedMasks& packed);
 
  private:
-  std::array<std::shared_ptr<const TokenMask>, kPlaces> held_;
+  std::array<std::shared_ptr<const TokenMask>, kCapacity> masks_;
 };
 
 }  // namespace caravan

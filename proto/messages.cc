@@ -8,18 +8,18 @@
 namespace caravan {
 namespace {
 
-using codec::Enclose;
-using codec::Open;
-using codec::OpenLoopTokens;
+using codec::FromWire;
+using codec::LoopTokensFromWire;
 using codec::ReadHeaders;
 using codec::ReadLoadOrder;
 using codec::ReadSpec;
 using codec::ReadStatus;
+using codec::ToWire;
 using codec::WriteHeaders;
 using codec::WriteSpec;
 using codec::WriteStatus;
 
-void Enclose(const Hello& hello, wire::Envelope& envelope) {
+void ToWire(const Hello& hello, wire::Envelope& envelope) {
   wire::Hello* out = envelope.mutable_hello();
   out->set_version(hello.version);
   out->set_node(hello.node);
@@ -39,7 +39,7 @@ void Enclose(const Hello& hello, wire::Envelope& envelope) {
   WriteSpec(hello.holding->spec, out->mutable_holding()->mutable_spec());
 }
 
-StatusOr<PeerMessage> Open(const wire::Hello& in) {
+StatusOr<PeerMessage> FromWire(const wire::Hello& in) {
   Hello hello{.version = in.version(),
               .node = in.node(),
               .pid = in.pid(),
@@ -60,21 +60,21 @@ StatusOr<PeerMessage> Open(const wire::Hello& in) {
   return hello;
 }
 
-void Enclose(const Relocation& relocation, wire::Envelope& envelope) {
+void ToWire(const Relocation& relocation, wire::Envelope& envelope) {
   wire::Relocation* out = envelope.mutable_relocation();
   out->set_host(relocation.host);
   out->set_first_port(relocation.ports.first);
   out->set_last_port(relocation.ports.last);
 }
 
-StatusOr<PeerMessage> Open(const wire::Relocation& in) {
+StatusOr<PeerMessage> FromWire(const wire::Relocation& in) {
   if (in.first_port() < 0 || in.last_port() < in.first_port() || !std::in_range<uint16_t>(in.last_port())) {
     return Invalid("{}-{} is not a range of ports", in.first_port(), in.last_port());
   }
   return Relocation{in.host(), {in.first_port(), in.last_port()}};
 }
 
-void Enclose(const Heartbeat& heartbeat, wire::Envelope& envelope) {
+void ToWire(const Heartbeat& heartbeat, wire::Envelope& envelope) {
   wire::Heartbeat* out = envelope.mutable_heartbeat();
   out->set_resident_bytes(heartbeat.resident_bytes);
   out->set_loaded_bytes(heartbeat.loaded_bytes);
@@ -101,7 +101,7 @@ void Enclose(const Heartbeat& heartbeat, wire::Envelope& envelope) {
   out->set_loop_syncs(heartbeat.device.loop_syncs);
 }
 
-StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
+StatusOr<PeerMessage> FromWire(const wire::Heartbeat& in) {
   if (in.downloaded_bytes() < 0 || in.download_bytes() < 0) return Invalid("a download's size is negative");
   return Heartbeat{in.resident_bytes(),
                    in.loaded_bytes(),
@@ -120,74 +120,74 @@ StatusOr<PeerMessage> Open(const wire::Heartbeat& in) {
                    {in.peak_gpu_bytes(), in.syncs(), in.loops(), in.loop_tokens(), in.loop_syncs()}};
 }
 
-void Enclose(const HeaderRequest& request, wire::Envelope& envelope) {
+void ToWire(const HeaderRequest& request, wire::Envelope& envelope) {
   envelope.mutable_header_request()->set_model(request.model);
   envelope.mutable_header_request()->mutable_names()->Add(request.names.begin(), request.names.end());
 }
 
-void Enclose(const HeaderReport& report, wire::Envelope& envelope) {
+void ToWire(const HeaderReport& report, wire::Envelope& envelope) {
   WriteStatus(report.status, envelope.mutable_header_report()->mutable_status());
   WriteHeaders(report.headers, envelope.mutable_header_report()->mutable_headers());
 }
 
-void Enclose(const ProbeReport& report, wire::Envelope& envelope) {
+void ToWire(const ProbeReport& report, wire::Envelope& envelope) {
   wire::ProbeReport* out = envelope.mutable_probe_report();
   WriteStatus(report.status, out->mutable_status());
   out->set_latency_seconds(report.speed.latency_seconds);
   out->set_bytes_per_second(report.speed.bytes_per_second);
 }
 
-StatusOr<PeerMessage> Open(const wire::ProbeReport& in) {
+StatusOr<PeerMessage> FromWire(const wire::ProbeReport& in) {
   for (const double figure : {in.latency_seconds(), in.bytes_per_second()}) {
     if (!std::isfinite(figure) || figure <= 0) return Invalid("{} is no measure of a link", figure);
   }
   return ProbeReport{ReadStatus(in.status()), {in.latency_seconds(), in.bytes_per_second()}};
 }
 
-void Enclose(const Release& release, wire::Envelope& envelope) { envelope.set_release(release.ticket); }
+void ToWire(const Release& release, wire::Envelope& envelope) { envelope.set_release(release.ticket); }
 
-void Enclose(const NcclOffer& offer, wire::Envelope& envelope) {
-  envelope.mutable_nccl_offer()->set_epoch(offer.epoch);
-  envelope.mutable_nccl_offer()->set_id(offer.id);
+void ToWire(const NcclUniqueId& unique_id, wire::Envelope& envelope) {
+  envelope.mutable_nccl_unique_id()->set_epoch(unique_id.epoch);
+  envelope.mutable_nccl_unique_id()->set_id(unique_id.id);
 }
 
-void Enclose(const Unlink& /*unlink*/, wire::Envelope& envelope) { envelope.set_unlink(true); }
+void ToWire(const Unlink& /*unlink*/, wire::Envelope& envelope) { envelope.set_unlink(true); }
 
-void Enclose(const Leave& /*leave*/, wire::Envelope& envelope) { envelope.set_leave(true); }
+void ToWire(const Leave& /*leave*/, wire::Envelope& envelope) { envelope.set_leave(true); }
 
-void Enclose(const LoopStop& stop, wire::Envelope& envelope) {
+void ToWire(const LoopStop& stop, wire::Envelope& envelope) {
   envelope.mutable_loop_stop()->set_epoch(stop.epoch);
   envelope.mutable_loop_stop()->set_id(stop.id);
 }
 
-void Enclose(const TallyRequest& request, wire::Envelope& envelope) {
+void ToWire(const TallyRequest& request, wire::Envelope& envelope) {
   envelope.mutable_tally_request()->set_epoch(request.epoch);
   envelope.mutable_tally_request()->set_first(request.first);
 }
 
-void Enclose(const TallyReport& report, wire::Envelope& envelope) {
+void ToWire(const TallyReport& report, wire::Envelope& envelope) {
   envelope.mutable_tally_report()->set_epoch(report.epoch);
   envelope.mutable_tally_report()->mutable_pieces()->Add(report.pieces.begin(), report.pieces.end());
 }
 
-void Enclose(const LoadReport& report, wire::Envelope& envelope) {
+void ToWire(const LoadReport& report, wire::Envelope& envelope) {
   WriteStatus(report.status, envelope.mutable_load_report()->mutable_status());
   envelope.mutable_load_report()->set_ticket(report.ticket);
   envelope.mutable_load_report()->set_tenure(report.tenure);
 }
 
-void Enclose(const FetchReport& report, wire::Envelope& envelope) {
+void ToWire(const FetchReport& report, wire::Envelope& envelope) {
   WriteStatus(report.status, envelope.mutable_fetch_report()->mutable_status());
   envelope.mutable_fetch_report()->set_ticket(report.ticket);
 }
 
-void Enclose(const LinkReport& report, wire::Envelope& envelope) {
+void ToWire(const LinkReport& report, wire::Envelope& envelope) {
   envelope.mutable_link_report()->set_epoch(report.epoch);
   WriteStatus(report.status, envelope.mutable_link_report()->mutable_status());
   if (report.peer) envelope.mutable_link_report()->set_peer(report.peer->ToString());
 }
 
-StatusOr<PeerMessage> Open(const wire::LinkReport& in) {
+StatusOr<PeerMessage> FromWire(const wire::LinkReport& in) {
   LinkReport report{in.epoch(), ReadStatus(in.status())};
   if (in.has_peer()) {
     ASSIGN_OR_RETURN(report.peer, ParseAddress(in.peer()));
@@ -195,7 +195,7 @@ StatusOr<PeerMessage> Open(const wire::LinkReport& in) {
   return report;
 }
 
-void Enclose(const Dismissal& dismissal, wire::Envelope& envelope) {
+void ToWire(const Dismissal& dismissal, wire::Envelope& envelope) {
   WriteStatus(dismissal.status, envelope.mutable_dismissal());
 }
 
@@ -205,7 +205,7 @@ std::string_view ClusterVersion() { return CARAVAN_VERSION ", protocol 3"; }
 
 Packet Encode(PeerMessage message) {
   wire::Envelope envelope;
-  std::visit([&](const auto& content) { Enclose(content, envelope); }, message);
+  std::visit([&](const auto& content) { ToWire(content, envelope); }, message);
   Packet packet{.envelope = envelope.SerializeAsString()};
   if (auto* transit = std::get_if<Transit>(&message)) packet.activations = std::move(transit->activations);
   return packet;
@@ -216,9 +216,9 @@ StatusOr<PeerMessage> Decode(Packet packet) {
   if (!in.ParseFromString(packet.envelope)) return Invalid("a message is damaged");
   switch (in.kind_case()) {
     case wire::Envelope::kHello:
-      return Open(in.hello());
+      return FromWire(in.hello());
     case wire::Envelope::kHeartbeat:
-      return Open(in.heartbeat());
+      return FromWire(in.heartbeat());
     case wire::Envelope::kHeaderRequest:
       return HeaderRequest{in.header_request().model(),
                            {in.header_request().names().begin(), in.header_request().names().end()}};
@@ -235,31 +235,31 @@ StatusOr<PeerMessage> Decode(Packet packet) {
     case wire::Envelope::kRelease:
       return Release{in.release()};
     case wire::Envelope::kRelocation:
-      return Open(in.relocation());
-    case wire::Envelope::kNcclOffer:
-      return NcclOffer{in.nccl_offer().epoch(), in.nccl_offer().id()};
+      return FromWire(in.relocation());
+    case wire::Envelope::kNcclUniqueId:
+      return NcclUniqueId{in.nccl_unique_id().epoch(), in.nccl_unique_id().id()};
     case wire::Envelope::kLeave:
       return Leave{};
     case wire::Envelope::kLoadReport:
       return LoadReport{ReadStatus(in.load_report().status()), in.load_report().ticket(), in.load_report().tenure()};
     case wire::Envelope::kLinkOrder:
-      return Open(in.link_order());
+      return FromWire(in.link_order());
     case wire::Envelope::kLinkReport:
-      return Open(in.link_report());
+      return FromWire(in.link_report());
     case wire::Envelope::kTransit:
-      return Open(in.transit(), std::move(packet.activations));
+      return FromWire(in.transit(), std::move(packet.activations));
     case wire::Envelope::kStepReport:
-      return Open(in.step_report());
+      return FromWire(in.step_report());
     case wire::Envelope::kLoopTokens:
-      return OpenLoopTokens(in.loop_tokens());
+      return LoopTokensFromWire(in.loop_tokens());
     case wire::Envelope::kLoopStop:
       return LoopStop{in.loop_stop().epoch(), in.loop_stop().id()};
     case wire::Envelope::kPackedMasks:
-      return Open(in.packed_masks());
+      return FromWire(in.packed_masks());
     case wire::Envelope::kProbeOrder:
-      return Open(in.probe_order());
+      return FromWire(in.probe_order());
     case wire::Envelope::kProbeReport:
-      return Open(in.probe_report());
+      return FromWire(in.probe_report());
     case wire::Envelope::kUnlink:
       return Unlink{};
     case wire::Envelope::kTallyRequest:

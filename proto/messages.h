@@ -1,19 +1,20 @@
-// What the processes of a cluster say to each other.
+// The messages between the processes of a cluster. An order goes from the coordinator to a worker, and a report answers
+// it.
 //
 //   worker ── Hello ──▶ coordinator      and from then on a Heartbeat, several times a second
 //          ◀─ Relocation                 if the cluster file says where it is to listen; it moves and joins again
 //          ◀─ HeaderRequest              if the coordinator lacks some of the files; answered by a HeaderReport
 //          ◀─ ProbeOrder                 if the plan depends on the speed of the links; answered by a ProbeReport
 //          ◀─ FetchOrder                 ahead of a change of plan; answered by a FetchReport
-//          ◀─ LoadOrder or Release       each in place of the last; answered by a LoadReport
-//          ◀─ LinkOrder                  once every stage has loaded, and again in each new epoch; a LinkReport
+//          ◀─ LoadOrder or Release       each replaces the previous one; answered by a LoadReport
+//          ◀─ LinkOrder                  once every stage has loaded, and in each new epoch; answered by a LinkReport
 //          ◀─ Transit                    to each member of the first stage, and from each leader to those of the next
 //          ◀─ PackedMasks                to the leader of the last stage
 //          ── StepReport ──▶             from that leader
-//          ── LoopTokens ──▶             while a step loops, which a LoopStop ends
+//          ── LoopTokens ──▶             during a step's decode loop, which a LoopStop ends
 //          ◀─ TallyRequest               when calibrating; answered by a TallyReport
 //          ◀─ Unlink                     as soon as an epoch is over
-//          ── Leave ──▶                  when it has been asked to stop
+//          ── Leave ──▶                  when the worker has received SIGTERM
 //          ◀─ Dismissal
 #pragma once
 
@@ -37,52 +38,55 @@
 
 namespace caravan {
 
-// Of the program and its protocol. All the processes of a cluster have the same.
+// Returns the version of the program and its protocol, which all processes of a cluster must share.
 std::string_view ClusterVersion();
 
 inline constexpr std::chrono::milliseconds kHeartbeatPeriod{250};
 
-// What a worker has loaded or is loading, from the LoadOrder that it was last given, by any coordinator.
+// The stage that a worker has loaded or is loading. It comes from the worker's last LoadOrder, even if an earlier
+// coordinator sent that.
 struct Holding {
   uint64_t digest = 0;
   int index = 0;
   StageSpec spec;
 };
 
-// Of a worker of another version, only the first four fields are read, so those never change.
+// A worker's first message. If the worker has another version, only the first four fields are read, so those must never
+// change.
 struct Hello {
   std::string version;
   std::string node;
-  std::optional<int> index;  // among its node's workers, if it cares
+  std::optional<int> index;  // the index among its node's workers that it asks for, if any
   int pid = 0;
   int64_t memory_bytes = 0;
   int cores = 0;
-  Address address;        // where the stage before it dials
-  GroupAddress group;     // on the same host
-  uint64_t instance = 0;  // tells this process from every other
+  Address address;        // where the previous stage connects
+  GroupAddress group;     // on the same host as `address`
+  uint64_t instance = 0;  // a random id that is unique to this process
   std::string machine;    // as WorkerOptions::machine
   std::string processor;  // the instruction set of its kernels
   std::optional<Holding> holding;
 };
 
+// Tells a worker to listen on another host or other ports, and then to join again.
 struct Relocation {
-  std::string host;  // empty for the one that it has
-  PortRange ports;   // likewise for any
+  std::string host;  // empty to keep the current host
+  PortRange ports;   // IsAny() to keep the current ports
 };
 
 struct Heartbeat {
   int64_t resident_bytes = 0;
   int64_t loaded_bytes = 0;
-  int64_t steps = 0;     // that it has begun
-  bool working = false;  // one of those two counts is due to change
+  int64_t steps = 0;     // the number of steps started
+  bool working = false;  // `loaded_bytes` or `steps` is expected to advance, so a standstill is a hang
   ExpertCacheUse expert_cache;
   DiskUse disk;
-  int64_t pipeline_bytes = 0;  // that it has sent to the next stage
-  int64_t group_bytes = 0;     // and to the other members of its group
-  int memory_peers = 0;        // of those, the ones with which it shares memory
+  int64_t pipeline_bytes = 0;  // bytes sent to the next stage
+  int64_t group_bytes = 0;     // bytes sent to the other members of its group
+  int memory_peers = 0;        // the members that it reaches through shared memory
   int network_peers = 0;
-  int64_t downloaded_bytes = 0;  // of its latest download
-  int64_t download_bytes = 0;    // the whole of that
+  int64_t downloaded_bytes = 0;  // the progress of the latest download
+  int64_t download_bytes = 0;    // the total size of that download
   int64_t major_faults = 0;      // since its stage was loaded
   int64_t locked_bytes = 0;
   DeviceUse device;
@@ -95,10 +99,10 @@ struct HeaderRequest {
 
 struct HeaderReport {
   Status status;
-  std::vector<FileHeader> headers;  // of those that the worker has
+  std::vector<FileHeader> headers;  // only for the files that the worker has
 };
 
-// Has two workers measure the link between them.
+// Asks two workers to measure the link between them.
 struct ProbeOrder {
   Meeting pair;
 };
@@ -108,34 +112,36 @@ struct ProbeReport {
   LinkSpeed speed;
 };
 
-// A worker that already holds the same keeps it, with its caches. Any other stage is released first.
+// Tells a worker which stage to load. A worker that already has that stage keeps it, with its KV cache. Any other stage
+// is unloaded first.
 struct LoadOrder {
-  std::string name;  // the worker's, in the plan
+  std::string name;  // the worker's name in the plan
   std::string model;
-  uint64_t fingerprint = 0;  // of the coordinator's checkpoint
+  uint64_t fingerprint = 0;  // identifies the coordinator's checkpoint
   StageSpec spec;
-  std::vector<int> cpus;            // empty for any
-  std::vector<FileHeader> headers;  // for the files that it may lack
-  int index = 0;                    // among its node's workers, in the plan
-  uint64_t digest = 0;              // DigestOf this order
-  uint64_t ticket = 0;              // for the answer, which an order that was overtaken may never get
+  std::vector<int> cpus;            // the CPUs to pin the worker to; empty for any
+  std::vector<FileHeader> headers;  // stand in for the weight files that the worker may lack
+  int index = 0;                    // the worker's index within its node, in the plan
+  uint64_t digest = 0;              // DigestOf(*this)
+  uint64_t ticket = 0;              // echoed in the LoadReport; a superseded order may get none
 };
 
-// The same for two orders that ask for the same. Never 0.
+// Hashes the fields that say what to load, so two orders for the same stage have the same digest. Never returns 0.
 uint64_t DigestOf(const LoadOrder& order);
 
-// Has a worker give up its stage.
+// Tells a worker to unload its stage.
 struct Release {
   uint64_t ticket = 0;
 };
 
 struct LoadReport {
-  Status status;  // after a failure it holds nothing
+  Status status;  // after a failure the worker has no stage
   uint64_t ticket = 0;
-  uint64_t tenure = 0;  // differs each time that a stage is loaded, so while it is the same, the caches have survived
+  // A new random id for each load of a stage. While it stays the same, the stage's KV cache is intact.
+  uint64_t tenure = 0;
 };
 
-// Has a worker download and check what it would need for an order, while it goes on with whatever it does.
+// Tells a worker to download and verify the weights for a future LoadOrder, while it goes on serving.
 struct FetchOrder {
   LoadOrder order;
 };
@@ -145,55 +151,57 @@ struct FetchReport {
   uint64_t ticket = 0;
 };
 
-// Which of a worker's links carry their values over NCCL, from one GPU's memory to another's.
+// Which of a worker's links use NCCL, GPU to GPU: from the previous stage, within its group, and to the next stage.
 struct NcclRoutes {
   bool in = false;
   bool group = false;
   bool out = false;
-  int stage = 0;  // its place in the pipeline
+  int stage = 0;  // the worker's index in the pipeline
 
   bool any() const { return in || group || out; }
 };
 
-// From a leader to each member of the next stage: where their communicator meets. It may outrun the LinkOrder.
-struct NcclOffer {
+// The ncclUniqueId of the communicator between two stages. The leader of a stage sends it to each member of the next,
+// where it may arrive before the LinkOrder.
+struct NcclUniqueId {
   Epoch epoch = 0;
   std::string id;
 };
 
-// Begins an epoch. The worker drops the steps of any other.
+// Starts an epoch, and tells the worker whom to connect to. The worker drops the steps of any other epoch.
 struct LinkOrder {
   Epoch epoch = 0;
-  std::vector<Address> next;     // the members of the next stage, for the leader of any but the last
-  std::optional<Meeting> group;  // unless it serves its stage alone
-  // The earlier members of its group that are on other nodes. It keeps an idle connection to each, which fails if they
-  // are cut off from it: an exchange could not tell that from a slow member.
+  std::vector<Address> next;     // the next stage's members; only for a leader, and not on the last stage
+  std::optional<Meeting> group;  // absent if the worker serves its stage alone
+  // The lower-ranked members of its group that are on other nodes. The worker keeps an idle connection to each, whose
+  // keep-alive detects a network partition. An all-reduce could not tell a partition from a slow member.
   std::vector<Address> watched;
   NcclRoutes nccl;
 };
 
-// Ends the epoch, so that the worker waits no longer for a member of its group or for a mask.
+// Ends the epoch, so that the worker stops waiting for a member of its group or for a token mask.
 struct Unlink {};
 
-// Says that the next stage and the group have answered, or that the epoch cannot go on, then or later: kUnavailable if
-// a link has failed, and kInternal if the worker's own part of a group's step has.
+// Reports that the worker has connected to the next stage and to its group, or, at any time, that the epoch cannot go
+// on. The status is kUnavailable if a link has failed, and kInternal if the worker's own part of a group's step has
+// failed.
 struct LinkReport {
   Epoch epoch = 0;
   Status status;
-  std::optional<Address> peer;  // at the other end of the link that failed, if that is known
+  std::optional<Address> peer;  // the other end of the failed link, if known
 };
 
 // The time that each stage so far has spent computing a step.
 using StageTimes = std::vector<std::chrono::nanoseconds>;
 
-// A step on its way to a stage.
+// A step with its input activations, as it is sent to a stage.
 struct Transit {
   Step step;
   std::vector<float> activations;
-  Status status;  // a step that failed passes the later stages untouched, so that results stay in order
+  Status status;  // a failed step still passes through the later stages, so that results stay in order
   StageTimes busy;
-  std::vector<int> missed;  // as in StepResult, by the stages so far
-  int64_t nccl_floats = 0;  // the activations that come over NCCL instead
+  std::vector<int> missed;  // StepResult::missed, for the stages so far
+  int64_t nccl_floats = 0;  // the number of activations that come over NCCL instead of in `activations`
 };
 
 struct StepReport {
@@ -201,6 +209,7 @@ struct StepReport {
   StageTimes busy;
 };
 
+// Asks for the activation statistics of an importance matrix, starting at piece `first`.
 struct TallyRequest {
   Epoch epoch = 0;
   int first = 0;
@@ -208,23 +217,23 @@ struct TallyRequest {
 
 struct TallyReport {
   Epoch epoch = 0;
-  std::vector<std::string> pieces;  // a few megabytes of them, from the first that was asked for; none past the last
+  std::vector<std::string> pieces;  // a few megabytes of pieces from `first` on; empty past the last
 };
 
-// Asks for a plan without the worker, and then for a Dismissal.
+// Asks the coordinator to drain the worker: to move to a plan without it, and then to send it a Dismissal.
 struct Leave {};
 
-// Tells a worker to exit: with success when it is no longer needed, or with the reason why it is turned away.
+// Tells a worker to exit. The status is OK if it is no longer needed, and otherwise says why it was rejected.
 struct Dismissal {
   Status status;
 };
 
 using PeerMessage =
     std::variant<Hello, Relocation, Heartbeat, HeaderRequest, HeaderReport, ProbeOrder, ProbeReport, FetchOrder,
-                 FetchReport, LoadOrder, Release, LoadReport, LinkOrder, NcclOffer, Unlink, LinkReport, Transit,
+                 FetchReport, LoadOrder, Release, LoadReport, LinkOrder, NcclUniqueId, Unlink, LinkReport, Transit,
                  PackedMasks, StepReport, LoopTokens, LoopStop, TallyRequest, TallyReport, Leave, Dismissal>;
 
-// A message as it travels. Activations are moved in and out, never copied or serialized.
+// An encoded message. Activations are moved in and out, and are never copied or serialized.
 struct Packet {
   std::string envelope;
   std::vector<float> activations;
@@ -232,7 +241,7 @@ struct Packet {
 
 Packet Encode(PeerMessage message);
 
-// Checks the message's own shape. What depends on a model or a plan is checked by Stage and by Scheduler.
+// Checks only that the message is well formed. Stage and Scheduler check what depends on the model or the plan.
 StatusOr<PeerMessage> Decode(Packet packet);
 
 }  // namespace caravan

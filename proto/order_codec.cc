@@ -9,15 +9,15 @@ namespace {
 
 using google::protobuf::RepeatedPtrField;
 
-Status CheckPlace(int member, int members) {
+Status CheckRank(int member, int members) {
   if (member >= 0 && member < members && members <= kMostMembers) return OkStatus();
   return Invalid("there is no member {} of a group of {}", member, members);
 }
 
-void Write(const Meeting& meeting, wire::Meeting* out) {
-  out->set_number(meeting.number);
-  out->set_member(meeting.member);
-  for (const GroupAddress& address : meeting.members) {
+void Write(const Meeting& rendezvous, wire::Meeting* out) {
+  out->set_number(rendezvous.number);
+  out->set_member(rendezvous.member);
+  for (const GroupAddress& address : rendezvous.members) {
     wire::Meeting::Member* entry = out->add_members();
     entry->set_network(address.network.ToString());
     entry->set_local(address.local);
@@ -25,13 +25,13 @@ void Write(const Meeting& meeting, wire::Meeting* out) {
 }
 
 StatusOr<Meeting> Read(const wire::Meeting& in) {
-  RETURN_IF_ERROR(CheckPlace(in.member(), in.members_size()));
-  Meeting meeting{in.number(), in.member()};
+  RETURN_IF_ERROR(CheckRank(in.member(), in.members_size()));
+  Meeting rendezvous{in.number(), in.member()};
   for (const wire::Meeting::Member& entry : in.members()) {
     ASSIGN_OR_RETURN(Address network, ParseAddress(entry.network()));
-    meeting.members.push_back({std::move(network), entry.local()});
+    rendezvous.members.push_back({std::move(network), entry.local()});
   }
-  return meeting;
+  return rendezvous;
 }
 
 void Write(const std::vector<Address>& addresses, RepeatedPtrField<std::string>* out) {
@@ -47,8 +47,8 @@ StatusOr<std::vector<Address>> ReadMembers(const RepeatedPtrField<std::string>& 
   return addresses;
 }
 
-// All that says what is to be held.
-void WriteSubstance(const LoadOrder& order, wire::LoadOrder* out) {
+// Writes the fields that say what to load, which are those that DigestOf hashes.
+void WriteDigestedFields(const LoadOrder& order, wire::LoadOrder* out) {
   out->set_name(order.name);
   out->set_model(order.model);
   out->set_fingerprint(order.fingerprint);
@@ -57,7 +57,7 @@ void WriteSubstance(const LoadOrder& order, wire::LoadOrder* out) {
 }
 
 void Write(const LoadOrder& order, wire::LoadOrder* out) {
-  WriteSubstance(order, out);
+  WriteDigestedFields(order, out);
   WriteHeaders(order.headers, out->mutable_headers());
   out->set_index(order.index);
   out->set_digest(order.digest);
@@ -134,7 +134,7 @@ StatusOr<StageSpec> ReadSpec(const wire::StageSpec& in) {
       spec.slots < 1 || spec.step_tokens < 1) {
     return Invalid("a stage needs layers, threads, pages, slots and room for a token");
   }
-  RETURN_IF_ERROR(CheckPlace(spec.share.member, spec.share.size()));
+  RETURN_IF_ERROR(CheckRank(spec.share.member, spec.share.size()));
   if (std::ranges::min(spec.share.parts) < 1) return Invalid("a member of a group has no part");
   if (spec.numa_node.value_or(0) < 0 || spec.disk_cache.bytes < 0 || spec.expert_cache_bytes < 0) {
     return Invalid("a stage's NUMA node or the size of one of its caches is negative");
@@ -142,9 +142,9 @@ StatusOr<StageSpec> ReadSpec(const wire::StageSpec& in) {
   return spec;
 }
 
-void Enclose(const LoadOrder& order, wire::Envelope& envelope) { Write(order, envelope.mutable_load_order()); }
+void ToWire(const LoadOrder& order, wire::Envelope& envelope) { Write(order, envelope.mutable_load_order()); }
 
-void Enclose(const FetchOrder& fetch, wire::Envelope& envelope) { Write(fetch.order, envelope.mutable_fetch_order()); }
+void ToWire(const FetchOrder& fetch, wire::Envelope& envelope) { Write(fetch.order, envelope.mutable_fetch_order()); }
 
 StatusOr<LoadOrder> ReadLoadOrder(const wire::LoadOrder& in) {
   ASSIGN_OR_RETURN(StageSpec spec, ReadSpec(in.spec()));
@@ -159,7 +159,7 @@ StatusOr<LoadOrder> ReadLoadOrder(const wire::LoadOrder& in) {
                    .ticket = in.ticket()};
 }
 
-void Enclose(const LinkOrder& order, wire::Envelope& envelope) {
+void ToWire(const LinkOrder& order, wire::Envelope& envelope) {
   wire::LinkOrder* out = envelope.mutable_link_order();
   out->set_epoch(order.epoch);
   Write(order.next, out->mutable_next());
@@ -171,7 +171,7 @@ void Enclose(const LinkOrder& order, wire::Envelope& envelope) {
   if (order.group) Write(*order.group, out->mutable_group());
 }
 
-StatusOr<PeerMessage> Open(const wire::LinkOrder& in) {
+StatusOr<PeerMessage> FromWire(const wire::LinkOrder& in) {
   if (in.stage() < 0) return Invalid("there is no stage {}", in.stage());
   LinkOrder order{.epoch = in.epoch(), .nccl = {in.nccl_in(), in.nccl_group(), in.nccl_out(), in.stage()}};
   ASSIGN_OR_RETURN(order.next, ReadMembers(in.next()));
@@ -182,9 +182,9 @@ StatusOr<PeerMessage> Open(const wire::LinkOrder& in) {
   return order;
 }
 
-void Enclose(const ProbeOrder& order, wire::Envelope& envelope) { Write(order.pair, envelope.mutable_probe_order()); }
+void ToWire(const ProbeOrder& order, wire::Envelope& envelope) { Write(order.pair, envelope.mutable_probe_order()); }
 
-StatusOr<PeerMessage> Open(const wire::Meeting& in) {
+StatusOr<PeerMessage> FromWire(const wire::Meeting& in) {
   if (in.members_size() != 2) return Invalid("a link has two ends, not {}", in.members_size());
   ASSIGN_OR_RETURN(Meeting pair, Read(in));
   return ProbeOrder{std::move(pair)};
@@ -195,9 +195,9 @@ StatusOr<PeerMessage> Open(const wire::Meeting& in) {
 namespace caravan {
 
 uint64_t DigestOf(const LoadOrder& order) {
-  wire::LoadOrder substance;
-  codec::WriteSubstance(order, &substance);
-  return std::hash<std::string>()(substance.SerializeAsString()) | 1;
+  wire::LoadOrder digested;
+  codec::WriteDigestedFields(order, &digested);
+  return std::hash<std::string>()(digested.SerializeAsString()) | 1;
 }
 
 }  // namespace caravan

@@ -1,5 +1,5 @@
-// A step: a batch of tokens from any sequences, making one pass through the stages. It is self-contained, so a worker
-// keeps nothing about a sequence but its cache.
+// A step is a batch of tokens from any sequences, which makes one forward pass through the stages. It is
+// self-contained, so a worker keeps nothing about a sequence but its KV cache and recurrent state.
 #pragma once
 
 #include <array>
@@ -16,46 +16,53 @@ namespace caravan {
 
 using Epoch = uint64_t;
 
-// Consecutive tokens of one sequence, all of one form. A step holds at most one segment of a sequence.
+// Consecutive tokens of one sequence, either all prefill or all decode. A step has at most one segment of a sequence.
 struct Segment {
   uint64_t sequence = 0;
-  int slot = 0;      // holds the sequence's recurrent state, which starts afresh at position 0
-  int position = 0;  // of the first token
+  int slot = 0;      // the slot of the sequence's recurrent state, which is reset at position 0
+  int position = 0;  // the position of the first token
   Phase phase = Phase::kPrefill;
   std::vector<TokenId> tokens;
-  std::vector<PageId> pages;  // from position 0 through the last token
+  std::vector<PageId> pages;  // the page table, from position 0 through the last token
 
-  // The rest is for the last stage.
-  std::vector<TokenId> targets;  // scores targets[i] as the successor of tokens[i]; no longer than `tokens`
-  bool sample = false;           // draws the successor of the last token
+  // Only the last stage reads the remaining fields.
+  std::vector<TokenId> targets;  // asks for the logprob of targets[i] after tokens[i]; no longer than `tokens`
+  bool sample = false;           // asks to sample the token after the last one
   SamplingParams sampling;
-  // Filled when `sampling` has penalties. It is for the first draw: each later one sees one more draft, as output.
+  // The token counts for the penalties of `sampling`, if it has any. They apply to the first draw, and each later draw
+  // also counts the drafts before it as output.
   std::vector<SeenToken> seen;
-  int drafts = 0;           // with `sample`, the last tokens that are guesses: a draw is also made in the place of each
-  std::vector<int> masked;  // the draws, counted from 0 and ascending, that take the step's next mask
+  // For speculative decoding, with `sample`: the last `drafts` tokens are draft tokens. A token is also drawn at the
+  // position of each, to verify it.
+  int drafts = 0;
+  // The ascending indices of the draws that are constrained. Each uses the next mask of the step's StepMasks.
+  std::vector<int> masked;
 
-  // A loop: the stage may go on for up to this many more draws, each time computing the token that it has just drawn as
-  // a segment of its own would. It ends after one of `end_tokens`, a failed draw or a LoopStop, or sooner if it likes,
-  // and never computes the last token that it reports. Only the lone segment of a step on a lone worker has a loop: one
-  // token in the step form, without targets, drafts, masks or `report_logits`. Its `pages` hold `loop` more tokens.
+  // Multi-step decoding: the stage may draw up to `loop` more tokens without the coordinator, feeding each back in as
+  // if it were a segment of its own. The loop ends after one of `end_tokens`, a failed draw or a LoopStop, or earlier
+  // at the stage's discretion. The last token that it reports has not been computed.
+  //
+  // Only the single segment of a step on a single worker may loop. It must be one decode token, without targets,
+  // drafts, masks or `report_logits`, and `pages` must have room for `loop` more tokens.
   int loop = 0;
   std::vector<TokenId> end_tokens;
 
-  // Draw i is the successor of tokens[tokens.size() - Draws() + i]. Those of a loop are not counted.
+  // Returns how many tokens are sampled, not counting a loop's. Draw i is the token after tokens[tokens.size() -
+  // Draws() + i].
   int Draws() const { return sample ? drafts + 1 : 0; }
 };
 
-// Names an entry on disk: a SHA-256 of all the tokens up to its end.
+// Identifies a prompt cache entry on disk. It is a SHA-256 of all the tokens up to the entry's end.
 using CacheKey = std::array<uint8_t, 32>;
 
-// Something that every worker does to its own part of a page or slot.
+// An operation on a KV cache page or a recurrent state slot. Every worker applies it to its own layers.
 struct CacheOrder {
   enum class Action {
-    kCopy,   // from `source` to `id`
-    kSave,   // `id` to disk, unless `key` is there or the disk is behind
+    kCopy,   // copies `source` to `id`
+    kSave,   // saves `id` to disk, unless `key` is already there or the disk cannot keep up
     kFind,   // misses unless `key` is on disk
-    kLoad,   // from disk to `id`; misses unless `key` is there and sound
-    kStore,  // saves, but the step waits for the disk
+    kLoad,   // loads `id` from disk; misses unless `key` is there and intact
+    kStore,  // like kSave, but the step waits for the disk
   };
   enum class Part { kPage, kSlot };
 
@@ -64,7 +71,7 @@ struct CacheOrder {
   int id = 0;
   int source = 0;
   CacheKey key{};
-  uint64_t stamp = 0;  // of the way in which the tokens were computed; 0 finds and loads an entry with any
+  uint64_t stamp = 0;  // a hash of how the tokens were computed, which affects rounding; 0 matches any
 
   bool saves() const { return action == Action::kSave || action == Action::kStore; }
   bool writes() const { return action == Action::kCopy || action == Action::kLoad; }
@@ -74,14 +81,16 @@ struct CacheOrder {
 struct Step {
   Epoch epoch = 0;
   uint64_t id = 0;
-  std::vector<Segment> segments;   // none, in a step that only carries orders
-  std::vector<CacheOrder> orders;  // carried out in turn, before the segments
-  int depth = 0;  // if not 0, only this many more stages compute the segments: the later ones still have their cache
+  std::vector<Segment> segments;   // empty if the step only carries cache orders
+  std::vector<CacheOrder> orders;  // executed in sequence, before the segments
+  // If not 0, only this many more stages compute the segments. During recovery, the later stages still have these
+  // tokens in their KV cache.
+  int depth = 0;
 
-  // Whether a stage has nothing to do but pass it on.
+  // Returns whether a stage has nothing to do but forward the step.
   bool empty() const { return segments.empty() && orders.empty(); }
 
-  // Makes it the step for the next stage. Returns whether that one needs this one's activations.
+  // Updates the step for the next stage. Returns whether that stage needs this stage's activations.
   bool PassOn() {
     if (depth > 0 && --depth == 0) segments.clear();
     return !segments.empty();
@@ -100,21 +109,22 @@ struct Step {
   }
 };
 
-// Goes straight to the last stage, which may get it before or after its step. Only a step that has masks gets one.
+// The token masks of a step's constrained draws. They go straight to the last stage, and may arrive before or after the
+// step. They are sent only for a step that has such draws.
 struct StepMasks {
   Epoch epoch = 0;
   uint64_t id = 0;
   std::vector<std::shared_ptr<const TokenMask>> masks;  // in the order of the step's segments, and of their draws
 };
 
-// The next draws of a step's loop. Each is reported once, so the step's result has those that remain, if any.
+// Tokens that a step's decode loop has drawn so far. Each is reported once, so the step's result has only the rest.
 struct LoopTokens {
   Epoch epoch = 0;
   uint64_t id = 0;
   std::vector<ScoredToken> sampled;
 };
 
-// Asks the stage to end a step's loop. It may come before the step has begun, or after it has ended.
+// Asks the stage to end a step's decode loop. It may arrive before the step has begun, or after it has ended.
 struct LoopStop {
   Epoch epoch = 0;
   uint64_t id = 0;
@@ -123,15 +133,15 @@ struct LoopStop {
 struct SegmentResult {
   Status status;                     // a failure of this sequence alone, such as non-finite logits
   std::vector<ScoredToken> scored;   // one for each target
-  std::vector<ScoredToken> sampled;  // one for each draw, right or wrong; with a failure, those before it
+  std::vector<ScoredToken> sampled;  // one per draw, even after a rejected draft; on failure, the earlier ones
 };
 
 struct StepResult {
   Epoch epoch = 0;
   uint64_t id = 0;
   std::vector<SegmentResult> segments;  // in the step's order
-  std::vector<int> missed;              // the orders that missed on any worker, by index, in any order and with repeats
-  Status status;                        // a stage could not run the step; the rest of the result then means nothing
+  std::vector<int> missed;              // indices of the cache orders that missed on any worker; unsorted, may repeat
+  Status status;                        // set if a stage could not run the step; the other fields are then invalid
 };
 
 }  // namespace caravan

@@ -9,7 +9,7 @@ namespace {
 using google::protobuf::RepeatedField;
 using google::protobuf::RepeatedPtrField;
 
-// A list of pairs travels as two packed lists.
+// A list of pairs is encoded as two packed lists.
 template <class Pair, class Second>
 void Unzip(const std::vector<Pair>& pairs, RepeatedField<int32_t>* tokens, RepeatedField<Second>* seconds) {
   for (const auto& [token, second] : pairs) {
@@ -71,7 +71,7 @@ void Write(const Segment& segment, wire::Segment* out) {
   out->set_sequence(segment.sequence);
   out->set_slot(segment.slot);
   out->set_position(segment.position);
-  out->set_bulk(segment.phase == Phase::kPrefill);
+  out->set_prefill(segment.phase == Phase::kPrefill);
   out->mutable_tokens()->Add(segment.tokens.begin(), segment.tokens.end());
   out->mutable_pages()->Add(segment.pages.begin(), segment.pages.end());
   out->mutable_targets()->Add(segment.targets.begin(), segment.targets.end());
@@ -88,7 +88,7 @@ StatusOr<Segment> Read(const wire::Segment& in) {
   Segment segment{.sequence = in.sequence(),
                   .slot = in.slot(),
                   .position = in.position(),
-                  .phase = in.bulk() ? Phase::kPrefill : Phase::kDecode,
+                  .phase = in.prefill() ? Phase::kPrefill : Phase::kDecode,
                   .tokens = {in.tokens().begin(), in.tokens().end()},
                   .pages = {in.pages().begin(), in.pages().end()},
                   .targets = {in.targets().begin(), in.targets().end()},
@@ -159,7 +159,7 @@ StatusOr<SegmentResult> Read(const wire::SegmentResult& in) {
 
 }  // namespace
 
-void Enclose(const Transit& transit, wire::Envelope& envelope) {
+void ToWire(const Transit& transit, wire::Envelope& envelope) {
   wire::Transit* out = envelope.mutable_transit();
   out->set_epoch(transit.step.epoch);
   out->set_id(transit.step.id);
@@ -172,7 +172,7 @@ void Enclose(const Transit& transit, wire::Envelope& envelope) {
   out->mutable_missed()->Add(transit.missed.begin(), transit.missed.end());
 }
 
-StatusOr<PeerMessage> Open(const wire::Transit& in, std::vector<float> activations) {
+StatusOr<PeerMessage> FromWire(const wire::Transit& in, std::vector<float> activations) {
   if (in.depth() < 0) return Invalid("a step is for {} stages", in.depth());
   if (in.nccl_floats() < 0) return Invalid("a step has {} activations", in.nccl_floats());
   Transit transit{.step = {.epoch = in.epoch(), .id = in.id(), .depth = in.depth()},
@@ -186,7 +186,7 @@ StatusOr<PeerMessage> Open(const wire::Transit& in, std::vector<float> activatio
   return transit;
 }
 
-void Enclose(const StepReport& report, wire::Envelope& envelope) {
+void ToWire(const StepReport& report, wire::Envelope& envelope) {
   wire::StepReport* out = envelope.mutable_step_report();
   out->set_epoch(report.result.epoch);
   out->set_id(report.result.id);
@@ -196,7 +196,7 @@ void Enclose(const StepReport& report, wire::Envelope& envelope) {
   Write(report.busy, out->mutable_busy_nanoseconds());
 }
 
-StatusOr<PeerMessage> Open(const wire::StepReport& in) {
+StatusOr<PeerMessage> FromWire(const wire::StepReport& in) {
   StepReport report{{.epoch = in.epoch(),
                      .id = in.id(),
                      .missed = {in.missed().begin(), in.missed().end()},
@@ -206,35 +206,35 @@ StatusOr<PeerMessage> Open(const wire::StepReport& in) {
   return report;
 }
 
-void Enclose(const LoopTokens& tokens, wire::Envelope& envelope) {
-  Enclose(StepReport{{tokens.epoch, tokens.id, {{.sampled = tokens.sampled}}}}, envelope);
+void ToWire(const LoopTokens& tokens, wire::Envelope& envelope) {
+  ToWire(StepReport{{tokens.epoch, tokens.id, {{.sampled = tokens.sampled}}}}, envelope);
   envelope.set_allocated_loop_tokens(envelope.release_step_report());
 }
 
-StatusOr<PeerMessage> OpenLoopTokens(const wire::StepReport& in) {
+StatusOr<PeerMessage> LoopTokensFromWire(const wire::StepReport& in) {
   if (in.segments_size() != 1) return Invalid("a loop has one segment, not {}", in.segments_size());
-  ASSIGN_OR_RETURN(PeerMessage report, Open(in));
+  ASSIGN_OR_RETURN(PeerMessage report, FromWire(in));
   StepResult& result = std::get<StepReport>(report).result;
   return LoopTokens{result.epoch, result.id, std::move(result.segments.front().sampled)};
 }
 
-void Enclose(const PackedMasks& masks, wire::Envelope& envelope) {
+void ToWire(const PackedMasks& masks, wire::Envelope& envelope) {
   wire::PackedMasks* out = envelope.mutable_packed_masks();
   out->set_epoch(masks.epoch);
   out->set_id(masks.id);
-  for (const auto& [place, mask] : masks.entries) {
+  for (const auto& [index, mask] : masks.entries) {
     wire::PackedMasks::Entry* entry = out->add_entries();
-    entry->set_place(place);
+    entry->set_index(index);
     if (mask) entry->mutable_words()->Add(mask->words.begin(), mask->words.end());
   }
 }
 
-StatusOr<PeerMessage> Open(const wire::PackedMasks& in) {
+StatusOr<PeerMessage> FromWire(const wire::PackedMasks& in) {
   PackedMasks masks{in.epoch(), in.id()};
   for (const wire::PackedMasks::Entry& entry : in.entries()) {
     TokenMask mask{{entry.words().begin(), entry.words().end()}};
     masks.entries.push_back(
-        {entry.place(), mask.words.empty() ? nullptr : std::make_shared<TokenMask>(std::move(mask))});
+        {entry.index(), mask.words.empty() ? nullptr : std::make_shared<TokenMask>(std::move(mask))});
   }
   return masks;
 }

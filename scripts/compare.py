@@ -92,7 +92,7 @@ def show_ratios(bench: Bench, tests: list[Test]) -> None:
 
 
 def show_targets(bench: Bench, rows: list[Row]) -> bool:
-    """A row that fails does not cost the others. False if one did."""
+    """Prints each row's verdict, and goes on after a row that fails to run. Returns False if one did."""
     table, complete = [HEADINGS], True
     for row in rows:
         try:

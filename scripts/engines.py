@@ -79,18 +79,18 @@ def parse(text: str, program: str) -> Any:
 
 
 def time_caravan(program: str, model: Path, layout: Layout, test: Test, repetitions: int) -> Any:
-    """The report of `caravan bench`, with the test as its one result."""
+    """Returns the report of `caravan bench`, with the test as its only result."""
     flags = f"-p {test.prompt} -n {test.new} -d {test.depth} -s {test.streams} -r {repetitions} --json"
-    late = [sys.executable, str(Path(__file__).with_name("slow_links.py")), str(layout.delay_milliseconds)]
+    with_delay = [sys.executable, str(Path(__file__).with_name("slow_links.py")), str(layout.delay_milliseconds)]
     with tempfile.NamedTemporaryFile("w", suffix=".yaml", encoding="utf-8") as file:
         json.dump(layout.cluster(model), file, ensure_ascii=False)
         file.flush()
-        command = [*(late if layout.delay_milliseconds else []), program, "bench", file.name, *flags.split()]
+        command = [*(with_delay if layout.delay_milliseconds else []), program, "bench", file.name, *flags.split()]
         return parse(run(command), program)
 
 
 def time_llama_bench(command: list[str], model: Path, threads: int, test: Test, repetitions: int) -> float:
-    """A peer that is given lists of settings, such as `-fa 0,1`, counts with its best."""
+    """A peer that is given lists of settings, such as `-fa 0,1`, is scored by its best result."""
     program, *own_flags = command
     flags = f"-p {test.prompt} -n {test.new}" + (f" -d {test.depth}" if test.depth else "")
     # ik_llama.cpp has no depths, but it can time the decoding that follows a prompt.
@@ -116,7 +116,7 @@ def time_batched_bench(command: list[str], model: Path, threads: int, test: Test
 
 @contextlib.contextmanager
 def rpc_server(command: list[str], threads: int) -> Iterator[str]:
-    """One of llama.cpp's RPC servers, on loopback, since it lets anyone in. Gives its address."""
+    """One of llama.cpp's RPC servers, on loopback because it has no authentication. Yields its address."""
     with socket.create_server((LOOPBACK, 0)) as unused:
         port = unused.getsockname()[1]
     command = [*command, "-t", str(threads), "-H", LOOPBACK, "-p", str(port)]

@@ -57,7 +57,7 @@ CONFIG = {
 
 
 def list_tensors() -> dict[str, tuple[str, list[int]]]:
-    """Each tensor's shape, and the pool that fills it."""
+    """Returns, for each tensor, the name of the pool of random bytes that fills it, and its shape."""
     tensors = {name + ".weight": ("small", [VOCABULARY, HIDDEN]) for name in ("lm_head", "model.embed_tokens")}
     layer = "model.layers.0."
     attention, moe = layer + "self_attn.", layer + "block_sparse_moe."
@@ -96,7 +96,7 @@ def list_tensors() -> dict[str, tuple[str, list[int]]]:
 
 
 def make_pools() -> dict[str, tuple[str, bytes]]:
-    """Each pool's type and bytes. Tensors are cut from them at random places."""
+    """Returns each pool's dtype and bytes. Tensors are copied from random offsets in them."""
     noise = random.randbytes(POOL_BYTES)
     small = bytearray(noise)
     small[1::2] = noise[1::2].translate(bytes(byte & 0x80 | 0x3B for byte in range(256)))  # from 0.002 to 0.008
@@ -144,7 +144,7 @@ def write_checkpoint(folder: Path) -> None:
 
 
 def read_rate(path: Path, readers: int, seconds: float = 3) -> float:
-    """Bytes a second of direct reads at random places."""
+    """Returns the bytes per second of O_DIRECT reads at random offsets."""
     piece = 4 << 20
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECT)
     pieces = path.stat().st_size // piece

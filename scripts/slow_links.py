@@ -1,4 +1,4 @@
-"""slow_links.py MILLISECONDS COMMAND...: runs the command in a network of its own, where every packet is that late.
+"""slow_links.py MILLISECONDS COMMAND...: runs the command in a network namespace that delays every packet.
 
 It needs no root, and no queueing discipline that the kernel may lack: loopback traffic is routed out through a TUN
 device, and this program writes it back.

@@ -10,9 +10,9 @@ from engines import Layout, Test, rpc_server, time_batched_bench, time_caravan, 
 
 PEER_NAMES = ("llama", "ik", "batched", "rpc")
 DELAY_MILLISECONDS = 1.0
-HOPS = 3  # of a token: from the coordinator through two stages, and back
+HOPS = 3  # a token goes from the coordinator through two stages, and back
 
-# The figures of a target, by what they are. The least of them counts, and None is one that could not be measured.
+# A target's candidate speeds, by label. The lowest is the target, and None is one that could not be measured.
 Bounds = dict[str, float | None]
 
 
@@ -89,13 +89,13 @@ def tcp_group(bench: Bench) -> Layout:
     return replace(shared_group(bench), nodes=True)
 
 
-def late_pipeline(bench: Bench) -> Layout:
+def delayed_pipeline(bench: Bench) -> Layout:
     return replace(pipeline(bench), delay_milliseconds=DELAY_MILLISECONDS)
 
 
 @dataclass
 class Trial:
-    """One row's test on its layout, and what that can be held against."""
+    """One row's test on its layout, and the speeds that it can be compared with."""
 
     bench: Bench
     layout: Layout
@@ -118,7 +118,7 @@ class Trial:
     def of_limit(self, share: float) -> Bounds:
         return {f"{share:.0%} of the limit": share * self.limit["tokens_per_second"]}
 
-    def of_both_in_turn(self, share: float) -> Bounds:
+    def of_read_then_compute(self, share: float) -> Bounds:
         rate = 1 / (1 / self.limit["memory"] + 1 / self.limit["compute"])
         return {f"{share:.0%} of reading, then computing": share * rate}
 
@@ -165,7 +165,7 @@ ROWS = [
     Row("one.decode", one, DECODE, lambda t: t.of_read_rate(0.9), BOTH),
     Row("one.prefill", one, PREFILL, lambda t: t.of_peer(2, "ik") | t.of_peak(0.75), BOTH),
     Row("one.streams", one, MANY, lambda t: t.of_peer(4, "llama") | t.of_peak(0.6), ("llama",)),
-    Row("one.depth", one, DEEP, lambda t: t.of_peer(2, "ik") | t.of_both_in_turn(0.8), ("ik",)),
+    Row("one.depth", one, DEEP, lambda t: t.of_peer(2, "ik") | t.of_read_then_compute(0.8), ("ik",)),
     Row("lead.decode", one, DECODE, Trial.of_faster_peer, BOTH),
     Row("lead.prefill", one, PREFILL, Trial.of_faster_peer, BOTH),
     Row("pipeline.prefill", pipeline, LONG, lambda t: t.of_ours(1.8, half), ("rpc",)),
@@ -175,9 +175,9 @@ ROWS = [
     Row("group.shared", shared_group, DECODE, lambda t: t.of_ours(0.8, one)),
     Row("group.tcp", tcp_group, DECODE, lambda t: t.of_ours(0.7, one)),
     Row("group.rpc", tcp_group, DECODE, lambda t: t.of_peer(2, "rpc"), ("rpc",)),
-    Row("delay.prefill", late_pipeline, LONG, lambda t: t.of_ours(0.95, pipeline)),
-    Row("delay.decode", late_pipeline, DECODE, Trial.of_pipeline_and_hops),
-    Row("delay.streams", late_pipeline, MANY, lambda t: t.of_ours(0.95, pipeline)),
+    Row("delay.prefill", delayed_pipeline, LONG, lambda t: t.of_ours(0.95, pipeline)),
+    Row("delay.decode", delayed_pipeline, DECODE, Trial.of_pipeline_and_hops),
+    Row("delay.streams", delayed_pipeline, MANY, lambda t: t.of_ours(0.95, pipeline)),
     Row("amx.decode", one, DECODE, lambda t: t.of_limit(0.84), ("ik",)),
     Row("amx.prefill", one, Test(prompt=2048), lambda t: t.of_peer(3, "ik"), ("ik",)),
     Row("amx.streams", one, MANY, lambda t: t.of_limit(0.84)),
@@ -185,7 +185,7 @@ ROWS = [
 
 
 def verdict(rate: float, bounds: Bounds) -> str:
-    """A figure that is missing can only lower the target."""
+    """A bound that was not measured can only lower the target, so meeting another is enough."""
     if any(bound is not None and rate >= bound for bound in bounds.values()):
         return "met"
     return "unknown" if None in bounds.values() else "MISSED"

@@ -27,7 +27,7 @@ class Source:
     flags: list[str] = field(default_factory=list)  # of every way in which it is compiled
 
     def files(self) -> set[Path]:
-        """Itself and the project's headers that it includes, under any condition."""
+        """Returns the source and the project's headers that it includes, ignoring any #if."""
         folders = [
             Path(flag.removeprefix("-I")) for flag in self.flags if flag.removeprefix("-I").startswith(str(ROOT))
         ]

@@ -16,7 +16,7 @@ caravan_library(worker
     inbox.cc
     membership.cc
     session.cc
-    stage_holder.cc
+    stage_manager.cc
     stage_runner.cc
     worker.cc
   USES caravan_group_port caravan_nccl caravan_proto caravan_stage

@@ -17,7 +17,7 @@ T PopFront(std::deque<T>& queue) {
 void Inbox::Post(Epoch epoch, Task task) {
   if (epoch != epoch_ || closing_.stop_requested()) return;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     tasks_.push_back(std::move(task));
   }
   arrived_.notify_one();
@@ -26,7 +26,7 @@ void Inbox::Post(Epoch epoch, Task task) {
 Status Inbox::Post(const PackedMasks& packed) {
   if (packed.epoch != epoch_ || closing_.stop_requested()) return OkStatus();
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ASSIGN_OR_RETURN(StepMasks masks, table_.Unpack(packed));
     masks_.push_back(std::move(masks));
   }
@@ -35,20 +35,21 @@ Status Inbox::Post(const PackedMasks& packed) {
 }
 
 std::optional<Inbox::Task> Inbox::Next(std::chrono::milliseconds timeout) {
-  std::unique_lock lock(mutex_);
-  if (!arrived_.wait_for(lock, closed(), timeout, [&] { return !tasks_.empty(); }) || closing_.stop_requested()) {
+  MutexLock lock(mutex_);
+  const auto has_task = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !tasks_.empty(); };
+  if (!arrived_.wait_for(lock, closed(), timeout, has_task) || closing_.stop_requested()) {
     return std::nullopt;
   }
   return PopFront(tasks_);
 }
 
 StatusOr<StepMasks> Inbox::AwaitMasks(uint64_t step) {
-  std::unique_lock lock(mutex_);
-  const bool have_come = arrived_.wait(lock, closed(), [&] {
+  MutexLock lock(mutex_);
+  const bool arrived = arrived_.wait(lock, closed(), [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (!masks_.empty() && masks_.front().id < step) masks_.pop_front();
     return !masks_.empty();
   });
-  if (!have_come) return Error(StatusCode::kUnavailable, "the epoch is over");
+  if (!arrived) return Error(StatusCode::kUnavailable, "the epoch is over");
   if (masks_.front().id != step) return Error(StatusCode::kInternal, "step {} was sent no masks", step);
   return PopFront(masks_);
 }

@@ -1,4 +1,4 @@
-// What reaches a stage during one epoch, on its way from the thread that serves the network to the one that computes.
+// The queue of a stage's work during one epoch, from the network thread to the compute thread.
 #pragma once
 
 #include <atomic>
@@ -6,17 +6,17 @@
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 #include <variant>
 
+#include "base/mutex.h"
 #include "base/status.h"
 #include "proto/messages.h"
 
 namespace caravan {
 
-// Thread-safe. It drops what belongs to another epoch, and everything once it is closed.
+// Thread-safe. It drops messages of other epochs, and all messages once it is closed.
 class Inbox {
  public:
   using Task = std::variant<Transit, TallyRequest>;
@@ -31,17 +31,18 @@ class Inbox {
     if (stop.epoch == epoch_) stopped_loop_ = stop.id;
   }
 
-  // Whether that step's loop is to go on.
+  // Returns whether the decode loop of `step` should continue.
   bool MayLoop(uint64_t step) const { return step > stopped_loop_ && !closing_.stop_requested(); }
 
-  // Ends the epoch, and with it every wait here and whatever watches `closed`.
+  // Ends the epoch. That wakes every waiting call, and triggers the stop token of closed().
   void Close() { closing_.request_stop(); }
   std::stop_token closed() const { return closing_.get_token(); }
 
-  // The oldest task, or nothing if it is closed or `timeout` passes.
+  // Returns the oldest task, or nullopt if the inbox is closed or `timeout` passes.
   std::optional<Task> Next(std::chrono::milliseconds timeout);
 
-  // Waits for a step's masks, and forgets those of earlier steps. Fails with kUnavailable if it is closed.
+  // Waits for a step's token masks, and discards those of earlier steps. Fails with kUnavailable if the inbox is
+  // closed.
   StatusOr<StepMasks> AwaitMasks(uint64_t step);
 
  private:
@@ -50,11 +51,11 @@ class Inbox {
   std::atomic<uint64_t> stopped_loop_ = 0;
 
   // The scheduler's limit on steps in flight bounds both queues.
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any arrived_;
-  std::deque<Task> tasks_;
-  std::deque<StepMasks> masks_;
-  MaskTable table_;
+  std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
+  std::deque<StepMasks> masks_ ABSL_GUARDED_BY(mutex_);
+  MaskTable table_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace caravan

@@ -10,20 +10,21 @@
 
 namespace caravan {
 
-// The way from one stage to every member of the next, for one epoch. For the thread that runs the stage.
+// The link from one stage to every member of the next, for one epoch. Only the thread that runs the stage may use it.
 class Link {
  public:
   virtual ~Link() = default;
 
-  // Where, in the device's memory, the next step is to leave its activations. Empty if they travel in its Transit.
-  virtual StatusOr<std::span<float>> Outlet() { return std::span<float>(); }
+  // Returns the device memory to which the next step should write its activations. It is empty if they are sent in the
+  // Transit.
+  virtual StatusOr<std::span<float>> SendBuffer() { return std::span<float>(); }
 
-  // Returns at once with the bytes to be sent, so that sending overlaps the next step. Steps arrive in order, or the
-  // link is reported lost.
+  // Queues the step and returns its size in bytes, so that sending overlaps the next step. Steps arrive in order, or
+  // else the link is reported lost.
   virtual int64_t Send(Transit transit) = 0;
 };
 
-// Carries steps and their activations on connections that it does not own.
+// Sends steps and their activations over gRPC connections, which it does not own.
 class StreamLink final : public Link {
  public:
   StreamLink(Transport& transport, std::vector<ConnectionId> connections)
@@ -33,9 +34,9 @@ class StreamLink final : public Link {
     return transport_.SendToAll(connections_, std::move(transit)) * std::ssize(connections_);
   }
 
-  // For making a link over NCCL beside this one.
+  // These two are for setting up an NcclLink beside this link.
   int members() const { return static_cast<int>(connections_.size()); }
-  void Offer(NcclOffer offer) { transport_.SendToAll(connections_, std::move(offer)); }
+  void SendUniqueId(NcclUniqueId unique_id) { transport_.SendToAll(connections_, std::move(unique_id)); }
 
  private:
   Transport& transport_;

@@ -10,21 +10,22 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// An external worker then says again what it waits for, and any other gives up.
-constexpr std::chrono::seconds kJoinPatience{60};
+// After this long, an external worker logs again what it is waiting for, and any other worker gives up.
+constexpr std::chrono::seconds kJoinTimeout{60};
 constexpr std::chrono::milliseconds kJoinRetry{200};
-constexpr std::chrono::seconds kTimeToClosePorts{10};
+constexpr std::chrono::seconds kPortReleaseTimeout{10};
 
-// Every failure that another try may mend is kUnavailable.
-class Attempt {
+// One attempt to join. Every failure that a retry might fix has the code kUnavailable.
+class JoinAttempt {
  public:
-  Attempt(const WorkerOptions& options, bool ports_may_clear, const std::function<Status()>& check)
+  JoinAttempt(const WorkerOptions& options, bool ports_may_clear, const std::function<Status()>& check)
       : options_(options), ports_may_clear_(ports_may_clear), check_(check) {}
 
   StatusOr<Membership> Run() const {
     const StatusOr<Credentials> found = Find();
     if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
-    // Dialling with made-up credentials tells a coordinator that has yet to start from one that is someone else's.
+    // Without credentials, dial with random ones anyway. The error then tells a coordinator that has not started yet
+    // from one of another cluster.
     const Credentials credentials = found.ok() ? *found : Credentials::Generate();
     StatusOr<Membership> membership = Dial(credentials);
     if (!absl::IsUnauthenticated(membership.status()) || options_.given_credentials) return membership;
@@ -45,8 +46,8 @@ class Attempt {
     return Credentials::Find(options_.credentials, options_.join);
   }
 
-  StatusOr<Listening> Where() const {
-    Listening where(options_.address, options_.ports.first);
+  StatusOr<ListenOptions> Where() const {
+    ListenOptions where(options_.address, options_.ports.first);
     where.last_port = options_.ports.last;
     where.advertised = options_.address;
     if (!options_.address.empty()) return where;
@@ -61,7 +62,7 @@ class Attempt {
   }
 
   StatusOr<Membership> Dial(const Credentials& credentials) const {
-    ASSIGN_OR_RETURN(const Listening where, Where());
+    ASSIGN_OR_RETURN(const ListenOptions where, Where());
     StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(where, credentials);
     if (!transport.ok()) return CannotListen(transport.status());
     Membership membership{*std::move(transport)};
@@ -74,7 +75,7 @@ class Attempt {
   }
 
   Status AwaitAnswer(const Membership& membership) const {
-    for (const Clock::time_point deadline = Clock::now() + kJoinPatience; Clock::now() < deadline;) {
+    for (const Clock::time_point deadline = Clock::now() + kJoinTimeout; Clock::now() < deadline;) {
       RETURN_IF_ERROR(check_());
       const std::optional<Transport::Event> event = membership.transport->Next(Clock::now() + kJoinRetry);
       if (!event || event->connection != membership.coordinator) continue;
@@ -98,20 +99,21 @@ StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
   Clock::time_point ports_held = start;
   for (Clock::time_point reminder = start;;) {
     if (last && !last->expired()) ports_held = Clock::now();
-    const bool ports_may_clear = last && Clock::now() < ports_held + kTimeToClosePorts;
-    StatusOr<Membership> membership = Attempt(options, ports_may_clear, check).Run();
+    const bool ports_may_clear = last && Clock::now() < ports_held + kPortReleaseTimeout;
+    StatusOr<Membership> membership = JoinAttempt(options, ports_may_clear, check).Run();
     if (membership.ok()) return std::make_shared<Membership>(*std::move(membership));
 
-    // Weights take long to load, so one that has been a member also waits for its credentials to be put right.
+    // Weights take long to load, so a worker that has joined before also waits for wrong credentials to be fixed
+    // instead of exiting.
     const Status& why = membership.status();
     if (!absl::IsUnavailable(why) && !(last && absl::IsUnauthenticated(why))) return why;
-    if (!options.external && Clock::now() >= start + kJoinPatience) {
+    if (!options.external && Clock::now() >= start + kJoinTimeout) {
       return Error(StatusCode::kUnavailable, "{} after {} s; check that this node can reach cluster_listen",
-                   Message(why), kJoinPatience.count());
+                   Message(why), kJoinTimeout.count());
     }
     if (Clock::now() >= reminder) {
       Log(LogLevel::kInfo, "waiting for a coordinator at {}: {}", options.join.ToString(), Message(why));
-      reminder = Clock::now() + kJoinPatience;
+      reminder = Clock::now() + kJoinTimeout;
     }
     RETURN_IF_ERROR(check());
     std::this_thread::sleep_for(kJoinRetry);

@@ -1,5 +1,5 @@
-// A worker's ports and its connection to one coordinator. All are made anew to join again, so nothing that was meant
-// for an earlier coordinator's epochs can reach it.
+// A worker's listening ports and its connection to one coordinator. All are recreated when the worker joins again, so
+// no message from an earlier coordinator's epochs can reach it.
 #pragma once
 
 #include <functional>
@@ -14,7 +14,7 @@
 namespace caravan {
 
 struct Membership {
-  // For any thread.
+  // Sends `message` to the coordinator. Thread-safe.
   void Report(PeerMessage message) const { transport->Send(coordinator, std::move(message)); }
 
   std::unique_ptr<Transport> transport;
@@ -22,8 +22,8 @@ struct Membership {
   ConnectionId coordinator = ConnectionId::kNone;
 };
 
-// Dials the coordinator until it answers. `last` is the membership before, if there was one; a step that still runs may
-// be holding its ports. `check` is called several times a second, and its failure ends the wait.
+// Dials the coordinator until it answers. `last` is the previous membership, if any, whose ports a running step may
+// still hold. `check` is called several times a second, and its failure ends the wait.
 StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
                                            const std::optional<std::weak_ptr<Membership>>& last,
                                            const std::function<Status()>& check);

@@ -11,10 +11,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-Status OutOfTurn() { return Error(StatusCode::kInternal, "the coordinator sent a message out of turn"); }
+Status UnexpectedMessage() { return Error(StatusCode::kInternal, "the coordinator sent a message out of turn"); }
 
 ProbeReport Probe(GroupPort& port, const Meeting& pair, const std::stop_token& stop) {
-  const StatusOr<std::unique_ptr<Exchange>> exchange = port.Attend(pair, stop);
+  const StatusOr<std::unique_ptr<Exchange>> exchange = port.Connect(pair, stop);
   if (!exchange.ok()) return {exchange.status()};
   const std::stop_callback abort(stop, [&] { (*exchange)->Abort(); });
   const StatusOr<LinkSpeed> speed = MeasureLink(**exchange);
@@ -23,11 +23,11 @@ ProbeReport Probe(GroupPort& port, const Meeting& pair, const std::stop_token& s
 
 }  // namespace
 
-Session::Session(std::shared_ptr<Membership> membership, StageHolder& holder, Hello hello)
-    : membership_(std::move(membership)), transport_(*membership_->transport), holder_(holder) {
+Session::Session(std::shared_ptr<Membership> membership, StageManager& manager, Hello hello)
+    : membership_(std::move(membership)), transport_(*membership_->transport), manager_(manager) {
   hello.address = transport_.address();
   hello.group = membership_->port->address();
-  hello.holding = holder.holding();
+  hello.holding = manager.holding();
   membership_->Report(std::move(hello));
 }
 
@@ -36,7 +36,7 @@ Session::~Session() {
   transport_.Close(membership_->coordinator);
 }
 
-std::optional<Session::End> Session::Beat() {
+std::optional<Session::End> Session::Poll() {
   SendHeartbeat();
   for (const Clock::time_point due = Clock::now() + kHeartbeatPeriod; !end_ && Clock::now() < due;) {
     if (std::optional<Transport::Event> event = transport_.Next(due)) {
@@ -53,18 +53,18 @@ bool Session::AskToLeave() {
 
 std::string_view Session::Health() const {
   if (links_) return "serving";
-  return share_ && !holder_.runner()->outcome() ? "loading" : "joined";
+  return share_ && !manager_.runner()->outcome() ? "loading" : "joined";
 }
 
-// A load may outlast the session, and must not keep its ports.
-StageHolder::Reporter Session::reporter() const {
+// The reporter holds a weak pointer, because a load may outlast the session and must not keep its ports open.
+StageManager::Reporter Session::reporter() const {
   return [weak = std::weak_ptr(membership_)](PeerMessage message) {
     if (const std::shared_ptr<Membership> membership = weak.lock()) membership->Report(std::move(message));
   };
 }
 
 void Session::SendHeartbeat() {
-  Heartbeat heartbeat = holder_.Progress();
+  Heartbeat heartbeat = manager_.Progress();
   if (share_ && share_->size() > 1) {
     const GroupPort& port = *membership_->port;
     heartbeat.group_bytes += port.sent_bytes() - probe_bytes_;
@@ -75,7 +75,7 @@ void Session::SendHeartbeat() {
 }
 
 void Session::On(ConnectionId connection, Transport::Opened /*opened*/) {
-  if (links_ && links_->peers.contains(connection) && --links_->unanswered == 0) BeginShift();
+  if (links_ && links_->peers.contains(connection) && --links_->unanswered == 0) BeginEpoch();
 }
 
 void Session::On(ConnectionId connection, const Transport::Closed& closed) {
@@ -87,25 +87,25 @@ void Session::On(ConnectionId connection, PeerMessage message) {
   if (auto* transit = std::get_if<Transit>(&message)) {
     const Epoch epoch = transit->step.epoch;
     if (links_) links_->inbox->Post(epoch, std::move(*transit));
-  } else if (auto* offer = std::get_if<NcclOffer>(&message)) {
-    offers_->Post(std::move(*offer));
+  } else if (auto* unique_id = std::get_if<NcclUniqueId>(&message)) {
+    unique_ids_->Post(std::move(*unique_id));
   } else if (connection != membership_->coordinator) {
     transport_.Close(connection);
-  } else if (const Status status = std::visit([&](auto& order) { return Obey(std::move(order)); }, message);
+  } else if (const Status status = std::visit([&](auto& order) { return Handle(std::move(order)); }, message);
              !status.ok()) {
     end_ = Dismissal{status};
   }
 }
 
-Status Session::Obey(const PeerMessage& /*other*/) { return OutOfTurn(); }
+Status Session::Handle(const PeerMessage& /*other*/) { return UnexpectedMessage(); }
 
-Status Session::Obey(Relocation relocation) {
+Status Session::Handle(Relocation relocation) {
   end_ = std::move(relocation);
   return OkStatus();
 }
 
-Status Session::Obey(const HeaderRequest& request) {
-  if (has_orders_) return OutOfTurn();
+Status Session::Handle(const HeaderRequest& request) {
+  if (has_orders_) return UnexpectedMessage();
   StatusOr<std::vector<FileHeader>> headers = ExportHeaders(request.model, request.names);
   HeaderReport report{headers.status()};
   if (headers.ok()) report.headers = *std::move(headers);
@@ -113,9 +113,9 @@ Status Session::Obey(const HeaderRequest& request) {
   return OkStatus();
 }
 
-Status Session::Obey(ProbeOrder order) {
-  if (share_) return OutOfTurn();
-  prober_ = {};  // only one thread may attend the port
+Status Session::Handle(ProbeOrder order) {
+  if (share_) return UnexpectedMessage();
+  prober_ = {};  // joins the last probe, since only one thread may be in GroupPort::Connect
   prober_ = std::jthread([this, pair = std::move(order.pair)](const std::stop_token& stop) {
     ProbeReport report = Probe(*membership_->port, pair, stop);
     if (!stop.stop_requested()) membership_->Report(std::move(report));
@@ -123,70 +123,70 @@ Status Session::Obey(ProbeOrder order) {
   return OkStatus();
 }
 
-Status Session::Obey(FetchOrder fetch) {
+Status Session::Handle(FetchOrder fetch) {
   has_orders_ = true;
-  holder_.Fetch(std::move(fetch.order), reporter());
+  manager_.Fetch(std::move(fetch.order), reporter());
   return OkStatus();
 }
 
-Status Session::Obey(LoadOrder order) {
+Status Session::Handle(LoadOrder order) {
   has_orders_ = true;
   prober_ = {};
   DropLinks();
   probe_bytes_ = membership_->port->sent_bytes();
   share_ = order.spec.share;
-  holder_.Load(std::move(order), reporter());
+  manager_.Load(std::move(order), reporter());
   return OkStatus();
 }
 
-Status Session::Obey(const Release& release) {
+Status Session::Handle(const Release& release) {
   DropLinks();
   share_.reset();
-  holder_.Unload(release, reporter());
+  manager_.Unload(release, reporter());
   return OkStatus();
 }
 
-Status Session::Obey(LinkOrder order) {
-  if (!share_) return OutOfTurn();
+Status Session::Handle(LinkOrder order) {
+  if (!share_) return UnexpectedMessage();
   const bool fits = order.group
                         ? order.group->member == share_->member && std::ssize(order.group->members) == share_->size()
                         : share_->size() == 1;
-  if (!fits) return OutOfTurn();
+  if (!fits) return UnexpectedMessage();
   DropLinks();
-  SendHeartbeat();  // so that a cluster that is ready knows what its loaded workers hold
+  SendHeartbeat();  // the coordinator must have this worker's memory use before it reports ready
   links_ = Links{.inbox = std::make_shared<Inbox>(order.epoch),
                  .group = std::move(order.group),
                  .nccl = order.nccl,
                  .unanswered = order.next.size() + order.watched.size()};
-  for (const Address& member : order.next) links_->next.push_back(Reach(member));
-  for (const Address& member : order.watched) Reach(member);
-  if (links_->unanswered == 0) BeginShift();
+  for (const Address& member : order.next) links_->next.push_back(DialPeer(member));
+  for (const Address& member : order.watched) DialPeer(member);
+  if (links_->unanswered == 0) BeginEpoch();
   return OkStatus();
 }
 
-Status Session::Obey(Unlink /*unlink*/) {
+Status Session::Handle(Unlink /*unlink*/) {
   DropLinks();
   return OkStatus();
 }
 
-Status Session::Obey(const PackedMasks& masks) { return links_ ? links_->inbox->Post(masks) : OkStatus(); }
+Status Session::Handle(const PackedMasks& masks) { return links_ ? links_->inbox->Post(masks) : OkStatus(); }
 
-Status Session::Obey(const LoopStop& stop) {
+Status Session::Handle(const LoopStop& stop) {
   if (links_) links_->inbox->Post(stop);
   return OkStatus();
 }
 
-Status Session::Obey(const TallyRequest& request) {
+Status Session::Handle(const TallyRequest& request) {
   if (links_) links_->inbox->Post(request.epoch, request);
   return OkStatus();
 }
 
-Status Session::Obey(Dismissal dismissal) {
+Status Session::Handle(Dismissal dismissal) {
   end_ = std::move(dismissal);
   return OkStatus();
 }
 
-ConnectionId Session::Reach(const Address& peer) {
+ConnectionId Session::DialPeer(const Address& peer) {
   const StatusOr<ConnectionId> dialled = transport_.Dial(peer);
   if (dialled.ok()) {
     links_->peers[*dialled] = peer;
@@ -196,14 +196,14 @@ ConnectionId Session::Reach(const Address& peer) {
   return dialled.value_or(ConnectionId::kNone);
 }
 
-void Session::BeginShift() {
-  Shift shift{.membership = membership_,
-              .inbox = links_->inbox,
-              .group = links_->group,
-              .nccl = links_->nccl,
-              .offers = offers_};
-  if (!links_->next.empty()) shift.next = std::make_unique<StreamLink>(transport_, links_->next);
-  holder_.runner()->Begin(std::move(shift));
+void Session::BeginEpoch() {
+  EpochContext context{.membership = membership_,
+                       .inbox = links_->inbox,
+                       .group = links_->group,
+                       .nccl = links_->nccl,
+                       .unique_ids = unique_ids_};
+  if (!links_->next.empty()) context.next = std::make_unique<StreamLink>(transport_, links_->next);
+  manager_.runner()->BeginEpoch(std::move(context));
 }
 
 void Session::ReportLostLink(const Address& peer, const Status& reason) {

@@ -38,7 +38,7 @@ TallyReport ReportTallies(const Stage& stage, const TallyRequest& request) {
 Status PinProcess(const std::vector<int>& cpus) {
   RETURN_IF_ERROR(PinThread(cpus));
   cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return OkStatus();  // the stage's threads still inherit them
+  if (sched_getaffinity(0, sizeof(mask), &mask) != 0) return OkStatus();  // new threads still inherit it
   std::error_code ignored;
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
     sched_setaffinity(std::stoi(task.path().filename()), sizeof(mask), &mask);
@@ -46,8 +46,8 @@ Status PinProcess(const std::vector<int>& cpus) {
   return OkStatus();
 }
 
-// The threads that the stage starts inherit both.
-Status Settle(const LoadOrder& order) {
+// Sets the CPU affinity and the preferred NUMA node. The threads that the stage starts inherit both.
+Status SetCpuAndNumaAffinity(const LoadOrder& order) {
   RETURN_IF_ERROR(PinProcess(order.cpus));
   if (!order.spec.numa_node) return OkStatus();
   if (const Status refusal = PreferNumaNode(*order.spec.numa_node); !refusal.ok()) {
@@ -63,152 +63,159 @@ void StageRunner::Run(const std::stop_token& stop) {
   if (!status.ok() && !stop.stop_requested()) EndLoad(status);
 }
 
-void StageRunner::WhenLoaded(std::function<void(const Status&)> tell) {
-  const std::lock_guard lock(mutex_);
-  if (outcome_) return tell(*outcome_);
-  tell_ = std::move(tell);
+void StageRunner::WhenLoaded(std::function<void(const Status&)> callback) {
+  const MutexLock lock(mutex_);
+  if (outcome_) return callback(*outcome_);
+  on_loaded_ = std::move(callback);
 }
 
 void StageRunner::EndLoad(const Status& outcome) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   outcome_ = outcome;
   progress_.working = false;
   faults_at_load_ = MajorFaults();
-  if (tell_) std::exchange(tell_, nullptr)(outcome);
+  if (on_loaded_) std::exchange(on_loaded_, nullptr)(outcome);
 }
 
-void StageRunner::Begin(Shift shift) {
-  const std::lock_guard lock(mutex_);
-  next_shift_ = std::move(shift);
-  begun_.notify_one();
+void StageRunner::BeginEpoch(EpochContext context) {
+  const MutexLock lock(mutex_);
+  next_epoch_ = std::move(context);
+  epoch_queued_.notify_one();
 }
 
 Heartbeat StageRunner::Progress() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   Heartbeat progress = progress_;
   if (outcome_) progress.major_faults = MajorFaults() - faults_at_load_;
   return progress;
 }
 
 std::optional<Status> StageRunner::outcome() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return outcome_;
 }
 
 Status StageRunner::LoadAndServe(const std::stop_token& stop) {
   if (stop.stop_requested()) return OkStatus();
   if (order_.spec.nccl) RETURN_IF_ERROR(nccl::Require());
-  RETURN_IF_ERROR(Settle(order_));
-  // A download may rightly stand still, and one that is stuck fails by itself, so it does not count as work.
-  const auto note_download = [&](int64_t done, int64_t total) {
-    const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(SetCpuAndNumaAffinity(order_));
+  // A download does not count as work for the coordinator's hang detection: it may legitimately pause, and it has
+  // timeouts of its own.
+  const auto on_download_progress = [&](int64_t done, int64_t total) {
+    const MutexLock lock(mutex_);
     progress_.working = false;
     progress_.downloaded_bytes = done;
     progress_.download_bytes = total;
     return !stop.stop_requested();
   };
-  const auto note_load = [&](int64_t done, int64_t /*total*/) {
-    const std::lock_guard lock(mutex_);
+  const auto on_load_progress = [&](int64_t done, int64_t /*total*/) {
+    const MutexLock lock(mutex_);
     progress_.working = true;
     progress_.downloaded_bytes = progress_.download_bytes;
     progress_.loaded_bytes = done;
     return !stop.stop_requested();
   };
   ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenShare(order_.model, order_.fingerprint, order_.spec,
-                                                          std::exchange(order_.headers, {}), note_download));
-  if (!note_load(0, 0)) return OkStatus();
-  ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Load(checkpoint, order_.spec, note_load));
+                                                          std::exchange(order_.headers, {}), on_download_progress));
+  if (!on_load_progress(0, 0)) return OkStatus();
+  ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Load(checkpoint, order_.spec, on_load_progress));
   Log(LogLevel::kDebug, "loaded layers {}-{}", order_.spec.layers.begin, order_.spec.layers.end - 1);
   EndLoad(OkStatus());
 
   while (true) {
-    NoteIdle(*stage);
-    std::unique_lock lock(mutex_);
-    begun_.wait(lock, stop, [&] { return next_shift_.has_value(); });
+    RecordIdle(*stage);
+    MutexLock lock(mutex_);
+    epoch_queued_.wait(lock, stop, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return next_epoch_.has_value(); });
     if (stop.stop_requested()) return OkStatus();
-    const Shift shift = *std::exchange(next_shift_, std::nullopt);
+    const EpochContext context = *std::exchange(next_epoch_, std::nullopt);
     lock.unlock();
 
-    const std::stop_callback close(stop, [&] { shift.inbox->Close(); });
-    // Dropping it fails the other members' steps, so it stays until the coordinator has been told the real cause.
+    const std::stop_callback close(stop, [&] { context.inbox->Close(); });
+    // Destroying the exchange fails the other members' steps, so it must live until the coordinator has been told the
+    // real cause.
     std::unique_ptr<Exchange> exchange;
     std::unique_ptr<nccl::Routes> routes;
-    const Status status = Serve(*stage, shift, nccl::SizesOf(checkpoint.model(), order_.spec), exchange, routes);
-    if (!shift.inbox->closed().stop_requested()) shift.membership->Report(LinkReport{shift.inbox->epoch(), status});
-    shift.inbox->Close();
+    const Status status = Serve(*stage, context, nccl::SizesOf(checkpoint.model(), order_.spec), exchange, routes);
+    if (!context.inbox->closed().stop_requested())
+      context.membership->Report(LinkReport{context.inbox->epoch(), status});
+    context.inbox->Close();
   }
 }
 
 // Returns when the epoch is over, or with the reason why it cannot go on.
-Status StageRunner::Serve(Stage& stage, const Shift& shift, const nccl::Sizes& sizes,
+Status StageRunner::Serve(Stage& stage, const EpochContext& context, const nccl::Sizes& sizes,
                           std::unique_ptr<Exchange>& exchange, std::unique_ptr<nccl::Routes>& routes) {
-  const std::stop_token closed = shift.inbox->closed();
-  spoiled_ = false;
-  if (shift.group) {
-    StatusOr<std::unique_ptr<Exchange>> met = shift.membership->port->Attend(*shift.group, closed);
-    if (!met.ok()) return {StatusCode::kUnavailable, met.status().message()};
-    exchange = *std::move(met);
+  const std::stop_token closed = context.inbox->closed();
+  step_failed_ = false;
+  if (context.group) {
+    StatusOr<std::unique_ptr<Exchange>> connected = context.membership->port->Connect(*context.group, closed);
+    if (!connected.ok()) return {StatusCode::kUnavailable, connected.status().message()};
+    exchange = *std::move(connected);
   }
   const std::stop_callback abort(closed, [&] {
     if (exchange) exchange->Abort();
   });
-  ASSIGN_OR_RETURN(routes, nccl::Routes::Open(stage.device(),
-                                              {.routes = shift.nccl,
-                                               .epoch = shift.inbox->epoch(),
-                                               .share = order_.spec.share,
-                                               .sizes = sizes,
-                                               .offers = shift.offers.get(),
-                                               .group = exchange.get(),
-                                               .next = shift.next.get(),
-                                               .next_members = shift.next ? shift.next->members() : 0,
-                                               .offer = [&](NcclOffer offer) { shift.next->Offer(std::move(offer)); }},
-                                              closed));
-  shift.membership->Report(LinkReport{shift.inbox->epoch()});
+  ASSIGN_OR_RETURN(
+      routes, nccl::Routes::Open(
+                  stage.device(),
+                  {.routes = context.nccl,
+                   .epoch = context.inbox->epoch(),
+                   .share = order_.spec.share,
+                   .sizes = sizes,
+                   .unique_ids = context.unique_ids.get(),
+                   .group = exchange.get(),
+                   .next = context.next.get(),
+                   .next_members = context.next ? context.next->members() : 0,
+                   .send_unique_id = [&](NcclUniqueId unique_id) { context.next->SendUniqueId(std::move(unique_id)); }},
+                  closed));
+  context.membership->Report(LinkReport{context.inbox->epoch()});
 
   while (!closed.stop_requested()) {
     RETURN_IF_ERROR(routes->status());
-    NoteIdle(stage);
-    std::optional<Inbox::Task> task = shift.inbox->Next(kHeartbeatPeriod);
+    RecordIdle(stage);
+    std::optional<Inbox::Task> task = context.inbox->Next(kHeartbeatPeriod);
     if (!task) continue;
     if (auto* transit = std::get_if<Transit>(&*task)) {
-      RETURN_IF_ERROR(RunStep(stage, shift, exchange.get(), *routes, std::move(*transit)));
-      const std::lock_guard lock(mutex_);
+      RETURN_IF_ERROR(RunStep(stage, context, exchange.get(), *routes, std::move(*transit)));
+      const MutexLock lock(mutex_);
       progress_.group_bytes += routes->TakeExchangedBytes();
     } else {
-      shift.membership->Report(ReportTallies(stage, std::get<TallyRequest>(*task)));
+      context.membership->Report(ReportTallies(stage, std::get<TallyRequest>(*task)));
     }
   }
   return OkStatus();
 }
 
-// A lone worker's failure travels on with its step. A member's leaves the group out of step, so it ends the epoch.
-Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange, nccl::Routes& routes,
+// A single worker's failure is passed down the pipeline with its step. A group member's failure leaves the group out of
+// sync, so it ends the epoch.
+Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes,
                             Transit transit) {
   Link* const next = routes.next();
-  std::span<float> outlet;
+  std::span<float> send_buffer;
   if (next != nullptr) {
-    ASSIGN_OR_RETURN(outlet, next->Outlet());
+    ASSIGN_OR_RETURN(send_buffer, next->SendBuffer());
   }
-  NoteStep();
+  RecordStep();
   const Clock::time_point start = Clock::now();
-  ASSIGN_OR_RETURN(const std::span<const float> inlet, routes.Receive(transit.nccl_floats));
+  ASSIGN_OR_RETURN(const std::span<const float> received, routes.Receive(transit.nccl_floats));
   Clock::duration waited{0};
   const auto await_masks = [&] {
     const Clock::time_point asked = Clock::now();
-    StatusOr<StepMasks> masks = shift.inbox->AwaitMasks(transit.step.id);
+    StatusOr<StepMasks> masks = context.inbox->AwaitMasks(transit.step.id);
     waited += Clock::now() - asked;
     return masks;
   };
-  const auto take_draws = [&](std::span<const ScoredToken> draws) {
+  const auto on_draws = [&](std::span<const ScoredToken> draws) {
     if (!draws.empty()) {
-      shift.membership->Report(LoopTokens{transit.step.epoch, transit.step.id, {draws.begin(), draws.end()}});
-      NoteStep();
+      context.membership->Report(LoopTokens{transit.step.epoch, transit.step.id, {draws.begin(), draws.end()}});
+      RecordStep();
     }
-    return shift.inbox->MayLoop(transit.step.id);
+    return context.inbox->MayLoop(transit.step.id);
   };
-  // The steps that were already on their way when one failed would save pages that were never computed.
+  // After a failure, the steps that were already in flight would save pages that were never computed. Turn their saves
+  // into lookups.
   for (CacheOrder& order : transit.step.orders) {
-    if (spoiled_ && order.saves()) order.action = CacheOrder::Action::kFind;
+    if (step_failed_ && order.saves()) order.action = CacheOrder::Action::kFind;
   }
   Stage::Output output;
   if (transit.status.ok() && !transit.step.empty()) {
@@ -216,9 +223,9 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
                                                  {.exchange = exchange,
                                                   .masks = await_masks,
                                                   .device_exchange = routes.exchange(),
-                                                  .inlet = inlet,
-                                                  .outlet = outlet,
-                                                  .drawn = take_draws});
+                                                  .inlet = received,
+                                                  .outlet = send_buffer,
+                                                  .drawn = on_draws});
     RETURN_IF_ERROR(computed.ok() ? routes.Confirm() : routes.status());
     if (computed.ok()) {
       output = *std::move(computed);
@@ -229,7 +236,7 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
       transit.status = Error(StatusCode::kInternal, "worker {}: {}", order_.name, Message(computed.status()));
     }
   }
-  spoiled_ = spoiled_ || !transit.status.ok();
+  step_failed_ = step_failed_ || !transit.status.ok();
   if (order_.spec.share.member != 0) return OkStatus();
 
   transit.busy.push_back(Clock::now() - start - waited);
@@ -239,24 +246,24 @@ Status StageRunner::RunStep(Stage& stage, const Shift& shift, Exchange* exchange
     transit.activations = std::move(output.activations);
     transit.nccl_floats = output.outlet_floats;
     const int64_t bytes = next->Send(std::move(transit));
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     progress_.pipeline_bytes += bytes;
     return OkStatus();
   }
-  shift.membership->Report(StepReport{
+  context.membership->Report(StepReport{
       {transit.step.epoch, transit.step.id, std::move(output.segments), std::move(transit.missed), transit.status},
       std::move(transit.busy)});
   return OkStatus();
 }
 
-void StageRunner::NoteStep() {
-  const std::lock_guard lock(mutex_);
+void StageRunner::RecordStep() {
+  const MutexLock lock(mutex_);
   progress_.working = true;
   ++progress_.steps;
 }
 
-void StageRunner::NoteIdle(const Stage& stage) {
-  const std::lock_guard lock(mutex_);
+void StageRunner::RecordIdle(const Stage& stage) {
+  const MutexLock lock(mutex_);
   progress_.working = false;
   progress_.expert_cache = stage.expert_cache_use();
   progress_.disk = stage.disk_use();

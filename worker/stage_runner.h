@@ -3,16 +3,16 @@
 #include <condition_variable>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <stop_token>
 
+#include "base/mutex.h"
 #include "base/status.h"
 #include "model/memory/nccl_footprint.h"
 #include "proto/messages.h"
 #include "worker/inbox.h"
 #include "worker/link.h"
-#include "worker/nccl/offers.h"
+#include "worker/nccl/unique_ids.h"
 
 namespace caravan {
 
@@ -23,57 +23,59 @@ namespace nccl {
 class Routes;
 }
 
-// What a stage works with during one epoch.
-struct Shift {
-  // Whose port the runner alone attends, and through which it sends a LinkReport and the answers to its tasks.
+// The connections and queues that a stage uses during one epoch.
+struct EpochContext {
+  // The runner sends its reports through the membership, and is the only user of its GroupPort.
   std::shared_ptr<const Membership> membership;
-  std::shared_ptr<Inbox> inbox;  // closing it ends the shift
+  std::shared_ptr<Inbox> inbox;  // closing it ends the epoch
   std::optional<Meeting> group;
-  std::unique_ptr<StreamLink> next;  // null but for the leader of a stage before the last
+  std::unique_ptr<StreamLink> next;  // null unless this worker leads a stage before the last
   NcclRoutes nccl;
-  std::shared_ptr<const nccl::Offers> offers;
+  std::shared_ptr<const nccl::UniqueIds> unique_ids;
 };
 
-// Loads a stage and runs its steps, on another thread than the one that serves the network. Thread-safe.
+// Loads a stage and runs its steps, on a compute thread that is separate from the network thread. Thread-safe.
 class StageRunner {
  public:
   explicit StageRunner(LoadOrder order) : order_(std::move(order)) {}
 
-  // Returns, with the stage released, if the load fails or on `stop`. That cancels a load and every wait, and lets a
-  // step that is computing finish.
+  // The body of the compute thread. It unloads the stage and returns if the load fails or on `stop`. A stop cancels the
+  // load and every wait, but lets a running step finish.
   void Run(const std::stop_token& stop);
 
-  // Calls `tell` with the outcome of the load, now or when it ends, in place of any that still waits for it.
-  void WhenLoaded(std::function<void(const Status&)> tell);
+  // Calls `callback` with the outcome of the load, now or when the load ends. It replaces any earlier callback that has
+  // not been called.
+  void WhenLoaded(std::function<void(const Status&)> callback);
 
-  // It starts once the shift before it has ended.
-  void Begin(Shift shift);
+  // Queues an epoch, which starts once the previous one has ended.
+  void BeginEpoch(EpochContext context);
 
-  // What the runner knows of a heartbeat.
+  // Returns a heartbeat with the fields about the stage filled in.
   Heartbeat Progress() const;
 
-  // Nothing while it loads.
+  // Returns the outcome of the load, or nullopt while it is in progress.
   std::optional<Status> outcome() const;
 
  private:
   Status LoadAndServe(const std::stop_token& stop);
   void EndLoad(const Status& outcome);
-  Status Serve(Stage& stage, const Shift& shift, const nccl::Sizes& sizes, std::unique_ptr<Exchange>& exchange,
+  Status Serve(Stage& stage, const EpochContext& context, const nccl::Sizes& sizes, std::unique_ptr<Exchange>& exchange,
                std::unique_ptr<nccl::Routes>& routes);
-  Status RunStep(Stage& stage, const Shift& shift, Exchange* exchange, nccl::Routes& routes, Transit transit);
-  void NoteStep();
-  void NoteIdle(const Stage& stage);
+  Status RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes, Transit transit);
+  void RecordStep();
+  void RecordIdle(const Stage& stage);
 
-  LoadOrder order_;       // these two are the thread's alone
-  bool spoiled_ = false;  // a step of this shift has failed
+  // Only the compute thread uses these two.
+  LoadOrder order_;
+  bool step_failed_ = false;  // a step of this epoch has failed
 
-  mutable std::mutex mutex_;
-  std::condition_variable_any begun_;
-  std::optional<Shift> next_shift_;
-  Heartbeat progress_{.working = true};
-  std::optional<Status> outcome_;
-  std::function<void(const Status&)> tell_;
-  int64_t faults_at_load_ = 0;
+  mutable Mutex mutex_;
+  std::condition_variable_any epoch_queued_;
+  std::optional<EpochContext> next_epoch_ ABSL_GUARDED_BY(mutex_);
+  Heartbeat progress_ ABSL_GUARDED_BY(mutex_){.working = true};
+  std::optional<Status> outcome_ ABSL_GUARDED_BY(mutex_);
+  std::function<void(const Status&)> on_loaded_ ABSL_GUARDED_BY(mutex_);
+  int64_t faults_at_load_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace caravan

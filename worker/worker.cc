@@ -6,12 +6,12 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <utility>
 
 #include "base/files/file.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/system/interrupt.h"
 #include "base/system/machine.h"
 #include "kernels/cpu/isa.h"
@@ -22,10 +22,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// For a step to end and the stage to save what it must, once the worker is to exit.
-constexpr std::chrono::seconds kTimeToExit{30};
+// How long an exiting worker waits for its step to end and its stage to finish saving the cache.
+constexpr std::chrono::seconds kExitTimeout{30};
 
-// Tells a probe that the worker's loop turns, and what it does.
+// Shows a liveness probe that the worker's main loop is running, and in which state.
 class HealthFile {
  public:
   explicit HealthFile(std::filesystem::path path) : path_(std::move(path)) {}
@@ -36,7 +36,7 @@ class HealthFile {
     if (written_) std::filesystem::remove(path_, ignored);
   }
 
-  // In place, so that a reader never finds it absent or empty.
+  // Overwrites the file in place, so that a reader never finds it missing or empty.
   Status Write(std::string_view state) {
     if (path_.empty() || Clock::now() < due_) return OkStatus();
     due_ = Clock::now() + std::chrono::milliseconds(750);
@@ -53,11 +53,11 @@ class HealthFile {
   bool written_ = false;
 };
 
-// Joins one coordinator after another.
+// The worker's main loop, which joins one coordinator after another.
 class Worker {
  public:
-  Worker(const WorkerOptions& options, Hello hello, StageHolder& holder)
-      : given_(options), options_(options), hello_(std::move(hello)), holder_(holder), health_(options.health_file) {
+  Worker(const WorkerOptions& options, Hello hello, StageManager& manager)
+      : given_(options), options_(options), hello_(std::move(hello)), manager_(manager), health_(options.health_file) {
     if (options.external) interrupt_.emplace();
   }
 
@@ -74,17 +74,17 @@ class Worker {
 
       const Session::End end = Serve(*std::move(membership));
       if (const auto* dismissal = std::get_if<Dismissal>(&end)) {
-        return holder_.failure().ok() ? dismissal->status : holder_.failure();
+        return manager_.failure().ok() ? dismissal->status : manager_.failure();
       }
       if (const auto* relocation = std::get_if<Relocation>(&end)) {
-        RETURN_IF_ERROR(Move(*relocation));
+        RETURN_IF_ERROR(Relocate(*relocation));
         continue;
       }
-      RETURN_IF_ERROR(holder_.failure());
+      RETURN_IF_ERROR(manager_.failure());
       const Status loss = At("lost the coordinator", std::get<Transport::Closed>(end).reason);
       if (!options_.external) return loss;
       Log(LogLevel::kWarning, "{}", Message(loss));
-      std::this_thread::sleep_for(kHeartbeatPeriod);  // one that hangs up at once is not to be hammered
+      std::this_thread::sleep_for(kHeartbeatPeriod);  // back off from a coordinator that hangs up at once
     }
   }
 
@@ -92,10 +92,10 @@ class Worker {
   int Signal() const { return interrupt_ ? interrupt_->signal() : 0; }
 
   Session::End Serve(std::shared_ptr<Membership> membership) {
-    Session session(std::move(membership), holder_, hello_);
+    Session session(std::move(membership), manager_, hello_);
     for (std::optional<Clock::time_point> leave_by;;) {
       health_.Write(session.Health()).IgnoreError();
-      if (std::optional<Session::End> end = session.Beat()) return *std::move(end);
+      if (std::optional<Session::End> end = session.Poll()) return *std::move(end);
       if (Signal() == 0) continue;
       if (!leave_by) {
         if (Signal() != SIGTERM || !session.AskToLeave()) return Dismissal{};
@@ -106,7 +106,7 @@ class Worker {
     }
   }
 
-  Status Move(const Relocation& to) {
+  Status Relocate(const Relocation& to) {
     if (!to.host.empty()) {
       if (!given_.address.empty() && given_.address != to.host) {
         return Invalid("--address is {}, but the cluster file gives node {} the address {}; leave out one of them",
@@ -125,25 +125,26 @@ class Worker {
   }
 
   const WorkerOptions& given_;
-  WorkerOptions options_;  // with what the cluster file adds
+  WorkerOptions options_;  // `given_`, plus what the cluster file adds
   const Hello hello_;
-  StageHolder& holder_;
+  StageManager& manager_;
   HealthFile health_;
   std::optional<Interrupt> interrupt_;
 };
 
-// A step that hangs cannot be cancelled, and whoever restarts the worker waits for its exit.
-void ReleaseOrExit(std::unique_ptr<StageHolder> holder, const Status& outcome) {
+// Destroys `manager`, or exits the process if that takes too long. A hung step cannot be cancelled, and whatever
+// restarts the worker is waiting for its exit.
+void ReleaseOrExit(std::unique_ptr<StageManager> manager, const Status& outcome) {
   const std::jthread watchdog([&outcome](const std::stop_token& released) {
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
+    Mutex mutex;
+    MutexLock lock(mutex);
     std::condition_variable_any sleeper;
-    if (sleeper.wait_for(lock, released, kTimeToExit, [&] { return released.stop_requested(); })) return;
+    if (sleeper.wait_for(lock, released, kExitTimeout, [&] { return released.stop_requested(); })) return;
     Log(LogLevel::kError, "{}; its stage is still busy after {} s", outcome.ok() ? "stopping" : Message(outcome),
-        kTimeToExit.count());
+        kExitTimeout.count());
     std::_Exit(outcome.ok() ? EXIT_SUCCESS : EXIT_FAILURE);
   });
-  holder.reset();
+  manager.reset();
 }
 
 }  // namespace
@@ -157,12 +158,12 @@ Status RunWorker(const WorkerOptions& options) {
               .pid = getpid(),
               .memory_bytes = ProbeMachine().memory_bytes,
               .cores = static_cast<int>(AllowedCpus().size()),
-              .instance = NewIdentity(),
+              .instance = RandomId(),
               .machine = options.machine,
               .processor = std::string(isa.name)};
-  auto holder = std::make_unique<StageHolder>(!options.cpus.empty());
-  Status outcome = Worker(options, std::move(hello), *holder).Run();
-  ReleaseOrExit(std::move(holder), outcome);
+  auto manager = std::make_unique<StageManager>(!options.cpus.empty());
+  Status outcome = Worker(options, std::move(hello), *manager).Run();
+  ReleaseOrExit(std::move(manager), outcome);
   return outcome;
 }
 

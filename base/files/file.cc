@@ -18,9 +18,9 @@ StatusOr<File> File::Open(const std::filesystem::path& path, int flags) {
   file.path_ = path;
   // O_NONBLOCK means nothing to a regular file, and keeps a named pipe from blocking the call.
   file.descriptor_ = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666);
-  struct stat facts {};
-  if (file.descriptor_ < 0 || fstat(file.descriptor_, &facts) != 0) return file.Failure("open");
-  if (!S_ISREG(facts.st_mode)) return Invalid("{} is not a regular file", path.string());
+  struct stat info {};
+  if (file.descriptor_ < 0 || fstat(file.descriptor_, &info) != 0) return file.Failure("open");
+  if (!S_ISREG(info.st_mode)) return Invalid("{} is not a regular file", path.string());
   return file;
 }
 
@@ -47,9 +47,9 @@ Status File::Failure(std::string_view action) const {
 StatusOr<File> File::OpenToWrite(const std::filesystem::path& path) { return Open(path, O_RDWR | O_CREAT); }
 
 StatusOr<int64_t> File::Size() const {
-  struct stat facts {};
-  if (fstat(descriptor_, &facts) != 0) return Failure("examine");
-  return facts.st_size;
+  struct stat info {};
+  if (fstat(descriptor_, &info) != 0) return Failure("examine");
+  return info.st_size;
 }
 
 Status File::ReadAt(int64_t offset, std::span<char> out) const {
@@ -128,12 +128,12 @@ StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path, int64_t m
 Status ReplaceFile(const std::filesystem::path& path, std::string_view contents) {
   static std::atomic<int> serial = 0;
   if (path.has_parent_path()) RETURN_IF_ERROR(CreateFolders(path.parent_path()));
-  ASSIGN_OR_RETURN(const File draft,
+  ASSIGN_OR_RETURN(const File temporary,
                    File::OpenToAppend(fmt::format("{}.{}-{}.tmp", path.native(), getpid(), serial++)));
-  Status status = draft.Truncate(0);
-  if (status.ok()) status = draft.Append(contents);
-  if (status.ok()) status = draft.PublishAs(path);
-  if (!status.ok()) unlink(draft.path().c_str());
+  Status status = temporary.Truncate(0);
+  if (status.ok()) status = temporary.Append(contents);
+  if (status.ok()) status = temporary.PublishAs(path);
+  if (!status.ok()) unlink(temporary.path().c_str());
   return status;
 }
 

@@ -11,13 +11,13 @@
 
 namespace caravan {
 
-// Owns a descriptor, which child processes do not inherit. Reads are thread-safe.
+// An open file. Child processes do not inherit its descriptor. Reads are thread-safe.
 class File {
  public:
-  // kNotFound if it does not exist. Refuses what is not a regular file, without waiting on a pipe.
+  // Fails with kNotFound if the file does not exist. Refuses anything but a regular file, and never blocks on a pipe.
   static StatusOr<File> OpenToRead(const std::filesystem::path& path);
-  static StatusOr<File> OpenToAppend(const std::filesystem::path& path);  // creates it if need be
-  static StatusOr<File> OpenToWrite(const std::filesystem::path& path);   // likewise, for WriteAt and ReadAt
+  static StatusOr<File> OpenToAppend(const std::filesystem::path& path);  // creates the file if it is missing
+  static StatusOr<File> OpenToWrite(const std::filesystem::path& path);   // also creates it; for WriteAt and ReadAt
 
   File() = default;
   File(File&& other) noexcept;
@@ -33,13 +33,14 @@ class File {
   Status Append(std::string_view bytes) const;
   Status Truncate(int64_t size) const;
   Status Sync() const;
-  Status PublishAs(const std::filesystem::path& path) const;  // syncs it, then renames it
+  Status PublishAs(const std::filesystem::path& path) const;  // syncs the file, then renames it
 
-  // Takes an exclusive advisory lock until the file is closed, or returns false if someone else holds it.
+  // Takes an exclusive advisory lock, which lasts until the file is closed. Returns false if another File has the lock.
   StatusOr<bool> TryLock() const;
-  Status Lock() const;  // waits for it instead
+  Status Lock() const;  // blocks until the lock is free
 
-  // The same for some bytes of a file that is open for writing. Each File counts as someone else, in one process too.
+  // Locks a range of bytes in a file that is open for writing. Two File objects exclude each other even within one
+  // process.
   StatusOr<bool> TryLockRange(int64_t offset, int64_t bytes) const;
   bool IsRangeLocked(int64_t offset, int64_t bytes) const;
 
@@ -54,7 +55,7 @@ class File {
 // Refuses a file longer than `max_bytes`.
 StatusOr<std::string> ReadWholeFile(const std::filesystem::path& path, int64_t max_bytes);
 
-// Readers see the old contents or the new, never a part. Creates the folders above it.
+// Replaces the file atomically, so readers see the old contents or the new. Creates missing parent folders.
 Status ReplaceFile(const std::filesystem::path& path, std::string_view contents);
 
 Status CreateFolders(const std::filesystem::path& path);

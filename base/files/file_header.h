@@ -5,12 +5,12 @@
 
 namespace caravan {
 
-// What stands in for a file of weights on a machine that does not have it.
+// The header of a weight file. It lets a machine open a checkpoint without having that file.
 struct FileHeader {
-  std::string name;  // within the checkpoint's folder
-  int64_t size = 0;  // of the whole file
+  std::string name;  // relative to the checkpoint's folder
+  int64_t size = 0;  // the size of the whole file
   std::string bytes;
-  uint64_t sample_hash = 0;  // of a few pages of its weights
+  uint64_t sample_hash = 0;  // a hash of a few pages of the weights
 };
 
 }  // namespace caravan

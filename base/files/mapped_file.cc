@@ -7,11 +7,11 @@
 #include <atomic>
 #include <cerrno>
 #include <csignal>
-#include <mutex>
 #include <string>
 
 #include "base/arithmetic.h"
 #include "base/files/file.h"
+#include "base/mutex.h"
 
 namespace caravan {
 namespace {
@@ -23,43 +23,43 @@ std::string Unreadable(const File& file) {
                      file.path().native());
 }
 
-// What the SIGBUS handler knows of a mapping. The handler can take no lock, so entries are reused and never freed.
-struct Watch {
+// A mapping as the SIGBUS handler sees it. The handler cannot take a lock, so entries are reused and never freed.
+struct WatchedMapping {
   std::atomic<const std::byte*> begin = nullptr;  // null while the entry is free
   int64_t size = 0;
-  std::string last_words;
-  Watch* next = nullptr;
+  std::string message;
+  WatchedMapping* next = nullptr;
 };
 
-std::atomic<Watch*> watches = nullptr;
-struct sigaction earlier_action;
+std::atomic<WatchedMapping*> watches = nullptr;
+struct sigaction previous_action;
 
 void OnBusError(int number, siginfo_t* info, void*) {
-  for (const Watch* watch = watches; watch != nullptr; watch = watch->next) {
+  for (const WatchedMapping* watch = watches; watch != nullptr; watch = watch->next) {
     const std::byte* begin = watch->begin;
     if (begin != nullptr && info->si_addr >= begin && info->si_addr < begin + watch->size) {
-      std::ignore = write(STDERR_FILENO, watch->last_words.data(), watch->last_words.size());
+      std::ignore = write(STDERR_FILENO, watch->message.data(), watch->message.size());
       _exit(EXIT_FAILURE);
     }
   }
-  sigaction(number, &earlier_action, nullptr);
+  sigaction(number, &previous_action, nullptr);
   raise(number);
 }
 
-Watch* StartWatching(const std::byte* begin, int64_t size, const File& file) {
-  static std::mutex mutex;
-  const std::scoped_lock lock(mutex);
+WatchedMapping* StartWatching(const std::byte* begin, int64_t size, const File& file) {
+  static Mutex mutex;  // serializes the writers of `watches`; the signal handler reads it without a lock
+  const MutexLock lock(mutex);
   if (watches == nullptr) {
     struct sigaction action {};
     action.sa_sigaction = OnBusError;
     action.sa_flags = SA_SIGINFO;
-    sigaction(SIGBUS, &action, &earlier_action);
+    sigaction(SIGBUS, &action, &previous_action);
   }
-  Watch* watch = watches;
+  WatchedMapping* watch = watches;
   while (watch != nullptr && watch->begin != nullptr) watch = watch->next;
-  if (watch == nullptr) watches = watch = new Watch{.next = watches};
+  if (watch == nullptr) watches = watch = new WatchedMapping{.next = watches};
   watch->size = size;
-  watch->last_words = fmt::format("caravan: {}\n", Unreadable(file));
+  watch->message = fmt::format("caravan: {}\n", Unreadable(file));
   watch->begin = begin;
   return watch;
 }
@@ -70,7 +70,7 @@ struct MappedFile::Mapping {
   File file;
   std::byte* data;
   int64_t size;
-  Watch* watch = StartWatching(data, size, file);
+  WatchedMapping* watch = StartWatching(data, size, file);
 
   ~Mapping() {
     watch->begin = nullptr;
@@ -108,7 +108,7 @@ Status MappedFile::Populate(int64_t offset, int64_t bytes) const {
   if (TEMP_FAILURE_RETRY(madvise(mapping_->data + begin, end - begin, MADV_POPULATE_READ)) == 0) return OkStatus();
   if (errno == EFAULT) return Error(StatusCode::kDataLoss, "{}", Unreadable(mapping_->file));
   if (errno != EINVAL) return SystemError(fmt::format("cannot load {}", mapping_->file.path().native()));
-  // Linux before 5.14 lacks the advice.
+  // Linux before 5.14 lacks MADV_POPULATE_READ, so touch each page instead.
   for (int64_t at = begin; at < end; at += page) {
     [[maybe_unused]] const std::byte touched = static_cast<const volatile std::byte*>(mapping_->data)[at];
   }
@@ -120,7 +120,7 @@ bool MappedFile::JoinPages(int64_t offset, int64_t bytes) const {
   const int64_t begin = RoundUp(offset, kHugePageBytes);
   const int64_t length = (offset + bytes) / kHugePageBytes * kHugePageBytes - begin;
   if (length <= 0 || madvise(mapping_->data + begin, length, kCollapse) == 0) return true;
-  const bool busy = errno == EAGAIN;                            // with just these pages
+  const bool busy = errno == EAGAIN;                            // only these pages are busy, so others may succeed
   madvise(mapping_->data + begin, length, MADV_POPULATE_READ);  // a failure may have unmapped some
   return busy;
 }
@@ -135,7 +135,7 @@ void MappedFile::Release(int64_t offset, int64_t bytes) const {
   const int64_t begin = RoundUp(offset, page);
   const int64_t end = (offset + bytes) / page * page;
   if (begin >= end) return;
-  munlock(mapping_->data + begin, end - begin);  // a neighbour's lock may reach this far
+  munlock(mapping_->data + begin, end - begin);  // the mlock of an adjacent range may cover these pages
   madvise(mapping_->data + begin, end - begin, MADV_DONTNEED);
   posix_fadvise(mapping_->file.descriptor(), begin, end - begin, POSIX_FADV_DONTNEED);
 }

@@ -27,15 +27,16 @@ class MappedFile {
   const std::byte* data() const;
   int64_t size() const;
 
-  // Reads the pages that hold these bytes and enters them in the page tables.
+  // Reads the pages that hold these bytes from disk, and maps them so that touching them causes no fault.
   Status Populate(int64_t offset, int64_t bytes) const;
 
-  // Asks the kernel to copy those pages into huge ones, which last for as long as they are cached. What another program
-  // wrote or read is often in small pages, and decoding from those is up to a quarter slower. False if it is no use
-  // asking for more, because the kernel cannot do it or is short of memory.
+  // Asks the kernel to collapse the pages of this range into huge pages, which last while they stay in the page cache.
+  // A file that another program wrote or read is often cached in small pages, and decoding from those is up to a
+  // quarter slower. Returns false if further calls are pointless, because the kernel lacks the feature or is short of
+  // memory.
   bool JoinPages(int64_t offset, int64_t bytes) const;
 
-  // Starts reading them, and does not wait.
+  // Starts reading this range in the background.
   void Prefetch(int64_t offset, int64_t bytes) const;
 
   // Unlocks and drops the pages that lie wholly within these bytes, from the page cache too unless another process maps

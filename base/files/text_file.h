@@ -1,4 +1,4 @@
-// Text as editors save it.
+// Reads text files, which some editors save with a UTF-8 byte order mark.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace caravan {
 
 std::string WithoutByteOrderMark(std::string text);
 
-// ReadWholeFile, without that mark.
+// Like ReadWholeFile, but drops a leading byte order mark.
 StatusOr<std::string> ReadTextFile(const std::filesystem::path& path, int64_t max_bytes);
 
 }  // namespace caravan

@@ -14,7 +14,7 @@ StatusOr<UncachedFile> UncachedFile::Open(const std::filesystem::path& path, boo
   ASSIGN_OR_RETURN(opened.file_, File::OpenToRead(path));
   const int descriptor = opened.file_.descriptor();
   opened.direct_ = direct && fcntl(descriptor, F_SETFL, O_DIRECT) == 0;
-  posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);  // what is read ahead would never be dropped
+  posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);  // read-ahead pages would never be dropped
   return opened;
 }
 

@@ -14,15 +14,15 @@ class UncachedFile {
  public:
   static constexpr int64_t kAlignment = 4096;
 
-  // Reads go straight from the device if `direct` and the file system allows it. Otherwise they pass through the page
-  // cache, and are dropped from it.
+  // Uses O_DIRECT if `direct` is set and the file system allows it. Otherwise reads pass through the page cache, and
+  // are dropped from it afterwards.
   static StatusOr<UncachedFile> Open(const std::filesystem::path& path, bool direct = true);
 
   UncachedFile() = default;
 
   bool is_open() const { return file_.descriptor() >= 0; }
 
-  // `offset` and `out` are aligned, and `out` has room for `bytes` rounded up to the alignment.
+  // `offset` and `out` must be multiples of kAlignment, and `out` must have room for `bytes` rounded up to kAlignment.
   Status ReadAt(int64_t offset, int64_t bytes, std::byte* out) const;
 
  private:

@@ -12,7 +12,7 @@ struct Address {
   std::string host;  // a name or a numeric address, without brackets
   int port = 0;      // 0 asks for any free port
 
-  // "HOST:PORT", with brackets around an IPv6 address.
+  // Returns "HOST:PORT", with brackets around an IPv6 address.
   std::string ToString() const;
   bool IsLoopback() const;
   bool IsWildcard() const { return host == "0.0.0.0" || host == "::"; }
@@ -28,19 +28,19 @@ struct PortRange {
   bool operator==(const PortRange&) const = default;
 };
 
-// "FIRST-LAST", or one port.
+// Parses "FIRST-LAST", or a single port.
 StatusOr<PortRange> ParsePorts(std::string_view text);
 
-// A name or a numeric address, without a port. "localhost" becomes 127.0.0.1.
+// Parses a host name or a numeric address, without a port. "localhost" becomes 127.0.0.1.
 StatusOr<std::string> ParseHost(std::string_view text);
 
-// The numeric address of `host`: itself, or else the first that its name has, preferring IPv4.
+// Returns `host` if it is numeric, and otherwise the first address that its name resolves to, preferring IPv4.
 StatusOr<std::string> ResolveHost(const std::string& host);
 
-// The numeric address from which this machine would reach `host`. Sends nothing.
+// Returns the local address that this machine would use to reach `host`. No packet is sent.
 StatusOr<std::string> RouteTo(const std::string& host);
 
-// Reads what ToString writes. "localhost" becomes 127.0.0.1.
+// Parses "HOST:PORT", as ToString writes it. "localhost" becomes 127.0.0.1.
 StatusOr<Address> ParseAddress(std::string_view text);
 
 }  // namespace caravan

@@ -16,7 +16,7 @@
 namespace caravan {
 namespace {
 
-// After these a dial fails in seven seconds, and not in the kernel's usual two minutes.
+// With this many SYN retries a connect fails in seven seconds, instead of the kernel's usual two minutes.
 constexpr int kConnectRetries = 2;
 
 struct Endpoint {
@@ -49,7 +49,7 @@ StatusOr<Endpoint> LocalEndpoint(std::string_view name) {
   return endpoint;
 }
 
-// For options that only improve on the default.
+// Ignores failure, so it is only for options that are optimizations.
 void Set(const Descriptor& socket, int level, int option, int value) {
   setsockopt(socket.get(), level, option, &value, sizeof(value));
 }
@@ -66,7 +66,7 @@ StatusOr<Descriptor> OpenSocket(const Endpoint& endpoint) {
 
 StatusOr<Descriptor> Listen(Endpoint& endpoint) {
   ASSIGN_OR_RETURN(Descriptor listener, OpenSocket(endpoint));
-  Set(listener, SOL_SOCKET, SO_REUSEADDR, 1);  // so that the closed connections of its last holder do not block a port
+  Set(listener, SOL_SOCKET, SO_REUSEADDR, 1);  // connections in TIME_WAIT must not block the port
   if (bind(listener.get(), endpoint.address(), endpoint.length) == 0 && listen(listener.get(), SOMAXCONN) == 0) {
     return listener;
   }
@@ -99,8 +99,8 @@ StatusOr<Descriptor> Dial(StatusOr<Endpoint> endpoint) {
   return SystemError("cannot reach " + endpoint->title);
 }
 
-// Room for one descriptor beside a message.
-struct alignas(cmsghdr) Enclosure {
+// The ancillary data that passes one descriptor with a message (SCM_RIGHTS).
+struct alignas(cmsghdr) ControlMessage {
   std::array<char, CMSG_SPACE(sizeof(int))> bytes{};
 
   void AttachTo(msghdr& message) {
@@ -146,33 +146,34 @@ Descriptor Accept(const Descriptor& listener) {
   return Descriptor(accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
-Status SendWith(const Descriptor& socket, std::span<const std::byte> bytes, const Descriptor& enclosed) {
+Status SendWithDescriptor(const Descriptor& socket, std::span<const std::byte> bytes, const Descriptor& attached) {
   iovec part{const_cast<std::byte*>(bytes.data()), bytes.size()};
   msghdr message{.msg_iov = &part, .msg_iovlen = 1};
-  Enclosure enclosure;
-  if (enclosed) {
-    enclosure.AttachTo(message);
+  ControlMessage control;
+  if (attached) {
+    control.AttachTo(message);
     cmsghdr* header = CMSG_FIRSTHDR(&message);
     header->cmsg_len = CMSG_LEN(sizeof(int));
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
-    const int number = enclosed.get();
+    const int number = attached.get();
     std::memcpy(CMSG_DATA(header), &number, sizeof(number));
   }
   return sendmsg(socket.get(), &message, MSG_NOSIGNAL) == std::ssize(bytes) ? OkStatus() : SystemError("cannot send");
 }
 
-std::optional<size_t> ReceiveWith(const Descriptor& socket, std::span<std::byte> bytes, Descriptor& enclosed) {
+std::optional<size_t> ReceiveWithDescriptor(const Descriptor& socket, std::span<std::byte> bytes,
+                                            Descriptor& attached) {
   iovec part{bytes.data(), bytes.size()};
   msghdr message{.msg_iov = &part, .msg_iovlen = 1};
-  Enclosure enclosure;
-  enclosure.AttachTo(message);
+  ControlMessage control;
+  control.AttachTo(message);
   const ssize_t result = recvmsg(socket.get(), &message, MSG_CMSG_CLOEXEC);
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
       result > 0 && header != nullptr && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof(int))) {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(header), sizeof(number));
-    enclosed = Descriptor(number);
+    attached = Descriptor(number);
   }
   return BytesMoved(result);
 }

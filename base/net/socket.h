@@ -12,10 +12,10 @@
 
 namespace caravan {
 
-// Owns a descriptor of any kind.
+// Owns a file descriptor of any kind.
 class Descriptor {
  public:
-  // Takes the result of a system call, which failed at `action` if it is negative.
+  // Wraps the result of a system call. A negative `result` becomes an error that names `action`.
   static StatusOr<Descriptor> Adopt(int result, std::string_view action);
 
   Descriptor() = default;
@@ -27,10 +27,10 @@ class Descriptor {
   }
   ~Descriptor();
 
-  // Empty if the process has no descriptor left.
+  // Returns an empty Descriptor if the process has run out of descriptors.
   Descriptor Duplicate() const;
 
-  // Leaves it to the caller to close.
+  // Gives up ownership, so the caller must close the descriptor.
   int Release() { return std::exchange(number_, -1); }
 
   int get() const { return number_; }
@@ -40,32 +40,36 @@ class Descriptor {
   int number_ = -1;
 };
 
-// Sets `address.port` to the port that was bound. The host is numeric. kUnavailable if the port is taken.
+// Listens on a numeric host, and sets `address.port` to the port that was bound. Fails with kUnavailable if the port is
+// taken.
 StatusOr<Descriptor> ListenOnNetwork(Address& address);
 
-// The two ends of a socket, with IPv4 addresses as such. Empty for a local socket.
+// These return the two ends of a socket, or an empty Address for a Unix socket. IPv4-mapped addresses come back as
+// IPv4.
 Address OwnAddress(const Descriptor& socket);
 Address PeerAddress(const Descriptor& socket);
 
-// `name` is in the abstract namespace, so no file is left behind.
+// Listens on a Unix socket. `name` is in the abstract namespace, so no file is left behind.
 StatusOr<Descriptor> ListenLocally(std::string_view name);
 
-// The attempt goes on until the socket is writable, for some seconds at most. If it failed, so does the first write.
+// These start a non-blocking connect. The socket becomes writable when that ends, within some seconds. If the connect
+// failed, the first write fails.
 StatusOr<Descriptor> DialNetwork(const Address& address);
 StatusOr<Descriptor> DialLocally(std::string_view name);
 
-// Empty if nobody is calling.
+// Returns an empty Descriptor if no connection is pending.
 Descriptor Accept(const Descriptor& listener);
 
-// Sends a few bytes on a socket that has room for them, and over a local one a copy of `enclosed`, unless that is
-// empty.
-Status SendWith(const Descriptor& socket, std::span<const std::byte> bytes, const Descriptor& enclosed);
+// Sends a few bytes, for which the socket's buffer must have room. Over a Unix socket it also passes a copy of
+// `attached`, unless that is empty.
+Status SendWithDescriptor(const Descriptor& socket, std::span<const std::byte> bytes, const Descriptor& attached);
 
-// The count of bytes that had arrived, or nothing once the peer is gone. Sets `enclosed` if a descriptor came with
-// them.
-std::optional<size_t> ReceiveWith(const Descriptor& socket, std::span<std::byte> bytes, Descriptor& enclosed);
+// Returns the number of bytes received, which may be 0, or nullopt once the peer is gone. Sets `attached` if a
+// descriptor came with the bytes.
+std::optional<size_t> ReceiveWithDescriptor(const Descriptor& socket, std::span<std::byte> bytes, Descriptor& attached);
 
-// The same for the result of any call that sends or receives at least a byte on a socket.
+// Interprets the result of a non-blocking send or recv of at least one byte: the number of bytes moved, 0 if the call
+// would block, or nullopt once the peer is gone.
 std::optional<size_t> BytesMoved(ssize_t result);
 
 }  // namespace caravan

@@ -5,10 +5,10 @@
 
 namespace caravan {
 
-// `fallback` if it is unset or empty.
+// Returns the environment variable `name`, or `fallback` if it is unset or empty.
 std::string Variable(const char* name, const std::string& fallback = "");
 
-// With $HOME for a first part that is "~". A shell does that only without quotes, and not after `--flag=`.
+// Replaces a leading "~" with $HOME. A shell does not do so inside quotes or after `--flag=`.
 std::string ExpandHome(const std::string& path);
 
 }  // namespace caravan

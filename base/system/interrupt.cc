@@ -9,7 +9,7 @@ std::atomic<Interrupt*> innermost = nullptr;
 
 Interrupt::Interrupt() : outer_(innermost.exchange(this)) {
   struct sigaction action {};
-  action.sa_handler = Note;
+  action.sa_handler = OnSignal;
   action.sa_flags = static_cast<int>(SA_RESTART | SA_RESETHAND);
   sigaction(SIGINT, &action, &outer_interrupt_);
   sigaction(SIGTERM, &action, &outer_terminate_);
@@ -21,7 +21,7 @@ Interrupt::~Interrupt() {
   innermost = outer_;
 }
 
-void Interrupt::Note(int signal) {
+void Interrupt::OnSignal(int signal) {
   if (Interrupt* interrupt = innermost) interrupt->signal_ = signal;
 }
 

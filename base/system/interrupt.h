@@ -6,8 +6,9 @@
 
 namespace caravan {
 
-// While one exists, the first SIGINT or SIGTERM is only noted, and a second one ends the process as usual.
-// They nest: the innermost takes the signal. Create and destroy them on one thread; any thread may ask.
+// While an Interrupt exists, the first SIGINT or SIGTERM is only recorded, and a second one ends the process as usual.
+// Interrupts nest, and the innermost receives the signal. Create and destroy them on one thread; any thread may call
+// signal() and raised().
 class Interrupt {
  public:
   Interrupt();
@@ -15,12 +16,12 @@ class Interrupt {
   Interrupt& operator=(const Interrupt&) = delete;
   ~Interrupt();
 
-  // SIGINT or SIGTERM once one has arrived, and 0 before.
+  // Returns SIGINT or SIGTERM once one has arrived, and 0 before.
   int signal() const { return signal_; }
   bool raised() const { return signal() != 0; }
 
  private:
-  static void Note(int signal);
+  static void OnSignal(int signal);
 
   std::atomic<int> signal_ = 0;
   Interrupt* outer_;

@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 // The kernel, the coordinator and whatever else runs here need room too.
 int64_t SystemReserve(int64_t memory_bytes) { return std::min<int64_t>(memory_bytes / 16, 8'000'000'000); }
 
-// The file's `index`th word, if it is a positive number. "max" and -1 both mean that there is no limit.
+// Returns the file's `index`th word if it is a positive number. In cgroup files, "max" and -1 both mean no limit.
 std::optional<int64_t> ReadPositive(const fs::path& path, int index = 0) {
   std::ifstream file(path);
   int64_t value = 0;
@@ -66,7 +66,8 @@ CgroupLimits ReadCgroupLimits(const fs::path& membership, const fs::path& mount)
   CgroupLimits limits;
   std::ifstream file(membership);
   for (std::string line; std::getline(file, line);) {
-    // "ID:CONTROLLERS:PATH". Version 1 mounts each hierarchy under its controllers' names; version 2 names none.
+    // A line is "ID:CONTROLLERS:PATH". Cgroup v1 mounts each hierarchy under its controllers' names; v2 leaves that
+    // field empty.
     const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
     if (fields.size() != 3) continue;
     fs::path group = mount / fields[1];

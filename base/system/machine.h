@@ -15,10 +15,10 @@
 namespace caravan {
 
 struct Machine {
-  int64_t total_bytes = 0;              // of the NUMA nodes that are allowed, or the cgroup's limit if that is less
-  int64_t memory_bytes = 0;             // that, less a reserve for the system
-  std::vector<std::vector<int>> cores;  // the allowed CPUs of each physical core; neighbours share caches
-  int usable_cores = 0;                 // as many as `cores`, or the cgroup's quota if that is less; at least 1
+  int64_t total_bytes = 0;              // the memory of the allowed NUMA nodes, capped by the cgroup's limit
+  int64_t memory_bytes = 0;             // total_bytes minus a reserve for the system
+  std::vector<std::vector<int>> cores;  // the allowed CPUs of each physical core; adjacent cores share caches
+  int usable_cores = 0;                 // cores.size(), capped by the cgroup's quota; at least 1
   std::vector<NumaNode> numa_nodes;     // as in Topology
 
   bool operator==(const Machine&) const = default;
@@ -35,10 +35,10 @@ struct CgroupLimits {
 CgroupLimits ReadCgroupLimits(const std::filesystem::path& membership = "/proc/self/cgroup",
                               const std::filesystem::path& mount = "/sys/fs/cgroup");
 
-// Mapped files included. 0 for a process that has ended.
+// Returns a process's resident set size, including mapped files, or 0 if the process has ended.
 int64_t ResidentBytes(pid_t pid);
 
-// The CPUs that the calling thread may run on, ascending.
+// Returns the CPUs that the calling thread may run on, in ascending order.
 std::vector<int> AllowedCpus();
 
 // Confines the calling thread, and the threads and processes that it starts afterwards, to `cpus`.

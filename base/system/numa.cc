@@ -16,12 +16,13 @@ Status PreferNumaNode(int node) {
   constexpr int kWordBits = sizeof(uint64_t) * CHAR_BIT;
   std::vector<uint64_t> mask(node / kWordBits + 1);
   mask.back() = uint64_t{1} << (node % kWordBits);
-  // The kernel reads one bit fewer than it is told.
+  // set_mempolicy reads one bit fewer than its `maxnode` argument.
   if (syscall(SYS_set_mempolicy, MPOL_PREFERRED, mask.data(), mask.size() * kWordBits + 1) == 0) return OkStatus();
   return SystemError(fmt::format("cannot prefer the memory of NUMA node {}", node));
 }
 
-// hwloc would move them with mbind, which splits the mapping at each range, and a process may have only so many.
+// This calls move_pages directly. hwloc would use mbind, which splits the mapping at each range, and the kernel limits
+// how many mappings a process may have.
 Status MoveToNumaNode(std::span<const std::byte> bytes, int node) {
   constexpr size_t kBatchPages = 1024;
   std::array<const std::byte*, kBatchPages> pages{};

@@ -10,13 +10,13 @@
 
 namespace caravan {
 
-// Takes the pages that the calling thread touches first from `node` while it has any, and so for the threads that it
-// starts afterwards. That includes the page cache that they fill. Call it before starting threads or reading weights.
+// Makes the calling thread, and the threads that it starts afterwards, allocate from `node` while that has free memory.
+// This includes the page cache that they fill. Call it before starting threads or reading weights.
 Status PreferNumaNode(int node);
 
-// Moves to `node` the pages that hold `bytes`, such as those of a mapped file that was in the page cache elsewhere.
-// They must have been populated. Pages that another process maps too, or that `node` has no room for, stay where they
-// are. Thread-safe, and quick for pages that are there already.
+// Migrates the pages that hold `bytes` to `node`, for example those of a mapped file that was already cached on another
+// node. The pages must have been populated. A page stays where it is if another process also maps it or `node` is full.
+// Thread-safe, and fast for pages that are already on `node`.
 Status MoveToNumaNode(std::span<const std::byte> bytes, int node);
 
 }  // namespace caravan

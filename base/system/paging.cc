@@ -18,7 +18,7 @@ std::atomic<int64_t> locked_bytes = 0;
 
 }  // namespace
 
-void MemoryLock::Lock(std::vector<std::span<const std::byte>> regions, int64_t held_bytes) {
+void MemoryLock::Lock(std::vector<std::span<const std::byte>> regions, int64_t counted_bytes) {
   if (rlimit limit{}; getrlimit(RLIMIT_MEMLOCK, &limit) == 0) {
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_MEMLOCK, &limit);
@@ -30,7 +30,7 @@ void MemoryLock::Lock(std::vector<std::span<const std::byte>> regions, int64_t h
     Unlock();
     return;
   }
-  locked_bytes += held_bytes_ = held_bytes;
+  locked_bytes += counted_bytes_ = counted_bytes;
 }
 
 void MemoryLock::Unlock() {
@@ -38,7 +38,7 @@ void MemoryLock::Unlock() {
   for (const std::span<const std::byte> region : std::exchange(regions_, {})) {
     syscall(SYS_munlock, region.data(), region.size());
   }
-  locked_bytes -= std::exchange(held_bytes_, 0);
+  locked_bytes -= std::exchange(counted_bytes_, 0);
 }
 
 int64_t LockedBytes() { return locked_bytes; }

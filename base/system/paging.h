@@ -1,4 +1,4 @@
-// Keeping memory from being paged out, and telling whether it was. Thread-safe.
+// Locks memory against being paged out, and counts major page faults. Thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -8,7 +8,7 @@
 
 namespace caravan {
 
-// Keeps pages in memory while it lives. It must end before they are unmapped.
+// Keeps pages locked in memory until it is destroyed, which must happen before they are unmapped.
 class MemoryLock {
  public:
   MemoryLock() = default;
@@ -16,21 +16,21 @@ class MemoryLock {
   MemoryLock& operator=(const MemoryLock&) = delete;
   ~MemoryLock() { Unlock(); }
 
-  // Locks the pages of `regions` that are in memory, and the others as they come in; `held_bytes` of them matter. Where
-  // the system does not permit that much, locks nothing. Called once.
-  void Lock(std::vector<std::span<const std::byte>> regions, int64_t held_bytes);
+  // Locks the resident pages of `regions` now, and the others when they are first touched. `counted_bytes` is the part
+  // that is in use, which LockedBytes reports. Locks nothing if the system does not permit that much. Call it once.
+  void Lock(std::vector<std::span<const std::byte>> regions, int64_t counted_bytes);
 
  private:
   void Unlock();
 
   std::vector<std::span<const std::byte>> regions_;
-  int64_t held_bytes_ = 0;
+  int64_t counted_bytes_ = 0;
 };
 
-// The `held_bytes` of this process's locks.
+// Returns the sum of `counted_bytes` over this process's locks.
 int64_t LockedBytes();
 
-// How often this process has had to wait for a page from disk, since it started.
+// Returns how often this process has had to wait for a page from disk since it started.
 int64_t MajorFaults();
 
 }  // namespace caravan

@@ -46,7 +46,8 @@ int SpawnWith(const std::array<int, 3>& streams, const std::vector<std::string>&
               const Process::Options& options, pid_t& pid) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
-  // Last to first, since one of ours may have a low number where we were started without standard input.
+  // Redirect in descending order: if the parent was started without standard input, one of `streams` may itself have a
+  // low number.
   for (int number = STDERR_FILENO; number >= STDIN_FILENO; --number) {
     if (streams.at(number) >= 0) posix_spawn_file_actions_adddup2(&files, streams.at(number), number);
   }
@@ -58,8 +59,8 @@ int SpawnWith(const std::array<int, 3>& streams, const std::vector<std::string>&
 
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  const int apart = options.connected ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
-  posix_spawnattr_setflags(&attributes, static_cast<int16_t>(apart | POSIX_SPAWN_SETSIGMASK));
+  const int own_group = options.connected ? POSIX_SPAWN_SETSID : POSIX_SPAWN_SETPGROUP;
+  posix_spawnattr_setflags(&attributes, static_cast<int16_t>(own_group | POSIX_SPAWN_SETSIGMASK));
   sigset_t none;
   sigemptyset(&none);
   posix_spawnattr_setsigmask(&attributes, &none);
@@ -82,7 +83,7 @@ bool Connect(std::array<int, 3>& ours, std::array<int, 3>& theirs) {
   return true;
 }
 
-// A file in memory never fills, as a pipe that nobody reads would.
+// Standard output goes to a memfd, which never fills up as an unread pipe would.
 bool OpenInMemory(std::array<int, 3>& ours, std::array<int, 3>& theirs) {
   theirs[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC);
   theirs[STDOUT_FILENO] = memfd_create("output", MFD_CLOEXEC);
@@ -115,7 +116,7 @@ Process::Process(Process&& other) noexcept
 
 Process::~Process() {
   if (pid_ != 0 && !exit_) {
-    kill(-pid_, SIGKILL);  // with what it has started, such as the proxy of an ssh
+    kill(-pid_, SIGKILL);  // the whole group, which includes an ssh's proxy command
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
   }
   for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) Close(number);
@@ -126,10 +127,10 @@ void Process::Close(int number) {
 }
 
 std::string Process::Read(int number) {
-  constexpr size_t kEnough = 1 << 20;  // more than a socket holds
+  constexpr size_t kMaxBytes = 1 << 20;  // more than a socket holds
   std::string bytes;
   std::array<char, 16384> block{};
-  while (stream(number) >= 0 && bytes.size() < kEnough) {
+  while (stream(number) >= 0 && bytes.size() < kMaxBytes) {
     const ssize_t count = recv(stream(number), block.data(), block.size(), MSG_DONTWAIT);
     if (count < 0 && errno == EAGAIN) break;
     if (count <= 0) Close(number);
@@ -152,7 +153,7 @@ void Process::Signal(int signal) const {
 std::optional<Exit> Process::Wait(std::chrono::milliseconds timeout) {
   const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (!exit_) {
-    // The wait fails, and the status is lost, where whoever started us left SIGCHLD ignored.
+    // waitpid fails, and the exit status is lost, if this process was started with SIGCHLD ignored.
     if (int status = 0; waitpid(pid_, &status, WNOHANG) != 0) {
       exit_ = WIFSIGNALED(status) ? Exit{.signal = WTERMSIG(status)} : Exit{.code = WEXITSTATUS(status)};
     } else if (std::chrono::steady_clock::now() < deadline) {
@@ -182,11 +183,11 @@ StatusOr<std::filesystem::path> ThisProgram() {
 
 std::string FollowMeVariable() { return fmt::format("{}={}", kParentVariable, getpid()); }
 
-bool FollowParent() {
+bool ExitWithParent() {
   const char* parent = std::getenv(kParentVariable);
   if (parent == nullptr) return false;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (std::to_string(getppid()) != parent) raise(SIGKILL);  // it ended before the line above
+  if (std::to_string(getppid()) != parent) raise(SIGKILL);  // the parent died before the prctl
   unsetenv(kParentVariable);
   return true;
 }

@@ -17,26 +17,26 @@ namespace caravan {
 
 struct Exit {
   int code = 0;
-  int signal = 0;  // not 0 if one ended the process
+  int signal = 0;  // the signal that ended the process, or 0
 
   bool ok() const { return code == 0 && signal == 0; }
 
-  // Such as "exited with status 1" or "was ended by signal 9 (Killed)".
+  // Returns text such as "exited with status 1" or "was ended by signal 9 (Killed)".
   std::string Describe() const;
 };
 
-// Owns a child: destroying it kills the child's group and waits for it. That process group is its own, so that the
-// terminal's Ctrl-C reaches only its parent. Not thread-safe.
+// Owns a child process. The child leads its own process group, so the terminal's Ctrl-C reaches only the parent. The
+// destructor kills that group and waits for the child. Not thread-safe.
 class Process {
  public:
   struct Options {
-    std::filesystem::path errors;          // a file for its standard error; by default it shares ours
-    std::vector<std::string> environment;  // each NAME=VALUE, on top of ours
-    bool connected = false;                // its three streams are sockets of ours, and it has no terminal
+    std::filesystem::path errors;          // a file for the child's stderr; by default it shares the parent's
+    std::vector<std::string> environment;  // NAME=VALUE entries that override the parent's
+    bool connected = false;                // stdin, stdout and stderr are sockets, and there is no terminal
   };
 
-  // arguments[0] is the program's path, or a name in $PATH. No shell is involved. Unless it is connected, its standard
-  // input is empty.
+  // arguments[0] is the program's path, or a name in $PATH. No shell is involved. The child's standard input is empty
+  // unless `options.connected` is set.
   static StatusOr<Process> Spawn(const std::vector<std::string>& arguments, const Options& options);
   static StatusOr<Process> Spawn(const std::vector<std::string>& arguments) { return Spawn(arguments, {}); }
 
@@ -49,18 +49,19 @@ class Process {
   // Does nothing once the child has been seen to end.
   void Signal(int signal) const;
 
-  // How it ended, or nothing if it still runs after `timeout`.
+  // Returns how the child ended, or nullopt if it is still running after `timeout`.
   std::optional<Exit> Wait(std::chrono::milliseconds timeout = {});
 
-  // All that it has written to its standard output so far, unless it is connected.
+  // Returns all that the child has written to its standard output so far. Not for a connected child.
   std::string Output() const;
 
-  // Our end of a connected child's STDIN_FILENO, STDOUT_FILENO or STDERR_FILENO. -1 once it is closed.
+  // Returns the parent's end of a connected child's STDIN_FILENO, STDOUT_FILENO or STDERR_FILENO, or -1 once it is
+  // closed.
   int stream(int number) const { return streams_.at(number); }
   void Close(int number);
 
-  // For a connected child, without waiting: what one of its streams has for us now, and how many of `bytes` its input
-  // has taken. Each closes a stream that has ended.
+  // Non-blocking I/O with a connected child. Read returns what is available on one of its streams. Write returns how
+  // many of `bytes` its standard input accepted. Both close a stream that has ended.
   std::string Read(int number);
   size_t Write(std::string_view bytes);
 
@@ -72,14 +73,14 @@ class Process {
   std::optional<Exit> exit_;
 };
 
-// The path of the program that is running.
+// Returns the path of the running program.
 StatusOr<std::filesystem::path> ThisProgram();
 
-// The entry for Options::environment that asks a child to follow this process.
+// Returns the entry for Options::environment that makes a child's ExitWithParent take effect.
 std::string FollowMeVariable();
 
-// If the environment has that entry, has the kernel kill this process as soon as the thread that started it ends, in
-// whatever way, and returns true. Call it before starting threads.
-bool FollowParent();
+// If the environment has that entry, asks the kernel to kill this process when the thread that spawned it ends for any
+// reason, and returns true. Call it before starting threads.
+bool ExitWithParent();
 
 }  // namespace caravan

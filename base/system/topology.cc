@@ -18,8 +18,9 @@ std::vector<hwloc_obj_t> ObjectsAt(hwloc_topology_t topology, int depth) {
   return objects;
 }
 
-// The CPUs in the smallest part of the machine that has both. hwloc gives a node of CXL or high-bandwidth memory the
-// CPUs of the part that it hangs from, so a tie goes to the lower number, which is the ordinary memory's.
+// Measures distance as the number of CPUs in the smallest part of the machine that contains both the core and the node.
+// hwloc gives a node of CXL or high-bandwidth memory the CPUs of the part that it is attached to, so a tie goes to the
+// lower node number, which is the ordinary memory.
 std::pair<int, unsigned> Distance(hwloc_obj_t core, hwloc_obj_t node) {
   hwloc_obj_t around = core;
   while (around->parent != nullptr && hwloc_bitmap_isincluded(node->cpuset, around->cpuset) == 0)

@@ -6,7 +6,7 @@
 
 namespace caravan {
 
-Status Reach(ApiClient& client) {
+Status CheckReachable(ApiClient& client) {
   const Status status = client.Get("/health").status();
   return absl::IsUnavailable(status) || absl::IsUnauthenticated(status) ? status : OkStatus();
 }
@@ -20,8 +20,8 @@ StatusOr<ApiClient> AdminFlags::Connect() const {
   Endpoint endpoint = client_.endpoint();
   endpoint.api_key.clear();
   ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create(endpoint));
-  RETURN_IF_ERROR(Reach(client));
-  // Credentials are filed by port, so those found here could belong to another cluster than the one asked.
+  RETURN_IF_ERROR(CheckReachable(client));
+  // Local credentials are stored by port alone, so for a remote URL they could belong to another cluster.
   if (!credentials_ && !client.IsLocal()) {
     return Invalid("{} is not an address of this machine; run this on the coordinator's, or give --credentials",
                    client.url());
@@ -34,8 +34,8 @@ StatusOr<ApiClient> AdminFlags::Connect() const {
 
 Status AdminFlags::ChangePlan(std::string_view path, const ApiClient::Json& body, std::string_view outcome) const {
   ASSIGN_OR_RETURN(ApiClient client, Connect());
-  RETURN_IF_ERROR(Reach(client));
-  client.BePatient();
+  RETURN_IF_ERROR(CheckReachable(client));
+  client.DisableResponseTimeout();
   const Status status = client.Post(path, body).status();
   if (absl::IsUnavailable(status)) {
     return Error(status.code(), "{}; `caravan status` shows whether the change was made", Message(status));

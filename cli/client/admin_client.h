@@ -1,4 +1,4 @@
-// What `scale`, `drain` and `down` share: the way to a running cluster's admin routes.
+// The client of a running cluster's admin routes, which `scale`, `drain` and `down` share.
 #pragma once
 
 #include <optional>
@@ -10,18 +10,18 @@
 
 namespace caravan {
 
-// Why nothing that can be trusted answers, or else success. Any answer will do, since a cluster that is not ready gives
-// an error.
-Status Reach(ApiClient& client);
+// Fails if no server responds or its certificate is not trusted. Any HTTP response counts as success, because a cluster
+// that is not ready responds with an error.
+Status CheckReachable(ApiClient& client);
 
 class AdminFlags {
  public:
   void Declare(Options& options);
 
-  // A client that shows the admin secret.
+  // Returns a client that authenticates with the admin secret.
   StatusOr<ApiClient> Connect() const;
 
-  // Asks for a new plan, waits until that serves, and then prints `outcome`.
+  // Requests a new plan, waits until the cluster serves with it, and then prints `outcome`.
   Status ChangePlan(std::string_view path, const ApiClient::Json& body, std::string_view outcome) const;
 
  private:

@@ -14,7 +14,7 @@ namespace {
 using Json = ApiClient::Json;
 
 constexpr long kConnectSeconds = 10;
-constexpr long kSilentSeconds = 120;  // streams send comments far more often
+constexpr long kResponseTimeoutSeconds = 120;  // a stream sends keep-alive comments far more often
 
 std::string UrlPart(CURLU* url, CURLUPart part) {
   char* text = nullptr;
@@ -35,7 +35,7 @@ std::string_view TextInfo(CURL* curl, CURLINFO info) {
   return text ? text : "";
 }
 
-// The message of an error in OpenAI's shape, or else nothing.
+// Returns the message of an OpenAI-style error, or an empty string.
 std::string ErrorMessage(const Json& reply) {
   const Json::json_pointer place("/error/message");
   return reply.contains(place) && reply[place].is_string() ? reply[place].get<std::string>() : "";
@@ -112,7 +112,7 @@ StatusOr<ApiClient> ApiClient::Create(const Endpoint& endpoint) {
   curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
   curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, kConnectSeconds);
   curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
-  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kSilentSeconds);
+  curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, kResponseTimeoutSeconds);
   curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, &Transfer::Receive);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &Transfer::IsInterrupted);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
@@ -126,7 +126,7 @@ StatusOr<ApiClient> ApiClient::Create(const Endpoint& endpoint) {
   return client;
 }
 
-void ApiClient::BePatient() { curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, 0L); }
+void ApiClient::DisableResponseTimeout() { curl_easy_setopt(curl_.get(), CURLOPT_LOW_SPEED_TIME, 0L); }
 
 bool ApiClient::IsLocal() const {
   // A connection to one of a machine's own addresses comes from that address. Through a proxy, the peer is the proxy.
@@ -176,7 +176,7 @@ Status ApiClient::Perform(std::string_view path, const Json* body, Transfer& tra
     return Error(StatusCode::kUnavailable,
                  "no cluster answers at {}; start one with `caravan up`, or name it with --url or CARAVAN_URL", url_);
   }
-  if (result == CURLE_PARTIAL_FILE && transfer.on_chunk) return OkStatus();  // Stream says what that means
+  if (result == CURLE_PARTIAL_FILE && transfer.on_chunk) return OkStatus();  // Stream reports the truncation
   if (result == CURLE_PEER_FAILED_VERIFICATION || result == CURLE_SSL_CACERT_BADFILE) {
     return Error(StatusCode::kUnauthenticated,
                  "{} has a certificate that is not trusted, or is for another name; put its name in --url, and its "
@@ -184,7 +184,7 @@ Status ApiClient::Perform(std::string_view path, const Json* body, Transfer& tra
                  url_);
   }
   if (result != CURLE_OK) {
-    // A server that expects TLS hangs up on plain HTTP, and one that does not cannot shake hands.
+    // A TLS server hangs up on plain HTTP, and a plain server fails the TLS handshake.
     const bool other_scheme =
         result == CURLE_SSL_CONNECT_ERROR ||
         (!answered_ && url_.starts_with("http://") && (result == CURLE_GOT_NOTHING || result == CURLE_RECV_ERROR));
@@ -196,7 +196,7 @@ Status ApiClient::Perform(std::string_view path, const Json* body, Transfer& tra
   const long code = ResponseCode(curl);
   if (code / 100 == 2) return OkStatus();
   const std::string message = ErrorMessage(Json::parse(transfer.received, nullptr, /*allow_exceptions=*/false));
-  // A cluster has every route that is asked for here, so a 404 is another server's.
+  // A cluster serves every route that this client uses, so a 404 comes from some other server.
   if (message.empty() || code == 404) {
     return Error(StatusCode::kUnknown, "{}{} answered HTTP {}; check --url", url_, path, code);
   }

@@ -15,14 +15,14 @@
 
 namespace caravan {
 
-// Keeps its connection between calls. For one thread at a time. A failure has the server's own message, with
-// kInvalidArgument for a request that was refused as wrong, kUnavailable where nothing answers, and kUnauthenticated
-// for a server whose certificate is not trusted.
+// Keeps its connection open between calls. Not thread-safe. An error carries the server's own message. Its code is
+// kInvalidArgument for a bad request, kUnavailable if nothing responds, and kUnauthenticated if the server's
+// certificate is not trusted.
 class ApiClient {
  public:
   using Json = nlohmann::ordered_json;
 
-  // Contacts nobody.
+  // Validates `endpoint`, but does not connect.
   static StatusOr<ApiClient> Create(const Endpoint& endpoint);
 
   const std::string& url() const { return url_; }
@@ -31,15 +31,15 @@ class ApiClient {
   // Whether the last response came from this machine.
   bool IsLocal() const;
 
-  // From now on, waits for a response for as long as the server's machine is there.
-  void BePatient();
+  // Makes later calls wait for a response indefinitely, as long as TCP keep-alive finds the server's machine.
+  void DisableResponseTimeout();
 
-  // The result is an object.
+  // These return a JSON object.
   StatusOr<Json> Get(std::string_view path);
   StatusOr<Json> Post(std::string_view path, const Json& body);
 
-  // Calls `on_chunk` for each chunk of a streamed completion. Succeeds only if the stream is complete. Once `interrupt`
-  // is raised it hangs up, which cancels the request, and gives kCancelled.
+  // Calls `on_chunk` for each chunk of a streamed completion. Succeeds only if the stream is complete. When `interrupt`
+  // is raised, it closes the connection, which cancels the request, and returns kCancelled.
   Status Stream(std::string_view path, const Json& body, const Interrupt& interrupt,
                 const std::function<void(const Json&)>& on_chunk);
 

@@ -17,9 +17,9 @@ namespace {
 
 constexpr int kHistoryLines = 1000;
 
-// Bracketed paste: a terminal that is asked to puts marks around what is pasted.
-constexpr const char* kMarkPastes = "\x1b[?2004h";
-constexpr const char* kMarkNoPastes = "\x1b[?2004l";
+// In bracketed paste mode, the terminal puts escape sequences around pasted text.
+constexpr const char* kBracketedPasteOn = "\x1b[?2004h";
+constexpr const char* kBracketedPasteOff = "\x1b[?2004l";
 constexpr const char* kPasteStart = "\x1b[200~";
 constexpr std::wstring_view kPasteEnd = L"\x1b[201~";
 
@@ -61,12 +61,12 @@ class TerminalReader final : public LineReader {
 
   StatusOr<std::string> Read(const std::string& prompt) override {
     prompt_ = prompt;
-    const Interrupt interrupt;  // libedit restores the terminal, and then passes the signal on to this
+    const Interrupt interrupt;  // libedit restores the terminal, and then re-raises the signal
     interrupt_ = &interrupt;
     int count = 0;
-    if (marks_pastes_) std::fputs(kMarkPastes, stderr);
+    if (bracketed_paste_) std::fputs(kBracketedPasteOn, stderr);
     const char* text = el_gets(editor_.get(), &count);
-    if (marks_pastes_) std::fputs(kMarkNoPastes, stderr);
+    if (bracketed_paste_) std::fputs(kBracketedPasteOff, stderr);
     interrupt_ = nullptr;
     if (!text) {
       std::fputc('\n', stderr);
@@ -89,7 +89,7 @@ class TerminalReader final : public LineReader {
 
   static char* Prompt(EditLine* editor) { return Of(editor).prompt_.data(); }
 
-  // Its line ends, which a terminal sends as the Enter key, do not end the message.
+  // Inserts pasted text. A terminal sends its newlines as the Enter key, but they must not submit the message.
   static unsigned char Paste(EditLine* editor, wint_t /*key*/) {
     std::wstring text;
     while (!text.ends_with(kPasteEnd)) {
@@ -119,7 +119,7 @@ class TerminalReader final : public LineReader {
 
   std::unique_ptr<History, decltype(&history_end)> history_{history_init(), history_end};
   std::unique_ptr<EditLine, decltype(&el_end)> editor_{nullptr, el_end};
-  const bool marks_pastes_ = Variable("TERM", "dumb") != "dumb";
+  const bool bracketed_paste_ = Variable("TERM", "dumb") != "dumb";
   std::string prompt_;
   const Interrupt* interrupt_ = nullptr;  // while a line is read
 };

@@ -1,4 +1,4 @@
-// Reading what the user types.
+// Reads what the user types.
 #pragma once
 
 #include <memory>
@@ -17,8 +17,8 @@ class LineReader {
 
   virtual bool interactive() const = 0;
 
-  // The next line, without its end; what is pasted may hold more. Fails with kOutOfRange at the end of the input, with
-  // kAborted for a line that Ctrl-C dropped, and with kCancelled on SIGTERM.
+  // Returns the next line without its newline; pasted text may contain several lines. Fails with kOutOfRange at the end
+  // of the input, with kAborted if Ctrl-C discarded the line, and with kCancelled on SIGTERM.
   virtual StatusOr<std::string> Read(const std::string& prompt) = 0;
 };
 

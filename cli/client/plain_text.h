@@ -8,11 +8,11 @@
 
 namespace caravan {
 
-// The same text, whichever editor saved it: no byte order mark, "\n" between lines, and none at the end. Refuses what
-// is not UTF-8 text.
+// Normalizes text, so that it does not matter which editor saved it: no byte order mark, "\n" between lines, and no
+// newline at the end. Refuses anything that is not UTF-8 text.
 StatusOr<std::string> PlainText(std::string bytes);
 
-// The same, but also refuses a blank one. Its messages start with `place`.
+// Like PlainText, but also refuses blank text. Error messages start with `place`.
 StatusOr<std::string> RequiredText(std::string_view place, std::string bytes);
 
 std::string ReadStandardInput();

@@ -29,7 +29,7 @@ class Printer {
     if (piece.empty()) return;
     text_ += piece;
     line_open_ = !piece.ends_with('\n');
-    // What a model writes must not command the terminal.
+    // Strip control characters, so that a model's output cannot inject terminal escape sequences.
     if (terminal_) std::erase_if(piece, [](char c) { return absl::ascii_iscntrl(c) && c != '\n' && c != '\t'; });
     if (dim_) piece = fmt::format("\x1b[2m{}\x1b[0m", piece);
     std::fwrite(piece.data(), 1, piece.size(), file_);
@@ -56,23 +56,23 @@ void Note(std::string_view line) { Printer(stderr, /*dim=*/true).Print(fmt::form
 // One answer as it streams in.
 class Answer {
  public:
-  void Take(const Json& chunk) {
+  void AddChunk(const Json& chunk) {
     if (const Json usage = chunk.value("usage", Json()); usage.is_object()) {
       usage.at("prompt_tokens").get_to(prompt_tokens_);
       cached_tokens_ = usage.value(Json::json_pointer("/prompt_tokens_details/cached_tokens"), 0);
     }
     if (const auto progress = chunk.find("prompt_progress"); progress != chunk.end()) {
-      if (!reading_) reading_.emplace("Reading the prompt", ProgressBar::Unit::kTokens);
-      reading_->Update(progress->at("processed"), progress->at("total"));
+      if (!prefill_bar_) prefill_bar_.emplace("Reading the prompt", ProgressBar::Unit::kTokens);
+      prefill_bar_->Update(progress->at("processed"), progress->at("total"));
     } else {
-      reading_.reset();
+      prefill_bar_.reset();
     }
     for (const Json& choice : chunk.at("choices")) {
       const Json& delta = choice.at("delta");
       reasoning_.Print(delta.value("reasoning_content", ""));
       if (delta.contains("content") && delta["content"] != "") reasoning_.EndLine();
       content_.Print(delta.value("content", ""));
-      cut_short_ = cut_short_ || choice.at("finish_reason") == "length";
+      truncated_ = truncated_ || choice.at("finish_reason") == "length";
       if (const size_t count = choice.at("token_ids").size(); count > 0) {
         last_token_ = Clock::now();
         if (tokens_ == 0) first_token_ = last_token_;
@@ -82,7 +82,7 @@ class Answer {
   }
 
   void EndLines() {
-    reading_.reset();
+    prefill_bar_.reset();
     reasoning_.EndLine();
     content_.EndLine();
   }
@@ -95,10 +95,10 @@ class Answer {
                                    waiting.count(), tokens_, tokens_ == 1 ? "" : "s");
     if (decoding.count() > 0)
       line += fmt::format(" at {:.1f} a second", static_cast<double>(tokens_ - 1) / decoding.count());
-    return line + (cut_short_ ? ", ended by the token limit]" : "]");
+    return line + (truncated_ ? ", ended by the token limit]" : "]");
   }
 
-  // Null if there is nothing to remember.
+  // Returns the assistant message for the history, or null if the answer is empty.
   Json Message() const {
     if (content_.text().empty() && reasoning_.text().empty()) return nullptr;
     Json message = {{"role", "assistant"}, {"content", content_.text()}};
@@ -107,7 +107,7 @@ class Answer {
   }
 
  private:
-  std::optional<ProgressBar> reading_;
+  std::optional<ProgressBar> prefill_bar_;
   Printer reasoning_{stderr, /*dim=*/true};
   Printer content_{stdout, /*dim=*/false};
   Clock::time_point asked_ = Clock::now();
@@ -116,16 +116,16 @@ class Answer {
   int prompt_tokens_ = 0;
   int cached_tokens_ = 0;
   size_t tokens_ = 0;
-  bool cut_short_ = false;
+  bool truncated_ = false;
 };
 
-class Conversation {
+class ChatSession {
  public:
-  static StatusOr<Conversation> Start(const Endpoint& endpoint, const GenerationFlags& options) {
+  static StatusOr<ChatSession> Start(const Endpoint& endpoint, const GenerationFlags& options) {
     ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create(endpoint));
-    // A wrong address or key shows now, and not after the user has typed a message.
+    // Report a wrong address or key now, before the user has typed a message.
     RETURN_IF_ERROR(client.Get("/v1/models").status());
-    return Conversation(std::move(client), options);
+    return ChatSession(std::move(client), options);
   }
 
   void Clear() {
@@ -133,12 +133,12 @@ class Conversation {
     if (options_.system) messages_.push_back({{"role", "system"}, {"content", *options_.system}});
   }
 
-  // An exchange is remembered if any of its answer was shown.
-  Status Say(const std::string& text, const Interrupt& interrupt) {
+  // Sends a user message and prints the answer. The turn stays in the history if any of the answer was shown.
+  Status SendMessage(const std::string& text, const Interrupt& interrupt) {
     messages_.push_back({{"role", "user"}, {"content", text}});
     Answer answer;
-    Status status =
-        client_.Stream("/v1/chat/completions", Request(), interrupt, [&](const Json& chunk) { answer.Take(chunk); });
+    Status status = client_.Stream("/v1/chat/completions", Request(), interrupt,
+                                   [&](const Json& chunk) { answer.AddChunk(chunk); });
     answer.EndLines();
     if (status.ok()) Note(answer.Timings());
     if (Json message = answer.Message(); message.is_null()) {
@@ -151,7 +151,7 @@ class Conversation {
   }
 
  private:
-  Conversation(ApiClient client, GenerationFlags options) : client_(std::move(client)), options_(std::move(options)) {
+  ChatSession(ApiClient client, GenerationFlags options) : client_(std::move(client)), options_(std::move(options)) {
     Clear();
   }
 
@@ -201,12 +201,12 @@ StatusOr<std::string> ReadPrompt(const std::string& argument) {
 }
 
 Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, const std::string& prompt) {
-  ASSIGN_OR_RETURN(Conversation conversation, Conversation::Start(endpoint, options));
-  return conversation.Say(prompt, Interrupt());
+  ASSIGN_OR_RETURN(ChatSession session, ChatSession::Start(endpoint, options));
+  return session.SendMessage(prompt, Interrupt());
 }
 
 Status Chat(const Endpoint& endpoint, const GenerationFlags& options) {
-  ASSIGN_OR_RETURN(Conversation conversation, Conversation::Start(endpoint, options));
+  ASSIGN_OR_RETURN(ChatSession session, ChatSession::Start(endpoint, options));
   const std::unique_ptr<LineReader> reader = LineReader::Open();
   if (reader->interactive())
     Note("/clear starts afresh, /exit leaves, and Ctrl-C stops an answer. End a line with \\ to go on.");
@@ -217,15 +217,15 @@ Status Chat(const Endpoint& endpoint, const GenerationFlags& options) {
     RETURN_IF_ERROR(message.status());
     const absl::string_view word = absl::StripTrailingAsciiWhitespace(*message);
     if (word == "/exit") return OkStatus();
-    if (word == "/clear") conversation.Clear();
+    if (word == "/clear") session.Clear();
     if (word == "/clear" || word.empty()) continue;
 
     const Interrupt interrupt;
-    Status status = conversation.Say(*message, interrupt);
+    Status status = session.SendMessage(*message, interrupt);
     if (interrupt.signal() == SIGTERM) return Error(StatusCode::kCancelled, "terminated");
     if (status.ok()) continue;
     if (!reader->interactive() || absl::IsUnavailable(status)) return status;
-    // Someone is there to try again, and should not lose the conversation.
+    // An interactive user can try again, and should not lose the conversation.
     Note(interrupt.raised() ? "[stopped]" : fmt::format("[{}]", Message(status)));
   }
 }

@@ -9,10 +9,11 @@
 
 namespace caravan {
 
-// The message that a command line gives: `argument`, or standard input for "-", as RequiredText gives it.
+// Returns the prompt that a command line gives, normalized by RequiredText: `argument`, or standard input if that is
+// "-".
 StatusOr<std::string> ReadPrompt(const std::string& argument);
 
-// Streams the answer to `prompt` as a user's message.
+// Sends `prompt` as a user message, and streams the answer.
 Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, const std::string& prompt);
 
 // Chats until /exit or the end of standard input. On a terminal it edits lines, and Ctrl-C stops an answer or drops the

@@ -19,13 +19,13 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kMostTokens = 1 << 22;
+constexpr int kMaxTokens = 1 << 22;
 
-auto ListBetween(int least, int most) {
-  return [least, most](const std::string& text) -> StatusOr<std::vector<int>> {
+auto ListBetween(int min_value, int max_value) {
+  return [min_value, max_value](const std::string& text) -> StatusOr<std::vector<int>> {
     std::vector<int> list;
     for (const absl::string_view item : absl::StrSplit(text, ',')) {
-      ASSIGN_OR_RETURN(list.emplace_back(), ParseInteger(std::string(item), least, most));
+      ASSIGN_OR_RETURN(list.emplace_back(), ParseInteger(std::string(item), min_value, max_value));
     }
     return list;
   };
@@ -50,17 +50,16 @@ Row ResultRow(const Json& result) {
           busy};
 }
 
-// How each test went over time, and what the GPUs did in it.
-std::string CourseTable(const Json& results) {
+// Tabulates each test's time to first token, its speed at the start, middle and end, and its use of the GPUs.
+std::string TimelineTable(const Json& results) {
   std::vector<Row> rows = {{"test", "streams", "first token", "start", "middle", "end"}};
   const bool has_gpu = !results.front().at("gpu").is_null();
   if (has_gpu) rows.front().insert(rows.front().end(), {"GPU peak", "syncs", "looped", "syncs in loops"});
   for (const Json& result : results) {
     Row& row = rows.emplace_back(Row{result.at("test"), result.at("streams").dump(),
                                      fmt::format("{:.1f} ms", 1000 * result.at("first_token_seconds").get<double>())});
-    const Json& course = result.at("course");
-    for (const char* part : {"start", "middle", "end"})
-      row.push_back(Rate(course.is_null() ? course : course.at(part)));
+    const Json& rates = result.at("course");
+    for (const char* part : {"start", "middle", "end"}) row.push_back(Rate(rates.is_null() ? rates : rates.at(part)));
     if (!has_gpu) continue;
     const Json& gpu = result.at("gpu");
     const auto count = [&](const char* key) { return fmt::format("{:.0f}", gpu.at(key).get<double>()); };
@@ -82,11 +81,11 @@ void PrintReport(const Json& report) {
   std::vector<Row> rows = {
       {"test", "streams", "tokens/s", "+/-", "predicted", "limit", "set by", "reached", "workers busy"}};
   for (const Json& result : report.at("results")) rows.push_back(ResultRow(result));
-  fmt::print("\n{}\n{}\n{}", FormatTable(rows, 1), CourseTable(report.at("results")),
+  fmt::print("\n{}\n{}\n{}", FormatTable(rows, 1), TimelineTable(report.at("results")),
              WorkerTable(report.at("workers")));
 }
 
-// Unless the user has chosen, the cluster is just large enough for the workloads.
+// Sizes the cluster to be just large enough for the workloads, except where the user has set a size.
 void SizeFor(std::span<const Workload> workloads, ClusterConfig& config) {
   int context = 0;
   int streams = 0;
@@ -105,11 +104,11 @@ void SizeFor(std::span<const Workload> workloads, ClusterConfig& config) {
 class BenchCommand final : public Command {
  public:
   void Declare(Options& options) override {
-    options.AddParsed("-p,--n-prompt", "N,...", prompt_tokens_, ListBetween(0, kMostTokens),
+    options.AddParsed("-p,--n-prompt", "N,...", prompt_tokens_, ListBetween(0, kMaxTokens),
                       "Prompt lengths to time; 0 for none (default: 512)");
-    options.AddParsed("-n,--n-gen", "N,...", new_tokens_, ListBetween(0, kMostTokens),
+    options.AddParsed("-n,--n-gen", "N,...", new_tokens_, ListBetween(0, kMaxTokens),
                       "Numbers of new tokens to time; 0 for none (default: 128)");
-    options.AddParsed("-d,--n-depth", "N,...", depths_, ListBetween(0, kMostTokens),
+    options.AddParsed("-d,--n-depth", "N,...", depths_, ListBetween(0, kMaxTokens),
                       "Tokens that each stream holds beforehand (default: 0)");
     options.AddParsed("-s,--streams", "N,...", streams_, ListBetween(1, kMaxChoices),
                       "Streams that run at once (default: 1)");

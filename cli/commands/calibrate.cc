@@ -21,8 +21,8 @@ namespace {
 namespace fs = std::filesystem;
 using namespace quantize;  // NOLINT(google-build-using-namespace)
 
-// Only a CPU shows what it multiplies.
-Status KeepToCpus(ClusterConfig& config) {
+// Only the CPU kernels record the activations that an importance matrix needs.
+Status RequireCpus(ClusterConfig& config) {
   for (NodeConfig& node : config.nodes) {
     if (node.NeedsGpu()) {
       return Invalid("node {} is set to use a GPU, and calibration runs on CPUs; leave out its `device` and `gpus`",
@@ -33,7 +33,7 @@ Status KeepToCpus(ClusterConfig& config) {
   return OkStatus();
 }
 
-// So that a slip cannot cost a model or the text.
+// Refuses to overwrite anything but an importance matrix, so that a mistyped -o cannot destroy a model or the text.
 Status CheckReplaceable(const fs::path& path) {
   const LocalPath local(path);
   const StatusOr<ByteSource> bytes = OpenSource(local.folder, local.name);
@@ -60,7 +60,7 @@ class CalibrateCommand : public Command {
 
   Status Run() override {
     ASSIGN_OR_RETURN(ClusterConfig config, cluster_.PrivateConfig());
-    RETURN_IF_ERROR(KeepToCpus(config));
+    RETURN_IF_ERROR(RequireCpus(config));
     config.calibrate = true;
     if (!config.dense_type.empty()) {
       Log(LogLevel::kWarning, "dense_type is {}, so this calibrates converted weights and not the original ones",
@@ -75,7 +75,7 @@ class CalibrateCommand : public Command {
     if (std::error_code absent; fs::equivalent(partial, corpus_.file(), absent)) {
       return Invalid("{} is the text; name another output with -o", partial.string());
     }
-    ASSIGN_OR_RETURN(const File draft, OpenPartial(partial));
+    ASSIGN_OR_RETURN(const File temporary, OpenPartial(partial));
     absl::Cleanup discard = [&] { unlink(partial.c_str()); };
 
     ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(ForWindows(config, windows)));
@@ -91,8 +91,8 @@ class CalibrateCommand : public Command {
 
     const Dataset dataset{fs::path(corpus_.file()).filename(), static_cast<int>(windows.size()),
                           static_cast<int>(windows.front().size())};
-    RETURN_IF_ERROR(WriteImatrix(draft, source, tallies, dataset));
-    RETURN_IF_ERROR(draft.PublishAs(output));
+    RETURN_IF_ERROR(WriteImatrix(temporary, source, tallies, dataset));
+    RETURN_IF_ERROR(temporary.PublishAs(output));
     std::move(discard).Cancel();
     const std::string unreached = DescribeUnreached(source, [&](int tensor) { return tallies.Of(tensor).Unreached(); });
     if (!unreached.empty()) Log(LogLevel::kWarning, "{}", unreached);

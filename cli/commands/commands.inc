@@ -1,5 +1,5 @@
 // The subcommands, in the order of the help. Each line is
-// CARAVAN_COMMAND(its factory, its name, the least LogLevel that it shows without --verbose, its summary)
+// CARAVAN_COMMAND(factory, name, the lowest LogLevel that is shown without --verbose, summary)
 
 // Starting a cluster
 CARAVAN_COMMAND(NewRunCommand, "run", kWarning, "Start a cluster for one answer or a chat")

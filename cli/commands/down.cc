@@ -10,7 +10,7 @@
 namespace caravan {
 namespace {
 
-constexpr std::chrono::seconds kPatience{60};
+constexpr std::chrono::seconds kTimeout{60};
 constexpr std::chrono::milliseconds kPollPeriod{50};
 
 class DownCommand final : public Command {
@@ -21,11 +21,11 @@ class DownCommand final : public Command {
     ASSIGN_OR_RETURN(ApiClient client, admin_.Connect());
     RETURN_IF_ERROR(client.Post("/shutdown", ApiClient::Json::object()).status());
 
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    while (Reach(client).ok()) {
+    const auto deadline = std::chrono::steady_clock::now() + kTimeout;
+    while (CheckReachable(client).ok()) {
       if (std::chrono::steady_clock::now() > deadline) {
         return Error(StatusCode::kDeadlineExceeded, "{} still answers {} s after it was told to stop; see its log",
-                     client.url(), kPatience.count());
+                     client.url(), kTimeout.count());
       }
       std::this_thread::sleep_for(kPollPeriod);
     }

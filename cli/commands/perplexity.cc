@@ -21,7 +21,7 @@ namespace {
 
 using Json = ApiClient::Json;
 
-// A step's rows of logits travel in one message.
+// All the logits of a step are sent in one message, so chunks must be small.
 constexpr int kChunkTokensWithLogits = 128;
 
 // As in llama.cpp, the first half of each window is only context.
@@ -32,8 +32,8 @@ class Scoring {
 
   int64_t count() const { return windows_ * (length_ - first_); }
 
-  // A token's place among those that count.
-  std::optional<int64_t> PlaceOf(int window, int position) const {
+  // Returns a token's index among the scored tokens, or nullopt if it is only context.
+  std::optional<int64_t> IndexOf(int window, int position) const {
     if (position < first_) return std::nullopt;
     return int64_t{window} * (length_ - first_) + position - first_;
   }
@@ -43,13 +43,13 @@ class Scoring {
   int length_, first_;
 };
 
-// A figure for each token that counts. All but the first are empty without a reference.
+// Each vector of doubles has a value for every scored token. Without a reference model, only `logprobs` is filled.
 struct Scores {
   std::vector<Window> windows;
   std::vector<double> logprobs, reference_logprobs, divergences, agreements;
 };
 
-StatusOr<std::vector<TokenId>> TokenizeThere(ApiClient& client, const std::string& text) {
+StatusOr<std::vector<TokenId>> TokenizeOverHttp(ApiClient& client, const std::string& text) {
   ASSIGN_OR_RETURN(const Json reply, client.Post("/tokenize", {{"prompt", text}, {"add_special_tokens", true}}));
   const Json tokens = reply.value("tokens", Json());
   if (!tokens.is_array() || !std::ranges::all_of(tokens, &Json::is_number_integer)) {
@@ -58,11 +58,11 @@ StatusOr<std::vector<TokenId>> TokenizeThere(ApiClient& client, const std::strin
   return tokens.get<std::vector<TokenId>>();
 }
 
-StatusOr<Scores> ScoreThere(const Endpoint& endpoint, const CorpusFlags& corpus) {
+StatusOr<Scores> ScoreOverHttp(const Endpoint& endpoint, const CorpusFlags& corpus) {
   ASSIGN_OR_RETURN(const std::string text, corpus.Read());
   ASSIGN_OR_RETURN(ApiClient client, ApiClient::Create(endpoint));
-  ASSIGN_OR_RETURN(const std::vector<TokenId> start, TokenizeThere(client, ""));
-  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, TokenizeThere(client, text));
+  ASSIGN_OR_RETURN(const std::vector<TokenId> start, TokenizeOverHttp(client, ""));
+  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, TokenizeOverHttp(client, text));
   Scores scores;
   ASSIGN_OR_RETURN(scores.windows, corpus.Cut(tokens, start.empty() ? std::nullopt : std::optional(start[0]), {}));
 
@@ -79,18 +79,18 @@ StatusOr<Scores> ScoreThere(const Endpoint& endpoint, const CorpusFlags& corpus)
       return Invalid("{} did not score each token of the prompt", client.url());
     }
     for (int position = 1; position < std::ssize(window); ++position) {
-      if (scoring.PlaceOf(0, position)) scores.logprobs.push_back(logprobs[position].get<double>());
+      if (scoring.IndexOf(0, position)) scores.logprobs.push_back(logprobs[position].get<double>());
     }
   }
   return scores;
 }
 
-using LogitTaker = std::function<Status(int64_t place, std::span<const float> logits)>;
+using LogitsCallback = std::function<Status(int64_t index, std::span<const float> logits)>;
 
-// Starts a cluster, and stops it again.
-StatusOr<std::vector<double>> ScoreHere(ClusterConfig config, std::span<const Window> windows, const std::string& label,
-                                        const LogitTaker& take = {}) {
-  if (take) {
+// Starts a cluster, returns the logprobs of the scored tokens, and stops the cluster.
+StatusOr<std::vector<double>> ScoreOnNewCluster(ClusterConfig config, std::span<const Window> windows,
+                                                const std::string& label, const LogitsCallback& on_logits = {}) {
+  if (on_logits) {
     config.chunk_tokens = std::min(config.chunk_tokens.value_or(kChunkTokensWithLogits), kChunkTokensWithLogits);
     config.max_sequences.reset();
   }
@@ -98,15 +98,15 @@ StatusOr<std::vector<double>> ScoreHere(ClusterConfig config, std::span<const Wi
   const Scoring scoring(windows);
   std::vector<double> logprobs(scoring.count());
   RETURN_IF_ERROR(
-      ScoreWindows(*cluster, windows, bool{take}, label, [&](int window, int position, const ScoredToken& score) {
-        const std::optional<int64_t> place = scoring.PlaceOf(window, position);
-        if (place) logprobs[*place] = score.logprob;
-        return place && take ? take(*place, score.logits) : OkStatus();
+      ScoreWindows(*cluster, windows, bool{on_logits}, label, [&](int window, int position, const ScoredToken& score) {
+        const std::optional<int64_t> index = scoring.IndexOf(window, position);
+        if (index) logprobs[*index] = score.logprob;
+        return index && on_logits ? on_logits(*index, score.logits) : OkStatus();
       }));
   return logprobs;
 }
 
-// The reference is seldom the size of the model, so it may have a cluster file of its own.
+// The reference usually differs in size from the model, so it may have its own cluster file.
 StatusOr<ClusterConfig> ReferenceConfig(ClusterConfig config, const std::string& against) {
   if (IsClusterFile(against)) {
     const Address listen = config.listen;
@@ -121,7 +121,7 @@ StatusOr<ClusterConfig> ReferenceConfig(ClusterConfig config, const std::string&
   return config;
 }
 
-// The two run one after the other, since together they may not fit in memory.
+// The two models run one after the other, since together they may not fit in memory.
 Status Compare(const ClusterConfig& config, ClusterConfig reference, const CorpusFlags& corpus, Scores& scores) {
   reference.context = config.context;
   ASSIGN_OR_RETURN(const std::vector<Window> reference_windows, corpus.WindowsFor(reference));
@@ -135,18 +135,19 @@ Status Compare(const ClusterConfig& config, ClusterConfig reference, const Corpu
 
   const int64_t count = Scoring(scores.windows).count();
   ASSIGN_OR_RETURN(const LogitStore store, LogitStore::Create(count, vocabulary));
-  const auto keep = [&](int64_t place, std::span<const float> logits) { return store.Put(place, logits); };
-  ASSIGN_OR_RETURN(scores.reference_logprobs, ScoreHere(reference, scores.windows, "Scoring the reference", keep));
+  const auto keep = [&](int64_t index, std::span<const float> logits) { return store.Put(index, logits); };
+  ASSIGN_OR_RETURN(scores.reference_logprobs,
+                   ScoreOnNewCluster(reference, scores.windows, "Scoring the reference", keep));
 
   scores.divergences.resize(count);
   scores.agreements.resize(count);
-  const auto compare = [&](int64_t place, std::span<const float> logits) -> Status {
-    ASSIGN_OR_RETURN(const std::vector<float> expected, store.Get(place));
-    scores.divergences[place] = Divergence(expected, logits);
-    scores.agreements[place] = expected[std::ranges::max_element(logits) - logits.begin()] == 0 ? 1 : 0;
+  const auto compare = [&](int64_t index, std::span<const float> logits) -> Status {
+    ASSIGN_OR_RETURN(const std::vector<float> expected, store.Get(index));
+    scores.divergences[index] = Divergence(expected, logits);
+    scores.agreements[index] = expected[std::ranges::max_element(logits) - logits.begin()] == 0 ? 1 : 0;
     return OkStatus();
   };
-  ASSIGN_OR_RETURN(scores.logprobs, ScoreHere(config, scores.windows, "Scoring", compare));
+  ASSIGN_OR_RETURN(scores.logprobs, ScoreOnNewCluster(config, scores.windows, "Scoring", compare));
   return OkStatus();
 }
 
@@ -190,7 +191,7 @@ class PerplexityCommand : public Command {
   StatusOr<Scores> ScoreRunningCluster() const {
     if (against_)
       return Invalid("--against needs every logit, which the HTTP API does not give; use -m MODEL or a file");
-    return ScoreThere(client_.endpoint(), corpus_);
+    return ScoreOverHttp(client_.endpoint(), corpus_);
   }
 
   StatusOr<Scores> ScoreOwnCluster() const {
@@ -202,7 +203,7 @@ class PerplexityCommand : public Command {
       ASSIGN_OR_RETURN(ClusterConfig reference, ReferenceConfig(config, *against_));
       RETURN_IF_ERROR(Compare(config, std::move(reference), corpus_, scores));
     } else {
-      ASSIGN_OR_RETURN(scores.logprobs, ScoreHere(config, scores.windows, "Scoring"));
+      ASSIGN_OR_RETURN(scores.logprobs, ScoreOnNewCluster(config, scores.windows, "Scoring"));
     }
     return scores;
   }

@@ -1,4 +1,4 @@
-// `caravan plan`: who would hold what.
+// `caravan plan`: shows which worker would hold which layers and experts.
 
 #include "coordinator/plan/plan.h"
 
@@ -44,7 +44,7 @@ std::string WorkerTable(const Plan& plan) {
   return FormatTable(rows, 4);
 }
 
-// Empty if no worker has a GPU.
+// Returns an empty string if no worker has a GPU.
 std::string GpuTable(const Plan& plan) {
   std::vector<Row> rows{{"Worker", "GPU", "Expert layers", "Cache", "Planned"}};
   for (const PlannedWorker& w : plan.workers) {
@@ -73,7 +73,7 @@ std::string NodeTable(const Plan& plan, const ClusterConfig& config, std::span<c
   return FormatTable(rows, 2);
 }
 
-// What the prediction for a node rests on.
+// Describes the measurements or assumptions behind a node's predicted speed.
 std::string Basis(const Plan& plan, const NodeConfig& node, const NodeResources& resources) {
   std::vector<int> threads;
   for (const PlannedWorker& worker : plan.workers) {
@@ -132,7 +132,8 @@ std::string ExpertCacheNotes(const Plan& plan) {
   return notes.empty() ? "" : "\n" + notes;
 }
 
-// Empty unless the conversion is asked for, or would spare a token a quarter of its reading.
+// Describes what `dense_type` saves. Returns an empty string unless it is set, or would cut the bytes read per token by
+// a quarter.
 std::string DenseTypeNote(const Model& model, const std::string& dense_type) {
   const LayerRange all{0, model.LayerCount()};
   const WeightCost before = StageCost(model, all);
@@ -145,7 +146,7 @@ std::string DenseTypeNote(const Model& model, const std::string& dense_type) {
   return fmt::format("\n`dense_type: q8_0` would cut {}, at some cost in accuracy.\n", gain);
 }
 
-// Those that hold a worker's weights, and so must be on its disk.
+// Returns the files that hold a worker's weights, and so must be on its disk.
 std::set<std::string> FilesOf(const Checkpoint& checkpoint, const StageSpec& spec) {
   std::optional<Model> share;
   if (spec.share.size() > 1) share = ShareOf(checkpoint.model(), spec.share, spec.dense_type);

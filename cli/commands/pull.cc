@@ -1,11 +1,11 @@
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/size.h"
 #include "cli/command.h"
 #include "cli/flags.h"
@@ -13,7 +13,7 @@
 #include "cli/launch/ssh.h"
 #include "coordinator/config/cluster_file.h"
 #include "model/remote/redacted.h"
-#include "model/remote/shipment.h"
+#include "model/remote/share_transfer.h"
 #include "model/source.h"
 
 namespace caravan {
@@ -23,47 +23,61 @@ namespace fs = std::filesystem;
 
 constexpr std::chrono::seconds kPollPeriod(1);
 
-// The headers come before the size of the rest is known, and would show as all of it.
-constexpr int64_t kLeastShownBytes = 64 << 20;
+// No progress is shown below this total. The headers are fetched before the size of the rest is known, and would show
+// as 100%.
+constexpr int64_t kMinShownBytes = 64 << 20;
 
-// One node's share on its way.
-struct Delivery {
+// The transfer of one node's share.
+struct NodeTransfer {
   const NodeConfig* node = nullptr;
-  Shipment shipment;
-  int64_t done_bytes = 0;  // of what the node lacked
+  ShareSender sender;
+  int64_t done_bytes = 0;  // counts only the bytes that the node lacked
   int64_t total_bytes = 0;
   Status status;
 };
 
-Status Deliver(const NodeConfig& node, const Shipment& shipment, const ProgressCallback& progress) {
+Status SendShare(const NodeConfig& node, const ShareSender& sender, const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(RemoteCommand command, RemoteCommand::Start(node, std::vector<std::string>{"pull", "--stdin"}));
-  RETURN_IF_ERROR(command.Write(shipment.order()));
-  Status written;  // names the node, as all the command's errors do
+  RETURN_IF_ERROR(command.Write(sender.request()));
+  Status written;  // already names the node, as all RemoteCommand errors do
   const auto write = [&](std::string_view bytes) { return written = command.Write(bytes); };
   while (true) {
     const StatusOr<std::optional<std::string>> line = command.ReadLine(kPollPeriod);
     if (absl::IsOutOfRange(line.status())) return OkStatus();
     RETURN_IF_ERROR(line.status());
     if (!line->has_value()) continue;
-    const Status answered = shipment.Answer(**line, write, progress);
+    const Status handled = sender.HandleLine(**line, write, progress);
     RETURN_IF_ERROR(written);
-    RETURN_IF_ERROR(At(fmt::format("node '{}'", node.name), answered));
+    RETURN_IF_ERROR(At(fmt::format("node '{}'", node.name), handled));
   }
 }
 
-// All at once. One that fails leaves the others to finish.
-void DeliverAll(std::vector<Delivery>& deliveries) {
-  std::mutex mutex;
-  ProgressBar bar("staging");
-  int64_t all_done = 0, all_total = 0;
+// One progress bar for all the transfers. Thread-safe.
+class CombinedProgress {
+ public:
+  void Add(int64_t done_bytes, int64_t total_bytes) {
+    const MutexLock lock(mutex_);
+    done_bytes_ += done_bytes;
+    total_bytes_ += total_bytes;
+    if (total_bytes_ >= kMinShownBytes) bar_.Update(done_bytes_, total_bytes_);
+  }
+
+ private:
+  Mutex mutex_;
+  ProgressBar bar_ ABSL_GUARDED_BY(mutex_){"staging"};
+  int64_t done_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t total_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+// Runs all transfers concurrently. A failure does not stop the others.
+void SendAllShares(std::vector<NodeTransfer>& transfers) {
+  CombinedProgress progress;
   std::vector<std::jthread> threads;
-  for (Delivery& delivery : deliveries) {
+  for (NodeTransfer& transfer : transfers) {
     threads.emplace_back([&] {
-      delivery.status = Deliver(*delivery.node, delivery.shipment, [&](int64_t done, int64_t total) {
-        const std::scoped_lock lock(mutex);
-        all_done += done - std::exchange(delivery.done_bytes, done);
-        all_total += total - std::exchange(delivery.total_bytes, total);
-        if (all_total >= kLeastShownBytes) bar.Update(all_done, all_total);
+      transfer.status = SendShare(*transfer.node, transfer.sender, [&](int64_t done, int64_t total) {
+        progress.Add(done - std::exchange(transfer.done_bytes, done),
+                     total - std::exchange(transfer.total_bytes, total));
         return true;
       });
     });
@@ -90,7 +104,7 @@ Status PullShares(const std::string& file, bool send) {
     ASSIGN_OR_RETURN(checkpoint, Checkpoint::Open(whole));
   }
 
-  std::vector<Delivery> deliveries;
+  std::vector<NodeTransfer> transfers;
   for (const NodeConfig& node : config.nodes) {
     Destination destination{.model = node.model.empty() ? address : node.model, .hf_home = node.hf_home};
     for (const PlannedWorker& worker : plan.workers) {
@@ -101,20 +115,20 @@ Status PullShares(const std::string& file, bool send) {
       fmt::print("{}: reads this machine's copy\n", node.name);
       continue;
     }
-    ASSIGN_OR_RETURN(Shipment shipment, Shipment::Of(checkpoint, destination));
-    deliveries.push_back({&node, std::move(shipment)});
+    ASSIGN_OR_RETURN(ShareSender sender, ShareSender::Of(checkpoint, destination));
+    transfers.push_back({&node, std::move(sender)});
   }
-  DeliverAll(deliveries);
+  SendAllShares(transfers);
 
   Status failure;
-  for (const Delivery& delivery : deliveries) {
-    if (delivery.status.ok()) {
-      fmt::print("{}: has its share of {}, after fetching {}\n", delivery.node->name,
-                 FormatBytes(delivery.shipment.share_bytes()), FormatBytes(delivery.done_bytes));
+  for (const NodeTransfer& transfer : transfers) {
+    if (transfer.status.ok()) {
+      fmt::print("{}: has its share of {}, after fetching {}\n", transfer.node->name,
+                 FormatBytes(transfer.sender.share_bytes()), FormatBytes(transfer.done_bytes));
     } else if (!failure.ok()) {
-      Log(LogLevel::kError, "{}", Message(delivery.status));
+      Log(LogLevel::kError, "{}", Message(transfer.status));
     }
-    failure.Update(delivery.status);
+    failure.Update(transfer.status);
   }
   return failure;
 }
@@ -131,7 +145,7 @@ class PullCommand : public Command {
 
   Status Run() override {
     if (from_sender_ != argument_.empty()) return Invalid("pull takes one MODEL, or one cluster file");
-    if (from_sender_) return ReceiveShipment(stdin, stdout);
+    if (from_sender_) return ReceiveShare(stdin, stdout);
     if (IsClusterFile(argument_)) return PullShares(argument_, send_);
     if (send_) return Invalid("--send is for a cluster file, and {} is a model", Redacted(argument_));
     ASSIGN_OR_RETURN(const fs::path path, FetchModel(argument_));

@@ -26,7 +26,7 @@ namespace {
 
 using namespace quantize;  // NOLINT(google-build-using-namespace)
 
-constexpr int kMostProbes = 1024, kMostThreads = 4096;
+constexpr int kMaxProbes = 1024, kMaxThreads = 4096;
 
 struct Settings {
   std::string input, output, cluster_file, imatrix;
@@ -41,7 +41,7 @@ struct Settings {
   bool HasLimit() const { return size || !cluster_file.empty(); }
 };
 
-Status CheckAgreement(const Settings& s) {
+Status CheckFlags(const Settings& s) {
   const bool uniform = s.type != nullptr || s.mxfp8;
   if (!uniform && !s.HasLimit())
     return Invalid("say what to make: give --size 344GB, --for cluster.yaml or --type q8_0");
@@ -60,8 +60,8 @@ Status CheckAgreement(const Settings& s) {
   return OkStatus();
 }
 
-// In whole thousandths of its unit, rounded up, so that it can be given to --size.
-std::string FormatEnough(int64_t bytes) {
+// Formats a size to three decimals, rounded up, so that passing it to --size is sure to be enough.
+std::string FormatSizeRoundedUp(int64_t bytes) {
   const auto [unit, name] = bytes >= 1'000'000'000 ? std::pair(1'000'000, "GB") : std::pair(1'000, "MB");
   const int64_t thousandths = CeilDiv<int64_t>(bytes, unit);
   return fmt::format("{}.{:03}{}", thousandths / 1000, thousandths % 1000, name);
@@ -69,7 +69,7 @@ std::string FormatEnough(int64_t bytes) {
 
 // Runs one phase under a progress bar. Ctrl-C ends it with kCancelled.
 template <class Work>
-auto Watched(const char* label, const Work& work) {
+auto WithProgressBar(const char* label, const Work& work) {
   const Interrupt interrupt;
   ProgressBar bar(label);
   return work([&](int64_t done, int64_t total) {
@@ -78,15 +78,15 @@ auto Watched(const char* label, const Work& work) {
   });
 }
 
-// With the context that its file asks for, or else the model's own.
+// Checks that the cluster can hold `model`, with the context length of its file or else the model's own.
 Status CheckHolds(Planning cluster, const Model& model) {
   cluster.config.context = cluster.config.context.value_or(model.context);
   return cluster.Make(model, cluster.network).status();
 }
 
-class Job {
+class QuantizeJob {
  public:
-  Job(const Settings& settings, const Source& source, std::optional<Planning> target)
+  QuantizeJob(const Settings& settings, const Source& source, std::optional<Planning> target)
       : settings_(settings),
         source_(source),
         target_(std::move(target)),
@@ -100,9 +100,9 @@ class Job {
     if (settings_.dry_run) {
       fmt::print("{}\n", TensorTable(output));
     } else {
-      WarnOfStrandedFiles(output);
+      WarnOfStalePartials(output);
       RETURN_IF_ERROR(CheckRoom(output));
-      const Status written = Watched("Quantizing", [&](const ProgressCallback& progress) {
+      const Status written = WithProgressBar("Quantizing", [&](const ProgressCallback& progress) {
         return WriteOutput(source_, output, importance_, threads_, progress);
       });
       if (absl::IsCancelled(written)) Log(LogLevel::kInfo, "stopped; the same command goes on from here");
@@ -151,7 +151,7 @@ class Job {
     return CheckDestination(source_, output, inputs);
   }
 
-  void WarnOfStrandedFiles(const Output& output) const {
+  void WarnOfStalePartials(const Output& output) const {
     for (const std::filesystem::path& partial : PartialsOf(settings_.output)) {
       if (std::ranges::count(output.files, partial.stem().string(), &OutputFile::name) > 0) continue;
       Log(LogLevel::kWarning, "{} is from a run that was split differently; delete it for its space", partial.string());
@@ -159,13 +159,14 @@ class Job {
   }
 
   Status Fit(const Formats& formats) const {
-    // A tensor that is too large for --split-size is an error once it is chosen, and no reason to choose a worse one.
+    // Ignore --split-size here. A tensor that exceeds it is an error once its format is chosen, but no reason to choose
+    // a worse format.
     StatusOr<Output> split = LayOut(formats);
     ASSIGN_OR_RETURN(const Output output,
                      split.ok() ? std::move(split) : LayOutGguf(source_, formats, text_, settings_.output, 0));
     if (settings_.size && output.Bytes() > *settings_.size) {
       return Invalid("--size is {}, but the smallest possible output needs --size {}", FormatBytes(*settings_.size),
-                     FormatEnough(output.Bytes()));
+                     FormatSizeRoundedUp(output.Bytes()));
     }
     if (!target_) return OkStatus();
     ASSIGN_OR_RETURN(const Model model, DescribeOutput(source_, output));
@@ -180,10 +181,12 @@ class Job {
     choices_ = ListChoices(source_, settings_.experts, fits);
     RETURN_IF_ERROR(fits(choices_.Smallest()));
 
-    // The errors of typical weights give nearly the same size, so what is wrong shows before the wait.
+    // A choice based on the rounding errors of typical weights has nearly the final size, so mistakes are reported
+    // before the slow probes.
     ASSIGN_OR_RETURN(const Output rough, LayOut(Choose(choices_, fits)));
     RETURN_IF_ERROR(DescribeOutput(source_, rough).status());
-    // An unfinished output already has some of its room, under names that only the final layout will tell.
+    // Skip the disk check when resuming: a partial output already occupies some of its space, in files that only the
+    // final layout identifies.
     if (PartialsOf(settings_.output).empty()) RETURN_IF_ERROR(CheckRoom(rough));
     RETURN_IF_ERROR(Probe());
     return LayOut(Choose(choices_, fits));
@@ -193,12 +196,13 @@ class Job {
     ProbeOptions options{.seed = settings_.seed.value_or(0),
                          .threads = std::min(threads_, ProbeMachine().usable_cores)};
     options.probes = settings_.probes.value_or(options.probes);
-    ASSIGN_OR_RETURN(const std::vector<double> residuals, Watched("Probing", [&](const ProgressCallback& progress) {
+    ASSIGN_OR_RETURN(const std::vector<double> residuals,
+                     WithProgressBar("Probing", [&](const ProgressCallback& progress) {
                        const auto take = [&](std::string_view piece) { return probed_.Add(piece); };
                        return RunProbes(source_.checkpoint(), options, take, progress);
                      }));
     importance_.probes = &probed_;
-    return Watched("Trying formats", [&](const ProgressCallback& progress) {
+    return WithProgressBar("Trying formats", [&](const ProgressCallback& progress) {
       return MeasureMenus(source_, importance_, residuals, threads_, progress, choices_.menus);
     });
   }
@@ -236,7 +240,7 @@ class Job {
                               8 * static_cast<double>(cost.bytes) / static_cast<double>(cost.parameters))});
     rows.push_back({"read per token", FormatBytes(cost.read_bytes)});
     if (const StatusOr<Output> next = choices_.next.empty() ? StatusOr<Output>() : LayOut(choices_.next); next.ok()) {
-      rows.push_back({"larger experts", fmt::format("from --size {}", FormatEnough(next->Bytes()))});
+      rows.push_back({"larger experts", fmt::format("from --size {}", FormatSizeRoundedUp(next->Bytes()))});
     }
     return FormatTable(rows, 2);
   }
@@ -249,7 +253,7 @@ class Job {
   std::optional<Imatrix> imatrix_;
   Tallies probed_;
   Importance importance_;
-  Choices choices_;  // empty without a limit
+  Choices choices_;  // empty without --size or --for
 };
 
 class QuantizeCommand : public Command {
@@ -271,15 +275,15 @@ class QuantizeCommand : public Command {
     options.AddParsed("--experts", "FORMAT", s.experts, FindMatrixFormat,
                       "The routed experts' format (default: the largest that fits)");
     options.Add("--imatrix", "FILE", s.imatrix, "An importance matrix, from `caravan calibrate` or llama.cpp");
-    options.AddInteger("--probes", s.probes, 1, kMostProbes, "Random sequences that measure sensitivity (default: 8)");
+    options.AddInteger("--probes", s.probes, 1, kMaxProbes, "Random sequences that measure sensitivity (default: 8)");
     options.Add("--seed", "N", s.seed, "Draws the probes (default: 0)");
     options.AddParsed("--split-size", "SIZE", s.split_size, ParseBytes, "Write a set of files of at most this size");
-    options.AddInteger("--threads", s.threads, 1, kMostThreads, "Threads to use (default: one for each CPU)");
+    options.AddInteger("--threads", s.threads, 1, kMaxThreads, "Threads to use (default: one for each CPU)");
     options.AddSwitch("--dry-run", s.dry_run, "Print each tensor's sensitivity, format and size, and write nothing");
   }
 
   Status Run() override {
-    RETURN_IF_ERROR(CheckAgreement(settings_));
+    RETURN_IF_ERROR(CheckFlags(settings_));
     std::optional<Planning> target;
     if (!settings_.cluster_file.empty()) {
       ASSIGN_OR_RETURN(const ClusterConfig config, ReadClusterFile(settings_.cluster_file));
@@ -288,7 +292,7 @@ class QuantizeCommand : public Command {
     ASSIGN_OR_RETURN(const std::filesystem::path path, FetchModel(settings_.input));
     ASSIGN_OR_RETURN(const Source source, Source::Open(path));
     if (target) RETURN_IF_ERROR(target->AddDraft(source.model()));
-    return Job(settings_, source, std::move(target)).Run();
+    return QuantizeJob(settings_, source, std::move(target)).Run();
   }
 
  private:

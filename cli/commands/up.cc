@@ -25,7 +25,7 @@ class UpCommand : public Command {
   }
 
  private:
-  std::optional<Launch> launch_;  // of every node, whatever the file says
+  std::optional<Launch> launch_;  // overrides every node's `launch`
   ClusterFlags cluster_;
   std::optional<std::string> credentials_;
 };

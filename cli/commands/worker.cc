@@ -1,4 +1,4 @@
-// `caravan worker`: one worker of a cluster, for whatever starts it.
+// `caravan worker`: runs one worker of a cluster, under `caravan up` or a service manager.
 
 #include "worker/worker.h"
 
@@ -11,12 +11,12 @@
 namespace caravan {
 namespace {
 
-// From another process, since looking for GPUs starts threads and leaves memory behind.
+// Probes the machine in a child process, because looking for GPUs starts threads and leaves memory allocated.
 StatusOr<std::string> DescribeMachine() {
-  constexpr std::chrono::seconds kPatience(120);
+  constexpr std::chrono::seconds kTimeout(120);
   ASSIGN_OR_RETURN(const std::filesystem::path program, ThisProgram());
   ASSIGN_OR_RETURN(Process probe, Process::Spawn({program, "probe"}, {.environment = {FollowMeVariable()}}));
-  const std::optional<Exit> exit = probe.Wait(kPatience);
+  const std::optional<Exit> exit = probe.Wait(kTimeout);
   if (exit && exit->ok()) return probe.Output();
   return Error(StatusCode::kUnavailable, "`caravan probe` {}; try it on this machine",
                exit ? exit->Describe() : "hangs");
@@ -63,7 +63,7 @@ class WorkerCommand : public Command {
     }
     worker_.health_file = health_file_;
     worker_.external = !attached_;
-    if (!attached_ || !worker_.given_credentials) {  // `up` has asked already
+    if (!attached_ || !worker_.given_credentials) {  // `up` has already probed the machine
       ASSIGN_OR_RETURN(worker_.machine, DescribeMachine());
     }
     return RunWorker(worker_);

@@ -36,7 +36,7 @@ bool HasGpu(const Json& status) {
                              [](const Json& worker) { return worker.contains("gpu") && !worker.at("gpu").is_null(); });
 }
 
-// What the GPUs have done in one run of a test, on average. Null if there are none.
+// Returns the GPUs' counters, averaged over the runs of a test, or null if there are no GPUs.
 Json GpuUse(const Json& before, const Json& after, int repetitions) {
   if (!HasGpu(after)) return nullptr;
   const auto sum = [](const Json& status, const char* key) {
@@ -56,21 +56,21 @@ Json GpuUse(const Json& before, const Json& after, int repetitions) {
 // One run of a test.
 struct Sample {
   double tokens_per_second = 0;
-  double first_token_seconds = 0;  // of the last stream to have one
-  std::optional<std::array<double, 3>> course;
+  double first_token_seconds = 0;  // the slowest stream's
+  std::optional<std::array<double, 3>> rates;
 };
 
-// Null unless every run has one.
-Json MeanCourse(std::span<const Sample> samples) {
-  if (!std::ranges::all_of(samples, [](const Sample& sample) { return sample.course.has_value(); })) return nullptr;
-  Json course;
+// Averages RatesOverTime over the runs. Returns null unless every run has them.
+Json MeanRatesOverTime(std::span<const Sample> samples) {
+  if (!std::ranges::all_of(samples, [](const Sample& sample) { return sample.rates.has_value(); })) return nullptr;
+  Json rates;
   for (size_t part = 0; const char* name : {"start", "middle", "end"}) {
     double sum = 0;
-    for (const Sample& sample : samples) sum += sample.course.value_or(std::array<double, 3>{})[part];
-    course[name] = sum / static_cast<double>(samples.size());
+    for (const Sample& sample : samples) sum += sample.rates.value_or(std::array<double, 3>{})[part];
+    rates[name] = sum / static_cast<double>(samples.size());
     ++part;
   }
-  return course;
+  return rates;
 }
 
 TokenCost CostOf(const Json& status) {
@@ -98,7 +98,7 @@ Status CheckFits(const Workload& workload, const Json& status) {
   return check("cache_tokens", int64_t{length} * workload.streams);
 }
 
-// Null unless the plan predicts this very work.
+// Returns the plan's predicted speed, or null if it has none for exactly this workload.
 Json PredictedFor(const Workload& workload, const Json& prediction) {
   if (prediction.is_null() || workload.depth > 0) return nullptr;
   if (workload.kind == Workload::Kind::kPrefill) {
@@ -113,11 +113,11 @@ class Runner {
  public:
   Runner(ApiClient& client, int vocabulary) : client_(client), token_(0, vocabulary - 1) {}
 
-  // When the tokens of each stream arrived, counted from the request.
+  // Runs one request, and returns the arrival times of each stream's tokens, in seconds since it was sent.
   StatusOr<std::vector<Arrivals>> Run(int streams, int prompt_tokens, int new_tokens) {
     std::vector<std::vector<int>> prompts(streams, std::vector<int>(prompt_tokens));
     for (std::vector<int>& prompt : prompts) std::ranges::generate(prompt, [this] { return token_(random_); });
-    // Sampled, since greedy streams soon repeat themselves and then keep to the same experts.
+    // Sample at temperature 1, because greedy streams soon repeat themselves and then keep using the same experts.
     const Json request = {{"prompt", prompts},     {"max_tokens", new_tokens}, {"temperature", 1},
                           {"ignore_eos", true},    {"stream", true},           {"return_token_ids", true},
                           {"cache_prompt", false}, {"speculation", false}};
@@ -136,7 +136,7 @@ class Runner {
   }
 
   StatusOr<Json> Measure(const Workload& workload, int repetitions) {
-    ASSIGN_OR_RETURN(const Json before, SettledStatus());
+    ASSIGN_OR_RETURN(const Json before, FreshStatus());
     const Clock::time_point start = Clock::now();
     std::vector<Sample> runs(repetitions);
     std::vector<double> samples;
@@ -147,7 +147,7 @@ class Runner {
       first_token_seconds += run.first_token_seconds / repetitions;
     }
     const double seconds = SecondsSince(start);
-    ASSIGN_OR_RETURN(const Json after, SettledStatus());
+    ASSIGN_OR_RETURN(const Json after, FreshStatus());
 
     std::vector<double> busy;
     for (size_t i = 0; i < after.at("workers").size(); ++i) {
@@ -168,7 +168,7 @@ class Runner {
                    {"deviation", std::sqrt(squares / std::max(repetitions - 1, 1))},
                    {"samples", samples},
                    {"first_token_seconds", first_token_seconds},
-                   {"course", MeanCourse(runs)},
+                   {"course", MeanRatesOverTime(runs)},
                    {"gpu", GpuUse(before, after, repetitions)},
                    {"busy", busy},
                    {"predicted", PredictedFor(workload, after.at("prediction"))},
@@ -177,23 +177,23 @@ class Runner {
   }
 
  private:
-  // A GPU's counts come with its worker's heartbeats.
-  StatusOr<Json> SettledStatus() {
+  // GPU counters arrive in heartbeats, so with a GPU this waits for a few before reading the status.
+  StatusOr<Json> FreshStatus() {
     StatusOr<Json> status = client_.Get("/status");
     if (!status.ok() || !HasGpu(*status)) return status;
     std::this_thread::sleep_for(3 * kHeartbeatPeriod);
     return client_.Get("/status");
   }
 
-  StatusOr<double> SecondsToRead(int streams, int prompt_tokens) {
+  StatusOr<double> PrefillSeconds(int streams, int prompt_tokens) {
     if (prompt_tokens == 0) return 0.0;
     ASSIGN_OR_RETURN(const std::vector<Arrivals> arrivals, Run(streams, prompt_tokens, 1));
     return std::ranges::max(arrivals).front();
   }
 
   StatusOr<Sample> Prefill(const Workload& workload) {
-    ASSIGN_OR_RETURN(const double whole, SecondsToRead(workload.streams, workload.PromptTokens()));
-    ASSIGN_OR_RETURN(const double depth, SecondsToRead(workload.streams, workload.depth));
+    ASSIGN_OR_RETURN(const double whole, PrefillSeconds(workload.streams, workload.PromptTokens()));
+    ASSIGN_OR_RETURN(const double depth, PrefillSeconds(workload.streams, workload.depth));
     if (whole <= depth)
       return Invalid("{} is too short to tell from the time for its depth; raise -p", workload.Name());
     return Sample{static_cast<double>(workload.streams) * workload.tokens / (whole - depth), whole};
@@ -202,7 +202,7 @@ class Runner {
   StatusOr<Sample> Decode(const Workload& workload) {
     ASSIGN_OR_RETURN(const auto arrivals, Run(workload.streams, workload.PromptTokens(), workload.NewTokens()));
     if (const std::optional<double> rate = DecodeRate(arrivals))
-      return Sample{*rate, std::ranges::max(arrivals).front(), CourseOf(arrivals)};
+      return Sample{*rate, std::ranges::max(arrivals).front(), RatesOverTime(arrivals)};
     return Invalid("{}: one of {} streams ended before all were decoding; raise -n", workload.Name(), workload.streams);
   }
 

@@ -11,8 +11,8 @@
 
 namespace caravan {
 
-// The report that `caravan bench --json` prints, which docs/performance.md describes. It compares with this machine's
-// limits only if the cluster is on this machine. Ctrl-C gives kCancelled.
+// Returns the report that `caravan bench --json` prints, which docs/performance.md describes. It compares with this
+// machine's limits only if the cluster is on this machine. Ctrl-C gives kCancelled.
 StatusOr<nlohmann::ordered_json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> workloads,
                                               int repetitions);
 

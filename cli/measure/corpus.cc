@@ -11,18 +11,18 @@ namespace caravan {
 namespace {
 
 constexpr int64_t kMaxTextBytes = 100'000'000;
-constexpr int kUsualWindow = 512, kLeastWindow = 4, kMostWindow = 1 << 20;
+constexpr int kDefaultWindow = 512, kMinWindow = 4, kMaxWindow = 1 << 20;
 
-// A longer context is a cluster's setting for serving, and no wish for windows of that length.
+// A longer context is presumably set for serving, so it does not become the default window.
 constexpr int kLongestContextAsWindow = 8192;
 
 }  // namespace
 
 void CorpusFlags::Declare(Options& options) {
   options.Add("-f,--file", "TEXT_FILE", file_, "The text, in UTF-8", Options::Kind::kRequired);
-  options.AddInteger("--window", window_, kLeastWindow, kMostWindow,
+  options.AddInteger("--window", window_, kMinWindow, kMaxWindow,
                      "Tokens in each window (default: the context if it is set and at most 8192, or else 512)");
-  options.AddInteger("--chunks", most_windows_, 1, std::numeric_limits<int>::max(), "Use only this many windows");
+  options.AddInteger("--chunks", max_windows_, 1, std::numeric_limits<int>::max(), "Use only this many windows");
 }
 
 StatusOr<std::string> CorpusFlags::Read() const {
@@ -32,12 +32,13 @@ StatusOr<std::string> CorpusFlags::Read() const {
 
 StatusOr<std::vector<Window>> CorpusFlags::Cut(std::span<const TokenId> tokens, std::optional<TokenId> bos,
                                                std::optional<int> context) const {
-  if (tokens.size() < kLeastWindow) {
-    return Invalid("{} has {} tokens, and at least {} are needed", file_, tokens.size(), kLeastWindow);
+  if (tokens.size() < kMinWindow) {
+    return Invalid("{} has {} tokens, and at least {} are needed", file_, tokens.size(), kMinWindow);
   }
-  const int usual = context && *context <= kLongestContextAsWindow ? std::max(*context, kLeastWindow) : kUsualWindow;
-  const size_t length = std::min<size_t>(window_.value_or(usual), tokens.size());
-  std::vector<Window> windows(std::min<size_t>(tokens.size() / length, most_windows_.value_or(tokens.size())));
+  const int default_length =
+      context && *context <= kLongestContextAsWindow ? std::max(*context, kMinWindow) : kDefaultWindow;
+  const size_t length = std::min<size_t>(window_.value_or(default_length), tokens.size());
+  std::vector<Window> windows(std::min<size_t>(tokens.size() / length, max_windows_.value_or(tokens.size())));
   for (auto next = tokens.begin(); Window & window : windows) {
     window.assign(next, next + length);
     window.front() = bos.value_or(window.front());

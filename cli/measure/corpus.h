@@ -21,20 +21,20 @@ class CorpusFlags {
 
   const std::string& file() const { return file_; }
 
-  // As PlainText gives it.
+  // Returns the file's text, normalized by PlainText.
   StatusOr<std::string> Read() const;
 
-  // Cuts tokens into windows that each start with `bos`, if there is one, in place of their first token. What is left
-  // over is dropped, unless it is all there is. `context` is the cluster's, if that was set.
+  // Splits `tokens` into windows. If there is a `bos`, it replaces each window's first token. A remainder is dropped,
+  // unless the text is shorter than one window. `context` is the cluster's context length, if that was set.
   StatusOr<std::vector<Window>> Cut(std::span<const TokenId> tokens, std::optional<TokenId> bos,
                                     std::optional<int> context) const;
 
-  // All of that, with the tokenizer of the cluster's model. Downloads no weights.
+  // Reads, tokenizes and splits the text, with the tokenizer of the cluster's model. Downloads no weights.
   StatusOr<std::vector<Window>> WindowsFor(const ClusterConfig& config) const;
 
  private:
   std::string file_;
-  std::optional<int> window_, most_windows_;
+  std::optional<int> window_, max_windows_;
 };
 
 }  // namespace caravan

@@ -12,8 +12,8 @@
 namespace caravan {
 namespace {
 
-// No token this far below the likeliest has any probability.
-constexpr float kLeastLogit = -1000;
+// Logits are clamped at this distance below the maximum, where the probability is already 0.
+constexpr float kMinLogit = -1000;
 
 const Format& StoredFormat() { return *FindFormat("F16"); }
 
@@ -47,7 +47,7 @@ double Divergence(std::span<const float> reference, std::span<const float> logit
 }
 
 StatusOr<LogitStore> LogitStore::Create(int64_t rows, int vocabulary) {
-  // /tmp is often in memory, which the models need.
+  // Avoid /tmp, which is often in RAM that the models need.
   const std::filesystem::path parent = Variable("TMPDIR", "/var/tmp");
   constexpr std::string_view kPlace = "the reference's logits go to $TMPDIR, and --chunks makes them fewer";
   RETURN_IF_ERROR(At(kPlace, quantize::CheckDiskSpace(parent, rows * StoredFormat().RowBytes(vocabulary))));
@@ -66,7 +66,7 @@ Status LogitStore::Put(int64_t row, std::span<const float> logits) const {
   CARAVAN_CHECK(std::ssize(logits) == vocabulary_);
   const float top = std::ranges::max(logits);
   std::vector<float> lowered(logits.begin(), logits.end());
-  for (float& logit : lowered) logit = std::max(logit - top, kLeastLogit);
+  for (float& logit : lowered) logit = std::max(logit - top, kMinLogit);
   std::string bytes(StoredFormat().RowBytes(vocabulary_), 0);
   if (!QuantizeRow(StoredFormat(), lowered, reinterpret_cast<std::byte*>(bytes.data()))) {
     return Invalid("the reference's logits are not finite");

@@ -17,19 +17,19 @@ struct Estimate {
 Estimate MeanOf(std::span<const double> samples);
 Estimate PerplexityOf(std::span<const double> logprobs);
 
-// The KL divergence of the distribution that `logits` give from the one that `reference` gives, in nats.
+// Returns KL(softmax(reference) || softmax(logits)), in nats.
 double Divergence(std::span<const float> reference, std::span<const float> logits);
 
-// One model's rows of logits, kept on disk at two bytes each while another model takes its place in memory. The file
-// has no name, so it goes with the process.
+// Stores the reference model's logits on disk, at two bytes each, while the other model is in memory. The file is
+// unlinked, so it disappears with the process.
 class LogitStore {
  public:
-  // In $TMPDIR, or else /var/tmp. Fails if there is no room.
+  // Creates the file in $TMPDIR, or else in /var/tmp. Fails if there is no room.
   static StatusOr<LogitStore> Create(int64_t rows, int vocabulary);
 
   Status Put(int64_t row, std::span<const float> logits) const;
 
-  // Less their greatest, and rounded to F16.
+  // Returns the row's logits minus their maximum, rounded to F16.
   StatusOr<std::vector<float>> Get(int64_t row) const;
 
  private:

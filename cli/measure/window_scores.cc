@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "base/progress.h"
 #include "base/system/interrupt.h"
 #include "coordinator/coordinator.h"
@@ -12,34 +12,36 @@
 namespace caravan {
 namespace {
 
-// Enough to keep a pipeline full. Rows of logits wait in memory until they are taken, so they get fewer.
+// This many windows keep a pipeline full. Logits wait in memory until they are consumed, so fewer windows run when they
+// are reported.
 constexpr int kWindowsInFlight = 8, kWindowsWithLogitsInFlight = 2;
 
 // Carries updates from the engine's thread.
-class Mailbox {
+class UpdateQueue {
  public:
-  struct Letter {
+  struct WindowUpdate {
     int window;
     Update update;
   };
 
-  void Post(Letter letter) {
-    const std::lock_guard lock(mutex_);
-    letters_.push_back(std::move(letter));
-    posted_.notify_one();
+  void Push(WindowUpdate update) {
+    const MutexLock lock(mutex_);
+    updates_.push_back(std::move(update));
+    pushed_.notify_one();
   }
 
-  // Waits a moment at most.
-  std::deque<Letter> Collect() {
-    std::unique_lock lock(mutex_);
-    posted_.wait_for(lock, std::chrono::milliseconds(100), [this] { return !letters_.empty(); });
-    return std::exchange(letters_, {});
+  // Returns the queued updates. If there are none, waits up to 100 ms for one.
+  std::deque<WindowUpdate> PopAll() {
+    MutexLock lock(mutex_);
+    const auto has_updates = [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !updates_.empty(); };
+    pushed_.wait_for(lock.native(), std::chrono::milliseconds(100), has_updates);
+    return std::exchange(updates_, {});
   }
 
  private:
-  std::mutex mutex_;
-  std::condition_variable posted_;
-  std::deque<Letter> letters_;
+  Mutex mutex_;
+  std::condition_variable pushed_;
+  std::deque<WindowUpdate> updates_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace
@@ -51,10 +53,10 @@ ClusterConfig ForWindows(ClusterConfig config, std::span<const Window> windows) 
 }
 
 Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool with_logits, const std::string& label,
-                    const ScoreTaker& take) {
+                    const ScoreCallback& on_score) {
   const Interrupt interrupt;
   ProgressBar bar(label, ProgressBar::Unit::kTokens);
-  const auto mailbox = std::make_shared<Mailbox>();  // a listener may outlast a failure here
+  const auto queue = std::make_shared<UpdateQueue>();  // a listener may outlast a failure here
   const auto count = static_cast<int>(windows.size());
   const int in_flight = with_logits ? kWindowsWithLogitsInFlight : kWindowsInFlight;
   std::vector<int> positions(count);
@@ -64,13 +66,14 @@ Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool
       Request request{.prompt = windows[submitted], .score_prompt = true};
       request.sampling.top_logprobs = 0;
       request.sampling.report_logits = with_logits;
-      const auto listen = [mailbox, submitted](Update update) { mailbox->Post({submitted, std::move(update)}); };
+      const auto listen = [queue, submitted](Update update) { queue->Push({submitted, std::move(update)}); };
       RETURN_IF_ERROR(cluster.coordinator().Submit(std::move(request), listen).status());
     }
-    for (const auto& [window, update] : mailbox->Collect()) {
+    for (const auto& [window, update] : queue->PopAll()) {
       if (!update.status.ok()) RETURN_IF_ERROR(cluster.Health());
       RETURN_IF_ERROR(update.status);
-      for (const ScoredToken& score : update.prompt_scores) RETURN_IF_ERROR(take(window, ++positions[window], score));
+      for (const ScoredToken& score : update.prompt_scores)
+        RETURN_IF_ERROR(on_score(window, ++positions[window], score));
       scored += std::ssize(update.prompt_scores);
       if (update.finish) ++finished;
     }

@@ -10,14 +10,14 @@
 
 namespace caravan {
 
-// The same cluster, with room for these windows and nothing that would spare it running a token.
+// Returns `config` with a context that fits the windows, and without any feature that would skip computing a token.
 ClusterConfig ForWindows(ClusterConfig config, std::span<const Window> windows);
 
-// Hears of the token at `position` of a window, which is from 1, given those before it.
-using ScoreTaker = std::function<Status(int window, int position, const ScoredToken& score)>;
+// Receives the score of the token at `position` of a window, given the tokens before it. Positions start at 1.
+using ScoreCallback = std::function<Status(int window, int position, const ScoredToken& score)>;
 
-// Calls `take` on this thread, in no fixed order. Shows progress, and gives kCancelled for Ctrl-C.
+// Calls `on_score` on this thread, in no fixed order of windows. Shows progress, and returns kCancelled on Ctrl-C.
 Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool with_logits, const std::string& label,
-                    const ScoreTaker& take);
+                    const ScoreCallback& on_score);
 
 }  // namespace caravan

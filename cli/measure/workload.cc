@@ -14,7 +14,8 @@ std::string Workload::Name() const {
 }
 
 SpeedLimit LimitOf(const Workload& workload, const TokenCost& cost, const MachineLimits& machine) {
-  // One step at best: every prompt whole, or a token of each stream. Only a stream's last token needs the head.
+  // The best case is one step with all the prompts, or with one decode token of each stream. Only a stream's last token
+  // needs the LM head.
   const bool prefill = workload.kind == Workload::Kind::kPrefill;
   const double streams = workload.streams;
   const double tokens = prefill ? streams * workload.tokens : streams;
@@ -44,8 +45,8 @@ std::optional<double> DecodeRate(std::span<const Arrivals> streams) {
     begin = std::max(begin, stream.front());
     end = std::min(end, stream.back());
   }
-  // A step's tokens arrive in a burst, which an edge of that time may cut. So each stream is timed between tokens of
-  // its own: the first within that time, and the first at or after its end.
+  // A step's tokens arrive in a burst, which `begin` or `end` may split. So each stream is timed between two of its own
+  // tokens: its first at or after `begin`, and its first at or after `end`.
   double rate = 0;
   for (const Arrivals& stream : streams) {
     const auto first = std::ranges::lower_bound(stream, begin);
@@ -56,7 +57,7 @@ std::optional<double> DecodeRate(std::span<const Arrivals> streams) {
   return rate;
 }
 
-std::optional<std::array<double, 3>> CourseOf(std::span<const Arrivals> streams) {
+std::optional<std::array<double, 3>> RatesOverTime(std::span<const Arrivals> streams) {
   std::array<double, 3> rates{};
   for (const Arrivals& stream : streams) {
     const size_t timed = std::max<size_t>(stream.size(), 1) - 1;

@@ -14,27 +14,27 @@ struct Workload {
   enum class Kind { kPrefill, kDecode };
 
   Kind kind = Kind::kPrefill;
-  int tokens = 0;  // timed, in each stream
-  int depth = 0;   // that each stream holds beforehand
+  int tokens = 0;  // the tokens that are timed in each stream
+  int depth = 0;   // the tokens already in each stream's KV cache
   int streams = 1;
 
-  // As llama-bench names it, such as "tg128 @ d8192".
+  // Returns the name that llama-bench would use, such as "tg128 @ d8192".
   std::string Name() const;
 
-  // Decoding needs a token to start from, and its first new token comes from the prompt's step and is not timed.
+  // Decode needs one prompt token to start from. Its first new token comes from the prefill step, and is not timed.
   int PromptTokens() const { return kind == Kind::kPrefill ? depth + tokens : depth + 1; }
   int NewTokens() const { return kind == Kind::kPrefill ? 1 : tokens + 1; }
 };
 
 // What a token costs, over all the stages.
 struct TokenCost {
-  double read_bytes = 0;         // of weights
+  double read_bytes = 0;         // the bytes of weights that it reads
   double expert_read_bytes = 0;  // the routed experts' part of that
-  double expert_bytes = 0;       // of all routed experts
-  double operations = 0;         // in products with weights
-  double head_operations = 0;    // the head's part of that
+  double expert_bytes = 0;       // the size of all routed experts
+  double operations = 0;         // in matrix multiplications with weights
+  double head_operations = 0;    // the LM head's part of that
 
-  // For each earlier token.
+  // These three are per token of context.
   double cache_bytes = 0;
   double prompt_attention_operations = 0;
   double decode_attention_operations = 0;
@@ -53,17 +53,19 @@ struct SpeedLimit {
   double compute = 0;
 };
 
-// Tokens that could share a step read each weight once, and choose their experts independently.
+// Returns the roofline limit of a workload. It assumes that tokens that could share a step read each weight once, and
+// that they choose their experts independently.
 SpeedLimit LimitOf(const Workload& workload, const TokenCost& cost, const MachineLimits& machine);
 
 // When each token of one stream arrived, in seconds.
 using Arrivals = std::vector<double>;
 
-// Tokens a second of all streams together, while every one of them was decoding. None if there was no such time.
+// Returns the total tokens per second during the time when all streams were decoding, or nullopt if there was no such
+// time.
 std::optional<double> DecodeRate(std::span<const Arrivals> streams);
 
-// Tokens a second of all streams together, over the first, the middle and the last sixteenth of each one's tokens.
-// None if those take no time.
-std::optional<std::array<double, 3>> CourseOf(std::span<const Arrivals> streams);
+// Returns the total tokens per second over the first, the middle and the last sixteenth of each stream's tokens, or
+// nullopt if one of those spans takes no time.
+std::optional<std::array<double, 3>> RatesOverTime(std::span<const Arrivals> streams);
 
 }  // namespace caravan

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Deep enough for snapshots/COMMIT/QUANTIZATION/ in the hub's cache.
+// This is deep enough for snapshots/COMMIT/QUANTIZATION/ in the Hugging Face cache.
 constexpr int kMaxDepth = 3;
 constexpr int kMaxEntries = 100'000;
 

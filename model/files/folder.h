@@ -17,19 +17,19 @@ class Folder {
 
   virtual bool IsLocal() const = 0;
 
-  // Whether a checkpoint's fingerprint takes in samples of its weights.
+  // Returns whether a checkpoint's fingerprint includes samples of its weights.
   virtual bool IsSampled() const { return IsLocal(); }
 
-  // The path or address of a file, as its user would write it.
+  // Returns the path or URL of a file, as the user would write it.
   virtual std::string Locate(const std::string& name) const = 0;
 
-  // The files in `subfolder`, which is empty or ends in '/', and in the folders below it.
+  // Lists the files in `subfolder` and below it. `subfolder` is empty or ends in '/'.
   virtual StatusOr<std::vector<std::string>> List(const std::string& subfolder) const = 0;
 
-  // kNotFound if there is no such file.
+  // Fails with kNotFound if there is no such file.
   virtual StatusOr<int64_t> Size(const std::string& name) const = 0;
 
-  // The range lies within the file.
+  // The range must lie within the file.
   virtual StatusOr<std::string> Read(const std::string& name, int64_t offset, int64_t bytes) const = 0;
 
   // Refuses a file longer than `max_bytes`.
@@ -50,7 +50,7 @@ class LocalFolder : public Folder {
   std::filesystem::path root_;
 };
 
-// A path as a folder and a name in it. The name is empty if the path is itself a folder.
+// A path split into a folder and a name in it. The name is empty if the path is itself a folder.
 struct LocalPath {
   explicit LocalPath(const std::filesystem::path& path);
 
@@ -58,7 +58,7 @@ struct LocalPath {
   LocalFolder folder;
 };
 
-// Whether a name that came from a file or a server stays below the folder that it is joined to.
+// Returns whether a name from an untrusted file or server stays inside the folder that it is joined to.
 bool IsSafeName(std::string_view name);
 
 }  // namespace caravan

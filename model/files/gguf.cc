@@ -23,7 +23,7 @@ struct NamedType {
   std::string_view name;
 };
 
-// Those of llama.cpp's types that are not among our formats.
+// The ggml types that Caravan does not support, so that an error can name them.
 constexpr NamedType kGgmlTypes[] = {
     {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},   {25, "I16"},     {26, "I32"},
     {27, "I64"}, {28, "F64"},  {42, "Q2_0"}, {43, "F8_E4M3"},
@@ -46,7 +46,7 @@ std::string DescribeUnsupported(int id) {
   return fmt::format("{}, which is unknown", id);
 }
 
-// Reads more of the file as the header turns out to need it. After the first failure, every field reads as zero.
+// Parses a header, reading more of the file as needed. After the first failure, every field reads as zero.
 class Parser {
  public:
   explicit Parser(const ByteSource& source) : source_(source) {}
@@ -101,14 +101,14 @@ class Parser {
     const int64_t end = position_ + static_cast<int64_t>(bytes);
     if (end > kMaxHeaderBytes)
       return Invalid("its header is longer than {}; the file is corrupt", FormatBytes(kMaxHeaderBytes));
-    const int64_t held = std::ssize(bytes_);
-    const int64_t wanted = std::min({std::max({end, 3 * held, kFirstReadBytes}), source_.size, kMaxHeaderBytes});
-    ASSIGN_OR_RETURN(const std::string more, source_.read(held, wanted - held));
+    const int64_t buffered = std::ssize(bytes_);
+    const int64_t wanted = std::min({std::max({end, 3 * buffered, kFirstReadBytes}), source_.size, kMaxHeaderBytes});
+    ASSIGN_OR_RETURN(const std::string more, source_.read(buffered, wanted - buffered));
     bytes_ += more;
     return std::ssize(bytes_) < end ? CutShortInHeader(std::ssize(bytes_)) : OkStatus();
   }
 
-  // Valid until the next call.
+  // Consumes `bytes` bytes. The result is valid until the next call.
   std::string_view Take(uint64_t bytes) {
     if (bytes > bytes_.size() - position_ && status_.ok()) status_ = Fill(bytes);
     if (!status_.ok()) return {};
@@ -160,7 +160,7 @@ class Parser {
     }
   }
 
-  // One value, or an array of them.
+  // Reads one value, or an array of them.
   template <class T>
   Metadata::Value Values(bool array, const std::function<T()>& next) {
     if (!array) return next();

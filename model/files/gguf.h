@@ -8,12 +8,12 @@ namespace caravan {
 // The types of a key's value.
 enum class GgufType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 
-// Of tensors, in a file whose keys name no other.
+// The alignment of tensors, unless `general.alignment` gives another.
 inline constexpr int64_t kGgufAlignment = 32;
 
 StatusOr<Header> ReadGgufHeader(const ByteSource& source);
 
-// Stops before the tensors, so their formats do not matter.
+// Reads only the keys, so it works even if a tensor's format is unsupported.
 StatusOr<Metadata> ReadGgufMetadata(const ByteSource& source);
 
 }  // namespace caravan

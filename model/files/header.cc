@@ -12,7 +12,8 @@
 namespace caravan {
 namespace {
 
-// Far above any file, and low enough that offsets and sizes can be added and multiplied by a block's size.
+// This is larger than any real file, yet small enough that adding offsets and multiplying by a block's size cannot
+// overflow.
 constexpr int64_t kMaxOffset = int64_t{1} << 52;
 
 int64_t End(const Tensor& tensor) { return tensor.extent.offset + tensor.extent.bytes; }

@@ -1,4 +1,4 @@
-// The header of one file of weights, in either container. Errors leave naming the file to the caller.
+// The header of one weight file, GGUF or safetensors. Errors do not name the file; the caller adds that.
 #pragma once
 
 #include <cstdint>
@@ -29,34 +29,34 @@ struct Tensor {
 struct Header {
   Metadata metadata;
   std::vector<Tensor> tensors;
-  std::string bytes;  // as stored, from the start of the file
+  std::string bytes;  // the raw header, from the start of the file
 };
 
 struct ByteSource {
   int64_t size = 0;
-  // The range lies within `size`. A source that holds only the header returns no more than it has.
+  // The range must lie within `size`. A source that has only the header may return fewer bytes.
   std::function<StatusOr<std::string>(int64_t offset, int64_t bytes)> read;
 };
 
-// Checks that no two tensors overlap, but not that the file is long enough for them.
+// Parses the header. Checks that no two tensors overlap, but not that the file is long enough for them.
 StatusOr<Header> ReadHeader(Container container, const ByteSource& source);
 
-// Checks that the file is long enough.
+// Checks that the file is long enough for its tensors.
 Status CheckComplete(const Header& header, int64_t file_size);
 
-// For the two parsers.
+// The rest is shared by the GGUF and safetensors parsers.
 
-// The bytes of a tensor whose rows are blocks. Fails if the shape is too large for any file.
+// Returns the size of a tensor whose rows consist of quantization blocks. Fails if the shape is too large for any file.
 StatusOr<int64_t> TensorBytes(const Tensor& tensor, int block_values, int block_bytes);
 
-// Says what a file that starts with these bytes is, since it is not `expected`.
+// Returns the error for a file that is not `expected`, with a guess from its first bytes at what it is.
 Status WrongKindOfFile(std::string_view start, std::string_view expected);
 
 Status CutShortInHeader(int64_t file_size);
 
 std::string FormatShape(std::span<const int64_t> shape);
 
-// Text from a file, made safe to print: short, and without control characters.
+// Makes text from a file safe to print, by truncating it and escaping control characters.
 std::string Printable(std::string_view text);
 
 }  // namespace caravan

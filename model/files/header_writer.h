@@ -1,4 +1,4 @@
-// Makes the header of a file of weights. The tensors' bytes follow it at once, and their offsets count from there.
+// Builds the header of a weight file. The tensor data follows it directly, and tensor offsets count from there.
 #pragma once
 
 #include <span>
@@ -9,16 +9,17 @@
 
 namespace caravan {
 
-// Keys get the types that llama.cpp requires of them. A tensor's type is a format's name, or else its id in digits.
+// Each key gets the type that llama.cpp requires for it. A tensor's type is a format's name, or a ggml type id in
+// digits.
 std::string GgufHeader(const Metadata::Values& keys, std::span<const Tensor> tensors);
 
-// The keys of one file of a set that has these `keys` and `tensors` tensors in all.
+// Returns the keys for one file of a split GGUF, which has these `keys` and a total of `tensors` tensors.
 Metadata::Values KeysOfPart(const Metadata::Values& keys, int part, int parts, int64_t tensors);
 
-// Such as "-00001-of-00003". Empty for a set of one.
+// Returns a suffix such as "-00001-of-00003", or an empty one if the GGUF is not split.
 std::string PartSuffix(int part, int parts);
 
-// `metadata` is the JSON text of __metadata__, or empty. Names need no escapes.
+// `metadata` is the JSON text of __metadata__, or empty. Tensor names must need no JSON escapes.
 std::string SafetensorsHeader(std::span<const Tensor> tensors, std::string_view metadata);
 
 }  // namespace caravan

@@ -13,9 +13,9 @@ namespace caravan {
 namespace {
 
 constexpr const char* kIndexFile = "model.safetensors.index.json";
-constexpr size_t kMostListed = 40;
+constexpr size_t kMaxListed = 40;
 
-// A name such as NAME-00002-of-00009.gguf. Moonshot's count has six digits.
+// A name such as NAME-00002-of-00009.gguf. In Moonshot's checkpoints the count has six digits.
 struct PartName {
   std::string stem;
   int count = 0;
@@ -69,7 +69,7 @@ StatusOr<std::map<std::string, Entry>> ListCandidates(const Folder& folder, cons
       candidates.emplace(entry.name(), entry);
     }
   }
-  // Below a safetensors checkpoint lie only its by-products, such as snapshots of its training.
+  // The subfolders of a safetensors checkpoint hold only by-products, such as training snapshots.
   const auto is_below = [&](const auto& item) { return item.second.subfolder != subfolder; };
   if (std::ranges::any_of(candidates, [&](const auto& item) {
         return item.second.container == Container::kSafetensors && !is_below(item);
@@ -92,9 +92,9 @@ StatusOr<Entry> FindOnlyEntry(const Folder& folder, const std::string& subfolder
                  folder.Locate(subfolder));
   }
   std::string list;
-  for (size_t i = 0; i < std::min(found.size(), kMostListed); ++i) list += "\n  " + folder.Locate(found[i]);
+  for (size_t i = 0; i < std::min(found.size(), kMaxListed); ++i) list += "\n  " + folder.Locate(found[i]);
   return Invalid("{} holds {} checkpoints; name one of them:{}{}", folder.Locate(subfolder), found.size(), list,
-                 found.size() > kMostListed ? "\n  ..." : "");
+                 found.size() > kMaxListed ? "\n  ..." : "");
 }
 
 }  // namespace

@@ -24,8 +24,8 @@ constexpr Dtype kDtypes[] = {
     {"BOOL", 1}, {"I8", 1},   {"I16", 2}, {"U16", 2}, {"U32", 4}, {"I64", 8},     {"U64", 8},     {"F64", 8},
 };
 
-// Both files are objects of objects, with up to a million entries, so they are read as a stream and no tree is built.
-// A subclass hears each value that lies under `outer_key_` and then `inner_key_`.
+// A header and an index are both JSON objects of objects, with up to a million entries, so they are parsed as a stream
+// without building a tree. A subclass is called for each value at [outer_key_][inner_key_].
 class TwoLevelReader : public nlohmann::json::json_sax_t {
  public:
   Status Parse(std::string_view text) {
@@ -63,7 +63,7 @@ class TwoLevelReader : public nlohmann::json::json_sax_t {
  protected:
   virtual Status OnString(const std::string& value) = 0;
   virtual void OnInteger(int64_t) {}
-  virtual Status OnEnd() { return OkStatus(); }  // of the object under `outer_key_`
+  virtual Status OnEnd() { return OkStatus(); }  // called at the end of the object under `outer_key_`
 
   std::string outer_key_, inner_key_;
 

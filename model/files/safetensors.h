@@ -11,7 +11,7 @@ namespace caravan {
 
 StatusOr<Header> ReadSafetensorsHeader(const ByteSource& source);
 
-// The shards that hold the text model, sorted, from the text of model.safetensors.index.json.
+// Returns the sorted names of the shards that hold the text model. `index` is the text of model.safetensors.index.json.
 StatusOr<std::vector<std::string>> ReadShardNames(std::string_view index);
 
 // Whether a tensor belongs to an image encoder, which is never loaded.

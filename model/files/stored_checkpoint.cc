@@ -17,7 +17,7 @@ constexpr int64_t kSampleBytes = 4096;
 
 uint64_t Hash(std::string_view bytes, uint64_t seed) { return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed); }
 
-// Fine-tunes of one model can have identical headers.
+// Hashes a few samples of the weights, because fine-tunes of one model can have identical headers.
 StatusOr<uint64_t> HashSamples(const ByteSource& source) {
   uint64_t hash = 0;
   const int64_t bytes = std::min(kSampleBytes, source.size);
@@ -62,7 +62,8 @@ StatusOr<Part> ReadPart(const Folder& folder, const Entry& entry, const std::str
   return part;
 }
 
-// Several at a time, since each waits on a disk or a server. The error is that of the first file that has one.
+// Reads several headers at a time, since each waits on a disk or a server. On failure, returns the error of the
+// earliest file.
 StatusOr<std::vector<Part>> ReadParts(const Folder& folder, const Entry& entry, std::span<const FileHeader> supplied) {
   ASSIGN_OR_RETURN(const std::vector<std::string> files, ListWeightFiles(folder, entry));
   std::vector<StatusOr<Part>> results(files.size());
@@ -85,7 +86,7 @@ Status CheckPlaceInSet(const std::vector<Part>& parts, int64_t index, int64_t te
   ASSIGN_OR_RETURN(const int64_t count, keys.Integer("split.count", 1));
   ASSIGN_OR_RETURN(const int64_t number, keys.Integer("split.no", 0));
   ASSIGN_OR_RETURN(const int64_t tensors, keys.Integer("split.tensors.count", tensor_count));
-  // Merging a set leaves a count of 0.
+  // Merging a split GGUF leaves a split.count of 0.
   if (std::max<int64_t>(count, 1) != std::ssize(parts) || number != index) {
     return Invalid(
         "its header says part {} of {}, and its name part {} of {}; a set's files keep their names, "

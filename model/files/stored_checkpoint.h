@@ -1,4 +1,4 @@
-// A checkpoint as its files have it, before any of it is given a meaning.
+// A checkpoint's raw configuration and tensor list, before any architecture interprets them.
 #pragma once
 
 #include <memory>
@@ -12,13 +12,14 @@
 namespace caravan {
 
 struct StoredFile {
-  std::string name;  // within the folder
+  std::string name;  // relative to the folder
   int64_t size = 0;
-  bool present = true;  // otherwise only its header was supplied
+  bool present = true;  // false if only its header was supplied
 };
 
 struct StoredCheckpoint {
-  // `folder` must outlive the result. Takes `name` as FindEntry does.
+  // `folder` must outlive the result. `name` is as in FindEntry. `supplied` has headers that stand in for missing
+  // files.
   static StatusOr<StoredCheckpoint> Read(const Folder& folder, const std::string& name,
                                          std::span<const FileHeader> supplied = {});
 
@@ -30,7 +31,7 @@ struct StoredCheckpoint {
   std::vector<Tensor> tensors;  // each lies within its file
   uint64_t fingerprint = 0;
 
-  // The path or address of the configuration, of the weights as a whole, and of one tensor's file.
+  // These return the path or URL of the configuration, of the entry file, and of one tensor's file.
   std::string LocateConfig() const;
   std::string LocateWeights() const;
   std::string Locate(const Tensor& tensor) const { return folder->Locate(files[tensor.extent.file].name); }

@@ -4,12 +4,12 @@
 
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <thread>
 
 #include "base/arithmetic.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/size.h"
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/draft.h"
@@ -62,7 +62,7 @@ class Writer {
   void Work() {
     RowReader reader(source_);
     std::string values, scales;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     while (status_.ok() && !IsHandedOut()) {
       const Task task = Take();
       unfinished_.insert(task.number);
@@ -76,17 +76,28 @@ class Writer {
       unfinished_.erase(task.number);
       done_bytes_ += BytesOf(task);
       if (progress_ && !progress_(done_bytes_, total_bytes_)) status_.Update(absl::CancelledError());
-      SaveIfDue(lock);
+      SaveIfDue();
     }
   }
 
-  const Status& status() const { return status_; }
-  int64_t DoneTasks() const { return unfinished_.empty() ? next_.number : *unfinished_.begin(); }
+  Status status() const {
+    const MutexLock lock(mutex_);
+    return status_;
+  }
+
+  int64_t DoneTasks() const {
+    const MutexLock lock(mutex_);
+    return FirstUnfinishedTask();
+  }
 
  private:
-  bool IsHandedOut() const { return next_.tensor == output_.tensors.size(); }
+  int64_t FirstUnfinishedTask() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return unfinished_.empty() ? next_.number : *unfinished_.begin();
+  }
 
-  Task Take() {
+  bool IsHandedOut() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return next_.tensor == output_.tensors.size(); }
+
+  Task Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const OutputTensor& tensor = output_.tensors[next_.tensor];
     const Stack stack(*tensor.recipe);
     const int most =
@@ -105,7 +116,7 @@ class Writer {
     return task.rows.count * tensor.format->RowBytes(Stack(*tensor.recipe).cols);
   }
 
-  std::shared_ptr<const std::vector<float>> ImportanceOf(const Task& task) {
+  std::shared_ptr<const std::vector<float>> ImportanceOf(const Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const int tensor = output_.tensors[task.tensor].tensor;
     if (tensor >= 0 && std::exchange(columns_tensor_, tensor) != tensor) {
       StatusOr<std::vector<float>> columns = importance_.Of(tensor);
@@ -127,13 +138,14 @@ class Writer {
     return draft_.Write(ScalesOf(tensor, task.rows), scales);
   }
 
-  void SaveIfDue(std::unique_lock<std::mutex>& lock) {
+  // Releases the mutex while it saves.
+  void SaveIfDue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (Clock::now() < save_at_) return;
     save_at_ = Clock::time_point::max();
-    const int64_t done = DoneTasks();
-    lock.unlock();
+    const int64_t done = FirstUnfinishedTask();
+    mutex_.unlock();
     const Status status = draft_.Save(done);
-    lock.lock();
+    mutex_.lock();
     status_.Update(status);
     save_at_ = Clock::now() + kSaveInterval;
   }
@@ -144,14 +156,15 @@ class Writer {
   const Draft& draft_;
   const ProgressCallback& progress_;
 
-  std::mutex mutex_;  // guards the rest while threads work
-  Status status_;
-  Task next_;
-  std::set<int64_t> unfinished_;
-  int64_t done_bytes_ = 0, total_bytes_ = 0;
-  Clock::time_point save_at_ = Clock::now() + kSaveInterval;
-  int columns_tensor_ = -1;
-  std::shared_ptr<const std::vector<float>> columns_ = std::make_shared<std::vector<float>>();
+  mutable Mutex mutex_;
+  Status status_ ABSL_GUARDED_BY(mutex_);
+  Task next_ ABSL_GUARDED_BY(mutex_);
+  std::set<int64_t> unfinished_ ABSL_GUARDED_BY(mutex_);
+  int64_t done_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t total_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  Clock::time_point save_at_ ABSL_GUARDED_BY(mutex_) = Clock::now() + kSaveInterval;
+  int columns_tensor_ ABSL_GUARDED_BY(mutex_) = -1;
+  std::shared_ptr<const std::vector<float>> columns_ ABSL_GUARDED_BY(mutex_) = std::make_shared<std::vector<float>>();
 };
 
 }  // namespace

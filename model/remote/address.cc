@@ -34,14 +34,14 @@ bool IsHex(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-// Removes the text up to `separator`, and that too.
+// Returns the text before `separator`, and removes both from `text`.
 std::string_view TakeUpTo(std::string_view& text, char separator) {
   const std::string_view head = text.substr(0, text.find(separator));
   text.remove_prefix(std::min(text.size(), head.size() + 1));
   return head;
 }
 
-// The variables of the hub's own client, with its defaults.
+// The environment variables of huggingface_hub, with its defaults.
 struct Environment {
   static StatusOr<Environment> Read() {
     Environment env;
@@ -67,12 +67,12 @@ struct Environment {
     return env;
   }
 
-  fs::path cache;      // ours; its last part is the version of its layout
-  fs::path hub_cache;  // the hub client's, which is only read
+  fs::path cache;      // Caravan's download cache; the last component is its layout's version
+  fs::path hub_cache;  // huggingface_hub's cache, which is only read
   Resource hub;
 };
 
-// The hub keeps its own revisions under these names, whose slashes need no escaping.
+// Consumes a revision from `text`. The hub's own refs/pr/ and refs/convert/ revisions may contain unescaped slashes.
 std::string TakeRevision(std::string_view& text) {
   std::string revision;
   for (const std::string_view prefix : {"refs/pr/", "refs/convert/"}) {
@@ -89,7 +89,8 @@ bool IsOtherKind(std::string_view path) {
   return kind == "datasets" || kind == "spaces" || kind == "kernels" || kind == "buckets";
 }
 
-// Of the address of a model's page or file. A mirror stands in for the hub's own sites too.
+// If `address` is the URL of a model's page or file on the hub, returns the path after the site. URLs of huggingface.co
+// count even when HF_ENDPOINT names a mirror.
 std::optional<std::string_view> WebPathOnHub(const Environment& env, std::string_view address) {
   for (const std::string& site : {env.hub.url + "/", kHubSite + "/"s, "https://hf.co/"s}) {
     if (address.starts_with(site) && !IsOtherKind(address.substr(site.size()))) return address.substr(site.size());
@@ -141,7 +142,7 @@ struct Snapshot {
   Status outage;  // as in RemotePath
 };
 
-// From the hub's answer to /api/models/OWNER/REPO/revision/REVISION. A mirror may leave out sizes and checksums.
+// Parses the hub's response to /api/models/OWNER/REPO/revision/REVISION. A mirror may leave out sizes and checksums.
 StatusOr<Snapshot> ParseSnapshot(std::string_view json, const fs::path& hub_copies) {
   ASSIGN_OR_RETURN(const Metadata answer, Metadata::FromJson(json));
   Snapshot snapshot{.commit = std::string(answer.String("sha").value_or(""))};
@@ -165,7 +166,7 @@ StatusOr<Snapshot> ParseSnapshot(std::string_view json, const fs::path& hub_copi
   return snapshot;
 }
 
-// What the hub's own client has of a revision.
+// Returns the files of a revision that are in huggingface_hub's cache.
 std::optional<Snapshot> FindHubSnapshot(const fs::path& hub_copies, const std::string& revision) {
   Snapshot snapshot{.commit = IsHex(revision, kCommitDigits) ? revision : ReadWord(hub_copies / "refs" / revision)};
   if (!IsHex(snapshot.commit, kCommitDigits)) return std::nullopt;
@@ -197,7 +198,7 @@ std::optional<Snapshot> FindPinnedCommit(const fs::path& pins, const std::string
   return std::nullopt;
 }
 
-// Fills in the pin of `origin` if the answer came from the hub.
+// Finds the revision's commit and files. Sets `origin.pin` if they came from the hub.
 StatusOr<Snapshot> FindSnapshot(const Environment& env, const HubAddress& address, Origin& origin,
                                 const ProgressCallback& progress) {
   const fs::path hub_copies = env.hub_cache / fmt::format("models--{}--{}", address.owner, address.repository);
@@ -262,7 +263,7 @@ StatusOr<RemotePath> OpenOnHub(const Environment& env, const HubAddress& address
   return RemotePath{std::make_unique<RemoteFolder>(std::move(origin), progress), name, snapshot->outage};
 }
 
-// The token stays with the hub.
+// Opens a URL on a plain HTTP server, to which the hub's token is never sent.
 StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url, const ProgressCallback& progress) {
   std::string_view rest = url.substr(0, url.find('#'));
   std::string path(TakeUpTo(rest, '?'));
@@ -276,11 +277,12 @@ StatusOr<RemotePath> OpenOnServer(const Environment& env, std::string_view url, 
   const fs::path parent = env.cache / "url" / ShortHash(base + query);
   Origin origin{
       .label = label, .base = {.url = base, .offline = env.hub.offline}, .query = query, .cache = parent / folder_name};
-  // A cache may have the folder under a name with the password in it, which messages would show.
-  if (const fs::path telling = parent / last_part(base); telling != origin.cache) {
+  // An existing cache may have this folder under a name that contains the URL's password. Rename it, since messages
+  // show the path.
+  if (const fs::path old_path = parent / last_part(base); old_path != origin.cache) {
     std::error_code error;
-    fs::rename(telling, origin.cache, error);
-    if (error && fs::exists(telling, error) && !fs::exists(origin.cache, error)) origin.cache = telling;
+    fs::rename(old_path, origin.cache, error);
+    if (error && fs::exists(old_path, error) && !fs::exists(origin.cache, error)) origin.cache = old_path;
   }
   return RemotePath{std::make_unique<RemoteFolder>(std::move(origin), progress), name};
 }
@@ -313,8 +315,8 @@ StatusOr<std::vector<std::string>> VariablesFor(std::string_view address) {
   if (env.hub.offline) variables.emplace_back("HF_HUB_OFFLINE=1");
   if (!address.starts_with(kShortForm) && !WebPathOnHub(env, address)) return variables;
   if (env.hub.token.empty() && Variable("HF_ENDPOINT").empty()) return variables;
-  // The hub and its token travel together, since the node's own may be another hub's. A space says that there is no
-  // token, where an empty value would leave the node's token file in force.
+  // Always send the endpoint together with the token, because the node's own settings may be for another hub. A space
+  // means no token, whereas an empty value would leave the node's token file in effect.
   variables.push_back("HF_TOKEN=" + (env.hub.token.empty() ? " " : env.hub.token));
   variables.push_back("HF_ENDPOINT=" + env.hub.url);
   return variables;

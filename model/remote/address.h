@@ -1,4 +1,5 @@
-// Turns hf:// and https:// addresses into remote folders, by the Hugging Face hub's conventions and variables.
+// Opens hf:// and https:// addresses as remote folders, following the Hugging Face hub's conventions and environment
+// variables.
 #pragma once
 
 #include <string_view>
@@ -7,14 +8,14 @@
 
 namespace caravan {
 
-// Asks the hub for a repository's files, unless an earlier download has pinned its revision. The address of one of the
-// hub's own web pages or files counts as the hf:// address of the same thing.
+// Asks the hub for a repository's file list, unless an earlier download has pinned its revision. The URL of a page or
+// file on the hub is treated as the equivalent hf:// address.
 StatusOr<RemotePath> OpenAddress(std::string_view address, const ProgressCallback& progress = {});
 
-// The top of the cache.
+// Returns the root of the download cache.
 StatusOr<std::filesystem::path> DownloadsFolder();
 
-// As HubVariables in source.h.
+// Implements HubVariables of model/source.h.
 StatusOr<std::vector<std::string>> VariablesFor(std::string_view address);
 
 }  // namespace caravan

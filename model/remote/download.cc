@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <openssl/evp.h>
-#include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
@@ -12,39 +10,24 @@
 
 #include "base/arithmetic.h"
 #include "base/log.h"
-#include "model/remote/disk_claim.h"
+#include "base/sha256.h"
+#include "model/remote/disk_reservation.h"
 
 namespace caravan {
 namespace {
 
 constexpr int64_t kPageBytes = PartialFile::kPageBytes;
 
-// A piece is one request, and the most that a crash costs a connection. At 1 GB/s the largest come to 2,200 requests in
-// five minutes, where the hub allows 3,000 without a token.
-constexpr int64_t kLeastPieceBytes = 4 << 20;
-constexpr int64_t kMostPieceBytes = 128 << 20;
+// A piece is one HTTP request, and the most that a connection loses in a crash. At 1 GB/s the largest pieces make 2,200
+// requests in five minutes, and the hub allows 3,000 without a token.
+constexpr int64_t kMinPieceBytes = 4 << 20;
+constexpr int64_t kMaxPieceBytes = 128 << 20;
 constexpr int64_t kPiecesPerConnection = 4;
 
 constexpr int64_t kBufferBytes = 1 << 20;
 
-class Sha256 {
- public:
-  Sha256() { CARAVAN_CHECK(EVP_DigestInit(context_.get(), EVP_sha256()) == 1); }
-
-  void Add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-  std::string Finish() {
-    std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-    EVP_DigestFinal(context_.get(), digest.data(), nullptr);
-    return fmt::format("{:02x}", fmt::join(digest, ""));
-  }
-
- private:
-  std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
-};
-
-// Keeps the pages that have arrived, also when the transfer fails. kUnimplemented if `needs_range` and the server
-// answers with the whole file.
+// Downloads `range` into the leased file, and records the pages that arrived even if the transfer fails. Fails with
+// kUnimplemented if `needs_range` is set and the server responds with the whole file.
 Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range, bool needs_range, ParallelJob& job) {
   std::string buffer;
   int64_t written = range.begin;
@@ -65,15 +48,16 @@ Status Fill(const Download& download, PartialFile::Lease& lease, ByteRange range
   return status;
 }
 
-// For a server that ignores Range, and would otherwise send the start of the file again for each piece.
+// Downloads the file in one request. A server that ignores Range would otherwise resend the start of the file for each
+// piece.
 Status FetchWhole(const Download& download, ParallelJob& job) {
   const int64_t size = download.file.version().size;
   ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take({0, size}, job));
-  if (lease.contents().held.Covers({0, size})) return OkStatus();
-  DiskClaim claim;
-  RETURN_IF_ERROR(
-      claim.Make(download.cache / kPartsFolder / "whole-claims", "any", size - lease.contents().held.bytes()));
-  if (size > kLeastPieceBytes) {
+  if (lease.contents().downloaded.Covers({0, size})) return OkStatus();
+  DiskReservation reservation;
+  RETURN_IF_ERROR(reservation.Reserve(download.cache / kPartsFolder / "whole-claims", "any",
+                                      size - lease.contents().downloaded.bytes()));
+  if (size > kMinPieceBytes) {
     Log(LogLevel::kWarning, "{}: the server does not send ranges, so the whole file is downloaded", download.label);
   }
   job.Expect(size);
@@ -83,7 +67,7 @@ Status FetchWhole(const Download& download, ParallelJob& job) {
 Status FetchPiece(const Download& download, ByteRange piece, ParallelJob& job) {
   const auto in_ranges = [&]() -> Status {
     ASSIGN_OR_RETURN(PartialFile::Lease lease, download.file.Take(piece, job));
-    const RangeSet missing = RangeSet({piece}).Without(lease.contents().held);
+    const RangeSet missing = RangeSet({piece}).Without(lease.contents().downloaded);
     for (const ByteRange& range : missing.ranges()) {
       RETURN_IF_ERROR(Fill(download, lease, range, range.bytes() < download.file.version().size, job));
     }
@@ -95,32 +79,34 @@ Status FetchPiece(const Download& download, ByteRange piece, ParallelJob& job) {
   return FetchWhole(download, job);
 }
 
-bool AwaitsCheck(const Download& download, const PartialFile::Contents& contents) {
-  return !download.sha256.empty() && !contents.checked && contents.held == download.file.Whole();
+bool NeedsVerification(const Download& download, const PartialFile::Contents& contents) {
+  return !download.sha256.empty() && !contents.checked && contents.downloaded == download.file.Whole();
 }
 
-Status Check(const Download& download, ParallelJob& job) {
+Status VerifyChecksum(const Download& download, ParallelJob& job) {
   const PartialFile& file = download.file;
   const int64_t size = file.version().size;
-  if (!AwaitsCheck(download, file.Inspect())) return OkStatus();
+  if (!NeedsVerification(download, file.Inspect())) return OkStatus();
   ASSIGN_OR_RETURN(PartialFile::Lease lease, file.Take({0, size}, job));
-  if (!AwaitsCheck(download, lease.contents())) return OkStatus();
+  if (!NeedsVerification(download, lease.contents())) return OkStatus();
   ASSIGN_OR_RETURN(const File bytes, File::OpenToRead(lease.contents().path));
-  Sha256 hash;
+  Sha256Hasher hasher;
   std::string buffer;
   for (int64_t at = 0; at < size; at += kBufferBytes) {
     buffer.resize(std::min(kBufferBytes, size - at));
     RETURN_IF_ERROR(bytes.ReadAt(at, buffer));
     if (at == 0) lease.contents().start.copy(buffer.data(), buffer.size());
-    hash.Add(buffer);
+    hasher.Update(std::as_bytes(std::span(buffer)));
     RETURN_IF_ERROR(job.Advance());
   }
-  if (hash.Finish() == download.sha256) return lease.Commit({0, size}, /*checked=*/true);
+  const std::string sha256 = fmt::format("{:02x}", fmt::join(hasher.Finish(), ""));
+  if (sha256 == download.sha256) return lease.Commit({0, size}, /*checked=*/true);
   RETURN_IF_ERROR(file.Discard());
   return Error(StatusCode::kDataLoss, "the download does not match its checksum, and was discarded; try again");
 }
 
-// Writing has left it in the page cache in small pages. Read back through a mapping, it gets huge ones.
+// Writing leaves the file in the page cache in small pages. Once they are dropped, reading it back through a mapping
+// gives huge pages.
 void DropFromPageCache(const PartialFile& file) {
   if (const StatusOr<File> bytes = File::OpenToRead(file.Inspect().path); bytes.ok()) {
     posix_fadvise(bytes->descriptor(), 0, 0, POSIX_FADV_DONTNEED);
@@ -129,14 +115,15 @@ void DropFromPageCache(const PartialFile& file) {
 
 struct Piece {
   size_t download = 0;
-  ByteRange range;  // empty for a file that has only to be checked
+  ByteRange range;  // empty for a file that only needs its checksum verified
 };
 
-// In the order of the files, so that one is checked while the next arrives.
-std::vector<Piece> Cut(std::span<const Download> downloads, std::span<const RangeSet> missing, int64_t piece_bytes) {
+// Splits the missing ranges into pieces, in file order, so that one file is verified while the next downloads.
+std::vector<Piece> SplitIntoPieces(std::span<const Download> downloads, std::span<const RangeSet> missing,
+                                   int64_t piece_bytes) {
   std::vector<Piece> pieces;
   for (size_t i = 0; i < downloads.size(); ++i) {
-    if (AwaitsCheck(downloads[i], downloads[i].file.Inspect())) pieces.push_back({i});
+    if (NeedsVerification(downloads[i], downloads[i].file.Inspect())) pieces.push_back({i});
     for (const ByteRange& range : missing[i].ranges()) {
       for (int64_t at = range.begin; at < range.end; at += piece_bytes) {
         pieces.push_back({i, {at, std::min(at + piece_bytes, range.end)}});
@@ -146,7 +133,7 @@ std::vector<Piece> Cut(std::span<const Download> downloads, std::span<const Rang
   return pieces;
 }
 
-std::string NameOfClaim(std::span<const Download> downloads) {
+std::string ReservationName(std::span<const Download> downloads) {
   std::string text;
   for (const Download& download : downloads) {
     text += download.label;
@@ -168,7 +155,7 @@ Status Download::Receive(ByteRange range, const BodySink& sink) const {
 }
 
 Status Download::Run(ParallelJob& job) const {
-  const RangeSet missing = wanted.Without(file.Inspect().held);
+  const RangeSet missing = wanted.Without(file.Inspect().downloaded);
   job.Expect(missing.bytes());
   for (const ByteRange& range : missing.ranges()) RETURN_IF_ERROR(At(label, FetchPiece(*this, range, job)));
   return OkStatus();
@@ -178,26 +165,28 @@ Status RunDownloads(std::span<const Download> downloads, int connections, Parall
   std::vector<RangeSet> missing;
   int64_t bytes = 0;
   for (const Download& download : downloads) {
-    missing.push_back(download.wanted.Without(download.file.Inspect().held));
+    missing.push_back(download.wanted.Without(download.file.Inspect().downloaded));
     if (__builtin_add_overflow(bytes, missing.back().bytes(), &bytes)) {
       return Invalid("{} has an impossible size", download.label);
     }
   }
-  DiskClaim claim;
+  DiskReservation reservation;
   if (bytes > 0)
-    RETURN_IF_ERROR(claim.Make(downloads.front().cache / kPartsFolder / "claims", NameOfClaim(downloads), bytes));
+    RETURN_IF_ERROR(
+        reservation.Reserve(downloads.front().cache / kPartsFolder / "claims", ReservationName(downloads), bytes));
   job.Expect(bytes);
 
-  const int64_t even_bytes = RoundUp(bytes / connections / kPiecesPerConnection, kLeastPieceBytes);
-  const std::vector<Piece> pieces = Cut(downloads, missing, std::clamp(even_bytes, kLeastPieceBytes, kMostPieceBytes));
+  const int64_t even_bytes = RoundUp(bytes / connections / kPiecesPerConnection, kMinPieceBytes);
+  const std::vector<Piece> pieces =
+      SplitIntoPieces(downloads, missing, std::clamp(even_bytes, kMinPieceBytes, kMaxPieceBytes));
   std::vector<std::atomic<int>> pieces_left(downloads.size());
   for (const Piece& piece : pieces) ++pieces_left[piece.download];
   const auto run = [&](const Piece& piece) {
     const Download& download = downloads[piece.download];
     if (piece.range.bytes() > 0) RETURN_IF_ERROR(FetchPiece(download, piece.range, job));
-    RETURN_IF_ERROR(claim.Reduce(piece.range.bytes()));
+    RETURN_IF_ERROR(reservation.Reduce(piece.range.bytes()));
     if (--pieces_left[piece.download] > 0) return OkStatus();
-    RETURN_IF_ERROR(Check(download, job));
+    RETURN_IF_ERROR(VerifyChecksum(download, job));
     DropFromPageCache(download.file);
     return OkStatus();
   };

@@ -1,4 +1,4 @@
-// Brings ranges of files from a server into a cache.
+// Downloads ranges of files from a server into the cache.
 #pragma once
 
 #include <filesystem>
@@ -15,19 +15,19 @@ struct Download {
   std::string label;            // for messages
   std::filesystem::path cache;  // the model's folder
   std::function<Status(ByteRange range, const BodySink& sink)> transfer;
-  PartialFile file;    // the tag of its version, if there is one, must not change
+  PartialFile file;    // its version's tag, if any, must match the server's
   std::string sha256;  // in hexadecimal; empty if unknown
-  RangeSet wanted;     // whole pages
+  RangeSet wanted;     // aligned to pages
 
-  // Fetches what is wanted and not held, one range after another.
+  // Fetches the wanted ranges that are not yet in the cache, one after another.
   Status Run(ParallelJob& job) const;
 
-  // `transfer`, which fails with kAborted rather than deliver bytes of another version.
+  // Calls `transfer`, but fails with kAborted instead of delivering bytes of another version of the file.
   Status Receive(ByteRange range, const BodySink& sink) const;
 };
 
-// Runs them over several connections, if the disk has room. A range that another process is fetching is
-// waited for, and taken over if that ends. Checks each file that is whole against its checksum.
+// Runs the downloads over several connections, if the disk has room. If another process is fetching a range, waits for
+// it, and takes over if that process exits. Verifies the checksum of each file that is complete.
 Status RunDownloads(std::span<const Download> downloads, int connections, ParallelJob& job);
 
 }  // namespace caravan

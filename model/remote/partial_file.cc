@@ -45,11 +45,11 @@ StatusOr<Record> ReadRecord(const fs::path& folder) {
   const std::span<const int64_t> edges = fields.Integers("ranges").value_or(std::span<const int64_t>());
   std::vector<ByteRange> ranges;
   for (size_t i = 1; i < edges.size(); i += 2) ranges.push_back({edges[i - 1], edges[i]});
-  record.contents.held = RangeSet(std::move(ranges));
+  record.contents.downloaded = RangeSet(std::move(ranges));
   return record;
 }
 
-// -1 if it is absent.
+// Returns -1 if the file does not exist.
 int64_t SizeOf(const fs::path& path) {
   std::error_code absent;
   return static_cast<int64_t>(fs::file_size(path, absent));
@@ -63,7 +63,8 @@ Status StartedOver(const fs::path& target) {
 }  // namespace
 
 Status PartialFile::Lease::Write(int64_t offset, std::string_view bytes) {
-  // Writing its end would give a file that was cut short its size again, and the holes would pass for recorded ranges.
+  // If something truncated the file, a write near its end would restore its size, and the holes would pass for recorded
+  // ranges.
   ASSIGN_OR_RETURN(const int64_t size, file_.Size());
   if (size != owner_->version_.size) return StartedOver(owner_->target_);
   if (offset == 0) {
@@ -80,7 +81,7 @@ Status PartialFile::Lease::Commit(ByteRange range, bool checked) {
   Contents latest = owner_->Inspect();
   if (latest.path == owner_->target_) return OkStatus();
   if (latest.path != contents_.path) return StartedOver(owner_->target_);
-  latest.held = latest.held.With(RangeSet({range}));
+  latest.downloaded = latest.downloaded.With(RangeSet({range}));
   latest.checked |= checked;
   if (range.begin == 0) latest.start = contents_.start;
   return owner_->Save(latest);
@@ -99,12 +100,12 @@ PartialFile::Contents PartialFile::Inspect() const {
   if (record.ok() && record->version == version_ && SizeOf(record->contents.path) == version_.size) {
     return record->contents;
   }
-  return FileExists(target_) ? Contents{.path = target_, .held = Whole(), .checked = true} : Contents{};
+  return FileExists(target_) ? Contents{.path = target_, .downloaded = Whole(), .checked = true} : Contents{};
 }
 
 StatusOr<std::string> PartialFile::Read(ByteRange range) const {
   const Contents contents = Inspect();
-  if (!contents.held.Covers(range)) return Error(StatusCode::kNotFound, "{} lacks a range", target_.native());
+  if (!contents.downloaded.Covers(range)) return Error(StatusCode::kNotFound, "{} lacks a range", target_.native());
   StatusOr<std::string> bytes = LocalFolder("").Read(contents.path, range.begin, range.bytes());
   if (!bytes.ok() && FileExists(target_)) return LocalFolder("").Read(target_, range.begin, range.bytes());
   if (bytes.ok() && range.begin < std::ssize(contents.start)) {
@@ -137,7 +138,7 @@ Status PartialFile::Publish() const {
   ASSIGN_OR_RETURN(const File lock, Lock());
   const Contents contents = Inspect();
   if (contents.path == target_) return OkStatus();
-  if (contents.held != Whole()) return StartedOver(target_);
+  if (contents.downloaded != Whole()) return StartedOver(target_);
   ASSIGN_OR_RETURN(const File file, contents.path.empty() ? StartOver(lock) : File::OpenToWrite(contents.path));
   RETURN_IF_ERROR(file.WriteAt(0, contents.start));
   RETURN_IF_ERROR(file.PublishAs(target_));
@@ -172,7 +173,7 @@ StatusOr<File> PartialFile::StartOver(const File& lock) const {
 
 Status PartialFile::Save(const Contents& contents) const {
   std::vector<int64_t> edges;
-  for (const ByteRange& range : contents.held.ranges()) edges.insert(edges.end(), {range.begin, range.end});
+  for (const ByteRange& range : contents.downloaded.ranges()) edges.insert(edges.end(), {range.begin, range.end});
   return ReplaceFile(
       folder_ / kRecordFile,
       fmt::format(R"({{"file": "{}", "size": {}, "tag": "{}", "start": "{}", "checked": {}, "ranges": [{}]}})",

@@ -1,12 +1,12 @@
 // A file of which only some ranges have been downloaded.
 //
-//   .parts-v1/NAME.part/bytes-GENERATION   as long as the file, with each range in its place and holes between them
-//   .parts-v1/NAME.part/record.json        the file's version, the generation, and the ranges that are whole
-//   .parts-v1/NAME.part/lock               held to change the record
+//   .parts-v1/NAME.part/bytes-GENERATION   a sparse file of the full size, with each downloaded range in its place
+//   .parts-v1/NAME.part/record.json        the file's version, the generation, and the ranges that are complete
+//   .parts-v1/NAME.part/lock               locked while the record is changed
 //
-// A range is recorded only after its bytes are on the disk, and the record is replaced in one step. Starting over
-// makes a new generation, so that no record, reader or writer of the old bytes ever meets the new holes. The file's
-// first bytes, by which programs know its format, stay in the record until it is published.
+// A range is recorded only after its bytes are synced to disk, and the record is replaced atomically. Starting over
+// creates a new generation, so that no record, reader or writer of the old bytes ever sees the new file's holes. The
+// file's magic bytes stay in the record until it is published, so no program mistakes a partial file for a model.
 #pragma once
 
 #include <filesystem>
@@ -23,28 +23,28 @@ namespace caravan {
 
 inline constexpr const char* kPartsFolder = ".parts-v1";
 
-// Any number of threads and processes may use one file at once. Once `target` exists, it holds every range.
+// Any number of threads and processes may use one file at once. If `target` exists, the file is complete.
 class PartialFile {
  public:
   // Ranges are whole pages, so that two machines with one cache on network storage never write to the same page.
   static constexpr int64_t kPageBytes = 4096;
 
   struct Contents {
-    std::filesystem::path path;  // of the bytes
-    RangeSet held;
-    bool checked = false;  // all of it has matched a checksum
-    std::string start;     // what belongs over the first bytes at `path`
+    std::filesystem::path path;  // the file that holds the bytes
+    RangeSet downloaded;
+    bool checked = false;  // the whole file has matched its checksum
+    std::string start;     // the file's first bytes, which are withheld from `path`
   };
 
-  // The sole right to fill some bytes, until it is destroyed or its process ends.
+  // The exclusive right to write a range of the file. It ends when it is destroyed or its process exits.
   class Lease {
    public:
-    // What the file held once the lease was granted.
+    // Returns what the file contained when the lease was granted.
     const Contents& contents() const { return contents_; }
 
     Status Write(int64_t offset, std::string_view bytes);
 
-    // Records `range`, which has been written. kAborted if the file was started over meanwhile.
+    // Records that `range` has been written. Fails with kAborted if the download was started over in the meantime.
     Status Commit(ByteRange range, bool checked = false);
 
    private:
@@ -56,7 +56,7 @@ class PartialFile {
     Contents contents_;
   };
 
-  // What was downloaded of another version counts for nothing, and the first lease discards it.
+  // Bytes that were downloaded from another version are ignored, and the first lease discards them.
   PartialFile(std::filesystem::path target, Version version);
 
   static std::optional<Version> RecordedVersion(const std::filesystem::path& target);
@@ -64,26 +64,27 @@ class PartialFile {
   const Version& version() const { return version_; }
   RangeSet Whole() const { return RangeSet({{0, version_.size}}); }
 
-  // Writes nothing, so it serves a read-only cache.
+  // Returns what has been downloaded. It writes nothing, so it works on a read-only cache.
   Contents Inspect() const;
 
-  // Last written when the generation began.
+  // The lock file's modification time is when the current generation began.
   std::filesystem::path LockPath() const { return folder_ / "lock"; }
 
-  // kNotFound unless the range is held.
+  // Fails with kNotFound unless the range has been downloaded.
   StatusOr<std::string> Read(ByteRange range) const;
 
-  // Waits for the leases that overlap `range`, while `job` goes on. The lease must not outlive this object.
+  // Waits for the leases that overlap `range` to end, unless `job` is cancelled or fails. The lease must not outlive
+  // this object.
   StatusOr<Lease> Take(ByteRange range, ParallelJob& job) const;
 
-  // Gives the file, which is whole, its name.
+  // Renames the complete file to `target`.
   Status Publish() const;
   Status Discard() const;
 
  private:
   StatusOr<File> Lock() const;
 
-  // These three are for the holder of the lock.
+  // The caller of these three must hold the lock.
   StatusOr<File> StartOver(const File& lock) const;
   Status Save(const Contents& contents) const;
   void RemoveBytes() const;
@@ -93,10 +94,10 @@ class PartialFile {
   std::filesystem::path folder_;
 };
 
-// Sixteen hexadecimal digits, to name a file after any text.
+// Returns a hash of `text` as 16 hexadecimal digits, for use as a file name.
 std::string ShortHash(std::string_view text);
 
-// False for a link that leads nowhere.
+// Returns false for a dangling symbolic link.
 bool FileExists(const std::filesystem::path& path);
 
 }  // namespace caravan

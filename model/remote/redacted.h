@@ -1,4 +1,4 @@
-// Addresses as messages may show them.
+// Makes URLs safe to show in messages.
 #pragma once
 
 #include <string>
@@ -6,7 +6,7 @@
 
 namespace caravan {
 
-// Without the user's name and password, and without the query, which may hold a signature.
+// Removes the user name and password, and the query, which may hold a signature.
 inline std::string Redacted(std::string_view address) {
   std::string text(address.substr(0, address.find('?')));
   const size_t scheme_end = text.find("://");

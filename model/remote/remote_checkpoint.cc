@@ -7,20 +7,20 @@
 namespace caravan {
 namespace {
 
-StatusOr<Needs> ListNeeds(const RemotePath& remote) {
+StatusOr<RequiredFiles> ListRequiredFiles(const RemotePath& remote) {
   const RemoteFolder& folder = *remote.folder;
   ASSIGN_OR_RETURN(const Entry entry, FindEntry(folder, remote.name));
   ASSIGN_OR_RETURN(const std::vector<std::string> weight_files, ListWeightFiles(folder, entry));
-  Needs needs{.entry = entry.name()};
+  RequiredFiles required{.entry = entry.name()};
   if (entry.container == Container::kSafetensors) {
-    ASSIGN_OR_RETURN(needs.side_files, ListSideFiles(folder, entry.subfolder));
+    ASSIGN_OR_RETURN(required.side_files, ListSideFiles(folder, entry.subfolder));
   }
-  if (entry.IsIndex()) needs.side_files.push_back(entry.name());
-  needs.files = needs.side_files;
-  for (const std::string& file : weight_files) needs.files.push_back(entry.subfolder + file);
-  needs.cached =
-      std::ranges::all_of(needs.files, [&](const std::string& name) { return FileExists(folder.CachePath(name)); });
-  return needs;
+  if (entry.IsIndex()) required.side_files.push_back(entry.name());
+  required.files = required.side_files;
+  for (const std::string& file : weight_files) required.files.push_back(entry.subfolder + file);
+  required.cached =
+      std::ranges::all_of(required.files, [&](const std::string& name) { return FileExists(folder.CachePath(name)); });
+  return required;
 }
 
 }  // namespace
@@ -32,25 +32,26 @@ StatusOr<std::vector<std::string>> ListSideFiles(const RemoteFolder& folder, con
   return folder.Existing(names);
 }
 
-StatusOr<Needs> Needs::Of(const RemotePath& remote) {
-  StatusOr<Needs> needs = ListNeeds(remote);
-  if (remote.outage.ok()) return needs;
+StatusOr<RequiredFiles> RequiredFiles::Of(const RemotePath& remote) {
+  StatusOr<RequiredFiles> required = ListRequiredFiles(remote);
+  if (remote.outage.ok()) return required;
   const auto exists = [&](const std::string& name) { return remote.folder->Size(name).ok(); };
-  const bool lacking = needs.ok() ? !std::ranges::all_of(needs->files, exists) : absl::IsNotFound(needs.status());
+  const bool lacking =
+      required.ok() ? !std::ranges::all_of(required->files, exists) : absl::IsNotFound(required.status());
   if (lacking) return remote.outage;
-  return needs;
+  return required;
 }
 
 StatusOr<RemoteCheckpoint> RemoteCheckpoint::Open(RemotePath remote) {
   RemoteFolder& folder = *remote.folder;
-  folder.KeepWhatIsRead();
-  ASSIGN_OR_RETURN(const Needs needs, Needs::Of(remote));
-  remote.name = needs.entry;
-  // Reading a whole copy as a local one also checks what only a local one can.
+  folder.CacheReads();
+  ASSIGN_OR_RETURN(const RequiredFiles required, RequiredFiles::Of(remote));
+  remote.name = required.entry;
+  // A complete copy is opened as a local checkpoint, which also runs the checks that need local files.
   const LocalFolder cache(folder.cache());
-  ASSIGN_OR_RETURN(Checkpoint headers,
-                   needs.cached ? Checkpoint::Open(cache, needs.entry) : Checkpoint::Open(folder, needs.entry));
-  RETURN_IF_ERROR(folder.Fetch(needs.side_files));
+  ASSIGN_OR_RETURN(Checkpoint headers, required.cached ? Checkpoint::Open(cache, required.entry)
+                                                       : Checkpoint::Open(folder, required.entry));
+  RETURN_IF_ERROR(folder.Fetch(required.side_files));
   return RemoteCheckpoint(std::move(remote), std::move(headers));
 }
 

@@ -1,4 +1,4 @@
-// A checkpoint in a RemoteFolder, of which the cache has as much as has been asked for.
+// A checkpoint in a RemoteFolder, of which only the requested parts are downloaded.
 #pragma once
 
 #include <span>
@@ -10,37 +10,39 @@
 
 namespace caravan {
 
-// The configuration and the tokenizer's files, as far as they exist.
+// Lists the configuration and tokenizer files that exist.
 StatusOr<std::vector<std::string>> ListSideFiles(const RemoteFolder& folder, const std::string& subfolder);
 
-// The files that serving a checkpoint takes, and no others.
-struct Needs {
-  // Where the hub's client has only some of them, the error is why the hub could not be asked for the rest.
-  static StatusOr<Needs> Of(const RemotePath& remote);
+// The files that are needed to serve a checkpoint.
+struct RequiredFiles {
+  // If the hub was unreachable and huggingface_hub's cache has only some of the files, returns the hub's error.
+  static StatusOr<RequiredFiles> Of(const RemotePath& remote);
 
   std::string entry;
-  std::vector<std::string> side_files;  // with the index
-  std::vector<std::string> files;       // those, and the weights
-  bool cached = false;                  // each is whole, under its own name
+  std::vector<std::string> side_files;  // including the index of shards
+  std::vector<std::string> files;       // the side files and the weight files
+  bool cached = false;                  // all of `files` are completely downloaded
 };
 
 class RemoteCheckpoint {
  public:
-  // Brings into the cache all that opening it again takes: the side files, the headers and the fingerprint's samples.
+  // Downloads all that is needed to open the checkpoint again offline: the side files, the headers and the
+  // fingerprint's samples.
   static StatusOr<RemoteCheckpoint> Open(RemotePath remote);
 
   const Checkpoint& headers() const { return headers_; }
 
-  // Checks that it is the coordinator's, and then fetches `ranges`, which go by Extent::file.
+  // Checks that the checkpoint has the coordinator's `fingerprint`, and then fetches `ranges`, which is indexed by
+  // Extent::file.
   Status Fetch(uint64_t fingerprint, std::span<const RangeSet> ranges) const;
 
-  // With the files of the cache, as they are now.
+  // Returns the checkpoint, backed by the files that are now in the cache.
   StatusOr<Checkpoint> Finish() &&;
 
  private:
   RemoteCheckpoint(RemotePath remote, Checkpoint headers) : remote_(std::move(remote)), headers_(std::move(headers)) {}
 
-  RemotePath remote_;  // names the entry
+  RemotePath remote_;  // its name is that of the entry file
   Checkpoint headers_;
 };
 

@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Far above any file, and low enough to be rounded up to pages.
+// This is larger than any real file, yet small enough to round up to pages without overflow.
 constexpr int64_t kMaxFileBytes = int64_t{1} << 62;
 
 Status Link(const fs::path& copy, const fs::path& link) {
@@ -23,16 +23,16 @@ Status Link(const fs::path& copy, const fs::path& link) {
              : Error(StatusCode::kFailedPrecondition, "cannot create {}: {}", link.string(), error.message());
 }
 
-// Holds the Spelling of the version that a plain server's file had when it was given its name.
-fs::path VersionMark(const fs::path& cache, const std::string& name) {
+// Returns the marker file that holds the VersionText that a plain server's file had when it was published.
+fs::path VersionMarker(const fs::path& cache, const std::string& name) {
   return cache / ".versions-v1" / ShortHash(name);
 }
 
-std::string Spelling(const Version& version) { return fmt::format("{} {}", version.size, version.tag); }
+std::string VersionText(const Version& version) { return fmt::format("{} {}", version.size, version.tag); }
 
-constexpr int64_t kMaxMarkBytes = 1 << 20;
+constexpr int64_t kMaxMarkerBytes = 1 << 20;
 
-// Whether `folder` has the side files without which nothing can be served.
+// Returns whether `folder` has the configuration and a vocabulary, without which nothing can be served.
 bool HasEssentials(const fs::path& folder) {
   return FileExists(folder / kConfigFile) &&
          std::ranges::any_of(kVocabularyFiles, [&](const char* name) { return FileExists(folder / name); });
@@ -52,14 +52,14 @@ std::string RemoteFolder::AddressOf(const std::string& name) const {
   return origin_.pinned.empty() ? UrlOf(name) : origin_.pinned + name;
 }
 
-Status RemoteFolder::Send(const std::string& name, ByteRange range, bool patient, const BodySink& sink) const {
-  if (origin_.courier) return origin_.courier(name, range, sink);
+Status RemoteFolder::Send(const std::string& name, ByteRange range, bool retry_outages, const BodySink& sink) const {
+  if (origin_.reader) return origin_.reader(name, range, sink);
   Resource resource = origin_.base;
   resource.url = UrlOf(name);
-  resource.midway = patient && heard_;
+  resource.responded_before = retry_outages && server_responded_;
   return Transfer(resource, range.begin, range.bytes(), [&](const Response& response, std::string_view piece) {
     if (piece.empty()) return job_.Advance();
-    heard_ = true;
+    server_responded_ = true;
     return sink(response, piece);
   });
 }
@@ -71,7 +71,7 @@ std::optional<fs::path> RemoteFolder::FindCopy(const std::string& name) const {
   return copy.empty() ? std::nullopt : std::optional(copy);
 }
 
-fs::path RemoteFolder::AbsenceMark(const std::string& name) const {
+fs::path RemoteFolder::AbsenceMarker(const std::string& name) const {
   return origin_.cache / ".absent" / ShortHash(name);
 }
 
@@ -84,7 +84,7 @@ Status RemoteFolder::Explain(const Status& status) const {
 
 StatusOr<Version> RemoteFolder::AskForVersion(const std::string& name) const {
   Version version;
-  const Status status = Send(name, {0, 1}, /*patient=*/false, [&](const Response& response, std::string_view) {
+  const Status status = Send(name, {0, 1}, /*retry_outages=*/false, [&](const Response& response, std::string_view) {
     version = response.version;
     return OkStatus();
   });
@@ -97,19 +97,19 @@ StatusOr<Version> RemoteFolder::AskForVersion(const std::string& name) const {
 
 StatusOr<Version> RemoteFolder::Probe(const std::string& name) const {
   const auto absent = [&] { return Error(StatusCode::kNotFound, "{} does not exist", Locate(name)); };
-  const bool was_absent = origin_.listing ? !origin_.listing->contains(name) : FileExists(AbsenceMark(name));
-  // The user may have been told that a file is missing, and have put it on the server.
+  const bool was_absent = origin_.listing ? !origin_.listing->contains(name) : FileExists(AbsenceMarker(name));
+  // Ask again for an essential file: the user may have uploaded it after being told that it was missing.
   const bool asks_again = follows_changes_ && !origin_.listing && !HasEssentials(CachePath(name).parent_path());
   if (was_absent && !asks_again) return absent();
   if (origin_.listing && origin_.listing->at(name).version.size >= 0) return origin_.listing->at(name).version;
-  if (const std::scoped_lock lock(mutex_); versions_.contains(name)) return versions_.at(name);
+  if (const MutexLock lock(mutex_); versions_.contains(name)) return versions_.at(name);
   const std::optional<Version> recorded = PartialFile::RecordedVersion(CachePath(name));
   StatusOr<Version> version = recorded && !follows_changes_ ? *recorded : AskForVersion(name);
   if (recorded && absl::IsUnavailable(version.status())) version = *recorded;
   if (was_absent && !version.ok() && !absl::IsCancelled(version.status())) return absent();
   RETURN_IF_ERROR(version.status());
-  if (std::error_code ignored; was_absent) fs::remove(AbsenceMark(name), ignored);
-  const std::scoped_lock lock(mutex_);
+  if (std::error_code ignored; was_absent) fs::remove(AbsenceMarker(name), ignored);
+  const MutexLock lock(mutex_);
   return versions_[name] = *version;
 }
 
@@ -136,13 +136,13 @@ StatusOr<int64_t> RemoteFolder::Size(const std::string& name) const {
 }
 
 StatusOr<std::string> RemoteFolder::Read(const std::string& name, int64_t offset, int64_t bytes) const {
-  // An index can have 60 MB, and is read more than once.
+  // Cache an index whole, because it can have 60 MB and is read more than once.
   if (name.ends_with(".index.json") && !FindCopy(name)) RETURN_IF_ERROR(Fetch({&name, 1}));
   if (const std::optional<fs::path> copy = FindCopy(name)) return LocalFolder("").Read(*copy, offset, bytes);
   const ByteRange range{offset, offset + bytes};
   ASSIGN_OR_RETURN(const Download download, Prepare(name, RangeSet({range})));
-  if (keeps_) RETURN_IF_ERROR(Explain(download.Run(job_)));
-  if (StatusOr<std::string> held = download.file.Read(range); !absl::IsNotFound(held.status())) return held;
+  if (caches_reads_) RETURN_IF_ERROR(Explain(download.Run(job_)));
+  if (StatusOr<std::string> cached = download.file.Read(range); !absl::IsNotFound(cached.status())) return cached;
   std::string contents;
   const Status status = download.Receive(range, [&](const Response&, std::string_view piece) {
     contents += piece;
@@ -159,8 +159,8 @@ StatusOr<std::vector<std::string>> RemoteFolder::Existing(std::span<const std::s
     if (!absl::IsNotFound(status)) {
       RETURN_IF_ERROR(status);
       existing.push_back(name);
-    } else if (!origin_.listing && !FileExists(AbsenceMark(name))) {
-      RETURN_IF_ERROR(ReplaceFile(AbsenceMark(name), ""));
+    } else if (!origin_.listing && !FileExists(AbsenceMarker(name))) {
+      RETURN_IF_ERROR(ReplaceFile(AbsenceMarker(name), ""));
     }
   }
   return existing;
@@ -170,14 +170,15 @@ StatusOr<Download> RemoteFolder::Prepare(const std::string& name, const std::opt
   ASSIGN_OR_RETURN(const Version version, Probe(name));
   if (version.size > kMaxFileBytes) return Invalid("{} has an impossible size", Locate(name));
   const PartialFile file(CachePath(name), version);
-  const bool patient = keeps_ || !ranges;
-  return Download{.label = Locate(name),
-                  .cache = origin_.cache,
-                  .transfer = [this, name, patient](ByteRange range,
-                                                    const BodySink& sink) { return Send(name, range, patient, sink); },
-                  .file = file,
-                  .sha256 = origin_.listing ? origin_.listing->at(name).sha256 : "",
-                  .wanted = ranges ? ranges->Aligned(PartialFile::kPageBytes, version.size) : file.Whole()};
+  const bool retry_outages = caches_reads_ || !ranges;
+  return Download{
+      .label = Locate(name),
+      .cache = origin_.cache,
+      .transfer = [this, name, retry_outages](ByteRange range,
+                                              const BodySink& sink) { return Send(name, range, retry_outages, sink); },
+      .file = file,
+      .sha256 = origin_.listing ? origin_.listing->at(name).sha256 : "",
+      .wanted = ranges ? ranges->Aligned(PartialFile::kPageBytes, version.size) : file.Whole()};
 }
 
 Status RemoteFolder::Run(std::span<const Download> downloads) const {
@@ -206,25 +207,26 @@ Status RemoteFolder::Fetch(std::span<const std::string> names) const {
     downloads.push_back(std::move(download));
   }
   if (follows_changes_ && !origin_.listing && !downloads.empty()) {
-    // What is fetched now must not join files of an earlier checkpoint. One that cannot be compared shares the fate of
-    // the others.
+    // New files must not be mixed with published files of an earlier checkpoint. A published file whose version cannot
+    // be compared counts as changed if any partial file has changed.
     for (const std::string& name : published) {
-      const StatusOr<std::string> then = ReadWholeFile(VersionMark(origin_.cache, name), kMaxMarkBytes);
+      const StatusOr<std::string> then = ReadWholeFile(VersionMarker(origin_.cache, name), kMaxMarkerBytes);
       const StatusOr<Version> now = AskForVersion(name);
       if (absl::IsCancelled(now.status())) return now.status();
-      if (then.ok() && now.ok() ? *then == Spelling(*now) : outdated.empty()) continue;
+      if (then.ok() && now.ok() ? *then == VersionText(*now) : outdated.empty()) continue;
       return Error(StatusCode::kAborted,
                    "{}: the checkpoint on the server has changed since this file was downloaded; to move to the new "
                    "one, delete {} on every machine of the cluster",
                    Locate(name), origin_.cache.native());
     }
-    // All at once, so that an interruption leaves no parts of two versions.
+    // Discard them all first, so that an interruption cannot leave parts of two versions.
     for (const PartialFile& file : outdated) RETURN_IF_ERROR(file.Discard());
   }
   RETURN_IF_ERROR(Run(downloads));
   for (size_t i = 0; i < downloads.size(); ++i) {
     const PartialFile& file = downloads[i].file;
-    if (!origin_.listing) RETURN_IF_ERROR(ReplaceFile(VersionMark(origin_.cache, wanted[i]), Spelling(file.version())));
+    if (!origin_.listing)
+      RETURN_IF_ERROR(ReplaceFile(VersionMarker(origin_.cache, wanted[i]), VersionText(file.version())));
     RETURN_IF_ERROR(file.Publish());
   }
   return OkStatus();
@@ -245,7 +247,7 @@ StatusOr<CheckpointFile> RemoteFolder::Find(const std::string& name) const {
   if (const std::optional<fs::path> copy = FindCopy(name)) return CheckpointFile{*copy, size, name, *copy};
   ASSIGN_OR_RETURN(const Download download, Prepare(name));
   PartialFile::Contents contents = download.file.Inspect();
-  return CheckpointFile{contents.path, size, name, download.file.LockPath(), std::move(contents.held)};
+  return CheckpointFile{contents.path, size, name, download.file.LockPath(), std::move(contents.downloaded)};
 }
 
 }  // namespace caravan

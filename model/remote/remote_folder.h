@@ -5,12 +5,12 @@
 #include <filesystem>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/mutex.h"
 #include "model/checkpoint.h"
 #include "model/files/folder.h"
 #include "model/remote/download.h"
@@ -20,45 +20,46 @@ namespace caravan {
 struct ListedFile {
   Version version;
   std::string sha256;
-  std::filesystem::path copy;  // one that another program has already downloaded
+  std::filesystem::path copy;  // a copy that another program has already downloaded, if any
 };
 
 // Delivers a range of the named file, as Transfer does.
-using Courier = std::function<Status(const std::string& name, ByteRange range, const BodySink& sink)>;
+using RangeReader = std::function<Status(const std::string& name, ByteRange range, const BodySink& sink)>;
 
 struct Origin {
-  std::string label;   // a file's name follows it in messages
-  Resource base;       // a file's name follows its URL
-  std::string query;   // and this follows the name
-  std::string pinned;  // if not empty, a file's name follows it in an address that never changes its meaning
-  Courier courier;     // if not empty, it takes the server's place
+  std::string label;   // the prefix of a file's name in messages
+  Resource base;       // its URL is the prefix of each file's URL
+  std::string query;   // the suffix of each file's URL
+  std::string pinned;  // if not empty, the prefix of addresses that name a fixed commit
+  RangeReader reader;  // if set, it replaces HTTP as the source of the bytes
   int connections = 8;
   std::filesystem::path cache;
-  std::string access_remedy;  // for a 401 or 403
+  std::string access_remedy;  // appended to the message for a 401 or 403
 
-  // A plain server lists no files. A hub's URLs name a commit, so they never change.
+  // The hub's list of files, whose URLs name a commit and so never change. A plain server has no list.
   std::optional<std::map<std::string, ListedFile>> listing;
 
-  // Written before the first download, so that later runs choose the same commit without asking.
+  // `pin` is written to `pin_path` before the first download, so that later runs use the same commit without asking the
+  // hub.
   std::filesystem::path pin_path;
   std::string pin;
 };
 
-// Reads from the cache where it has the range, and otherwise asks the server for just that. A file stays at the version
-// of which the cache has a part. After a download has failed, all later ones do.
+// Reads a range from the cache if it is there, and otherwise requests just that range from the server. A partly cached
+// file stays at the cached version. After one download has failed, all later ones fail.
 class RemoteFolder : public Folder {
  public:
   RemoteFolder(Origin origin, ProgressCallback progress)
       : origin_(std::move(origin)), job_("the download", std::move(progress)) {}
 
-  // Before any other use. From now on, whatever is read is added to the cache.
-  void KeepWhatIsRead() { keeps_ = true; }
+  // Makes Read add what it reads to the cache. Call it before any other method.
+  void CacheReads() { caches_reads_ = true; }
 
-  // Before any other use. A file on a plain server that has changed is downloaded anew.
+  // Makes a file that has changed on a plain server download again. Call it before any other method.
   void FollowChanges() { follows_changes_ = true; }
 
   bool IsLocal() const override { return false; }
-  bool IsSampled() const override { return keeps_; }
+  bool IsSampled() const override { return caches_reads_; }
   std::string Locate(const std::string& name) const override { return origin_.label + name; }
   StatusOr<std::vector<std::string>> List(const std::string& subfolder) const override;
   StatusOr<int64_t> Size(const std::string& name) const override;
@@ -67,26 +68,26 @@ class RemoteFolder : public Folder {
   const std::filesystem::path& cache() const { return origin_.cache; }
   std::filesystem::path CachePath(const std::string& name) const { return origin_.cache / name; }
 
-  // By which another machine finds the same file.
+  // Returns the address at which another machine finds the same file.
   std::string AddressOf(const std::string& name) const;
 
-  // Those of `names` that exist. Remembers those that do not, so that it can answer again without the server.
+  // Returns those of `names` that exist. Records the missing ones in the cache, so that it can answer again offline.
   StatusOr<std::vector<std::string>> Existing(std::span<const std::string> names) const;
 
-  // Puts the files at their CachePath, if the disk has room for all of them.
+  // Downloads the files to their CachePath, if the disk has room for all of them.
   Status Fetch(std::span<const std::string> names) const;
 
-  // Likewise puts the `ranges` of each in the cache.
+  // Downloads only ranges[i] of each names[i].
   Status Fetch(std::span<const std::string> names, std::span<const RangeSet> ranges) const;
 
-  // Where the cache has the file's bytes, and which.
+  // Returns where the cache stores the file's bytes, and which ranges it has.
   StatusOr<CheckpointFile> Find(const std::string& name) const;
 
  private:
-  Status Send(const std::string& name, ByteRange range, bool patient, const BodySink& sink) const;
+  Status Send(const std::string& name, ByteRange range, bool retry_outages, const BodySink& sink) const;
   std::string UrlOf(const std::string& name) const;
   std::optional<std::filesystem::path> FindCopy(const std::string& name) const;
-  std::filesystem::path AbsenceMark(const std::string& name) const;
+  std::filesystem::path AbsenceMarker(const std::string& name) const;
   StatusOr<Version> Probe(const std::string& name) const;
   StatusOr<Version> AskForVersion(const std::string& name) const;
   StatusOr<Download> Prepare(const std::string& name, const std::optional<RangeSet>& ranges = {}) const;
@@ -94,20 +95,20 @@ class RemoteFolder : public Folder {
   Status Explain(const Status& status) const;
 
   Origin origin_;
-  bool keeps_ = false;
+  bool caches_reads_ = false;
   bool follows_changes_ = false;
   mutable ParallelJob job_;
-  mutable std::atomic<bool> heard_ = false;  // from the server
-  mutable std::mutex mutex_;
-  mutable std::map<std::string, Version> versions_;
+  mutable std::atomic<bool> server_responded_ = false;
+  mutable Mutex mutex_;
+  mutable std::map<std::string, Version> versions_ ABSL_GUARDED_BY(mutex_);
 };
 
-// What an address names: a file of `folder`, or a subfolder that is empty or ends in '/'.
+// What an address names: either a file in `folder`, or a subfolder, whose name is empty or ends in '/'.
 struct RemotePath {
   std::unique_ptr<RemoteFolder> folder;
   std::string name;
 
-  // Why the hub gave no list of files, if `folder` is only what its own client happens to have downloaded.
+  // The hub's error, if it gave no list of files and `folder` therefore has only what is in huggingface_hub's cache.
   Status outage;
 };
 

@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 
 constexpr int64_t kMaxManifestBytes = 16 << 20;
 
-// One takes a piece from the courier while the other waits for the disk.
+// Two threads suffice: one receives a piece while the other waits for the disk.
 constexpr int kConnections = 2;
 
 StatusOr<fs::path> FolderOf(uint64_t fingerprint) {
@@ -23,8 +23,9 @@ StatusOr<fs::path> FolderOf(uint64_t fingerprint) {
 
 fs::path ManifestPath(const fs::path& folder) { return folder / ".manifest.json"; }
 
-RemotePath PathOf(const fs::path& folder, const Manifest& manifest, Courier courier, const ProgressCallback& progress) {
-  Origin origin{.label = folder / "", .courier = std::move(courier), .connections = kConnections, .cache = folder};
+RemotePath PathOf(const fs::path& folder, const Manifest& manifest, RangeReader reader,
+                  const ProgressCallback& progress) {
+  Origin origin{.label = folder / "", .reader = std::move(reader), .connections = kConnections, .cache = folder};
   origin.listing.emplace();
   for (const auto& [name, version] : manifest.files) (*origin.listing)[name].version = version;
   return {std::make_unique<RemoteFolder>(std::move(origin), progress), manifest.entry};
@@ -33,9 +34,9 @@ RemotePath PathOf(const fs::path& folder, const Manifest& manifest, Courier cour
 }  // namespace
 
 StatusOr<Version> Manifest::VersionOf(const fs::path& path) {
-  struct stat facts {};
-  if (stat(path.c_str(), &facts) != 0) return SystemError(fmt::format("cannot examine {}", path.native()));
-  return Version{facts.st_size, fmt::format("{}.{:09}", facts.st_mtim.tv_sec, facts.st_mtim.tv_nsec)};
+  struct stat info {};
+  if (stat(path.c_str(), &info) != 0) return SystemError(fmt::format("cannot examine {}", path.native()));
+  return Version{info.st_size, fmt::format("{}.{:09}", info.st_mtim.tv_sec, info.st_mtim.tv_nsec)};
 }
 
 StatusOr<Manifest> Manifest::Of(const Checkpoint& checkpoint) {
@@ -77,11 +78,11 @@ StatusOr<Manifest> Manifest::Decode(std::string_view text) {
   return manifest;
 }
 
-StatusOr<RemotePath> StartStaging(uint64_t fingerprint, const Manifest& manifest, Courier courier,
+StatusOr<RemotePath> StartStaging(uint64_t fingerprint, const Manifest& manifest, RangeReader reader,
                                   const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(const fs::path folder, FolderOf(fingerprint));
   RETURN_IF_ERROR(ReplaceFile(ManifestPath(folder), manifest.Encode()));
-  return PathOf(folder, manifest, std::move(courier), progress);
+  return PathOf(folder, manifest, std::move(reader), progress);
 }
 
 StatusOr<RemotePath> OpenStaged(uint64_t fingerprint) {

@@ -1,4 +1,4 @@
-// The part of another machine's checkpoint that `caravan pull FILE` has put on this one. It is known by its
+// The part of another machine's checkpoint that `caravan pull FILE` has staged on this one. It is looked up by
 // fingerprint.
 #pragma once
 
@@ -9,25 +9,27 @@
 
 namespace caravan {
 
-// Lists the names, sizes and times of writing of the files that a worker reads of `checkpoint`, which is whole and on
-// this machine.
+// The name, size and modification time of each file that a worker reads from a checkpoint. `Of` needs a complete local
+// checkpoint.
 struct Manifest {
   static StatusOr<Manifest> Of(const Checkpoint& checkpoint);
   static StatusOr<Manifest> Decode(std::string_view text);
   std::string Encode() const;  // as one line
 
-  // What its tag is for a file that is at `path`.
+  // Returns a local file's size, with its modification time as the tag.
   static StatusOr<Version> VersionOf(const std::filesystem::path& path);
 
   std::string entry;
   std::map<std::string, Version> files;
 };
 
-// For adding what `courier` brings. What was staged of a file that has been written since is dropped.
-StatusOr<RemotePath> StartStaging(uint64_t fingerprint, const Manifest& manifest, Courier courier,
+// Opens the staging folder, to be filled from `reader`. Staged ranges of a file that has since been modified are
+// dropped.
+StatusOr<RemotePath> StartStaging(uint64_t fingerprint, const Manifest& manifest, RangeReader reader,
                                   const ProgressCallback& progress);
 
-// kNotFound if nothing of it has been staged. Fetching a range that is not there fails with kUnavailable.
+// Fails with kNotFound if nothing of the checkpoint has been staged. Fetching a range that was not staged fails with
+// kUnavailable.
 StatusOr<RemotePath> OpenStaged(uint64_t fingerprint);
 
 }  // namespace caravan

@@ -18,22 +18,23 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-// How long to keep trying while nothing arrives. A wrong address should fail soon, and a long download should not.
-constexpr auto kPatienceAtStart = 3s;
-constexpr auto kPatienceMidway = 120s;
-constexpr auto kFirstPause = 1s;
-constexpr auto kLongestPause = 16s;
+// How long to retry while nothing arrives. A wrong address should fail soon, but a download that has begun should
+// survive an outage.
+constexpr auto kRetryTimeoutAtStart = 3s;
+constexpr auto kRetryTimeoutAfterResponse = 120s;
+constexpr auto kMinBackoff = 1s;
+constexpr auto kMaxBackoff = 16s;
 constexpr auto kTick = 100ms;
 
-// The hub counts requests in windows of five minutes. This outlasts two that other clients use up.
-constexpr auto kPatienceWhenAsked = 11min;
+// The hub's rate limit has windows of five minutes. This timeout outlasts two windows that other clients use up.
+constexpr auto kRateLimitTimeout = 11min;
 
 constexpr long kConnectSeconds = 15;
 constexpr long kStallSeconds = 60;
 constexpr long kMaxRedirects = 10;
 constexpr long kBufferBytes = 512 << 10;
 
-// One for each thread, since a handle keeps its connections open between requests.
+// Each thread has its own handle, which keeps its connections open between requests.
 CURL* ThreadHandle() {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   thread_local const std::unique_ptr<CURL, decltype(&curl_easy_cleanup)> handle(curl_easy_init(), curl_easy_cleanup);
@@ -41,7 +42,7 @@ CURL* ThreadHandle() {
   return handle.get();
 }
 
-// The number after `mark`, or else -1.
+// Returns the number that follows `mark` in `text`, or -1.
 int64_t NumberAfter(std::string_view text, std::string_view mark) {
   int64_t number = -1;
   if (const size_t at = text.find(mark); at != std::string_view::npos) {
@@ -50,7 +51,7 @@ int64_t NumberAfter(std::string_view text, std::string_view mark) {
   return number;
 }
 
-// Of a URL: its scheme, host and port, with the slash after them.
+// Returns a URL's scheme, host and port, with the slash after them.
 std::string_view SiteOf(std::string_view url) { return url.substr(0, url.find('/', url.find("://") + 3) + 1); }
 
 // One request. Advances `offset` as it delivers.
@@ -68,7 +69,7 @@ class Attempt {
     const CURLcode result = curl_easy_perform(curl_);
     const long code = ResponseCode();
     const bool link_expired = code == 403 && SiteOf(LastUrl()) != SiteOf(resource.url);
-    const Status refusal = Refusal(code);
+    const Status http_error = HttpError(code);
     wait_ = AskedWait(code);
     curl_easy_reset(curl_);
 
@@ -76,7 +77,7 @@ class Attempt {
     if (offset_ == end_) return OkStatus();
     if (link_expired)
       return Error(StatusCode::kUnavailable, "the host that the server redirects to refuses the request");
-    if (code >= 400 || (result == CURLE_OK && code >= 300)) return refusal;
+    if (code >= 400 || (result == CURLE_OK && code >= 300)) return http_error;
     if (result == CURLE_OK && !end_) return OkStatus();
     return Error(StatusCode::kUnavailable, "{}",
                  result == CURLE_OK ? "the server sent too few bytes"
@@ -84,10 +85,10 @@ class Attempt {
                                     : curl_easy_strerror(result));
   }
 
-  // Whether the failure was the sink's.
+  // Returns whether the failure came from the sink.
   bool stopped() const { return !stopped_.ok(); }
 
-  // Set if the server has limited the rate of requests, or has said when to come back. 0 if it has named no time.
+  // Returns how long the server asked to wait, or 0 if it sent a 429 without a time, or nullopt if it did neither.
   std::optional<std::chrono::seconds> wait() const { return wait_; }
 
  private:
@@ -126,8 +127,9 @@ class Attempt {
     return url == nullptr ? "" : url;
   }
 
-  // The hub tells in a header whether a model is gated, a token has expired or an account is over its limit.
-  Status Refusal(long code) const {
+  // Returns the error for an HTTP status. The hub's X-Error-Message says whether a model is gated, a token has expired
+  // or an account is over its limit.
+  Status HttpError(long code) const {
     const StatusCode kind = code == 404                                 ? StatusCode::kNotFound
                             : code == 401 || code == 403                ? StatusCode::kPermissionDenied
                             : code == 408 || code == 429 || code >= 500 ? StatusCode::kUnavailable
@@ -137,16 +139,16 @@ class Attempt {
                  cause.empty() ? "" : " (" + Printable(cause) + ")");
   }
 
-  // Every answer of the hub has a header like `RateLimit: "resolvers";r=0;t=55`: r requests remain until the limit is
-  // reset in t seconds. While some remain, a refusal has another cause.
+  // Every response of the hub has a header like `RateLimit: "resolvers";r=0;t=55`, meaning that r requests remain until
+  // the limit resets in t seconds. While r is above 0, a 429 has another cause.
   std::optional<std::chrono::seconds> AskedWait(long code) const {
-    constexpr int64_t kMostSeconds = 1'000'000;
+    constexpr int64_t kMaxSeconds = 1'000'000;
     curl_off_t seconds = 0;
     curl_easy_getinfo(curl_, CURLINFO_RETRY_AFTER, &seconds);
     if (code != 429 && seconds <= 0) return std::nullopt;
     const std::string limit = HeaderValue("RateLimit");
     if (seconds <= 0 && NumberAfter(limit, "r=") == 0) seconds = NumberAfter(limit, "t=");
-    return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMostSeconds));
+    return std::chrono::seconds(std::clamp<int64_t>(seconds, 0, kMaxSeconds));
   }
 
   std::string HeaderValue(const char* name) const {
@@ -157,7 +159,7 @@ class Attempt {
   // A server may ignore the range and send the whole file.
   Status StartBody() {
     const long code = ResponseCode();
-    if (code != 200 && code != 206) return Refusal(code);
+    if (code != 200 && code != 206) return HttpError(code);
     const std::string range = HeaderValue("Content-Range");  // "bytes FIRST-LAST/SIZE"
     position_ = code == 206 ? NumberAfter(range, " ") : 0;
     response_.ranged = code == 206;
@@ -196,7 +198,7 @@ class Attempt {
   int64_t& offset_;
   std::optional<int64_t> end_;
   const BodySink& sink_;
-  int64_t position_ = -1;  // in the file, of the next byte that the server will send
+  int64_t position_ = -1;  // the file offset of the next byte that the server will send
   Response response_;
   std::optional<std::chrono::seconds> wait_;
   Status stopped_;
@@ -209,7 +211,7 @@ Status Pause(Clock::duration length, const BodySink& sink) {
   return OkStatus();
 }
 
-// Once for all the connections that meet the same limit.
+// Logs the wait only once for all the connections that hit the same limit.
 void AnnounceWait(const Resource& resource, std::chrono::seconds wait) {
   static std::atomic<Clock::time_point> announced_until;
   if (announced_until.exchange(Clock::now() + wait) > Clock::now()) return;
@@ -225,34 +227,35 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
   if (bytes == 0) return OkStatus();
   if (resource.offline) return Error(StatusCode::kUnavailable, "not in the cache, and HF_HUB_OFFLINE is set");
   const std::optional<int64_t> end = bytes ? std::optional(offset + *bytes) : std::nullopt;
-  Clock::time_point last_heard = Clock::now(), trying_since = last_heard;
-  std::chrono::seconds patience = resource.midway ? kPatienceMidway : kPatienceAtStart, pause = kFirstPause;
+  Clock::time_point last_progress = Clock::now(), trying_since = last_progress;
+  std::chrono::seconds retry_timeout = resource.responded_before ? kRetryTimeoutAfterResponse : kRetryTimeoutAtStart,
+                       backoff = kMinBackoff;
   for (bool first = true;; first = false) {
     const int64_t before = offset;
     Attempt attempt(offset, end, sink);
     Status status = attempt.Run(resource);
     if (!absl::IsUnavailable(status) || attempt.stopped()) return status;
     if (offset > before) {
-      last_heard = trying_since = Clock::now();
-      patience = kPatienceMidway;
-      pause = kFirstPause;
+      last_progress = trying_since = Clock::now();
+      retry_timeout = kRetryTimeoutAfterResponse;
+      backoff = kMinBackoff;
       continue;
     }
     if (const std::optional<std::chrono::seconds> asked = attempt.wait()) {
-      const std::chrono::seconds wait = std::max(*asked, pause);
-      if (Clock::now() + wait > last_heard + kPatienceWhenAsked) {
+      const std::chrono::seconds wait = std::max(*asked, backoff);
+      if (Clock::now() + wait > last_progress + kRateLimitTimeout) {
         return Error(status.code(), "{}, and asks for a pause of {} s; try again after that, which resumes a download",
                      Message(status), wait.count());
       }
       AnnounceWait(resource, wait);
       RETURN_IF_ERROR(Pause(wait, sink));
       trying_since = Clock::now();
-    } else if (first || Clock::now() < trying_since + patience) {
-      RETURN_IF_ERROR(Pause(pause, sink));
+    } else if (first || Clock::now() < trying_since + retry_timeout) {
+      RETURN_IF_ERROR(Pause(backoff, sink));
     } else {
       return Error(status.code(), "{}; check the network and try again, which resumes a download", Message(status));
     }
-    pause = std::min(2 * pause, kLongestPause);
+    backoff = std::min(2 * backoff, kMaxBackoff);
   }
 }
 

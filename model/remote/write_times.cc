@@ -23,8 +23,8 @@ Status CheckWriteTimes(const RemoteFolder& staged, std::span<const FileHeader> s
   for (const FileHeader& header : supplied) {
     if (!header.name.starts_with(kPrefix)) continue;
     const std::string name = header.name.substr(kPrefix.size());
-    const std::optional<Version> held = PartialFile::RecordedVersion(staged.CachePath(name));
-    if (held && *held != Version{header.size, header.bytes}) {
+    const std::optional<Version> staged_version = PartialFile::RecordedVersion(staged.CachePath(name));
+    if (staged_version && *staged_version != Version{header.size, header.bytes}) {
       return Error(StatusCode::kFailedPrecondition,
                    "the coordinator's {} has been written since this node was sent its share; run `caravan pull FILE` "
                    "again on the coordinator's machine, and then start the cluster again",

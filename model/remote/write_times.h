@@ -1,5 +1,6 @@
-// Tells a staged share from that of a checkpoint which has since been rewritten where the fingerprint does not look.
-// The coordinator's times of writing travel among the headers that it supplies, under names that no file can have.
+// Detects a staged share that is stale because the checkpoint was since modified in bytes that the fingerprint does not
+// sample. The coordinator sends its files' modification times as extra FileHeaders, under names that no real file can
+// have.
 #pragma once
 
 #include <span>
@@ -13,10 +14,12 @@ namespace caravan {
 class Checkpoint;
 class RemoteFolder;
 
-// `headers`, and the time of each file of weights that this machine has. A download adds none.
+// Returns `headers` plus the modification time of each weight file on this machine. Adds nothing for a remote
+// checkpoint.
 std::vector<FileHeader> WithWriteTimes(const Checkpoint& checkpoint, std::vector<FileHeader> headers);
 
-// kFailedPrecondition if `staged` holds bytes that were read at another time of writing than `supplied` gives.
+// Fails with kFailedPrecondition if `staged` has bytes from a file whose modification time differs from the one in
+// `supplied`.
 Status CheckWriteTimes(const RemoteFolder& staged, std::span<const FileHeader> supplied);
 
 }  // namespace caravan

@@ -27,14 +27,14 @@ namespace fs = std::filesystem;
 // Each kind of file begins with a line that has its version and a secret.
 constexpr std::string_view kAdminVersion = "caravan-secret-1";
 constexpr std::string_view kClusterVersion = "caravan-cluster-1";
-constexpr int64_t kMostFileBytes = 1 << 16;
+constexpr int64_t kMaxFileBytes = 1 << 16;
 
-constexpr std::string_view kGivenCluster = "cluster.secret";
-constexpr std::string_view kGivenAdmin = "admin.secret";
+constexpr std::string_view kStaticClusterFile = "cluster.secret";
+constexpr std::string_view kStaticAdminFile = "admin.secret";
 
 std::string ClusterEnding(int port) { return fmt::format("-{}.cluster", port); }
 
-// The machine is part of a name because a home folder may be shared by several.
+// File names include the host name, because several machines may share a home folder.
 std::string MachineName() {
   utsname machine{};
   uname(&machine);
@@ -58,8 +58,9 @@ bool Exists(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-// Of the files that coordinators on this port have left: that of the machine which is dialled, or else the newest.
-fs::path LeftBy(const fs::path& folder, const Address& coordinator) {
+// Chooses among the files that coordinators have published for this port: the one from the coordinator's host, or else
+// the newest.
+fs::path PublishedPath(const fs::path& folder, const Address& coordinator) {
   if (coordinator.IsLoopback()) return ClusterPath(folder, coordinator.port);
   const std::string ending = ClusterEnding(coordinator.port);
   const auto first_label = [](const std::string& name) { return name.substr(0, name.find('.')); };
@@ -78,8 +79,8 @@ fs::path LeftBy(const fs::path& folder, const Address& coordinator) {
   return newest;
 }
 
-// The first line. Its message leaves out what was read, which might be another secret.
-StatusOr<Secret> ReadHead(std::istream& text, std::string_view version, std::string_view kind) {
+// Parses a file's first line. The error does not quote the text, which might be another secret.
+StatusOr<Secret> ReadFirstLine(std::istream& text, std::string_view version, std::string_view kind) {
   std::string found;
   std::string digits;
   text >> found >> digits;
@@ -91,13 +92,13 @@ std::string AdminBytes(const Secret& secret) { return fmt::format("{} {}\n", kAd
 
 StatusOr<Secret> AdminFromBytes(std::string_view bytes) {
   std::istringstream text{std::string(bytes)};
-  return ReadHead(text, kAdminVersion, "an admin secret");
+  return ReadFirstLine(text, kAdminVersion, "an admin secret");
 }
 
-// kNotFound if it does not exist.
+// Fails with kNotFound if the file does not exist.
 template <class Value>
 StatusOr<Value> Load(const fs::path& path, StatusOr<Value> (*parse)(std::string_view)) {
-  ASSIGN_OR_RETURN(const std::string bytes, ReadWholeFile(path, kMostFileBytes));
+  ASSIGN_OR_RETURN(const std::string bytes, ReadWholeFile(path, kMaxFileBytes));
   StatusOr<Value> value = parse(bytes);
   if (value.ok()) return value;
   return Invalid("{}: {}; copy it again from where it was made, or remove it", path.string(), Message(value.status()));
@@ -109,13 +110,13 @@ Status WritePrivately(const fs::path& path, std::string_view contents) {
   if (fs::create_directories(path.parent_path(), ignored)) {
     fs::permissions(path.parent_path(), fs::perms::owner_all, ignored);
   }
-  std::string draft = path.string() + ".XXXXXX";
-  const int file = mkostemp(draft.data(), O_CLOEXEC);
+  std::string temporary = path.string() + ".XXXXXX";
+  const int file = mkostemp(temporary.data(), O_CLOEXEC);
   const bool written = file >= 0 && write(file, contents.data(), contents.size()) == std::ssize(contents) &&
-                       fdatasync(file) == 0 && std::rename(draft.c_str(), path.c_str()) == 0;
+                       fdatasync(file) == 0 && std::rename(temporary.c_str(), path.c_str()) == 0;
   Status status = written ? OkStatus() : SystemError("cannot write the cluster's credentials to " + path.string());
   if (file >= 0) close(file);
-  if (file >= 0 && !written) unlink(draft.c_str());
+  if (file >= 0 && !written) unlink(temporary.c_str());
   return status;
 }
 
@@ -165,8 +166,8 @@ Secret Secret::Sign(std::string_view claim) const {
 Credentials Credentials::Generate() { return {Secret::Generate(), TlsIdentity::Generate()}; }
 
 StatusOr<Credentials> Credentials::Find(const fs::path& folder, const Address& coordinator) {
-  StatusOr<Credentials> found = Load(folder / kGivenCluster, FromBytes);
-  if (absl::IsNotFound(found.status())) found = Load(LeftBy(folder, coordinator), FromBytes);
+  StatusOr<Credentials> found = Load(folder / kStaticClusterFile, FromBytes);
+  if (absl::IsNotFound(found.status())) found = Load(PublishedPath(folder, coordinator), FromBytes);
   return absl::IsNotFound(found.status()) ? NoCredentials(folder, coordinator.port) : found;
 }
 
@@ -181,19 +182,19 @@ std::string Credentials::ToBytes() const {
 
 StatusOr<Credentials> Credentials::FromBytes(std::string_view bytes) {
   std::istringstream text(absl::StrReplaceAll(std::string(bytes), {{"\r", ""}}));
-  ASSIGN_OR_RETURN(Secret secret, ReadHead(text, kClusterVersion, "a cluster's credentials"));
+  ASSIGN_OR_RETURN(Secret secret, ReadFirstLine(text, kClusterVersion, "a cluster's credentials"));
   TlsIdentity tls;
   for (std::string* part : {&tls.authority, &tls.certificate, &tls.key}) {
     for (std::string line; !line.starts_with("-----END") && std::getline(text >> std::ws, line);) *part += line + '\n';
   }
-  if (!tls.IsSound()) return Invalid("its certificates are damaged");
+  if (!tls.IsValid()) return Invalid("its certificates are damaged");
   return Credentials(std::move(secret), std::move(tls));
 }
 
 StatusOr<SecretFile> SecretFile::Publish(const Credentials& credentials, const fs::path& folder, int port,
                                          Lifetime lifetime) {
   SecretFile file;
-  if (Exists(folder / kGivenCluster)) return file;
+  if (Exists(folder / kStaticClusterFile)) return file;
   const fs::path path = ClusterPath(folder, port);
   RETURN_IF_ERROR(WithRemedy(WritePrivately(path, credentials.ToBytes())));
   if (lifetime == Lifetime::kThisRun) file.paths_.push_back(path);
@@ -205,7 +206,7 @@ SecretFile::~SecretFile() {
 }
 
 StatusOr<AdminSecret> AdminSecret::Issue(const fs::path& folder, int port) {
-  const StatusOr<Secret> given = Load(folder / kGivenAdmin, AdminFromBytes);
+  const StatusOr<Secret> given = Load(folder / kStaticAdminFile, AdminFromBytes);
   if (!given.ok() && !absl::IsNotFound(given.status())) return given.status();
   AdminSecret issued{given.value_or(Secret::Generate())};
   const auto publish = [&](const fs::path& where) {
@@ -213,24 +214,24 @@ StatusOr<AdminSecret> AdminSecret::Issue(const fs::path& folder, int port) {
     issued.file.paths_.push_back(AdminPath(where, port));
     return OkStatus();
   };
-  // A folder that was given credentials may be read-only, or be one that the workers see.
-  const bool private_folder = !given.ok() && !Exists(folder / kGivenCluster);
+  // A folder with static credentials may be read-only or visible to the workers, so no admin secret is written there.
+  const bool private_folder = !given.ok() && !Exists(folder / kStaticClusterFile);
   if (private_folder) RETURN_IF_ERROR(publish(folder));
   if (const Status status = publish(DefaultCredentialsFolder()); !status.ok() && !given.ok() && !private_folder) {
-    Log(LogLevel::kWarning, "`scale`, `drain` and `down` will not work without {}: {}", (folder / kGivenAdmin).string(),
-        Message(status));
+    Log(LogLevel::kWarning, "`scale`, `drain` and `down` will not work without {}: {}",
+        (folder / kStaticAdminFile).string(), Message(status));
   }
   return issued;
 }
 
 StatusOr<Secret> AdminSecret::Find(const fs::path& folder, int port) {
-  StatusOr<Secret> found = Load(folder / kGivenAdmin, AdminFromBytes);
+  StatusOr<Secret> found = Load(folder / kStaticAdminFile, AdminFromBytes);
   if (absl::IsNotFound(found.status())) found = Load(AdminPath(folder, port), AdminFromBytes);
   return absl::IsNotFound(found.status()) ? NoCredentials(folder, port) : found;
 }
 
 StatusOr<std::vector<fs::path>> CreateCredentials(const fs::path& folder) {
-  std::vector<fs::path> paths{folder / kGivenCluster, folder / kGivenAdmin};
+  std::vector<fs::path> paths{folder / kStaticClusterFile, folder / kStaticAdminFile};
   for (const fs::path& path : paths) {
     if (Exists(path)) {
       return Error(StatusCode::kAlreadyExists,

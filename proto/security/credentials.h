@@ -1,8 +1,8 @@
-// What keeps strangers out of a cluster, and the files in which it is kept. Nothing here may be logged.
+// The credentials that authenticate a cluster's processes, and the files that store them. Nothing here may be logged.
 //
 // A folder of credentials holds either or both of:
-//   cluster.secret, admin.secret          given: `caravan credentials` wrote them, and nothing else ever changes them
-//   HOST-PORT.cluster, HOST-PORT.secret   made by the coordinator that listens there, for its links and for its API
+//   cluster.secret, admin.secret          static: written by `caravan credentials`, and never changed by anything else
+//   HOST-PORT.cluster, HOST-PORT.secret   published by the coordinator that listens there, for its links and its API
 #pragma once
 
 #include <filesystem>
@@ -16,7 +16,7 @@
 
 namespace caravan {
 
-// caravan/credentials under $XDG_STATE_HOME, or else under ~/.local/state.
+// Returns caravan/credentials under $XDG_STATE_HOME, or else under ~/.local/state.
 std::filesystem::path DefaultCredentialsFolder();
 
 class Secret {
@@ -26,13 +26,13 @@ class Secret {
   static Secret Generate();
   static StatusOr<Secret> FromText(std::string_view text);
 
-  // Hexadecimal digits, fit for a header.
+  // Returns the secret as hexadecimal digits, which are safe in an HTTP header.
   const std::string& text() const { return text_; }
 
-  // Takes the same time wherever the two differ.
+  // Compares in constant time.
   bool Matches(std::string_view offered) const;
 
-  // What only a holder of this secret can compute from `claim`, and which does not give the secret away.
+  // Returns the HMAC-SHA256 of `claim`, keyed by this secret.
   Secret Sign(std::string_view claim) const;
 
  private:
@@ -41,35 +41,38 @@ class Secret {
   std::string text_;
 };
 
-// In PEM. The authority has signed this one certificate, and its own key was never stored.
+// A certificate authority, a certificate and its private key, all in PEM. The authority has signed only this
+// certificate, and its own key was never stored.
 struct TlsIdentity {
-  static constexpr const char* kName = "caravan";  // in every certificate, since the authority alone tells them apart
+  static constexpr const char* kName = "caravan";  // every certificate's name; only the authority differs
 
   static TlsIdentity Generate();
 
-  // Whether each part can be read, and belongs with the others.
-  bool IsSound() const;
+  // Returns whether all three parts parse, the key matches the certificate, and the authority signed it.
+  bool IsValid() const;
 
   std::string authority;
   std::string certificate;
   std::string key;
 };
 
-// What every process of a cluster holds: a secret, and for links off loopback the means of mutual TLS. They do not
-// expire, and do not depend on any clock, host name or address. They do not let their holder scale or stop the cluster.
+// The credentials that every process of a cluster has: a shared secret, and a mutual TLS identity for links off
+// loopback. They do not expire, and do not depend on any clock, host name or address. They do not authorize scaling or
+// stopping the cluster.
 class Credentials {
  public:
   static Credentials Generate();
 
-  // For a worker: those that `folder` was given, or else those that the coordinator at `coordinator` left in it, which
-  // may be another machine's in a shared folder. kNotFound if it has neither. Call it anew for each attempt to join.
+  // For a worker. Returns the static credentials in `folder`, or else those that the coordinator at `coordinator`
+  // published there, possibly from another machine if the folder is shared. Fails with kNotFound if there are neither.
+  // Call it again for each attempt to join.
   static StatusOr<Credentials> Find(const std::filesystem::path& folder, const Address& coordinator);
 
-  // For a coordinator that is about to listen on `port`, which may be 0: those that `folder` was given, or else those
-  // of the last one there, so that its workers can rejoin, or else new ones.
+  // For a coordinator that is about to listen on `port`, which may be 0. Returns the static credentials in `folder`, or
+  // else those of the previous coordinator on that port, so that its workers can rejoin, or else new ones.
   static StatusOr<Credentials> FindOrGenerate(const std::filesystem::path& folder, int port);
 
-  // A few lines of text, under 2 KB, as in a file.
+  // The serialized form, which is also the file format, is under 2 KB of text.
   std::string ToBytes() const;
   static StatusOr<Credentials> FromBytes(std::string_view bytes);
 
@@ -83,16 +86,16 @@ class Credentials {
   TlsIdentity tls_;
 };
 
-// Removes, at its end, the files that it has published for a time.
+// Owns published credential files, and deletes the temporary ones when it is destroyed.
 class SecretFile {
  public:
   enum class Lifetime {
     kThisRun,
-    kLasting,  // for a port that the cluster file names, where external workers will look for the next coordinator
+    kLasting,  // for a port that the cluster file fixes, so that external workers can join the next coordinator
   };
 
-  // Lets Credentials::Find succeed. It replaces what an earlier cluster left, so call it only once `port` is bound. It
-  // writes nothing into a folder that was given credentials.
+  // Writes `credentials` where Credentials::Find looks for them. That replaces an earlier cluster's file, so call it
+  // only once `port` is bound. Writes nothing into a folder that has static credentials.
   static StatusOr<SecretFile> Publish(const Credentials& credentials, const std::filesystem::path& folder, int port,
                                       Lifetime lifetime);
 
@@ -110,20 +113,22 @@ class SecretFile {
   std::vector<std::filesystem::path> paths_;
 };
 
-// What `scale`, `drain` and `down` show to the API. No worker needs it.
+// The secret with which `scale`, `drain` and `down` authenticate to the API. No worker needs it.
 struct AdminSecret {
-  // For a coordinator whose API has bound `port`: the one that `folder` was given, or else a new one. While the result
-  // lives, Find succeeds with `folder`, and for this user with the default folder too, if that can be written.
+  // For a coordinator whose API has bound `port`. Returns the static admin secret in `folder`, or else a new one. While
+  // the result lives, Find succeeds with `folder`, and also with this user's default folder if that is writable.
   static StatusOr<AdminSecret> Issue(const std::filesystem::path& folder, int port);
 
-  // For the API on `port` of this machine, or if `folder` was given one, anywhere. kNotFound if it has none.
+  // Returns the static admin secret in `folder`, or else the one published for the API on `port` of this machine. Fails
+  // with kNotFound if there is neither.
   static StatusOr<Secret> Find(const std::filesystem::path& folder, int port);
 
   Secret secret;
   SecretFile file;
 };
 
-// Gives `folder` new credentials and an admin secret, and returns their paths in that order. It replaces neither.
+// Writes static credentials and a static admin secret into `folder`, and returns their paths in that order. Fails if
+// either exists.
 StatusOr<std::vector<std::filesystem::path>> CreateCredentials(const std::filesystem::path& folder);
 
 }  // namespace caravan

@@ -14,7 +14,8 @@ using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
 using Certificate = std::unique_ptr<X509, decltype(&X509_free)>;
 using Buffer = std::unique_ptr<BIO, decltype(&BIO_free)>;
 
-// The second is RFC 5280's "no expiration". So no link fails for a clock that is wrong, or on some distant day.
+// Certificates are valid from 1970 until RFC 5280's "no expiration" date, so neither a wrong clock nor age can break a
+// link.
 constexpr const char* kValidFrom = "19700101000000Z";
 constexpr const char* kValidUntil = "99991231235959Z";
 
@@ -24,7 +25,7 @@ Key NewKey() {
   return key;
 }
 
-// Without an `issuer`, it is its own.
+// The certificate is self-signed if `issuer` is null.
 Certificate Certify(const std::string& name, EVP_PKEY* key, X509* issuer, EVP_PKEY* issuer_key,
                     std::initializer_list<std::pair<int, std::string>> extensions) {
   Certificate certificate(X509_new(), X509_free);
@@ -76,14 +77,14 @@ TlsIdentity TlsIdentity::Generate() {
           .key = Pem(PEM_write_bio_PrivateKey, key.get(), nullptr, nullptr, 0, nullptr, nullptr)};
 }
 
-bool TlsIdentity::IsSound() const {
+bool TlsIdentity::IsValid() const {
   const Certificate issuer(Parse(PEM_read_bio_X509, authority), X509_free);
   const Certificate own(Parse(PEM_read_bio_X509, certificate), X509_free);
   const Key own_key(Parse(PEM_read_bio_PrivateKey, key), EVP_PKEY_free);
-  const bool sound = issuer && own && own_key && X509_check_private_key(own.get(), own_key.get()) == 1 &&
+  const bool valid = issuer && own && own_key && X509_check_private_key(own.get(), own_key.get()) == 1 &&
                      X509_verify(own.get(), X509_get0_pubkey(issuer.get())) == 1;
   ERR_clear_error();
-  return sound;
+  return valid;
 }
 
 }  // namespace caravan

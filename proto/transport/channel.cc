@@ -13,7 +13,7 @@
 namespace caravan {
 namespace {
 
-// For a dial of `address`, or for a server there.
+// Returns the channel arguments for a client that dials `address`, or for a server that listens there.
 std::vector<std::pair<const char*, int>> ChannelSettings(const Address& address) {
   std::vector<std::pair<const char*, int>> settings{
       {GRPC_ARG_MAX_RECEIVE_MESSAGE_LENGTH, 2 * kPieceBytes},
@@ -27,7 +27,8 @@ std::vector<std::pair<const char*, int>> ChannelSettings(const Address& address)
       // Each dial gets its own socket, so no heartbeat queues behind activations and no dial inherits a back-off.
       {GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1},
   };
-  // The kernel reports the end of a peer on this machine. One that is silent has been suspended, as by Ctrl-Z.
+  // Loopback needs no keep-alive, because the kernel reports when a local peer exits. A silent local peer has only been
+  // suspended, for example by Ctrl-Z.
   if (address.IsLoopback()) return settings;
   settings.emplace_back(GRPC_ARG_KEEPALIVE_TIME_MS, 2'000);
   settings.emplace_back(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 6'000);
@@ -54,14 +55,14 @@ std::shared_ptr<grpc::Channel> ChannelTo(const Address& peer, const TlsIdentity&
   return grpc::CreateCustomChannel(target, tls, arguments);
 }
 
-Intake::Intake(grpc::ServerBuilder& builder, const Address& bound, const TlsIdentity& identity) {
+SocketHandoff::SocketHandoff(grpc::ServerBuilder& builder, const Address& bound, const TlsIdentity& identity) {
   for (const auto& [key, value] : ChannelSettings(bound)) builder.AddChannelArgument(key, value);
   constexpr auto kFromSocket = grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD;
   plain_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, grpc::InsecureServerCredentials());
   tls_ = builder.experimental().AddExternalConnectionAcceptor(kFromSocket, TlsForServer(identity));
 }
 
-void Intake::Hand(Descriptor socket, bool tls) {
+void SocketHandoff::Pass(Descriptor socket, bool tls) {
   grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
   connection.fd = socket.Release();
   (tls ? tls_ : plain_)->HandleNewConnection(&connection);

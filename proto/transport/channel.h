@@ -12,17 +12,17 @@
 
 namespace caravan {
 
-// `peer` is numeric.
+// `peer` must have a numeric host.
 std::shared_ptr<grpc::Channel> ChannelTo(const Address& peer, const TlsIdentity& identity);
 
-// Gives a server the sockets that something else has accepted for it.
-class Intake {
+// Hands sockets that were accepted elsewhere to a gRPC server.
+class SocketHandoff {
  public:
-  // For the server that `builder` is yet to build, whose sockets are accepted at `bound`.
-  Intake(grpc::ServerBuilder& builder, const Address& bound, const TlsIdentity& identity);
+  // Call this before `builder` builds the server. `bound` is the address on which the sockets are accepted.
+  SocketHandoff(grpc::ServerBuilder& builder, const Address& bound, const TlsIdentity& identity);
 
   // gRPC takes the socket as it is, so it must already be non-blocking and have TCP_NODELAY.
-  void Hand(Descriptor socket, bool tls);
+  void Pass(Descriptor socket, bool tls);
 
  private:
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> plain_, tls_;

@@ -14,7 +14,7 @@ constexpr uint64_t kMaxActivations = uint64_t{1} << 31;
 
 Status PacketAssembler::Add(std::span<const std::byte> bytes) {
   size_t part_begin = 0;
-  // Copies what belongs to the next part of the packet, and tells whether that completed it.
+  // Copies the bytes that belong to the packet's next part, and returns whether they completed that part.
   const auto fill = [&](std::span<std::byte> part) {
     const size_t begin = std::exchange(part_begin, part_begin + part.size());
     if (bytes.empty() || received_ >= part_begin) return false;

@@ -17,7 +17,7 @@ grpc::Slice Adopt(Buffer buffer) {
 
 }  // namespace
 
-std::vector<grpc::ByteBuffer> CutIntoPieces(Packet packet) {
+std::vector<grpc::ByteBuffer> SplitIntoPieces(Packet packet) {
   const PacketLengths lengths{packet.envelope.size(), packet.activations.size()};
   const std::array parts{grpc::Slice(&lengths, sizeof(lengths)), Adopt(std::move(packet.envelope)),
                          Adopt(std::move(packet.activations))};

@@ -1,4 +1,4 @@
-// Packets, to and from the gRPC messages in which they travel.
+// Splits a packet into pieces, each of which is one gRPC message, and joins them again.
 #pragma once
 
 #include <grpcpp/support/byte_buffer.h>
@@ -11,11 +11,11 @@
 
 namespace caravan {
 
-// Of every piece but a packet's last.
+// The size of every piece but a packet's last.
 inline constexpr size_t kPieceBytes = size_t{1} << 20;
 
 // Copies none of the packet's bytes. A small packet is one piece, and so one write to the socket.
-std::vector<grpc::ByteBuffer> CutIntoPieces(Packet packet);
+std::vector<grpc::ByteBuffer> SplitIntoPieces(Packet packet);
 
 Status AddPiece(const grpc::ByteBuffer& piece, PacketAssembler& assembler);
 

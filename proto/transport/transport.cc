@@ -13,15 +13,15 @@
 #include <array>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/parse.h"
-#include "proto/security/gate.h"
+#include "proto/security/acceptor.h"
 #include "proto/security/ticket.h"
 #include "proto/transport/channel.h"
 #include "proto/transport/pieces.h"
@@ -33,11 +33,11 @@ constexpr char kMethod[] = "/caravan.wire.Cluster/Connect";
 constexpr char kTicketKey[] = "caravan-ticket";
 constexpr size_t kMaxOutboxPieces = size_t{1} << 16;
 
-Status AnotherClusters() { return Error(StatusCode::kUnauthenticated, "its credentials are another cluster's"); }
+Status WrongCluster() { return Error(StatusCode::kUnauthenticated, "its credentials are another cluster's"); }
 
 enum class Operation { kAccept, kStart, kRead, kWrite, kFinish };
 
-// One end of a connection. gRPC allows it one read and one write at a time, and it must outlive both.
+// One end of a connection. gRPC allows one read and one write in flight on it, and the Stream must outlive both.
 struct Stream {
   struct Tag {
     Stream* stream;
@@ -59,8 +59,8 @@ struct Stream {
   const ConnectionId id;
   std::array<Tag, 5> tags{};
   int pending = 0;
-  bool live = false;    // its owner may send on it, and is owed its events
-  bool writing = true;  // or not yet known to have a peer of this cluster
+  bool live = false;    // the Transport's user may send on it, and receives its events
+  bool writing = true;  // a write is in flight, or the peer has not authenticated yet
   std::deque<grpc::ByteBuffer> outbox;
   grpc::ByteBuffer piece;
   PacketAssembler assembler;
@@ -86,15 +86,15 @@ struct DialledStream final : Stream {
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call;
   grpc::Status status;
   std::string ticket;
-  bool welcomed = false;  // the accepting end's first piece is its answer to the ticket, and is no packet
+  bool authenticated = false;  // set by the peer's first piece, which is its reply to the ticket
 
-  // Why it was not welcomed.
-  Status Refusal() const {
+  // Returns why the call ended before the peer authenticated.
+  Status RejectionReason() const {
     Log(LogLevel::kDebug, "gRPC: {}", status.error_message());
-    // gRPC has no code for a failed handshake, and passes on OpenSSL's words.
+    // gRPC has no status code for a failed TLS handshake, and only passes on OpenSSL's message.
     const bool refused = status.error_code() == grpc::UNAUTHENTICATED ||
                          status.error_message().find("certificate verify failed") != std::string::npos;
-    return refused ? AnotherClusters() : Status(StatusCode::kUnavailable, "no cluster answers there");
+    return refused ? WrongCluster() : Status(StatusCode::kUnavailable, "no cluster answers there");
   }
 };
 
@@ -103,14 +103,14 @@ class GrpcTransport final : public Transport {
   GrpcTransport(Credentials credentials, Address address)
       : credentials_(std::move(credentials)),
         address_(std::move(address)),
-        door_(credentials_.secret(), std::to_string(address_.port)) {}
+        verifier_(credentials_.secret(), std::to_string(address_.port)) {}
 
   ~GrpcTransport() override {
-    gate_.reset();
+    acceptor_.reset();
     stopping_ = true;
     StartRead();
     for (const auto& [id, stream] : streams_) Drop(*stream);
-    // The server stops only once its calls are gone, and they go as the queue is drained.
+    // Shutdown returns only once the server's calls have ended, and they end as this thread drains the queue.
     const std::jthread stopper([&] {
       if (server_ != nullptr) server_->Shutdown(gpr_inf_past(GPR_CLOCK_MONOTONIC));
       queue_->Shutdown();
@@ -120,20 +120,24 @@ class GrpcTransport final : public Transport {
     while (queue_->Next(&tag, &ok)) Complete(tag, ok);
   }
 
-  // gRPC's own listener has no limit on strangers, and serves either TLS or not. So a Gate accepts for it.
+  // gRPC's own listener does not limit unauthenticated connections, and cannot serve TLS and plain text on one port. So
+  // an Acceptor accepts connections for it.
   Status Serve(Descriptor listener) {
     grpc::ServerBuilder builder;
-    intake_ = std::make_unique<Intake>(builder, OwnAddress(listener), credentials_.tls());
+    handoff_ = std::make_unique<SocketHandoff>(builder, OwnAddress(listener), credentials_.tls());
     builder.RegisterAsyncGenericService(&service_);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return Error(StatusCode::kInternal, "gRPC cannot start; run with --verbose to see why");
-    AwaitCaller();
+    {
+      const MutexLock lock(mutex_);
+      AcceptNext();
+    }
 
     std::vector<Descriptor> listeners;
     listeners.push_back(std::move(listener));
-    ASSIGN_OR_RETURN(gate_, Gate::Open(std::move(listeners), [this](Descriptor socket, bool tls) {
-                       intake_->Hand(std::move(socket), tls);
+    ASSIGN_OR_RETURN(acceptor_, Acceptor::Open(std::move(listeners), [this](Descriptor socket, bool tls) {
+                       handoff_->Pass(std::move(socket), tls);
                        return nullptr;
                      }));
     return OkStatus();
@@ -145,7 +149,7 @@ class GrpcTransport final : public Transport {
     ASSIGN_OR_RETURN(std::string host, ResolveHost(peer.host));
     grpc::GenericStub stub(ChannelTo({std::move(host), peer.port}, credentials_.tls()));
 
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     auto& stream = AddStream<DialledStream>();
     stream.live = true;
     stream.ticket = MakeTicket(credentials_.secret(), std::to_string(peer.port));
@@ -156,8 +160,8 @@ class GrpcTransport final : public Transport {
   }
 
   int64_t SendToAll(std::span<const ConnectionId> connections, PeerMessage message) override {
-    const std::vector<grpc::ByteBuffer> pieces = CutIntoPieces(Encode(std::move(message)));
-    const std::lock_guard lock(mutex_);
+    const std::vector<grpc::ByteBuffer> pieces = SplitIntoPieces(Encode(std::move(message)));
+    const MutexLock lock(mutex_);
     for (const ConnectionId connection : connections) {
       if (Stream* stream = FindLive(connection)) Post(*stream, pieces);
     }
@@ -165,7 +169,7 @@ class GrpcTransport final : public Transport {
   }
 
   void Close(ConnectionId connection) override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (Stream* stream = FindLive(connection)) Drop(*stream);
   }
 
@@ -184,23 +188,23 @@ class GrpcTransport final : public Transport {
   }
 
   void Wake() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (!std::exchange(waking_, true)) alarm_.Set(queue_.get(), gpr_inf_past(GPR_CLOCK_MONOTONIC), &alarm_);
   }
 
  private:
   template <class Kind>
-  Kind& AddStream() {
+  Kind& AddStream() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const ConnectionId id{++last_id_};
     return static_cast<Kind&>(*(streams_[id] = std::make_unique<Kind>(id)));
   }
 
-  Stream* FindLive(ConnectionId connection) {
+  Stream* FindLive(ConnectionId connection) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const auto found = streams_.find(connection);
     return found != streams_.end() && found->second->live ? found->second.get() : nullptr;
   }
 
-  void AwaitCaller() {
+  void AcceptNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     auto& stream = AddStream<AcceptedStream>();
     service_.RequestCall(&stream.context, &stream.call, queue_.get(), queue_.get(), stream.Begin(Operation::kAccept));
   }
@@ -217,7 +221,7 @@ class GrpcTransport final : public Transport {
 
   // Copies of a piece share its bytes.
   static void Post(Stream& stream, const std::vector<grpc::ByteBuffer>& pieces) {
-    if (stream.outbox.size() > kMaxOutboxPieces) return stream.Cancel();  // the pending read reports it
+    if (stream.outbox.size() > kMaxOutboxPieces) return stream.Cancel();  // the pending read then reports the failure
     stream.outbox.insert(stream.outbox.end(), pieces.begin(), pieces.end());
     WriteNext(stream);
   }
@@ -229,17 +233,17 @@ class GrpcTransport final : public Transport {
     stream.outbox.pop_front();
   }
 
-  // A read is always pending, so that two peers that both write cannot block each other. Starting one sends the peer a
-  // window update, so that waits until the message before it has been acted on.
-  void ReadNext(Stream& stream) { due_read_ = stream.Begin(Operation::kRead); }
+  // A read is always pending, so that two peers that both write cannot deadlock. Starting a read sends the peer a
+  // window update, so it is deferred until the previous message has been handled.
+  void ReadNext(Stream& stream) { deferred_read_ = stream.Begin(Operation::kRead); }
 
   void StartRead() {
-    Stream::Tag* tag = std::exchange(due_read_, nullptr);
+    Stream::Tag* tag = std::exchange(deferred_read_, nullptr);
     if (tag != nullptr) tag->stream->reader().Read(&tag->stream->piece, tag);
   }
 
   std::optional<Event> Complete(void* tag, bool ok) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     if (tag == &alarm_) {
       waking_ = false;
       return std::nullopt;
@@ -256,36 +260,36 @@ class GrpcTransport final : public Transport {
     return event;
   }
 
-  // Nothing that a stranger sends is read.
-  void OnAccepted(AcceptedStream& stream) {
-    AwaitCaller();
+  // Checks the peer's certificate or ticket. Nothing that an unauthenticated peer sends is read.
+  void OnAccepted(AcceptedStream& stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    AcceptNext();
     const auto& metadata = stream.context.client_metadata();
     const auto offered = metadata.find(kTicketKey);
     const std::string ticket =
         offered == metadata.end() ? "" : std::string(offered->second.begin(), offered->second.end());
     const auto tls = stream.context.auth_context();
-    if (const Status status = tls && tls->IsPeerAuthenticated() ? OkStatus() : door_.Check(ticket); !status.ok()) {
+    if (const Status status = tls && tls->IsPeerAuthenticated() ? OkStatus() : verifier_.Check(ticket); !status.ok()) {
       stream.call.Finish({static_cast<grpc::StatusCode>(status.code()), std::string(Message(status))},
                          stream.Begin(Operation::kFinish));
       return;
     }
     const std::string peer = stream.context.peer();
-    gate_->Admit(ParseInteger(peer.substr(peer.rfind(':') + 1), 0, 65535).value_or(0));
+    acceptor_->MarkAuthenticated(ParseInteger(peer.substr(peer.rfind(':') + 1), 0, 65535).value_or(0));
     stream.live = true;
     stream.writing = false;
-    const grpc::Slice answer(AnswerTo(credentials_.secret(), ticket).text());
-    Post(stream, {grpc::ByteBuffer(&answer, 1)});
+    const grpc::Slice reply(ReplyToTicket(credentials_.secret(), ticket).text());
+    Post(stream, {grpc::ByteBuffer(&reply, 1)});
     ReadNext(stream);
   }
 
-  std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) {
+  std::optional<Event> Continue(Stream& stream, Operation operation, bool ok) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     auto* dialled = dynamic_cast<DialledStream*>(&stream);
-    if (operation == Operation::kFinish) return Fail(stream, dialled->Refusal());
+    if (operation == Operation::kFinish) return Fail(stream, dialled->RejectionReason());
     if (operation == Operation::kRead) {
-      if (dialled == nullptr || dialled->welcomed)
+      if (dialled == nullptr || dialled->authenticated)
         return ok ? OnPiece(stream) : Fail(stream, {StatusCode::kUnavailable, "the connection closed"});
-      if (ok) return OnAnswer(*dialled);
-      // gRPC allows this beside no other operation, and before the welcome there is no write.
+      if (ok) return OnTicketReply(*dialled);
+      // gRPC allows Finish only while no other operation is in flight, and no write starts before authentication.
       dialled->call->Finish(&dialled->status, stream.Begin(Operation::kFinish));
       return std::nullopt;
     }
@@ -299,20 +303,20 @@ class GrpcTransport final : public Transport {
     return std::nullopt;
   }
 
-  Event OnAnswer(DialledStream& stream) {
-    grpc::Slice answer;
-    if (!stream.piece.DumpToSingleSlice(&answer).ok() ||
-        !AnswerTo(credentials_.secret(), stream.ticket).Matches(std::string(answer.begin(), answer.end()))) {
-      return Fail(stream, AnotherClusters());
+  Event OnTicketReply(DialledStream& stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    grpc::Slice reply;
+    if (!stream.piece.DumpToSingleSlice(&reply).ok() ||
+        !ReplyToTicket(credentials_.secret(), stream.ticket).Matches(std::string(reply.begin(), reply.end()))) {
+      return Fail(stream, WrongCluster());
     }
-    stream.welcomed = true;
+    stream.authenticated = true;
     stream.writing = false;
     WriteNext(stream);
     ReadNext(stream);
     return {stream.id, Opened{}};
   }
 
-  std::optional<Event> OnPiece(Stream& stream) {
+  std::optional<Event> OnPiece(Stream& stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (const Status status = AddPiece(stream.piece, stream.assembler); !status.ok()) return Fail(stream, status);
     ReadNext(stream);
     std::optional<Packet> packet = stream.assembler.Take();
@@ -323,28 +327,28 @@ class GrpcTransport final : public Transport {
 
   const Credentials credentials_;
   const Address address_;
-  const Door door_;
+  const TicketVerifier verifier_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
-  std::unique_ptr<Intake> intake_;
-  std::unique_ptr<Gate> gate_;
-  Stream::Tag* due_read_ = nullptr;  // only for the thread that calls Next
+  std::unique_ptr<SocketHandoff> handoff_;
+  std::unique_ptr<Acceptor> acceptor_;
+  Stream::Tag* deferred_read_ = nullptr;  // used only by the thread that calls Next
 
-  std::mutex mutex_;  // guards the rest
-  std::map<ConnectionId, std::unique_ptr<Stream>> streams_;
-  uint64_t last_id_ = 0;
-  grpc::Alarm alarm_;
-  bool waking_ = false;
-  bool stopping_ = false;
+  Mutex mutex_;  // also guards the fields of each Stream
+  std::map<ConnectionId, std::unique_ptr<Stream>> streams_ ABSL_GUARDED_BY(mutex_);
+  uint64_t last_id_ ABSL_GUARDED_BY(mutex_) = 0;
+  grpc::Alarm alarm_ ABSL_GUARDED_BY(mutex_);
+  bool waking_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Transport>> Transport::Listen(const Listening& where, const Credentials& credentials) {
+StatusOr<std::unique_ptr<Transport>> Transport::Listen(const ListenOptions& where, const Credentials& credentials) {
   Address address;
   ASSIGN_OR_RETURN(Descriptor listener, where.Open(address));
-  // Every failure that matters is also returned, in better words.
+  // gRPC's own log goes to the debug level, because every failure that matters is also returned as a clearer Status.
   gpr_set_log_function([](gpr_log_func_args* line) { Log(LogLevel::kDebug, "gRPC: {}", line->message); });
   // Distributions build Abseil with its lock-order checker on, which slows every message.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);

@@ -48,7 +48,7 @@ TEST(Topology, ANodeOfMemoryAloneAddsOnlyItsMemory) {
   }
 }
 
-// Containers may forbid the calls, and must then be told so.
+// A container may forbid the system calls, and the error must then say so.
 void ExpectDoneOrForbidden(const Status& status) {
   if (!status.ok()) {
     EXPECT_THAT(status, ::testing::AnyOf(FailsWith("not permitted"), FailsWith("not implemented")));

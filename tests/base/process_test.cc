@@ -17,12 +17,12 @@ namespace {
 
 using ::testing::ElementsAre;
 
-constexpr std::chrono::minutes kPatience(2);
+constexpr std::chrono::minutes kTimeout(2);
 
 TEST(Process, PassesArgumentsAndEnvironmentAsText) {
   Process child = Must(Process::Spawn({"/bin/sh", "-c", R"(printf '%s|%s' "$0" "$HOME"; exit 3)", "a b; $(c)"},
                                       {.environment = {"HOME=elsewhere"}}));
-  EXPECT_EQ(child.Wait(kPatience).value().Describe(), "exited with status 3");
+  EXPECT_EQ(child.Wait(kTimeout).value().Describe(), "exited with status 3");
   EXPECT_EQ(child.Output(), "a b; $(c)|elsewhere");
 }
 
@@ -31,7 +31,7 @@ TEST(Process, TellsOfTheSignalThatEndedIt) {
   EXPECT_FALSE(child.Wait().has_value());
   EXPECT_EQ(getpgid(child.pid()), child.pid());
   child.Signal(SIGTERM);
-  EXPECT_EQ(child.Wait(kPatience).value().signal, SIGTERM);
+  EXPECT_EQ(child.Wait(kTimeout).value().signal, SIGTERM);
 }
 
 TEST(Process, EndsWithItsOwner) {

@@ -19,7 +19,7 @@ TEST(Perplexity, ComesWithItsStandardError) {
   EXPECT_DOUBLE_EQ(estimate.error, std::exp(2));
 }
 
-TEST(LogitStore, KeepsRowsLessTheirGreatestOrSaysThatThereIsNoRoom) {
+TEST(LogitStore, KeepsRowsMinusTheirMaximumOrSaysThatThereIsNoRoom) {
   const LogitStore store = Must(LogitStore::Create(2, 3));
   ASSERT_OK(store.Put(1, std::vector{1e6F, 1e6F - 2.5F, -1e30F}));
   EXPECT_THAT(Must(store.Get(1)), testing::ElementsAre(0, -2.5F, -1000));

@@ -50,12 +50,12 @@ TEST(DecodeRate, CountsOnlyTheTimeWhenAllStreamsDecode) {
 
 TEST(DecodeRate, StreamsThatNeverOverlapHaveNone) { EXPECT_FALSE(DecodeRate(std::vector<Arrivals>{{0, 1}, {2, 3}})); }
 
-TEST(CourseOf, TimesTheFirstMiddleAndLastSixteenth) {
+TEST(RatesOverTime, TimesTheFirstMiddleAndLastSixteenth) {
   Arrivals slowing{7};
   for (int token = 0; token < 32; ++token) slowing.push_back(slowing.back() + (token < 15 ? 1 : token < 30 ? 2 : 4));
-  EXPECT_EQ(CourseOf(std::vector{slowing, slowing}), (std::array{2.0, 1.0, 0.5}));
-  EXPECT_FALSE(CourseOf(std::vector<Arrivals>{{0, 1, 2}}));
-  EXPECT_FALSE(CourseOf(std::array{Arrivals(40, 1.0)}));
+  EXPECT_EQ(RatesOverTime(std::vector{slowing, slowing}), (std::array{2.0, 1.0, 0.5}));
+  EXPECT_FALSE(RatesOverTime(std::vector<Arrivals>{{0, 1, 2}}));
+  EXPECT_FALSE(RatesOverTime(std::array{Arrivals(40, 1.0)}));
 }
 
 }  // namespace

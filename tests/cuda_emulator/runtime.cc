@@ -12,11 +12,11 @@
 #include <cstdlib>
 #include <cstring>
 #include <memory>
-#include <mutex>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "base/mutex.h"
 #include "base/status.h"
 #include "kernels/cuda/gpu/launch.h"
 #include "tests/cuda_emulator/block.h"
@@ -62,7 +62,7 @@ const bool kSmall = std::getenv("CARAVAN_EMULATE_SMALL") != nullptr;
 const size_t kSharedBytes = (kSmall ? 99 : 227) << 10;
 
 // The members of a group run on threads of their own. Each has its own launches, and they take turns on the machine.
-std::mutex machine;
+caravan::Mutex machine;
 thread_local std::vector<Launch> waiting;  // beside each other
 thread_local cudaGraph_t capture = nullptr;
 thread_local std::shared_ptr<While> looping;
@@ -73,7 +73,7 @@ bool Refuses(std::string_view what) {
 }
 
 void Run(const Launch& launch) {
-  const std::lock_guard lock(machine);
+  const caravan::MutexLock lock(machine);
   const dim3& grid = launch.config.gridDim;
   gridDim = {grid.x, grid.y, grid.z};
   blockDim = {launch.config.blockDim.x, 1, 1};
@@ -203,12 +203,12 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
-  const std::lock_guard lock(machine);
+  const caravan::MutexLock lock(machine);
   return Give(data, caravan::emulator::AllocateGuarded(bytes));
 }
 
 cudaError_t cudaFree(void* data) {
-  const std::lock_guard lock(machine);
+  const caravan::MutexLock lock(machine);
   caravan::emulator::FreeGuarded(data);
   return cudaSuccess;
 }

@@ -1,7 +1,5 @@
-find_package(OpenSSL REQUIRED)
-
 add_library(caravan_mock_hub STATIC mock_hub.cc)
-target_link_libraries(caravan_mock_hub PUBLIC caravan_model PRIVATE OpenSSL::Crypto)
+target_link_libraries(caravan_mock_hub PUBLIC caravan_model)
 add_executable(mock_hub mock_hub_main.cc)
 target_link_libraries(mock_hub PRIVATE caravan_mock_hub)
 

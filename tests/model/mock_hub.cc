@@ -3,13 +3,13 @@
 #include <arpa/inet.h>
 #include <fmt/format.h>
 #include <netinet/in.h>
-#include <openssl/sha.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <array>
 #include <utility>
 
+#include "base/sha256.h"
 #include "model/remote/transfer.h"
 
 namespace caravan::test {
@@ -45,9 +45,7 @@ std::string_view BytesOf(const MappedFile& file) {
 }  // namespace
 
 std::string Sha256Of(std::string_view bytes) {
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
-  return fmt::format("{:02x}", fmt::join(digest, ""));
+  return fmt::format("{:02x}", fmt::join(Sha256(std::as_bytes(std::span(bytes))), ""));
 }
 
 MockHub::MockHub(fs::path root, std::string host)
@@ -71,12 +69,12 @@ std::string MockHub::Url(int listener) const {
 }
 
 void MockHub::Set(const Behaviour& behaviour) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   behaviour_ = behaviour;
 }
 
 MockHub::Traffic MockHub::TakeTraffic() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return std::exchange(traffic_, {});
 }
 
@@ -87,7 +85,7 @@ void MockHub::Serve(int listener) {
        close(peer)) {
     std::string request;
     for (char byte = 0; !request.ends_with("\r\n\r\n") && read(peer, &byte, 1) == 1;) request += byte;
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const Reply reply = Answer(request, listener == hub_);
     traffic_.file_bytes += std::ssize(reply.body);
     traffic_.client_bytes[inet_ntoa(client.sin_addr)] += std::ssize(reply.body);

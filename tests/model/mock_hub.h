@@ -1,15 +1,15 @@
-// A model hub with one repository. Its files are served after a redirect to a second port, as a content network would
-// serve them. GET /traffic tells, as JSON, how many bytes of files each client's address has been sent.
+// A mock Hugging Face hub with one repository. Its files are served after a redirect to a second port, as a CDN would
+// serve them. GET /traffic returns, as JSON, how many bytes of files were sent to each client address.
 #pragma once
 
 #include <filesystem>
 #include <map>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "base/files/mapped_file.h"
+#include "base/mutex.h"
 
 namespace caravan::test {
 
@@ -34,7 +34,7 @@ class MockHub {
     int requests = 0;
     int64_t file_bytes = 0;
     std::map<std::string, int64_t> client_bytes;
-    bool token_leaked = false;  // to the second port
+    bool token_leaked = false;  // the second port was sent the token
   };
 
   // Serves the files of `root`, as they are at each request.
@@ -42,7 +42,7 @@ class MockHub {
   ~MockHub();
 
   std::string endpoint() const { return Url(hub_); }
-  std::string plain_url() const { return Url(content_) + "/files/"; }  // of `root`, without the hub
+  std::string plain_url() const { return Url(content_) + "/files/"; }  // serves `root` as a plain server
 
   void Set(const Behaviour& behaviour);
   Traffic TakeTraffic();  // since the last call
@@ -51,21 +51,21 @@ class MockHub {
   struct Reply {
     std::string text;
     MappedFile file;
-    std::string_view body;  // of `file`; follows `text`
+    std::string_view body;  // a part of `file`, sent after `text`
   };
 
   std::string Url(int listener) const;
   void Serve(int listener);
-  Reply Answer(const std::string& request, bool is_hub);
-  std::string HubReply(const std::string& request);
-  std::string Listing() const;
-  Reply FileReply(const std::string& name, const std::string& request) const;
+  Reply Answer(const std::string& request, bool is_hub) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string HubReply(const std::string& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string Listing() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Reply FileReply(const std::string& name, const std::string& request) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::filesystem::path root_;
   std::string host_;
-  std::mutex mutex_;
-  Behaviour behaviour_;
-  Traffic traffic_;
+  Mutex mutex_;
+  Behaviour behaviour_ ABSL_GUARDED_BY(mutex_);
+  Traffic traffic_ ABSL_GUARDED_BY(mutex_);
   int hub_, content_;
   std::vector<std::jthread> threads_;
 };

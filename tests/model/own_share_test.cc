@@ -11,8 +11,8 @@
 #include <random>
 
 #include "base/system/paging.h"
-#include "model/remote/disk_claim.h"
-#include "model/remote/shipment.h"
+#include "model/remote/disk_reservation.h"
+#include "model/remote/share_transfer.h"
 #include "model/remote/write_times.h"
 #include "model/weights.h"
 #include "tests/model/hub_test.h"
@@ -25,8 +25,8 @@ namespace fs = std::filesystem;
 
 const StageSpec kFirstHalf{.layers = {0, 2}}, kSecondHalf{.layers = {2, 4}}, kAll{.layers = {0, 4}};
 
-// Of a file's header, which is read in generous steps, and its samples.
-constexpr int64_t kOutlineBytes = 120 << 10;
+// An upper bound on what is read of a file for its header, with read-ahead, and its fingerprint's samples.
+constexpr int64_t kHeaderReadBytes = 120 << 10;
 
 int64_t ShareBytes(const Checkpoint& checkpoint, const StageSpec& spec) {
   int64_t bytes = 0;
@@ -51,7 +51,7 @@ std::string LoadedBytes(const Checkpoint& checkpoint, const StageSpec& spec) {
 
 class OwnShare : public HubTest {
  protected:
-  // As the coordinator, on a machine of its own.
+  // Pins the model as the coordinator would, with a cache of its own.
   void Pin(const std::string& model = kModel) {
     original_ = Must(Checkpoint::Open(repository_.path()));
     const TempDir elsewhere;
@@ -72,7 +72,7 @@ class OwnShare : public HubTest {
   }
 
   int64_t Sent() { return hub_.TakeTraffic().file_bytes; }
-  int64_t OutlineBytes() const { return kOutlineBytes * std::ssize(original_->files()); }
+  int64_t HeaderReadBytes() const { return kHeaderReadBytes * std::ssize(original_->files()); }
 
   std::optional<Checkpoint> original_;
   std::string address_;
@@ -109,9 +109,9 @@ TEST_F(OwnShare, IsAllThatIsFetchedOfEachContainer) {
       fs::create_directory(repository_.path());
       (safetensors ? WriteTinySafetensors : WriteTinyModel)(repository_.path(), {.experts = 4, .parts = parts});
       Pin();
-      EXPECT_LT(pinned_bytes_, OutlineBytes());
+      EXPECT_LT(pinned_bytes_, HeaderReadBytes());
       ExpectLoads(kSecondHalf);
-      EXPECT_LT(Sent(), ShareBytes(*original_, kSecondHalf) + OutlineBytes());
+      EXPECT_LT(Sent(), ShareBytes(*original_, kSecondHalf) + HeaderReadBytes());
     }
   }
 }
@@ -130,7 +130,7 @@ TEST_F(OwnShare, StaysAtTheCoordinatorsCommit) {
   Pin();
   EXPECT_EQ(address_, "hf://owner/tiny@" + std::string(40, 'a') + "/tiny.gguf");
   EXPECT_THAT(OpenShare(address_, 1, {.layers = {0, 9}}), FailsWith("differs from the coordinator's checkpoint"));
-  EXPECT_LT(Sent(), OutlineBytes());
+  EXPECT_LT(Sent(), HeaderReadBytes());
 }
 
 TEST_F(OwnShare, StartsOfflineAndALaterPlanFetchesWhatIsNew) {
@@ -149,10 +149,10 @@ TEST_F(OwnShare, StartsOfflineAndALaterPlanFetchesWhatIsNew) {
 
   unsetenv("HF_HUB_OFFLINE");
   ExpectLoads(more);
-  EXPECT_LT(Sent(), ShareBytes(*original_, {.layers = {2, 3}}) + kOutlineBytes);
+  EXPECT_LT(Sent(), ShareBytes(*original_, {.layers = {2, 3}}) + kHeaderReadBytes);
 }
 
-TEST_F(OwnShare, NeverPassesForTheWhole) {
+TEST_F(OwnShare, IsNeverMistakenForTheWholeCheckpoint) {
   const std::string file = Publish({});
   Pin();
   const Checkpoint half = Must(Open(kFirstHalf));
@@ -176,7 +176,7 @@ TEST_F(OwnShare, ComesFromAWholeDownloadWithoutTheNetwork) {
   EXPECT_EQ(hub_.TakeTraffic().requests, 0);
 }
 
-TEST_F(OwnShare, KeepsItsDateWhenMoreArrives) {
+TEST_F(OwnShare, KeepsItsModificationTimeWhenMoreArrives) {
   Publish({});
   Pin();
   const fs::file_time_type long_ago;
@@ -253,17 +253,17 @@ TEST_F(OwnShare, FromAPlainServerStartsOfflineAndNoticesAChange) {
   EXPECT_THAT(Open(kSecondHalf), FailsWith("has changed since its download began; to move to the new file, delete"));
 }
 
-TEST(DiskClaim, CountsWhatOtherWorkersHaveYetToWrite) {
+TEST(DiskReservation, CountsWhatOtherWorkersHaveYetToWrite) {
   const TempDir folder;
-  const auto most = static_cast<int64_t>(fs::space(folder.path()).available / 4 * 3);
-  std::optional<DiskClaim> first(std::in_place);
-  ASSERT_OK(first->Make(folder / "claims", "a", most));
-  EXPECT_OK(DiskClaim().Make(folder / "claims", "a", most));
-  EXPECT_THAT(DiskClaim().Make(folder / "claims", "b", most), FailsWith("for other workers"));
-  ASSERT_OK(first->Reduce(most - 1));
-  EXPECT_OK(DiskClaim().Make(folder / "claims", "b", most));
+  const auto large = static_cast<int64_t>(fs::space(folder.path()).available / 4 * 3);
+  std::optional<DiskReservation> first(std::in_place);
+  ASSERT_OK(first->Reserve(folder / "claims", "a", large));
+  EXPECT_OK(DiskReservation().Reserve(folder / "claims", "a", large));
+  EXPECT_THAT(DiskReservation().Reserve(folder / "claims", "b", large), FailsWith("for other workers"));
+  ASSERT_OK(first->Reduce(large - 1));
+  EXPECT_OK(DiskReservation().Reserve(folder / "claims", "b", large));
   first.reset();
-  EXPECT_OK(DiskClaim().Make(folder / "claims", "c", most));
+  EXPECT_OK(DiskReservation().Reserve(folder / "claims", "c", large));
 }
 
 TEST_F(OwnShare, NeedsTheTokenOnlyOnItsHub) {
@@ -285,71 +285,71 @@ TEST_F(OwnShare, KeepsANodesOwnTokenFromTheCoordinatorsMirror) {
 
 class Staging : public OwnShare {
  protected:
-  // The node lacks the sender's path.
-  void Adopt(const fs::path& path) {
+  // Uses the checkpoint at `path`, but gives the node a path that does not exist.
+  void UseLocalCheckpoint(const fs::path& path) {
     original_ = Must(Checkpoint::Open(path));
     address_ = home_ / "absent" / path.filename();
   }
 
-  // The sender goes away after `most_bytes`.
-  Status Ship(const Checkpoint& checkpoint, const StageSpec& spec, int64_t most_bytes = INT64_MAX) {
-    const Shipment shipment = Must(Shipment::Of(checkpoint, {.specs = {spec}, .model = address_}));
+  // The sender goes away after `max_bytes`.
+  Status SendShare(const Checkpoint& checkpoint, const StageSpec& spec, int64_t max_bytes = INT64_MAX) {
+    const ShareSender sender = Must(ShareSender::Of(checkpoint, {.specs = {spec}, .model = address_}));
     int down[2], up[2];
     CARAVAN_CHECK(pipe(down) == 0 && pipe(up) == 0);
     std::signal(SIGPIPE, SIG_IGN);
     using Stream = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
     const auto open = [](int descriptor, const char* mode) { return Stream(fdopen(descriptor, mode), std::fclose); };
-    std::future<Status> node = std::async(
-        std::launch::async, [&] { return ReceiveShipment(open(down[0], "r").get(), open(up[1], "w").get()); });
+    std::future<Status> node =
+        std::async(std::launch::async, [&] { return ReceiveShare(open(down[0], "r").get(), open(up[1], "w").get()); });
     Stream to_node = open(down[1], "w"), from_node = open(up[0], "r");
-    shipped_ = 0;
+    sent_bytes_ = 0;
     const auto write = [&](std::string_view bytes) {
-      if (shipped_ > most_bytes) return absl::CancelledError("");
-      shipped_ += static_cast<int64_t>(std::fwrite(bytes.data(), 1, bytes.size(), to_node.get()));
+      if (sent_bytes_ > max_bytes) return absl::CancelledError("");
+      sent_bytes_ += static_cast<int64_t>(std::fwrite(bytes.data(), 1, bytes.size(), to_node.get()));
       std::fflush(to_node.get());
       return OkStatus();
     };
-    Status status = write(shipment.order());
+    Status status = write(sender.request());
     for (char line[100]; status.ok() && std::fgets(line, sizeof line, from_node.get()) != nullptr;) {
-      status = shipment.Answer(line, write, Quietly);
+      status = sender.HandleLine(line, write, Quietly);
     }
     to_node.reset();
     status.Update(node.get());
     return status;
   }
 
-  int64_t shipped_ = 0;
+  int64_t sent_bytes_ = 0;
 };
 
 TEST_F(Staging, SendsALocalCheckpointsShareOnce) {
   for (const auto write : {WriteTinyModel, WriteTinySafetensors}) {
     const TempDir folder;
-    Adopt(write(folder.path(), {.experts = 4, .parts = 2}));
+    UseLocalCheckpoint(write(folder.path(), {.experts = 4, .parts = 2}));
     EXPECT_THAT(Open(kSecondHalf), FailsWith("`caravan pull FILE` puts each node's share on it"));
-    ASSERT_OK(Ship(*original_, kSecondHalf));
-    EXPECT_LT(shipped_, ShareBytes(*original_, kSecondHalf) + OutlineBytes());
+    ASSERT_OK(SendShare(*original_, kSecondHalf));
+    EXPECT_LT(sent_bytes_, ShareBytes(*original_, kSecondHalf) + HeaderReadBytes());
     ExpectLoads(kSecondHalf);
     EXPECT_THAT(Open(kAll), FailsWith("staged the shares of another plan"));
-    ASSERT_OK(Ship(*original_, kAll));
-    EXPECT_LT(shipped_, ShareBytes(*original_, kFirstHalf) + kOutlineBytes);
+    ASSERT_OK(SendShare(*original_, kAll));
+    EXPECT_LT(sent_bytes_, ShareBytes(*original_, kFirstHalf) + kHeaderReadBytes);
     ExpectLoads(kAll);
   }
 }
 
 TEST_F(Staging, Resumes) {
-  Adopt(WriteTinyModel(repository_.path(), {.mixed_formats = false}));
+  UseLocalCheckpoint(WriteTinyModel(repository_.path(), {.mixed_formats = false}));
   const int64_t size = original_->files()[0].size;
-  EXPECT_FALSE(Ship(*original_, kAll, size / 2).ok());
+  EXPECT_FALSE(SendShare(*original_, kAll, size / 2).ok());
   EXPECT_FALSE(Open(kAll).ok());
-  ASSERT_OK(Ship(*original_, kAll));
-  EXPECT_LT(shipped_, size / 2 + kOutlineBytes);
+  ASSERT_OK(SendShare(*original_, kAll));
+  EXPECT_LT(sent_bytes_, size / 2 + kHeaderReadBytes);
   ExpectLoads(kAll);
 }
 
 TEST_F(Staging, ReplacesAFileThatChangedWhereTheFingerprintDoesNotLook) {
   const fs::path path = WriteTinyModel(repository_.path());
-  Adopt(path);
-  ASSERT_OK(Ship(*original_, kAll));
+  UseLocalCheckpoint(path);
+  ASSERT_OK(SendShare(*original_, kAll));
   const auto start = [&] {
     return OpenShare(address_, original_->fingerprint(), kAll, WithWriteTimes(*original_, {}));
   };
@@ -361,30 +361,31 @@ TEST_F(Staging, ReplacesAFileThatChangedWhereTheFingerprintDoesNotLook) {
   ASSERT_EQ(Must(Checkpoint::Open(path)).fingerprint(), original_->fingerprint());
   EXPECT_THAT(start(), FailsWith("tiny.gguf has been written since this node was sent its share; run `caravan pull"));
   EXPECT_OK(OpenShare(path.native(), original_->fingerprint(), kAll, WithWriteTimes(*original_, {})));
-  ASSERT_OK(Ship(*original_, kAll));
+  ASSERT_OK(SendShare(*original_, kAll));
   EXPECT_OK(start());
   ExpectLoads(kAll);
 }
 
 TEST_F(Staging, SendsNothingToANodeThatHasTheCheckpoint) {
-  Adopt(WriteTinyModel(repository_.path()));
+  UseLocalCheckpoint(WriteTinyModel(repository_.path()));
   address_ = original_->address();
-  ASSERT_OK(Ship(*original_, kAll));
+  ASSERT_OK(SendShare(*original_, kAll));
   EXPECT_THAT(CachedNames(), testing::IsEmpty());
 }
 
 TEST_F(Staging, HasANodeDownloadARemoteShareOrSendsIt) {
   Publish({});
   Pin();
-  ASSERT_OK(Ship(Must(PinModel(kModel)), kFirstHalf));
-  EXPECT_LT(shipped_, 4096);
+  ASSERT_OK(SendShare(Must(PinModel(kModel)), kFirstHalf));
+  EXPECT_LT(sent_bytes_, 4096);
   setenv("HF_HUB_OFFLINE", "1", 1);
   ExpectLoads(kFirstHalf);
-  ASSERT_OK(Ship(*original_, kSecondHalf));
+  ASSERT_OK(SendShare(*original_, kSecondHalf));
   ExpectLoads(kSecondHalf);
 
   address_ = home_ / "absent.gguf";
-  EXPECT_THAT(Ship(Must(PinModel(kModel)), kFirstHalf), FailsWith("absent.gguf is not a copy of the cluster's model"));
+  EXPECT_THAT(SendShare(Must(PinModel(kModel)), kFirstHalf),
+              FailsWith("absent.gguf is not a copy of the cluster's model"));
 }
 
 TEST(HostWeights, ThatAreReadEqualTheMappedAndOutliveTheirFile) {

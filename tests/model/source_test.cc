@@ -103,10 +103,10 @@ TEST_F(Download, WaitsAsLongAsTheServerAsks) {
   hub_.Set({.refusals = 1, .wait_header = R"(RateLimit: "api";r=0;t=300)"});
   hub_.TakeTraffic();
   int requests = 0, ticks = 0;
-  const auto impatient = [&](int64_t, int64_t) {
+  const auto cancel_soon = [&](int64_t, int64_t) {
     return (requests += hub_.TakeTraffic().requests) == 0 || ++ticks < 20;
   };
-  EXPECT_TRUE(absl::IsCancelled(FetchModel(kModel, impatient).status()));
+  EXPECT_TRUE(absl::IsCancelled(FetchModel(kModel, cancel_soon).status()));
   EXPECT_EQ(requests, 1);
 
   hub_.Set({.refusals = 1, .wait_header = R"(RateLimit: "api";r=0;t=1)"});
@@ -119,7 +119,7 @@ TEST_F(Download, WaitsForNoLimitThatHasRequestsLeft) {
   EXPECT_TRUE(Fetch() == file);
 }
 
-TEST_F(Download, IsAsPatientAfterAnAskedPauseAsBefore) {
+TEST_F(Download, StillRetriesAfterARateLimitPause) {
   Publish();
   hub_.Set({.refusals = 1, .wait_header = "Retry-After: 3"});
   int requests = 0;
@@ -316,7 +316,7 @@ TEST(PartialFile, ThatIsCutShortUnderALeaseHoldsNothing) {
   ASSERT_OK(lease.Commit({0, kPage}));
   fs::resize_file(lease.contents().path, 0);
   EXPECT_THAT(lease.Write(kPage, std::string(kPage, 'b')), FailsWith("try again"));
-  EXPECT_TRUE(file.Inspect().held.empty());
+  EXPECT_TRUE(file.Inspect().downloaded.empty());
 }
 
 TEST_F(Download, OfAPlainFolderWorksOfflineAfterwards) {

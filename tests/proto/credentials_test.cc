@@ -68,7 +68,7 @@ TEST_F(CredentialsTest, OnlyTheOwnerCanReadThem) {
 }
 
 // As Kubernetes mounts a Secret.
-TEST_F(CredentialsTest, GivenOnesAreReadThroughLinksServeEveryPortAndAreLeftAlone) {
+TEST_F(CredentialsTest, StaticOnesAreReadThroughSymlinksServeEveryPortAndAreNeverChanged) {
   const std::vector<fs::path> made = Must(CreateCredentials(folder_ / "..data"));
   for (const fs::path& path : made) {
     fs::permissions(path, fs::perms::owner_read | fs::perms::group_read | fs::perms::others_read);
@@ -85,7 +85,7 @@ TEST_F(CredentialsTest, GivenOnesAreReadThroughLinksServeEveryPortAndAreLeftAlon
   EXPECT_THAT(CreateCredentials(folder_), FailsWith("cluster.secret exists"));
 }
 
-TEST_F(CredentialsTest, AnAdminSecretThatWasNotGivenLastsOneRun) {
+TEST_F(CredentialsTest, AGeneratedAdminSecretLastsOneRun) {
   {
     const AdminSecret admin = Must(AdminSecret::Issue(folder_, 8080));
     EXPECT_TRUE(admin.secret.Matches(Must(AdminSecret::Find(folder_, 8080)).text()));
@@ -96,7 +96,7 @@ TEST_F(CredentialsTest, AnAdminSecretThatWasNotGivenLastsOneRun) {
   }
 }
 
-TEST_F(CredentialsTest, TheySurviveWindowsLineEndsAndTheLossOfTheLast) {
+TEST_F(CredentialsTest, TheyParseWithCrlfAndWithoutAFinalNewline) {
   std::string pasted;
   for (const char c : first_.ToBytes()) pasted += c == '\n' ? std::string("\r\n") : std::string(1, c);
   pasted.resize(pasted.size() - 2);
@@ -118,34 +118,34 @@ TEST_F(CredentialsTest, ADamagedFileOrAnUnwritableFolderIsNamedAndNoSecretIsQuot
   EXPECT_THAT(SecretFile::Publish(first_, made[0], 7400, kThisRun), FailsWith("cannot write"));
 }
 
-TEST(Ticket, IsGoodOnlyForItsDoorWithItsSecretAndIfMadeAfterThatOpened) {
+TEST(Ticket, IsValidOnlyForItsEndpointAndSecretAndIfNewerThanTheVerifier) {
   const Secret secret = Secret::Generate();
-  const std::string collected = MakeTicket(secret, "7400");
+  const std::string captured = MakeTicket(secret, "7400");
   for (const auto made = std::chrono::steady_clock::now(); std::chrono::steady_clock::now() == made;) {
   }
-  const Door door(secret, "7400");
+  const TicketVerifier verifier(secret, "7400");
   const std::string ticket = MakeTicket(secret, "7400");
-  EXPECT_OK(door.Check(ticket));
+  EXPECT_OK(verifier.Check(ticket));
   EXPECT_EQ(ticket.size(), kTicketBytes);
-  EXPECT_TRUE(absl::IsUnavailable(door.Check(collected)));
+  EXPECT_TRUE(absl::IsUnavailable(verifier.Check(captured)));
   for (const std::string& wrong : {std::string(), MakeTicket(secret, "7401"), MakeTicket(Secret::Generate(), "7400"),
-                                   "9" + collected.substr(1), secret.text()}) {
-    EXPECT_TRUE(absl::IsUnauthenticated(door.Check(wrong)));
+                                   "9" + captured.substr(1), secret.text()}) {
+    EXPECT_TRUE(absl::IsUnauthenticated(verifier.Check(wrong)));
   }
-  EXPECT_THAT(ticket, testing::Not(testing::HasSubstr(AnswerTo(secret, ticket).text())));
+  EXPECT_THAT(ticket, testing::Not(testing::HasSubstr(ReplyToTicket(secret, ticket).text())));
 }
 
 TEST(Ticket, FromBeforeARebootIsRefusedThoughItsTimeIsLater) {
   const Secret secret = Secret::Generate();
-  const Door door(secret, "7400");
+  const TicketVerifier verifier(secret, "7400");
   const std::string time = MakeTicket(secret, "7400").substr(0, kTicketBytes - Secret::kDigits);
   const auto made_in = [&](std::string_view boot) {
     return time + secret.Sign(fmt::format("ticket {} {} 7400", boot, time)).text();
   };
   std::string boot;
   std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
-  EXPECT_OK(door.Check(made_in(boot)));
-  EXPECT_TRUE(absl::IsUnauthenticated(door.Check(made_in("00000000-0000-4000-8000-000000000000"))));
+  EXPECT_OK(verifier.Check(made_in(boot)));
+  EXPECT_TRUE(absl::IsUnauthenticated(verifier.Check(made_in("00000000-0000-4000-8000-000000000000"))));
 }
 
 }  // namespace

@@ -31,7 +31,7 @@ Transit FullTransit() {
       {1, 0}};
 }
 
-TEST(Messages, ATransitKeepsEveryField) {
+TEST(Messages, AStepKeepsEveryField) {
   const Transit got = RoundTrip(FullTransit());
   EXPECT_EQ(std::tie(got.step.epoch, got.step.id, got.status), std::tuple(3, 4, FullTransit().status));
   EXPECT_EQ(got.activations, FullTransit().activations);
@@ -87,16 +87,16 @@ TEST(Messages, ALoadOrderKeepsEveryFieldAndIsChecked) {
   EXPECT_THAT(Decode(Encode(order)), FailsWith("pages"));
 }
 
-TEST(Messages, OrdersToLinkAndToProbeKeepTheirMeetingsAndAreChecked) {
-  Meeting meeting{1, 1, {{{"127.0.0.1", 2}, "local"}, {{"::1", 3}}}};
-  const LinkOrder order{4, {{"127.0.0.1", 5}, {"127.0.0.1", 6}}, meeting};
+TEST(Messages, LinkAndProbeOrdersKeepTheirRendezvousAndAreChecked) {
+  Meeting rendezvous{1, 1, {{{"127.0.0.1", 2}, "local"}, {{"::1", 3}}}};
+  const LinkOrder order{4, {{"127.0.0.1", 5}, {"127.0.0.1", 6}}, rendezvous};
   const LinkOrder got = RoundTrip(order);
-  EXPECT_TRUE(got.epoch == 4 && got.next == order.next && got.group == meeting);
+  EXPECT_TRUE(got.epoch == 4 && got.next == order.next && got.group == rendezvous);
   EXPECT_FALSE(RoundTrip(LinkOrder{}).group);
-  EXPECT_TRUE(RoundTrip(ProbeOrder{meeting}).pair == meeting);
+  EXPECT_TRUE(RoundTrip(ProbeOrder{rendezvous}).pair == rendezvous);
 
-  meeting.member = 2;
-  EXPECT_THAT(Decode(Encode(LinkOrder{.group = meeting})), FailsWith("no member 2 of a group of 2"));
+  rendezvous.member = 2;
+  EXPECT_THAT(Decode(Encode(LinkOrder{.group = rendezvous})), FailsWith("no member 2 of a group of 2"));
   EXPECT_THAT(Decode(Encode(ProbeOrder{})), FailsWith("two ends"));
   EXPECT_THAT(Decode(Encode(ProbeReport{.speed = {1, 0}})), FailsWith("no measure"));
   EXPECT_THAT(Decode(Encode(TallyRequest{.first = -1})), FailsWith("no piece -1"));
@@ -111,7 +111,7 @@ TEST(Messages, AHeartbeatKeepsEveryCount) {
       testing::ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13));
 }
 
-TEST(Messages, AHelloSaysWhatItHoldsAndOneOfAnotherVersionIsReadNoFurther) {
+TEST(Messages, AHelloKeepsItsLoadedStageAndOneOfAnotherVersionIsReadNoFurther) {
   const StageSpec spec{.layers = {2, 3}, .pages = 4, .step_tokens = 5, .gpu_loop = true, .read_weights = true};
   Hello hello{.version = std::string(ClusterVersion()),
               .node = "a",
@@ -131,7 +131,7 @@ TEST(Messages, AHelloSaysWhatItHoldsAndOneOfAnotherVersionIsReadNoFurther) {
   EXPECT_EQ(RoundTrip(hello).node, "a");
 }
 
-TEST(Messages, ADigestDependsOnWhatIsHeldAlone) {
+TEST(Messages, ADigestDependsOnlyOnWhatIsLoaded) {
   LoadOrder order{.name = "a", .model = "b", .fingerprint = 1};
   const uint64_t digest = DigestOf(order);
   order.ticket = 2;
@@ -158,14 +158,14 @@ TEST(MaskTable, EveryMaskArrivesAndOneThatRepeatsCostsAFewBytes) {
   std::mt19937 random(1);
   for (uint64_t step = 0; step < 100; ++step) {
     StepMasks masks{1, step};
-    while (masks.masks.size() < 20) masks.masks.push_back(mask_of(random() % (2 * MaskTable::kPlaces)));
+    while (masks.masks.size() < 20) masks.masks.push_back(mask_of(random() % (2 * MaskTable::kCapacity)));
     send(masks);
   }
   EXPECT_GT(send({1, 100, {mask_of(1000)}}), 256);
   EXPECT_LT(send({1, 101, {mask_of(1000)}}), 20);
 
   EXPECT_THAT(MaskTable().Unpack({.entries = {{0, nullptr}}}), FailsWith("unknown"));
-  EXPECT_THAT(MaskTable().Unpack({.entries = {{MaskTable::kPlaces, mask_of(1)}}}), FailsWith("unknown"));
+  EXPECT_THAT(MaskTable().Unpack({.entries = {{MaskTable::kCapacity, mask_of(1)}}}), FailsWith("unknown"));
 }
 
 TEST(Messages, ADamagedEnvelopeIsRefusedOrReadsAsAnotherMessage) {

@@ -1,4 +1,4 @@
-// A caller that is not Caravan.
+// A raw TCP client, which does not speak Caravan's protocol.
 #pragma once
 
 #include <poll.h>

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <thread>
 
-#include "proto/security/gate.h"
+#include "proto/security/acceptor.h"
 #include "tests/proto/raw_socket.h"
 #include "tests/support/status.h"
 
@@ -18,16 +18,16 @@ using Clock = std::chrono::steady_clock;
 using test::FailsWith;
 using test::Must;
 
-constexpr std::chrono::seconds kPatience{120};
+constexpr std::chrono::seconds kTimeout{120};
 
 std::unique_ptr<Transport> Listen(const Credentials& credentials, const std::string& advertised = "") {
-  Listening where("127.0.0.1", 0);
+  ListenOptions where("127.0.0.1", 0);
   where.advertised = advertised;
   return Must(Transport::Listen(where, credentials));
 }
 
 Transport::Event NextEvent(Transport& transport) {
-  return transport.Next(Clock::now() + kPatience).value_or(Transport::Event{});
+  return transport.Next(Clock::now() + kTimeout).value_or(Transport::Event{});
 }
 
 Status ClosedReason(const Transport::Event& event) { return std::get<Transport::Closed>(event.what).reason; }
@@ -92,9 +92,9 @@ TEST_P(TransportTest, CarriesAnEnvelopeAboveGrpcsLimit) {
 }
 
 TEST_P(TransportTest, AnotherClusterIsRefusedAndNotAnswered) {
-  const std::unique_ptr<Transport> stranger = Listen(Credentials::Generate());
-  stranger->Send(Must(stranger->Dial(echo_->address())), Heartbeat{});
-  EXPECT_EQ(ClosedReason(NextEvent(*stranger)).code(), StatusCode::kUnauthenticated);
+  const std::unique_ptr<Transport> outsider = Listen(Credentials::Generate());
+  outsider->Send(Must(outsider->Dial(echo_->address())), Heartbeat{});
+  EXPECT_EQ(ClosedReason(NextEvent(*outsider)).code(), StatusCode::kUnauthenticated);
 }
 
 TEST_P(TransportTest, APeerThatHangsUpOrEndsIsNoticed) {
@@ -119,17 +119,17 @@ TEST_P(TransportTest, ProxySettingsAreIgnored) {
 
 TEST_P(TransportTest, NextReturnsNothingAtItsDeadlineOrWhenWoken) {
   EXPECT_FALSE(transport_->Next(Clock::now()));
-  const Clock::time_point deadline = Clock::now() + kPatience;
+  const Clock::time_point deadline = Clock::now() + kTimeout;
   transport_->Wake();
   EXPECT_FALSE(transport_->Next(deadline));
   EXPECT_TRUE(Clock::now() < deadline);
 }
 
-TEST_P(TransportTest, SilentStrangersAreBoundedAndCostNoMemberItsLink) {
+TEST_P(TransportTest, UnauthenticatedConnectionsAreBoundedAndEvictNoMember) {
   const ConnectionId member = Open();
-  std::vector<Descriptor> silent(2 * Gate::kMostStrangers);
+  std::vector<Descriptor> silent(2 * Acceptor::kMaxPending);
   for (Descriptor& socket : silent) socket = Must(DialNetwork({"127.0.0.1", echo_->address().port}));
-  EXPECT_EQ(test::Converse(silent[Gate::kMostStrangers - 1], ""), "");
+  EXPECT_EQ(test::Converse(silent[Acceptor::kMaxPending - 1], ""), "");
   Open();
   transport_->Send(member, Heartbeat{});
   EXPECT_TRUE(std::holds_alternative<PeerMessage>(NextEvent(*transport_).what));
@@ -142,7 +142,7 @@ TEST_P(TransportTest, APortIsFreeAgainAtOnceAndItsNextHolderIsReached) {
   EXPECT_THAT(ClosedReason(NextEvent(*transport_)), FailsWith("closed"));
   Must(transport_->Dial(address));
   EXPECT_THAT(ClosedReason(NextEvent(*transport_)), FailsWith("no cluster answers"));
-  Listening again("127.0.0.1", address.port);
+  ListenOptions again("127.0.0.1", address.port);
   again.advertised = address.host;
   echo_ = std::make_unique<Echo>(Must(Transport::Listen(again, credentials_)));
   Open();
@@ -172,7 +172,7 @@ TEST(Transport, BothEndsNoticeThatTheyAreCutOff) {
 TEST(Transport, ARangeGivesItsFirstFreePort) {
   const Credentials credentials = Credentials::Generate();
   const std::unique_ptr<Transport> first = Listen(credentials);
-  Listening range(first->address());
+  ListenOptions range(first->address());
   range.last_port = std::min(range.address.port + 100, 65535);
   const std::unique_ptr<Transport> second = Must(Transport::Listen(range, credentials));
   EXPECT_GT(second->address().port, range.address.port);

@@ -3,10 +3,10 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 caravan_library(disk
   SOURCES
     cache_keeper.cc
+    compatible_folders.cc
     disk_store.cc
     entry_file.cc
     entry_layout.cc
-    kin_folders.cc
   USES caravan_base
   PRIVATE_USES absl::strings caravan_cpu PkgConfig::xxhash
 )

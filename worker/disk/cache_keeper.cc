@@ -9,46 +9,51 @@
 
 #include "kernels/cpu/isa.h"
 #include "kernels/device.h"
+#include "worker/disk/compatible_folders.h"
 #include "worker/disk/disk_store.h"
-#include "worker/disk/kin_folders.h"
 
 namespace caravan {
 namespace {
 
-// For the disk, in one step.
+// How long one step may wait for the disk, over all its kSave or kStore orders.
 constexpr std::chrono::seconds kSaveWait{1};
 constexpr std::chrono::seconds kStoreWait{10};
 
-// A fingerprint reads little of the weights, so the times at which the files were written count too.
-std::vector<int64_t> TimesOf(std::span<const std::filesystem::path> files) {
-  std::vector<int64_t> written;
+// Returns the files' modification times. They are part of the cache's identity, because a fingerprint samples only a
+// little of the weights.
+std::vector<int64_t> ModificationTimes(std::span<const std::filesystem::path> files) {
+  std::vector<int64_t> file_times;
   for (const std::filesystem::path& file : files) {
     std::error_code absent;  // a worker needs only its own shards
     const auto time = std::filesystem::last_write_time(file, absent);
-    written.push_back(absent ? 0
-                             : std::chrono::file_clock::to_sys(time).time_since_epoch() / std::chrono::nanoseconds(1));
+    file_times.push_back(
+        absent ? 0 : std::chrono::file_clock::to_sys(time).time_since_epoch() / std::chrono::nanoseconds(1));
   }
-  return written;
+  return file_times;
 }
 
-std::string Arithmetic(const StageSpec& spec) {
+// Describes the settings that affect how the worker rounds.
+std::string DescribeNumerics(const StageSpec& spec) {
   const GroupShare& share = spec.share;
   return fmt::format("member {} of {} {} {} cache {} precision {} dense {} device {}", share.member,
                      fmt::join(share.parts, ":"), share.divide_all, share.even_out, static_cast<int>(spec.kv_type),
                      static_cast<int>(spec.precision), spec.dense_type, static_cast<int>(spec.device));
 }
 
-// All of this worker's that the bits of its cache depend on. It names the folder, so stored entries need it to stay.
-std::string Describe(const StageSpec& spec, std::string_view isa, uint64_t fingerprint, std::vector<int64_t> written) {
-  std::erase(written, 0);
-  return fmt::format("isa {} checkpoint {} of {} layers {}-{} {} {}", isa, fingerprint, fmt::join(written, ","),
-                     spec.layers.begin, spec.layers.end, Arithmetic(spec), spec.gpu.expert_layers);
+// Describes everything that the bits of this worker's cache depend on. Its hash names the folder, so any change to this
+// text orphans the stored entries.
+std::string DescribeWorker(const StageSpec& spec, std::string_view isa, uint64_t fingerprint,
+                           std::vector<int64_t> file_times) {
+  std::erase(file_times, 0);
+  return fmt::format("isa {} checkpoint {} of {} layers {}-{} {} {}", isa, fingerprint, fmt::join(file_times, ","),
+                     spec.layers.begin, spec.layers.end, DescribeNumerics(spec), spec.gpu.expert_layers);
 }
 
-// The same for any one layer. Which of a hybrid stage's experts are on its GPU depends on its first layer.
-std::string KindOf(const StageSpec& spec, std::string_view isa, uint64_t fingerprint, int routed_layers) {
+// Describes what the bits of one layer's cache depend on, whichever stage has the layer. A hybrid CPU and GPU stage
+// also names its first layer, because that decides which experts are on the GPU.
+std::string DescribeLayer(const StageSpec& spec, std::string_view isa, uint64_t fingerprint, int routed_layers) {
   const bool hybrid = spec.gpu.expert_layers < routed_layers;
-  return fmt::format("isa {} checkpoint {} {}{}", isa, fingerprint, Arithmetic(spec),
+  return fmt::format("isa {} checkpoint {} {}{}", isa, fingerprint, DescribeNumerics(spec),
                      hybrid ? fmt::format(" experts {} from {}", spec.gpu.expert_layers, spec.layers.begin) : "");
 }
 
@@ -70,20 +75,20 @@ std::span<float> TakeFloats(std::span<std::byte>& bytes, int count) {
 StatusOr<std::unique_ptr<CacheKeeper>> CacheKeeper::Open(Device& device, CacheStorage storage, const StageSpec& spec,
                                                          uint64_t fingerprint,
                                                          std::span<const std::filesystem::path> files) {
-  std::unique_ptr<CacheKeeper> keeper(new CacheKeeper(device, std::move(storage), spec));
-  if (spec.disk_cache.folder.empty()) return keeper;
+  std::unique_ptr<CacheKeeper> engine(new CacheKeeper(device, std::move(storage), spec));
+  if (spec.disk_cache.folder.empty()) return engine;
   ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
-  EntryLayout& layout = keeper->layout_;
-  layout.kind = KindOf(spec, isa.name, fingerprint, keeper->storage_.routed_layers);
-  layout.written = TimesOf(files);
+  EntryLayout& layout = engine->layout_;
+  layout.kind = DescribeLayer(spec, isa.name, fingerprint, engine->storage_.routed_layers);
+  layout.file_times = ModificationTimes(files);
   StatusOr<EntryFolder> folder =
-      EntryFolder::Open(spec.disk_cache.folder, Describe(spec, isa.name, fingerprint, layout.written));
+      EntryFolder::Open(spec.disk_cache.folder, DescribeWorker(spec, isa.name, fingerprint, layout.file_times));
   if (!folder.ok()) return At("cache_dir", folder.status());
-  if (const Status written = folder->WriteLayout(layout.Spell()); !written.ok()) {
-    Log(kDiskTrouble, "{}; a worker with other layers cannot use these prompts", Message(written));
+  if (const Status status = folder->WriteLayout(layout.ToString()); !status.ok()) {
+    Log(kDiskLogLevel, "{}; a worker with other layers cannot use these prompts", Message(status));
   }
-  keeper->disk_ = std::make_unique<DiskStore>(*std::move(folder), spec.disk_cache.bytes);
-  return keeper;
+  engine->disk_ = std::make_unique<DiskStore>(*std::move(folder), spec.disk_cache.bytes);
+  return engine;
 }
 
 CacheKeeper::CacheKeeper(Device& device, CacheStorage storage, const StageSpec& spec)
@@ -96,14 +101,15 @@ CacheKeeper::~CacheKeeper() = default;
 
 DiskUse CacheKeeper::disk_use() const {
   DiskUse use = disk_ == nullptr ? DiskUse{} : disk_->use();
-  if (kin_ != nullptr) use.read_bytes += kin_->read_bytes();
+  if (other_folders_ != nullptr) use.read_bytes += other_folders_->read_bytes();
   return use;
 }
 
-// By the first step of a new plan, the workers of the old one have written all that they will.
-KinFolders& CacheKeeper::Kin() {
-  if (kin_ == nullptr) kin_ = std::make_unique<KinFolders>(disk_->folder(), layout_);
-  return *kin_;
+// The other folders are listed at the first miss. By the first step of a new plan, the old plan's workers have finished
+// writing.
+CompatibleFolders& CacheKeeper::OtherFolders() {
+  if (other_folders_ == nullptr) other_folders_ = std::make_unique<CompatibleFolders>(disk_->folder(), layout_);
+  return *other_folders_;
 }
 
 StatusOr<std::vector<int>> CacheKeeper::CarryOut(std::span<const CacheOrder> orders) {
@@ -138,10 +144,10 @@ StatusOr<bool> CacheKeeper::CarryOut(const CacheOrder& order, std::chrono::stead
   }
   if (disk_ == nullptr) return order.saves();
   const EntryName name{order.key, order.stamp};
-  if (order.action == kFind) return disk_->Find(name) || Kin().Find(name, order.part);
-  const bool patient = order.action == kStore;
-  const auto deadline = start + (patient ? kStoreWait : kSaveWait);
-  if (order.saves() && (disk_->Find({order.key}) || !disk_->MakeRoom(bytes, deadline, patient))) return true;
+  if (order.action == kFind) return disk_->Find(name) || OtherFolders().Find(name, order.part);
+  const bool always_wait = order.action == kStore;
+  const auto deadline = start + (always_wait ? kStoreWait : kSaveWait);
+  if (order.saves() && (disk_->Find({order.key}) || !disk_->MakeRoom(bytes, deadline, always_wait))) return true;
 
   std::vector<std::byte> content(bytes);
   std::span<std::byte> rest = content;
@@ -152,7 +158,7 @@ StatusOr<bool> CacheKeeper::CarryOut(const CacheOrder& order, std::chrono::stead
     disk_->Save(name, std::move(content));
     return true;
   }
-  if (!disk_->Load(name, content) && !Kin().Load(name, order.part, content)) return false;
+  if (!disk_->Load(name, content) && !OtherFolders().Load(name, order.part, content)) return false;
   for (const Rows& layer : layers) device_.Write(TakeFloats(rest, layer.width), layer.Slice(order.id, 1));
   return true;
 }

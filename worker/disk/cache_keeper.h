@@ -1,4 +1,5 @@
-// Carries out a step's orders on one worker: copies its pages and slots, and moves them to and from its disk.
+// Executes a step's cache orders on one worker: copies KV cache pages and state slots, and saves them to disk or loads
+// them.
 #pragma once
 
 #include <chrono>
@@ -18,30 +19,30 @@ namespace caravan {
 
 class Device;
 class DiskStore;
-class KinFolders;
+class CompatibleFolders;
 
 // The `storage` of every Cache and every DeltaState that a worker holds, in the order of its layers.
 struct CacheStorage {
   std::vector<Rows> pages;
   std::vector<Rows> slots;
-  std::vector<int> page_layers;  // the layer of each
+  std::vector<int> page_layers;  // the layer of each entry of `pages`
   std::vector<int> slot_layers;
-  int routed_layers = 0;  // how many of its layers have routed experts, which GpuShare::expert_layers counts from
+  int routed_layers = 0;  // the number of its layers with routed experts; compare GpuShare::expert_layers
 };
 
-// The thread that uses the device uses this too.
+// Only the thread that uses the device may call it.
 class CacheKeeper {
  public:
-  // Fails if `spec` names a folder that cannot be used. `fingerprint` and `files` are the checkpoint's. `device` must
-  // outlive it.
+  // Fails if `spec` names a folder that cannot be used. `fingerprint` and `files` describe the checkpoint. `device`
+  // must outlive the result.
   static StatusOr<std::unique_ptr<CacheKeeper>> Open(Device& device, CacheStorage storage, const StageSpec& spec,
                                                      uint64_t fingerprint,
                                                      std::span<const std::filesystem::path> files);
 
-  ~CacheKeeper();  // finishes the writes that are under way
+  ~CacheKeeper();  // finishes the pending writes
 
-  // Returns the indices of the orders that missed, ascending. Refuses an order for a page or slot that is not there.
-  // Trouble with the disk is logged, and is only a miss.
+  // Returns the indices of the orders that missed, ascending. Fails if an order's page or slot is out of range. A disk
+  // error is logged and counts as a miss.
   StatusOr<std::vector<int>> CarryOut(std::span<const CacheOrder> orders);
 
   DiskUse disk_use() const;
@@ -49,17 +50,17 @@ class CacheKeeper {
  private:
   CacheKeeper(Device& device, CacheStorage storage, const StageSpec& spec);
 
-  // False for a miss. `start` is the step's.
+  // Returns false for a miss. `start` is when the step began, from which waits for the disk are timed.
   StatusOr<bool> CarryOut(const CacheOrder& order, std::chrono::steady_clock::time_point start);
-  KinFolders& Kin();
+  CompatibleFolders& OtherFolders();
 
   Device& device_;
   CacheStorage storage_;
   int pages_;
   int slots_;
   EntryLayout layout_;
-  std::unique_ptr<DiskStore> disk_;  // null if there is none
-  std::unique_ptr<KinFolders> kin_;  // null until the first miss
+  std::unique_ptr<DiskStore> disk_;                   // null without a `cache_dir`
+  std::unique_ptr<CompatibleFolders> other_folders_;  // null until the first miss
 };
 
 }  // namespace caravan

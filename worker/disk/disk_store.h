@@ -1,4 +1,5 @@
-// One worker's entries on disk: bounded by dropping those unused for longest, and written by a thread of its own.
+// One worker's prompt cache entries on disk. The store is bounded by LRU eviction, and a background thread writes the
+// files.
 #pragma once
 
 #include <chrono>
@@ -8,34 +9,35 @@
 #include <filesystem>
 #include <list>
 #include <map>
-#include <mutex>
 #include <set>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "base/inference/stage_spec.h"
+#include "base/mutex.h"
 #include "worker/disk/entry_file.h"
 
 namespace caravan {
 
-// One thread uses it. Trouble with a file is logged, and is only a miss. A stamp of 0 stands for any.
+// Only one thread may call it. A file error is logged and counts as a miss. A stamp of 0 matches any stamp.
 class DiskStore {
  public:
   using Clock = std::chrono::steady_clock;
 
-  DiskStore(EntryFolder folder, int64_t most_bytes);
-  ~DiskStore();  // finishes the writes
+  DiskStore(EntryFolder folder, int64_t max_bytes);
+  ~DiskStore();  // finishes the pending writes
 
-  // Both count as a use.
+  // Both mark the entry as recently used.
   bool Find(const EntryName& name);
   bool Load(const EntryName& name, std::span<std::byte> content);
 
-  // Whether an entry of this size can be saved. Waits for memory until `deadline`, but not while the disk is still
-  // behind from a wait that was in vain, unless `patient`.
-  bool MakeRoom(int64_t content_bytes, Clock::time_point deadline, bool patient);
+  // Returns whether an entry of this size can be saved. If the write queue is full, it waits for room until `deadline`.
+  // After one such wait has timed out, later calls do not wait until the queue has drained, unless `always_wait` is
+  // set.
+  bool MakeRoom(int64_t content_bytes, Clock::time_point deadline, bool always_wait);
 
-  // Follows MakeRoom(), for a key that is not there. It can be found and loaded at once.
+  // Queues a write. MakeRoom must have succeeded, and the key must be new. The entry can be found and loaded at once.
   void Save(const EntryName& name, std::vector<std::byte> content);
 
   // Waits for the writes, until `deadline`.
@@ -47,7 +49,7 @@ class DiskStore {
  private:
   using Time = std::filesystem::file_time_type;
 
-  // Another kind of worker's entry takes room until its turn comes, but is never found.
+  // An entry from an abandoned folder counts against the limit until it is evicted, but is never found.
   struct Entry {
     EntryFile file;
     const EntryFolder* folder = nullptr;
@@ -59,35 +61,39 @@ class DiskStore {
     std::vector<std::byte> content;
   };
 
-  // These need the mutex.
-  Entry* Use(const EntryName& name);
-  void Forget(Entries::iterator entry);
-  void Forget(const CacheKey& key);
-  void Trim();
-  Time Now();
+  bool HasRoomFor(int64_t content_bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Entry* Use(const EntryName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Remove(Entries::iterator entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Remove(const CacheKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EvictToFit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Time Now() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  void Serve(const std::stop_token& stop);
-  void CountAbandoned();
+  // These run on the writer thread.
+  void WriterLoop(const std::stop_token& stop);
+  void AdoptAbandonedFolders();
   void WriteOut(const Write& write);
-  void Tidy();
+  void UpdateFiles();
 
   const EntryFolder folder_;
-  const int64_t most_bytes_;
-  std::vector<EntryFolder> abandoned_;  // the writer's, like the next
+  const int64_t max_bytes_;
+  // Only the writer thread uses these two.
+  std::vector<EntryFolder> abandoned_;
   bool failing_ = false;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable_any changed_;
-  Entries entries_;  // least recently used first
-  std::map<CacheKey, Entries::iterator> index_;
-  DiskUse use_;
-  Time last_use_ = Time::min();
-  std::deque<Write> writes_;  // the first may be under way
-  int64_t write_bytes_ = 0;
-  bool behind_ = false;      // a wait for memory was in vain, and the writes have not all ended since
-  Clock::time_point retry_;  // nothing is saved before this, since a write has failed
-  std::vector<std::filesystem::path> to_remove_;
-  std::set<CacheKey> to_touch_;
+  Entries entries_ ABSL_GUARDED_BY(mutex_);  // least recently used first
+  std::map<CacheKey, Entries::iterator> index_ ABSL_GUARDED_BY(mutex_);
+  DiskUse use_ ABSL_GUARDED_BY(mutex_);
+  Time last_use_ ABSL_GUARDED_BY(mutex_) = Time::min();
+  std::deque<Write> writes_ ABSL_GUARDED_BY(mutex_);  // the first may be in progress
+  int64_t write_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Whether a wait for room has timed out, and the queue has not drained since.
+  bool behind_ ABSL_GUARDED_BY(mutex_) = false;
+  // After a failed write, nothing is saved before this time.
+  Clock::time_point retry_at_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::filesystem::path> to_remove_ ABSL_GUARDED_BY(mutex_);
+  std::set<CacheKey> to_touch_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread writer_;
 };

@@ -22,12 +22,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// To be raised whenever this format changes, or the way in which a device lays out a page or a state.
+// Increase this whenever the file format changes, or the way in which a device lays out a page or a state.
 constexpr uint64_t kVersion = 1;
 
 constexpr int64_t kBlockBytes = 4096;
-constexpr int64_t kSkipBytes = 1 << 20;  // at a time, between excerpts
-constexpr int64_t kMostLayoutBytes = 1 << 20;
+constexpr int64_t kSkipBytes = 1 << 20;  // the buffer for bytes that are only checksummed
+constexpr int64_t kMaxLayoutBytes = 1 << 20;
 constexpr std::string_view kUnfinished = ".unfinished";
 constexpr std::string_view kLayout = "layout";
 
@@ -50,17 +50,19 @@ Header HeaderOf(uint64_t identity, const EntryName& name, uint64_t bytes, uint64
 
 std::string FolderPrefix() { return fmt::format("prompts-{}-", geteuid()); }
 
-std::string Spell(const EntryName& name) { return fmt::format("{:02x}-{:016x}", fmt::join(name.key, ""), name.stamp); }
+std::string FileNameOf(const EntryName& name) {
+  return fmt::format("{:02x}-{:016x}", fmt::join(name.key, ""), name.stamp);
+}
 
 std::optional<EntryName> ParseName(const std::string& text) {
   EntryName name;
-  if (text.size() != Spell(name).size()) return std::nullopt;
+  if (text.size() != FileNameOf(name).size()) return std::nullopt;
   std::ranges::copy(absl::HexStringToBytes(text.substr(0, 2 * name.key.size())), name.key.begin());
   std::from_chars(&text[2 * name.key.size() + 1], text.data() + text.size(), name.stamp, 16);
-  return Spell(name) == text ? std::optional(name) : std::nullopt;
+  return FileNameOf(name) == text ? std::optional(name) : std::nullopt;
 }
 
-// What cannot be listed is taken to be empty.
+// A folder that cannot be listed counts as empty.
 std::vector<fs::path> Contents(const fs::path& folder) {
   std::vector<fs::path> paths;
   std::error_code error;
@@ -71,12 +73,12 @@ std::vector<fs::path> Contents(const fs::path& folder) {
 }
 
 bool IsOwnFolder(const fs::path& path) {
-  struct stat facts {};
-  return lstat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode) && facts.st_uid == geteuid();
+  struct stat info {};
+  return lstat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode) && info.st_uid == geteuid();
 }
 
-// The page cache is where the weights are.
-void DropFromMemory(const File& file) { posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED); }
+// Entries must not push the weights out of the page cache.
+void DropFromPageCache(const File& file) { posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_DONTNEED); }
 
 }  // namespace
 
@@ -106,7 +108,7 @@ int64_t EntryFolder::DiskBytes(int64_t content_bytes) {
   return RoundUp(content_bytes + int64_t{sizeof(Header)}, kBlockBytes);
 }
 
-fs::path EntryFolder::PathOf(const EntryName& name) const { return path_ / Spell(name); }
+fs::path EntryFolder::PathOf(const EntryName& name) const { return path_ / FileNameOf(name); }
 
 std::vector<EntryFile> EntryFolder::List() const {
   std::vector<EntryFile> files;
@@ -140,7 +142,7 @@ std::vector<EntryFolder> EntryFolder::Others() const {
   return folders;
 }
 
-std::string EntryFolder::ReadLayout() const { return ReadWholeFile(path_ / kLayout, kMostLayoutBytes).value_or(""); }
+std::string EntryFolder::ReadLayout() const { return ReadWholeFile(path_ / kLayout, kMaxLayoutBytes).value_or(""); }
 
 Status EntryFolder::WriteLayout(std::string_view text) const {
   return ReadLayout() == text ? OkStatus() : ReplaceFile(path_ / kLayout, text);
@@ -166,7 +168,7 @@ Status EntryFolder::Write(const EntryName& name, std::span<const std::byte> cont
   if (status.ok()) status = file.Append({reinterpret_cast<const char*>(content.data()), content.size()});
   if (status.ok()) status = file.PublishAs(path);
   if (!status.ok()) unlink(file.path().c_str());
-  DropFromMemory(file);
+  DropFromPageCache(file);
   return status;
 }
 
@@ -187,7 +189,7 @@ Status EntryFolder::Read(const EntryName& name, int64_t content_bytes, std::span
     XXH3_64bits_update(hash.get(), bytes.data(), bytes.size());
     offset += std::ssize(bytes);
   }
-  DropFromMemory(file);
+  DropFromPageCache(file);
   if (header == HeaderOf(identity_, name, content_bytes, XXH3_64bits_digest(hash.get()))) return OkStatus();
   return Error(StatusCode::kDataLoss, "{} is damaged, or is not this worker's", file.path().string());
 }

@@ -1,4 +1,4 @@
-// The stored form of the prompt cache: a private folder for each kind of worker, and a file for each page or state.
+// The prompt cache's format on disk: a private folder for each worker configuration, and a file for each page or state.
 #pragma once
 
 #include <cstdint>
@@ -15,8 +15,9 @@
 
 namespace caravan {
 
-// Nobody else learns of it, and a worker that `caravan up` started shows nothing milder.
-inline constexpr LogLevel kDiskTrouble = LogLevel::kError;
+// Disk trouble is logged as an error, because nothing else reports it and a worker that `caravan up` started logs only
+// errors.
+inline constexpr LogLevel kDiskLogLevel = LogLevel::kError;
 
 struct EntryName {
   CacheKey key{};
@@ -32,41 +33,45 @@ struct EntryFile {
 // Thread-safe.
 class EntryFolder {
  public:
-  // Creates the folder under `root` for workers that answer to `description`, or refuses one that is another user's.
+  // Opens or creates the folder under `root` for workers with this `description`. Refuses a folder that another user
+  // owns.
   static StatusOr<EntryFolder> Open(const std::filesystem::path& root, std::string_view description);
 
-  // What an entry of this size takes of a disk.
+  // Returns the disk space that an entry of this size occupies.
   static int64_t DiskBytes(int64_t content_bytes);
 
   std::filesystem::path PathOf(const EntryName& name) const;
   std::vector<EntryFile> List() const;
 
-  // Sets the time of an entry's last use. Returns whether it is there.
+  // Sets the time of an entry's last use. Returns whether the entry exists.
   bool Touch(const EntryName& name, std::filesystem::file_time_type time) const;
 
-  // This user's other folders under the root; and of those the ones that no worker has open, such as an earlier plan's.
+  // Others returns this user's other folders under the same root. Abandoned returns those of them that no worker has
+  // open, such as an earlier plan's.
   std::vector<EntryFolder> Others() const;
   std::vector<EntryFolder> Abandoned() const;
 
-  // The spelling of an EntryLayout; empty if the folder has none.
+  // Returns the text of the folder's EntryLayout, or an empty string if it has none.
   std::string ReadLayout() const;
   Status WriteLayout(std::string_view text) const;
 
-  // The entry appears whole or not at all.
+  // Writes the entry atomically.
   Status Write(const EntryName& name, std::span<const std::byte> content) const;
 
   struct Excerpt {
-    int64_t offset = 0;  // in the content
+    int64_t offset = 0;  // from the start of the content
     std::span<std::byte> bytes;
   };
 
-  // Fills `excerpts`, which ascend. Fails unless the whole file is what Write() made here of this name and size.
+  // Fills `excerpts`, which must be sorted by offset. Verifies the whole file's checksum, and fails unless Write
+  // created the file in this folder with this name and size.
   Status Read(const EntryName& name, int64_t content_bytes, std::span<const Excerpt> excerpts) const;
 
  private:
   EntryFolder(std::filesystem::path path, uint64_t identity) : path_(std::move(path)), identity_(identity) {}
 
-  // Takes the folder's lock if nobody has it, and then removes what a writer that died left behind.
+  // Takes the folder's lock if it is free, and then deletes the unfinished files of a writer that crashed. Returns
+  // whether it got the lock.
   StatusOr<bool> Claim();
 
   std::filesystem::path path_;

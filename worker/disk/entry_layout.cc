@@ -12,12 +12,12 @@ namespace {
 using enum CacheOrder::Part;
 
 constexpr std::string_view kFirstLine = "caravan prompt cache layout 1";
-constexpr int64_t kMostPieceBytes = int64_t{1} << 32;
+constexpr int64_t kMaxPieceBytes = int64_t{1} << 32;
 
 }  // namespace
 
-std::string EntryLayout::Spell() const {
-  std::string text = fmt::format("{}\n{}\n{}\n", kFirstLine, kind, fmt::join(written, " "));
+std::string EntryLayout::ToString() const {
+  std::string text = fmt::format("{}\n{}\n{}\n", kFirstLine, kind, fmt::join(file_times, " "));
   for (const auto& [layer, part, bytes] : pieces) {
     text += fmt::format("{} {} {}\n", layer, part == kPage ? "page" : "state", bytes);
   }
@@ -32,18 +32,17 @@ std::optional<EntryLayout> EntryLayout::Parse(const std::string& text) {
   std::getline(lines, layout.kind);
   std::getline(lines, word);
   std::istringstream times(word);
-  for (int64_t time = 0; times >> time;) layout.written.push_back(time);
-  for (Piece piece;
-       lines >> piece.layer >> word >> piece.bytes && piece.bytes >= 0 && piece.bytes <= kMostPieceBytes;) {
+  for (int64_t time = 0; times >> time;) layout.file_times.push_back(time);
+  for (Piece piece; lines >> piece.layer >> word >> piece.bytes && piece.bytes >= 0 && piece.bytes <= kMaxPieceBytes;) {
     piece.part = word == "page" ? kPage : kSlot;
     layout.pieces.push_back(piece);
   }
-  return layout.Spell() == text ? std::optional(layout) : std::nullopt;
+  return layout.ToString() == text ? std::optional(layout) : std::nullopt;
 }
 
-bool EntryLayout::IsKinOf(const EntryLayout& other) const {
+bool EntryLayout::IsCompatibleWith(const EntryLayout& other) const {
   const auto agree = [](int64_t a, int64_t b) { return a == b || a == 0 || b == 0; };
-  return kind == other.kind && std::ranges::equal(written, other.written, agree);
+  return kind == other.kind && std::ranges::equal(file_times, other.file_times, agree);
 }
 
 int64_t EntryLayout::Bytes(CacheOrder::Part part) const {

@@ -1,4 +1,5 @@
-// What the entries of one folder hold, so that a worker with other layers can take its own from them.
+// Describes the entries of one folder, so that a worker with a different range of layers can read its own layers from
+// them.
 #pragma once
 
 #include <cstdint>
@@ -20,20 +21,20 @@ struct EntryLayout {
     bool operator==(const Piece&) const = default;
   };
 
-  // Nothing if the text is not what Spell() gives.
+  // Returns nullopt unless `text` is exactly what ToString writes.
   static std::optional<EntryLayout> Parse(const std::string& text);
-  std::string Spell() const;
+  std::string ToString() const;
 
-  // Whether the two have the same bits for any layer that both have.
-  bool IsKinOf(const EntryLayout& other) const;
+  // Returns whether the two layouts store the same bits for any layer that both have.
+  bool IsCompatibleWith(const EntryLayout& other) const;
 
-  // Of an entry's content.
+  // Returns the size of an entry's content.
   int64_t Bytes(CacheOrder::Part part) const;
   std::optional<int64_t> OffsetOf(const Piece& piece) const;
 
-  std::string kind;              // one line, of all that the bits depend on but the layers and `written`
-  std::vector<int64_t> written;  // the time of each of the checkpoint's files; 0 for one that the worker lacks
-  std::vector<Piece> pieces;     // an entry has those of its part, in this order
+  std::string kind;                 // one line with all else that the bits depend on
+  std::vector<int64_t> file_times;  // each checkpoint file's modification time; 0 if the worker lacks it
+  std::vector<Piece> pieces;        // an entry holds the pieces of its part, in this order
 };
 
 }  // namespace caravan

@@ -11,15 +11,15 @@ namespace {
 
 constexpr size_t kRoundValues = kRoundBytes / sizeof(float);
 
-// One more hop takes about as long as sending this much.
+// An extra network hop takes about as long as sending this many bytes.
 constexpr size_t kHopBytes = size_t{64} << 10;
 
-enum class Kind { kAddWhole, kAddPiece, kShareSums, kGatherToAll, kGatherToLeader };
+enum class Kind { kDirectAllReduce, kReduceScatter, kAllGatherSums, kAllGather, kGatherToLeader };
 
-// Tells a round from those of any other call that a member out of step might be making.
-uint64_t Purpose(Kind kind, size_t values) { return values << 8 | static_cast<uint64_t>(kind); }
+// Returns a tag that identifies the call, so that a member that is making a different one is detected.
+uint64_t TagOf(Kind kind, size_t values) { return values << 8 | static_cast<uint64_t>(kind); }
 
-// By member.
+// Indexed by member.
 using Pieces = std::array<std::span<float>, kMostMembers>;
 
 // sum = ((terms[0] + terms[1]) + terms[2]) + ..., where `sum` may be one of the terms.
@@ -39,27 +39,28 @@ void AddInOrder(std::span<const std::span<float>> terms, std::span<float> sum) {
 class MeshExchange final : public Exchange {
  public:
   MeshExchange(int member, std::vector<std::unique_ptr<Pipe>> pipes, std::atomic<int64_t>* sent_bytes)
-      : mesh_(member, std::move(pipes), sent_bytes), inbox_(new float[size() * kRoundValues]) {}
+      : mesh_(member, std::move(pipes), sent_bytes), received_(new float[size() * kRoundValues]) {}
 
   int member() const override { return mesh_.member(); }
   int size() const override { return mesh_.size(); }
 
-  // Either everyone sends everyone all its values, or each member adds up one piece and hands the sums round, which
-  // takes a second hop but sends less. Both add each value in the same order.
+  // A small all-reduce is direct: every member sends all its values to every other. A large one is a reduce-scatter and
+  // then an all-gather, which takes a second hop but sends fewer bytes. Both add each value in the same order.
   Status Add(std::span<float> values) override {
     const size_t members = size();
-    const bool whole = values.size_bytes() * (members - 1) * (members - 2) / members <= kHopBytes;
-    const size_t stride = whole ? kRoundValues : members * kRoundValues;
+    const bool direct = values.size_bytes() * (members - 1) * (members - 2) / members <= kHopBytes;
+    const size_t stride = direct ? kRoundValues : members * kRoundValues;
     size_t begin = 0;
     do {
       const std::span<float> batch = values.subspan(begin, std::min(stride, values.size() - begin));
       Pieces pieces;
       for (size_t i = 0; i < members; ++i) {
         const size_t first = batch.size() * i / members;
-        pieces[i] = whole ? batch : batch.subspan(first, batch.size() * (i + 1) / members - first);
+        pieces[i] = direct ? batch : batch.subspan(first, batch.size() * (i + 1) / members - first);
       }
-      RETURN_IF_ERROR(AddOwnPiece(Purpose(whole ? Kind::kAddWhole : Kind::kAddPiece, values.size()), pieces));
-      if (!whole) RETURN_IF_ERROR(Share(Purpose(Kind::kShareSums, values.size()), pieces, Audience::kAll));
+      RETURN_IF_ERROR(
+          ReduceScatter(TagOf(direct ? Kind::kDirectAllReduce : Kind::kReduceScatter, values.size()), pieces));
+      if (!direct) RETURN_IF_ERROR(GatherPieces(TagOf(Kind::kAllGatherSums, values.size()), pieces, Audience::kAll));
       begin += stride;
     } while (begin < values.size());
     return OkStatus();
@@ -69,39 +70,39 @@ class MeshExchange final : public Exchange {
     CARAVAN_CHECK(std::ssize(counts) == size() && std::reduce(counts.begin(), counts.end()) == whole.size());
     Pieces pieces;
     for (size_t i = 0, begin = 0; i < counts.size(); begin += counts[i++]) pieces[i] = whole.subspan(begin, counts[i]);
-    const Kind kind = audience == Audience::kAll ? Kind::kGatherToAll : Kind::kGatherToLeader;
-    return Share(Purpose(kind, whole.size()), pieces, audience);
+    const Kind kind = audience == Audience::kAll ? Kind::kAllGather : Kind::kGatherToLeader;
+    return GatherPieces(TagOf(kind, whole.size()), pieces, audience);
   }
 
-  void Abort() override { mesh_.Break(); }
+  void Abort() override { mesh_.Abort(); }
 
  private:
-  // Sends each member this one's terms of its piece, and adds theirs to this one's.
-  Status AddOwnPiece(uint64_t purpose, const Pieces& pieces) {
+  // Sends each member this member's values for its piece, and sums the values received for this member's own piece.
+  Status ReduceScatter(uint64_t tag, const Pieces& pieces) {
     const std::span<float> own = pieces[member()];
     Pieces terms;
-    Trades trades;
+    BuffersByPeer buffers;
     for (int i = 0; i < size(); ++i) {
-      terms[i] = i == member() ? own : std::span(&inbox_[i * own.size()], own.size());
-      trades[i] = {.out = pieces[i], .in = terms[i]};
+      terms[i] = i == member() ? own : std::span(&received_[i * own.size()], own.size());
+      buffers[i] = {.out = pieces[i], .in = terms[i]};
     }
-    RETURN_IF_ERROR(mesh_.Round(purpose, trades));
+    RETURN_IF_ERROR(mesh_.Round(tag, buffers));
     AddInOrder(std::span(terms).first(size()), own);
     return OkStatus();
   }
 
-  Status Share(uint64_t purpose, const Pieces& pieces, Audience audience) {
-    const auto listens = [&](int who) { return audience == Audience::kAll || who == 0; };
-    Trades trades;
+  Status GatherPieces(uint64_t tag, const Pieces& pieces, Audience audience) {
+    const auto receives = [&](int who) { return audience == Audience::kAll || who == 0; };
+    BuffersByPeer buffers;
     for (int i = 0; i < size(); ++i) {
-      if (listens(i)) trades[i].out = pieces[member()];
-      if (listens(member())) trades[i].in = pieces[i];
+      if (receives(i)) buffers[i].out = pieces[member()];
+      if (receives(member())) buffers[i].in = pieces[i];
     }
-    return mesh_.Round(purpose, trades);
+    return mesh_.Round(tag, buffers);
   }
 
   Mesh mesh_;
-  const std::unique_ptr<float[]> inbox_;  // not cleared, so that only what large steps use becomes resident
+  const std::unique_ptr<float[]> received_;  // uninitialized, so pages become resident only when used
 };
 
 }  // namespace

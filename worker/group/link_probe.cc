@@ -12,17 +12,18 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The median time of an exchange of `count` values. The first value is a vote to stop, so both stop together.
+// Returns the median time of an all-reduce of `count` values. The first value is a vote to stop, so both members stop
+// together.
 StatusOr<double> TimeExchanges(Exchange& pair, size_t count) {
-  constexpr size_t kFewest = 5;
-  constexpr size_t kMost = 500;
-  const Clock::time_point enough = Clock::now() + std::chrono::milliseconds(50);
+  constexpr size_t kMinSamples = 5;
+  constexpr size_t kMaxSamples = 500;
+  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(50);
   std::vector<float> values(count);
   std::vector<double> seconds;
-  while (values.front() == 0 && seconds.size() < kMost) {
+  while (values.front() == 0 && seconds.size() < kMaxSamples) {
     const Clock::time_point start = Clock::now();
-    values.front() = seconds.size() >= kFewest && start > enough ? 1 : 0;
-    // In two exchanges, whichever member is ahead waits out one round trip.
+    values.front() = seconds.size() >= kMinSamples && start > deadline ? 1 : 0;
+    // Time two all-reduces together: over both, even the member that is ahead waits for one full round trip.
     RETURN_IF_ERROR(pair.Add(values));
     RETURN_IF_ERROR(pair.Add(values));
     seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count() / 2);
@@ -45,10 +46,10 @@ StatusOr<LinkSpeed> MeasureLoopback() {
   ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> first, GroupPort::Open({"127.0.0.1", 0}, credentials));
   ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> second, GroupPort::Open({"127.0.0.1", 0}, credentials));
   const std::vector<GroupAddress> members{{first->address().network}, {second->address().network}};
-  // The last member only dials, so it need not wait for the other to attend.
-  ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> caller, second->Attend({.member = 1, .members = members}, {}));
-  ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> leader, first->Attend({.member = 0, .members = members}, {}));
-  const auto partner = std::async(std::launch::async, [&] { return MeasureLink(*caller); });
+  // The last member only dials, so its Connect returns before the other member calls Connect.
+  ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> follower, second->Connect({.member = 1, .members = members}, {}));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> leader, first->Connect({.member = 0, .members = members}, {}));
+  const auto partner = std::async(std::launch::async, [&] { return MeasureLink(*follower); });
   return MeasureLink(*leader);
 }
 

@@ -1,4 +1,4 @@
-// Measures a link as a group would use it.
+// Measures a link's latency and bandwidth with the all-reduce that a group would run on it.
 #pragma once
 
 #include "base/net/link_speed.h"
@@ -7,10 +7,11 @@
 
 namespace caravan {
 
-// Both members of a group of two call it. It takes about a tenth of a second, or a few round trips on a slower link.
+// Both members of a group of two must call it. It takes about a tenth of a second, or a few round trips on a slower
+// link.
 StatusOr<LinkSpeed> MeasureLink(Exchange& pair);
 
-// The same between two threads, for nodes that are all on this machine.
+// Measures loopback TCP between two threads, for nodes that are all on this machine.
 StatusOr<LinkSpeed> MeasureLoopback();
 
 }  // namespace caravan

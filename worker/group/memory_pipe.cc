@@ -14,20 +14,20 @@
 namespace caravan {
 namespace {
 
-// Processors fetch cache lines in pairs.
-constexpr size_t kApart = 128;
+// Processors prefetch cache lines in pairs, so avoiding false sharing takes two lines.
+constexpr size_t kCacheLinePairBytes = 128;
 
-// A reader can start on this much while the writer copies the next.
+// A call moves at most this much, so that the reader can start on it while the writer copies more.
 constexpr size_t kStrideBytes = kRingBytes / 8;
 
-// What one end writes. It starts as zeros. All accesses to the atomics are sequentially consistent: a sleeper sets
-// `asleep` and then reads the counts, its peer raises a count and then reads `asleep`, and so one of them sees the
-// other.
+// The half of the shared memory that one end writes. It starts zeroed. All accesses to the atomics are sequentially
+// consistent, so no wake-up is lost: a sleeper sets `asleep` and then reads the counts, while its peer raises a count
+// and then reads `asleep`, and at least one sees the other's write.
 struct End {
-  alignas(kApart) std::atomic<uint64_t> written;  // to its own ring
-  alignas(kApart) std::atomic<uint64_t> read;     // from the other's
-  alignas(kApart) std::atomic<bool> asleep;       // cleared by whoever wakes it
-  alignas(kApart) std::array<std::byte, kRingBytes> ring;
+  alignas(kCacheLinePairBytes) std::atomic<uint64_t> written;  // bytes written to this end's ring
+  alignas(kCacheLinePairBytes) std::atomic<uint64_t> read;     // bytes read from the peer's ring
+  alignas(kCacheLinePairBytes) std::atomic<bool> asleep;       // cleared by whoever wakes it
+  alignas(kCacheLinePairBytes) std::array<std::byte, kRingBytes> ring;
 };
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "or it would not work between processes");
 
@@ -55,31 +55,31 @@ class MemoryPipe final : public Pipe {
     return moved;
   }
 
-  pollfd Doze(bool /*sending*/, bool /*receiving*/) override {
+  pollfd PrepareWait(bool /*sending*/, bool /*receiving*/) override {
     own_.asleep = true;
     return {socket_.get(), POLLIN};
   }
 
-  void Rise(const pollfd& polled) override {
+  void FinishWait(const pollfd& polled) override {
     own_.asleep = false;
-    std::array<char, 64> knocks;
-    if (polled.revents != 0 && !BytesMoved(recv(socket_.get(), knocks.data(), knocks.size(), 0))) hung_up_ = true;
+    std::array<char, 64> wakeups;
+    if (polled.revents != 0 && !BytesMoved(recv(socket_.get(), wakeups.data(), wakeups.size(), 0))) hung_up_ = true;
   }
 
   bool shares_memory() const override { return true; }
 
  private:
-  // Advances `cursor` towards `limit`. Whatever the peer has done to either, `copy` stays within the ring and the
-  // parts.
+  // Copies bytes and advances `cursor` towards `limit`. `copy` stays within the ring and `parts` even if the peer has
+  // corrupted the counts.
   template <class Copy>
   size_t Move(std::span<iovec> parts, std::atomic<uint64_t>& cursor, uint64_t limit, const Copy& copy) {
     const uint64_t start = cursor;
-    const size_t most = std::min<uint64_t>(limit - start, kStrideBytes);
+    const size_t max_bytes = std::min<uint64_t>(limit - start, kStrideBytes);
     size_t moved = 0;
     for (const iovec& part : parts) {
-      for (size_t done = 0; done < part.iov_len && moved < most;) {
+      for (size_t done = 0; done < part.iov_len && moved < max_bytes;) {
         const size_t at = (start + moved) % kRingBytes;
-        const size_t count = std::min({part.iov_len - done, most - moved, kRingBytes - at});
+        const size_t count = std::min({part.iov_len - done, max_bytes - moved, kRingBytes - at});
         copy(static_cast<std::byte*>(part.iov_base) + done, at, count);
         done += count;
         moved += count;
@@ -107,9 +107,9 @@ StatusOr<Descriptor> CreatePipeMemory() {
 }
 
 StatusOr<std::unique_ptr<Pipe>> OpenMemoryPipe(Descriptor socket, const Descriptor& memory, bool first) {
-  struct stat facts {};
-  if (fstat(memory.get(), &facts) != 0 || facts.st_size != kMemoryBytes) {
-    return Invalid("its shared memory has {} bytes, not {}", facts.st_size, kMemoryBytes);
+  struct stat info {};
+  if (fstat(memory.get(), &info) != 0 || info.st_size != kMemoryBytes) {
+    return Invalid("its shared memory has {} bytes, not {}", info.st_size, kMemoryBytes);
   }
   void* mapped = mmap(nullptr, kMemoryBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory.get(), 0);
   if (mapped == MAP_FAILED) return SystemError("cannot map shared memory");

@@ -1,4 +1,4 @@
-// A member's pipes to all the others, and the one way in which it waits for them.
+// A member's pipes to all the others, and the loop that waits on them.
 #pragma once
 
 #include <array>
@@ -17,35 +17,36 @@
 
 namespace caravan {
 
-// What a member and one peer hand each other in a round. An empty span is announced like any other.
-struct Trade {
+// What a member sends to one peer in a round, and where it receives that peer's values. An empty span still sends a
+// header.
+struct PeerBuffers {
   std::optional<std::span<float>> out;
   std::optional<std::span<float>> in;
 };
 
-// By member. The caller's own is ignored.
-using Trades = std::array<Trade, kMostMembers>;
+// Indexed by member. The caller's own entry is ignored.
+using BuffersByPeer = std::array<PeerBuffers, kMostMembers>;
 
-// All but Break is for one thread.
+// Any thread may call Abort. The other methods are for one thread.
 class Mesh {
  public:
-  // `pipes` has an entry for each member, which is null for `member` alone. Counts what it sends in `sent_bytes`, if
-  // that is not null.
+  // `pipes` has an entry for each member, and only that of `member` is null. Sent bytes are added to `sent_bytes`,
+  // unless it is null.
   Mesh(int member, std::vector<std::unique_ptr<Pipe>> pipes, std::atomic<int64_t>* sent_bytes)
       : member_(member), pipes_(std::move(pipes)), sent_bytes_(sent_bytes) {}
 
   int member() const { return member_; }
   int size() const { return static_cast<int>(pipes_.size()); }
 
-  // Sends and receives on all pipes at once, so members that all send more than a pipe holds do not block each other.
-  // Both sides of a trade must give the same `purpose` and size. A failure breaks the mesh.
-  Status Round(uint64_t purpose, const Trades& trades);
+  // Sends and receives on all pipes at once, so members cannot deadlock even if all send more than a pipe buffers. The
+  // two ends of a transfer must give the same `tag` and size. A failure aborts the mesh.
+  Status Round(uint64_t tag, const BuffersByPeer& buffers);
 
-  // Fails this round and every later one, and wakes the peers to find this member gone.
-  void Break();
+  // Fails this round and every later one, and wakes the peers, which then find this member gone.
+  void Abort();
 
  private:
-  class Parcel;
+  class Frame;
   struct Transfer;
   enum class Progress { kNone, kSome, kDone };
 
@@ -56,11 +57,11 @@ class Mesh {
   const int member_;
   const std::vector<std::unique_ptr<Pipe>> pipes_;
   std::atomic<int64_t>* const sent_bytes_;
-  std::atomic<bool> broken_ = false;
+  std::atomic<bool> aborted_ = false;
   Status failure_;
 };
 
-// Adds and gathers in host memory, over a mesh of these arguments.
+// Returns an Exchange that runs over a Mesh made from these arguments.
 std::unique_ptr<Exchange> ExchangeOver(int member, std::vector<std::unique_ptr<Pipe>> pipes,
                                        std::atomic<int64_t>* sent_bytes = nullptr);
 

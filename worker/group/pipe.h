@@ -14,43 +14,45 @@
 
 namespace caravan {
 
-// Every kind rests on a socket, so that a member can sleep on pipes of several kinds at once, and so that the kernel
-// tells it when a peer's process ends. No call waits. All but Break are for one thread.
+// Every kind of pipe has a socket, so that a member can poll pipes of several kinds at once, and so that the kernel
+// reports when a peer's process ends. No call blocks. Any thread may call Abort; the other methods are for one thread.
 class Pipe {
  public:
   explicit Pipe(Descriptor socket) : socket_(std::move(socket)) {}
   virtual ~Pipe() = default;
 
-  // Each moves the leading bytes of `parts` that it can, and returns their count, or nothing if it never will again.
-  // The parts are not all empty.
+  // Each moves as many leading bytes of `parts` as it can, and returns their number, or nullopt once the pipe is
+  // closed. At least one part must be non-empty.
   virtual std::optional<size_t> Send(std::span<iovec> parts) = 0;
   virtual std::optional<size_t> Receive(std::span<iovec> parts) = 0;
 
-  // What to poll, to sleep until a Send or Receive that fails *after this call* is worth trying again.
-  virtual pollfd Doze(bool sending, bool receiving) = 0;
+  // Returns what to poll in order to sleep until the pipe is ready. To avoid a lost wake-up, try Send or Receive once
+  // more after this call and before polling.
+  virtual pollfd PrepareWait(bool sending, bool receiving) = 0;
 
-  // Follows each Doze, with what the poll found, if there was one.
-  virtual void Rise(const pollfd& /*polled*/) {}
+  // Must follow each PrepareWait. `polled` has the poll's result, or no events if the caller did not poll.
+  virtual void FinishWait(const pollfd& /*polled*/) {}
 
   virtual bool shares_memory() const = 0;
 
   const Descriptor& socket() const { return socket_; }
 
-  // Wakes both ends, which then find the other gone.
-  void Break() const;
+  // Closes the pipe and wakes both ends.
+  void Abort() const;
 
  protected:
   const Descriptor socket_;
 };
 
-// Carries the bytes on the socket itself.
+// Returns a pipe that sends its bytes on the socket itself.
 std::unique_ptr<Pipe> OpenSocketPipe(Descriptor socket);
 
-// The memory for one pair of members. It has no name, so only those who are handed its descriptor can reach it, and it
-// ends with them.
+// Creates the shared memory for one pair of members. It is anonymous, so only processes that are passed its descriptor
+// can map it, and it is freed when they exit.
 StatusOr<Descriptor> CreatePipeMemory();
 
-// Carries the bytes in two rings in `memory`. The socket only wakes a sleeping peer. One end is `first`.
+// Returns a pipe that sends its bytes through two ring buffers in `memory`. The socket only wakes a sleeping peer.
+// Exactly one of the two ends passes `first`.
 StatusOr<std::unique_ptr<Pipe>> OpenMemoryPipe(Descriptor socket, const Descriptor& memory, bool first);
 
 }  // namespace caravan

@@ -19,7 +19,7 @@ class SocketPipe final : public Pipe {
     return BytesMoved(recvmsg(socket_.get(), &message, 0));
   }
 
-  pollfd Doze(bool sending, bool receiving) override {
+  pollfd PrepareWait(bool sending, bool receiving) override {
     return {socket_.get(), static_cast<short>((sending ? POLLOUT : 0) | (receiving ? POLLIN : 0))};
   }
 
@@ -28,7 +28,7 @@ class SocketPipe final : public Pipe {
 
 }  // namespace
 
-void Pipe::Break() const { shutdown(socket_.get(), SHUT_RDWR); }
+void Pipe::Abort() const { shutdown(socket_.get(), SHUT_RDWR); }
 
 std::unique_ptr<Pipe> OpenSocketPipe(Descriptor socket) { return std::make_unique<SocketPipe>(std::move(socket)); }
 

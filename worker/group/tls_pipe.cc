@@ -1,5 +1,5 @@
-// OpenSSL works on two buffers here, and not on the socket. So one system call carries many records, and none raises
-// SIGPIPE.
+// OpenSSL reads and writes a pair of memory buffers here instead of the socket. That lets one system call carry many
+// TLS records, and avoids SIGPIPE.
 #include "worker/group/tls_pipe.h"
 
 #include <openssl/err.h>
@@ -13,7 +13,7 @@
 namespace caravan {
 namespace {
 
-// The peer can decrypt this much while the next is encrypted.
+// Data is encrypted in batches, so that the peer can decrypt one while the next is being encrypted.
 constexpr size_t kBatchBytes = size_t{64} << 10;
 constexpr size_t kBufferBytes = kBatchBytes + (size_t{8} << 10);
 
@@ -34,15 +34,16 @@ class TlsPipe final : public Pipe {
     BIO_free(wire_);
   }
 
-  // Bytes count as moved only once the socket has them all, since nothing would send the rest after a round's end.
+  // Bytes count as moved only once the socket has accepted all their ciphertext, because nothing would flush the rest
+  // after the round has ended.
   std::optional<size_t> Send(std::span<iovec> parts) override {
-    if (!Shake()) return Result(0);
+    if (!Handshake()) return Result(0);
     if (batch_ == 0) Encrypt(parts);
     return Result(Flush() ? std::exchange(batch_, 0) : 0);
   }
 
   std::optional<size_t> Receive(std::span<iovec> parts) override {
-    if (!Shake()) return Result(0);
+    if (!Handshake()) return Result(0);
     size_t moved = 0;
     for (const iovec& part : parts) {
       for (size_t done = 0, count = 0; done < part.iov_len; done += count, moved += count) {
@@ -55,8 +56,8 @@ class TlsPipe final : public Pipe {
     return moved;
   }
 
-  pollfd Doze(bool sending, bool receiving) override {
-    if (!shaken_) {
+  pollfd PrepareWait(bool sending, bool receiving) override {
+    if (!handshake_done_) {
       sending = BIO_ctrl_pending(wire_) > 0;
       receiving = true;
     }
@@ -70,12 +71,12 @@ class TlsPipe final : public Pipe {
     return closed_ && moved == 0 ? std::nullopt : std::optional(moved);
   }
 
-  bool Shake() {
-    if (!shaken_ && !closed_) {
+  bool Handshake() {
+    if (!handshake_done_ && !closed_) {
       const bool done = Complete([this] { return SSL_do_handshake(tls_); });
-      shaken_ = Flush() && done;
+      handshake_done_ = Flush() && done;
     }
-    return shaken_ && !closed_;
+    return handshake_done_ && !closed_;
   }
 
   // Repeats `operation` for as long as it needs more of the peer's bytes and the socket has some.
@@ -99,7 +100,7 @@ class TlsPipe final : public Pipe {
     }
   }
 
-  // Whether anything arrived.
+  // Reads ciphertext from the socket, and returns whether any arrived.
   bool Fill() {
     char* room = nullptr;
     const int size = BIO_nwrite0(wire_, &room);
@@ -107,7 +108,7 @@ class TlsPipe final : public Pipe {
     return count > 0 && BIO_nwrite(wire_, &room, count) == count;
   }
 
-  // Whether all has left.
+  // Writes ciphertext to the socket, and returns whether all of it was accepted.
   bool Flush() {
     while (BIO_ctrl_pending(wire_) > 0) {
       char* bytes = nullptr;
@@ -127,9 +128,9 @@ class TlsPipe final : public Pipe {
 
   SSL* const tls_;
   BIO* wire_ = nullptr;  // the socket's side of the buffers
-  bool shaken_ = false;
+  bool handshake_done_ = false;
   bool closed_ = false;
-  size_t batch_ = 0;  // bytes that are encrypted, and have not all left
+  size_t batch_ = 0;  // plaintext bytes that are encrypted but not fully sent
   uint64_t batches_ = 0;
 };
 

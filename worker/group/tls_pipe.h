@@ -17,8 +17,8 @@ class TlsPipes {
  public:
   static StatusOr<TlsPipes> For(const TlsIdentity& identity);
 
-  // The first calls of Send or Receive do the handshake, and find the pipe closed if the peer is not of this cluster.
-  // After a Send that moved nothing, the next must offer the same bytes.
+  // The first calls of Send or Receive perform the handshake, and report the pipe closed if the peer is not of this
+  // cluster. After a Send that moved nothing, the next Send must pass the same bytes.
   std::unique_ptr<Pipe> Open(Descriptor socket, bool dialled) const;
 
  private:

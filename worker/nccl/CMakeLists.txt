@@ -19,6 +19,6 @@ else()
 endif()
 
 caravan_library(nccl
-  SOURCES exchange.cc host_streams.cc link.cc offers.cc routes.cc
+  SOURCES exchange.cc host_streams.cc link.cc unique_ids.cc routes.cc
   USES caravan_communicators caravan_group caravan_model caravan_proto
 )

@@ -1,4 +1,4 @@
-// What a build without NCCL's header has in its place.
+// The stubs for a build without NCCL's header.
 
 #include "worker/nccl/communicators.h"
 
@@ -12,7 +12,7 @@ Status Require() {
 
 StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const Streams& /*streams*/,
                                                              const std::stop_token& /*stop*/,
-                                                             std::chrono::seconds /*patience*/) {
+                                                             std::chrono::seconds /*timeout*/) {
   return Require();
 }
 

@@ -1,4 +1,4 @@
-// One communicator, with what its users need of the worker.
+// One communicator, with the device and streams that its transfers run on.
 #pragma once
 
 #include <span>
@@ -17,8 +17,8 @@ struct Channel {
   int rank;
   int size;
 
-  // Runs them in turn with the device's operations.
-  Status Transfer(std::span<const Parcel> sends, std::span<const Parcel> receives) const {
+  // Enqueues the transfers on the device's stream, in order with its other operations.
+  Status Transfer(std::span<const PeerBuffer> sends, std::span<const PeerBuffer> receives) const {
     ASSIGN_OR_RETURN(void* const stream, streams.Flush());
     return communicators.Transfer(communicator, sends, receives, stream);
   }

@@ -19,44 +19,45 @@ Status Require();
 
 enum class Communicator : int {};
 
-// Floats in the device's memory, for or from a rank, whose end must be as long. An empty one is no transfer.
-struct Parcel {
+// Floats in device memory to send to a rank or receive from it. The two ends must have the same length. An empty buffer
+// is skipped.
+struct PeerBuffer {
   int peer = 0;
   std::span<float> values;
 };
 
-// All the communicators of one worker in one epoch. They fail together, since freeing one waits for the GPU, and so for
-// another's transfer to a dead peer.
+// All the communicators of one worker in one epoch. They fail together, because freeing one synchronizes the GPU, and
+// so would wait for another's transfer to a dead peer.
 //
-// A thread of its own aborts them on `stop`, on an error of any, or if they are not established in time. That ends
-// their transfers on the GPU, and so also releases whoever is waiting for the device. What a transfer has left in
-// memory is therefore sound only if status() is still OK after it has run. Destroying the object aborts them too.
+// A watchdog thread aborts them on `stop`, on an error in any of them, or if they are not established in time. Aborting
+// ends their transfers on the GPU, which also releases any thread that is waiting for the device. So received data is
+// valid only if status() is still OK after the transfer has run. The destructor aborts them too.
 //
-// For the device's thread. Once they have failed, every call fails at once with kUnavailable.
+// Only the device's thread may call it. After a failure, every call fails at once with kUnavailable.
 class Communicators {
  public:
-  // `streams` are the device's, and must outlive the result.
+  // `streams` are the device's, and must outlive the result. Established must be called within `timeout`.
   static StatusOr<std::unique_ptr<Communicators>> Open(const Streams& streams, const std::stop_token& stop,
-                                                       std::chrono::seconds patience);
+                                                       std::chrono::seconds timeout);
 
   virtual ~Communicators() = default;
 
-  // Where the ranks of a new communicator meet. This process hosts the meeting.
+  // NewId returns the ncclUniqueId for a new communicator, whose rendezvous this process then hosts.
   static constexpr size_t kIdBytes = 128;
   virtual StatusOr<std::string> NewId() = 0;
 
-  // Waits for all the ranks. `most_blocks` limits how much of the GPU a transfer occupies, is the same on every rank,
-  // and is 0 for NCCL's choice.
-  virtual StatusOr<Communicator> Join(std::string_view id, int rank, int size, int most_blocks) = 0;
+  // Blocks until all ranks have joined. `max_ctas` limits the thread blocks that a transfer occupies, must be the same
+  // on every rank, and is 0 for NCCL's default.
+  virtual StatusOr<Communicator> Join(std::string_view id, int rank, int size, int max_ctas) = 0;
 
-  // Lifts the deadline.
+  // Cancels the timeout for connecting.
   virtual void Established() = 0;
 
-  // Returns once these are on `stream`, where they progress together.
-  virtual Status Transfer(Communicator communicator, std::span<const Parcel> sends, std::span<const Parcel> receives,
-                          void* stream) = 0;
+  // Returns once the transfers are enqueued on `stream`, as one NCCL group.
+  virtual Status Transfer(Communicator communicator, std::span<const PeerBuffer> sends,
+                          std::span<const PeerBuffer> receives, void* stream) = 0;
 
-  // Polls until `done` says so, or it or the communicators fail.
+  // Polls until `done` returns true or an error, or the communicators fail.
   virtual Status Await(const std::function<StatusOr<bool>()>& done) = 0;
 
   virtual Status status() const = 0;

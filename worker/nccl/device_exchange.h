@@ -1,4 +1,4 @@
-// How the members of a group put their partial results together without leaving their devices' memory.
+// A group's collective operations on values that stay in device memory.
 #pragma once
 
 #include <span>
@@ -9,16 +9,17 @@
 
 namespace caravan {
 
-// One member's end, for one epoch. All members make the same calls with the same shapes in the same order. A call takes
-// its place among the device's operations, and does not wait for them or for the other members.
+// One member's end of the group, for one epoch. All members must make the same calls with the same shapes in the same
+// order. A call is enqueued in order with the device's other operations, and waits neither for them nor for the other
+// members.
 class DeviceExchange {
  public:
   virtual ~DeviceExchange() = default;
 
-  // Gives the same bits as Exchange::Add.
+  // An all-reduce that gives the same bits as Exchange::Add.
   virtual Status Add(std::span<const Rows> parts) = 0;
 
-  // Brings the leader the other members' columns of `rows`. `columns` has each member's.
+  // Gathers the other members' columns of `rows` to the leader. columns[i] is member i's.
   virtual Status Collect(Rows rows, std::span<const Slice> columns) = 0;
 };
 

@@ -12,7 +12,7 @@ namespace {
 
 size_t FloatsIn(const Rows& rows) { return static_cast<size_t>(rows.count) * rows.width; }
 
-// Takes room for the values of `rows` off the front of `rest`.
+// Returns contiguous rows with the shape of `rows`, taken from the front of `rest`.
 Rows TakeFor(const Rows& rows, std::span<float>& rest) {
   return {std::exchange(rest, rest.subspan(FloatsIn(rows))).data(), rows.count, rows.width, rows.width};
 }
@@ -32,35 +32,35 @@ Status NcclExchange::Add(std::span<const Rows> parts) {
   const size_t floats = std::transform_reduce(parts.begin(), parts.end(), size_t{0}, std::plus(), FloatsIn);
   if (floats == 0) return OkStatus();
   const std::span<float> packed = Packed(floats);
-  const bool whole = channel_.size == 2 || std::cmp_less_equal(floats, kShortSumFloats);
+  const bool direct = channel_.size == 2 || std::cmp_less_equal(floats, kShortSumFloats);
   if (const Rows& first = parts.front();
-      whole && parts.size() == 1 && (first.count == 1 || first.stride == first.width)) {
-    return AddWhole({first.data, floats});
+      direct && parts.size() == 1 && (first.count == 1 || first.stride == first.width)) {
+    return AllReduceDirect({first.data, floats});
   }
 
   for (std::span<float> rest = packed; const Rows& rows : parts) {
     if (rows.width > 0) channel_.device.Copy(rows, TakeFor(rows, rest));
   }
-  RETURN_IF_ERROR(whole ? AddWhole(packed) : AddInPieces(packed));
+  RETURN_IF_ERROR(direct ? AllReduceDirect(packed) : AllReduceInPieces(packed));
   for (std::span<float> rest = packed; const Rows& rows : parts) {
     if (rows.width > 0) channel_.device.Copy(TakeFor(rows, rest), rows);
   }
   return OkStatus();
 }
 
-// One round, in which every member adds up everything. NCCL only reads `values`.
-Status NcclExchange::AddWhole(std::span<float> values) {
-  return AddTerms([&](int /*member*/) { return values; });
+// A direct all-reduce: in one round, every member receives and sums all values. NCCL only reads `values`.
+Status NcclExchange::AllReduceDirect(std::span<float> values) {
+  return ReduceScatter([&](int /*member*/) { return values; });
 }
 
-// Two rounds and fewer bytes: each member adds up a piece, and hands it round.
-Status NcclExchange::AddInPieces(std::span<float> values) {
+// A reduce-scatter and then an all-gather, which takes two rounds but sends fewer bytes.
+Status NcclExchange::AllReduceInPieces(std::span<float> values) {
   const size_t piece_floats = PieceFloats(std::ssize(values), channel_.size);
   const auto piece = [&](int member) {
     const std::span<float> rest = values.subspan(std::min(member * piece_floats, values.size()));
     return rest.first(std::min(piece_floats, rest.size()));
   };
-  RETURN_IF_ERROR(AddTerms(piece));
+  RETURN_IF_ERROR(ReduceScatter(piece));
   for (int member = 0; member < channel_.size; ++member) {
     if (member == channel_.rank) continue;
     sends_.push_back({member, piece(channel_.rank)});
@@ -69,8 +69,8 @@ Status NcclExchange::AddInPieces(std::span<float> values) {
   return Transfer();
 }
 
-// Sends each member its share of this one's values, and replaces this one's own share with the total.
-Status NcclExchange::AddTerms(const auto& share_of) {
+// Sends share_of(i) to each member i, and replaces this member's own share with the sum over all members.
+Status NcclExchange::ReduceScatter(const auto& share_of) {
   const std::span<float> own = share_of(channel_.rank);
   const auto term = [&](int member) {
     const int place = member < channel_.rank ? member : member - 1;
@@ -83,7 +83,8 @@ Status NcclExchange::AddTerms(const auto& share_of) {
   }
   RETURN_IF_ERROR(Transfer());
 
-  // The sum so far is in the first member's term until this member's turn. From then on it is in place: a + b is b + a.
+  // Add in rank order. The running sum stays in member 0's buffer until this member's turn, and from then on in `own`.
+  // That gives the same bits, because a + b equals b + a.
   for (int member = 1; member < channel_.size; ++member) {
     const std::span<float> in = term(member == channel_.rank ? 0 : member);
     channel_.streams.Add(OneRow(in), OneRow(member < channel_.rank ? term(0) : own));
@@ -120,7 +121,7 @@ std::span<float> NcclExchange::Packed(size_t floats) const {
 }
 
 Status NcclExchange::Transfer() {
-  for (const Parcel& parcel : sends_) sent_bytes_ += static_cast<int64_t>(parcel.values.size_bytes());
+  for (const PeerBuffer& buffer : sends_) sent_bytes_ += static_cast<int64_t>(buffer.values.size_bytes());
   Status status = channel_.Transfer(sends_, receives_);
   sends_.clear();
   receives_.clear();

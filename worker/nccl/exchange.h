@@ -1,4 +1,5 @@
-// A group's exchange over NCCL. NCCL only moves the terms, since it would add them in an order of its own choosing.
+// A group's collectives over NCCL. They use only send and receive, because ncclAllReduce chooses its own order of
+// addition.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +12,7 @@
 
 namespace caravan::nccl {
 
-// The channel's ranks are the members.
+// A member's rank in the channel is its index in the group.
 class NcclExchange final : public DeviceExchange {
  public:
   // No call has more than `largest_floats`.
@@ -26,16 +27,16 @@ class NcclExchange final : public DeviceExchange {
   NcclExchange(const Channel& channel, int64_t largest_floats) : channel_(channel), largest_floats_(largest_floats) {}
 
   std::span<float> Packed(size_t floats) const;
-  Status AddWhole(std::span<float> values);
-  Status AddInPieces(std::span<float> values);
-  Status AddTerms(const auto& share_of);
+  Status AllReduceDirect(std::span<float> values);
+  Status AllReduceInPieces(std::span<float> values);
+  Status ReduceScatter(const auto& share_of);
   Status Transfer();
 
   const Channel channel_;
   const int64_t largest_floats_;
-  std::unique_ptr<Buffer> packed_;  // a call's values, without gaps
-  std::unique_ptr<Buffer> terms_;   // those of the other members, in their order
-  std::vector<Parcel> sends_, receives_;
+  std::unique_ptr<Buffer> packed_;  // the values of one call, contiguous
+  std::unique_ptr<Buffer> terms_;   // the values received from the other members, by rank
+  std::vector<PeerBuffer> sends_, receives_;
   int64_t sent_bytes_ = 0;
 };
 

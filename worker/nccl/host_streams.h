@@ -1,5 +1,5 @@
-// The streams of a device whose operations run as they are called, in host memory. With them, everything here runs on a
-// CPU against a library that imitates NCCL.
+// Streams for a device whose operations run synchronously in host memory. They let the NCCL code run on a CPU, against
+// a fake NCCL library.
 #pragma once
 
 #include "kernels/streams.h"

@@ -7,7 +7,8 @@
 namespace caravan::nccl {
 namespace {
 
-// Before it, making a communicator that does not block races with the end of a call on another, and an abort can hang.
+// In older versions, creating a non-blocking communicator races with the completion of a call on another, and an abort
+// can hang.
 constexpr int kOldestVersion = NCCL_VERSION(2, 26, 0);
 
 Status Unusable(std::string_view cause) {
@@ -18,7 +19,7 @@ Status Unusable(std::string_view cause) {
       cause);
 }
 
-// NCCL lets its variables override what a program asks for.
+// NCCL's environment variables override a program's configuration, so the harmful ones are refused.
 Status CheckVariables() {
   const auto refuse = [](std::string_view name, std::string_view harm) {
     return Error(StatusCode::kFailedPrecondition, "with {} set, {}; unset it, or use `gpu_link: grpc`", name, harm);

@@ -21,7 +21,7 @@ struct Library {
   decltype(&ncclRecv) recv;
 };
 
-// Loads it on the first call, for good.
+// Loads the library on the first call, and never unloads it.
 const StatusOr<Library>& LoadLibrary();
 
 }  // namespace caravan::nccl

@@ -14,7 +14,7 @@ StatusOr<std::unique_ptr<NcclLink>> NcclLink::Open(const Channel& channel, int64
   return link;
 }
 
-StatusOr<std::span<float>> NcclLink::Outlet() {
+StatusOr<std::span<float>> NcclLink::SendBuffer() {
   const Slot& slot = slots_[turn_];
   RETURN_IF_ERROR(channel_.communicators.Await([&] { return slot.stream->Idle(); }));
   return std::span(slot.buffer->data, largest_floats_);
@@ -24,7 +24,7 @@ int64_t NcclLink::Send(Transit transit) {
   if (transit.nccl_floats == 0) return steps_.Send(std::move(transit));
   const Slot& slot = slots_[std::exchange(turn_, (turn_ + 1) % slots_.size())];
   const std::span<float> values(slot.buffer->data, transit.nccl_floats);
-  std::vector<Parcel> sends;
+  std::vector<PeerBuffer> sends;
   for (int peer = 1; peer < channel_.size; ++peer) sends.push_back({peer, values});
   if (!channel_.communicators.Transfer(channel_.communicator, sends, {}, slot.stream->handle()).ok()) return 0;
   return static_cast<int64_t>(sends.size() * values.size_bytes()) + steps_.Send(std::move(transit));

@@ -1,4 +1,4 @@
-// The way from a GPU to the GPUs of the next stage.
+// The link from a stage's GPU to the GPUs of the next stage.
 #pragma once
 
 #include <array>
@@ -11,26 +11,28 @@
 
 namespace caravan::nccl {
 
-// Activations go over NCCL, beside the device's next step, and all else over another link. The channel's first rank is
-// this worker, and the others are the next stage's members. For the device's thread.
+// Sends activations over NCCL, overlapped with the device's next step, and the rest of each step over another link.
+// This worker is rank 0 of the channel, and the next stage's members are the other ranks. Only the device's thread may
+// call it.
 //
-// A step is announced only once its activations are on their way. So no receiver waits for more than the transfer, only
-// senders wait for a neighbour, always for a later stage, and the communicators of a pipeline cannot wait in a circle.
+// A step's message is sent only after its activations are enqueued, so a receiver waits for nothing but the transfer.
+// Only senders wait for a neighbour, and always for a later stage, so a pipeline's communicators cannot deadlock.
 class NcclLink final : public Link {
  public:
-  // `steps` must outlive it.
+  // `steps` carries the messages, and must outlive the result.
   static StatusOr<std::unique_ptr<NcclLink>> Open(const Channel& channel, int64_t largest_floats, Link& steps);
 
-  // Waits until the next stage has taken an earlier step, if kWaitingSteps are waiting.
-  StatusOr<std::span<float>> Outlet() override;
+  // If all kWaitingSteps buffers are in use, blocks until the next stage has received the oldest.
+  StatusOr<std::span<float>> SendBuffer() override;
 
-  // Sends transit.nccl_floats from the outlet, which the device has finished writing. A failure is the communicators'.
+  // Sends nccl_floats values from the send buffer, which the device must have finished writing. A failure is reported
+  // by Communicators::status().
   int64_t Send(Transit transit) override;
 
  private:
   struct Slot {
     std::unique_ptr<Buffer> buffer;
-    std::unique_ptr<SideStream> stream;  // its own, so that it is known when this buffer is free
+    std::unique_ptr<SideStream> stream;  // one per buffer, so an idle stream means a free buffer
   };
 
   NcclLink(const Channel& channel, int64_t largest_floats, Link& steps)

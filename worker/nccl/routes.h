@@ -13,7 +13,7 @@
 #include "worker/nccl/exchange.h"
 #include "worker/nccl/host_streams.h"
 #include "worker/nccl/link.h"
-#include "worker/nccl/offers.h"
+#include "worker/nccl/unique_ids.h"
 
 namespace caravan {
 class Exchange;
@@ -21,47 +21,49 @@ class Exchange;
 
 namespace caravan::nccl {
 
-inline constexpr std::chrono::seconds kConnectPatience{60};
+inline constexpr std::chrono::seconds kConnectTimeout{60};
 
-// What the routes are made from. Ids travel over these links, which are authenticated. All must outlive the routes.
+// The inputs of Routes::Open. NCCL's unique ids are sent over these links, which are authenticated. Everything that is
+// pointed to must outlive the routes.
 struct RouteOptions {
   NcclRoutes routes;
   Epoch epoch = 0;
   GroupShare share;
   Sizes sizes;
 
-  const Offers* offers = nullptr;  // for routes.in
-  Exchange* group = nullptr;       // for routes.group; whoever asks to stop also aborts it
+  const UniqueIds* unique_ids = nullptr;  // for routes.in
+  Exchange* group = nullptr;              // for routes.group; whoever requests a stop must also abort it
 
-  // For routes.out.
+  // These three are for routes.out.
   Link* next = nullptr;
   int next_members = 0;
-  std::function<void(NcclOffer)> offer;
+  std::function<void(NcclUniqueId)> send_unique_id;
 
-  std::chrono::seconds patience = kConnectPatience;
+  std::chrono::seconds timeout = kConnectTimeout;
 };
 
-// For the device's thread. See Communicators for how they fail.
+// Only the device's thread may call it. Communicators describes how routes fail.
 class Routes {
  public:
-  // Returns when every route has carried a value. With no routes, it needs no NCCL.
+  // Returns once every route has completed a warm-up transfer. Without any routes, it does not need NCCL.
   static StatusOr<std::unique_ptr<Routes>> Open(Device& device, const RouteOptions& options,
                                                 const std::stop_token& stop);
 
-  // Takes a step's `floats` from the stage before. They are in the device's memory, for its operations from now until
-  // the next call. Every step that announces some must be received, in order, even if it will not run.
+  // Receives a step's `floats` activations from the previous stage. They are in device memory, and valid for the
+  // operations that are enqueued before the next call. Every step that announces activations must receive them, in
+  // order, even if it will not run.
   StatusOr<std::span<const float>> Receive(int64_t floats);
 
-  // Null unless the group exchanges over NCCL.
+  // Returns null unless the group's collectives use NCCL.
   DeviceExchange* exchange() const { return exchange_.get(); }
 
-  // What that has sent since the last call.
+  // Returns the bytes that exchange() has sent since the last call.
   int64_t TakeExchangedBytes() { return exchange_ ? exchange_->TakeSentBytes() : 0; }
 
-  // That of the options, or one that takes its activations over NCCL.
+  // Returns the link to the next stage: an NcclLink for routes.out, and otherwise RouteOptions::next.
   Link* next() const { return link_ ? link_.get() : plain_next_; }
 
-  // Call it when the device has finished a step. The step's results count only if it succeeds.
+  // Call it when the device has finished a step. The step's results are valid only if it succeeds.
   Status Confirm();
 
   Status status() const { return communicators_ ? communicators_->status() : OkStatus(); }
@@ -79,16 +81,16 @@ class Routes {
   Streams& streams_;
   Link* const plain_next_;
 
-  std::unique_ptr<Buffer> greetings_;
-  std::unique_ptr<SideStream> greeting_stream_;
+  std::unique_ptr<Buffer> warmup_buffer_;
+  std::unique_ptr<SideStream> warmup_stream_;
   std::optional<Channel> in_;
-  std::unique_ptr<Buffer> inlet_;
-  int64_t inlet_floats_ = 0;
+  std::unique_ptr<Buffer> receive_buffer_;
+  int64_t receive_floats_ = 0;
   Exchange* group_ = nullptr;
   std::unique_ptr<NcclExchange> exchange_;
   std::unique_ptr<NcclLink> link_;
 
-  // Last, so that its transfers have ended before their buffers are freed.
+  // This is declared last, so that it is destroyed, and its transfers have ended, before their buffers are freed.
   std::unique_ptr<Communicators> communicators_;
 };
 

@@ -15,37 +15,36 @@
 namespace caravan {
 namespace {
 
-using Order = CopiedWeights::Order;
+using Item = CopiedWeights::Item;
 
 constexpr int64_t kAlignment = 64;
 
-// Of the originals, between one release and the next.
+// How much of the originals each thread copies between one release and the next.
 constexpr int64_t kPieceBytesPerThread = 2 << 20;
 
 // The page cache keeps a huge page unless all of it is released at once, so each release reaches back this far.
 constexpr int64_t kHugePageBytes = 2 << 20;
 
-bool Converts(const Order& order) { return order.format != order.weight->format; }
+bool Converts(const Item& item) { return item.format != item.weight->format; }
 
-int64_t RoomForValues(const Order& order) {
-  return RoundUp(order.weight->rows * order.format->RowBytes(order.weight->cols), kAlignment);
+int64_t RoomForValues(const Item& item) {
+  return RoundUp(item.weight->rows * item.format->RowBytes(item.weight->cols), kAlignment);
 }
 
-int64_t RoomForScales(const Order& order) {
-  return Converts(order) ? 0 : RoundUp(ScaleBytes(*order.weight), kAlignment);
-}
+int64_t RoomForScales(const Item& item) { return Converts(item) ? 0 : RoundUp(ScaleBytes(*item.weight), kAlignment); }
 
-// Makes `rows` of the copy at `out` from the matrix `uncut`. False if they hold a value that its format cannot.
-bool CopyRows(cpu::ThreadPool& pool, const Order& order, const Matrix& uncut, Slice rows, std::byte* out) {
-  const Weight& weight = *order.weight;
-  if (!Converts(order)) {
-    CopyColumns(weight, uncut, rows, out, out + RoomForValues(order));
+// Writes `rows` of the copy at `out`, from the unsliced matrix `uncut`. Returns false if the copy's format cannot
+// represent one of the values.
+bool CopyRows(cpu::ThreadPool& pool, const Item& item, const Matrix& uncut, Slice rows, std::byte* out) {
+  const Weight& weight = *item.weight;
+  if (!Converts(item)) {
+    CopyColumns(weight, uncut, rows, out, out + RoomForValues(item));
     return true;
   }
-  // For each thread, a whole row and then the slice's part of several.
+  // Each thread's scratch holds one full row, followed by the sliced columns of kQuantizedTogether rows.
   std::vector<std::vector<float>> scratch(pool.size(),
                                           std::vector<float>(uncut.cols + kQuantizedTogether * weight.cols));
-  std::atomic<bool> sound = true;
+  std::atomic<bool> representable = true;
   pool.ForEach(CeilDiv(rows.count, kQuantizedTogether), [&](int task, int thread) {
     const std::span<float> whole = std::span(scratch[thread]).first(uncut.cols);
     const int first = rows.first + task * kQuantizedTogether;
@@ -55,51 +54,51 @@ bool CopyRows(cpu::ThreadPool& pool, const Order& order, const Matrix& uncut, Sl
       DecodeRow(uncut, row, whole);
       end = std::copy_n(whole.begin() + weight.first_col, weight.cols, end);
     }
-    std::byte* bytes = out + first * order.format->RowBytes(weight.cols);
-    if (!QuantizeRows(*order.format, {begin, end}, weight.cols, bytes)) sound = false;
+    std::byte* bytes = out + first * item.format->RowBytes(weight.cols);
+    if (!QuantizeRows(*item.format, {begin, end}, weight.cols, bytes)) representable = false;
   });
-  return sound;
+  return representable;
 }
 
 }  // namespace
 
-Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Order> orders,
+Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Item> items,
                            int threads, const ProgressCallback& progress) {
-  if (orders.empty()) return OkStatus();
+  if (items.empty()) return OkStatus();
   int64_t total_bytes = 0;
-  for (const Order& order : orders) total_bytes += RoomForValues(order) + RoomForScales(order);
+  for (const Item& item : items) total_bytes += RoomForValues(item) + RoomForScales(item);
   RETURN_IF_ERROR(memory_.Reserve(total_bytes));
   bytes_ = total_bytes;
   cpu::ThreadPool pool(threads);
   std::vector<const Weight*> originals;
-  for (int64_t done_bytes = 0; const Order& order : orders) {
-    const Weight& weight = *order.weight;
+  for (int64_t done_bytes = 0; const Item& item : items) {
+    const Weight& weight = *item.weight;
     const Matrix uncut = mapped.View(UncutOf(weight));
     const Extent& stored = weight.values;
-    const bool last_use = &order == &orders.back() || (&order + 1)->weight->values != stored;
+    const bool last_use = &item == &items.back() || (&item + 1)->weight->values != stored;
     std::byte* out = memory_.As<std::byte>() + done_bytes;
     const auto piece_rows = static_cast<int>(CeilDiv(threads * kPieceBytesPerThread, uncut.RowBytes()));
     for (int first = 0; first < weight.rows; first += piece_rows) {
       const int end = std::min(first + piece_rows, weight.rows);
-      if (!CopyRows(pool, order, uncut, {first, end - first}, out)) {
+      if (!CopyRows(pool, item, uncut, {first, end - first}, out)) {
         return Invalid(
             "{}: the matrix at byte {} has a value that is not finite, or too large for {}; leave out `dense_type`",
-            checkpoint.files()[stored.file].path.native(), stored.offset, order.format->name);
+            checkpoint.files()[stored.file].path.native(), stored.offset, item.format->name);
       }
       const int64_t begin = std::max<int64_t>(first * uncut.RowBytes() - kHugePageBytes, 0);
       if (last_use) mapped.Release(Extent{stored.file, stored.offset + begin, end * uncut.RowBytes() - begin});
-      if (!progress(done_bytes + end * order.format->RowBytes(weight.cols), total_bytes)) {
+      if (!progress(done_bytes + end * item.format->RowBytes(weight.cols), total_bytes)) {
         return Error(StatusCode::kCancelled, "loading was cancelled");
       }
     }
-    const std::byte* scales = RoomForScales(order) == 0 ? nullptr : out + RoomForValues(order);
-    const std::span memory(out, RoomForValues(order) + RoomForScales(order));
-    copies_[&weight] = {{order.format, weight.rows, weight.cols, out, scales}, memory};
+    const std::byte* scales = RoomForScales(item) == 0 ? nullptr : out + RoomForValues(item);
+    const std::span memory(out, RoomForValues(item) + RoomForScales(item));
+    copies_[&weight] = {{item.format, weight.rows, weight.cols, out, scales}, memory};
     done_bytes += std::ssize(memory);
     originals.push_back(&weight);
     if (last_use && weight.stored_cols != 0 && weight.scales.bytes > 0) mapped.Release(weight.scales);
   }
-  mapped.Release(originals);  // with their scales, and the pages that they share with each other
+  mapped.Release(originals);  // also releases their scales, and the pages that they share
   return OkStatus();
 }
 

@@ -1,4 +1,5 @@
-// The weights that are not used where they are mapped: slices of columns, and those that `dense_type` converts.
+// The weights that cannot be used in place from the mapped file: column slices, and matrices that `dense_type`
+// converts.
 #pragma once
 
 #include <map>
@@ -11,20 +12,20 @@ namespace caravan {
 
 class CopiedWeights {
  public:
-  struct Order {
+  struct Item {
     const Weight* weight;
-    const Format* format;  // of the copy
+    const Format* format;  // the format of the copy
   };
 
-  // Called once. Releases the originals piece by piece, so that little more than the result is ever in memory. Progress
-  // counts the bytes of the result, which does not depend on `threads`.
-  Status Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Order> orders, int threads,
+  // Call it once. It releases the originals piece by piece, so peak memory is little more than the result. Progress
+  // counts the bytes of the result. The result does not depend on `threads`.
+  Status Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Item> items, int threads,
               const ProgressCallback& progress);
 
-  // Null unless it is one of those that were copied.
+  // Returns null unless `weight` was copied.
   const Matrix* Find(const Weight& weight) const;
 
-  // Gives back the memory of one of those, except for the pages that it shares with its neighbours.
+  // Frees the memory of a copied weight, except for the pages that it shares with its neighbours.
   void Release(const Weight& weight) const;
 
   std::span<const std::byte> memory() const { return {memory_.As<std::byte>(), bytes_}; }

@@ -11,14 +11,15 @@
 namespace caravan {
 namespace {
 
-// The misses that may hold a slot before they are computed. A prompt that scans a layer therefore displaces no more
-// than this many of the experts that are worth more than its own.
+// At most this many misses occupy a slot before they are computed. So a prefill that scans a whole layer evicts no more
+// than this many experts with a higher score than its own.
 constexpr int kReadAhead = 8;
 
-// While there is more to read, the kernels get this many at a time, so that the disk never runs out of work.
+// While misses remain to be read, the kernels get only this many experts at a time, so that the disk never runs out of
+// work.
 constexpr int kGroup = kReadAhead / 2;
 
-// The steps after which a use counts half.
+// A use counts half as much after this many steps.
 constexpr double kHalfLifeSteps = 128;
 
 int TakeLast(std::vector<int>& list) {
@@ -31,21 +32,21 @@ int TakeLast(std::vector<int>& list) {
 
 class ExpertStore::Source : public ExpertSource {
  public:
-  Source(ExpertStore& store, const Shelf& shelf) : store_(store), shelf_(shelf) {}
+  Source(ExpertStore& store, const LayerExperts& layer) : store_(store), layer_(layer) {}
 
-  int count() const override { return static_cast<int>(shelf_.experts.size()); }
+  int count() const override { return static_cast<int>(layer_.experts.size()); }
 
   bool ReadsOnDemand() const override { return true; }
-  void Expect(std::span<const int> wanted) override { store_.Begin(shelf_, wanted); }
+  void Expect(std::span<const int> wanted) override { store_.Begin(layer_, wanted); }
 
   Status Visit(std::span<const int> wanted, const Visitor& visit) override {
-    store_.Begin(shelf_, wanted);
+    store_.Begin(layer_, wanted);
     return store_.Finish(visit);
   }
 
  private:
   ExpertStore& store_;
-  const Shelf& shelf_;
+  const LayerExperts& layer_;
 };
 
 StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& checkpoint, const Model& model,
@@ -68,7 +69,7 @@ StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& check
     if (routed == nullptr || routed->experts.empty()) continue;
     RETURN_IF_ERROR(store->OpenFiles(checkpoint, routed->experts));
     Pool& pool = *std::ranges::find(store->pools_, slots.SlotBytes(layer), &Pool::slot_bytes);
-    store->shelves_.push_back({routed->experts, &pool, pool.numbered});
+    store->layers_.push_back({routed->experts, &pool, pool.numbered});
     pool.numbered += static_cast<int>(routed->experts.size());
   }
   return store;
@@ -85,70 +86,70 @@ Status ExpertStore::OpenFiles(const Checkpoint& checkpoint, std::span<const Mlp>
 }
 
 std::unique_ptr<ExpertSource> ExpertStore::SourceOf(std::span<const Mlp> experts) {
-  const auto shelf = std::ranges::find(shelves_, experts.data(), [](const Shelf& s) { return s.experts.data(); });
-  CARAVAN_CHECK(shelf != shelves_.end());
-  return std::make_unique<Source>(*this, *shelf);
+  const auto layer = std::ranges::find(layers_, experts.data(), [](const LayerExperts& s) { return s.experts.data(); });
+  CARAVAN_CHECK(layer != layers_.end());
+  return std::make_unique<Source>(*this, *layer);
 }
 
-void ExpertStore::Begin(const Shelf& shelf, std::span<const int> wanted) {
-  if (visit_.shelf == &shelf && std::ranges::equal(visit_.wanted, wanted)) return;
-  if (visit_.shelf != nullptr) {  // it was expected, and never came
+void ExpertStore::Begin(const LayerExperts& layer, std::span<const int> wanted) {
+  if (visit_.layer == &layer && std::ranges::equal(visit_.wanted, wanted)) return;
+  if (visit_.layer != nullptr) {  // Expect announced a visit that never came
     visit_.misses.clear();
     Finish([](std::span<const Expert>) {}).IgnoreError();
   }
-  visit_.shelf = &shelf;
+  visit_.layer = &layer;
   visit_.wanted.assign(wanted.begin(), wanted.end());
   // A step that wants most of a layer's experts says little about any one of them.
   visit_.weight = 1 / static_cast<double>(std::max<size_t>(wanted.size(), 1));
-  visit_.time = static_cast<double>(visits_++) / static_cast<double>(shelves_.size()) / kHalfLifeSteps;
+  visit_.time = static_cast<double>(visits_++) / static_cast<double>(layers_.size()) / kHalfLifeSteps;
 
   // Hits are leased first, so that no miss evicts one.
-  SlotTable& table = shelf.pool->table;
+  SlotTable& table = layer.pool->table;
   for (const int index : wanted | std::views::reverse) {
-    (table.Holds(shelf.first + index) ? visit_.hits : visit_.misses).push_back(index);
+    (table.Holds(layer.first + index) ? visit_.hits : visit_.misses).push_back(index);
   }
-  for (const int index : visit_.hits) table.Lease(shelf.first + index, visit_.weight, visit_.time);
+  for (const int index : visit_.hits) table.Lease(layer.first + index, visit_.weight, visit_.time);
   use_.hits += std::ssize(visit_.hits);
   ReadAhead();
 }
 
 void ExpertStore::ReadAhead() {
-  const Shelf& shelf = *visit_.shelf;
-  for (; visit_.reading < kReadAhead && !visit_.misses.empty() && shelf.pool->table.HasRoom(); ++visit_.reading) {
-    shelf.pool->table.Lease(shelf.first + visit_.misses.back(), visit_.weight, visit_.time);
-    StartReading(shelf, TakeLast(visit_.misses));
+  const LayerExperts& layer = *visit_.layer;
+  for (; visit_.reading < kReadAhead && !visit_.misses.empty() && layer.pool->table.HasRoom(); ++visit_.reading) {
+    layer.pool->table.Lease(layer.first + visit_.misses.back(), visit_.weight, visit_.time);
+    StartReading(layer, TakeLast(visit_.misses));
   }
 }
 
 Status ExpertStore::Finish(const ExpertSource::Visitor& visit) {
-  const Shelf& shelf = *visit_.shelf;
-  SlotTable& table = shelf.pool->table;
+  const LayerExperts& layer = *visit_.layer;
+  SlotTable& table = layer.pool->table;
   Status status;
   while (visit_.reading > 0 || !visit_.hits.empty() || !visit_.misses.empty()) {
     ReadAhead();
-    const size_t most = visit_.misses.empty() ? visit_.wanted.size() : kGroup;
+    const size_t max_experts = visit_.misses.empty() ? visit_.wanted.size() : kGroup;
     group_.clear();
-    for (const ReadQueue::Outcome& outcome : reads_.Collect(most, /*wait=*/visit_.hits.empty())) {
+    for (const ReadQueue::Outcome& outcome : reads_.Collect(max_experts, /*wait=*/visit_.hits.empty())) {
       --visit_.reading;
       status.Update(outcome.status);
       if (outcome.status.ok()) {
-        group_.push_back(Locate(shelf, outcome.job));
+        group_.push_back(Locate(layer, outcome.job));
       } else {
-        table.Discard(shelf.first + outcome.job);
+        table.Discard(layer.first + outcome.job);
         visit_.misses.clear();
       }
     }
-    while (group_.size() < most && !visit_.hits.empty()) group_.push_back(Locate(shelf, TakeLast(visit_.hits)));
+    while (group_.size() < max_experts && !visit_.hits.empty()) group_.push_back(Locate(layer, TakeLast(visit_.hits)));
     if (status.ok()) visit(group_);
-    for (const Expert& expert : group_) table.Release(shelf.first + expert.index);
+    for (const Expert& expert : group_) table.Release(layer.first + expert.index);
   }
-  visit_.shelf = nullptr;
+  visit_.layer = nullptr;
   return status;
 }
 
-Expert ExpertStore::Locate(const Shelf& shelf, int index) {
-  const Pool& pool = *shelf.pool;
-  std::byte* next = pool.slots + pool.table.SlotOf(shelf.first + index) * pool.slot_bytes;
+Expert ExpertStore::Locate(const LayerExperts& layer, int index) {
+  const Pool& pool = *layer.pool;
+  std::byte* next = pool.slots + pool.table.SlotOf(layer.first + index) * pool.slot_bytes;
   ranges_.clear();
   const auto place = [&](const Extent& extent) -> const std::byte* {
     const int64_t lead = extent.offset % UncachedFile::kAlignment;
@@ -157,12 +158,12 @@ Expert ExpertStore::Locate(const Shelf& shelf, int index) {
     next += RoundUp(range.bytes, UncachedFile::kAlignment);
     return range.out + lead;
   };
-  const Mlp& expert = shelf.experts[index];
+  const Mlp& expert = layer.experts[index];
   return {index, MatrixOf(expert.gate, place), MatrixOf(expert.up, place), MatrixOf(expert.down, place)};
 }
 
-void ExpertStore::StartReading(const Shelf& shelf, int index) {
-  Locate(shelf, index);
+void ExpertStore::StartReading(const LayerExperts& layer, int index) {
+  Locate(layer, index);
   ++use_.misses;
   for (const ReadQueue::Range& range : ranges_) use_.read_bytes += range.bytes;
   reads_.Submit(index, ranges_);

@@ -1,4 +1,4 @@
-// A stage's routed experts, read from disk on demand into a bounded cache that its layers share.
+// The expert cache: a stage's routed experts, read from disk on demand into a bounded memory that its layers share.
 #pragma once
 
 #include <deque>
@@ -16,17 +16,17 @@
 
 namespace caravan {
 
-// One thread uses it and its sources. A step asks for each expert once, for all of its tokens together, so no expert is
-// ever being read twice.
+// Only one thread may use the store and its sources. A step asks for each expert once, for all of its tokens together,
+// so there are never two reads of one expert in flight.
 class ExpertStore {
  public:
-  // Reads nothing. Refuses a budget that cannot hold one expert of each size. `model` is the checkpoint's, or a share
-  // of it, and both must outlive the store.
+  // Opens the files but reads no expert. Fails if the budget cannot hold one expert of each size. `model` is the
+  // checkpoint's model or a share of it, and both must outlive the store.
   static StatusOr<std::unique_ptr<ExpertStore>> Open(const Checkpoint& checkpoint, const Model& model,
                                                      LayerRange layers, int64_t budget_bytes);
 
-  // `experts` are those of one of the layers, in that model. The source must not outlive the store. It
-  // stays usable after a read has failed.
+  // Returns the source for one layer. `experts` must be that layer's, in `model`. The source must not outlive the
+  // store, and stays usable after a failed read.
   std::unique_ptr<ExpertSource> SourceOf(std::span<const Mlp> experts);
 
   const ExpertCacheUse& use() const { return use_; }
@@ -38,11 +38,11 @@ class ExpertStore {
     SlotTable table;
     int64_t slot_bytes;
     std::byte* slots;
-    int numbered = 0;  // experts that belong to a shelf so far
+    int numbered = 0;  // how many experts have been given a number in `table`
   };
 
-  // One layer's experts, which its pool numbers from `first`.
-  struct Shelf {
+  // One layer's experts. In its pool's table they are numbered from `first`.
+  struct LayerExperts {
     std::span<const Mlp> experts;
     Pool* pool;
     int first;
@@ -52,28 +52,29 @@ class ExpertStore {
 
   Status OpenFiles(const Checkpoint& checkpoint, std::span<const Mlp> experts);
 
-  // A visit begins by leasing the hits and starting to read the misses, and finishes by handing them all over.
-  void Begin(const Shelf& shelf, std::span<const int> wanted);
+  // Begin leases the slots of the hits and starts to read the misses. Finish passes all of them to the visitor as they
+  // become ready.
+  void Begin(const LayerExperts& layer, std::span<const int> wanted);
   void ReadAhead();
   Status Finish(const ExpertSource::Visitor& visit);
 
-  // Where a leased expert lies in its slot. Sets `ranges_` to the reads that put it there.
-  Expert Locate(const Shelf& shelf, int index);
-  void StartReading(const Shelf& shelf, int index);
+  // Returns a leased expert's matrices in its slot, and sets `ranges_` to the reads that would fill the slot.
+  Expert Locate(const LayerExperts& layer, int index);
+  void StartReading(const LayerExperts& layer, int index);
 
   std::vector<UncachedFile> files_;  // by Extent::file; closed where not needed
   cpu::Memory memory_;
   std::deque<Pool> pools_;
-  std::vector<Shelf> shelves_;
+  std::vector<LayerExperts> layers_;
   int64_t visits_ = 0;
   ExpertCacheUse use_;
 
   struct Visit {
-    const Shelf* shelf = nullptr;  // null between visits
+    const LayerExperts* layer = nullptr;  // null between visits
     std::vector<int> wanted;
-    std::vector<int> hits, misses;  // not yet dealt with
+    std::vector<int> hits, misses;  // the hits not yet visited, and the misses not yet being read
     int reading = 0;
-    double weight = 0, time = 0;  // of each use
+    double weight = 0, time = 0;  // the arguments for SlotTable::Lease
   };
   Visit visit_;
   std::vector<Expert> group_;

@@ -30,8 +30,8 @@ class ExpertList : public ExpertSource {
   std::vector<Expert> all_, chosen_;
 };
 
-// Those that a stage on a GPU computes with from the host's memory: the table of embeddings, and the experts that the
-// GPU has no room for. The rest are read once, on their way there.
+// Returns the weights that a GPU stage uses from host memory: the embedding table, and the experts that do not fit on
+// the GPU. The others are read only once, to be uploaded.
 std::set<const Weight*> LeftOnHost(const Model& model, const StageSpec& spec) {
   std::set<const Weight*> left;
   if (spec.layers.begin == 0 && !HasLoops(model, spec)) {
@@ -83,7 +83,7 @@ StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& check
   }
   const bool on_gpu = spec.device == DeviceKind::kCuda;
   const std::set<const Weight*> left_on_host = on_gpu ? LeftOnHost(model, spec) : std::set<const Weight*>();
-  std::vector<CopiedWeights::Order> copies;
+  std::vector<CopiedWeights::Item> copies;
   std::vector<const Weight*> resident;
   int64_t resident_bytes = 0;
   ForEachWeight(model, spec.layers, [&](const Weight& weight, WeightRole role) {

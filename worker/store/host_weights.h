@@ -1,4 +1,4 @@
-// A stage's weights as its process has them: mapped, read, copied, or read on demand.
+// A stage's weights in host memory: mapped, read, copied, or read on demand.
 #pragma once
 
 #include <functional>
@@ -16,15 +16,16 @@ namespace caravan {
 
 class ExpertStore;
 
-// Experts that stay where `view` says that their matrices are.
+// Returns a source of experts that are always in memory, at the addresses that `view` gives.
 std::unique_ptr<ExpertSource> ResidentExperts(std::span<const Mlp> experts,
                                               const std::function<Matrix(const Weight&)>& view);
 
-// Weights are named by reference into model(). What it hands out must not outlive it, and the checkpoint must.
+// A weight is identified by its address within model(). Views and sources must not outlive this object, and the
+// checkpoint must outlive it.
 class HostWeights {
  public:
-  // Checks that every file is there, and then brings into memory what is computed with from there. That is locked
-  // where the system permits it.
+  // Checks that every file is present, and loads the weights that are used from host memory. Locks them in memory if
+  // the system permits it.
   static StatusOr<std::unique_ptr<HostWeights>> Load(const Checkpoint& checkpoint, const StageSpec& spec,
                                                      const ProgressCallback& progress);
   ~HostWeights();
@@ -35,8 +36,8 @@ class HostWeights {
   Matrix View(const Weight& weight) const;
   std::unique_ptr<ExpertSource> SourceOf(std::span<const Mlp> experts);
 
-  // For what goes to a GPU, which Load neither reads nor locks. Prefetch starts reading it. Release gives back its
-  // memory once the GPU has it, after which its View must not be read.
+  // These are for weights that go to a GPU, which Load neither reads nor locks. Prefetch starts reading a weight.
+  // Release frees its host memory once the GPU has it, after which its View must not be read.
   void Prefetch(const Weight& weight) const;
   void Release(const Weight& weight) const;
 
@@ -45,7 +46,7 @@ class HostWeights {
  private:
   HostWeights(std::unique_ptr<const Model> share, const Model& model, MappedWeights mapped);
 
-  std::unique_ptr<const Model> share_;  // null for a lone worker, which has the checkpoint's own model
+  std::unique_ptr<const Model> share_;  // null outside a group, where the checkpoint's model is used as it is
   const Model* model_;
   MappedWeights mapped_;
   ReadWeights read_;

@@ -5,19 +5,19 @@
 namespace caravan {
 namespace {
 
-// Enough to keep a few striped NVMe drives busy. The threads sleep in the kernel, and take next to no CPU time.
+// This is enough to keep a few striped NVMe drives busy. The threads block in the kernel, and use almost no CPU time.
 constexpr int kThreads = 16;
 constexpr int64_t kPieceBytes = 2 << 20;
 
 }  // namespace
 
 ReadQueue::ReadQueue() {
-  while (threads_.size() < kThreads) threads_.emplace_back([this](const std::stop_token& stop) { Serve(stop); });
+  while (threads_.size() < kThreads) threads_.emplace_back([this](const std::stop_token& stop) { ReaderLoop(stop); });
 }
 
 void ReadQueue::Submit(int job, std::span<const Range> ranges) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     Job& added = jobs_.emplace_back(Job{{job}});
     for (const auto& [file, offset, bytes, out] : ranges) {
       for (int64_t at = 0; at < bytes; at += kPieceBytes, ++added.pieces_left) {
@@ -29,17 +29,18 @@ void ReadQueue::Submit(int job, std::span<const Range> ranges) {
   submitted_.notify_all();
 }
 
-std::vector<ReadQueue::Outcome> ReadQueue::Collect(size_t most, bool wait) {
-  std::unique_lock lock(mutex_);
-  if (wait) ended_.wait(lock, [&] { return !outcomes_.empty(); });
+std::vector<ReadQueue::Outcome> ReadQueue::Collect(size_t max_jobs, bool wait) {
+  MutexLock lock(mutex_);
+  if (wait)
+    finished_.wait(lock.native(), [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !outcomes_.empty(); });
   std::vector<Outcome> outcomes;
-  for (; outcomes.size() < most && !outcomes_.empty(); outcomes_.pop_front()) outcomes.push_back(outcomes_.front());
+  for (; outcomes.size() < max_jobs && !outcomes_.empty(); outcomes_.pop_front()) outcomes.push_back(outcomes_.front());
   return outcomes;
 }
 
-void ReadQueue::Serve(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (submitted_.wait(lock, stop, [&] { return !pieces_.empty(); })) {
+void ReadQueue::ReaderLoop(const std::stop_token& stop) {
+  MutexLock lock(mutex_);
+  while (submitted_.wait(lock, stop, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !pieces_.empty(); })) {
     const Piece piece = pieces_.front();
     pieces_.pop_front();
     lock.unlock();
@@ -50,7 +51,7 @@ void ReadQueue::Serve(const std::stop_token& stop) {
     if (--job->pieces_left > 0) continue;
     outcomes_.push_back(job->outcome);
     jobs_.erase(job);
-    ended_.notify_one();
+    finished_.notify_one();
   }
 }
 

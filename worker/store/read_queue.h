@@ -1,21 +1,21 @@
-// Reads ranges of files on threads of its own, so that a disk always has several requests before it.
+// Reads ranges of files on a pool of threads, so that the disk always has several requests queued.
 #pragma once
 
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "base/files/uncached_file.h"
+#include "base/mutex.h"
 
 namespace caravan {
 
 // One thread submits and collects.
 class ReadQueue {
  public:
-  // As for UncachedFile::ReadAt.
+  // The arguments of UncachedFile::ReadAt.
   struct Range {
     const UncachedFile* file;
     int64_t offset;
@@ -30,11 +30,12 @@ class ReadQueue {
 
   ReadQueue();
 
-  // `job` differs from those that are under way. Jobs are begun in order, so that the first is soon of use.
+  // `job` must differ from every job in flight. Jobs start in the order of submission, so that the first finishes
+  // early.
   void Submit(int job, std::span<const Range> ranges);
 
-  // Up to `most` jobs that have ended. If `wait`, at least one.
-  std::vector<Outcome> Collect(size_t most, bool wait);
+  // Returns up to `max_jobs` finished jobs. If `wait` is set, blocks until there is at least one.
+  std::vector<Outcome> Collect(size_t max_jobs, bool wait);
 
  private:
   struct Job {
@@ -46,14 +47,14 @@ class ReadQueue {
     Range range;
   };
 
-  void Serve(const std::stop_token& stop);
+  void ReaderLoop(const std::stop_token& stop);
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any submitted_;
-  std::condition_variable ended_;
-  std::deque<Piece> pieces_;
-  std::vector<Job> jobs_;
-  std::deque<Outcome> outcomes_;
+  std::condition_variable finished_;
+  std::deque<Piece> pieces_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Job> jobs_ ABSL_GUARDED_BY(mutex_);
+  std::deque<Outcome> outcomes_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::jthread> threads_;
 };
 

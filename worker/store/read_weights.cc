@@ -71,7 +71,7 @@ bool ReadWeights::Has(const Weight& weight) const {
 
 Matrix ReadWeights::View(const Weight& weight) const {
   CARAVAN_CHECK(weight.stored_cols == 0 && Has(weight));
-  // A Matrix points at the start of its tensor of scales, of which only its own rows' are here.
+  // A Matrix points at the start of its whole scale tensor, but only the scales of its own rows were read.
   const Extent scales = ScalesInUse(weight);
   return MatrixOf(weight, [&](const Extent& extent) {
     return extent == weight.values ? Find(extent) : Find(scales) - (scales.offset - extent.offset);

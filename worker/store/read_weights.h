@@ -13,22 +13,22 @@ namespace caravan {
 
 class ReadWeights {
  public:
-  // Called once. Leaves no second copy in the page cache.
+  // Call it once. It leaves no second copy in the page cache.
   Status Read(const Checkpoint& checkpoint, std::span<const Weight* const> weights, const ProgressCallback& progress);
 
-  // Whether its bytes are among those that were read.
+  // Returns whether the bytes of `weight` were read.
   bool Has(const Weight& weight) const;
   Matrix View(const Weight& weight) const;
 
   std::span<const std::byte> memory() const { return {memory_.As<std::byte>(), bytes_}; }
 
  private:
-  // Null unless all of it was read.
+  // Returns null unless all of `extent` was read.
   const std::byte* Find(const Extent& extent) const;
 
   cpu::Memory memory_;
   size_t bytes_ = 0;
-  std::map<std::pair<int, int64_t>, std::span<std::byte>> runs_;  // by their file, and the offset of their end
+  std::map<std::pair<int, int64_t>, std::span<std::byte>> runs_;  // keyed by file and end offset
 };
 
 }  // namespace caravan

@@ -13,17 +13,17 @@ SlotTable::SlotTable(int experts, int slots) : entries_(experts) {
 void SlotTable::Lease(int expert, double weight, double time) {
   Entry& entry = entries_[expert];
   if (Holds(expert)) {
-    CARAVAN_CHECK(idle_.erase({entry.rank, expert}) == 1);
+    CARAVAN_CHECK(idle_.erase({entry.log_score, expert}) == 1);
   } else {
     CARAVAN_CHECK(HasRoom());
     if (free_slots_.empty()) Discard(idle_.extract(idle_.begin()).value().second);
     entry.slot = free_slots_.back();
     free_slots_.pop_back();
   }
-  entry.rank = time + std::log2(std::exp2(entry.rank - time) + weight);
+  entry.log_score = time + std::log2(std::exp2(entry.log_score - time) + weight);
 }
 
-void SlotTable::Release(int expert) { idle_.emplace(entries_[expert].rank, expert); }
+void SlotTable::Release(int expert) { idle_.emplace(entries_[expert].log_score, expert); }
 
 void SlotTable::Discard(int expert) { free_slots_.push_back(std::exchange(entries_[expert].slot, -1)); }
 

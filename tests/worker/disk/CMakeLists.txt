@@ -1,1 +1,1 @@
-caravan_test(disk SOURCES cache_keeper_test.cc USES caravan_cpu caravan_disk)
+caravan_test(disk SOURCES cache_engine_test.cc USES caravan_cpu caravan_disk)

@@ -1,4 +1,4 @@
-// The time for two members to add rows of Kimi's width, by each route, and for gRPC to swap the same rows.
+// Times an all-reduce of rows of Kimi's hidden size over each transport, and a swap of the same rows over gRPC.
 #include <benchmark/benchmark.h>
 
 #include <array>
@@ -29,7 +29,7 @@ void Time(benchmark::State& state, int members, const Swap& swap) {
 
 void Add(benchmark::State& state, const char* layout) {
   LocalGroup group(layout);
-  group.Meet();
+  group.Connect();
   Time(state, group.size(),
        [&](int member, std::vector<float>& rows) { CARAVAN_CHECK(group.exchanges[member]->Add(rows).ok()); });
 }

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <random>
 
-#include "proto/security/gate.h"
+#include "proto/security/acceptor.h"
 #include "tests/support/status.h"
 #include "tests/worker/group/in_process.h"
 #include "tests/worker/group/local_group.h"
@@ -21,7 +21,7 @@ namespace {
 
 constexpr size_t kRoundValues = kRoundBytes / sizeof(float);
 
-// Of such different magnitudes that their sum depends on its order.
+// Returns values of such different magnitudes that their sum depends on the order of addition.
 std::vector<float> Terms(int member, size_t count) {
   std::minstd_rand random(member + 1);
   std::vector<float> pattern(1009);
@@ -36,7 +36,7 @@ std::vector<float> Terms(int member, size_t count) {
 
 class Routes : public testing::TestWithParam<const char*> {
  protected:
-  Routes() { group_.Meet(); }
+  Routes() { group_.Connect(); }
 
   void ExpectSumInMemberOrder(size_t count) {
     std::vector<float> expected = Terms(0, count);
@@ -62,7 +62,7 @@ class Routes : public testing::TestWithParam<const char*> {
       EXPECT_EQ(failure.code(), StatusCode::kUnavailable);
       EXPECT_EQ(group_.exchanges[member]->Add({}), failure);
     });
-    group_.Meet(2);
+    group_.Connect(2);
     ExpectSumInMemberOrder(5);
   }
 
@@ -148,94 +148,96 @@ TEST(Exchange, AMemberThatWaitsLongSleeps) {
   EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 5) << "of processor time, which a busy machine does not stretch";
 }
 
-TEST(GroupPort, KeepsACallerWhoIsEarlyAndDropsOneWhoIsLate) {
+TEST(GroupPort, KeepsAPeerThatIsEarlyAndDropsOneThatIsLate) {
   for (const char* layout : {"aa", "ab", "AB"}) {
     LocalGroup group(layout);
-    std::vector<std::unique_ptr<Exchange>> calls;
-    for (const int number : {1, 3, 2}) calls.push_back(Must(group.ports[1]->Attend(group.MeetingFor(1, number), {})));
+    std::vector<std::unique_ptr<Exchange>> dialled;
+    for (const int number : {1, 3, 2})
+      dialled.push_back(Must(group.ports[1]->Connect(group.RendezvousFor(1, number), {})));
     for (const int number : {2, 3}) {
-      group.exchanges[0] = Must(group.ports[0]->Attend(group.MeetingFor(0, number), {}));
-      group.exchanges[1] = std::move(calls[4 - number]);
+      group.exchanges[0] = Must(group.ports[0]->Connect(group.RendezvousFor(0, number), {}));
+      group.exchanges[1] = std::move(dialled[4 - number]);
       group.Each([&](int member) { EXPECT_OK(group.exchanges[member]->Add({})); });
     }
-    EXPECT_THAT(calls[0]->Add({}), FailsWith("member 0 of its group has left"));
+    EXPECT_THAT(dialled[0]->Add({}), FailsWith("member 0 of its group has left"));
   }
 }
 
-TEST(GroupPort, TurnsAwayAnotherClustersWorkerAndIsNotHeldUpBySilence) {
+TEST(GroupPort, RejectsAnotherClustersWorkerAndIsNotBlockedBySilentConnections) {
   for (const char* layout : {"aa", "ab", "AB"}) {
     LocalGroup group(layout);
-    std::vector<Descriptor> silent(Gate::kMostStrangers + 1);
+    std::vector<Descriptor> silent(Acceptor::kMaxPending + 1);
     for (Descriptor& socket : silent) socket = Must(DialNetwork(group.ports[0]->address().network));
     EXPECT_EQ(Converse(silent.front(), ""), "");
 
-    const auto stranger = Must(GroupPort::Open({"127.0.0.1", 0}, Credentials::Generate()));
-    EXPECT_THAT(stranger->Attend(group.MeetingFor(1, 1), {}), FailsWith("another cluster's credentials"));
+    const auto outsider = Must(GroupPort::Open({"127.0.0.1", 0}, Credentials::Generate()));
+    EXPECT_THAT(outsider->Connect(group.RendezvousFor(1, 1), {}), FailsWith("another cluster's credentials"));
 
-    group.Meet();
+    group.Connect();
     group.Each([&](int member) { EXPECT_OK(group.exchanges[member]->Add({})); });
   }
 }
 
-TEST(GroupPort, SaysNothingToACallerWithoutCredentials) {
+TEST(GroupPort, SendsNothingToAPeerWithoutCredentials) {
   const LocalGroup group("a");
-  const std::string greeting(4096, '0');
-  EXPECT_EQ(Converse(Must(DialNetwork(group.ports[0]->address().network)), greeting), "");
-  EXPECT_EQ(Converse(Must(DialLocally(group.ports[0]->address().local)), greeting), "");
+  const std::string hello(4096, '0');
+  EXPECT_EQ(Converse(Must(DialNetwork(group.ports[0]->address().network)), hello), "");
+  EXPECT_EQ(Converse(Must(DialLocally(group.ports[0]->address().local)), hello), "");
 }
 
-TEST(GroupPort, RefusesAnotherClustersCertificateFromACallerWhoTrustsIt) {
+TEST(GroupPort, RefusesAnotherClustersCertificateFromAPeerThatTrustsIt) {
   const LocalGroup group("A");
   TlsIdentity foreign = TlsIdentity::Generate();
   foreign.authority = group.credentials.tls().authority;
   for (const bool member : {true, false}) {
-    const auto line = Must(TlsPipes::For(member ? group.credentials.tls() : foreign))
+    const auto pipe = Must(TlsPipes::For(member ? group.credentials.tls() : foreign))
                           .Open(Must(DialNetwork(group.ports[0]->address().network)), /*dialled=*/true);
     std::array<char, 256> bytes{};
     iovec part{bytes.data(), bytes.size()};
-    while (line->Send({&part, 1}) == 0U) Awaits(line->socket(), line->Doze(true, false).events);
+    while (pipe->Send({&part, 1}) == 0U) Awaits(pipe->socket(), pipe->PrepareWait(true, false).events);
     std::optional<size_t> answered;
-    while ((answered = line->Receive({&part, 1})) == 0U) Awaits(line->socket(), POLLIN);
+    while ((answered = pipe->Receive({&part, 1})) == 0U) Awaits(pipe->socket(), POLLIN);
     EXPECT_EQ(answered.has_value(), member);
   }
 }
 
 TEST(GroupPort, NeitherShowsItsSecretToNorTrustsWhoeverHoldsAMembersPort) {
   const LocalGroup group("ab");
-  Meeting meeting = group.MeetingFor(1, 1);
-  meeting.members[0].network.port = 0;
-  const Descriptor listener = Must(ListenOnNetwork(meeting.members[0].network));
-  auto caller = std::async(std::launch::async, [&] { return group.ports[1]->Attend(meeting, {}); });
+  Meeting rendezvous = group.RendezvousFor(1, 1);
+  rendezvous.members[0].network.port = 0;
+  const Descriptor listener = Must(ListenOnNetwork(rendezvous.members[0].network));
+  auto dialler = std::async(std::launch::async, [&] { return group.ports[1]->Connect(rendezvous, {}); });
   ASSERT_TRUE(Awaits(listener, POLLIN));
   const std::string heard = Converse(Accept(listener), std::string(Secret::kDigits, '0'));
-  EXPECT_THAT(caller.get(), FailsWith("it has another cluster's credentials"));
+  EXPECT_THAT(dialler.get(), FailsWith("it has another cluster's credentials"));
   EXPECT_THAT(heard, testing::Not(testing::HasSubstr(group.credentials.secret().text())));
 }
 
-TEST(GroupPort, AHandshakeThatIsNeverAnsweredCanBeCalledOff) {
+TEST(GroupPort, AHandshakeThatIsNeverAnsweredCanBeCancelled) {
   const LocalGroup group("AB");
-  Meeting meeting = group.MeetingFor(1, 1);
+  Meeting rendezvous = group.RendezvousFor(1, 1);
   Address mute{"127.0.0.1", 0};
   const Descriptor listener = Must(ListenOnNetwork(mute));
-  meeting.members[0].network.port = mute.port;
+  rendezvous.members[0].network.port = mute.port;
   std::stop_source source;
-  auto caller = std::async(std::launch::async, [&] { return group.ports[1]->Attend(meeting, source.get_token()); });
+  auto dialler =
+      std::async(std::launch::async, [&] { return group.ports[1]->Connect(rendezvous, source.get_token()); });
   EXPECT_TRUE(Awaits(listener, POLLIN));
   source.request_stop();
-  EXPECT_EQ(caller.get().status().code(), StatusCode::kCancelled);
+  EXPECT_EQ(dialler.get().status().code(), StatusCode::kCancelled);
 }
 
-TEST(GroupPort, AMeetingEndsWhenItIsCalledOffOrAMemberIsGone) {
+TEST(GroupPort, ARendezvousEndsWhenItIsCancelledOrAMemberIsGone) {
   LocalGroup group("aa");
   std::stop_source source;
   auto leader = std::async(std::launch::async,
-                           [&] { return group.ports[0]->Attend(group.MeetingFor(0, 1), source.get_token()); });
+                           [&] { return group.ports[0]->Connect(group.RendezvousFor(0, 1), source.get_token()); });
   source.request_stop();
   EXPECT_EQ(leader.get().status().code(), StatusCode::kCancelled);
 
-  const Meeting meeting = group.MeetingFor(1, 2);
+  const Meeting rendezvous = group.RendezvousFor(1, 2);
   group.ports[0].reset();
-  EXPECT_THAT(group.ports[1]->Attend(meeting, {}), FailsWith("member 0 of its group"));
+  EXPECT_THAT(group.ports[1]->Connect(rendezvous, {}), FailsWith("member 0 of its group"));
 }
 
 // A link whose every exchange takes at least a given time.
@@ -256,7 +258,7 @@ class SlowLink final : public Exchange {
   void Abort() override {}
 };
 
-TEST(LinkProbe, DoesNotFlatterASlowLink) {
+TEST(LinkProbe, DoesNotOverestimateASlowLink) {
   SlowLink link;
   const LinkSpeed speed = Must(MeasureLink(link));
   EXPECT_GE(speed.latency_seconds, SlowLink::kSpeed.latency_seconds);

@@ -11,7 +11,7 @@
 
 namespace caravan::test {
 
-// In member order.
+// Returns each member's end, by rank.
 inline StatusOr<std::vector<std::unique_ptr<Exchange>>> ExchangesInProcess(int size) {
   std::vector<std::vector<std::unique_ptr<Pipe>>> pipes(size);
   for (auto& row : pipes) row.resize(size);

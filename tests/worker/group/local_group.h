@@ -15,7 +15,7 @@ struct LocalGroup {
   // `layout` has a letter for each member, which names its node. A node with a capital is reached under TLS.
   explicit LocalGroup(std::string_view layout) : nodes(layout), exchanges(layout.size()) {
     for (const char node : nodes) {
-      Listening where("127.0.0.1", 0);
+      ListenOptions where("127.0.0.1", 0);
       if (node < 'a') where.advertised = kAsIfRemote;
       ports.push_back(GroupPort::Open(where, credentials).value());
     }
@@ -23,13 +23,13 @@ struct LocalGroup {
 
   int size() const { return static_cast<int>(nodes.size()); }
 
-  Meeting MeetingFor(int member, uint64_t number) const {
-    Meeting meeting{number, member};
+  Meeting RendezvousFor(int member, uint64_t number) const {
+    Meeting rendezvous{number, member};
     for (int i = 0; i < size(); ++i) {
-      meeting.members.push_back(nodes[i] == nodes[member] ? ports[i]->address()
-                                                          : GroupAddress{ports[i]->address().network});
+      rendezvous.members.push_back(nodes[i] == nodes[member] ? ports[i]->address()
+                                                             : GroupAddress{ports[i]->address().network});
     }
-    return meeting;
+    return rendezvous;
   }
 
   // Runs `work` for all members at once.
@@ -39,8 +39,8 @@ struct LocalGroup {
     for (int member = 0; member < size(); ++member) threads.emplace_back(work, member);
   }
 
-  void Meet(uint64_t number = 1) {
-    Each([&](int member) { exchanges[member] = ports[member]->Attend(MeetingFor(member, number), {}).value(); });
+  void Connect(uint64_t number = 1) {
+    Each([&](int member) { exchanges[member] = ports[member]->Connect(RendezvousFor(member, number), {}).value(); });
   }
 
   const std::string_view nodes;

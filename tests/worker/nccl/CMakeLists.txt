@@ -12,7 +12,7 @@ caravan_test(nccl SOURCES routes_test.cc USES caravan_fake_nccl caravan_nccl car
 set(emulated CARAVAN_EMULATED=$<STREQUAL:${CARAVAN_CUDA},EMULATED>)
 target_compile_definitions(nccl_test PRIVATE ${emulated})
 if(CARAVAN_CUDA STREQUAL "EMULATED")
-  # The imitation has the emulator run the kernels before a transfer.
+  # The fake NCCL has the emulator run the kernels before a transfer.
   target_link_options(caravan_cuda_emulator INTERFACE LINKER:--export-dynamic-symbol=cudaStreamSynchronize)
 endif()
 

@@ -1,4 +1,4 @@
-// Worker processes whose activations travel over NCCL: its imitation between CPUs, and the real one on a GPU.
+// Worker processes whose activations travel over NCCL: a fake one between CPUs, and the real one on a GPU.
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -18,7 +18,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Of the workers that a test starts, which inherit it.
+// Sets environment variables for the workers that a test starts, and restores them afterwards.
 class Environment {
  public:
   Environment() = default;
@@ -102,7 +102,7 @@ class FakeNcclWorkers : public NcclWorkers {
  protected:
   FakeNcclWorkers() {
     LookFirstIn(CARAVAN_FAKE_NCCL);
-    environment_.Set("FAKE_NCCL_FOLDER", meetings_.path());
+    environment_.Set("FAKE_NCCL_FOLDER", rendezvous_folder_.path());
   }
 
   void LookFirstIn(const std::string& folder) {
@@ -110,17 +110,17 @@ class FakeNcclWorkers : public NcclWorkers {
     environment_.Set("LD_LIBRARY_PATH", others == nullptr ? folder : folder + ":" + others);
   }
 
-  // The communicators since the last call that carried more than greetings.
+  // Returns how many communicators have carried more than their warm-up since the last call.
   int TakeCommunicatorsUsed() {
     int used = 0;
-    for (const fs::path& meeting : fs::directory_iterator(meetings_.path())) {
-      used += exists(meeting / "0-1-1.wanted") ? 1 : 0;
-      remove_all(meeting);
+    for (const fs::path& communicator : fs::directory_iterator(rendezvous_folder_.path())) {
+      used += exists(communicator / "0-1-1.wanted") ? 1 : 0;
+      remove_all(communicator);
     }
     return used;
   }
 
-  TempDir meetings_;
+  TempDir rendezvous_folder_;
 };
 
 TEST_F(FakeNcclWorkers, APipelineGivesTheBitsOfOneWorkerWhicheverStagesHaveNccl) {

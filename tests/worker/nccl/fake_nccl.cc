@@ -11,10 +11,11 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
+
+#include "base/mutex.h"
 
 namespace fs = std::filesystem;
 
@@ -45,7 +46,7 @@ struct ncclComm {
   int rank = 0;
   int size = 0;
   std::thread::id owner = std::this_thread::get_id();
-  bool met = false;
+  bool all_joined = false;
   bool aborted = false;
   int polls_left = 2;  // before the latest call can end
   ncclResult_t state = ncclInProgress;
@@ -56,25 +57,27 @@ struct ncclComm {
 
 namespace {
 
-std::mutex mutex;
-std::deque<ncclComm> comms;  // never freed, so that a use after an abort is seen
-std::deque<char> streams;
+using caravan::MutexLock;
+
+caravan::Mutex mutex;                               // also guards each ncclComm, except for `callers`
+std::deque<ncclComm> comms ABSL_GUARDED_BY(mutex);  // never freed, so that a use after an abort is seen
+std::deque<char> streams ABSL_GUARDED_BY(mutex);
 
 thread_local int depth = 0;
 thread_local std::vector<ncclComm*> grouped;
 thread_local std::vector<std::thread::id> aborting;  // the owners of what the group has aborted
 
-// Is held throughout every call on a communicator.
-class Visit {
+// Locks and checks a communicator for the duration of one call.
+class ABSL_SCOPED_LOCKABLE CallGuard {
  public:
-  explicit Visit(ncclComm* comm) : comm_(*comm) {
+  explicit CallGuard(ncclComm* comm) ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex) : comm_(*comm) {
     Require(comm_.callers++ == 0, "only one thread at a time may use a communicator");
     mutex.lock();
     Require(!comm_.aborted, "a communicator may not be used after an abort");
   }
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit() {
+  CallGuard(const CallGuard&) = delete;
+  CallGuard& operator=(const CallGuard&) = delete;
+  ~CallGuard() ABSL_UNLOCK_FUNCTION() {
     mutex.unlock();
     --comm_.callers;
   }
@@ -83,11 +86,11 @@ class Visit {
   ncclComm& comm_;
 };
 
-bool RunsLater(const Transfer& transfer) {
+bool RunsLater(const Transfer& transfer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
   return std::ranges::any_of(streams, [&](const char& stream) { return &stream == transfer.stream; });
 }
 
-bool TryToRun(const Transfer& transfer) {
+bool TryToRun(const Transfer& transfer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
   const auto bytes = static_cast<std::streamsize>(transfer.bytes);
   if (transfer.sends) {
     if (RunsLater(transfer) && !exists(With(transfer.message, ".wanted"))) return false;
@@ -103,13 +106,13 @@ bool TryToRun(const Transfer& transfer) {
   return true;
 }
 
-void Advance(ncclComm& comm) {
+void Advance(ncclComm& comm) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
   if (comm.state != ncclSuccess && comm.state != ncclInProgress) return;
   if (comm.polls_left > 0 && --comm.polls_left > 0) return;
-  for (int rank = 0; !comm.met && rank < comm.size; ++rank) {
+  for (int rank = 0; !comm.all_joined && rank < comm.size; ++rank) {
     if (!exists(comm.folder / std::to_string(rank))) return;
   }
-  comm.met = true;
+  comm.all_joined = true;
   std::erase_if(comm.transfers, TryToRun);
   if (std::ranges::all_of(comm.transfers, RunsLater)) comm.state = ncclSuccess;
 }
@@ -119,13 +122,14 @@ ncclResult_t Post(bool sends, void* data, size_t count, ncclDataType_t type, int
   static const auto synchronize = reinterpret_cast<int (*)(void*)>(dlsym(RTLD_DEFAULT, "cudaStreamSynchronize"));
   if (synchronize != nullptr) synchronize(stream);
 
-  const Visit visit(comm);
+  const CallGuard guard(comm);
   Require(depth > 0, "transfers that progress together must be in one group");
   Require(comm->state != ncclInProgress, "a call must have ended before the next begins");
   Require(type == ncclFloat32 && count > 0, "a transfer has some floats");
   Require(peer >= 0 && peer < comm->size && peer != comm->rank, "a peer is another rank");
-  const std::string way = std::to_string(sends ? comm->rank : peer) + "-" + std::to_string(sends ? peer : comm->rank);
-  const fs::path message = comm->folder / (way + "-" + std::to_string(comm->counts[way]++));
+  const std::string direction =
+      std::to_string(sends ? comm->rank : peer) + "-" + std::to_string(sends ? peer : comm->rank);
+  const fs::path message = comm->folder / (direction + "-" + std::to_string(comm->counts[direction]++));
   if (!sends) Touch(With(message, ".wanted"));
   comm->transfers.push_back({sends, message, static_cast<char*>(data), count * sizeof(float), stream});
   grouped.push_back(comm);
@@ -158,7 +162,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id, int rank, ncclConfig_t* config) {
   Require(config->blocking == 0, "a communicator that blocks cannot be aborted safely");
   Require(id.internal[sizeof id - 2] == '\x80', "an id must arrive unchanged");
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   ncclComm& comm = comms.emplace_back();
   comm.folder = fs::path(std::getenv("FAKE_NCCL_FOLDER")) / std::string(id.internal, 6);
   comm.rank = rank;
@@ -170,7 +174,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
-  const Visit visit(comm);
+  const CallGuard guard(comm);
   Advance(*comm);
   *state = comm->state;
   return ncclSuccess;
@@ -179,7 +183,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   ncclGroupStart();
   if (comm != nullptr) {
-    const Visit visit(comm);
+    const CallGuard guard(comm);
     comm->aborted = true;
     comm->transfers.clear();
     aborting.push_back(comm->owner);
@@ -195,7 +199,7 @@ ncclResult_t ncclGroupStart() {
 ncclResult_t ncclGroupEnd() {
   Require(depth > 0, "a group ends once");
   if (--depth > 0) return ncclSuccess;
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   for (const ncclComm& comm : comms) {
     Require(comm.aborted || std::ranges::count(aborting, comm.owner) == 0,
             "freeing a communicator waits for the others on its GPU");
@@ -223,23 +227,23 @@ ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int peer, n
 namespace fake_nccl {
 
 void* NewStream() {
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   return &streams.emplace_back();
 }
 
 bool IsIdle(void* stream) {
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   return std::ranges::none_of(
       comms, [&](const ncclComm& comm) { return std::ranges::count(comm.transfers, stream, &Transfer::stream) > 0; });
 }
 
 void BreakNetwork() {
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   for (ncclComm& comm : comms) comm.state = ncclRemoteError;
 }
 
 int LiveCommunicators() {
-  const std::lock_guard lock(mutex);
+  const MutexLock lock(mutex);
   return static_cast<int>(std::ranges::count(comms, false, &ncclComm::aborted));
 }
 

@@ -1,5 +1,5 @@
-// A working imitation of the NCCL calls that Caravan makes, over host memory. Ranks may be threads or processes: they
-// meet and pass messages in a folder under $FAKE_NCCL_FOLDER, where each receive leaves a file named *.wanted.
+// A working fake of the NCCL calls that Caravan makes, over host memory. Ranks may be threads or processes: they
+// rendezvous and pass messages in a folder under $FAKE_NCCL_FOLDER, where each receive leaves a file named *.wanted.
 //
 // As in NCCL, a rank whose peer is dead waits for ever, and every call answers ncclInProgress at first. What NCCL
 // leaves undefined ends the process: ends of a transfer that differ in length, a call while another is in progress, any

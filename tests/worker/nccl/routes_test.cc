@@ -1,4 +1,4 @@
-// Workers as threads, over the imitation of NCCL.
+// Workers as threads, over the fake NCCL.
 #include "worker/nccl/routes.h"
 
 #include <gtest/gtest.h>
@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 
 constexpr int64_t kLargest = 3 * nccl::kShortSumFloats;
 
-// A CPU on which side streams, and if `deferred` its own too, run later than the call.
+// A CPU device whose side streams run asynchronously, as its main stream does if `deferred` is set.
 class StreamingCpu final : public CpuDevice, nccl::HostStreams {
  public:
   StreamingCpu() : CpuDevice(cpu::SupportedIsas().back(), 1, {}) {}
@@ -32,7 +32,7 @@ class StreamingCpu final : public CpuDevice, nccl::HostStreams {
   Streams* streams() override { return this; }
 
   void* deferred = nullptr;
-  Status dropped;
+  Status failure;
 
  private:
   struct Side final : SideStream {
@@ -42,11 +42,11 @@ class StreamingCpu final : public CpuDevice, nccl::HostStreams {
     void* stream = fake_nccl::NewStream();
   };
 
-  StatusOr<void*> Flush() override { return dropped.ok() ? StatusOr<void*>(deferred) : dropped; }
+  StatusOr<void*> Flush() override { return failure.ok() ? StatusOr<void*>(deferred) : failure; }
   StatusOr<std::unique_ptr<SideStream>> NewSideStream() override { return std::make_unique<Side>(); }
 };
 
-struct NotedLink final : Link {
+struct RecordingLink final : Link {
   int64_t Send(Transit transit) override {
     sent.push_back(std::move(transit));
     return 1;
@@ -72,24 +72,24 @@ struct Worker {
     return values;
   }
 
-  // As a stage does.
+  // Sends `values` to the next stage, as StageRunner does.
   Status Send(const std::vector<float>& values) const {
-    ASSIGN_OR_RETURN(const std::span<float> outlet, routes->next()->Outlet());
-    std::ranges::copy(values, outlet.begin());
+    ASSIGN_OR_RETURN(const std::span<float> send_buffer, routes->next()->SendBuffer());
+    std::ranges::copy(values, send_buffer.begin());
     routes->next()->Send({.nccl_floats = std::ssize(values)});
     return routes->status();
   }
 
   StatusOr<std::vector<float>> Receive(int64_t floats) const {
-    ASSIGN_OR_RETURN(const std::span<const float> inlet, routes->Receive(floats));
-    return std::vector(inlet.begin(), inlet.end());
+    ASSIGN_OR_RETURN(const std::span<const float> received, routes->Receive(floats));
+    return std::vector(received.begin(), received.end());
   }
 
   std::unique_ptr<Device> device;
   std::vector<std::unique_ptr<Buffer>> buffers;
   std::unique_ptr<Exchange> group;
-  nccl::Offers offers;
-  NotedLink steps;
+  nccl::UniqueIds unique_ids;
+  RecordingLink steps;
   nccl::RouteOptions options;
   std::stop_source stop;
   std::unique_ptr<Routes> routes;
@@ -112,7 +112,7 @@ class NcclTest : public testing::Test {
 
   virtual std::unique_ptr<Device> NewDevice() { return std::make_unique<StreamingCpu>(); }
 
-  // `stages` has the members of each.
+  // Creates the workers. `stages` has each stage's number of members.
   void Arrange(const std::vector<int>& stages) {
     workers_.clear();
     for (int stage = 0; stage < std::ssize(stages); ++stage) {
@@ -127,18 +127,19 @@ class NcclTest : public testing::Test {
         worker.options = {.routes = {stage > 0, size > 1, member == 0 && next_members > 0, stage},
                           .share = {.member = member, .parts = std::vector<int>(size, 1)},
                           .sizes = {kLargest, kLargest, kLargest},
-                          .offers = &worker.offers,
+                          .unique_ids = &worker.unique_ids,
                           .group = worker.group.get(),
                           .next = &worker.steps,
                           .next_members = next_members,
-                          .offer = [=, this](const NcclOffer& offer) {
-                            for (int i = 0; i < next_members; ++i) workers_[first_of_next + i].offers.Post(offer);
+                          .send_unique_id = [=, this](const NcclUniqueId& unique_id) {
+                            for (int i = 0; i < next_members; ++i)
+                              workers_[first_of_next + i].unique_ids.Post(unique_id);
                           }};
       }
     }
   }
 
-  // Each on a thread of its own.
+  // Runs `work` for all workers at once, each on its own thread.
   void OnAll(const std::function<void(Worker&)>& work) {
     std::vector<std::jthread> threads;
     for (Worker& worker : workers_) threads.emplace_back(work, std::ref(worker));
@@ -301,7 +302,7 @@ TEST_F(NcclTest, ANetworkErrorReleasesAThreadThatWaitsForTheDevice) {
 TEST_F(NcclTest, AMemberWhoseDeviceHasFailedSendsNoTerms) {
   Arrange({2});
   Connect();
-  workers_[1].cpu().dropped = Error(StatusCode::kInternal, "out of memory");
+  workers_[1].cpu().failure = Error(StatusCode::kInternal, "out of memory");
   const Rows rows = workers_[1].Upload({1, 2}, 2, 0);
   EXPECT_THAT(workers_[1].routes->exchange()->Add({&rows, 1}), FailsWith("out of memory"));
 }
@@ -324,7 +325,7 @@ TEST_F(NcclTest, AMembersStepCountsOnlyIfNoOtherHasAborted) {
 TEST_F(NcclTest, ConnectingToAPeerThatNeverComesHasADeadline) {
   for (const int present : {0, 1}) {
     Arrange({1, 1});
-    workers_[present].options.patience = 0s;
+    workers_[present].options.timeout = 0s;
     EXPECT_THAT(Open(workers_[present]), FailsWith("NCCL did not connect within 0 s"));
   }
 }
@@ -339,20 +340,20 @@ TEST_F(NcclTest, ConnectingEndsWithTheEpoch) {
 
 TEST_F(NcclTest, AnIdOfTheWrongLengthIsRefused) {
   Arrange({1, 1});
-  workers_[1].offers.Post({0, "short"});
+  workers_[1].unique_ids.Post({0, "short"});
   EXPECT_THAT(Open(workers_[1]), FailsWith("an id of 5 bytes"));
 }
 
-TEST(NcclOffers, AreKeptForTheLatestEpochAlone) {
-  nccl::Offers offers;
-  EXPECT_EQ(offers.For(0), std::nullopt);
-  offers.Post({5, "early"});
-  offers.Post({4, "late"});
-  EXPECT_EQ(offers.For(4), std::nullopt);
-  EXPECT_EQ(offers.For(5), "early");
+TEST(NcclUniqueIds, AreKeptForTheLatestEpochAlone) {
+  nccl::UniqueIds unique_ids;
+  EXPECT_EQ(unique_ids.For(0), std::nullopt);
+  unique_ids.Post({5, "early"});
+  unique_ids.Post({4, "late"});
+  EXPECT_EQ(unique_ids.For(4), std::nullopt);
+  EXPECT_EQ(unique_ids.For(5), "early");
 }
 
-// The imitation reads the device's memory from the host, which only an emulated GPU allows.
+// The fake NCCL reads the device's memory from the host, which only an emulated GPU allows.
 class NcclOnEmulatedCuda : public NcclTest {
  protected:
   void SetUp() override {

@@ -1,4 +1,4 @@
-#include "model/remote/disk_claim.h"
+#include "model/remote/disk_reservation.h"
 
 #include <algorithm>
 
@@ -10,8 +10,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A claim is a file that holds its number, and whose first byte is locked.
-int64_t ClaimedBy(const fs::path& path) {
+// A reservation is a file that holds its byte count. It is live while the file's first byte is locked.
+int64_t ReservedBy(const fs::path& path) {
   const StatusOr<File> file = File::OpenToRead(path);
   int64_t bytes = 0;
   const bool live = file.ok() && file->IsRangeLocked(0, 1);
@@ -20,18 +20,19 @@ int64_t ClaimedBy(const fs::path& path) {
 
 }  // namespace
 
-Status DiskClaim::Make(const fs::path& folder, const std::string& name, int64_t bytes) {
+Status DiskReservation::Reserve(const fs::path& folder, const std::string& name, int64_t bytes) {
   RETURN_IF_ERROR(CreateFolders(folder));
+  const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(file_, File::OpenToWrite(folder / name));
   bytes_ = bytes;
-  const Status written = Reduce(0);
+  const Status written = Save();
   RETURN_IF_ERROR(file_.TryLockRange(0, 1).status());
 
   std::error_code unknown;
   const auto available = static_cast<int64_t>(fs::space(folder, unknown).available);
   int64_t others = 0;
   for (const std::string& other : LocalFolder(folder).List("").value_or(std::vector<std::string>())) {
-    if (other != name) others += ClaimedBy(folder / other);
+    if (other != name) others += ReservedBy(folder / other);
   }
   if (unknown || bytes <= available - others) return written;
   return Error(StatusCode::kResourceExhausted,
@@ -40,11 +41,12 @@ Status DiskClaim::Make(const fs::path& folder, const std::string& name, int64_t 
                folder.parent_path().parent_path().native(), FormatBytes(available));
 }
 
-Status DiskClaim::Reduce(int64_t bytes) {
-  const std::scoped_lock lock(mutex_);
+Status DiskReservation::Reduce(int64_t bytes) {
+  const MutexLock lock(mutex_);
   bytes_ = std::max<int64_t>(bytes_ - bytes, 0);
-  if (file_.descriptor() < 0) return OkStatus();
-  return file_.WriteAt(0, {reinterpret_cast<const char*>(&bytes_), sizeof bytes_});
+  return file_.descriptor() < 0 ? OkStatus() : Save();
 }
+
+Status DiskReservation::Save() { return file_.WriteAt(0, {reinterpret_cast<const char*>(&bytes_), sizeof bytes_}); }
 
 }  // namespace caravan

@@ -1,4 +1,4 @@
-#include "model/remote/shipment.h"
+#include "model/remote/share_transfer.h"
 
 #include <fmt/format.h>
 
@@ -6,8 +6,8 @@
 #include <chrono>
 #include <cinttypes>
 #include <cstdlib>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "model/files/header.h"
 #include "model/remote/address.h"
 #include "model/remote/remote_checkpoint.h"
@@ -22,13 +22,13 @@ constexpr int64_t kBufferBytes = 1 << 20;
 constexpr size_t kMaxLineBytes = 64 << 20;
 constexpr auto kReportPeriod = std::chrono::milliseconds(200);
 
-struct Order {
+struct StagingRequest {
   std::string model;
   uint64_t fingerprint = 0;
   std::vector<std::string> variables;
   std::vector<RangeSet> ranges;  // by Extent::file
 
-  // Escaped as in a URL, a text needs no more care in JSON.
+  // Strings are percent-encoded, so they need no JSON escapes.
   std::string Encode() const {
     std::vector<std::string> quoted;
     for (const std::string& variable : variables) quoted.push_back('"' + EscapeSegment(variable) + '"');
@@ -42,13 +42,13 @@ struct Order {
                        fmt::join(numbers, ","));
   }
 
-  static StatusOr<Order> Decode(std::string_view text) {
+  static StatusOr<StagingRequest> Decode(std::string_view text) {
     constexpr int64_t kMaxFiles = 1'000'000, kMaxOffset = int64_t{1} << 62;
     ASSIGN_OR_RETURN(const Metadata fields, Metadata::FromJson(text));
-    Order order{.model = Unescape(fields.String("model").value_or(""))};
-    ASSIGN_OR_RETURN(order.fingerprint, fields.Integer("fingerprint"));
+    StagingRequest request{.model = Unescape(fields.String("model").value_or(""))};
+    ASSIGN_OR_RETURN(request.fingerprint, fields.Integer("fingerprint"));
     for (const std::string& variable : fields.Strings("variables").value_or(std::span<const std::string>())) {
-      order.variables.push_back(Unescape(variable));
+      request.variables.push_back(Unescape(variable));
     }
     ASSIGN_OR_RETURN(const int64_t files, fields.Integer("files"));
     std::vector<std::vector<ByteRange>> ranges(std::clamp<int64_t>(files, 0, kMaxFiles));
@@ -59,15 +59,15 @@ struct Order {
       }
       ranges[numbers[0]].push_back({numbers[1], numbers[2]});
     }
-    for (std::vector<ByteRange>& of_file : ranges) order.ranges.emplace_back(std::move(of_file));
-    return order;
+    for (std::vector<ByteRange>& of_file : ranges) request.ranges.emplace_back(std::move(of_file));
+    return request;
   }
 };
 
-// The node's end of the pipes. Thread-safe once the order has been read.
-class Sender {
+// The node's end of the pipes. Thread-safe once the request has been read.
+class SenderConnection {
  public:
-  Sender(std::FILE* in, std::FILE* out) : in_(in), out_(out) {}
+  SenderConnection(std::FILE* in, std::FILE* out) : in_(in), out_(out) {}
 
   StatusOr<std::string> ReadLine() const {
     std::string line;
@@ -79,8 +79,8 @@ class Sender {
   }
 
   Status Read(int64_t file, ByteRange range, const Version& version, const BodySink& sink) {
-    const std::scoped_lock lock(reading_);
-    // The rest of an answer that was abandoned would pass for the next.
+    const MutexLock lock(mutex_);
+    // A failure is permanent, because the unread rest of one response would be taken for the next.
     if (status_.ok()) status_ = Receive(file, range, {version}, sink);
     return status_;
   }
@@ -89,14 +89,17 @@ class Sender {
     const bool just_finished = std::exchange(done_, done) < done && done == total;
     if (Clock::now() < next_report_ && !just_finished) return true;
     next_report_ = Clock::now() + kReportPeriod;
-    return Say(fmt::format("progress {} {}\n", done, total));
+    return WriteLine(fmt::format("progress {} {}\n", done, total));
   }
 
  private:
-  bool Say(const std::string& line) const { return std::fputs(line.c_str(), out_) >= 0 && std::fflush(out_) == 0; }
+  bool WriteLine(const std::string& line) const {
+    return std::fputs(line.c_str(), out_) >= 0 && std::fflush(out_) == 0;
+  }
 
-  Status Receive(int64_t file, ByteRange range, const Response& response, const BodySink& sink) const {
-    const bool asked = Say(fmt::format("read {} {} {}\n", file, range.begin, range.bytes()));
+  Status Receive(int64_t file, ByteRange range, const Response& response, const BodySink& sink) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const bool asked = WriteLine(fmt::format("read {} {} {}\n", file, range.begin, range.bytes()));
     std::string buffer;
     for (int64_t at = range.begin; at < range.end; at += kBufferBytes) {
       const auto bytes = static_cast<size_t>(std::min(kBufferBytes, range.end - at));
@@ -110,51 +113,53 @@ class Sender {
 
   std::FILE* in_;
   std::FILE* out_;
-  std::mutex reading_;
-  Status status_;
+  Mutex mutex_;  // held for a whole request and its response
+  Status status_ ABSL_GUARDED_BY(mutex_);
+
+  // Only Report uses these, and calls of a ProgressCallback never overlap.
   Clock::time_point next_report_;
   int64_t done_ = 0;
 };
 
-StatusOr<RemotePath> OpenSender(Sender& sender, uint64_t fingerprint, const std::string& manifest_text,
+StatusOr<RemotePath> OpenSender(SenderConnection& sender, uint64_t fingerprint, const std::string& manifest_text,
                                 const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(const Manifest manifest, Manifest::Decode(manifest_text));
-  const auto courier = [&sender, files = manifest.files](const std::string& name, ByteRange range,
-                                                         const BodySink& sink) {
+  const auto reader = [&sender, files = manifest.files](const std::string& name, ByteRange range,
+                                                        const BodySink& sink) {
     const auto file = files.find(name);
     return sender.Read(std::distance(files.begin(), file), range, file->second, sink);
   };
-  return StartStaging(fingerprint, manifest, courier, progress);
+  return StartStaging(fingerprint, manifest, reader, progress);
 }
 
 }  // namespace
 
-StatusOr<Shipment> Shipment::Of(const Checkpoint& checkpoint, const Destination& destination) {
-  Order order{.model = destination.model.empty() ? checkpoint.address() : destination.model,
-              .fingerprint = checkpoint.fingerprint(),
-              .ranges = std::vector<RangeSet>(checkpoint.files().size())};
-  ASSIGN_OR_RETURN(order.variables, HubVariables(checkpoint.address()));
-  if (!destination.hf_home.empty()) order.variables.push_back("HF_HOME=" + destination.hf_home);
+StatusOr<ShareSender> ShareSender::Of(const Checkpoint& checkpoint, const Destination& destination) {
+  StagingRequest request{.model = destination.model.empty() ? checkpoint.address() : destination.model,
+                         .fingerprint = checkpoint.fingerprint(),
+                         .ranges = std::vector<RangeSet>(checkpoint.files().size())};
+  ASSIGN_OR_RETURN(request.variables, HubVariables(checkpoint.address()));
+  if (!destination.hf_home.empty()) request.variables.push_back("HF_HOME=" + destination.hf_home);
   for (const StageSpec& spec : destination.specs) {
     ASSIGN_OR_RETURN(const std::vector<RangeSet> ranges, RangesOfShare(checkpoint, spec));
-    for (size_t file = 0; file < ranges.size(); ++file) order.ranges[file] = order.ranges[file].With(ranges[file]);
+    for (size_t file = 0; file < ranges.size(); ++file) request.ranges[file] = request.ranges[file].With(ranges[file]);
   }
-  Shipment shipment;
-  for (const RangeSet& ranges : order.ranges) shipment.share_bytes_ += ranges.bytes();
+  ShareSender sender;
+  for (const RangeSet& ranges : request.ranges) sender.share_bytes_ += ranges.bytes();
   std::string source = checkpoint.address();
   if (IsRemoteModel(source)) {
     source = EscapeSegment(source);
   } else {
-    shipment.folder_ = checkpoint.files().front().path.parent_path();
-    ASSIGN_OR_RETURN(shipment.manifest_, Manifest::Of(checkpoint));
-    source = shipment.manifest_.Encode();
+    sender.folder_ = checkpoint.files().front().path.parent_path();
+    ASSIGN_OR_RETURN(sender.manifest_, Manifest::Of(checkpoint));
+    source = sender.manifest_.Encode();
   }
-  shipment.order_ = order.Encode() + "\n" + source + "\n";
-  return shipment;
+  sender.request_ = request.Encode() + "\n" + source + "\n";
+  return sender;
 }
 
-Status Shipment::Answer(const std::string& line, const std::function<Status(std::string_view)>& write,
-                        const ProgressCallback& progress) const {
+Status ShareSender::HandleLine(const std::string& line, const std::function<Status(std::string_view)>& write,
+                               const ProgressCallback& progress) const {
   if (int64_t done = 0, total = 0; std::sscanf(line.c_str(), "progress %" SCNd64 " %" SCNd64, &done, &total) == 2) {
     return progress(done, total) ? OkStatus() : Error(StatusCode::kCancelled, "staging was cancelled");
   }
@@ -176,30 +181,31 @@ Status Shipment::Answer(const std::string& line, const std::function<Status(std:
   return OkStatus();
 }
 
-Status ReceiveShipment(std::FILE* in, std::FILE* out) {
-  Sender sender(in, out);
-  ASSIGN_OR_RETURN(const std::string order_text, sender.ReadLine());
+Status ReceiveShare(std::FILE* in, std::FILE* out) {
+  SenderConnection sender(in, out);
+  ASSIGN_OR_RETURN(const std::string request_text, sender.ReadLine());
   ASSIGN_OR_RETURN(const std::string source, sender.ReadLine());
-  const StatusOr<Order> order = Order::Decode(order_text);
-  RETURN_IF_ERROR(At("the order on standard input", order.status()));
-  for (const std::string& variable : order->variables) {
+  const StatusOr<StagingRequest> request = StagingRequest::Decode(request_text);
+  RETURN_IF_ERROR(At("the order on standard input", request.status()));
+  for (const std::string& variable : request->variables) {
     const size_t equals = variable.find('=');
     setenv(variable.substr(0, equals).c_str(), variable.substr(equals + 1).c_str(), 1);
   }
   const bool sent = source.starts_with('{');
-  if (!IsRemoteModel(order->model)) {
-    const StatusOr<Checkpoint> own = Checkpoint::Open(order->model);
-    if (own.ok() && own->fingerprint() == order->fingerprint) return OkStatus();
-    // Its workers go by the path, and would never look for a download.
+  if (!IsRemoteModel(request->model)) {
+    const StatusOr<Checkpoint> own = Checkpoint::Open(request->model);
+    if (own.ok() && own->fingerprint() == request->fingerprint) return OkStatus();
+    // The node's workers open the path, and would never look for a download.
     if (!sent) {
-      return Invalid("{} is not a copy of the cluster's model; remove the node's `model`, or add --send", order->model);
+      return Invalid("{} is not a copy of the cluster's model; remove the node's `model`, or add --send",
+                     request->model);
     }
   }
   const ProgressCallback progress = [&](int64_t done, int64_t total) { return sender.Report(done, total); };
-  ASSIGN_OR_RETURN(RemotePath remote, sent ? OpenSender(sender, order->fingerprint, source, progress)
+  ASSIGN_OR_RETURN(RemotePath remote, sent ? OpenSender(sender, request->fingerprint, source, progress)
                                            : OpenAddress(Unescape(source), progress));
   ASSIGN_OR_RETURN(const RemoteCheckpoint checkpoint, RemoteCheckpoint::Open(std::move(remote)));
-  return checkpoint.Fetch(order->fingerprint, order->ranges);
+  return checkpoint.Fetch(request->fingerprint, request->ranges);
 }
 
 }  // namespace caravan

@@ -6,10 +6,11 @@
 
 namespace caravan {
 
-// One job at a time, each on a new thread, for a caller that must never wait. Destroying it stops the job and waits.
-class Errand {
+// Runs one job at a time, each on a new thread, for a caller that must never block. The destructor stops the job and
+// joins it.
+class BackgroundTask {
  public:
-  // Asks the present job to stop. `job` is called with its own stop token once that one has ended and been destroyed.
+  // Asks the current job to stop. Once that has ended and been destroyed, `job` is called with its own stop token.
   template <class Job>
   void Replace(Job job) {
     thread_.request_stop();
