@@ -44,11 +44,11 @@ caravan_library(cli
     completion.cc
     flags.cc
     launch/draft_cluster.cc
-    launch/launcher.cc
     launch/local_cluster.cc
     launch/local_host.cc
     launch/machine_report.cc
     launch/planning.cc
+    launch/process_launcher.cc
     launch/remote_host.cc
     launch/routes.cc
     launch/ssh.cc

@@ -40,20 +40,27 @@ caravan_library(coordinator
     coordinator.cc
     deployment.cc
     mask_sender.cc
-    members/attended_crew.cc
-    members/casting.cc
-    members/changing.cc
-    members/keeper.cc
-    members/lineup.cc
-    members/link_survey.cc
-    members/losing.cc
-    members/orders.cc
-    members/reception.cc
-    members/rescaler.cc
-    members/roster.cc
-    members/seat.cc
-    members/starting.cc
+    members/active_pipeline.cc
+    members/cluster_listener.cc
+    members/failures/failure_handler.cc
+    members/failures/process_manager.cc
+    members/failures/watchdog.cc
+    members/join_handler.cc
+    members/keep_alive_launcher.cc
+    members/lifecycle.cc
+    members/plans/assigner.cc
+    members/plans/assignment.cc
+    members/plans/link_survey.cc
+    members/plans/rescale_policy.cc
+    members/plans/rescaler.cc
+    members/plans/startup.cc
+    members/plans/weight_loader.cc
     members/supervisor.cc
+    members/workers/hello.cc
+    members/workers/worker_health.cc
+    members/workers/worker_record.cc
+    members/workers/worker_registry.cc
+    members/workers/worker_session.cc
   USES caravan_planner caravan_proto caravan_scheduler
 )
 

@@ -1,4 +1,4 @@
-// What a running cluster tells of itself.
+// The status that a running cluster reports to `caravan status`, the monitoring page and the metrics.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -21,7 +21,7 @@ enum class ClusterState { kStarting, kReady, kRecovering, kStopping };
 // "starting", "ready", "recovering" or "stopping".
 std::string_view StateName(ClusterState state);
 
-// As of its last heartbeat, but for `busy`. Its counts start again with a process that replaces it.
+// A worker's figures as of its last heartbeat. All but `busy` start again from zero when its process is replaced.
 struct WorkerStatus {
   int pid = 0;        // 0 while the worker is absent
   double loaded = 0;  // the share of its weights that is in memory, from 0 to 1
@@ -30,26 +30,26 @@ struct WorkerStatus {
   DiskUse disk;
   int64_t pipeline_bytes = 0;        // sent to the next stage
   int64_t group_bytes = 0;           // sent to the other members of its group
-  std::string group_link;            // how those travel, such as "shared memory" or "tcp"; empty outside a group
+  std::string group_link;            // the group's transport, such as "shared memory" or "tcp", or empty
   std::chrono::nanoseconds busy{0};  // spent computing the steps that have finished, since the cluster started
-  int64_t major_faults = 0;          // pages that it has had to wait for since it loaded
+  int64_t major_faults = 0;          // major page faults since it loaded
   int64_t locked_bytes = 0;
-  int64_t downloaded_bytes = 0;  // of its latest download
-  int64_t download_bytes = 0;    // the whole of that
+  int64_t downloaded_bytes = 0;  // done so far in its latest download
+  int64_t download_bytes = 0;    // the total size of that download
   DeviceUse device;
 };
 
-// Since the cluster started.
+// Token totals since the cluster started.
 struct TokenCounts {
-  int64_t prompt = 0;     // of prompts, computed
-  int64_t cached = 0;     // of prompts, taken from the prompt cache
-  int64_t from_disk = 0;  // that the prompt cache read back from disk
+  int64_t prompt = 0;     // prompt tokens that were prefilled
+  int64_t cached = 0;     // prompt tokens that hit the prompt cache
+  int64_t from_disk = 0;  // tokens that the prompt cache read back from disk
   int64_t generated = 0;
-  int64_t drafted = 0;   // guessed, and checked by a step
-  int64_t accepted = 0;  // among `drafted`
+  int64_t drafted = 0;   // draft tokens that a step has checked
+  int64_t accepted = 0;  // draft tokens that were accepted
 };
 
-// Multiply-adds for each token that a token attends to, over all layers, in the cheapest form of attention.
+// Multiply-adds for each pair of query and key positions, summed over all layers, with the cheapest way to attend.
 struct AttentionCost {
   int64_t prompt = 0;
   int64_t decode = 0;
@@ -66,29 +66,29 @@ struct ClusterStatus {
   WeightCost head_cost;
   AttentionCost attention_cost;
 
-  Plan plan;                          // has the context; it has no workers until a first plan can be made
+  Plan plan;                          // has no workers until a first plan can be made
   std::vector<WorkerStatus> workers;  // one for each of plan.workers
-  std::vector<std::string> standby;   // the workers that have joined and have no part in it
-  std::string change;                 // of plan, such as "adding left-1", while one is under way
+  std::vector<std::string> standby;   // the workers that have joined and have no part in the plan
+  std::string change;                 // the rescale that is under way, such as "adding left-1"
 
-  bool prefix_cache = false;  // whether each is on
+  bool prefix_cache = false;
   bool speculation = false;
-  std::string draft_model;  // its name; empty where drafts come from a sequence's own text alone
+  std::string draft_model;  // its name; empty if drafts come only from a sequence's own text
 
   int running = 0;  // requests that hold pages
   int waiting = 0;
-  int free_pages = 0;    // that no running request holds
-  int cached_pages = 0;  // among the free ones: they keep a prefix until they are needed
+  int free_pages = 0;    // KV cache pages that no running request holds
+  int cached_pages = 0;  // free pages that keep a cached prefix until they are reused
   TokenCounts tokens;
   int64_t steps = 0;        // finished since the cluster started
-  int64_t preemptions = 0;  // likewise
-  int64_t pauses = 0;       // likewise: the times that it has stopped serving, for a loss or for a new plan
+  int64_t preemptions = 0;  // since the cluster started
+  int64_t pauses = 0;       // how often serving has paused, for a failure or a rescale
 };
 
-// Before any worker has joined.
+// Returns the status of a cluster that no worker has joined yet.
 ClusterStatus StartingStatus(const Model& model, const Plan& plan);
 
-// PlanJson, with all the rest. docs/operating.md explains the main fields.
+// Returns PlanJson with the rest of the status added. docs/operating.md explains the main fields.
 nlohmann::ordered_json StatusJson(const ClusterStatus& status);
 
 }  // namespace caravan

@@ -1,4 +1,5 @@
-// What a sequence may say next, such as whatever keeps it valid under a schema.
+// Constrained decoding: which tokens a sequence may generate next, such as those that keep it valid under a JSON
+// schema.
 #pragma once
 
 #include <memory>
@@ -7,19 +8,20 @@
 
 namespace caravan {
 
-// An immutable point in an output, so a draft can be followed and forgotten. Thread-safe.
+// The state of the constraint at one position of the output. It is immutable, so rejecting draft tokens needs no
+// rollback. Thread-safe.
 class Constraint {
  public:
   virtual ~Constraint() = default;
 
-  // The point after `token`, or null if it is not allowed here. Takes microseconds.
+  // Returns the state after `token`, or null if that token is not allowed here. It takes microseconds.
   virtual std::shared_ptr<const Constraint> After(TokenId token) const = 0;
 
-  // Whether Allowed() is known, at no cost, to leave out nothing.
+  // Whether every token is known to be allowed, so that no mask is needed. It costs nothing, and may err towards false.
   virtual bool IsFree() const = 0;
 
-  // The tokens that may come next, of the model's whole vocabulary; never none. A stop token is among them only where
-  // the output may end. The first call for a point may take milliseconds.
+  // Returns the tokens that may come next, as a mask over the model's whole vocabulary. At least one is allowed, and a
+  // stop token only where the output may end. The first call for a state may take milliseconds.
   virtual std::shared_ptr<const TokenMask> Allowed() const = 0;
 };
 

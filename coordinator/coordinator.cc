@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <condition_variable>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <utility>
 #include <vector>
 
+#include "base/mutex.h"
 #include "coordinator/mask_sender.h"
-#include "coordinator/members/attended_crew.h"
+#include "coordinator/members/keep_alive_launcher.h"
 #include "coordinator/members/supervisor.h"
 #include "coordinator/schedule/draft/draft_relay.h"
 #include "coordinator/schedule/scheduler.h"
@@ -23,7 +23,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Time is counted in ticks that the coordinator was awake for, so its own suspension makes no worker look silent.
+// The supervisor's time advances by one tick however late that tick is, so that suspending the coordinator does not
+// make its workers seem silent.
 constexpr std::chrono::milliseconds kTick{100};
 
 std::string GroupLink(const Heartbeat& heartbeat) {
@@ -31,22 +32,21 @@ std::string GroupLink(const Heartbeat& heartbeat) {
   return heartbeat.network_peers == 0 ? "shared memory" : "shared memory and tcp";
 }
 
-WorkerStatus StatusOf(const Seat& seat, const PlannedWorker& planned) {
-  const Holder& holder = seat.holder;
-  const Heartbeat& heartbeat = holder.heartbeat;
+WorkerStatus StatusOf(const WorkerRecord& worker, const PlannedWorker& planned) {
+  const Heartbeat& heartbeat = worker.session().heartbeat();
   const double share =
       static_cast<double>(heartbeat.loaded_bytes) / static_cast<double>(std::max<int64_t>(planned.weight_bytes, 1));
-  return {.pid = holder.hello.pid,
-          .loaded = holder.state > MemberState::kLoading   ? 1
-                    : holder.state < MemberState::kLoading ? 0
-                                                           : std::clamp(share, 0.0, 1.0),
+  return {.pid = worker.session().hello().pid,
+          .loaded = worker.state() > WorkerState::kLoading   ? 1
+                    : worker.state() < WorkerState::kLoading ? 0
+                                                             : std::clamp(share, 0.0, 1.0),
           .resident_bytes = heartbeat.resident_bytes,
           .expert_cache = heartbeat.expert_cache,
           .disk = heartbeat.disk,
           .pipeline_bytes = heartbeat.pipeline_bytes,
           .group_bytes = heartbeat.group_bytes,
           .group_link = GroupLink(heartbeat),
-          .busy = seat.busy,
+          .busy = worker.busy(),
           .major_faults = heartbeat.major_faults,
           .locked_bytes = heartbeat.locked_bytes,
           .downloaded_bytes = heartbeat.downloaded_bytes,
@@ -55,24 +55,25 @@ WorkerStatus StatusOf(const Seat& seat, const PlannedWorker& planned) {
 }
 
 void AddWorkers(const Supervisor& supervisor, ClusterStatus& status) {
-  const Lineup& lineup = supervisor.lineup();
-  status.plan = lineup.plan;
+  const Assignment& assignment = supervisor.pipeline().assignment();
+  status.plan = assignment.plan;
   status.workers.clear();
   double loaded = 0;
   double total = 0;
-  for (size_t place = 0; place < lineup.seats.size(); ++place) {
-    const PlannedWorker& planned = lineup.plan.workers[place];
-    status.workers.push_back(StatusOf(supervisor.roster().at(lineup.seats[place]), planned));
+  for (size_t rank = 0; rank < assignment.ids.size(); ++rank) {
+    const PlannedWorker& planned = assignment.plan.workers[rank];
+    status.workers.push_back(StatusOf(supervisor.registry().at(assignment.ids[rank]), planned));
     total += static_cast<double>(planned.weight_bytes);
     loaded += static_cast<double>(planned.weight_bytes) * status.workers.back().loaded;
   }
   status.loaded = loaded / std::max(total, 1.0);
-  for (const Seat& seat : supervisor.roster().seats()) {
-    if (seat.IsTaken() && !lineup.Has(seat.id)) status.standby.push_back(WorkerName(seat.id.node, seat.id.index));
+  for (const WorkerRecord& worker : supervisor.registry().workers()) {
+    if (worker.IsConnected() && !assignment.Has(worker.id()))
+      status.standby.push_back(WorkerName(worker.id().node, worker.id().index));
   }
 }
 
-void AddWork(const Scheduler& scheduler, ClusterStatus& status) {
+void AddRequests(const Scheduler& scheduler, ClusterStatus& status) {
   const SchedulerCounters counters = scheduler.counters();
   status.running = scheduler.running();
   status.waiting = scheduler.waiting();
@@ -89,17 +90,17 @@ void AddWork(const Scheduler& scheduler, ClusterStatus& status) {
 }
 
 // Hands the transport's events to the supervisor, and carries out what the scheduler decides.
-class Driver final : public Coordinator, private Supervisor::Client {
+class Driver final : public Coordinator, private SupervisorClient {
  public:
-  Driver(Reception reception, const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan,
+  Driver(ClusterListener port, const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan,
          const CoordinatorOptions& options)
       : max_waiting_(options.max_waiting),
         hashes_pages_(!config.cache_dir.empty()),
-        transport_(std::move(reception.transport)),
-        secret_file_(std::move(reception.secret_file)),
-        crew_(options.crew, *transport_),
-        supervisor_(*this, *transport_, Deployment::Of(checkpoint, std::move(reception.headers)), config, plan,
-                    {options.patience, crew_.get(), options.recovers, options.weigh_links}),
+        transport_(std::move(port.transport)),
+        secret_file_(std::move(port.secret_file)),
+        launcher_(options.launcher, *transport_),
+        supervisor_(*this, *transport_, Deployment::Of(checkpoint, std::move(port.headers)), config, plan,
+                    {options.timeouts, launcher_.get(), options.recovers, options.measure_links}),
         status_(StartingStatus(WithDenseType(checkpoint.model(), config.dense_type), plan)),
         masks_(*transport_) {
     status_.prefix_cache = config.prefix_cache;
@@ -107,12 +108,12 @@ class Driver final : public Coordinator, private Supervisor::Client {
     if (options.drafter != nullptr) {
       status_.draft_model = options.drafter->Describe().model;
       drafts_.emplace(*options.drafter, [this](const Proposal& proposal) {
-        const std::lock_guard lock(mutex_);
+        const MutexLock lock(mutex_);
         scheduler_->Propose(proposal);
         transport_->Wake();
       });
     }
-    for (Transport::Event& hello : reception.arrivals) supervisor_.Handle(std::move(hello));
+    for (Transport::Event& hello : port.hellos) supervisor_.Handle(std::move(hello));
     thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
   }
 
@@ -125,28 +126,29 @@ class Driver final : public Coordinator, private Supervisor::Client {
   const Address& address() const override { return transport_->address(); }
 
   StatusOr<bool> WaitUntilReady(std::chrono::milliseconds timeout) override {
-    std::unique_lock lock(mutex_);
-    const bool settled =
-        news_.wait_for(lock, timeout, [&] { return In(ClusterState::kReady) || In(ClusterState::kStopping); });
-    if (In(ClusterState::kStopping)) return supervisor_.trouble();
-    return settled;
+    MutexLock lock(mutex_);
+    const bool in_time = changed_.wait_for(lock, timeout, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return In(ClusterState::kReady) || In(ClusterState::kStopping);
+    });
+    if (In(ClusterState::kStopping)) return supervisor_.lifecycle().error();
+    return in_time;
   }
 
-  void Stop(const Status& reason) override { Halt(reason, Supervisor::Farewell::kDismissAll); }
-  void StepDown(const Status& reason) override { Halt(reason, Supervisor::Farewell::kKeepExternal); }
+  void Stop(const Status& reason) override { StopWith(reason, StopMode::kDismissAll); }
+  void StepDown(const Status& reason) override { StopWith(reason, StopMode::kKeepExternal); }
 
   Status Scale(const std::string& node, int workers) override {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const uint64_t ticket = ++scale_requests_;
     supervisor_.Scale({ticket, node, workers});
-    news_.wait(lock, [&] { return answers_.contains(ticket); });
-    return answers_.extract(ticket).mapped();
+    changed_.wait(lock, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scale_outcomes_.contains(ticket); });
+    return scale_outcomes_.extract(ticket).mapped();
   }
 
   StatusOr<RequestId> Submit(Request request, Listener listener) override {
     PreparedRequest prepared(std::move(request), hashes_pages_);
-    const std::lock_guard lock(mutex_);
-    RETURN_IF_ERROR(supervisor_.Refusal());
+    const MutexLock lock(mutex_);
+    RETURN_IF_ERROR(supervisor_.CheckAdmitsRequests());
     ASSIGN_OR_RETURN(const RequestId id, scheduler_->Submit(std::move(prepared)));
     listeners_[id] = std::make_shared<Listener>(std::move(listener));
     transport_->Wake();
@@ -154,39 +156,41 @@ class Driver final : public Coordinator, private Supervisor::Client {
   }
 
   void Cancel(RequestId id) override {
-    Listeners::node_type ended;  // destroyed outside the lock, since what it owns may call in here
-    const std::lock_guard lock(mutex_);
+    Listeners::node_type ended;  // is destroyed after the unlock, since its captures may call the coordinator
+    const MutexLock lock(mutex_);
     ended = listeners_.extract(id);
     if (scheduler_) scheduler_->Cancel(id);
     transport_->Wake();
   }
 
   ClusterStatus Describe() const override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     ClusterStatus status = status_;
-    status.state = supervisor_.state();
+    status.state = supervisor_.lifecycle().state();
     status.detail = supervisor_.Detail();
-    status.change = supervisor_.DescribeChange();
+    status.change = supervisor_.DescribeRescale();
     AddWorkers(supervisor_, status);
     status.free_pages = status.plan.pages;
-    if (scheduler_) AddWork(*scheduler_, status);
+    if (scheduler_) AddRequests(*scheduler_, status);
     return status;
   }
 
   Status CollectTallies(const std::function<Status(std::string_view piece)>& take) override {
-    const std::lock_guard only_collector(collecting_);
-    std::unique_lock lock(mutex_);
+    const MutexLock only_collector(collecting_);
+    MutexLock lock(mutex_);
     const Epoch start = epoch();
-    const auto is_sound = [&] { return In(ClusterState::kReady) && epoch() == start; };
+    const auto is_intact = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      return In(ClusterState::kReady) && epoch() == start;
+    };
     std::vector<ConnectionId> workers;
-    for (const SeatId& id : supervisor_.lineup().seats)
-      workers.push_back(supervisor_.roster().at(id).holder.connection);
+    for (const WorkerId& id : supervisor_.pipeline().assignment().ids)
+      workers.push_back(supervisor_.registry().at(id).session().connection());
     for (const ConnectionId worker : workers) {
       for (int taken = 0;;) {
         tally_ = {.asked = worker};
-        if (is_sound()) transport_->Send(worker, TallyRequest{start, taken});
-        news_.wait(lock, [&] { return !tally_.asked || !is_sound(); });
-        if (!is_sound()) {
+        if (is_intact()) transport_->Send(worker, TallyRequest{start, taken});
+        changed_.wait(lock, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !tally_.asked || !is_intact(); });
+        if (!is_intact()) {
           return Error(StatusCode::kUnavailable, "cannot collect the tallies: {}",
                        In(ClusterState::kReady) ? "a worker was lost" : supervisor_.Detail());
         }
@@ -210,12 +214,12 @@ class Driver final : public Coordinator, private Supervisor::Client {
     std::vector<std::string> pieces;
   };
 
-  // Steps leave before the draft model or any listener is called, so the stages never wait for those.
+  // The event loop. It sends steps before it calls the draft model or any listener, so the stages never wait for those.
   void Serve(const std::stop_token& stop) {
     Clock::time_point tick_due = Clock::now();
     for (bool done = false; !done;) {
-      std::optional<Transport::Event> event = crew_.Next(tick_due);
-      std::unique_lock lock(mutex_);
+      std::optional<Transport::Event> event = launcher_.Next(tick_due);
+      MutexLock lock(mutex_);
       if (event) supervisor_.Handle(*std::move(event));
       if (Clock::now() >= tick_due) {
         supervisor_.Elapse(kTick);
@@ -224,26 +228,27 @@ class Driver final : public Coordinator, private Supervisor::Client {
       Commands commands = scheduler_ ? scheduler_->Advance() : Commands();
       Dispatch(commands);
       Deliveries deliveries = MatchListeners(std::move(commands.notices));
-      done = stop.stop_requested() && supervisor_.HasStopped();
+      done = stop.stop_requested() && supervisor_.lifecycle().HasStopped();
       lock.unlock();
       if (drafts_) drafts_->CarryOut(std::move(commands.drafts));
       for (auto& [listener, update] : deliveries) (*listener)(std::move(update));
     }
   }
 
-  void Halt(const Status& reason, Supervisor::Farewell farewell) {
-    const std::lock_guard lock(mutex_);
-    supervisor_.Halt(reason.ok() ? Error(StatusCode::kCancelled, "the cluster is stopping") : reason, farewell);
+  void StopWith(const Status& reason, StopMode mode) {
+    const MutexLock lock(mutex_);
+    supervisor_.Stop(reason.ok() ? Error(StatusCode::kCancelled, "the cluster is stopping") : reason, mode);
     transport_->Wake();
   }
 
-  void Dispatch(Commands& commands) {
-    for (Step& step : commands.steps) transport_->SendToAll(supervisor_.first_stage(), Transit{std::move(step)});
-    for (MaskOrder& order : commands.masks) masks_.Send(supervisor_.sampler(), std::move(order));
-    for (const LoopStop& stop : commands.stops) transport_->Send(supervisor_.sampler(), stop);
+  void Dispatch(Commands& commands) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const ActivePipeline& pipeline = supervisor_.pipeline();
+    for (Step& step : commands.steps) transport_->SendToAll(pipeline.first_stage(), Transit{std::move(step)});
+    for (MaskOrder& order : commands.masks) masks_.Send(pipeline.sampler(), std::move(order));
+    for (const LoopStop& stop : commands.stops) transport_->Send(pipeline.sampler(), stop);
   }
 
-  Deliveries MatchListeners(std::vector<Notice> notices) {
+  Deliveries MatchListeners(std::vector<Notice> notices) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Deliveries deliveries;
     for (Notice& notice : notices) {
       const auto found = listeners_.find(notice.request);
@@ -256,75 +261,82 @@ class Driver final : public Coordinator, private Supervisor::Client {
     return deliveries;
   }
 
-  Epoch epoch() const override { return scheduler_ ? scheduler_->epoch() : 0; }
-  bool idle() const override { return !scheduler_ || scheduler_->running() + scheduler_->waiting() == 0; }
-  bool settled() const override { return scheduler_->settled(); }
+  // The supervisor calls these, and is itself only called with the mutex held.
+  Epoch epoch() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_ ? scheduler_->epoch() : 0; }
+  bool idle() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return !scheduler_ || scheduler_->running() + scheduler_->waiting() == 0;
+  }
+  bool drained() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_->settled(); }
 
-  void Adopt(SchedulerLimits limits) override {
+  void Adopt(SchedulerLimits limits) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     limits.max_waiting = max_waiting_;
     limits.draft_model = drafts_.has_value();
     if (scheduler_) return scheduler_->Adopt(limits);
     scheduler_.emplace(limits);
   }
 
-  void Resume() override {
+  void Resume() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     scheduler_->Resume();
-    news_.notify_all();
+    changed_.notify_all();
   }
 
-  void Settle() override { scheduler_->Settle(); }
+  void DrainRequests() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { scheduler_->Settle(); }
 
-  void Interrupt(const Loss& loss) override {
+  void Interrupt(const Loss& loss) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (In(ClusterState::kReady)) ++status_.pauses;
     if (scheduler_) scheduler_->Interrupt(loss);
-    news_.notify_all();
+    changed_.notify_all();
   }
 
-  void FailAll(const Status& reason) override {
+  void FailAll(const Status& reason) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (scheduler_) scheduler_->FailAll(reason);
   }
 
-  void Answer(uint64_t ticket, const Status& outcome) override {
-    answers_[ticket] = outcome;
-    news_.notify_all();
+  void FinishScale(uint64_t ticket, const Status& outcome) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    scale_outcomes_[ticket] = outcome;
+    changed_.notify_all();
   }
 
-  Status Take(StepReport report) override {
+  Status Absorb(StepReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     RETURN_IF_ERROR(scheduler_->Absorb(std::move(report.result), report.busy));
     ++status_.steps;
     return OkStatus();
   }
 
-  Status Take(LoopTokens tokens) override { return scheduler_->Absorb(std::move(tokens)); }
+  Status Absorb(LoopTokens tokens) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return scheduler_->Absorb(std::move(tokens));
+  }
 
-  Status Take(ConnectionId connection, TallyReport report) override {
+  Status Absorb(ConnectionId connection, TallyReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (report.epoch != epoch()) return OkStatus();
     if (connection != tally_.asked) return Invalid("it sent tallies unasked");
     tally_ = {.pieces = std::move(report.pieces)};
-    news_.notify_all();
+    changed_.notify_all();
     return OkStatus();
   }
 
-  bool In(ClusterState state) const { return supervisor_.state() == state; }
+  bool In(ClusterState state) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return supervisor_.lifecycle().state() == state;
+  }
 
   const int max_waiting_;
   const bool hashes_pages_;
   const std::unique_ptr<Transport> transport_;
-  const SecretFile secret_file_;  // removed while the port is still ours
-  AttendedCrew crew_;
-  std::mutex collecting_;
+  const SecretFile secret_file_;  // follows `transport_`, so that the file is removed while the port is still ours
+  KeepAliveLauncher launcher_;    // only the event loop calls its Next
+  Mutex collecting_ ABSL_ACQUIRED_BEFORE(mutex_);  // lets one CollectTallies run at a time
 
-  mutable std::mutex mutex_;
-  std::condition_variable news_;  // of the cluster's state, of tallies, or of answers
-  Supervisor supervisor_;
-  std::optional<Scheduler> scheduler_;  // from when the workers of the first plan have loaded
-  Listeners listeners_;
-  ClusterStatus status_;  // the fields that neither the supervisor nor the scheduler knows
-  Tally tally_;
-  uint64_t scale_requests_ = 0;
-  std::map<uint64_t, Status> answers_;
+  mutable Mutex mutex_;
+  std::condition_variable_any changed_;  // signals a new cluster state, tally or scale outcome
+  Supervisor supervisor_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Scheduler> scheduler_ ABSL_GUARDED_BY(mutex_);  // exists once the first plan has loaded
+  Listeners listeners_ ABSL_GUARDED_BY(mutex_);
+  ClusterStatus status_ ABSL_GUARDED_BY(mutex_);  // the fields that neither supervisor nor scheduler knows
+  Tally tally_ ABSL_GUARDED_BY(mutex_);
+  uint64_t scale_requests_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::map<uint64_t, Status> scale_outcomes_ ABSL_GUARDED_BY(mutex_);  // by ticket
 
-  // These call in from other threads, so they end first.
+  // These have threads that use the members above, so they come last and are destroyed first.
   MaskSender masks_;
   std::optional<DraftRelay> drafts_;
   std::jthread thread_;
@@ -332,10 +344,10 @@ class Driver final : public Coordinator, private Supervisor::Client {
 
 }  // namespace
 
-std::unique_ptr<Coordinator> Coordinator::Start(Reception reception, const ClusterConfig& config,
+std::unique_ptr<Coordinator> Coordinator::Start(ClusterListener listener, const ClusterConfig& config,
                                                 const Checkpoint& checkpoint, const Plan& plan,
                                                 const CoordinatorOptions& options) {
-  return std::make_unique<Driver>(std::move(reception), config, checkpoint, plan, options);
+  return std::make_unique<Driver>(std::move(listener), config, checkpoint, plan, options);
 }
 
 }  // namespace caravan

@@ -22,20 +22,20 @@ struct Request {
   SamplingParams sampling;
   std::vector<TokenId> stop_tokens;
   bool score_prompt = false;                     // report the logprob of every prompt token after the first
-  std::shared_ptr<const Constraint> constraint;  // on the output, from its first token; null for none
-  std::vector<int> turn_ends;  // positions in the prompt, ascending, up to which later prompts are likely to agree
-  bool use_cache = true;       // takes from the prompt cache and adds to it, if the cluster has one
-  bool speculate = true;       // if the cluster does
+  std::shared_ptr<const Constraint> constraint;  // applies from the first output token; null for none
+  std::vector<int> turn_ends;  // ascending lengths of the prefixes that later prompts are likely to share
+  bool use_cache = true;       // reads and writes the prompt cache, if the cluster has one
+  bool speculate = true;       // uses speculative decoding, if the cluster has it on
 };
 
 enum class FinishReason { kStop, kLength };
 
-// The news about one request. The last update has `finish` set or a failed `status`.
+// The progress of one request since its previous update. The last update has `finish` set or a failed `status`.
 struct Update {
-  std::vector<ScoredToken> prompt_scores;  // in order, over as many updates as the prompt has chunks
-  std::vector<ScoredToken> tokens;         // new ones, a stop token included
-  std::optional<int> cached_tokens;        // of the prompt, which were not computed again; in the first update alone
-  std::optional<int> prompt_done;  // its tokens that are cached or computed so far, after each chunk but the last
+  std::vector<ScoredToken> prompt_scores;  // in order, with one update for each prefill chunk
+  std::vector<ScoredToken> tokens;         // newly generated, including any stop token
+  std::optional<int> cached_tokens;        // prompt tokens that hit the cache; only in the first update
+  std::optional<int> prompt_done;          // prompt tokens cached or prefilled so far; after each chunk but the last
   std::optional<FinishReason> finish;
   Status status;
 };
@@ -43,7 +43,7 @@ struct Update {
 // Thread-safe.
 class Engine {
  public:
-  // Called on the engine's thread, so it must not block.
+  // A listener is called on the engine's thread, so it must not block.
   using Listener = std::function<void(Update)>;
 
   virtual ~Engine() = default;
@@ -52,7 +52,7 @@ class Engine {
   // and kUnavailable when the cluster is not serving.
   virtual StatusOr<RequestId> Submit(Request request, Listener listener) = 0;
 
-  // Ends a request, if it has not ended. Its listener may still get the updates that were on their way.
+  // Ends a request, if it has not ended. Its listener may still get updates that were already in flight.
   virtual void Cancel(RequestId id) = 0;
 
   virtual ClusterStatus Describe() const = 0;

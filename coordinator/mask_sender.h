@@ -1,12 +1,13 @@
-// Works out a step's masks while the step runs, on a thread of its own, since a new one may take milliseconds.
+// Computes a step's token masks while the step runs, and sends them to the worker that samples. It has a thread of its
+// own, since a mask that is not cached may take milliseconds.
 #pragma once
 
 #include <condition_variable>
 #include <deque>
-#include <mutex>
 #include <stop_token>
 #include <thread>
 
+#include "base/mutex.h"
 #include "coordinator/schedule/commands.h"
 #include "proto/transport/transport.h"
 
@@ -18,11 +19,11 @@ class MaskSender {
   // `transport` must outlive it.
   explicit MaskSender(Transport& transport);
 
-  // Masks leave in the order of these calls. Orders of an earlier epoch that still wait are dropped.
+  // Masks are sent in the order of these calls. Queued orders of an earlier epoch are dropped.
   void Send(ConnectionId sampler, MaskOrder order);
 
  private:
-  struct Job {
+  struct Task {
     ConnectionId sampler = ConnectionId::kNone;
     MaskOrder order;
   };
@@ -30,9 +31,9 @@ class MaskSender {
   void Serve(const std::stop_token& stop);
 
   Transport& transport_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any arrived_;
-  std::deque<Job> jobs_;  // no more than the steps in flight
+  std::deque<Task> queue_ ABSL_GUARDED_BY(mutex_);  // at most one for each step in flight
   std::jthread thread_;
 };
 

@@ -15,7 +15,7 @@
 #include "cli/launch/planning.h"
 #include "cli/table.h"
 #include "coordinator/config/cluster_keys.h"
-#include "coordinator/members/reception.h"
+#include "coordinator/members/cluster_listener.h"
 #include "coordinator/plan/layout.h"
 #include "model/memory/dense_type.h"
 #include "model/share.h"

@@ -27,14 +27,14 @@ Status DraftCluster::Start(const DraftPlan& draft, const Checkpoint& checkpoint,
   ASSIGN_OR_RETURN(const TextModel text, LoadTextModel(checkpoint.tokenizer_source()));
   RETURN_IF_ERROR(CheckSameTokens(*text.tokenizer, target));
   const Credentials credentials = Credentials::Generate();
-  ASSIGN_OR_RETURN(Reception reception, Reception::Open(draft.config.cluster_listen, credentials, folder));
-  launcher_.emplace(
-      Launcher::Options{.plan = [plan = draft.plan](const Muster&, const Plan*, const LinkSpeed*) { return plan; },
-                        .join = {{draft.config.nodes.front().name, reception.transport->address()}},
-                        .credentials = credentials.ToBytes()});
+  ASSIGN_OR_RETURN(ClusterListener listener, ClusterListener::Open(draft.config.cluster_listen, credentials, folder));
+  launcher_.emplace(ProcessLauncher::Options{
+      .plan = [plan = draft.plan](const NodeInventory&, const Plan*, const LinkSpeed*) { return plan; },
+      .join = {{draft.config.nodes.front().name, listener.transport->address()}},
+      .credentials = credentials.ToBytes()});
   // No stream should wait for a draft, so a lost worker's requests fail at once.
-  coordinator_ = Coordinator::Start(std::move(reception), draft.config, checkpoint, draft.plan,
-                                    {.patience = {.rejoin = 0s}, .crew = &*launcher_});
+  coordinator_ = Coordinator::Start(std::move(listener), draft.config, checkpoint, draft.plan,
+                                    {.timeouts = {.recovery = 0s}, .launcher = &*launcher_});
   while (true) {
     const StatusOr<bool> ready = coordinator_->WaitUntilReady(100ms);
     RETURN_IF_ERROR(check());

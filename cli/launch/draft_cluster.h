@@ -6,18 +6,18 @@
 #include <memory>
 #include <optional>
 
-#include "cli/launch/launcher.h"
+#include "cli/launch/process_launcher.h"
 #include "coordinator/coordinator.h"
 #include "coordinator/plan/draft.h"
 #include "coordinator/text/tokenizer.h"
 
 namespace caravan {
 
-// Destroying it stops the worker and waits for it. Not thread-safe, but for its engine.
+// Destroying it stops the worker and waits for it. Only its engine is thread-safe.
 class DraftCluster {
  public:
-  // Returns once it serves. `checkpoint` is refused unless it has the tokens of `target`. Meanwhile it calls `check`,
-  // whose failure ends the wait.
+  // Returns once it serves. `checkpoint` is refused unless it has the vocabulary of `target`. Meanwhile it calls
+  // `check`, whose failure ends the wait.
   Status Start(const DraftPlan& draft, const Checkpoint& checkpoint, const Tokenizer& target,
                const std::filesystem::path& folder, const std::function<Status()>& check);
 
@@ -25,7 +25,7 @@ class DraftCluster {
   Engine* engine() const { return coordinator_.get(); }
 
  private:
-  std::optional<Launcher> launcher_;
+  std::optional<ProcessLauncher> launcher_;
   std::unique_ptr<Coordinator> coordinator_;
 };
 

@@ -1,4 +1,4 @@
-// The worker processes of one node.
+// Runs the worker processes of one node, on this machine or over ssh.
 #pragma once
 
 #include <cstdint>
@@ -11,45 +11,46 @@
 
 namespace caravan {
 
-// Only destroying it waits: for its workers, which it kills. They also end with the thread that polls it, in whatever
-// way that ends. Not thread-safe.
+// No method blocks. The destructor kills the workers and waits for them. They also die when the thread that calls Poll
+// ends, however it ends. Not thread-safe.
 class Host {
  public:
-  struct Order {
+  struct StartRequest {
     int64_t id = 0;
     std::string worker;                    // its name
     std::vector<std::string> arguments;    // after the program's own name
     std::vector<std::string> environment;  // as in Process::Options
-    std::string input;
+    std::string input;                     // for its standard input
   };
 
-  struct Ending {
-    int64_t id = 0;   // of its order
-    std::string how;  // a whole message
+  struct ExitNotice {
+    int64_t id = 0;       // of its StartRequest
+    std::string message;  // complete, with the worker's name and its own error
   };
 
   virtual ~Host() = default;
 
-  // An earlier process of that name is killed, and this one starts when it has given back its memory and ports.
-  virtual void Start(Order order) = 0;
+  // Kills any earlier process of that name. The new one starts once the old has released its memory and ports.
+  virtual void Start(StartRequest request) = 0;
 
   virtual void Kill(const std::string& worker) = 0;
 
-  // Carries out the orders, and returns the processes that have ended or could not start. Call it many times a second.
-  virtual std::vector<Ending> Poll() = 0;
+  // Starts the requested processes, and reports those that have exited or could not start. Call it many times a second.
+  virtual std::vector<ExitNotice> Poll() = 0;
 
-  // Kills every worker, so that several hosts can do that at once. It may only be destroyed afterwards.
+  // Kills every worker without waiting, so that several hosts can shut down in parallel. Only the destructor may
+  // follow.
   virtual void Close() = 0;
 };
 
 StatusOr<std::unique_ptr<Host>> MakeLocalHost();
 
-// Holds one ssh session with `caravan keeper` on the node. If that breaks or falls silent, all its workers count as
-// ended, and the next Start opens another, whose workers do not wait for those of the last to be gone.
+// Holds one ssh session with `caravan keeper` on the node. If the session breaks or falls silent, all its workers
+// count as exited. The next Start opens a new session, whose workers do not wait for the old ones to be gone.
 std::unique_ptr<Host> MakeRemoteHost(const NodeConfig& node);
 
-// The other end of that session, on standard input and output. It runs a local host until the input ends or falls
-// silent. `name` is the same for all the sessions of one remote host, and each does away with the one before it.
+// Runs `caravan keeper`, the other end of that session, on standard input and output. It drives a local host until the
+// input ends or falls silent. All sessions of one remote host have the same `name`, and each kills the one before it.
 Status KeepWorkers(const std::string& name);
 
 }  // namespace caravan

@@ -14,8 +14,8 @@
 #include "base/progress.h"
 #include "base/system/interrupt.h"
 #include "cli/launch/draft_cluster.h"
-#include "cli/launch/launcher.h"
 #include "cli/launch/planning.h"
+#include "cli/launch/process_launcher.h"
 #include "cli/launch/routes.h"
 #include "coordinator/config/cluster_keys.h"
 #include "coordinator/coordinator.h"
@@ -29,13 +29,13 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::chrono::milliseconds kPollPeriod(100);
-constexpr std::chrono::seconds kTimeToExit(3);
+constexpr std::chrono::seconds kExitTimeout(3);
 
-// Only its workers can say what it has.
-bool IsUnseen(const NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
+// Whether the node's hardware is unknown until one of its workers joins.
+bool IsUnprobed(const NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
 
-// An external node that names no `host` counts as elsewhere if another machine can reach the cluster. So it does if
-// there are GPUs here, which its workers may have filled under an earlier coordinator.
+// Treats an external node that names no `host` as remote if another machine can reach the cluster. It also does so if
+// this machine has GPUs, since the node's workers may have filled those under an earlier coordinator.
 ClusterConfig WithHosts(ClusterConfig config, const MachineReport& here) {
   if (config.cluster_listen.IsLoopback() && !here.gpus.ok()) return config;
   for (NodeConfig& node : config.nodes) {
@@ -44,7 +44,7 @@ ClusterConfig WithHosts(ClusterConfig config, const MachineReport& here) {
   return config;
 }
 
-// One bar while any worker downloads, and then another.
+// Shows one progress bar while any worker downloads, and then another while they load.
 class StartProgress {
  public:
   void Show(const ClusterStatus& status) {
@@ -72,7 +72,7 @@ class StartProgress {
 
 struct Purpose {
   bool predict = false;
-  bool serve = false;  // others than this process: it recovers from the loss of a worker, and may be scaled and stopped
+  bool serve = false;  // it serves other processes, so it recovers from failures and can be scaled and stopped
 };
 
 // Construct it, Launch it once, and let it go out of scope. Its parts stop in the right order whichever step failed.
@@ -83,8 +83,8 @@ class Cluster final : public LocalCluster {
   ~Cluster() override {
     if (coordinator_ && taken_down_) coordinator_->Stop(OkStatus());
     if (coordinator_ && !taken_down_) coordinator_->StepDown(OkStatus());
-    if (launcher_) launcher_->Finish(was_ready_ ? kTimeToExit : std::chrono::seconds(0));
-    admin_.reset();  // while the port is ours, or it could be the next cluster's file
+    if (launcher_) launcher_->Finish(was_ready_ ? kExitTimeout : std::chrono::seconds(0));
+    admin_.reset();  // removes the secret's file while the port is ours, before another cluster can write its own
     if (api_) api_->Stop();
   }
 
@@ -94,26 +94,26 @@ class Cluster final : public LocalCluster {
     interrupt_.emplace();
     RETURN_IF_ERROR(StartApi(folder));
     ASSIGN_OR_RETURN(planning_, Planning::Begin(config_, Planning::Contact::kAll, check_));
-    ASSIGN_OR_RETURN(Reception reception, Listen(folder));
+    ASSIGN_OR_RETURN(ClusterListener listener, Listen(folder));
 
-    phase_ = "the model is being opened";
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(reception));
+    activity_ = "the model is being opened";
+    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(listener));
     model_ = checkpoint.model();
-    headers_ = reception.headers;
+    headers_ = listener.headers;
     RETURN_IF_ERROR(planning_.AddDraft(model_));
     ASSIGN_OR_RETURN(const Plan plan, FirstPlan());
     // Loading a tokenizer overlaps with loading the weights, unless those must first be downloaded.
     if (IsRemoteModel(config_.model) || planning_.draft) RETURN_IF_ERROR(LoadText(checkpoint));
     RETURN_IF_ERROR(At("draft_model", StartDraft(folder)));
 
-    AnnounceExternalNodes(plan, reception.transport->address());
+    AnnounceExternalNodes(plan, listener.transport->address());
     coordinator_ =
-        Coordinator::Start(std::move(reception), config_, checkpoint, plan,
-                           {.patience = {.join = config_.worker_timeout, .rejoin = config_.worker_timeout},
+        Coordinator::Start(std::move(listener), config_, checkpoint, plan,
+                           {.timeouts = {.join = config_.worker_timeout, .recovery = config_.worker_timeout},
                             .drafter = draft_.engine(),
-                            .crew = &*launcher_,
+                            .launcher = &*launcher_,
                             .recovers = purpose_.serve,
-                            .weigh_links = config_.workers_per_stage == kWeighLinks && planning_.MayGroupNodes()});
+                            .measure_links = config_.workers_per_stage == kWeighLinks && planning_.MayGroupNodes()});
     RETURN_IF_ERROR(LoadText(checkpoint));
     api_->Attach(*coordinator_, text_);
     return AwaitReady();
@@ -126,7 +126,7 @@ class Cluster final : public LocalCluster {
     return status;
   }
 
-  // Always fails: with kCancelled when the cluster was asked to stop.
+  // Serves until the cluster stops, and returns why: kCancelled if it was asked to.
   Status Serve() {
     Log(LogLevel::kInfo, "ready at {} with a context of {} tokens; Ctrl-C stops the cluster", Url(),
         coordinator_->Describe().plan.context);
@@ -169,42 +169,44 @@ class Cluster final : public LocalCluster {
          .on_shutdown = [this] { taken_down_ = true; },
          .on_scale = [this](const std::string& node, int workers) { return coordinator_->Scale(node, workers); },
          .on_drain = [this](const std::string& node) { return coordinator_->Drain(node); },
-         .describe_start = [this] { return ClusterStatus{.detail = phase_.load()}; }});
+         .describe_start = [this] { return ClusterStatus{.detail = activity_.load()}; }});
     return OkStatus();
   }
 
-  StatusOr<Reception> Listen(const fs::path& folder) {
+  StatusOr<ClusterListener> Listen(const fs::path& folder) {
     ASSIGN_OR_RETURN(config_.cluster_listen, ChooseClusterListen(config_, planning_.reports));
     ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FindOrGenerate(folder, config_.cluster_listen.port));
-    ASSIGN_OR_RETURN(Reception reception, Reception::Open(config_.cluster_listen, credentials, folder));
+    ASSIGN_OR_RETURN(ClusterListener listener, ClusterListener::Open(config_.cluster_listen, credentials, folder));
     planning_.config = config_ = WithHosts(config_, planning_.here);
 
-    Launcher::Options options{.plan = std::bind_front(&Cluster::PlanFor, this), .credentials = credentials.ToBytes()};
-    ASSIGN_OR_RETURN(options.join, JoinAddresses(config_, planning_.reports, reception.transport->address()));
+    ProcessLauncher::Options options{.plan = std::bind_front(&Cluster::PlanFor, this),
+                                     .credentials = credentials.ToBytes()};
+    ASSIGN_OR_RETURN(options.join, JoinAddresses(config_, planning_.reports, listener.transport->address()));
     ASSIGN_OR_RETURN(options.environment, HubVariables(config_.model));
     launcher_.emplace(std::move(options));
-    return reception;
+    return listener;
   }
 
   StatusOr<Checkpoint> Pin(const std::string& model) const {
     return PinModel(model, [this](int64_t /*done*/, int64_t /*total*/) { return CheckInterrupt().ok(); });
   }
 
-  StatusOr<Checkpoint> OpenModel(Reception& reception) const {
+  StatusOr<Checkpoint> OpenModel(ClusterListener& listener) const {
     if (IsRemoteModel(config_.model)) return Pin(config_.model);
     ASSIGN_OR_RETURN(const fs::path path, FetchModel(config_.model));
-    std::vector<NodeConfig> holders;  // of files that this machine lacks
+    std::vector<NodeConfig> sources;  // the nodes that may have the files that this machine lacks
     if (!AbsentFiles(path).value_or(std::vector<std::string>()).empty()) {
-      std::ranges::copy_if(config_.nodes, std::back_inserter(holders),
+      std::ranges::copy_if(config_.nodes, std::back_inserter(sources),
                            [](const NodeConfig& node) { return node.launch == Launch::kSsh; });
     }
-    ASSIGN_OR_RETURN(std::vector<FileHeader> known, ProbeHeaders(holders, path, check_));
-    return reception.OpenCheckpoint(config_, path, config_.worker_timeout, check_, std::move(known));
+    ASSIGN_OR_RETURN(std::vector<FileHeader> known, ProbeHeaders(sources, path, check_));
+    return listener.OpenCheckpoint(config_, path, config_.worker_timeout, check_, std::move(known));
   }
 
-  // Empty if the coordinator must first hear from some nodes. Even so, stated memory that is too little is refused.
+  // Returns an empty plan if some nodes must first describe themselves. Even then it fails if the stated memory is too
+  // small.
   StatusOr<Plan> FirstPlan() {
-    if (std::ranges::none_of(config_.nodes, IsUnseen)) return PlanFor({config_}, nullptr, nullptr);
+    if (std::ranges::none_of(config_.nodes, IsUnprobed)) return PlanFor({config_}, nullptr, nullptr);
     if (std::ranges::any_of(config_.nodes, &NodeConfig::IsPool)) return Plan();
     const StatusOr<Planning> stated = planning_.For({config_});
     const Status fits = stated.ok() ? stated->Make(model_, stated->network).status() : OkStatus();
@@ -212,8 +214,8 @@ class Cluster final : public LocalCluster {
     return Plan();
   }
 
-  StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) {
-    ASSIGN_OR_RETURN(Planning planning, planning_.For(muster));
+  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) {
+    ASSIGN_OR_RETURN(Planning planning, planning_.For(inventory));
     if (purpose_.predict && current == nullptr && links == nullptr) {
       RETURN_IF_ERROR(planning.Probe(model_));
       planning_ = planning;
@@ -225,7 +227,7 @@ class Cluster final : public LocalCluster {
 
   Status StartDraft(const fs::path& folder) {
     if (!planning_.draft) return OkStatus();
-    phase_ = "the draft model is being loaded";
+    activity_ = "the draft model is being loaded";
     ASSIGN_OR_RETURN(const Checkpoint checkpoint, Pin(config_.draft_model));
     return draft_.Start(*planning_.draft, checkpoint, *text_.tokenizer, folder, check_);
   }
@@ -273,15 +275,15 @@ class Cluster final : public LocalCluster {
   std::optional<Interrupt> interrupt_;
   const std::function<Status()> check_ = [this] { return CheckInterrupt(); };
   std::atomic<bool> taken_down_ = false;
-  std::atomic<const char*> phase_ = "the nodes are being contacted";
-  Planning planning_;  // the coordinator's alone once that runs
+  std::atomic<const char*> activity_ = "the nodes are being contacted";
+  Planning planning_;  // only the coordinator uses it, once that has started
   Model model_;
   std::vector<FileHeader> headers_;
   TextModel text_;
   std::unique_ptr<ApiServer> api_;
   std::optional<AdminSecret> admin_;
   DraftCluster draft_;
-  std::optional<Launcher> launcher_;
+  std::optional<ProcessLauncher> launcher_;
   std::unique_ptr<Coordinator> coordinator_;
   bool was_ready_ = false;
 };
@@ -294,7 +296,8 @@ StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig&
     return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
                    node.name);
   }
-  // Nobody needs the credentials on disk, so they are not left for a signal to strand there.
+  // Only this process needs the credentials, so their folder is removed as soon as the cluster is up. A signal could
+  // otherwise leave it behind.
   std::string folder = fs::temp_directory_path() / "caravan-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return SystemError("cannot create " + folder);
   auto cluster = std::make_unique<Cluster>(config, Purpose{.predict = predict});

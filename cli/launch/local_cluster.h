@@ -1,5 +1,5 @@
 // A cluster run from this process, which holds the coordinator and its HTTP API and starts the workers, here and over
-// ssh. Those of `launch: external` nodes are only awaited. Call these on the main thread.
+// ssh. It only waits for the workers of `launch: external` nodes. Call these on the main thread.
 #pragma once
 
 #include <filesystem>
@@ -21,7 +21,7 @@ class LocalCluster {
   // A cluster for this process's own use, which stops when it loses a worker. Returns once it serves, having shown its
   // progress on standard error.
   // A taken port or a plan that does not fit fails before any weight is read. Ctrl-C or SIGTERM meanwhile gives
-  // kCancelled; afterwards they are the caller's business. Port 0 in config.listen is any free one.
+  // kCancelled; afterwards the caller handles them. Port 0 in config.listen is any free one.
   // Its plan has a prediction only with `predict`, since the probe takes a moment.
   static StatusOr<std::unique_ptr<LocalCluster>> Start(const ClusterConfig& config, bool predict = false);
 
@@ -32,14 +32,15 @@ class LocalCluster {
 
   virtual Coordinator& coordinator() = 0;
 
-  // As in Reception.
+  // The same as ClusterListener::headers.
   virtual const std::vector<FileHeader>& headers() const = 0;
 
   // Why the cluster has stopped serving, if it has. It explains a failed request better than the request can.
   virtual Status Health() = 0;
 };
 
-// For measuring: every token is to be computed, and no memory is set aside for doing otherwise.
+// Turns off the prompt cache and speculation, so that a measurement computes every token and sets no memory aside for
+// them.
 void TurnOffShortcuts(ClusterConfig& config);
 
 // Starts a cluster in the same way, and serves until Ctrl-C, SIGTERM or `caravan down`, which are successes. It

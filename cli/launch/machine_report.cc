@@ -28,8 +28,8 @@ using namespace std::chrono_literals;
 using Json = nlohmann::json;
 using Check = std::function<Status()>;
 
-constexpr std::chrono::seconds kTimeToAnswer = 120s;  // opening eight GPUs takes a while
-constexpr int64_t kMostBytes = int64_t{1} << 50;
+constexpr std::chrono::seconds kProbeTimeout = 120s;  // opening eight GPUs takes a while
+constexpr int64_t kMaxBytes = int64_t{1} << 50;
 
 std::string Dump(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
 
@@ -39,13 +39,13 @@ std::string FirstLine(const char* path) {
   return line;
 }
 
-bool IsSize(int64_t bytes) { return bytes >= 0 && bytes <= kMostBytes; }
+bool IsSize(int64_t bytes) { return bytes >= 0 && bytes <= kMaxBytes; }
 
 bool AreCpus(const std::vector<int>& cpus) {
   return !cpus.empty() && std::ranges::is_sorted(cpus) && cpus.front() >= 0 && cpus.back() < CPU_SETSIZE;
 }
 
-bool IsSound(const MachineReport& report) {
+bool IsPlausible(const MachineReport& report) {
   const Machine& machine = report.machine;
   const auto is_numa = [](const NumaNode& n) { return n.index >= 0 && IsSize(n.memory_bytes) && AreCpus(n.cpus); };
   const auto is_gpu = [](const GpuInfo& g) { return g.index >= 0 && IsSize(g.free_bytes) && g.read_rate > 0; };
@@ -56,12 +56,13 @@ bool IsSound(const MachineReport& report) {
          (report.address.empty() || ParseHost(report.address).ok());
 }
 
-// The last line that it prints, since the node's `command` may be a script with words of its own.
+// Runs the program on the node and returns the last line of its output, since the node's `command` may be a script that
+// prints lines of its own.
 StatusOr<std::string> Ask(const NodeConfig& node, const std::vector<std::string>& arguments, const Check& check) {
   ASSIGN_OR_RETURN(RemoteCommand command, RemoteCommand::Start(node, arguments));
   command.CloseInput();
   std::string last;
-  for (const auto deadline = std::chrono::steady_clock::now() + kTimeToAnswer;
+  for (const auto deadline = std::chrono::steady_clock::now() + kProbeTimeout;
        std::chrono::steady_clock::now() < deadline;) {
     StatusOr<std::optional<std::string>> line = command.ReadLine(100ms);
     if (absl::IsOutOfRange(line.status())) return last;
@@ -70,10 +71,10 @@ StatusOr<std::string> Ask(const NodeConfig& node, const std::vector<std::string>
     if (*line) last = std::move(**line);
   }
   return Error(StatusCode::kUnavailable, "node '{}': `{} probe` on {} has not answered in {} s; try it there",
-               node.name, node.command, node.host, kTimeToAnswer.count());
+               node.name, node.command, node.host, kProbeTimeout.count());
 }
 
-// `take` hears each node's answer, in their order.
+// Asks the nodes in parallel, and passes their answers to `take` in the nodes' order.
 Status AskAll(std::span<const NodeConfig> nodes,
               const std::function<std::vector<std::string>(const NodeConfig&)>& arguments,
               const std::function<Status(const NodeConfig&, const std::string&)>& take, const Check& check) {
@@ -94,7 +95,7 @@ Status AskAll(std::span<const NodeConfig> nodes,
 }  // namespace
 
 MachineReport MachineReport::Here(bool gpus) {
-  // "CLIENT PORT SERVER PORT"
+  // The variable has the form "CLIENT PORT SERVER PORT".
   const std::vector<std::string> ssh = absl::StrSplit(Variable("SSH_CONNECTION"), ' ');
   return {.identity = FirstLine("/proc/sys/kernel/random/boot_id") + " " + FirstLine("/proc/sys/kernel/hostname"),
           .machine = ProbeMachine(),
@@ -126,7 +127,7 @@ StatusOr<MachineReport> MachineReport::FromText(std::string_view text) {
     const Json& gpus = json.at("gpus");
     if (gpus.is_string()) report.gpus = Invalid("{}", gpus.get<std::string>());
     if (!gpus.is_string()) report.gpus = gpus.get<std::vector<GpuInfo>>();
-    if (IsSound(report)) return report;
+    if (IsPlausible(report)) return report;
     return Invalid("its description of its machine is impossible");
   } catch (const Json::exception&) {
     return Invalid("it answered {:?} in place of a description of its machine; is its `command` Caravan?",

@@ -1,4 +1,4 @@
-// What a machine tells of itself, so that a node elsewhere can be planned like one here.
+// A machine's description of its hardware, so that a remote node can be planned like a local one.
 #pragma once
 
 #include <functional>
@@ -17,13 +17,13 @@
 namespace caravan {
 
 struct MachineReport {
-  // With `gpus`, it opens each GPU for a moment.
+  // Describes this machine. With `gpus`, it opens each GPU for a moment.
   static MachineReport Here(bool gpus);
 
-  // One line of JSON.
+  // Returns one line of JSON.
   std::string ToText() const;
 
-  // Refuses another version's, and figures that no machine has.
+  // Refuses a report from another version of Caravan, or one with impossible figures.
   static StatusOr<MachineReport> FromText(std::string_view text);
 
   // Whether the two draw on the same memory and cores.
@@ -31,10 +31,10 @@ struct MachineReport {
     return identity == other.identity && machine == other.machine;
   }
 
-  std::string identity;  // of its kernel's boot, and its host name
+  std::string identity;  // its kernel's boot id and its host name
   Machine machine;
   StatusOr<std::vector<GpuInfo>> gpus = Invalid("its GPUs were not looked for");
-  std::string home;     // the user's folder
+  std::string home;     // the user's home folder
   std::string address;  // at which ssh reached it, if it did
 };
 
@@ -45,11 +45,12 @@ using MachineReports = std::map<std::string, MachineReport>;
 // `check`, whose failure ends the wait.
 StatusOr<MachineReports> ProbeNodes(std::span<const NodeConfig> nodes, const std::function<Status()>& check);
 
-// Likewise, for the headers of the files that the nodes have of a checkpoint: at their `model`, or else at `path`.
+// Works as ProbeNodes does, and returns the headers of the checkpoint files that the nodes have at their `model`, or
+// else at `path`.
 StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const NodeConfig> nodes, const std::string& path,
                                                const std::function<Status()>& check);
 
-// What `caravan probe --headers` prints for that: one line of JSON.
+// Returns the line of JSON that `caravan probe --headers` prints for ProbeHeaders.
 std::string HeadersText(std::span<const FileHeader> headers);
 
 }  // namespace caravan

@@ -10,7 +10,7 @@
 namespace caravan {
 namespace {
 
-// A report that was made while the cluster's own workers held a GPU finds it full, so the most that was free counts.
+// A report that was made while the cluster's own workers held a GPU finds it full, so the larger free size counts.
 void MergeGpus(const MachineReport& other, MachineReport& report) {
   if (!other.gpus.ok()) return;
   if (!report.gpus.ok()) report.gpus = other.gpus;
@@ -21,13 +21,13 @@ void MergeGpus(const MachineReport& other, MachineReport& report) {
 }
 
 // The nodes that share one machine, as a cluster of their own that runs on it.
-struct Household {
-  std::optional<MachineReport> report;  // none for the nodes of which only the cluster file tells
+struct SharedMachine {
+  std::optional<MachineReport> report;  // none for the nodes that only the cluster file describes
   std::string host;                     // empty for this machine
   ClusterConfig config;
-  std::vector<size_t> nodes;  // their places in the whole cluster
+  std::vector<size_t> nodes;  // their indices among the whole cluster's nodes
 
-  Status Blame(const Status& status) const { return host.empty() ? status : At("on " + host, status); }
+  Status WithHost(const Status& status) const { return host.empty() ? status : At("on " + host, status); }
 
   bool Has(const PlannedWorker& worker) const {
     return std::ranges::count(config.nodes, worker.node, &NodeConfig::name) > 0;
@@ -40,43 +40,43 @@ struct Household {
   }
 };
 
-std::vector<Household> HouseholdsOf(const Planning& planning) {
+std::vector<SharedMachine> MachinesOf(const Planning& planning) {
   ClusterConfig empty = planning.config;
   empty.nodes.clear();
-  std::vector<Household> all{{std::nullopt, "", empty}, {planning.here, "", empty}};
+  std::vector<SharedMachine> all{{std::nullopt, "", empty}, {planning.here, "", empty}};
   for (size_t i = 0; i < planning.config.nodes.size(); ++i) {
     NodeConfig node = planning.config.nodes[i];
-    auto home = all.begin() + (node.IsHere() ? 1 : 0);
+    auto shared = all.begin() + (node.IsHere() ? 1 : 0);
     if (const auto own = planning.reports.find(node.name); !node.IsHere() && own != planning.reports.end()) {
       const MachineReport& report = own->second;
-      home =
-          std::find_if(all.begin() + 1, all.end(), [&](const Household& h) { return h.report->IsSameMachine(report); });
-      if (home == all.end()) home = all.insert(home, {report, node.host, empty});
-      MergeGpus(report, *home->report);
+      shared = std::find_if(all.begin() + 1, all.end(),
+                            [&](const SharedMachine& m) { return m.report->IsSameMachine(report); });
+      if (shared == all.end()) shared = all.insert(shared, {report, node.host, empty});
+      MergeGpus(report, *shared->report);
       node.host.clear();
     }
-    home->config.nodes.push_back(std::move(node));
-    home->nodes.push_back(i);
+    shared->config.nodes.push_back(std::move(node));
+    shared->nodes.push_back(i);
   }
   return all;
 }
 
 Status DivideMachines(Planning& planning) {
   planning.resources.assign(planning.config.nodes.size(), {});
-  for (const Household& home : HouseholdsOf(planning)) {
-    const MachineReport& report = home.report ? *home.report : planning.here;
-    StatusOr<std::vector<NodeResources>> shares = SurveyNodes(home.config, report.machine);
-    RETURN_IF_ERROR(home.Blame(shares.status()));
-    RETURN_IF_ERROR(home.Blame(SurveyGpus(home.config, *shares, [&] { return report.gpus; })));
-    for (size_t i = 0; i < home.nodes.size(); ++i) {
-      RETURN_IF_ERROR(CheckPorts(home.config.nodes[i], WorkerCount(home.config.nodes[i], (*shares)[i])));
-      planning.resources[home.nodes[i]] = (*shares)[i];
+  for (const SharedMachine& shared : MachinesOf(planning)) {
+    const MachineReport& report = shared.report ? *shared.report : planning.here;
+    StatusOr<std::vector<NodeResources>> shares = SurveyNodes(shared.config, report.machine);
+    RETURN_IF_ERROR(shared.WithHost(shares.status()));
+    RETURN_IF_ERROR(shared.WithHost(SurveyGpus(shared.config, *shares, [&] { return report.gpus; })));
+    for (size_t i = 0; i < shared.nodes.size(); ++i) {
+      RETURN_IF_ERROR(CheckPorts(shared.config.nodes[i], WorkerCount(shared.config.nodes[i], (*shares)[i])));
+      planning.resources[shared.nodes[i]] = (*shares)[i];
     }
   }
   return OkStatus();
 }
 
-// What lies in the home folder here lies in the node's own there.
+// Moves a path under this machine's home folder to the same place under the node's.
 void MoveHome(const std::string& from, const std::string& to, std::string& path) {
   if (!from.empty() && !to.empty() && path.starts_with(from + "/")) path.replace(0, from.size(), to);
 }
@@ -107,11 +107,11 @@ StatusOr<Planning> Planning::Survey(const ClusterConfig& config, Contact contact
   return planning;
 }
 
-StatusOr<Planning> Planning::For(const Muster& muster) const {
+StatusOr<Planning> Planning::For(const NodeInventory& inventory) const {
   Planning next = *this;
-  next.config = muster.config;
-  for (const auto& [node, text] : muster.machines) {
-    if (std::ranges::count(muster.config.nodes, node, &NodeConfig::name) == 0) continue;
+  next.config = inventory.config;
+  for (const auto& [node, text] : inventory.machines) {
+    if (std::ranges::count(inventory.config.nodes, node, &NodeConfig::name) == 0) continue;
     StatusOr<MachineReport> report = MachineReport::FromText(text);
     RETURN_IF_ERROR(At(fmt::format("node '{}'", node), report.status()));
     if (reports.contains(node) && reports.at(node).IsSameMachine(*report)) MergeGpus(reports.at(node), *report);
@@ -152,12 +152,12 @@ StatusOr<Plan> Planning::Make(const Model& model, const LinkSpeed& links, const 
                               : current != nullptr ? Replan(model, config, resources, *current, links)
                                                    : MakePlan(model, config, resources, links));
   for (PlannedWorker& worker : plan.workers) worker.cpus = NodeOf(config, worker).cpus;
-  for (const Household& home : HouseholdsOf(*this)) {
-    if (!home.report) continue;
-    const std::vector<std::vector<int>> cpus = AssignCpus(home.config, home.PartOf(plan), home.report->machine);
+  for (const SharedMachine& shared : MachinesOf(*this)) {
+    if (!shared.report) continue;
+    const std::vector<std::vector<int>> cpus = AssignCpus(shared.config, shared.PartOf(plan), shared.report->machine);
     for (size_t i = 0; PlannedWorker & worker : plan.workers) {
-      if (!home.Has(worker)) continue;
-      // Whatever starts an external worker may have given it a place of its own.
+      if (!shared.Has(worker)) continue;
+      // An external worker may already be pinned, so it is given CPUs only for its node's `cpus` or a NUMA node.
       if (NodeOf(config, worker).launch != Launch::kExternal || !worker.cpus.empty() || worker.spec.numa_node)
         worker.cpus = cpus[i];
       ++i;
@@ -169,9 +169,9 @@ StatusOr<Plan> Planning::Make(const Model& model, const LinkSpeed& links, const 
 }
 
 Status Planning::CheckFits(const Plan& plan) const {
-  for (const Household& home : HouseholdsOf(*this)) {
-    if (home.report)
-      RETURN_IF_ERROR(home.Blame(CheckFitsMachine(home.config, home.PartOf(plan), home.report->machine)));
+  for (const SharedMachine& shared : MachinesOf(*this)) {
+    if (shared.report)
+      RETURN_IF_ERROR(shared.WithHost(CheckFitsMachine(shared.config, shared.PartOf(plan), shared.report->machine)));
   }
   return OkStatus();
 }

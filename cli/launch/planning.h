@@ -1,4 +1,4 @@
-// What `caravan plan` and a cluster both find out before they make a plan.
+// The planner's inputs, which `caravan plan` and a cluster gather in the same way: each node's hardware and speed.
 #pragma once
 
 #include <functional>
@@ -6,33 +6,36 @@
 #include <vector>
 
 #include "cli/launch/machine_report.h"
-#include "coordinator/members/crew.h"
+#include "coordinator/members/launcher.h"
 #include "coordinator/plan/draft.h"
 #include "coordinator/plan/plan.h"
 
 namespace caravan {
 
 struct Planning {
-  // Which of the nodes that ssh reaches are asked what they have.
+  // Which ssh nodes are probed: only those that state no `memory`, or all.
   enum class Contact { kUnstated, kAll };
 
-  // Memory, cores and GPUs. Meanwhile it calls `check`, from several threads, and a failure ends the wait.
+  // Finds each node's memory, cores and GPUs. Meanwhile it calls `check`, from several threads, and a failure ends the
+  // wait.
   static StatusOr<Planning> Survey(const ClusterConfig& config, Contact contact = Contact::kUnstated,
                                    const std::function<Status()>& check = OkStatus);
 
-  // The same without `resources`, for a cluster that has yet to hear from some of its nodes. For() completes it.
+  // Works as Survey does but leaves `resources` empty, for a cluster whose external nodes have yet to describe
+  // themselves. For() fills them in.
   static StatusOr<Planning> Begin(const ClusterConfig& config, Contact contact, const std::function<Status()>& check);
 
-  // For another set of nodes and workers. It contacts none, and keeps the speeds that still hold.
-  StatusOr<Planning> For(const Muster& muster) const;
+  // Returns the inputs for another set of nodes and workers. It contacts no node, and keeps the measured speeds that
+  // still apply.
+  StatusOr<Planning> For(const NodeInventory& inventory) const;
 
   // Plans the `draft_model`, if there is one, from its headers.
   Status AddDraft(const Model& target);
 
-  // Measures what a prediction needs. Takes a moment.
+  // Measures the speeds that a prediction needs, which takes a moment.
   Status Probe(const Model& model);
 
-  // With the workers' CPUs. Given `current`, it changes that as little as it can.
+  // Makes a plan and assigns CPUs to its workers. Given `current`, it changes that plan as little as it can.
   StatusOr<Plan> Make(const Model& model, const LinkSpeed& links, const Plan* current = nullptr) const;
 
   // Refuses a plan that counts on more memory than some machine has, which stating a node's `memory` makes possible.
@@ -43,15 +46,15 @@ struct Planning {
 
   ClusterConfig config;
   MachineReport here;
-  MachineReports reports;  // of the nodes elsewhere that have given one
+  MachineReports reports;  // of the remote nodes that have sent one
   std::vector<NodeResources> resources;
   std::optional<DraftPlan> draft;
   LinkSpeed network;
   bool network_measured = false;
 };
 
-// The plan with which `caravan up` would start, unless it weighs the links or hears from external nodes. It contacts
-// every node that ssh reaches.
+// Returns the plan with which `caravan up` would start, unless measured links or external nodes' reports change it. It
+// probes every ssh node.
 StatusOr<Plan> PlanAsUp(const ClusterConfig& config, const Model& model);
 
 }  // namespace caravan

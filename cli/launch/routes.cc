@@ -8,14 +8,15 @@ namespace {
 
 constexpr int kClusterPort = 7400;
 
-// A `host` may be a name that only ssh knows, so the node's own word is taken first.
+// A `host` may be a name that only ssh knows, so the address that the node reports is preferred.
 StatusOr<std::string> RouteToNode(const NodeConfig& node, const MachineReports& reports) {
   const auto report = reports.find(node.name);
   if (report != reports.end() && !report->second.address.empty()) return RouteTo(report->second.address);
   return RouteTo(node.address.empty() ? node.host.substr(node.host.rfind('@') + 1) : node.address);
 }
 
-// This machine's addresses towards the nodes elsewhere, but for loopback, and the first failure to find one.
+// The source addresses, other than loopback, by which this machine reaches the remote nodes, and the first failure to
+// find one.
 struct Routes {
   Routes(const ClusterConfig& config, const MachineReports& reports) {
     for (const NodeConfig& node : config.nodes) {
@@ -65,7 +66,7 @@ StatusOr<std::map<std::string, Address>> JoinAddresses(const ClusterConfig& conf
       ASSIGN_OR_RETURN(join.host, RouteToNode(node, reports));
       if (!join.IsLoopback()) continue;
     }
-    // A worker listens where it dials from, so one here must not dial over loopback if any is elsewhere.
+    // A worker listens on the address that it dials from, so a local one must avoid loopback if any worker is remote.
     const Routes routes(config, reports);
     const bool unknown = !routes.failure.ok() || std::ranges::any_of(config.nodes, &NodeConfig::IsPool);
     if (routes.hosts.empty() && unknown && node.address.empty()) {

@@ -11,11 +11,12 @@
 
 namespace caravan {
 
-// `cluster_listen` if it is given or every node is here, and else port 7400 of the address that routes to the nodes.
-// Refuses a loopback address that some node could not dial.
+// Returns `cluster_listen` if it is given or every node is local, and otherwise port 7400 of the address that routes to
+// the nodes. It refuses a loopback address that some node could not dial.
 StatusOr<Address> ChooseClusterListen(const ClusterConfig& config, const MachineReports& reports);
 
-// For each node whose workers are launched, by its name. `listening` is what the coordinator has bound.
+// Returns the address that workers should dial, by the name of each node that is not external. `listening` is the
+// address that the coordinator has bound.
 StatusOr<std::map<std::string, Address>> JoinAddresses(const ClusterConfig& config, const MachineReports& reports,
                                                        const Address& listening);
 

@@ -19,18 +19,18 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds kCheckPeriod = 100ms;
-constexpr std::chrono::seconds kTimeToLogIn = 60s;
-constexpr size_t kKeptErrorBytes = 2000;
+constexpr std::chrono::seconds kLoginTimeout = 60s;
+constexpr size_t kErrorTailBytes = 2000;
 
-// The remote shell prints it just before it becomes the program.
+// The remote shell prints this just before it execs the program, which marks the end of the login's own output.
 constexpr std::string_view kMarker = "caravan-starts-here";
 
 constexpr int kSshFailed = 255;
 constexpr int kNotFound = 127;
 constexpr int kNotExecutable = 126;
-constexpr int kMisused = 2;
+constexpr int kUsageError = 2;
 
-// One word, for any shell.
+// Quotes the text as a single argument, for any shell.
 std::string Quoted(const std::string& text) { return "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'"; }
 
 std::vector<std::string> SshArguments(const NodeConfig& node, std::span<const std::string> arguments) {
@@ -40,7 +40,7 @@ std::vector<std::string> SshArguments(const NodeConfig& node, std::span<const st
   for (const std::string& argument : arguments) line += " " + Quoted(argument);
   return {"ssh", "-T", "-x", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=5",
           "-oServerAliveCountMax=6", "-oLogLevel=ERROR",
-          // What a configuration may have for interactive sessions.
+          // These override settings that the user's ssh configuration may have for interactive sessions.
           "-oClearAllForwardings=yes", "-oControlMaster=no", "-oRemoteCommand=none", "--", node.host, line};
 }
 
@@ -77,7 +77,7 @@ std::string Explain(const NodeConfig& node, const Exit& exit, bool logged_in, co
     return fmt::format("cannot run `{}` on {} ({}); install Caravan there, or set the node's `command` to its path",
                        node.command, node.host, words);
   }
-  if (exit.code == kMisused) {
+  if (exit.code == kUsageError) {
     return fmt::format("`{}` on {} is another version ({}); install the same build on every node", node.command,
                        node.host, words);
   }
@@ -133,7 +133,7 @@ size_t RemoteCommand::Exchange(std::string_view input, std::chrono::milliseconds
   const std::string errors = process_.Read(STDERR_FILENO);
   if (share_errors_) std::fwrite(errors.data(), 1, errors.size(), stderr);
   errors_ += errors;
-  errors_.erase(0, errors_.size() - std::min(errors_.size(), kKeptErrorBytes));
+  errors_.erase(0, errors_.size() - std::min(errors_.size(), kErrorTailBytes));
   return process_.Write(input);
 }
 
@@ -143,8 +143,8 @@ Status RemoteCommand::Outcome() {
   };
   const std::optional<Exit> exit = process_.Wait();
   if (!exit) {
-    if (logged_in_ || Clock::now() < begun_ + kTimeToLogIn) return OkStatus();
-    return fail(ExplainSsh(node_.host, fmt::format("no login in {} s", kTimeToLogIn.count())));
+    if (logged_in_ || Clock::now() < begun_ + kLoginTimeout) return OkStatus();
+    return fail(ExplainSsh(node_.host, fmt::format("no login in {} s", kLoginTimeout.count())));
   }
   Exchange({}, {});
   if (!exit->ok() || !logged_in_) return fail(Explain(node_, *exit, logged_in_, errors_));

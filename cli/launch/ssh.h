@@ -18,22 +18,22 @@ namespace caravan {
 // does not answer. Destroying it ends ssh, which closes the program's standard input. Not thread-safe.
 //
 // Once the program has failed or could not be started, every call fails with the node's name, the cause and the
-// remedy: an unknown host key, a refused login, a missing program, or else its own last words on standard error.
+// remedy: an unknown host key, a refused login, a missing program, or else the last lines of its standard error.
 class RemoteCommand {
  public:
-  // Called now and then during a wait, which its failure ends.
+  // A check is called periodically during a wait, and its failure ends the wait.
   using Check = std::function<Status()>;
 
   // `arguments` follow the program's name, and reach it as they are. Does not wait. A node on this machine runs this
   // very program, without ssh.
   static StatusOr<RemoteCommand> Start(const NodeConfig& node, std::span<const std::string> arguments);
 
-  // To its standard input, which is where secrets belong. Returns when ssh has taken all of it.
+  // Writes to its standard input, which unlike the arguments is safe for secrets. Returns when ssh has taken all of it.
   Status Write(std::string_view bytes, const Check& check = OkStatus);
   void CloseInput();
 
-  // The next line of its standard output, without the newline, or nothing if `timeout` passes first. kOutOfRange after
-  // the last, if it succeeded. What the login shell prints before the program starts is left out.
+  // Returns the next line of its standard output, without the newline, or nothing if `timeout` passes first. After the
+  // last line of a program that succeeded, it returns kOutOfRange. What the login shell prints is left out.
   StatusOr<std::optional<std::string>> ReadLine(std::chrono::milliseconds timeout);
 
   // Closes its input and waits for it to end, dropping the lines that have not been read.
@@ -50,13 +50,13 @@ class RemoteCommand {
   // Moves bytes both ways until something happens or `timeout` passes. Returns how many of `input` it wrote.
   size_t Exchange(std::string_view input, std::chrono::milliseconds timeout);
 
-  // Success while it runs, and kOutOfRange once it has succeeded.
+  // Returns success while the program runs, and kOutOfRange once it has succeeded.
   Status Outcome();
 
   NodeConfig node_;
   Process process_;
   std::string output_;  // not yet read
-  std::string errors_;  // the latest
+  std::string errors_;  // the tail of its standard error
   std::chrono::steady_clock::time_point begun_ = std::chrono::steady_clock::now();
   bool logged_in_ = false;
   bool share_errors_ = false;

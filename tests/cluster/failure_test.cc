@@ -79,7 +79,7 @@ class Failures : public testing::TestWithParam<std::tuple<Architecture, bool>> {
   const fs::path model_ = WriteTinyModel(folder_.path(), {.architecture = std::get<0>(GetParam())});
   ClusterConfig config_ = std::get<1>(GetParam()) ? GroupsFor(model_, "aabc", 2) : ConfigFor(model_, 3);
   const Request request_ = RevealingRequest(1, 70, 12);
-  TestCrew crew_;
+  TestLauncher launcher_;
 };
 
 TEST_P(Failures, AStartLeavesEveryWeightInMemoryAndSendsAndStoresNone) {
@@ -136,7 +136,7 @@ TEST_P(Failures, WorkersOutlastFiveCoordinatorsWithinThePlanAndLoadOnce) {
 }
 
 TEST_P(Failures, AStreamOutlivesThreeKillsAndAHangOfAMiddleWorkerUnaided) {
-  TestCluster cluster(Launched(), {.patience = {.silence = 3s}, .crew = &crew_});
+  TestCluster cluster(Launched(), {.timeouts = {.heartbeat = 3s}, .launcher = &launcher_});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
   const ClusterStatus before = cluster.coordinator().Describe();
@@ -152,7 +152,7 @@ TEST_P(Failures, AStreamOutlivesThreeKillsAndAHangOfAMiddleWorkerUnaided) {
 }
 
 TEST_P(Failures, ARequestThatKeepsKillingAWorkerFailsAlone) {
-  TestCluster cluster(Launched(), {.crew = &crew_});
+  TestCluster cluster(Launched(), {.launcher = &launcher_});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
   Request poison = RevealingRequest(2, 10, 8);
@@ -164,8 +164,10 @@ TEST_P(Failures, ARequestThatKeepsKillingAWorkerFailsAlone) {
 }
 
 TEST_P(Failures, ACheckpointThatIsTruncatedIsNamedAndTheClusterRecoversOnceItIsWhole) {
-  crew_.review = [](Plan& /*plan*/, const LinkSpeed* /*links*/) { return Invalid("the rest cannot hold the model"); };
-  TestCluster cluster(Launched(), {.patience = {.rejoin = 2s}, .crew = &crew_});
+  launcher_.review = [](Plan& /*plan*/, const LinkSpeed* /*links*/) {
+    return Invalid("the rest cannot hold the model");
+  };
+  TestCluster cluster(Launched(), {.timeouts = {.recovery = 2s}, .launcher = &launcher_});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
   const std::string bytes = ReadFile(model_);
@@ -186,16 +188,16 @@ INSTANTIATE_TEST_SUITE_P(Cluster, Failures,
                                   (std::get<1>(run.param) ? "Groups" : "Pipeline");
                          });
 
-// By the members in a stage.
+// The parameter is the number of workers in a stage.
 class Partition : public testing::TestWithParam<int> {};
 
-// To its peer, a stopped worker is cut off, while a coordinator with this much patience still counts on it. Links to
+// To its peer, a stopped worker is cut off, while a coordinator with so long a timeout still counts on it. Links to
 // 0.0.0.0 stay on loopback, but are treated as those of a network.
 TEST_P(Partition, BetweenTwoWorkersIsNoticedAndCostsNoToken) {
   const TempDir folder;
   ClusterConfig config = GroupsFor(WriteTinyModel(folder.path()), "ab", GetParam());
   for (NodeConfig& node : config.nodes) node.address = "0.0.0.0";
-  TestCluster cluster(config, {{.silence = kEventually}});
+  TestCluster cluster(config, {{.heartbeat = kEventually}});
   ASSERT_OK(cluster.Start());
   const Request request = RevealingRequest(1, 20, 12);
   const Update expected = cluster.Run(request);

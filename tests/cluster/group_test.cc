@@ -98,7 +98,7 @@ TEST_F(Groups, AStreamOutlivesTheLossOfEachMemberInTurn) {
 }
 
 TEST_F(Groups, AMemberThatStopsIsNamedAndChangesNothingWhenItWakes) {
-  TestCluster cluster(GroupsFor(model_, "aab", 3), {{.silence = milliseconds(4000)}});
+  TestCluster cluster(GroupsFor(model_, "aab", 3), {{.heartbeat = milliseconds(4000)}});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
   std::future<Update> result = cluster.SubmitAndSignal(request_, 1, SIGSTOP);
@@ -127,13 +127,13 @@ TEST_F(Groups, MembersThatWaitForAStoppedOneStillExitWhenDismissed) {
 TEST_F(Groups, ThePlanThatFollowsFromTheMeasuredLinksIsTheOneLoaded) {
   const ClusterConfig grouped = GroupsFor(model_, "aabc", 2);
   std::vector<LinkSpeed> measured;
-  TestCrew crew;
-  crew.review = [&](Plan& plan, const LinkSpeed* links) {
+  TestLauncher launcher;
+  launcher.review = [&](Plan& plan, const LinkSpeed* links) {
     measured.push_back(*links);
     plan = PlanFor(grouped, Must(Checkpoint::Open(model_)).model());
     return OkStatus();
   };
-  TestCluster cluster(GroupsFor(model_, "aabc", 1), {.crew = &crew, .weigh_links = true});
+  TestCluster cluster(GroupsFor(model_, "aabc", 1), {.launcher = &launcher, .measure_links = true});
   ASSERT_OK(cluster.Start());
   ASSERT_EQ(measured.size(), 1);
   EXPECT_NE(measured[0].latency_seconds, LinkSpeed{}.latency_seconds);
@@ -141,16 +141,16 @@ TEST_F(Groups, ThePlanThatFollowsFromTheMeasuredLinksIsTheOneLoaded) {
   EXPECT_EQ(cluster.coordinator().Describe().workers[2].group_bytes, 0);
   ExpectSame(cluster.Run(request_), RunAlone(grouped, request_));
 
-  TestCrew refusing;
+  TestLauncher refusing;
   refusing.review = [](Plan& /*plan*/, const LinkSpeed* /*links*/) { return Invalid("nothing fits"); };
-  EXPECT_THAT(TestCluster(GroupsFor(model_, "ab", 1), {.crew = &refusing, .weigh_links = true}).Start(),
+  EXPECT_THAT(TestCluster(GroupsFor(model_, "ab", 1), {.launcher = &refusing, .measure_links = true}).Start(),
               FailsWith("nothing fits"));
 }
 
 TEST_F(Groups, EveryMembersTalliesAreCollected) {
   ClusterConfig config = GroupsFor(model_, "aabc", 2);
   config.calibrate = true;
-  TestCluster cluster(config, {{.rejoin = milliseconds(0)}});
+  TestCluster cluster(config, {{.recovery = milliseconds(0)}});
   ASSERT_OK(cluster.Start());
   ASSERT_OK(cluster.Run(request_).status);
   const auto collect = [&]() -> StatusOr<std::vector<std::string>> {

@@ -105,7 +105,7 @@ TEST_F(Cluster, AStreamOutlivesTheLossOfEachWorkerInTurn) {
 }
 
 TEST_F(Cluster, AWorkerThatWakesAfterItWasReplacedChangesNothing) {
-  TestCluster cluster(ConfigFor(model_, 3), {{.silence = milliseconds(4000)}});
+  TestCluster cluster(ConfigFor(model_, 3), {{.heartbeat = milliseconds(4000)}});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
   std::future<Update> result = cluster.SubmitAndSignal(request_, 1, SIGSTOP);
@@ -119,7 +119,7 @@ TEST_F(Cluster, AWorkerThatWakesAfterItWasReplacedChangesNothing) {
 }
 
 TEST_F(Cluster, RequestsFailWithTheNodesNameUntilALostWorkerReturns) {
-  TestCluster cluster(ConfigFor(model_, 2), {{.rejoin = milliseconds(300)}});
+  TestCluster cluster(ConfigFor(model_, 2), {{.recovery = milliseconds(300)}});
   ASSERT_OK(cluster.Start());
   const Update expected = cluster.Run(request_);
   const Status failure = Await(cluster.SubmitAndSignal(request_, 1, SIGKILL)).status;
@@ -132,10 +132,10 @@ TEST_F(Cluster, RequestsFailWithTheNodesNameUntilALostWorkerReturns) {
   ExpectSame(cluster.Run(request_), expected);
 }
 
-TEST_F(Cluster, WithoutACrewALaunchedWorkerThatFallsSilentStopsTheCluster) {
+TEST_F(Cluster, WithoutALauncherALaunchedWorkerThatFallsSilentStopsTheCluster) {
   ClusterConfig config = ConfigFor(model_, 2);
   config.nodes[1].launch = Launch::kLocal;
-  TestCluster cluster(config, {{.silence = milliseconds(4000)}});
+  TestCluster cluster(config, {{.heartbeat = milliseconds(4000)}});
   ASSERT_OK(cluster.Start());
   EXPECT_THAT(Await(cluster.SubmitAndSignal(request_, 1, SIGSTOP)).status,
               FailsWith("n1, while serving: it has been silent"));
@@ -146,7 +146,7 @@ TEST_F(Cluster, WithoutACrewALaunchedWorkerThatFallsSilentStopsTheCluster) {
 }
 
 TEST_F(Cluster, AWorkerWhoseCheckpointIsTruncatedNamesTheFile) {
-  TestCluster cluster(ConfigFor(model_, 1), {{.rejoin = milliseconds(0)}});
+  TestCluster cluster(ConfigFor(model_, 1), {{.recovery = milliseconds(0)}});
   ASSERT_OK(cluster.Start());
   std::filesystem::resize_file(model_, 0);
   EXPECT_THAT(cluster.Run(request_).status, FailsWith("node n0"));
@@ -159,7 +159,7 @@ TEST_F(Cluster, AWorkerThatNeverJoinsIsNamed) {
 }
 
 TEST_F(Cluster, AWorkerThatJoinsAndFallsSilentIsNamedWithItsPhase) {
-  TestCluster cluster(ConfigFor(model_, 1), {{.silence = milliseconds(200)}});
+  TestCluster cluster(ConfigFor(model_, 1), {{.heartbeat = milliseconds(200)}});
   const std::unique_ptr<Transport> silent = Must(Transport::Listen({"127.0.0.1", 0}, cluster.credentials()));
   silent->Send(Must(silent->Dial(cluster.coordinator().address())),
                Hello{.version = std::string(ClusterVersion()), .node = "n0", .address = silent->address()});
@@ -201,7 +201,7 @@ TEST_F(Cluster, ATakenPortIsRefused) {
   ClusterConfig config = ConfigFor(model_, 1);
   TestCluster first(config);
   config.cluster_listen = first.coordinator().address();
-  EXPECT_THAT(Reception::Open(config.cluster_listen, Credentials::Generate(), folder_.path()),
+  EXPECT_THAT(ClusterListener::Open(config.cluster_listen, Credentials::Generate(), folder_.path()),
               FailsWith("cluster_listen: cannot listen on " + config.cluster_listen.ToString()));
   EXPECT_OK(first.Start());
 }

@@ -34,7 +34,7 @@ class Traffic {
 
 class Rescaling : public testing::TestWithParam<Architecture> {
  protected:
-  // Its nodes are started by the crew.
+  // Its nodes are started by the launcher.
   static ClusterConfig Launched(ClusterConfig config) {
     for (NodeConfig& node : config.nodes) node.launch = Launch::kLocal;
     return config;
@@ -48,15 +48,15 @@ class Rescaling : public testing::TestWithParam<Architecture> {
 
   const TempDir folder_;
   const std::filesystem::path model_ = WriteTinyModel(folder_.path(), {.architecture = GetParam()});
-  TestCrew crew_;
-  const CoordinatorOptions options_{.patience = {.replan = 1s, .settle = 300ms}, .crew = &crew_};
+  TestLauncher launcher_;
+  const CoordinatorOptions options_{.timeouts = {.replan = 1s, .debounce = 300ms}, .launcher = &launcher_};
 };
 
 TEST_P(Rescaling, ScalingAndDrainingChangeNoTokenAndARefusalChangesNothing) {
   ClusterConfig config = Launched(ConfigFor(model_, 2));
   config.cache_dir = folder_ / "cache";
   config.cache_disk_bytes = 1 << 28;
-  TestCluster cluster(config, {.crew = &crew_});
+  TestCluster cluster(config, {.launcher = &launcher_});
   Coordinator& coordinator = cluster.coordinator();
   ASSERT_OK(cluster.Start());
   const int survivor = coordinator.Describe().workers[0].pid;
@@ -79,7 +79,7 @@ TEST_P(Rescaling, ScalingAndDrainingChangeNoTokenAndARefusalChangesNothing) {
 }
 
 TEST_P(Rescaling, GroupsThatKeepTheirSharesChangeNoToken) {
-  TestCluster cluster(Launched(GroupsFor(model_, "aabb", 2)), {.crew = &crew_});
+  TestCluster cluster(Launched(GroupsFor(model_, "aabb", 2)), {.launcher = &launcher_});
   ASSERT_OK(cluster.Start());
   const Traffic traffic(cluster);
   ASSERT_OK(cluster.coordinator().Drain("n0"));
@@ -88,12 +88,12 @@ TEST_P(Rescaling, GroupsThatKeepTheirSharesChangeNoToken) {
   EXPECT_EQ(cluster.coordinator().Describe().plan.StageCount(), 2);
 }
 
-TEST_P(Rescaling, APlanThatCannotBeLoadedIsTakenBack) {
-  crew_.review = [](Plan& plan, const LinkSpeed* /*links*/) {
+TEST_P(Rescaling, APlanThatCannotBeLoadedIsRolledBack) {
+  launcher_.review = [](Plan& plan, const LinkSpeed* /*links*/) {
     plan.workers.back().cpus = {1000};
     return OkStatus();
   };
-  TestCluster cluster(Launched(ConfigFor(model_, 2)), {.crew = &crew_});
+  TestCluster cluster(Launched(ConfigFor(model_, 2)), {.launcher = &launcher_});
   ASSERT_OK(cluster.Start());
   const Traffic traffic(cluster);
   EXPECT_THAT(cluster.coordinator().Drain("n0"), FailsWith("cannot run on CPUs 1000"));
@@ -123,7 +123,7 @@ TEST_P(Rescaling, APoolFollowsWorkersThatJoinLeaveAndDieAndOutlastsItsCoordinato
     ASSERT_TRUE(cluster.Serves({"p1-0", "p3-0"}));
   }
   const size_t logged = second.Errors().size();
-  cluster.RestartCoordinator(config, {.crew = &crew_});
+  cluster.RestartCoordinator(config, {.launcher = &launcher_});
   ASSERT_TRUE(cluster.Serves({"p1-0", "p3-0"}));
   EXPECT_THAT(second.Errors().substr(logged), testing::Not(testing::HasSubstr("releasing")));
 }

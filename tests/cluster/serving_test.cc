@@ -16,7 +16,7 @@ namespace {
 
 using Architecture = TinyModel::Architecture;
 
-// Each token leaves the next remainder when it is divided by `period`.
+// At output position p, it allows the tokens that are congruent to p modulo `period`.
 class Cycle final : public Constraint {
  public:
   using Hook = std::function<void(int position)>;
@@ -115,7 +115,7 @@ TEST_P(Serving, AWorkerIsReplacedWhileTheLastStageWaitsForASlowMask) {
 }
 
 // A bias towards three tokens makes the output repeat itself, but not reliably, so drafts go wrong at every depth.
-TEST_P(Serving, EveryStageTakesBackAWrongDraft) {
+TEST_P(Serving, EveryStageRollsBackAWrongDraft) {
   Request request = Unscored(20, 150);
   request.sampling.frequency_penalty = 0.01F;
   request.sampling.logit_bias = {{7, 42}, {8, 40}, {9, 38}};
@@ -182,7 +182,7 @@ TEST_P(Serving, APromptOnDiskOutlastsARestartUnlessAWorkerLostItsPart) {
     TestCluster cluster(config_);
     ASSERT_OK(cluster.Start());
     first = cluster.Run(request);
-    cluster.Run(Unscored(1, 2));  // its steps follow the orders to save
+    cluster.Run(Unscored(1, 2));  // its steps queue behind the saves, so those have finished
     cluster.coordinator().Stop(OkStatus());
     for (int i = 0; i < 2 * GetParam(); ++i) EXPECT_OK(cluster.worker(i).Outcome());
   }
@@ -204,7 +204,7 @@ TEST_P(Serving, APromptOnDiskOutlastsARestartUnlessAWorkerLostItsPart) {
   EXPECT_EQ(missed.cached_tokens, 0);
 }
 
-TEST_P(Serving, AStreamGoesOnWhileALongPromptIsRead) {
+TEST_P(Serving, AStreamGoesOnWhileALongPromptIsPrefilled) {
   config_.chunk_tokens = 24;
   TestCluster cluster(Plain(config_));
   ASSERT_OK(cluster.Start());
@@ -230,7 +230,7 @@ TEST_P(Serving, AStreamGoesOnWhileALongPromptIsRead) {
 
 INSTANTIATE_TEST_SUITE_P(Cluster, Serving, testing::Values(1, 2));
 
-TEST(Leaving, StopsThePromptWithinTheStepsInFlightAndKeepsWhatWasComputed) {
+TEST(Cancelling, StopsThePromptWithinTheStepsInFlightAndKeepsWhatWasComputed) {
   const TempDir folder;
   ClusterConfig config = ConfigFor(WriteTinyModel(folder.path()), 2);
   config.context = 1024;
@@ -239,10 +239,10 @@ TEST(Leaving, StopsThePromptWithinTheStepsInFlightAndKeepsWhatWasComputed) {
   ASSERT_OK(cluster.Start());
   const Request request = Unscored(1000, 2);
   std::promise<RequestId> id;
-  const auto leave = [&cluster, known = id.get_future().share()](const Update& update) {
+  const auto cancel = [&cluster, known = id.get_future().share()](const Update& update) {
     if (update.prompt_done >= 2 * kPageTokens) cluster.coordinator().Cancel(known.get());
   };
-  id.set_value(Must(cluster.coordinator().Submit(request, leave)));
+  id.set_value(Must(cluster.coordinator().Submit(request, cancel)));
   ASSERT_TRUE(Eventually([&] {
     const ClusterStatus status = cluster.coordinator().Describe();
     return status.running + status.waiting == 0;

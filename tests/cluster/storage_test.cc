@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::HasSubstr;
 
-// In a pipeline or in a group, by the workers in a stage.
+// The parameter is the number of workers in a stage.
 class ExpertCache : public testing::TestWithParam<int> {};
 
 TEST_P(ExpertCache, AReadErrorFailsItsRequestAndTheClusterGoesOn) {
@@ -108,13 +108,14 @@ TEST_F(Shards, OneThatItsWorkerLacksIsRefusedByName) {
 TEST_F(Shards, OneThatNobodyHasOrThatIsCutShortIsRefusedByName) {
   config_.nodes[0].launch = config_.nodes[2].launch = Launch::kLocal;
   const auto open = [&](bool with_worker) {
-    Reception reception = Must(Reception::Open(config_.cluster_listen, Credentials::Generate(), folder_.path()));
+    ClusterListener listener =
+        Must(ClusterListener::Open(config_.cluster_listen, Credentials::Generate(), folder_.path()));
     std::optional<Program> worker;
     if (with_worker) {
-      worker.emplace(std::vector<std::string>{"worker", "--join", reception.transport->address().ToString(), "--node",
+      worker.emplace(std::vector<std::string>{"worker", "--join", listener.transport->address().ToString(), "--node",
                                               "n1", "--credentials", folder_.path()});
     }
-    return reception.OpenCheckpoint(config_, config_.model, with_worker ? kEventually : std::chrono::seconds(0))
+    return listener.OpenCheckpoint(config_, config_.model, with_worker ? kEventually : std::chrono::seconds(0))
         .status();
   };
   EXPECT_THAT(open(false), FailsWith("node 'n1' has not reported"));

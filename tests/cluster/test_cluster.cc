@@ -81,24 +81,24 @@ StatusOr<Plan> TryPlanFor(const ClusterConfig& config, const Model& model, const
 
 Plan PlanFor(const ClusterConfig& config, const Model& model) { return Must(TryPlanFor(config, model)); }
 
-StatusOr<Plan> TestCrew::PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) {
-  ASSIGN_OR_RETURN(Plan plan, TryPlanFor(muster.config, model_, current));
+StatusOr<Plan> TestLauncher::PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) {
+  ASSIGN_OR_RETURN(Plan plan, TryPlanFor(inventory.config, model_, current));
   RETURN_IF_ERROR(review(plan, links));
   return plan;
 }
 
-Status TestCrew::Start(const NodeConfig& node, int index) {
+Status TestLauncher::Start(const NodeConfig& node, int index) {
   EXPECT_TRUE(programs_.try_emplace({node.name, index}, arguments_(node.name, index)).second);
   return OkStatus();
 }
 
-std::vector<Crew::Ending> TestCrew::TakeEndings() {
-  std::vector<Ending> endings;
-  for (auto& [seat, program] : programs_) {
-    if (program.HasEnded()) endings.push_back({seat.first, seat.second, At(seat.first, program.Outcome())});
+std::vector<Launcher::ExitNotice> TestLauncher::TakeExits() {
+  std::vector<ExitNotice> exits;
+  for (auto& [id, program] : programs_) {
+    if (program.HasEnded()) exits.push_back({id.node, id.index, At(id.node, program.Outcome())});
   }
-  for (const Ending& ending : endings) Kill(ending.node, ending.index);
-  return endings;
+  for (const ExitNotice& notice : exits) Kill(notice.node, notice.index);
+  return exits;
 }
 
 Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
@@ -117,10 +117,10 @@ Request RevealingRequest(int seed, int prompt_tokens, int new_tokens) {
 TestCluster::TestCluster(const ClusterConfig& config, const CoordinatorOptions& options,
                          const std::function<void(Plan&)>& edit) {
   for (const NodeConfig& node : config.nodes) {
-    if (node.IsPool() || (options.crew != nullptr && node.launch != Launch::kExternal)) continue;
-    for (int index = 0; index < node.workers.value_or(1); ++index) places_.emplace_back(node.name, index);
+    if (node.IsPool() || (options.launcher != nullptr && node.launch != Launch::kExternal)) continue;
+    for (int index = 0; index < node.workers.value_or(1); ++index) ids_.push_back({node.name, index});
   }
-  workers_.resize(places_.size());
+  workers_.resize(ids_.size());
   StartCoordinator(config, options, edit);
 }
 
@@ -132,17 +132,17 @@ void TestCluster::RestartCoordinator(const ClusterConfig& config, const Coordina
 
 void TestCluster::StartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options,
                                    const std::function<void(Plan&)>& edit) {
-  Reception reception = Must(Reception::Open(config.cluster_listen, credentials_, folder_.path()));
-  address_ = reception.transport->address();
+  ClusterListener listener = Must(ClusterListener::Open(config.cluster_listen, credentials_, folder_.path()));
+  address_ = listener.transport->address();
   if (!Must(AbsentFiles(config.model)).empty()) StartOtherWorkers();
-  const Checkpoint checkpoint = Must(reception.OpenCheckpoint(config, config.model, kEventually));
-  if (auto* crew = dynamic_cast<TestCrew*>(options.crew)) {
-    crew->model_ = checkpoint.model();
-    crew->arguments_ = [this](const std::string& node, int index) { return WorkerArguments(node, index); };
+  const Checkpoint checkpoint = Must(listener.OpenCheckpoint(config, config.model, kEventually));
+  if (auto* launcher = dynamic_cast<TestLauncher*>(options.launcher)) {
+    launcher->model_ = checkpoint.model();
+    launcher->arguments_ = [this](const std::string& node, int index) { return WorkerArguments(node, index); };
   }
   Plan plan = std::ranges::any_of(config.nodes, &NodeConfig::IsPool) ? Plan() : PlanFor(config, checkpoint.model());
   if (edit) edit(plan);
-  coordinator_ = Coordinator::Start(std::move(reception), config, checkpoint, plan, options);
+  coordinator_ = Coordinator::Start(std::move(listener), config, checkpoint, plan, options);
 }
 
 std::vector<std::string> TestCluster::WorkerArguments(const std::string& node, std::optional<int> index) const {
@@ -153,8 +153,8 @@ std::vector<std::string> TestCluster::WorkerArguments(const std::string& node, s
 }
 
 std::unique_ptr<Program> TestCluster::StartWorker(int index) {
-  const auto& [node, place] = places_.at(index);
-  return std::exchange(workers_.at(index), std::make_unique<Program>(WorkerArguments(node, place)));
+  const WorkerId& id = ids_.at(index);
+  return std::exchange(workers_.at(index), std::make_unique<Program>(WorkerArguments(id.node, id.index)));
 }
 
 void TestCluster::StartOtherWorkers() {

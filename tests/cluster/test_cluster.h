@@ -14,21 +14,22 @@
 
 #include "base/system/process.h"
 #include "coordinator/coordinator.h"
+#include "coordinator/members/workers/worker_record.h"
 #include "model/model.h"
 #include "tests/support/files.h"
 
 namespace caravan::test {
 
-// For what is bound to happen, on however busy a machine.
+// The timeout for things that must happen, long enough for a very busy machine.
 inline constexpr std::chrono::seconds kEventually{300};
 
-// Polls until `holds` does, for as long as kEventually.
+// Polls until `holds` returns true, for at most kEventually.
 bool Eventually(const std::function<bool()>& holds);
 
-// On loopback, with a port that was free a moment ago.
+// Returns a loopback address with a port that was free a moment ago.
 Address FreeAddress();
 
-// `caravan` with these arguments, and what it writes.
+// Runs `caravan` with these arguments, and keeps what it writes.
 class Program {
  public:
   explicit Program(std::vector<std::string> arguments);
@@ -53,17 +54,18 @@ ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int thr
 // Groups of `members` workers. `layout` has a letter for each worker, and those with the same letter share a node.
 ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view layout, int members);
 
-// With as much memory for each worker. Groups divide all that they can, so that their shares are the same by any route.
+// Plans with the same memory for each worker. Groups divide all that they can, so that their shares are the same by any
+// route.
 StatusOr<Plan> TryPlanFor(const ClusterConfig& config, const Model& model, const Plan* current = nullptr);
 Plan PlanFor(const ClusterConfig& config, const Model& model);
 
 // Plans as TryPlanFor does, and starts the workers of local nodes.
-class TestCrew : public Crew {
+class TestLauncher : public Launcher {
  public:
-  StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) override;
+  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) override;
   Status Start(const NodeConfig& node, int index) override;
   void Kill(const std::string& node, int index) override { programs_.erase({node, index}); }
-  std::vector<Ending> TakeEndings() override;
+  std::vector<ExitNotice> TakeExits() override;
 
   // Sees each plan, on the coordinator's thread, and may change or refuse it.
   std::function<Status(Plan&, const LinkSpeed* links)> review = [](Plan&, const LinkSpeed*) { return OkStatus(); };
@@ -73,7 +75,7 @@ class TestCrew : public Crew {
 
   Model model_;
   std::function<std::vector<std::string>(const std::string& node, int index)> arguments_;
-  std::map<std::pair<std::string, int>, Program> programs_;
+  std::map<WorkerId, Program> programs_;
 };
 
 // A request whose output shows any change in any logit: it samples with penalties and reports the whole vocabulary.
@@ -81,8 +83,8 @@ Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
 
 class TestCluster {
  public:
-  // Starts the coordinator, and the workers too if it needs their headers. A crew among the options must be a TestCrew.
-  // `edit` may change the first plan.
+  // Starts the coordinator, and the workers too if it needs their headers. A launcher among the options must be a
+  // TestLauncher. `edit` may change the first plan.
   explicit TestCluster(const ClusterConfig& config, const CoordinatorOptions& options = {},
                        const std::function<void(Plan&)>& edit = {});
 
@@ -99,10 +101,10 @@ class TestCluster {
   // Returns the worker that it replaces, if any.
   std::unique_ptr<Program> StartWorker(int index);
 
-  // Starts the other workers, but for a crew's and a pool's, and waits until the cluster is ready or has failed.
+  // Starts the other workers, except the launcher's and a pool's, and waits until the cluster is ready or has failed.
   Status Start();
 
-  // Waits until the coordinator has given up the worker's seat.
+  // Waits until the coordinator has dropped the worker.
   void AwaitAbsence(int index);
 
   // Waits until these workers serve, in this order, and no change is under way.
@@ -124,12 +126,12 @@ class TestCluster {
   TempDir folder_;
   Address address_;
   Credentials credentials_ = Credentials::Generate();
-  std::vector<std::pair<std::string, int>> places_;  // each worker's node, and its index there
+  std::vector<WorkerId> ids_;  // one for each of `workers_`
   std::vector<std::unique_ptr<Program>> workers_;
   std::unique_ptr<Coordinator> coordinator_;
 };
 
-// On a cluster of its own.
+// Runs the request on a cluster of its own.
 Update RunAlone(const ClusterConfig& config, const Request& request);
 
 // Fails the test if the request does not end.

@@ -1,1 +1,4 @@
-caravan_test(supervisor SOURCES attended_crew_test.cc fake_fleet.cc supervisor_test.cc USES caravan_coordinator)
+caravan_test(supervisor
+  SOURCES fake_fleet.cc keep_alive_launcher_test.cc supervisor_test.cc worker_health_test.cc
+  USES caravan_coordinator
+)

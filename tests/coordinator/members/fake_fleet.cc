@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "coordinator/members/workers/hello.h"
+
 namespace caravan::test {
 namespace {
 
@@ -14,8 +16,8 @@ int SizeOf(LayerRange layers) { return layers.end - layers.begin; }
 
 }  // namespace
 
-FakeFleet::FakeFleet(std::vector<NodeConfig> nodes, const Patience& patience, uint32_t seed)
-    : config_{.nodes = std::move(nodes)}, patience_(patience), random_(seed) {
+FakeFleet::FakeFleet(std::vector<NodeConfig> nodes, const Timeouts& timeouts, uint32_t seed)
+    : config_{.nodes = std::move(nodes)}, timeouts_(timeouts), random_(seed) {
   RestartCoordinator();
 }
 
@@ -24,8 +26,8 @@ void FakeFleet::RestartCoordinator() {
   paused_ = true;
   const Plan plan =
       std::ranges::any_of(config_.nodes, &NodeConfig::IsPool) ? Plan() : *PlanFor({config_}, nullptr, nullptr);
-  supervisor_.emplace(static_cast<Client&>(*this), static_cast<Transport&>(*this), Deployment{}, config_, plan,
-                      Supervisor::Options{patience_, this});
+  supervisor_.emplace(static_cast<SupervisorClient&>(*this), static_cast<Transport&>(*this), Deployment{}, config_,
+                      plan, SupervisorOptions{timeouts_, this});
 }
 
 FakeWorker& FakeFleet::Add(const std::string& node, std::optional<int> index) {
@@ -41,7 +43,7 @@ FakeWorker& FakeFleet::Add(const std::string& node, std::optional<int> index) {
 }
 
 FakeWorker& FakeFleet::Worker(const std::string& node, int index) {
-  FakeWorker* worker = At(supervisor_->roster().at({node, index}).holder.connection);
+  FakeWorker* worker = At(supervisor_->registry().at({node, index}).session().connection());
   CARAVAN_CHECK(worker != nullptr);
   return *worker;
 }
@@ -63,7 +65,7 @@ void FakeFleet::End(FakeWorker& worker, const Status& outcome) {
   Cut(worker);
   worker.outcome = outcome;
   if (!worker.external)
-    endings_.push_back({worker.hello.node, *worker.hello.index, caravan::At(worker.hello.node, outcome)});
+    exits_.push_back({worker.hello.node, *worker.hello.index, caravan::At(worker.hello.node, outcome)});
 }
 
 void FakeFleet::Cut(FakeWorker& worker) {
@@ -92,14 +94,14 @@ bool FakeFleet::RunUntil(const std::function<bool()>& holds, std::chrono::millis
   return false;
 }
 
-bool FakeFleet::Serves(const std::string& seats) {
+bool FakeFleet::Serves(const std::string& names) {
   Tick();
-  return RunUntil([&] { return !paused_ && supervisor_->DescribeChange().empty() && Seats() == seats; });
+  return RunUntil([&] { return !paused_ && supervisor_->DescribeRescale().empty() && Names() == names; });
 }
 
-std::string FakeFleet::Seats() const {
+std::string FakeFleet::Names() const {
   std::vector<std::string> names;
-  for (const SeatId& id : supervisor_->lineup().seats) names.push_back(WorkerName(id.node, id.index));
+  for (const WorkerId& id : supervisor_->pipeline().assignment().ids) names.push_back(WorkerName(id.node, id.index));
   return fmt::format("{}", fmt::join(names, " "));
 }
 
@@ -113,8 +115,10 @@ void FakeFleet::Tick() {
   for (FakeWorker* worker : living) {
     if (!worker->frozen && !worker->outcome) Act(*worker);
   }
-  if (FakeWorker* last = At(supervisor_->sampler()); !paused_ && steps_end && last != nullptr && !last->hung_up) {
-    if (!last->frozen) Say(*last, StepReport{{epoch_}, StageTimes(supervisor_->lineup().plan.StageCount())});
+  if (FakeWorker* last = At(supervisor_->pipeline().sampler());
+      !paused_ && steps_end && last != nullptr && !last->hung_up) {
+    if (!last->frozen)
+      Say(*last, StepReport{{epoch_}, StageTimes(supervisor_->pipeline().assignment().plan.StageCount())});
   }
   supervisor_->Elapse(kTick);
 }
@@ -137,18 +141,18 @@ void FakeFleet::Act(FakeWorker& worker) {
   worker.ticks_left -= worker.ticks_left > 0 && !worker.stuck ? 1 : 0;
   Say(worker, Heartbeat{.loaded_bytes = -worker.ticks_left, .working = worker.ticks_left > 0 || worker.stuck});
   if (worker.held && worker.ticks_left == 0 && worker.held->ticket != 0 && !worker.hung_up) {
-    const LoadReport report{load(worker, *worker.held), std::exchange(worker.held->ticket, 0), worker.tenure};
+    const LoadReport report{load(worker, *worker.held), std::exchange(worker.held->ticket, 0), worker.load_id};
     if (!report.status.ok()) worker.held.reset();
     Say(worker, report);
   }
   while (!worker.inbox.empty() && !worker.hung_up && random_() % 4 != 0) {
     const PeerMessage message = std::move(worker.inbox.front());
     worker.inbox.pop_front();
-    Obey(worker, message);
+    Handle(worker, message);
   }
 }
 
-void FakeFleet::Obey(FakeWorker& worker, const PeerMessage& message) {
+void FakeFleet::Handle(FakeWorker& worker, const PeerMessage& message) {
   if (const auto* order = std::get_if<LoadOrder>(&message)) {
     Hold(worker, *order);
   } else if (const auto* release = std::get_if<Release>(&message)) {
@@ -171,20 +175,21 @@ void FakeFleet::Hold(FakeWorker& worker, const LoadOrder& order) {
   const bool has_it = worker.held && worker.held->digest == order.digest;
   worker.held = order;
   if (has_it) return;
-  worker.tenure = ++numbers_;
+  worker.load_id = ++numbers_;
   worker.ticks_left = worker.load_ticks;
   ++worker.loads;
 
-  // What an order of the past makes it load is released before the next, and a process that is given up is not counted.
-  const auto is_seated = [&](const FakeWorker& other) {
-    return std::ranges::any_of(supervisor_->roster().seats(), [&](const Seat& seat) {
-      return seat.holder.connection == other.connection && (&other != &worker || seat.holder.ticket == order.ticket);
+  // A superseded order is not counted, since its layers are released before the next load. Nor is a dropped process.
+  const auto is_current = [&](const FakeWorker& other) {
+    return std::ranges::any_of(supervisor_->registry().workers(), [&](const WorkerRecord& record) {
+      return record.session().connection() == other.connection &&
+             (&other != &worker || record.session().AwaitsLoadReport(order.ticket));
     });
   };
-  if (!is_seated(worker)) return;
+  if (!is_current(worker)) return;
   int bytes = 0;
   for (const FakeWorker* other : Living()) {
-    if (other->hello.node == worker.hello.node && other->held && is_seated(*other))
+    if (other->hello.node == worker.hello.node && other->held && is_current(*other))
       bytes += SizeOf(other->held->spec.layers);
   }
   EXPECT_LE(bytes, FindNode(config_.nodes, worker.hello.node)->memory_bytes.value_or(kFakeLayers)) << worker.hello.node;
@@ -212,9 +217,9 @@ void FakeFleet::Close(ConnectionId connection) {
   if (FakeWorker* worker = At(connection)) worker->hung_up = true;
 }
 
-// The nodes get equal runs of layers, and so do a node's workers. A later plan keeps the cut if it has the same
-// workers, and otherwise rounds the other way, so that it differs from a first one.
-StatusOr<Plan> FakeFleet::PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* /*links*/) {
+// The nodes get equal ranges of layers, and so do a node's workers. A later plan keeps the ranges if it has the same
+// workers, and otherwise rounds the other way, so that it differs from a first plan.
+StatusOr<Plan> FakeFleet::PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* /*links*/) {
   const auto part = [&](LayerRange whole, int64_t i, int64_t count) {
     const auto at = [&](int64_t k) {
       return whole.begin + static_cast<int>((SizeOf(whole) * k + (current != nullptr ? count - 1 : 0)) / count);
@@ -222,8 +227,8 @@ StatusOr<Plan> FakeFleet::PlanFor(const Muster& muster, const Plan* current, con
     return LayerRange{at(i), at(i + 1)};
   };
   Plan plan{.context = 1, .pages = 1, .chunk_tokens = 1, .max_sequences = 1};
-  for (int i = 0; const NodeConfig& node : muster.config.nodes) {
-    const LayerRange layers = part({0, kFakeLayers}, i++, std::ssize(muster.config.nodes));
+  for (int i = 0; const NodeConfig& node : inventory.config.nodes) {
+    const LayerRange layers = part({0, kFakeLayers}, i++, std::ssize(inventory.config.nodes));
     const int workers = node.workers.value_or(1);
     if (SizeOf(layers) > node.memory_bytes.value_or(kFakeLayers))
       return Error(StatusCode::kResourceExhausted, "it does not fit");
@@ -243,7 +248,7 @@ StatusOr<Plan> FakeFleet::PlanFor(const Muster& muster, const Plan* current, con
 }
 
 Status FakeFleet::Start(const NodeConfig& node, int index) {
-  EXPECT_NE(supervisor_->state(), ClusterState::kStopping);
+  EXPECT_NE(supervisor_->lifecycle().state(), ClusterState::kStopping);
   for (const FakeWorker* other : Living()) EXPECT_FALSE(other->hello.node == node.name && other->hello.index == index);
   ++starts;
   FakeWorker& worker = Add(node.name, index);
@@ -256,34 +261,36 @@ void FakeFleet::Kill(const std::string& node, int index) {
   for (FakeWorker* worker : Living()) {
     if (worker->hello.node == node && worker->hello.index == index) End(*worker);
   }
-  std::erase_if(endings_, [&](const Ending& ending) { return ending.node == node && ending.index == index; });
+  std::erase_if(exits_, [&](const ExitNotice& notice) { return notice.node == node && notice.index == index; });
 }
 
 void FakeFleet::Adopt(SchedulerLimits /*limits*/) {
   EXPECT_TRUE(paused_);
   ++adoptions;
-  tenures_.clear();
+  load_ids_.clear();
 }
 
 void FakeFleet::Resume() {
   paused_ = false;
-  const Lineup& lineup = supervisor_->lineup();
-  for (int stage = 0; const SeatId& id : lineup.seats) {
-    const FakeWorker* worker = At(supervisor_->roster().at(id).holder.connection);
+  const Assignment& assignment = supervisor_->pipeline().assignment();
+  for (int stage = 0; const WorkerId& id : assignment.ids) {
+    const FakeWorker* worker = At(supervisor_->registry().at(id).session().connection());
     ASSERT_TRUE(worker != nullptr && worker->held);
-    EXPECT_EQ(worker->held->digest, lineup.DigestFor(id));
+    EXPECT_EQ(worker->held->digest, assignment.DigestFor(id));
     EXPECT_EQ(worker->linked, epoch_);
-    EXPECT_EQ(tenures_.try_emplace(stage++, worker->tenure).first->second, worker->tenure);
+    EXPECT_EQ(load_ids_.try_emplace(stage++, worker->load_id).first->second, worker->load_id);
   }
 }
 
 void FakeFleet::Interrupt(const Loss& loss) {
   ++epoch_;
   pauses += std::exchange(paused_, true) ? 0 : 1;
-  if (loss.stage) tenures_.erase(*loss.stage);
+  if (loss.stage) load_ids_.erase(*loss.stage);
   if (loss.stage || loss.fault) losses.push_back(loss);
 }
 
-void FakeFleet::Answer(uint64_t ticket, const Status& outcome) { EXPECT_TRUE(answers.emplace(ticket, outcome).second); }
+void FakeFleet::FinishScale(uint64_t ticket, const Status& outcome) {
+  EXPECT_TRUE(answers.emplace(ticket, outcome).second);
+}
 
 }  // namespace caravan::test

@@ -1,5 +1,5 @@
-// A supervisor with all that surrounds it faked: the network, the workers, the crew, the scheduler and time. It fails
-// the test whenever a node holds more than its memory, or serving resumes on wrong or silently replaced stages.
+// A supervisor with all that surrounds it faked: the network, the workers, the launcher, the scheduler and time. It
+// fails the test whenever a node holds more than its memory, or serving resumes on wrong or silently replaced stages.
 #pragma once
 
 #include <chrono>
@@ -17,14 +17,14 @@
 
 namespace caravan::test {
 
-// Each takes a byte of memory.
+// Each layer takes one byte of memory.
 inline constexpr int kFakeLayers = 12;
 
 struct FakeWorker {
   Hello hello;
   bool external = true;
   bool frozen = false;
-  bool stuck = false;  // it works, and gets nowhere
+  bool stuck = false;  // it sends heartbeats but makes no progress
   int load_ticks = 0;
   int loads = 0;
 
@@ -33,36 +33,36 @@ struct FakeWorker {
   std::deque<PeerMessage> inbox;
   std::optional<LoadOrder> held;
   int ticks_left = 0;  // of its load
-  uint64_t tenure = 0;
+  uint64_t load_id = 0;
   Epoch linked = 0;
   std::optional<Status> outcome;  // once it has ended
 };
 
-class FakeFleet final : private Transport, private Crew, private Supervisor::Client {
+class FakeFleet final : private Transport, private Launcher, private SupervisorClient {
  public:
-  explicit FakeFleet(std::vector<NodeConfig> nodes, const Patience& patience = {}, uint32_t seed = 0);
+  explicit FakeFleet(std::vector<NodeConfig> nodes, const Timeouts& timeouts = {}, uint32_t seed = 0);
 
   Supervisor& supervisor() { return *supervisor_; }
   void RestartCoordinator();
 
-  // An external worker. The reference stays good.
+  // Starts an external worker. The reference stays valid.
   FakeWorker& Add(const std::string& node, std::optional<int> index = {});
-  FakeWorker& Worker(const std::string& node, int index = 0);  // the holder of that seat
+  FakeWorker& Worker(const std::string& node, int index = 0);  // the process that has this id
   std::vector<FakeWorker*> Living();
   void End(FakeWorker& worker, const Status& outcome = {StatusCode::kAborted, "killed"});
   void Cut(FakeWorker& worker);  // both ends lose the connection
   void Say(FakeWorker& worker, PeerMessage message) { supervisor_->Handle({worker.connection, std::move(message)}); }
 
-  // Returns its ticket.
+  // Returns the request's ticket.
   uint64_t Scale(const std::string& node, int workers);
   Status AwaitScale(const std::string& node, int workers);
 
   void Run(std::chrono::milliseconds time);
   bool RunUntil(const std::function<bool()>& holds, std::chrono::milliseconds limit = std::chrono::minutes(30));
 
-  // Runs until it is ready with these seats, as in "a-0 b-0", and no change is under way.
-  bool Serves(const std::string& seats);
-  std::string Seats() const;
+  // Runs until it is ready with these workers, as in "a-0 b-0", and no change is under way.
+  bool Serves(const std::string& names);
+  std::string Names() const;
 
   std::function<Status(const FakeWorker&, const LoadOrder&)> load = [](auto&, auto&) { return OkStatus(); };
   std::function<Status(const FakeWorker&, const LoadOrder&)> fetch = load;
@@ -74,7 +74,7 @@ class FakeFleet final : private Transport, private Crew, private Supervisor::Cli
   std::chrono::milliseconds now{0};
   std::map<uint64_t, Status> answers;
   std::vector<Loss> losses;
-  std::vector<Status> refusals;  // what FailAll was given
+  std::vector<Status> refusals;  // the reasons that FailAll was given
   int starts = 0;
   int adoptions = 0;
   int pauses = 0;
@@ -87,42 +87,42 @@ class FakeFleet final : private Transport, private Crew, private Supervisor::Cli
   std::optional<Event> Next(std::chrono::steady_clock::time_point /*deadline*/) override { return std::nullopt; }
   void Wake() override {}
 
-  StatusOr<Plan> PlanFor(const Muster& muster, const Plan* current, const LinkSpeed* links) override;
+  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) override;
   Status Start(const NodeConfig& node, int index) override;
   void Kill(const std::string& node, int index) override;
-  std::vector<Ending> TakeEndings() override { return std::exchange(endings_, {}); }
+  std::vector<ExitNotice> TakeExits() override { return std::exchange(exits_, {}); }
 
   Epoch epoch() const override { return epoch_; }
   bool idle() const override { return !has_requests; }
-  bool settled() const override { return true; }
+  bool drained() const override { return true; }
   void Adopt(SchedulerLimits limits) override;
   void Resume() override;
-  void Settle() override {}
+  void DrainRequests() override {}
   void Interrupt(const Loss& loss) override;
   void FailAll(const Status& reason) override { refusals.push_back(reason); }
-  void Answer(uint64_t ticket, const Status& outcome) override;
-  Status Take(StepReport /*report*/) override { return OkStatus(); }
-  Status Take(LoopTokens /*tokens*/) override { return OkStatus(); }
-  Status Take(ConnectionId /*connection*/, TallyReport /*report*/) override { return OkStatus(); }
+  void FinishScale(uint64_t ticket, const Status& outcome) override;
+  Status Absorb(StepReport /*report*/) override { return OkStatus(); }
+  Status Absorb(LoopTokens /*tokens*/) override { return OkStatus(); }
+  Status Absorb(ConnectionId /*connection*/, TallyReport /*report*/) override { return OkStatus(); }
 
   void Tick();
   void Act(FakeWorker& worker);
-  void Obey(FakeWorker& worker, const PeerMessage& message);
+  void Handle(FakeWorker& worker, const PeerMessage& message);
   void Hold(FakeWorker& worker, const LoadOrder& order);
   void Link(FakeWorker& worker, const LinkOrder& order);
   FakeWorker* At(ConnectionId connection);
 
   const Address address_{"127.0.0.1", 7400};
   const ClusterConfig config_;
-  const Patience patience_;
+  const Timeouts timeouts_;
   std::mt19937 random_;
   std::list<FakeWorker> workers_;
-  std::vector<ConnectionId> closed_;  // of which the supervisor has yet to hear
-  std::vector<Ending> endings_;
+  std::vector<ConnectionId> closed_;  // connections whose closing the supervisor has yet to see
+  std::vector<ExitNotice> exits_;
   uint64_t numbers_ = 0;
   Epoch epoch_ = 1;
   bool paused_ = true;
-  std::map<int, uint64_t> tenures_;  // of the stages whose caches the scheduler counts on
+  std::map<int, uint64_t> load_ids_;  // of the stages whose KV caches the scheduler counts on
   std::optional<Supervisor> supervisor_;
 };
 

@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 
 #include "base/log.h"
 #include "tests/coordinator/members/fake_fleet.h"
@@ -14,19 +15,19 @@ using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;
 
-// Two of them can hold the model, and one cannot.
+// Two such nodes can hold the model, and one cannot.
 NodeConfig Node(const std::string& name, Launch launch = Launch::kSsh) {
   return {.name = name, .host = name, .launch = launch, .memory_bytes = 8};
 }
 
 NodeConfig External(const std::string& name) { return Node(name, Launch::kExternal); }
 
-class Supervising : public testing::Test {
+class SupervisorTest : public testing::Test {
  protected:
   static void SetUpTestSuite() { StartLogging("test", LogLevel::kError); }
 };
 
-TEST_F(Supervising, AKilledWorkerIsRestartedAtOnceAndOnlyItsStageIsLost) {
+TEST_F(SupervisorTest, AKilledWorkerIsRestartedAtOnceAndOnlyItsStageIsLost) {
   FakeFleet fleet({Node("a"), Node("b"), Node("c")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
   for (int round = 0; round < 5; ++round) {
@@ -43,32 +44,33 @@ TEST_F(Supervising, AKilledWorkerIsRestartedAtOnceAndOnlyItsStageIsLost) {
   EXPECT_EQ(std::tuple(fleet.adoptions, fleet.Worker("a").loads, fleet.Living().size()), std::tuple(1, 1, 3));
 }
 
-TEST_F(Supervising, AHangIsNoticedWithinTenSecondsAndTheProcessIsReplaced) {
+TEST_F(SupervisorTest, AHangIsNoticedWithinTenSecondsAndTheProcessIsReplaced) {
   FakeFleet fleet({Node("a"), Node("b")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
   FakeWorker& sleeper = fleet.Worker("a");
   sleeper.frozen = true;
   ASSERT_TRUE(fleet.RunUntil([&] { return fleet.pauses == 1; }, 9s));
-  EXPECT_THAT(fleet.supervisor().trouble(), FailsWith("node a, while serving: it has been silent for 8 s"));
+  EXPECT_THAT(fleet.supervisor().lifecycle().error(), FailsWith("node a, while serving: it has been silent for 8 s"));
   EXPECT_TRUE(sleeper.outcome);
   EXPECT_TRUE(fleet.Serves("a-0 b-0"));
 }
 
-TEST_F(Supervising, SlowProgressIsNotAFailureButNoneIs) {
+TEST_F(SupervisorTest, SlowProgressIsNotAFailureButNoneIs) {
   for (const bool stuck : {false, true}) {
     FakeFleet fleet({External("a"), Node("b")}, {.stall = 20s});
     FakeWorker& slow = fleet.Add("a");
     slow.load_ticks = 1000;
     slow.stuck = stuck;
     fleet.Run(200s);
-    EXPECT_EQ(fleet.supervisor().state(), stuck ? ClusterState::kStopping : ClusterState::kReady);
+    EXPECT_EQ(fleet.supervisor().lifecycle().state(), stuck ? ClusterState::kStopping : ClusterState::kReady);
     if (!stuck) continue;
-    EXPECT_THAT(fleet.supervisor().trouble(), FailsWith("node a, while loading: it has made no progress for 20 s"));
+    EXPECT_THAT(fleet.supervisor().lifecycle().error(),
+                FailsWith("node a, while loading: it has made no progress for 20 s"));
     EXPECT_THAT(slow.outcome.value(), FailsWith("no progress"));
   }
 }
 
-TEST_F(Supervising, AWorkerThatWasCutOffComesBackWithItsPages) {
+TEST_F(SupervisorTest, AWorkerThatWasCutOffComesBackWithItsPages) {
   FakeFleet fleet({External("a"), Node("b")});
   FakeWorker& worker = fleet.Add("a");
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
@@ -79,7 +81,7 @@ TEST_F(Supervising, AWorkerThatWasCutOffComesBackWithItsPages) {
   EXPECT_EQ(std::tuple(worker.loads, fleet.adoptions, fleet.losses.size()), std::tuple(1, 1, 0));
 }
 
-TEST_F(Supervising, ARestartedWorkerDisplacesAStaleHolderButNotALiveOne) {
+TEST_F(SupervisorTest, ARestartedWorkerReplacesAStaleProcessButNotALiveOne) {
   FakeFleet fleet({External("a"), Node("b")});
   FakeWorker& first = fleet.Add("a");
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
@@ -94,10 +96,10 @@ TEST_F(Supervising, ARestartedWorkerDisplacesAStaleHolderButNotALiveOne) {
   first.frozen = false;
   fleet.Run(10s);
   EXPECT_THAT(first.outcome.value(), FailsWith("has taken this one's place"));
-  EXPECT_EQ(std::tuple(fleet.pauses, fleet.Seats()), std::tuple(1, "a-0 b-0"));
+  EXPECT_EQ(std::tuple(fleet.pauses, fleet.Names()), std::tuple(1, "a-0 b-0"));
 }
 
-TEST_F(Supervising, StrangersAreToldWhatToChangeAndAWrongVersionStopsTheStart) {
+TEST_F(SupervisorTest, RejectedWorkersAreToldWhatToChangeAndAWrongVersionStopsTheStart) {
   NodeConfig fast = External("a");
   fast.address = "127.0.0.9";
   FakeFleet fleet({fast, Node("b")});
@@ -117,10 +119,11 @@ TEST_F(Supervising, StrangersAreToldWhatToChangeAndAWrongVersionStopsTheStart) {
   FakeFleet starting({External("a"), Node("b")});
   starting.Add("a").hello.version = "0.0.1";
   starting.Run(1s);
-  EXPECT_THAT(starting.supervisor().trouble(), AllOf(FailsWith("node a"), FailsWith("install the same build")));
+  EXPECT_THAT(starting.supervisor().lifecycle().error(),
+              AllOf(FailsWith("node a"), FailsWith("install the same build")));
 }
 
-TEST_F(Supervising, ANodeThatStaysAwayIsPlannedWithoutAndThenTakenBack) {
+TEST_F(SupervisorTest, ANodeThatStaysAwayIsPlannedWithoutAndThenTakenBack) {
   FakeFleet fleet({Node("a"), Node("b"), Node("c")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
   fleet.unreachable = {"b"};
@@ -133,20 +136,20 @@ TEST_F(Supervising, ANodeThatStaysAwayIsPlannedWithoutAndThenTakenBack) {
   EXPECT_TRUE(fleet.refusals.empty());
 }
 
-TEST_F(Supervising, WhereTheRestCannotHoldTheModelRequestsFailWithTheCauseUntilItIsMended) {
+TEST_F(SupervisorTest, WhereTheRestCannotHoldTheModelRequestsFailWithTheCauseUntilItIsFixed) {
   FakeFleet fleet({Node("a"), Node("b")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
   const auto sound = std::exchange(fleet.load, [](auto&, auto&) { return Invalid("m.gguf is cut short"); });
   fleet.End(fleet.Worker("b"));
   ASSERT_TRUE(fleet.RunUntil([&] { return !fleet.refusals.empty(); }, 70s));
-  EXPECT_THAT(fleet.supervisor().Refusal(), FailsWith("node b, while loading: m.gguf is cut short"));
+  EXPECT_THAT(fleet.supervisor().CheckAdmitsRequests(), FailsWith("node b, while loading: m.gguf is cut short"));
   EXPECT_LT(fleet.starts, 15);
   fleet.load = sound;
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
-  EXPECT_OK(fleet.supervisor().Refusal());
+  EXPECT_OK(fleet.supervisor().CheckAdmitsRequests());
 }
 
-TEST_F(Supervising, AWorkerThatDiesAtEveryStepDoesNotKeepRequestsWaitingForEver) {
+TEST_F(SupervisorTest, AWorkerThatDiesAtEveryStepDoesNotKeepRequestsWaitingForEver) {
   FakeFleet fleet({Node("a"), Node("b")});
   fleet.steps_end = false;
   while (fleet.refusals.empty() && fleet.starts < 30) {
@@ -156,7 +159,7 @@ TEST_F(Supervising, AWorkerThatDiesAtEveryStepDoesNotKeepRequestsWaitingForEver)
   EXPECT_THAT(fleet.refusals.at(0), FailsWith("b: killed"));
 }
 
-TEST_F(Supervising, WorkersThatCannotReachEachOtherAreSeparatedOrNamed) {
+TEST_F(SupervisorTest, WorkersThatCannotReachEachOtherAreSeparatedOrNamed) {
   for (const bool has_spare : {true, false}) {
     FakeFleet fleet(has_spare ? std::vector{Node("a"), Node("b"), Node("c")} : std::vector{Node("a"), Node("b")});
     const std::string all = has_spare ? "a-0 b-0 c-0" : "a-0 b-0";
@@ -168,7 +171,8 @@ TEST_F(Supervising, WorkersThatCannotReachEachOtherAreSeparatedOrNamed) {
       EXPECT_TRUE(fleet.Serves("a-0 c-0") && fleet.refusals.empty());
       EXPECT_LT(fleet.pauses, 10);
     } else {
-      EXPECT_THAT(fleet.supervisor().Refusal(), AllOf(FailsWith("node a"), FailsWith("cannot reach worker b-0")));
+      EXPECT_THAT(fleet.supervisor().CheckAdmitsRequests(),
+                  AllOf(FailsWith("node a"), FailsWith("cannot reach worker b-0")));
     }
     fleet.cuts.clear();
     EXPECT_TRUE(fleet.Serves(all));
@@ -176,24 +180,24 @@ TEST_F(Supervising, WorkersThatCannotReachEachOtherAreSeparatedOrNamed) {
   }
 }
 
-TEST_F(Supervising, ScalingTouchesOnlyTheWorkersThatChangeAndLeavesNoProcess) {
+TEST_F(SupervisorTest, ScalingTouchesOnlyTheWorkersThatChangeAndLeavesNoProcess) {
   FakeFleet fleet({Node("a"), Node("b"), Node("c")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
   ASSERT_OK(fleet.AwaitScale("b", 2));
-  EXPECT_EQ(fleet.Seats(), "a-0 b-0 b-1 c-0");
+  EXPECT_EQ(fleet.Names(), "a-0 b-0 b-1 c-0");
   ASSERT_OK(fleet.AwaitScale("b", 2));
   EXPECT_EQ(std::tuple(fleet.Worker("a").loads, fleet.Worker("b").loads, fleet.pauses), std::tuple(1, 2, 1));
   ASSERT_OK(fleet.AwaitScale("b", 0));
-  EXPECT_EQ(std::tuple(fleet.Seats(), fleet.Living().size()), std::tuple("a-0 c-0", 2));
+  EXPECT_EQ(std::tuple(fleet.Names(), fleet.Living().size()), std::tuple("a-0 c-0", 2));
 
   EXPECT_THAT(fleet.AwaitScale("a", 0), FailsWith("does not fit"));
   EXPECT_THAT(fleet.AwaitScale("d", 1), FailsWith("no node \"d\""));
   EXPECT_THAT(fleet.AwaitScale("a", -1), FailsWith("not -1"));
   fleet.Run(1min);
-  EXPECT_EQ(std::tuple(fleet.Seats(), fleet.pauses), std::tuple("a-0 c-0", 2));
+  EXPECT_EQ(std::tuple(fleet.Names(), fleet.pauses), std::tuple("a-0 c-0", 2));
 }
 
-TEST_F(Supervising, ANewcomerWithItsOwnMemoryLoadsWhileTheOldPlanServes) {
+TEST_F(SupervisorTest, ANewWorkerWithItsOwnMemoryLoadsWhileTheOldPlanServes) {
   FakeFleet fleet({Node("a"), Node("b"), External("p*")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
   FakeWorker& newcomer = fleet.Add("p1");
@@ -204,7 +208,7 @@ TEST_F(Supervising, ANewcomerWithItsOwnMemoryLoadsWhileTheOldPlanServes) {
   EXPECT_EQ(newcomer.loads, 1);
 }
 
-TEST_F(Supervising, MembersOfAPoolOnOneMachineNeverHoldTwoPlansAtOnce) {
+TEST_F(SupervisorTest, MembersOfAPoolOnOneMachineNeverHoldTwoPlansAtOnce) {
   NodeConfig pool = External("p*");
   pool.memory_bytes.reset();
   for (uint32_t seed = 0; seed < 8; ++seed) {
@@ -220,7 +224,7 @@ TEST_F(Supervising, MembersOfAPoolOnOneMachineNeverHoldTwoPlansAtOnce) {
   }
 }
 
-TEST_F(Supervising, AChangeThatFailsOnItsWayGoesBack) {
+TEST_F(SupervisorTest, ARescaleThatFailsMidwayIsRolledBack) {
   FakeFleet fleet({Node("a"), Node("b"), Node("c")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
   const auto only_four_layers = [](const FakeWorker& /*worker*/, const LoadOrder& order) {
@@ -239,14 +243,32 @@ TEST_F(Supervising, AChangeThatFailsOnItsWayGoesBack) {
   fleet.unreachable = {"c"};
   EXPECT_THAT(fleet.AwaitScale("c", 2), FailsWith("no route to host"));
   fleet.Run(1min);
-  EXPECT_EQ(std::tuple(fleet.Seats(), fleet.Living().size(), fleet.refusals.size()), std::tuple("a-0 b-0 c-0", 3, 0));
+  EXPECT_EQ(std::tuple(fleet.Names(), fleet.Living().size(), fleet.refusals.size()), std::tuple("a-0 b-0 c-0", 3, 0));
 }
 
-TEST_F(Supervising, APoolWaitsUntilItCanHoldTheModelAndFollowsItsMembers) {
+TEST_F(SupervisorTest, StoppingAnswersEveryScaleRequestAndDismissesAProcessThatWaitsToJoin) {
+  FakeFleet fleet({External("a"), Node("b")});
+  fleet.Add("a");
+  ASSERT_TRUE(fleet.Serves("a-0 b-0"));
+  const std::array tickets{fleet.Scale("b", 2), fleet.Scale("b", 3)};
+  const FakeWorker& duplicate = fleet.Add("a", 0);
+  fleet.Run(100ms);
+  ASSERT_EQ(fleet.supervisor().DescribeRescale(), "adding b-1");
+  ASSERT_FALSE(duplicate.outcome);
+
+  fleet.supervisor().Stop(Invalid("shutting down"), StopMode::kDismissAll);
+  for (const uint64_t ticket : tickets) EXPECT_THAT(fleet.answers.at(ticket), FailsWith("shutting down"));
+  fleet.Run(5s);
+  EXPECT_OK(duplicate.outcome.value());
+  EXPECT_TRUE(fleet.Living().empty());
+  EXPECT_TRUE(fleet.supervisor().lifecycle().HasStopped());
+}
+
+TEST_F(SupervisorTest, APoolWaitsUntilItCanHoldTheModelAndFollowsItsMembers) {
   FakeFleet fleet({External("p*")});
   fleet.Add("p10");
   fleet.Run(10min);
-  EXPECT_THAT(fleet.supervisor().Refusal(), FailsWith("waiting for more workers: it does not fit"));
+  EXPECT_THAT(fleet.supervisor().CheckAdmitsRequests(), FailsWith("waiting for more workers: it does not fit"));
   fleet.Add("p9");
   fleet.Run(1s);
   FakeWorker& third = fleet.Add("p1");
@@ -257,12 +279,13 @@ TEST_F(Supervising, APoolWaitsUntilItCanHoldTheModelAndFollowsItsMembers) {
   EXPECT_THAT(fleet.AwaitScale("p1", 2), FailsWith("has 1 worker(s) running"));
   ASSERT_OK(fleet.AwaitScale("p1", 0));
   fleet.Run(1min);
-  EXPECT_TRUE(fleet.Seats() == "p9-0 p10-0" && !third.outcome && !third.held);
+  EXPECT_TRUE(fleet.Names() == "p9-0 p10-0" && !third.outcome && !third.held);
   ASSERT_OK(fleet.AwaitScale("p1", 1));
 
   fleet.Say(third, Leave{});
   ASSERT_TRUE(fleet.RunUntil([&] { return third.outcome.has_value(); }));
-  EXPECT_EQ(std::tuple(fleet.Seats(), fleet.supervisor().state()), std::tuple("p9-0 p10-0", ClusterState::kReady));
+  EXPECT_EQ(std::tuple(fleet.Names(), fleet.supervisor().lifecycle().state()),
+            std::tuple("p9-0 p10-0", ClusterState::kReady));
 
   FakeWorker& needed = fleet.Worker("p9");
   fleet.Say(needed, Leave{});
@@ -273,7 +296,7 @@ TEST_F(Supervising, APoolWaitsUntilItCanHoldTheModelAndFollowsItsMembers) {
   EXPECT_OK(needed.outcome.value());
 }
 
-TEST_F(Supervising, TheOldPlanServesForAWhileBeforeAFailedChangeIsTriedAgain) {
+TEST_F(SupervisorTest, TheOldPlanServesForAWhileBeforeAFailedChangeIsTriedAgain) {
   FakeFleet fleet({Node("a"), Node("b"), External("p*")});
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
   fleet.Worker("a").load_ticks = 300;
@@ -285,12 +308,12 @@ TEST_F(Supervising, TheOldPlanServesForAWhileBeforeAFailedChangeIsTriedAgain) {
   EXPECT_EQ(std::tuple(fleet.pauses, fleet.Worker("a").loads, fleet.refusals.size()), std::tuple(1, 3, 0));
 }
 
-TEST_F(Supervising, AWorkerThatTiresOfWaitingToLeaveIsNotWaitedForAndBlamesNoRequest) {
+TEST_F(SupervisorTest, AWorkerThatExitsWhileWaitingToLeaveIsNotWaitedForAndBlamesNoRequest) {
   FakeFleet fleet({Node("a"), Node("b"), External("c")});
   FakeWorker& leaver = fleet.Add("c");
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
   fleet.Say(leaver, Leave{});
-  ASSERT_TRUE(fleet.RunUntil([&] { return !fleet.supervisor().DescribeChange().empty(); }));
+  ASSERT_TRUE(fleet.RunUntil([&] { return !fleet.supervisor().DescribeRescale().empty(); }));
   fleet.End(leaver);
   const auto left = fleet.now;
   ASSERT_TRUE(fleet.Serves("a-0 b-0"));
@@ -298,31 +321,31 @@ TEST_F(Supervising, AWorkerThatTiresOfWaitingToLeaveIsNotWaitedForAndBlamesNoReq
   EXPECT_TRUE(fleet.losses.empty());
 }
 
-TEST_F(Supervising, APoolDoesNotWaitOutAnErrorThatNoWorkerCanMend) {
+TEST_F(SupervisorTest, APoolDoesNotWaitOutAnErrorThatNoWorkerCanFix) {
   NodeConfig crowded = Node("a");
   crowded.workers = kFakeLayers;
   FakeFleet fleet({crowded, External("p*")});
   fleet.Add("p0");
   fleet.Run(5s);
-  EXPECT_EQ(fleet.supervisor().state(), ClusterState::kStopping);
-  EXPECT_THAT(fleet.supervisor().trouble(), FailsWith("more stages than layers"));
+  EXPECT_EQ(fleet.supervisor().lifecycle().state(), ClusterState::kStopping);
+  EXPECT_THAT(fleet.supervisor().lifecycle().error(), FailsWith("more stages than layers"));
 }
 
-TEST_F(Supervising, ANewCoordinatorTakesOverARescaledPlanWithoutALoad) {
+TEST_F(SupervisorTest, ANewCoordinatorTakesOverARescaledPlanWithoutALoad) {
   FakeFleet fleet({External("a"), External("b"), External("c")});
   for (const char* node : {"a", "b", "c"}) fleet.Add(node);
   ASSERT_TRUE(fleet.Serves("a-0 b-0 c-0"));
   fleet.End(fleet.Worker("c"));
   for (int i = 0; i < 3; ++i) fleet.Add("b");
-  const std::string seats = "a-0 b-0 b-1 b-2 b-3";
-  ASSERT_TRUE(fleet.Serves(seats));
+  const std::string names = "a-0 b-0 b-1 b-2 b-3";
+  ASSERT_TRUE(fleet.Serves(names));
   for (FakeWorker* worker : fleet.Living()) worker->loads = 0;
   fleet.RestartCoordinator();
-  ASSERT_TRUE(fleet.Serves(seats));
+  ASSERT_TRUE(fleet.Serves(names));
   for (const FakeWorker* worker : fleet.Living()) EXPECT_EQ(worker->loads, 0);
 }
 
-TEST_F(Supervising, AnySeriesOfFaultsAndChangesEndsWithEveryWantedWorkerServing) {
+TEST_F(SupervisorTest, AnySeriesOfFaultsAndChangesEndsWithEveryDesiredWorkerServing) {
   for (uint32_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 random(seed);
@@ -369,25 +392,26 @@ TEST_F(Supervising, AnySeriesOfFaultsAndChangesEndsWithEveryWantedWorkerServing)
     ASSERT_OK(fleet.AwaitScale("a", 2));
     ASSERT_OK(fleet.AwaitScale("b", 1));
     const auto is_whole = [&] {
-      return fleet.supervisor().state() == ClusterState::kReady && fleet.supervisor().lineup().seats.size() == 4 &&
-             fleet.Seats().ends_with("p2-0") && fleet.Living().size() == 4;
+      return fleet.supervisor().lifecycle().state() == ClusterState::kReady &&
+             fleet.supervisor().pipeline().assignment().ids.size() == 4 && fleet.Names().ends_with("p2-0") &&
+             fleet.Living().size() == 4;
     };
-    EXPECT_TRUE(fleet.RunUntil(is_whole)) << fleet.Seats() << ": " << fleet.supervisor().Detail();
+    EXPECT_TRUE(fleet.RunUntil(is_whole)) << fleet.Names() << ": " << fleet.supervisor().Detail();
   }
 }
 
-TEST(Lineup, ALeaderReachesTheWholeNextStageAndMembersShareMemoryWithinANode) {
-  Roster roster({External("a"), External("b"), External("c")}, false);
-  Lineup lineup;
-  for (int place = 0; const char* node : {"a", "b", "b", "b", "c"}) {
-    lineup.plan.workers.push_back({.node = node, .stage = place < 2 ? 0 : 1});
-    lineup.plan.workers.back().spec.share = place < 2 ? GroupShare{place, {1, 1}} : GroupShare{place - 2, {1, 1, 1}};
-    lineup.seats.push_back({node, place});
-    roster.Take(roster.Ensure({node, place}), {},
-                {.address = {"127.0.0.1", place}, .group = {{"127.0.0.1", 10 + place}, std::to_string(place)}});
-    ++place;
+TEST(Assignment, ALeaderReachesTheWholeNextStageAndMembersShareMemoryWithinANode) {
+  WorkerRegistry registry({External("a"), External("b"), External("c")}, false);
+  Assignment assignment;
+  for (int rank = 0; const char* node : {"a", "b", "b", "b", "c"}) {
+    assignment.plan.workers.push_back({.node = node, .stage = rank < 2 ? 0 : 1});
+    assignment.plan.workers.back().spec.share = rank < 2 ? GroupShare{rank, {1, 1}} : GroupShare{rank - 2, {1, 1, 1}};
+    assignment.ids.push_back({node, rank});
+    registry.Connect(registry.FindOrAdd({node, rank}), {},
+                     {.address = {"127.0.0.1", rank}, .group = {{"127.0.0.1", 10 + rank}, std::to_string(rank)}});
+    ++rank;
   }
-  const auto order = [&](int place) { return lineup.LinkOrderFor(place, roster, 7, 8); };
+  const auto order = [&](int rank) { return assignment.LinkOrderFor(rank, registry, 7, 8); };
   EXPECT_TRUE(order(0).next == (std::vector<Address>{{"127.0.0.1", 2}, {"127.0.0.1", 3}, {"127.0.0.1", 4}}));
   EXPECT_TRUE(order(1).next.empty() && order(2).next.empty());
   const Meeting expected{8, 1, {{{"127.0.0.1", 12}, "2"}, {{"127.0.0.1", 13}, "3"}, {{"127.0.0.1", 14}, ""}}};
