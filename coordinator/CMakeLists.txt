@@ -27,7 +27,7 @@ caravan_library(planner
     plan/sizing.cc
   USES caravan_cuda caravan_model
   # yaml-cpp 0.8 renamed its target.
-  PRIVATE_USES caravan_cpu caravan_quantize nlohmann_json::nlohmann_json
+  PRIVATE_USES caravan_cpu caravan_quantize caravan_text nlohmann_json::nlohmann_json
     $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
 )
 

@@ -43,13 +43,16 @@ class Tokenize final : public Command {
     options.Add("TEXT", "", text_, "The text; by default, all of standard input");
     options.Add("-m,--model", "MODEL", model_, "A checkpoint, or a folder with its tokenizer",
                 Options::Kind::kRequired);
+    options.Add("--chat-template", "FILE", chat_template_, "A Jinja file that replaces the checkpoint's chat template");
     options.AddSwitch("--jsonl", jsonl_, "Answer each line of standard input as /tokenize would");
   }
 
   Status Run() override {
     if (jsonl_ && text_) return Invalid("--jsonl reads its requests from standard input; leave out TEXT");
+    const StatusOr<std::string> chat_template = chat_template_ ? ReadChatTemplate(*chat_template_) : std::string();
+    RETURN_IF_ERROR(At("--chat-template", chat_template.status()));
     ASSIGN_OR_RETURN(const TokenizerSource source, FetchTokenizer(model_));
-    ASSIGN_OR_RETURN(const TextModel model, LoadTextModel(source));
+    ASSIGN_OR_RETURN(const TextModel model, LoadTextModel(source, *chat_template));
     if (jsonl_) return AnswerLines(model);
     const std::string text = text_ ? *text_ : WithoutByteOrderMark(ReadStandardInput());
     ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, model.tokenizer->Encode(text, {.add_bos = true}));
@@ -59,6 +62,7 @@ class Tokenize final : public Command {
  private:
   std::string model_;
   std::optional<std::string> text_;
+  std::optional<std::string> chat_template_;
   bool jsonl_ = false;
 };
 

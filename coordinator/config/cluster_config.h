@@ -24,7 +24,7 @@ struct NodeConfig {
   Launch launch = Launch::kLocal;
   std::optional<int> workers;                 // by default one for each NUMA node, or for each GPU
   std::optional<int64_t> memory_bytes;        // the most that its workers may use together
-  std::optional<int64_t> bytes_per_second;    // of its memory, for all its workers together
+  std::optional<int64_t> bytes_per_second;    // its memory bandwidth, for all its workers together
   std::optional<int> threads;                 // for each worker
   std::vector<int> cpus;                      // as the kernel numbers them; empty for any
   std::optional<int64_t> expert_cache_bytes;  // for all its workers together
@@ -33,10 +33,10 @@ struct NodeConfig {
   std::vector<int> gpus;                    // as CUDA numbers them; empty for any
   std::optional<int64_t> gpu_memory_bytes;  // the most that a worker may use of its GPU
   bool gpu_experts = true;                  // whether routed experts may be kept there
-  // Its own path to the checkpoint; empty for the cluster's. Absolute, or with Launch::kSsh relative to the home
-  // folder.
+  // The node's own path to the checkpoint, or empty for the cluster's. The path is absolute, or with Launch::kSsh may
+  // be relative to the home folder.
   std::string model;
-  std::string hf_home;              // likewise: $HF_HOME for its workers; empty to leave that as it is
+  std::string hf_home;              // a path like `model`: $HF_HOME for its workers; empty to inherit it
   bool read_weights = false;        // `load: read`
   std::string command = "caravan";  // the program, on `host`
   std::string address;              // the host that other workers dial; empty for the one that reaches the coordinator
@@ -49,23 +49,24 @@ struct NodeConfig {
   // Whether a worker that gives this as its --node belongs to the node or the pool.
   bool Admits(const std::string& node) const;
 
-  // One of the nodes that a pool admits, with the pool's settings and by default one worker.
+  // Returns one of the nodes that a pool admits, with the pool's settings and by default one worker.
   NodeConfig Member(const std::string& node) const;
 
   bool IsHere() const { return host.empty() && !IsPool(); }
 
-  // Otherwise it takes a GPU only if there is a proven one that serves.
+  // Whether the node must have a GPU. Otherwise it uses this machine's GPUs only if all are GpuInfo::proven.
   bool NeedsGpu() const { return device == DeviceKind::kCuda || !gpus.empty(); }
 };
 
 // How activations travel from one GPU's stage to another's.
 enum class GpuLink { kGrpc, kNccl };
 
-// `workers_per_stage: auto`.
+// This stands for `workers_per_stage: auto`, which chooses by the measured speed of the links.
 inline constexpr int kWeighLinks = 0;
 
 struct ClusterConfig {
   std::string model;  // an address, or an absolute path
+  std::string chat_template;  // Jinja source that replaces the checkpoint's template; empty to keep that
   Address listen{"127.0.0.1", 8080};
   Address cluster_listen{"127.0.0.1", 0};  // the launcher replaces this default if a node is elsewhere
   std::string api_key;                     // what clients must present; empty for none
@@ -84,7 +85,7 @@ struct ClusterConfig {
   std::optional<int> chunk_tokens;
   std::optional<int> max_sequences;
   std::optional<int> workers_per_stage;  // or kWeighLinks; by default only a node's automatic NUMA workers are grouped
-  std::optional<std::chrono::milliseconds> max_token_gap;  // of a running stream, while others' prompts are read
+  std::optional<std::chrono::milliseconds> max_token_gap;  // for a decoding stream, while other requests prefill
   bool prefix_cache = true;
   bool speculation = true;
   std::string draft_model;                      // like `model`; empty to draft only from a sequence's own text

@@ -44,7 +44,7 @@ std::vector<std::string_view> Names(std::span<const Key<Config>> keys) {
   return names;
 }
 
-// One of the file's two kinds of mapping.
+// The keys that are valid at the top level, or in a node's entry.
 struct Level {
   std::vector<std::string_view> keys;
   std::string_view place;
@@ -57,7 +57,7 @@ struct Level {
   }
 };
 
-// Finds the first content of the documents that it is shown.
+// Records where the first scalar of the parsed documents is.
 struct ContentFinder : YAML::EventHandler {
   std::optional<YAML::Mark> first;
 
@@ -113,7 +113,7 @@ class Reader {
     return At(Place(mark.line), Invalid(format, std::forward<Args>(args)...));
   }
 
-  // The parser blames something else for white space that YAML forbids, or reads the line at another depth.
+  // Refuses white space that YAML forbids. yaml-cpp would report some other error, or misread the line's indentation.
   Status CheckWhiteSpace(Lines& lines) const {
     for (int number = 0; std::string & line : lines) {
       const size_t content = line.find_first_not_of(" \t\r");
@@ -129,14 +129,14 @@ class Reader {
     return OkStatus();
   }
 
-  // YAML::Load would drop it without a word, and a line that is indented less than the first begins one too.
+  // YAML::Load would silently ignore a second document. A line that is indented less than the first also begins one.
   Status RefuseSecondDocument(const std::string& text) const {
     std::istringstream stream(text);
     YAML::Parser parser(stream);
     ContentFinder finder;
     parser.HandleNextDocument(finder);
     finder.first.reset();
-    // Bounded, since the parser reports a stray comma as empty documents without end.
+    // The loop is bounded, since the parser turns a stray comma into an endless run of empty documents.
     for (size_t i = 0; i < text.size() && !finder.first && parser.HandleNextDocument(finder);) ++i;
     if (!finder.first) return OkStatus();
     return Wrong(*finder.first, "a second YAML document starts here; remove the `---` or align the top-level keys");

@@ -13,6 +13,7 @@
 #include "base/parse.h"
 #include "base/size.h"
 #include "base/system/environment.h"
+#include "coordinator/text/text_model.h"
 #include "kernels/quantize/quantize.h"
 #include "model/source.h"
 
@@ -26,7 +27,7 @@ constexpr int kMaxWorkers = 256;
 constexpr int kMaxThreads = 1024;
 constexpr int kPortsOfWorker = 2;  // for the pipeline, and for its group
 
-// Each in the order of its enumeration.
+// Each list is in the order of its enumeration.
 constexpr std::array<std::string_view, 2> kPrecisions{"fast", "float"};
 constexpr std::array<std::string_view, 4> kKvTypes{"f32", "f16", "bf16", "fp8"};
 constexpr std::array<std::string_view, 3> kDevices{"auto", "cpu", "cuda"};
@@ -78,7 +79,7 @@ StatusOr<std::string> ParseModel(const Setting& value) {
   return path.string();
 }
 
-// A word that is meant to turn it on or off would otherwise become a folder's name.
+// Words such as `true` and `off` are refused, since they would otherwise become a folder's name.
 Status SetCacheDir(const Setting& value, ClusterConfig& config) {
   if (ParseBool(value.text).ok()) return Invalid("'{}' is not a folder; give a path, or 'none'", value.text);
   return StoreUnlessNone(value, ParsePath(value), config.cache_dir);
@@ -104,7 +105,17 @@ Status SetApiKey(const Setting& value, ClusterConfig& config) {
   return Invalid("{} must hold the key alone, as one word of ASCII characters", path.string());
 }
 
-// Names reach logs, tables and command lines.
+Status SetChatTemplate(const Setting& value, ClusterConfig& config) {
+  config.chat_template.clear();
+  if (Is(value, "none")) return OkStatus();
+  if (value.text.find("{%") != std::string::npos || value.text.find("{{") != std::string::npos) {
+    return Invalid("this is a template and not a path; save it in a file, and give that file's path");
+  }
+  ASSIGN_OR_RETURN(const std::filesystem::path path, ParsePath(value));
+  return Store(ReadChatTemplate(path), config.chat_template);
+}
+
+// Names appear in logs, tables and command lines, so they may not hold control characters or look like a flag.
 Status StoreName(const Setting& value, std::string& target) {
   const auto is_control = [](unsigned char c) { return absl::ascii_iscntrl(c); };
   if (value.text.empty() || value.text.starts_with('-') || std::ranges::any_of(value.text, is_control)) {
@@ -134,7 +145,7 @@ Status SetDenseType(const Setting& value, ClusterConfig& config) {
   return OkStatus();
 }
 
-// Of items with commas between them, in lower case.
+// Stores the items of a comma-separated list, in lower case.
 Status StoreList(const Setting& value, StatusOr<std::string> (*parse)(std::string_view),
                  std::vector<std::string>& target) {
   target.clear();
@@ -175,6 +186,7 @@ constexpr auto kClusterKeys = std::to_array<Key<Cluster>>({
      "A GGUF file, a folder, https://... or hf://OWNER/REPO"},
     {"context", [](const Setting& v, Cluster& c) { return StoreCount(v, kMaxTokens, c.context); }, "N",
      "The longest sequence (default: the model's, or the most that fits)"},
+    {"chat_template", SetChatTemplate, "FILE", "A Jinja file that replaces the checkpoint's chat template"},
     {"listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.listen); }, "HOST:PORT",
      "The address of the HTTP API"},
     {"cluster_listen", [](const Setting& v, Cluster& c) { return Store(ParseAddress(v.text), c.cluster_listen); },

@@ -25,18 +25,18 @@ struct Key {
   std::string_view help;
 };
 
-// All but `nodes`.
+// Returns the top-level keys, except `nodes`.
 std::span<const Key<ClusterConfig>> ClusterKeys();
 
 std::span<const Key<NodeConfig>> NodeKeys();
 
-// Checks what no one key can: that the settings agree with each other.
+// Checks that the settings agree with each other.
 Status CheckSettings(const ClusterConfig& config);
 
 // Fails unless the node's `ports` are enough for that many workers.
 Status CheckPorts(const NodeConfig& node, int workers);
 
-// As the `kv_type` key spells it.
+// Returns the type's name as the `kv_type` key spells it.
 std::string_view KvTypeName(KvType type);
 
 }  // namespace caravan

@@ -14,7 +14,7 @@ namespace {
 
 using Cores = std::vector<std::vector<int>>;
 
-// Cuts cores down to `cpus`.
+// Returns the cores with only their CPUs that are in `cpus`.
 Cores CoresAmong(const Cores& all, const std::vector<int>& cpus) {
   Cores cores;
   for (const std::vector<int>& core : all) {
@@ -35,7 +35,7 @@ Cores UnclaimedCores(const ClusterConfig& config, const Machine& machine) {
   return cores.empty() ? machine.cores : cores;
 }
 
-// Those that a worker may be given.
+// Returns the cores that a worker may be given.
 Cores CoresFor(const ClusterConfig& config, const std::vector<int>& cpus, std::optional<int> numa_node,
                const Machine& machine) {
   Cores cores = cpus.empty() ? UnclaimedCores(config, machine) : CoresAmong(machine.cores, cpus);
@@ -43,7 +43,8 @@ Cores CoresFor(const ClusterConfig& config, const std::vector<int>& cpus, std::o
   return home == machine.numa_nodes.end() ? cores : CoresAmong(cores, home->cpus);
 }
 
-// Empty unless the node's workers can each keep to one of several NUMA nodes. A cgroup's quota is spread over them.
+// Returns each worker's NUMA node, or nothing unless the workers can be divided evenly among several NUMA nodes. A
+// cgroup's CPU quota is spread over them.
 std::vector<NumaResources> NumaOf(const ClusterConfig& config, const NodeConfig& node, const Machine& machine) {
   const auto shares_cores = [](const NodeConfig& other) { return other.IsHere() && other.cpus.empty(); };
   if (node.cpus.empty() && std::ranges::count_if(config.nodes, shares_cores) > 1) return {};
@@ -77,7 +78,7 @@ Status CheckCpus(const NodeConfig& node, const Machine& machine) {
   return OkStatus();
 }
 
-// What the nodes on this machine leave to those among them that state no figure of their own.
+// The memory or cores of this machine that no node has claimed. Nodes that state no figure share them by their workers.
 struct Remainder {
   int64_t amount = 0;
   int workers = 0;
@@ -94,7 +95,7 @@ std::vector<int> CpusOf(std::span<const std::vector<int>> cores) {
   return cpus;
 }
 
-// Of a GPU that cannot be seen: a consumer card's.
+// A remote GPU is assumed to have a consumer card's memory bandwidth, in bytes per second.
 constexpr double kAssumedGpuRate = 5e11;
 
 int GpuWorkers(const NodeConfig& node, size_t unlisted) {
@@ -114,7 +115,7 @@ StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
   return gpus;
 }
 
-// Each with all of its GPU's free memory. `turn` counts the workers that have taken any GPU.
+// Gives each of the node's workers a GPU, with all of its free memory. `turn` is the position in a round robin over GPUs.
 StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const StatusOr<std::vector<GpuInfo>>& found,
                                              bool alone, size_t& turn) {
   std::vector<GpuResources> gpus;
@@ -190,7 +191,7 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
     if (!node.IsHere()) continue;
     for (GpuResources& gpu : resources[i].gpus) {
       gpu.memory_bytes = std::min(gpu.memory_bytes / sharers[gpu.index], node.gpu_memory_bytes.value_or(INT64_MAX));
-      // Its workers may be there already, and hold what is not free.
+      // An external node's workers may be running already, so the memory that they hold does not show as free.
       if (node.launch == Launch::kExternal) gpu.memory_bytes = node.gpu_memory_bytes.value_or(gpu.memory_bytes);
     }
   }

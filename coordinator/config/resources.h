@@ -13,7 +13,7 @@
 
 namespace caravan {
 
-// What MakePlan needs to know of each node. Nodes without a `host` are on `machine`; those of them that do not state
+// Returns what MakePlan needs to know of each node. Nodes without a `host` are on `machine`. Those of them that do not state
 // their memory or cores share what the others leave, in proportion to their workers. No other node is contacted, so
 // each must state its memory. A node whose CPUs are known to span NUMA nodes has its workers divided among those, if
 // their number allows.
@@ -30,7 +30,7 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
 Status SurveySpeeds(const Model& stored, const ClusterConfig& config, const Machine& machine,
                     std::span<NodeResources> resources);
 
-// The CPUs for each of plan.workers; empty for one on another machine. Workers get whole cores of their own, in their
+// Returns the CPUs of each of plan.workers, and none for a worker on another machine. Workers get whole cores of their own, in their
 // NUMA node, where there are enough for their threads, and between them all the cores, so that two clusters do not
 // crowd onto the first few.
 std::vector<std::vector<int>> AssignCpus(const ClusterConfig& config, const Plan& plan, const Machine& machine);

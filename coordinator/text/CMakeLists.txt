@@ -13,18 +13,14 @@ caravan_library(text
     bpe/splitter.cc
     bpe/tiktoken_vocabulary.cc
     bpe/vocabulary.cc
-    chat/call_writer.cc
     chat/chat_request.cc
     chat/conversation.cc
+    chat/families.cc
     chat/k2_horizon.cc
     chat/kimi_k2.cc
     chat/kimi_k3_prompt.cc
-    chat/kimi_k3_reply.cc
-    chat/reply_grammar.cc
-    chat/reply_rules.cc
-    chat/reply_syntax.cc
-    chat/tagged_reply.cc
     chat/template_format.cc
+    chat/template_renderer.cc
     chat/template_variables.cc
     chat_format.cc
     grammar/automaton.cc
@@ -53,7 +49,29 @@ caravan_library(text
     jinja/value.cc
     marked_text.cc
     output_decoder.cc
+    probe/atoms.cc
+    probe/learn_calls.cc
+    probe/learn_conventions.cc
+    probe/learn_reasoning.cc
+    probe/learned_template.cc
+    probe/round_trip.cc
+    probe/template_sampler.cc
     python_format.cc
+    reply/argument_rules.cc
+    reply/call_writer.cc
+    reply/element_reader.cc
+    reply/grammar_writer.cc
+    reply/kimi_k3_grammar.cc
+    reply/kimi_k3_markup.cc
+    reply/kimi_k3_parser.cc
+    reply/marker.cc
+    reply/reply_compiler.cc
+    reply/reply_format.cc
+    reply/reply_syntax.cc
+    reply/tagged_format.cc
+    reply/tagged_grammar.cc
+    reply/tagged_parser.cc
+    reply_parser.cc
     request_json.cc
     stop_strings.cc
     text_files.cc
@@ -65,4 +83,5 @@ caravan_library(text
   PRIVATE_USES caravan_model absl::cord absl::flat_hash_map absl::strings PkgConfig::PCRE2 PkgConfig::UTF8PROC
 )
 # GCC 12 takes the members that a nested designated initializer leaves to their defaults for uninitialized.
-set_source_files_properties(chat/reply_grammar.cc PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+set_source_files_properties(reply/argument_rules.cc reply/kimi_k3_grammar.cc reply/tagged_grammar.cc
+  PROPERTIES COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)

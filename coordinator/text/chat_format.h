@@ -4,6 +4,7 @@
 #include <nlohmann/json_fwd.hpp>
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "base/inference/types.h"
@@ -45,6 +46,9 @@ class ChatFormat {
   // The same, after ReadChatRequest.
   StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const;
   StatusOr<std::vector<TokenId>> Tokenize(const nlohmann::ordered_json& request) const;
+
+  // One line that shows how the model writes a tool call. A failure gives the reason why it cannot call tools.
+  virtual StatusOr<std::string> DescribeCalls() const { return Invalid("its chat format has no tool calls"); }
 
   // For one reply to `prompt`. It must not outlive this format.
   virtual std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const = 0;

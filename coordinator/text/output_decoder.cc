@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "coordinator/text/chat/tagged_reply.h"
 #include "coordinator/text/utf8.h"
 
 namespace caravan {
@@ -20,7 +19,7 @@ std::string TakeText(std::string& bytes, bool more_may_come) {
 }  // namespace
 
 OutputDecoder::OutputDecoder(const TextModel& model, const std::vector<std::string>& stop_strings)
-    : model_(&model), parser_(NewTaggedReplyParser(*model.tokenizer, {}, {})), stops_(stop_strings) {}
+    : model_(&model), parser_(NewPlainTextParser(*model.tokenizer)), stops_(stop_strings) {}
 
 OutputDecoder::OutputDecoder(const TextModel& model, const ChatPrompt& prompt,
                              const std::vector<std::string>& stop_strings)

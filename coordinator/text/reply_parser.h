@@ -1,12 +1,15 @@
 // Separates the parts of a model's reply.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "base/inference/types.h"
 
 namespace caravan {
+
+class Tokenizer;
 
 // A piece of a tool call. Calls come one after another, and the pieces of `arguments` join to one JSON object unless
 // the reply was cut short.
@@ -48,10 +51,13 @@ class ReplyParser {
 
   virtual void Add(TokenId token, TextDelta& bytes) = 0;
 
-  // Gives up what was held back in case it began a marker.
+  // Call it after the last token. It appends what was held back in case it began a marker.
   virtual void Finish(TextDelta& bytes) = 0;
 
   virtual bool in_reasoning() const = 0;
 };
+
+// For a raw completion, all of which is content. `tokenizer` must outlive the parser.
+std::unique_ptr<ReplyParser> NewPlainTextParser(const Tokenizer& tokenizer);
 
 }  // namespace caravan

@@ -13,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kMaxFileBytes = int64_t{1} << 28;
+constexpr const char* kGgufToolUseTemplate = "tokenizer.chat_template.tool_use";
 
 struct NamedToken {
   const char* variable;
@@ -73,13 +74,14 @@ StatusOr<TextFiles> ReadGguf(const Metadata& gguf) {
   const std::string_view architecture = gguf.String("general.architecture").value_or("");
   files.embedding_rows = IfGiven(gguf.Integer(fmt::format("{}.vocab_size", architecture)));
   ASSIGN_OR_RETURN(files.chat_template, gguf.String("tokenizer.chat_template", ""));
+  ASSIGN_OR_RETURN(files.tool_use_template, gguf.String(kGgufToolUseTemplate, ""));
   for (const char* end : {"eos", "eot", "eom"})
     AddEndTokens(gguf, fmt::format("tokenizer.ggml.{}_token_id", end), files);
   for (const SamplingSetting& setting : kSamplingSettings) files.*setting.field = IfGiven(gguf.Real(setting.gguf_key));
   return files;
 }
 
-// Nothing if the file is not there.
+// Returns nullopt if the file does not exist.
 StatusOr<std::optional<std::string>> ReadIfPresent(const fs::path& path) {
   StatusOr<std::string> text = ReadTextFile(path, kMaxFileBytes);
   if (text.status().code() == StatusCode::kNotFound) return std::nullopt;
@@ -92,17 +94,17 @@ StatusOr<Metadata> ReadSettings(const fs::path& path) {
   return From(path, Metadata::FromJson(text.value_or("{}")));
 }
 
-// The setting is one template, or a list of named ones.
-std::string_view DefaultTemplate(const Metadata& config) {
+// The setting is the default template, or a list of named ones.
+std::string NamedTemplate(const Metadata& config, std::string_view name) {
   for (int i = 0; config.Has(fmt::format("chat_template.{}.name", i)); ++i) {
-    if (config.String(fmt::format("chat_template.{}.name", i)).value_or("") == "default") {
-      return config.String(fmt::format("chat_template.{}.template", i)).value_or("");
+    if (config.String(fmt::format("chat_template.{}.name", i)).value_or("") == name) {
+      return std::string(config.String(fmt::format("chat_template.{}.template", i)).value_or(""));
     }
   }
-  return config.String("chat_template").value_or("");
+  return std::string(name == "default" ? config.String("chat_template").value_or("") : "");
 }
 
-// Each is a string, or an object with one. Those that are already named stay.
+// Each token is a string, or an object with a `content`. A token that an earlier file has named is kept.
 void AddNamedTokens(const Metadata& settings, TextFiles& files) {
   for (const NamedToken& token : kNamedTokens) {
     const std::string key = fmt::format("{}{}", token.variable, settings.Has(token.variable) ? "" : ".content");
@@ -151,7 +153,8 @@ StatusOr<TextFiles> ReadFolder(const fs::path& folder) {
   ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, ReadIfPresent(folder / "chat_template.jinja"));
 
   TextFiles files;
-  files.chat_template = chat_template.value_or(std::string(DefaultTemplate(tokenizer)));
+  files.chat_template = chat_template.value_or(NamedTemplate(tokenizer, "default"));
+  files.tool_use_template = NamedTemplate(tokenizer, "tool_use");
   files.embedding_rows = IfGiven(model.Integer(model.Has("vocab_size") ? "vocab_size" : "text_config.vocab_size"));
   AddNamedTokens(tokenizer, files);
   AddNamedTokens(special_tokens, files);
@@ -176,6 +179,7 @@ StatusOr<Metadata::Values> TextAsGgufKeys(const TokenizerSource& source, int emb
   if (!files.vocabulary) return Metadata::Values();
   ASSIGN_OR_RETURN(Metadata::Values keys, From(source.path, WriteGgufVocabulary(*files.vocabulary, embedding_rows)));
   if (!files.chat_template.empty()) keys["tokenizer.chat_template"] = files.chat_template;
+  if (!files.tool_use_template.empty()) keys[kGgufToolUseTemplate] = files.tool_use_template;
 
   const std::vector<Vocabulary::Token>& tokens = files.vocabulary->tokens;
   std::vector<int64_t> ends = files.end_tokens;

@@ -17,6 +17,7 @@ struct TextFiles {
   std::optional<Vocabulary> vocabulary;
   std::optional<int64_t> embedding_rows;
   std::string chat_template;
+  std::string tool_use_template;  // for requests with tools, in a checkpoint that has a template just for them
   std::map<std::string, std::string> named_tokens;  // the spellings of bos_token, eos_token, pad_token and unk_token
   std::vector<int64_t> end_tokens;
   std::optional<double> temperature;

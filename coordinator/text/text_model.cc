@@ -4,9 +4,12 @@
 #include <limits>
 #include <set>
 
+#include "base/files/text_file.h"
 #include "coordinator/text/bpe/bpe_tokenizer.h"
+#include "coordinator/text/chat/families.h"
 #include "coordinator/text/chat/kimi_k3.h"
 #include "coordinator/text/chat/template_format.h"
+#include "coordinator/text/jinja/template.h"
 #include "coordinator/text/text_files.h"
 #include "model/checkpoint.h"
 
@@ -68,9 +71,36 @@ void ApplyDeclaredSampling(const TextFiles& files, SamplingParams& sampling) {
   apply(files.repetition_penalty, 1e-2, 100, sampling.repetition_penalty);
 }
 
+// As in transformers, a checkpoint's `tool_use` template serves the requests that have tools.
+std::string ChatTemplateOf(const TextFiles& files) {
+  if (files.chat_template.empty()) return files.tool_use_template;
+  if (files.tool_use_template.empty() || !jinja::Template::Parse(files.tool_use_template).ok()) return files.chat_template;
+  // Jinja drops the line break at the end of a template.
+  const auto body = [](const std::string& source) { return source.substr(0, source.size() - (source.ends_with('\n') ? 1 : 0)); };
+  return "{% if not tools %}" + body(files.chat_template) + "{{ '' }}{% else %}" + body(files.tool_use_template) + "{{ '' }}{% endif %}";
+}
+
+// Any text parses as Jinja, so this catches the wrong file as well as a template that always fails. A template that
+// is only meant for tools may need some.
+Status CheckRendersMessages(const TextModel& model) {
+  const std::string question = "Which caravan is this?";
+  Conversation conversation = {.messages = {{.role = ChatRole::kUser, .content = {TextPart{question}}}}};
+  if (!model.chat->Tokenize(conversation).ok()) conversation.tools = {{.name = "tool"}};
+  ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, model.chat->Tokenize(conversation));
+  ASSIGN_OR_RETURN(const std::string prompt, model.tokenizer->Decode(tokens));
+  if (prompt.find(question) != std::string::npos) return OkStatus();
+  return Invalid(
+      "the chat_template leaves a user's message out of the prompt; it must be Jinja that renders `messages`");
+}
+
 }  // namespace
 
-StatusOr<TextModel> LoadTextModel(const TokenizerSource& source) {
+std::string TextModel::DescribeTools() const {
+  const StatusOr<std::string> syntax = chat->DescribeCalls();
+  return syntax.ok() ? *syntax : fmt::format("none: {}", Message(syntax.status()));
+}
+
+StatusOr<TextModel> LoadTextModel(const TokenizerSource& source, const std::string& chat_template) {
   ASSIGN_OR_RETURN(TextFiles files, ReadTextFiles(source));
   StatusOr<std::unique_ptr<const Tokenizer>> loaded = NewTokenizer(files);
   if (!loaded.ok()) return At(source.path.string() + ": its tokenizer", loaded.status());
@@ -78,22 +108,22 @@ StatusOr<TextModel> LoadTextModel(const TokenizerSource& source) {
   const Tokenizer& tokenizer = *model.tokenizer;
   model.stop_tokens = StopTokens(files, tokenizer);
 
-  // A family is known by its control tokens, which are the same in every kind of file.
-  const std::optional<KimiK3Markers> kimi_k3 = KimiK3Markers::Of(tokenizer);
-  const bool kimi_k2 = tokenizer.FindControl("<|im_middle|>").has_value();
-  const bool k2_horizon = tokenizer.FindControl("<|ifm|im_start|>").has_value();
   const int64_t rows = files.embedding_rows.value_or(tokenizer.size());
   const ModelTokens tokens = {tokenizer, static_cast<int>(std::clamp<int64_t>(rows, 1, kMaxTokenId)),
                               model.stop_tokens};
-  model.chat = kimi_k3 ? NewKimiK3Format(tokens, *kimi_k3)
-                       : NewTemplateFormat(tokens, {files.chat_template, files.named_tokens, kimi_k2});
+  if (!chat_template.empty()) {
+    model.chat = NewTemplateFormat(tokens, {chat_template, "the chat_template", files.named_tokens});
+    RETURN_IF_ERROR(CheckRendersMessages(model));
+  } else if (const std::optional<KimiK3Markers> kimi_k3 = KimiK3Markers::Of(tokenizer)) {
+    model.chat = NewKimiK3Format(tokens, *kimi_k3);
+  } else {
+    model.chat = NewTemplateFormat(tokens, {ChatTemplateOf(files), "the checkpoint's chat template", files.named_tokens});
+  }
 
-  if (kimi_k3) model.efforts = {"low", "high", "max"};
-  if (k2_horizon) model.efforts = {"low", "medium", "high"};
-
-  // These publishers give their advice in prose only.
-  if (kimi_k2 || kimi_k3 || k2_horizon) model.sampling.top_p = model.reasoning_sampling.top_p = 0.95F;
-  if (kimi_k2) model.sampling.temperature = 0.6F;
+  const ModelFamily& family = FindFamily(tokenizer);
+  model.efforts = family.efforts;
+  if (family.top_p) model.sampling.top_p = model.reasoning_sampling.top_p = *family.top_p;
+  model.sampling.temperature = family.temperature_without_reasoning.value_or(model.sampling.temperature);
   ApplyDeclaredSampling(files, model.sampling);
   ApplyDeclaredSampling(files, model.reasoning_sampling);
   return model;
@@ -102,6 +132,17 @@ StatusOr<TextModel> LoadTextModel(const TokenizerSource& source) {
 StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint) {
   ASSIGN_OR_RETURN(const TokenizerSource source, FindTokenizerSource(checkpoint));
   return LoadTextModel(source);
+}
+
+StatusOr<std::string> ReadChatTemplate(const std::filesystem::path& path) {
+  constexpr int64_t kMaxTemplateBytes = 1'000'000;
+  ASSIGN_OR_RETURN(std::string source, ReadTextFile(path, kMaxTemplateBytes));
+  if (source.empty()) return Invalid("{} is empty", path.string());
+  if (Json::accept(source)) {
+    return Invalid("{} is JSON; save the template alone, as a Jinja file", path.string());
+  }
+  RETURN_IF_ERROR(At(path.string(), jinja::Template::Parse(source).status()));
+  return source;
 }
 
 }  // namespace caravan

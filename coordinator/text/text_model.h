@@ -18,6 +18,9 @@ struct TokenizerSource;
 // Thread-safe, and neither pointer is null. Without a tokenizer, tokens are spelled `token_id:N` and encoding fails;
 // without a usable chat template, rendering fails. Both say why.
 struct TextModel {
+  // One line that shows how the model writes a tool call, or "none: " and the reason.
+  std::string DescribeTools() const;
+
   std::unique_ptr<const Tokenizer> tokenizer;
   std::unique_ptr<const ChatFormat> chat;
   std::vector<TokenId> stop_tokens;
@@ -28,9 +31,14 @@ struct TextModel {
   SamplingParams reasoning_sampling;  // for a prompt that is `in_reasoning`
 };
 
-StatusOr<TextModel> LoadTextModel(const TokenizerSource& source);
+// Unless it is empty, `chat_template` is Jinja source that replaces the checkpoint's template. Loading fails if it
+// cannot render a user's message.
+StatusOr<TextModel> LoadTextModel(const TokenizerSource& source, const std::string& chat_template = "");
 
 // `checkpoint` is on this machine: a GGUF file or a folder. Its weights are not read and need not be there.
 StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint);
+
+// Reads a file for LoadTextModel's `chat_template`, and checks that it parses.
+StatusOr<std::string> ReadChatTemplate(const std::filesystem::path& path);
 
 }  // namespace caravan

@@ -39,8 +39,14 @@ class Tokenizer {
   // Whether a token is left out of generated text, as the end of a turn is and <think> is not.
   virtual bool IsSpecial(TokenId token) const = 0;
 
-  // The control token with this spelling.
+  // Returns the added token with this spelling.
   virtual std::optional<TokenId> FindControl(std::string_view spelling) const = 0;
+
+  // Whether a token is markup, which only a chat format may write: a special token, or an added one such as <think>.
+  bool IsControl(TokenId token) const;
+
+  // Returns the longest control token that `text` begins with.
+  std::optional<TokenId> MatchControl(std::string_view text) const;
 
   // The token that plain text begins with, for a model that uses one.
   virtual std::optional<TokenId> bos() const = 0;
@@ -51,5 +57,9 @@ class Tokenizer {
   // Whether encoding puts a space before the text, which decoding then takes away.
   virtual bool AddsSpace() const { return false; }
 };
+
+// Whether an added token with this spelling is a control token. Some vocabularies also add plain words or runs of
+// spaces, which any text may produce.
+bool LooksLikeMarkup(std::string_view spelling);
 
 }  // namespace caravan

@@ -153,6 +153,21 @@ TEST_F(ClusterFile, AMistakeGetsItsLineAndCause) {
   for (const auto& [text, message] : cases) EXPECT_THAT(Read(text), FailsWith(message)) << text.substr(0, 80);
 }
 
+TEST_F(ClusterFile, AChatTemplateIsReadFromBesideTheFile) {
+  const auto read = [&](const std::string& contents) {
+    WriteFile(folder_ / "chat.jinja", contents);
+    return Read("model: k\nchat_template: chat.jinja");
+  };
+  EXPECT_EQ(Must(read("\uFEFF{{ messages }}\r\n")).chat_template, "{{ messages }}\r\n");
+  EXPECT_EQ(Must(Read("model: k\nchat_template: none")).chat_template, "");
+  EXPECT_THAT(read("\n{% if %}"), FailsWith("c.yaml:2: chat_template: " + (folder_ / "chat.jinja").string() + ": line 2"));
+  EXPECT_THAT(read(""), FailsWith("chat.jinja is empty"));
+  EXPECT_THAT(read(R"({"chat_template": "{{ messages }}"})"), FailsWith("chat.jinja is JSON; save the template alone"));
+  EXPECT_THAT(read("\xFF\xFE{"), FailsWith("UTF-8"));
+  EXPECT_THAT(Read("model: k\nchat_template: absent.jinja"), FailsWith("absent.jinja"));
+  EXPECT_THAT(Read("model: k\nchat_template: '{{ messages }}'"), FailsWith("this is a template and not a path"));
+}
+
 TEST_F(ClusterFile, WordsTurnSettingsOffOrLeaveThemToBeChosen) {
   const ClusterConfig config =
       Must(Read("model: k\nprefix_cache: false\nspeculation: off\nworkers_per_stage: Auto\ncache_dir: none\n"

@@ -51,10 +51,9 @@ class AddedTokens {
   std::vector<std::optional<TokenId>> ends_;  // by node
 };
 
-// Only trusted text may produce a control token. Some vocabularies also add plain words or runs of spaces, and any text
-// may produce those.
-bool IsControl(const Vocabulary::Token& token) {
-  return token.kind == Vocabulary::Kind::kSpecial || token.bytes.find_first_of("<[|") != std::string::npos;
+// Only trusted text may produce a control token.
+bool NeedsTrust(const Vocabulary::Token& token) {
+  return token.kind == Vocabulary::Kind::kSpecial || LooksLikeMarkup(token.bytes);
 }
 
 class BpeTokenizer final : public Tokenizer {
@@ -82,7 +81,7 @@ class BpeTokenizer final : public Tokenizer {
       if (cut != cuts.end() && *cut <= at && *cut++ == at) RETURN_IF_ERROR(encode_to(at));
       const std::optional<TokenId> added = added_.Match(text.substr(at));
       const Vocabulary::Token* token = added ? &vocabulary_.tokens[*added] : nullptr;
-      if (!added || (IsControl(*token) && !marked.Trusts(at, at + token->bytes.size()))) {
+      if (!added || (NeedsTrust(*token) && !marked.Trusts(at, at + token->bytes.size()))) {
         ++at;
         continue;
       }

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <set>
 
-#include "coordinator/text/chat/conversation.h"
+#include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/python_format.h"
 
 namespace caravan {
@@ -211,34 +211,11 @@ Json WithSortedKeys(const Json& value) {
   return sorted;
 }
 
-// A result whose id matches no call answers the call at its own position, if there is one.
-void RewriteCallIds(const std::vector<ChatMessage>& messages, Json& messages_json) {
-  Strings ids;  // of all calls so far
-  PendingCalls pending;
-  size_t first_call = 0;
-  size_t results = 0;
-  for (size_t i = 0; i < messages.size(); ++i) {
-    const std::vector<ToolCall>& calls = messages[i].tool_calls;
-    if (!calls.empty()) {
-      pending = PendingCalls(calls);
-      first_call = ids.size();
-      results = 0;
-      for (size_t call = 0; call < calls.size(); ++call) {
-        ids.push_back(fmt::format("functions.{}:{}", calls[call].name, ids.size()));
-        messages_json[i]["tool_calls"][call]["id"] = ids.back();
-      }
-    } else if (messages[i].role == ChatRole::kTool) {
-      const size_t call = first_call + pending.Answer(messages[i]).value_or(results);
-      ++results;
-      if (call < ids.size()) messages_json[i]["tool_call_id"] = ids[call];
-    }
-  }
-}
-
 }  // namespace
 
 void PrepareForKimiK2(const Conversation& conversation, Json& template_variables) {
-  RewriteCallIds(conversation.messages, template_variables["messages"]);
+  const auto id = [](const ToolCall& call, size_t number) { return fmt::format("functions.{}:{}", call.name, number); };
+  RewriteCallIds(conversation.messages, id, template_variables["messages"]);
   const Json& tools = template_variables["tools"] = WithSortedKeys(template_variables["tools"]);
   template_variables["tools_ts_str"] = DeclareTools(tools);
 }

@@ -1,5 +1,4 @@
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <span>
@@ -242,10 +241,12 @@ class PromptWriter {
 class KimiK3Format final : public ChatFormat {
  public:
   KimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers)
-      : tokenizer_(tokens.tokenizer), markers_(markers), compiler_(tokens) {}
+      : tokenizer_(tokens.tokenizer), markers_(markers), reply_format_(tokens.tokenizer, markers), compiler_(tokens) {}
+
+  StatusOr<std::string> DescribeCalls() const override { return reply_format_.DescribeCalls(); }
 
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
-    return NewKimiK3Parser(tokenizer_, markers_, prompt);
+    return reply_format_.NewParser(prompt.in_reasoning, prompt.rules);
   }
 
  private:
@@ -253,30 +254,18 @@ class KimiK3Format final : public ChatFormat {
     const bool thinking = conversation.thinking.enabled.value_or(true);
     ASSIGN_OR_RETURN(ChatPrompt prompt, PromptWriter(tokenizer_, markers_, thinking).Write(conversation));
     if (purpose == Purpose::kTokensOnly) return prompt;
-    const auto start = prompt.in_reasoning ? ReplySyntax::Start::kInReasoning : ReplySyntax::Start::kInContent;
-    RETURN_IF_ERROR(compiler_.Constrain(conversation, {CallSyntax::kKimiK3, start}, prompt));
+    const auto start = prompt.in_reasoning ? ReplyStart::kInReasoning : ReplyStart::kInContent;
+    RETURN_IF_ERROR(compiler_.Constrain(conversation, reply_format_, start, prompt));
     return prompt;
   }
 
   const Tokenizer& tokenizer_;
   KimiK3Markers markers_;
+  KimiK3ReplyFormat reply_format_;
   ReplyCompiler compiler_;
 };
 
 }  // namespace
-
-std::string EscapeAttribute(const std::string& value) {
-  return absl::StrReplaceAll(value, {{"&", "&amp;"}, {"\"", "&quot;"}});
-}
-
-std::optional<KimiK3Markers> KimiK3Markers::Of(const Tokenizer& tokenizer) {
-  const std::optional<TokenId> open = tokenizer.FindControl("<|open|>");
-  const std::optional<TokenId> close = tokenizer.FindControl("<|close|>");
-  const std::optional<TokenId> separator = tokenizer.FindControl("<|sep|>");
-  const std::optional<TokenId> end = tokenizer.FindControl("<|end_of_msg|>");
-  if (!open || !close || !separator || !end) return std::nullopt;
-  return KimiK3Markers{*open, *close, *separator, *end};
-}
 
 std::unique_ptr<const ChatFormat> NewKimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers) {
   return std::make_unique<const KimiK3Format>(tokens, markers);

@@ -1,6 +1,9 @@
 // The variables that a Jinja chat template sees, shaped as transformers' apply_chat_template passes them.
 #pragma once
 
+#include <cstddef>
+#include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -16,6 +19,11 @@ struct TemplateConventions {
   bool string_arguments = false;           // a call's arguments are JSON text, not an object
   bool requires_object_arguments = false;  // arguments that were cut short become {}, where they would stay text
   bool null_content_with_calls = false;    // a message that has only calls has null content, not ""
+  bool content_hides_calls = false;  // a message with calls loses its content, or the template would skip the calls
+  bool json_text_for_containers = false;  // arrays and objects among the arguments are JSON text, not Python's repr
+  bool short_call_ids = false;            // ids are replaced by ShortCallId's
+  bool requires_whole_tools = false;      // every tool needs a `description` and `parameters`
+  bool one_call_per_message = false;      // TemplateRenderer splits a message that has several calls
 };
 
 // An object with `messages`, `tools` (null if there are none), `documents`, `add_generation_prompt`, the template
@@ -25,5 +33,14 @@ Json TemplateVariables(const Conversation& conversation, const TemplateConventio
 
 // A list of tools in OpenAI's shape, which is how models are shown them.
 Json ToolsJson(const std::vector<ChatTool>& tools);
+
+// Gives every call, and its result, the id that `make_id` returns for the call and its position among all calls. A
+// result whose id matches no call answers the call at its own position, if there is one.
+void RewriteCallIds(const std::vector<ChatMessage>& messages,
+                    const std::function<std::string(const ToolCall& call, size_t number)>& make_id,
+                    Json& messages_json);
+
+// An id of nine letters and digits, which is all that Mistral's templates take.
+std::string ShortCallId(size_t number);
 
 }  // namespace caravan

@@ -20,7 +20,8 @@ std::span<const Edge> From(std::span<const Edge> edges, char32_t character) {
           edges.end()};
 }
 
-// Where `character` leads. Lowers `last` to the end of the characters that fare alike.
+// Returns the state that `character` leads to.
+// Lowers `last` to the end of the range of characters that lead to the same state.
 int64_t Follow(std::span<const Edge>& edges, char32_t character, char32_t& last) {
   if (!edges.empty() && edges[0].last < character) edges = edges.subspan(1);
   if (edges.empty()) return Automaton::kNoState;
@@ -61,7 +62,7 @@ Automaton::Automaton(std::vector<State> states) {
   }
 }
 
-std::optional<Automaton> Automaton::Explore(int64_t start, const Describe& describe, Effort& effort) {
+std::optional<Automaton> Automaton::Explore(int64_t start, const Describe& describe, StepBudget& budget) {
   constexpr size_t kStepsPerState = 8;
   std::vector<int64_t> found = {start};
   absl::flat_hash_map<int64_t, int64_t> numbers = {{start, 0}};
@@ -70,7 +71,7 @@ std::optional<Automaton> Automaton::Explore(int64_t start, const Describe& descr
   while (states.size() < found.size()) {
     edges.clear();
     const bool accepts = describe(found[states.size()], edges);
-    if (found.size() > kMaxStates || !effort.Spend(kStepsPerState + edges.size())) return std::nullopt;
+    if (found.size() > kMaxStates || !budget.Spend(kStepsPerState + edges.size())) return std::nullopt;
     State& state = states.emplace_back(State{.distance = accepts ? 0 : kUnbounded});
     for (const Edge& edge : edges) {
       const auto [entry, added] = numbers.try_emplace(edge.target, std::ssize(found));
@@ -87,7 +88,7 @@ std::optional<Automaton> Automaton::Explore(int64_t start, const Describe& descr
 }
 
 std::optional<Automaton> Automaton::Combine(const Automaton& a, Operation operation, const Automaton& b,
-                                            Effort& effort) {
+                                            StepBudget& budget) {
   const auto pair = [](int64_t in_a, int64_t in_b) { return (in_a + 1) << 32 | (in_b + 1); };
   const State dead;
   const auto describe = [&](int64_t state, std::vector<Edge>& edges) {
@@ -95,7 +96,7 @@ std::optional<Automaton> Automaton::Combine(const Automaton& a, Operation operat
     const State& in_b = (state & 0xFFFFFFFF) == 0 ? dead : b.states_[(state & 0xFFFFFFFF) - 1];
     std::span<const Edge> edges_a = in_a.edges;
     std::span<const Edge> edges_b = in_b.edges;
-    effort.Spend(edges_a.size() + edges_b.size());
+    budget.Spend(edges_a.size() + edges_b.size());
     for (char32_t first = 0, last = 0; first <= kLastCharacter; first = last + 1) {
       last = kLastCharacter;
       const int64_t to_a = Follow(edges_a, first, last);
@@ -107,16 +108,16 @@ std::optional<Automaton> Automaton::Combine(const Automaton& a, Operation operat
     if (operation == Operation::kEither) return in_a.distance == 0 || in_b.distance == 0;
     return in_a.distance == 0 && (in_b.distance == 0) == (operation == Operation::kBoth);
   };
-  return Explore(pair(a.empty() ? kNoState : 0, b.empty() ? kNoState : 0), describe, effort);
+  return Explore(pair(a.empty() ? kNoState : 0, b.empty() ? kNoState : 0), describe, budget);
 }
 
-std::optional<Automaton> Automaton::OfLengths(int min, int max, Effort& effort) {
+std::optional<Automaton> Automaton::OfLengths(int min, int max, StepBudget& budget) {
   const auto describe = [&](int64_t length, std::vector<Edge>& edges) {
     const int64_t next = max == kUnbounded ? std::min<int64_t>(length + 1, min) : length + 1;
     if (next <= max) edges = {{0, 0xD7FF, next}, {0xE000, kLastCharacter, next}};
     return length >= min;
   };
-  return Explore(0, describe, effort);
+  return Explore(0, describe, budget);
 }
 
 Automaton Automaton::OfWords(std::vector<std::string> words) {
@@ -133,6 +134,16 @@ Automaton Automaton::OfWords(std::vector<std::string> words) {
       state = states[state].edges.back().target;
     }
     states[state].distance = 0;
+  }
+  return Automaton(std::move(states));
+}
+
+Automaton Automaton::OfPrefixes(std::vector<std::string> prefixes) {
+  std::vector<State> states = OfWords(std::move(prefixes)).states_;
+  for (int64_t index = 0; index < std::ssize(states); ++index) {
+    State& state = states[index];
+    if (state.distance == 0) state.edges = {{0, 0xD7FF, index}, {0xE000, kLastCharacter, index}};
+    if (state.distance != 0) state.distance = kUnbounded;
   }
   return Automaton(std::move(states));
 }
@@ -178,8 +189,8 @@ int Automaton::CountWords(int min, int max, int enough) const {
 
 const std::shared_ptr<const Automaton>& Language::Anything() {
   static const auto anything = [] {
-    Effort effort(kUnbounded);
-    return std::make_shared<const Automaton>(*Automaton::OfLengths(0, kUnbounded, effort));
+    StepBudget budget(kUnbounded);
+    return std::make_shared<const Automaton>(*Automaton::OfLengths(0, kUnbounded, budget));
   }();
   return anything;
 }
@@ -193,10 +204,10 @@ bool Language::Has(std::string_view text) const {
   return state != Automaton::kNoState && automaton->Accepts(state) && length >= min && length <= max;
 }
 
-std::optional<Language> Language::And(const Language& other, Effort& effort) const {
+std::optional<Language> Language::And(const Language& other, StepBudget& budget) const {
   Language both = {automaton, std::max(min, other.min), std::min(max, other.max)};
   const auto narrow = [&](const Automaton& by) {
-    std::optional<Automaton> product = Automaton::Combine(*both.automaton, Automaton::Operation::kBoth, by, effort);
+    std::optional<Automaton> product = Automaton::Combine(*both.automaton, Automaton::Operation::kBoth, by, budget);
     if (!product) return false;
     both.automaton = std::make_shared<const Automaton>(*std::move(product));
     return true;
@@ -208,19 +219,19 @@ std::optional<Language> Language::And(const Language& other, Effort& effort) con
   }
   if (both.min == 0 || both.empty() || both.automaton->IsEndless()) return both;
   if (both.min > both.automaton->Distance(0)) {
-    const std::optional<Automaton> long_enough = Automaton::OfLengths(both.min, kUnbounded, effort);
+    const std::optional<Automaton> long_enough = Automaton::OfLengths(both.min, kUnbounded, budget);
     if (!long_enough || !narrow(*long_enough)) return std::nullopt;
   }
   both.min = 0;
   return both;
 }
 
-std::optional<Language> Language::Without(const Language& other, Effort& effort) const {
+std::optional<Language> Language::Without(const Language& other, StepBudget& budget) const {
   using enum Automaton::Operation;
-  std::optional<Automaton> result = Automaton::OfLengths(other.min, other.max, effort);
-  if (result) result = Automaton::Combine(*other.automaton, kBoth, *result, effort);
-  if (result) result = Automaton::Combine(*Anything(), kOnlyFirst, *result, effort);
-  return result ? And(Of(*std::move(result)), effort) : std::nullopt;
+  std::optional<Automaton> result = Automaton::OfLengths(other.min, other.max, budget);
+  if (result) result = Automaton::Combine(*other.automaton, kBoth, *result, budget);
+  if (result) result = Automaton::Combine(*Anything(), kOnlyFirst, *result, budget);
+  return result ? And(Of(*std::move(result)), budget) : std::nullopt;
 }
 
 }  // namespace caravan::grammar

@@ -12,30 +12,30 @@
 
 namespace caravan::grammar {
 
-// More than any length or count, and safe to add to another.
+// This exceeds every length and count, and adding two of them does not overflow.
 inline constexpr int kUnbounded = std::numeric_limits<int>::max() / 4;
 
 inline constexpr int kMaxStates = 50'000;
 inline constexpr char32_t kLastCharacter = 0x10FFFF;
 
-// Bounds the time that building automata takes. A step is some tens of nanoseconds.
-class Effort {
+// A step budget bounds the time that building automata takes. A step is some tens of nanoseconds.
+class StepBudget {
  public:
-  // What this spends, `whole` spends too.
-  explicit Effort(int64_t steps, Effort* whole = nullptr) : left_(steps), whole_(whole) {}
+  // Steps that are spent here are also taken from `parent`.
+  explicit StepBudget(int64_t steps, StepBudget* parent = nullptr) : left_(steps), parent_(parent) {}
 
-  // False once there is none left.
+  // Returns false once this budget or its parent is used up.
   bool Spend(size_t steps) {
     left_ -= static_cast<int64_t>(steps);
-    return (whole_ == nullptr || whole_->Spend(steps)) && left_ >= 0;
+    return (parent_ == nullptr || parent_->Spend(steps)) && left_ >= 0;
   }
 
  private:
   int64_t left_;
-  Effort* whole_;
+  StepBudget* parent_;
 };
 
-// It starts in state 0, and every state leads to one that accepts. No edge takes a surrogate.
+// An automaton starts in state 0, and every state leads to one that accepts. No edge takes a surrogate.
 class Automaton {
  public:
   static constexpr int kNoState = -1;
@@ -51,12 +51,15 @@ class Automaton {
 
   enum class Operation { kBoth, kEither, kOnlyFirst };
 
-  // These give nothing past kMaxStates or the effort.
-  static std::optional<Automaton> Explore(int64_t start, const Describe& describe, Effort& effort);
-  static std::optional<Automaton> Combine(const Automaton& a, Operation operation, const Automaton& b, Effort& effort);
-  static std::optional<Automaton> OfLengths(int min, int max, Effort& effort);
+  // These return nullopt if the result would exceed kMaxStates, or once the budget is spent.
+  static std::optional<Automaton> Explore(int64_t start, const Describe& describe, StepBudget& budget);
+  static std::optional<Automaton> Combine(const Automaton& a, Operation operation, const Automaton& b, StepBudget& budget);
+  static std::optional<Automaton> OfLengths(int min, int max, StepBudget& budget);
 
   static Automaton OfWords(std::vector<std::string> words);
+
+  // Accepts every string that begins with one of `prefixes`.
+  static Automaton OfPrefixes(std::vector<std::string> prefixes);
 
   bool empty() const { return states_.empty(); }
   bool Accepts(int state) const { return states_[state].distance == 0; }
@@ -66,10 +69,10 @@ class Automaton {
   int Distance(int state) const { return states_[state].distance; }
   int DistanceAfter(int state, char32_t first, char32_t last) const;
 
-  // Whether a string may both end and go on wherever it is.
+  // Whether every state both accepts and has an edge, so that any string can end or go on.
   bool IsEndless() const;
 
-  // Whether this is any run of some two or more characters.
+  // Whether the language is [SET]*, for a set of at least two characters.
   bool IsFreeRun() const;
 
   // How many strings of `min` to `max` characters it accepts, counting no further than `enough`.
@@ -106,9 +109,9 @@ struct Language {
   bool empty() const { return automaton->empty() || min > max || automaton->Distance(0) > max; }
   bool Has(std::string_view text) const;
 
-  // These give nothing past the limits of Automaton::Combine.
-  std::optional<Language> And(const Language& other, Effort& effort) const;
-  std::optional<Language> Without(const Language& other, Effort& effort) const;
+  // These return nullopt beyond the limits of Automaton::Combine.
+  std::optional<Language> And(const Language& other, StepBudget& budget) const;
+  std::optional<Language> Without(const Language& other, StepBudget& budget) const;
 };
 
 }  // namespace caravan::grammar

@@ -8,7 +8,7 @@
 
 namespace caravan::grammar {
 
-// The usual spellings of a format, all of them valid. Nothing for one that is not known.
+// Returns the usual spellings of a format, all of them valid, or nullopt for an unknown format.
 std::optional<Language> StringsOfFormat(std::string_view name);
 
 }  // namespace caravan::grammar

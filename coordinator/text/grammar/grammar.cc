@@ -64,7 +64,7 @@ int Grammar::Nesting(const Rule& rule) const {
   return nesting;
 }
 
-// The required members, and then the shallowest others that make up the least count.
+// The shallowest match has the required members, and then the shallowest others until the set has `min` members.
 int Grammar::NestingOfMembers(const Rule& set) const {
   int nesting = 0;
   int count = 0;

@@ -11,13 +11,14 @@
 
 namespace caravan::grammar {
 
-// Of lists and sets in one output. A client can put such a value into its next request, within kMaxJsonDepth.
+// Lists and sets nest at most this deep in one output, so that a client can put the value into its next request
+// without exceeding kMaxJsonDepth.
 inline constexpr int kMaxNesting = 48;
 
-// For a set that is open to other names.
+// A set has at most this many members whose names are not declared.
 inline constexpr int kMaxOtherMembers = 4096;
 
-// A byte, or a control token.
+// A symbol is a byte, or kFirstControl plus the id of a control token.
 using Symbol = int;
 inline constexpr Symbol kFirstControl = 256;
 
@@ -27,18 +28,18 @@ struct Rule {
   enum class Kind {
     kText,      // `lexeme`
     kControl,   // one of `tokens`
-    kFree,      // any run of bytes, and of control tokens but `tokens`
+    kFree,      // any run of bytes, and of control tokens other than `tokens`
     kSequence,  // all of `parts`
     kChoice,    // one of `parts`
     kList,      // `parts` in order, of which the last repeats
     kSet,       // `parts` in any order, each at most once, and `others`
   };
 
-  // A member of a set that begins with a name which is not `reserved`, and has not come before.
+  // An undeclared member of a set. It begins with a name that is not `reserved` and that the set has not had yet.
   struct Other {
-    RuleId name;  // a text in a spelling that has one for each string
+    RuleId name;  // a kText rule in which each string has only one spelling
     RuleId value;
-    int capacity = 0;  // at least this many names are there to be had
+    int capacity = 0;  // a lower bound on the number of different names
   };
 
   Kind kind;
@@ -56,13 +57,13 @@ struct Rule {
   std::vector<Other> others;
   std::vector<std::string> reserved;
 
-  // From Grammar::Analyze. The first two may err towards true, but not for a choice between JSON values.
+  // Grammar::Analyze sets these. `first` and `nullable` may overestimate, but are exact for a choice of JSON values.
   std::bitset<kFirstControl + 1> first;  // the symbols that it can begin with, and one bit for all control tokens
   bool nullable = false;
-  int nesting = kUnbounded;  // the least that a match needs; kUnbounded if nothing matches
+  int nesting = kUnbounded;  // the least depth of lists and sets that a match needs; kUnbounded if nothing matches
 };
 
-// Rules may refer to each other in circles, but only from within a list or a set. Thread-safe once analyzed.
+// Rules may refer to each other in cycles, but only from within a list or a set. Thread-safe once analyzed.
 class Grammar {
  public:
   static constexpr RuleId kEmpty = 0;

@@ -21,14 +21,15 @@ void Merge(const TokenMask& more, TokenMask& mask) {
   for (size_t i = 0; i < more.words.size(); ++i) mask.words[i] |= more.words[i];
 }
 
-// Most tokens stay inside the lexeme that they begin in, and those are cached. Only the few that leave it are followed
+// Computes the mask of the tokens that may come next. Most tokens stay inside the lexeme that they begin in, and those
+// are cached. Only the few that leave it are followed
 // through the grammar.
 class MaskWriter {
  public:
   MaskWriter(const Grammar& grammar, const TokenIndex& index) : matcher_(grammar), index_(index), mask_(Empty()) {}
 
   TokenMask Write(const Frontier& frontier) && {
-    for (const Thread& terminal : frontier.terminals) {
+    for (const Stack& terminal : frontier.terminals) {
       const Rule& rule = *terminal->rule;
       if (rule.kind == Rule::Kind::kText) AddText(terminal);
       if (rule.kind == Rule::Kind::kFree) AddAllBut(rule.tokens);
@@ -36,7 +37,7 @@ class MaskWriter {
         if (rule.kind == Rule::Kind::kControl) mask_.Add(token);
       }
     }
-    // Only a vocabulary that cannot spell some byte can be left with nothing to say.
+    // Only a vocabulary that cannot spell some byte can be left with an empty mask.
     if (frontier.can_end ||
         std::all_of(mask_.words.begin(), mask_.words.end(), [](uint32_t word) { return word == 0; })) {
       for (const TokenId token : index_.stop_tokens()) mask_.Add(token);
@@ -45,9 +46,9 @@ class MaskWriter {
   }
 
  private:
-  // An index into `readings_`.
-  using Place = int;
-  static constexpr Place kNowhere = 0;
+  // An index into `states_`.
+  using StateId = int;
+  static constexpr StateId kRejected = 0;
 
   TokenMask Empty() const { return {std::vector<uint32_t>(TokenMask::WordsFor(index_.size()))}; }
 
@@ -58,12 +59,12 @@ class MaskWriter {
     Merge(mask, mask_);
   }
 
-  void AddText(const Thread& text) {
+  void AddText(const Stack& text) {
     const std::shared_ptr<const Reach> reach = index_.ReachOf(text->rule->lexeme, text->cursor);
-    if (text->name && !Matcher::HasWaysToSpare(text->rule->lexeme, text->cursor)) {
+    if (text->name && !Matcher::HasSpareNames(text->rule->lexeme, text->cursor)) {
       TokenMask inside = Empty();
       AddInside(*reach, *text, inside);
-      for (const std::string_view rival : Matcher::Rivals(*text)) RemoveDeadEnds(text, rival, inside);
+      for (const std::string_view suffix : Matcher::TakenSuffixes(*text)) RemoveDeadEnds(text, suffix, inside);
       Merge(inside, mask_);
     } else {
       AddInside(*reach, *text, mask_);
@@ -71,31 +72,32 @@ class MaskWriter {
     if (!reach->exits.empty()) AddExits(*reach, *text);
   }
 
-  // What follows a text does not depend on its bytes, unless it is a name that may be taken already, may be among the
-  // last that are left, or may come again within the token.
+  // Adds the tokens that run past the end of `text`. What may follow does not depend on the text's bytes, so all exits
+  // share one state. The exception is a member's name that may be taken already, may be among the last unused ones, or
+  // may come again within the same token.
   void AddExits(const Reach& reach, const Frame& text) {
-    readings_.assign(1, {});
+    states_.assign(1, {});
     steps_.clear();
     const Lexeme& lexeme = text.rule->lexeme;
     const auto leave = [&](std::string_view bytes) {
-      const std::optional<Thread> left = Matcher::Leave(text, bytes);
-      return left ? Keep({*left}) : kNowhere;
+      const std::optional<Stack> left = Matcher::Leave(text, bytes);
+      return left ? Keep({*left}) : kRejected;
     };
-    const bool scarce = !lexeme.closer || !Matcher::HasWaysToSpare(lexeme, text.cursor);
-    absl::flat_hash_set<std::string_view> rivals;
+    const bool scarce = !lexeme.closer || !Matcher::HasSpareNames(lexeme, text.cursor);
+    absl::flat_hash_set<std::string_view> taken;
     if (text.name && !scarce) {
-      const std::vector<std::string_view> rests = Matcher::Rivals(text);
-      rivals = {rests.begin(), rests.end()};
+      const std::vector<std::string_view> suffixes = Matcher::TakenSuffixes(text);
+      taken = {suffixes.begin(), suffixes.end()};
     }
-    const Place after_any = leave("\xFF");  // no name has this byte
+    const StateId after_any = leave("\xFF");  // no name has this byte
     for (const auto& [node, length] : reach.exits) {
       const int whole_length = text.cursor.length + length;
       if (whole_length < lexeme.language.min || whole_length > lexeme.language.max) continue;
       const char byte = index_.node(node).byte;
-      Place after = after_any;
+      StateId after = after_any;
       if (text.name) {
         const std::string_view inside = index_.PathTo(node).substr(0, index_.node(node).depth - 1);
-        if (scarce || rivals.contains(inside) || IsBelow(node, byte)) after = leave(inside);
+        if (scarce || taken.contains(inside) || IsBelow(node, byte)) after = leave(inside);
       }
       AddFrom(node, after);
     }
@@ -117,49 +119,50 @@ class MaskWriter {
     }
   }
 
-  // Of the tokens that `rival` begins with, removes those after which the name could only be one that is taken.
-  void RemoveDeadEnds(const Thread& text, std::string_view rival, TokenMask& mask) const {
-    Threads threads = {text};
+  // `suffix` would complete a name that is taken. Among the tokens that it begins with, this removes those after which
+  // no unused name is possible.
+  void RemoveDeadEnds(const Stack& text, std::string_view suffix, TokenMask& mask) const {
+    Stacks stacks = {text};
     int parent = TokenIndex::kRoot;
-    for (const char byte : rival) {
+    for (const char byte : suffix) {
       int node = parent + 1;
       while (node < index_.node(parent).end && index_.node(node).byte != byte) node = index_.node(node).end;
       if (node == index_.node(parent).end) return;
-      threads = matcher_.Step(threads, static_cast<unsigned char>(byte));
-      std::erase_if(threads, [&](const Thread& thread) { return thread->parent != text->parent; });
+      stacks = matcher_.Step(stacks, static_cast<unsigned char>(byte));
+      std::erase_if(stacks, [&](const Stack& stack) { return stack->parent != text->parent; });
       for (const TokenId token : index_.TokensAt(node)) {
-        if (threads.empty()) Remove(token, mask);
+        if (stacks.empty()) Remove(token, mask);
       }
       parent = node;
     }
   }
 
-  // `before` has read the bytes that come before the node's own.
-  void AddFrom(int node, Place before) {
-    const Place place = Step(before, index_.node(node).byte);
-    if (place == kNowhere) return;
+  // Adds the allowed tokens at and below a trie node. `before` is the state ahead of the node's own byte.
+  void AddFrom(int node, StateId before) {
+    const StateId state = Step(before, index_.node(node).byte);
+    if (state == kRejected) return;
     for (const TokenId token : index_.TokensAt(node)) mask_.Add(token);
-    for (int child = node + 1; child < index_.node(node).end; child = index_.node(child).end) AddFrom(child, place);
+    for (int child = node + 1; child < index_.node(node).end; child = index_.node(child).end) AddFrom(child, state);
   }
 
-  // Many tokens end alike, so each step is taken once.
-  Place Step(Place place, char byte) {
-    const auto [step, added] = steps_.try_emplace({place, byte});
-    if (added) step->second = Keep(matcher_.Step(readings_[place], static_cast<unsigned char>(byte)));
+  // Many tokens end with the same bytes, so steps are memoized.
+  StateId Step(StateId state, char byte) {
+    const auto [step, added] = steps_.try_emplace({state, byte});
+    if (added) step->second = Keep(matcher_.Step(states_[state], static_cast<unsigned char>(byte)));
     return step->second;
   }
 
-  Place Keep(Threads threads) {
-    if (threads.empty()) return kNowhere;
-    readings_.push_back(std::move(threads));
-    return static_cast<Place>(readings_.size()) - 1;
+  StateId Keep(Stacks stacks) {
+    if (stacks.empty()) return kRejected;
+    states_.push_back(std::move(stacks));
+    return static_cast<StateId>(states_.size()) - 1;
   }
 
   Matcher matcher_;
   const TokenIndex& index_;
   TokenMask mask_;
-  std::vector<Threads> readings_;  // after the text whose exits are being followed
-  absl::flat_hash_map<std::pair<Place, char>, Place> steps_;
+  std::vector<Stacks> states_;  // after the text whose exits are being followed
+  absl::flat_hash_map<std::pair<StateId, char>, StateId> steps_;
 };
 
 class Unconstrained final : public Constraint, public std::enable_shared_from_this<Unconstrained> {
@@ -174,38 +177,39 @@ class Unconstrained final : public Constraint, public std::enable_shared_from_th
   std::shared_ptr<const TokenMask> everything_;
 };
 
-class Point final : public Constraint, public std::enable_shared_from_this<Point> {
+class GrammarState final : public Constraint, public std::enable_shared_from_this<GrammarState> {
  public:
-  Point(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index, Threads threads)
-      : grammar_(std::move(grammar)), index_(std::move(index)), threads_(std::move(threads)) {}
+  GrammarState(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index, Stacks stacks)
+      : grammar_(std::move(grammar)), index_(std::move(index)), stacks_(std::move(stacks)) {}
 
   std::shared_ptr<const Constraint> After(TokenId token) const override {
     if (token < 0 || token >= index_->size()) return nullptr;
     const Matcher matcher(*grammar_);
     const TokenIndex::Kind kind = index_->KindOf(token);
     if (kind == TokenIndex::Kind::kStop) {
-      const bool allowed = matcher.CanEnd(threads_) || (has_mask_ && mask_->Has(token));
+      const bool allowed = matcher.CanEnd(stacks_) || (has_mask_ && mask_->Has(token));
       return allowed ? std::make_shared<const Unconstrained>(index_->everything()) : nullptr;
     }
-    Threads next = kind == TokenIndex::Kind::kControl ? matcher.Step(threads_, kFirstControl + token)
-                                                      : matcher.Step(threads_, index_->Bytes(token));
+    Stacks next = kind == TokenIndex::Kind::kControl ? matcher.Step(stacks_, kFirstControl + token)
+                                                      : matcher.Step(stacks_, index_->Bytes(token));
     if (next.empty()) return nullptr;
-    if (next == threads_) return shared_from_this();  // as in free text, which thus has one mask
-    return std::make_shared<const Point>(grammar_, index_, std::move(next));
+    if (next == stacks_) return shared_from_this();  // as in free text, which thus has one mask
+    return std::make_shared<const GrammarState>(grammar_, index_, std::move(next));
   }
 
-  // Free text where the output may end, and where each token that it excepts begins something else.
+  // Every token is allowed in free text if the output may end there, and if each token that the text excludes begins
+  // another rule.
   bool IsFree() const override {
-    const auto is_free = [](const Thread& thread) {
-      return thread != nullptr && thread->rule->kind == Rule::Kind::kFree;
+    const auto is_free = [](const Stack& stack) {
+      return stack != nullptr && stack->rule->kind == Rule::Kind::kFree;
     };
-    const auto text = std::find_if(threads_.begin(), threads_.end(), is_free);
-    if (text == threads_.end()) return false;
+    const auto text = std::find_if(stacks_.begin(), stacks_.end(), is_free);
+    if (text == stacks_.end()) return false;
     std::call_once(free_known_, [&] {
       const std::vector<TokenId>& excepted = (*text)->rule->tokens;
       const Matcher matcher(*grammar_);
-      free_ = matcher.CanEnd(threads_) && std::all_of(excepted.begin(), excepted.end(), [&](TokenId token) {
-                return !matcher.Step(threads_, kFirstControl + token).empty();
+      free_ = matcher.CanEnd(stacks_) && std::all_of(excepted.begin(), excepted.end(), [&](TokenId token) {
+                return !matcher.Step(stacks_, kFirstControl + token).empty();
               });
     });
     return free_;
@@ -214,7 +218,7 @@ class Point final : public Constraint, public std::enable_shared_from_this<Point
   std::shared_ptr<const TokenMask> Allowed() const override {
     std::call_once(mask_known_, [&] {
       mask_ =
-          std::make_shared<const TokenMask>(MaskWriter(*grammar_, *index_).Write(Matcher(*grammar_).Expand(threads_)));
+          std::make_shared<const TokenMask>(MaskWriter(*grammar_, *index_).Write(Matcher(*grammar_).Expand(stacks_)));
       has_mask_ = true;
     });
     return mask_;
@@ -223,7 +227,7 @@ class Point final : public Constraint, public std::enable_shared_from_this<Point
  private:
   std::shared_ptr<const Grammar> grammar_;
   std::shared_ptr<const TokenIndex> index_;
-  Threads threads_;
+  Stacks stacks_;
   mutable std::once_flag free_known_;
   mutable bool free_ = false;
   mutable std::once_flag mask_known_;
@@ -235,8 +239,8 @@ class Point final : public Constraint, public std::enable_shared_from_this<Point
 
 std::shared_ptr<const Constraint> Constrain(std::shared_ptr<const Grammar> grammar, RuleId sequence,
                                             std::shared_ptr<const TokenIndex> tokens) {
-  Threads threads = Matcher(*grammar).Start(sequence);
-  return std::make_shared<const Point>(std::move(grammar), std::move(tokens), std::move(threads));
+  Stacks stacks = Matcher(*grammar).Start(sequence);
+  return std::make_shared<const GrammarState>(std::move(grammar), std::move(tokens), std::move(stacks));
 }
 
 }  // namespace caravan::grammar

@@ -10,7 +10,8 @@ namespace caravan::grammar {
 
 class TokenIndex;
 
-// The start of an output that matches `sequence`, which something must. After a stop token, all is allowed.
+// Returns the constraint at the start of an output that must match `sequence`. Some output must be able to match it.
+// After a stop token, every token is allowed.
 std::shared_ptr<const Constraint> Constrain(std::shared_ptr<const Grammar> grammar, RuleId sequence,
                                             std::shared_ptr<const TokenIndex> tokens);
 

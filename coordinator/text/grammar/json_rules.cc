@@ -35,11 +35,11 @@ JsonRules::JsonRules(const Shapes& shapes, Language strings, Grammar& grammar)
               }};
   while (std::ssize(values_) < shapes.size()) values_.push_back(grammar.Choice({}));
   for (ShapeId shape = 0; shape < shapes.size(); ++shape) {
-    for (const Form& form : shapes[shape]) grammar.AddOption(values_[shape], Write(form));
+    for (const Variant& variant : shapes[shape]) grammar.AddOption(values_[shape], Write(variant));
   }
 }
 
-RuleId JsonRules::Value(ShapeId shape, const std::function<bool(const Form&)>& wanted) {
+RuleId JsonRules::Value(ShapeId shape, const std::function<bool(const Variant&)>& wanted) {
   std::vector<RuleId> options;
   for (size_t i = 0; i < shapes_[shape].size(); ++i) {
     if (wanted(shapes_[shape][i])) options.push_back(grammar_[values_[shape]].parts[i]);
@@ -47,18 +47,18 @@ RuleId JsonRules::Value(ShapeId shape, const std::function<bool(const Form&)>& w
   return options.empty() ? Grammar::kNever : grammar_.Choice(std::move(options));
 }
 
-RuleId JsonRules::RawString(ShapeId shape, const Language* but) {
+RuleId JsonRules::RawString(ShapeId shape, char closer, const Language* but) {
   std::vector<RuleId> options;
-  for (const Form& form : shapes_[shape]) {
-    if (form.type != JsonType::kString) continue;
-    std::optional<Language> text = Both(form.text, strings_);
-    if (but != nullptr) text = text->Without(*but, effort_);
-    if (text) options.push_back(grammar_.Text({*text, Spelling::kRaw, '<'}));
+  for (const Variant& variant : shapes_[shape]) {
+    if (variant.type != JsonType::kString) continue;
+    std::optional<Language> text = Both(variant.text, strings_);
+    if (but != nullptr) text = text->Without(*but, budget_);
+    if (text) options.push_back(grammar_.Text({*text, Spelling::kRaw, closer}));
   }
   return options.empty() ? Grammar::kNever : grammar_.Choice(std::move(options));
 }
 
-RuleId JsonRules::Members(const Form& object, const MemberSyntax& syntax) {
+RuleId JsonRules::Members(const Variant& object, const MemberSyntax& syntax) {
   Rule set = {.kind = Rule::Kind::kSet,
               .min = object.min,
               .max = object.max,
@@ -75,25 +75,25 @@ RuleId JsonRules::Members(const Form& object, const MemberSyntax& syntax) {
   return grammar_.Add(std::move(set));
 }
 
-RuleId JsonRules::Write(const Form& form) {
-  if (form.type == JsonType::kString) {
-    const Spelling spelling = form.listed ? Spelling::kPlainJson : Spelling::kJson;
-    return grammar_.Sequence({quote_, grammar_.Text({Both(form.text, strings_), spelling, '"'}), quote_});
+RuleId JsonRules::Write(const Variant& variant) {
+  if (variant.type == JsonType::kString) {
+    const Spelling spelling = variant.listed ? Spelling::kPlainJson : Spelling::kJson;
+    return grammar_.Sequence({quote_, grammar_.Text({Both(variant.text, strings_), spelling, '"'}), quote_});
   }
-  if (form.IsText()) return grammar_.Text({form.text});
-  if (form.type == JsonType::kArray) return grammar_.Sequence({open_array_, Array(form), space_, close_array_});
-  return grammar_.Sequence({open_object_, Members(form, members_), space_, close_object_});
+  if (variant.IsText()) return grammar_.Text({variant.text});
+  if (variant.type == JsonType::kArray) return grammar_.Sequence({open_array_, Array(variant), space_, close_array_});
+  return grammar_.Sequence({open_object_, Members(variant, members_), space_, close_object_});
 }
 
-RuleId JsonRules::Array(const Form& array) {
+RuleId JsonRules::Array(const Variant& array) {
   Rule items = {.kind = Rule::Kind::kList, .min = array.min, .max = array.max, .opening = space_, .separator = comma_};
   if (!array.distinct) {
     for (const ShapeId item : array.items) items.parts.push_back(values_[item]);
     return grammar_.Add(std::move(items));
   }
-  // Items that must differ are like names without values.
+  // Items that must differ are matched as a set of names without values.
   items.kind = Rule::Kind::kSet;
-  const Form& item = shapes_[array.items[0]][0];
+  const Variant& item = shapes_[array.items[0]][0];
   if (item.type == JsonType::kString) {
     items.opening = members_.opening;
     items.separator = members_.separator;
@@ -110,9 +110,9 @@ RuleId JsonRules::Name(const Language& names, const Lexeme& spellable) {
   return grammar_.Text({std::move(language), spellable.spelling, spellable.closer});
 }
 
-// Past the limits, no string at all, which is at least never a wrong one.
+// Once the step budget is spent, the intersection is taken to be empty, which never allows an invalid string.
 Language JsonRules::Both(const Language& a, const Language& b) {
-  std::optional<Language> both = a.And(b, effort_);
+  std::optional<Language> both = a.And(b, budget_);
   return both ? *std::move(both) : Language::OfWords({});
 }
 

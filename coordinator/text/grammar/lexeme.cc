@@ -16,7 +16,7 @@ struct Range {
   Range Within(char32_t least, char32_t most) const { return {std::max(first, least), std::min(last, most)}; }
 };
 
-// Empty for a byte that stands for itself.
+// Returns an empty string for a byte that needs no escape.
 std::string_view JsonEscape(char byte) {
   static constexpr std::array<std::string_view, 32> kControls = {
       "\\u0000", "\\u0001", "\\u0002", "\\u0003", "\\u0004", "\\u0005", "\\u0006", "\\u0007",
@@ -27,7 +27,7 @@ std::string_view JsonEscape(char byte) {
   return code < kControls.size() ? kControls[code] : byte == '"' ? "\\\"" : byte == '\\' ? "\\\\" : "";
 }
 
-// Of the four hexadecimal digits that begin with `digits`.
+// Returns the range of the four-digit hexadecimal numbers that begin with `digits`.
 Range HexRange(std::string_view digits) {
   uint32_t code = 0;
   const char* end = digits.data() + digits.size();

@@ -16,6 +16,7 @@ enum class Spelling : uint8_t {
   kPlainJson,  // the same with only the escapes that are needed, so that each string has one spelling
 };
 
+// A position in a lexeme.
 struct Cursor {
   int state = 0;
   int length = 0;    // in whole characters
@@ -23,16 +24,20 @@ struct Cursor {
   uint8_t pending_size = 0;
   std::array<char, 11> pending_bytes{};
 
-  // The start of a character.
+  // The bytes that have been read of an unfinished character.
   std::string_view pending() const { return {pending_bytes.data(), pending_size}; }
 };
 
+// The `closer` of a lexeme that only a control token can follow. No UTF-8 text has this byte.
+inline constexpr char kNoByte = '\xFF';
+
+// A terminal of the grammar: any string of a language.
 struct Lexeme {
   Language language;
   Spelling spelling = Spelling::kRaw;
   std::optional<char> closer;  // the only byte that can follow, if that is known; it makes masks quicker
 
-  // False if no string of the language begins so.
+  // Returns false if no string of the language goes on with this byte.
   bool Advance(Cursor& cursor, char byte) const {
     return AdvanceAtAnyLength(cursor, byte) && cursor.shortest <= language.max;
   }
@@ -44,7 +49,7 @@ struct Lexeme {
   }
 };
 
-// As kPlainJson does. The text may begin or end inside a character.
+// Escapes text as Spelling::kPlainJson does. The text may begin or end inside a character.
 std::string SpellInJson(std::string_view text);
 
 }  // namespace caravan::grammar

@@ -84,7 +84,7 @@ bool Satisfies(int order, const NumberRange::Bound& bound) {
   return order == 0 ? !bound.exclusive : (order < 0) == bound.upper;
 }
 
-std::optional<Automaton> Within(NumberRange::Bound bound, bool integer, Effort& effort) {
+std::optional<Automaton> Within(NumberRange::Bound bound, bool integer, StepBudget& budget) {
   // A long fraction just inside an exclusive bound would be rounded onto it by whoever reads it.
   Json value = *bound.value;
   if (bound.exclusive && !integer && value != 0) {
@@ -101,11 +101,11 @@ std::optional<Automaton> Within(NumberRange::Bound bound, bool integer, Effort& 
     }
     return Satisfies(now.Result(decimal), bound);
   };
-  return Automaton::Explore(Comparison().Pack(), describe, effort);
+  return Automaton::Explore(Comparison().Pack(), describe, budget);
 }
 
 // With both scaled so that the divisor is whole, a state is a remainder and a place in the number.
-std::optional<Automaton> Multiples(const Json& divisor, Effort& effort) {
+std::optional<Automaton> Multiples(const Json& divisor, StepBudget& budget) {
   const Decimal decimal(divisor);
   const std::string digits = decimal.whole + decimal.fraction;
   int64_t modulus = 0;
@@ -126,7 +126,7 @@ std::optional<Automaton> Multiples(const Json& divisor, Effort& effort) {
     for (int64_t i = std::max<int64_t>(place, 1); i < last_place; ++i) remainder = remainder * 10 % modulus;
     return remainder == 0;
   };
-  return Automaton::Explore(0, describe, effort);
+  return Automaton::Explore(0, describe, budget);
 }
 
 bool InBounds(const NumberRange& range, const Json& number) {
@@ -167,7 +167,7 @@ bool NumberRange::Has(const Json& number) const {
          (!integer || Decimal(number).fraction.empty());
 }
 
-std::optional<Language> NumberRange::Spellings(Effort& effort) const {
+std::optional<Language> NumberRange::Spellings(StepBudget& budget) const {
   using enum Automaton::Operation;
   static const Language integers = Matching(R"(0|-?[1-9]\d*)");
   static const Language decimals = Matching(R"((?!-0(\.0*)?$)-?(0|[1-9]\d*)(\.\d+)?)");
@@ -176,12 +176,12 @@ std::optional<Language> NumberRange::Spellings(Effort& effort) const {
   const bool unlimited = bounds.empty() && divisors.empty();
   std::optional<Automaton> spellings = *(integer ? integers : unlimited ? numbers : decimals).automaton;
   const auto combine = [&](Automaton::Operation operation, const std::optional<Automaton>& other) {
-    spellings = spellings && other ? Automaton::Combine(*spellings, operation, *other, effort) : std::nullopt;
+    spellings = spellings && other ? Automaton::Combine(*spellings, operation, *other, budget) : std::nullopt;
   };
-  for (const Bound& bound : bounds) combine(kBoth, Within(bound, integer, effort));
-  for (const Json* divisor : divisors) combine(kBoth, Multiples(*divisor, effort));
+  for (const Bound& bound : bounds) combine(kBoth, Within(bound, integer, budget));
+  for (const Json* divisor : divisors) combine(kBoth, Multiples(*divisor, budget));
   constexpr size_t kScientificSteps = 10'000;
-  if (!integer && !unlimited && divisors.empty() && effort.Spend(kScientificSteps)) {
+  if (!integer && !unlimited && divisors.empty() && budget.Spend(kScientificSteps)) {
     combine(kEither, *Scientific(*this).automaton);
   }
   if (!spellings) return std::nullopt;

@@ -24,8 +24,8 @@ struct NumberRange {
   bool Has(const nlohmann::ordered_json& number) const;
 
   // An integer has one spelling. A number has an exponent only if there are no divisors, and if all numbers with that
-  // exponent are in range. Gives nothing past the limits of Automaton::Combine.
-  std::optional<Language> Spellings(Effort& effort) const;
+  // exponent are in range. Returns nullopt beyond the limits of Automaton::Combine.
+  std::optional<Language> Spellings(StepBudget& budget) const;
 };
 
 }  // namespace caravan::grammar

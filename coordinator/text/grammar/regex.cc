@@ -22,7 +22,7 @@ bool Contains(const Characters& set, char32_t character) {
 
 class Compiler {
  public:
-  explicit Compiler(Effort& effort) : effort_(effort) {
+  explicit Compiler(StepBudget& budget) : budget_(budget) {
     Intern(Operator::kOr, {});
     Intern(Operator::kAnd, {});
   }
@@ -31,18 +31,18 @@ class Compiler {
     const Regex any = {.kind = Regex::Kind::kCharacters, .characters = {{0, kLastCharacter}}};
     const Regex skipped = {.kind = Regex::Kind::kRepeat, .parts = {any}, .max = kUnbounded};
     const int start = Expand(Build(skipped, Build(regex, kMatched)), /*at_begin=*/true);
-    const std::vector<Automaton::Edge> stretches = Stretches();
+    const std::vector<Automaton::Edge> ranges = CharacterRanges();
     const auto describe = [&](int64_t state, std::vector<Automaton::Edge>& edges) {
       absl::flat_hash_map<int64_t, int> derivatives;
-      for (const auto& [first, last, example] : stretches) {
+      for (const auto& [first, last, example] : ranges) {
         const auto [entry, added] = derivatives.try_emplace(example);
         if (added) entry->second = Derive(static_cast<int>(state), static_cast<char32_t>(example));
         if (entry->second != kFalse) edges.push_back({first, last, entry->second});
       }
-      Spend(stretches.size());
+      Spend(ranges.size());
       return formulas_[state].accepts;
     };
-    std::optional<Automaton> automaton = Automaton::Explore(start, describe, effort_);
+    std::optional<Automaton> automaton = Automaton::Explore(start, describe, budget_);
     return failed_ ? std::nullopt : std::move(automaton);
   }
 
@@ -50,7 +50,7 @@ class Compiler {
   struct Node {
     enum Kind { kRead, kEither, kBegin, kEnd, kAhead, kNotAhead, kAnything } kind;
     int next = 0;
-    int other = 0;  // the other way, or what is looked for
+    int other = 0;  // the second branch of kEither, or the pattern of a lookahead
     const Characters* characters = nullptr;
   };
 
@@ -67,7 +67,7 @@ class Compiler {
   static constexpr int kTrue = 1;
   static constexpr int kMaxNesting = 256;
 
-  bool Spend(size_t steps) { return !(failed_ = failed_ || !effort_.Spend(steps)); }
+  bool Spend(size_t steps) { return !(failed_ = failed_ || !budget_.Spend(steps)); }
 
   int Add(const Node& node) {
     nodes_.push_back(node);
@@ -117,27 +117,27 @@ class Compiler {
     return node;
   }
 
-  // Cuts the characters wherever a set begins or ends. Stretches that are in the same sets have one target, which is
-  // an example of them.
-  std::vector<Automaton::Edge> Stretches() {
+  // Divides Unicode into ranges wherever a character set begins or ends. Ranges that belong to the same sets share one
+  // `target`, which is a representative character.
+  std::vector<Automaton::Edge> CharacterRanges() {
     std::set<Characters> sets;
     for (const Characters* set : sets_) sets.insert(*set);
     std::set<char32_t> cuts = {0xD800, 0xE000};
     for (const Characters& set : sets) {
       for (const auto& [first, last] : set) cuts.insert({first, last + 1});
     }
-    std::vector<Automaton::Edge> stretches;
+    std::vector<Automaton::Edge> ranges;
     std::map<std::vector<bool>, char32_t> examples;
     char32_t first = 0;
     for (const char32_t end : cuts) {
       if (end > first && (first < 0xD800 || first >= 0xE000) && Spend(sets.size())) {
         std::vector<bool> memberships;
         for (const Characters& set : sets) memberships.push_back(Contains(set, first));
-        stretches.push_back({first, end - 1, examples.emplace(memberships, first).first->second});
+        ranges.push_back({first, end - 1, examples.emplace(memberships, first).first->second});
       }
       first = end;
     }
-    return stretches;
+    return ranges;
   }
 
   int Intern(Operator op, std::vector<int> parts) {
@@ -169,7 +169,7 @@ class Compiler {
 
   int Not(int formula) { return formula <= kTrue ? kTrue - formula : Intern(Operator::kNot, {formula}); }
 
-  // The formula for a node, through all that reads nothing.
+  // Returns the formula for a node's epsilon closure.
   int Expand(int start, bool at_begin, int nesting = 0) {
     if (const auto known = expansions_.find(std::pair(start, at_begin)); known != expansions_.end())
       return known->second;
@@ -209,7 +209,7 @@ class Compiler {
     return formula.op == Operator::kNot ? Not(parts[0]) : Join(formula.op, parts);
   }
 
-  Effort& effort_;
+  StepBudget& budget_;
   bool failed_ = false;
   std::vector<Node> nodes_ = {{Node::kAnything}};
   absl::flat_hash_set<const Characters*> sets_;
@@ -218,7 +218,7 @@ class Compiler {
   absl::flat_hash_map<std::pair<int, bool>, int> expansions_;
 };
 
-// The repeat of a pattern such as ^[a-z]{3,200}$, whose counts are then only a length.
+// Finds the repeat in a pattern such as ^[a-z]{3,200}$, whose counts can be checked as a length instead.
 Regex* WholeRun(Regex& regex) {
   using enum Regex::Kind;
   std::vector<Regex>& parts = regex.parts;
@@ -229,28 +229,28 @@ Regex* WholeRun(Regex& regex) {
 
 }  // namespace
 
-StatusOr<Language> CompileRegex(std::string_view pattern, Effort& effort) {
+StatusOr<Language> CompileRegex(std::string_view pattern, StepBudget& budget) {
   if (pattern.size() > kMaxPatternBytes) return Invalid("it has over {} bytes", kMaxPatternBytes);
   const auto too_large = [] {
     return Invalid("its automaton has over {} states, or takes too long to build", kMaxStates);
   };
-  if (!effort.Spend(pattern.size())) return too_large();
-  ASSIGN_OR_RETURN(Regex regex, ParseRegex(pattern, effort));
+  if (!budget.Spend(pattern.size())) return too_large();
+  ASSIGN_OR_RETURN(Regex regex, ParseRegex(pattern, budget));
   Language lengths;
   if (Regex* run = WholeRun(regex)) {
     lengths.min = std::exchange(run->min, 0);
     lengths.max = std::exchange(run->max, kUnbounded);
   }
-  std::optional<Automaton> automaton = Compiler(effort).Compile(regex);
+  std::optional<Automaton> automaton = Compiler(budget).Compile(regex);
   std::optional<Language> language =
-      automaton ? lengths.And(Language::Of(*std::move(automaton)), effort) : std::nullopt;
+      automaton ? lengths.And(Language::Of(*std::move(automaton)), budget) : std::nullopt;
   if (!language) return too_large();
   return *std::move(language);
 }
 
 Language Matching(std::string_view pattern) {
-  Effort effort(kUnbounded);
-  StatusOr<Language> language = CompileRegex(fmt::format("^(?:{})$", pattern), effort);
+  StepBudget budget(kUnbounded);
+  StatusOr<Language> language = CompileRegex(fmt::format("^(?:{})$", pattern), budget);
   CARAVAN_CHECK(language.ok());
   return *std::move(language);
 }

@@ -11,9 +11,9 @@ namespace caravan::grammar {
 inline constexpr size_t kMaxPatternBytes = 16'384;
 
 // The strings in which `pattern`, which is valid UTF-8, finds a match. A failure says what stands in the way.
-StatusOr<Language> CompileRegex(std::string_view pattern, Effort& effort);
+StatusOr<Language> CompileRegex(std::string_view pattern, StepBudget& budget);
 
-// For a pattern of our own, which must match the whole string.
+// Returns the strings that match all of `pattern`, which Caravan itself wrote. An invalid pattern aborts.
 Language Matching(std::string_view pattern);
 
 }  // namespace caravan::grammar

@@ -39,7 +39,7 @@ Characters Complement(const Characters& ranges) {
   return others;
 }
 
-// Of general categories such as "Lu" and "N". Empty for other names.
+// Returns the characters of a Unicode general category such as "Lu" or "N", and none for another name.
 Characters Categories(std::initializer_list<std::string_view> names) {
   static const auto categories = [] {
     const auto category = [](char32_t character) { return utf8proc_category(static_cast<int32_t>(character)); };
@@ -60,7 +60,7 @@ Characters Categories(std::initializer_list<std::string_view> names) {
   return ranges;
 }
 
-// \d, \w or \s: what every language takes for it, or if `widest`, what any may take.
+// Returns the characters that \d, \w or \s matches in every regex dialect, or if `widest`, in any of them.
 Characters Shorthand(char letter, bool widest) {
   if (letter == 'd') return widest ? Categories({"Nd", "Cn"}) : Characters{{'0', '9'}};
   if (letter == 'w') {
@@ -77,10 +77,10 @@ Characters Shorthand(char letter, bool widest) {
 Characters One(char32_t character) { return {{character, character}}; }
 bool IsOne(const Characters& set) { return set.size() == 1 && set[0].first == set[0].second; }
 
-// `negated` says that what is being read counts against a match.
+// `negated` says that the part being parsed lies inside a negation.
 class Parser {
  public:
-  Parser(std::string_view pattern, Effort& effort) : rest_(pattern), effort_(effort) {}
+  Parser(std::string_view pattern, StepBudget& budget) : rest_(pattern), budget_(budget) {}
 
   StatusOr<Regex> Parse() {
     ASSIGN_OR_RETURN(Regex regex, Choice(0, false));
@@ -101,7 +101,7 @@ class Parser {
     return character;
   }
 
-  // Of exactly `digits` digits, if that is given.
+  // Parses a number, which has exactly `digits` digits if that is given.
   std::optional<uint32_t> TakeNumber(int base, size_t digits = std::string_view::npos) {
     const std::string_view text = rest_.substr(0, digits);
     uint32_t number = 0;
@@ -194,10 +194,10 @@ class Parser {
     return inverse ? Complement(ranges) : ranges;
   }
 
-  // A character or an escape.
+  // Parses one character or escape.
   StatusOr<Characters> Single(bool negated) {
     ASSIGN_OR_RETURN(Characters set, Take("\\") ? Escape(negated) : One(TakeCharacter()));
-    if (!effort_.Spend(kStepsPerRange * set.size())) return Invalid("its classes of characters take too long to build");
+    if (!budget_.Spend(kStepsPerRange * set.size())) return Invalid("its classes of characters take too long to build");
     return set;
   }
 
@@ -223,7 +223,7 @@ class Parser {
     return One(*code);
   }
 
-  // After \u.
+  // Parses what follows \u.
   std::optional<uint32_t> TakeCode() {
     if (Take("{")) {
       const std::optional<uint32_t> code = TakeNumber(16);
@@ -237,11 +237,11 @@ class Parser {
   }
 
   std::string_view rest_;
-  Effort& effort_;
+  StepBudget& budget_;
 };
 
 }  // namespace
 
-StatusOr<Regex> ParseRegex(std::string_view pattern, Effort& effort) { return Parser(pattern, effort).Parse(); }
+StatusOr<Regex> ParseRegex(std::string_view pattern, StepBudget& budget) { return Parser(pattern, budget).Parse(); }
 
 }  // namespace caravan::grammar

@@ -10,7 +10,7 @@
 
 namespace caravan::grammar {
 
-// Inclusive ranges, ascending and apart.
+// Inclusive ranges, ascending and disjoint.
 using Characters = std::vector<std::pair<char32_t, char32_t>>;
 
 struct Regex {
@@ -24,6 +24,6 @@ struct Regex {
 };
 
 // Where those languages differ on a class, such as \w, it is read so that a match is a match in each of them.
-StatusOr<Regex> ParseRegex(std::string_view pattern, Effort& effort);
+StatusOr<Regex> ParseRegex(std::string_view pattern, StepBudget& budget);
 
 }  // namespace caravan::grammar

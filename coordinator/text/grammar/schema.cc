@@ -57,7 +57,7 @@ bool AllowsAnything(const Json& schema) {
   return IsTrue(schema) || (schema.is_object() && CountAssertions(schema) == 0);
 }
 
-// A step of a JSON pointer in a URI's fragment.
+// Decodes one segment of a JSON pointer in a URI's fragment.
 std::string Unescape(absl::string_view step) {
   std::string text;
   for (size_t at = 0; at < step.size(); ++at) {
@@ -68,7 +68,7 @@ std::string Unescape(absl::string_view step) {
   return absl::StrReplaceAll(text, {{"~1", "/"}, {"~0", "~"}});
 }
 
-// The steps from `root` to a value inside it.
+// Returns the JSON pointer from `root` to a value inside it.
 std::optional<std::string> PathTo(const Json& value, const Json& root) {
   if (&root == &value) return "";
   if (root.is_primitive()) return std::nullopt;
@@ -78,9 +78,9 @@ std::optional<std::string> PathTo(const Json& value, const Json& root) {
   return std::nullopt;
 }
 
-const Form::Property* Find(const Form& object, std::string_view name) {
+const Variant::Property* Find(const Variant& object, std::string_view name) {
   const auto found = std::find_if(object.properties.begin(), object.properties.end(),
-                                  [&](const Form::Property& property) { return property.name == name; });
+                                  [&](const Variant::Property& property) { return property.name == name; });
   return found == object.properties.end() ? nullptr : &*found;
 }
 
@@ -91,12 +91,18 @@ std::string_view NameOf(JsonType type) {
   return kNames[static_cast<int>(type)];
 }
 
+std::optional<ShapeId> Variant::ShapeOfProperty(std::string_view name) const {
+  if (const Property* property = Find(*this, name)) return property->shape;
+  const auto other = std::ranges::find_if(others, [&](const Others& some) { return some.names.Has(name); });
+  return other == others.end() ? std::nullopt : std::optional(other->shape);
+}
+
 Shapes::Shapes() : shapes_(2) {
   using enum JsonType;
-  const auto add = [&](JsonType type) -> Form& { return shapes_[kAny].emplace_back(Form{.type = type}); };
+  const auto add = [&](JsonType type) -> Variant& { return shapes_[kAny].emplace_back(Variant{.type = type}); };
   add(kNull).text = Language::OfWords({"null"});
   add(kBoolean).text = Language::OfWords({"true", "false"});
-  add(kNumber).text = *NumberRange().Spellings(effort_);
+  add(kNumber).text = *NumberRange().Spellings(budget_);
   add(kString);
   add(kArray).items.push_back(kAny);
   add(kObject).others.push_back({Language(), kAny});
@@ -108,14 +114,8 @@ StatusOr<ShapeId> Shapes::Read(const Json& schema, bool strict, const std::strin
 
 std::vector<ShapeId> Shapes::OfProperty(ShapeId object, std::string_view name) const {
   std::vector<ShapeId> found;
-  for (const Form& form : shapes_[object]) {
-    if (const Form::Property* property = Find(form, name)) {
-      found.push_back(property->shape);
-      continue;
-    }
-    for (const Form::Others& others : form.others) {
-      if (others.names.Has(name)) found.push_back(others.shape);
-    }
+  for (const Variant& variant : shapes_[object]) {
+    if (const std::optional<ShapeId> shape = variant.ShapeOfProperty(name)) found.push_back(*shape);
   }
   return found;
 }
@@ -129,10 +129,10 @@ StatusOr<ShapeId> SchemaReader::Read() {
     for (const Json* part : parts) Narrow(branches, *part, 0);
     Shape shape;
     for (Branch& branch : branches) {
-      branch.first_form = shape.size();
-      if (status_.ok()) AddForms(branch, id, shape);
-      branch.end_form = shape.size();
-      Count(branch.end_form - branch.first_form);
+      branch.first_variant = shape.size();
+      if (status_.ok()) AddVariants(branch, id, shape);
+      branch.end_variant = shape.size();
+      Count(branch.end_variant - branch.first_variant);
     }
     shapes_.shapes_[id] = std::move(shape);
     if (strict_ && branches.size() > 1) one_ofs_.emplace_back(id, std::move(branches));
@@ -168,7 +168,7 @@ ShapeId SchemaReader::ShapeOf(const Parts& given) {
   return entry->second;
 }
 
-// Null unless it is a JSON pointer into this schema.
+// Returns null unless the reference is a JSON pointer into this schema.
 const Json* SchemaReader::Resolve(const Json& reference) {
   const std::string& text = StringOf(reference);
   if (text != "#" && !text.starts_with("#/")) return nullptr;
@@ -216,7 +216,7 @@ void SchemaReader::Narrow(std::vector<Branch>& branches, const Json& schema, int
   }
 }
 
-// False, with the branches as they were, if choices within the options make them too many.
+// Forks the branches for an anyOf or a oneOf. If nested choices make them too many, it restores them and returns false.
 bool SchemaReader::Choose(std::vector<Branch>& branches, const Json& schema, const char* keyword, int depth) {
   const std::vector<Branch> before = std::exchange(branches, {});
   int pick = 0;
@@ -242,8 +242,8 @@ bool SchemaReader::Choose(std::vector<Branch>& branches, const Json& schema, con
 void SchemaReader::CheckOneOf(ShapeId id, const std::vector<Branch>& branches) {
   const Shape& shape = shapes_[id];
   const auto apart = [&](const Branch& made, const Branch& other) {
-    for (size_t i = made.first_form; i < made.end_form; ++i) {
-      for (size_t j = other.first_form; j < other.end_form; ++j) {
+    for (size_t i = made.first_variant; i < made.end_variant; ++i) {
+      for (size_t j = other.first_variant; j < other.end_variant; ++j) {
         if (!Excludes(shape[i], shape[j], 0)) return false;
       }
     }
@@ -252,7 +252,7 @@ void SchemaReader::CheckOneOf(ShapeId id, const std::vector<Branch>& branches) {
   for (const Branch& made : branches) {
     for (const auto& [schema, pick] : made.picks) {
       for (const Branch& other : branches) {
-        if (!shapes_.effort_.Spend(1 + other.picks.size())) {
+        if (!shapes_.budget_.Spend(1 + other.picks.size())) {
           return Unenforced(*schema, "oneOf", "it takes too long to tell its options apart; use anyOf");
         }
         for (const auto& rival : other.picks) {
@@ -265,36 +265,36 @@ void SchemaReader::CheckOneOf(ShapeId id, const std::vector<Branch>& branches) {
 }
 
 // Whether it is sure that no value of `made` satisfies the schema that `other` comes from.
-bool SchemaReader::Excludes(const Form& made, const Form& other, int depth) {
+bool SchemaReader::Excludes(const Variant& made, const Variant& other, int depth) {
   constexpr int kMaxDepth = 3;
-  if (!shapes_.effort_.Spend(1)) return false;
+  if (!shapes_.budget_.Spend(1)) return false;
   if (made.type != other.type) return true;
   if (made.listed && other.listed && made.type < JsonType::kArray) {
-    const std::optional<Language> both = made.text.And(other.text, shapes_.effort_);
+    const std::optional<Language> both = made.text.And(other.text, shapes_.budget_);
     return both && both->empty();
   }
   if (made.IsText() || other.IsText() || depth == kMaxDepth) return false;
   if (made.min > other.max || made.max < other.min) return true;
-  if (!shapes_.effort_.Spend((1 + made.properties.size()) * (1 + other.properties.size()) / 8)) return false;
+  if (!shapes_.budget_.Spend((1 + made.properties.size()) * (1 + other.properties.size()) / 8)) return false;
   return std::any_of(other.properties.begin(), other.properties.end(),
-                     [&](const Form::Property& theirs) {
-                       const Form::Property* ours = Find(made, theirs.name);
+                     [&](const Variant::Property& theirs) {
+                       const Variant::Property* ours = Find(made, theirs.name);
                        if (ours == nullptr) return theirs.required && made.others.empty();
                        if (!ours->required && !theirs.required) return false;
-                       for (const Form& value : shapes_[ours->shape]) {
-                         for (const Form& rival : shapes_[theirs.shape]) {
+                       for (const Variant& value : shapes_[ours->shape]) {
+                         for (const Variant& rival : shapes_[theirs.shape]) {
                            if (!Excludes(value, rival, depth + 1)) return false;
                          }
                        }
                        return true;
                      }) ||
-         std::any_of(made.properties.begin(), made.properties.end(), [&](const Form::Property& ours) {
+         std::any_of(made.properties.begin(), made.properties.end(), [&](const Variant::Property& ours) {
            return ours.required && other.closed && Find(other, ours.name) == nullptr;
          });
 }
 
 void SchemaReader::CheckDistinct(ShapeId id, size_t index, const Json& schema) {
-  Form& array = shapes_.shapes_[id][index];
+  Variant& array = shapes_.shapes_[id][index];
   const Shape& item = shapes_[array.items[0]];
   array.distinct = array.items.size() == 1 && item.size() == 1 && item[0].type < JsonType::kArray &&
                    (item[0].type != JsonType::kNumber || item[0].integer || item[0].listed) &&
@@ -308,7 +308,7 @@ void SchemaReader::Unenforced(const Json& schema, std::string_view keyword, std:
                                            keyword, PathTo(schema, root_).value_or(""), reason));
 }
 
-// False once reading has failed.
+// Counts parts against kMaxSchemaParts, and returns false once reading has failed.
 bool SchemaReader::Count(size_t parts) {
   shapes_.parts_ += static_cast<int64_t>(parts);
   if (shapes_.parts_ > kMaxSchemaParts && status_.ok()) {

@@ -1,8 +1,9 @@
-// JSON Schema, reduced to the few forms that a value can take.
+// JSON Schema, reduced to shapes. A shape is a union of variants, each of which holds values of one JSON type.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,33 +13,33 @@
 
 namespace caravan::grammar {
 
-// These limits are for all the schemas of a request together. A part is a subschema, a form, or a byte of a property's
-// name or of a constant.
+// These limits are for all the schemas of a request together. A part is a subschema, a variant, or a byte of a
+// property's name or of a constant.
 inline constexpr int64_t kMaxSchemaParts = 500'000;
 inline constexpr int64_t kMaxAutomatonSteps = 10'000'000;
 
 inline constexpr int kMaxReferenceDepth = 64;  // of $ref, allOf, anyOf and oneOf within one value
 inline constexpr size_t kMaxAlternatives = 1024;
 
-// For the names that a schema leaves to the model, and for items that must differ.
+// This limits the property names that a schema leaves to the model, and items that must be unique.
 inline constexpr int kMaxNameLength = 1024;
 
 using ShapeId = int;
 
 enum class JsonType { kNull, kBoolean, kNumber, kString, kArray, kObject };
 
-// As JSON Schema spells it.
+// Returns the type's name in JSON Schema.
 std::string_view NameOf(JsonType type);
 
-// Some values of one type.
-struct Form {
+// A set of values that have one type.
+struct Variant {
   struct Property {
     std::string name;
     ShapeId shape;
     bool required = false;
   };
 
-  // No name is in two of these.
+  // Properties that are not declared by name. The `names` of two of these never overlap.
   struct Others {
     Language names;
     ShapeId shape;
@@ -52,7 +53,7 @@ struct Form {
   bool integer = false;
 
   std::vector<ShapeId> items;  // the last one repeats
-  bool distinct = false;       // then there is one shape of item, whose one form has a spelling for each value
+  bool distinct = false;       // then there is one shape of item, whose one variant has a spelling for each value
 
   std::vector<Property> properties;
   std::vector<Others> others;
@@ -61,11 +62,15 @@ struct Form {
   int min = 0;  // items or properties
   int max = kUnbounded;
 
+  // Returns the shape of a property of an object, or nullopt if the object cannot have it.
+  std::optional<ShapeId> ShapeOfProperty(std::string_view name) const;
+
+  // Whether `text` holds all the values.
   bool IsText() const { return listed || type < JsonType::kArray; }
 };
 
-// A value has one of these forms.
-using Shape = std::vector<Form>;
+// A value of a shape belongs to one of its variants.
+using Shape = std::vector<Variant>;
 
 // Every value of a schema's shape is valid under it. Some valid values are left out, such as properties that it does
 // not mention. A shape may have no value.
@@ -91,7 +96,7 @@ class Shapes {
 
   std::vector<Shape> shapes_;
   int64_t parts_ = 0;
-  Effort effort_{kMaxAutomatonSteps};
+  StepBudget budget_{kMaxAutomatonSteps};
 };
 
 }  // namespace caravan::grammar

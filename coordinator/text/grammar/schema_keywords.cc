@@ -42,7 +42,7 @@ const Json* With(const Parts& parts, const char* keyword) {
   return found == parts.end() ? nullptr : *found;
 }
 
-// The values that every `const` and `enum` allows. Nothing if there is neither.
+// The values that every `const` and `enum` allows. It is nullopt if there is neither keyword.
 std::optional<Parts> Constants(const Parts& parts) {
   std::optional<Parts> common;
   const auto narrow = [&](Parts listed) {
@@ -61,7 +61,7 @@ std::optional<Parts> Constants(const Parts& parts) {
   return common;
 }
 
-// So that 2.0 and 2 have one spelling.
+// Spells a number so that 2.0 and 2 come out the same.
 std::string SpellNumber(const Json& number) {
   const auto value = number.get<double>();
   const bool whole = number.is_number_float() && std::abs(value) < 1e15 && value == std::floor(value);
@@ -70,7 +70,7 @@ std::string SpellNumber(const Json& number) {
 
 }  // namespace
 
-void SchemaReader::AddForms(const Branch& branch, ShapeId id, Shape& shape) {
+void SchemaReader::AddVariants(const Branch& branch, ShapeId id, Shape& shape) {
   const Parts& parts = branch.parts;
   const unsigned types = Types(parts);
   for (const Json* part : parts) {
@@ -158,16 +158,16 @@ void SchemaReader::ReadCounts(const Parts& parts, const char* least, const char*
 
 StatusOr<Language> SchemaReader::Compile(const std::string& pattern) {
   if (const auto known = patterns_.find(pattern); known != patterns_.end()) return known->second;
-  Effort effort = ForOneKeyword();
-  return patterns_[pattern] = CompileRegex(pattern, effort);
+  StepBudget budget = ForOneKeyword();
+  return patterns_[pattern] = CompileRegex(pattern, budget);
 }
 
 Language SchemaReader::Strings(const Parts& parts, bool with_formats) {
   Language strings;
   ReadCounts(parts, "minLength", "maxLength", strings.min, strings.max);
   const auto narrow = [&](const Json& part, const char* keyword, const Language& by) {
-    Effort effort = ForOneKeyword();
-    const std::optional<Language> both = strings.And(by, effort);
+    StepBudget budget = ForOneKeyword();
+    const std::optional<Language> both = strings.And(by, budget);
     // A pattern beside a format may ask for spellings that are not the usual ones.
     const bool clashes = both && both->empty() && !strings.empty() && keyword == std::string_view("format");
     if (both && !clashes) strings = *both;
@@ -217,15 +217,15 @@ NumberRange SchemaReader::Range(const Parts& parts, bool integer) {
   return range;
 }
 
-Form SchemaReader::Numbers(const Parts& parts, bool integer) {
+Variant SchemaReader::Numbers(const Parts& parts, bool integer) {
   for (NumberRange range = Range(parts, integer);;) {
     std::string key = integer ? "integer" : "number";
     for (const auto& bound : range.bounds)
       key += fmt::format(" {} {} {}", bound.value->dump(), bound.upper, bound.exclusive);
     for (const Json* divisor : range.divisors) key += " /" + divisor->dump();
-    Effort effort = ForOneKeyword();
+    StepBudget budget = ForOneKeyword();
     const auto [entry, added] = numbers_.try_emplace(key);
-    if (added) entry->second = range.Spellings(effort);
+    if (added) entry->second = range.Spellings(budget);
     if (entry->second) return {.type = kNumber, .text = *entry->second, .integer = integer};
 
     for (const char* keyword : {"multipleOf", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}) {
@@ -235,8 +235,8 @@ Form SchemaReader::Numbers(const Parts& parts, bool integer) {
   }
 }
 
-Form SchemaReader::Arrays(const Parts& parts) {
-  Form array = {.type = kArray};
+Variant SchemaReader::Arrays(const Parts& parts) {
+  Variant array = {.type = kArray};
   ReadCounts(parts, "minItems", "maxItems", array.min, array.max);
   // Before draft 2020-12, a tuple is a list of `items`.
   const auto is_old = [](const Json* part) { return Member(*part, "items").is_array(); };
@@ -264,7 +264,7 @@ Language SchemaReader::Names(const Parts& parts) {
     if (const Json& schema = Member(*part, "propertyNames"); !schema.is_null()) Narrow(branches, schema, 0);
   }
   Shape names;
-  for (const Branch& branch : branches) AddForms(branch, Shapes::kNone, names);
+  for (const Branch& branch : branches) AddVariants(branch, Shapes::kNone, names);
   if (names.size() <= 1) return names.empty() ? Language::OfWords({}) : names[0].text;
   Unenforced(*first, "propertyNames", "it has alternatives");
   return {};
@@ -289,9 +289,9 @@ std::vector<SchemaReader::Pattern> SchemaReader::Patterns(const Parts& parts, Pa
   return patterns;
 }
 
-Form SchemaReader::Objects(const Branch& branch) {
+Variant SchemaReader::Objects(const Branch& branch) {
   const Parts& parts = branch.parts;
-  Form object = {.type = kObject};
+  Variant object = {.type = kObject};
   ReadCounts(parts, "minProperties", "maxProperties", object.min, object.max);
   const Language names = Names(parts);
   Parts unreadable;
@@ -335,7 +335,7 @@ Form SchemaReader::Objects(const Branch& branch) {
     return ShapeOf(schemas);
   };
   for (size_t i = 0; i < object.properties.size() && status_.ok(); ++i) {
-    Form::Property& property = object.properties[i];
+    Variant::Property& property = object.properties[i];
     const auto matches = [&](const Pattern& pattern) { return pattern.names.Has(property.name); };
     property.shape = names.Has(property.name) ? shape_of(declarations[i], matches) : Shapes::kNone;
   }
@@ -344,16 +344,17 @@ Form SchemaReader::Objects(const Branch& branch) {
   const auto add_others = [&](const Pattern* chosen) {
     const ShapeId shape = shape_of({}, [&](const Pattern& pattern) { return &pattern == chosen; });
     if (shape == Shapes::kNone) return;
-    Effort effort = ForOneKeyword();
+    StepBudget budget = ForOneKeyword();
     std::optional<Language> only = names;
     for (const Pattern& pattern : patterns) {
-      if (only) only = &pattern == chosen ? only->And(pattern.names, effort) : only->Without(pattern.names, effort);
+      if (only) only = &pattern == chosen ? only->And(pattern.names, budget) : only->Without(pattern.names, budget);
     }
     only ? object.others.push_back({*only, shape}) : Unenforced(*patterns[0].part, "patternProperties", kTooLarge);
   };
   for (const Pattern& pattern : patterns) add_others(&pattern);
   const Json* additional = With(parts, "additionalProperties");
-  // Left free to invent names, a model that was not shown the schema would never come to the required ones.
+  // Undeclared names are allowed only where the schema implies them. A model that was not shown the schema would
+  // otherwise keep inventing names, and never write the required ones.
   if (!describes_properties || additional != nullptr || branch.incomplete || !unreadable.empty() ||
       (patterns.empty() && object.min > std::ssize(object.properties))) {
     add_others(nullptr);

@@ -27,13 +27,13 @@ class SchemaReader {
   // Subschemas that one value must all satisfy. Nothing is merged: each keyword is looked for in all of them.
   using Parts = std::vector<const Json*>;
 
-  // One way through the choices of some subschemas.
+  // One combination of the anyOf and oneOf options of some subschemas.
   struct Branch {
     Parts parts;
     std::vector<std::pair<const Json*, int>> picks;  // the subschemas with a oneOf, and the option taken
     bool incomplete = false;                         // something that may declare properties was left out
-    size_t first_form = 0;                           // its forms in the shape
-    size_t end_form = 0;
+    size_t first_variant = 0;                           // its variants in the shape
+    size_t end_variant = 0;
   };
 
   struct Pattern {
@@ -48,25 +48,25 @@ class SchemaReader {
   void Narrow(std::vector<Branch>& branches, const Json& schema, int depth);
   bool Choose(std::vector<Branch>& branches, const Json& schema, const char* keyword, int depth);
   void CheckOneOf(ShapeId id, const std::vector<Branch>& branches);
-  bool Excludes(const Form& made, const Form& other, int depth);
+  bool Excludes(const Variant& made, const Variant& other, int depth);
   void CheckDistinct(ShapeId id, size_t index, const Json& schema);
   void Unenforced(const Json& schema, std::string_view keyword, std::string_view reason);
   bool Count(size_t parts);
 
   // schema_keywords.cc
-  void AddForms(const Branch& branch, ShapeId id, Shape& shape);
+  void AddVariants(const Branch& branch, ShapeId id, Shape& shape);
   unsigned Types(const Parts& parts);
   void AddConstants(const Parts& parts, const Parts& constants, unsigned types, Shape& shape);
   void ReadCounts(const Parts& parts, const char* least, const char* most, int& min, int& max);
   StatusOr<Language> Compile(const std::string& pattern);
   Language Strings(const Parts& parts, bool with_formats);
   NumberRange Range(const Parts& parts, bool integer);
-  Form Numbers(const Parts& parts, bool integer);
-  Form Arrays(const Parts& parts);
-  Form Objects(const Branch& branch);
+  Variant Numbers(const Parts& parts, bool integer);
+  Variant Arrays(const Parts& parts);
+  Variant Objects(const Branch& branch);
   Language Names(const Parts& parts);
   std::vector<Pattern> Patterns(const Parts& parts, Parts& unreadable);
-  Effort ForOneKeyword() { return Effort(kMaxAutomatonSteps / 5, &shapes_.effort_); }
+  StepBudget ForOneKeyword() { return StepBudget(kMaxAutomatonSteps / 5, &shapes_.budget_); }
 
   Shapes& shapes_;
   const Json& root_;
@@ -80,7 +80,7 @@ class SchemaReader {
   std::map<std::string, StatusOr<Language>> patterns_;
   std::map<std::string, std::optional<Language>> numbers_;
 
-  // What can be checked only once every shape is known.
+  // These can be checked only once every shape is known.
   std::vector<std::pair<ShapeId, std::vector<Branch>>> one_ofs_;
   std::vector<std::tuple<ShapeId, size_t, const Json*>> distinct_arrays_;
 };

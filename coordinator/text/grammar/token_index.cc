@@ -6,10 +6,6 @@
 
 namespace caravan::grammar {
 
-std::optional<TokenId> FindTag(const Tokenizer& tokenizer, std::string_view spelling) {
-  return spelling.starts_with('<') ? tokenizer.FindControl(spelling) : std::nullopt;
-}
-
 TokenIndex::TokenIndex(const Tokenizer& tokenizer, int size, const std::vector<TokenId>& stop_tokens) {
   TokenMask everything = {std::vector<uint32_t>(TokenMask::WordsFor(size))};
   kinds_.reserve(size);
@@ -17,7 +13,7 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer, int size, const std::vector<T
   for (TokenId token = 0; token < size; ++token) {
     const std::string& bytes = bytes_.emplace_back(tokenizer.Bytes(token));
     const bool stops = std::count(stop_tokens.begin(), stop_tokens.end(), token) > 0;
-    const bool control = bytes.empty() || tokenizer.IsSpecial(token) || FindTag(tokenizer, bytes) == token;
+    const bool control = bytes.empty() || tokenizer.IsControl(token);
     kinds_.push_back(stops ? Kind::kStop : control ? Kind::kControl : Kind::kBytes);
     if (stops) stop_tokens_.push_back(token);
     if (!stops && !control) sorted_.push_back(token);
@@ -56,11 +52,11 @@ std::string_view TokenIndex::PathTo(int index) const {
 
 std::shared_ptr<const Reach> TokenIndex::ReachOf(const Lexeme& lexeme, const Cursor& cursor) const {
   const Language& language = lexeme.language;
-  const std::array<uint64_t, 3> place = {language.automaton->hash(), static_cast<uint64_t>(cursor.state),
-                                         static_cast<uint64_t>(lexeme.closer.value_or(0)) << 8 |
-                                             static_cast<uint64_t>(lexeme.spelling) << 1 |
-                                             (language.max == kUnbounded ? 0 : 1)};
-  std::string key(reinterpret_cast<const char*>(place.data()), sizeof(place));
+  const std::array<uint64_t, 3> position = {language.automaton->hash(), static_cast<uint64_t>(cursor.state),
+                                            static_cast<uint64_t>(lexeme.closer.value_or(0)) << 8 |
+                                                static_cast<uint64_t>(lexeme.spelling) << 1 |
+                                                (language.max == kUnbounded ? 0 : 1)};
+  std::string key(reinterpret_cast<const char*>(position.data()), sizeof(position));
   key += cursor.pending();
   if (auto known = reaches_.Find(key)) return known;
 

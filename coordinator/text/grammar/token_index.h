@@ -18,8 +18,8 @@ namespace caravan::grammar {
 
 inline constexpr size_t kReachCacheBytes = size_t{96} << 20;
 
-// What the tokens do from one place in a lexeme. It does not depend on the rest of the grammar, nor on the lengths
-// that the lexeme allows, so schemas share it.
+// The tokens that stay inside a lexeme, or leave it, from one of its automaton's states. This does not depend on the
+// rest of the grammar, nor on the lengths that the lexeme allows, so schemas share it.
 struct Reach {
   // A node of the trie whose byte is the first after the lexeme's end.
   struct Exit {
@@ -27,16 +27,17 @@ struct Reach {
     int length;  // the characters before it
   };
 
-  // The tokens that stay inside, by how much longer the string must then become. Left out of an unbounded lexeme's
-  // reach if `all` has them.
+  // The tokens that stay inside, grouped by how much each adds to the shortest possible length of the string. This is
+  // empty for a lexeme without a maximum length if `all` has the tokens.
   std::vector<std::vector<TokenId>> by_growth;
-  TokenMask all;  // without words if they are few
+  TokenMask all;  // the same tokens as a mask; empty if they are few
   std::vector<Exit> exits;
 };
 
 // Thread-safe.
 class TokenIndex {
  public:
+  // A grammar takes a control token as one symbol, and never for the bytes that it spells.
   enum class Kind : uint8_t { kBytes, kControl, kStop };
 
   // A node of the trie of the kBytes tokens. Its first child follows it.
@@ -62,7 +63,7 @@ class TokenIndex {
   std::span<const TokenId> TokensAt(int index) const;
   std::string_view PathTo(int index) const;
 
-  // Cached. A new place may take some milliseconds.
+  // Results are cached. A miss may take some milliseconds.
   std::shared_ptr<const Reach> ReachOf(const Lexeme& lexeme, const Cursor& cursor) const;
 
  private:
@@ -77,8 +78,5 @@ class TokenIndex {
   int longest_ = 0;
   mutable BoundedCache<Reach> reaches_{kReachCacheBytes};
 };
-
-// The token that alone spells a tag, such as <think>. A grammar takes it as a symbol, and never for its bytes.
-std::optional<TokenId> FindTag(const Tokenizer& tokenizer, std::string_view spelling);
 
 }  // namespace caravan::grammar

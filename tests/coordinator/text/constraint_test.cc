@@ -2,11 +2,11 @@
 #include <regex>
 #include <set>
 
-#include "coordinator/text/chat/reply_rules.h"
 #include "coordinator/text/grammar/bounded_cache.h"
 #include "coordinator/text/grammar/numbers.h"
 #include "coordinator/text/grammar/regex.h"
 #include "coordinator/text/python_format.h"
+#include "coordinator/text/reply/reply_compiler.h"
 #include "tests/coordinator/text/reply_support.h"
 
 namespace caravan::test {
@@ -293,8 +293,8 @@ TEST(Regex, AgreesWithTheStandardLibrary) {
   };
   for (int round = 0; round < 80; ++round) {
     const std::string source = (round % 2 == 0 ? "^" : "") + pattern(1) + (round % 3 == 0 ? "" : "$");
-    grammar::Effort effort(grammar::kUnbounded);
-    const grammar::Language language = Must(grammar::CompileRegex(source, effort));
+    grammar::StepBudget budget(grammar::kUnbounded);
+    const grammar::Language language = Must(grammar::CompileRegex(source, budget));
     const std::regex expected(source);
     for (int sample = 0; sample < 30; ++sample) {
       std::string text;
@@ -310,9 +310,9 @@ TEST(Regex, ClassesMatchOnlyWhatEveryLanguageMatches) {
   EXPECT_TRUE(grammar::Matching("\\W\\S\\p{Lu}\\P{L}\\ud83d\\ude00").Has("—éÉ1😀"));
 }
 
-TEST(Regex, LargeClassesSpendTheEffort) {
-  grammar::Effort effort(100'000);
-  EXPECT_THAT(grammar::CompileRegex("[" + Repeat("\\W", 100) + "]", effort), FailsWith("take too long to build"));
+TEST(Regex, LargeClassesSpendTheStepBudget) {
+  grammar::StepBudget budget(100'000);
+  EXPECT_THAT(grammar::CompileRegex("[" + Repeat("\\W", 100) + "]", budget), FailsWith("take too long to build"));
 }
 
 TEST(Numbers, SpellingsAgreeWithArithmetic) {
@@ -328,8 +328,8 @@ TEST(Numbers, SpellingsAgreeWithArithmetic) {
     grammar::NumberRange range = {.integer = round % 3 == 0,
                                   .bounds = {{&low, false, random() % 2 == 0}, {&high, true, random() % 2 == 0}}};
     if (round % 5 == 0) range.divisors = {&step};
-    grammar::Effort effort(grammar::kUnbounded);
-    const grammar::Language spellings = *range.Spellings(effort);
+    grammar::StepBudget budget(grammar::kUnbounded);
+    const grammar::Language spellings = *range.Spellings(budget);
     for (int sample = 0; sample < 100; ++sample) {
       const double value = sample == 0 ? low.get<double>() : sample == 1 ? high.get<double>() : eighths();
       const bool expected = (range.bounds[0].exclusive ? value > low : value >= low) &&

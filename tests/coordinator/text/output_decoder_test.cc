@@ -3,7 +3,7 @@
 #include <random>
 
 #include "coordinator/text/utf8.h"
-#include "tests/coordinator/text/text_support.h"
+#include "tests/coordinator/text/reply_support.h"
 
 namespace caravan::test {
 namespace {
@@ -82,7 +82,7 @@ TEST(OutputDecoder, SeparatesReasoningWhetherOrNotItsTagsAreTokens) {
   for (const Strings& tags : {Strings{"<think>", "</think>", "<|tool_calls_section_begin|>"}, Strings{}}) {
     Strings controls = {"<|im_end|>", "[PAD]"};
     controls.insert(controls.end(), tags.begin(), tags.end());
-    const TextModel model = Must(FromGguf(ByteVocabulary({}, controls, "<think>")));
+    const TextModel model = KimiK2With(controls);
     EXPECT_EQ(Parse(model, true, "é<</think>\nb[PAD]<|im_end|>"), "é<|\nb");
     EXPECT_EQ(Parse(model, true, "a</thi"), "a</thi|");
     EXPECT_EQ(Parse(model, true, "a<|tool_calls_section_begin|>b"), "a|<|tool_calls_section_begin|>b");
@@ -98,7 +98,7 @@ TEST(OutputDecoder, DropsTheNewlinesThatATemplatePutsAfterTags) {
 }
 
 TEST(OutputDecoder, AnyOfK2HorizonsClosingTagsEndsItsReasoning) {
-  const TextModel model = Must(FromGguf(ByteVocabulary({}, {}, "<ifm|think_faster>")));
+  const TextModel& model = DialectNamed("spelled").model;
   EXPECT_EQ(Parse(model, true, "a</ifm|think>b"), "a|b");
   EXPECT_EQ(Parse(model, true, "a</ifm|think_faster>b"), "a|b");
   EXPECT_EQ(Parse(model, true, "a<ifm|tool_calls>b"), "a|<ifm|tool_calls>b");

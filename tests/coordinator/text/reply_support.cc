@@ -5,7 +5,8 @@
 #include <set>
 #include <sstream>
 
-#include "coordinator/text/chat/kimi_k3.h"
+#include "coordinator/text/output_decoder.h"
+#include "coordinator/text/reply/kimi_k3_markup.h"
 #include "coordinator/text/output_decoder.h"
 #include "coordinator/text/python_format.h"
 #include "coordinator/text/utf8.h"
@@ -21,17 +22,49 @@ const Strings kWords = {"{\"",  "\":",  "\",", "\"}",  "\"]",  " \"",      "\":\
                         "d8",   "\n  ", "10",  "00",   "1,",   "\xF0\x9F", "é",     "漢",    "</",  "><",
                         ">\n",  "a<",   "=\"", "null", "true", " {",       ".5",    "e-0",   "\"\""};
 
-TextModel WithTags(const Strings& controls, const std::string& tags, const std::string& opener) {
-  return Must(FromGguf(ByteVocabulary(kWords, controls, "{# " + tags + " #}{{ messages[0].content }}" + opener)));
-}
+// These templates write replies as the publishers' do, and show no more of a prompt than the tests need.
+constexpr const char* kKimiK2Template = R"(
+{{- tools | tojson if tools -}}
+{%- for m in messages -%}
+  {{- '<think>' ~ m.reasoning_content ~ '</think>' if m.role == 'assistant' }}{{ m.content -}}
+  {%- for c in m.tool_calls -%}
+    {{- '<|tool_calls_section_begin|>' if loop.first -}}
+    <|tool_call_begin|>{{ c.id }}<|tool_call_argument_begin|>{{ c.function.arguments }}<|tool_call_end|>
+    {{- '<|tool_calls_section_end|>' if loop.last -}}
+  {%- endfor -%}
+{%- endfor -%}
+{{- '<think>' ~ ('</think>' if thinking is false else '') if add_generation_prompt -}})";
+
+constexpr const char* kHorizonTemplate = R"(
+{{- tools | tojson if tools -}}
+{%- for m in messages -%}
+  {{- '<ifm|think>\n' ~ m.reasoning_content ~ '</ifm|think>' if m.role == 'assistant' }}{{ m.content -}}
+  {%- for c in m.tool_calls -%}
+    {{- '<ifm|tool_calls>' if loop.first }}{{ '\n<ifm|tool_call>' -}}
+    {%- if tool_call_format == 'json' -%}
+      {{- c.function | tojson -}}
+    {%- else -%}
+      {{- c.function.name ~ '\n' -}}
+      {%- for key, value in c.function.arguments.items() -%}
+        {%- set type = 'string' if value is string else 'boolean' if value is boolean else 'any' -%}
+        {{- '<ifm|arg_key>' ~ key ~ '</ifm|arg_key>\n' -}}
+        {{- '<ifm|arg_type>' ~ type ~ '</ifm|arg_type>\n' if tool_call_format == 'xml_typed' -}}
+        {{- '<ifm|arg_value>' ~ (value if value is string else value | tojson) ~ '</ifm|arg_value>\n' -}}
+      {%- endfor -%}
+    {%- endif -%}
+    </ifm|tool_call>{{ '\n</ifm|tool_calls>' if loop.last -}}
+  {%- endfor -%}
+{%- endfor -%}
+{%- set tag = {'medium': 'think_fast', 'low': 'think_faster'}.get(reasoning_effort or 'high', 'think') -%}
+{{- '<ifm|' ~ tag ~ '>\n' if add_generation_prompt -}})";
 
 TextModel Horizon(bool with_tokens) {
-  Strings controls = {"<|ifm|im_end|>"};
+  Strings controls = {"<|ifm|im_end|>", "<|ifm|im_start|>"};
   for (const char* tag :
        {"think", "think_fast", "think_faster", "tool_calls", "tool_call", "arg_key", "arg_type", "arg_value"}) {
     if (with_tokens) controls.insert(controls.end(), {fmt::format("<ifm|{}>", tag), fmt::format("</ifm|{}>", tag)});
   }
-  return WithTags(controls, "<ifm|tool_calls>", "<ifm|think>\n");
+  return Must(FromGguf(ByteVocabulary(kWords, controls, kHorizonTemplate)));
 }
 
 std::string Raw(const Json& value) { return value.is_string() ? StringOf(value) : PythonJson(value); }
@@ -107,7 +140,8 @@ std::optional<Tokens> Dialect::Walk(const ChatPrompt& prompt, size_t most_tokens
   Tokens reply = Encode(name == "spelled" ? "</ifm|think>" : "");
   std::shared_ptr<const Constraint> point = prompt.constraint;
   for (const TokenId token : reply) point = point->After(token);
-  const Tokens closers = Closers(model);
+  Tokens closers = Closers(model);
+  closers.insert(closers.end(), more_closers.begin(), more_closers.end());
   while (reply.size() < most_tokens) {
     const std::shared_ptr<const TokenMask> mask = point->Allowed();
     if (random() % 8 == 0) {
@@ -125,15 +159,18 @@ std::optional<Tokens> Dialect::Walk(const ChatPrompt& prompt, size_t most_tokens
   return std::nullopt;
 }
 
+TextModel KimiK2With(Strings controls) {
+  controls.emplace_back("<|im_middle|>");
+  return Must(FromGguf(ByteVocabulary(kWords, controls, kKimiK2Template)));
+}
+
 const std::vector<Dialect>& Dialects() {
   static const std::vector<Dialect> dialects = [] {
     std::vector<Dialect> all;
-    all.push_back(
-        {"kimi-k2", WithTags({"<|im_end|>", "<|im_middle|>", "<think>", "</think>", "<|tool_calls_section_begin|>",
+    all.push_back({"kimi-k2", KimiK2With({"<|im_end|>", "<think>", "</think>", "<|tool_calls_section_begin|>",
                               "<|tool_calls_section_end|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>",
-                              "<|tool_call_end|>"},
-                             "<|tool_calls_section_begin|>", "<think>{{ '</think>' if thinking is false }}")});
-    all.push_back({"kimi-k3", WithTags({"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"}, "", "")});
+                              "<|tool_call_end|>"})});
+    all.push_back({"kimi-k3", Must(FromGguf(ByteVocabulary(kWords, {"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"})))});
     for (const char* format : {"xml", "xml_typed", "json"})
       all.push_back({format, Horizon(true), {{"tool_call_format", format}}});
     all.push_back({"spelled", Horizon(false)});

@@ -14,6 +14,7 @@ struct Dialect {
   std::string name;
   TextModel model;
   Json options;  // chat_template_kwargs
+  Tokens more_closers;  // Walk favours these as well as Closers
 
   // With the fields of `more`.
   StatusOr<ChatPrompt> Render(const Json& more) const;
@@ -38,6 +39,9 @@ struct Dialect {
 // kimi-k2, kimi-k3, and K2-Horizon's xml, xml_typed and json; and spelled, which is xml without tokens for its tags.
 const std::vector<Dialect>& Dialects();
 const Dialect& DialectNamed(std::string_view name);
+
+// A model with Kimi K2's syntax, which has only these of its markers as tokens.
+TextModel KimiK2With(std::vector<std::string> controls);
 
 Json Tool(const std::string& name, const Json& parameters, bool strict = false);
 Json Requiring(const Json& parameters, bool strict = true);  // a call to the tool f

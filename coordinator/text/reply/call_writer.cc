@@ -1,4 +1,4 @@
-#include "coordinator/text/chat/call_writer.h"
+#include "coordinator/text/reply/call_writer.h"
 
 #include <algorithm>
 #include <random>
@@ -16,35 +16,15 @@ std::string NewCallId() {
   return id;
 }
 
-// Kimi K2 writes functions.NAME:n, and imitates ids that clients have rewritten, such as functions_NAME_n.
-const ReplyRules::Tool* FindTool(const ReplyRules& rules, std::string_view label) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  constexpr std::string_view kPrefix = "functions";
-  label.remove_prefix(std::min(label.size(), label.find_first_not_of(kSpaces)));
-  label = label.substr(0, label.find_last_not_of(kSpaces) + 1);
-  std::vector<std::string_view> names = {label};
-  if (rules.syntax == CallSyntax::kKimiK2) {
-    const std::string_view bare =
-        label.starts_with(kPrefix) ? label.substr(std::min(label.size(), kPrefix.size() + 1)) : label;
-    names.insert(names.begin(), {bare.substr(0, bare.find_last_not_of("0123456789")), bare});
-  }
-  for (const std::string_view name : names) {
-    const auto tool = std::ranges::find(rules.tools, name, &ReplyRules::Tool::name);
-    if (tool != rules.tools.end()) return &*tool;
-  }
-  return rules.syntax == CallSyntax::kKimiK2 && rules.tools.size() == 1 ? rules.tools.data() : nullptr;
-}
-
 }  // namespace
 
-bool CallWriter::BeginCall(std::string_view label, TextDelta& bytes) {
+void CallWriter::BeginCall(const ReplyRules::Tool* tool, TextDelta& bytes) {
   EndCall(bytes);
-  tool_ = rules_ == nullptr ? nullptr : FindTool(*rules_, label);
-  if (tool_ == nullptr) return false;
+  tool_ = tool;
+  if (tool_ == nullptr) return;
   bytes.Append(ToolCallDelta{.index = calls_++, .id = NewCallId(), .name = tool_->name});
   arguments_ = depth_ = 0;
   has_object_ = in_string_ = escaped_ = false;
-  return true;
 }
 
 void CallWriter::EndCall(TextDelta& bytes) {
@@ -58,22 +38,23 @@ void CallWriter::BeginJson() {
   if (in_call() && arguments_ == 0 && !has_object_) mode_ = Mode::kObject;
 }
 
-void CallWriter::BeginArgument(std::string_view key, std::string_view type, TextDelta& bytes) {
+void CallWriter::BeginArgument(std::string_view key, ValueType type, TextDelta& bytes) {
   if (!in_call() || has_object_) return;
   EndArgument(bytes);
   Write(fmt::format("{}\"{}\": ", arguments_++ == 0 ? "{" : ", ", grammar::SpellInJson(key)), bytes);
-  if (type == "string") return BeginString(bytes);
-  mode_ = Mode::kJsonValue;
-  if (rules_->syntax == CallSyntax::kKimiK3) return type.empty() ? BeginString(bytes) : void();
-  // Past an ignored stop token, a reply may use XML though it was asked for JSON, which has no rules for bare values.
-  if (rules_->non_strings.empty()) return BeginString(bytes);
+  if (type == ValueType::kString) return BeginString(bytes);
+  mode_ = Mode::kJsonStart;
+  if (type == ValueType::kJson) return;
 
   const std::vector<grammar::ShapeId> shapes = rules_->shapes.OfProperty(tool_->arguments, RepairUtf8(key));
   bool may_be_string = shapes.empty();
   as_json_.clear();
   for (const grammar::ShapeId shape : shapes) {
-    may_be_string |= std::ranges::count(rules_->shapes[shape], grammar::JsonType::kString, &grammar::Form::type) > 0;
-    const grammar::Threads start = grammar::Matcher(rules_->grammar).Start(rules_->non_strings.at(shape));
+    // The grammar has no rule for this value if the reply left it, as it can after a stop token that was ignored.
+    const auto rule = rules_->non_strings.find(shape);
+    if (rule == rules_->non_strings.end()) return BeginString(bytes);
+    may_be_string |= std::ranges::count(rules_->shapes[shape], grammar::JsonType::kString, &grammar::Variant::type) > 0;
+    const grammar::Stacks start = grammar::Matcher(rules_->grammar).Start(rule->second);
     as_json_.insert(as_json_.end(), start.begin(), start.end());
   }
   if (may_be_string) mode_ = Mode::kUndecided;
@@ -81,7 +62,8 @@ void CallWriter::BeginArgument(std::string_view key, std::string_view type, Text
 
 void CallWriter::EndArgument(TextDelta& bytes) {
   if (mode_ == Mode::kUndecided) {
-    grammar::Matcher(rules_->grammar).CanEnd(as_json_) ? Write(std::exchange(held_, {}), bytes) : BeginString(bytes);
+    grammar::Matcher(rules_->grammar).CanEnd(as_json_) ? BeginJsonValue(std::exchange(held_, {}), bytes)
+                                                       : BeginString(bytes);
   }
   if (mode_ == Mode::kString) Write("\"", bytes);
   mode_ = Mode::kIdle;
@@ -90,6 +72,7 @@ void CallWriter::EndArgument(TextDelta& bytes) {
 void CallWriter::Add(std::string_view text, TextDelta& bytes) {
   if (mode_ == Mode::kString) Write(grammar::SpellInJson(text), bytes);
   if (mode_ == Mode::kJsonValue) Write(text, bytes);
+  if (mode_ == Mode::kJsonStart && !text.empty()) BeginJsonValue(text, bytes);
   for (size_t at = 0; at < text.size() && mode_ == Mode::kObject; ++at) AddToObject(text[at], bytes);
   if (mode_ != Mode::kUndecided) return;
   held_ += text;
@@ -99,6 +82,15 @@ void CallWriter::Add(std::string_view text, TextDelta& bytes) {
 
 void CallWriter::Write(std::string_view json, TextDelta& bytes) {
   bytes.Append(ToolCallDelta{.index = calls_ - 1, .arguments = std::string(json)});
+}
+
+// No JSON begins with a capital, so the first letter tells a Python constant, and the rest of it is skipped.
+void CallWriter::BeginJsonValue(std::string_view text, TextDelta& bytes) {
+  const auto constant =
+      std::ranges::find_if(kPythonConstants, [&](const auto& c) { return text.starts_with(c.first[0]); });
+  const bool is_python = constant != kPythonConstants.end();
+  Write(is_python ? constant->second : text, bytes);
+  mode_ = is_python ? Mode::kIdle : Mode::kJsonValue;
 }
 
 void CallWriter::BeginString(TextDelta& bytes) {

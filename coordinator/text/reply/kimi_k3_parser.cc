@@ -1,11 +1,14 @@
+// The streaming parser of a reply in Kimi K3's markup.
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
-#include "coordinator/text/chat/call_writer.h"
-#include "coordinator/text/chat/kimi_k3.h"
+#include "coordinator/text/reply/call_writer.h"
+#include "coordinator/text/reply/kimi_k3_markup.h"
 
 namespace caravan {
 namespace {
@@ -29,18 +32,20 @@ constexpr std::array<ElementKind, 7> kElements = {{
     {"json", Channel::kCalls, Channel::kCalls, true},
 }};
 
-// More than any name takes: a tag that grows beyond this has lost its separator and runs into text.
+// No element has a name this long, so a tag that grows beyond it has lost its separator and has run into text.
 constexpr size_t kMaxBareTagBytes = 16;
 
 // The model sometimes leaves out a closing tag, its name or a separator. So the latest tag alone says where text goes,
 // and a tag also ends at the next marker. Calls that the prompt does not allow are dropped.
 class KimiK3Parser final : public ReplyParser {
  public:
-  KimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers, const ChatPrompt& prompt)
+  KimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers, bool in_reasoning,
+               std::shared_ptr<const ReplyRules> rules)
       : tokenizer_(tokenizer),
         markers_(markers),
-        calls_(prompt.rules),
-        channel_(prompt.in_reasoning ? Channel::kReasoning : Channel::kContent) {}
+        rules_(std::move(rules)),
+        calls_(rules_),
+        channel_(in_reasoning ? Channel::kReasoning : Channel::kContent) {}
 
   void Add(TokenId token, TextDelta& bytes) override {
     if (token == markers_.separator) return EndTag(/*separated=*/true, bytes);
@@ -95,7 +100,7 @@ class KimiK3Parser final : public ReplyParser {
     state_ = State::kText;
   }
 
-  // Returns where they end in the tag.
+  // Reads the tag's attributes, and returns the offset at which they end.
   size_t ReadAttributes() {
     constexpr std::string_view kKeys[] = {"tool", "index", "key", "type", "role", "name"};
     attributes_.clear();
@@ -115,9 +120,12 @@ class KimiK3Parser final : public ReplyParser {
     const bool opens = state_ == State::kOpening;
     const bool was_in_value = std::exchange(in_value_, opens && (element == "argument" || element == "json"));
     if (opens && element == "call") {
-      calls_.BeginCall(attributes_["tool"], bytes);
+      absl::StripAsciiWhitespace(&attributes_["tool"]);
+      calls_.BeginCall(rules_ ? rules_->FindTool(attributes_["tool"]) : nullptr, bytes);
     } else if (opens && element == "argument") {
-      calls_.BeginArgument(attributes_["key"], attributes_["type"], bytes);
+      using enum CallWriter::ValueType;
+      const std::string& type = attributes_["type"];
+      calls_.BeginArgument(attributes_["key"], type.empty() || type == "string" ? kString : kJson, bytes);
     } else if (opens && element == "json") {
       calls_.BeginJson();
     } else if (element == "argument" || element == "json" || (element.empty() && was_in_value)) {
@@ -135,6 +143,7 @@ class KimiK3Parser final : public ReplyParser {
 
   const Tokenizer& tokenizer_;
   KimiK3Markers markers_;
+  std::shared_ptr<const ReplyRules> rules_;
   CallWriter calls_;
   Channel channel_;
   State state_ = State::kText;
@@ -145,9 +154,9 @@ class KimiK3Parser final : public ReplyParser {
 
 }  // namespace
 
-std::unique_ptr<ReplyParser> NewKimiK3Parser(const Tokenizer& tokenizer, const KimiK3Markers& markers,
-                                             const ChatPrompt& prompt) {
-  return std::make_unique<KimiK3Parser>(tokenizer, markers, prompt);
+std::unique_ptr<ReplyParser> KimiK3ReplyFormat::NewParser(bool in_reasoning,
+                                                          std::shared_ptr<const ReplyRules> rules) const {
+  return std::make_unique<KimiK3Parser>(tokenizer_, markers_, in_reasoning, std::move(rules));
 }
 
 }  // namespace caravan
