@@ -2,9 +2,10 @@
 
 add_library(caravan_options INTERFACE)
 target_include_directories(caravan_options INTERFACE ${PROJECT_SOURCE_DIR})
-# Designated initializers leave out the fields that keep their defaults.
+# Designated initializers leave out the fields that keep their defaults. A switch that forgets an enumerator, such as
+# a new activation, must not compile.
 target_compile_options(caravan_options INTERFACE
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Werror=switch;-Wno-missing-field-initializers>")
 
 # caravan_library(NAME SOURCES ... [USES ...] [PRIVATE_USES ...]) defines caravan_NAME.
 function(caravan_library name)

@@ -5,23 +5,12 @@
 #include <array>
 #include <variant>
 
+#include "model/memory/scratch.h"
+
 namespace caravan {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-AttentionCost CostOf(const GroupedQueryAttention& a) {
-  const int64_t both = int64_t{a.heads} * 2 * a.head_dim;
-  return {both, both};
-}
-
-// A prompt's tokens can share expanded keys and values. A lone token attends to the latents themselves.
-AttentionCost CostOf(const LatentAttention& a) {
-  return {.prompt = int64_t{a.heads} * (a.nope_dim + a.rope_dim + a.value_dim),
-          .decode = int64_t{a.heads} * (2 * a.latent_dim + a.rope_dim)};
-}
-
-AttentionCost CostOf(const DeltaAttention& /*recurrent*/) { return {}; }
 
 Json TextOrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -64,11 +53,7 @@ ClusterStatus StartingStatus(const Model& model, const Plan& plan) {
                        .head_cost = HeadCost(model),
                        .plan = plan,
                        .workers = std::vector<WorkerStatus>(plan.workers.size())};
-  for (const Layer& layer : model.layers) {
-    const AttentionCost cost = std::visit([](const auto& mixer) { return CostOf(mixer); }, layer.mixer);
-    status.attention_cost.prompt += cost.prompt;
-    status.attention_cost.decode += cost.decode;
-  }
+  status.attention_cost = CostPerPosition(model);
   return status;
 }
 

@@ -49,12 +49,6 @@ struct TokenCounts {
   int64_t accepted = 0;  // draft tokens that were accepted
 };
 
-// Multiply-adds for each pair of query and key positions, summed over all layers, with the cheapest way to attend.
-struct AttentionCost {
-  int64_t prompt = 0;
-  int64_t decode = 0;
-};
-
 struct ClusterStatus {
   ClusterState state = ClusterState::kStarting;
   std::string detail;  // unless ready: what it waits for, or why it stops

@@ -5,21 +5,21 @@
 #include <variant>
 
 #include "model/checkpoint.h"
+#include "model/memory/scratch.h"
 #include "model/remote/write_times.h"
 
 namespace caravan {
 
 Deployment Deployment::Of(const Checkpoint& checkpoint, std::vector<FileHeader> headers) {
-  const auto is_recurrent = [](const Layer& layer) { return std::holds_alternative<DeltaAttention>(layer.mixer); };
   const Model& model = checkpoint.model();
   std::set<int> routed_layers;
   for (int layer = 0; layer < model.LayerCount(); ++layer) {
-    if (std::holds_alternative<RoutedMlp>(model.layers[layer].feed_forward)) routed_layers.insert(layer);
+    if (model.layers[layer].Routed() != nullptr) routed_layers.insert(layer);
   }
   return {.model = checkpoint.address(),
           .fingerprint = checkpoint.fingerprint(),
           .vocabulary = model.vocabulary,
-          .recurrent = std::ranges::any_of(model.layers, is_recurrent),
+          .recurrent = IsRecurrent(model),
           .routed_layers = std::move(routed_layers),
           .headers = WithWriteTimes(checkpoint, std::move(headers))};
 }

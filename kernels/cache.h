@@ -1,4 +1,4 @@
-// The sizes of what layers remember about a sequence.
+// The shapes of the KV cache and of the recurrent state.
 #pragma once
 
 #include <cstdint>

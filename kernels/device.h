@@ -1,8 +1,8 @@
-// The operations that the forward pass is written in. A device is a worker's cores, or its GPU.
+// The operations that the forward pass is written in. A device is a worker's CPU cores, or its GPU.
 //
-// A row's result depends only on that row's inputs and form: never on the other rows, their number, or the number of
-// threads. Operations run in order, perhaps later than the call; a failure surfaces in the next call that returns a
-// Status. One thread uses a device, and what it hands out must not outlive it.
+// A row's result depends only on that row's inputs and its Phase: never on the other rows, their number, or the number
+// of threads. Operations run in order, perhaps after the call has returned, so a failure is reported by the next call
+// that returns a Status. One thread uses a device, and the objects that a device returns must not outlive it.
 #pragma once
 
 #include <functional>
@@ -24,31 +24,31 @@
 
 namespace caravan {
 
-// Something that a device holds, in a layout of its own. `Kind` keeps one sort from being passed as another.
-template <class Kind>
-struct Held {
-  virtual ~Held() = default;
-
-  bool copied = false;  // the device no longer needs the bytes that it was given
+// Constant data in a device's own layout. `Tag` keeps one kind from being passed as another.
+template <class Tag>
+struct DeviceConstant {
+  virtual ~DeviceConstant() = default;
+  bool copied = false;  // the device no longer needs the host memory that it was given
 };
-using Weights = Held<struct WeightsKind>;  // one matrix, or one for each head
-using Experts = Held<struct ExpertsKind>;
+using Weights = DeviceConstant<struct WeightsTag>;  // one matrix, or one for each head
+using Experts = DeviceConstant<struct ExpertsTag>;
+using RopeTable = DeviceConstant<struct RopeTableTag>;
 
-// What a layer remembers of sequences. `storage` has a row for each page or slot, whose bits only this kind of device
-// understands: Copy(), Read() and Write() move them unchanged.
-template <class Kind>
-struct Remembered {
-  virtual ~Remembered() = default;
+// What a layer keeps of its sequences between steps. `storage` has one row for each page or slot. Only this kind of
+// device understands a row's bits, but Copy(), Read() and Write() move them unchanged.
+template <class Tag>
+struct SequenceStorage {
+  virtual ~SequenceStorage() = default;
 
-  void StoreIn(std::byte* memory, int count, int64_t bytes_each) {
+  void SetStorage(std::byte* memory, int count, int64_t bytes_each) {
     const int words = static_cast<int>(bytes_each / int64_t{sizeof(float)});
     storage = {reinterpret_cast<float*>(memory), count, words, words};
   }
 
   Rows storage;
 };
-using Cache = Remembered<struct CacheKind>;
-using DeltaState = Remembered<struct DeltaStateKind>;
+using KvCache = SequenceStorage<struct KvCacheTag>;
+using DeltaState = SequenceStorage<struct DeltaStateTag>;
 
 // Floats in the device's memory.
 struct Buffer {
@@ -59,7 +59,7 @@ struct Buffer {
 // The consecutive rows of a step that belong to one sequence.
 struct SequenceRows {
   int slot = 0;
-  int position = 0;  // of the first
+  int position = 0;  // of the first row
   int count = 0;
   std::span<const PageId> pages;
 };
@@ -69,46 +69,72 @@ struct Batch {
   std::span<const SequenceRows> sequences;
 };
 
+// One linear layer, and the rows that receive `weights * in + bias`.
 struct Projection {
   const Weights& weights;
   Rows out;
+  const float* bias = nullptr;  // one value for each output, in the device's memory, or null for none
+};
+
+struct AttentionOptions {
+  float scale = 1;                         // multiplies the scores before the softmax
+  Precision precision = Precision::kFast;  // with kFloat, a GPU keeps the queries and the softmax's weights in float32
+};
+
+// Which of a layer's experts a device is given, and how it runs them.
+struct ExpertPlacement {
+  Precision precision = Precision::kFast;
+  int first = 0;        // the layer's number for the first expert given. A member of a group is given only some
+  int layer_total = 0;  // the number of experts in the whole layer
+  bool in_ram = false;  // a GPU leaves them in RAM: the CPU runs them for decode, and they are streamed for prefill
+};
+
+// The experts chosen for each row, best first, and the weights of their outputs. The rows of both have no gaps.
+struct ExpertChoices {
+  static constexpr float kNone = -1;  // in place of an expert, for a row that uses fewer than the others
+
+  ExpertChoices Slice(int first, int rows) const { return {experts.Slice(first, rows), weights.Slice(first, rows)}; }
+  int top_k() const { return experts.width; }
+
+  Rows experts;  // their numbers in the layer. Floats hold those exactly, so they move like any other activations
+  Rows weights;
+};
+
+// KDA's decay of a channel is exp(floor * sigmoid(rate * (input + bias))).
+struct DecayWeights {
+  const float* bias;  // for each channel
+  const float* rate;  // exp(A_log), for each head
+  float floor;
 };
 
 struct DeltaInputs {
   Rows query, key, value;  // before their convolutions
-  Rows decay;              // before its bias
+  Rows decay;              // the factor by which each key channel of the state shrinks
   Rows beta;               // one for each head, before the sigmoid
-};
-
-struct DeltaWeights {
-  const float* conv;  // [query, key, value][tap][channel]; the last tap meets the current token
-  const float* decay_bias;
-  const float* decay_rate;  // exp(A_log), for each head
-  float decay_floor;
 };
 
 // What to do with one row of logits.
 struct Draw {
   const SamplingParams* params = nullptr;
   std::span<const SeenToken> seen;
-  int position = 0;                    // of the token to be drawn
-  std::optional<TokenId> target;       // score this token instead of drawing one
-  const TokenMask* allowed = nullptr;  // if given, the token drawn is one of these
+  int position = 0;                    // of the token to be sampled
+  std::optional<TokenId> target;       // score this token instead of sampling one
+  const TokenMask* allowed = nullptr;  // if given, the sampled token is one of these
 };
 
-// One sequence's tokens, each of which is run as soon as it is drawn.
+// Decodes several tokens of one sequence, feeding each back as soon as it is sampled.
 struct DecodeLoop {
-  TokenId token = 0;      // the first to run
+  TokenId token = 0;      // the first input
   SequenceRows sequence;  // of that token alone, but with the pages of the whole loop
-  Draw draw;              // of its successor, without a target or a mask
+  Draw draw;              // of the first output, without a target or a mask
   int most_draws = 1;
-  std::span<const TokenId> end_tokens;  // drawing one ends the loop, as does a failed draw
+  std::span<const TokenId> end_tokens;  // sampling one of these ends the loop, as does a failed draw
 
-  // Takes the row that Begin() has named from its embedding to its logits. A device may call it for every token, or
-  // record it and replay that, so it always does the same and moves nothing to or from the host.
+  // The forward pass of the row that Begin() has named, from its embedding to its logits. A device may call it for
+  // every token, or record it once and replay it. So it must always do the same, and move nothing to or from the host.
   std::function<Rows()> forward;
 
-  // Takes each draw once, in order, and may be called with none. Returning false ends the loop within a token or two.
+  // Receives each draw once, in order, and may be called with none. Returning false ends the loop within two tokens.
   std::function<bool(std::span<const StatusOr<ScoredToken>>)> drawn;
 };
 
@@ -118,24 +144,32 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  // Without the counts of loops, which are for its caller to keep.
+  // The device's counters. Those of decode loops are left at zero, for the caller to keep.
   virtual DeviceUse use() const { return {}; }
 
-  // For a library, such as NCCL, that puts work of its own on the device. Null if operations run as they are called.
+  // For a library, such as NCCL, that puts its own work on the device. Null if operations run as they are called.
   virtual Streams* streams() { return nullptr; }
 
-  // Loading. The bytes of matrices must stay valid for as long as the result, unless that is `copied`.
+  // Loading. A matrix's bytes must stay valid for as long as the result lives, unless the result is `copied`.
 
   virtual StatusOr<std::unique_ptr<Buffer>> Allocate(int64_t floats) = 0;
+
   // `precision` is that of the products with these weights: a router's is always kFloat.
   virtual StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices, Precision precision) = 0;
-  // For Embed() alone, which reads so little that a GPU leaves the table in RAM.
+
+  // An embedding table, for Embed() alone. That reads so little that a GPU leaves the table in RAM.
   virtual StatusOr<std::unique_ptr<Weights>> PlaceTable(const Matrix& table) {
     return Place({&table, 1}, Precision::kFloat);
   }
+
+  // `source` must have at least one expert.
   virtual StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source,
-                                                          Precision precision) = 0;
-  virtual StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) = 0;
+                                                          const ExpertPlacement& placement) = 0;
+
+  // Layers that share a table also share the work of computing its angles in each step.
+  virtual StatusOr<std::unique_ptr<RopeTable>> PlaceRope(const Rope& rope) = 0;
+
+  virtual StatusOr<std::unique_ptr<KvCache>> NewKvCache(const CacheShape& shape, int pages) = 0;
   virtual StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots) = 0;
 
   // Moving activations. Host memory holds rows without gaps.
@@ -146,21 +180,39 @@ class Device {
   virtual void Zero(Rows out) = 0;
   virtual void Gather(Rows in, std::span<const int> rows, Rows out) = 0;
 
-  // Says whose the rows are, to Embed, Rotate, Attend and Delta, until the next call. `batch` stays valid until then.
+  // Waits for all operations so far, and returns the first failure among them.
+  Status Synchronize() { return Read({}, {}); }
+
+  // Tells Embed(), Rotate(), StoreKv(), Attend() and Delta() which token, sequence and position each row is. `batch`
+  // must stay valid until the next call.
   virtual void Begin(const Batch& batch) = 0;
 
-  // Arithmetic. `in` and `out` may be the same rows where the operation works on values one by one.
+  // Operations on each row alone. Where one works value by value, `in` and `out` may be the same rows.
 
   virtual void Embed(const Weights& table, Rows out) = 0;
 
-  // Each head is normalized apart, and has the gains at `gain + head * gain_stride`.
+  // values *= factor
+  virtual void Scale(float factor, Rows values) = 0;
+
+  // values *= sigmoid(gate)
+  virtual void Gate(Rows gate, Rows values) = 0;
+
+  // Each head is normalized separately, with the gains at `gain + head * gain_stride`.
   virtual void RmsNorm(Heads in, const float* gain, int gain_stride, float epsilon, Heads out) = 0;
 
-  // out = weights * in, for several matrices that share their input.
+  // Applies RoPE to the start of each head, and copies the rest of the head.
+  virtual void Rotate(Heads in, const RopeTable& rope, Heads out) = 0;
+
+  // The average of a row's entries, weighted by softmax(score . entry / rms(entry)).
+  virtual void MixBank(Heads entries, const float* score, float epsilon, Rows out) = 0;
+
+  // Matrix products.
+
+  // Runs several projections of the same input as one operation.
   virtual void Project(Rows in, std::initializer_list<Projection> projections) = 0;
 
-  // out += weights * in
-  virtual void ProjectAdd(Rows in, const Weights& weights, Rows out) = 0;
+  // Adds the projection's result to what its `out` holds.
+  virtual void ProjectAdd(Rows in, const Projection& projection) = 0;
 
   // out[h] = weights[h] * in[h]
   virtual void ProjectHeads(Heads in, const Weights& weights, Heads out) = 0;
@@ -168,35 +220,40 @@ class Device {
   // out = activation(gate * in, up * in)
   virtual void ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) = 0;
 
-  // Chooses each row's experts by `scores`, the router's output, and `bias`, which may be null. Adds their weighted
-  // outputs to `out`, but for those that `experts` lacks: it starts at routing.first_held, and is not empty.
-  virtual void AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
-                          Activation activation, Rows out) = 0;
+  // Mixtures of experts.
 
-  // Says early what AddExperts() will be given, so that experts on a disk are read during the work in between.
-  virtual void ExpectExperts(Rows /*scores*/, const float* /*bias*/, const Routing& /*routing*/, Experts& /*experts*/) {
-  }
+  // Picks each row's top-k experts from the router's `logits`. `bias`, which may be null, affects only which are
+  // picked.
+  virtual void Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out) = 0;
 
-  // Applies the device's Rope to the start of each head, and copies the rest.
-  virtual void Rotate(Heads in, Heads out) = 0;
+  // Starts to read the chosen experts, if they are on a disk, so that reading overlaps the work before AddExperts().
+  virtual void PrefetchExperts(ExpertChoices /*choices*/, Experts& /*experts*/) {}
 
-  // Stores each row's keys and values (ignored by a latent cache), then attends to its position and all earlier ones.
-  virtual void Attend(Heads queries, Heads keys, Heads values, float scale, Cache& cache, Heads out) = 0;
+  // Adds the weighted outputs of each row's chosen experts to `out`. Choices that `experts` lacks are skipped.
+  virtual void AddExperts(Rows in, ExpertChoices choices, Experts& experts, Activation activation, Rows out) = 0;
 
-  // Runs the delta rule over each sequence's rows in turn. A sequence at position 0 starts from a zero state.
-  virtual void Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, Rows out) = 0;
+  // Token mixing.
 
-  // values *= sigmoid(gate)
-  virtual void Gate(Rows gate, Rows values) = 0;
+  // Writes each row's keys and values at its position in the cache. A latent cache ignores `values`.
+  virtual void StoreKv(Heads keys, Heads values, KvCache& cache) = 0;
 
-  // The average of a row's entries, weighted by softmax(score . entry / rms(entry)).
-  virtual void MixBank(Heads entries, const float* score, float epsilon, Rows out) = 0;
+  // Each row attends to its own position and all earlier ones, which must have been stored.
+  virtual void Attend(Heads queries, const KvCache& cache, const AttentionOptions& options, Heads out) = 0;
 
-  // One result for each row, which fails if its logits are not finite. May overwrite `logits`.
+  // Turns the output of KDA's decay projection into the factors that Delta() takes, in place.
+  virtual void Decay(const DecayWeights& weights, Heads values) = 0;
+
+  // Runs the short convolutions and the delta rule over each sequence's rows in order. A sequence at position 0 starts
+  // from a zero state. `conv` is [query, key, value][tap][channel], and its last tap multiplies the current token.
+  virtual void Delta(const DeltaInputs& in, const float* conv, DeltaState& state, Rows out) = 0;
+
+  // Sampling.
+
+  // One result for each row, which fails if the row's logits are not finite. May overwrite `logits`.
   virtual StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(Rows logits, std::span<const Draw> draws) = 0;
 
-  // Runs the whole loop without the host, with the results of Begin() and Sample() for each token. Returns false, with
-  // nothing done, if it cannot.
+  // Runs the whole loop without the host, with the same results as Begin() and Sample() for each token. Returns false,
+  // having done nothing, if this device cannot.
   virtual StatusOr<bool> Loop(const DecodeLoop& /*loop*/) { return false; }
 };
 

@@ -22,9 +22,9 @@ class ExpertSource {
 
   virtual int count() const = 0;
 
-  // Whether it gains from knowing early which experts the next Visit() will want.
+  // Whether experts are read from disk when they are needed. Prefetch() then starts the reads for the next Visit().
   virtual bool ReadsOnDemand() const { return false; }
-  virtual void Expect(std::span<const int> /*wanted*/) {}
+  virtual void Prefetch(std::span<const int> /*wanted*/) {}
 
   // Hands each of the `wanted` experts to `visit` once, on the calling thread, in groups as they become ready. Their
   // bytes stay valid until `visit` returns.

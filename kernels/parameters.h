@@ -9,9 +9,11 @@ struct Rope {
   std::vector<double> frequencies;  // one for each rotated pair; none for a model without positions
   bool adjacent = true;             // pairs are (2i, 2i + 1); otherwise (i, i + pairs)
   float amplitude = 1;
+
+  bool operator==(const Rope&) const = default;
 };
 
-// Joins the two halves of a gated feed-forward.
+// The function that combines the gate and up projections of a feed-forward.
 struct Activation {
   enum class Kind {
     kSilu,  // silu(gate) * up
@@ -22,17 +24,16 @@ struct Activation {
   float up_cap = 0;
 };
 
-// Chooses and weighs a token's experts.
+// How a router's logits become a token's top-k experts and their weights.
 struct Routing {
   enum class Score { kSigmoid, kSoftmax };
   int experts = 0;
-  int used = 0;
+  int used = 0;  // k
   Score score = Score::kSigmoid;
   bool normalize = false;  // the chosen scores are divided by their sum
   float scale = 1;
   int groups = 1;  // experts come from the `kept_groups` whose two best biased scores have the largest sum
   int kept_groups = 1;
-  int first_held = 0;  // a member of a group holds some experts from this one on, and leaves the others to its peers
 };
 
 }  // namespace caravan

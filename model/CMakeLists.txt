@@ -2,11 +2,11 @@ find_package(CURL 7.87 REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-file(GLOB architectures CONFIGURE_DEPENDS architectures/*.cc)
+file(GLOB_RECURSE architectures_and_layers CONFIGURE_DEPENDS architectures/*.cc layers/*.cc)
 
 caravan_library(model
   SOURCES
-    ${architectures}
+    ${architectures_and_layers}
     checkpoint.cc
     files/folder.cc
     files/gguf.cc

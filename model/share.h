@@ -31,13 +31,6 @@ Model ShareOf(const Model& model, const GroupShare& share, std::string_view dens
 // The member's tokens, as rows of the embedding and the head.
 Slice VocabularyOf(const Model& model, const GroupShare& share);
 
-// The member's routed experts.
-Slice ExpertsOf(const Routing& routing, const GroupShare& share);
-
-// The pieces that the member computes for a token of whose routed experts member i has draws[i], such that all finish
-// as nearly together as they can.
-Slice PiecesOf(const SharedPieces& pool, std::span<const int> draws, const GroupShare& share);
-
 // The floats for each token in each sum that the members form in a layer, one after another. A lone worker forms none.
 // Besides those, the first stage sums `hidden` floats for the embedding, and the last brings logits to its leader.
 // `model` may be a share.

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "model/model.h"
+#include "model/weight.h"
 
 namespace caravan {
 

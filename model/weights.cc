@@ -7,70 +7,21 @@ namespace {
 
 using enum WeightRole;
 
-struct Walk {
-  const WeightVisitor& visit;
-
-  void Each(WeightRole role, std::initializer_list<const Weight*> weights) const {
-    for (const Weight* weight : weights) visit(*weight, role);
-  }
-
-  void operator()(const Norm& norm) const { visit(norm.gain, kVector); }
-
-  void operator()(const BankScore& score) const {
-    for (const Weight& factor : score.factors) visit(factor, kVector);
-  }
-
-  void operator()(const GroupedQueryAttention& a) const {
-    for (const Weight& bias : a.biases) visit(bias, kVector);
-    Each(kMatrix, {&a.query, &a.key, &a.value, &a.output});
-  }
-
-  void operator()(const LatentAttention& a) const {
-    Each(kVector, {&a.query_norm.gain, &a.kv_norm.gain});
-    Each(kMatrix, {&a.query_down, &a.query_up, &a.kv_down, &a.output});
-    for (const Weight& head : a.key_up) visit(head, kMatrix);
-    for (const Weight& head : a.value_up) visit(head, kMatrix);
-    if (a.gate) visit(*a.gate, kMatrix);
-  }
-
-  void operator()(const DeltaAttention& a) const {
-    Each(kVector, {&a.query_conv, &a.key_conv, &a.value_conv, &a.decay_bias, &a.decay_rate, &a.output_norm.gain});
-    Each(kMatrix, {&a.query, &a.key, &a.value, &a.decay_down, &a.decay_up, &a.beta, &a.gate, &a.output});
-  }
-
-  void operator()(const Mlp& mlp, WeightRole role = kMatrix) const { Each(role, {&mlp.gate, &mlp.up, &mlp.down}); }
-
-  // In the order in which they are stored.
-  void operator()(const SharedPieces& pool) const {
-    for (const auto matrix : {&Mlp::gate, &Mlp::up, &Mlp::down}) {
-      for (const Mlp& piece : pool.pieces) visit(piece.*matrix, kMatrix);
-    }
-  }
-
-  void operator()(const RoutedMlp& mlp) const {
-    visit(mlp.router, kRouter);
-    if (mlp.selection_bias) visit(*mlp.selection_bias, kVector);
-    if (mlp.shared) (*this)(*mlp.shared);
-    if (mlp.shared_pieces) (*this)(*mlp.shared_pieces);
-    if (mlp.latent) {
-      (*this)(mlp.latent->norm);
-      Each(kMatrix, {&mlp.latent->down, &mlp.latent->up});
-    }
-    for (const Mlp& expert : mlp.experts) (*this)(expert, kExpert);
-  }
-};
+void ForEachInputWeight(const BankScore& score, const Norm& norm, const WeightVisitor& visit) {
+  for (const Weight& factor : score.factors) visit(factor, kVectorUse);
+  visit(norm.gain, kVectorUse);
+}
 
 void ForEachHeadWeight(const Model& model, const WeightVisitor& visit) {
-  const Walk walk{visit};
-  walk(model.output_score);
-  walk(model.output_norm);
-  visit(model.head, kMatrix);
+  ForEachInputWeight(model.output_score, model.output_norm, visit);
+  visit(model.head, {});
 }
 
 // Counts every expert as read.
 WeightVisitor AddingTo(WeightCost& cost) {
-  return [&cost](const Weight& weight, WeightRole role) {
+  return [&cost](const Weight& weight, const WeightUse& use) {
     if (weight.empty()) return;
+    const WeightRole role = use.role;
     const int64_t values = int64_t{weight.rows} * weight.cols;
     const int64_t bytes = StoredBytes(weight);
     cost.parameters += values;
@@ -92,24 +43,22 @@ bool HoldsEmbeddingApart(const Model& model, LayerRange layers) {
 }  // namespace
 
 void ForEachWeight(const Layer& layer, const WeightVisitor& visit) {
-  const Walk walk{visit};
-  walk(layer.mixer_score);
-  walk(layer.mixer_norm);
-  std::visit(walk, layer.mixer);
-  walk(layer.feed_forward_score);
-  walk(layer.feed_forward_norm);
-  std::visit(walk, layer.feed_forward);
+  const auto visit_all = [&](const auto& kind) { kind.ForEachWeight(visit); };
+  ForEachInputWeight(layer.mixer_score, layer.mixer_norm, visit);
+  std::visit(visit_all, layer.mixer);
+  ForEachInputWeight(layer.feed_forward_score, layer.feed_forward_norm, visit);
+  std::visit(visit_all, layer.feed_forward);
 }
 
 void ForEachWeight(const Model& model, LayerRange layers, const WeightVisitor& visit) {
-  if (HoldsEmbeddingApart(model, layers)) visit(model.embedding, kEmbedding);
+  if (HoldsEmbeddingApart(model, layers)) visit(model.embedding, {.role = kEmbedding});
   for (int i = layers.begin; i < layers.end; ++i) ForEachWeight(model.layers[i], visit);
   if (layers.end == model.LayerCount()) ForEachHeadWeight(model, visit);
 }
 
 std::vector<const Weight*> StageWeights(const Model& model, LayerRange layers) {
   std::vector<const Weight*> weights;
-  ForEachWeight(model, layers, [&](const Weight& weight, WeightRole) { weights.push_back(&weight); });
+  ForEachWeight(model, layers, [&](const Weight& weight, const WeightUse&) { weights.push_back(&weight); });
   return weights;
 }
 
@@ -136,7 +85,7 @@ WeightCost& WeightCost::operator+=(const WeightCost& other) {
 WeightCost LayerCost(const Layer& layer) {
   WeightCost cost;
   ForEachWeight(layer, AddingTo(cost));
-  if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward)) {
+  if (const RoutedMlp* routed = layer.Routed()) {
     const auto keep_used = [&routing = routed->routing](int64_t& total, int64_t& experts) {
       const int64_t used = experts / routing.experts * routing.used;
       total -= experts - used;
@@ -145,11 +94,11 @@ WeightCost LayerCost(const Layer& layer) {
     keep_used(cost.read_bytes, cost.expert_read_bytes);
     keep_used(cost.multiply_adds, cost.expert_multiply_adds);
     if (routed->shared_pieces) {  // on average, a member computes the same part of them as it has of the experts
-      WeightCost pool;
-      Walk{AddingTo(pool)}(*routed->shared_pieces);
+      WeightCost pieces;
+      for (const Mlp& piece : routed->shared_pieces->pieces) piece.ForEachWeight(AddingTo(pieces));
       const int64_t elsewhere = routed->routing.experts - std::ssize(routed->experts);
-      cost.read_bytes -= pool.read_bytes * elsewhere / routed->routing.experts;
-      cost.multiply_adds -= pool.multiply_adds * elsewhere / routed->routing.experts;
+      cost.read_bytes -= pieces.read_bytes * elsewhere / routed->routing.experts;
+      cost.multiply_adds -= pieces.multiply_adds * elsewhere / routed->routing.experts;
     }
   }
   return cost;
@@ -157,7 +106,7 @@ WeightCost LayerCost(const Layer& layer) {
 
 WeightCost EmbeddingCost(const Model& model) {
   WeightCost cost;
-  AddingTo(cost)(model.embedding, kEmbedding);
+  AddingTo(cost)(model.embedding, {.role = kEmbedding});
   return cost;
 }
 

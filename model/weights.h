@@ -3,23 +3,12 @@
 
 #include <array>
 #include <cstdint>
-#include <functional>
 #include <vector>
 
 #include "base/inference/types.h"
 #include "model/model.h"
 
 namespace caravan {
-
-enum class WeightRole {
-  kEmbedding,  // a token reads one row
-  kVector,     // gains, biases and convolution taps: read by every token, element by element
-  kRouter,     // multiplied by every token, to choose its experts
-  kMatrix,     // multiplied by every token
-  kExpert,     // multiplied by the tokens that are routed to it
-};
-
-using WeightVisitor = std::function<void(const Weight&, WeightRole)>;
 
 void ForEachWeight(const Layer& layer, const WeightVisitor& visit);
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <optional>
 
 #include "base/log.h"
 #include "kernels/cpu/device.h"
@@ -11,11 +10,12 @@
 #include "model/memory/scratch.h"
 #include "model/share.h"
 #include "worker/calibration/calibration.h"
-#include "worker/decode_loop.h"
-#include "worker/disk/cache_keeper.h"
-#include "worker/layers/decoder_layer.h"
-#include "worker/layers/vocabulary.h"
-#include "worker/step_layout.h"
+#include "worker/disk/cache_engine.h"
+#include "worker/step/decode_loop.h"
+#include "worker/step/layer_stack.h"
+#include "worker/step/step_input.h"
+#include "worker/step/step_layout.h"
+#include "worker/step/step_output.h"
 
 namespace caravan {
 namespace {
@@ -36,27 +36,19 @@ class ModelStage : public Stage {
         device_(std::move(device)),
         group_(*device_, spec.share, LargestExchange(model_, spec)),
         loader_(*device_, group_, *host_, calibration_.get(), spec, std::move(progress)),
-        loops_(*device_) {}
+        loops_(*device_),
+        input_(loader_, model_),
+        layers_(loader_, model_),
+        output_(loader_, model_, layers_),
+        workspace_floats_(ActivationFloats(model_, spec)),
+        workspace_(loader_.Allocate(workspace_floats_)) {}
 
-  Status Build(const Checkpoint& checkpoint) {
-    if (spec_.layers.begin == 0) embedding_.emplace(loader_, model_);
-    CacheStorage storage;
-    for (int layer = spec_.layers.begin; layer < spec_.layers.end; ++layer) {
-      layers_.emplace_back(loader_, model_, layer);
-      storage.page_layers.resize(loader_.pages().size(), layer);
-      storage.slot_layers.resize(loader_.states().size(), layer);
-      const auto* routed = std::get_if<RoutedMlp>(&model_.layers[layer].feed_forward);
-      if (routed != nullptr && !routed->experts.empty()) ++storage.routed_layers;
-    }
-    storage.pages = loader_.pages();
-    storage.slots = loader_.states();
-    if (spec_.layers.end == model_.LayerCount()) head_.emplace(loader_, model_);
-    workspace_floats_ = ActivationFloats(model_, spec_);
-    workspace_ = loader_.Allocate(workspace_floats_);
+  // Reports any failure of the loading that the constructor has done.
+  Status FinishLoading(const Checkpoint& checkpoint) {
     RETURN_IF_ERROR(loader_.status());
     std::vector<std::filesystem::path> paths;
     for (const CheckpointFile& file : checkpoint.files()) paths.push_back(file.dated);
-    ASSIGN_OR_RETURN(keeper_, CacheKeeper::Open(*device_, std::move(storage), spec_, checkpoint.fingerprint(), paths));
+    ASSIGN_OR_RETURN(cache_engine_, CacheEngine::Open(*device_, layers_.storage(), spec_, checkpoint.fingerprint(), paths));
     return OkStatus();
   }
 
@@ -64,7 +56,7 @@ class ModelStage : public Stage {
 
   ExpertCacheUse expert_cache_use() const override { return host_->expert_cache_use(); }
 
-  DiskUse disk_use() const override { return keeper_->disk_use(); }
+  DiskUse disk_use() const override { return cache_engine_->disk_use(); }
 
   DeviceUse device_use() const override { return loops_.use(); }
 
@@ -81,142 +73,41 @@ class ModelStage : public Stage {
  private:
   StatusOr<Output> Compute(const Step& step, std::span<const float> activations, const StepPeers& peers) {
     ASSIGN_OR_RETURN(StepLayout layout, StepLayout::Of(step, model_, spec_));
-    if (!peers.inlet.empty()) activations = peers.inlet;
-    if (const size_t expected = layout.tokens.size() * WidthIn(); activations.size() != expected) {
-      return Invalid("step {} came with {} activations, not {}", step.id, activations.size(), expected);
+    const InputActivations input{peers.inlet.empty() ? activations : peers.inlet, !peers.inlet.empty()};
+    if (const size_t expected = layout.tokens.size() * input_.Width(); input.values.size() != expected) {
+      return Invalid("step {} came with {} activations, not {}", step.id, input.values.size(), expected);
     }
     RETURN_IF_ERROR(group_.BeginStep(peers.exchange, peers.device_exchange));
 
     Output output;
-    ASSIGN_OR_RETURN(output.missed, keeper_->CarryOut(step.orders));
+    ASSIGN_OR_RETURN(output.missed, cache_engine_->CarryOut(step.orders));
     // A step is done once its leader says so, and without segments nothing else would make it wait for the others.
     if (step.segments.empty() || std::ranges::any_of(step.orders, CanMiss))
       output.missed = group_.Union(output.missed, step.orders.size());
     if (step.segments.empty()) {
-      RETURN_IF_ERROR(Settle());
+      RETURN_IF_ERROR(group_.Synchronize());
       return output;
     }
 
     if (const Segment& first = step.segments.front(); first.loop > 0) {
-      const auto forward = [this] { return NextLogits(); };
+      const auto forward = [this] { return LoopForward(); };
       ASSIGN_OR_RETURN(output.segments.emplace_back(), loops_.Run(first, forward, peers.drawn));
       return output;
     }
 
     Workspace space(workspace_, workspace_floats_);
-    const Rows residuals = Forward(layout, activations, !peers.inlet.empty(), space);
-    if (head_) {
-      output.segments.resize(step.segments.size());
-      RETURN_IF_ERROR(Finish(*head_, layout, peers, residuals, space, output.segments));
-    } else if (!peers.outlet.empty()) {
-      output.outlet_floats = int64_t{residuals.count} * residuals.width;
-      CARAVAN_CHECK(output.outlet_floats <= std::ssize(peers.outlet));
-      device_->Copy(residuals, {peers.outlet.data(), residuals.count, residuals.width, residuals.width});
-      RETURN_IF_ERROR(Settle());
-    } else if (group_.leads() && group_.status().ok()) {
-      output.activations.resize(layout.tokens.size() * residuals.width);
-      RETURN_IF_ERROR(device_->Read(residuals, output.activations));
-    } else {
-      RETURN_IF_ERROR(Settle());
-    }
+    const Rows residuals = input_.Begin(layout, input, space);
+    layers_.Run(residuals, space);
+    RETURN_IF_ERROR(output_.Finish(layout, step.segments.size(), peers, residuals, space, output));
     return output;
   }
 
-  int WidthIn() const { return embedding_ ? 0 : model_.hidden * model_.VectorsBefore(spec_.layers.begin); }
-
-  // Waits for the device, and tells what has gone wrong there or in the group.
-  Status Settle() {
-    Status status = group_.status();
-    status.Update(device_->Read({workspace_, 0, model_.hidden, model_.hidden}, {}));
-    return status;
-  }
-
-  // Returns the residuals after the stage's layers, but for the model's last feed-forward.
-  Rows Forward(const StepLayout& layout, std::span<const float> activations, bool on_device, Workspace& space) {
-    const Rows residuals = TakeResiduals(static_cast<int>(layout.tokens.size()), layout.decode_count, space);
-    if (embedding_) {
-      device_->Begin({embedding_->RowsFor(layout.tokens), layout.sequences});
-      embedding_->Apply(residuals.Columns(0, model_.hidden));
-    } else {
-      device_->Begin({layout.tokens, layout.sequences});
-      const Rows in = residuals.Columns(0, WidthIn());
-      on_device ? device_->Copy({const_cast<float*>(activations.data()), in.count, in.width, in.width}, in)
-                : device_->Write(activations, in);
-    }
-    RunLayers(residuals, space);
-    return residuals;
-  }
-
-  // The same and the head, for a turn of a loop.
-  Rows NextLogits() {
+  // DecodeLoop::forward.
+  Rows LoopForward() const {
     Workspace space(workspace_, workspace_floats_);
-    const Rows residuals = TakeResiduals(1, 1, space);
-    embedding_->Apply(residuals.Columns(0, model_.hidden));
-    RunLayers(residuals, space);
-    layers_.back().FeedForward(residuals, space);
-    const Rows normed = head_->Read(residuals, space);
-    return head_->Logits(normed, space);
-  }
-
-  Rows TakeResiduals(int count, int decode_count, Workspace& space) const {
-    return space.Take({.count = count, .decode_count = decode_count},
-                      model_.hidden * model_.VectorsBefore(spec_.layers.end));
-  }
-
-  void RunLayers(Rows residuals, Workspace space) {
-    for (const DecoderLayer& layer : layers_) {
-      if (!group_.status().ok()) break;
-      layer.Mix(residuals, space);
-      if (!head_ || &layer != &layers_.back()) layer.FeedForward(residuals, space);
-    }
-  }
-
-  // Runs the model's last feed-forward and its head. Nothing remembers those, so only rows that need logits take part.
-  Status Finish(const Head& head, StepLayout& layout, const StepPeers& peers, Rows residuals, Workspace space,
-                std::span<SegmentResult> results) {
-    const int count = static_cast<int>(layout.draws.size());
-    if (count == 0 || !group_.status().ok()) return Settle();
-    if (count < residuals.count) {
-      const Rows wanted = space.Take({.count = count, .decode_count = layout.output_step_count}, residuals.width);
-      device_->Gather(residuals, layout.output_rows, wanted);
-      residuals = wanted;
-    }
-    layers_.back().FeedForward(residuals, space);
-    const Rows normed = head.Read(residuals, space);
-
-    StepMasks masks;
-    for (int first = 0; first < count; first += kLogitRows) {
-      const Rows logits = head.Logits(normed.Slice(first, std::min(kLogitRows, count - first)), space);
-      if (!group_.status().ok()) return Settle();
-      if (!group_.leads()) continue;
-      if (first == 0 && !layout.masked_draws.empty()) {
-        RETURN_IF_ERROR(Settle());  // or a GPU would not start until the masks had come
-        ASSIGN_OR_RETURN(masks, peers.masks ? peers.masks() : StepMasks());
-        RETURN_IF_ERROR(layout.ApplyMasks(masks));
-      }
-      RETURN_IF_ERROR(Sample(layout, first, logits, results));
-    }
-    return group_.leads() ? OkStatus() : Settle();
-  }
-
-  // Makes the layout's draws from `first` on, one for each row of `logits`.
-  Status Sample(const StepLayout& layout, int first, Rows logits, std::span<SegmentResult> results) {
-    const std::span<const Draw> draws = std::span(layout.draws).subspan(first, logits.count);
-    std::vector<std::vector<float>> reported(logits.count);
-    for (int row = 0; row < logits.count; ++row) {
-      if (!draws[row].params->report_logits) continue;
-      reported[row].resize(logits.width);
-      RETURN_IF_ERROR(device_->Read(logits.Slice(row, 1), reported[row]));
-    }
-    ASSIGN_OR_RETURN(auto drawn, device_->Sample(logits, draws));
-    for (int row = 0; row < logits.count; ++row) {
-      SegmentResult& result = results[layout.output_segments[first + row]];
-      result.status.Update(drawn[row].status());
-      if (!result.status.ok()) continue;
-      drawn[row]->logits = std::move(reported[row]);
-      (draws[row].target ? result.scored : result.sampled).push_back(*std::move(drawn[row]));
-    }
-    return OkStatus();
+    const Rows residuals = input_.EmbedLoopToken(space);
+    layers_.Run(residuals, space);
+    return output_.LoopLogits(residuals, space);
   }
 
   const StageSpec spec_;
@@ -227,12 +118,12 @@ class ModelStage : public Stage {
   Group group_;
   Loader loader_;
   LoopRunner loops_;
-  std::optional<Embedding> embedding_;
-  std::vector<DecoderLayer> layers_;
-  std::optional<Head> head_;
-  int64_t workspace_floats_ = 0;
-  float* workspace_ = nullptr;
-  std::unique_ptr<CacheKeeper> keeper_;
+  StepInput input_;
+  LayerStack layers_;
+  StepOutput output_;
+  const int64_t workspace_floats_;
+  float* const workspace_;
+  std::unique_ptr<CacheEngine> cache_engine_;
 };
 
 }  // namespace
@@ -242,10 +133,8 @@ StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const
   if (spec.threads < 1) return Invalid("a stage cannot run on {} threads", spec.threads);
   if (spec.calibrate && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot calibrate; use `device: cpu`");
   if (spec.share.even_out && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot even out a group's work");
-  const Rope& rope = checkpoint.model().rope;
-  const CudaOptions gpu{spec.gpu, spec.threads, spec.precision, HasLoops(checkpoint.model(), spec)};
-  ASSIGN_OR_RETURN(auto device,
-                   spec.device == DeviceKind::kCuda ? MakeCudaDevice(gpu, rope) : MakeCpuDevice(spec.threads, rope));
+  const CudaOptions gpu{spec.gpu.index, spec.gpu.bytes, spec.threads, HasLoops(checkpoint.model(), spec)};
+  ASSIGN_OR_RETURN(auto device, spec.device == DeviceKind::kCuda ? MakeCudaDevice(gpu) : MakeCpuDevice(spec.threads));
   return LoadOn(std::move(device), checkpoint, spec, progress);
 }
 
@@ -265,7 +154,7 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, c
   auto stage = std::make_unique<ModelStage>(spec, std::move(device), std::move(host), [=](int64_t bytes) mutable {
     return !progress || progress(done += bytes, total += bytes);
   });
-  RETURN_IF_ERROR(stage->Build(checkpoint));
+  RETURN_IF_ERROR(stage->FinishLoading(checkpoint));
   return stage;
 }
 

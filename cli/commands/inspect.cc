@@ -15,28 +15,6 @@
 namespace caravan {
 namespace {
 
-std::string Describe(const GroupedQueryAttention& a) {
-  return fmt::format("grouped-query attention: {} heads of {}, {} for keys and values", a.heads, a.head_dim,
-                     a.kv_heads);
-}
-
-std::string Describe(const LatentAttention& a) {
-  return fmt::format("{}latent attention: {} heads, {} + {} values cached per token", a.gate ? "gated " : "", a.heads,
-                     a.latent_dim, a.rope_dim);
-}
-
-std::string Describe(const DeltaAttention& a) {
-  return fmt::format("delta attention: {} heads of {}", a.heads, a.head_dim);
-}
-
-std::string Describe(const Mlp& mlp) { return fmt::format("a dense feed-forward of width {}", mlp.gate.rows); }
-
-std::string Describe(const RoutedMlp& mlp) {
-  return fmt::format("{} {}experts of width {}: {} used per token{}", mlp.routing.experts, mlp.latent ? "latent " : "",
-                     mlp.experts[0].gate.rows, mlp.routing.used,
-                     mlp.shared ? fmt::format(", and a shared one of width {}", mlp.shared->gate.rows) : "");
-}
-
 std::string FormatCount(int64_t count) {
   const auto value = static_cast<double>(count);
   if (value >= 1e12) return fmt::format("{:.2f} trillion", value / 1e12);
@@ -66,7 +44,7 @@ std::string Overview(const Model& model, const StoredCheckpoint& stored) {
       {"layers", std::to_string(model.LayerCount())},
   };
   std::map<std::string, int> mixers, feed_forwards;
-  const auto describe = [](const auto& part) { return Describe(part); };
+  const auto describe = [](const auto& part) { return part.Describe(); };
   for (const Layer& layer : model.layers) {
     ++mixers[std::visit(describe, layer.mixer)];
     ++feed_forwards[std::visit(describe, layer.feed_forward)];
@@ -84,7 +62,7 @@ struct Tally {
 
 std::string Formats(const Model& model) {
   std::map<std::string_view, Tally> formats;
-  ForEachWeight(model, {0, model.LayerCount()}, [&](const Weight& weight, WeightRole) {
+  ForEachWeight(model, {0, model.LayerCount()}, [&](const Weight& weight, const WeightUse&) {
     Tally& tally = formats[weight.format->name];
     tally.count += int64_t{weight.rows} * weight.cols;
     tally.bytes += StoredBytes(weight);

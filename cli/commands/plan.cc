@@ -151,7 +151,7 @@ std::set<std::string> FilesOf(const Checkpoint& checkpoint, const StageSpec& spe
   std::optional<Model> share;
   if (spec.share.size() > 1) share = ShareOf(checkpoint.model(), spec.share, spec.dense_type);
   std::set<int> used;
-  ForEachWeight(share ? *share : checkpoint.model(), spec.layers, [&](const Weight& weight, WeightRole) {
+  ForEachWeight(share ? *share : checkpoint.model(), spec.layers, [&](const Weight& weight, const WeightUse&) {
     if (weight.empty()) return;
     used.insert(weight.values.file);
     if (weight.scales.bytes > 0) used.insert(weight.scales.file);

@@ -221,8 +221,8 @@ class QuantizeJob {
   std::string Summary(const Output& output, const Model& model) const {
     const WeightCost cost = StageCost(model, {0, model.LayerCount()});
     std::map<std::string_view, int64_t> experts, others;
-    ForEachWeight(model, {0, model.LayerCount()}, [&](const Weight& weight, WeightRole role) {
-      (role == WeightRole::kExpert ? experts : others)[weight.format->name] += StoredBytes(weight);
+    ForEachWeight(model, {0, model.LayerCount()}, [&](const Weight& weight, const WeightUse& use) {
+      (use.role == WeightRole::kExpert ? experts : others)[weight.format->name] += StoredBytes(weight);
     });
     const auto list = [](const std::map<std::string_view, int64_t>& bytes_by_format) {
       std::string text;

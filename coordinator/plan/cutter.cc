@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "coordinator/plan/moves.h"
+#include "model/memory/scratch.h"
 
 namespace caravan {
 namespace {
@@ -183,7 +184,7 @@ int64_t Cutter::ReleasedBytes(const StageSpec& spec) const {
   if (spec.device == DeviceKind::kCpu || !spec.dense_type.empty() || spec.share.size() > 1 || spec.read_weights)
     return 0;
   const ShareCosts& member = costs_->Of(spec.share);
-  const int64_t experts = spec.expert_cache_bytes == 0 ? member.memory.ExpertBytes(member.gpu.HybridLayers(spec)) : 0;
+  const int64_t experts = spec.expert_cache_bytes == 0 ? member.memory.ExpertBytes(HybridLayers(member.model, spec)) : 0;
   return member.memory.LoadedBytes(spec) - experts - (spec.layers.begin == 0 ? EmbeddingCost(member.model).bytes : 0);
 }
 

@@ -73,10 +73,7 @@ void Grow(const Cutter& cutter, const Cut& cut, int StageSpec::*count, int most,
 // A window of drafts on each stage has a state to go back to, and the prefix cache keeps the ends of turns.
 int WantedSnapshots(const Cutter& cutter) {
   const ClusterConfig& config = cutter.costs().config();
-  const bool recurrent = std::ranges::any_of(cutter.costs().stored().layers, [](const Layer& layer) {
-    return std::holds_alternative<DeltaAttention>(layer.mixer);
-  });
-  if (!recurrent) return 0;
+  if (!IsRecurrent(cutter.costs().stored())) return 0;
   return (config.speculation ? static_cast<int>(cutter.layout().size()) + 1 : 0) +
          (config.prefix_cache ? kAmpleSnapshots : 0);
 }

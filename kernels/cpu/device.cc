@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
 
 namespace caravan {
@@ -18,14 +19,15 @@ struct CpuWeights : Weights {
   Precision precision = Precision::kFast;
 };
 
-struct CpuExperts : Experts {
-  std::unique_ptr<ExpertSource> source;
-  Precision precision = Precision::kFast;
-};
-
 cpu::Product ProductOf(Rows in, const Weights& weights, Rows out, int index = 0) {
   const auto& placed = static_cast<const CpuWeights&>(weights);
   return {.in = in, .weights = &placed.matrices[index], .precision = placed.precision, .out = out};
+}
+
+cpu::Product ProductOf(Rows in, const Projection& projection) {
+  cpu::Product product = ProductOf(in, projection.weights, projection.out);
+  product.bias = projection.bias;
+  return product;
 }
 
 // Host memory, in the shape of `like`.
@@ -36,12 +38,12 @@ Rows HostRows(std::span<const float> host, const Rows& like) {
 
 }  // namespace
 
-CpuDevice::CpuDevice(const cpu::Isa& isa, int threads, Rope rope)
-    : kernels_(isa.kernels), with_avx2_(isa.name != "scalar"), rope_(std::move(rope)), pool_(threads) {}
+CpuDevice::CpuDevice(const cpu::Isa& isa, int threads)
+    : kernels_(isa.kernels), with_avx2_(isa.name != "scalar"), pool_(threads) {}
 
-StatusOr<std::unique_ptr<Device>> MakeCpuDevice(int threads, const Rope& rope) {
+StatusOr<std::unique_ptr<Device>> MakeCpuDevice(int threads) {
   ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
-  return std::make_unique<CpuDevice>(isa, threads, rope);
+  return std::make_unique<CpuDevice>(isa, threads);
 }
 
 StatusOr<std::unique_ptr<Buffer>> CpuDevice::Allocate(int64_t floats) {
@@ -58,10 +60,11 @@ StatusOr<std::unique_ptr<Weights>> CpuDevice::Place(std::span<const Matrix> matr
   return weights;
 }
 
-StatusOr<std::unique_ptr<Experts>> CpuDevice::PlaceExperts(std::unique_ptr<ExpertSource> source, Precision precision) {
-  auto experts = std::make_unique<CpuExperts>();
+StatusOr<std::unique_ptr<Experts>> CpuDevice::PlaceExperts(std::unique_ptr<ExpertSource> source,
+                                                           const ExpertPlacement& placement) {
+  auto experts = std::make_unique<cpu::CpuExperts>();
   experts->source = std::move(source);
-  experts->precision = precision;
+  experts->placement = placement;
   return experts;
 }
 
@@ -86,6 +89,7 @@ void CpuDevice::Gather(Rows in, std::span<const int> rows, Rows out) {
 
 void CpuDevice::Begin(const Batch& batch) {
   batch_ = batch;
+  ++batch_number_;
   first_rows_.clear();
   places_.clear();
   for (const SequenceRows& sequence : batch.sequences) {
@@ -94,21 +98,17 @@ void CpuDevice::Begin(const Batch& batch) {
       places_.push_back({position, sequence.pages[position / kPageTokens]});
     }
   }
-  // A float32 angle would be off by 0.008 near position 262,144.
-  const size_t pairs = rope_.frequencies.size();
-  turns_.resize(places_.size() * pairs);
-  pool_.ForEachSmall(static_cast<int>(places_.size()), 32 * static_cast<int64_t>(pairs), [&](int row) {
-    for (size_t pair = 0; pair < pairs; ++pair) {
-      const double angle = places_[row].position * rope_.frequencies[pair];
-      turns_[row * pairs + pair] = {static_cast<float>(rope_.amplitude * std::cos(angle)),
-                                    static_cast<float>(rope_.amplitude * std::sin(angle))};
-    }
-  });
 }
 
 void CpuDevice::Embed(const Weights& table, Rows out) {
   const Matrix& matrix = static_cast<const CpuWeights&>(table).matrices.front();
   ForEachRow(out, [&](int row) { DecodeRow(matrix, batch_.tokens[row], std::span(out[row], out.width)); });
+}
+
+void CpuDevice::Scale(float factor, Rows values) {
+  ForEachRow(values, [&](int row) {
+    for (float& value : std::span(values[row], values.width)) value *= factor;
+  });
 }
 
 void CpuDevice::RmsNorm(Heads in, const float* gain, int gain_stride, float epsilon, Heads out) {
@@ -120,12 +120,12 @@ void CpuDevice::RmsNorm(Heads in, const float* gain, int gain_stride, float epsi
 }
 
 void CpuDevice::Project(Rows in, std::initializer_list<Projection> projections) {
-  for (const Projection& projection : projections) products_.Add(ProductOf(in, projection.weights, projection.out));
+  for (const Projection& projection : projections) products_.Add(ProductOf(in, projection));
   products_.Run();
 }
 
-void CpuDevice::ProjectAdd(Rows in, const Weights& weights, Rows out) {
-  cpu::Product product = ProductOf(in, weights, out);
+void CpuDevice::ProjectAdd(Rows in, const Projection& projection) {
+  cpu::Product product = ProductOf(in, projection);
   product.add = true;
   products_.Add(product);
   products_.Run();
@@ -144,57 +144,17 @@ void CpuDevice::ProjectGated(Rows in, const Weights& gate, const Weights& up, Ac
   products_.Run();
 }
 
-void CpuDevice::Choose(Rows scores, const float* bias, const Routing& routing, int held) {
-  const size_t used = routing.used;
-  choices_.resize(scores.count * used);
-  pool_.ForEachSmall(scores.count, 16 * int64_t{scores.width}, [&](int row) {
-    const std::span<cpu::Choice> chosen = std::span(choices_).subspan(row * used, used);
-    cpu::Route(routing, scores[row], bias, chosen);
-    for (cpu::Choice& choice : chosen) {
-      choice.expert -= routing.first_held;
-      if (choice.expert < 0 || choice.expert >= held) choice.expert = cpu::Choice::kElsewhere;
-    }
-  });
+void CpuDevice::Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out) {
+  pool_.ForEachSmall(logits.count, 16 * int64_t{logits.width},
+                     [&](int row) { cpu::Route(routing, logits[row], bias, out.experts[row], out.weights[row]); });
 }
 
-void CpuDevice::ExpectExperts(Rows scores, const float* bias, const Routing& routing, Experts& experts) {
-  ExpertSource& source = *static_cast<CpuExperts&>(experts).source;
-  if (!source.ReadsOnDemand()) return;
-  Choose(scores, bias, routing, source.count());
-  experts_.Expect(choices_, routing.used, source);
-  expected_ = &experts;
-  expected_choices_.swap(choices_);  // a pooled shared expert is routed in between
+void CpuDevice::PrefetchExperts(ExpertChoices choices, Experts& experts) {
+  experts_.Prefetch(choices, static_cast<cpu::CpuExperts&>(experts));
 }
 
-void CpuDevice::AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
-                           Activation activation, Rows out) {
-  const auto& placed = static_cast<CpuExperts&>(experts);
-  if (expected_ == &experts) {
-    expected_ = nullptr;
-    choices_.swap(expected_choices_);
-  } else {
-    Choose(scores, bias, routing, placed.source->count());
-  }
-  failure_.Update(experts_.Run(in, choices_, *placed.source, activation, placed.precision, out));
-}
-
-void CpuDevice::Rotate(Heads in, Heads out) {
-  const int pairs = static_cast<int>(rope_.frequencies.size());
-  const int step = rope_.adjacent ? 2 : 1;
-  const int partner = rope_.adjacent ? 1 : pairs;
-  pool_.ForEachSmall(in.first.count, int64_t{in.count} * in.first.width, [&](int row) {
-    for (int head = 0; head < in.count; ++head) {
-      float* vector = out[head][row];
-      if (vector != in[head][row]) std::copy_n(in[head][row], in.first.width, vector);
-      for (int pair = 0; pair < pairs; ++pair, vector += step) {
-        const auto [cos, sin] = turns_[row * pairs + pair];
-        const float x = vector[0];
-        const float y = vector[partner];
-        vector[0] = x * cos - y * sin;
-        vector[partner] = x * sin + y * cos;
-      }
-    }
-  });
+void CpuDevice::AddExperts(Rows in, ExpertChoices choices, Experts& experts, Activation activation, Rows out) {
+  failure_.Update(experts_.Run(in, choices, static_cast<cpu::CpuExperts&>(experts), activation, out));
 }
 
 void CpuDevice::Gate(Rows gate, Rows values) {

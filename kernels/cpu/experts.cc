@@ -4,11 +4,10 @@
 
 namespace caravan::cpu {
 
-Status ExpertRunner::Run(Rows in, std::span<const Choice> choices, ExpertSource& source, Activation activation,
-                         Precision precision, Rows out) {
+Status ExpertRunner::Run(Rows in, ExpertChoices choices, const CpuExperts& placed, Activation activation, Rows out) {
   if (in.count == 0) return OkStatus();
-  const int used = static_cast<int>(choices.size()) / in.count;
-  GroupByExpert(choices, used, source.count());
+  const Precision precision = placed.placement.precision;
+  GroupByExpert(choices, placed);
   const int pairs = first_pair_.back();
   const auto by_pair = [&](Memory& memory, int width) {
     return Rows{memory.Hold<float>(int64_t{pairs} * width), pairs, width, width};
@@ -18,7 +17,7 @@ Status ExpertRunner::Run(Rows in, std::span<const Choice> choices, ExpertSource&
   };
 
   const Rows outputs = by_pair(outputs_, out.width);
-  RETURN_IF_ERROR(source.Visit(wanted_, [&](std::span<const Expert> experts) {
+  RETURN_IF_ERROR(placed.source->Visit(wanted_, [&](std::span<const Expert> experts) {
     if (experts.empty()) return;
     const Rows inner = by_pair(inner_, experts.front().gate.rows);
     for (const Expert& expert : experts) {
@@ -39,38 +38,49 @@ Status ExpertRunner::Run(Rows in, std::span<const Choice> choices, ExpertSource&
     products_.Run();
   }));
 
-  pool_.ForEachSmall(in.count, int64_t{used} * out.width, [&](int token) {
-    for (int choice = token * used; choice < (token + 1) * used; ++choice) {
-      if (choices[choice].expert == Choice::kElsewhere) continue;
-      kernels_.add_scaled(outputs[pair_of_choice_[choice]], choices[choice].weight, out.width, out[token]);
+  const int top_k = choices.top_k();
+  pool_.ForEachSmall(in.count, int64_t{top_k} * out.width, [&](int token) {
+    for (int rank = 0; rank < top_k; ++rank) {
+      const int pair = pair_of_choice_[token * top_k + rank];
+      if (pair != kNoPair) kernels_.add_scaled(outputs[pair], choices.weights[token][rank], out.width, out[token]);
     }
   });
   return OkStatus();
 }
 
-void ExpertRunner::Expect(std::span<const Choice> choices, int used, ExpertSource& source) {
-  GroupByExpert(choices, used, source.count());
-  source.Expect(wanted_);
+void ExpertRunner::Prefetch(ExpertChoices choices, const CpuExperts& placed) {
+  if (!placed.source->ReadsOnDemand()) return;
+  GroupByExpert(choices, placed);
+  placed.source->Prefetch(wanted_);
 }
 
-void ExpertRunner::GroupByExpert(std::span<const Choice> choices, int used, int experts) {
-  first_pair_.assign(experts + 1, 0);
-  for (const Choice& choice : choices) {
-    if (choice.expert != Choice::kElsewhere) ++first_pair_[choice.expert];
-  }
+// A counting sort.
+void ExpertRunner::GroupByExpert(ExpertChoices choices, const CpuExperts& placed) {
+  const int held = placed.source->count();
+  const int top_k = choices.top_k();
+  const int count = choices.experts.count * top_k;
+  const auto for_each_held_backwards = [&](const auto& visit) {
+    for (int choice = count - 1; choice >= 0; --choice) {
+      const int expert = static_cast<int>(choices.experts.data[choice]) - placed.placement.first;
+      if (expert >= 0 && expert < held) visit(choice, expert);
+    }
+  };
+
+  first_pair_.assign(held + 1, 0);
+  for_each_held_backwards([&](int /*choice*/, int expert) { ++first_pair_[expert]; });
   wanted_.clear();
-  for (int expert = 0; expert < experts; ++expert) {
+  for (int expert = 0; expert < held; ++expert) {
     if (first_pair_[expert] > 0) wanted_.push_back(expert);
   }
+
   // Each entry starts at its expert's end, and is counted down to its start.
   std::partial_sum(first_pair_.begin(), first_pair_.end(), first_pair_.begin());
-  token_of_pair_.resize(choices.size());
-  pair_of_choice_.resize(choices.size());
-  for (int choice = static_cast<int>(choices.size()) - 1; choice >= 0; --choice) {
-    if (choices[choice].expert == Choice::kElsewhere) continue;
-    pair_of_choice_[choice] = --first_pair_[choices[choice].expert];
-    token_of_pair_[pair_of_choice_[choice]] = choice / used;
-  }
+  token_of_pair_.resize(count);
+  pair_of_choice_.assign(count, kNoPair);
+  for_each_held_backwards([&](int choice, int expert) {
+    pair_of_choice_[choice] = --first_pair_[expert];
+    token_of_pair_[pair_of_choice_[choice]] = choice / top_k;
+  });
 }
 
 }  // namespace caravan::cpu

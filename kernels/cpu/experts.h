@@ -1,29 +1,36 @@
 // A layer's routed experts as one job, with its tokens grouped by expert.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "kernels/cpu/products.h"
-#include "kernels/cpu/routing.h"
+#include "kernels/device.h"
 #include "kernels/expert_source.h"
 
 namespace caravan::cpu {
+
+struct CpuExperts : Experts {
+  std::unique_ptr<ExpertSource> source;
+  ExpertPlacement placement;
+};
 
 class ExpertRunner {
  public:
   ExpertRunner(const Kernels& kernels, ThreadPool& pool, ProductRunner& products)
       : kernels_(kernels), pool_(pool), products_(products) {}
 
-  // Adds to each row of `out` the weighted outputs of its `choices`, of which every row has equally many. They are
-  // added in the order of the choices, whatever the order in which `source` delivers the experts.
-  Status Run(Rows in, std::span<const Choice> choices, ExpertSource& source, Activation activation, Precision precision,
-             Rows out);
+  // Device::AddExperts(). Outputs are added in the order of the choices, whatever the order in which the source
+  // delivers the experts.
+  Status Run(Rows in, ExpertChoices choices, const CpuExperts& placed, Activation activation, Rows out);
 
-  // Tells `source` which experts those choices name.
-  void Expect(std::span<const Choice> choices, int used, ExpertSource& source);
+  // Device::PrefetchExperts().
+  void Prefetch(ExpertChoices choices, const CpuExperts& placed);
 
  private:
-  void GroupByExpert(std::span<const Choice> choices, int used, int experts);
+  static constexpr int kNoPair = -1;
+
+  void GroupByExpert(ExpertChoices choices, const CpuExperts& placed);
 
   const Kernels& kernels_;
   ThreadPool& pool_;
@@ -33,7 +40,7 @@ class ExpertRunner {
   std::vector<int> wanted_;          // the experts that have a pair
   std::vector<int> first_pair_;      // by expert, and one more
   std::vector<int> token_of_pair_;   // by pair
-  std::vector<int> pair_of_choice_;  // by choice
+  std::vector<int> pair_of_choice_;  // by token and rank; kNoPair for an expert that another worker has
   Memory inner_, outputs_;           // by pair
 };
 

@@ -99,9 +99,6 @@ struct DeltaTask {
   DeltaShape shape;
   Rows query, key, value, decay, beta, out;
   const float* conv;
-  const float* decay_bias;
-  float decay_rate;
-  float decay_floor;
   float* state;
 };
 
@@ -113,8 +110,9 @@ struct Kernels {
   void (*store_vector)(KvType type, const float* in, int count, std::byte* out);
   void (*attend)(const AttentionTask& task, int stretch, float* scratch);
   void (*merge)(const AttentionTask& task, int stretch, float* scratch);  // what `attend` has left there
-  void (*delta)(const DeltaTask& task, float* scratch);                   // scratch for 4 vectors
+  void (*delta)(const DeltaTask& task, float* scratch);                   // scratch for 3 vectors
 
+  void (*decay)(const float* bias, float rate, float floor, int count, float* values);
   void (*rms_norm)(const float* in, const float* gain, float epsilon, int count, float* out);
   float (*dot)(const float* a, const float* b, int count);
   void (*add_scaled)(const float* in, float scale, int count, float* out);

@@ -97,6 +97,9 @@ void ProductRunner::RunTile(const Job& job, int first_row) const {
       for (int row = 0; row < rows; row += 16) __builtin_prefetch(product.out[first + t] + first_row + row, 1, 2);
     }
     multiply(job.weights, *product.weights, sums[0]);
+    for (int t = 0; product.bias != nullptr && t < tokens; ++t) {
+      kernels_.add_scaled(product.bias + first_row, 1, rows, sums[t]);
+    }
     if (product.up != nullptr) {
       multiply(job.up, *product.up, up_sums[0]);
       kernels_.activate(product.activation, up_sums[0], tokens * kTileRows, sums[0]);

@@ -16,7 +16,8 @@ struct Product {
   Rows in;
   std::span<const int> picks;  // the rows of `in` to use; all of them if empty
   const Matrix* weights = nullptr;
-  const Matrix* up = nullptr;  // if given, out = activation(weights * in, up * in)
+  const Matrix* up = nullptr;   // if given, out = activation(weights * in, up * in)
+  const float* bias = nullptr;  // if given, is added to weights * in
   Activation activation;
   Precision precision = Precision::kFast;
   bool add = false;  // to `out`, in place of replacing it

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <span>
 #include <vector>
 
 namespace caravan::cpu {
@@ -33,18 +34,25 @@ void ExcludeWeakGroups(const Routing& routing, std::span<float> ranks) {
     std::fill_n(&ranks[group * size], size, kExcluded);
 }
 
+void ToScores(Routing::Score score, std::span<float> logits) {
+  switch (score) {
+    case Routing::Score::kSigmoid:
+      for (float& logit : logits) logit = 1 / (1 + std::exp(-logit));
+      return;
+    case Routing::Score::kSoftmax:
+      const float largest = *std::max_element(logits.begin(), logits.end());
+      float total = 0;
+      for (float& logit : logits) total += logit = std::exp(logit - largest);
+      for (float& logit : logits) logit /= total;
+      return;
+  }
+}
+
 }  // namespace
 
-void Route(const Routing& routing, const float* router_output, const float* bias, std::span<Choice> chosen) {
-  std::vector<float> scores(router_output, router_output + routing.experts);
-  if (routing.score == Routing::Score::kSigmoid) {
-    for (float& score : scores) score = 1 / (1 + std::exp(-score));
-  } else {
-    const float largest = *std::max_element(scores.begin(), scores.end());
-    float total = 0;
-    for (float& score : scores) total += score = std::exp(score - largest);
-    for (float& score : scores) score /= total;
-  }
+void Route(const Routing& routing, const float* logits, const float* bias, float* experts, float* weights) {
+  std::vector<float> scores(logits, logits + routing.experts);
+  ToScores(routing.score, scores);
 
   std::vector<float> ranks(routing.experts);
   for (int expert = 0; expert < routing.experts; ++expert) {
@@ -57,7 +65,10 @@ void Route(const Routing& routing, const float* router_output, const float* bias
   float total = 0;
   for (const int expert : best) total += scores[expert];
   const float scale = routing.normalize ? routing.scale / (total + 1e-20F) : routing.scale;
-  for (size_t i = 0; i < best.size(); ++i) chosen[i] = {best[i], scores[best[i]] * scale};
+  for (const int expert : best) {
+    *experts++ = static_cast<float>(expert);
+    *weights++ = scores[expert] * scale;
+  }
 }
 
 }  // namespace caravan::cpu

@@ -1,19 +1,12 @@
+// Top-k routing on the CPU.
 #pragma once
-
-#include <span>
 
 #include "kernels/parameters.h"
 
 namespace caravan::cpu {
 
-struct Choice {
-  static constexpr int kElsewhere = -1;
-
-  int expert = 0;
-  float weight = 0;
-};
-
-// Fills `chosen` with a token's `routing.used` experts, best first and the lowest on a tie. `bias` may be null.
-void Route(const Routing& routing, const float* router_output, const float* bias, std::span<Choice> chosen);
+// Writes one token's `routing.used` experts and their weights, as ExpertChoices holds them. The best expert comes
+// first, and the lower number wins a tie. `bias` may be null.
+void Route(const Routing& routing, const float* logits, const float* bias, float* experts, float* weights);
 
 }  // namespace caravan::cpu

@@ -14,8 +14,6 @@ Status NoCuda() {
 
 StatusOr<std::vector<GpuInfo>> ProbeGpus() { return NoCuda(); }
 
-StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& /*options*/, const Rope& /*rope*/) {
-  return NoCuda();
-}
+StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& /*options*/) { return NoCuda(); }
 
 }  // namespace caravan

@@ -35,14 +35,12 @@ Factor FactorOf(const Weights& weights, const Heads& out) {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(std::unique_ptr<Queue> queue, const CudaOptions& options, const Rope& rope)
+  CudaDevice(std::unique_ptr<Queue> queue, const CudaOptions& options)
       : queue_(std::move(queue)),
-        gpu_{*queue_, options.share.bytes},
+        gpu_{*queue_, options.bytes},
         uploader_(gpu_, options.threads),
         experts_(gpu_, uploader_, multiplier_, scratch_, options.threads),
-        mixers_(gpu_, scratch_, rope, options.attention),
-        streams_(*queue_, options.share.index),
-        expert_layers_left_(options.share.expert_layers),
+        streams_(*queue_, options.index),
         loops_(options.loops) {}
 
   CudaDevice(const CudaDevice&) = delete;
@@ -79,14 +77,16 @@ class CudaDevice : public Device {
     return table;
   }
 
-  StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source, Precision precision) override {
-    const bool resident = expert_layers_left_-- > 0;
-    hybrid_ = hybrid_ || !resident;
-    return experts_.Place(std::move(source), precision, resident);
+  StatusOr<std::unique_ptr<Experts>> PlaceExperts(std::unique_ptr<ExpertSource> source,
+                                                  const ExpertPlacement& placement) override {
+    hybrid_ = hybrid_ || placement.in_ram;
+    return experts_.Place(std::move(source), placement);
   }
 
-  StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages) override {
-    return mixers_.NewCache(shape, pages);
+  StatusOr<std::unique_ptr<RopeTable>> PlaceRope(const Rope& rope) override { return mixers_.PlaceRope(rope); }
+
+  StatusOr<std::unique_ptr<KvCache>> NewKvCache(const CacheShape& shape, int pages) override {
+    return mixers_.NewKvCache(shape, pages);
   }
 
   StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots) override {
@@ -125,10 +125,12 @@ class CudaDevice : public Device {
     for (const Projection& projection : projections)
       factors_.push_back(FactorOf(projection.weights, OneHead(projection.out)));
     multiplier_.Run({OneHead(in), factors_});
+    for (const Projection& projection : projections) AddBias(projection);
   }
 
-  void ProjectAdd(Rows in, const Weights& weights, Rows out) override {
-    multiplier_.Run({OneHead(in), std::array{FactorOf(weights, OneHead(out))}, Ending::kAdd});
+  void ProjectAdd(Rows in, const Projection& projection) override {
+    multiplier_.Run({OneHead(in), std::array{FactorOf(projection.weights, OneHead(projection.out))}, Ending::kAdd});
+    AddBias(projection);
   }
 
   void ProjectHeads(Heads in, const Weights& weights, Heads out) override {
@@ -140,19 +142,30 @@ class CudaDevice : public Device {
         {OneHead(in), std::array{FactorOf(gate, OneHead(out))}, Ending::kGated, FactorOf(up, {}).weights, activation});
   }
 
-  void AddExperts(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
-                  Activation activation, Rows out) override {
-    experts_.Add(in, scores, bias, routing, experts, activation, out);
+  void Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out) override {
+    experts_.Route(logits, bias, routing, out);
   }
 
-  void Rotate(Heads in, Heads out) override { mixers_.Rotate(in, out); }
-
-  void Attend(Heads queries, Heads keys, Heads values, float scale, Cache& cache, Heads out) override {
-    mixers_.Attend(queries, keys, values, scale, cache, out);
+  void AddExperts(Rows in, ExpertChoices choices, Experts& experts, Activation activation, Rows out) override {
+    experts_.Add(in, choices, experts, activation, out);
   }
 
-  void Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, Rows out) override {
-    mixers_.Delta(in, weights, state, out);
+  void Rotate(Heads in, const RopeTable& rope, Heads out) override { mixers_.Rotate(in, rope, out); }
+  void StoreKv(Heads keys, Heads values, KvCache& cache) override { mixers_.StoreKv(keys, values, cache); }
+
+  void Attend(Heads queries, const KvCache& cache, const AttentionOptions& options, Heads out) override {
+    mixers_.Attend(queries, cache, options, out);
+  }
+
+  void Decay(const DecayWeights& weights, Heads values) override { mixers_.Decay(weights, values); }
+
+  void Delta(const DeltaInputs& in, const float* conv, DeltaState& state, Rows out) override {
+    mixers_.Delta(in, conv, state, out);
+  }
+
+  void Scale(float factor, Rows values) override {
+    queue_->Launch(kScaleKernel, {values.count, CeilDiv(values.width, kRowChunk), 1, kRowThreads},
+                   {ViewOf(values), values.width, factor}, {{}, {values}});
   }
 
   void Gate(Rows gate, Rows values) override { Map(*queue_, Kind::kGate, gate, values); }
@@ -176,18 +189,24 @@ class CudaDevice : public Device {
   }
 
  private:
+  // A stride of 0 repeats the bias for every row.
+  void AddBias(const Projection& projection) {
+    const Rows& out = projection.out;
+    if (projection.bias == nullptr) return;
+    Map(*queue_, Kind::kAdd, {const_cast<float*>(projection.bias), out.count, out.width, 0}, out);
+  }
+
   std::unique_ptr<Queue> queue_;
   Gpu gpu_;
   Memory scratch_{gpu_}, incoming_{gpu_};
   Uploader uploader_;
   Multiplier multiplier_{gpu_, scratch_};
   ExpertRunner experts_;
-  Mixers mixers_;
+  Mixers mixers_{gpu_, scratch_};
   Sampler sampler_{gpu_};
   QueueStreams streams_;
   Looper looper_{gpu_, mixers_, sampler_};
 
-  int expert_layers_left_;
   const bool loops_;
   bool hybrid_ = false;  // some experts are in RAM
   std::span<const TokenId> tokens_;
@@ -196,9 +215,9 @@ class CudaDevice : public Device {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options, const Rope& rope) {
-  ASSIGN_OR_RETURN(auto queue, Queue::Open(options.share.index));
-  return std::make_unique<CudaDevice>(std::move(queue), options, rope);
+StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options) {
+  ASSIGN_OR_RETURN(auto queue, Queue::Open(options.index));
+  return std::make_unique<CudaDevice>(std::move(queue), options);
 }
 
 }  // namespace caravan

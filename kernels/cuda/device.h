@@ -21,12 +21,12 @@ struct GpuInfo {
 StatusOr<std::vector<GpuInfo>> ProbeGpus();
 
 struct CudaOptions {
-  GpuShare share;   // each call of PlaceExperts() is a layer
-  int threads = 1;  // which run the experts in RAM, and fill the buffers of uploads
-  Precision attention = Precision::kFast;
+  int index = 0;
+  int64_t bytes = INT64_MAX;  // the most that it may allocate
+  int threads = 1;            // these run the experts in RAM, and fill the upload buffers
   bool loops = false;  // it runs Loop() if it holds all its experts, and for that keeps its table in pinned memory
 };
 
-StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options, const Rope& rope);
+StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options);
 
 }  // namespace caravan

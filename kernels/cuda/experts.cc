@@ -22,6 +22,7 @@ struct ExpertRunner::Layer : Experts {
     return placed;
   }
 
+  ExpertPlacement placement;
   int held = 0;
   Matrices matrices;
   Memory memory;
@@ -32,33 +33,32 @@ struct ExpertRunner::Layer : Experts {
 };
 
 struct ExpertRunner::Call {
-  Rows in, scores, out;
-  const float* bias;
-  const Routing& routing;
+  Rows in, out;
+  ExpertChoices choices;
   Layer& layer;
   Activation activation;
 
-  int PairCount() const { return in.count * routing.used; }
+  int PairCount() const { return in.count * choices.top_k(); }
+  HeldChoices Held() const { return {choices.experts.data, layer.placement.first, layer.held}; }
 
   Call Slice(int first, int count) const {
-    return {
-        in.Slice(first, count), scores.Slice(first, count), out.Slice(first, count), bias, routing, layer, activation};
+    return {in.Slice(first, count), out.Slice(first, count), choices.Slice(first, count), layer, activation};
   }
 };
 
 // The scratch of one call.
 struct ExpertRunner::Pairs {
-  int* choices;
-  float* weights;
   int* sorted;
   ExpertTask* tasks;
-  Region lists;  // all of those
+  Region lists;  // both of those
   Rows inner, outputs;
 };
 
-StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSource> source, Precision precision,
-                                                       bool resident) {
+StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSource> source,
+                                                       const ExpertPlacement& placement) {
+  const Precision precision = placement.precision;
   auto layer = std::make_unique<Layer>(gpu_);
+  layer->placement = placement;
   layer->held = source->count();
   std::vector<int> all(layer->held);
   std::iota(all.begin(), all.end(), 0);
@@ -67,7 +67,7 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
     layer->matrices = {Placed::Like(expert.gate, precision), Placed::Like(expert.up, precision),
                        Placed::Like(expert.down, precision)};
   }));
-  if (resident) {
+  if (!placement.in_ram) {
     ASSIGN_OR_RETURN(layer->matrices, layer->In(layer->memory, source->count()));
     RETURN_IF_ERROR(Send(*source, all, layer->matrices));
     RETURN_IF_ERROR(gpu_.queue.Finish());
@@ -76,10 +76,10 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
   }
   RETURN_IF_ERROR(layer->In(visitors_, std::min(kVisitingExperts, source->count())).status());
   if (!cpu_) {
-    ASSIGN_OR_RETURN(cpu_, MakeCpuDevice(threads_, {}));
+    ASSIGN_OR_RETURN(cpu_, MakeCpuDevice(threads_));
   }
   layer->source = source.get();
-  ASSIGN_OR_RETURN(layer->on_cpu, cpu_->PlaceExperts(std::move(source), precision));
+  ASSIGN_OR_RETURN(layer->on_cpu, cpu_->PlaceExperts(std::move(source), placement));
   return layer;
 }
 
@@ -102,52 +102,56 @@ Status ExpertRunner::Send(ExpertSource& source, std::span<const int> wanted, con
   return status;
 }
 
-void ExpertRunner::Add(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts,
-                       Activation activation, Rows out) {
-  const Call call{in, scores, out, bias, routing, static_cast<Layer&>(experts), activation};
+void ExpertRunner::Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out) {
+  gpu_.queue.Launch(
+      kRouteKernel, {logits.count, 1, 1, kRouteThreads, 4 * (2 * routing.experts + routing.groups)},
+      {ViewOf(logits), bias, out.experts.data, out.weights.data, routing.experts, routing.used, routing.groups,
+       routing.kept_groups, routing.score, routing.normalize ? 1 : 0, routing.scale},
+      {{logits, Region(bias, bias == nullptr ? 0 : 4 * int64_t{routing.experts})}, {out.experts, out.weights}});
+}
+
+void ExpertRunner::Add(Rows in, ExpertChoices choices, Experts& experts, Activation activation, Rows out) {
+  const Call call{in, out, choices, static_cast<Layer&>(experts), activation};
   if (in.decode_count > 0) {
-    const Call step = call.Slice(0, in.decode_count);
-    call.layer.on_cpu ? gpu_.queue.Fail(RunOnCpu(step)) : RunResident(step, Phase::kDecode);
+    const Call decode = call.Slice(0, in.decode_count);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunOnCpu(decode)) : RunResident(decode, Phase::kDecode);
   }
   if (in.count > in.decode_count) {
-    const Call bulk = call.Slice(in.decode_count, in.count - in.decode_count);
-    call.layer.on_cpu ? gpu_.queue.Fail(RunVisiting(bulk)) : RunResident(bulk, Phase::kPrefill);
+    const Call prefill = call.Slice(in.decode_count, in.count - in.decode_count);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunVisiting(prefill)) : RunResident(prefill, Phase::kPrefill);
   }
 }
 
-ExpertRunner::Pairs ExpertRunner::Route(const Call& call, int task_count) {
-  const Routing& routing = call.routing;
+ExpertRunner::Pairs ExpertRunner::AllocatePairs(const Call& call, int task_count) {
   const int count = call.PairCount();
   const int inner = call.layer.matrices[0].rows;
   const int stride = RoundUp(call.out.width, 4);
   Packing packing;
-  const auto choices = packing.Add<int>(count);
-  const auto weights = packing.Add<float>(count);
   const auto sorted = packing.Add<int>(count);
   const auto tasks = packing.Add<ExpertTask>(task_count);
   const int64_t list_bytes = packing.bytes();
   const auto inners = packing.Add<float>(int64_t{count} * inner);
   const auto outputs = packing.Add<float>(int64_t{count} * stride);
   std::byte* const base = scratch_.Hold(packing.bytes());
-  const Pairs pairs{choices.In(base),
-                    weights.In(base),
-                    sorted.In(base),
-                    tasks.In(base),
-                    Region(base, list_bytes),
-                    {inners.In(base), count, inner, inner},
-                    {outputs.In(base), count, call.out.width, stride}};
-  gpu_.queue.Launch(
-      kRouteKernel, {call.in.count, 1, 1, kRouteThreads, 4 * (2 * routing.experts + routing.groups)},
-      {ViewOf(call.scores), call.bias, pairs.choices, pairs.weights, routing.first_held, call.layer.held,
-       routing.experts, routing.used, routing.groups, routing.kept_groups, routing.score, routing.normalize ? 1 : 0,
-       routing.scale},
-      {{call.scores, Region(call.bias, call.bias == nullptr ? 0 : 4 * int64_t{routing.experts})}, {pairs.lists}});
-  return pairs;
+  return {sorted.In(base),
+          tasks.In(base),
+          Region(base, list_bytes),
+          {inners.In(base), count, inner, inner},
+          {outputs.In(base), count, call.out.width, stride}};
+}
+
+// Orders the pairs by expert. Also cuts them into `task_count` tasks, if that is not 0, and counts each expert's pairs
+// into `counts`, if that is not null.
+void ExpertRunner::Sort(const Call& call, const Pairs& pairs, int task_width, int task_count, int* counts) {
+  gpu_.queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * call.layer.held},
+                    {call.Held(), pairs.sorted, counts, task_count > 0 ? pairs.tasks : nullptr, call.PairCount(),
+                     task_width, task_count},
+                    {{call.choices.experts}, {pairs.lists}});
 }
 
 int ExpertRunner::TaskWidth(const Call& call, Phase phase) const {
   // Room for half as many again as the average spares most experts a second task.
-  const int typical = CeilDiv(3 * call.PairCount(), 2 * call.routing.experts);
+  const int typical = CeilDiv(3 * call.PairCount(), 2 * call.layer.placement.layer_total);
   int width = INT_MAX;
   for (const Placed& placed : call.layer.matrices)
     width = std::min(width, multiplier_.TaskWidth(placed, typical, phase));
@@ -156,7 +160,7 @@ int ExpertRunner::TaskWidth(const Call& call, Phase phase) const {
 
 void ExpertRunner::Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch) {
   const Factor gate{&matrices[0], OneHead(pairs.inner)};
-  dispatch.pairs_per_input = call.routing.used;
+  dispatch.pairs_per_input = call.choices.top_k();
   multiplier_.Run({OneHead(call.in), {&gate, 1}, Ending::kGated, &matrices[1], call.activation, &dispatch});
   const Factor down{&matrices[2], OneHead(pairs.outputs)};
   dispatch.pairs_per_input = 1;
@@ -165,8 +169,9 @@ void ExpertRunner::Multiply(const Call& call, const Pairs& pairs, const Matrices
 
 void ExpertRunner::Gather(const Call& call, const Pairs& pairs) {
   gpu_.queue.Launch(kGatherExpertsKernel, {call.out.count, CeilDiv(call.out.width, kRowChunk), 1, kRowThreads},
-                    {pairs.outputs.data, pairs.weights, ViewOf(call.out), call.routing.used, call.out.width},
-                    {{pairs.outputs, pairs.lists}, {call.out}});
+                    {call.Held(), pairs.outputs.data, call.choices.weights.data, ViewOf(call.out), call.choices.top_k(),
+                     call.out.width},
+                    {{pairs.outputs, call.choices.experts, call.choices.weights}, {call.out}});
 }
 
 void ExpertRunner::RunResident(const Call& call, Phase phase) {
@@ -174,19 +179,16 @@ void ExpertRunner::RunResident(const Call& call, Phase phase) {
   const int experts = call.layer.held;
   const Matrices& matrices = call.layer.matrices;
   const bool single =
-      phase == Phase::kDecode && call.in.count == 1 && experts == call.routing.experts && IsAligned(OneHead(call.in)) &&
+      phase == Phase::kDecode && call.in.count == 1 && experts == call.layer.placement.layer_total &&
+      IsAligned(OneHead(call.in)) &&
       std::ranges::all_of(matrices, [&](const Placed& placed) { return multiplier_.TakesChoices(placed); });
   const int width = TaskWidth(call, phase);
   const int task_count = single ? 0 : std::min(count, experts + count / width);
-  const Pairs pairs = Route(call, task_count);
-  if (!single) {
-    gpu_.queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * experts},
-                      {pairs.choices, pairs.sorted, nullptr, pairs.tasks, count, experts, width, task_count},
-                      {{}, {pairs.lists}});
-  }
-  Multiply(
-      call, pairs, matrices,
-      {phase, 1, single ? pairs.choices : nullptr, count, pairs.sorted, pairs.tasks, task_count, width, pairs.lists});
+  const Pairs pairs = AllocatePairs(call, task_count);
+  if (!single) Sort(call, pairs, width, task_count, nullptr);
+  Multiply(call, pairs, matrices,
+           {phase, 1, single ? call.choices.experts.data : nullptr, count, pairs.sorted, pairs.tasks, task_count, width,
+            single ? Region(call.choices.experts) : pairs.lists});
   Gather(call, pairs);
 }
 
@@ -194,11 +196,9 @@ Status ExpertRunner::RunVisiting(const Call& call) {
   Queue& queue = gpu_.queue;
   const int experts = call.layer.held;
   const int width = TaskWidth(call, Phase::kPrefill);
-  const Pairs pairs = Route(call, 0);
+  const Pairs pairs = AllocatePairs(call, 0);
   auto* const pinned_counts = reinterpret_cast<int*>(queue.Pin(4 * int64_t{experts}));
-  queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * experts},
-               {pairs.choices, pairs.sorted, pinned_counts, nullptr, call.PairCount(), experts, width, 0},
-               {{}, {pairs.lists}});
+  Sort(call, pairs, width, 0, pinned_counts);
   RETURN_IF_ERROR(queue.Finish());
 
   std::vector<int> wanted;
@@ -235,24 +235,21 @@ Status ExpertRunner::RunVisiting(const Call& call) {
 Status ExpertRunner::RunOnCpu(const Call& call) {
   Queue& queue = gpu_.queue;
   const int count = call.in.count;
-  const int experts = call.routing.experts;
-  const int width = RoundUp(call.in.width + experts, 16);
-  const int bias_rows = call.bias == nullptr ? 0 : 1;
-  const Rows pinned{reinterpret_cast<float*>(queue.Pin(int64_t{sizeof(float)} * (count + bias_rows) * width)), count,
-                    width, width, count};
-  const Rows in = pinned.Columns(0, call.in.width);
-  const Rows scores = pinned.Columns(call.in.width, experts);
+  const int top_k = call.choices.top_k();
+  auto* const pinned =
+      reinterpret_cast<float*>(queue.Pin(int64_t{sizeof(float)} * count * (call.in.width + 2 * top_k)));
+  const Rows in{pinned, count, call.in.width, call.in.width, count};
+  const Rows experts{in[count], count, top_k, top_k, count};
+  const Rows weights{experts[count], count, top_k, top_k, count};
   Map(queue, MapArgs::Kind::kCopy, call.in, in);
-  Map(queue, MapArgs::Kind::kCopy, call.scores, scores);
-  Map(queue, MapArgs::Kind::kCopy, {const_cast<float*>(call.bias), bias_rows, experts, experts},
-      {pinned[count], bias_rows, experts, experts});
+  Map(queue, MapArgs::Kind::kCopy, call.choices.experts, experts);
+  Map(queue, MapArgs::Kind::kCopy, call.choices.weights, weights);
   cpu_out_.assign(static_cast<size_t>(count) * call.out.width, 0.0F);
   RETURN_IF_ERROR(queue.Finish());
 
   const Rows out{cpu_out_.data(), count, call.out.width, call.out.width, count};
-  cpu_->AddExperts(in, scores, call.bias == nullptr ? nullptr : pinned[count], call.routing, *call.layer.on_cpu,
-                   call.activation, out);
-  RETURN_IF_ERROR(cpu_->Read(out.Slice(0, 0), {}));
+  cpu_->AddExperts(in, {experts, weights}, *call.layer.on_cpu, call.activation, out);
+  RETURN_IF_ERROR(cpu_->Synchronize());
   WriteRows(queue, cpu_out_, call.out, MapArgs::Kind::kAdd);
   return OkStatus();
 }

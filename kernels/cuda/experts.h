@@ -1,7 +1,7 @@
 // Runs a layer's routed experts, wherever they are.
 //
-// Experts in RAM serve step rows on the CPU, and visit the GPU for bulk rows. That follows from the form and never from
-// the number of rows, so that a token's result does not depend on its company.
+// Experts in RAM run on the CPU for decode rows, and are streamed to the GPU for prefill rows. That follows from the
+// rows' Phase and never from their number, so that a token's result does not depend on the rest of its batch.
 #pragma once
 
 #include <array>
@@ -16,10 +16,10 @@ class ExpertRunner {
   ExpertRunner(Gpu& gpu, Uploader& uploader, Multiplier& multiplier, Memory& scratch, int threads)
       : gpu_(gpu), uploader_(uploader), multiplier_(multiplier), scratch_(scratch), threads_(threads) {}
 
-  StatusOr<std::unique_ptr<Experts>> Place(std::unique_ptr<ExpertSource> source, Precision precision, bool resident);
+  StatusOr<std::unique_ptr<Experts>> Place(std::unique_ptr<ExpertSource> source, const ExpertPlacement& placement);
 
-  void Add(Rows in, Rows scores, const float* bias, const Routing& routing, Experts& experts, Activation activation,
-           Rows out);
+  void Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out);
+  void Add(Rows in, ExpertChoices choices, Experts& experts, Activation activation, Rows out);
 
  private:
   struct Layer;
@@ -28,7 +28,8 @@ class ExpertRunner {
   using Matrices = std::array<Placed, 3>;  // gate, up, down
 
   Status Send(ExpertSource& source, std::span<const int> wanted, const Matrices& placed);
-  Pairs Route(const Call& call, int task_count);
+  Pairs AllocatePairs(const Call& call, int task_count);
+  void Sort(const Call& call, const Pairs& pairs, int task_width, int task_count, int* counts);
   void Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch);
   void RunResident(const Call& call, Phase phase);
   Status RunVisiting(const Call& call);

@@ -14,6 +14,9 @@ constexpr int64_t AllocationBytes(int64_t bytes) {
   return RoundUp(bytes, bytes > kDriverPageBytes / 2 ? kDriverPageBytes : 512);
 }
 
+// A product pads each of its inputs to whole pieces of 128 values.
+constexpr int64_t PaddedWidth(int values) { return RoundUp<int64_t>(values, 128); }
+
 // Weights travel in pieces of at most this size, through a buffer on the GPU and a ring of pinned ones.
 inline constexpr int64_t kUploadBytes = 32 << 20;
 inline constexpr int kUploadBuffers = 3;

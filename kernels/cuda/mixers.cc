@@ -18,25 +18,40 @@ struct OnGpu : Kind {
   Shape shape;
   Memory memory;
 };
-using GpuCache = OnGpu<Cache, CacheShape>;
+using GpuCache = OnGpu<KvCache, CacheShape>;
 using GpuDeltaState = OnGpu<DeltaState, DeltaShape>;
+
+struct GpuRope : RopeTable {
+  GpuRope(Gpu& gpu, Rope parameters) : rope(std::move(parameters)), turns(gpu) {}
+
+  Rope rope;
+  Memory turns;  // each pair's angle for one position, in whole turns
+};
+
+CacheView ViewOfCache(const GpuCache& cache) {
+  const CacheShape& shape = cache.shape;
+  return {cache.memory.data(), int64_t{kPageTokens} * shape.HeadBytes(), shape.type, shape.heads,
+          shape.key_dim,       shape.latent ? 0 : shape.value_dim};
+}
 
 int CeilPowerOfTwo(size_t value) { return static_cast<int>(std::bit_ceil(value)); }
 
 }  // namespace
 
-Mixers::Mixers(Gpu& gpu, Memory& scratch, Rope rope, Precision precision)
-    : gpu_(gpu), scratch_(scratch), rope_(std::move(rope)), precision_(precision) {
-  Upload(gpu.queue, turns_, 8 * std::ssize(rope_.frequencies), [&](std::byte* out) {
-    std::ranges::transform(rope_.frequencies, reinterpret_cast<double*>(out),
+StatusOr<std::unique_ptr<RopeTable>> Mixers::PlaceRope(const Rope& rope) {
+  auto table = std::make_unique<GpuRope>(gpu_, rope);
+  Upload(gpu_.queue, table->turns, 8 * std::ssize(rope.frequencies), [&](std::byte* out) {
+    std::ranges::transform(rope.frequencies, reinterpret_cast<double*>(out),
                            [](double frequency) { return frequency / (2 * std::numbers::pi); });
   });
+  RETURN_IF_ERROR(gpu_.queue.Finish());
+  return table;
 }
 
-StatusOr<std::unique_ptr<Cache>> Mixers::NewCache(const CacheShape& shape, int pages) {
+StatusOr<std::unique_ptr<KvCache>> Mixers::NewKvCache(const CacheShape& shape, int pages) {
   auto cache = std::make_unique<GpuCache>(gpu_, shape);
   RETURN_IF_ERROR(cache->memory.Reserve(pages * shape.PageBytes()));
-  cache->StoreIn(cache->memory.data(), pages, shape.PageBytes());
+  cache->SetStorage(cache->memory.data(), pages, shape.PageBytes());
   return cache;
 }
 
@@ -47,7 +62,7 @@ StatusOr<std::unique_ptr<DeltaState>> Mixers::NewDeltaState(const DeltaShape& sh
   }
   auto state = std::make_unique<GpuDeltaState>(gpu_, shape);
   RETURN_IF_ERROR(state->memory.Reserve(slots * shape.SlotBytes()));
-  state->StoreIn(state->memory.data(), slots, shape.SlotBytes());
+  state->SetStorage(state->memory.data(), slots, shape.SlotBytes());
   return state;
 }
 
@@ -73,40 +88,43 @@ void Mixers::Begin(const Batch& batch, int ahead) {
   view_ = {rows.In(table), sequences.In(table), pages.In(table)};
 }
 
-void Mixers::Rotate(const Heads& in, const Heads& out) {
-  const int pairs = static_cast<int>(rope_.frequencies.size());
+void Mixers::Rotate(const Heads& in, const RopeTable& table, const Heads& out) {
+  const Rope& rope = static_cast<const GpuRope&>(table).rope;
+  const Memory& turns = static_cast<const GpuRope&>(table).turns;
+  const int pairs = static_cast<int>(rope.frequencies.size());
   const int width = in.first.width;
   if (pairs == 0 && in.first.data == out.first.data) return;
   gpu_.queue.Launch(kRotateKernel, {in.first.count, CeilDiv(in.count * (width - pairs), kRowThreads), 1, kRowThreads},
-                    {ViewOf(in), ViewOf(out), view_.rows, reinterpret_cast<const double*>(turns_.data()), in.count,
-                     width, pairs, rope_.adjacent ? 2 : 1, rope_.adjacent ? 1 : pairs, rope_.amplitude},
-                    {{in, table_.region(), turns_.region()}, {out}});
+                    {ViewOf(in), ViewOf(out), view_.rows, reinterpret_cast<const double*>(turns.data()), in.count,
+                     width, pairs, rope.adjacent ? 2 : 1, rope.adjacent ? 1 : pairs, rope.amplitude},
+                    {{in, table_.region(), turns.region()}, {out}});
 }
 
-void Mixers::Attend(const Heads& queries, const Heads& keys, const Heads& values, float scale, Cache& cache,
-                    const Heads& out) {
+void Mixers::StoreKv(const Heads& keys, const Heads& values, KvCache& kv_cache) {
+  const auto& cache = static_cast<GpuCache&>(kv_cache);
+  const CacheShape& shape = cache.shape;
+  const int threads = std::min(RoundUp(shape.key_dim, kWarp), 1024);
+  gpu_.queue.Launch(kStoreKernel, {keys.first.count, shape.heads, shape.latent ? 1 : 2, threads},
+                    {ViewOf(keys), ViewOf(values), ViewOfCache(cache), view_},
+                    {{keys, shape.latent ? Region() : values, table_.region()}, {cache.memory.region()}});
+}
+
+void Mixers::Attend(const Heads& queries, const KvCache& kv_cache, const AttentionOptions& options, const Heads& out) {
   Queue& queue = gpu_.queue;
-  const CacheShape& shape = static_cast<GpuCache&>(cache).shape;
-  const Memory& memory = static_cast<GpuCache&>(cache).memory;
+  const auto& cache = static_cast<const GpuCache&>(kv_cache);
+  const CacheShape& shape = cache.shape;
   const int rows = queries.first.count;
   const AttentionArgs args{.queries = ViewOf(queries),
-                           .keys = ViewOf(keys),
-                           .values = ViewOf(values),
                            .out = ViewOf(out),
-                           .cache = {memory.data(), int64_t{kPageTokens} * shape.HeadBytes(), shape.type, shape.heads,
-                                     shape.key_dim, shape.latent ? 0 : shape.value_dim},
+                           .cache = ViewOfCache(cache),
                            .batch = view_,
                            .heads = queries.count,
                            .value_dim = shape.value_dim,
-                           .scale = scale,
+                           .scale = options.scale,
                            .decode_count = queries.first.decode_count};
-  const int store_threads = std::min(RoundUp(shape.key_dim, kWarp), 1024);
-  queue.Launch(kStoreKernel, {rows, shape.heads, shape.latent ? 1 : 2, store_threads}, args,
-               {{keys, shape.latent ? Region() : values, table_.region()}, {memory.region()}});
-
-  const Access access{{queries, memory.region(), table_.region()}, {out}};
+  const Access access{{queries, cache.memory.region(), table_.region()}, {out}};
   const std::optional<FlashKernels> flash = FindFlashKernels(args.cache, shape.value_dim);
-  if (precision_ == Precision::kFloat || !flash || !IsAligned(queries) || !IsAligned(out)) {
+  if (options.precision == Precision::kFloat || !flash || !IsAligned(queries) || !IsAligned(out)) {
     return queue.Launch(kFloatAttentionKernel,
                         {rows, queries.count, 1, kAttentionThreads, 4 * (kPageTokens + shape.value_dim)}, args, access);
   }
@@ -153,7 +171,13 @@ void Mixers::AttendBulkRows(AttentionArgs args, const FlashKernel& flash, const 
                     access);
 }
 
-void Mixers::Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, const Rows& out) {
+void Mixers::Decay(const DecayWeights& weights, const Heads& values) {
+  const int dim = values.first.width;
+  gpu_.queue.Launch(kDecayKernel, {values.first.count, values.count, 1, RoundUp(dim, kWarp)},
+                    {ViewOf(values), weights.bias, weights.rate, dim, weights.floor}, Access::Everything());
+}
+
+void Mixers::Delta(const DeltaInputs& in, const float* conv, DeltaState& state, const Rows& out) {
   const auto& slots = static_cast<GpuDeltaState&>(state);
   const DeltaShape& shape = slots.shape;
   const auto view = [&](const Rows& rows) { return ViewOf(Heads::Of(rows, shape.heads)); };
@@ -162,9 +186,7 @@ void Mixers::Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaStat
                        view(in.decay),
                        ViewOf(in.beta),
                        view(out),
-                       weights.conv,
-                       weights.decay_bias,
-                       weights.decay_rate,
+                       conv,
                        reinterpret_cast<float*>(slots.memory.data()),
                        scratch_.Hold<float>(4 * int64_t{out.count} * out.width),
                        view_.sequences,
@@ -172,8 +194,7 @@ void Mixers::Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaStat
                        shape.heads,
                        shape.head_dim,
                        shape.conv_taps,
-                       shape.HeadFloats(),
-                       weights.decay_floor};
+                       shape.HeadFloats()};
   gpu_.queue.Launch(kPrepareDeltaKernel, {out.count, shape.heads, 1, kDeltaThreads}, args, Access::Everything());
   gpu_.queue.Launch(kDeltaKernel, {CeilDiv(shape.head_dim, kDeltaBlockColumns), shape.heads, sequences, kDeltaThreads},
                     args, Access::Everything());

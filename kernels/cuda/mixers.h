@@ -1,4 +1,4 @@
-// The operations that depend on whose the rows are: rotation, attention over pages, and the delta rule over slots.
+// The operations that token mixers use: RoPE, attention over the KV cache, and the delta rule.
 #pragma once
 
 #include "kernels/cuda/gpu/attention.h"
@@ -7,22 +7,24 @@
 
 namespace caravan::cuda {
 
-// Its functions are Device's.
+// Device describes the public functions.
 class Mixers {
  public:
-  Mixers(Gpu& gpu, Memory& scratch, Rope rope, Precision precision);
+  Mixers(Gpu& gpu, Memory& scratch) : gpu_(gpu), scratch_(scratch) {}
 
-  StatusOr<std::unique_ptr<Cache>> NewCache(const CacheShape& shape, int pages);
+  StatusOr<std::unique_ptr<RopeTable>> PlaceRope(const Rope& rope);
+  StatusOr<std::unique_ptr<KvCache>> NewKvCache(const CacheShape& shape, int pages);
   StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots);
 
   // The launches that follow stay right if the GPU moves the rows of view() on, by up to `ahead` positions.
   void Begin(const Batch& batch, int ahead = 0);
   const BatchView& view() const { return view_; }
 
-  void Rotate(const Heads& in, const Heads& out);
-  void Attend(const Heads& queries, const Heads& keys, const Heads& values, float scale, Cache& cache,
-              const Heads& out);
-  void Delta(const DeltaInputs& in, const DeltaWeights& weights, DeltaState& state, const Rows& out);
+  void Rotate(const Heads& in, const RopeTable& rope, const Heads& out);
+  void StoreKv(const Heads& keys, const Heads& values, KvCache& cache);
+  void Attend(const Heads& queries, const KvCache& cache, const AttentionOptions& options, const Heads& out);
+  void Decay(const DecayWeights& weights, const Heads& values);
+  void Delta(const DeltaInputs& in, const float* conv, DeltaState& state, const Rows& out);
 
  private:
   void AttendStepRows(AttentionArgs args, const FlashKernel& flash, const Access& access);
@@ -30,9 +32,7 @@ class Mixers {
 
   Gpu& gpu_;
   Memory& scratch_;
-  const Rope rope_;
-  const Precision precision_;
-  Memory turns_{gpu_}, table_{gpu_};
+  Memory table_{gpu_};
 
   BatchView view_;
   int ahead_ = 0;

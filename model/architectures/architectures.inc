@@ -1,9 +1,9 @@
 // The architectures that Caravan runs. Each line is
 // CARAVAN_ARCHITECTURE(the function that describes it, general.architecture in a GGUF, model_type in config.json)
 //
-// To add one, write that function in a file of this folder, and give it a line here. The parts to build it from
-// are in decoder.h, latent_attention.h, routed_mlp.h and rope.h. Its names serve both reading and writing, and
-// everything else goes by the Model that it returns.
+// To add one, write that function in a file of this folder, and give it a line here. Build it from the readers
+// in parts/. The names that it reads by are also those that `quantize` writes, and everything else goes by the Model
+// that it returns.
 
 CARAVAN_ARCHITECTURE(DescribeDeepseek, "deepseek2", "kimi_k25")
 CARAVAN_ARCHITECTURE(DescribeDeepseek, "deepseek2", "kimi_k2")
@@ -12,3 +12,5 @@ CARAVAN_ARCHITECTURE(DescribeKimiK3, "kimi-k3", "kimi_k3")
 CARAVAN_ARCHITECTURE(DescribeK2Horizon, "k2-horizon", "k2_horizon")
 CARAVAN_ARCHITECTURE(DescribeLlama, "llama", "llama")
 CARAVAN_ARCHITECTURE(DescribeQwen2, "qwen2", "qwen2")
+CARAVAN_ARCHITECTURE(DescribeGranite, "granite", "granite")
+CARAVAN_ARCHITECTURE(DescribeGraniteMoe, "granitemoe", "granitemoe")

@@ -1,8 +1,8 @@
 // DeepSeek-V3 and the Kimi K2 family: latent attention, and routed experts after the first layers.
 #include "model/architectures/describe.h"
-#include "model/architectures/latent_attention.h"
-#include "model/architectures/rope.h"
-#include "model/architectures/routed_mlp.h"
+#include "model/architectures/parts/latent_attention.h"
+#include "model/architectures/parts/rope.h"
+#include "model/architectures/parts/routed_mlp.h"
 
 namespace caravan {
 namespace {
@@ -10,14 +10,11 @@ namespace {
 constexpr ExpertNames kExperts{
     .module = {"", "mlp."},
     .count = {"expert_count", "n_routed_experts"},
-    .used = {"expert_used_count", "num_experts_per_tok"},
+    .used = kExpertsUsed,
     .shared = {"expert_shared_count", "n_shared_experts"},
     .groups = {"expert_group_count", "n_group"},
     .score = {"expert_gating_func", "scoring_func"},
     .normalize = {"expert_weights_norm", "norm_topk_prob"},
-    .gate = "gate_proj",
-    .up = "up_proj",
-    .down = "down_proj",
 };
 
 }  // namespace
@@ -30,11 +27,9 @@ Model DescribeDeepseek(const Config& config, const Tensors& tensors) {
   config.Require(config.Text(kMethod, "noaux_tc") == "noaux_tc", kMethod, "Caravan supports only noaux_tc");
 
   const bool adjacent = config.Flag({"", "rope_interleave"}, true);
-  const Positions positions =
-      ReadPositions(config, tensors, decoder.HeadDim(kRopeDim), adjacent, decoder.model().context);
-  decoder.model().rope = positions.rope;
+  const Positions positions = ReadPositions(decoder, decoder.HeadDim(kRopeDim), adjacent);
   decoder.ForEachLayer([&](int index, Layer& layer, const Tensors& own) {
-    layer.mixer = ReadLatentAttention(decoder, own, positions.softmax_gain);
+    layer.mixer = ReadLatentAttention(decoder, own, positions);
     if (IsDense(config, index)) {
       layer.feed_forward = decoder.ReadDenseMlp(own);
     } else {

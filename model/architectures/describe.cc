@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "model/architectures/tensors.h"
+#include "model/architectures/parts/tensors.h"
 
 namespace caravan {
 namespace {

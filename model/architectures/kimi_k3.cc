@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "model/architectures/describe.h"
-#include "model/architectures/latent_attention.h"
-#include "model/architectures/routed_mlp.h"
+#include "model/architectures/parts/latent_attention.h"
+#include "model/architectures/parts/routed_mlp.h"
 
 namespace caravan {
 namespace {
@@ -20,9 +20,7 @@ constexpr ExpertNames kExperts{
     .groups = {"expert_group_count", "num_expert_group"},
     .score = {"expert_gating_func", "moe_router_activation_func"},
     .normalize = {"expert_weights_norm", "moe_renormalize"},
-    .gate = "w1",
-    .up = "w3",
-    .down = "w2",
+    .experts = {.gate = "w1", .up = "w3", .down = "w2"},
 };
 
 bool IsDelta(const Config& config, int layer, int layers) {
@@ -84,7 +82,7 @@ DeltaAttention ReadDeltaAttention(const Config& config, const Decoder& decoder, 
 }
 
 LatentAttention ReadGatedAttention(const Decoder& decoder, const Tensors& layer) {
-  LatentAttention a = ReadLatentAttention(decoder, layer, 1);
+  LatentAttention a = ReadLatentAttention(decoder, layer, /*positions=*/{});
   a.gate = layer.Matrix({"attn_gate", "self_attn.g_proj"}, int64_t{a.heads} * a.value_dim, decoder.hidden());
   return a;
 }

@@ -1,7 +1,5 @@
 #include "model/memory/dense_type.h"
 
-#include <set>
-
 #include "base/status.h"
 #include "model/weights.h"
 
@@ -14,16 +12,11 @@ bool Shrinks(const Weight& weight, const Format& format) {
 }
 
 std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layers, const Format& format) {
-  std::set<const Weight*> exempt;
-  if (HasTiedHead(model)) exempt.insert(&model.head);
-  for (const Layer& layer : model.layers) {
-    const auto* latent = std::get_if<LatentAttention>(&layer.mixer);
-    if (latent == nullptr || latent->key_up_transposed) continue;
-    for (const Weight& head : latent->key_up) exempt.insert(&head);
-  }
+  const Weight* tied_head = HasTiedHead(model) ? &model.head : nullptr;
   std::vector<const Weight*> weights;
-  ForEachWeight(model, layers, [&](const Weight& weight, WeightRole role) {
-    if (role == WeightRole::kMatrix && Shrinks(weight, format) && !exempt.contains(&weight)) weights.push_back(&weight);
+  ForEachWeight(model, layers, [&](const Weight& weight, const WeightUse& use) {
+    if (use.role != WeightRole::kMatrix || use.transposed_at_load || &weight == tied_head) return;
+    if (Shrinks(weight, format)) weights.push_back(&weight);
   });
   return weights;
 }

@@ -24,10 +24,8 @@ int64_t RoomFor(const Mlp& expert) {
 ExpertSlots::ExpertSlots(const Model& model) {
   for (const Layer& layer : model.layers) {
     SlotPool& pool = layers_.emplace_back();
-    const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
-    if (routed == nullptr) continue;
-    pool.experts = static_cast<int>(routed->experts.size());
-    for (const Mlp& expert : routed->experts) pool.slot_bytes = std::max(pool.slot_bytes, RoomFor(expert));
+    pool.experts = static_cast<int>(layer.RoutedExperts().size());
+    for (const Mlp& expert : layer.RoutedExperts()) pool.slot_bytes = std::max(pool.slot_bytes, RoomFor(expert));
   }
 }
 

@@ -1,4 +1,5 @@
-// The memory that a stage needs besides its weights. For a member of a group, `model` is its share.
+// What a model or a stage needs besides its weights, from what each of its layers says it needs. For a member of a
+// group, `model` is its share.
 #pragma once
 
 #include <cstdint>
@@ -9,9 +10,14 @@
 
 namespace caravan {
 
-CacheShape CacheShapeOf(const GroupedQueryAttention& attention, KvType type);
-CacheShape CacheShapeOf(const LatentAttention& attention, KvType type);
-DeltaShape DeltaShapeOf(const DeltaAttention& attention);
+// Whether any layer has a recurrent state. A sequence can then go back only to a snapshot of it.
+bool IsRecurrent(const Model& model);
+
+// Summed over all the layers.
+AttentionCost CostPerPosition(const Model& model);
+
+// The stage's layers from the first whose routed experts stay in RAM, for a stage on a GPU.
+LayerRange HybridLayers(const Model& model, const StageSpec& spec);
 
 // The page pool and every slot's recurrent state. Memory is taken as they are first used.
 int64_t CacheBytes(const Model& model, const StageSpec& spec);

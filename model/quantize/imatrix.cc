@@ -99,7 +99,7 @@ std::string DescribeUnreached(const Source& source, const std::function<int(int 
   int64_t missed = 0, all = 0;
   std::vector<std::string> layers;
   for (int index = 0; index < source.model().LayerCount(); ++index) {
-    const auto* routed = std::get_if<RoutedMlp>(&source.model().layers[index].feed_forward);
+    const RoutedMlp* routed = source.model().layers[index].Routed();
     if (routed == nullptr) continue;
     const int count = unreached(source.TensorOf(routed->experts.front().down));
     missed += count;

@@ -45,7 +45,7 @@ Tallies::Tallies(const Source& source, bool pool_experts)
     : source_(source), pool_experts_(pool_experts), sums_(source.count()), shown_by_(source.count()) {
   std::iota(shown_by_.begin(), shown_by_.end(), 0);
   for (const Layer& layer : source.model().layers) {
-    if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward)) {
+    if (const RoutedMlp* routed = layer.Routed()) {
       shown_by_[source.TensorOf(routed->experts.front().up)] = source.TensorOf(routed->experts.front().gate);
     }
   }

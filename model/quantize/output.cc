@@ -94,7 +94,9 @@ StatusOr<Model> DescribeOutput(const Source& source, const Output& output) {
   const bool paired = std::ranges::any_of(output.tensors, [](const OutputTensor& tensor) {
     return tensor.recipe->change == Recipe::Change::kPairedHalves;
   });
-  if (!RotateAlike(source.model().rope, checkpoint->model().rope, paired)) {
+  const auto alike = [&](const Rope& before, const Rope& after) { return RotateAlike(before, after, paired); };
+  if (!std::ranges::equal(source.model().layers, checkpoint->model().layers, alike, &Layer::MixerRope,
+                          &Layer::MixerRope)) {
     return Invalid("a GGUF cannot express the rotary positions of {}; use --type mxfp8", source.model().name);
   }
   return checkpoint->model();

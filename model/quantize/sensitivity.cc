@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "base/parallel_job.h"
 #include "kernels/quantize/quantize.h"
@@ -23,9 +24,6 @@ constexpr double kLastGain = 3;
 
 // Of the variance of the noise in a logit. It would be a half if no token were likely.
 constexpr double kLogitGain = 0.4;
-
-// Keys and values serve several heads or tokens, so their errors average out less than others do.
-constexpr double kKeyGain = 2, kValueGain = 2;
 
 constexpr int kSampleValues = 1 << 17, kLeastSampleRows = 32;
 
@@ -101,52 +99,35 @@ class Weigher {
     gain_ = ResidualGain(static_cast<double>(index) / std::max(model.LayerCount() - 1, 1));
     residual_ = residuals[index];
     measured_ = 0;
-    std::visit(*this, model.layers[index].mixer);
+    const auto weigh = [this](const auto& kind) { WeighSublayer(kind); };
+    std::visit(weigh, model.layers[index].mixer);
     if (last) gain_ *= kLastGain;
     if (!last) measured_ = residuals[index + 1];
-    std::visit(*this, model.layers[index].feed_forward);
-  }
-
-  void operator()(const GroupedQueryAttention& a) {
-    Sublayer(a.output, {{&a.query}, {&a.key, kKeyGain}, {&a.value, kValueGain}});
-  }
-
-  void operator()(const LatentAttention& a) {
-    Sublayer(a.output, {{&a.query_down},
-                        {&a.query_up},
-                        {&a.kv_down, kKeyGain + kValueGain},
-                        {&a.key_up.front()},
-                        {&a.value_up.front()},
-                        {a.gate ? &*a.gate : nullptr}});
-  }
-
-  void operator()(const DeltaAttention& a) {
-    Sublayer(
-        a.output,
-        {{&a.query}, {&a.key, kKeyGain}, {&a.value, kValueGain}, {&a.decay_down}, {&a.decay_up}, {&a.beta}, {&a.gate}});
-  }
-
-  void operator()(const Mlp& mlp) { Sublayer(mlp.down, {{&mlp.gate}, {&mlp.up}}); }
-
-  void operator()(const RoutedMlp& mlp) {
-    if (mlp.shared) (*this)(*mlp.shared);
-    if (mlp.latent) Sublayer(mlp.latent->up, {{&mlp.latent->down, 2}});  // it feeds gates and ups
+    std::visit(weigh, model.layers[index].feed_forward);
   }
 
  private:
-  struct Inner {
-    const Weight* weight;
-    double gain = 1;
+  struct Feeder {
+    int tensor;
+    double sensitivity;  // relative to that of the output matrix that it feeds
   };
 
-  void Sublayer(const Weight& writer, std::initializer_list<Inner> inner) {
-    const double written = energies_[source_.TensorOf(writer)];
+  void WeighSublayer(const auto& kind) {
+    std::vector<Feeder> feeders;
+    kind.ForEachWeight([&](const Weight& weight, const WeightUse& use) {
+      if (use.role != WeightRole::kMatrix) return;
+      feeders.push_back({source_.TensorOf(weight), use.sensitivity});
+      if (use.is_output) WeighOutput(source_.TensorOf(weight), std::exchange(feeders, {}));
+    });
+    CARAVAN_CHECK(feeders.empty());
+  }
+
+  // `feeders` ends with the output matrix itself.
+  void WeighOutput(int output, const std::vector<Feeder>& feeders) {
+    const double written = energies_[output];
     residual_ = measured_ > 0 ? std::max(measured_, written) : residual_ + written;
     const double sensitivity = gain_ * (residual_ > 0 ? written / residual_ : 0) + kTrace;
-    menus_[source_.TensorOf(writer)].sensitivity = sensitivity;
-    for (const auto& [weight, gain] : inner) {
-      if (weight != nullptr) menus_[source_.TensorOf(*weight)].sensitivity = gain * sensitivity;
-    }
+    for (const Feeder& feeder : feeders) menus_[feeder.tensor].sensitivity = feeder.sensitivity * sensitivity;
   }
 
   const Source& source_;
@@ -159,11 +140,9 @@ class Weigher {
 
 std::set<int> TensorsFedByNeurons(const Source& source) {
   std::set<int> tensors;
-  for (const Layer& layer : source.model().layers) {
-    const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
-    if (routed == nullptr) tensors.insert(source.TensorOf(std::get<Mlp>(layer.feed_forward).down));
-    if (routed != nullptr && routed->shared) tensors.insert(source.TensorOf(routed->shared->down));
-  }
+  ForEachWeight(source.model(), {0, source.model().LayerCount()}, [&](const Weight& weight, const WeightUse& use) {
+    if (use.after_activation) tensors.insert(source.TensorOf(weight));
+  });
   return tensors;
 }
 

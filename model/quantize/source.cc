@@ -60,7 +60,7 @@ Source::Source(Checkpoint checkpoint, Transcript transcript)
     }
   }
   ForEachWeight(model(), {0, model().LayerCount()},
-                [&](const Weight& weight, WeightRole role) { roles_[TensorOf(weight)] = role; });
+                [&](const Weight& weight, const WeightUse& use) { roles_[TensorOf(weight)] = use.role; });
   for (const CheckpointFile& file : checkpoint_.files()) write_times_.push_back(WriteTimeOf(file));
 }
 

@@ -75,7 +75,7 @@ TEST(Groups, AMemberHasRoomForTheHugePagesAroundItsSlices) {
   Model model = Kimi(3, 16);
   const auto planned = [&](int64_t gap) {
     int64_t offset = 0;
-    ForEachWeight(model, {0, 3}, [&](const Weight& weight, WeightRole) {
+    ForEachWeight(model, {0, 3}, [&](const Weight& weight, const WeightUse&) {
       const_cast<Weight&>(weight).values.offset = std::exchange(offset, offset + weight.values.bytes + gap);
     });
     return Must(SoundPlan(model, Grouped({100, 100}, 2))).workers[0].planned_bytes;

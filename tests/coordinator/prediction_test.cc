@@ -116,7 +116,7 @@ TEST(Prediction, ThisMachineNeedsAProbeWhichChangesNothingElse) {
 }
 
 TEST(Probe, TimesEveryFormatAndMixer) {
-  ModelWork work{.layers = {{.attention_heads = 4, .cache = {KvType::kF16, 2, 32, 32}},
+  ModelWork work{.layers = {{.attention_multiply_adds = 256, .cache = {KvType::kF16, 2, 32, 32}},
                             {.delta = {.heads = 2, .head_dim = 32, .conv_taps = 4}}},
                  .vocabulary = 1000};
   for (const Format& format : AllFormats())

@@ -1,16 +1,21 @@
 #!/usr/bin/env python3
-"""Writes reference.json: the greedy tokens that transformers gives in float32 for a few chats.
+"""Writes references/NAME.json: the greedy tokens that transformers gives in float32 for a few chats.
 
 It needs torch and transformers, which the tests do not.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import torch
 import transformers
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Each model, and the messages that begin a chat without a system message. Granite's default one has today's date.
+MODELS = {
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", []),
+    "granite": ("ibm-granite/granite-3.1-1b-a400m-instruct", [{"role": "system", "content": "You are helpful."}]),
+}
 MAX_TOKENS = 48
 
 
@@ -29,11 +34,13 @@ CHATS = [
 ]
 
 
-def main() -> None:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+def write_reference(name: str) -> None:
+    repository, opening = MODELS[name]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+    model = transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
     cases = []
-    for messages in CHATS:
+    for chat in CHATS:
+        messages = chat if chat[0]["role"] == "system" else opening + chat
         inputs = tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
         )
@@ -53,10 +60,11 @@ def main() -> None:
             }
         )
     versions = {"torch": torch.__version__, "transformers": transformers.__version__}
-    head = json.dumps({"version": 1, "model": MODEL, "made_with": versions, "max_tokens": MAX_TOKENS})
+    head = json.dumps({"version": 1, "model": repository, "made_with": versions, "max_tokens": MAX_TOKENS})
     lines = ",\n".join(json.dumps(case) for case in cases)
-    Path(__file__).with_name("reference.json").write_text(f'{head[:-1]}, "cases": [\n{lines}\n]}}\n')
+    (Path(__file__).parent / f"references/{name}.json").write_text(f'{head[:-1]}, "cases": [\n{lines}\n]}}\n')
 
 
 if __name__ == "__main__":
-    main()
+    for name in sys.argv[1:] or MODELS:
+        write_reference(name)

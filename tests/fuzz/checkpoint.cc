@@ -51,7 +51,7 @@ class MemoryFolder : public Folder {
 // Whatever a worker maps and the planner adds up.
 void CheckWeights(const Model& model, const std::vector<CheckpointFile>& files) {
   const StageSpec spec = {.layers = {0, model.LayerCount()}};
-  ForEachWeight(model, spec.layers, [&](const Weight& weight, WeightRole /*role*/) {
+  ForEachWeight(model, spec.layers, [&](const Weight& weight, const WeightUse&) {
     if (weight.empty()) return;
     ASSERT_NE(weight.format, nullptr);
     EXPECT_EQ(weight.cols % weight.format->block_values, 0);

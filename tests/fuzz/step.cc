@@ -9,7 +9,7 @@
 #include "proto/transport/packet_assembler.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/status.h"
-#include "worker/step_layout.h"
+#include "worker/step/step_layout.h"
 
 namespace caravan::test {
 namespace {

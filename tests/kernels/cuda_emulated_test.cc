@@ -20,7 +20,7 @@ class EmulatedCudaTest : public testing::Test {
   // On an H100 if `library` is null.
   static Floats Multiply(const char* library, const RandomMatrix& weights, const Floats& values, int decode_count) {
     library != nullptr ? setenv("CARAVAN_EMULATE_BLACKWELL", library, 1) : unsetenv("CARAVAN_EMULATE_BLACKWELL");
-    Side side{Must(MakeCudaDevice({}, {})), Precision::kFast};
+    Side side{Must(MakeCudaDevice({})), Precision::kFast};
     const Rows in = side.Put(values, weights.matrix().cols, decode_count);
     const Rows out = side.Like(in, weights.matrix().rows);
     side.device->Project(in, {{side.Place(weights), out}});
@@ -29,7 +29,7 @@ class EmulatedCudaTest : public testing::Test {
 
   // How many tokens a loop of 9 draws if it is told to stop at the second. None if it does not run.
   static int LoopLength() {
-    Side side{Must(MakeCudaDevice({.loops = true}, {})), Precision::kFast};
+    Side side{Must(MakeCudaDevice({.loops = true})), Precision::kFast};
     const Rows logits = side.Random(1, 100, 1, 1);
     size_t count = 0;
     const SamplingParams params;

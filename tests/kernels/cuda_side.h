@@ -22,6 +22,7 @@ inline constexpr bool kEmulated = false;
 struct Side {
   std::unique_ptr<Device> device;
   Precision precision;
+  bool hybrid = false;  // its experts are to stay in RAM
   std::vector<std::shared_ptr<void>> held;
 
   template <class T>

@@ -38,7 +38,7 @@ class ListedExperts : public ExpertSource {
 class CudaTest : public testing::Test {
  protected:
   void SetUp() override {
-    auto device = MakeCudaDevice({}, {});
+    auto device = MakeCudaDevice({});
     if (!device.ok()) GTEST_SKIP() << device.status();
     gpu_.device = *std::move(device);
   }
@@ -64,7 +64,7 @@ class CudaTest : public testing::Test {
     return side.Put({begin, begin + int64_t{count} * width}, width, phase == Phase::kDecode ? count : 0);
   }
 
-  Side cpu_{Must(MakeCpuDevice(2, {})), Precision::kFloat};
+  Side cpu_{Must(MakeCpuDevice(2)), Precision::kFloat};
   Side gpu_{nullptr, Precision::kFast};
 };
 
@@ -104,7 +104,7 @@ TEST_F(CudaTest, NormsFeedSharedGatedAndAddedProducts) {
                                     {*weights[2], out.Columns(kInner, 7)},
                                     {*weights[1], out.Columns(kInner + 7, kInner)}});
       side.device->ProjectGated(normed, *weights[0], *weights[1], {Activation::Kind::kSitu, 40, 25}, inner);
-      side.device->ProjectAdd(inner, *weights[3], sum);
+      side.device->ProjectAdd(inner, {*weights[3], sum});
       side.device->Copy(sum, out.Columns(2 * kInner + 7, kHidden));
       return side.Get(out);
     };
@@ -135,7 +135,7 @@ TEST_F(CudaTest, ExpertsAgreeOnTheGpuAndInRam) {
   constexpr int kTokens = 260, kExperts = 19, kHidden = 512, kInner = 256;
   const Floats values = RandomFloats(kTokens * kHidden, 1);
   const Floats scores = RandomFloats(kTokens * kExperts, 2);
-  Side hybrid{Must(MakeCudaDevice({{.expert_layers = 0}, 2}, {})), Precision::kFast};
+  Side hybrid{Must(MakeCudaDevice({.threads = 2})), Precision::kFast, /*hybrid=*/true};
   for (const bool alike : {true, false}) {
     std::vector<RandomMatrix> matrices;
     for (int expert = 0; expert < kExperts; ++expert) {
@@ -146,10 +146,12 @@ TEST_F(CudaTest, ExpertsAgreeOnTheGpuAndInRam) {
     const Routing routing{kExperts, alike ? 4 : 2, alike ? Routing::Score::kSigmoid : Routing::Score::kSoftmax, alike};
     const auto run = [&](Side& side, int first, int count, Phase phase) {
       const Rows out = Part(side, values, kHidden, first, count, phase);
-      side.device->AddExperts(
-          Part(side, values, kHidden, first, count, phase), Part(side, scores, kExperts, first, count, phase),
-          alike ? side.Random(1, kExperts, 3).data : nullptr, routing,
-          side.Keep(side.device->PlaceExperts(std::make_unique<ListedExperts>(matrices), side.precision)), {}, out);
+      const ExpertChoices choices{side.Like(out, routing.used), side.Like(out, routing.used)};
+      side.device->Route(Part(side, scores, kExperts, first, count, phase),
+                         alike ? side.Random(1, kExperts, 3).data : nullptr, routing, choices);
+      Experts& experts = side.Keep(side.device->PlaceExperts(std::make_unique<ListedExperts>(matrices),
+                                                             {side.precision, 0, kExperts, side.hybrid}));
+      side.device->AddExperts(Part(side, values, kHidden, first, count, phase), choices, experts, {}, out);
       return side.Get(out);
     };
     ExpectNearAndInvariant(gpu_, kTokens, run, 2 * kHalfError, 2 * kHalfError);
@@ -158,7 +160,7 @@ TEST_F(CudaTest, ExpertsAgreeOnTheGpuAndInRam) {
 }
 
 // The first sequence is long enough that its pages are split unevenly.
-TEST_F(CudaTest, AttentionServesSeveralSequencesInBothForms) {
+TEST_F(CudaTest, AttentionServesSeveralSequencesInBothPhases) {
   for (const auto& [cache_shape, query_heads] :
        {std::pair{CacheShape{KvType::kF16, 8, 128, 128}, 24}, {{KvType::kF16, 1, 576, 512, true}, 20}}) {
     const CacheShape shape = cache_shape;
@@ -167,7 +169,7 @@ TEST_F(CudaTest, AttentionServesSeveralSequencesInBothForms) {
     std::vector<PageId> pages(40);
     std::iota(pages.rbegin(), pages.rend(), 0);
     const auto run = [&](Side& side) {
-      Cache& cache = side.Keep(side.device->NewCache(shape, 40));
+      KvCache& cache = side.Keep(side.device->NewKvCache(shape, 40));
       const auto attend = [&](const std::vector<SequenceRows>& sequences, int decode_count, int queries) {
         const std::vector<TokenId> tokens(
             std::accumulate(sequences.begin(), sequences.end(), 0, [](int n, const auto& s) { return n + s.count; }));
@@ -178,8 +180,8 @@ TEST_F(CudaTest, AttentionServesSeveralSequencesInBothForms) {
         const Heads in = random(queries, shape.key_dim, 10);
         const Rows out = side.Like(in.first, queries * shape.value_dim);
         side.device->Begin({tokens, sequences});
-        side.device->Attend(in, random(shape.heads, shape.key_dim, 20), random(shape.heads, shape.value_dim, 30), 0.1F,
-                            cache, Heads::Of(out, queries));
+        side.device->StoreKv(random(shape.heads, shape.key_dim, 20), random(shape.heads, shape.value_dim, 30), cache);
+        side.device->Attend(in, cache, {.scale = 0.1F}, Heads::Of(out, queries));
         return side.Get(out);
       };
       const std::span<const PageId> all = pages;
@@ -298,7 +300,7 @@ TEST_F(CudaTest, Mxfp8ServesEveryEndingOnRaggedShapes) {
     const Rows sum = Part(side, values, kHidden, first, count, phase);
     const Rows inner = side.Like(sum, kInner);
     side.device->ProjectGated(sum, side.Place(gate), side.Place(up), {}, inner);
-    side.device->ProjectAdd(inner, side.Place(down), sum.Columns(1, kHidden - 3));
+    side.device->ProjectAdd(inner, {side.Place(down), sum.Columns(1, kHidden - 3)});
     return side.Get(sum);
   };
   ExpectNearAndInvariant(gpu_, kTokens, run, 2 * kHalfError, 2 * kHalfError);
@@ -306,7 +308,7 @@ TEST_F(CudaTest, Mxfp8ServesEveryEndingOnRaggedShapes) {
 
 TEST_F(CudaTest, ALoopEmbedsEveryFormatAsTheCpuDoes) {
   constexpr int kSide = 256;
-  Side looping{Must(MakeCudaDevice({.loops = true}, {})), Precision::kFast};
+  Side looping{Must(MakeCudaDevice({.loops = true})), Precision::kFast};
   for (const Format& format : AllFormats()) {
     SCOPED_TRACE(format.name);
     const RandomMatrix table(format, kSide, kSide, 1);
@@ -331,7 +333,7 @@ TEST_F(CudaTest, ALoopEmbedsEveryFormatAsTheCpuDoes) {
 }
 
 TEST_F(CudaTest, StaysWithinItsBudget) {
-  Side small{Must(MakeCudaDevice({{.bytes = 5 << 20}}, {})), Precision::kFast};
+  Side small{Must(MakeCudaDevice({.bytes = 5 << 20})), Precision::kFast};
   EXPECT_THAT(small.device->Allocate(2 << 20), FailsWith("`gpu_memory`"));
   const Rows logits = small.Random(1, 1 << 20, 1);
   const SamplingParams biased{.logit_bias = {{1, 1}}};
@@ -341,11 +343,11 @@ TEST_F(CudaTest, StaysWithinItsBudget) {
 }
 
 TEST(Cuda, AGpuThatOpensPassesItsProbe) {
-  const Status opened = MakeCudaDevice({}, {}).status();
+  const Status opened = MakeCudaDevice({}).status();
   EXPECT_EQ(ProbeGpus().status(), opened);
 }
 
-TEST(Cuda, AGpuThatIsNotThereIsAnError) { EXPECT_FALSE(MakeCudaDevice({{.index = 1000}}, {}).ok()); }
+TEST(Cuda, AGpuThatIsNotThereIsAnError) { EXPECT_FALSE(MakeCudaDevice({.index = 1000}).ok()); }
 
 }  // namespace
 }  // namespace caravan::test

@@ -60,14 +60,15 @@ class MixerTest : public DeviceTest {
 
   std::vector<float> Attend(const AttentionCase& c, int chunk, Phase phase) {
     const CacheShape& shape = c.shape;
-    const auto cache = Must(device_->NewCache(shape, 6 + c.tokens / kPageTokens));
+    const auto cache = Must(device_->NewKvCache(shape, 6 + c.tokens / kPageTokens));
     const Rows queries = Upload(c.queries, c.heads * shape.key_dim, phase);
     const Rows out = Poisoned(c.tokens, c.heads * shape.value_dim, phase);
     const auto attend = [&](Rows q, Rows k, Rows v, Rows o, int step) {
       const int heads = q.width / shape.key_dim;
       InChunks(q.count, step, [&](int first, int count) {
-        device_->Attend(Heads::Of(q.Slice(first, count), heads), Heads::Of(k.Slice(first, count), shape.heads),
-                        Heads::Of(v.Slice(first, count), shape.heads), c.scale, *cache,
+        device_->StoreKv(Heads::Of(k.Slice(first, count), shape.heads), Heads::Of(v.Slice(first, count), shape.heads),
+                         *cache);
+        device_->Attend(Heads::Of(q.Slice(first, count), heads), *cache, {.scale = c.scale},
                         Heads::Of(o.Slice(first, count), heads));
       });
     };
@@ -130,14 +131,21 @@ TEST_P(MixerTest, ASmallLatentKeepsItsPrecisionBesideALargeRotatedPart) {
 
 TEST_P(MixerTest, RotationIsExactFarIntoTheContext) {
   constexpr int kPosition = 262000;
-  for (const bool adjacent : {true, false}) {
-    const Rope rope{{1.0, 0.37}, adjacent, 1.25F};
-    Restart(1, rope);
-    const std::vector<float> in = RandomFloats(2 * 32, 1);
-    const Rows out = Poisoned(1, 64);
-    const Rows rows = Upload(in, 64);
-    InChunks(
-        1, 1, [&](int, int) { device_->Rotate(Heads::Of(rows, 2), Heads::Of(out, 2)); }, kPosition);
+  const std::array<Rope, 2> ropes{Rope{{1.0, 0.37}, true, 1.25F}, Rope{{0.9, 0.21}, false, 1.25F}};
+  const std::array tables{Must(device_->PlaceRope(ropes[0])), Must(device_->PlaceRope(ropes[1]))};
+  const std::vector<float> in = RandomFloats(2 * 32, 1);
+  const Rows rows = Upload(in, 64);
+  const std::array outs{Poisoned(1, 64), Poisoned(1, 64)};
+
+  // One step uses both tables, and an earlier step's angles must not be used again.
+  const auto rotate_by_both = [&](int, int) {
+    for (const int i : {0, 1}) device_->Rotate(Heads::Of(rows, 2), *tables[i], Heads::Of(outs[i], 2));
+  };
+  for (const int position : {7, kPosition}) InChunks(1, 1, rotate_by_both, position);
+
+  for (const int i : {0, 1}) {
+    const Rope& rope = ropes[i];
+    const bool adjacent = rope.adjacent;
     std::vector<float> expected = in;
     for (const int head : {0, 32}) {
       for (const int pair : {0, 1}) {
@@ -148,7 +156,7 @@ TEST_P(MixerTest, RotationIsExactFarIntoTheContext) {
         expected[y] = static_cast<float>(1.25 * (in[x] * std::sin(angle) + in[y] * std::cos(angle)));
       }
     }
-    EXPECT_THAT(Download(out), testing::Pointwise(testing::FloatNear(1e-5), expected));
+    EXPECT_THAT(Download(outs[i]), testing::Pointwise(testing::FloatNear(1e-5), expected));
   }
 }
 
@@ -209,14 +217,16 @@ TEST_P(MixerTest, TheDeltaRuleMatchesDoublePrecisionAndStartsAfreshAtPositionZer
   const auto vector = [&](const std::vector<float>& values) {
     return Upload(values, static_cast<int>(values.size())).data;
   };
-  const DeltaWeights weights{vector(c.conv), vector(c.bias), vector(c.rates), DeltaCase::kFloor};
+  const float* conv = vector(c.conv);
+  const DecayWeights decay{vector(c.bias), vector(c.rates), DeltaCase::kFloor};
   const DeltaInputs in{Upload(c.qkv[0], kChannels), Upload(c.qkv[1], kChannels), Upload(c.qkv[2], kChannels),
                        Upload(c.decay, kChannels), Upload(c.beta, DeltaCase::kHeads)};
+  device_->Decay(decay, Heads::Of(in.decay, DeltaCase::kHeads));
   const auto run = [&](int chunk) {
     const Rows out = Poisoned(DeltaCase::kTokens, kChannels);
     InChunks(DeltaCase::kTokens, chunk, [&](int first, int count) {
       const auto part = [&](Rows rows) { return rows.Slice(first, count); };
-      device_->Delta({part(in.query), part(in.key), part(in.value), part(in.decay), part(in.beta)}, weights, *state,
+      device_->Delta({part(in.query), part(in.key), part(in.value), part(in.decay), part(in.beta)}, conv, *state,
                      part(out));
     });
     return Download(out);

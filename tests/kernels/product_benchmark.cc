@@ -27,7 +27,7 @@ struct Limits {
 
 void Multiply(benchmark::State& state, const Format* format, const Limits& limits) {
   const int tokens = static_cast<int>(state.range());
-  const std::unique_ptr<Device> device = MakeCpuDevice(limits.threads, {}).value();
+  const std::unique_ptr<Device> device = MakeCpuDevice(limits.threads).value();
   const RandomMatrix random(*format, kRows, kCols, 1);
   const int64_t bytes = kRows * format->RowBytes(kCols);
   static cpu::Memory memory;

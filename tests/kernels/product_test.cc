@@ -160,6 +160,24 @@ TEST_P(ProductTest, ANonFiniteInputGivesNonFiniteOutputs) {
   }
 }
 
+TEST_P(ProductTest, ABiasIsAddedToEveryRow) {
+  constexpr int kRows = 70, kCols = 64, kTokens = 5;
+  const RandomMatrix matrix(*FindFormat("F32"), kRows, kCols, 1);
+  const auto weights = Place(matrix);
+  const std::vector<float> in = RandomFloats(kTokens * kCols, 2), bias = RandomFloats(kRows, 3);
+  const Rows plain = Poisoned(kTokens, kRows), biased = Poisoned(kTokens, kRows);
+  const Projection with_bias{*weights, biased, Upload(bias, kRows).data};
+
+  device_->Project(Upload(in, kCols), {{*weights, plain}, with_bias});
+  std::vector<float> expected = Download(plain);
+  for (size_t i = 0; i < expected.size(); ++i) expected[i] += bias[i % kRows];
+  EXPECT_EQ(Download(biased), expected);
+
+  device_->ProjectAdd(Upload(in, kCols), with_bias);
+  device_->Scale(0.5F, biased);
+  EXPECT_THAT(Download(biased), testing::Pointwise(testing::FloatNear(1e-4), expected));
+}
+
 TEST_P(ProductTest, GatedProductsApplyTheirActivation) {
   const RandomMatrix gate(*FindFormat("Q8_0"), 96, 64, 1);
   const RandomMatrix up(*FindFormat("F16"), 96, 64, 2);
@@ -177,7 +195,8 @@ TEST_P(ProductTest, ExpertsAreChosenByBiasedScoreWithinTheBestGroups) {
   std::vector<RandomMatrix> matrices;
   matrices.reserve(size_t{3} * kExperts);
   for (int i = 0; i < 3 * kExperts; ++i) matrices.emplace_back(*FindFormat("F32"), kWidth, kWidth, i);
-  const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(matrices), Precision::kFloat));
+  const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(matrices),
+                                                  {Precision::kFloat, 0, kExperts, GetParam().hybrid}));
   const Routing routing{.experts = kExperts, .used = 2, .normalize = true, .scale = 2.5, .groups = 3, .kept_groups = 1};
 
   // Expert 5 is the best of all, but its group is not. The bias lifts 299 over 210, and stays out of the weights.
@@ -190,8 +209,8 @@ TEST_P(ProductTest, ExpertsAreChosenByBiasedScoreWithinTheBestGroups) {
   bias[299] = 0.3F;
   const std::vector<float> in = RandomFloats(kWidth, 1);
   const Rows out = Upload(std::vector<float>(kWidth, 1), kWidth);
-  device_->AddExperts(Upload(in, kWidth), Upload(scores, kExperts), Upload(bias, kExperts).data, routing, *experts, {},
-                      out);
+  device_->AddExperts(Upload(in, kWidth), Route(Upload(scores, kExperts), Upload(bias, kExperts).data, routing),
+                      *experts, {}, out);
 
   Doubles expected(kWidth, 1);
   for (const size_t e : {256, 299}) {
@@ -219,9 +238,10 @@ TEST_P(ProductTest, SharesOfTheExpertsAddUpToAllOfThem) {
       std::vector<float> total;
       for (const auto& [begin, end] : shares) {
         const std::vector<RandomMatrix> held = matrices(begin, end);
-        const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(held), Precision::kFloat));
-        const Routing routing{.experts = kExperts, .used = 3, .normalize = true, .first_held = begin};
-        device_->AddExperts(in, scores, nullptr, routing, *experts, {}, out);
+        const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(held),
+                                                        {Precision::kFloat, begin, kExperts, GetParam().hybrid}));
+        const Routing routing{.experts = kExperts, .used = 3, .normalize = true};
+        device_->AddExperts(in, Route(scores, nullptr, routing), *experts, {}, out);
         total = Download(out);
       }
       return total;

@@ -215,8 +215,8 @@ TEST_F(Gguf, LlamaRotatesAdjacentPairsAndAppliesItsDivisors) {
   contents.tensors.push_back(RandomTensor("rope_freqs.weight", "F32", {32}, {.mean = 4, .deviation = 0}, 1));
   const Model model =
       Must(OpenWith({{"llama.rope.scaling.type", "linear"s}, {"llama.rope.scaling.factor", 2.0}}, contents)).model();
-  EXPECT_TRUE(model.rope.adjacent);
-  EXPECT_DOUBLE_EQ(model.rope.frequencies[16], 1 / std::sqrt(50000.0) / 8);
+  EXPECT_TRUE(model.layers[0].MixerRope().adjacent);
+  EXPECT_DOUBLE_EQ(model.layers[0].MixerRope().frequencies[16], 1 / std::sqrt(50000.0) / 8);
   EXPECT_TRUE(HasTiedHead(model));
   EXPECT_EQ(model.vocabulary, kTinyVocabulary);
   EXPECT_THAT(OpenWith({{"llama.expert_count", 8}}, contents), FailsWith("does not support experts"));
@@ -226,7 +226,7 @@ TEST_F(Gguf, LlamaRotatesAdjacentPairsAndAppliesItsDivisors) {
 TEST_F(Gguf, YarnRoundsItsRampUnlessTheFileSaysOtherwise) {
   const GgufContents contents = TinyGguf({.layers = 1});
   const auto share_stretched = [](const Model& model) {
-    return (1 - model.rope.frequencies[5] * std::pow(50000, 5 / 16.0)) / (1 - 1 / 4.0);
+    return (1 - model.layers[0].MixerRope().frequencies[5] * std::pow(50000, 5 / 16.0)) / (1 - 1 / 4.0);
   };
   EXPECT_NEAR(share_stretched(Must(Open(contents)).model()), (5.0 - 2) / (8 - 2), 1e-9);
   EXPECT_NEAR(share_stretched(Must(OpenWith({{"deepseek2.rope.scaling.yarn_truncate", false}}, contents)).model()),
@@ -241,7 +241,7 @@ TEST_F(Gguf, K2HorizonHasGroupedNormsAndUnpermutedHeads) {
   const Model model =
       Must(OpenWith({{"general.architecture", "k2-horizon"s}, {"k2-horizon.attention.group_norm_groups", 4}}, contents))
           .model();
-  EXPECT_FALSE(model.rope.adjacent);
+  EXPECT_FALSE(model.layers[0].MixerRope().adjacent);
   EXPECT_EQ(model.output_norm.groups, 4);
   EXPECT_EQ(model.layers[0].feed_forward_norm.groups, 4);
 }

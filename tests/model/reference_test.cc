@@ -19,10 +19,10 @@ TEST(Reference, BothFormsOfKimiK2HaveItsYarn) {
                                           {19, 1.5837499e-4},
                                           {20, 1.8070234e-5},
                                           {31, 4.3822065e-7}}) {
-      EXPECT_NEAR(model.rope.frequencies[pair] / frequency, 1, 1e-7) << pair;
+      EXPECT_NEAR(model.layers[0].MixerRope().frequencies[pair] / frequency, 1, 1e-7) << pair;
     }
-    EXPECT_TRUE(model.rope.adjacent);
-    EXPECT_EQ(model.rope.amplitude, 1);
+    EXPECT_TRUE(model.layers[0].MixerRope().adjacent);
+    EXPECT_EQ(model.layers[0].MixerRope().amplitude, 1);
     EXPECT_FLOAT_EQ(std::get<LatentAttention>(model.layers[0].mixer).softmax_scale, 0.14467963F);
     const Routing& routing = std::get<RoutedMlp>(model.layers[1].feed_forward).routing;
     EXPECT_TRUE(routing.normalize && routing.score == Routing::Score::kSigmoid);
@@ -35,7 +35,7 @@ TEST(Reference, K2HorizonIsFoundBesideOtherSafetensors) {
   const Model model = Must(Checkpoint::Open(ReferencePath("fixtures/k2-horizon-tiny-mxfp8"))).model();
   EXPECT_EQ(model.embedding.format->name, "MXFP8_TILED");
   EXPECT_EQ(model.output_norm.groups, 4);
-  EXPECT_DOUBLE_EQ(model.rope.frequencies[32], std::pow(1e7, -0.5));
+  EXPECT_DOUBLE_EQ(model.layers[0].MixerRope().frequencies[32], std::pow(1e7, -0.5));
 }
 
 TEST(Reference, KimiK3NeedsNoVisionShards) {

@@ -50,7 +50,7 @@ TEST_F(Safetensors, DeepseekIsTheSameModelAsItsGguf) {
   const Checkpoint a = Must(Checkpoint::Open(WriteTinySafetensors(folder_.path(), tiny)));
   const Checkpoint b = Must(Checkpoint::Open(WriteTinyModel(other.path(), tiny)));
   EXPECT_TRUE(StoredValues(a) == StoredValues(b));
-  EXPECT_EQ(a.model().rope.frequencies, b.model().rope.frequencies);
+  EXPECT_EQ(a.model().layers[0].MixerRope().frequencies, b.model().layers[0].MixerRope().frequencies);
   EXPECT_FLOAT_EQ(std::get<LatentAttention>(a.model().layers[0].mixer).softmax_scale,
                   std::get<LatentAttention>(b.model().layers[0].mixer).softmax_scale);
   EXPECT_EQ(std::get<RoutedMlp>(a.model().layers[1].feed_forward).routing.groups, 2);
@@ -72,7 +72,7 @@ TEST_F(Safetensors, KimiK3HasTheSameMatricesAsItsGguf) {
   ASSERT_TRUE(log.decay_rate_is_log && !plain.decay_rate_is_log);
   EXPECT_FLOAT_EQ(-std::exp(Decoded(a, log.decay_rate)[3]), Decoded(b, plain.decay_rate)[3]);
   EXPECT_TRUE(std::get<LatentAttention>(b.model().layers[2].mixer).gate.has_value());
-  EXPECT_TRUE(b.model().rope.frequencies.empty());
+  EXPECT_TRUE(b.model().layers[2].MixerRope().frequencies.empty());
 }
 
 TEST_F(Safetensors, KimiK3VariantsAreRefused) {
@@ -111,23 +111,29 @@ TEST_F(Safetensors, RopeScalingFollowsTheConfiguration) {
       Must(OpenWith("rope_scaling", R"({"rope_type": "llama3", "factor": 8, "low_freq_factor": 1, "high_freq_factor": 4,
                                                "original_max_position_embeddings": 8192})"))
           .model()
-          .rope;
+          .layers[0]
+          .MixerRope();
   EXPECT_FALSE(rope.adjacent);
   const double smooth = (8192 / (2 * M_PI / base(19)) - 1) / 3;
   EXPECT_DOUBLE_EQ(rope.frequencies[17], base(17));
   EXPECT_NEAR(rope.frequencies[19], (1 - smooth) * base(19) / 8 + smooth * base(19), 1e-15);
   EXPECT_DOUBLE_EQ(rope.frequencies[22], base(22) / 8);
 
-  rope = Must(OpenWith("rope_parameters", R"({"rope_type": "yarn", "factor": 16, "rope_theta": 1e6})")).model().rope;
+  rope = Must(OpenWith("rope_parameters", R"({"rope_type": "yarn", "factor": 16, "rope_theta": 1e6})"))
+             .model()
+             .layers[0]
+             .MixerRope();
   EXPECT_NEAR(rope.amplitude, 1.27726, 1e-5);
   EXPECT_DOUBLE_EQ(rope.frequencies[31], std::pow(1e6, -31 / 32.0) / 16);
-  EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", R"({"type": "linear", "factor": 2})")).model().rope.frequencies[0],
-                   0.5);
-  EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", "null")).model().rope.frequencies[9], base(9));
+  EXPECT_DOUBLE_EQ(
+      Must(OpenWith("rope_scaling", R"({"type": "linear", "factor": 2})")).model().layers[0].MixerRope().frequencies[0],
+      0.5);
+  EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", "null")).model().layers[0].MixerRope().frequencies[9], base(9));
 
   llama_.config["rope_parameters"] = R"({"rope_type": "default"})";
-  EXPECT_DOUBLE_EQ(Must(OpenWith("rope_scaling", R"({"type": "linear", "factor": 2})")).model().rope.frequencies[0],
-                   0.5);
+  EXPECT_DOUBLE_EQ(
+      Must(OpenWith("rope_scaling", R"({"type": "linear", "factor": 2})")).model().layers[0].MixerRope().frequencies[0],
+      0.5);
 }
 
 TEST_F(Safetensors, ConfigurationsThatWouldRunWronglyAreRefused) {

@@ -13,29 +13,26 @@ namespace caravan::test {
 std::vector<DeviceMaker> AllDevices() {
   std::vector<DeviceMaker> makers;
   for (const cpu::Isa& isa : cpu::SupportedIsas()) {
-    makers.push_back(
-        {std::string(isa.name), [&isa](int threads, const Rope& rope) -> StatusOr<std::unique_ptr<Device>> {
-           return std::make_unique<CpuDevice>(isa, threads, rope);
-         }});
+    makers.push_back({std::string(isa.name), [&isa](int threads) -> StatusOr<std::unique_ptr<Device>> {
+                        return std::make_unique<CpuDevice>(isa, threads);
+                      }});
     std::ranges::replace(makers.back().name, '-', '_');
   }
-  for (const auto& [name, expert_layers] : {std::pair{"cuda", INT32_MAX}, {"cuda_hybrid", 0}}) {
-    makers.push_back({name, [share = GpuShare{.expert_layers = expert_layers}](int threads, const Rope& rope) {
-                        return MakeCudaDevice({share, threads}, rope);
-                      }});
-  }
+  const auto cuda = [](int threads) { return MakeCudaDevice({.threads = threads}); };
+  makers.push_back({"cuda", cuda});
+  makers.push_back({"cuda_hybrid", cuda, /*hybrid=*/true});
   return makers;
 }
 
 void DeviceTest::SetUp() {
-  StatusOr<std::unique_ptr<Device>> made = GetParam().make(2, {});
+  StatusOr<std::unique_ptr<Device>> made = GetParam().make(2);
   if (!made.ok()) GTEST_SKIP() << made.status();
   device_ = *std::move(made);
 }
 
-void DeviceTest::Restart(int threads, const Rope& rope) {
+void DeviceTest::Restart(int threads) {
   buffers_.clear();
-  device_ = Must(GetParam().make(threads, rope));
+  device_ = Must(GetParam().make(threads));
 }
 
 Rows DeviceTest::Poisoned(int count, int width, Phase phase) {
@@ -50,6 +47,17 @@ Rows DeviceTest::Upload(const std::vector<float>& values, int width, Phase phase
   const Rows rows = Poisoned(static_cast<int>(values.size()) / width, width, phase);
   device_->Write(values, rows);
   return rows;
+}
+
+ExpertChoices DeviceTest::Route(Rows logits, const float* bias, const Routing& routing) {
+  const auto without_gaps = [&] {
+    Rows rows = Poisoned(logits.count, routing.used);
+    rows.stride = rows.width;
+    return rows;
+  };
+  const ExpertChoices choices{without_gaps(), without_gaps()};
+  device_->Route(logits, bias, routing, choices);
+  return choices;
 }
 
 std::vector<float> DeviceTest::Download(Rows rows) {

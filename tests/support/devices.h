@@ -15,7 +15,8 @@ namespace caravan::test {
 
 struct DeviceMaker {
   std::string name;
-  std::function<StatusOr<std::unique_ptr<Device>>(int threads, const Rope& rope)> make;  // fails if it is absent
+  std::function<StatusOr<std::unique_ptr<Device>>(int threads)> make;  // fails if it is absent
+  bool hybrid = false;                                                 // its experts are to stay in RAM
 };
 
 inline void PrintTo(const DeviceMaker& maker, std::ostream* out) { *out << maker.name; }
@@ -28,11 +29,12 @@ class DeviceTest : public testing::TestWithParam<DeviceMaker> {
   void SetUp() override;
 
   // Replaces the device, which must hold nothing but arrays.
-  void Restart(int threads, const Rope& rope = {});
+  void Restart(int threads);
 
   // Rows have a gap of NaN after them, so that a stride cannot pass for a width.
   Rows Upload(const std::vector<float>& values, int width, Phase phase = Phase::kPrefill);
   Rows Poisoned(int count, int width, Phase phase = Phase::kPrefill);
+  ExpertChoices Route(Rows logits, const float* bias, const Routing& routing);
   std::vector<float> Download(Rows rows);
 
   std::unique_ptr<Device> device_;

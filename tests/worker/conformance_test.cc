@@ -87,16 +87,14 @@ struct Fixture {
 // Gives each token the experts that the reference chose, by way of an overwhelming bias.
 class ForcedRouting : public CpuDevice {
  public:
-  ForcedRouting(const cpu::Isa& isa, const TensorFile& trace) : CpuDevice(isa, 2, {}), trace_(trace) {}
+  ForcedRouting(const cpu::Isa& isa, const TensorFile& trace) : CpuDevice(isa, 2), trace_(trace) {}
 
-  void AddExperts(Rows in, Rows scores, const float* /*bias*/, const Routing& routing, Experts& experts,
-                  Activation activation, Rows out) override {
+  void Route(Rows logits, const float* /*bias*/, const Routing& routing, ExpertChoices out) override {
     const auto chosen = trace_.Values<int32_t>(fmt::format("experts.{}", ++layer_));
-    for (int row = 0; row < in.count; ++row) {
+    for (int row = 0; row < logits.count; ++row) {
       std::vector<float> bias(routing.experts);
       for (int i = 0; i < routing.used; ++i) bias[chosen[row * routing.used + i]] = 10;
-      CpuDevice::AddExperts(in.Slice(row, 1), scores.Slice(row, 1), bias.data(), routing, experts, activation,
-                            out.Slice(row, 1));
+      CpuDevice::Route(logits.Slice(row, 1), bias.data(), routing, out.Slice(row, 1));
     }
   }
 
@@ -168,7 +166,7 @@ TEST(ForcedRoutingTest, KimiK3IsCloseOnEveryInstructionSet) {
   const Fixture fixture("kimi-k3-tiny");
   const TensorFile trace(fixture.folder / "trace.safetensors");
   for (const cpu::Isa& isa : cpu::SupportedIsas()) {
-    const DeviceMaker forced{"forced", [&](int, const Rope&) { return std::make_unique<ForcedRouting>(isa, trace); }};
+    const DeviceMaker forced{"forced", [&](int) { return std::make_unique<ForcedRouting>(isa, trace); }};
     EXPECT_LT(fixture.Compare(forced, {}).rms, 0.15) << isa.name;
   }
 }

@@ -50,7 +50,7 @@ GgufContents LlamaLikeSmolLm2(int layers, int vocabulary) {
 class CudaStageTest : public testing::Test {
  protected:
   void SetUp() override {
-    if (const Status opened = MakeCudaDevice({}, {}).status(); !opened.ok()) GTEST_SKIP() << opened;
+    if (const Status opened = MakeCudaDevice({}).status(); !opened.ok()) GTEST_SKIP() << opened;
   }
 
   // The logits after a prompt, and after each of a few tokens more.

@@ -20,11 +20,9 @@ constexpr int kPrompt = 60;  // so that loops enter a new page
 
 std::vector<DeviceMaker> LoopingDevices() {
   std::vector<DeviceMaker> devices{EachKindOfDevice().front()};
-  for (const auto& [name, expert_layers] : {std::pair{"cuda", INT32_MAX}, {"cuda_hybrid", 0}}) {
-    devices.push_back({name, [share = GpuShare{.expert_layers = expert_layers}](int threads, const Rope& rope) {
-                         return MakeCudaDevice({.share = share, .threads = threads, .loops = true}, rope);
-                       }});
-  }
+  const auto cuda = [](int threads) { return MakeCudaDevice({.threads = threads, .loops = true}); };
+  devices.push_back({"cuda", cuda});
+  devices.push_back({"cuda_hybrid", cuda, /*hybrid=*/true});
   return devices;
 }
 

@@ -40,6 +40,7 @@ Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, cons
                  .pages = kSlots * kSlotPages,
                  .slots = kSlots,
                  .step_tokens = 256,
+                 .gpu = {.expert_layers = device.hybrid ? 0 : INT32_MAX},
                  .gpu_loop = true,
                  .expert_cache_bytes = options.expert_cache_bytes,
                  .dense_type = options.dense_type,
@@ -54,7 +55,7 @@ Pipeline::Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, cons
     auto exchanges = size == 1 ? std::vector<std::unique_ptr<Exchange>>(1) : Must(ExchangesInProcess(size));
     std::vector<Member>& group = stages_.emplace_back();
     for (spec.share.member = 0; spec.share.member < size; ++spec.share.member) {
-      auto own_device = Must(device.make(options.threads, checkpoint.model().rope));
+      auto own_device = Must(device.make(options.threads));
       group.push_back(
           {Must(Stage::LoadOn(std::move(own_device), checkpoint, spec)), std::move(exchanges[spec.share.member])});
     }

@@ -58,8 +58,8 @@ TEST(Share, EachMatrixIsHeldOnceAndInProportion) {
       Must(Checkpoint::Open(WriteTinyModel(folder.path(), {.layers = 2, .mixed_formats = false}))).model();
   const auto bytes_of_matrices = [](const Model& share) {
     int64_t bytes = 0;
-    ForEachWeight(share, {0, 2}, [&](const Weight& weight, WeightRole role) {
-      if (role != WeightRole::kVector) bytes += StoredBytes(weight);
+    ForEachWeight(share, {0, 2}, [&](const Weight& weight, const WeightUse& use) {
+      if (use.role != WeightRole::kVector) bytes += StoredBytes(weight);
     });
     return bytes;
   };
@@ -95,7 +95,7 @@ TEST(Share, MembersWithFewerOfATokensExpertsComputeMoreOfTheSharedOne) {
   const auto pieces = [&](const std::vector<int>& parts, const std::vector<int>& draws) {
     std::vector<int> counts;
     for (GroupShare share{0, parts}; share.member < share.size(); ++share.member) {
-      const Slice own = PiecesOf(pool, draws, share);
+      const Slice own = pool.AssignedTo(share, draws);
       EXPECT_EQ(own.first, std::reduce(counts.begin(), counts.end()));
       counts.push_back(own.count);
     }

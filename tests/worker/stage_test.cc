@@ -128,7 +128,7 @@ INSTANTIATE_FOR_ALL_DEVICES(StageTest);
 
 class FailingDevice final : public CpuDevice {
  public:
-  FailingDevice(const Rope& rope, StatusCode code) : CpuDevice(cpu::SupportedIsas().back(), 1, rope), code_(code) {}
+  explicit FailingDevice(StatusCode code) : CpuDevice(cpu::SupportedIsas().back(), 1), code_(code) {}
 
   StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(Rows /*logits*/, std::span<const Draw> /*draws*/) override {
     return Error(code_, "the device has failed");
@@ -144,8 +144,7 @@ TEST(StageDeathTest, OnlyARuinedDeviceEndsTheProcess) {
   const StageSpec spec{
       .layers = {0, checkpoint.model().LayerCount()}, .threads = 1, .pages = 1, .slots = 1, .step_tokens = 1};
   const auto run = [&](StatusCode code) {
-    const auto stage =
-        Must(Stage::LoadOn(std::make_unique<FailingDevice>(checkpoint.model().rope, code), checkpoint, spec));
+    const auto stage = Must(Stage::LoadOn(std::make_unique<FailingDevice>(code), checkpoint, spec));
     return stage->Run({.segments = {{.tokens = {1}, .pages = {0}, .sample = true}}}, {}, {}).status();
   };
   EXPECT_THAT(run(StatusCode::kResourceExhausted), FailsWith("the device has failed"));

@@ -28,7 +28,7 @@ class Calibration::WatchedExperts : public ExpertSource {
 
   int count() const override { return source_->count(); }
   bool ReadsOnDemand() const override { return source_->ReadsOnDemand(); }
-  void Expect(std::span<const int> wanted) override { source_->Expect(wanted); }
+  void Prefetch(std::span<const int> wanted) override { source_->Prefetch(wanted); }
 
   Status Visit(std::span<const int> wanted, const Visitor& visit) override {
     return source_->Visit(wanted, [&](std::span<const Expert> ready) {

@@ -53,7 +53,8 @@ StatusOr<double> EmbeddingLength(const Checkpoint& checkpoint, const Step& step)
   for (const TokenId token : step.segments.front().tokens) {
     DecodeRow(mapped.View(embedding), token, rows.emplace_back(embedding.cols));
   }
-  return MedianSquaredLength(rows, embedding.cols);
+  const double scale = checkpoint.model().embedding_scale;
+  return scale * scale * MedianSquaredLength(rows, embedding.cols);
 }
 
 StageSpec SpecOf(const Model& model, int layer, const ProbeOptions& options) {

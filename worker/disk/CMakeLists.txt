@@ -2,7 +2,7 @@ pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 caravan_library(disk
   SOURCES
-    cache_keeper.cc
+    cache_engine.cc
     compatible_folders.cc
     disk_store.cc
     entry_file.cc

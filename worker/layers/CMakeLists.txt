@@ -1,12 +1,13 @@
 caravan_library(layers
   SOURCES
-    attention.cc
+    balanced_expert.cc
     decoder_layer.cc
     delta_attention.cc
     feed_forward.cc
     group.cc
+    grouped_query_attention.cc
+    latent_attention.cc
     loader.cc
-    pooled_expert.cc
     vocabulary.cc
   USES caravan_store
   PRIVATE_USES caravan_calibration

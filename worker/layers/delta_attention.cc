@@ -1,14 +1,14 @@
-// Kimi Delta Attention: a token mixer with a fixed-size state for each sequence.
+// The forward pass of Kimi Delta Attention.
 
 #include <cmath>
 
-#include "model/memory/scratch.h"
 #include "worker/layers/sublayer.h"
 
 namespace caravan {
 namespace {
 
-DeltaWeights LoadDeltaWeights(Loader& loader, const DeltaAttention& attention) {
+// Reorders the taps as Device::Delta() takes them.
+const float* LoadConvolutions(Loader& loader, const DeltaAttention& attention) {
   std::vector<float> conv;
   for (const Weight* stored : {&attention.query_conv, &attention.key_conv, &attention.value_conv}) {
     const std::vector<float> by_channel = loader.Decode(*stored);
@@ -16,6 +16,10 @@ DeltaWeights LoadDeltaWeights(Loader& loader, const DeltaAttention& attention) {
       for (size_t i = tap; i < by_channel.size(); i += attention.conv_taps) conv.push_back(by_channel[i]);
     }
   }
+  return loader.Upload(conv);
+}
+
+DecayWeights LoadDecay(Loader& loader, const DeltaAttention& attention) {
   std::vector<float> rates = loader.Decode(attention.decay_rate);
   for (float& rate : rates) rate = attention.decay_rate_is_log ? std::exp(rate) : -rate;
   const std::vector<float> bias = loader.Decode(attention.decay_bias);
@@ -23,7 +27,7 @@ DeltaWeights LoadDeltaWeights(Loader& loader, const DeltaAttention& attention) {
   const auto own = [&](std::span<const float> all, const Weight& like) {
     return loader.Upload(all.subspan(like.first_row, like.rows));
   };
-  return {loader.Upload(conv), own(bias, attention.decay_up), own(rates, attention.beta), attention.decay_floor};
+  return {own(bias, attention.decay_up), own(rates, attention.beta), attention.decay_floor};
 }
 
 class DeltaMixer : public Sublayer {
@@ -38,35 +42,34 @@ class DeltaMixer : public Sublayer {
         beta_(loader.Load(attention.beta)),
         gate_(loader.Load(attention.gate)),
         output_(loader.Load(attention.output)),
-        weights_(LoadDeltaWeights(loader, attention)),
+        conv_(LoadConvolutions(loader, attention)),
+        decay_(LoadDecay(loader, attention)),
         output_norm_(loader, attention.output_norm),
-        state_(loader.NewDeltaState(DeltaShapeOf(attention))) {}
+        state_(loader.NewDeltaState(attention)) {}
 
   void AddTo(Rows sum, Rows in, Workspace space) const override {
     const auto wide = [&] { return space.Take(in, query_.outputs); };
     const DeltaInputs x{
         .query = wide(), .key = wide(), .value = wide(), .decay = wide(), .beta = space.Take(in, beta_.outputs)};
-    const Rows narrow_decay = space.Take(in, decay_down_.outputs);
+    const Rows compressed_decay = space.Take(in, decay_down_.outputs);
     const Rows gate = wide();
-    device_.Project(in, {{*query_, x.query},
-                         {*key_, x.key},
-                         {*value_, x.value},
-                         {*decay_down_, narrow_decay},
-                         {*beta_, x.beta},
-                         {*gate_, gate}});
-    device_.Project(narrow_decay, {{*decay_up_, x.decay}});
+    device_.Project(in, {query_.To(x.query), key_.To(x.key), value_.To(x.value), decay_down_.To(compressed_decay),
+                         beta_.To(x.beta), gate_.To(gate)});
+    device_.Project(compressed_decay, {decay_up_.To(x.decay)});
+    device_.Decay(decay_, Heads::Of(x.decay, beta_.outputs));
 
     const Rows mixed = wide();
-    device_.Delta(x, weights_, *state_, mixed);
+    device_.Delta(x, conv_, *state_, mixed);
     output_norm_.ApplyToEach(Heads::Of(mixed, beta_.outputs));
     device_.Gate(gate, mixed);
-    device_.ProjectAdd(mixed, *output_, sum);
+    device_.ProjectAdd(mixed, output_.To(sum));
   }
 
  private:
   Device& device_;
   Linear query_, key_, value_, decay_down_, decay_up_, beta_, gate_, output_;
-  DeltaWeights weights_;
+  const float* conv_;
+  DecayWeights decay_;
   RmsNorm output_norm_;
   DeltaState* state_;
 };

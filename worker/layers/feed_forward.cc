@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "worker/layers/pooled_expert.h"
+#include "worker/layers/balanced_expert.h"
 #include "worker/layers/sublayer.h"
 
 namespace caravan {
@@ -20,7 +20,7 @@ class DenseFeedForward : public Sublayer {
   void AddTo(Rows sum, Rows in, Workspace space) const override {
     const Rows inner = space.Take(in, gate_.outputs);
     device_.ProjectGated(in, *gate_, *up_, activation_, inner);
-    device_.ProjectAdd(inner, *down_, sum);
+    device_.ProjectAdd(inner, down_.To(sum));
   }
 
  private:
@@ -38,39 +38,41 @@ class RoutedFeedForward : public Sublayer {
         routing_(mlp.routing),
         router_(loader.Load(std::span(&mlp.router, 1), Precision::kFloat)),
         bias_(mlp.selection_bias ? loader.Upload(loader.Decode(*mlp.selection_bias)) : nullptr),
-        experts_(loader.LoadExperts(mlp.experts)) {
+        experts_(loader.LoadExperts(mlp)) {
     if (mlp.shared && !mlp.shared->gate.empty()) shared_.emplace(loader, *mlp.shared, activation);
-    if (mlp.shared_pieces) pooled_.emplace(loader, mlp, activation);
+    if (mlp.shared_pieces) balanced_.emplace(loader, mlp, activation);
     if (const auto& latent = mlp.latent) {
       latent_.emplace(Latent{*latent, loader.Load(latent->down), {loader, latent->norm}, loader.Load(latent->up)});
     }
   }
 
   void AddTo(Rows sum, Rows in, Workspace space) const override {
-    const Rows scores = space.Take(in, routing_.experts);
-    const Rows narrow_in = space.Take(in, latent_ ? latent_->shape.norm.gain.cols : 0);
-    group_.BeginJoin({scores, narrow_in});
-    if (router_) device_.Project(in, {router_.Into(scores)});
-    if (latent_ && latent_->down) device_.Project(in, {latent_->down.Into(narrow_in)});
-    group_.EndJoin({scores, narrow_in});
+    const Rows logits = space.Take(in, routing_.experts);
+    const Rows latent_in = space.Take(in, latent_ ? latent_->shape.Width() : 0);
+    group_.BeginJoin({logits, latent_in});
+    if (router_) device_.Project(in, {router_.ToColumnsOf(logits)});
+    if (latent_ && latent_->down) device_.Project(in, {latent_->down.ToColumnsOf(latent_in)});
+    group_.EndJoin({logits, latent_in});
 
-    if (experts_ != nullptr) device_.ExpectExperts(scores, bias_, routing_, *experts_);
+    const ExpertChoices choices = space.TakeChoices(in, routing_.used);
+    device_.Route(logits, bias_, routing_, choices);
+    if (experts_ != nullptr) device_.PrefetchExperts(choices, *experts_);
     if (shared_) shared_->AddTo(sum, in, space);
-    if (pooled_) pooled_->AddTo(sum, in, scores, space);
-    if (!latent_) return AddExperts(sum, in, scores);
+    if (balanced_) balanced_->AddTo(sum, in, choices, space);
+    if (!latent_) return AddExperts(sum, in, choices);
 
-    const Rows narrow_sum = space.Take(in, narrow_in.width);
-    device_.Zero(narrow_sum);
-    AddExperts(narrow_sum, narrow_in, scores);
-    group_.EndSum(narrow_sum);  // the norm is of all members' experts
-    latent_->norm.Apply(narrow_sum, narrow_sum);
+    const Rows latent_sum = space.Take(in, latent_in.width);
+    device_.Zero(latent_sum);
+    AddExperts(latent_sum, latent_in, choices);
+    group_.EndSum(latent_sum);  // the norm applies to the sum of all members' experts
+    latent_->norm.Apply(latent_sum, latent_sum);
     const Weight& up = latent_->shape.up;
-    if (latent_->up) device_.ProjectAdd(narrow_sum.Columns(up.first_col, up.cols), *latent_->up, sum);
+    if (latent_->up) device_.ProjectAdd(latent_sum.Columns(up.first_col, up.cols), latent_->up.To(sum));
   }
 
  private:
-  void AddExperts(Rows sum, Rows in, Rows scores) const {
-    if (experts_ != nullptr) device_.AddExperts(in, scores, bias_, routing_, *experts_, activation_, sum);
+  void AddExperts(Rows sum, Rows in, ExpertChoices choices) const {
+    if (experts_ != nullptr) device_.AddExperts(in, choices, *experts_, activation_, sum);
   }
 
   struct Latent {
@@ -88,7 +90,7 @@ class RoutedFeedForward : public Sublayer {
   const float* bias_;
   Experts* experts_;
   std::optional<DenseFeedForward> shared_;
-  std::optional<PooledExpert> pooled_;  // in its place
+  std::optional<BalancedExpert> balanced_;  // in place of `shared_`
   std::optional<Latent> latent_;
 };
 

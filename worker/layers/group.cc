@@ -33,6 +33,12 @@ Status Group::BeginStep(Exchange* exchange, DeviceExchange* direct) {
   return OkStatus();
 }
 
+Status Group::Synchronize() {
+  Status status = status_;
+  status.Update(device_.Synchronize());
+  return status;
+}
+
 void Group::BeginSum(Rows sum) {
   if (!leads()) device_.Zero(sum);
 }

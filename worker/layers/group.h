@@ -30,6 +30,9 @@ class Group {
   // host. Both must last through the step.
   Status BeginStep(Exchange* exchange, DeviceExchange* direct = nullptr);
 
+  // Waits for the device, and returns the first failure there or in an exchange.
+  Status Synchronize();
+
   // All members hold the same `sum`, and each adds its terms between these two calls. Then all hold the total.
   void BeginSum(Rows sum);
   void EndSum(Rows sum);

@@ -3,60 +3,55 @@
 #include <algorithm>
 #include <cstring>
 
+#include "model/memory/scratch.h"
 #include "model/weights.h"
 #include "worker/calibration/calibration.h"
 
 namespace caravan {
-namespace {
-
-std::array<const Weight*, 3> MatricesOf(const Mlp& mlp) { return {&mlp.gate, &mlp.up, &mlp.down}; }
-
-}  // namespace
-
 // A layer of experts that a GPU copies once. They are read from their files a few at a time, ahead of their turn.
 class Loader::ExpertsForGpu : public ExpertSource {
  public:
   ExpertsForGpu(Loader& loader, std::span<const Mlp> experts)
-      : loader_(loader), experts_(experts), source_(loader.host_.SourceOf(experts)), noted_(experts.size()) {}
+      : loader_(loader), experts_(experts), source_(loader.host_.SourceOf(experts)), reported_(experts.size()) {}
 
   int count() const override { return source_->count(); }
 
   Status Visit(std::span<const int> wanted, const Visitor& visit) override {
     constexpr size_t kAtOnce = 8;
     const auto first_few = [](std::span<const int> all) { return all.first(std::min(all.size(), size_t{kAtOnce})); };
-    Prefetch(first_few(wanted));
+    ReadAhead(first_few(wanted));
     while (!wanted.empty()) {
       const std::span<const int> few = first_few(wanted);
       wanted = wanted.subspan(few.size());
-      Prefetch(first_few(wanted));
+      ReadAhead(first_few(wanted));
       RETURN_IF_ERROR(source_->Visit(few, visit));
-      for (const int index : few) RETURN_IF_ERROR(Note(index));
+      for (const int index : few) RETURN_IF_ERROR(Report(index));
     }
     return OkStatus();
   }
 
  private:
-  void Prefetch(std::span<const int> indices) const {
+  void ReadAhead(std::span<const int> indices) const {
     for (const int index : indices) {
-      for (const Weight* weight : MatricesOf(experts_[index])) loader_.host_.Prefetch(*weight);
+      for (const Weight* weight : experts_[index].Matrices()) loader_.host_.Prefetch(*weight);
     }
   }
 
-  Status Note(int index) {
-    if (noted_[index]) return OkStatus();
-    noted_[index] = true;
-    for (const Weight* weight : MatricesOf(experts_[index])) RETURN_IF_ERROR(loader_.NoteRead(*weight));
+  Status Report(int index) {
+    if (reported_[index]) return OkStatus();
+    reported_[index] = true;
+    for (const Weight* weight : experts_[index].Matrices()) RETURN_IF_ERROR(loader_.ReportRead(*weight));
     return OkStatus();
   }
 
   Loader& loader_;
   std::span<const Mlp> experts_;
   std::unique_ptr<ExpertSource> source_;
-  std::vector<bool> noted_;
+  std::vector<bool> reported_;
 };
 
-// The host has counted the weights that it converted or cut.
-Status Loader::NoteRead(const Weight& weight) {
+// Reports progress. The host has already counted the bytes of weights that it converted or sliced.
+Status Loader::ReportRead(const Weight& weight) {
   const bool counted =
       weight.stored_cols != 0 || (!spec_.dense_type.empty() && host_.View(weight).format != weight.format);
   if (progress_(counted ? 0 : StoredBytes(weight))) return OkStatus();
@@ -64,9 +59,9 @@ Status Loader::NoteRead(const Weight& weight) {
 }
 
 // For a weight that the device has copied. A tied head stays for as long as the device reads it as the embedding.
-void Loader::Retire(const Weight& weight) {
+void Loader::ReleaseFromHost(const Weight& weight) {
   if (reads_table_ && host_.View(weight).values == host_.View(host_.model().embedding).values) return;
-  if (for_gpu()) status_.Update(NoteRead(weight));
+  if (for_gpu()) status_.Update(ReportRead(weight));
   host_.Release(weight);
 }
 
@@ -81,7 +76,16 @@ Linear Loader::Load(std::span<const Weight> heads, Precision precision) {
   }
   linear.weights = Keep(device_.Place(matrices, precision));
   if (!linear || !linear.weights->copied) return linear;
-  for (const Weight& head : heads) Retire(head);
+  for (const Weight& head : heads) ReleaseFromHost(head);
+  return linear;
+}
+
+// The bias is stored whole, even where the member has only some of the matrix's rows.
+Linear Loader::Load(const Weight& weight, const std::optional<Weight>& bias) {
+  Linear linear = Load(weight);
+  if (!bias || weight.empty()) return linear;
+  const std::vector<float> whole = Decode(*bias);
+  linear.bias = Upload(std::span(whole).subspan(linear.first_output, linear.outputs));
   return linear;
 }
 
@@ -90,7 +94,7 @@ Linear Loader::LoadTable(const Weight& table) {
   if (for_gpu()) host_.Prefetch(table);
   const Weights* placed = Keep(device_.PlaceTable(host_.View(table)));
   reads_table_ = placed == nullptr || !placed->copied;
-  if (!reads_table_ && !HasTiedHead(host_.model())) Retire(table);  // a tied one goes with the head
+  if (!reads_table_ && !HasTiedHead(host_.model())) ReleaseFromHost(table);  // a tied one goes with the head
   return {placed, table.rows, table.first_row};
 }
 
@@ -113,38 +117,57 @@ Linear Loader::LoadTransposed(std::span<const Weight> heads) {
   const Weights* placed = Keep(device_.Place(matrices, spec_.precision));
   if (placed != nullptr && placed->copied) {
     copies_.resize(copies_.size() - heads.size());
-    for (const Weight& head : heads) Retire(head);
+    for (const Weight& head : heads) ReleaseFromHost(head);
   }
   return {placed, heads.front().cols};
 }
 
-Experts* Loader::LoadExperts(std::span<const Mlp> experts) {
+bool Loader::IsInRam(const RoutedMlp& mlp) const {
+  const Model& model = host_.model();
+  const LayerRange hybrid = HybridLayers(model, spec_);
+  return std::ranges::count(std::span(model.layers).subspan(hybrid.begin, hybrid.size()), &mlp, &Layer::Routed) > 0;
+}
+
+Experts* Loader::LoadExperts(const RoutedMlp& mlp) {
+  const std::span<const Mlp> experts = mlp.experts;
   if (experts.empty() || !status_.ok()) return nullptr;
-  std::unique_ptr<ExpertSource> source = for_gpu() && expert_layers_++ < spec_.gpu.expert_layers
-                                             ? std::make_unique<ExpertsForGpu>(*this, experts)
-                                             : host_.SourceOf(experts);
+  const ExpertPlacement placement{.precision = spec_.precision,
+                                  .first = mlp.first_expert,
+                                  .layer_total = mlp.routing.experts,
+                                  .in_ram = IsInRam(mlp)};
+  std::unique_ptr<ExpertSource> source =
+      for_gpu() && !placement.in_ram ? std::make_unique<ExpertsForGpu>(*this, experts) : host_.SourceOf(experts);
   if (calibration_ != nullptr) source = calibration_->Watch(std::move(source), experts);
-  Experts* placed = Keep(device_.PlaceExperts(std::move(source), spec_.precision));
+  Experts* placed = Keep(device_.PlaceExperts(std::move(source), placement));
   if (placed == nullptr || !placed->copied) return placed;
   for (const Mlp& expert : experts) {
-    for (const Weight* weight : MatricesOf(expert)) host_.Release(*weight);
+    for (const Weight* weight : expert.Matrices()) host_.Release(*weight);
   }
   return placed;
 }
 
 Experts* Loader::LoadAsExperts(std::span<const Mlp> mlps) {
   const auto view = [this](const Weight& weight) { return Observed(host_.View(weight), weight); };
-  return Keep(device_.PlaceExperts(ResidentExperts(mlps, view), spec_.precision));
+  return Keep(device_.PlaceExperts(ResidentExperts(mlps, view),
+                                   {.precision = spec_.precision, .layer_total = static_cast<int>(mlps.size())}));
 }
 
-Cache* Loader::NewCache(const CacheShape& shape) {
+const RopeTable* Loader::LoadRope(const Rope& rope) {
+  for (const auto& [known, table] : ropes_) {
+    if (known == rope) return table;
+  }
+  return ropes_.emplace_back(rope, Keep(device_.PlaceRope(rope))).second;
+}
+
+KvCache* Loader::NewKvCache(const CacheShape& shape) {
   if (shape.heads == 0) return nullptr;
-  Cache* cache = Keep(device_.NewCache(shape, spec_.pages));
+  KvCache* cache = Keep(device_.NewKvCache(shape, spec_.pages));
   if (cache != nullptr) pages_.push_back(cache->storage);
   return cache;
 }
 
 DeltaState* Loader::NewDeltaState(const DeltaShape& shape) {
+  if (shape.heads == 0) return nullptr;
   DeltaState* state = Keep(device_.NewDeltaState(shape, spec_.slots));
   if (state != nullptr) states_.push_back(state->storage);
   return state;

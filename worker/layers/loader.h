@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "kernels/device.h"
@@ -15,17 +17,21 @@ namespace caravan {
 
 class Calibration;
 
-// A matrix on the device, or one for each head. A member of a group has a slice of it, or nothing.
+// A linear layer on the device, or one for each head. A member of a group has a slice of it, or nothing.
 struct Linear {
   const Weights* weights = nullptr;
   int outputs = 0;
-  int first_output = 0;  // of the whole matrix's
+  int first_output = 0;  // where the slice starts among the whole matrix's outputs
+  const float* bias = nullptr;
 
   explicit operator bool() const { return weights != nullptr; }
   const Weights& operator*() const { return *weights; }
 
-  // To its own columns of the whole matrix's result.
-  Projection Into(const Rows& whole) const { return {*weights, whole.Columns(first_output, outputs)}; }
+  // The projection that writes `out`.
+  Projection To(const Rows& out) const { return {*weights, out, bias}; }
+
+  // The projection that writes the slice's own columns of the whole matrix's result.
+  Projection ToColumnsOf(const Rows& whole) const { return To(whole.Columns(first_output, outputs)); }
 };
 
 // After a failure, calls return nulls and status() tells the first cause, so layers can be built without checks.
@@ -34,7 +40,7 @@ class Loader {
   // Told of more bytes that have been read for a GPU. Returning false cancels the load.
   using Progress = std::function<bool(int64_t bytes)>;
 
-  // `calibration` may be null. What the device copies, `host` gives back.
+  // `calibration` may be null. `host` is told to release each weight that the device has copied.
   Loader(Device& device, Group& group, HostWeights& host, Calibration* calibration, const StageSpec& spec,
          Progress progress)
       : device_(device),
@@ -50,6 +56,7 @@ class Loader {
   const Status& status() const { return status_; }
 
   Linear Load(const Weight& weight) { return Load(std::span(&weight, 1), spec_.precision); }
+  Linear Load(const Weight& weight, const std::optional<Weight>& bias);
   Linear Load(std::span<const Weight> heads, Precision precision);
 
   // For Device::Embed() alone.
@@ -58,10 +65,10 @@ class Loader {
   // Copies each head's transpose, with its values exact.
   Linear LoadTransposed(std::span<const Weight> heads);
 
-  // Null if there are none.
-  Experts* LoadExperts(std::span<const Mlp> experts);
+  // Null if the member holds none.
+  Experts* LoadExperts(const RoutedMlp& mlp);
 
-  // The same for feed-forwards of always-active matrices.
+  // Loads feed-forwards whose matrices are always active, so that they can be run as experts are.
   Experts* LoadAsExperts(std::span<const Mlp> mlps);
 
   // All of a small weight's values, on the host.
@@ -69,8 +76,16 @@ class Loader {
   const float* Upload(std::span<const float> values);
 
   float* Allocate(int64_t floats);
-  Cache* NewCache(const CacheShape& shape);
-  DeltaState* NewDeltaState(const DeltaShape& shape);
+  // Layers with the same RoPE get the same table.
+  const RopeTable* LoadRope(const Rope& rope);
+
+  // These allocate what the kind of layer says it keeps for each sequence. Null for a member that has no heads.
+  KvCache* NewKvCache(const SublayerKind auto& kind) {
+    return NewKvCache(kind.MemoryPerSequence(spec_.kv_type).kv_cache);
+  }
+  DeltaState* NewDeltaState(const SublayerKind auto& kind) {
+    return NewDeltaState(kind.MemoryPerSequence(spec_.kv_type).recurrent_state);
+  }
 
   // The storage of all the caches and of all the states so far, in the order of their layers.
   const std::vector<Rows>& pages() const { return pages_; }
@@ -79,10 +94,13 @@ class Loader {
  private:
   class ExpertsForGpu;
 
+  KvCache* NewKvCache(const CacheShape& shape);
+  DeltaState* NewDeltaState(const DeltaShape& shape);
+  bool IsInRam(const RoutedMlp& mlp) const;
   Matrix Observed(Matrix matrix, const Weight& origin) const;
   bool for_gpu() const { return spec_.device == DeviceKind::kCuda; }
-  Status NoteRead(const Weight& weight);
-  void Retire(const Weight& weight);
+  Status ReportRead(const Weight& weight);
+  void ReleaseFromHost(const Weight& weight);
 
   template <class T>
   T* Keep(StatusOr<std::unique_ptr<T>> made) {
@@ -97,10 +115,10 @@ class Loader {
   StageSpec spec_;
   Progress progress_;
   Status status_;
-  int expert_layers_ = 0;
   bool reads_table_ = false;  // the device reads the embedding where the host has it
   std::vector<std::vector<std::byte>> copies_;
   std::vector<std::shared_ptr<void>> kept_;
+  std::vector<std::pair<Rope, const RopeTable*>> ropes_;
   std::vector<Rows> pages_, states_;
 };
 

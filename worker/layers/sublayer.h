@@ -2,13 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <vector>
 
 #include "worker/layers/loader.h"
 #include "worker/layers/workspace.h"
 
 namespace caravan {
 
-// A token mixer or a feed-forward. That of a member of a group adds the member's terms alone.
+// The forward pass of a token mixer or a feed-forward. In a group, it adds only this member's part of the output.
 class Sublayer {
  public:
   virtual ~Sublayer() = default;
@@ -16,7 +17,7 @@ class Sublayer {
   virtual void AddTo(Rows sum, Rows in, Workspace space) const = 0;
 };
 
-// These give null where the member has no part in the sublayer.
+// One for each kind in model/layers/. They return null where the member has no part in the sublayer.
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const GroupedQueryAttention& attention);
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const LatentAttention& attention);
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const DeltaAttention& attention);
@@ -27,7 +28,7 @@ class RmsNorm {
  public:
   RmsNorm(Loader& loader, const Norm& norm)
       : device_(loader.device()),
-        gain_(loader.Upload(loader.Decode(norm.gain))),
+        gain_(loader.Upload(GainsOf(loader, norm))),
         epsilon_(norm.epsilon),
         groups_(norm.groups) {}
 
@@ -39,6 +40,12 @@ class RmsNorm {
   void ApplyToEach(Heads heads) const { device_.RmsNorm(heads, gain_, 0, epsilon_, heads); }
 
  private:
+  static std::vector<float> GainsOf(const Loader& loader, const Norm& norm) {
+    std::vector<float> gains = loader.Decode(norm.gain);
+    for (float& gain : gains) gain *= norm.scale;
+    return gains;
+  }
+
   Device& device_;
   const float* gain_;
   float epsilon_;

@@ -5,7 +5,10 @@
 namespace caravan {
 
 Embedding::Embedding(Loader& loader, const Model& model)
-    : device_(loader.device()), group_(loader.group()), table_(loader.LoadTable(model.embedding)) {}
+    : device_(loader.device()),
+      group_(loader.group()),
+      table_(loader.LoadTable(model.embedding)),
+      scale_(model.embedding_scale) {}
 
 std::span<const TokenId> Embedding::RowsFor(std::span<const TokenId> tokens) {
   rows_.clear();
@@ -22,6 +25,7 @@ void Embedding::Apply(Rows out) const {
   if (table_) device_.Embed(*table_, out);
   for (const int row : elsewhere_) device_.Zero(out.Slice(row, 1));
   group_.EndSum(out);
+  if (scale_ != 1) device_.Scale(scale_, out);
 }
 
 Head::Head(Loader& loader, const Model& model)
@@ -35,7 +39,7 @@ Head::Head(Loader& loader, const Model& model)
 
 Rows Head::Logits(Rows in, Workspace space) const {
   const Rows logits = space.Take(in, tokens_.back().end());
-  if (weights_) device_.Project(in, {weights_.Into(logits)});
+  if (weights_) device_.Project(in, {weights_.ToColumnsOf(logits)});
   group_.Collect(logits, tokens_);
   return logits;
 }

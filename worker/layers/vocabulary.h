@@ -22,6 +22,7 @@ class Embedding {
   Device& device_;
   Group& group_;
   Linear table_;
+  float scale_;
   std::vector<TokenId> rows_;
   std::vector<int> elsewhere_;  // the indices of the tokens that other members have
 };

@@ -2,7 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/status.h"
-#include "kernels/rows.h"
+#include "kernels/device.h"
 
 namespace caravan {
 
@@ -22,6 +22,8 @@ class Workspace {
   }
 
   Heads TakeHeads(const Rows& like, int heads, int width) { return Heads::Of(Take(like, heads * width), heads); }
+
+  ExpertChoices TakeChoices(const Rows& like, int top_k) { return {Take(like, top_k), Take(like, top_k)}; }
 
  private:
   float* next_;

@@ -37,7 +37,7 @@ class ExpertStore::Source : public ExpertSource {
   int count() const override { return static_cast<int>(layer_.experts.size()); }
 
   bool ReadsOnDemand() const override { return true; }
-  void Expect(std::span<const int> wanted) override { store_.Begin(layer_, wanted); }
+  void Prefetch(std::span<const int> wanted) override { store_.Begin(layer_, wanted); }
 
   Status Visit(std::span<const int> wanted, const Visitor& visit) override {
     store_.Begin(layer_, wanted);
@@ -65,12 +65,12 @@ StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& check
   }
   store->files_.resize(checkpoint.files().size());
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward);
-    if (routed == nullptr || routed->experts.empty()) continue;
-    RETURN_IF_ERROR(store->OpenFiles(checkpoint, routed->experts));
+    const std::span<const Mlp> experts = model.layers[layer].RoutedExperts();
+    if (experts.empty()) continue;
+    RETURN_IF_ERROR(store->OpenFiles(checkpoint, experts));
     Pool& pool = *std::ranges::find(store->pools_, slots.SlotBytes(layer), &Pool::slot_bytes);
-    store->layers_.push_back({routed->experts, &pool, pool.numbered});
-    pool.numbered += static_cast<int>(routed->experts.size());
+    store->layers_.push_back({experts, &pool, pool.numbered});
+    pool.numbered += static_cast<int>(experts.size());
   }
   return store;
 }

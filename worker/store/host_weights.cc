@@ -38,10 +38,9 @@ std::set<const Weight*> LeftOnHost(const Model& model, const StageSpec& spec) {
     left.insert(&model.embedding);
     if (HasTiedHead(model)) left.insert(&model.head);
   }
-  for (int layer = spec.layers.begin, with_experts = 0; layer < spec.layers.end; ++layer) {
-    const auto* routed = std::get_if<RoutedMlp>(&model.layers[layer].feed_forward);
-    if (routed == nullptr || routed->experts.empty() || with_experts++ < spec.gpu.expert_layers) continue;
-    for (const Mlp& expert : routed->experts) left.insert({&expert.gate, &expert.up, &expert.down});
+  const LayerRange hybrid = HybridLayers(model, spec);
+  for (int layer = hybrid.begin; layer < hybrid.end; ++layer) {
+    for (const Mlp& expert : model.layers[layer].RoutedExperts()) left.insert({&expert.gate, &expert.up, &expert.down});
   }
   return left;
 }
@@ -86,12 +85,12 @@ StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& check
   std::vector<CopiedWeights::Item> copies;
   std::vector<const Weight*> resident;
   int64_t resident_bytes = 0;
-  ForEachWeight(model, spec.layers, [&](const Weight& weight, WeightRole role) {
+  ForEachWeight(model, spec.layers, [&](const Weight& weight, const WeightUse& use) {
     if (converted.contains(&weight)) {
       copies.push_back({&weight, dense_type});
     } else if (weight.stored_cols != 0) {
       copies.push_back({&weight, weight.format});
-    } else if ((role != WeightRole::kExpert || !host->store_) && (!on_gpu || left_on_host.contains(&weight))) {
+    } else if ((use.role != WeightRole::kExpert || !host->store_) && (!on_gpu || left_on_host.contains(&weight))) {
       resident.push_back(&weight);
       resident_bytes += StoredBytes(weight);
     }

@@ -22,54 +22,38 @@ int64_t BytesOf(const Weight& weight, Precision precision) {
   return weight.empty() ? 0 : cuda::PlacedBytes(*weight.format, weight.rows, weight.cols, precision);
 }
 
-// Inputs are staged as halves, in whole pieces of 128.
-int64_t StagedBytes(int columns) { return 2 * RoundUp<int64_t>(columns, 128); }
+// The inputs of products are staged in FP16.
+constexpr int64_t kHalf = 2;
 
 }  // namespace
 
 GpuCosts::GpuCosts(const Model& model, Precision precision) : model_(model) {
   for (const Layer& layer : model.layers) {
     LayerBytes& bytes = layers_.emplace_back();
-    ForEachWeight(layer, [&](const Weight& weight, WeightRole role) {
-      if (role == WeightRole::kExpert) {
+    ForEachWeight(layer, [&](const Weight& weight, const WeightUse& use) {
+      if (use.role == WeightRole::kExpert) {
         bytes.experts += BytesOf(weight, precision);
       } else {
-        bytes.dense += AllocationBytes(BytesOf(weight, role == WeightRole::kMatrix ? precision : Precision::kFloat));
-        bytes.staged = std::max(bytes.staged, StagedBytes(weight.cols));
+        bytes.dense +=
+            AllocationBytes(BytesOf(weight, use.role == WeightRole::kMatrix ? precision : Precision::kFloat));
+        bytes.staged = std::max(bytes.staged, kHalf * cuda::PaddedWidth(weight.cols));
       }
     });
-    if (const auto* latent = std::get_if<LatentAttention>(&layer.mixer)) {
-      // The heads' matrices share two allocations, and keys that must be transposed may become float32.
-      bytes.dense += 2 * cuda::kDriverPageBytes;
-      if (!latent->key_up_transposed)
-        bytes.dense += kFloat * latent->heads * latent->latent_dim * RoundUp(latent->nope_dim, 128);
-      bytes.staged =
-          std::max(bytes.staged, latent->heads * StagedBytes(std::max(latent->latent_dim, latent->nope_dim)));
-    }
-    if (const auto* delta = std::get_if<DeltaAttention>(&layer.mixer)) bytes.scratch = 4 * kFloat * delta->query.rows;
-    if (const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
-        routed != nullptr && !routed->experts.empty()) {
-      const Weight& gate = routed->experts.front().gate;
-      const int used = routed->routing.used;
-      constexpr int kListWords = 6;  // a pair's expert, weight and place, and at most one task
-      bytes.scratch = std::max(bytes.scratch, kFloat * used * (gate.rows + gate.cols + kListWords));
-      bytes.staged = std::max(bytes.staged, used * StagedBytes(gate.rows));
-      const auto held = static_cast<int>(routed->experts.size());
+    layer.ForEachSublayer([&](const auto& kind) {
+      const Scratch scratch = kind.ScratchNeeded();
+      bytes.dense += scratch.gpu_extra_bytes;
+      bytes.staged = std::max(bytes.staged, kHalf * scratch.gpu_parted_input);
+      bytes.scratch = std::max(bytes.scratch, kFloat * scratch.gpu_kernel);
+    });
+    if (const auto held = static_cast<int>(layer.RoutedExperts().size()); held > 0) {
       bytes.visitors = bytes.experts / held * std::min(cuda::kVisitingExperts, held);
     }
   }
   head_bytes_ = AllocationBytes(BytesOf(model.head, precision));
 }
 
-LayerRange GpuCosts::HybridLayers(const StageSpec& spec) const {
-  LayerRange rest = spec.layers;
-  for (int left = spec.gpu.expert_layers; left > 0 && rest.size() > 0; ++rest.begin)
-    left -= layers_[rest.begin].experts > 0 ? 1 : 0;
-  return rest;
-}
-
 int64_t GpuCosts::PlannedBytes(const StageSpec& spec) const {
-  const int first_hybrid = HybridLayers(spec).begin;
+  const int first_hybrid = HybridLayers(model_, spec).begin;
   int64_t bytes = kGpuContextBytes + kSmallBufferBytes + cuda::kUploadBytes + cuda::kProductPartialBytes;
   LayerBytes most;
   for (int index = spec.layers.begin; index < spec.layers.end; ++index) {

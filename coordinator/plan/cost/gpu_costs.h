@@ -24,9 +24,6 @@ class GpuCosts {
   // How many of a stage's layers with routed experts can have them within `memory_bytes`.
   int ExpertLayersWithin(StageSpec spec, int64_t memory_bytes) const;
 
-  // The stage's layers from the first whose experts stay in RAM.
-  LayerRange HybridLayers(const StageSpec& spec) const;
-
  private:
   struct LayerBytes {
     int64_t dense = 0;

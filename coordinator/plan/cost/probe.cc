@@ -135,17 +135,19 @@ class Probe {
     const CacheShape& shape = layer.cache;
     std::vector<PageId> pages(CeilDiv(position + tokens, kPageTokens));
     std::iota(pages.begin(), pages.end(), 0);
-    ASSIGN_OR_RETURN(const auto cache, device_.NewCache(shape, static_cast<int>(pages.size())));
-    const int heads = layer.attention_heads;
+    ASSIGN_OR_RETURN(const auto cache, device_.NewKvCache(shape, static_cast<int>(pages.size())));
+    const auto heads = static_cast<int>(layer.attention_multiply_adds / (shape.key_dim + shape.value_dim));
     ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, heads * shape.key_dim));
     ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, heads * shape.value_dim));
     const Heads keys = Heads::Of(in.Columns(0, shape.heads * shape.key_dim), shape.heads);
     const std::vector<TokenId> ids(tokens);
     const SequenceRows sequence{0, position, tokens, pages};
     device_.Begin({ids, {&sequence, 1}});
-    const double seconds =
-        Time([&] { device_.Attend(Heads::Of(in, heads), keys, keys, 1, *cache, Heads::Of(out, heads)); });
-    return Ratio(layer.AttentionMultiplyAdds() * tokens * (position + (tokens + 1) / 2), seconds);
+    const double seconds = Time([&] {
+      device_.StoreKv(keys, keys, *cache);
+      device_.Attend(Heads::Of(in, heads), *cache, {}, Heads::Of(out, heads));
+    });
+    return Ratio(layer.attention_multiply_adds * tokens * (position + (tokens + 1) / 2), seconds);
   }
 
   // Likewise.
@@ -155,13 +157,16 @@ class Probe {
     ASSIGN_OR_RETURN(const auto state, device_.NewDeltaState(shape, 1));
     ASSIGN_OR_RETURN(const float* weights, Hold(weights_, int64_t{3} * shape.conv_taps * width));
     ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, width));
-    ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, width));
+    ASSIGN_OR_RETURN(const Rows written, Take(outputs_, tokens, 2 * width));
+    const Rows decay = written.Columns(0, width);
+    const Rows out = written.Columns(width, width);
     const std::vector<TokenId> ids(tokens);
     const std::vector<PageId> pages(CeilDiv(tokens + 1, kPageTokens));
     const SequenceRows sequence{0, 1, tokens, pages};
     device_.Begin({ids, {&sequence, 1}});
     const double seconds = Time([&] {
-      device_.Delta({in, in, in, in, in.Columns(0, shape.heads)}, {weights, weights, weights, -1}, *state, out);
+      device_.Decay({weights, weights, -1}, Heads::Of(decay, shape.heads));
+      device_.Delta({in, in, in, decay, in.Columns(0, shape.heads)}, weights, *state, out);
     });
     return Ratio(layer.DeltaMultiplyAdds() * tokens, seconds);
   }
@@ -223,7 +228,7 @@ Status RunAt(const ProbeSite& site, std::span<const Use> uses, const std::functi
                       RETURN_IF_ERROR(PinThread(site.cpus));
                       const int threads =
                           std::min(site.threads, static_cast<int>(site.cpus.size()));  // more would add no speed
-                      ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, MakeCpuDevice(threads, {}));
+                      ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, MakeCpuDevice(threads));
                       Probe probe(*device, threads, static_cast<int64_t>(Total(uses, &Use::bytes)));
                       return measure(probe);
                     })
@@ -251,7 +256,8 @@ Status MeasureProducts(Probe& probe, std::span<const Use> uses, NodeSpeed& speed
 
 Status MeasureMixers(Probe& probe, const ModelWork& work, NodeSpeed& speed) {
   const int tokens = std::min(16 * probe.threads(), 256);
-  if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::attention_heads); layer != work.layers.end()) {
+  if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::attention_multiply_adds);
+      layer != work.layers.end()) {
     ASSIGN_OR_RETURN(speed.attention.step, probe.Attention(*layer, 1, 2 * kPageTokens - 1));
     ASSIGN_OR_RETURN(speed.attention.bulk, probe.Attention(*layer, tokens, 3 * kPageTokens));
   }

@@ -32,7 +32,7 @@ int64_t OverhangBytes(const Layer& layer) {
   constexpr int64_t kHugePage = MappedFile::kHugePageBytes;
   std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and the first and end of some of its pages
   int64_t own_bytes = 0;
-  ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
+  ForEachWeight(layer, [&](const Weight& weight, const WeightUse&) {
     if (weight.empty() || weight.stored_cols != 0) return;
     for (const Extent& extent : {weight.values, ScalesInUse(weight)}) {
       own_bytes += extent.bytes;
@@ -75,7 +75,7 @@ StageCosts::StageCosts(const Model& model, const GroupShare& share)
   for (const Layer& layer : model.layers) {
     before_.push_back(LayerCost(layer) += before_.back());
     int64_t columns = columns_before_.back();
-    ForEachWeight(layer, [&](const Weight& weight, WeightRole) {
+    ForEachWeight(layer, [&](const Weight& weight, const WeightUse&) {
       columns += weight.cols;
       ++weight_count_;
     });

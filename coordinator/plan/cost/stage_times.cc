@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/ratio.h"
+#include "model/memory/scratch.h"
 #include "model/share.h"
 
 namespace caravan {
@@ -82,8 +83,8 @@ class Dealer {
  private:
   // For `tokens` that each have these draws.
   void DealPieces(std::span<const int> draws, int tokens, std::span<uint64_t> read, std::span<Demand> demands) {
-    for (share_.member = 0; work_.pool != nullptr && share_.member < share_.size(); ++share_.member) {
-      const Slice own = PiecesOf(*work_.pool, draws, share_);
+    for (share_.member = 0; work_.shared_pieces != nullptr && share_.member < share_.size(); ++share_.member) {
+      const Slice own = work_.shared_pieces->AssignedTo(share_, draws);
       read[share_.member] |= ((uint64_t{1} << own.count) - 1) << own.first;
       demands[share_.member].pieces.matrices = std::popcount(read[share_.member]);
       demands[share_.member].pieces.pairs += tokens * own.count;
@@ -133,7 +134,7 @@ class Timer {
             step_.sequences * bytes / speed.read_bytes);
       };
       return speed.sublayer_seconds + speed.TimeOf(work.mixer, member.crowded).At(step_.tokens) +
-             remembering(positions * static_cast<double>(work.AttentionMultiplyAdds()), speed.attention,
+             remembering(positions * static_cast<double>(work.attention_multiply_adds), speed.attention,
                          positions * work.cache.heads * work.cache.HeadBytes()) +
              remembering(static_cast<double>(work.DeltaMultiplyAdds()), speed.delta,
                          2 * static_cast<double>(work.delta.SlotBytes()));
@@ -229,7 +230,7 @@ ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs) {
   for (const StageSpec& spec : specs) {
     const ShareCosts& own = costs.Of(spec.share);
     if (spec.device == DeviceKind::kCuda)
-      homes.first_hybrid = std::min(homes.first_hybrid, own.gpu.HybridLayers(spec).begin);
+      homes.first_hybrid = std::min(homes.first_hybrid, HybridLayers(own.model, spec).begin);
     if (const int64_t cached = own.memory.ExpertCacheBytes(spec); cached > 0)
       homes.missed = std::max(homes.missed, 1 - Ratio(cached, own.memory.ExpertBytes(spec.layers)));
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "model/memory/scratch.h"
 #include "model/share.h"
 #include "model/weights.h"
 
@@ -20,36 +19,33 @@ void Add(const Weight& weight, Precision precision, std::vector<Products>& list)
 
 std::vector<Products> ProductsOf(const Mlp& mlp, Precision precision) {
   std::vector<Products> list;
-  for (const Weight* weight : {&mlp.gate, &mlp.up, &mlp.down}) Add(*weight, precision, list);
+  for (const Weight* weight : mlp.Matrices()) Add(*weight, precision, list);
   return list;
 }
 
-bool IsPiece(const Weight& weight, const Layer& layer) {
-  const auto* routed = std::get_if<RoutedMlp>(&layer.feed_forward);
-  return routed != nullptr && routed->shared_pieces &&
-         std::ranges::any_of(routed->shared_pieces->pieces, [&](const Mlp& piece) {
-           return &weight == &piece.gate || &weight == &piece.up || &weight == &piece.down;
-         });
+// The products that every token takes part in.
+std::vector<Products> DenseProductsOf(const auto& kind, Precision precision) {
+  std::vector<Products> list;
+  kind.ForEachWeight([&](const Weight& weight, const WeightUse& use) {
+    if (use.role == WeightRole::kMatrix && !use.is_piece) Add(weight, precision, list);
+    if (use.role == WeightRole::kRouter) Add(weight, Precision::kFloat, list);
+  });
+  return list;
 }
 
 LayerWork WorkOfLayer(const Layer& layer, Precision precision, KvType kv_type) {
   LayerWork work;
-  std::vector<Products>* sublayer = &work.mixer;
-  ForEachWeight(layer, [&](const Weight& weight, WeightRole role) {
-    if (&weight == &layer.feed_forward_norm.gain) sublayer = &work.feed_forward;
-    if (role == WeightRole::kMatrix && !IsPiece(weight, layer)) Add(weight, precision, *sublayer);
-    if (role == WeightRole::kRouter) Add(weight, Precision::kFloat, *sublayer);
-  });
   std::visit(
-      [&]<class Mixer>(const Mixer& mixer) {
-        if constexpr (std::is_same_v<Mixer, DeltaAttention>) {
-          work.delta = DeltaShapeOf(mixer);
-        } else {
-          work.attention_heads = mixer.heads;
-          work.cache = CacheShapeOf(mixer, kv_type);
-        }
+      [&](const auto& mixer) {
+        const auto [kv_cache, recurrent_state] = mixer.MemoryPerSequence(kv_type);
+        work.mixer = DenseProductsOf(mixer, precision);
+        work.cache = kv_cache;
+        work.delta = recurrent_state;
+        work.attention_multiply_adds = mixer.CostPerPosition().decode;
       },
       layer.mixer);
+  work.feed_forward =
+      std::visit([&](const auto& kind) { return DenseProductsOf(kind, precision); }, layer.feed_forward);
   return work;
 }
 
@@ -60,16 +56,16 @@ ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precisio
   for (int index = 0; index < model.LayerCount(); ++index) {
     LayerWork& layer = work.layers.emplace_back(WorkOfLayer(model.layers[index], precision, kv_type));
     layer.exchanges = ExchangesOf(model, index, share);
-    const auto* routed = std::get_if<RoutedMlp>(&model.layers[index].feed_forward);
+    const RoutedMlp* routed = model.layers[index].Routed();
     if (routed == nullptr) continue;
     work.experts = routed->routing.experts;
     work.used_experts = routed->routing.used;
-    work.first_held = routed->routing.first_held;
+    work.first_held = routed->first_expert;
     work.held_experts = static_cast<int>(routed->experts.size());
     if (!routed->experts.empty()) layer.expert = ProductsOf(routed->experts.front(), precision);
     if (!routed->shared_pieces) continue;
-    work.pool = &*routed->shared_pieces;
-    layer.piece = ProductsOf(work.pool->pieces.front(), precision);
+    work.shared_pieces = &*routed->shared_pieces;
+    layer.piece = ProductsOf(work.shared_pieces->pieces.front(), precision);
   }
   Add(model.head, precision, work.head);
   return work;

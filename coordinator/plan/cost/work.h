@@ -33,16 +33,13 @@ struct Products {
 
 struct LayerWork {
   std::vector<Products> mixer;
-  std::vector<Products> feed_forward;  // without the routed experts, or a shared one that is in pieces
-  std::vector<Products> expert;        // any one routed expert
-  std::vector<Products> piece;         // any one piece
-  int attention_heads = 0;
+  std::vector<Products> feed_forward;   // without the routed experts, or a shared one that is in pieces
+  std::vector<Products> expert;         // any one routed expert
+  std::vector<Products> piece;          // any one piece
+  int64_t attention_multiply_adds = 0;  // for one token and one cached position
   CacheShape cache;
   DeltaShape delta;
   std::vector<int> exchanges;  // as ExchangesOf() gives them
-
-  // For one token and one position of the cache.
-  int64_t AttentionMultiplyAdds() const { return int64_t{attention_heads} * (cache.key_dim + cache.value_dim); }
 
   // For one token: the state decays, is read twice and is added to.
   int64_t DeltaMultiplyAdds() const { return int64_t{4} * delta.heads * delta.head_dim * delta.head_dim; }
@@ -59,7 +56,7 @@ struct ModelWork {
   int used_experts = 0;
   int first_held = 0;
   int held_experts = 0;
-  const SharedPieces* pool = nullptr;  // in the model, if it has one
+  const SharedPieces* shared_pieces = nullptr;  // in the model, if it has one
 };
 
 // `model` is the share that `share` gives.

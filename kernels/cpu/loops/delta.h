@@ -1,4 +1,4 @@
-// The gated delta rule of KDA, one token after another. It costs about a hundredth of the projections around it.
+// The gated delta rule, one token after another. It costs about a hundredth of the projections around it.
 #pragma once
 
 #include "kernels/cpu/loops/vector_math.h"
@@ -15,17 +15,13 @@ struct DeltaRule {
     float* query = scratch;
     float* key = query + dim;
     float* value = key + dim;
-    float* decay = value + dim;
     for (int t = 0; t < task.out.count; ++t) {
       Convolve(task, 0, task.query[t], query);
       Convolve(task, 1, task.key[t], key);
       Convolve(task, 2, task.value[t], value);
       Normalize(query, task.shape.head_dim, 1 / __builtin_sqrtf(static_cast<float>(dim)));
       Normalize(key, task.shape.head_dim, 1);
-      for (int i = 0; i < dim; i += Isa::kLanes) {
-        const F input = Isa::Load(task.decay[t] + i) + Isa::Load(task.decay_bias + i);
-        Isa::Store(Math::Exp(task.decay_floor * Math::Sigmoid(task.decay_rate * input)), decay + i);
-      }
+      const float* decay = task.decay[t];
       const F beta = Math::Sigmoid(Isa::Splat(*task.beta[t]));
 
       // Value columns are independent, so the state is kept as strips of them: [strip][key channel][column].

@@ -55,6 +55,7 @@ constexpr Kernels MakeKernels() {
           .attend = &Attend<Isa>,
           .merge = &MergeStretch<Isa>,
           .delta = &DeltaRule<Isa>::Run,
+          .decay = &Math::Decay,
           .rms_norm = &Math::RmsNorm,
           .dot = &Math::Dot,
           .add_scaled = &Math::AddScaled,

@@ -72,15 +72,27 @@ struct VectorMath {
     }
   }
 
-  // The counts of these two are whole vectors.
+  // The next three take a `count` that is a whole number of vectors.
   static void Activate(Activation activation, const float* up, int count, float* gate) {
+    const auto apply = [&](const auto& product) CARAVAN_INLINE_LAMBDA {
+      for (int i = 0; i < count; i += Isa::kLanes) {
+        const F g = Isa::Load(gate + i);
+        Isa::Store(product(g, Isa::Load(up + i)) * Sigmoid(g), gate + i);
+      }
+    };
+    switch (activation.kind) {
+      case Activation::Kind::kSilu:
+        return apply([](F g, F u) CARAVAN_INLINE_LAMBDA { return g * u; });
+      case Activation::Kind::kSitu:
+        return apply([&](F g, F u) CARAVAN_INLINE_LAMBDA {
+          return SoftCap(g, activation.gate_cap) * SoftCap(u, activation.up_cap);
+        });
+    }
+  }
+
+  static void Decay(const float* bias, float rate, float floor, int count, float* values) {
     for (int i = 0; i < count; i += Isa::kLanes) {
-      const F g = Isa::Load(gate + i);
-      const F u = Isa::Load(up + i);
-      const F product = activation.kind == Activation::Kind::kSilu
-                            ? g * u
-                            : SoftCap(g, activation.gate_cap) * SoftCap(u, activation.up_cap);
-      Isa::Store(product * Sigmoid(g), gate + i);
+      Isa::Store(Exp(floor * Sigmoid(rate * (Isa::Load(values + i) + Isa::Load(bias + i)))), values + i);
     }
   }
 

@@ -5,7 +5,7 @@
 namespace caravan::cuda {
 namespace {
 
-__global__ void StoreKernel(const AttentionArgs a, Order order) {
+__global__ void StoreKernel(const StoreArgs a, Order order) {
   const AwaitedTurn turn(order);
   const RowInfo row = a.batch.rows[blockIdx.x];
   const int token = row.position % kPageTokens;
@@ -111,7 +111,7 @@ __global__ void FloatAttentionKernel(const AttentionArgs a, Order order) {
 
 }  // namespace
 
-const Kernel<AttentionArgs> kStoreKernel = StoreKernel;
+const Kernel<StoreArgs> kStoreKernel = StoreKernel;
 const Kernel<AttentionArgs> kJoinSplitsKernel = JoinSplitsKernel;
 const Kernel<AttentionArgs> kFloatAttentionKernel = FloatAttentionKernel;
 

@@ -21,8 +21,14 @@ struct CacheView {
   int stored_value_dim;  // 0 where a value is the start of its key
 };
 
+struct StoreArgs {
+  View keys, values;
+  CacheView cache;
+  BatchView batch;
+};
+
 struct AttentionArgs {
-  View queries, keys, values, out;
+  View queries, out;
   CacheView cache;
   BatchView batch;
   float* partials;  // [row][head][split][value, and then the largest score and the sum of weights]
@@ -65,7 +71,7 @@ std::optional<FlashKernels> FindFlashKernels(const CacheView& cache, int value_d
 
 inline constexpr int kAttentionThreads = 256;
 
-extern const Kernel<AttentionArgs> kStoreKernel;           // grid: rows, cache heads, keys or values
+extern const Kernel<StoreArgs> kStoreKernel;               // grid: rows, cache heads, keys or values
 extern const Kernel<AttentionArgs> kJoinSplitsKernel;      // grid: pieces of a value, heads, rows
 extern const Kernel<AttentionArgs> kFloatAttentionKernel;  // grid: rows, heads; shared: a value and a page of scores
 

@@ -21,6 +21,13 @@ CARAVAN_DEVICE float InputAt(const DeltaArgs& a, const SequenceInfo& sequence, i
   return sequence.position == 0 ? 0 : History(a, sequence, which)[(token + a.taps - 1) * a.dim];
 }
 
+__global__ void DecayKernel(const DecayArgs a, Order order) {
+  const AwaitedTurn turn(order);
+  if (Thread() >= a.dim) return;
+  float& value = a.values.At(blockIdx.x, blockIdx.y)[Thread()];
+  value = expf(a.floor * Sigmoid(a.rate[blockIdx.y] * (value + a.bias[blockIdx.y * a.dim + Thread()])));
+}
+
 __global__ void PrepareDeltaKernel(const __grid_constant__ DeltaArgs a, Order order) {
   const AwaitedTurn turn(order);
   const int row = blockIdx.x;
@@ -42,11 +49,10 @@ __global__ void PrepareDeltaKernel(const __grid_constant__ DeltaArgs a, Order or
   Unroll<2>([&](int which) { values[which] *= rsqrtf(BlockReduce(values[which] * values[which], Plus()) + 1e-6F); });
   if (!active) return;
   float* const out = a.prepared + (int64_t{row} * a.heads + blockIdx.y) * 4 * a.dim + Thread();
-  const float decay = a.decay.At(row, blockIdx.y)[Thread()] + a.decay_bias[channel];
   out[0] = values[0] * rsqrtf(static_cast<float>(a.dim));
   out[a.dim] = values[1];
   out[2 * a.dim] = values[2];
-  out[3 * a.dim] = expf(a.decay_floor * Sigmoid(a.decay_rate[blockIdx.y] * decay));
+  out[3 * a.dim] = a.decay.At(row, blockIdx.y)[Thread()];
 }
 
 // A warp keeps four columns of the matrix in registers, and reads each token while it works on the one before.
@@ -98,6 +104,7 @@ __global__ void DeltaKernel(const __grid_constant__ DeltaArgs a, Order order) {
 
 }  // namespace
 
+const Kernel<DecayArgs> kDecayKernel = DecayKernel;
 const Kernel<DeltaArgs> kPrepareDeltaKernel = PrepareDeltaKernel;
 const Kernel<DeltaArgs> kDeltaKernel = DeltaKernel;
 

@@ -9,19 +9,24 @@ namespace caravan::cuda {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
 
+struct DecayArgs {
+  View values;
+  const float* bias;
+  const float* rate;
+  int dim;
+  float floor;
+};
+
 struct DeltaArgs {
   View inputs[3];  // query, key, value
   View decay, beta, out;
   const float* conv;
-  const float* decay_bias;
-  const float* decay_rate;
   float* state;
   float* prepared;  // [row][head][query, key, value, decay][channel]
   const SequenceInfo* sequences;
   int sequence_count;
   int heads, dim, taps;
-  int head_floats;
-  float decay_floor;
+  int64_t head_floats;
 };
 
 #pragma GCC diagnostic pop
@@ -30,6 +35,7 @@ inline constexpr int kMostDeltaDim = 128;
 inline constexpr int kDeltaThreads = 128;
 inline constexpr int kDeltaBlockColumns = 16;
 
+extern const Kernel<DecayArgs> kDecayKernel;         // grid: rows, heads; a thread for each channel
 extern const Kernel<DeltaArgs> kPrepareDeltaKernel;  // grid: rows, heads
 extern const Kernel<DeltaArgs> kDeltaKernel;         // grid: columns, heads, sequences
 

@@ -25,8 +25,13 @@ CARAVAN_DEVICE const std::byte* TileAddress(const Product& p, int matrix, int st
 CARAVAN_DEVICE float SoftCap(float x, float cap) { return cap * tanhf(__fdividef(x, cap)); }
 
 CARAVAN_DEVICE float Activate(const Activation& activation, float gate, float up) {
-  if (activation.kind == Activation::Kind::kSilu) return gate * Sigmoid(gate) * up;
-  return SoftCap(gate, activation.gate_cap) * Sigmoid(gate) * SoftCap(up, activation.up_cap);
+  switch (activation.kind) {
+    case Activation::Kind::kSilu:
+      return gate * Sigmoid(gate) * up;
+    case Activation::Kind::kSitu:
+      return SoftCap(gate, activation.gate_cap) * Sigmoid(gate) * SoftCap(up, activation.up_cap);
+  }
+  return NAN;  // nvcc does not check that a switch is complete, so a forgotten kind must show in the logits
 }
 
 static __device__ __noinline__ float4 Activate(Activation activation, float4 gate, float4 up) {

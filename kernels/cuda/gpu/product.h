@@ -63,7 +63,7 @@ struct Product {
   int heads = 1;
 
   // For experts. Output rows are pairs, numbered token * used + rank; pair p's input is row p / pairs_per_input.
-  const int* choices = nullptr;  // each pair's expert, for a single token
+  const float* choices = nullptr;  // each pair's expert, for a single token
   const ExpertTask* tasks = nullptr;
   const int* pairs = nullptr;  // sorted by expert
   int pairs_per_input = 1;

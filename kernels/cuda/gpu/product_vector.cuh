@@ -102,7 +102,7 @@ __global__ void __launch_bounds__(kVectorWarps* kWarp, 4) VectorKernel(const __g
 
   const bool routed = p.choices != nullptr;
   if (routed) turn.Await();
-  const int matrix = routed ? p.choices[blockIdx.y] : blockIdx.y;
+  const int matrix = routed ? static_cast<int>(p.choices[blockIdx.y]) : blockIdx.y;
   const int head = routed ? 0 : blockIdx.y;
   const int pair = routed ? blockIdx.y : 0;
 

@@ -72,14 +72,12 @@ __global__ void RouteKernel(const RouteArgs a, Order order) {
     const int expert = TakeBest(keys, a.experts);
     chosen += scores[expert];
     if (rank == Lane()) own = expert;
-    if (rank % kWarp == Lane()) a.choices[first + rank] = expert;
+    if (rank % kWarp == Lane()) a.choices[first + rank] = static_cast<float>(expert);
   }
   const float scale = static_cast<float>(a.scale) / (a.normalize != 0 ? chosen + 1e-20F : 1);
   for (int rank = Lane(); rank < a.used; rank += kWarp) {
-    const int expert = rank < kWarp ? own : a.choices[first + rank];
-    const bool held = expert >= a.first_held && expert < a.first_held + a.held;
-    a.weights[first + rank] = held ? scores[expert] * scale : 0;
-    a.choices[first + rank] = held ? expert - a.first_held : -1;
+    const int expert = rank < kWarp ? own : static_cast<int>(a.choices[first + rank]);
+    a.weights[first + rank] = scores[expert] * scale;
   }
 }
 
@@ -87,16 +85,16 @@ __global__ void RouteKernel(const RouteArgs a, Order order) {
 __global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, Order order) {
   const AwaitedTurn turn(order);
   auto* const cursors = reinterpret_cast<int*>(SharedMemory());
-  for (int expert = Thread(); expert < a.experts; expert += kSortThreads) cursors[expert] = 0;
+  for (int expert = Thread(); expert < a.held.count; expert += kSortThreads) cursors[expert] = 0;
   __syncthreads();
   for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) {
-    if (a.choices[pair] >= 0) atomicAdd(&cursors[a.choices[pair]], 1);
+    if (const int expert = a.held.Of(pair); expert >= 0) atomicAdd(&cursors[expert], 1);
   }
   __syncthreads();
 
-  const int share = Ceil(a.experts, kSortThreads);
+  const int share = Ceil(a.held.count, kSortThreads);
   const int begin = Thread() * share;
-  const int end = min(begin + share, a.experts);
+  const int end = min(begin + share, a.held.count);
   int pairs = 0;
   int tasks = 0;
   for (int expert = begin; expert < end; ++expert)
@@ -115,7 +113,7 @@ __global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, Ord
   for (int spare = BlockReduce(tasks, Plus()) + Thread(); spare < a.task_count; spare += kSortThreads)
     a.tasks[spare] = {};
   for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) {
-    if (a.choices[pair] >= 0) a.pairs[atomicAdd(&cursors[a.choices[pair]], 1)] = pair;
+    if (const int expert = a.held.Of(pair); expert >= 0) a.pairs[atomicAdd(&cursors[expert], 1)] = pair;
   }
 }
 
@@ -131,7 +129,7 @@ __global__ void GatherExpertsKernel(const GatherExpertsArgs a, Order order) {
   for (int rank = 0; rank < a.used; ++rank) {
     const float4 output = outputs[rank * stride];  // anything at all, for an expert that is not held
     const float weight = a.weights[first + rank];
-    if (weight != 0) sum = sum + output * weight;
+    if (a.held.Of(first + rank) >= 0) sum = sum + output * weight;
   }
   AddQuad(a.out.At(blockIdx.x), column, a.width, sum);
 }

@@ -12,26 +12,38 @@ namespace caravan::cuda {
 struct RouteArgs {
   View scores;
   const float* bias;
-  int* choices;    // by pair, counted from the first that is held; -1 for one that is not
-  float* weights;  // by pair; 0 for one that is not held
-  int first_held, held;
+  float* choices;  // by pair, as in ExpertChoices
+  float* weights;
   int experts, used, groups, kept_groups;
   Routing::Score score;
   int normalize;
   double scale;
 };
 
+// The pairs' experts, and which of those this worker holds.
+struct HeldChoices {
+  const float* choices;  // by pair
+  int first, count;
+
+  // The pair's expert, counted from the first that is held. -1 if it is not held.
+  CARAVAN_INLINE int Of(int64_t pair) const {
+    const int expert = static_cast<int>(choices[pair]) - first;
+    return expert >= 0 && expert < count ? expert : -1;
+  }
+};
+
 struct SortArgs {
-  const int* choices;
+  HeldChoices held;
   int* pairs;
   int* counts;        // by expert, if wanted
   ExpertTask* tasks;  // if wanted
-  int pair_count, experts;
+  int64_t pair_count;
   int task_width;  // the most pairs in a task
   int task_count;  // with spare ones
 };
 
 struct GatherExpertsArgs {
+  HeldChoices held;
   const float* outputs;  // by pair
   const float* weights;
   View out;

@@ -19,6 +19,13 @@ __global__ void MapKernel(const MapArgs a, Order order) {
   StoreQuad(out, column, a.width, v);
 }
 
+__global__ void ScaleKernel(const ScaleArgs a, Order order) {
+  const AwaitedTurn turn(order);
+  const int column = blockIdx.y * kRowChunk + 4 * Thread();
+  float* const row = a.values.At(blockIdx.x);
+  StoreQuad(row, column, a.width, LoadQuad(row, column, a.width) * a.factor);
+}
+
 // A warp writes one piece.
 CARAVAN_DEVICE void StagePiece(uint32_t* staged, int64_t piece, float4 v) {
   uint32_t* const words = staged + piece * (kPiece / 2) + Lane() % 8 * 8 + Lane() / 8;
@@ -124,6 +131,7 @@ __global__ void __launch_bounds__(1024) MixKernel(const MixArgs a, Order order) 
 }  // namespace
 
 const Kernel<MapArgs> kMapKernel = MapKernel;
+const Kernel<ScaleArgs> kScaleKernel = ScaleKernel;
 const Kernel<StageArgs> kStageKernel = StageKernel;
 const Kernel<NormArgs> kNormKernel = NormKernel;
 const Kernel<RotateArgs> kRotateKernel = RotateKernel;

@@ -19,6 +19,12 @@ struct MapArgs {
   Kind kind = Kind::kCopy;
 };
 
+struct ScaleArgs {
+  View values;
+  int width;
+  float factor;
+};
+
 // Staged rows are halves in the order of the weights' panels, [row][head], each padded to whole pieces.
 struct StageArgs {
   View in;
@@ -59,6 +65,7 @@ struct MixArgs {
 #pragma GCC diagnostic pop
 
 extern const Kernel<MapArgs> kMapKernel;        // grid: rows, chunks
+extern const Kernel<ScaleArgs> kScaleKernel;    // grid: rows, chunks
 extern const Kernel<StageArgs> kStageKernel;    // grid: rows, chunks of all the padded heads
 extern const Kernel<NormArgs> kNormKernel;      // grid: rows, heads; a shared float for each piece
 extern const Kernel<RotateArgs> kRotateKernel;  // grid: rows, chunks of all the heads' pairs and other values

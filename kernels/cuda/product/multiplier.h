@@ -18,7 +18,7 @@ struct Factor {
 struct Dispatch {
   Phase phase = Phase::kDecode;
   int pairs_per_input = 1;
-  const int* choices = nullptr;  // if there is one token, in step phase
+  const float* choices = nullptr;  // for a single decode token, in place of `pairs` and `tasks`
   int pair_count = 0;
   const int* pairs = nullptr;
   const ExpertTask* tasks = nullptr;

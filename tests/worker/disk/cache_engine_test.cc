@@ -11,7 +11,7 @@
 #include "kernels/cpu/device.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
-#include "worker/disk/cache_keeper.h"
+#include "worker/disk/cache_engine.h"
 #include "worker/disk/entry_file.h"
 
 namespace caravan {
@@ -45,7 +45,7 @@ struct TestWorker {
       (layer == 2 ? storage.slot_layers : storage.page_layers).push_back(layer);
       if (layer > 0) ++storage.routed_layers;
     }
-    engine = Must(CacheKeeper::Open(*device, storage, spec, fingerprint, files));
+    engine = Must(CacheEngine::Open(*device, storage, spec, fingerprint, files));
   }
 
   Rows Layer(int64_t index) { return {memory.data() + index * kRows * kWidth, kRows, kWidth, kWidth}; }
@@ -53,8 +53,8 @@ struct TestWorker {
   std::vector<int> Missed(const std::vector<CacheOrder>& orders) const { return Must(engine->CarryOut(orders)); }
 
   std::vector<float> memory = std::vector<float>(size_t{4} * kRows * kWidth);
-  std::unique_ptr<Device> device = Must(MakeCpuDevice(1, {}));
-  std::unique_ptr<CacheKeeper> engine;
+  std::unique_ptr<Device> device = Must(MakeCpuDevice(1));
+  std::unique_ptr<CacheEngine> engine;
 };
 
 class DiskCache : public testing::Test {
@@ -80,7 +80,7 @@ class DiskCache : public testing::Test {
   StageSpec spec_{.layers = {0, 3}, .pages = kRows, .slots = kRows, .disk_cache = {root_ / "cache", 3 * kEntryBytes}};
 };
 
-TEST(CacheKeeper, CopiesEveryLayerInOrderAndMissesWithoutADisk) {
+TEST(CacheEngine, CopiesEveryLayerInOrderAndMissesWithoutADisk) {
   const StageSpec spec{.layers = {0, 3}, .pages = kRows, .slots = kRows};
   TestWorker before(spec, 0);
   TestWorker worker(spec, 0);
@@ -123,8 +123,7 @@ TEST_F(DiskCache, IsPrivateToItsUser) {
 
   fs::rename(file.parent_path(), root_ / "elsewhere");
   fs::create_directory_symlink(root_ / "elsewhere", file.parent_path());
-  EXPECT_THAT(CacheKeeper::Open(*Must(MakeCpuDevice(1, {})), {}, spec_, 1, {}),
-              FailsWith("not a folder of this user's"));
+  EXPECT_THAT(CacheEngine::Open(*Must(MakeCpuDevice(1)), {}, spec_, 1, {}), FailsWith("not a folder of this user's"));
 }
 
 TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
@@ -232,17 +231,17 @@ TEST_F(DiskCache, AFolderIsNamedAsVersion1NamedIt) {
 }
 
 // Entries outlive upgrades, so a change here needs a new version of their format.
-TEST(CacheKeeper, APageHoldsEachHeadsKeysAndThenItsValues) {
+TEST(CacheEngine, APageHoldsEachHeadsKeysAndThenItsValues) {
   constexpr int kDim = 32;
-  const auto device = Must(MakeCpuDevice(1, {}));
-  const auto cache = Must(device->NewCache({KvType::kF32, 2, kDim, kDim}, 1));
+  const auto device = Must(MakeCpuDevice(1));
+  const auto cache = Must(device->NewKvCache({KvType::kF32, 2, kDim, kDim}, 1));
   std::vector<float> vectors(size_t{6} * kDim);  // two keys, two values and room for two results
   std::iota(vectors.begin(), vectors.end(), 1.0F);
   const auto heads = [&](size_t first) { return Heads::Of({&vectors[first * kDim], 1, 2 * kDim}, 2); };
   const std::array<int32_t, 1> zero{};
   const SequenceRows second_token{0, 1, 1, zero};
   device->Begin({zero, {&second_token, 1}});
-  device->Attend(heads(0), heads(0), heads(2), 1, *cache, heads(4));
+  device->StoreKv(heads(0), heads(2), *cache);
   for (int64_t run = 0; const int vector : {0, 2, 1, 3}) {
     EXPECT_EQ(cache->storage.data[(run++ * kPageTokens + 1) * kDim + 5], vector * kDim + 6);
   }

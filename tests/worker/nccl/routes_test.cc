@@ -27,7 +27,7 @@ constexpr int64_t kLargest = 3 * nccl::kShortSumFloats;
 // A CPU device whose side streams run asynchronously, as its main stream does if `deferred` is set.
 class StreamingCpu final : public CpuDevice, nccl::HostStreams {
  public:
-  StreamingCpu() : CpuDevice(cpu::SupportedIsas().back(), 1, {}) {}
+  StreamingCpu() : CpuDevice(cpu::SupportedIsas().back(), 1) {}
 
   Streams* streams() override { return this; }
 
@@ -360,7 +360,7 @@ class NcclOnEmulatedCuda : public NcclTest {
     if (!CARAVAN_EMULATED) GTEST_SKIP() << "needs a build with CARAVAN_CUDA=EMULATED";
   }
 
-  std::unique_ptr<Device> NewDevice() override { return Must(MakeCudaDevice({}, {})); }
+  std::unique_ptr<Device> NewDevice() override { return Must(MakeCudaDevice({})); }
 };
 
 TEST_F(NcclOnEmulatedCuda, SumsHaveTheBitsOfTheHostsExchange) { ExpectTheHostsSums(3); }

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "model/architectures/parts/decoder.h"
+
+namespace caravan {
+
+struct Positions {
+  Rope rope;
+  double softmax_gain = 1;  // multiplies latent attention's scores
+};
+
+// The rotation of `dim` values of each head, with the configuration's scaling: linear, YaRN or Llama 3's.
+Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent);
+
+}  // namespace caravan

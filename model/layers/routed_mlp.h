@@ -1,0 +1,57 @@
+// A mixture of experts: a router, routed experts, and perhaps a shared expert.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kernels/parameters.h"
+#include "model/layers/mlp.h"
+#include "model/layers/sublayer_kind.h"
+
+namespace caravan {
+
+// The projections into and out of the space that latent experts work in, which is narrower than the residual stream.
+struct ExpertLatent {
+  Weight down;
+  Norm norm;
+  Weight up;
+
+  int Width() const { return norm.gain.cols; }
+};
+
+// A shared expert cut into equal pieces, whose outputs add up to its own. See GroupShare::even_out.
+struct SharedPieces {
+  std::vector<Mlp> pieces;
+  double cost = 0;  // of one piece, as a share of the cost of one routed expert
+
+  // The pieces that the member computes for a token of whose routed experts member i has loads[i], such that all
+  // members finish as nearly together as they can.
+  Slice AssignedTo(const GroupShare& share, std::span<const int> loads) const;
+};
+
+// The routed experts that a member of a group holds.
+Slice ExpertsOf(const Routing& routing, const GroupShare& share);
+
+struct RoutedMlp {
+  Routing routing;
+  Weight router;
+  std::optional<Weight> selection_bias;
+  int first_expert = 0;  // the layer's number for experts[0], which is 0 except in a member's share
+  std::vector<Mlp> experts;
+  std::optional<Mlp> shared;
+  std::optional<ExpertLatent> latent;
+  std::optional<SharedPieces> shared_pieces;  // in place of `shared`, in a group that evens out its work
+
+  // See sublayer_kind.h.
+  void ForEachWeight(const WeightVisitor& visit) const;
+  RoutedMlp Split(const Partitioner& split) const;
+  std::vector<int> InnerExchanges(const GroupShare& share) const;
+  SequenceMemory MemoryPerSequence(KvType /*kv_type*/) const { return {}; }
+  Scratch ScratchNeeded() const;
+  AttentionCost CostPerPosition() const { return {}; }
+  std::string Describe() const;
+};
+
+}  // namespace caravan

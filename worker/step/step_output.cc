@@ -1,0 +1,88 @@
+#include "worker/step/step_output.h"
+
+#include <algorithm>
+
+#include "model/memory/scratch.h"
+
+namespace caravan {
+
+StepOutput::StepOutput(Loader& loader, const Model& model, const LayerStack& layers)
+    : device_(loader.device()), group_(loader.group()), layers_(layers) {
+  if (loader.spec().layers.end == model.LayerCount()) head_.emplace(loader, model);
+}
+
+Status StepOutput::Finish(StepLayout& layout, size_t segments, const StepPeers& peers, Rows residuals, Workspace space,
+                          Stage::Output& output) const {
+  if (!head_) return SendOn(peers, residuals, output);
+  output.segments.resize(segments);
+  return SampleAll(layout, peers, residuals, space, output.segments);
+}
+
+Rows StepOutput::LoopLogits(Rows residuals, Workspace space) const {
+  layers_.RunLastFeedForward(residuals, space);
+  const Rows normed = head_->Read(residuals, space);
+  return head_->Logits(normed, space);
+}
+
+Status StepOutput::SendOn(const StepPeers& peers, Rows residuals, Stage::Output& output) const {
+  const int64_t floats = int64_t{residuals.count} * residuals.width;
+  if (!peers.outlet.empty()) {
+    CARAVAN_CHECK(floats <= std::ssize(peers.outlet));
+    device_.Copy(residuals, {peers.outlet.data(), residuals.count, residuals.width, residuals.width});
+    output.outlet_floats = floats;
+  } else if (group_.leads() && group_.status().ok()) {
+    output.activations.resize(floats);
+    return device_.Read(residuals, output.activations);
+  }
+  return group_.Synchronize();
+}
+
+Status StepOutput::SampleAll(StepLayout& layout, const StepPeers& peers, Rows residuals, Workspace space,
+                             std::span<SegmentResult> results) const {
+  const int count = static_cast<int>(layout.draws.size());
+  if (count == 0 || !group_.status().ok()) return group_.Synchronize();
+  if (count < residuals.count) {
+    const Rows wanted = space.Take({.count = count, .decode_count = layout.output_decode_count}, residuals.width);
+    device_.Gather(residuals, layout.output_rows, wanted);
+    residuals = wanted;
+  }
+  layers_.RunLastFeedForward(residuals, space);
+
+  const Rows normed = head_->Read(residuals, space);
+  StepMasks masks;
+  for (int first = 0; first < count; first += kLogitRows) {
+    const Rows logits = head_->Logits(normed.Slice(first, std::min(kLogitRows, count - first)), space);
+    if (!group_.status().ok()) return group_.Synchronize();
+    if (!group_.leads()) continue;
+    if (first == 0 && !layout.masked_draws.empty()) {
+      RETURN_IF_ERROR(group_.Synchronize());  // otherwise a GPU would not start until the masks had come
+      ASSIGN_OR_RETURN(masks, peers.masks ? peers.masks() : StepMasks());
+      RETURN_IF_ERROR(layout.ApplyMasks(masks));
+    }
+    RETURN_IF_ERROR(SampleRows(layout, first, logits, results));
+  }
+  return group_.leads() ? OkStatus() : group_.Synchronize();
+}
+
+// Makes the layout's draws from `first` on, one for each row of `logits`.
+Status StepOutput::SampleRows(const StepLayout& layout, int first, Rows logits,
+                              std::span<SegmentResult> results) const {
+  const std::span<const Draw> draws = std::span(layout.draws).subspan(first, logits.count);
+  std::vector<std::vector<float>> reported(logits.count);
+  for (int row = 0; row < logits.count; ++row) {
+    if (!draws[row].params->report_logits) continue;
+    reported[row].resize(logits.width);
+    RETURN_IF_ERROR(device_.Read(logits.Slice(row, 1), reported[row]));
+  }
+  ASSIGN_OR_RETURN(auto drawn, device_.Sample(logits, draws));
+  for (int row = 0; row < logits.count; ++row) {
+    SegmentResult& result = results[layout.output_segments[first + row]];
+    result.status.Update(drawn[row].status());
+    if (!result.status.ok()) continue;
+    drawn[row]->logits = std::move(reported[row]);
+    (draws[row].target ? result.scored : result.sampled).push_back(*std::move(drawn[row]));
+  }
+  return OkStatus();
+}
+
+}  // namespace caravan
