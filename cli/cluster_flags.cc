@@ -9,7 +9,7 @@
 #include "coordinator/config/cluster_keys.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 // The keys of a node that make sense for all nodes at once.
@@ -19,7 +19,7 @@ constexpr auto kNodeFlags = std::to_array<std::string_view>(
 std::string FlagName(std::string_view key) { return "--" + absl::StrReplaceAll(std::string(key), {{"_", "-"}}); }
 
 template <class Config>
-void DeclareKey(const Key<Config>& key, Options& options, ClusterFlags::Settings& settings) {
+void DeclareKey(const config::Key<Config>& key, Options& options, ClusterFlags::Settings& settings) {
   const std::string initial = key.name == "model" ? "-m," : key.name == "context" ? "-c," : "";
   const auto note = [&settings, &key](const std::string& text) {
     settings[key.name] = text;
@@ -29,8 +29,8 @@ void DeclareKey(const Key<Config>& key, Options& options, ClusterFlags::Settings
 }
 
 template <class Config>
-Status Apply(const ClusterFlags::Settings& settings, std::span<const Key<Config>> keys, Config& config) {
-  for (const Key<Config>& key : keys) {
+Status Apply(const ClusterFlags::Settings& settings, std::span<const config::Key<Config>> keys, Config& config) {
+  for (const config::Key<Config>& key : keys) {
     const auto setting = settings.find(key.name);
     if (setting != settings.end()) RETURN_IF_ERROR(At(FlagName(key.name), key.set({setting->second}, config)));
   }
@@ -38,7 +38,7 @@ Status Apply(const ClusterFlags::Settings& settings, std::span<const Key<Config>
 }
 
 // A flag that turns a feature off overrides what the file says of it too.
-void DropWhatFlagsTurnOff(const ClusterFlags::Settings& flags, ClusterConfig& config) {
+void DropWhatFlagsTurnOff(const ClusterFlags::Settings& flags, config::ClusterConfig& config) {
   const bool no_prefixes = flags.contains("prefix_cache") && !config.prefix_cache;
   if (no_prefixes && !flags.contains("cache_dir")) config.cache_dir.clear();
   const bool no_disk = config.cache_dir.empty() && (no_prefixes || flags.contains("cache_dir"));
@@ -49,7 +49,7 @@ void DropWhatFlagsTurnOff(const ClusterFlags::Settings& flags, ClusterConfig& co
 
 bool LooksLikeModel(const std::string& argument) {
   std::error_code ignored;
-  return IsRemoteModel(argument) || argument.ends_with(".gguf") || argument.ends_with(".safetensors") ||
+  return model::IsRemoteModel(argument) || argument.ends_with(".gguf") || argument.ends_with(".safetensors") ||
          std::filesystem::is_directory(argument, ignored);
 }
 
@@ -57,47 +57,47 @@ bool LooksLikeModel(const std::string& argument) {
 
 bool IsClusterFile(const std::string& argument) {
   if (LooksLikeModel(argument)) return false;
-  return argument.ends_with(".yaml") || argument.ends_with(".yml") || ReadClusterFile(argument).ok();
+  return argument.ends_with(".yaml") || argument.ends_with(".yml") || config::ReadClusterFile(argument).ok();
 }
 
 void ClusterFlags::Declare(Options& options) {
   options.StartGroup("Cluster");
   options.Add("FILE", "", file_, "A cluster file; the flags below override it");
-  for (const Key<NodeConfig>& key : NodeKeys()) {
+  for (const config::Key<config::NodeConfig>& key : config::NodeKeys()) {
     if (std::ranges::count(kNodeFlags, key.name) != 0) DeclareKey(key, options, node_settings_);
   }
-  for (const Key<ClusterConfig>& key : ClusterKeys()) DeclareKey(key, options, settings_);
+  for (const config::Key<config::ClusterConfig>& key : config::ClusterKeys()) DeclareKey(key, options, settings_);
   options.AddInteger("--port", port_, 0, 65535, "The port of the HTTP API; 0 takes any free one");
 }
 
-StatusOr<ClusterConfig> ClusterFlags::Config() const {
-  ClusterConfig config;
+StatusOr<config::ClusterConfig> ClusterFlags::Config() const {
+  config::ClusterConfig config;
   if (!file_.empty()) {
     if (LooksLikeModel(file_)) return Invalid("{0} is not a cluster file; if it is a model, write -m {0}", file_);
-    StatusOr<ClusterConfig> read = ReadClusterFile(file_);
+    StatusOr<config::ClusterConfig> read = config::ReadClusterFile(file_);
     if (absl::IsNotFound(read.status()) && settings_.contains("model")) {
       return Invalid("there is no cluster file '{}'; if that is a prompt for `caravan run`, write -p before it", file_);
     }
     ASSIGN_OR_RETURN(config, std::move(read));
   }
-  RETURN_IF_ERROR(Apply(settings_, ClusterKeys(), config));
+  RETURN_IF_ERROR(Apply(settings_, config::ClusterKeys(), config));
   DropWhatFlagsTurnOff(settings_, config);
-  for (NodeConfig& node : config.nodes) {
-    RETURN_IF_ERROR(Apply(node_settings_, NodeKeys(), node));
+  for (config::NodeConfig& node : config.nodes) {
+    RETURN_IF_ERROR(Apply(node_settings_, config::NodeKeys(), node));
     if (settings_.contains("model")) node.model.clear();  // the node's path was for the file's model
   }
   config.listen.port = port_.value_or(config.listen.port);
-  const Status agreed = CheckSettings(config);
+  const Status agreed = config::CheckSettings(config);
   RETURN_IF_ERROR(file_.empty() ? agreed : At(file_, agreed));
   return config;
 }
 
-StatusOr<ClusterConfig> ClusterFlags::PrivateConfig() const {
-  ASSIGN_OR_RETURN(ClusterConfig config, Config());
-  if (!port_ && !settings_.contains("listen")) config.listen = {ClusterConfig().listen.host, 0};
+StatusOr<config::ClusterConfig> ClusterFlags::PrivateConfig() const {
+  ASSIGN_OR_RETURN(config::ClusterConfig config, Config());
+  if (!port_ && !settings_.contains("listen")) config.listen = {config::ClusterConfig().listen.host, 0};
   if (settings_.contains("tls_cert_file")) return Invalid("--tls-cert-file is for `caravan up` and `coordinator`");
   config.tls_cert_file = config.tls_key_file = "";
   return config;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

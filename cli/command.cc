@@ -1,6 +1,6 @@
 #include "cli/command.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 template <class T>
@@ -33,4 +33,4 @@ Status Options::Read(const std::string& text, std::string& target) {
 Status Options::Read(const std::string& text, int64_t& target) { return Store(ParseInteger<int64_t>(text), target); }
 Status Options::Read(const std::string& text, uint64_t& target) { return Store(ParseInteger<uint64_t>(text), target); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -12,7 +12,7 @@
 #include "base/parse.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // The options that a command accepts. The target variables must outlive this object, and keep their values unless the
 // user sets them.
@@ -101,4 +101,4 @@ class Command {
 #include "cli/commands/commands.inc"
 #undef CARAVAN_COMMAND
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Option = Options::Option;
@@ -62,4 +62,4 @@ Completions Complete(std::span<const CommandSyntax> commands, std::span<const st
   return found;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

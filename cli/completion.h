@@ -8,7 +8,7 @@
 
 #include "cli/command.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 struct CommandSyntax {
   std::string_view name;
@@ -24,4 +24,4 @@ struct Completions {
 // `words` follow the program's name. The last is being typed, and may be empty.
 Completions Complete(std::span<const CommandSyntax> commands, std::span<const std::string> words);
 
-}  // namespace caravan
+}  // namespace caravan::cli

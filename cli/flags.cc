@@ -5,7 +5,7 @@
 #include "base/system/environment.h"
 #include "cli/client/plain_text.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 auto RealBetween(double min_value, double max_value) {
@@ -40,9 +40,9 @@ void ClientFlags::Declare(Options& options) {
 Endpoint ClientFlags::endpoint() const {
   std::string url = url_.value_or(Variable("CARAVAN_URL"));
   while (url.ends_with('/')) url.pop_back();
-  if (url.empty()) url = ClusterConfig().listen.ToString();
+  if (url.empty()) url = config::ClusterConfig().listen.ToString();
   if (url.find("://") == std::string::npos) url = "http://" + url;
   return {url, Variable("CARAVAN_API_KEY"), ca_file_.value_or(ExpandHome(Variable("CARAVAN_CACERT")))};
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -12,7 +12,7 @@
 #include "cli/command.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Tells a cluster file from a model, for an argument that may name either.
 bool IsClusterFile(const std::string& argument);
@@ -27,10 +27,10 @@ class ClusterFlags {
   // Whether the command line has any of these.
   bool given() const { return !file_.empty() || !settings_.empty() || !node_settings_.empty() || port_.has_value(); }
 
-  StatusOr<ClusterConfig> Config() const;
+  StatusOr<config::ClusterConfig> Config() const;
 
   // For a cluster that only this process uses: its API takes a free loopback port, unless a flag names another.
-  StatusOr<ClusterConfig> PrivateConfig() const;
+  StatusOr<config::ClusterConfig> PrivateConfig() const;
 
  private:
   std::string file_;
@@ -70,4 +70,4 @@ class ClientFlags {
   std::optional<std::string> ca_file_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

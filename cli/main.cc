@@ -15,7 +15,7 @@
 #include "cli/command.h"
 #include "cli/completion.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 constexpr int kFailed = 1;
@@ -126,13 +126,13 @@ int Main(int argc, char** argv) {
 }
 
 }  // namespace
-}  // namespace caravan
+}  // namespace caravan::cli
 
 int main(int argc, char** argv) {
   try {
-    return caravan::Main(argc, argv);
+    return caravan::cli::Main(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "caravan: %s\n", error.what());
-    return caravan::kFailed;
+    return caravan::cli::kFailed;
   }
 }

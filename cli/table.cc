@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::cli {
 
 std::string FormatTable(const std::vector<Row>& rows, size_t text_columns) {
   std::vector<size_t> widths;
@@ -24,4 +24,4 @@ std::string FormatTable(const std::vector<Row>& rows, size_t text_columns) {
   return table;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

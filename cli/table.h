@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace caravan {
+namespace caravan::cli {
 
 using Row = std::vector<std::string>;
 
@@ -12,4 +12,4 @@ using Row = std::vector<std::string>;
 // are right-aligned.
 std::string FormatTable(const std::vector<Row>& rows, size_t text_columns);
 
-}  // namespace caravan
+}  // namespace caravan::cli

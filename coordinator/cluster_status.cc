@@ -7,7 +7,7 @@
 
 #include "model/memory/scratch.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -46,14 +46,14 @@ void AddWorker(const WorkerStatus& worker, const StageSpec& spec, Json& entry) {
 
 }  // namespace
 
-ClusterStatus StartingStatus(const Model& model, const Plan& plan) {
+ClusterStatus StartingStatus(const model::Model& model, const plan::Plan& plan) {
   ClusterStatus status{.model = model.name,
                        .vocabulary = model.vocabulary,
-                       .cost = StageCost(model, {0, model.LayerCount()}),
-                       .head_cost = HeadCost(model),
+                       .cost = model::StageCost(model, {0, model.LayerCount()}),
+                       .head_cost = model::HeadCost(model),
                        .plan = plan,
                        .workers = std::vector<WorkerStatus>(plan.workers.size())};
-  status.attention_cost = CostPerPosition(model);
+  status.attention_cost = model::CostPerPosition(model);
   return status;
 }
 
@@ -91,11 +91,11 @@ Json StatusJson(const ClusterStatus& status) {
                         {"head_multiply_adds", status.head_cost.multiply_adds},
                         {"prompt_attention_multiply_adds", status.attention_cost.prompt},
                         {"decode_attention_multiply_adds", status.attention_cost.decode}};
-  json.update(PlanJson(status.plan));
+  json.update(plan::PlanJson(status.plan));
   for (size_t i = 0; i < status.workers.size(); ++i) {
     AddWorker(status.workers[i], status.plan.workers[i].spec, json["workers"][i]);
   }
   return json;
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

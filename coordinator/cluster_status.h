@@ -14,7 +14,7 @@
 #include "coordinator/plan/plan.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 enum class ClusterState { kStarting, kReady, kRecovering, kStopping };
 
@@ -56,11 +56,11 @@ struct ClusterStatus {
 
   std::string model;
   int vocabulary = 0;
-  WeightCost cost;  // of all the stages
-  WeightCost head_cost;
-  AttentionCost attention_cost;
+  model::WeightCost cost;  // of all the stages
+  model::WeightCost head_cost;
+  model::AttentionCost attention_cost;
 
-  Plan plan;                          // has no workers until a first plan can be made
+  plan::Plan plan;                    // has no workers until a first plan can be made
   std::vector<WorkerStatus> workers;  // one for each of plan.workers
   std::vector<std::string> standby;   // the workers that have joined and have no part in the plan
   std::string change;                 // the rescale that is under way, such as "adding left-1"
@@ -80,9 +80,9 @@ struct ClusterStatus {
 };
 
 // Returns the status of a cluster that no worker has joined yet.
-ClusterStatus StartingStatus(const Model& model, const Plan& plan);
+ClusterStatus StartingStatus(const model::Model& model, const plan::Plan& plan);
 
 // Returns PlanJson with the rest of the status added. docs/operating.md explains the main fields.
 nlohmann::ordered_json StatusJson(const ClusterStatus& status);
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -6,7 +6,7 @@
 
 #include "base/inference/token_mask.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // The state of the constraint at one position of the output. It is immutable, so rejecting draft tokens needs no
 // rollback. Thread-safe.
@@ -25,4 +25,4 @@ class Constraint {
   virtual std::shared_ptr<const TokenMask> Allowed() const = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

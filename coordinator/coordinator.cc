@@ -18,7 +18,7 @@
 #include "model/checkpoint.h"
 #include "model/memory/dense_type.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -27,13 +27,13 @@ using Clock = std::chrono::steady_clock;
 // make its workers seem silent.
 constexpr std::chrono::milliseconds kTick{100};
 
-std::string GroupLink(const Heartbeat& heartbeat) {
+std::string GroupLink(const proto::Heartbeat& heartbeat) {
   if (heartbeat.memory_peers == 0) return heartbeat.network_peers == 0 ? "" : "tcp";
   return heartbeat.network_peers == 0 ? "shared memory" : "shared memory and tcp";
 }
 
-WorkerStatus StatusOf(const WorkerRecord& worker, const PlannedWorker& planned) {
-  const Heartbeat& heartbeat = worker.session().heartbeat();
+WorkerStatus StatusOf(const WorkerRecord& worker, const plan::PlannedWorker& planned) {
+  const proto::Heartbeat& heartbeat = worker.session().heartbeat();
   const double share =
       static_cast<double>(heartbeat.loaded_bytes) / static_cast<double>(std::max<int64_t>(planned.weight_bytes, 1));
   return {.pid = worker.session().hello().pid,
@@ -61,7 +61,7 @@ void AddWorkers(const Supervisor& supervisor, ClusterStatus& status) {
   double loaded = 0;
   double total = 0;
   for (size_t rank = 0; rank < assignment.ids.size(); ++rank) {
-    const PlannedWorker& planned = assignment.plan.workers[rank];
+    const plan::PlannedWorker& planned = assignment.plan.workers[rank];
     status.workers.push_back(StatusOf(supervisor.registry().at(assignment.ids[rank]), planned));
     total += static_cast<double>(planned.weight_bytes);
     loaded += static_cast<double>(planned.weight_bytes) * status.workers.back().loaded;
@@ -69,12 +69,12 @@ void AddWorkers(const Supervisor& supervisor, ClusterStatus& status) {
   status.loaded = loaded / std::max(total, 1.0);
   for (const WorkerRecord& worker : supervisor.registry().workers()) {
     if (worker.IsConnected() && !assignment.Has(worker.id()))
-      status.standby.push_back(WorkerName(worker.id().node, worker.id().index));
+      status.standby.push_back(plan::WorkerName(worker.id().node, worker.id().index));
   }
 }
 
-void AddRequests(const Scheduler& scheduler, ClusterStatus& status) {
-  const SchedulerCounters counters = scheduler.counters();
+void AddRequests(const schedule::Scheduler& scheduler, ClusterStatus& status) {
+  const schedule::SchedulerCounters counters = scheduler.counters();
   status.running = scheduler.running();
   status.waiting = scheduler.waiting();
   // While a new plan loads, the scheduler still counts the pages of the old.
@@ -92,8 +92,8 @@ void AddRequests(const Scheduler& scheduler, ClusterStatus& status) {
 // Hands the transport's events to the supervisor, and carries out what the scheduler decides.
 class Driver final : public Coordinator, private SupervisorClient {
  public:
-  Driver(ClusterListener port, const ClusterConfig& config, const Checkpoint& checkpoint, const Plan& plan,
-         const CoordinatorOptions& options)
+  Driver(ClusterListener port, const config::ClusterConfig& config, const model::Checkpoint& checkpoint,
+         const plan::Plan& plan, const CoordinatorOptions& options)
       : max_waiting_(options.max_waiting),
         hashes_pages_(!config.cache_dir.empty()),
         transport_(std::move(port.transport)),
@@ -101,19 +101,19 @@ class Driver final : public Coordinator, private SupervisorClient {
         launcher_(options.launcher, *transport_),
         supervisor_(*this, *transport_, Deployment::Of(checkpoint, std::move(port.headers)), config, plan,
                     {options.timeouts, launcher_.get(), options.recovers, options.measure_links}),
-        status_(StartingStatus(WithDenseType(checkpoint.model(), config.dense_type), plan)),
+        status_(StartingStatus(model::WithDenseType(checkpoint.model(), config.dense_type), plan)),
         masks_(*transport_) {
     status_.prefix_cache = config.prefix_cache;
     status_.speculation = config.speculation;
     if (options.drafter != nullptr) {
       status_.draft_model = options.drafter->Describe().model;
-      drafts_.emplace(*options.drafter, [this](const Proposal& proposal) {
+      drafts_.emplace(*options.drafter, [this](const schedule::Proposal& proposal) {
         const MutexLock lock(mutex_);
         scheduler_->Propose(proposal);
         transport_->Wake();
       });
     }
-    for (Transport::Event& hello : port.hellos) supervisor_.Handle(std::move(hello));
+    for (proto::Transport::Event& hello : port.hellos) supervisor_.Handle(std::move(hello));
     thread_ = std::jthread([this](const std::stop_token& stop) { Serve(stop); });
   }
 
@@ -146,7 +146,7 @@ class Driver final : public Coordinator, private SupervisorClient {
   }
 
   StatusOr<RequestId> Submit(Request request, Listener listener) override {
-    PreparedRequest prepared(std::move(request), hashes_pages_);
+    schedule::PreparedRequest prepared(std::move(request), hashes_pages_);
     const MutexLock lock(mutex_);
     RETURN_IF_ERROR(supervisor_.CheckAdmitsRequests());
     ASSIGN_OR_RETURN(const RequestId id, scheduler_->Submit(std::move(prepared)));
@@ -178,17 +178,17 @@ class Driver final : public Coordinator, private SupervisorClient {
   Status CollectTallies(const std::function<Status(std::string_view piece)>& take) override {
     const MutexLock only_collector(collecting_);
     MutexLock lock(mutex_);
-    const Epoch start = epoch();
+    const proto::Epoch start = epoch();
     const auto is_intact = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
       return In(ClusterState::kReady) && epoch() == start;
     };
-    std::vector<ConnectionId> workers;
+    std::vector<proto::ConnectionId> workers;
     for (const WorkerId& id : supervisor_.pipeline().assignment().ids)
       workers.push_back(supervisor_.registry().at(id).session().connection());
-    for (const ConnectionId worker : workers) {
+    for (const proto::ConnectionId worker : workers) {
       for (int taken = 0;;) {
         tally_ = {.asked = worker};
-        if (is_intact()) transport_->Send(worker, TallyRequest{start, taken});
+        if (is_intact()) transport_->Send(worker, proto::TallyRequest{start, taken});
         changed_.wait(lock, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !tally_.asked || !is_intact(); });
         if (!is_intact()) {
           return Error(StatusCode::kUnavailable, "cannot collect the tallies: {}",
@@ -210,7 +210,7 @@ class Driver final : public Coordinator, private SupervisorClient {
   using Deliveries = std::vector<std::pair<std::shared_ptr<Listener>, Update>>;
 
   struct Tally {
-    std::optional<ConnectionId> asked;  // until it has answered
+    std::optional<proto::ConnectionId> asked;  // until it has answered
     std::vector<std::string> pieces;
   };
 
@@ -218,14 +218,14 @@ class Driver final : public Coordinator, private SupervisorClient {
   void Serve(const std::stop_token& stop) {
     Clock::time_point tick_due = Clock::now();
     for (bool done = false; !done;) {
-      std::optional<Transport::Event> event = launcher_.Next(tick_due);
+      std::optional<proto::Transport::Event> event = launcher_.Next(tick_due);
       MutexLock lock(mutex_);
       if (event) supervisor_.Handle(*std::move(event));
       if (Clock::now() >= tick_due) {
         supervisor_.Elapse(kTick);
         tick_due = Clock::now() + kTick;
       }
-      Commands commands = scheduler_ ? scheduler_->Advance() : Commands();
+      schedule::Commands commands = scheduler_ ? scheduler_->Advance() : schedule::Commands();
       Dispatch(commands);
       Deliveries deliveries = MatchListeners(std::move(commands.notices));
       done = stop.stop_requested() && supervisor_.lifecycle().HasStopped();
@@ -241,16 +241,17 @@ class Driver final : public Coordinator, private SupervisorClient {
     transport_->Wake();
   }
 
-  void Dispatch(Commands& commands) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void Dispatch(schedule::Commands& commands) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const ActivePipeline& pipeline = supervisor_.pipeline();
-    for (Step& step : commands.steps) transport_->SendToAll(pipeline.first_stage(), Transit{std::move(step)});
-    for (MaskOrder& order : commands.masks) masks_.Send(pipeline.sampler(), std::move(order));
-    for (const LoopStop& stop : commands.stops) transport_->Send(pipeline.sampler(), stop);
+    for (proto::Step& step : commands.steps)
+      transport_->SendToAll(pipeline.first_stage(), proto::Transit{std::move(step)});
+    for (schedule::MaskOrder& order : commands.masks) masks_.Send(pipeline.sampler(), std::move(order));
+    for (const proto::LoopStop& stop : commands.stops) transport_->Send(pipeline.sampler(), stop);
   }
 
-  Deliveries MatchListeners(std::vector<Notice> notices) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  Deliveries MatchListeners(std::vector<schedule::Notice> notices) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     Deliveries deliveries;
-    for (Notice& notice : notices) {
+    for (schedule::Notice& notice : notices) {
       const auto found = listeners_.find(notice.request);
       if (found == listeners_.end()) continue;
       const bool last = notice.last();
@@ -262,13 +263,15 @@ class Driver final : public Coordinator, private SupervisorClient {
   }
 
   // The supervisor calls these, and is itself only called with the mutex held.
-  Epoch epoch() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_ ? scheduler_->epoch() : 0; }
+  proto::Epoch epoch() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return scheduler_ ? scheduler_->epoch() : 0;
+  }
   bool idle() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return !scheduler_ || scheduler_->running() + scheduler_->waiting() == 0;
   }
   bool drained() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_->settled(); }
 
-  void Adopt(SchedulerLimits limits) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void Adopt(schedule::SchedulerLimits limits) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     limits.max_waiting = max_waiting_;
     limits.draft_model = drafts_.has_value();
     if (scheduler_) return scheduler_->Adopt(limits);
@@ -282,7 +285,7 @@ class Driver final : public Coordinator, private SupervisorClient {
 
   void DrainRequests() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { scheduler_->Settle(); }
 
-  void Interrupt(const Loss& loss) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  void Interrupt(const schedule::Loss& loss) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (In(ClusterState::kReady)) ++status_.pauses;
     if (scheduler_) scheduler_->Interrupt(loss);
     changed_.notify_all();
@@ -297,17 +300,18 @@ class Driver final : public Coordinator, private SupervisorClient {
     changed_.notify_all();
   }
 
-  Status Absorb(StepReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  Status Absorb(proto::StepReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     RETURN_IF_ERROR(scheduler_->Absorb(std::move(report.result), report.busy));
     ++status_.steps;
     return OkStatus();
   }
 
-  Status Absorb(LoopTokens tokens) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  Status Absorb(proto::LoopTokens tokens) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return scheduler_->Absorb(std::move(tokens));
   }
 
-  Status Absorb(ConnectionId connection, TallyReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+  Status Absorb(proto::ConnectionId connection, proto::TallyReport report) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (report.epoch != epoch()) return OkStatus();
     if (connection != tally_.asked) return Invalid("it sent tallies unasked");
     tally_ = {.pieces = std::move(report.pieces)};
@@ -321,15 +325,16 @@ class Driver final : public Coordinator, private SupervisorClient {
 
   const int max_waiting_;
   const bool hashes_pages_;
-  const std::unique_ptr<Transport> transport_;
-  const SecretFile secret_file_;  // follows `transport_`, so that the file is removed while the port is still ours
-  KeepAliveLauncher launcher_;    // only the event loop calls its Next
+  const std::unique_ptr<proto::Transport> transport_;
+  const proto::SecretFile
+      secret_file_;             // follows `transport_`, so that the file is removed while the port is still ours
+  KeepAliveLauncher launcher_;  // only the event loop calls its Next
   Mutex collecting_ ABSL_ACQUIRED_BEFORE(mutex_);  // lets one CollectTallies run at a time
 
   mutable Mutex mutex_;
   std::condition_variable_any changed_;  // signals a new cluster state, tally or scale outcome
   Supervisor supervisor_ ABSL_GUARDED_BY(mutex_);
-  std::optional<Scheduler> scheduler_ ABSL_GUARDED_BY(mutex_);  // exists once the first plan has loaded
+  std::optional<schedule::Scheduler> scheduler_ ABSL_GUARDED_BY(mutex_);  // exists once the first plan has loaded
   Listeners listeners_ ABSL_GUARDED_BY(mutex_);
   ClusterStatus status_ ABSL_GUARDED_BY(mutex_);  // the fields that neither supervisor nor scheduler knows
   Tally tally_ ABSL_GUARDED_BY(mutex_);
@@ -338,16 +343,16 @@ class Driver final : public Coordinator, private SupervisorClient {
 
   // These have threads that use the members above, so they come last and are destroyed first.
   MaskSender masks_;
-  std::optional<DraftRelay> drafts_;
+  std::optional<schedule::DraftRelay> drafts_;
   std::jthread thread_;
 };
 
 }  // namespace
 
-std::unique_ptr<Coordinator> Coordinator::Start(ClusterListener listener, const ClusterConfig& config,
-                                                const Checkpoint& checkpoint, const Plan& plan,
+std::unique_ptr<Coordinator> Coordinator::Start(ClusterListener listener, const config::ClusterConfig& config,
+                                                const model::Checkpoint& checkpoint, const plan::Plan& plan,
                                                 const CoordinatorOptions& options) {
   return std::make_unique<Driver>(std::move(listener), config, checkpoint, plan, options);
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

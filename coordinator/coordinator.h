@@ -16,7 +16,7 @@
 #include "coordinator/plan/plan.h"
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 struct CoordinatorOptions {
   Timeouts timeouts;
@@ -42,8 +42,8 @@ class Coordinator : public Engine {
   //
   // With a launcher, `plan` may be empty, and it must be if there is a pool. The plan is then made once each external
   // node has described its machine, and the pools' members have stopped joining and can hold the model.
-  static std::unique_ptr<Coordinator> Start(ClusterListener listener, const ClusterConfig& config,
-                                            const Checkpoint& checkpoint, const Plan& plan,
+  static std::unique_ptr<Coordinator> Start(ClusterListener listener, const config::ClusterConfig& config,
+                                            const model::Checkpoint& checkpoint, const plan::Plan& plan,
                                             const CoordinatorOptions& options = {});
 
   // Stops the cluster, and waits a moment for the workers to disconnect.
@@ -75,4 +75,4 @@ class Coordinator : public Engine {
   virtual Status CollectTallies(const std::function<Status(std::string_view piece)>& take) = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

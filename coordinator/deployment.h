@@ -12,19 +12,21 @@
 #include "coordinator/schedule/limits.h"
 #include "proto/messages.h"
 
-namespace caravan {
-
+namespace caravan::model {
 class Checkpoint;
+}  // namespace caravan::model
+
+namespace caravan::coordinator {
 
 // What is the same for every plan of a cluster.
 struct Deployment {
-  static Deployment Of(const Checkpoint& checkpoint, std::vector<FileHeader> headers);
+  static Deployment Of(const model::Checkpoint& checkpoint, std::vector<FileHeader> headers);
 
   // Without its headers and ticket. `config` has the worker's node.
-  LoadOrder OrderFor(const ClusterConfig& config, const PlannedWorker& worker) const;
+  proto::LoadOrder OrderFor(const config::ClusterConfig& config, const plan::PlannedWorker& worker) const;
 
   // All but what depends on the coordinator's options, and on the workers' processors.
-  SchedulerLimits LimitsOf(const ClusterConfig& config, const Plan& plan) const;
+  schedule::SchedulerLimits LimitsOf(const config::ClusterConfig& config, const plan::Plan& plan) const;
 
   std::string model;  // for a node that has no path of its own
   uint64_t fingerprint = 0;
@@ -34,4 +36,4 @@ struct Deployment {
   std::vector<FileHeader> headers;  // for the files that a worker may lack
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

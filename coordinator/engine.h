@@ -12,7 +12,7 @@
 #include "coordinator/cluster_status.h"
 #include "coordinator/constraint.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 using RequestId = uint64_t;
 
@@ -58,4 +58,4 @@ class Engine {
   virtual ClusterStatus Describe() const = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -8,7 +8,7 @@
 #include "base/parallel_job.h"
 #include "proto/mask_table.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -17,7 +17,7 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kSerialTime(1);
 constexpr unsigned kMaxThreads = 8;
 
-std::vector<std::shared_ptr<const TokenMask>> MasksOf(const MaskOrder& order) {
+std::vector<std::shared_ptr<const TokenMask>> MasksOf(const schedule::MaskOrder& order) {
   const size_t count = order.points.size();
   std::vector<std::shared_ptr<const TokenMask>> masks(count);
   size_t done = 0;
@@ -36,10 +36,10 @@ std::vector<std::shared_ptr<const TokenMask>> MasksOf(const MaskOrder& order) {
 
 }  // namespace
 
-MaskSender::MaskSender(Transport& transport)
+MaskSender::MaskSender(proto::Transport& transport)
     : transport_(transport), thread_([this](const std::stop_token& stop) { Serve(stop); }) {}
 
-void MaskSender::Send(ConnectionId sampler, MaskOrder order) {
+void MaskSender::Send(proto::ConnectionId sampler, schedule::MaskOrder order) {
   {
     const MutexLock lock(mutex_);
     std::erase_if(queue_, [&](const Task& task) { return task.order.epoch != order.epoch; });
@@ -49,8 +49,8 @@ void MaskSender::Send(ConnectionId sampler, MaskOrder order) {
 }
 
 void MaskSender::Serve(const std::stop_token& stop) {
-  MaskTable table;
-  for (Epoch epoch = 0;;) {
+  proto::MaskTable table;
+  for (proto::Epoch epoch = 0;;) {
     MutexLock lock(mutex_);
     arrived_.wait(lock, stop, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !queue_.empty(); });
     if (stop.stop_requested()) return;
@@ -63,4 +63,4 @@ void MaskSender::Serve(const std::stop_token& stop) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

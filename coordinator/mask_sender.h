@@ -11,30 +11,30 @@
 #include "coordinator/schedule/commands.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Thread-safe.
 class MaskSender {
  public:
   // `transport` must outlive it.
-  explicit MaskSender(Transport& transport);
+  explicit MaskSender(proto::Transport& transport);
 
   // Masks are sent in the order of these calls. Queued orders of an earlier epoch are dropped.
-  void Send(ConnectionId sampler, MaskOrder order);
+  void Send(proto::ConnectionId sampler, schedule::MaskOrder order);
 
  private:
   struct Task {
-    ConnectionId sampler = ConnectionId::kNone;
-    MaskOrder order;
+    proto::ConnectionId sampler = proto::ConnectionId::kNone;
+    schedule::MaskOrder order;
   };
 
   void Serve(const std::stop_token& stop);
 
-  Transport& transport_;
+  proto::Transport& transport_;
   Mutex mutex_;
   std::condition_variable_any arrived_;
   std::deque<Task> queue_ ABSL_GUARDED_BY(mutex_);  // at most one for each step in flight
   std::jthread thread_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -5,7 +5,7 @@
 
 #include "base/inference/types.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 // An attention layer's keys and values.
 struct CacheShape {
@@ -32,4 +32,4 @@ struct DeltaShape {
   int64_t SlotBytes() const { return int64_t{sizeof(float)} * heads * HeadFloats(); }
 };
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -22,7 +22,7 @@
 #include "kernels/parameters.h"
 #include "kernels/rows.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 // Constant data in a device's own layout. `Tag` keeps one kind from being passed as another.
 template <class Tag>
@@ -257,4 +257,4 @@ class Device {
   virtual StatusOr<bool> Loop(const DecodeLoop& /*loop*/) { return false; }
 };
 
-}  // namespace caravan
+}  // namespace caravan::kernels

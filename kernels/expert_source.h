@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "kernels/format.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 struct Expert {
   int index = 0;
@@ -31,4 +31,4 @@ class ExpertSource {
   virtual Status Visit(std::span<const int> wanted, const Visitor& visit) = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::kernels

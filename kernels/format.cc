@@ -8,7 +8,7 @@
 #include "kernels/formats/all.h"
 #include "kernels/formats/scalar.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 constexpr auto kFormats = [] {
@@ -59,4 +59,4 @@ std::vector<float> DecodeMatrix(const Matrix& matrix) {
   return values;
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

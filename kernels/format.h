@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace caravan {
+namespace caravan::kernels {
 
 // A row is a whole number of blocks. Formats are compared by address.
 struct Format {
@@ -55,4 +55,4 @@ void DecodeRow(const Matrix& matrix, int row, std::span<float> out);
 // The exact values of all its rows.
 std::vector<float> DecodeMatrix(const Matrix& matrix);
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-namespace caravan {
+namespace caravan::kernels {
 
 struct Rope {
   std::vector<double> frequencies;  // one for each rotated pair; none for a model without positions
@@ -36,4 +36,4 @@ struct Routing {
   int kept_groups = 1;
 };
 
-}  // namespace caravan
+}  // namespace caravan::kernels

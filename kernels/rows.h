@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-namespace caravan {
+namespace caravan::kernels {
 
 // One vector for each token.
 struct Rows {
@@ -36,4 +36,4 @@ struct Heads {
   Heads Columns(int start, int columns) const { return {first.Columns(start, columns), count, stride}; }
 };
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -15,7 +15,7 @@
 #include "base/inference/sampling.h"
 #include "kernels/formats/block.h"
 
-namespace caravan::sampling {
+namespace caravan::kernels::sampling {
 
 inline constexpr float kLog2E = 1.44269504F;
 
@@ -88,4 +88,4 @@ CARAVAN_INLINE uint64_t Ticket(uint64_t seed, int position, uint64_t total) {
   return static_cast<uint64_t>(static_cast<__uint128_t>(random) * total >> 64);
 }
 
-}  // namespace caravan::sampling
+}  // namespace caravan::kernels::sampling

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "kernels/rows.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 // Runs beside the device's operations, and waits for none of them.
 class SideStream {
@@ -39,4 +39,4 @@ class Streams {
   virtual void Add(Rows in, Rows out) = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::kernels

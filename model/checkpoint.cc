@@ -9,7 +9,7 @@
 #include "model/files/stored_checkpoint.h"
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 bool HoldsVocabulary(const Folder& folder, const std::string& subfolder) {
@@ -110,4 +110,4 @@ StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& pat
   return headers;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -15,7 +15,7 @@
 #include "model/metadata.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 class Folder;
 struct Transcript;
@@ -95,4 +95,4 @@ StatusOr<std::vector<std::string>> AbsentFiles(const std::filesystem::path& path
 StatusOr<std::vector<FileHeader>> ExportHeaders(const std::filesystem::path& path,
                                                 std::optional<std::span<const std::string>> names = {});
 
-}  // namespace caravan
+}  // namespace caravan::model

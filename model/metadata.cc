@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 using nlohmann::json;
@@ -110,4 +110,4 @@ StatusOr<std::span<const std::string>> Metadata::Strings(std::string_view key) c
   return Get<std::vector<std::string>, std::span<const std::string>>(values_, key, "a list of strings", {});
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

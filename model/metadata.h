@@ -13,7 +13,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // A getter fails, naming the key, if the value has another type, or is absent and there is no `fallback`.
 // Views last as long as the Metadata.
@@ -43,4 +43,4 @@ class Metadata {
   Values values_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

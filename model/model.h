@@ -13,7 +13,7 @@
 #include "model/layers/mlp.h"
 #include "model/layers/routed_mlp.h"
 
-namespace caravan {
+namespace caravan::model {
 
 template <SublayerKind... Kinds>
 using SublayerVariant = std::variant<Kinds...>;
@@ -40,11 +40,11 @@ struct Layer {
   }
 
   // The mixer's RoPE, which has no frequencies if it uses none.
-  Rope MixerRope() const {
+  kernels::Rope MixerRope() const {
     return std::visit(
         [](const auto& kind) {
           if constexpr (requires { kind.rope; }) return kind.rope;
-          return Rope{};
+          return kernels::Rope{};
         },
         mixer);
   }
@@ -64,7 +64,7 @@ struct Model {
   int hidden = 0;
   int vocabulary = 0;
   int context = 0;
-  Activation activation;
+  kernels::Activation activation;
   int bank_block = 0;  // layers in a block of the residual bank; 0 where residuals are simply summed
 
   Weight embedding;
@@ -80,4 +80,4 @@ struct Model {
   int VectorsBefore(int layer) const { return 1 + (bank_block == 0 ? 0 : (layer + bank_block - 1) / bank_block); }
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

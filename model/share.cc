@@ -5,7 +5,7 @@
 
 #include "model/layers/partitioner.h"
 
-namespace caravan {
+namespace caravan::model {
 
 Status CheckPart(const Model& model, const StageSpec& spec) {
   constexpr int kLargestPart = 1 << 30;
@@ -25,7 +25,7 @@ Status CheckPart(const Model& model, const StageSpec& spec) {
 }
 
 Model ShareOf(const Model& model, const GroupShare& share, std::string_view dense_type) {
-  const Partitioner partitioner(share, FindFormat(dense_type));
+  const Partitioner partitioner(share, kernels::FindFormat(dense_type));
   const auto split = [&](const auto& kind) { return kind.Split(partitioner); };
   const Slice tokens = VocabularyOf(model, share);
 
@@ -60,4 +60,4 @@ std::vector<int> ExchangesOf(const Model& model, int layer, const GroupShare& sh
   return widths;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -15,7 +15,7 @@
 #include "model/model.h"
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Whether the model has the spec's layers, and its share is a member's. The functions below need a share that passes.
 Status CheckPart(const Model& model, const StageSpec& spec);
@@ -36,4 +36,4 @@ Slice VocabularyOf(const Model& model, const GroupShare& share);
 // `model` may be a share.
 std::vector<int> ExchangesOf(const Model& model, int layer, const GroupShare& share);
 
-}  // namespace caravan
+}  // namespace caravan::model

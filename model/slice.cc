@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "kernels/formats/all.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 // Every order of scales keeps those of each band of this many rows together.
@@ -21,8 +21,8 @@ struct ScaleOrder {
   int64_t Offset(int row, int block, int cols) const { return index(row, block, cols) * entry_bytes; }
 };
 
-const ScaleOrder& OrderOf(const Format& format) {
-  static constexpr auto kOrders = formats::All::Map([]<class F>() -> ScaleOrder {
+const ScaleOrder& OrderOf(const kernels::Format& format) {
+  static constexpr auto kOrders = kernels::formats::All::Map([]<class F>() -> ScaleOrder {
     if constexpr (F::kLayout.apart_bytes > 0) return {F::kLayout.apart_bytes, F::ApartIndex};
     return {};
   });
@@ -47,11 +47,11 @@ Weight RowsOf(const Weight& weight, Slice rows) {
   return slice;
 }
 
-int ColumnUnit(const Format& format) {
+int ColumnUnit(const kernels::Format& format) {
   const ScaleOrder& order = OrderOf(format);
   int blocks = 1;
   while (order.index != nullptr && order.index(0, blocks, 0) == 0) ++blocks;
-  return std::max(blocks * format.block_values, kColumnMultiple);
+  return std::max(blocks * format.block_values, kernels::kColumnMultiple);
 }
 
 Weight ColumnsOf(const Weight& weight, Slice cols) {
@@ -84,8 +84,8 @@ int64_t ScaleBytes(const Weight& weight) {
   return ScaleBytesBefore(weight, weight.scale_row + weight.rows) - ScaleBytesBefore(weight, weight.scale_row);
 }
 
-void CopyColumns(const Weight& slice, const Matrix& uncut, Slice rows, std::byte* values, std::byte* scales) {
-  const Format& format = *slice.format;
+void CopyColumns(const Weight& slice, const kernels::Matrix& uncut, Slice rows, std::byte* values, std::byte* scales) {
+  const kernels::Format& format = *slice.format;
   const ScaleOrder& order = OrderOf(format);
   const int64_t row_bytes = format.RowBytes(slice.cols);
   const int first_block = slice.first_col / format.block_values;
@@ -99,4 +99,4 @@ void CopyColumns(const Weight& slice, const Matrix& uncut, Slice rows, std::byte
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

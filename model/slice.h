@@ -6,7 +6,7 @@
 
 #include "model/weight.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Consecutive rows, columns, heads or experts.
 struct Slice {
@@ -22,7 +22,7 @@ struct Slice {
 Weight RowsOf(const Weight& weight, Slice rows);
 
 // Columns can be cut at multiples of this: between blocks, and between the values that share a scale.
-int ColumnUnit(const Format& format);
+int ColumnUnit(const kernels::Format& format);
 
 // `cols` starts at a multiple of the unit, and ends at one or with the row. `weight` is a whole tensor.
 Weight ColumnsOf(const Weight& weight, Slice cols);
@@ -37,6 +37,6 @@ Extent ScalesInUse(const Weight& weight);
 int64_t ScaleBytes(const Weight& weight);
 
 // Copies `rows` of a slice of columns out of the matrix `uncut`, into the values and scales of a matrix of its shape.
-void CopyColumns(const Weight& slice, const Matrix& uncut, Slice rows, std::byte* values, std::byte* scales);
+void CopyColumns(const Weight& slice, const kernels::Matrix& uncut, Slice rows, std::byte* values, std::byte* scales);
 
-}  // namespace caravan
+}  // namespace caravan::model

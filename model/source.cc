@@ -11,7 +11,7 @@
 #include "model/share.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -168,4 +168,4 @@ StatusOr<TokenizerSource> FetchTokenizer(std::string_view model) {
   return TokenizerSource{remote.folder->CachePath(subfolder)};
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -15,7 +15,7 @@
 #include "model/checkpoint.h"
 #include "model/files/folder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Returns whether `model` is an hf:// address or a URL, rather than a path.
 bool IsRemoteModel(std::string_view model);
@@ -60,4 +60,4 @@ StatusOr<Checkpoint> OpenHeaders(std::string_view model);
 // Fetches only a GGUF's header or the tokenizer's own files, and no weights.
 StatusOr<TokenizerSource> FetchTokenizer(std::string_view model);
 
-}  // namespace caravan
+}  // namespace caravan::model

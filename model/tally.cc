@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 struct Heading {
@@ -37,4 +37,4 @@ StatusOr<Tally> Tally::Decode(std::string_view bytes) {
   return tally;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

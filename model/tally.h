@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct Tally {
   Tally() = default;
@@ -28,4 +28,4 @@ struct Tally {
   std::vector<float> squares;  // for each column, the sum of its inputs' squares
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

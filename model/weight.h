@@ -6,7 +6,7 @@
 
 #include "kernels/format.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Bytes of one of the checkpoint's files.
 struct Extent {
@@ -19,7 +19,7 @@ struct Extent {
 
 // A matrix of shape [rows, cols], which maps `cols` inputs to `rows` outputs. A vector is one row.
 struct Weight {
-  const Format* format = nullptr;
+  const kernels::Format* format = nullptr;
   int rows = 0;
   int cols = 0;
   Extent values;
@@ -70,4 +70,4 @@ inline constexpr WeightUse kKeyOrValueUse{.sensitivity = 2};
 
 using WeightVisitor = std::function<void(const Weight&, const WeightUse&)>;
 
-}  // namespace caravan
+}  // namespace caravan::model

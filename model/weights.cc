@@ -2,7 +2,7 @@
 
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 using enum WeightRole;
@@ -129,4 +129,4 @@ bool HasTiedHead(const Model& model) {
   return head.file == model.embedding.values.file && head.offset == model.embedding.values.offset;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -8,7 +8,7 @@
 #include "base/inference/types.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 void ForEachWeight(const Layer& layer, const WeightVisitor& visit);
 
@@ -23,7 +23,7 @@ std::vector<const Weight*> StageWeights(const Model& model, LayerRange layers);
 std::array<Extent, 6> ExtentsOf(const Mlp& mlp);
 
 // `address_of` says where an Extent's bytes are in memory.
-Matrix MatrixOf(const Weight& weight, const auto& address_of) {
+kernels::Matrix MatrixOf(const Weight& weight, const auto& address_of) {
   return {.format = weight.format,
           .rows = weight.rows,
           .cols = weight.cols,
@@ -59,4 +59,4 @@ WeightCost StageCost(const Model& model, LayerRange layers);
 
 bool HasTiedHead(const Model& model);
 
-}  // namespace caravan
+}  // namespace caravan::model

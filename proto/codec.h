@@ -9,7 +9,7 @@
 #include "proto/cluster.pb.h"
 #include "proto/messages.h"
 
-namespace caravan::codec {
+namespace caravan::proto::codec {
 
 inline void WriteStatus(const Status& status, wire::Status* out) {
   out->set_code(static_cast<int>(status.code()));
@@ -47,4 +47,4 @@ StatusOr<PeerMessage> FromWire(const wire::StepReport& in);
 StatusOr<PeerMessage> LoopTokensFromWire(const wire::StepReport& in);
 StatusOr<PeerMessage> FromWire(const wire::PackedMasks& in);
 
-}  // namespace caravan::codec
+}  // namespace caravan::proto::codec

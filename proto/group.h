@@ -8,7 +8,7 @@
 
 #include "base/net/address.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // An all-reduce runs in rounds. In each, a member sends at most this many bytes to each other member.
 inline constexpr size_t kRoundBytes = size_t{1} << 20;
@@ -38,4 +38,4 @@ struct Meeting {
   bool operator==(const Meeting&) const = default;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-namespace caravan {
+namespace caravan::proto {
 
 PackedMasks MaskTable::Pack(const StepMasks& masks) {
   PackedMasks packed{masks.epoch, masks.id};
@@ -29,4 +29,4 @@ StatusOr<StepMasks> MaskTable::Unpack(const PackedMasks& packed) {
   return masks;
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -11,7 +11,7 @@
 #include "base/status.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // StepMasks with repeated masks replaced by their index in the table.
 struct PackedMasks {
@@ -38,4 +38,4 @@ class MaskTable {
   std::array<std::shared_ptr<const TokenMask>, kCapacity> masks_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -5,7 +5,7 @@
 
 #include "proto/codec.h"
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 using codec::FromWire;
@@ -276,4 +276,4 @@ StatusOr<PeerMessage> Decode(Packet packet) {
   return Invalid("a message is of an unknown kind");
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

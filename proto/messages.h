@@ -36,7 +36,7 @@
 #include "proto/mask_table.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // Returns the version of the program and its protocol, which all processes of a cluster must share.
 std::string_view ClusterVersion();
@@ -244,4 +244,4 @@ Packet Encode(PeerMessage message);
 // Checks only that the message is well formed. Stage and Scheduler check what depends on the model or the plan.
 StatusOr<PeerMessage> Decode(Packet packet);
 
-}  // namespace caravan
+}  // namespace caravan::proto

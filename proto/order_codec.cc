@@ -4,7 +4,7 @@
 
 #include "proto/codec.h"
 
-namespace caravan::codec {
+namespace caravan::proto::codec {
 namespace {
 
 using google::protobuf::RepeatedPtrField;
@@ -190,9 +190,9 @@ StatusOr<PeerMessage> FromWire(const wire::Meeting& in) {
   return ProbeOrder{std::move(pair)};
 }
 
-}  // namespace caravan::codec
+}  // namespace caravan::proto::codec
 
-namespace caravan {
+namespace caravan::proto {
 
 uint64_t DigestOf(const LoadOrder& order) {
   wire::LoadOrder digested;
@@ -200,4 +200,4 @@ uint64_t DigestOf(const LoadOrder& order) {
   return std::hash<std::string>()(digested.SerializeAsString()) | 1;
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -12,7 +12,7 @@
 #include "base/inference/types.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 using Epoch = uint64_t;
 
@@ -144,4 +144,4 @@ struct StepResult {
   Status status;                        // set if a stage could not run the step; the other fields are then invalid
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

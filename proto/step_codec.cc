@@ -3,7 +3,7 @@
 
 #include "proto/codec.h"
 
-namespace caravan::codec {
+namespace caravan::proto::codec {
 namespace {
 
 using google::protobuf::RepeatedField;
@@ -239,4 +239,4 @@ StatusOr<PeerMessage> FromWire(const wire::PackedMasks& in) {
   return masks;
 }
 
-}  // namespace caravan::codec
+}  // namespace caravan::proto::codec

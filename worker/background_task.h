@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-namespace caravan {
+namespace caravan::worker {
 
 // Runs one job at a time, each on a new thread, for a caller that must never block. The destructor stops the job and
 // joins it.
@@ -26,4 +26,4 @@ class BackgroundTask {
   std::jthread thread_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

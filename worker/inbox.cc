@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 template <class T>
@@ -14,7 +14,7 @@ T PopFront(std::deque<T>& queue) {
 
 }  // namespace
 
-void Inbox::Post(Epoch epoch, Task task) {
+void Inbox::Post(proto::Epoch epoch, Task task) {
   if (epoch != epoch_ || closing_.stop_requested()) return;
   {
     const MutexLock lock(mutex_);
@@ -23,11 +23,11 @@ void Inbox::Post(Epoch epoch, Task task) {
   arrived_.notify_one();
 }
 
-Status Inbox::Post(const PackedMasks& packed) {
+Status Inbox::Post(const proto::PackedMasks& packed) {
   if (packed.epoch != epoch_ || closing_.stop_requested()) return OkStatus();
   {
     const MutexLock lock(mutex_);
-    ASSIGN_OR_RETURN(StepMasks masks, table_.Unpack(packed));
+    ASSIGN_OR_RETURN(proto::StepMasks masks, table_.Unpack(packed));
     masks_.push_back(std::move(masks));
   }
   arrived_.notify_one();
@@ -43,7 +43,7 @@ std::optional<Inbox::Task> Inbox::Next(std::chrono::milliseconds timeout) {
   return PopFront(tasks_);
 }
 
-StatusOr<StepMasks> Inbox::AwaitMasks(uint64_t step) {
+StatusOr<proto::StepMasks> Inbox::AwaitMasks(uint64_t step) {
   MutexLock lock(mutex_);
   const bool arrived = arrived_.wait(lock, closed(), [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     while (!masks_.empty() && masks_.front().id < step) masks_.pop_front();
@@ -54,4 +54,4 @@ StatusOr<StepMasks> Inbox::AwaitMasks(uint64_t step) {
   return PopFront(masks_);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -14,20 +14,20 @@
 #include "base/status.h"
 #include "proto/messages.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Thread-safe. It drops messages of other epochs, and all messages once it is closed.
 class Inbox {
  public:
-  using Task = std::variant<Transit, TallyRequest>;
+  using Task = std::variant<proto::Transit, proto::TallyRequest>;
 
-  explicit Inbox(Epoch epoch) : epoch_(epoch) {}
+  explicit Inbox(proto::Epoch epoch) : epoch_(epoch) {}
 
-  Epoch epoch() const { return epoch_; }
+  proto::Epoch epoch() const { return epoch_; }
 
-  void Post(Epoch epoch, Task task);
-  Status Post(const PackedMasks& packed);
-  void Post(const LoopStop& stop) {
+  void Post(proto::Epoch epoch, Task task);
+  Status Post(const proto::PackedMasks& packed);
+  void Post(const proto::LoopStop& stop) {
     if (stop.epoch == epoch_) stopped_loop_ = stop.id;
   }
 
@@ -43,10 +43,10 @@ class Inbox {
 
   // Waits for a step's token masks, and discards those of earlier steps. Fails with kUnavailable if the inbox is
   // closed.
-  StatusOr<StepMasks> AwaitMasks(uint64_t step);
+  StatusOr<proto::StepMasks> AwaitMasks(uint64_t step);
 
  private:
-  const Epoch epoch_;
+  const proto::Epoch epoch_;
   std::stop_source closing_;
   std::atomic<uint64_t> stopped_loop_ = 0;
 
@@ -54,8 +54,8 @@ class Inbox {
   Mutex mutex_;
   std::condition_variable_any arrived_;
   std::deque<Task> tasks_ ABSL_GUARDED_BY(mutex_);
-  std::deque<StepMasks> masks_ ABSL_GUARDED_BY(mutex_);
-  MaskTable table_ ABSL_GUARDED_BY(mutex_);
+  std::deque<proto::StepMasks> masks_ ABSL_GUARDED_BY(mutex_);
+  proto::MaskTable table_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -8,7 +8,7 @@
 #include "proto/messages.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // The link from one stage to every member of the next, for one epoch. Only the thread that runs the stage may use it.
 class Link {
@@ -21,26 +21,26 @@ class Link {
 
   // Queues the step and returns its size in bytes, so that sending overlaps the next step. Steps arrive in order, or
   // else the link is reported lost.
-  virtual int64_t Send(Transit transit) = 0;
+  virtual int64_t Send(proto::Transit transit) = 0;
 };
 
 // Sends steps and their activations over gRPC connections, which it does not own.
 class StreamLink final : public Link {
  public:
-  StreamLink(Transport& transport, std::vector<ConnectionId> connections)
+  StreamLink(proto::Transport& transport, std::vector<proto::ConnectionId> connections)
       : transport_(transport), connections_(std::move(connections)) {}
 
-  int64_t Send(Transit transit) override {
+  int64_t Send(proto::Transit transit) override {
     return transport_.SendToAll(connections_, std::move(transit)) * std::ssize(connections_);
   }
 
   // These two are for setting up an NcclLink beside this link.
   int members() const { return static_cast<int>(connections_.size()); }
-  void SendUniqueId(NcclUniqueId unique_id) { transport_.SendToAll(connections_, std::move(unique_id)); }
+  void SendUniqueId(proto::NcclUniqueId unique_id) { transport_.SendToAll(connections_, std::move(unique_id)); }
 
  private:
-  Transport& transport_;
-  const std::vector<ConnectionId> connections_;
+  proto::Transport& transport_;
+  const std::vector<proto::ConnectionId> connections_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -22,15 +22,15 @@ class JoinAttempt {
       : options_(options), ports_may_clear_(ports_may_clear), check_(check) {}
 
   StatusOr<Membership> Run() const {
-    const StatusOr<Credentials> found = Find();
+    const StatusOr<proto::Credentials> found = Find();
     if (!found.ok() && !absl::IsNotFound(found.status())) return found.status();
     // Without credentials, dial with random ones anyway. The error then tells a coordinator that has not started yet
     // from one of another cluster.
-    const Credentials credentials = found.ok() ? *found : Credentials::Generate();
+    const proto::Credentials credentials = found.ok() ? *found : proto::Credentials::Generate();
     StatusOr<Membership> membership = Dial(credentials);
     if (!absl::IsUnauthenticated(membership.status()) || options_.given_credentials) return membership;
 
-    const StatusOr<Credentials> latest = Find();
+    const StatusOr<proto::Credentials> latest = Find();
     if (!latest.ok()) return Status(StatusCode::kUnauthenticated, latest.status().message());
     if (!latest->secret().Matches(credentials.secret().text())) {
       return Error(StatusCode::kUnavailable, "its credentials have just changed");
@@ -41,13 +41,13 @@ class JoinAttempt {
   }
 
  private:
-  StatusOr<Credentials> Find() const {
+  StatusOr<proto::Credentials> Find() const {
     if (options_.given_credentials) return *options_.given_credentials;
-    return Credentials::Find(options_.credentials, options_.join);
+    return proto::Credentials::Find(options_.credentials, options_.join);
   }
 
-  StatusOr<ListenOptions> Where() const {
-    ListenOptions where(options_.address, options_.ports.first);
+  StatusOr<proto::ListenOptions> Where() const {
+    proto::ListenOptions where(options_.address, options_.ports.first);
     where.last_port = options_.ports.last;
     where.advertised = options_.address;
     if (!options_.address.empty()) return where;
@@ -61,9 +61,9 @@ class JoinAttempt {
     return {ports_may_clear_ ? StatusCode::kUnavailable : StatusCode::kFailedPrecondition, status.message()};
   }
 
-  StatusOr<Membership> Dial(const Credentials& credentials) const {
-    ASSIGN_OR_RETURN(const ListenOptions where, Where());
-    StatusOr<std::unique_ptr<Transport>> transport = Transport::Listen(where, credentials);
+  StatusOr<Membership> Dial(const proto::Credentials& credentials) const {
+    ASSIGN_OR_RETURN(const proto::ListenOptions where, Where());
+    StatusOr<std::unique_ptr<proto::Transport>> transport = proto::Transport::Listen(where, credentials);
     if (!transport.ok()) return CannotListen(transport.status());
     Membership membership{*std::move(transport)};
     ASSIGN_OR_RETURN(membership.coordinator, membership.transport->Dial(options_.join));
@@ -77,9 +77,9 @@ class JoinAttempt {
   Status AwaitAnswer(const Membership& membership) const {
     for (const Clock::time_point deadline = Clock::now() + kJoinTimeout; Clock::now() < deadline;) {
       RETURN_IF_ERROR(check_());
-      const std::optional<Transport::Event> event = membership.transport->Next(Clock::now() + kJoinRetry);
+      const std::optional<proto::Transport::Event> event = membership.transport->Next(Clock::now() + kJoinRetry);
       if (!event || event->connection != membership.coordinator) continue;
-      const auto* closed = std::get_if<Transport::Closed>(&event->what);
+      const auto* closed = std::get_if<proto::Transport::Closed>(&event->what);
       return closed != nullptr ? closed->reason : OkStatus();
     }
     return Error(StatusCode::kUnavailable, "no cluster answers there");
@@ -120,4 +120,4 @@ StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -11,15 +11,15 @@
 #include "worker/group/group_port.h"
 #include "worker/worker.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 struct Membership {
   // Sends `message` to the coordinator. Thread-safe.
-  void Report(PeerMessage message) const { transport->Send(coordinator, std::move(message)); }
+  void Report(proto::PeerMessage message) const { transport->Send(coordinator, std::move(message)); }
 
-  std::unique_ptr<Transport> transport;
+  std::unique_ptr<proto::Transport> transport;
   std::unique_ptr<GroupPort> port;
-  ConnectionId coordinator = ConnectionId::kNone;
+  proto::ConnectionId coordinator = proto::ConnectionId::kNone;
 };
 
 // Dials the coordinator until it answers. `last` is the previous membership, if any, whose ports a running step may
@@ -28,4 +28,4 @@ StatusOr<std::shared_ptr<Membership>> Join(const WorkerOptions& options,
                                            const std::optional<std::weak_ptr<Membership>>& last,
                                            const std::function<Status()>& check);
 
-}  // namespace caravan
+}  // namespace caravan::worker

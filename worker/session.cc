@@ -6,14 +6,14 @@
 #include "worker/group/link_probe.h"
 #include "worker/link.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
 Status UnexpectedMessage() { return Error(StatusCode::kInternal, "the coordinator sent a message out of turn"); }
 
-ProbeReport Probe(GroupPort& port, const Meeting& pair, const std::stop_token& stop) {
+proto::ProbeReport Probe(GroupPort& port, const proto::Meeting& pair, const std::stop_token& stop) {
   const StatusOr<std::unique_ptr<Exchange>> exchange = port.Connect(pair, stop);
   if (!exchange.ok()) return {exchange.status()};
   const std::stop_callback abort(stop, [&] { (*exchange)->Abort(); });
@@ -23,7 +23,7 @@ ProbeReport Probe(GroupPort& port, const Meeting& pair, const std::stop_token& s
 
 }  // namespace
 
-Session::Session(std::shared_ptr<Membership> membership, StageManager& manager, Hello hello)
+Session::Session(std::shared_ptr<Membership> membership, StageManager& manager, proto::Hello hello)
     : membership_(std::move(membership)), transport_(*membership_->transport), manager_(manager) {
   hello.address = transport_.address();
   hello.group = membership_->port->address();
@@ -38,8 +38,8 @@ Session::~Session() {
 
 std::optional<Session::End> Session::Poll() {
   SendHeartbeat();
-  for (const Clock::time_point due = Clock::now() + kHeartbeatPeriod; !end_ && Clock::now() < due;) {
-    if (std::optional<Transport::Event> event = transport_.Next(due)) {
+  for (const Clock::time_point due = Clock::now() + proto::kHeartbeatPeriod; !end_ && Clock::now() < due;) {
+    if (std::optional<proto::Transport::Event> event = transport_.Next(due)) {
       std::visit([&](auto& what) { On(event->connection, std::move(what)); }, event->what);
     }
   }
@@ -47,7 +47,7 @@ std::optional<Session::End> Session::Poll() {
 }
 
 bool Session::AskToLeave() {
-  if (has_orders_) membership_->Report(Leave{});
+  if (has_orders_) membership_->Report(proto::Leave{});
   return has_orders_;
 }
 
@@ -58,13 +58,13 @@ std::string_view Session::Health() const {
 
 // The reporter holds a weak pointer, because a load may outlast the session and must not keep its ports open.
 StageManager::Reporter Session::reporter() const {
-  return [weak = std::weak_ptr(membership_)](PeerMessage message) {
+  return [weak = std::weak_ptr(membership_)](proto::PeerMessage message) {
     if (const std::shared_ptr<Membership> membership = weak.lock()) membership->Report(std::move(message));
   };
 }
 
 void Session::SendHeartbeat() {
-  Heartbeat heartbeat = manager_.Progress();
+  proto::Heartbeat heartbeat = manager_.Progress();
   if (share_ && share_->size() > 1) {
     const GroupPort& port = *membership_->port;
     heartbeat.group_bytes += port.sent_bytes() - probe_bytes_;
@@ -74,62 +74,62 @@ void Session::SendHeartbeat() {
   membership_->Report(heartbeat);
 }
 
-void Session::On(ConnectionId connection, Transport::Opened /*opened*/) {
+void Session::On(proto::ConnectionId connection, proto::Transport::Opened /*opened*/) {
   if (links_ && links_->peers.contains(connection) && --links_->unanswered == 0) BeginEpoch();
 }
 
-void Session::On(ConnectionId connection, const Transport::Closed& closed) {
+void Session::On(proto::ConnectionId connection, const proto::Transport::Closed& closed) {
   if (connection == membership_->coordinator) end_ = closed;
   if (links_ && links_->peers.contains(connection)) ReportLostLink(links_->peers.at(connection), closed.reason);
 }
 
-void Session::On(ConnectionId connection, PeerMessage message) {
-  if (auto* transit = std::get_if<Transit>(&message)) {
-    const Epoch epoch = transit->step.epoch;
+void Session::On(proto::ConnectionId connection, proto::PeerMessage message) {
+  if (auto* transit = std::get_if<proto::Transit>(&message)) {
+    const proto::Epoch epoch = transit->step.epoch;
     if (links_) links_->inbox->Post(epoch, std::move(*transit));
-  } else if (auto* unique_id = std::get_if<NcclUniqueId>(&message)) {
+  } else if (auto* unique_id = std::get_if<proto::NcclUniqueId>(&message)) {
     unique_ids_->Post(std::move(*unique_id));
   } else if (connection != membership_->coordinator) {
     transport_.Close(connection);
   } else if (const Status status = std::visit([&](auto& order) { return Handle(std::move(order)); }, message);
              !status.ok()) {
-    end_ = Dismissal{status};
+    end_ = proto::Dismissal{status};
   }
 }
 
-Status Session::Handle(const PeerMessage& /*other*/) { return UnexpectedMessage(); }
+Status Session::Handle(const proto::PeerMessage& /*other*/) { return UnexpectedMessage(); }
 
-Status Session::Handle(Relocation relocation) {
+Status Session::Handle(proto::Relocation relocation) {
   end_ = std::move(relocation);
   return OkStatus();
 }
 
-Status Session::Handle(const HeaderRequest& request) {
+Status Session::Handle(const proto::HeaderRequest& request) {
   if (has_orders_) return UnexpectedMessage();
-  StatusOr<std::vector<FileHeader>> headers = ExportHeaders(request.model, request.names);
-  HeaderReport report{headers.status()};
+  StatusOr<std::vector<FileHeader>> headers = model::ExportHeaders(request.model, request.names);
+  proto::HeaderReport report{headers.status()};
   if (headers.ok()) report.headers = *std::move(headers);
   membership_->Report(std::move(report));
   return OkStatus();
 }
 
-Status Session::Handle(ProbeOrder order) {
+Status Session::Handle(proto::ProbeOrder order) {
   if (share_) return UnexpectedMessage();
   prober_ = {};  // joins the last probe, since only one thread may be in GroupPort::Connect
   prober_ = std::jthread([this, pair = std::move(order.pair)](const std::stop_token& stop) {
-    ProbeReport report = Probe(*membership_->port, pair, stop);
+    proto::ProbeReport report = Probe(*membership_->port, pair, stop);
     if (!stop.stop_requested()) membership_->Report(std::move(report));
   });
   return OkStatus();
 }
 
-Status Session::Handle(FetchOrder fetch) {
+Status Session::Handle(proto::FetchOrder fetch) {
   has_orders_ = true;
   manager_.Fetch(std::move(fetch.order), reporter());
   return OkStatus();
 }
 
-Status Session::Handle(LoadOrder order) {
+Status Session::Handle(proto::LoadOrder order) {
   has_orders_ = true;
   prober_ = {};
   DropLinks();
@@ -139,14 +139,14 @@ Status Session::Handle(LoadOrder order) {
   return OkStatus();
 }
 
-Status Session::Handle(const Release& release) {
+Status Session::Handle(const proto::Release& release) {
   DropLinks();
   share_.reset();
   manager_.Unload(release, reporter());
   return OkStatus();
 }
 
-Status Session::Handle(LinkOrder order) {
+Status Session::Handle(proto::LinkOrder order) {
   if (!share_) return UnexpectedMessage();
   const bool fits = order.group
                         ? order.group->member == share_->member && std::ssize(order.group->members) == share_->size()
@@ -164,36 +164,36 @@ Status Session::Handle(LinkOrder order) {
   return OkStatus();
 }
 
-Status Session::Handle(Unlink /*unlink*/) {
+Status Session::Handle(proto::Unlink /*unlink*/) {
   DropLinks();
   return OkStatus();
 }
 
-Status Session::Handle(const PackedMasks& masks) { return links_ ? links_->inbox->Post(masks) : OkStatus(); }
+Status Session::Handle(const proto::PackedMasks& masks) { return links_ ? links_->inbox->Post(masks) : OkStatus(); }
 
-Status Session::Handle(const LoopStop& stop) {
+Status Session::Handle(const proto::LoopStop& stop) {
   if (links_) links_->inbox->Post(stop);
   return OkStatus();
 }
 
-Status Session::Handle(const TallyRequest& request) {
+Status Session::Handle(const proto::TallyRequest& request) {
   if (links_) links_->inbox->Post(request.epoch, request);
   return OkStatus();
 }
 
-Status Session::Handle(Dismissal dismissal) {
+Status Session::Handle(proto::Dismissal dismissal) {
   end_ = std::move(dismissal);
   return OkStatus();
 }
 
-ConnectionId Session::DialPeer(const Address& peer) {
-  const StatusOr<ConnectionId> dialled = transport_.Dial(peer);
+proto::ConnectionId Session::DialPeer(const Address& peer) {
+  const StatusOr<proto::ConnectionId> dialled = transport_.Dial(peer);
   if (dialled.ok()) {
     links_->peers[*dialled] = peer;
   } else {
     ReportLostLink(peer, dialled.status());
   }
-  return dialled.value_or(ConnectionId::kNone);
+  return dialled.value_or(proto::ConnectionId::kNone);
 }
 
 void Session::BeginEpoch() {
@@ -207,7 +207,7 @@ void Session::BeginEpoch() {
 }
 
 void Session::ReportLostLink(const Address& peer, const Status& reason) {
-  membership_->Report(LinkReport{links_->inbox->epoch(), {StatusCode::kUnavailable, reason.message()}, peer});
+  membership_->Report(proto::LinkReport{links_->inbox->epoch(), {StatusCode::kUnavailable, reason.message()}, peer});
 }
 
 void Session::DropLinks() {
@@ -217,4 +217,4 @@ void Session::DropLinks() {
   links_.reset();
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -15,15 +15,15 @@
 #include "worker/nccl/unique_ids.h"
 #include "worker/stage_manager.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class Session {
  public:
   // Why a session ended. A coordinator that breaks the protocol gives a Dismissal with an error.
-  using End = std::variant<Dismissal, Relocation, Transport::Closed>;
+  using End = std::variant<proto::Dismissal, proto::Relocation, proto::Transport::Closed>;
 
   // Sends `hello` to the coordinator. `manager` must outlive the session.
-  Session(std::shared_ptr<Membership> membership, StageManager& manager, Hello hello);
+  Session(std::shared_ptr<Membership> membership, StageManager& manager, proto::Hello hello);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
@@ -42,41 +42,41 @@ class Session {
   // The connections and the inbox of the current epoch.
   struct Links {
     std::shared_ptr<Inbox> inbox;
-    std::optional<Meeting> group;
-    NcclRoutes nccl;
-    std::vector<ConnectionId> next;
-    std::map<ConnectionId, Address> peers;  // the connections in `next`, and those to LinkOrder::watched
+    std::optional<proto::Meeting> group;
+    proto::NcclRoutes nccl;
+    std::vector<proto::ConnectionId> next;
+    std::map<proto::ConnectionId, Address> peers;  // the connections in `next`, and those to LinkOrder::watched
     size_t unanswered = 0;
   };
 
-  void On(ConnectionId connection, Transport::Opened opened);
-  void On(ConnectionId connection, const Transport::Closed& closed);
-  void On(ConnectionId connection, PeerMessage message);
+  void On(proto::ConnectionId connection, proto::Transport::Opened opened);
+  void On(proto::ConnectionId connection, const proto::Transport::Closed& closed);
+  void On(proto::ConnectionId connection, proto::PeerMessage message);
 
   // These handle the coordinator's messages. A failure ends the worker.
-  static Status Handle(const PeerMessage& other);
-  Status Handle(Relocation relocation);
-  Status Handle(const HeaderRequest& request);
-  Status Handle(ProbeOrder order);
-  Status Handle(FetchOrder fetch);
-  Status Handle(LoadOrder order);
-  Status Handle(const Release& release);
-  Status Handle(LinkOrder order);
-  Status Handle(Unlink unlink);
-  Status Handle(const PackedMasks& masks);
-  Status Handle(const LoopStop& stop);
-  Status Handle(const TallyRequest& request);
-  Status Handle(Dismissal dismissal);
+  static Status Handle(const proto::PeerMessage& other);
+  Status Handle(proto::Relocation relocation);
+  Status Handle(const proto::HeaderRequest& request);
+  Status Handle(proto::ProbeOrder order);
+  Status Handle(proto::FetchOrder fetch);
+  Status Handle(proto::LoadOrder order);
+  Status Handle(const proto::Release& release);
+  Status Handle(proto::LinkOrder order);
+  Status Handle(proto::Unlink unlink);
+  Status Handle(const proto::PackedMasks& masks);
+  Status Handle(const proto::LoopStop& stop);
+  Status Handle(const proto::TallyRequest& request);
+  Status Handle(proto::Dismissal dismissal);
 
   StageManager::Reporter reporter() const;
   void SendHeartbeat();
-  ConnectionId DialPeer(const Address& peer);
+  proto::ConnectionId DialPeer(const Address& peer);
   void BeginEpoch();
   void ReportLostLink(const Address& peer, const Status& reason);
   void DropLinks();
 
   const std::shared_ptr<Membership> membership_;
-  Transport& transport_;
+  proto::Transport& transport_;
   StageManager& manager_;
   bool has_orders_ = false;
   std::optional<GroupShare> share_;  // set while this coordinator has assigned it a stage
@@ -87,4 +87,4 @@ class Session {
   std::jthread prober_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -17,42 +17,43 @@
 #include "worker/step/step_layout.h"
 #include "worker/step/step_output.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // Whether a member's peers need to hear how the order went.
-bool CanMiss(const CacheOrder& order) {
-  return order.action == CacheOrder::Action::kFind || order.action == CacheOrder::Action::kLoad;
+bool CanMiss(const proto::CacheOrder& order) {
+  return order.action == proto::CacheOrder::Action::kFind || order.action == proto::CacheOrder::Action::kLoad;
 }
 
 class ModelStage : public Stage {
  public:
-  ModelStage(const StageSpec& spec, std::unique_ptr<Device> device, std::unique_ptr<HostWeights> host,
+  ModelStage(const StageSpec& spec, std::unique_ptr<kernels::Device> device, std::unique_ptr<HostWeights> host,
              Loader::Progress progress)
       : spec_(spec),
         host_(std::move(host)),
         model_(host_->model()),
         calibration_(spec.calibrate ? std::make_unique<Calibration>() : nullptr),
         device_(std::move(device)),
-        group_(*device_, spec.share, LargestExchange(model_, spec)),
+        group_(*device_, spec.share, model::LargestExchange(model_, spec)),
         loader_(*device_, group_, *host_, calibration_.get(), spec, std::move(progress)),
         loops_(*device_),
         input_(loader_, model_),
         layers_(loader_, model_),
         output_(loader_, model_, layers_),
-        workspace_floats_(ActivationFloats(model_, spec)),
+        workspace_floats_(model::ActivationFloats(model_, spec)),
         workspace_(loader_.Allocate(workspace_floats_)) {}
 
   // Reports any failure of the loading that the constructor has done.
-  Status FinishLoading(const Checkpoint& checkpoint) {
+  Status FinishLoading(const model::Checkpoint& checkpoint) {
     RETURN_IF_ERROR(loader_.status());
     std::vector<std::filesystem::path> paths;
-    for (const CheckpointFile& file : checkpoint.files()) paths.push_back(file.dated);
-    ASSIGN_OR_RETURN(cache_engine_, CacheEngine::Open(*device_, layers_.storage(), spec_, checkpoint.fingerprint(), paths));
+    for (const model::CheckpointFile& file : checkpoint.files()) paths.push_back(file.dated);
+    ASSIGN_OR_RETURN(cache_engine_,
+                     CacheEngine::Open(*device_, layers_.storage(), spec_, checkpoint.fingerprint(), paths));
     return OkStatus();
   }
 
-  Device& device() override { return *device_; }
+  kernels::Device& device() override { return *device_; }
 
   ExpertCacheUse expert_cache_use() const override { return host_->expert_cache_use(); }
 
@@ -63,7 +64,7 @@ class ModelStage : public Stage {
   std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
 
   // A device that says kAborted is of no more use to this process, which would fail every step from now on.
-  StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers) override {
+  StatusOr<Output> Run(const proto::Step& step, std::span<const float> activations, const StepPeers& peers) override {
     StatusOr<Output> output = Compute(step, activations, peers);
     if (!absl::IsAborted(output.status())) return output;
     Log(LogLevel::kError, "{}; only a new process can use it again", Message(output.status()));
@@ -71,7 +72,7 @@ class ModelStage : public Stage {
   }
 
  private:
-  StatusOr<Output> Compute(const Step& step, std::span<const float> activations, const StepPeers& peers) {
+  StatusOr<Output> Compute(const proto::Step& step, std::span<const float> activations, const StepPeers& peers) {
     ASSIGN_OR_RETURN(StepLayout layout, StepLayout::Of(step, model_, spec_));
     const InputActivations input{peers.inlet.empty() ? activations : peers.inlet, !peers.inlet.empty()};
     if (const size_t expected = layout.tokens.size() * input_.Width(); input.values.size() != expected) {
@@ -89,32 +90,32 @@ class ModelStage : public Stage {
       return output;
     }
 
-    if (const Segment& first = step.segments.front(); first.loop > 0) {
+    if (const proto::Segment& first = step.segments.front(); first.loop > 0) {
       const auto forward = [this] { return LoopForward(); };
       ASSIGN_OR_RETURN(output.segments.emplace_back(), loops_.Run(first, forward, peers.drawn));
       return output;
     }
 
     Workspace space(workspace_, workspace_floats_);
-    const Rows residuals = input_.Begin(layout, input, space);
+    const kernels::Rows residuals = input_.Begin(layout, input, space);
     layers_.Run(residuals, space);
     RETURN_IF_ERROR(output_.Finish(layout, step.segments.size(), peers, residuals, space, output));
     return output;
   }
 
   // DecodeLoop::forward.
-  Rows LoopForward() const {
+  kernels::Rows LoopForward() const {
     Workspace space(workspace_, workspace_floats_);
-    const Rows residuals = input_.EmbedLoopToken(space);
+    const kernels::Rows residuals = input_.EmbedLoopToken(space);
     layers_.Run(residuals, space);
     return output_.LoopLogits(residuals, space);
   }
 
   const StageSpec spec_;
   std::unique_ptr<HostWeights> host_;
-  const Model& model_;
+  const model::Model& model_;
   std::unique_ptr<Calibration> calibration_;  // null unless the spec asks for it
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<kernels::Device> device_;
   Group group_;
   Loader loader_;
   LoopRunner loops_;
@@ -128,19 +129,22 @@ class ModelStage : public Stage {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<Stage>> Stage::Load(const Checkpoint& checkpoint, const StageSpec& spec,
+StatusOr<std::unique_ptr<Stage>> Stage::Load(const model::Checkpoint& checkpoint, const StageSpec& spec,
                                              const Progress& progress) {
   if (spec.threads < 1) return Invalid("a stage cannot run on {} threads", spec.threads);
   if (spec.calibrate && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot calibrate; use `device: cpu`");
   if (spec.share.even_out && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot even out a group's work");
-  const CudaOptions gpu{spec.gpu.index, spec.gpu.bytes, spec.threads, HasLoops(checkpoint.model(), spec)};
-  ASSIGN_OR_RETURN(auto device, spec.device == DeviceKind::kCuda ? MakeCudaDevice(gpu) : MakeCpuDevice(spec.threads));
+  const kernels::CudaOptions gpu{spec.gpu.index, spec.gpu.bytes, spec.threads,
+                                 model::HasLoops(checkpoint.model(), spec)};
+  ASSIGN_OR_RETURN(auto device, spec.device == DeviceKind::kCuda ? kernels::MakeCudaDevice(gpu)
+                                                                 : kernels::MakeCpuDevice(spec.threads));
   return LoadOn(std::move(device), checkpoint, spec, progress);
 }
 
-StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, const Checkpoint& checkpoint,
-                                               const StageSpec& spec, const Progress& progress) {
-  RETURN_IF_ERROR(CheckPart(checkpoint.model(), spec));
+StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<kernels::Device> device,
+                                               const model::Checkpoint& checkpoint, const StageSpec& spec,
+                                               const Progress& progress) {
+  RETURN_IF_ERROR(model::CheckPart(checkpoint.model(), spec));
   if (spec.pages < 1 || spec.slots < 1 || spec.step_tokens < 1) {
     return Invalid("a stage cannot run with {} pages, {} slots and {} tokens a step", spec.pages, spec.slots,
                    spec.step_tokens);
@@ -158,4 +162,4 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<Device> device, c
   return stage;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -13,10 +13,16 @@
 #include "base/status.h"
 #include "proto/step.h"
 
-namespace caravan {
-
-class Checkpoint;
+namespace caravan::kernels {
 class Device;
+}  // namespace caravan::kernels
+
+namespace caravan::model {
+class Checkpoint;
+}  // namespace caravan::model
+
+namespace caravan::worker {
+
 class DeviceExchange;
 class Exchange;
 
@@ -27,7 +33,7 @@ struct StepPeers {
 
   // Waits for the step's masks. If the step has any, the member that samples calls it once, when the first logits are
   // ready. A failure fails the step.
-  std::function<StatusOr<StepMasks>()> masks;
+  std::function<StatusOr<proto::StepMasks>()> masks;
 
   // For values that stay in the device's memory: what joins the members' rows in place of `exchange`, the previous
   // stage's output in place of `activations`, and room for this one's in place of Output::activations.
@@ -49,30 +55,32 @@ class Stage {
 
   // Maps and reads the stage's weights, so that no step waits for the disk unless the spec has an expert cache.
   // `checkpoint` must outlive the stage.
-  static StatusOr<std::unique_ptr<Stage>> Load(const Checkpoint& checkpoint, const StageSpec& spec,
+  static StatusOr<std::unique_ptr<Stage>> Load(const model::Checkpoint& checkpoint, const StageSpec& spec,
                                                const Progress& progress = {});
 
   // The same on a given device, whatever the spec says of device and threads.
-  static StatusOr<std::unique_ptr<Stage>> LoadOn(std::unique_ptr<Device> device, const Checkpoint& checkpoint,
-                                                 const StageSpec& spec, const Progress& progress = {});
+  static StatusOr<std::unique_ptr<Stage>> LoadOn(std::unique_ptr<kernels::Device> device,
+                                                 const model::Checkpoint& checkpoint, const StageSpec& spec,
+                                                 const Progress& progress = {});
 
   virtual ~Stage() = default;
 
   // Of a group, only the leader's counts.
   struct Output {
-    std::vector<float> activations;       // for the next stage; empty on the last
-    std::vector<SegmentResult> segments;  // on the last stage
-    std::vector<int> missed;              // the orders that missed on any member of this stage, ascending
-    int64_t outlet_floats = 0;            // the activations that the device has finished writing to the outlet
+    std::vector<float> activations;              // for the next stage; empty on the last
+    std::vector<proto::SegmentResult> segments;  // on the last stage
+    std::vector<int> missed;                     // the orders that missed on any member of this stage, ascending
+    int64_t outlet_floats = 0;                   // the activations that the device has finished writing to the outlet
   };
 
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
   // order in which they were scheduled. A step that does not fit the stage's spec or model is refused.
   // Every member of a group is given the same step and activations.
-  virtual StatusOr<Output> Run(const Step& step, std::span<const float> activations, const StepPeers& peers = {}) = 0;
+  virtual StatusOr<Output> Run(const proto::Step& step, std::span<const float> activations,
+                               const StepPeers& peers = {}) = 0;
 
   // For what must work in its memory between steps.
-  virtual Device& device() = 0;
+  virtual kernels::Device& device() = 0;
 
   // Since the stage was loaded.
   virtual ExpertCacheUse expert_cache_use() const = 0;
@@ -83,4 +91,4 @@ class Stage {
   virtual std::string TallyPiece(int index) const = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -11,7 +11,7 @@
 #include "base/system/paging.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 uint64_t RandomId() {
   std::random_device random;
@@ -20,9 +20,9 @@ uint64_t RandomId() {
 
 StageManager::StageManager(bool pinned) : pinned_(pinned), allowed_cpus_(AllowedCpus()) {}
 
-void StageManager::Load(LoadOrder order, Reporter report) {
+void StageManager::Load(proto::LoadOrder order, Reporter report) {
   const uint64_t ticket = order.ticket;
-  const std::optional<Holding> loaded = holding();
+  const std::optional<proto::Holding> loaded = holding();
   const bool already_loaded = loaded && loaded->digest == order.digest;
   Log(LogLevel::kInfo, "joined as {}, with {}layers {}-{}{}", order.name,
       order.spec.share.size() > 1 ? "a share of " : "", order.spec.layers.begin, order.spec.layers.end - 1,
@@ -35,11 +35,11 @@ void StageManager::Load(LoadOrder order, Reporter report) {
     stage_task_.Replace([runner = runner_](const std::stop_token& stop) { runner->Run(stop); });
   }
   runner_->WhenLoaded([report = std::move(report), ticket, tenure = tenure_](const Status& outcome) {
-    report(LoadReport{outcome, ticket, tenure});
+    report(proto::LoadReport{outcome, ticket, tenure});
   });
 }
 
-void StageManager::Unload(const Release& release, Reporter report) {
+void StageManager::Unload(const proto::Release& release, Reporter report) {
   fetch_task_.Cancel();
   if (std::exchange(runner_, nullptr) != nullptr) Log(LogLevel::kInfo, "releasing its layers");
   {
@@ -48,13 +48,13 @@ void StageManager::Unload(const Release& release, Reporter report) {
   }
   stage_task_.Replace([this, release, report = std::move(report)](const std::stop_token& /*stop*/) {
     malloc_trim(0);
-    report(LoadReport{.ticket = release.ticket});
+    report(proto::LoadReport{.ticket = release.ticket});
     const MutexLock lock(mutex_);
     --unloading_;
   });
 }
 
-void StageManager::Fetch(LoadOrder order, Reporter report) {
+void StageManager::Fetch(proto::LoadOrder order, Reporter report) {
   fetch_task_.Replace([this, order = std::move(order), report = std::move(report)](const std::stop_token& stop) {
     const auto on_progress = [&](int64_t done, int64_t total) {
       const MutexLock lock(mutex_);
@@ -62,19 +62,20 @@ void StageManager::Fetch(LoadOrder order, Reporter report) {
       fetch_bytes_ = total;
       return !stop.stop_requested();
     };
-    const Status status = OpenShare(order.model, order.fingerprint, order.spec, order.headers, on_progress).status();
-    if (on_progress(0, 0)) report(FetchReport{status, order.ticket});
+    const Status status =
+        model::OpenShare(order.model, order.fingerprint, order.spec, order.headers, on_progress).status();
+    if (on_progress(0, 0)) report(proto::FetchReport{status, order.ticket});
   });
 }
 
-std::optional<Holding> StageManager::holding() const {
+std::optional<proto::Holding> StageManager::holding() const {
   return runner_ && failure().ok() ? std::optional(holding_) : std::nullopt;
 }
 
 Status StageManager::failure() const { return runner_ ? runner_->outcome().value_or(OkStatus()) : OkStatus(); }
 
-Heartbeat StageManager::Progress() const {
-  Heartbeat heartbeat = runner_ ? runner_->Progress() : Heartbeat{};
+proto::Heartbeat StageManager::Progress() const {
+  proto::Heartbeat heartbeat = runner_ ? runner_->Progress() : proto::Heartbeat{};
   heartbeat.resident_bytes = ResidentBytes(getpid());
   heartbeat.locked_bytes = LockedBytes();
   const MutexLock lock(mutex_);
@@ -86,4 +87,4 @@ Heartbeat StageManager::Progress() const {
   return heartbeat;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -12,22 +12,22 @@
 #include "worker/background_task.h"
 #include "worker/stage_runner.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Only one thread may call it, and no method blocks.
 class StageManager {
  public:
   // Receives the report for an order. It may be called on any thread.
-  using Reporter = std::function<void(PeerMessage)>;
+  using Reporter = std::function<void(proto::PeerMessage)>;
 
   // If `pinned` is set, the process keeps its current CPU affinity, whatever an order says.
   explicit StageManager(bool pinned);
 
-  void Load(LoadOrder order, Reporter report);
-  void Unload(const Release& release, Reporter report);  // also cancels a download
-  void Fetch(LoadOrder order, Reporter report);
+  void Load(proto::LoadOrder order, Reporter report);
+  void Unload(const proto::Release& release, Reporter report);  // also cancels a download
+  void Fetch(proto::LoadOrder order, Reporter report);
 
-  std::optional<Holding> holding() const;
+  std::optional<proto::Holding> holding() const;
 
   // Returns null if there is no stage.
   StageRunner* runner() const { return runner_.get(); }
@@ -36,13 +36,13 @@ class StageManager {
   Status failure() const;
 
   // Returns a heartbeat with the fields about the stage and the download filled in.
-  Heartbeat Progress() const;
+  proto::Heartbeat Progress() const;
 
  private:
   const bool pinned_;
   const std::vector<int> allowed_cpus_;  // the affinity that the process started with
   std::shared_ptr<StageRunner> runner_;
-  Holding holding_;
+  proto::Holding holding_;
   uint64_t tenure_ = 0;
 
   mutable Mutex mutex_;
@@ -57,4 +57,4 @@ class StageManager {
 // Returns a random id, which is never 0.
 uint64_t RandomId();
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -17,14 +17,14 @@
 #include "worker/nccl/routes.h"
 #include "worker/stage.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-TallyReport ReportTallies(const Stage& stage, const TallyRequest& request) {
+proto::TallyReport ReportTallies(const Stage& stage, const proto::TallyRequest& request) {
   constexpr size_t kEnoughBytes = size_t{4} << 20;
-  TallyReport report{request.epoch};
+  proto::TallyReport report{request.epoch};
   size_t bytes = 0;
   for (int index = request.first; bytes < kEnoughBytes; ++index) {
     std::string piece = stage.TallyPiece(index);
@@ -47,7 +47,7 @@ Status PinProcess(const std::vector<int>& cpus) {
 }
 
 // Sets the CPU affinity and the preferred NUMA node. The threads that the stage starts inherit both.
-Status SetCpuAndNumaAffinity(const LoadOrder& order) {
+Status SetCpuAndNumaAffinity(const proto::LoadOrder& order) {
   RETURN_IF_ERROR(PinProcess(order.cpus));
   if (!order.spec.numa_node) return OkStatus();
   if (const Status refusal = PreferNumaNode(*order.spec.numa_node); !refusal.ok()) {
@@ -83,9 +83,9 @@ void StageRunner::BeginEpoch(EpochContext context) {
   epoch_queued_.notify_one();
 }
 
-Heartbeat StageRunner::Progress() const {
+proto::Heartbeat StageRunner::Progress() const {
   const MutexLock lock(mutex_);
-  Heartbeat progress = progress_;
+  proto::Heartbeat progress = progress_;
   if (outcome_) progress.major_faults = MajorFaults() - faults_at_load_;
   return progress;
 }
@@ -115,8 +115,9 @@ Status StageRunner::LoadAndServe(const std::stop_token& stop) {
     progress_.loaded_bytes = done;
     return !stop.stop_requested();
   };
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenShare(order_.model, order_.fingerprint, order_.spec,
-                                                          std::exchange(order_.headers, {}), on_download_progress));
+  ASSIGN_OR_RETURN(const model::Checkpoint checkpoint,
+                   model::OpenShare(order_.model, order_.fingerprint, order_.spec, std::exchange(order_.headers, {}),
+                                    on_download_progress));
   if (!on_load_progress(0, 0)) return OkStatus();
   ASSIGN_OR_RETURN(const std::unique_ptr<Stage> stage, Stage::Load(checkpoint, order_.spec, on_load_progress));
   Log(LogLevel::kDebug, "loaded layers {}-{}", order_.spec.layers.begin, order_.spec.layers.end - 1);
@@ -135,15 +136,15 @@ Status StageRunner::LoadAndServe(const std::stop_token& stop) {
     // real cause.
     std::unique_ptr<Exchange> exchange;
     std::unique_ptr<nccl::Routes> routes;
-    const Status status = Serve(*stage, context, nccl::SizesOf(checkpoint.model(), order_.spec), exchange, routes);
+    const Status status = Serve(*stage, context, model::NcclSizesOf(checkpoint.model(), order_.spec), exchange, routes);
     if (!context.inbox->closed().stop_requested())
-      context.membership->Report(LinkReport{context.inbox->epoch(), status});
+      context.membership->Report(proto::LinkReport{context.inbox->epoch(), status});
     context.inbox->Close();
   }
 }
 
 // Returns when the epoch is over, or with the reason why it cannot go on.
-Status StageRunner::Serve(Stage& stage, const EpochContext& context, const nccl::Sizes& sizes,
+Status StageRunner::Serve(Stage& stage, const EpochContext& context, const model::NcclSizes& sizes,
                           std::unique_ptr<Exchange>& exchange, std::unique_ptr<nccl::Routes>& routes) {
   const std::stop_token closed = context.inbox->closed();
   step_failed_ = false;
@@ -156,31 +157,32 @@ Status StageRunner::Serve(Stage& stage, const EpochContext& context, const nccl:
     if (exchange) exchange->Abort();
   });
   ASSIGN_OR_RETURN(
-      routes, nccl::Routes::Open(
-                  stage.device(),
-                  {.routes = context.nccl,
-                   .epoch = context.inbox->epoch(),
-                   .share = order_.spec.share,
-                   .sizes = sizes,
-                   .unique_ids = context.unique_ids.get(),
-                   .group = exchange.get(),
-                   .next = context.next.get(),
-                   .next_members = context.next ? context.next->members() : 0,
-                   .send_unique_id = [&](NcclUniqueId unique_id) { context.next->SendUniqueId(std::move(unique_id)); }},
-                  closed));
-  context.membership->Report(LinkReport{context.inbox->epoch()});
+      routes,
+      nccl::Routes::Open(
+          stage.device(),
+          {.routes = context.nccl,
+           .epoch = context.inbox->epoch(),
+           .share = order_.spec.share,
+           .sizes = sizes,
+           .unique_ids = context.unique_ids.get(),
+           .group = exchange.get(),
+           .next = context.next.get(),
+           .next_members = context.next ? context.next->members() : 0,
+           .send_unique_id = [&](proto::NcclUniqueId unique_id) { context.next->SendUniqueId(std::move(unique_id)); }},
+          closed));
+  context.membership->Report(proto::LinkReport{context.inbox->epoch()});
 
   while (!closed.stop_requested()) {
     RETURN_IF_ERROR(routes->status());
     RecordIdle(stage);
-    std::optional<Inbox::Task> task = context.inbox->Next(kHeartbeatPeriod);
+    std::optional<Inbox::Task> task = context.inbox->Next(proto::kHeartbeatPeriod);
     if (!task) continue;
-    if (auto* transit = std::get_if<Transit>(&*task)) {
+    if (auto* transit = std::get_if<proto::Transit>(&*task)) {
       RETURN_IF_ERROR(RunStep(stage, context, exchange.get(), *routes, std::move(*transit)));
       const MutexLock lock(mutex_);
       progress_.group_bytes += routes->TakeExchangedBytes();
     } else {
-      context.membership->Report(ReportTallies(stage, std::get<TallyRequest>(*task)));
+      context.membership->Report(ReportTallies(stage, std::get<proto::TallyRequest>(*task)));
     }
   }
   return OkStatus();
@@ -189,7 +191,7 @@ Status StageRunner::Serve(Stage& stage, const EpochContext& context, const nccl:
 // A single worker's failure is passed down the pipeline with its step. A group member's failure leaves the group out of
 // sync, so it ends the epoch.
 Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes,
-                            Transit transit) {
+                            proto::Transit transit) {
   Link* const next = routes.next();
   std::span<float> send_buffer;
   if (next != nullptr) {
@@ -201,21 +203,21 @@ Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange*
   Clock::duration waited{0};
   const auto await_masks = [&] {
     const Clock::time_point asked = Clock::now();
-    StatusOr<StepMasks> masks = context.inbox->AwaitMasks(transit.step.id);
+    StatusOr<proto::StepMasks> masks = context.inbox->AwaitMasks(transit.step.id);
     waited += Clock::now() - asked;
     return masks;
   };
   const auto on_draws = [&](std::span<const ScoredToken> draws) {
     if (!draws.empty()) {
-      context.membership->Report(LoopTokens{transit.step.epoch, transit.step.id, {draws.begin(), draws.end()}});
+      context.membership->Report(proto::LoopTokens{transit.step.epoch, transit.step.id, {draws.begin(), draws.end()}});
       RecordStep();
     }
     return context.inbox->MayLoop(transit.step.id);
   };
   // After a failure, the steps that were already in flight would save pages that were never computed. Turn their saves
   // into lookups.
-  for (CacheOrder& order : transit.step.orders) {
-    if (step_failed_ && order.saves()) order.action = CacheOrder::Action::kFind;
+  for (proto::CacheOrder& order : transit.step.orders) {
+    if (step_failed_ && order.saves()) order.action = proto::CacheOrder::Action::kFind;
   }
   Stage::Output output;
   if (transit.status.ok() && !transit.step.empty()) {
@@ -250,7 +252,7 @@ Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange*
     progress_.pipeline_bytes += bytes;
     return OkStatus();
   }
-  context.membership->Report(StepReport{
+  context.membership->Report(proto::StepReport{
       {transit.step.epoch, transit.step.id, std::move(output.segments), std::move(transit.missed), transit.status},
       std::move(transit.busy)});
   return OkStatus();
@@ -270,4 +272,4 @@ void StageRunner::RecordIdle(const Stage& stage) {
   progress_.device = stage.device_use();
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

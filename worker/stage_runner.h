@@ -14,7 +14,7 @@
 #include "worker/link.h"
 #include "worker/nccl/unique_ids.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class Exchange;
 struct Membership;
@@ -28,16 +28,16 @@ struct EpochContext {
   // The runner sends its reports through the membership, and is the only user of its GroupPort.
   std::shared_ptr<const Membership> membership;
   std::shared_ptr<Inbox> inbox;  // closing it ends the epoch
-  std::optional<Meeting> group;
+  std::optional<proto::Meeting> group;
   std::unique_ptr<StreamLink> next;  // null unless this worker leads a stage before the last
-  NcclRoutes nccl;
+  proto::NcclRoutes nccl;
   std::shared_ptr<const nccl::UniqueIds> unique_ids;
 };
 
 // Loads a stage and runs its steps, on a compute thread that is separate from the network thread. Thread-safe.
 class StageRunner {
  public:
-  explicit StageRunner(LoadOrder order) : order_(std::move(order)) {}
+  explicit StageRunner(proto::LoadOrder order) : order_(std::move(order)) {}
 
   // The body of the compute thread. It unloads the stage and returns if the load fails or on `stop`. A stop cancels the
   // load and every wait, but lets a running step finish.
@@ -51,7 +51,7 @@ class StageRunner {
   void BeginEpoch(EpochContext context);
 
   // Returns a heartbeat with the fields about the stage filled in.
-  Heartbeat Progress() const;
+  proto::Heartbeat Progress() const;
 
   // Returns the outcome of the load, or nullopt while it is in progress.
   std::optional<Status> outcome() const;
@@ -59,23 +59,24 @@ class StageRunner {
  private:
   Status LoadAndServe(const std::stop_token& stop);
   void EndLoad(const Status& outcome);
-  Status Serve(Stage& stage, const EpochContext& context, const nccl::Sizes& sizes, std::unique_ptr<Exchange>& exchange,
-               std::unique_ptr<nccl::Routes>& routes);
-  Status RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes, Transit transit);
+  Status Serve(Stage& stage, const EpochContext& context, const model::NcclSizes& sizes,
+               std::unique_ptr<Exchange>& exchange, std::unique_ptr<nccl::Routes>& routes);
+  Status RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes,
+                 proto::Transit transit);
   void RecordStep();
   void RecordIdle(const Stage& stage);
 
   // Only the compute thread uses these two.
-  LoadOrder order_;
+  proto::LoadOrder order_;
   bool step_failed_ = false;  // a step of this epoch has failed
 
   mutable Mutex mutex_;
   std::condition_variable_any epoch_queued_;
   std::optional<EpochContext> next_epoch_ ABSL_GUARDED_BY(mutex_);
-  Heartbeat progress_ ABSL_GUARDED_BY(mutex_){.working = true};
+  proto::Heartbeat progress_ ABSL_GUARDED_BY(mutex_){.working = true};
   std::optional<Status> outcome_ ABSL_GUARDED_BY(mutex_);
   std::function<void(const Status&)> on_loaded_ ABSL_GUARDED_BY(mutex_);
   int64_t faults_at_load_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -17,7 +17,7 @@
 #include "kernels/cpu/isa.h"
 #include "worker/session.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -56,7 +56,7 @@ class HealthFile {
 // The worker's main loop, which joins one coordinator after another.
 class Worker {
  public:
-  Worker(const WorkerOptions& options, Hello hello, StageManager& manager)
+  Worker(const WorkerOptions& options, proto::Hello hello, StageManager& manager)
       : given_(options), options_(options), hello_(std::move(hello)), manager_(manager), health_(options.health_file) {
     if (options.external) interrupt_.emplace();
   }
@@ -73,18 +73,18 @@ class Worker {
       last = *membership;
 
       const Session::End end = Serve(*std::move(membership));
-      if (const auto* dismissal = std::get_if<Dismissal>(&end)) {
+      if (const auto* dismissal = std::get_if<proto::Dismissal>(&end)) {
         return manager_.failure().ok() ? dismissal->status : manager_.failure();
       }
-      if (const auto* relocation = std::get_if<Relocation>(&end)) {
+      if (const auto* relocation = std::get_if<proto::Relocation>(&end)) {
         RETURN_IF_ERROR(Relocate(*relocation));
         continue;
       }
       RETURN_IF_ERROR(manager_.failure());
-      const Status loss = At("lost the coordinator", std::get<Transport::Closed>(end).reason);
+      const Status loss = At("lost the coordinator", std::get<proto::Transport::Closed>(end).reason);
       if (!options_.external) return loss;
       Log(LogLevel::kWarning, "{}", Message(loss));
-      std::this_thread::sleep_for(kHeartbeatPeriod);  // back off from a coordinator that hangs up at once
+      std::this_thread::sleep_for(proto::kHeartbeatPeriod);  // back off from a coordinator that hangs up at once
     }
   }
 
@@ -98,15 +98,15 @@ class Worker {
       if (std::optional<Session::End> end = session.Poll()) return *std::move(end);
       if (Signal() == 0) continue;
       if (!leave_by) {
-        if (Signal() != SIGTERM || !session.AskToLeave()) return Dismissal{};
+        if (Signal() != SIGTERM || !session.AskToLeave()) return proto::Dismissal{};
         Log(LogLevel::kInfo, "leaving once the cluster can do without it; a second signal ends it at once");
         leave_by = Clock::now() + options_.leave_timeout;
       }
-      if (Signal() != SIGTERM || Clock::now() >= *leave_by) return Dismissal{};
+      if (Signal() != SIGTERM || Clock::now() >= *leave_by) return proto::Dismissal{};
     }
   }
 
-  Status Relocate(const Relocation& to) {
+  Status Relocate(const proto::Relocation& to) {
     if (!to.host.empty()) {
       if (!given_.address.empty() && given_.address != to.host) {
         return Invalid("--address is {}, but the cluster file gives node {} the address {}; leave out one of them",
@@ -126,7 +126,7 @@ class Worker {
 
   const WorkerOptions& given_;
   WorkerOptions options_;  // `given_`, plus what the cluster file adds
-  const Hello hello_;
+  const proto::Hello hello_;
   StageManager& manager_;
   HealthFile health_;
   std::optional<Interrupt> interrupt_;
@@ -151,20 +151,20 @@ void ReleaseOrExit(std::unique_ptr<StageManager> manager, const Status& outcome)
 
 Status RunWorker(const WorkerOptions& options) {
   if (!options.cpus.empty()) RETURN_IF_ERROR(PinThread(options.cpus));
-  ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
-  Hello hello{.version = std::string(ClusterVersion()),
-              .node = options.node,
-              .index = options.index,
-              .pid = getpid(),
-              .memory_bytes = ProbeMachine().memory_bytes,
-              .cores = static_cast<int>(AllowedCpus().size()),
-              .instance = RandomId(),
-              .machine = options.machine,
-              .processor = std::string(isa.name)};
+  ASSIGN_OR_RETURN(const kernels::cpu::Isa isa, kernels::cpu::ChooseIsa());
+  proto::Hello hello{.version = std::string(proto::ClusterVersion()),
+                     .node = options.node,
+                     .index = options.index,
+                     .pid = getpid(),
+                     .memory_bytes = ProbeMachine().memory_bytes,
+                     .cores = static_cast<int>(AllowedCpus().size()),
+                     .instance = RandomId(),
+                     .machine = options.machine,
+                     .processor = std::string(isa.name)};
   auto manager = std::make_unique<StageManager>(!options.cpus.empty());
   Status outcome = Worker(options, std::move(hello), *manager).Run();
   ReleaseOrExit(std::move(manager), outcome);
   return outcome;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -11,16 +11,16 @@
 #include "base/status.h"
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // `caravan worker --join HOST:PORT --node NAME [--index N] [--credentials DIR] [--cpus LIST]`
 struct WorkerOptions {
   Address join;              // the coordinator's address
   std::string node;          // as the cluster file names it
   std::optional<int> index;  // among the node's workers, from 0; by default the first that is missing
-  std::filesystem::path credentials = DefaultCredentialsFolder();
+  std::filesystem::path credentials = proto::DefaultCredentialsFolder();
   std::vector<int> cpus;  // the logical processors to run on; by default those that the coordinator gives it
-  std::optional<Credentials> given_credentials;  // overrides those in the folder
+  std::optional<proto::Credentials> given_credentials;  // overrides those in the folder
 
   // The host that other workers dial, and the ports to listen on. They default to the cluster file's, or else to any
   // free ports on the address that reaches the coordinator.
@@ -44,4 +44,4 @@ struct WorkerOptions {
 // the coordinator cannot be reached or is lost.
 Status RunWorker(const WorkerOptions& options);
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -4,7 +4,7 @@
 
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 Status CheckReachable(ApiClient& client) {
   const Status status = client.Get("/health").status();
@@ -26,8 +26,9 @@ StatusOr<ApiClient> AdminFlags::Connect() const {
     return Invalid("{} is not an address of this machine; run this on the coordinator's, or give --credentials",
                    client.url());
   }
-  ASSIGN_OR_RETURN(const Secret secret,
-                   AdminSecret::Find(credentials_.value_or(DefaultCredentialsFolder()), client.address().port));
+  ASSIGN_OR_RETURN(
+      const proto::Secret secret,
+      proto::AdminSecret::Find(credentials_.value_or(proto::DefaultCredentialsFolder()), client.address().port));
   endpoint.api_key = secret.text();
   return ApiClient::Create(endpoint);
 }
@@ -44,4 +45,4 @@ Status AdminFlags::ChangePlan(std::string_view path, const ApiClient::Json& body
   return status;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -8,7 +8,7 @@
 #include "cli/command.h"
 #include "cli/flags.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Fails if no server responds or its certificate is not trusted. Any HTTP response counts as success, because a cluster
 // that is not ready responds with an error.
@@ -29,4 +29,4 @@ class AdminFlags {
   ClientFlags client_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

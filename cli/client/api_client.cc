@@ -8,7 +8,7 @@
 
 #include "base/files/file.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = ApiClient::Json;
@@ -204,4 +204,4 @@ Status ApiClient::Perform(std::string_view path, const Json* body, Transfer& tra
                message);
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -13,7 +13,7 @@
 #include "base/system/interrupt.h"
 #include "cli/client/endpoint.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Keeps its connection open between calls. Not thread-safe. An error carries the server's own message. Its code is
 // kInvalidArgument for a bad request, kUnavailable if nothing responds, and kUnauthenticated if the server's
@@ -57,4 +57,4 @@ class ApiClient {
   bool answered_ = false;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

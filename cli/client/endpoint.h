@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace caravan {
+namespace caravan::cli {
 
 struct Endpoint {
   std::string url = "http://127.0.0.1:8080";
@@ -11,4 +11,4 @@ struct Endpoint {
   std::string ca_file;  // for https, the PEM certificates to trust in place of the system's
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -12,7 +12,7 @@
 #include "base/system/environment.h"
 #include "base/system/interrupt.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 constexpr int kHistoryLines = 1000;
@@ -131,4 +131,4 @@ std::unique_ptr<LineReader> LineReader::Open() {
   return std::make_unique<PipeReader>();
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Lines of standard input. On a terminal they can be edited and recalled, and prompts go to standard error.
 class LineReader {
@@ -22,4 +22,4 @@ class LineReader {
   virtual StatusOr<std::string> Read(const std::string& prompt) = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

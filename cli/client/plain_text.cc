@@ -9,12 +9,12 @@
 #include "base/files/text_file.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 StatusOr<std::string> PlainText(std::string bytes) {
   // UTF-16 of ASCII text is valid UTF-8 as well.
   if (bytes.find('\0') != bytes.npos) return Invalid("the text has NUL bytes, as UTF-16 does; convert it to UTF-8");
-  RETURN_IF_ERROR(CheckUtf8(bytes));
+  RETURN_IF_ERROR(text::CheckUtf8(bytes));
   std::string text = absl::StrReplaceAll(WithoutByteOrderMark(std::move(bytes)), {{"\r\n", "\n"}, {"\r", "\n"}});
   text.erase(text.find_last_not_of('\n') + 1);
   return text;
@@ -29,4 +29,4 @@ StatusOr<std::string> RequiredText(std::string_view place, std::string bytes) {
 
 std::string ReadStandardInput() { return (std::ostringstream() << std::cin.rdbuf()).str(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Normalizes text, so that it does not matter which editor saved it: no byte order mark, "\n" between lines, and no
 // newline at the end. Refuses anything that is not UTF-8 text.
@@ -17,4 +17,4 @@ StatusOr<std::string> RequiredText(std::string_view place, std::string bytes);
 
 std::string ReadStandardInput();
 
-}  // namespace caravan
+}  // namespace caravan::cli

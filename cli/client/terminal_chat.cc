@@ -14,7 +14,7 @@
 #include "cli/client/line_reader.h"
 #include "cli/client/plain_text.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = ApiClient::Json;
@@ -230,4 +230,4 @@ Status Chat(const Endpoint& endpoint, const GenerationFlags& options) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -7,7 +7,7 @@
 #include "cli/client/endpoint.h"
 #include "cli/flags.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Returns the prompt that a command line gives, normalized by RequiredText: `argument`, or standard input if that is
 // "-".
@@ -20,4 +20,4 @@ Status AnswerPrompt(const Endpoint& endpoint, const GenerationFlags& options, co
 // line being typed, so worker processes must be outside the terminal's process group.
 Status Chat(const Endpoint& endpoint, const GenerationFlags& options);
 
-}  // namespace caravan
+}  // namespace caravan::cli

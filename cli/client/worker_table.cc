@@ -6,7 +6,7 @@
 #include "base/size.h"
 #include "cli/table.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -30,4 +30,4 @@ std::string WorkerTable(const Json& workers) {
   return FormatTable(rows, 1);
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -5,9 +5,9 @@
 
 #include <string>
 
-namespace caravan {
+namespace caravan::cli {
 
 // `workers` is that field of the cluster's status.
 std::string WorkerTable(const nlohmann::ordered_json& workers);
 
-}  // namespace caravan
+}  // namespace caravan::cli

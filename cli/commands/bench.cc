@@ -14,7 +14,7 @@
 #include "cli/table.h"
 #include "coordinator/http/api_limits.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -86,7 +86,7 @@ void PrintReport(const Json& report) {
 }
 
 // Sizes the cluster to be just large enough for the workloads, except where the user has set a size.
-void SizeFor(std::span<const Workload> workloads, ClusterConfig& config) {
+void SizeFor(std::span<const Workload> workloads, config::ClusterConfig& config) {
   int context = 0;
   int streams = 0;
   int64_t cache_tokens = config.context.value_or(0);
@@ -110,7 +110,7 @@ class BenchCommand final : public Command {
                       "Numbers of new tokens to time; 0 for none (default: 128)");
     options.AddParsed("-d,--n-depth", "N,...", depths_, ListBetween(0, kMaxTokens),
                       "Tokens that each stream holds beforehand (default: 0)");
-    options.AddParsed("-s,--streams", "N,...", streams_, ListBetween(1, kMaxChoices),
+    options.AddParsed("-s,--streams", "N,...", streams_, ListBetween(1, http::kMaxChoices),
                       "Streams that run at once (default: 1)");
     options.AddInteger("-r,--repetitions", repetitions_, 1, 1000, "Runs of each test (default: 5)");
     options.AddSwitch("--json", json_, "Print JSON");
@@ -148,7 +148,7 @@ class BenchCommand final : public Command {
   }
 
   StatusOr<Json> RunOnNewCluster(std::span<const Workload> workloads) const {
-    ASSIGN_OR_RETURN(ClusterConfig config, cluster_.PrivateConfig());
+    ASSIGN_OR_RETURN(config::ClusterConfig config, cluster_.PrivateConfig());
     SizeFor(workloads, config);
     TurnOffShortcuts(config);
     ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(config, /*predict=*/true));
@@ -171,4 +171,4 @@ class BenchCommand final : public Command {
 
 std::unique_ptr<Command> NewBenchCommand() { return std::make_unique<BenchCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -15,15 +15,15 @@
 #include "model/quantize/imatrix.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace quantize;  // NOLINT(google-build-using-namespace)
+using namespace model::quantizer;
 
 // Only the CPU kernels record the activations that an importance matrix needs.
-Status RequireCpus(ClusterConfig& config) {
-  for (NodeConfig& node : config.nodes) {
+Status RequireCpus(config::ClusterConfig& config) {
+  for (config::NodeConfig& node : config.nodes) {
     if (node.NeedsGpu()) {
       return Invalid("node {} is set to use a GPU, and calibration runs on CPUs; leave out its `device` and `gpus`",
                      node.name);
@@ -35,10 +35,11 @@ Status RequireCpus(ClusterConfig& config) {
 
 // Refuses to overwrite anything but an importance matrix, so that a mistyped -o cannot destroy a model or the text.
 Status CheckReplaceable(const fs::path& path) {
-  const LocalPath local(path);
-  const StatusOr<ByteSource> bytes = OpenSource(local.folder, local.name);
+  const model::LocalPath local(path);
+  const StatusOr<model::ByteSource> bytes = model::OpenSource(local.folder, local.name);
   if (absl::IsNotFound(bytes.status()) || (bytes.ok() && bytes->size == 0)) return OkStatus();
-  if (bytes.ok() && ReadGgufMetadata(*bytes).value_or(Metadata()).String("general.type").value_or("") == "imatrix") {
+  if (bytes.ok() &&
+      ReadGgufMetadata(*bytes).value_or(model::Metadata()).String("general.type").value_or("") == "imatrix") {
     return OkStatus();
   }
   return Invalid("{} exists and is not an importance matrix; name another with -o", path.string());
@@ -46,7 +47,8 @@ Status CheckReplaceable(const fs::path& path) {
 
 int64_t ImatrixBytes(const Source& source) {
   int64_t floats = 0;
-  for (const Recipe& recipe : source.tensors()) floats += int64_t{Stack(recipe).count} * (Stack(recipe).cols + 1);
+  for (const model::Recipe& recipe : source.tensors())
+    floats += int64_t{Stack(recipe).count} * (Stack(recipe).cols + 1);
   return floats * int64_t{sizeof(float)};
 }
 
@@ -59,7 +61,7 @@ class CalibrateCommand : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(ClusterConfig config, cluster_.PrivateConfig());
+    ASSIGN_OR_RETURN(config::ClusterConfig config, cluster_.PrivateConfig());
     RETURN_IF_ERROR(RequireCpus(config));
     config.calibrate = true;
     if (!config.dense_type.empty()) {
@@ -79,8 +81,8 @@ class CalibrateCommand : public Command {
     absl::Cleanup discard = [&] { unlink(partial.c_str()); };
 
     ASSIGN_OR_RETURN(const std::unique_ptr<LocalCluster> cluster, LocalCluster::Start(ForWindows(config, windows)));
-    ASSIGN_OR_RETURN(const fs::path model, FetchModel(config.model));
-    const LocalPath local(model);
+    ASSIGN_OR_RETURN(const fs::path model, model::FetchModel(config.model));
+    const model::LocalPath local(model);
     ASSIGN_OR_RETURN(const Source source, Source::Open(local.folder, local.name, cluster->headers()));
     RETURN_IF_ERROR(CheckDiskSpace(output.parent_path(), ImatrixBytes(source)));
 
@@ -110,4 +112,4 @@ class CalibrateCommand : public Command {
 
 std::unique_ptr<Command> NewCalibrateCommand() { return std::make_unique<CalibrateCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

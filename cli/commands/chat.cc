@@ -3,7 +3,7 @@
 #include "cli/client/terminal_chat.h"
 #include "cli/flags.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class ChatCommand final : public Command {
@@ -24,4 +24,4 @@ class ChatCommand final : public Command {
 
 std::unique_ptr<Command> NewChatCommand() { return std::make_unique<ChatCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

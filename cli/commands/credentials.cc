@@ -4,7 +4,7 @@
 
 #include "cli/command.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class CredentialsCommand final : public Command {
@@ -15,7 +15,7 @@ class CredentialsCommand final : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, CreateCredentials(folder_));
+    ASSIGN_OR_RETURN(const std::vector<std::filesystem::path> paths, proto::CreateCredentials(folder_));
     fmt::print("{}: for the coordinator and every worker\n", paths[0].string());
     fmt::print("{}: for the coordinator, and whoever may scale, drain or stop the cluster\n", paths[1].string());
     return OkStatus();
@@ -29,4 +29,4 @@ class CredentialsCommand final : public Command {
 
 std::unique_ptr<Command> NewCredentialsCommand() { return std::make_unique<CredentialsCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -7,7 +7,7 @@
 
 #include "cli/client/admin_client.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 constexpr std::chrono::seconds kTimeout{60};
@@ -40,4 +40,4 @@ class DownCommand final : public Command {
 
 std::unique_ptr<Command> NewDownCommand() { return std::make_unique<DownCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -5,7 +5,7 @@
 #include "cli/client/admin_client.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class DrainCommand final : public Command {
@@ -16,7 +16,7 @@ class DrainCommand final : public Command {
   }
 
   Status Run() override {
-    RETURN_IF_ERROR(At("NODE", CheckUtf8(node_)));
+    RETURN_IF_ERROR(At("NODE", text::CheckUtf8(node_)));
     return admin_.ChangePlan("/drain", {{"node", node_}}, node_ + " is drained");
   }
 
@@ -29,4 +29,4 @@ class DrainCommand final : public Command {
 
 std::unique_ptr<Command> NewDrainCommand() { return std::make_unique<DrainCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -12,7 +12,7 @@
 #include "model/source.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 std::string FormatCount(int64_t count) {
@@ -26,26 +26,26 @@ std::string WithExperts(int64_t bytes, int64_t expert_bytes) {
          (expert_bytes == 0 ? "" : fmt::format(" ({} of routed experts)", FormatBytes(expert_bytes)));
 }
 
-std::string Overview(const Model& model, const StoredCheckpoint& stored) {
-  const WeightCost cost = StageCost(model, {0, model.LayerCount()});
+std::string Overview(const model::Model& model, const model::StoredCheckpoint& stored) {
+  const model::WeightCost cost = model::StageCost(model, {0, model.LayerCount()});
   std::vector<Row> rows = {
       {"name", model.name},
       {"architecture", model.architecture},
-      {"files",
-       fmt::format("{} {}", stored.files.size(), stored.entry.container == Container::kGguf ? "GGUF" : "safetensors")},
+      {"files", fmt::format("{} {}", stored.files.size(),
+                            stored.entry.container == model::Container::kGguf ? "GGUF" : "safetensors")},
       {"tensors", std::to_string(stored.tensors.size())},
       {"parameters", FormatCount(cost.parameters)},
       {"weights", WithExperts(cost.bytes, cost.expert_bytes)},
       {"read per token", WithExperts(cost.read_bytes, cost.expert_read_bytes)},
       {"context", std::to_string(model.context)},
       {"vocabulary",
-       fmt::format("{}{}", model.vocabulary, HasTiedHead(model) ? " (the head is tied to the embedding)" : "")},
+       fmt::format("{}{}", model.vocabulary, model::HasTiedHead(model) ? " (the head is tied to the embedding)" : "")},
       {"hidden size", std::to_string(model.hidden)},
       {"layers", std::to_string(model.LayerCount())},
   };
   std::map<std::string, int> mixers, feed_forwards;
   const auto describe = [](const auto& part) { return part.Describe(); };
-  for (const Layer& layer : model.layers) {
+  for (const model::Layer& layer : model.layers) {
     ++mixers[std::visit(describe, layer.mixer)];
     ++feed_forwards[std::visit(describe, layer.feed_forward)];
   }
@@ -60,12 +60,12 @@ struct Tally {
   int64_t bytes = 0;
 };
 
-std::string Formats(const Model& model) {
+std::string Formats(const model::Model& model) {
   std::map<std::string_view, Tally> formats;
-  ForEachWeight(model, {0, model.LayerCount()}, [&](const Weight& weight, const WeightUse&) {
+  model::ForEachWeight(model, {0, model.LayerCount()}, [&](const model::Weight& weight, const model::WeightUse&) {
     Tally& tally = formats[weight.format->name];
     tally.count += int64_t{weight.rows} * weight.cols;
-    tally.bytes += StoredBytes(weight);
+    tally.bytes += model::StoredBytes(weight);
   });
   std::vector<Row> rows = {{"FORMAT", "SIZE", "BITS PER WEIGHT"}};
   for (const auto& [name, tally] : formats) {
@@ -84,9 +84,9 @@ std::string PatternOf(std::string name) {
   return name;
 }
 
-std::string TensorList(const StoredCheckpoint& stored, bool every_tensor) {
+std::string TensorList(const model::StoredCheckpoint& stored, bool every_tensor) {
   std::map<std::tuple<std::string, std::string, std::vector<int64_t>>, Tally> groups;
-  for (const Tensor& tensor : stored.tensors) {
+  for (const model::Tensor& tensor : stored.tensors) {
     Tally& tally = groups[{every_tensor ? tensor.name : PatternOf(tensor.name), tensor.type, tensor.shape}];
     ++tally.count;
     tally.bytes += tensor.extent.bytes;
@@ -94,7 +94,8 @@ std::string TensorList(const StoredCheckpoint& stored, bool every_tensor) {
   std::vector<Row> rows = {{"TENSOR", "TYPE", "SHAPE", "COUNT", "SIZE"}};
   for (const auto& [key, tally] : groups) {
     const auto& [name, type, shape] = key;
-    rows.push_back({Printable(name), type, FormatShape(shape), std::to_string(tally.count), FormatBytes(tally.bytes)});
+    rows.push_back({model::Printable(name), type, model::FormatShape(shape), std::to_string(tally.count),
+                    FormatBytes(tally.bytes)});
   }
   return FormatTable(rows, 3);
 }
@@ -108,9 +109,10 @@ class InspectCommand : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(const ModelLocation location, LocateModel(model_));
-    ASSIGN_OR_RETURN(const StoredCheckpoint stored, StoredCheckpoint::Read(*location.folder, location.name));
-    ASSIGN_OR_RETURN(const Model model, DescribeModel(stored));
+    ASSIGN_OR_RETURN(const model::ModelLocation location, model::LocateModel(model_));
+    ASSIGN_OR_RETURN(const model::StoredCheckpoint stored,
+                     model::StoredCheckpoint::Read(*location.folder, location.name));
+    ASSIGN_OR_RETURN(const model::Model model, model::DescribeModel(stored));
     fmt::print("{}\n{}\n{}", Overview(model, stored), Formats(model), TensorList(stored, every_tensor_));
     return OkStatus();
   }
@@ -124,4 +126,4 @@ class InspectCommand : public Command {
 
 std::unique_ptr<Command> NewInspectCommand() { return std::make_unique<InspectCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -5,7 +5,7 @@
 #include "cli/launch/machine_report.h"
 #include "model/checkpoint.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class ProbeCommand : public Command {
@@ -20,7 +20,7 @@ class ProbeCommand : public Command {
       fmt::print("{}\n", MachineReport::Here(!no_gpus_).ToText());
       return OkStatus();
     }
-    ASSIGN_OR_RETURN(const std::vector<FileHeader> headers, ExportHeaders(*model_));
+    ASSIGN_OR_RETURN(const std::vector<FileHeader> headers, model::ExportHeaders(*model_));
     fmt::print("{}\n", HeadersText(headers));
     return OkStatus();
   }
@@ -48,4 +48,4 @@ std::unique_ptr<Command> NewProbeCommand() { return std::make_unique<ProbeComman
 
 std::unique_ptr<Command> NewKeeperCommand() { return std::make_unique<KeeperCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -16,7 +16,7 @@
 #include "coordinator/config/cluster_keys.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = ApiClient::Json;
@@ -88,7 +88,7 @@ StatusOr<Scores> ScoreOverHttp(const Endpoint& endpoint, const CorpusFlags& corp
 using LogitsCallback = std::function<Status(int64_t index, std::span<const float> logits)>;
 
 // Starts a cluster, returns the logprobs of the scored tokens, and stops the cluster.
-StatusOr<std::vector<double>> ScoreOnNewCluster(ClusterConfig config, std::span<const Window> windows,
+StatusOr<std::vector<double>> ScoreOnNewCluster(config::ClusterConfig config, std::span<const Window> windows,
                                                 const std::string& label, const LogitsCallback& on_logits = {}) {
   if (on_logits) {
     config.chunk_tokens = std::min(config.chunk_tokens.value_or(kChunkTokensWithLogits), kChunkTokensWithLogits);
@@ -107,26 +107,27 @@ StatusOr<std::vector<double>> ScoreOnNewCluster(ClusterConfig config, std::span<
 }
 
 // The reference usually differs in size from the model, so it may have its own cluster file.
-StatusOr<ClusterConfig> ReferenceConfig(ClusterConfig config, const std::string& against) {
+StatusOr<config::ClusterConfig> ReferenceConfig(config::ClusterConfig config, const std::string& against) {
   if (IsClusterFile(against)) {
     const Address listen = config.listen;
-    ASSIGN_OR_RETURN(config, ReadClusterFile(against));
+    ASSIGN_OR_RETURN(config, config::ReadClusterFile(against));
     config.listen = listen;
-    RETURN_IF_ERROR(At(against, CheckSettings(config)));
+    RETURN_IF_ERROR(At(against, config::CheckSettings(config)));
     return config;
   }
-  config.model = IsRemoteModel(against) ? against : std::filesystem::absolute(against).string();
+  config.model = model::IsRemoteModel(against) ? against : std::filesystem::absolute(against).string();
   config.dense_type.clear();
-  for (NodeConfig& node : config.nodes) node.model.clear();
+  for (config::NodeConfig& node : config.nodes) node.model.clear();
   return config;
 }
 
 // The two models run one after the other, since together they may not fit in memory.
-Status Compare(const ClusterConfig& config, ClusterConfig reference, const CorpusFlags& corpus, Scores& scores) {
+Status Compare(const config::ClusterConfig& config, config::ClusterConfig reference, const CorpusFlags& corpus,
+               Scores& scores) {
   reference.context = config.context;
   ASSIGN_OR_RETURN(const std::vector<Window> reference_windows, corpus.WindowsFor(reference));
-  ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenHeaders(config.model));
-  ASSIGN_OR_RETURN(const Checkpoint reference_checkpoint, OpenHeaders(reference.model));
+  ASSIGN_OR_RETURN(const model::Checkpoint checkpoint, model::OpenHeaders(config.model));
+  ASSIGN_OR_RETURN(const model::Checkpoint reference_checkpoint, model::OpenHeaders(reference.model));
   const int vocabulary = checkpoint.model().vocabulary;
   if (reference_windows != scores.windows || reference_checkpoint.model().vocabulary != vocabulary) {
     return Invalid("--against: {} and {} have different vocabularies; compare two forms of one model", reference.model,
@@ -195,12 +196,12 @@ class PerplexityCommand : public Command {
   }
 
   StatusOr<Scores> ScoreOwnCluster() const {
-    ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.PrivateConfig());
+    ASSIGN_OR_RETURN(const config::ClusterConfig config, cluster_.PrivateConfig());
     Scores scores;
     ASSIGN_OR_RETURN(scores.windows, corpus_.WindowsFor(config));
     if (against_) {
       if (against_->empty()) return Invalid("--against is empty; name a model");
-      ASSIGN_OR_RETURN(ClusterConfig reference, ReferenceConfig(config, *against_));
+      ASSIGN_OR_RETURN(config::ClusterConfig reference, ReferenceConfig(config, *against_));
       RETURN_IF_ERROR(Compare(config, std::move(reference), corpus_, scores));
     } else {
       ASSIGN_OR_RETURN(scores.logprobs, ScoreOnNewCluster(config, scores.windows, "Scoring"));
@@ -219,4 +220,4 @@ class PerplexityCommand : public Command {
 
 std::unique_ptr<Command> NewPerplexityCommand() { return std::make_unique<PerplexityCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -22,17 +22,17 @@
 #include "model/source.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 std::string Span(int begin, int end) { return begin == end ? "none" : fmt::format("{}-{}", begin, end - 1); }
 
-std::string ShareText(const GroupShare& share) { return fmt::format("{:.0f}%", 100 * FractionOf(share)); }
+std::string ShareText(const GroupShare& share) { return fmt::format("{:.0f}%", 100 * plan::FractionOf(share)); }
 
-std::string WorkerTable(const Plan& plan) {
+std::string WorkerTable(const plan::Plan& plan) {
   std::vector<Row> rows{{"Stage", "Worker", "Layers", "Experts", "Share", "Threads", "Weights", "Cache", "Scratch",
                          "Planned", "Read/token"}};
-  for (const PlannedWorker& w : plan.workers) {
+  for (const plan::PlannedWorker& w : plan.workers) {
     const int64_t weights = w.weight_bytes - w.released_bytes + w.expert_cache_bytes;
     const int64_t cache = w.spec.device == DeviceKind::kCpu ? w.cache_bytes : 0;
     rows.push_back({std::to_string(w.stage), w.name, Span(w.spec.layers.begin, w.spec.layers.end),
@@ -45,9 +45,9 @@ std::string WorkerTable(const Plan& plan) {
 }
 
 // Returns an empty string if no worker has a GPU.
-std::string GpuTable(const Plan& plan) {
+std::string GpuTable(const plan::Plan& plan) {
   std::vector<Row> rows{{"Worker", "GPU", "Expert layers", "Cache", "Planned"}};
-  for (const PlannedWorker& w : plan.workers) {
+  for (const plan::PlannedWorker& w : plan.workers) {
     if (w.spec.device != DeviceKind::kCuda) continue;
     rows.push_back({w.name, std::to_string(w.spec.gpu.index),
                     w.experts ? std::to_string(w.spec.gpu.expert_layers) : "-", FormatBytes(w.cache_bytes),
@@ -56,17 +56,18 @@ std::string GpuTable(const Plan& plan) {
   return rows.size() == 1 ? "" : FormatTable(rows, 1) + "\n";
 }
 
-int64_t SumOver(const Plan& plan, const NodeConfig& node, int64_t PlannedWorker::*figure) {
+int64_t SumOver(const plan::Plan& plan, const config::NodeConfig& node, int64_t plan::PlannedWorker::*figure) {
   int64_t sum = 0;
-  for (const PlannedWorker& worker : plan.workers) sum += worker.node == node.name ? worker.*figure : 0;
+  for (const plan::PlannedWorker& worker : plan.workers) sum += worker.node == node.name ? worker.*figure : 0;
   return sum;
 }
 
-std::string NodeTable(const Plan& plan, const ClusterConfig& config, std::span<const NodeResources> resources) {
+std::string NodeTable(const plan::Plan& plan, const config::ClusterConfig& config,
+                      std::span<const plan::NodeResources> resources) {
   std::vector<Row> rows{{"Node", "Host", "Memory", "Planned", "Free"}};
   for (size_t i = 0; i < resources.size(); ++i) {
-    const NodeConfig& node = config.nodes[i];
-    const int64_t planned = SumOver(plan, node, &PlannedWorker::planned_bytes);
+    const config::NodeConfig& node = config.nodes[i];
+    const int64_t planned = SumOver(plan, node, &plan::PlannedWorker::planned_bytes);
     rows.push_back({node.name, node.IsHere() ? "this machine" : node.host, FormatBytes(resources[i].memory_bytes),
                     FormatBytes(planned), FormatBytes(resources[i].memory_bytes - planned)});
   }
@@ -74,27 +75,27 @@ std::string NodeTable(const Plan& plan, const ClusterConfig& config, std::span<c
 }
 
 // Describes the measurements or assumptions behind a node's predicted speed.
-std::string Basis(const Plan& plan, const NodeConfig& node, const NodeResources& resources) {
+std::string Basis(const plan::Plan& plan, const config::NodeConfig& node, const plan::NodeResources& resources) {
   std::vector<int> threads;
-  for (const PlannedWorker& worker : plan.workers) {
+  for (const plan::PlannedWorker& worker : plan.workers) {
     if (worker.node == node.name) threads.push_back(worker.spec.threads);
   }
   std::string basis = "a probe of this machine";
   if (!resources.speed) {
-    basis =
-        fmt::format("{:.0f}% of {} {}/s, and {} threads of an assumed {:.0f} int8 GOP/s each", 100 * kReachedBandwidth,
-                    node.bytes_per_second ? "the stated" : "an assumed `memory_bandwidth` of",
-                    FormatBytes(static_cast<int64_t>(BandwidthOf(node, resources))),
-                    std::reduce(threads.begin(), threads.end()), 2 * kAssumedIntegerRate / 1e9);
+    basis = fmt::format("{:.0f}% of {} {}/s, and {} threads of an assumed {:.0f} int8 GOP/s each",
+                        100 * plan::kReachedBandwidth,
+                        node.bytes_per_second ? "the stated" : "an assumed `memory_bandwidth` of",
+                        FormatBytes(static_cast<int64_t>(plan::BandwidthOf(node, resources))),
+                        std::reduce(threads.begin(), threads.end()), 2 * plan::kAssumedIntegerRate / 1e9);
   }
-  if (SumOver(plan, node, &PlannedWorker::gpu_bytes) > 0) basis += ", with a GPU's speed scaled from an H100's";
+  if (SumOver(plan, node, &plan::PlannedWorker::gpu_bytes) > 0) basis += ", with a GPU's speed scaled from an H100's";
   if (node.expert_cache_bytes) basis += ", with an assumed disk and no expert favoured";
   return basis;
 }
 
-std::string PredictionText(const Plan& plan, const Planning& planning) {
+std::string PredictionText(const plan::Plan& plan, const Planning& planning) {
   if (!plan.prediction) return "";
-  const Prediction& p = *plan.prediction;
+  const plan::Prediction& p = *plan.prediction;
   std::vector<Row> rows{{"Predicted speed", "Tokens/s"},
                         {fmt::format("a prompt of {} tokens", p.prompt_tokens), fmt::format("{:.1f}", p.prefill)},
                         {"one stream", fmt::format("{:.1f}", p.decode)}};
@@ -102,7 +103,7 @@ std::string PredictionText(const Plan& plan, const Planning& planning) {
     rows.push_back({fmt::format("{} streams together", p.streams), fmt::format("{:.1f}", p.streams_decode)});
   std::map<std::string, std::vector<std::string>> nodes;  // by basis
   for (size_t i = 0; i < planning.resources.size(); ++i) {
-    const NodeConfig& node = planning.config.nodes[i];
+    const config::NodeConfig& node = planning.config.nodes[i];
     nodes[Basis(plan, node, planning.resources[i])].push_back(node.name);
   }
   std::string text = "\n" + FormatTable(rows, 1) + "\n";
@@ -117,14 +118,14 @@ std::string PredictionText(const Plan& plan, const Planning& planning) {
   return text;
 }
 
-std::string DraftNote(const Plan& plan) {
+std::string DraftNote(const plan::Plan& plan) {
   if (plan.draft_bytes == 0) return "";
   return fmt::format("\nThe draft model's worker takes another {} on this machine.\n", FormatBytes(plan.draft_bytes));
 }
 
-std::string ExpertCacheNotes(const Plan& plan) {
+std::string ExpertCacheNotes(const plan::Plan& plan) {
   std::string notes;
-  for (const PlannedWorker& w : plan.workers) {
+  for (const plan::PlannedWorker& w : plan.workers) {
     if (w.expert_cache_bytes == 0) continue;
     notes += fmt::format("{} reads its {} of routed experts on demand, into {} of its weights' memory.\n", w.name,
                          FormatBytes(w.disk_expert_bytes), FormatBytes(w.expert_cache_bytes));
@@ -134,10 +135,11 @@ std::string ExpertCacheNotes(const Plan& plan) {
 
 // Describes what `dense_type` saves. Returns an empty string unless it is set, or would cut the bytes read per token by
 // a quarter.
-std::string DenseTypeNote(const Model& model, const std::string& dense_type) {
+std::string DenseTypeNote(const model::Model& model, const std::string& dense_type) {
   const LayerRange all{0, model.LayerCount()};
-  const WeightCost before = StageCost(model, all);
-  const WeightCost after = StageCost(WithDenseType(model, dense_type.empty() ? "Q8_0" : dense_type), all);
+  const model::WeightCost before = model::StageCost(model, all);
+  const model::WeightCost after =
+      model::StageCost(model::WithDenseType(model, dense_type.empty() ? "Q8_0" : dense_type), all);
   const std::string gain =
       fmt::format("what a token reads from {} to {}, and the weights by {}", FormatBytes(before.read_bytes),
                   FormatBytes(after.read_bytes), FormatBytes(before.bytes - after.bytes));
@@ -147,24 +149,25 @@ std::string DenseTypeNote(const Model& model, const std::string& dense_type) {
 }
 
 // Returns the files that hold a worker's weights, and so must be on its disk.
-std::set<std::string> FilesOf(const Checkpoint& checkpoint, const StageSpec& spec) {
-  std::optional<Model> share;
-  if (spec.share.size() > 1) share = ShareOf(checkpoint.model(), spec.share, spec.dense_type);
+std::set<std::string> FilesOf(const model::Checkpoint& checkpoint, const StageSpec& spec) {
+  std::optional<model::Model> share;
+  if (spec.share.size() > 1) share = model::ShareOf(checkpoint.model(), spec.share, spec.dense_type);
   std::set<int> used;
-  ForEachWeight(share ? *share : checkpoint.model(), spec.layers, [&](const Weight& weight, const WeightUse&) {
-    if (weight.empty()) return;
-    used.insert(weight.values.file);
-    if (weight.scales.bytes > 0) used.insert(weight.scales.file);
-  });
+  model::ForEachWeight(share ? *share : checkpoint.model(), spec.layers,
+                       [&](const model::Weight& weight, const model::WeightUse&) {
+                         if (weight.empty()) return;
+                         used.insert(weight.values.file);
+                         if (weight.scales.bytes > 0) used.insert(weight.scales.file);
+                       });
   std::set<std::string> names;
   for (const int file : used) names.insert(checkpoint.files()[file].path.filename());
   return names;
 }
 
-StatusOr<Checkpoint> OpenModel(const ClusterConfig& config) {
-  if (IsRemoteModel(config.model)) return OpenHeaders(config.model);
-  ASSIGN_OR_RETURN(const std::filesystem::path path, FetchModel(config.model));
-  return OpenWithLocalNodes(config, path);
+StatusOr<model::Checkpoint> OpenModel(const config::ClusterConfig& config) {
+  if (model::IsRemoteModel(config.model)) return model::OpenHeaders(config.model);
+  ASSIGN_OR_RETURN(const std::filesystem::path path, model::FetchModel(config.model));
+  return coordinator::OpenWithLocalNodes(config, path);
 }
 
 class PlanCommand : public Command {
@@ -175,15 +178,15 @@ class PlanCommand : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.Config());
+    ASSIGN_OR_RETURN(const config::ClusterConfig config, cluster_.Config());
     ASSIGN_OR_RETURN(Planning planning, Planning::Survey(config));
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(config));
-    const Model& model = checkpoint.model();
+    ASSIGN_OR_RETURN(const model::Checkpoint checkpoint, OpenModel(config));
+    const model::Model& model = checkpoint.model();
     RETURN_IF_ERROR(planning.AddDraft(model));
     RETURN_IF_ERROR(planning.Probe(model));
-    ASSIGN_OR_RETURN(const Plan plan, planning.Make(model, planning.network));
+    ASSIGN_OR_RETURN(const plan::Plan plan, planning.Make(model, planning.network));
     if (json_) {
-      nlohmann::ordered_json json = PlanJson(plan);
+      nlohmann::ordered_json json = plan::PlanJson(plan);
       for (size_t i = 0; i < plan.workers.size(); ++i)
         json["workers"][i]["files"] = FilesOf(checkpoint, plan.workers[i].spec);
       fmt::print("{}\n", json.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
@@ -191,8 +194,8 @@ class PlanCommand : public Command {
     }
     fmt::print("{}: {}, {} layers\n", model.name, model.architecture, model.LayerCount());
     fmt::print("context {}, cache_tokens {} ({}), chunk_tokens {}, max_sequences {}\n\n", plan.context,
-               int64_t{plan.pages} * kPageTokens, KvTypeName(plan.workers.front().spec.kv_type), plan.chunk_tokens,
-               plan.max_sequences);
+               int64_t{plan.pages} * kPageTokens, config::KvTypeName(plan.workers.front().spec.kv_type),
+               plan.chunk_tokens, plan.max_sequences);
     fmt::print("{}\n{}{}{}", WorkerTable(plan), GpuTable(plan), NodeTable(plan, config, planning.resources),
                PredictionText(plan, planning));
     fmt::print("{}{}{}", DraftNote(plan), ExpertCacheNotes(plan), DenseTypeNote(model, config.dense_type));
@@ -208,4 +211,4 @@ class PlanCommand : public Command {
 
 std::unique_ptr<Command> NewPlanCommand() { return std::make_unique<PlanCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

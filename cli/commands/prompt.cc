@@ -3,7 +3,7 @@
 #include "cli/client/terminal_chat.h"
 #include "cli/flags.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class PromptCommand final : public Command {
@@ -34,4 +34,4 @@ class PromptCommand final : public Command {
 
 std::unique_ptr<Command> NewPromptCommand() { return std::make_unique<PromptCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

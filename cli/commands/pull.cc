@@ -16,7 +16,7 @@
 #include "model/remote/share_transfer.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -29,14 +29,14 @@ constexpr int64_t kMinShownBytes = 64 << 20;
 
 // The transfer of one node's share.
 struct NodeTransfer {
-  const NodeConfig* node = nullptr;
-  ShareSender sender;
+  const config::NodeConfig* node = nullptr;
+  model::ShareSender sender;
   int64_t done_bytes = 0;  // counts only the bytes that the node lacked
   int64_t total_bytes = 0;
   Status status;
 };
 
-Status SendShare(const NodeConfig& node, const ShareSender& sender, const ProgressCallback& progress) {
+Status SendShare(const config::NodeConfig& node, const model::ShareSender& sender, const ProgressCallback& progress) {
   ASSIGN_OR_RETURN(RemoteCommand command, RemoteCommand::Start(node, std::vector<std::string>{"pull", "--stdin"}));
   RETURN_IF_ERROR(command.Write(sender.request()));
   Status written;  // already names the node, as all RemoteCommand errors do
@@ -85,37 +85,37 @@ void SendAllShares(std::vector<NodeTransfer>& transfers) {
 }
 
 // Whether the node reads the files that this machine has, under the same names.
-bool ReadsOurCopy(const NodeConfig& node, const ClusterConfig& config) {
-  return node.IsHere() && node.model.empty() && (!IsRemoteModel(config.model) || node.hf_home.empty());
+bool ReadsOurCopy(const config::NodeConfig& node, const config::ClusterConfig& config) {
+  return node.IsHere() && node.model.empty() && (!model::IsRemoteModel(config.model) || node.hf_home.empty());
 }
 
 Status PullShares(const std::string& file, bool send) {
-  ASSIGN_OR_RETURN(const ClusterConfig config, ReadClusterFile(file));
-  if (const auto pool = std::ranges::find_if(config.nodes, &NodeConfig::IsPool); pool != config.nodes.end()) {
+  ASSIGN_OR_RETURN(const config::ClusterConfig config, config::ReadClusterFile(file));
+  if (const auto pool = std::ranges::find_if(config.nodes, &config::NodeConfig::IsPool); pool != config.nodes.end()) {
     return Invalid("{}: node '{}' is a pool, whose members have no share until they join; they download it then", file,
                    pool->name);
   }
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, PinModel(config.model));
-  ASSIGN_OR_RETURN(const Plan plan, PlanAsUp(config, checkpoint.model()));
-  if (!config.draft_model.empty()) RETURN_IF_ERROR(At("draft_model", FetchModel(config.draft_model).status()));
+  ASSIGN_OR_RETURN(model::Checkpoint checkpoint, model::PinModel(config.model));
+  ASSIGN_OR_RETURN(const plan::Plan plan, PlanAsUp(config, checkpoint.model()));
+  if (!config.draft_model.empty()) RETURN_IF_ERROR(At("draft_model", model::FetchModel(config.draft_model).status()));
   const std::string address = checkpoint.address();
   if (send) {
-    ASSIGN_OR_RETURN(const fs::path whole, FetchModel(address));
-    ASSIGN_OR_RETURN(checkpoint, Checkpoint::Open(whole));
+    ASSIGN_OR_RETURN(const fs::path whole, model::FetchModel(address));
+    ASSIGN_OR_RETURN(checkpoint, model::Checkpoint::Open(whole));
   }
 
   std::vector<NodeTransfer> transfers;
-  for (const NodeConfig& node : config.nodes) {
-    Destination destination{.model = node.model.empty() ? address : node.model, .hf_home = node.hf_home};
-    for (const PlannedWorker& worker : plan.workers) {
+  for (const config::NodeConfig& node : config.nodes) {
+    model::Destination destination{.model = node.model.empty() ? address : node.model, .hf_home = node.hf_home};
+    for (const plan::PlannedWorker& worker : plan.workers) {
       if (worker.node == node.name) destination.specs.push_back(worker.spec);
     }
     if (destination.specs.empty()) continue;
-    if (!IsRemoteModel(checkpoint.address()) && ReadsOurCopy(node, config)) {
+    if (!model::IsRemoteModel(checkpoint.address()) && ReadsOurCopy(node, config)) {
       fmt::print("{}: reads this machine's copy\n", node.name);
       continue;
     }
-    ASSIGN_OR_RETURN(ShareSender sender, ShareSender::Of(checkpoint, destination));
+    ASSIGN_OR_RETURN(model::ShareSender sender, model::ShareSender::Of(checkpoint, destination));
     transfers.push_back({&node, std::move(sender)});
   }
   SendAllShares(transfers);
@@ -145,11 +145,11 @@ class PullCommand : public Command {
 
   Status Run() override {
     if (from_sender_ != argument_.empty()) return Invalid("pull takes one MODEL, or one cluster file");
-    if (from_sender_) return ReceiveShare(stdin, stdout);
+    if (from_sender_) return model::ReceiveShare(stdin, stdout);
     if (IsClusterFile(argument_)) return PullShares(argument_, send_);
-    if (send_) return Invalid("--send is for a cluster file, and {} is a model", Redacted(argument_));
-    ASSIGN_OR_RETURN(const fs::path path, FetchModel(argument_));
-    RETURN_IF_ERROR(Checkpoint::Open(path).status());
+    if (send_) return Invalid("--send is for a cluster file, and {} is a model", model::Redacted(argument_));
+    ASSIGN_OR_RETURN(const fs::path path, model::FetchModel(argument_));
+    RETURN_IF_ERROR(model::Checkpoint::Open(path).status());
     fmt::print("{}\n", path.string());
     return OkStatus();
   }
@@ -164,4 +164,4 @@ class PullCommand : public Command {
 
 std::unique_ptr<Command> NewPullCommand() { return std::make_unique<PullCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

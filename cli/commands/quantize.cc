@@ -21,18 +21,18 @@
 #include "model/source.h"
 #include "worker/calibration/probe.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
-using namespace quantize;  // NOLINT(google-build-using-namespace)
+using namespace model::quantizer;
 
 constexpr int kMaxProbes = 1024, kMaxThreads = 4096;
 
 struct Settings {
   std::string input, output, cluster_file, imatrix;
   std::optional<int64_t> size, split_size;
-  const Format* type = nullptr;
-  const Format* experts = nullptr;
+  const kernels::Format* type = nullptr;
+  const kernels::Format* experts = nullptr;
   bool mxfp8 = false;
   std::optional<int> probes, threads;
   std::optional<uint64_t> seed;
@@ -79,7 +79,7 @@ auto WithProgressBar(const char* label, const Work& work) {
 }
 
 // Checks that the cluster can hold `model`, with the context length of its file or else the model's own.
-Status CheckHolds(Planning cluster, const Model& model) {
+Status CheckHolds(Planning cluster, const model::Model& model) {
   cluster.config.context = cluster.config.context.value_or(model.context);
   return cluster.Make(model, cluster.network).status();
 }
@@ -96,7 +96,7 @@ class QuantizeJob {
   Status Run() {
     RETURN_IF_ERROR(ReadInputs());
     ASSIGN_OR_RETURN(const Output output, settings_.mxfp8 ? LayOutMxfp8(source_, settings_.output) : PlanGguf());
-    ASSIGN_OR_RETURN(const Model model, DescribeOutput(source_, output));
+    ASSIGN_OR_RETURN(const model::Model model, DescribeOutput(source_, output));
     if (settings_.dry_run) {
       fmt::print("{}\n", TensorTable(output));
     } else {
@@ -118,9 +118,9 @@ class QuantizeJob {
         StageCost(source_.model(), {0, source_.model().LayerCount()}).expert_bytes == 0) {
       return Invalid("--experts: {} has no routed experts; leave it out", source_.model().name);
     }
-    const TokenizerSource& tokenizer = source_.checkpoint().tokenizer_source();
+    const model::TokenizerSource& tokenizer = source_.checkpoint().tokenizer_source();
     if (!settings_.mxfp8 && tokenizer.gguf == nullptr) {
-      ASSIGN_OR_RETURN(text_, TextAsGgufKeys(tokenizer, source_.model().vocabulary));
+      ASSIGN_OR_RETURN(text_, text::TextAsGgufKeys(tokenizer, source_.model().vocabulary));
       if (text_.empty()) {
         Log(LogLevel::kWarning, "{} has no tokenizer, so the output takes only token ids", tokenizer.path.string());
       }
@@ -132,7 +132,7 @@ class QuantizeJob {
     if (!unreached.empty()) Log(LogLevel::kWarning, "{}: {}", settings_.imatrix, unreached);
     for (int tensor = 0; tensor < source_.count(); ++tensor) {
       const bool multiplied =
-          source_.role(tensor) == WeightRole::kMatrix || source_.role(tensor) == WeightRole::kExpert;
+          source_.role(tensor) == model::WeightRole::kMatrix || source_.role(tensor) == model::WeightRole::kExpert;
       if (!multiplied || imatrix_->Has(tensor)) continue;
       Log(LogLevel::kInfo, "{} has nothing for {}, which is rounded without it", settings_.imatrix,
           source_.tensors()[tensor].name);
@@ -169,7 +169,7 @@ class QuantizeJob {
                      FormatSizeRoundedUp(output.Bytes()));
     }
     if (!target_) return OkStatus();
-    ASSIGN_OR_RETURN(const Model model, DescribeOutput(source_, output));
+    ASSIGN_OR_RETURN(const model::Model model, DescribeOutput(source_, output));
     return At(fmt::format("{} cannot hold the smallest possible output, of {}", settings_.cluster_file,
                           FormatBytes(output.Bytes())),
               CheckHolds(*target_, model));
@@ -193,13 +193,13 @@ class QuantizeJob {
   }
 
   Status Probe() {
-    ProbeOptions options{.seed = settings_.seed.value_or(0),
-                         .threads = std::min(threads_, ProbeMachine().usable_cores)};
+    worker::ProbeOptions options{.seed = settings_.seed.value_or(0),
+                                 .threads = std::min(threads_, ProbeMachine().usable_cores)};
     options.probes = settings_.probes.value_or(options.probes);
     ASSIGN_OR_RETURN(const std::vector<double> residuals,
                      WithProgressBar("Probing", [&](const ProgressCallback& progress) {
                        const auto take = [&](std::string_view piece) { return probed_.Add(piece); };
-                       return RunProbes(source_.checkpoint(), options, take, progress);
+                       return worker::RunProbes(source_.checkpoint(), options, take, progress);
                      }));
     importance_.probes = &probed_;
     return WithProgressBar("Trying formats", [&](const ProgressCallback& progress) {
@@ -218,11 +218,11 @@ class QuantizeJob {
     return FormatTable(rows, 2);
   }
 
-  std::string Summary(const Output& output, const Model& model) const {
-    const WeightCost cost = StageCost(model, {0, model.LayerCount()});
+  std::string Summary(const Output& output, const model::Model& model) const {
+    const model::WeightCost cost = StageCost(model, {0, model.LayerCount()});
     std::map<std::string_view, int64_t> experts, others;
-    ForEachWeight(model, {0, model.LayerCount()}, [&](const Weight& weight, const WeightUse& use) {
-      (use.role == WeightRole::kExpert ? experts : others)[weight.format->name] += StoredBytes(weight);
+    model::ForEachWeight(model, {0, model.LayerCount()}, [&](const model::Weight& weight, const model::WeightUse& use) {
+      (use.role == model::WeightRole::kExpert ? experts : others)[weight.format->name] += model::StoredBytes(weight);
     });
     const auto list = [](const std::map<std::string_view, int64_t>& bytes_by_format) {
       std::string text;
@@ -249,7 +249,7 @@ class QuantizeJob {
   const Source& source_;
   const std::optional<Planning> target_;
   const int threads_;
-  Metadata::Values text_;
+  model::Metadata::Values text_;
   std::optional<Imatrix> imatrix_;
   Tallies probed_;
   Importance importance_;
@@ -263,7 +263,7 @@ class QuantizeCommand : public Command {
     const auto set_type = [&s](const std::string& text) -> Status {
       s.mxfp8 = absl::EqualsIgnoreCase(text, "mxfp8");
       if (s.mxfp8) return OkStatus();
-      const StatusOr<const Format*> format = FindMatrixFormat(text);
+      const StatusOr<const kernels::Format*> format = FindMatrixFormat(text);
       s.type = format.value_or(nullptr);
       return format.ok() ? OkStatus() : Invalid("{}, MXFP8; for a mixture, give --size", Message(format.status()));
     };
@@ -286,10 +286,10 @@ class QuantizeCommand : public Command {
     RETURN_IF_ERROR(CheckFlags(settings_));
     std::optional<Planning> target;
     if (!settings_.cluster_file.empty()) {
-      ASSIGN_OR_RETURN(const ClusterConfig config, ReadClusterFile(settings_.cluster_file));
+      ASSIGN_OR_RETURN(const config::ClusterConfig config, config::ReadClusterFile(settings_.cluster_file));
       ASSIGN_OR_RETURN(target, Planning::Survey(config));
     }
-    ASSIGN_OR_RETURN(const std::filesystem::path path, FetchModel(settings_.input));
+    ASSIGN_OR_RETURN(const std::filesystem::path path, model::FetchModel(settings_.input));
     ASSIGN_OR_RETURN(const Source source, Source::Open(path));
     if (target) RETURN_IF_ERROR(target->AddDraft(source.model()));
     return QuantizeJob(settings_, source, std::move(target)).Run();
@@ -303,4 +303,4 @@ class QuantizeCommand : public Command {
 
 std::unique_ptr<Command> NewQuantizeCommand() { return std::make_unique<QuantizeCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -5,7 +5,7 @@
 #include "cli/flags.h"
 #include "cli/launch/local_cluster.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class RunCommand : public Command {
@@ -17,7 +17,7 @@ class RunCommand : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(const ClusterConfig config, cluster_.PrivateConfig());
+    ASSIGN_OR_RETURN(const config::ClusterConfig config, cluster_.PrivateConfig());
     if (prompt_) {
       ASSIGN_OR_RETURN(prompt_, ReadPrompt(*prompt_));
     }
@@ -38,4 +38,4 @@ class RunCommand : public Command {
 
 std::unique_ptr<Command> NewRunCommand() { return std::make_unique<RunCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -7,14 +7,14 @@
 #include "cli/client/admin_client.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class ScaleCommand final : public Command {
  public:
   void Declare(Options& options) override {
     const auto set = [this](const std::string& text) -> Status {
-      RETURN_IF_ERROR(CheckUtf8(text));
+      RETURN_IF_ERROR(text::CheckUtf8(text));
       const size_t equals = text.rfind('=');
       if (equals == std::string::npos || equals == 0)
         return Invalid("'{}' is not a node and a count, such as left=2", text);
@@ -42,4 +42,4 @@ class ScaleCommand final : public Command {
 
 std::unique_ptr<Command> NewScaleCommand() { return std::make_unique<ScaleCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -10,7 +10,7 @@
 #include "cli/client/worker_table.h"
 #include "cli/flags.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = ApiClient::Json;
@@ -142,4 +142,4 @@ class StatusCommand final : public Command {
 
 std::unique_ptr<Command> NewStatusCommand() { return std::make_unique<StatusCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

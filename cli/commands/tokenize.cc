@@ -10,29 +10,29 @@
 #include "coordinator/text/tokenize_request.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
-Status PrintLine(const Json& value) {
-  std::cout << Serialize(value) << '\n' << std::flush;
+Status PrintLine(const text::Json& value) {
+  std::cout << text::Serialize(value) << '\n' << std::flush;
   return std::cout ? OkStatus() : SystemError("writing to standard output");
 }
 
-StatusOr<Json> Answer(const TextModel& model, const std::string& line) {
-  ASSIGN_OR_RETURN(const Json request, ParseBody(line));
-  return AnswerTokenize(model, request);
+StatusOr<text::Json> Answer(const text::TextModel& model, const std::string& line) {
+  ASSIGN_OR_RETURN(const text::Json request, text::ParseBody(line));
+  return text::AnswerTokenize(model, request);
 }
 
 // A wrong line gets an error in its place, so that answers stay in step with requests.
-Status AnswerLines(const TextModel& model) {
+Status AnswerLines(const text::TextModel& model) {
   Status first_failure;
   std::string line;
   for (int64_t number = 1; std::getline(std::cin, line); ++number) {
     if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
-    const StatusOr<Json> answer = Answer(model, line);
+    const StatusOr<text::Json> answer = Answer(model, line);
     first_failure.Update(At(fmt::format("line {}", number), answer.status()));
-    const Json error = {{"message", Message(answer.status())}, {"type", "invalid_request_error"}};
-    RETURN_IF_ERROR(PrintLine(answer.ok() ? *answer : Json{{"error", error}}));
+    const text::Json error = {{"message", Message(answer.status())}, {"type", "invalid_request_error"}};
+    RETURN_IF_ERROR(PrintLine(answer.ok() ? *answer : text::Json{{"error", error}}));
   }
   return first_failure;
 }
@@ -49,10 +49,11 @@ class Tokenize final : public Command {
 
   Status Run() override {
     if (jsonl_ && text_) return Invalid("--jsonl reads its requests from standard input; leave out TEXT");
-    const StatusOr<std::string> chat_template = chat_template_ ? ReadChatTemplate(*chat_template_) : std::string();
+    const StatusOr<std::string> chat_template =
+        chat_template_ ? text::ReadChatTemplate(*chat_template_) : std::string();
     RETURN_IF_ERROR(At("--chat-template", chat_template.status()));
-    ASSIGN_OR_RETURN(const TokenizerSource source, FetchTokenizer(model_));
-    ASSIGN_OR_RETURN(const TextModel model, LoadTextModel(source, *chat_template));
+    ASSIGN_OR_RETURN(const model::TokenizerSource source, model::FetchTokenizer(model_));
+    ASSIGN_OR_RETURN(const text::TextModel model, text::LoadTextModel(source, *chat_template));
     if (jsonl_) return AnswerLines(model);
     const std::string text = text_ ? *text_ : WithoutByteOrderMark(ReadStandardInput());
     ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, model.tokenizer->Encode(text, {.add_bos = true}));
@@ -70,4 +71,4 @@ class Tokenize final : public Command {
 
 std::unique_ptr<Command> NewTokenizeCommand() { return std::make_unique<Tokenize>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -6,12 +6,12 @@
 #include "cli/launch/local_cluster.h"
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 class UpCommand : public Command {
  public:
-  explicit UpCommand(std::optional<Launch> launch) : launch_(launch) {}
+  explicit UpCommand(std::optional<config::Launch> launch) : launch_(launch) {}
 
   void Declare(Options& options) override {
     options.Add("--credentials", "DIR", credentials_, "Where to find the cluster's credentials, or to keep new ones");
@@ -19,13 +19,13 @@ class UpCommand : public Command {
   }
 
   Status Run() override {
-    ASSIGN_OR_RETURN(ClusterConfig config, cluster_.Config());
-    for (NodeConfig& node : config.nodes) node.launch = launch_.value_or(node.launch);
-    return ServeCluster(config, credentials_.value_or(DefaultCredentialsFolder()));
+    ASSIGN_OR_RETURN(config::ClusterConfig config, cluster_.Config());
+    for (config::NodeConfig& node : config.nodes) node.launch = launch_.value_or(node.launch);
+    return ServeCluster(config, credentials_.value_or(proto::DefaultCredentialsFolder()));
   }
 
  private:
-  std::optional<Launch> launch_;  // overrides every node's `launch`
+  std::optional<config::Launch> launch_;  // overrides every node's `launch`
   ClusterFlags cluster_;
   std::optional<std::string> credentials_;
 };
@@ -34,6 +34,6 @@ class UpCommand : public Command {
 
 std::unique_ptr<Command> NewUpCommand() { return std::make_unique<UpCommand>(std::nullopt); }
 
-std::unique_ptr<Command> NewCoordinatorCommand() { return std::make_unique<UpCommand>(Launch::kExternal); }
+std::unique_ptr<Command> NewCoordinatorCommand() { return std::make_unique<UpCommand>(config::Launch::kExternal); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -8,7 +8,7 @@
 #include "base/system/process.h"
 #include "cli/command.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 // Probes the machine in a child process, because looking for GPUs starts threads and leaves memory allocated.
@@ -22,10 +22,10 @@ StatusOr<std::string> DescribeMachine() {
                exit ? exit->Describe() : "hangs");
 }
 
-StatusOr<Credentials> ReadCredentials(std::istream& stream) {
+StatusOr<proto::Credentials> ReadCredentials(std::istream& stream) {
   std::string bytes(1 << 16, '\0');
   bytes.resize(stream.read(bytes.data(), std::ssize(bytes)).gcount());
-  StatusOr<Credentials> credentials = Credentials::FromBytes(bytes);
+  StatusOr<proto::Credentials> credentials = proto::Credentials::FromBytes(bytes);
   RETURN_IF_ERROR(At("standard input", credentials.status()));
   return credentials;
 }
@@ -66,11 +66,11 @@ class WorkerCommand : public Command {
     if (!attached_ || !worker_.given_credentials) {  // `up` has already probed the machine
       ASSIGN_OR_RETURN(worker_.machine, DescribeMachine());
     }
-    return RunWorker(worker_);
+    return worker::RunWorker(worker_);
   }
 
  private:
-  WorkerOptions worker_;
+  worker::WorkerOptions worker_;
   std::optional<std::string> credentials_;
   std::string health_file_;
   bool attached_ = false;
@@ -80,4 +80,4 @@ class WorkerCommand : public Command {
 
 std::unique_ptr<Command> NewWorkerCommand() { return std::make_unique<WorkerCommand>(); }
 
-}  // namespace caravan
+}  // namespace caravan::cli

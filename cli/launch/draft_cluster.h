@@ -11,22 +11,22 @@
 #include "coordinator/plan/draft.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Destroying it stops the worker and waits for it. Only its engine is thread-safe.
 class DraftCluster {
  public:
   // Returns once it serves. `checkpoint` is refused unless it has the vocabulary of `target`. Meanwhile it calls
   // `check`, whose failure ends the wait.
-  Status Start(const DraftPlan& draft, const Checkpoint& checkpoint, const Tokenizer& target,
+  Status Start(const plan::DraftPlan& draft, const model::Checkpoint& checkpoint, const text::Tokenizer& target,
                const std::filesystem::path& folder, const std::function<Status()>& check);
 
   // Null until it has started. It refuses requests while a lost worker is being replaced.
-  Engine* engine() const { return coordinator_.get(); }
+  coordinator::Engine* engine() const { return coordinator_.get(); }
 
  private:
   std::optional<ProcessLauncher> launcher_;
-  std::unique_ptr<Coordinator> coordinator_;
+  std::unique_ptr<coordinator::Coordinator> coordinator_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

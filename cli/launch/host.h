@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // No method blocks. The destructor kills the workers and waits for them. They also die when the thread that calls Poll
 // ends, however it ends. Not thread-safe.
@@ -47,10 +47,10 @@ StatusOr<std::unique_ptr<Host>> MakeLocalHost();
 
 // Holds one ssh session with `caravan keeper` on the node. If the session breaks or falls silent, all its workers
 // count as exited. The next Start opens a new session, whose workers do not wait for the old ones to be gone.
-std::unique_ptr<Host> MakeRemoteHost(const NodeConfig& node);
+std::unique_ptr<Host> MakeRemoteHost(const config::NodeConfig& node);
 
 // Runs `caravan keeper`, the other end of that session, on standard input and output. It drives a local host until the
 // input ends or falls silent. All sessions of one remote host have the same `name`, and each kills the one before it.
 Status KeepWorkers(const std::string& name);
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -23,7 +23,7 @@
 #include "coordinator/text/text_model.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -32,13 +32,13 @@ constexpr std::chrono::milliseconds kPollPeriod(100);
 constexpr std::chrono::seconds kExitTimeout(3);
 
 // Whether the node's hardware is unknown until one of its workers joins.
-bool IsUnprobed(const NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
+bool IsUnprobed(const config::NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
 
 // Treats an external node that names no `host` as remote if another machine can reach the cluster. It also does so if
 // this machine has GPUs, since the node's workers may have filled those under an earlier coordinator.
-ClusterConfig WithHosts(ClusterConfig config, const MachineReport& here) {
+config::ClusterConfig WithHosts(config::ClusterConfig config, const MachineReport& here) {
   if (config.cluster_listen.IsLoopback() && !here.gpus.ok()) return config;
-  for (NodeConfig& node : config.nodes) {
+  for (config::NodeConfig& node : config.nodes) {
     if (node.launch == Launch::kExternal && node.IsHere()) node.host = node.name;
   }
   return config;
@@ -47,16 +47,16 @@ ClusterConfig WithHosts(ClusterConfig config, const MachineReport& here) {
 // Shows one progress bar while any worker downloads, and then another while they load.
 class StartProgress {
  public:
-  void Show(const ClusterStatus& status) {
+  void Show(const coordinator::ClusterStatus& status) {
     int64_t done = 0;
     int64_t total = 0;
-    for (const WorkerStatus& worker : status.workers) {
+    for (const coordinator::WorkerStatus& worker : status.workers) {
       done += worker.downloaded_bytes;
       total += worker.download_bytes;
     }
     if (done < total) return Update("Downloading", done, total);
     total = 0;
-    for (const PlannedWorker& worker : status.plan.workers) total += worker.weight_bytes;
+    for (const plan::PlannedWorker& worker : status.plan.workers) total += worker.weight_bytes;
     if (status.loaded > 0) Update("Loading", static_cast<int64_t>(status.loaded * static_cast<double>(total)), total);
   }
 
@@ -78,7 +78,7 @@ struct Purpose {
 // Construct it, Launch it once, and let it go out of scope. Its parts stop in the right order whichever step failed.
 class Cluster final : public LocalCluster {
  public:
-  Cluster(ClusterConfig config, Purpose purpose) : config_(std::move(config)), purpose_(purpose) {}
+  Cluster(config::ClusterConfig config, Purpose purpose) : config_(std::move(config)), purpose_(purpose) {}
 
   ~Cluster() override {
     if (coordinator_ && taken_down_) coordinator_->Stop(OkStatus());
@@ -90,30 +90,30 @@ class Cluster final : public LocalCluster {
 
   // Whatever can fail quickly comes before the download and the loading.
   Status Launch(const fs::path& folder) {
-    RETURN_IF_ERROR(CheckSettings(config_));
+    RETURN_IF_ERROR(config::CheckSettings(config_));
     interrupt_.emplace();
     RETURN_IF_ERROR(StartApi(folder));
     ASSIGN_OR_RETURN(planning_, Planning::Begin(config_, Planning::Contact::kAll, check_));
-    ASSIGN_OR_RETURN(ClusterListener listener, Listen(folder));
+    ASSIGN_OR_RETURN(coordinator::ClusterListener listener, Listen(folder));
 
     activity_ = "the model is being opened";
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, OpenModel(listener));
+    ASSIGN_OR_RETURN(const model::Checkpoint checkpoint, OpenModel(listener));
     model_ = checkpoint.model();
     headers_ = listener.headers;
     RETURN_IF_ERROR(planning_.AddDraft(model_));
-    ASSIGN_OR_RETURN(const Plan plan, FirstPlan());
+    ASSIGN_OR_RETURN(const plan::Plan plan, FirstPlan());
     // Loading a tokenizer overlaps with loading the weights, unless those must first be downloaded.
-    if (IsRemoteModel(config_.model) || planning_.draft) RETURN_IF_ERROR(LoadText(checkpoint));
+    if (model::IsRemoteModel(config_.model) || planning_.draft) RETURN_IF_ERROR(LoadText(checkpoint));
     RETURN_IF_ERROR(At("draft_model", StartDraft(folder)));
 
     AnnounceExternalNodes(plan, listener.transport->address());
-    coordinator_ =
-        Coordinator::Start(std::move(listener), config_, checkpoint, plan,
-                           {.timeouts = {.join = config_.worker_timeout, .recovery = config_.worker_timeout},
-                            .drafter = draft_.engine(),
-                            .launcher = &*launcher_,
-                            .recovers = purpose_.serve,
-                            .measure_links = config_.workers_per_stage == kWeighLinks && planning_.MayGroupNodes()});
+    coordinator_ = coordinator::Coordinator::Start(
+        std::move(listener), config_, checkpoint, plan,
+        {.timeouts = {.join = config_.worker_timeout, .recovery = config_.worker_timeout},
+         .drafter = draft_.engine(),
+         .launcher = &*launcher_,
+         .recovers = purpose_.serve,
+         .measure_links = config_.workers_per_stage == config::kWeighLinks && planning_.MayGroupNodes()});
     RETURN_IF_ERROR(LoadText(checkpoint));
     api_->Attach(*coordinator_, text_);
     return AwaitReady();
@@ -138,7 +138,7 @@ class Cluster final : public LocalCluster {
 
   std::string Url() const override { return api_->url(); }
 
-  Coordinator& coordinator() override { return *coordinator_; }
+  coordinator::Coordinator& coordinator() override { return *coordinator_; }
 
   const std::vector<FileHeader>& headers() const override { return headers_; }
 
@@ -157,10 +157,10 @@ class Cluster final : public LocalCluster {
   }
 
   Status StartApi(const fs::path& folder) {
-    ASSIGN_OR_RETURN(api_, ApiServer::Bind(config_.listen.host, config_.listen.port));
+    ASSIGN_OR_RETURN(api_, http::ApiServer::Bind(config_.listen.host, config_.listen.port));
     if (!config_.tls_cert_file.empty()) RETURN_IF_ERROR(api_->UseTls({config_.tls_cert_file, config_.tls_key_file}));
     if (purpose_.serve) {
-      ASSIGN_OR_RETURN(admin_, AdminSecret::Issue(folder, api_->port()));
+      ASSIGN_OR_RETURN(admin_, proto::AdminSecret::Issue(folder, api_->port()));
     }
     api_->Serve(
         {.api_key = config_.api_key,
@@ -169,35 +169,37 @@ class Cluster final : public LocalCluster {
          .on_shutdown = [this] { taken_down_ = true; },
          .on_scale = [this](const std::string& node, int workers) { return coordinator_->Scale(node, workers); },
          .on_drain = [this](const std::string& node) { return coordinator_->Drain(node); },
-         .describe_start = [this] { return ClusterStatus{.detail = activity_.load()}; }});
+         .describe_start = [this] { return coordinator::ClusterStatus{.detail = activity_.load()}; }});
     return OkStatus();
   }
 
-  StatusOr<ClusterListener> Listen(const fs::path& folder) {
+  StatusOr<coordinator::ClusterListener> Listen(const fs::path& folder) {
     ASSIGN_OR_RETURN(config_.cluster_listen, ChooseClusterListen(config_, planning_.reports));
-    ASSIGN_OR_RETURN(const Credentials credentials, Credentials::FindOrGenerate(folder, config_.cluster_listen.port));
-    ASSIGN_OR_RETURN(ClusterListener listener, ClusterListener::Open(config_.cluster_listen, credentials, folder));
+    ASSIGN_OR_RETURN(const proto::Credentials credentials,
+                     proto::Credentials::FindOrGenerate(folder, config_.cluster_listen.port));
+    ASSIGN_OR_RETURN(coordinator::ClusterListener listener,
+                     coordinator::ClusterListener::Open(config_.cluster_listen, credentials, folder));
     planning_.config = config_ = WithHosts(config_, planning_.here);
 
     ProcessLauncher::Options options{.plan = std::bind_front(&Cluster::PlanFor, this),
                                      .credentials = credentials.ToBytes()};
     ASSIGN_OR_RETURN(options.join, JoinAddresses(config_, planning_.reports, listener.transport->address()));
-    ASSIGN_OR_RETURN(options.environment, HubVariables(config_.model));
+    ASSIGN_OR_RETURN(options.environment, model::HubVariables(config_.model));
     launcher_.emplace(std::move(options));
     return listener;
   }
 
-  StatusOr<Checkpoint> Pin(const std::string& model) const {
-    return PinModel(model, [this](int64_t /*done*/, int64_t /*total*/) { return CheckInterrupt().ok(); });
+  StatusOr<model::Checkpoint> Pin(const std::string& model) const {
+    return model::PinModel(model, [this](int64_t /*done*/, int64_t /*total*/) { return CheckInterrupt().ok(); });
   }
 
-  StatusOr<Checkpoint> OpenModel(ClusterListener& listener) const {
-    if (IsRemoteModel(config_.model)) return Pin(config_.model);
-    ASSIGN_OR_RETURN(const fs::path path, FetchModel(config_.model));
-    std::vector<NodeConfig> sources;  // the nodes that may have the files that this machine lacks
-    if (!AbsentFiles(path).value_or(std::vector<std::string>()).empty()) {
+  StatusOr<model::Checkpoint> OpenModel(coordinator::ClusterListener& listener) const {
+    if (model::IsRemoteModel(config_.model)) return Pin(config_.model);
+    ASSIGN_OR_RETURN(const fs::path path, model::FetchModel(config_.model));
+    std::vector<config::NodeConfig> sources;  // the nodes that may have the files that this machine lacks
+    if (!model::AbsentFiles(path).value_or(std::vector<std::string>()).empty()) {
       std::ranges::copy_if(config_.nodes, std::back_inserter(sources),
-                           [](const NodeConfig& node) { return node.launch == Launch::kSsh; });
+                           [](const config::NodeConfig& node) { return node.launch == Launch::kSsh; });
     }
     ASSIGN_OR_RETURN(std::vector<FileHeader> known, ProbeHeaders(sources, path, check_));
     return listener.OpenCheckpoint(config_, path, config_.worker_timeout, check_, std::move(known));
@@ -205,22 +207,23 @@ class Cluster final : public LocalCluster {
 
   // Returns an empty plan if some nodes must first describe themselves. Even then it fails if the stated memory is too
   // small.
-  StatusOr<Plan> FirstPlan() {
+  StatusOr<plan::Plan> FirstPlan() {
     if (std::ranges::none_of(config_.nodes, IsUnprobed)) return PlanFor({config_}, nullptr, nullptr);
-    if (std::ranges::any_of(config_.nodes, &NodeConfig::IsPool)) return Plan();
+    if (std::ranges::any_of(config_.nodes, &config::NodeConfig::IsPool)) return plan::Plan();
     const StatusOr<Planning> stated = planning_.For({config_});
     const Status fits = stated.ok() ? stated->Make(model_, stated->network).status() : OkStatus();
     if (absl::IsResourceExhausted(fits)) return fits;
-    return Plan();
+    return plan::Plan();
   }
 
-  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) {
+  StatusOr<plan::Plan> PlanFor(const coordinator::NodeInventory& inventory, const plan::Plan* current,
+                               const LinkSpeed* links) {
     ASSIGN_OR_RETURN(Planning planning, planning_.For(inventory));
     if (purpose_.predict && current == nullptr && links == nullptr) {
       RETURN_IF_ERROR(planning.Probe(model_));
       planning_ = planning;
     }
-    ASSIGN_OR_RETURN(Plan plan, planning.Make(model_, links == nullptr ? planning.network : *links, current));
+    ASSIGN_OR_RETURN(plan::Plan plan, planning.Make(model_, links == nullptr ? planning.network : *links, current));
     RETURN_IF_ERROR(planning.CheckFits(plan));
     return plan;
   }
@@ -228,21 +231,21 @@ class Cluster final : public LocalCluster {
   Status StartDraft(const fs::path& folder) {
     if (!planning_.draft) return OkStatus();
     activity_ = "the draft model is being loaded";
-    ASSIGN_OR_RETURN(const Checkpoint checkpoint, Pin(config_.draft_model));
+    ASSIGN_OR_RETURN(const model::Checkpoint checkpoint, Pin(config_.draft_model));
     return draft_.Start(*planning_.draft, checkpoint, *text_.tokenizer, folder, check_);
   }
 
-  Status LoadText(const Checkpoint& checkpoint) {
+  Status LoadText(const model::Checkpoint& checkpoint) {
     if (text_.tokenizer) return OkStatus();
-    ASSIGN_OR_RETURN(text_, LoadTextModel(checkpoint.tokenizer_source()));
+    ASSIGN_OR_RETURN(text_, text::LoadTextModel(checkpoint.tokenizer_source()));
     return OkStatus();
   }
 
-  void AnnounceExternalNodes(const Plan& plan, const Address& address) const {
+  void AnnounceExternalNodes(const plan::Plan& plan, const Address& address) const {
     const std::string host = address.IsWildcard() ? "THIS_HOST" : address.host;
-    for (const NodeConfig& node : config_.nodes) {
+    for (const config::NodeConfig& node : config_.nodes) {
       if (node.launch != Launch::kExternal) continue;
-      const auto count = std::ranges::count(plan.workers, node.name, &PlannedWorker::node);
+      const auto count = std::ranges::count(plan.workers, node.name, &plan::PlannedWorker::node);
       Log(LogLevel::kInfo, "waiting for {}`caravan worker --join {} --node {}`{}",
           count == 0 ? "" : fmt::format("{} of ", count), Address{host, address.port}.ToString(),
           node.IsPool() ? "NAME" : node.name, node.IsPool() ? ", with names that match " + node.name : "");
@@ -270,28 +273,28 @@ class Cluster final : public LocalCluster {
     }
   }
 
-  ClusterConfig config_;
+  config::ClusterConfig config_;
   const Purpose purpose_;
   std::optional<Interrupt> interrupt_;
   const std::function<Status()> check_ = [this] { return CheckInterrupt(); };
   std::atomic<bool> taken_down_ = false;
   std::atomic<const char*> activity_ = "the nodes are being contacted";
   Planning planning_;  // only the coordinator uses it, once that has started
-  Model model_;
+  model::Model model_;
   std::vector<FileHeader> headers_;
-  TextModel text_;
-  std::unique_ptr<ApiServer> api_;
-  std::optional<AdminSecret> admin_;
+  text::TextModel text_;
+  std::unique_ptr<http::ApiServer> api_;
+  std::optional<proto::AdminSecret> admin_;
   DraftCluster draft_;
   std::optional<ProcessLauncher> launcher_;
-  std::unique_ptr<Coordinator> coordinator_;
+  std::unique_ptr<coordinator::Coordinator> coordinator_;
   bool was_ready_ = false;
 };
 
 }  // namespace
 
-StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig& config, bool predict) {
-  for (const NodeConfig& node : config.nodes) {
+StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const config::ClusterConfig& config, bool predict) {
+  for (const config::NodeConfig& node : config.nodes) {
     if (node.launch != Launch::kExternal) continue;
     return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
                    node.name);
@@ -309,18 +312,18 @@ StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const ClusterConfig&
   return cluster;
 }
 
-void TurnOffShortcuts(ClusterConfig& config) {
+void TurnOffShortcuts(config::ClusterConfig& config) {
   config.prefix_cache = config.speculation = false;
   config.cache_dir = {};
   config.cache_disk_bytes = {};
   config.draft_model = {};
 }
 
-Status ServeCluster(const ClusterConfig& config, const fs::path& credentials) {
+Status ServeCluster(const config::ClusterConfig& config, const fs::path& credentials) {
   Cluster cluster(config, {.predict = true, .serve = true});
   Status status = cluster.Launch(credentials);
   if (status.ok()) status = cluster.Serve();
   return status.code() == StatusCode::kCancelled ? OkStatus() : status;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

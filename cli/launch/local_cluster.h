@@ -11,9 +11,14 @@
 #include "coordinator/config/cluster_config.h"
 
 namespace caravan {
-
-class Coordinator;
 struct FileHeader;
+}  // namespace caravan
+
+namespace caravan::coordinator {
+class Coordinator;
+}  // namespace caravan::coordinator
+
+namespace caravan::cli {
 
 // Destroying it stops the cluster and waits for its workers. They also end if this process is killed.
 class LocalCluster {
@@ -23,14 +28,14 @@ class LocalCluster {
   // A taken port or a plan that does not fit fails before any weight is read. Ctrl-C or SIGTERM meanwhile gives
   // kCancelled; afterwards the caller handles them. Port 0 in config.listen is any free one.
   // Its plan has a prediction only with `predict`, since the probe takes a moment.
-  static StatusOr<std::unique_ptr<LocalCluster>> Start(const ClusterConfig& config, bool predict = false);
+  static StatusOr<std::unique_ptr<LocalCluster>> Start(const config::ClusterConfig& config, bool predict = false);
 
   virtual ~LocalCluster() = default;
 
   // Such as "http://127.0.0.1:8080".
   virtual std::string Url() const = 0;
 
-  virtual Coordinator& coordinator() = 0;
+  virtual coordinator::Coordinator& coordinator() = 0;
 
   // The same as ClusterListener::headers.
   virtual const std::vector<FileHeader>& headers() const = 0;
@@ -41,10 +46,10 @@ class LocalCluster {
 
 // Turns off the prompt cache and speculation, so that a measurement computes every token and sets no memory aside for
 // them.
-void TurnOffShortcuts(ClusterConfig& config);
+void TurnOffShortcuts(config::ClusterConfig& config);
 
 // Starts a cluster in the same way, and serves until Ctrl-C, SIGTERM or `caravan down`, which are successes. It
 // outlasts the loss of workers. This is `caravan up`, and with every node external it is `caravan coordinator`.
-Status ServeCluster(const ClusterConfig& config, const std::filesystem::path& credentials);
+Status ServeCluster(const config::ClusterConfig& config, const std::filesystem::path& credentials);
 
-}  // namespace caravan
+}  // namespace caravan::cli

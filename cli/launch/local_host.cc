@@ -11,7 +11,7 @@
 #include "base/system/process.h"
 #include "cli/launch/host.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 constexpr size_t kErrorTailBytes = 2000;
@@ -106,4 +106,4 @@ StatusOr<std::unique_ptr<Host>> MakeLocalHost() {
   return std::make_unique<LocalHost>(program);
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -16,11 +16,11 @@
 #include "cli/launch/ssh.h"
 #include "proto/messages.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NumaNode, index, memory_bytes, cpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, total_bytes, memory_bytes, cores, usable_cores, numa_nodes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuInfo, index, free_bytes, read_rate, proven)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(kernels::GpuInfo, index, free_bytes, read_rate, proven)
 
 namespace {
 
@@ -48,7 +48,7 @@ bool AreCpus(const std::vector<int>& cpus) {
 bool IsPlausible(const MachineReport& report) {
   const Machine& machine = report.machine;
   const auto is_numa = [](const NumaNode& n) { return n.index >= 0 && IsSize(n.memory_bytes) && AreCpus(n.cpus); };
-  const auto is_gpu = [](const GpuInfo& g) { return g.index >= 0 && IsSize(g.free_bytes) && g.read_rate > 0; };
+  const auto is_gpu = [](const kernels::GpuInfo& g) { return g.index >= 0 && IsSize(g.free_bytes) && g.read_rate > 0; };
   return IsSize(machine.total_bytes) && IsSize(machine.memory_bytes) && machine.usable_cores >= 1 &&
          machine.usable_cores <= std::ssize(machine.cores) && std::ranges::all_of(machine.cores, AreCpus) &&
          std::ranges::all_of(machine.numa_nodes, is_numa) &&
@@ -58,7 +58,8 @@ bool IsPlausible(const MachineReport& report) {
 
 // Runs the program on the node and returns the last line of its output, since the node's `command` may be a script that
 // prints lines of its own.
-StatusOr<std::string> Ask(const NodeConfig& node, const std::vector<std::string>& arguments, const Check& check) {
+StatusOr<std::string> Ask(const config::NodeConfig& node, const std::vector<std::string>& arguments,
+                          const Check& check) {
   ASSIGN_OR_RETURN(RemoteCommand command, RemoteCommand::Start(node, arguments));
   command.CloseInput();
   std::string last;
@@ -75,11 +76,11 @@ StatusOr<std::string> Ask(const NodeConfig& node, const std::vector<std::string>
 }
 
 // Asks the nodes in parallel, and passes their answers to `take` in the nodes' order.
-Status AskAll(std::span<const NodeConfig> nodes,
-              const std::function<std::vector<std::string>(const NodeConfig&)>& arguments,
-              const std::function<Status(const NodeConfig&, const std::string&)>& take, const Check& check) {
+Status AskAll(std::span<const config::NodeConfig> nodes,
+              const std::function<std::vector<std::string>(const config::NodeConfig&)>& arguments,
+              const std::function<Status(const config::NodeConfig&, const std::string&)>& take, const Check& check) {
   std::vector<std::future<StatusOr<std::string>>> answers;
-  for (const NodeConfig& node : nodes)
+  for (const config::NodeConfig& node : nodes)
     answers.push_back(std::async(std::launch::async, Ask, node, arguments(node), check));
   std::vector<std::string> failures;
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -99,13 +100,13 @@ MachineReport MachineReport::Here(bool gpus) {
   const std::vector<std::string> ssh = absl::StrSplit(Variable("SSH_CONNECTION"), ' ');
   return {.identity = FirstLine("/proc/sys/kernel/random/boot_id") + " " + FirstLine("/proc/sys/kernel/hostname"),
           .machine = ProbeMachine(),
-          .gpus = gpus ? ProbeGpus() : MachineReport().gpus,
+          .gpus = gpus ? kernels::ProbeGpus() : MachineReport().gpus,
           .home = Variable("HOME"),
           .address = ssh.size() == 4 ? ParseHost(ssh[2]).value_or("") : ""};
 }
 
 std::string MachineReport::ToText() const {
-  return Dump({{"version", ClusterVersion()},
+  return Dump({{"version", proto::ClusterVersion()},
                {"identity", identity},
                {"machine", machine},
                {"gpus", gpus.ok() ? Json(*gpus) : Json(Message(gpus.status()))},
@@ -116,9 +117,9 @@ std::string MachineReport::ToText() const {
 StatusOr<MachineReport> MachineReport::FromText(std::string_view text) {
   try {
     const Json json = Json::parse(text);
-    if (const auto version = json.at("version").get<std::string>(); version != ClusterVersion()) {
+    if (const auto version = json.at("version").get<std::string>(); version != proto::ClusterVersion()) {
       return Invalid("it has caravan {:?}, and this machine has {:?}; install the same build on every node", version,
-                     ClusterVersion());
+                     proto::ClusterVersion());
     }
     MachineReport report{.identity = json.at("identity"),
                          .machine = json.at("machine"),
@@ -126,7 +127,7 @@ StatusOr<MachineReport> MachineReport::FromText(std::string_view text) {
                          .address = json.at("address")};
     const Json& gpus = json.at("gpus");
     if (gpus.is_string()) report.gpus = Invalid("{}", gpus.get<std::string>());
-    if (!gpus.is_string()) report.gpus = gpus.get<std::vector<GpuInfo>>();
+    if (!gpus.is_string()) report.gpus = gpus.get<std::vector<kernels::GpuInfo>>();
     if (IsPlausible(report)) return report;
     return Invalid("its description of its machine is impossible");
   } catch (const Json::exception&) {
@@ -135,14 +136,14 @@ StatusOr<MachineReport> MachineReport::FromText(std::string_view text) {
   }
 }
 
-StatusOr<MachineReports> ProbeNodes(std::span<const NodeConfig> nodes, const Check& check) {
-  const auto arguments = [](const NodeConfig& node) {
+StatusOr<MachineReports> ProbeNodes(std::span<const config::NodeConfig> nodes, const Check& check) {
+  const auto arguments = [](const config::NodeConfig& node) {
     std::vector<std::string> words{"probe"};
     if (node.device == DeviceKind::kCpu) words.emplace_back("--no-gpus");
     return words;
   };
   MachineReports reports;
-  const auto take = [&](const NodeConfig& node, const std::string& text) -> Status {
+  const auto take = [&](const config::NodeConfig& node, const std::string& text) -> Status {
     ASSIGN_OR_RETURN(reports[node.name], MachineReport::FromText(text));
     return OkStatus();
   };
@@ -156,14 +157,14 @@ std::string HeadersText(std::span<const FileHeader> headers) {
   return Dump(list);
 }
 
-StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const NodeConfig> nodes, const std::string& path,
+StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const config::NodeConfig> nodes, const std::string& path,
                                                const Check& check) {
-  const auto arguments = [&](const NodeConfig& node) {
+  const auto arguments = [&](const config::NodeConfig& node) {
     return std::vector<std::string>{"probe", "--headers", node.model.empty() ? path : node.model};
   };
   std::vector<FileHeader> headers;
   std::set<std::string> names;
-  const auto take = [&](const NodeConfig& /*node*/, const std::string& text) -> Status {
+  const auto take = [&](const config::NodeConfig& /*node*/, const std::string& text) -> Status {
     try {
       for (const Json& entry : Json::parse(text)) {
         FileHeader header{.name = entry.at(0), .size = entry.at(1), .sample_hash = entry.at(3)};
@@ -179,4 +180,4 @@ StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const NodeConfig> nodes
   return headers;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

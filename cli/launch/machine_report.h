@@ -14,7 +14,7 @@
 #include "coordinator/config/cluster_config.h"
 #include "kernels/cuda/device.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 struct MachineReport {
   // Describes this machine. With `gpus`, it opens each GPU for a moment.
@@ -33,7 +33,7 @@ struct MachineReport {
 
   std::string identity;  // its kernel's boot id and its host name
   Machine machine;
-  StatusOr<std::vector<GpuInfo>> gpus = Invalid("its GPUs were not looked for");
+  StatusOr<std::vector<kernels::GpuInfo>> gpus = Invalid("its GPUs were not looked for");
   std::string home;     // the user's home folder
   std::string address;  // at which ssh reached it, if it did
 };
@@ -43,14 +43,14 @@ using MachineReports = std::map<std::string, MachineReport>;
 
 // Runs `caravan probe` on all of `nodes` at once, over ssh. A failure names every node that failed. Meanwhile it calls
 // `check`, whose failure ends the wait.
-StatusOr<MachineReports> ProbeNodes(std::span<const NodeConfig> nodes, const std::function<Status()>& check);
+StatusOr<MachineReports> ProbeNodes(std::span<const config::NodeConfig> nodes, const std::function<Status()>& check);
 
 // Works as ProbeNodes does, and returns the headers of the checkpoint files that the nodes have at their `model`, or
 // else at `path`.
-StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const NodeConfig> nodes, const std::string& path,
+StatusOr<std::vector<FileHeader>> ProbeHeaders(std::span<const config::NodeConfig> nodes, const std::string& path,
                                                const std::function<Status()>& check);
 
 // Returns the line of JSON that `caravan probe --headers` prints for ProbeHeaders.
 std::string HeadersText(std::span<const FileHeader> headers);
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 constexpr std::chrono::milliseconds kPollPeriod(50);
@@ -12,18 +12,19 @@ constexpr std::chrono::milliseconds kPollPeriod(50);
 ProcessLauncher::ProcessLauncher(Options options)
     : options_(std::move(options)), watcher_([this](const std::stop_token& stop) { Watch(stop); }) {}
 
-Status ProcessLauncher::Start(const NodeConfig& node, int index) {
+Status ProcessLauncher::Start(const config::NodeConfig& node, int index) {
   Host::StartRequest request{
-      .worker = WorkerName(node.name, index),
+      .worker = plan::WorkerName(node.name, index),
       .arguments = {"worker", "--join", options_.join.at(node.name).ToString(), "--node", node.name, "--index",
                     std::to_string(index), "--credentials", "-", "--attached"},
       .input = options_.credentials};
-  if (node.launch == Launch::kSsh) request.environment = options_.environment;
+  if (node.launch == config::Launch::kSsh) request.environment = options_.environment;
   if (!node.hf_home.empty()) request.environment.push_back("HF_HOME=" + node.hf_home);
 
   const MutexLock lock(mutex_);
   if (!hosts_.contains(node.name)) {
-    ASSIGN_OR_RETURN(std::unique_ptr<Host> host, node.launch == Launch::kSsh ? MakeRemoteHost(node) : MakeLocalHost());
+    ASSIGN_OR_RETURN(std::unique_ptr<Host> host,
+                     node.launch == config::Launch::kSsh ? MakeRemoteHost(node) : MakeLocalHost());
     hosts_[node.name] = std::move(host);
   }
   request.id = ++requests_;
@@ -36,11 +37,13 @@ Status ProcessLauncher::Start(const NodeConfig& node, int index) {
 void ProcessLauncher::Kill(const std::string& node, int index) {
   const MutexLock lock(mutex_);
   std::erase_if(exits_, [&](const ExitNotice& notice) { return notice.node == node && notice.index == index; });
-  if (std::erase_if(running_, [&](const auto& entry) { return entry.second == WorkerId{node, index}; }) > 0)
-    hosts_.at(node)->Kill(WorkerName(node, index));
+  if (std::erase_if(running_, [&](const auto& entry) {
+        return entry.second == coordinator::WorkerId{node, index};
+      }) > 0)
+    hosts_.at(node)->Kill(plan::WorkerName(node, index));
 }
 
-std::vector<Launcher::ExitNotice> ProcessLauncher::TakeExits() {
+std::vector<coordinator::Launcher::ExitNotice> ProcessLauncher::TakeExits() {
   const MutexLock lock(mutex_);
   return std::exchange(exits_, {});
 }
@@ -68,4 +71,4 @@ void ProcessLauncher::Watch(const std::stop_token& stop) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -16,13 +16,15 @@
 #include "coordinator/members/launcher.h"
 #include "coordinator/members/workers/worker_record.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Destroying it kills the workers that still run, and so does the end of this process. Thread-safe.
-class ProcessLauncher final : public Launcher {
+class ProcessLauncher final : public coordinator::Launcher {
  public:
   struct Options {
-    std::function<StatusOr<Plan>(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links)> plan;
+    std::function<StatusOr<plan::Plan>(const coordinator::NodeInventory& inventory, const plan::Plan* current,
+                                       const LinkSpeed* links)>
+        plan;
     std::map<std::string, Address> join;   // where the workers of each node find the coordinator
     std::string credentials;               // from Credentials::ToBytes
     std::vector<std::string> environment;  // the variables to pass on to workers that ssh starts
@@ -31,10 +33,11 @@ class ProcessLauncher final : public Launcher {
   explicit ProcessLauncher(Options options);
   ~ProcessLauncher() override { Finish({}); }
 
-  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) override {
+  StatusOr<plan::Plan> PlanFor(const coordinator::NodeInventory& inventory, const plan::Plan* current,
+                               const LinkSpeed* links) override {
     return options_.plan(inventory, current, links);
   }
-  Status Start(const NodeConfig& node, int index) override;
+  Status Start(const config::NodeConfig& node, int index) override;
   void Kill(const std::string& node, int index) override;
   std::vector<ExitNotice> TakeExits() override;
 
@@ -48,10 +51,10 @@ class ProcessLauncher final : public Launcher {
   Mutex mutex_;
   std::condition_variable_any changed_;
   std::map<std::string, std::unique_ptr<Host>> hosts_ ABSL_GUARDED_BY(mutex_);  // by node
-  std::map<int64_t, WorkerId> running_ ABSL_GUARDED_BY(mutex_);                 // by StartRequest::id
+  std::map<int64_t, coordinator::WorkerId> running_ ABSL_GUARDED_BY(mutex_);    // by StartRequest::id
   int64_t requests_ ABSL_GUARDED_BY(mutex_) = 0;
   std::vector<ExitNotice> exits_ ABSL_GUARDED_BY(mutex_);
   std::jthread watcher_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

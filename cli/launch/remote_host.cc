@@ -20,7 +20,7 @@
 #include "cli/launch/host.h"
 #include "cli/launch/ssh.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host::StartRequest, id, worker, arguments, environment, input)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Host::ExitNotice, id, message)
@@ -58,7 +58,7 @@ class KeepAlive {
 
 class RemoteHost final : public Host {
  public:
-  explicit RemoteHost(NodeConfig node) : node_(std::move(node)) {}
+  explicit RemoteHost(config::NodeConfig node) : node_(std::move(node)) {}
 
   ~RemoteHost() override {
     const auto in_time = [this] { return Clock::now() < closed_ + kCloseTimeout ? OkStatus() : Invalid("late"); };
@@ -130,7 +130,7 @@ class RemoteHost final : public Host {
     session_->ShareErrors();
   }
 
-  const NodeConfig node_;
+  const config::NodeConfig node_;
   const std::string name_ = UniqueName();
   std::optional<RemoteCommand> session_;
   std::optional<KeepAlive> keep_alive_;  // exists once the keeper has sent a line
@@ -175,7 +175,7 @@ Status Execute(const std::string& line, Host& host) {
 
 }  // namespace
 
-std::unique_ptr<Host> MakeRemoteHost(const NodeConfig& node) { return std::make_unique<RemoteHost>(node); }
+std::unique_ptr<Host> MakeRemoteHost(const config::NodeConfig& node) { return std::make_unique<RemoteHost>(node); }
 
 Status KeepWorkers(const std::string& name) {
   RETURN_IF_ERROR(TakeOver(name));
@@ -202,4 +202,4 @@ Status KeepWorkers(const std::string& name) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

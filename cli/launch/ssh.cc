@@ -12,7 +12,7 @@
 #include <cstdio>
 #include <vector>
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using namespace std::chrono_literals;
@@ -33,7 +33,7 @@ constexpr int kUsageError = 2;
 // Quotes the text as a single argument, for any shell.
 std::string Quoted(const std::string& text) { return "'" + absl::StrReplaceAll(text, {{"'", R"('\'')"}}) + "'"; }
 
-std::vector<std::string> SshArguments(const NodeConfig& node, std::span<const std::string> arguments) {
+std::vector<std::string> SshArguments(const config::NodeConfig& node, std::span<const std::string> arguments) {
   const bool in_home = node.command.starts_with("~/");
   std::string line =
       fmt::format("echo {}; exec {}", kMarker, in_home ? "~/" + Quoted(node.command.substr(2)) : Quoted(node.command));
@@ -70,7 +70,7 @@ std::string ExplainSsh(const std::string& host, const std::string& errors) {
   return fmt::format("cannot reach {0} ({1}); check that `ssh {0}` works", host, LastLines(errors));
 }
 
-std::string Explain(const NodeConfig& node, const Exit& exit, bool logged_in, const std::string& errors) {
+std::string Explain(const config::NodeConfig& node, const Exit& exit, bool logged_in, const std::string& errors) {
   const std::string words = LastLines(errors);
   if (!logged_in) return ExplainSsh(node.host, words.empty() ? "ssh " + exit.Describe() : errors);
   if (exit.code == kNotFound || exit.code == kNotExecutable) {
@@ -92,7 +92,7 @@ std::string Explain(const NodeConfig& node, const Exit& exit, bool logged_in, co
 
 }  // namespace
 
-StatusOr<RemoteCommand> RemoteCommand::Start(const NodeConfig& node, std::span<const std::string> arguments) {
+StatusOr<RemoteCommand> RemoteCommand::Start(const config::NodeConfig& node, std::span<const std::string> arguments) {
   if (node.IsHere()) return StartHere(node, arguments);
   // Without a terminal, not even the ssh of a ProxyJump, which does not get our options, can prompt.
   StatusOr<Process> ssh =
@@ -101,7 +101,7 @@ StatusOr<RemoteCommand> RemoteCommand::Start(const NodeConfig& node, std::span<c
   return Error(StatusCode::kUnavailable, "node '{}': {}; install OpenSSH's client", node.name, Message(ssh.status()));
 }
 
-StatusOr<RemoteCommand> RemoteCommand::StartHere(NodeConfig node, std::span<const std::string> arguments) {
+StatusOr<RemoteCommand> RemoteCommand::StartHere(config::NodeConfig node, std::span<const std::string> arguments) {
   ASSIGN_OR_RETURN(node.command, ThisProgram());
   node.host = "this machine";
   std::vector<std::string> words{node.command};
@@ -185,4 +185,4 @@ Status RemoteCommand::Finish(const Check& check) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

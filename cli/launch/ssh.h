@@ -12,7 +12,7 @@
 #include "base/system/process.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // One run of a node's `command` on its `host`, in the home folder there. ssh never prompts, and gives up on a host that
 // does not answer. Destroying it ends ssh, which closes the program's standard input. Not thread-safe.
@@ -26,7 +26,7 @@ class RemoteCommand {
 
   // `arguments` follow the program's name, and reach it as they are. Does not wait. A node on this machine runs this
   // very program, without ssh.
-  static StatusOr<RemoteCommand> Start(const NodeConfig& node, std::span<const std::string> arguments);
+  static StatusOr<RemoteCommand> Start(const config::NodeConfig& node, std::span<const std::string> arguments);
 
   // Writes to its standard input, which unlike the arguments is safe for secrets. Returns when ssh has taken all of it.
   Status Write(std::string_view bytes, const Check& check = OkStatus);
@@ -43,9 +43,9 @@ class RemoteCommand {
   void ShareErrors() { share_errors_ = true; }
 
  private:
-  RemoteCommand(NodeConfig node, Process process) : node_(std::move(node)), process_(std::move(process)) {}
+  RemoteCommand(config::NodeConfig node, Process process) : node_(std::move(node)), process_(std::move(process)) {}
 
-  static StatusOr<RemoteCommand> StartHere(NodeConfig node, std::span<const std::string> arguments);
+  static StatusOr<RemoteCommand> StartHere(config::NodeConfig node, std::span<const std::string> arguments);
 
   // Moves bytes both ways until something happens or `timeout` passes. Returns how many of `input` it wrote.
   size_t Exchange(std::string_view input, std::chrono::milliseconds timeout);
@@ -53,7 +53,7 @@ class RemoteCommand {
   // Returns success while the program runs, and kOutOfRange once it has succeeded.
   Status Outcome();
 
-  NodeConfig node_;
+  config::NodeConfig node_;
   Process process_;
   std::string output_;  // not yet read
   std::string errors_;  // the tail of its standard error
@@ -62,4 +62,4 @@ class RemoteCommand {
   bool share_errors_ = false;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

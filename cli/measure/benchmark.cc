@@ -17,7 +17,7 @@
 #include "kernels/cpu/probe.h"
 #include "proto/messages.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 using Json = ApiClient::Json;
@@ -181,7 +181,7 @@ class Runner {
   StatusOr<Json> FreshStatus() {
     StatusOr<Json> status = client_.Get("/status");
     if (!status.ok() || !HasGpu(*status)) return status;
-    std::this_thread::sleep_for(3 * kHeartbeatPeriod);
+    std::this_thread::sleep_for(3 * proto::kHeartbeatPeriod);
     return client_.Get("/status");
   }
 
@@ -216,7 +216,7 @@ MachineLimits MeasureMachine(const Json& status) {
   const int threads =
       std::min(static_cast<int>(SumOverWorkers(status, "threads")), static_cast<int>(AllowedCpus().size()));
   Log(LogLevel::kInfo, "measuring this machine's limits on {} thread(s)", threads);
-  return {threads, MeasureReadRate(threads), MeasureInt8Peak(threads)};
+  return {threads, kernels::MeasureReadRate(threads), kernels::MeasureInt8Peak(threads)};
 }
 
 }  // namespace
@@ -240,7 +240,7 @@ StatusOr<Json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> 
                  {"results", Json::array()}};
   std::optional<MachineLimits> machine;
   if (client.IsLocal() && !HasGpu(status)) {
-    ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
+    ASSIGN_OR_RETURN(const kernels::cpu::Isa isa, kernels::cpu::ChooseIsa());
     machine = MeasureMachine(status);
     report["machine"] = {{"threads", machine->threads},
                          {"isa", isa.name},
@@ -270,4 +270,4 @@ StatusOr<Json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> 
   return StatusOr<Json>(absl::in_place, std::move(report));
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -9,11 +9,11 @@
 #include "cli/client/endpoint.h"
 #include "cli/measure/workload.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Returns the report that `caravan bench --json` prints, which docs/performance.md describes. It compares with this
 // machine's limits only if the cluster is on this machine. Ctrl-C gives kCancelled.
 StatusOr<nlohmann::ordered_json> RunBenchmark(const Endpoint& endpoint, std::span<const Workload> workloads,
                                               int repetitions);
 
-}  // namespace caravan
+}  // namespace caravan::cli

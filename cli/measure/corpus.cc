@@ -7,7 +7,7 @@
 #include "coordinator/text/text_model.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 constexpr int64_t kMaxTextBytes = 100'000'000;
@@ -47,13 +47,13 @@ StatusOr<std::vector<Window>> CorpusFlags::Cut(std::span<const TokenId> tokens, 
   return windows;
 }
 
-StatusOr<std::vector<Window>> CorpusFlags::WindowsFor(const ClusterConfig& config) const {
+StatusOr<std::vector<Window>> CorpusFlags::WindowsFor(const config::ClusterConfig& config) const {
   ASSIGN_OR_RETURN(const std::string text, Read());
-  ASSIGN_OR_RETURN(const TokenizerSource source, FetchTokenizer(config.model));
-  ASSIGN_OR_RETURN(const TextModel model, LoadTextModel(source));
+  ASSIGN_OR_RETURN(const model::TokenizerSource source, model::FetchTokenizer(config.model));
+  ASSIGN_OR_RETURN(const text::TextModel model, text::LoadTextModel(source));
   const StatusOr<std::vector<TokenId>> tokens = model.tokenizer->Encode(text, {.add_bos = true});
   RETURN_IF_ERROR(At(config.model, tokens.status()));
   return Cut(*tokens, model.tokenizer->bos(), config.context);
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

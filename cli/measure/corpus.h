@@ -10,7 +10,7 @@
 #include "cli/command.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Tokens that are run as one sequence. All of a text's windows are equally long.
 using Window = std::vector<TokenId>;
@@ -30,11 +30,11 @@ class CorpusFlags {
                                     std::optional<int> context) const;
 
   // Reads, tokenizes and splits the text, with the tokenizer of the cluster's model. Downloads no weights.
-  StatusOr<std::vector<Window>> WindowsFor(const ClusterConfig& config) const;
+  StatusOr<std::vector<Window>> WindowsFor(const config::ClusterConfig& config) const;
 
  private:
   std::string file_;
   std::optional<int> window_, max_windows_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

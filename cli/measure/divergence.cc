@@ -9,13 +9,13 @@
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/destination.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 // Logits are clamped at this distance below the maximum, where the probability is already 0.
 constexpr float kMinLogit = -1000;
 
-const Format& StoredFormat() { return *FindFormat("F16"); }
+const kernels::Format& StoredFormat() { return *kernels::FindFormat("F16"); }
 
 }  // namespace
 
@@ -50,7 +50,7 @@ StatusOr<LogitStore> LogitStore::Create(int64_t rows, int vocabulary) {
   // Avoid /tmp, which is often in RAM that the models need.
   const std::filesystem::path parent = Variable("TMPDIR", "/var/tmp");
   constexpr std::string_view kPlace = "the reference's logits go to $TMPDIR, and --chunks makes them fewer";
-  RETURN_IF_ERROR(At(kPlace, quantize::CheckDiskSpace(parent, rows * StoredFormat().RowBytes(vocabulary))));
+  RETURN_IF_ERROR(At(kPlace, model::quantizer::CheckDiskSpace(parent, rows * StoredFormat().RowBytes(vocabulary))));
   std::string folder = parent / "caravan-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) return At(kPlace, SystemError("cannot write in " + parent.string()));
   StatusOr<File> file = File::OpenToWrite(folder + "/logits");
@@ -68,7 +68,7 @@ Status LogitStore::Put(int64_t row, std::span<const float> logits) const {
   std::vector<float> lowered(logits.begin(), logits.end());
   for (float& logit : lowered) logit = std::max(logit - top, kMinLogit);
   std::string bytes(StoredFormat().RowBytes(vocabulary_), 0);
-  if (!QuantizeRow(StoredFormat(), lowered, reinterpret_cast<std::byte*>(bytes.data()))) {
+  if (!kernels::QuantizeRow(StoredFormat(), lowered, reinterpret_cast<std::byte*>(bytes.data()))) {
     return Invalid("the reference's logits are not finite");
   }
   return file_.WriteAt(row * std::ssize(bytes), bytes);
@@ -77,7 +77,7 @@ Status LogitStore::Put(int64_t row, std::span<const float> logits) const {
 StatusOr<std::vector<float>> LogitStore::Get(int64_t row) const {
   std::string bytes(StoredFormat().RowBytes(vocabulary_), 0);
   RETURN_IF_ERROR(file_.ReadAt(row * std::ssize(bytes), bytes));
-  return DecodeMatrix({&StoredFormat(), 1, vocabulary_, reinterpret_cast<const std::byte*>(bytes.data())});
+  return kernels::DecodeMatrix({&StoredFormat(), 1, vocabulary_, reinterpret_cast<const std::byte*>(bytes.data())});
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

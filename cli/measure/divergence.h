@@ -7,7 +7,7 @@
 
 #include "base/files/file.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 struct Estimate {
   double mean = 0;
@@ -37,4 +37,4 @@ class LogitStore {
   int vocabulary_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::cli

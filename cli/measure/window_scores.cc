@@ -9,7 +9,7 @@
 #include "base/system/interrupt.h"
 #include "coordinator/coordinator.h"
 
-namespace caravan {
+namespace caravan::cli {
 namespace {
 
 // This many windows keep a pipeline full. Logits wait in memory until they are consumed, so fewer windows run when they
@@ -21,7 +21,7 @@ class UpdateQueue {
  public:
   struct WindowUpdate {
     int window;
-    Update update;
+    coordinator::Update update;
   };
 
   void Push(WindowUpdate update) {
@@ -46,7 +46,7 @@ class UpdateQueue {
 
 }  // namespace
 
-ClusterConfig ForWindows(ClusterConfig config, std::span<const Window> windows) {
+config::ClusterConfig ForWindows(config::ClusterConfig config, std::span<const Window> windows) {
   config.context = static_cast<int>(windows.front().size());
   TurnOffShortcuts(config);
   return config;
@@ -63,10 +63,12 @@ Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool
   int64_t scored = 0;
   for (int submitted = 0, finished = 0; finished < count;) {
     for (; submitted < std::min(count, finished + in_flight); ++submitted) {
-      Request request{.prompt = windows[submitted], .score_prompt = true};
+      coordinator::Request request{.prompt = windows[submitted], .score_prompt = true};
       request.sampling.top_logprobs = 0;
       request.sampling.report_logits = with_logits;
-      const auto listen = [queue, submitted](Update update) { queue->Push({submitted, std::move(update)}); };
+      const auto listen = [queue, submitted](coordinator::Update update) {
+        queue->Push({submitted, std::move(update)});
+      };
       RETURN_IF_ERROR(cluster.coordinator().Submit(std::move(request), listen).status());
     }
     for (const auto& [window, update] : queue->PopAll()) {
@@ -83,4 +85,4 @@ Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -8,10 +8,10 @@
 #include "cli/launch/local_cluster.h"
 #include "cli/measure/corpus.h"
 
-namespace caravan {
+namespace caravan::cli {
 
 // Returns `config` with a context that fits the windows, and without any feature that would skip computing a token.
-ClusterConfig ForWindows(ClusterConfig config, std::span<const Window> windows);
+config::ClusterConfig ForWindows(config::ClusterConfig config, std::span<const Window> windows);
 
 // Receives the score of the token at `position` of a window, given the tokens before it. Positions start at 1.
 using ScoreCallback = std::function<Status(int window, int position, const ScoredToken& score)>;
@@ -20,4 +20,4 @@ using ScoreCallback = std::function<Status(int window, int position, const Score
 Status ScoreWindows(LocalCluster& cluster, std::span<const Window> windows, bool with_logits, const std::string& label,
                     const ScoreCallback& on_score);
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <limits>
 
-namespace caravan {
+namespace caravan::cli {
 
 std::string Workload::Name() const {
   const std::string name = fmt::format("{}{}", kind == Kind::kPrefill ? "pp" : "tg", tokens);
@@ -71,4 +71,4 @@ std::optional<std::array<double, 3>> RatesOverTime(std::span<const Arrivals> str
   return rates;
 }
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace caravan {
+namespace caravan::cli {
 
 struct Workload {
   enum class Kind { kPrefill, kDecode };
@@ -68,4 +68,4 @@ std::optional<double> DecodeRate(std::span<const Arrivals> streams);
 // nullopt if one of those spans takes no time.
 std::optional<std::array<double, 3>> RatesOverTime(std::span<const Arrivals> streams);
 
-}  // namespace caravan
+}  // namespace caravan::cli

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cctype>
 
-namespace caravan {
+namespace caravan::config {
 
 bool NodeConfig::Admits(const std::string& node) const {
   if (!IsPool()) return node == name;
@@ -23,4 +23,4 @@ NodeConfig NodeConfig::Member(const std::string& node) const {
   return member;
 }
 
-}  // namespace caravan
+}  // namespace caravan::config

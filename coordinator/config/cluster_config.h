@@ -10,7 +10,7 @@
 #include "base/inference/types.h"
 #include "base/net/address.h"
 
-namespace caravan {
+namespace caravan::config {
 
 enum class Launch {
   kLocal,     // `caravan up` starts the workers on this machine
@@ -65,7 +65,7 @@ enum class GpuLink { kGrpc, kNccl };
 inline constexpr int kWeighLinks = 0;
 
 struct ClusterConfig {
-  std::string model;  // an address, or an absolute path
+  std::string model;          // an address, or an absolute path
   std::string chat_template;  // Jinja source that replaces the checkpoint's template; empty to keep that
   Address listen{"127.0.0.1", 8080};
   Address cluster_listen{"127.0.0.1", 0};  // the launcher replaces this default if a node is elsewhere
@@ -95,4 +95,4 @@ struct ClusterConfig {
   std::vector<NodeConfig> nodes{NodeConfig{}};  // in pipeline order; never empty, and the names differ
 };
 
-}  // namespace caravan
+}  // namespace caravan::config

@@ -18,7 +18,7 @@
 #include "base/files/file.h"
 #include "coordinator/config/cluster_keys.h"
 
-namespace caravan {
+namespace caravan::config {
 namespace {
 
 constexpr int64_t kMaxFileBytes = 1'000'000;
@@ -249,4 +249,4 @@ StatusOr<ClusterConfig> ReadClusterFile(const std::filesystem::path& path) {
   return Reader(path).Read(text);
 }
 
-}  // namespace caravan
+}  // namespace caravan::config

@@ -6,9 +6,9 @@
 #include "base/status.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
+namespace caravan::config {
 
 // A failure gives the file and the line. Flags may yet change the result, so CheckSettings is left to the caller.
 StatusOr<ClusterConfig> ReadClusterFile(const std::filesystem::path& path);
 
-}  // namespace caravan
+}  // namespace caravan::config

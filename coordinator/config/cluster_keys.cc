@@ -17,7 +17,7 @@
 #include "kernels/quantize/quantize.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::config {
 namespace {
 
 constexpr int kMaxTokens = 1 << 30;
@@ -74,7 +74,7 @@ Status StoreUnlessNone(const Setting& value, const StatusOr<T>& parsed, Target& 
 }
 
 StatusOr<std::string> ParseModel(const Setting& value) {
-  if (IsRemoteModel(value.text)) return value.text;
+  if (model::IsRemoteModel(value.text)) return value.text;
   ASSIGN_OR_RETURN(const std::filesystem::path path, ParsePath(value));
   return path.string();
 }
@@ -93,7 +93,7 @@ Status SetWorkersPerStage(const Setting& value, ClusterConfig& config) {
 }
 
 Status SetNodeModel(const Setting& value, NodeConfig& node) {
-  if (!IsRemoteModel(value.text)) return Store(ParsePath(value), node.model);
+  if (!model::IsRemoteModel(value.text)) return Store(ParsePath(value), node.model);
   return Invalid("'{}' is not a path; give the one that `caravan pull` prints on that node", value.text);
 }
 
@@ -112,7 +112,7 @@ Status SetChatTemplate(const Setting& value, ClusterConfig& config) {
     return Invalid("this is a template and not a path; save it in a file, and give that file's path");
   }
   ASSIGN_OR_RETURN(const std::filesystem::path path, ParsePath(value));
-  return Store(ReadChatTemplate(path), config.chat_template);
+  return Store(text::ReadChatTemplate(path), config.chat_template);
 }
 
 // Names appear in logs, tables and command lines, so they may not hold control characters or look like a flag.
@@ -140,7 +140,7 @@ Status SetBandwidth(const Setting& value, NodeConfig& node) {
 Status SetDenseType(const Setting& value, ClusterConfig& config) {
   config.dense_type.clear();
   if (Is(value, "none")) return OkStatus();
-  ASSIGN_OR_RETURN(const Format* format, FindQuantizedFormat(value.text));
+  ASSIGN_OR_RETURN(const kernels::Format* format, kernels::FindQuantizedFormat(value.text));
   config.dense_type = format->name;
   return OkStatus();
 }
@@ -313,4 +313,4 @@ Status CheckSettings(const ClusterConfig& config) {
 
 std::string_view KvTypeName(KvType type) { return kKvTypes.at(static_cast<size_t>(type)); }
 
-}  // namespace caravan
+}  // namespace caravan::config

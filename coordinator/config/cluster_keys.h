@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
+namespace caravan::config {
 
 // A value as it was typed.
 struct Setting {
@@ -39,4 +39,4 @@ Status CheckPorts(const NodeConfig& node, int workers);
 // Returns the type's name as the `kv_type` key spells it.
 std::string_view KvTypeName(KvType type);
 
-}  // namespace caravan
+}  // namespace caravan::config

@@ -9,7 +9,7 @@
 #include "coordinator/plan/cost/share_costs.h"
 #include "coordinator/plan/layout.h"
 
-namespace caravan {
+namespace caravan::config {
 namespace {
 
 using Cores = std::vector<std::vector<int>>;
@@ -45,10 +45,10 @@ Cores CoresFor(const ClusterConfig& config, const std::vector<int>& cpus, std::o
 
 // Returns each worker's NUMA node, or nothing unless the workers can be divided evenly among several NUMA nodes. A
 // cgroup's CPU quota is spread over them.
-std::vector<NumaResources> NumaOf(const ClusterConfig& config, const NodeConfig& node, const Machine& machine) {
+std::vector<plan::NumaResources> NumaOf(const ClusterConfig& config, const NodeConfig& node, const Machine& machine) {
   const auto shares_cores = [](const NodeConfig& other) { return other.IsHere() && other.cpus.empty(); };
   if (node.cpus.empty() && std::ranges::count_if(config.nodes, shares_cores) > 1) return {};
-  std::vector<NumaResources> homes;
+  std::vector<plan::NumaResources> homes;
   int cores = 0;
   for (const NumaNode& numa : machine.numa_nodes) {
     const auto own = static_cast<int>(CoresFor(config, node.cpus, numa.index, machine).size());
@@ -59,8 +59,8 @@ std::vector<NumaResources> NumaOf(const ClusterConfig& config, const NodeConfig&
   if (count < 2 || count > machine.usable_cores || node.workers.value_or(count) % count != 0) return {};
 
   const int each = node.workers.value_or(count) / count;
-  std::vector<NumaResources> workers;
-  for (const NumaResources& home : homes) {
+  std::vector<plan::NumaResources> workers;
+  for (const plan::NumaResources& home : homes) {
     const int usable = home.cores * std::min(cores, machine.usable_cores) / cores;
     workers.insert(workers.end(), each, {home.index, home.memory_bytes / each, std::max(1, usable / each)});
   }
@@ -102,8 +102,8 @@ int GpuWorkers(const NodeConfig& node, size_t unlisted) {
   return node.workers.value_or(static_cast<int>(node.gpus.empty() ? unlisted : node.gpus.size()));
 }
 
-StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
-  std::vector<GpuResources> gpus;
+StatusOr<std::vector<plan::GpuResources>> StatedGpus(const NodeConfig& node) {
+  std::vector<plan::GpuResources> gpus;
   if (!node.gpu_memory_bytes) {
     if (!node.NeedsGpu()) return gpus;
     return Invalid("its GPUs cannot be detected from here; give it a `gpu_memory` such as 24GB");
@@ -115,15 +115,17 @@ StatusOr<std::vector<GpuResources>> StatedGpus(const NodeConfig& node) {
   return gpus;
 }
 
-// Gives each of the node's workers a GPU, with all of its free memory. `turn` is the position in a round robin over GPUs.
-StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const StatusOr<std::vector<GpuInfo>>& found,
-                                             bool alone, size_t& turn) {
-  std::vector<GpuResources> gpus;
-  if (!node.NeedsGpu() && !(found.ok() && std::ranges::all_of(*found, &GpuInfo::proven))) return gpus;
+// Gives each of the node's workers a GPU, with all of its free memory. `turn` is the position in a round robin over
+// GPUs.
+StatusOr<std::vector<plan::GpuResources>> TakeGpus(const NodeConfig& node,
+                                                   const StatusOr<std::vector<kernels::GpuInfo>>& found, bool alone,
+                                                   size_t& turn) {
+  std::vector<plan::GpuResources> gpus;
+  if (!node.NeedsGpu() && !(found.ok() && std::ranges::all_of(*found, &kernels::GpuInfo::proven))) return gpus;
   if (!found.ok()) return Invalid("{}, or use `device: cpu`", Message(found.status()));
   for (int worker = 0; worker < GpuWorkers(node, alone ? found->size() : 1); ++worker) {
     const int index = node.gpus.empty() ? (*found)[turn++ % found->size()].index : node.gpus[worker % node.gpus.size()];
-    const auto gpu = std::ranges::find(*found, index, &GpuInfo::index);
+    const auto gpu = std::ranges::find(*found, index, &kernels::GpuInfo::index);
     if (gpu == found->end())
       return Invalid("`gpus` names GPU {}, which is absent or cannot run this build's kernels", index);
     gpus.push_back({index, gpu->free_bytes, gpu->read_rate});
@@ -133,7 +135,7 @@ StatusOr<std::vector<GpuResources>> TakeGpus(const NodeConfig& node, const Statu
 
 }  // namespace
 
-StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, const Machine& machine) {
+StatusOr<std::vector<plan::NodeResources>> SurveyNodes(const ClusterConfig& config, const Machine& machine) {
   Remainder memory{machine.memory_bytes};
   Remainder cores{std::min<int64_t>(machine.usable_cores, std::ssize(UnclaimedCores(config, machine)))};
   for (const NodeConfig& node : config.nodes) {
@@ -146,17 +148,17 @@ StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, co
     if (!node.threads) cores.workers += node.workers.value_or(1);
   }
 
-  std::vector<NodeResources> all;
+  std::vector<plan::NodeResources> all;
   for (const NodeConfig& node : config.nodes) {
     if (!node.IsHere() && !node.memory_bytes) {
       return Invalid("node '{}' is on {}, whose memory cannot be detected from here; give it a `memory` such as 192GB",
                      node.name, node.host);
     }
-    NodeResources& resources = all.emplace_back();
+    plan::NodeResources& resources = all.emplace_back();
     resources.memory_bytes = node.memory_bytes ? *node.memory_bytes : memory.ShareOf(node);
     if (node.IsHere()) resources.numa = NumaOf(config, node, machine);
     if (node.threads) {
-      resources.cores = *node.threads * WorkerCount(node, resources);
+      resources.cores = *node.threads * plan::WorkerCount(node, resources);
     } else if (!node.IsHere()) {
       resources.cores = static_cast<int>(node.cpus.size());
     } else {
@@ -167,9 +169,9 @@ StatusOr<std::vector<NodeResources>> SurveyNodes(const ClusterConfig& config, co
   return all;
 }
 
-Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resources,
-                  const std::function<StatusOr<std::vector<GpuInfo>>()>& probe) {
-  std::optional<StatusOr<std::vector<GpuInfo>>> found;
+Status SurveyGpus(const ClusterConfig& config, std::span<plan::NodeResources> resources,
+                  const std::function<StatusOr<std::vector<kernels::GpuInfo>>()>& probe) {
+  std::optional<StatusOr<std::vector<kernels::GpuInfo>>> found;
   std::map<int, int> sharers;
   const auto takers = std::ranges::count_if(
       config.nodes, [](const NodeConfig& node) { return node.IsHere() && node.device != DeviceKind::kCpu; });
@@ -184,12 +186,12 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
     const auto gpus = node.IsHere() ? TakeGpus(node, *found, takers == 1, turn) : StatedGpus(node);
     RETURN_IF_ERROR(At(fmt::format("node '{}'", node.name), gpus.status()));
     resources[i].gpus = *gpus;
-    for (const GpuResources& gpu : *gpus) sharers[gpu.index] += node.IsHere() ? 1 : 0;
+    for (const plan::GpuResources& gpu : *gpus) sharers[gpu.index] += node.IsHere() ? 1 : 0;
   }
   for (size_t i = 0; i < resources.size(); ++i) {
     const NodeConfig& node = config.nodes[i];
     if (!node.IsHere()) continue;
-    for (GpuResources& gpu : resources[i].gpus) {
+    for (plan::GpuResources& gpu : resources[i].gpus) {
       gpu.memory_bytes = std::min(gpu.memory_bytes / sharers[gpu.index], node.gpu_memory_bytes.value_or(INT64_MAX));
       // An external node's workers may be running already, so the memory that they hold does not show as free.
       if (node.launch == Launch::kExternal) gpu.memory_bytes = node.gpu_memory_bytes.value_or(gpu.memory_bytes);
@@ -198,36 +200,36 @@ Status SurveyGpus(const ClusterConfig& config, std::span<NodeResources> resource
   return OkStatus();
 }
 
-Status SurveySpeeds(const Model& stored, const ClusterConfig& config, const Machine& machine,
-                    std::span<NodeResources> resources) {
-  std::vector<Site> here;
-  for (const SiteGroup& group : LayOut(config, resources, 1)) {
+Status SurveySpeeds(const model::Model& stored, const ClusterConfig& config, const Machine& machine,
+                    std::span<plan::NodeResources> resources) {
+  std::vector<plan::Site> here;
+  for (const plan::SiteGroup& group : plan::LayOut(config, resources, 1)) {
     if (config.nodes[group.members.front().node].IsHere()) here.push_back(group.members.front());
   }
-  ModelCosts costs(stored, config);
-  std::map<int, std::shared_ptr<const NodeSpeed>> by_threads;
-  for (const Site& site : here) {
+  plan::ModelCosts costs(stored, config);
+  std::map<int, std::shared_ptr<const plan::NodeSpeed>> by_threads;
+  for (const plan::Site& site : here) {
     const NodeConfig& node = config.nodes[site.node];
     if (site.index > 0 || node.bytes_per_second || resources[site.node].speed) continue;
     if (!by_threads.contains(site.threads)) {
       const Cores cores = CoresFor(config, node.cpus, site.numa_node, machine);
-      const ProbeSite worker{site.threads,
-                             CpusOf(std::span(cores).first(std::min<size_t>(site.threads, cores.size())))};
-      ProbeSite neighbours{0, CpusOf(site.numa_node ? cores : machine.cores)};
-      for (const Site& other : here) neighbours.threads += other.numa_node == site.numa_node ? other.threads : 0;
-      ASSIGN_OR_RETURN(NodeSpeed speed, ProbeSpeed(costs.Whole().work, worker, neighbours));
-      by_threads[site.threads] = std::make_shared<NodeSpeed>(std::move(speed));
+      const plan::ProbeSite worker{site.threads,
+                                   CpusOf(std::span(cores).first(std::min<size_t>(site.threads, cores.size())))};
+      plan::ProbeSite neighbours{0, CpusOf(site.numa_node ? cores : machine.cores)};
+      for (const plan::Site& other : here) neighbours.threads += other.numa_node == site.numa_node ? other.threads : 0;
+      ASSIGN_OR_RETURN(plan::NodeSpeed speed, plan::ProbeSpeed(costs.Whole().work, worker, neighbours));
+      by_threads[site.threads] = std::make_shared<plan::NodeSpeed>(std::move(speed));
     }
     resources[site.node].speed = by_threads[site.threads];
   }
   return OkStatus();
 }
 
-std::vector<std::vector<int>> AssignCpus(const ClusterConfig& config, const Plan& plan, const Machine& machine) {
+std::vector<std::vector<int>> AssignCpus(const ClusterConfig& config, const plan::Plan& plan, const Machine& machine) {
   // Workers draw on one pool of cores when their nodes have the same `cpus`, or none, and they have the same NUMA node.
   std::map<std::pair<std::vector<int>, std::optional<int>>, std::vector<size_t>> pools;
   for (size_t i = 0; i < plan.workers.size(); ++i) {
-    const NodeConfig& node = NodeOf(config, plan.workers[i]);
+    const NodeConfig& node = plan::NodeOf(config, plan.workers[i]);
     if (node.IsHere()) pools[{node.cpus, plan.workers[i].spec.numa_node}].push_back(i);
   }
 
@@ -247,10 +249,10 @@ std::vector<std::vector<int>> AssignCpus(const ClusterConfig& config, const Plan
   return assigned;
 }
 
-Status CheckFitsMachine(const ClusterConfig& config, const Plan& plan, const Machine& machine) {
+Status CheckFitsMachine(const ClusterConfig& config, const plan::Plan& plan, const Machine& machine) {
   int64_t planned = plan.draft_bytes;
-  for (const PlannedWorker& worker : plan.workers)
-    planned += NodeOf(config, worker).IsHere() ? worker.planned_bytes : 0;
+  for (const plan::PlannedWorker& worker : plan.workers)
+    planned += plan::NodeOf(config, worker).IsHere() ? worker.planned_bytes : 0;
   if (planned <= machine.total_bytes) return OkStatus();
   return Error(StatusCode::kResourceExhausted,
                "the plan puts {} on this machine, which has {}; lower the nodes' `memory`, or leave it out to have it "
@@ -258,4 +260,4 @@ Status CheckFitsMachine(const ClusterConfig& config, const Plan& plan, const Mac
                FormatBytes(planned), FormatBytes(machine.total_bytes));
 }
 
-}  // namespace caravan
+}  // namespace caravan::config

@@ -9,7 +9,7 @@
 
 #include "coordinator/http/server/http_server.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 // Compares in constant time, so that timing does not reveal how much of a guess was right.
@@ -53,4 +53,4 @@ Status CheckHostAndOrigin(const HttpRequest& request, std::span<const std::strin
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

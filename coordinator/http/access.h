@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "coordinator/http/server/http_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // Whether the request has `secret` as its bearer token or in x-api-key. An empty secret never matches.
 bool HasSecret(const HttpRequest& request, std::string_view secret);
@@ -17,4 +17,4 @@ bool HasSecret(const HttpRequest& request, std::string_view secret);
 // This refuses cross-origin requests, and any Host name that a stranger could point at this machine (DNS rebinding).
 Status CheckHostAndOrigin(const HttpRequest& request, std::span<const std::string> allowed_hosts);
 
-}  // namespace caravan
+}  // namespace caravan::http

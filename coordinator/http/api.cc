@@ -8,7 +8,7 @@
 #include "coordinator/http/anthropic/anthropic_api.h"
 #include "coordinator/http/openai/openai_api.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 int HttpStatus(StatusCode code) {
@@ -39,10 +39,10 @@ const Api& ApiOf(const HttpRequest& head) {
 
 HttpResponse Api::ErrorResponse(const Status& failure, std::optional<int> http_status) const {
   const int status = http_status.value_or(HttpStatus(failure.code()));
-  HttpResponse response = {.status = status, .body = Serialize(error_body(failure, status))};
+  HttpResponse response = {.status = status, .body = text::Serialize(error_body(failure, status))};
   if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
   if (status == 429 || status == 503) response.headers.emplace_back("Retry-After", "1");
   return response;
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -13,12 +13,13 @@
 #include "coordinator/http/generation.h"
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::http {
 
 struct Api {
   // Both tokenize, so they may take long. A wrong request is kInvalidArgument. No result may outlive `text`.
-  using Parse = StatusOr<ParsedRequest> (*)(const Json& body, const TextModel& text, const ClusterStatus& cluster);
-  using Tokenize = StatusOr<Json> (*)(const TextModel& text, const Json& body);
+  using Parse = StatusOr<ParsedRequest> (*)(const text::Json& body, const text::TextModel& text,
+                                            const coordinator::ClusterStatus& cluster);
+  using Tokenize = StatusOr<text::Json> (*)(const text::TextModel& text, const text::Json& body);
 
   // The HTTP status follows from the code of `failure`, unless it is given.
   HttpResponse ErrorResponse(const Status& failure, std::optional<int> http_status = std::nullopt) const;
@@ -30,11 +31,11 @@ struct Api {
   // Whether a request, on any path, comes from a client of this API. `head` may be incomplete.
   bool (*recognizes)(const HttpRequest& head);
 
-  Json (*error_body)(const Status& failure, int http_status);
+  text::Json (*error_body)(const Status& failure, int http_status);
 
   // The bodies of /v1/models/NAME and /v1/models.
-  Json (*model)(const ClusterStatus& cluster, std::time_t started);
-  Json (*model_list)(const Json& model);
+  text::Json (*model)(const coordinator::ClusterStatus& cluster, std::time_t started);
+  text::Json (*model_list)(const text::Json& model);
 };
 
 std::span<const Api* const> Apis();
@@ -42,4 +43,4 @@ std::span<const Api* const> Apis();
 // The API whose formats the response to this request must use.
 const Api& ApiOf(const HttpRequest& head);
 
-}  // namespace caravan
+}  // namespace caravan::http

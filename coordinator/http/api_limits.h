@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstddef>
 
-namespace caravan {
+namespace caravan::http {
 
 struct HttpLimits {
   size_t header_bytes = size_t{64} << 10;
@@ -23,4 +23,4 @@ inline constexpr int kMaxTopLogprobs = 20;
 inline constexpr size_t kMaxStops = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 
-}  // namespace caravan
+}  // namespace caravan::http

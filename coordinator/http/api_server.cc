@@ -17,7 +17,7 @@
 #include "coordinator/monitor/page.h"
 #include "coordinator/text/tokenize_request.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 bool HasBody(const HttpRequest& head) {
@@ -44,7 +44,7 @@ class Routes final : public HttpHandler {
 
   explicit Routes(ApiOptions options) : options_(std::move(options)) {}
 
-  void Attach(Engine& engine, const TextModel& text) {
+  void Attach(coordinator::Engine& engine, const text::TextModel& text) {
     engine_ = &engine;
     text_ = &text;
     attached_ = true;
@@ -123,8 +123,8 @@ class Routes final : public HttpHandler {
         {"POST", "/drain", Access::kAdmin, &Routes::Drain},
         {"GET", "/v1/models", Access::kKey, &Routes::ListModels},
         {"GET", "/v1/models/*", Access::kKey, &Routes::GetModel},
-        {"POST", "/tokenize", Access::kKey, TokenizerHandler(AnswerTokenize)},
-        {"POST", "/detokenize", Access::kKey, TokenizerHandler(AnswerDetokenize)},
+        {"POST", "/tokenize", Access::kKey, TokenizerHandler(text::AnswerTokenize)},
+        {"POST", "/detokenize", Access::kKey, TokenizerHandler(text::AnswerDetokenize)},
     };
     for (const Api* api : Apis()) {
       for (const auto& [path, parse] : api->generation_routes)
@@ -143,32 +143,32 @@ class Routes final : public HttpHandler {
     return found == routes_.end() ? nullptr : &*found;
   }
 
-  static Status Answer(Reply reply, const Json& body, int status = 200) {
-    reply->Respond({.status = status, .body = Serialize(body)});
+  static Status Answer(Reply reply, const text::Json& body, int status = 200) {
+    reply->Respond({.status = status, .body = text::Serialize(body)});
     return OkStatus();
   }
 
-  ClusterStatus Cluster() const {
-    ClusterStatus cluster = attached_ ? engine_->Describe() : options_.describe_start();
-    if (stopping_) cluster.state = ClusterState::kStopping;
+  coordinator::ClusterStatus Cluster() const {
+    coordinator::ClusterStatus cluster = attached_ ? engine_->Describe() : options_.describe_start();
+    if (stopping_) cluster.state = coordinator::ClusterState::kStopping;
     return cluster;
   }
 
   Status Page(const HttpRequest& /*request*/, Reply reply) const {
-    const WebPage& page = ClusterPage();
+    const monitor::WebPage& page = monitor::ClusterPage();
     reply->Respond({.body = page.html, .content_type = page.content_type, .headers = page.headers});
     return OkStatus();
   }
 
   Status Metrics(const HttpRequest& /*request*/, Reply reply) const {
-    reply->Respond({.body = monitor_.Metrics(Cluster()), .content_type = std::string(kMetricsContentType)});
+    reply->Respond({.body = monitor_.Metrics(Cluster()), .content_type = std::string(monitor::kMetricsContentType)});
     return OkStatus();
   }
 
   Status Health(const HttpRequest& /*request*/, Reply reply) const {
-    const ClusterStatus cluster = Cluster();
-    return Answer(reply, {{"state", StateName(cluster.state)}, {"loaded", cluster.loaded}},
-                  cluster.state == ClusterState::kReady ? 200 : 503);
+    const coordinator::ClusterStatus cluster = Cluster();
+    return Answer(reply, {{"state", coordinator::StateName(cluster.state)}, {"loaded", cluster.loaded}},
+                  cluster.state == coordinator::ClusterState::kReady ? 200 : 503);
   }
 
   Status Describe(const HttpRequest& /*request*/, Reply reply) const {
@@ -176,7 +176,7 @@ class Routes final : public HttpHandler {
   }
 
   Status ShutDown(const HttpRequest& /*request*/, Reply reply) const {
-    RETURN_IF_ERROR(Answer(reply, {{"state", StateName(ClusterState::kStopping)}}, 202));
+    RETURN_IF_ERROR(Answer(reply, {{"state", coordinator::StateName(coordinator::ClusterState::kStopping)}}, 202));
     if (options_.on_shutdown) options_.on_shutdown();
     return OkStatus();
   }
@@ -200,8 +200,8 @@ class Routes final : public HttpHandler {
   }
 
   Status Complete(Api::Parse parse, const HttpRequest& request, Reply reply) const {
-    std::unique_ptr<RequestRecord> record = monitor_.Record(request.path);
-    const StatusOr<Json> body = ParseBody(request.body);
+    std::unique_ptr<monitor::RequestRecord> record = monitor_.Record(request.path);
+    const StatusOr<text::Json> body = text::ParseBody(request.body);
     StatusOr<ParsedRequest> parsed = body.ok() ? parse(*body, *text_, Cluster()) : body.status();
     if (!parsed.ok()) {
       record->Fail(parsed.status());
@@ -213,20 +213,20 @@ class Routes final : public HttpHandler {
 
   static Handler TokenizerHandler(Api::Tokenize tokenize) {
     return [tokenize](const Routes& routes, const HttpRequest& request, Reply reply) -> Status {
-      ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
-      ASSIGN_OR_RETURN(const Json answer, tokenize(*routes.text_, body));
+      ASSIGN_OR_RETURN(const text::Json body, text::ParseBody(request.body));
+      ASSIGN_OR_RETURN(const text::Json answer, tokenize(*routes.text_, body));
       return Answer(reply, answer);
     };
   }
 
   const std::vector<Route> routes_ = ListRoutes();
   std::atomic<bool> attached_ = false;  // set after `engine_` and `text_`, which may be read once it is true
-  Engine* engine_ = nullptr;
-  const TextModel* text_ = nullptr;
+  coordinator::Engine* engine_ = nullptr;
+  const text::TextModel* text_ = nullptr;
   std::atomic<bool> stopping_ = false;
   ApiOptions options_;
   mutable PlanChanges changes_{options_};
-  Monitor monitor_;
+  monitor::Monitor monitor_;
   std::time_t started_ = std::time(nullptr);
 };
 
@@ -250,7 +250,7 @@ void ApiServer::Serve(ApiOptions options) {
   http_->Serve(std::move(routes), limits);
 }
 
-void ApiServer::Attach(Engine& engine, const TextModel& text) { routes_->Attach(engine, text); }
+void ApiServer::Attach(coordinator::Engine& engine, const text::TextModel& text) { routes_->Attach(engine, text); }
 
 void ApiServer::StopAdmitting() {
   if (routes_ != nullptr) routes_->StopAdmitting();
@@ -263,4 +263,4 @@ void ApiServer::Stop() {
   http_->Stop();
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -12,7 +12,7 @@
 #include "coordinator/http/api_limits.h"
 #include "coordinator/text/text_model.h"
 
-namespace caravan {
+namespace caravan::http {
 
 class HttpServer;
 class Routes;
@@ -43,7 +43,7 @@ struct ApiOptions {
   std::function<Status(const std::string& node)> on_drain;
 
   // Stands in for Engine::Describe until an engine is attached. Called on the threads of the server.
-  std::function<ClusterStatus()> describe_start = [] { return ClusterStatus(); };
+  std::function<coordinator::ClusterStatus()> describe_start = [] { return coordinator::ClusterStatus(); };
 
   // How long a stream may be silent before it gets a keep-alive.
   std::chrono::milliseconds keep_alive = std::chrono::seconds(5);
@@ -74,7 +74,7 @@ class ApiServer {
   void Serve(ApiOptions options);
 
   // Call it once, after Serve. `engine` may still be loading, and both must last until Stop.
-  void Attach(Engine& engine, const TextModel& text);
+  void Attach(coordinator::Engine& engine, const text::TextModel& text);
 
   // From now on new generations and changes of plan get 503, and /health and /status say `stopping`. Thread-safe.
   void StopAdmitting();
@@ -93,4 +93,4 @@ class ApiServer {
   Routes* routes_ = nullptr;  // owned by `http_`
 };
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-namespace caravan {
+namespace caravan::http {
 
 HttpResponse BlockFormat::FullResponse(const std::vector<ChoiceOutput>& choices, const Usage& usage) {
   Events(choices.front());
@@ -14,7 +14,7 @@ std::string BlockFormat::Events(const ChoiceOutput& output) {
   std::string events;
   if (!output.text.reasoning.empty()) events += Add({.kind = kReasoning, .text = output.text.reasoning});
   if (!output.text.content.empty()) events += Add({.kind = kContent, .text = output.text.content});
-  for (const ToolCallDelta& call : output.text.calls) events += Add({kCall, call.arguments, call.id, call.name});
+  for (const text::ToolCallDelta& call : output.text.calls) events += Add({kCall, call.arguments, call.id, call.name});
   if (output.end_reason) {
     end_reason_ = *output.end_reason;
     stop_string_ = output.stop_string;
@@ -35,4 +35,4 @@ std::string BlockFormat::Add(ReplyBlock piece) {
   return text.empty() ? events : events + Extend(*open_, text);
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

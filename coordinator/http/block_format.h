@@ -7,7 +7,7 @@
 
 #include "coordinator/http/generation.h"
 
-namespace caravan {
+namespace caravan::http {
 
 struct ReplyBlock {
   enum class Kind { kReasoning, kContent, kCall };
@@ -20,7 +20,7 @@ struct ReplyBlock {
 
 // Formats a single choice, whose blocks never overlap. A non-streamed reply is built by running the stream and
 // discarding its events, so the two always agree.
-class BlockFormat : public ReplyFormat {
+class BlockFormat : public WireFormat {
  public:
   HttpResponse FullResponse(const std::vector<ChoiceOutput>& choices, const Usage& usage) final;
   std::string Events(const ChoiceOutput& output) override;
@@ -49,4 +49,4 @@ class BlockFormat : public ReplyFormat {
   std::string stop_string_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -8,7 +8,7 @@
 
 #include "coordinator/text/chat/chat_request.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 constexpr std::array<std::string_view, 7> kEffortLevels = {"none", "minimal", "low", "medium", "high", "xhigh", "max"};
@@ -25,70 +25,72 @@ std::string NearestEffort(const std::string& wanted, const std::vector<std::stri
   return known.empty() ? wanted : std::ranges::min(known, {}, distance);
 }
 
-ChatMessage& AssistantMessage(const Fields& item, Conversation& conversation) {
+text::ChatMessage& AssistantMessage(const Fields& item, text::Conversation& conversation) {
   if (!EndsWithAssistant(conversation)) {
-    conversation.messages.push_back({.role = ChatRole::kAssistant, .reasoning = "", .field = item.Path()});
+    conversation.messages.push_back({.role = text::ChatRole::kAssistant, .reasoning = "", .field = item.Path()});
   }
   return conversation.messages.back();
 }
 
 }  // namespace
 
-TextPart OmittedPartNote(std::string_view type) {
+text::TextPart OmittedPartNote(std::string_view type) {
   return {fmt::format("[{} left out: this model reads only text]", type)};
 }
 
-void RefusePart(Fields& part, std::string_view type) { part.Update(UnsupportedPart(part.Path(), type)); }
+void RefusePart(Fields& part, std::string_view type) { part.Update(text::UnsupportedPart(part.Path(), type)); }
 
-void AddMessage(const Fields& item, ChatRole role, MessageContent content, Conversation& conversation) {
-  if (role == ChatRole::kAssistant) {
+void AddMessage(const Fields& item, text::ChatRole role, text::MessageContent content,
+                text::Conversation& conversation) {
+  if (role == text::ChatRole::kAssistant) {
     std::ranges::move(content, std::back_inserter(AssistantMessage(item, conversation).content));
   } else {
     conversation.messages.push_back({.role = role, .content = std::move(content), .field = item.Path()});
   }
 }
 
-void AddReasoning(const Fields& item, std::string_view reasoning, Conversation& conversation) {
+void AddReasoning(const Fields& item, std::string_view reasoning, text::Conversation& conversation) {
   AssistantMessage(item, conversation).reasoning->append(reasoning);
 }
 
-void AddToolCall(const Fields& item, ToolCall call, Conversation& conversation) {
+void AddToolCall(const Fields& item, text::ToolCall call, text::Conversation& conversation) {
   AssistantMessage(item, conversation).tool_calls.push_back(std::move(call));
 }
 
-void AddToolResult(const Fields& item, const std::string& call_id, MessageContent content, Conversation& conversation) {
-  AddMessage(item, ChatRole::kTool, std::move(content), conversation);
+void AddToolResult(const Fields& item, const std::string& call_id, text::MessageContent content,
+                   text::Conversation& conversation) {
+  AddMessage(item, text::ChatRole::kTool, std::move(content), conversation);
   conversation.messages.back().tool_call_id = call_id;
 }
 
-bool EndsWithAssistant(const Conversation& conversation) {
-  return !conversation.messages.empty() && conversation.messages.back().role == ChatRole::kAssistant;
+bool EndsWithAssistant(const text::Conversation& conversation) {
+  return !conversation.messages.empty() && conversation.messages.back().role == text::ChatRole::kAssistant;
 }
 
 void AddTool(Fields& tool, const std::string& name, const std::string& description, std::string_view schema_field,
-             const Json* schema, Conversation& conversation) {
-  ChatTool& added = conversation.tools.emplace_back(ChatTool{
+             const text::Json* schema, text::Conversation& conversation) {
+  text::ChatTool& added = conversation.tools.emplace_back(text::ChatTool{
       .name = name,
-      .parameters = schema ? *schema : Json{{"type", "object"}, {"properties", Json::object()}},
+      .parameters = schema ? *schema : text::Json{{"type", "object"}, {"properties", text::Json::object()}},
       .field = tool.Path(),
       .parameters_field = tool.Path(schema_field),
   });
   if (!description.empty()) added.description = description;
   tool.ReadBool("strict", added.strict);
-  if (conversation.tools.size() > kMaxTools) tool.Update(ValidateToolCount(conversation));
+  if (conversation.tools.size() > text::kMaxTools) tool.Update(text::ValidateToolCount(conversation));
 }
 
-ResponseFormat ReadJsonSchemaFormat(Fields& format, bool strict) {
+text::ResponseFormat ReadJsonSchemaFormat(Fields& format, bool strict) {
   format.Require({"schema"});
   if (!format.status().ok()) return {};
-  return {.type = ResponseFormat::Type::kJsonSchema,
+  return {.type = text::ResponseFormat::Type::kJsonSchema,
           .schema = *format.Find("schema"),
           .strict = strict,
           .field = format.Path(),
           .schema_field = format.Path("schema")};
 }
 
-void ReadReasoningEffort(Fields& owner, const TextModel& text, ThinkingOptions& thinking) {
+void ReadReasoningEffort(Fields& owner, const text::TextModel& text, text::ThinkingOptions& thinking) {
   const std::string& effort = owner.String("effort");
   if (effort.empty()) return;
   if (Rank(effort) == std::ssize(kEffortLevels)) {
@@ -99,12 +101,12 @@ void ReadReasoningEffort(Fields& owner, const TextModel& text, ThinkingOptions& 
   thinking.effort_field = owner.Path("effort");
 }
 
-StatusOr<Conversation> FinishConversation(const Fields& request, Conversation conversation) {
+StatusOr<text::Conversation> FinishConversation(const Fields& request, text::Conversation conversation) {
   RETURN_IF_ERROR(request.status());
-  RETURN_IF_ERROR(ReadTemplateKwargs(request.json(), conversation));
+  RETURN_IF_ERROR(text::ReadTemplateKwargs(request.json(), conversation));
   // In these APIs, the request's own field wins over the template kwarg.
   if (conversation.thinking.keep_history) conversation.template_kwargs.erase("preserve_thinking");
   return conversation;
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

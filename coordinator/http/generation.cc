@@ -8,7 +8,7 @@
 #include "base/mutex.h"
 #include "coordinator/text/output_decoder.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 // Serializing more tokens than this at once, with their logprobs, would delay other streams, so it uses PostLong.
@@ -16,7 +16,7 @@ constexpr int64_t kMaxInlineTokens = 256;
 
 bool HasManyPromptLogprobs(const GenerationRequest& request) {
   int64_t tokens = 0;
-  for (const ChatPrompt& prompt : request.prompts) tokens += std::ssize(prompt.tokens) * request.samples;
+  for (const text::ChatPrompt& prompt : request.prompts) tokens += std::ssize(prompt.tokens) * request.samples;
   return request.score_prompt && tokens > kMaxInlineTokens;
 }
 
@@ -24,7 +24,7 @@ bool HasManyPromptLogprobs(const GenerationRequest& request) {
 // to its exchange, which run one at a time.
 class Generation : public std::enable_shared_from_this<Generation> {
  public:
-  Generation(Engine& engine, ParsedRequest parsed, std::unique_ptr<RequestRecord> record,
+  Generation(coordinator::Engine& engine, ParsedRequest parsed, std::unique_ptr<monitor::RequestRecord> record,
              std::shared_ptr<HttpExchange> exchange)
       : engine_(engine),
         request_(std::move(parsed.request)),
@@ -34,7 +34,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
         exchange_(std::move(exchange)),
         task_queue_(exchange_.get()) {}
 
-  void Run(const TextModel& text, std::chrono::milliseconds keep_alive) {
+  void Run(const text::TextModel& text, std::chrono::milliseconds keep_alive) {
     const std::shared_ptr<HttpExchange> exchange = exchange_;  // the first task may reset `exchange_`
     Post([this, &text, keep_alive] { Start(text, keep_alive); });
     // This is registered here because a task may run while the server is stopping.
@@ -43,8 +43,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
  private:
   struct Choice {
-    std::optional<RequestId> running;
-    OutputDecoder decoder;
+    std::optional<coordinator::RequestId> running;
+    text::OutputDecoder decoder;
     PromptProgress progress;
     int tokens = 0;
   };
@@ -66,8 +66,8 @@ class Generation : public std::enable_shared_from_this<Generation> {
     };
   }
 
-  void Start(const TextModel& text, std::chrono::milliseconds keep_alive) {
-    for (const ChatPrompt& prompt : request_.prompts) {
+  void Start(const text::TextModel& text, std::chrono::milliseconds keep_alive) {
+    for (const text::ChatPrompt& prompt : request_.prompts) {
       usage_.prompt_tokens += std::ssize(prompt.tokens);
       for (int sample = 0; sample < request_.samples; ++sample) {
         if (const Status status = Submit(text, prompt, sample); !status.ok()) return Fail(status);
@@ -80,38 +80,40 @@ class Generation : public std::enable_shared_from_this<Generation> {
     }
   }
 
-  Status Submit(const TextModel& text, const ChatPrompt& prompt, int sample) {
-    Request request = {.prompt = prompt.tokens,
-                       .max_new_tokens = request_.prefill_only ? 1 : request_.max_new_tokens,
-                       .sampling = request_.sampling,
-                       .stop_tokens = request_.stop_tokens,
-                       .score_prompt = request_.score_prompt,
-                       .constraint = prompt.constraint,
-                       .turn_ends = prompt.turn_ends,
-                       .use_cache = request_.use_cache,
-                       .speculate = request_.speculate};
+  Status Submit(const text::TextModel& text, const text::ChatPrompt& prompt, int sample) {
+    coordinator::Request request = {.prompt = prompt.tokens,
+                                    .max_new_tokens = request_.prefill_only ? 1 : request_.max_new_tokens,
+                                    .sampling = request_.sampling,
+                                    .stop_tokens = request_.stop_tokens,
+                                    .score_prompt = request_.score_prompt,
+                                    .constraint = prompt.constraint,
+                                    .turn_ends = prompt.turn_ends,
+                                    .use_cache = request_.use_cache,
+                                    .speculate = request_.speculate};
     request.sampling.seed += static_cast<uint64_t>(sample);
     const size_t index = choices_.size();
-    auto listener = [self = shared_from_this(), index](Update update) { self->PostUpdate(index, std::move(update)); };
-    ASSIGN_OR_RETURN(const RequestId id, engine_.Submit(std::move(request), std::move(listener)));
+    auto listener = [self = shared_from_this(), index](coordinator::Update update) {
+      self->PostUpdate(index, std::move(update));
+    };
+    ASSIGN_OR_RETURN(const coordinator::RequestId id, engine_.Submit(std::move(request), std::move(listener)));
     record_->AddSequence(std::ssize(prompt.tokens));
     choices_.push_back(
         {.running = id,
-         .decoder = request_.chat ? OutputDecoder(text, prompt, request_.stop_strings)
-                                  : OutputDecoder(text, request_.stop_strings),
+         .decoder = request_.chat ? text::OutputDecoder(text, prompt, request_.stop_strings)
+                                  : text::OutputDecoder(text, request_.stop_strings),
          .progress = {.choice = static_cast<int>(index), .total = static_cast<int>(prompt.tokens.size())}});
     unsent_.push_back({.choice = static_cast<int>(index)});
     return OkStatus();
   }
 
   // This runs on the engine's thread.
-  void PostUpdate(size_t index, Update update) {
+  void PostUpdate(size_t index, coordinator::Update update) {
     Post([this, index, update = std::move(update)]() mutable {
       if (choices_[index].running) HandleUpdate(index, update);
     });
   }
 
-  void HandleUpdate(size_t index, Update& update) {
+  void HandleUpdate(size_t index, coordinator::Update& update) {
     if (!update.status.ok()) return Fail(update.status);
     record_->Observe(index, update);
     Choice& choice = choices_[index];
@@ -119,7 +121,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     UpdateProgress(update, choice.progress);
     if (request_.prefill_only) {
       update.tokens.clear();
-      if (update.finish) update.finish = FinishReason::kLength;
+      if (update.finish) update.finish = coordinator::FinishReason::kLength;
     }
     std::ranges::move(update.prompt_scores, std::back_inserter(output.prompt_scores));
     for (ScoredToken& token : update.tokens) {
@@ -133,7 +135,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
     if (finished_ == choices_.size()) Succeed();
   }
 
-  void UpdateProgress(const Update& update, PromptProgress& progress) {
+  void UpdateProgress(const coordinator::Update& update, PromptProgress& progress) {
     if (update.cached_tokens) {
       progress.cached = *update.cached_tokens;
       if (progress.choice % request_.samples == 0) usage_.cached_tokens += progress.cached;
@@ -146,7 +148,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
   void Decode(ScoredToken token, Choice& choice, ChoiceOutput& output) {
     const bool stops = std::ranges::count(request_.stop_tokens, token.token) > 0;
-    const TextDelta text = stops ? TextDelta() : choice.decoder.Add(token.token);
+    const text::TextDelta text = stops ? text::TextDelta() : choice.decoder.Add(token.token);
     output.text.Append(text);
     output.content_bytes.push_back(text.content.size());
     output.tokens.push_back(std::move(token));
@@ -155,14 +157,14 @@ class Generation : public std::enable_shared_from_this<Generation> {
   }
 
   // `finish` is empty if a stop string ended the choice, in which case the engine is still generating it.
-  void FinishChoice(std::optional<FinishReason> finish, Choice& choice, ChoiceOutput& output) {
+  void FinishChoice(std::optional<coordinator::FinishReason> finish, Choice& choice, ChoiceOutput& output) {
     if (choice.running && !finish) engine_.Cancel(*choice.running);
     choice.running.reset();
     output.text.Append(choice.decoder.Finish());
     if (choice.decoder.stopped()) {
       output.end_reason = EndReason::kStopString;
       output.stop_string = choice.decoder.stop_string();
-    } else if (finish == FinishReason::kStop) {
+    } else if (finish == coordinator::FinishReason::kStop) {
       output.end_reason = choice.decoder.calls() > 0 ? EndReason::kToolCalls : EndReason::kStopToken;
     } else {
       output.end_reason = choice.tokens < request_.max_new_tokens ? EndReason::kContextLimit : EndReason::kTokenLimit;
@@ -175,7 +177,7 @@ class Generation : public std::enable_shared_from_this<Generation> {
   void KeepAlive() { exchange_->SendEvents(format_->KeepAliveEvents()); }
 
   void Succeed() {
-    record_->Finish(cut_short_ ? FinishReason::kLength : FinishReason::kStop);
+    record_->Finish(cut_short_ ? coordinator::FinishReason::kLength : coordinator::FinishReason::kStop);
     streaming_ ? EndStream(format_->LastEvents(usage_)) : SendFullResponse();
     End();
   }
@@ -209,11 +211,11 @@ class Generation : public std::enable_shared_from_this<Generation> {
     exchange_.reset();
   }
 
-  Engine& engine_;
+  coordinator::Engine& engine_;
   const GenerationRequest request_;
   const bool many_prompt_logprobs_;
-  std::unique_ptr<ReplyFormat> format_;
-  std::unique_ptr<RequestRecord> record_;
+  std::unique_ptr<WireFormat> format_;
+  std::unique_ptr<monitor::RequestRecord> record_;
   std::vector<Choice> choices_;
   std::vector<ChoiceOutput> unsent_;  // for each choice
   bool streaming_ = false;
@@ -228,9 +230,10 @@ class Generation : public std::enable_shared_from_this<Generation> {
 
 }  // namespace
 
-void Generate(Engine& engine, const TextModel& text, ParsedRequest parsed, std::unique_ptr<RequestRecord> record,
-              const std::shared_ptr<HttpExchange>& exchange, std::chrono::milliseconds keep_alive) {
+void Generate(coordinator::Engine& engine, const text::TextModel& text, ParsedRequest parsed,
+              std::unique_ptr<monitor::RequestRecord> record, const std::shared_ptr<HttpExchange>& exchange,
+              std::chrono::milliseconds keep_alive) {
   std::make_shared<Generation>(engine, std::move(parsed), std::move(record), exchange)->Run(text, keep_alive);
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

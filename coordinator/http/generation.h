@@ -14,11 +14,11 @@
 #include "coordinator/monitor/monitor.h"
 #include "coordinator/text/text_model.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // Each prompt yields `samples` choices, numbered prompt by prompt. Each choice is one sequence in the engine.
 struct GenerationRequest {
-  std::vector<ChatPrompt> prompts;
+  std::vector<text::ChatPrompt> prompts;
   bool chat = false;  // whether the output is a reply in the chat format, or raw text
   int samples = 1;    // sample i has the seed `sampling.seed + i`
   int max_new_tokens = std::numeric_limits<int>::max();
@@ -50,7 +50,7 @@ struct ChoiceOutput {
   std::vector<ScoredToken> prompt_scores;  // of every prompt token after the first; they come all at once
   std::vector<ScoredToken> tokens;
   std::vector<size_t> content_bytes;  // how much of the content each of those tokens completed
-  TextDelta text;
+  text::TextDelta text;
   std::optional<EndReason> end_reason;
   std::string stop_string;  // for kStopString
 };
@@ -71,9 +71,9 @@ struct Usage {
 };
 
 // Writes the reply to one request in an API's wire format. Its methods are never called concurrently.
-class ReplyFormat {
+class WireFormat {
  public:
-  virtual ~ReplyFormat() = default;
+  virtual ~WireFormat() = default;
 
   virtual HttpResponse FullResponse(const std::vector<ChoiceOutput>& choices, const Usage& usage) = 0;
   virtual HttpResponse ErrorResponse(const Status& status) = 0;
@@ -90,12 +90,13 @@ class ReplyFormat {
 // A request that an API has parsed and tokenized, with the format for its reply.
 struct ParsedRequest {
   GenerationRequest request;
-  std::unique_ptr<ReplyFormat> format;
+  std::unique_ptr<WireFormat> format;
 };
 
 // Runs the request and answers through `exchange`, without waiting for either. If one choice fails or the client
 // leaves, all are cancelled. `engine` and `text` must last until the exchange's server stops.
-void Generate(Engine& engine, const TextModel& text, ParsedRequest parsed, std::unique_ptr<RequestRecord> record,
-              const std::shared_ptr<HttpExchange>& exchange, std::chrono::milliseconds keep_alive);
+void Generate(coordinator::Engine& engine, const text::TextModel& text, ParsedRequest parsed,
+              std::unique_ptr<monitor::RequestRecord> record, const std::shared_ptr<HttpExchange>& exchange,
+              std::chrono::milliseconds keep_alive);
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -8,13 +8,13 @@
 #include "base/parse.h"
 #include "coordinator/http/api_limits.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 // The fields of vLLM and llama.cpp that would change the output and that Caravan lacks. Any other unknown field is
 // assumed to change nothing, and is ignored.
-const Json& UnsupportedExtensions() {
-  static const Json table = Json::parse(R"({
+const text::Json& UnsupportedExtensions() {
+  static const text::Json table = text::Json::parse(R"({
     "min_tokens": [0], "use_beam_search": [false], "prompt_logprobs": [], "truncate_prompt_tokens": [],
     "include_stop_str_in_output": [false], "skip_special_tokens": [true], "bad_words": [[]], "allowed_token_ids": [],
     "structured_outputs": [], "guided_json": [], "guided_regex": [], "guided_choice": [], "guided_grammar": [],
@@ -28,7 +28,7 @@ const Json& UnsupportedExtensions() {
 
 // As in llama.cpp and vLLM, -1 asks for a random seed.
 uint64_t ReadSeed(Fields& fields) {
-  const Json* seed = fields.Find("seed");
+  const text::Json* seed = fields.Find("seed");
   if (seed && !seed->is_number_integer()) {
     fields.Reject("seed", *seed, "a whole number of 64 bits");
   } else if (seed && (seed->is_number_unsigned() || *seed != -1)) {
@@ -39,10 +39,10 @@ uint64_t ReadSeed(Fields& fields) {
 }
 
 void ReadLogitBias(Fields& fields, int vocabulary, std::vector<LogitBias>& biases) {
-  const Json* given = fields.Find("logit_bias");
-  if (!given || *given == Json::array()) return;
+  const text::Json* given = fields.Find("logit_bias");
+  if (!given || *given == text::Json::array()) return;
   if (!given->is_object()) return fields.Reject("logit_bias", *given, "an object from token ids to numbers");
-  for (const auto& [key, value] : given->get_ref<const Json::object_t&>()) {
+  for (const auto& [key, value] : given->get_ref<const text::Json::object_t&>()) {
     const StatusOr<int> token = ParseInteger(key, 0, vocabulary - 1);
     if (!token.ok()) return fields.Reject("logit_bias", key, fmt::format("a token id from 0 to {}", vocabulary - 1));
     biases.push_back({.token = *token});
@@ -63,8 +63,8 @@ void ReadSampling(Fields& fields, int vocabulary, SamplingParams& sampling) {
   sampling.seed = ReadSeed(fields);
 }
 
-void ReadStopTokens(Fields& fields, const TextModel& text, int vocabulary, std::vector<TokenId>& tokens) {
-  if (const Json* ids = fields.Find("stop_token_ids")) {
+void ReadStopTokens(Fields& fields, const text::TextModel& text, int vocabulary, std::vector<TokenId>& tokens) {
+  if (const text::Json* ids = fields.Find("stop_token_ids")) {
     if (ids->size() > kMaxStops) return fields.Reject("stop_token_ids", *ids, fmt::format("at most {} ids", kMaxStops));
     tokens = fields.ReadTokens("stop_token_ids", *ids, vocabulary);
   }
@@ -75,13 +75,13 @@ void ReadStopTokens(Fields& fields, const TextModel& text, int vocabulary, std::
 
 }  // namespace
 
-GenerationRequest RequestFor(ChatPrompt prompt, const TextModel& text) {
+GenerationRequest RequestFor(text::ChatPrompt prompt, const text::TextModel& text) {
   GenerationRequest request = {.chat = true, .sampling = prompt.in_reasoning ? text.reasoning_sampling : text.sampling};
   request.prompts.push_back(std::move(prompt));
   return request;
 }
 
-void ReadGenerationSettings(Fields& fields, const TextModel& text, const ClusterStatus& cluster,
+void ReadGenerationSettings(Fields& fields, const text::TextModel& text, const coordinator::ClusterStatus& cluster,
                             GenerationRequest& request) {
   fields.RefuseUnsupported(UnsupportedExtensions());
   fields.String("model");  // any name means the one model
@@ -93,11 +93,11 @@ void ReadGenerationSettings(Fields& fields, const TextModel& text, const Cluster
 }
 
 void ReadStopStrings(Fields& fields, std::string_view name, GenerationRequest& request) {
-  const Json* stop = fields.Find(name);
+  const text::Json* stop = fields.Find(name);
   if (!stop) return;
-  const Json list = stop->is_array() ? *stop : Json::array({*stop});
+  const text::Json list = stop->is_array() ? *stop : text::Json::array({*stop});
   if (list.size() > kMaxStops) return fields.Reject(name, list, fmt::format("at most {} strings", kMaxStops));
-  for (const Json& item : list) {
+  for (const text::Json& item : list) {
     if (!item.is_string() || item.get_ref<const std::string&>().size() > kMaxStopBytes) {
       return fields.Reject(name, item, fmt::format("strings of at most {} bytes", kMaxStopBytes));
     }
@@ -105,23 +105,24 @@ void ReadStopStrings(Fields& fields, std::string_view name, GenerationRequest& r
   }
 }
 
-bool FitsContext(const ChatPrompt& prompt, const GenerationRequest& request, int context) {
+bool FitsContext(const text::ChatPrompt& prompt, const GenerationRequest& request, int context) {
   const bool draws_a_token = request.max_new_tokens > 0 || request.prefill_only;
   return std::ssize(prompt.tokens) + (draws_a_token ? 1 : 0) <= context;
 }
 
 Status CheckFitsContext(std::string_view field, const GenerationRequest& request, int context) {
-  for (const ChatPrompt& prompt : request.prompts) {
-    if (prompt.tokens.empty()) return FieldError(field, "it has no tokens; give at least one");
+  for (const text::ChatPrompt& prompt : request.prompts) {
+    if (prompt.tokens.empty()) return text::FieldError(field, "it has no tokens; give at least one");
     if (FitsContext(prompt, request, context)) continue;
     // Clients that shorten a conversation by themselves look for these first words, or for the code.
-    return FieldError(field,
-                      fmt::format("this model's maximum context length is {} tokens, and a prompt of {} leaves no "
-                                  "room; shorten it, or start the cluster with a longer context",
-                                  context, prompt.tokens.size()),
-                      "context_length_exceeded");
+    return text::FieldError(
+        field,
+        fmt::format("this model's maximum context length is {} tokens, and a prompt of {} leaves no "
+                    "room; shorten it, or start the cluster with a longer context",
+                    context, prompt.tokens.size()),
+        "context_length_exceeded");
   }
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

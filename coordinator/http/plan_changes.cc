@@ -7,7 +7,7 @@
 #include "coordinator/http/openai/openai_api.h"
 #include "coordinator/http/request_fields.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 constexpr int kBadRequest = 400;
@@ -17,7 +17,8 @@ Status PlanIsFixed() { return Invalid("this cluster's plan cannot be changed"); 
 
 // A well-formed change that the cluster cannot make is a conflict.
 HttpResponse Outcome(const Status& status) {
-  if (status.ok()) return {.body = Serialize({{"state", StateName(ClusterState::kReady)}})};
+  if (status.ok())
+    return {.body = text::Serialize({{"state", coordinator::StateName(coordinator::ClusterState::kReady)}})};
   return OpenAiApi().ErrorResponse(status, absl::IsInvalidArgument(status) ? kBadRequest : kConflict);
 }
 
@@ -25,7 +26,7 @@ HttpResponse Outcome(const Status& status) {
 
 Status PlanChanges::Scale(const HttpRequest& request, const std::shared_ptr<HttpExchange>& reply) {
   if (!options_.on_scale) return PlanIsFixed();
-  ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
+  ASSIGN_OR_RETURN(const text::Json body, text::ParseBody(request.body));
   Fields fields(body);
   fields.Require({"node", "workers"});
   const std::string node = fields.String("node");
@@ -37,7 +38,7 @@ Status PlanChanges::Scale(const HttpRequest& request, const std::shared_ptr<Http
 
 Status PlanChanges::Drain(const HttpRequest& request, const std::shared_ptr<HttpExchange>& reply) {
   if (!options_.on_drain) return PlanIsFixed();
-  ASSIGN_OR_RETURN(const Json body, ParseBody(request.body));
+  ASSIGN_OR_RETURN(const text::Json body, text::ParseBody(request.body));
   Fields fields(body);
   fields.Require({"node"});
   const std::string node = fields.String("node");
@@ -71,4 +72,4 @@ void PlanChanges::Finish() {
   last = std::move(thread_);
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

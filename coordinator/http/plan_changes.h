@@ -10,7 +10,7 @@
 #include "coordinator/http/api_server.h"
 #include "coordinator/http/server/http_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // Makes one change at a time, on its own thread, and completes it even if the client disconnects. Thread-safe.
 class PlanChanges {
@@ -35,4 +35,4 @@ class PlanChanges {
   std::jthread thread_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -8,12 +8,12 @@
 #include "coordinator/text/json.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 constexpr std::string_view kPackedPrefix = "caravan.1.";  // versioned, since clients store these strings
 
-Json LogprobJson(const Tokenizer& tokenizer, TokenId token, float logprob) {
+text::Json LogprobJson(const text::Tokenizer& tokenizer, TokenId token, float logprob) {
   const std::string bytes = tokenizer.Bytes(token);
   return {{"token", SpellToken(bytes)},
           {"logprob", FiniteLogprob(logprob)},
@@ -27,14 +27,14 @@ std::string NewId(std::string_view prefix) {
   return fmt::format("{}{:08x}{:08x}{:08x}", prefix, random(), random(), random());
 }
 
-Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
+text::Json OrNull(const std::string& text) { return text.empty() ? text::Json() : text::Json(text); }
 
-std::string TypedEvent(const Json& data) {
-  return fmt::format("event: {}\ndata: {}\n\n", StringOf(Member(data, "type")), Serialize(data));
+std::string TypedEvent(const text::Json& data) {
+  return fmt::format("event: {}\ndata: {}\n\n", text::StringOf(text::Member(data, "type")), text::Serialize(data));
 }
 
 std::string SpellToken(const std::string& bytes) {
-  if (CheckUtf8(bytes).ok()) return bytes;
+  if (text::CheckUtf8(bytes).ok()) return bytes;
   std::string spelling = "bytes:";
   for (const unsigned char byte : bytes) spelling += fmt::format("\\x{:02x}", byte);
   return spelling;
@@ -42,10 +42,11 @@ std::string SpellToken(const std::string& bytes) {
 
 float FiniteLogprob(float logprob) { return std::max(logprob, -9999.0F); }
 
-Json LogprobsJson(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens) {
-  Json list = Json::array();
+text::Json LogprobsJson(const text::Tokenizer& tokenizer, std::span<const ScoredToken> tokens) {
+  text::Json list = text::Json::array();
   for (const ScoredToken& token : tokens) {
-    Json& top = list.emplace_back(LogprobJson(tokenizer, token.token, token.logprob))["top_logprobs"] = Json::array();
+    text::Json& top = list.emplace_back(LogprobJson(tokenizer, token.token, token.logprob))["top_logprobs"] =
+        text::Json::array();
     for (const TokenLogprob& other : token.top) top.push_back(LogprobJson(tokenizer, other.token, other.logprob));
   }
   return list;
@@ -59,7 +60,7 @@ std::string UnpackReasoning(std::string_view packed) {
   if (!packed.starts_with(kPackedPrefix)) return "";
   packed.remove_prefix(kPackedPrefix.size());
   std::string reasoning;
-  return absl::Base64Unescape({packed.data(), packed.size()}, &reasoning) ? RepairUtf8(reasoning) : "";
+  return absl::Base64Unescape({packed.data(), packed.size()}, &reasoning) ? text::RepairUtf8(reasoning) : "";
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

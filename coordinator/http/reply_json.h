@@ -9,16 +9,16 @@
 #include "coordinator/text/request_json.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // `prefix` and 24 random hexadecimal digits.
 std::string NewId(std::string_view prefix);
 
 // Null in place of an empty string.
-Json OrNull(const std::string& text);
+text::Json OrNull(const std::string& text);
 
 // A server-sent event that is named after the `type` of its data.
-std::string TypedEvent(const Json& data);
+std::string TypedEvent(const text::Json& data);
 
 // A token that is not valid UTF-8 is spelled like "bytes:\xf0\x9f", so that such tokens stay distinct as JSON keys.
 std::string SpellToken(const std::string& bytes);
@@ -27,7 +27,7 @@ std::string SpellToken(const std::string& bytes);
 float FiniteLogprob(float logprob);
 
 // A list of {"token", "logprob", "bytes", "top_logprobs"}.
-Json LogprobsJson(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
+text::Json LogprobsJson(const text::Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
 
 // Encodes reasoning as an opaque string, which a client keeps and sends back. It is encoded, not encrypted.
 std::string PackReasoning(const std::string& reasoning);
@@ -35,4 +35,4 @@ std::string PackReasoning(const std::string& reasoning);
 // Reverses PackReasoning. Returns "" for a string that another service made, which cannot be decoded.
 std::string UnpackReasoning(std::string_view packed);
 
-}  // namespace caravan
+}  // namespace caravan::http

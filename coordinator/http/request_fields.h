@@ -13,17 +13,17 @@
 #include "base/status.h"
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // Reads the fields of one object, and remembers the first failure in it or in any object inside it. A field that is
 // absent, null or wrong leaves its target as it was, or reads as empty.
 class Fields {
  public:
   // `body` must outlive this.
-  explicit Fields(const Json& body) : object_(&body), status_(std::make_shared<Status>()) {}
+  explicit Fields(const text::Json& body) : object_(&body), status_(std::make_shared<Status>()) {}
 
   // Null for a field that is absent or null.
-  const Json* Find(std::string_view name) const;
+  const text::Json* Find(std::string_view name) const;
 
   void ReadBool(std::string_view name, bool& target);
   void ReadNumber(std::string_view name, float& target, double min, double max);
@@ -36,17 +36,17 @@ class Fields {
   void ForEach(std::string_view name, const std::function<void(Fields&)>& visit);
 
   // These read a `value` that the caller has already found. `name` is its name in errors.
-  void ReadNumber(std::string_view name, const Json& value, float& target, double min, double max);
-  std::vector<TokenId> ReadTokens(std::string_view name, const Json& value, int vocabulary);
+  void ReadNumber(std::string_view name, const text::Json& value, float& target, double min, double max);
+  std::vector<TokenId> ReadTokens(std::string_view name, const text::Json& value, int vocabulary);
 
   // Fails for each of these fields that is absent.
   void Require(std::initializer_list<std::string_view> names);
 
   // Fails if the object has an unsupported field. `table` maps each such field to its no-op values, which are accepted.
-  void RefuseUnsupported(const Json& table);
+  void RefuseUnsupported(const text::Json& table);
 
   // Records "`name`: expected `expectation`, not `value`".
-  void Reject(std::string_view name, const Json& value, std::string_view expectation);
+  void Reject(std::string_view name, const text::Json& value, std::string_view expectation);
   void Fail(std::string_view name, std::string_view problem);
 
   // Records `status` if it is the first failure.
@@ -55,15 +55,15 @@ class Fields {
   // The path of a field from the top of the request, such as "messages[2].content". Without `name`, this object's path.
   std::string Path(std::string_view name = {}) const;
 
-  const Json& json() const { return *object_; }
+  const text::Json& json() const { return *object_; }
   const Status& status() const { return *status_; }
 
  private:
-  Fields Inner(std::string_view name, const Json& value);
+  Fields Inner(std::string_view name, const text::Json& value);
 
-  const Json* object_;
+  const text::Json* object_;
   std::string path_;
   std::shared_ptr<Status> status_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "coordinator/schedule/cache/rounding.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using std::chrono::milliseconds;
@@ -21,8 +21,8 @@ constexpr int kNcclTimeoutFactor = 4;
 
 }  // namespace
 
-ActivePipeline::ActivePipeline(const ClusterConfig& config, const Deployment& deployment,
-                               const SupervisorOptions& options, SupervisorClient& client, Transport& transport,
+ActivePipeline::ActivePipeline(const config::ClusterConfig& config, const Deployment& deployment,
+                               const SupervisorOptions& options, SupervisorClient& client, proto::Transport& transport,
                                WorkerRegistry& registry, Lifecycle& lifecycle)
     : config_(config),
       deployment_(deployment),
@@ -76,7 +76,7 @@ void ActivePipeline::LinkIfLoaded() {
   linking_time_ = {};
   first_stage_.clear();
   for (size_t rank = 0; rank < assignment_.ids.size(); ++rank) {
-    const PlannedWorker& planned = assignment_.plan.workers[rank];
+    const plan::PlannedWorker& planned = assignment_.plan.workers[rank];
     WorkerSession& session = registry_.at(assignment_.ids[rank]).session();
     session.BeginLinking();
     if (planned.stage == 0) first_stage_.push_back(session.connection());
@@ -89,14 +89,14 @@ void ActivePipeline::LinkIfLoaded() {
 // own.
 void ActivePipeline::ReportLostCaches() {
   CacheIdentity now{.digests = assignment_.digests};
-  std::vector<WorkerArithmetic> arithmetic;
+  std::vector<schedule::WorkerArithmetic> arithmetic;
   for (size_t rank = 0; rank < assignment_.ids.size(); ++rank) {
     const WorkerSession& session = registry_.at(assignment_.ids[rank]).session();
     arithmetic.push_back({assignment_.plan.workers[rank].spec, session.hello().processor});
     now.load_ids.push_back(session.load_id());
   }
-  SchedulerLimits limits = deployment_.LimitsOf(config_, assignment_.plan);
-  now.rounding = limits.rounding = RoundingOf(arithmetic, deployment_.routed_layers);
+  schedule::SchedulerLimits limits = deployment_.LimitsOf(config_, assignment_.plan);
+  now.rounding = limits.rounding = schedule::RoundingOf(arithmetic, deployment_.routed_layers);
   if (now.digests != caches_.digests || now.rounding != caches_.rounding) {
     client_.Adopt(limits);
   } else {
@@ -115,7 +115,7 @@ void ActivePipeline::Resume() {
   lifecycle_.BecomeReady();
 }
 
-void ActivePipeline::Interrupt(const Status& reason, const Loss& loss) {
+void ActivePipeline::Interrupt(const Status& reason, const schedule::Loss& loss) {
   // A cluster that stops for a failure, as one does that is starting or never recovers, reports it once, at the end.
   const bool is_quiet = reason.ok() || reason == lifecycle_.error() || lifecycle_.starting() || !options_.recovers;
   if (!is_quiet) Log(LogLevel::kWarning, "{}", Message(reason));
@@ -125,23 +125,24 @@ void ActivePipeline::Interrupt(const Status& reason, const Loss& loss) {
   for (WorkerRecord& worker : registry_.workers()) {
     if (worker.state() <= WorkerState::kLoaded) continue;
     worker.session().Unlink();
-    transport_.Send(worker.session().connection(), Unlink{});
+    transport_.Send(worker.session().connection(), proto::Unlink{});
   }
   lifecycle_.Pause(reason);
 }
 
 void ActivePipeline::OnWorkerLost(const WorkerId& id, const WorkerSession& session, const Status& reason,
                                   bool crashed) {
-  Loss loss;
+  schedule::Loss loss;
   const bool has_served = session.load_id() != 0 && std::ranges::count(caches_.load_ids, session.load_id()) > 0;
   if (crashed && has_served) {
-    loss.fault = Fault{Fault::Kind::kDeath, assignment_.PartOf(id).stage, std::string(Message(reason))};
+    loss.fault =
+        schedule::Fault{schedule::Fault::Kind::kDeath, assignment_.PartOf(id).stage, std::string(Message(reason))};
   }
   link_failed_before_ = false;
   Interrupt(reason, loss);
 }
 
-StatusOr<bool> ActivePipeline::OnLinkReport(WorkerRecord& worker, const LinkReport& report) {
+StatusOr<bool> ActivePipeline::OnLinkReport(WorkerRecord& worker, const proto::LinkReport& report) {
   if (worker.state() < WorkerState::kLinking || report.epoch != client_.epoch()) return false;
   if (report.status.ok()) {
     if (worker.state() != WorkerState::kLinking) return UnexpectedMessage();
@@ -152,7 +153,8 @@ StatusOr<bool> ActivePipeline::OnLinkReport(WorkerRecord& worker, const LinkRepo
     // The links are intact, but the worker's part of its group's step has failed.
     const Status failure = Error(StatusCode::kUnavailable, "{}: {}", worker.Title(), Message(report.status));
     const int stage = assignment_.PartOf(worker.id()).stage;
-    Interrupt(failure, {.fault = Fault{Fault::Kind::kFailedStep, stage, std::string(Message(failure))}});
+    Interrupt(failure,
+              {.fault = schedule::Fault{schedule::Fault::Kind::kFailedStep, stage, std::string(Message(failure))}});
   } else if (!link_failure_) {
     link_failure_ = BrokenLink(worker, report);
   }
@@ -160,7 +162,7 @@ StatusOr<bool> ActivePipeline::OnLinkReport(WorkerRecord& worker, const LinkRepo
 }
 
 // The suspect is the worker at the link's other end if the report names one, and otherwise the reporter.
-LinkFailure ActivePipeline::BrokenLink(const WorkerRecord& reporter, const LinkReport& report) const {
+LinkFailure ActivePipeline::BrokenLink(const WorkerRecord& reporter, const proto::LinkReport& report) const {
   for (const WorkerId& id : assignment_.ids) {
     const WorkerRecord& peer = registry_.at(id);
     if (peer.session().hello().address != report.peer) continue;
@@ -171,7 +173,7 @@ LinkFailure ActivePipeline::BrokenLink(const WorkerRecord& reporter, const LinkR
   return {reporter.Failure(Message(report.status)), reporter.id()};
 }
 
-StatusOr<bool> ActivePipeline::OnStepReport(const WorkerRecord& worker, StepReport report) {
+StatusOr<bool> ActivePipeline::OnStepReport(const WorkerRecord& worker, proto::StepReport report) {
   // The epoch is checked first, since a stale report may come from a worker that no longer samples.
   if (report.result.epoch != client_.epoch()) return false;
   if (worker.session().connection() != sampler_ || std::ssize(report.busy) != assignment_.plan.StageCount()) {
@@ -187,7 +189,7 @@ StatusOr<bool> ActivePipeline::OnStepReport(const WorkerRecord& worker, StepRepo
   return outcome.ok();
 }
 
-Status ActivePipeline::OnLoopTokens(const WorkerRecord& worker, LoopTokens tokens) {
+Status ActivePipeline::OnLoopTokens(const WorkerRecord& worker, proto::LoopTokens tokens) {
   if (tokens.epoch != client_.epoch()) return OkStatus();
   return worker.session().connection() == sampler_ ? client_.Absorb(std::move(tokens)) : UnexpectedMessage();
 }
@@ -197,7 +199,8 @@ std::optional<LinkFailure> ActivePipeline::CheckLinks(milliseconds time) {
   const auto is_working = [&](const WorkerId& id) { return registry_.at(id).session().heartbeat().working; };
   const WorkerRecord* late = FirstIn(WorkerState::kLinking);
   if (late != nullptr && !link_failure_ && std::ranges::none_of(assignment_.ids, is_working)) {
-    const milliseconds limit = options_.timeouts.link * (config_.gpu_link == GpuLink::kNccl ? kNcclTimeoutFactor : 1);
+    const milliseconds limit =
+        options_.timeouts.link * (config_.gpu_link == config::GpuLink::kNccl ? kNcclTimeoutFactor : 1);
     if ((linking_time_ += time) > limit) {
       link_failure_ = {late->Failure(fmt::format("they have not answered in {:g} s", InSeconds(limit))), late->id()};
     }
@@ -207,4 +210,4 @@ std::optional<LinkFailure> ActivePipeline::CheckLinks(milliseconds time) {
   return std::exchange(link_failure_, std::nullopt);
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

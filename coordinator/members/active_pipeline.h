@@ -15,7 +15,7 @@
 #include "coordinator/members/supervisor_client.h"
 #include "coordinator/members/supervisor_options.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 struct LinkFailure {
   Status reason;
@@ -25,15 +25,15 @@ struct LinkFailure {
 
 class ActivePipeline {
  public:
-  ActivePipeline(const ClusterConfig& config, const Deployment& deployment, const SupervisorOptions& options,
-                 SupervisorClient& client, Transport& transport, WorkerRegistry& registry, Lifecycle& lifecycle);
+  ActivePipeline(const config::ClusterConfig& config, const Deployment& deployment, const SupervisorOptions& options,
+                 SupervisorClient& client, proto::Transport& transport, WorkerRegistry& registry, Lifecycle& lifecycle);
 
   // It is empty until the first plan is made.
   const Assignment& assignment() const { return assignment_; }
 
   // While the cluster is ready, steps go to the first stage and token masks to the worker that samples.
-  const std::vector<ConnectionId>& first_stage() const { return first_stage_; }
-  ConnectionId sampler() const { return sampler_; }
+  const std::vector<proto::ConnectionId>& first_stage() const { return first_stage_; }
+  proto::ConnectionId sampler() const { return sampler_; }
 
   // These look only at the current plan's workers. FirstIn returns null if none is in that state.
   const WorkerRecord* FirstIn(WorkerState state) const;
@@ -55,7 +55,7 @@ class ActivePipeline {
   void Resume();
 
   // Ends the epoch. The workers keep their weights and their KV caches. `reason` is success if this is planned.
-  void Interrupt(const Status& reason, const Loss& loss = {});
+  void Interrupt(const Status& reason, const schedule::Loss& loss = {});
 
   // Ends the epoch because a worker of the plan was dropped. `crashed` says that it died or hung, which a request may
   // have caused if that `session` was serving.
@@ -63,9 +63,9 @@ class ActivePipeline {
 
   // These fail if the worker has broken the protocol. OnLinkReport returns whether the last worker has now linked, and
   // OnStepReport whether a step of this epoch has succeeded.
-  StatusOr<bool> OnLinkReport(WorkerRecord& worker, const LinkReport& report);
-  StatusOr<bool> OnStepReport(const WorkerRecord& worker, StepReport report);
-  Status OnLoopTokens(const WorkerRecord& worker, LoopTokens tokens);
+  StatusOr<bool> OnLinkReport(WorkerRecord& worker, const proto::LinkReport& report);
+  StatusOr<bool> OnStepReport(const WorkerRecord& worker, proto::StepReport report);
+  Status OnLoopTokens(const WorkerRecord& worker, proto::LoopTokens tokens);
 
   // Lets time pass, and returns a link that has broken or timed out. The caller must then interrupt or stop.
   std::optional<LinkFailure> CheckLinks(std::chrono::milliseconds time);
@@ -82,13 +82,13 @@ class ActivePipeline {
   };
 
   void ReportLostCaches();
-  LinkFailure BrokenLink(const WorkerRecord& reporter, const LinkReport& report) const;
+  LinkFailure BrokenLink(const WorkerRecord& reporter, const proto::LinkReport& report) const;
 
-  const ClusterConfig& config_;
+  const config::ClusterConfig& config_;
   const Deployment& deployment_;
   const SupervisorOptions& options_;
   SupervisorClient& client_;
-  Transport& transport_;
+  proto::Transport& transport_;
   WorkerRegistry& registry_;
   Lifecycle& lifecycle_;
 
@@ -97,8 +97,8 @@ class ActivePipeline {
 
   // These describe the latest linking.
   CacheIdentity caches_;
-  std::vector<ConnectionId> first_stage_;
-  ConnectionId sampler_ = ConnectionId::kNone;
+  std::vector<proto::ConnectionId> first_stage_;
+  proto::ConnectionId sampler_ = proto::ConnectionId::kNone;
   std::chrono::milliseconds linking_time_{0};
 
   std::optional<LinkFailure> link_failure_;  // the epoch's first, until CheckLinks returns it
@@ -106,4 +106,4 @@ class ActivePipeline {
   bool link_failed_before_ = false;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

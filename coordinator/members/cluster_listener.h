@@ -15,28 +15,28 @@
 #include "proto/security/credentials.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Opens the checkpoint at `path`, with the headers of absent files read from the local nodes' own `model` paths.
-StatusOr<Checkpoint> OpenWithLocalNodes(const ClusterConfig& config, const std::filesystem::path& path);
+StatusOr<model::Checkpoint> OpenWithLocalNodes(const config::ClusterConfig& config, const std::filesystem::path& path);
 
 struct ClusterListener {
   // Listens on `address`, and publishes the credentials for that port in `folder`.
-  static StatusOr<ClusterListener> Open(const Address& address, const Credentials& credentials,
+  static StatusOr<ClusterListener> Open(const Address& address, const proto::Credentials& credentials,
                                         const std::filesystem::path& folder);
 
   // Works as OpenWithLocalNodes does, and also asks external workers, as they dial, for the headers that are still
   // missing. While it waits it calls `check`, whose failure ends the wait. `known` are headers found in other ways.
-  StatusOr<Checkpoint> OpenCheckpoint(const ClusterConfig& config, const std::filesystem::path& path,
-                                      std::chrono::milliseconds timeout,
-                                      const std::function<Status()>& check = OkStatus,
-                                      std::vector<FileHeader> known = {});
+  StatusOr<model::Checkpoint> OpenCheckpoint(const config::ClusterConfig& config, const std::filesystem::path& path,
+                                             std::chrono::milliseconds timeout,
+                                             const std::function<Status()>& check = OkStatus,
+                                             std::vector<FileHeader> known = {});
 
-  std::unique_ptr<Transport> transport;
-  SecretFile secret_file;  // follows `transport`, so that the file is removed while the port is still ours
+  std::unique_ptr<proto::Transport> transport;
+  proto::SecretFile secret_file;  // follows `transport`, so that the file is removed while the port is still ours
 
-  std::vector<Transport::Event> hellos;  // the Hello of each worker that has dialled so far and is still there
-  std::vector<FileHeader> headers;       // of every file, or empty if all workers have all files
+  std::vector<proto::Transport::Event> hellos;  // the Hello of each worker that has dialled so far and is still there
+  std::vector<FileHeader> headers;              // of every file, or empty if all workers have all files
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -7,9 +7,9 @@
 #include "base/log.h"
 #include "coordinator/members/workers/hello.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
-JoinHandler::JoinHandler(const ClusterConfig& config, const Timeouts& timeouts, Transport& transport,
+JoinHandler::JoinHandler(const config::ClusterConfig& config, const Timeouts& timeouts, proto::Transport& transport,
                          WorkerRegistry& registry, Lifecycle& lifecycle, RescalePolicy& policy,
                          const ProcessManager& processes, FailureHandler& failures)
     : config_(config),
@@ -21,26 +21,26 @@ JoinHandler::JoinHandler(const ClusterConfig& config, const Timeouts& timeouts, 
       processes_(processes),
       failures_(failures) {}
 
-void JoinHandler::OnHello(ConnectionId connection, Hello hello) {
+void JoinHandler::OnHello(proto::ConnectionId connection, proto::Hello hello) {
   if (std::ranges::count(pending_, connection, &PendingJoin::connection) > 0) return;
-  const StatusOr<NodeConfig> node = CheckHello(hello, config_.nodes);
+  const StatusOr<config::NodeConfig> node = CheckHello(hello, config_.nodes);
   if (lifecycle_.stopping()) {
-    if (!node.ok() || !lifecycle_.KeepsWorkersOf(*node)) transport_.Send(connection, Dismissal{});
+    if (!node.ok() || !lifecycle_.KeepsWorkersOf(*node)) transport_.Send(connection, proto::Dismissal{});
   } else if (!node.ok()) {
     RejectHello(transport_, connection, hello, node.status());
     // The cluster cannot start if a node that it needs has another build.
-    const bool is_named = std::ranges::count(config_.nodes, hello.node, &NodeConfig::name) > 0;
+    const bool is_named = std::ranges::count(config_.nodes, hello.node, &config::NodeConfig::name) > 0;
     if (is_named && lifecycle_.starting() && absl::IsFailedPrecondition(node.status())) {
       lifecycle_.Stop(Error(StatusCode::kUnavailable, "node {}: {}", hello.node, Message(node.status())));
     }
-  } else if (std::optional<Relocation> relocation = RelocationFor(hello, *node)) {
+  } else if (std::optional<proto::Relocation> relocation = RelocationFor(hello, *node)) {
     transport_.Send(connection, *std::move(relocation));
   } else {
     pending_.push_back({connection, std::move(hello)});
   }
 }
 
-void JoinHandler::OnClosed(ConnectionId connection) {
+void JoinHandler::OnClosed(proto::ConnectionId connection) {
   std::erase_if(pending_, [&](const PendingJoin& join) { return join.connection == connection; });
 }
 
@@ -83,4 +83,4 @@ void JoinHandler::Admit(WorkerRecord& worker, PendingJoin& join) {
   if (is_newcomer || lifecycle_.starting()) policy_.NoteJoin();
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -9,16 +9,17 @@
 #include "coordinator/members/lifecycle.h"
 #include "coordinator/members/plans/rescale_policy.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 class JoinHandler {
  public:
-  JoinHandler(const ClusterConfig& config, const Timeouts& timeouts, Transport& transport, WorkerRegistry& registry,
-              Lifecycle& lifecycle, RescalePolicy& policy, const ProcessManager& processes, FailureHandler& failures);
+  JoinHandler(const config::ClusterConfig& config, const Timeouts& timeouts, proto::Transport& transport,
+              WorkerRegistry& registry, Lifecycle& lifecycle, RescalePolicy& policy, const ProcessManager& processes,
+              FailureHandler& failures);
 
   // Rejects a process that does not belong to the cluster, and queues any other for AdmitPending.
-  void OnHello(ConnectionId connection, Hello hello);
-  void OnClosed(ConnectionId connection);
+  void OnHello(proto::ConnectionId connection, proto::Hello hello);
+  void OnClosed(proto::ConnectionId connection);
   void Elapse(std::chrono::milliseconds time);
 
   // Gives each queued process a worker id, or rejects it. A process stays queued while it is unknown whether the one
@@ -30,8 +31,8 @@ class JoinHandler {
 
  private:
   struct PendingJoin {
-    ConnectionId connection = ConnectionId::kNone;
-    Hello hello;
+    proto::ConnectionId connection = proto::ConnectionId::kNone;
+    proto::Hello hello;
     std::chrono::milliseconds waited{0};
   };
 
@@ -39,9 +40,9 @@ class JoinHandler {
   bool Decide(PendingJoin& join);
   void Admit(WorkerRecord& worker, PendingJoin& join);
 
-  const ClusterConfig& config_;
+  const config::ClusterConfig& config_;
   const Timeouts& timeouts_;
-  Transport& transport_;
+  proto::Transport& transport_;
   WorkerRegistry& registry_;
   Lifecycle& lifecycle_;
   RescalePolicy& policy_;
@@ -51,4 +52,4 @@ class JoinHandler {
   std::vector<PendingJoin> pending_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -11,28 +11,29 @@
 #include "coordinator/members/launcher.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Use it in place of the launcher, and its Next in place of the transport's. Both must outlive it. Not thread-safe.
 class KeepAliveLauncher final : public Launcher {
  public:
-  KeepAliveLauncher(Launcher* launcher, Transport& transport) : launcher_(launcher), transport_(transport) {}
+  KeepAliveLauncher(Launcher* launcher, proto::Transport& transport) : launcher_(launcher), transport_(transport) {}
 
   // Returns this wrapper, or null if it wraps no launcher.
   Launcher* get() { return launcher_ == nullptr ? nullptr : this; }
 
   // Returns the events that came during planning first. A Transport::Wake during planning is lost.
-  std::optional<Transport::Event> Next(std::chrono::steady_clock::time_point deadline);
+  std::optional<proto::Transport::Event> Next(std::chrono::steady_clock::time_point deadline);
 
-  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) override;
-  Status Start(const NodeConfig& node, int index) override { return launcher_->Start(node, index); }
+  StatusOr<plan::Plan> PlanFor(const NodeInventory& inventory, const plan::Plan* current,
+                               const LinkSpeed* links) override;
+  Status Start(const config::NodeConfig& node, int index) override { return launcher_->Start(node, index); }
   void Kill(const std::string& node, int index) override { launcher_->Kill(node, index); }
   std::vector<ExitNotice> TakeExits() override { return launcher_->TakeExits(); }
 
  private:
   Launcher* const launcher_;
-  Transport& transport_;
-  std::deque<Transport::Event> postponed_;
+  proto::Transport& transport_;
+  std::deque<proto::Transport::Event> postponed_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

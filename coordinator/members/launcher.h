@@ -11,13 +11,13 @@
 #include "coordinator/config/cluster_config.h"
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // The nodes that a plan is to be made for.
 struct NodeInventory {
   // The cluster file's settings, but nodes may be left out or have another number of `workers`, and each pool is
   // replaced by its members.
-  ClusterConfig config;
+  config::ClusterConfig config;
 
   // Hello::machine, by the node's name, for each external node of which a worker has joined.
   std::map<std::string, std::string> machines;
@@ -40,11 +40,12 @@ class Launcher {
   // Makes a first plan if `current` is null, and otherwise one that differs from `current` as little as possible.
   // `links` is the slowest link between nodes, or null if the workers have not measured it. An error is shown to the
   // user as it is. The caller may discard the plan.
-  virtual StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) = 0;
+  virtual StatusOr<plan::Plan> PlanFor(const NodeInventory& inventory, const plan::Plan* current,
+                                       const LinkSpeed* links) = 0;
 
   // Starts a worker on a node that is not external. The worker must join with this `index`, and takes its CPUs from the
   // coordinator. Any earlier process with the same node and index has exited or been killed.
-  virtual Status Start(const NodeConfig& node, int index) = 0;
+  virtual Status Start(const config::NodeConfig& node, int index) = 0;
 
   // Kills the process, if there is one, even if it is stopped or hangs. TakeExits will not report it.
   virtual void Kill(const std::string& node, int index) = 0;
@@ -53,4 +54,4 @@ class Launcher {
   virtual std::vector<ExitNotice> TakeExits() = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

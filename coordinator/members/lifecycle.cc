@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 constexpr std::chrono::seconds kDisconnectTimeout{2};
@@ -39,12 +39,12 @@ void Lifecycle::Stop(const Status& reason, StopMode mode) {
   for (const WorkerRecord& worker : registry_.workers()) {
     if (!worker.IsConnected()) continue;
     const bool stays = KeepsWorkersOf(worker.node()) && !worker.session().leaving();
-    transport_.Send(worker.session().connection(), stays ? PeerMessage(Unlink{}) : Dismissal{});
+    transport_.Send(worker.session().connection(), stays ? proto::PeerMessage(proto::Unlink{}) : proto::Dismissal{});
   }
 }
 
-bool Lifecycle::KeepsWorkersOf(const NodeConfig& node) const {
-  return node.launch == Launch::kExternal && stop_mode_ == StopMode::kKeepExternal;
+bool Lifecycle::KeepsWorkersOf(const config::NodeConfig& node) const {
+  return node.launch == config::Launch::kExternal && stop_mode_ == StopMode::kKeepExternal;
 }
 
 bool Lifecycle::HasStopped() const {
@@ -58,4 +58,4 @@ void Lifecycle::Elapse(std::chrono::milliseconds time) {
   if (stopping()) since_stop_ += time;
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

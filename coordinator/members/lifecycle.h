@@ -10,7 +10,7 @@
 #include "coordinator/members/workers/worker_registry.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 enum class StopMode {
   kDismissAll,
@@ -19,7 +19,7 @@ enum class StopMode {
 
 class Lifecycle {
  public:
-  Lifecycle(SupervisorClient& client, Transport& transport, const WorkerRegistry& registry)
+  Lifecycle(SupervisorClient& client, proto::Transport& transport, const WorkerRegistry& registry)
       : client_(client), transport_(transport), registry_(registry) {}
 
   ClusterState state() const { return state_; }
@@ -49,7 +49,7 @@ class Lifecycle {
   void Stop(const Status& reason, StopMode mode = StopMode::kKeepExternal);
 
   // While it stops: whether the node's workers stay for the next coordinator.
-  bool KeepsWorkersOf(const NodeConfig& node) const;
+  bool KeepsWorkersOf(const config::NodeConfig& node) const;
 
   // Whether it has stopped, and the dismissed workers have disconnected or had their time to.
   bool HasStopped() const;
@@ -58,7 +58,7 @@ class Lifecycle {
 
  private:
   SupervisorClient& client_;
-  Transport& transport_;
+  proto::Transport& transport_;
   const WorkerRegistry& registry_;
 
   ClusterState state_ = ClusterState::kStarting;
@@ -68,4 +68,4 @@ class Lifecycle {
   std::chrono::milliseconds since_stop_{0};
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

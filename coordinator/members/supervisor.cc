@@ -6,10 +6,10 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
-Supervisor::Supervisor(SupervisorClient& client, Transport& transport, Deployment deployment, ClusterConfig config,
-                       Plan plan, const SupervisorOptions& options)
+Supervisor::Supervisor(SupervisorClient& client, proto::Transport& transport, Deployment deployment,
+                       config::ClusterConfig config, plan::Plan plan, const SupervisorOptions& options)
     : client_(client),
       transport_(transport),
       deployment_(std::move(deployment)),
@@ -19,7 +19,7 @@ Supervisor::Supervisor(SupervisorClient& client, Transport& transport, Deploymen
   if (!plan.workers.empty()) pipeline_.Install(assigner_.FromPlan(std::move(plan)));
 }
 
-void Supervisor::Handle(Transport::Event event) {
+void Supervisor::Handle(proto::Transport::Event event) {
   std::visit([&](auto& what) { OnEvent(event.connection, std::move(what)); }, event.what);
   FlushIfStopping();
 }
@@ -96,9 +96,9 @@ void Supervisor::FlushIfStopping() {
   joins_.DismissPending();
 }
 
-void Supervisor::OnEvent(ConnectionId /*connection*/, Transport::Opened /*opened*/) {}
+void Supervisor::OnEvent(proto::ConnectionId /*connection*/, proto::Transport::Opened /*opened*/) {}
 
-void Supervisor::OnEvent(ConnectionId connection, const Transport::Closed& closed) {
+void Supervisor::OnEvent(proto::ConnectionId connection, const proto::Transport::Closed& closed) {
   joins_.OnClosed(connection);
   WorkerRecord* worker = registry_.Find(connection);
   if (worker == nullptr) return;
@@ -108,32 +108,35 @@ void Supervisor::OnEvent(ConnectionId connection, const Transport::Closed& close
   Reconcile();
 }
 
-void Supervisor::OnEvent(ConnectionId connection, PeerMessage message) {
+void Supervisor::OnEvent(proto::ConnectionId connection, proto::PeerMessage message) {
   // These come with every step or heartbeat, so reconciling after them is left to the next Elapse.
-  const bool is_routine = std::holds_alternative<StepReport>(message) || std::holds_alternative<LoopTokens>(message) ||
-                          std::holds_alternative<Heartbeat>(message);
+  const bool is_routine = std::holds_alternative<proto::StepReport>(message) ||
+                          std::holds_alternative<proto::LoopTokens>(message) ||
+                          std::holds_alternative<proto::Heartbeat>(message);
   if (WorkerRecord* worker = registry_.Find(connection)) {
     if (lifecycle_.stopping()) return;
     const Status status = std::visit([&](auto& content) { return OnMessage(*worker, std::move(content)); }, message);
     if (!status.ok()) failures_.Drop(*worker, worker->Failure(Message(status)), DropCause::kProtocolError);
-  } else if (auto* hello = std::get_if<Hello>(&message)) {
+  } else if (auto* hello = std::get_if<proto::Hello>(&message)) {
     joins_.OnHello(connection, std::move(*hello));
   }
   if (!is_routine) Reconcile();
 }
 
-Status Supervisor::OnMessage(WorkerRecord& /*worker*/, const PeerMessage& /*other*/) { return UnexpectedMessage(); }
+Status Supervisor::OnMessage(WorkerRecord& /*worker*/, const proto::PeerMessage& /*other*/) {
+  return UnexpectedMessage();
+}
 
-Status Supervisor::OnMessage(WorkerRecord& worker, const Heartbeat& heartbeat) {
+Status Supervisor::OnMessage(WorkerRecord& worker, const proto::Heartbeat& heartbeat) {
   worker.session().OnHeartbeat(heartbeat);
   return OkStatus();
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, const ProbeReport& report) {
+Status Supervisor::OnMessage(WorkerRecord& worker, const proto::ProbeReport& report) {
   return startup_.OnProbeReport(worker, report);
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, const FetchReport& report) {
+Status Supervisor::OnMessage(WorkerRecord& worker, const proto::FetchReport& report) {
   const std::optional<LoadFailure> failure = WeightLoader::OnFetchReport(worker, report);
   if (failure && rescaler_.OnFetchFailure(worker.id(), *failure) && !pipeline_.assignment().Has(worker.id())) {
     failures_.Drop(worker, failure->reason, DropCause::kCannotLoad);
@@ -141,7 +144,7 @@ Status Supervisor::OnMessage(WorkerRecord& worker, const FetchReport& report) {
   return OkStatus();
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, const LoadReport& report) {
+Status Supervisor::OnMessage(WorkerRecord& worker, const proto::LoadReport& report) {
   const std::optional<LoadFailure> failure = WeightLoader::OnLoadReport(worker, report);
   if (!failure) return OkStatus();
   rescaler_.OnLoadFailure(worker.id(), *failure);
@@ -153,7 +156,7 @@ Status Supervisor::OnMessage(WorkerRecord& worker, const LoadReport& report) {
   return OkStatus();
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, const LinkReport& report) {
+Status Supervisor::OnMessage(WorkerRecord& worker, const proto::LinkReport& report) {
   ASSIGN_OR_RETURN(const bool all_linked, pipeline_.OnLinkReport(worker, report));
   if (!all_linked) return OkStatus();
   if (rescaler_.switching()) {
@@ -166,25 +169,25 @@ Status Supervisor::OnMessage(WorkerRecord& worker, const LinkReport& report) {
   return OkStatus();
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, StepReport report) {
+Status Supervisor::OnMessage(WorkerRecord& worker, proto::StepReport report) {
   ASSIGN_OR_RETURN(const bool succeeded, pipeline_.OnStepReport(worker, std::move(report)));
   if (succeeded) watchdog_.NoteHealthy();
   return OkStatus();
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, LoopTokens tokens) {
+Status Supervisor::OnMessage(WorkerRecord& worker, proto::LoopTokens tokens) {
   return pipeline_.OnLoopTokens(worker, std::move(tokens));
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, TallyReport report) {
+Status Supervisor::OnMessage(WorkerRecord& worker, proto::TallyReport report) {
   return client_.Absorb(worker.session().connection(), std::move(report));
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, Leave /*leave*/) {
+Status Supervisor::OnMessage(WorkerRecord& worker, proto::Leave /*leave*/) {
   Log(LogLevel::kInfo, "{} asks to leave", worker.Title());
   worker.session().OnLeave();
   policy_.NoteLeave();
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -35,18 +35,18 @@
 #include "coordinator/members/plans/startup.h"
 #include "coordinator/members/plans/weight_loader.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Not thread-safe. Neither it nor its parts have a thread or a clock: they learn of time only through Elapse.
 class Supervisor {
  public:
   // The references must outlive it. `plan` is as in Coordinator::Start. No process is started before the first Elapse.
-  Supervisor(SupervisorClient& client, Transport& transport, Deployment deployment, ClusterConfig config, Plan plan,
-             const SupervisorOptions& options);
+  Supervisor(SupervisorClient& client, proto::Transport& transport, Deployment deployment, config::ClusterConfig config,
+             plan::Plan plan, const SupervisorOptions& options);
   Supervisor(const Supervisor&) = delete;
   Supervisor& operator=(const Supervisor&) = delete;
 
-  void Handle(Transport::Event event);
+  void Handle(proto::Transport::Event event);
   void Elapse(std::chrono::milliseconds time);
 
   // Queues the request for a later Elapse. The client hears of its outcome through FinishScale.
@@ -69,30 +69,30 @@ class Supervisor {
   std::string DescribeRescale() const { return rescaler_.Describe(); }
 
  private:
-  void OnEvent(ConnectionId connection, Transport::Opened opened);
-  void OnEvent(ConnectionId connection, const Transport::Closed& closed);
-  void OnEvent(ConnectionId connection, PeerMessage message);
+  void OnEvent(proto::ConnectionId connection, proto::Transport::Opened opened);
+  void OnEvent(proto::ConnectionId connection, const proto::Transport::Closed& closed);
+  void OnEvent(proto::ConnectionId connection, proto::PeerMessage message);
 
   // These take the messages of a worker that has joined. If one fails, the worker is dropped.
-  static Status OnMessage(WorkerRecord& worker, const PeerMessage& other);
-  static Status OnMessage(WorkerRecord& worker, const Heartbeat& heartbeat);
-  Status OnMessage(WorkerRecord& worker, const ProbeReport& report);
-  Status OnMessage(WorkerRecord& worker, const FetchReport& report);
-  Status OnMessage(WorkerRecord& worker, const LoadReport& report);
-  Status OnMessage(WorkerRecord& worker, const LinkReport& report);
-  Status OnMessage(WorkerRecord& worker, StepReport report);
-  Status OnMessage(WorkerRecord& worker, LoopTokens tokens);
-  Status OnMessage(WorkerRecord& worker, TallyReport report);
-  Status OnMessage(WorkerRecord& worker, Leave leave);
+  static Status OnMessage(WorkerRecord& worker, const proto::PeerMessage& other);
+  static Status OnMessage(WorkerRecord& worker, const proto::Heartbeat& heartbeat);
+  Status OnMessage(WorkerRecord& worker, const proto::ProbeReport& report);
+  Status OnMessage(WorkerRecord& worker, const proto::FetchReport& report);
+  Status OnMessage(WorkerRecord& worker, const proto::LoadReport& report);
+  Status OnMessage(WorkerRecord& worker, const proto::LinkReport& report);
+  Status OnMessage(WorkerRecord& worker, proto::StepReport report);
+  Status OnMessage(WorkerRecord& worker, proto::LoopTokens tokens);
+  Status OnMessage(WorkerRecord& worker, proto::TallyReport report);
+  Status OnMessage(WorkerRecord& worker, proto::Leave leave);
 
   void Reconcile();
   void RemoveUnneededWorkers();
   void FlushIfStopping();
 
   SupervisorClient& client_;
-  Transport& transport_;
+  proto::Transport& transport_;
   const Deployment deployment_;
-  const ClusterConfig config_;
+  const config::ClusterConfig config_;
   const SupervisorOptions options_;
 
   WorkerRegistry registry_{config_.nodes, /*elastic=*/options_.launcher != nullptr};
@@ -110,4 +110,4 @@ class Supervisor {
   JoinHandler joins_{config_, options_.timeouts, transport_, registry_, lifecycle_, policy_, processes_, failures_};
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

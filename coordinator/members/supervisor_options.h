@@ -3,7 +3,7 @@
 #include "coordinator/members/launcher.h"
 #include "coordinator/members/timeouts.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // CoordinatorOptions explains these.
 struct SupervisorOptions {
@@ -15,4 +15,4 @@ struct SupervisorOptions {
   bool measure_links = false;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

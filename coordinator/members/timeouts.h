@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-namespace caravan {
+namespace caravan::coordinator {
 
 struct Timeouts {
   // For a worker to join, from when it is launched or expected.
@@ -33,4 +33,4 @@ struct Timeouts {
 
 inline double InSeconds(std::chrono::milliseconds time) { return std::chrono::duration<double>(time).count(); }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

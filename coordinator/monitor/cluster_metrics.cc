@@ -6,7 +6,7 @@
 
 #include <string>
 
-namespace caravan {
+namespace caravan::monitor {
 namespace {
 
 using prometheus::Labels;
@@ -31,11 +31,11 @@ class Snapshot {
   prometheus::Registry registry_;
 };
 
-void AddState(const ClusterStatus& cluster, Snapshot& out) {
-  using enum ClusterState;
-  for (const ClusterState state : {kStarting, kReady, kRecovering, kStopping}) {
+void AddState(const coordinator::ClusterStatus& cluster, Snapshot& out) {
+  using enum coordinator::ClusterState;
+  for (const coordinator::ClusterState state : {kStarting, kReady, kRecovering, kStopping}) {
     out.Gauge("caravan_state", "1 for the state that the cluster is in.", cluster.state == state,
-              {{"state", std::string(StateName(state))}});
+              {{"state", std::string(coordinator::StateName(state))}});
   }
   out.Gauge("caravan_loaded_ratio", "The share of the weights that is in memory.", cluster.loaded);
   out.Counter("caravan_pauses_total", "Times that serving has paused, for a loss or for a new plan.", cluster.pauses);
@@ -43,7 +43,7 @@ void AddState(const ClusterStatus& cluster, Snapshot& out) {
   out.Gauge("caravan_standby_workers", "Workers that have joined and have no part in the plan.",
             cluster.standby.size());
   if (!cluster.model.empty()) out.Gauge("caravan_model_info", "The model served.", 1, {{"model", cluster.model}});
-  if (const std::optional<Prediction>& prediction = cluster.plan.prediction) {
+  if (const std::optional<plan::Prediction>& prediction = cluster.plan.prediction) {
     out.Gauge("caravan_predicted_prefill_tokens_per_second", "The plan's prediction for one prompt.",
               prediction->prefill);
     out.Gauge("caravan_predicted_decode_tokens_per_second", "The plan's prediction for one stream.",
@@ -51,13 +51,13 @@ void AddState(const ClusterStatus& cluster, Snapshot& out) {
   }
 }
 
-void AddWork(const ClusterStatus& cluster, Snapshot& out) {
+void AddWork(const coordinator::ClusterStatus& cluster, Snapshot& out) {
   out.Gauge("caravan_sequences_running", "Sequences that hold pages.", cluster.running);
   out.Gauge("caravan_sequences_waiting", "Sequences in the queue.", cluster.waiting);
   out.Counter("caravan_steps_total", "Passes through the stages.", cluster.steps);
   out.Counter("caravan_preemptions_total", "Sequences that gave up their pages for others.", cluster.preemptions);
 
-  const TokenCounts& tokens = cluster.tokens;
+  const coordinator::TokenCounts& tokens = cluster.tokens;
   out.Counter("caravan_prompt_tokens_total", "Tokens of prompts, cached or not.", tokens.prompt + tokens.cached);
   out.Counter("caravan_cached_tokens_total", "Tokens of prompts that the prompt cache had.", tokens.cached);
   out.Counter("caravan_disk_tokens_total", "Tokens that the prompt cache read back from disk.", tokens.from_disk);
@@ -75,7 +75,7 @@ void AddWork(const ClusterStatus& cluster, Snapshot& out) {
   pool("empty", cluster.free_pages - cluster.cached_pages);
 }
 
-void AddWorker(const PlannedWorker& planned, const WorkerStatus& worker, Snapshot& out) {
+void AddWorker(const plan::PlannedWorker& planned, const coordinator::WorkerStatus& worker, Snapshot& out) {
   const Labels labels = {{"worker", planned.name}, {"node", planned.node}, {"stage", std::to_string(planned.stage)}};
   out.Gauge("caravan_worker_up", "1 while a process serves as the worker.", worker.pid != 0, labels);
   out.Gauge("caravan_worker_loaded_ratio", "The share of its weights that is in memory.", worker.loaded, labels);
@@ -110,7 +110,7 @@ void AddWorker(const PlannedWorker& planned, const WorkerStatus& worker, Snapsho
 
 }  // namespace
 
-std::vector<prometheus::MetricFamily> ClusterMetrics(const ClusterStatus& cluster) {
+std::vector<prometheus::MetricFamily> ClusterMetrics(const coordinator::ClusterStatus& cluster) {
   Snapshot snapshot;
   AddState(cluster, snapshot);
   AddWork(cluster, snapshot);
@@ -118,4 +118,4 @@ std::vector<prometheus::MetricFamily> ClusterMetrics(const ClusterStatus& cluste
   return snapshot.Collect();
 }
 
-}  // namespace caravan
+}  // namespace caravan::monitor

@@ -7,9 +7,9 @@
 
 #include "coordinator/cluster_status.h"
 
-namespace caravan {
+namespace caravan::monitor {
 
 // Leaves out what does not apply, such as the disk cache of a worker that has none.
-std::vector<prometheus::MetricFamily> ClusterMetrics(const ClusterStatus& cluster);
+std::vector<prometheus::MetricFamily> ClusterMetrics(const coordinator::ClusterStatus& cluster);
 
-}  // namespace caravan
+}  // namespace caravan::monitor

@@ -16,7 +16,7 @@
 #include "base/mutex.h"
 #include "coordinator/monitor/cluster_metrics.h"
 
-namespace caravan {
+namespace caravan::monitor {
 namespace {
 
 using TimePoint = std::chrono::steady_clock::time_point;
@@ -137,7 +137,7 @@ class TimedRequest final : public RequestRecord {
     prompt_tokens_ += prompt_tokens;
   }
 
-  void Observe(size_t index, const Update& update) override {
+  void Observe(size_t index, const coordinator::Update& update) override {
     if (ended_ || !update.status.ok()) return;
     Sequence& sequence = sequences_.at(index);
     const TimePoint now = totals_->Now();
@@ -166,7 +166,9 @@ class TimedRequest final : public RequestRecord {
     new_tokens_ += tokens;
   }
 
-  void Finish(FinishReason reason) override { End(reason == FinishReason::kLength ? "length" : "stop"); }
+  void Finish(coordinator::FinishReason reason) override {
+    End(reason == coordinator::FinishReason::kLength ? "length" : "stop");
+  }
 
   void Fail(const Status& status) override { End(OutcomeOf(status)); }
 
@@ -211,14 +213,14 @@ std::unique_ptr<RequestRecord> Monitor::Record(std::string_view route) const {
   return std::make_unique<TimedRequest>(totals_, route);
 }
 
-std::string Monitor::Metrics(const ClusterStatus& cluster) const {
+std::string Monitor::Metrics(const coordinator::ClusterStatus& cluster) const {
   std::vector<prometheus::MetricFamily> families = totals_->Collect();
   std::ranges::move(ClusterMetrics(cluster), std::back_inserter(families));
   return prometheus::TextSerializer().Serialize(families);
 }
 
-nlohmann::ordered_json Monitor::Describe(const ClusterStatus& cluster) const {
-  nlohmann::ordered_json json = StatusJson(cluster);
+nlohmann::ordered_json Monitor::Describe(const coordinator::ClusterStatus& cluster) const {
+  nlohmann::ordered_json json = coordinator::StatusJson(cluster);
   for (const auto& [name, throughput] :
        {std::pair("prefill", totals_->Prefill()), std::pair("decode", totals_->Decode())}) {
     json["measured"][name] = {{"tokens", throughput.tokens}, {"seconds", throughput.seconds}};
@@ -226,4 +228,4 @@ nlohmann::ordered_json Monitor::Describe(const ClusterStatus& cluster) const {
   return json;
 }
 
-}  // namespace caravan
+}  // namespace caravan::monitor

@@ -12,7 +12,7 @@
 
 #include "coordinator/engine.h"
 
-namespace caravan {
+namespace caravan::monitor {
 
 inline constexpr std::string_view kMetricsContentType = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -26,10 +26,10 @@ class RequestRecord {
   virtual void AddSequence(int64_t prompt_tokens) = 0;
 
   // Call this for each update that the engine sends.
-  virtual void Observe(size_t sequence, const Update& update) = 0;
+  virtual void Observe(size_t sequence, const coordinator::Update& update) = 0;
 
   // `reason` is kLength if any of the request's sequences reached a token limit.
-  virtual void Finish(FinishReason reason) = 0;
+  virtual void Finish(coordinator::FinishReason reason) = 0;
 
   // Logs only the status's code, since its message may quote the request. kCancelled means that the client left.
   virtual void Fail(const Status& status) = 0;
@@ -46,10 +46,10 @@ class Monitor {
   std::unique_ptr<RequestRecord> Record(std::string_view route) const;
 
   // The body of GET /metrics.
-  std::string Metrics(const ClusterStatus& cluster) const;
+  std::string Metrics(const coordinator::ClusterStatus& cluster) const;
 
   // The body of GET /status: StatusJson, with `measured`.
-  nlohmann::ordered_json Describe(const ClusterStatus& cluster) const;
+  nlohmann::ordered_json Describe(const coordinator::ClusterStatus& cluster) const;
 
   class Totals;
 
@@ -57,4 +57,4 @@ class Monitor {
   std::shared_ptr<Totals> totals_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::monitor

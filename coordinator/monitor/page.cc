@@ -7,7 +7,7 @@
 
 #include <string_view>
 
-namespace caravan {
+namespace caravan::monitor {
 namespace {
 
 constexpr std::string_view kMarkup =
@@ -47,4 +47,4 @@ const WebPage& ClusterPage() {
   return page;
 }
 
-}  // namespace caravan
+}  // namespace caravan::monitor

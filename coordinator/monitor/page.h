@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-namespace caravan {
+namespace caravan::monitor {
 
 struct WebPage {
   std::string html;  // with styles and scripts inline; it has no data about the cluster, so it needs no key
@@ -16,4 +16,4 @@ struct WebPage {
 // What GET / answers. The page calls /status and /v1/chat/completions, and asks for the key if they need one.
 const WebPage& ClusterPage();
 
-}  // namespace caravan
+}  // namespace caravan::monitor

@@ -6,7 +6,7 @@
 #include "coordinator/plan/moves.h"
 #include "model/memory/scratch.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // The stages are balanced for this workload.
@@ -152,7 +152,7 @@ bool Cutter::WeightsExceedMemory(const StageBlock& block, LayerRange layers) con
 
 std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const {
   const SiteGroup& group = layout_[stage];
-  const ClusterConfig& config = costs_->config();
+  const config::ClusterConfig& config = costs_->config();
   std::vector<StageSpec> specs(group.size(), shared);
   for (int member = 0; member < group.size(); ++member) {
     const Site& site = group.members[member];
@@ -167,7 +167,7 @@ std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, Layer
     if (!site.gpu) continue;
     const int64_t bytes = site.gpu->memory_bytes;
     const bool takes_experts = config.nodes[site.node].gpu_experts;
-    spec.nccl = config.gpu_link == GpuLink::kNccl;
+    spec.nccl = config.gpu_link == config::GpuLink::kNccl;
     spec.device = DeviceKind::kCuda;
     spec.gpu = {site.gpu->index, bytes - kGpuContextBytes,
                 takes_experts ? costs_->Of(spec.share).gpu.ExpertLayersWithin(spec, bytes) : 0};
@@ -184,8 +184,10 @@ int64_t Cutter::ReleasedBytes(const StageSpec& spec) const {
   if (spec.device == DeviceKind::kCpu || !spec.dense_type.empty() || spec.share.size() > 1 || spec.read_weights)
     return 0;
   const ShareCosts& member = costs_->Of(spec.share);
-  const int64_t experts = spec.expert_cache_bytes == 0 ? member.memory.ExpertBytes(HybridLayers(member.model, spec)) : 0;
-  return member.memory.LoadedBytes(spec) - experts - (spec.layers.begin == 0 ? EmbeddingCost(member.model).bytes : 0);
+  const int64_t experts =
+      spec.expert_cache_bytes == 0 ? member.memory.ExpertBytes(model::HybridLayers(member.model, spec)) : 0;
+  return member.memory.LoadedBytes(spec) - experts -
+         (spec.layers.begin == 0 ? model::EmbeddingCost(member.model).bytes : 0);
 }
 
 int64_t Cutter::GpuSpare(const StageSpec& spec) const {
@@ -230,4 +232,4 @@ int Largest(int min, int max, const std::function<bool(int)>& predicate) {
   return min;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -15,7 +15,7 @@
 #include "coordinator/plan/layout.h"
 #include "coordinator/plan/partition.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // A layer split: the layers of each stage, in pipeline order.
 using Cut = std::vector<LayerRange>;
@@ -105,4 +105,4 @@ class Cutter {
 // must stay false once it is false.
 int Largest(int min, int max, const std::function<bool(int)>& predicate);
 
-}  // namespace caravan
+}  // namespace caravan::plan

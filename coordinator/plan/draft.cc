@@ -5,7 +5,7 @@
 #include "base/size.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 constexpr int kDraftSequences = 4;
@@ -17,13 +17,13 @@ int DraftThreads(int cores) { return std::clamp(cores / 4, 1, 8); }
 
 }  // namespace
 
-StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const ClusterConfig& config,
-                              const Machine& machine) {
+StatusOr<DraftPlan> PlanDraft(const model::Model& draft, const model::Model& target,
+                              const config::ClusterConfig& config, const Machine& machine) {
   if (draft.vocabulary != target.vocabulary) {
     return Invalid("draft_model: {} has a vocabulary of {} tokens, and the model has {}; choose one with the same",
                    config.draft_model, draft.vocabulary, target.vocabulary);
   }
-  const auto local_node = std::ranges::find_if(config.nodes, &NodeConfig::IsHere);
+  const auto local_node = std::ranges::find_if(config.nodes, &config::NodeConfig::IsHere);
   const std::vector<int> cpus = local_node == config.nodes.end() ? std::vector<int>() : local_node->cpus;
   const int cores = cpus.empty() ? machine.usable_cores : std::min(machine.usable_cores, static_cast<int>(cpus.size()));
   const int context = std::min(draft.context, config.context.value_or(target.context));
@@ -48,9 +48,9 @@ StatusOr<DraftPlan> PlanDraft(const Model& draft, const Model& target, const Clu
   return result;
 }
 
-StatusOr<Plan> MakePlanBeside(const DraftPlan& draft, const Model& stored, ClusterConfig config,
+StatusOr<Plan> MakePlanBeside(const DraftPlan& draft, const model::Model& stored, config::ClusterConfig config,
                               std::span<const NodeResources> resources, const LinkSpeed& network, const Plan* current) {
-  const auto node = std::ranges::find_if(config.nodes, &NodeConfig::IsHere);
+  const auto node = std::ranges::find_if(config.nodes, &config::NodeConfig::IsHere);
   if (node != config.nodes.end()) {
     const int64_t bytes = node->memory_bytes.value_or(resources[node - config.nodes.begin()].memory_bytes);
     node->memory_bytes = std::max<int64_t>(0, bytes - draft.Bytes());
@@ -65,4 +65,4 @@ StatusOr<Plan> MakePlanBeside(const DraftPlan& draft, const Model& stored, Clust
   return plan;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -5,7 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/ratio.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // Scratch grows with threads, so a machine whose cores cannot be counted is assumed to be a large one.
@@ -16,13 +16,13 @@ constexpr double kAssumedDiskRate = 2.5e9;
 
 bool BindsToNumaNodes(const NodeResources& resources) { return resources.gpus.empty() && !resources.numa.empty(); }
 
-int TotalThreads(const NodeConfig& node, const NodeResources& resources) {
+int TotalThreads(const config::NodeConfig& node, const NodeResources& resources) {
   int threads = 0;
   for (int index = 0; index < WorkerCount(node, resources); ++index) threads += ThreadsOf(node, resources, index);
   return threads;
 }
 
-std::vector<Site> SitesOf(int node_index, const NodeConfig& node, const NodeResources& resources) {
+std::vector<Site> SitesOf(int node_index, const config::NodeConfig& node, const NodeResources& resources) {
   const int workers = WorkerCount(node, resources);
   const int64_t memory_bytes = node.memory_bytes.value_or(resources.memory_bytes);
   const double thread_bandwidth = BandwidthOf(node, resources) / TotalThreads(node, resources);
@@ -57,11 +57,11 @@ void AddGroups(std::span<const Site> sites, size_t size, Layout& layout) {
 }
 
 // Gives a block the `layers` of its nodes. Each such node must have all its workers in the block.
-Status ApplyNodeLayers(const Layout& layout, const ClusterConfig& config, StageBlock& block) {
+Status ApplyNodeLayers(const Layout& layout, const config::ClusterConfig& config, StageBlock& block) {
   const int end = block.first_stage + block.stages;
   for (int stage = block.first_stage; stage < end; ++stage) {
     for (const Site& site : layout[stage].members) {
-      const NodeConfig& node = config.nodes[site.node];
+      const config::NodeConfig& node = config.nodes[site.node];
       if (!node.layers) continue;
       if (end < std::ssize(layout) && layout[end].members.front().node == site.node) {
         return Invalid(
@@ -80,7 +80,7 @@ Status ApplyNodeLayers(const Layout& layout, const ClusterConfig& config, StageB
   return OkStatus();
 }
 
-Status CheckLayers(const Layout& layout, std::span<const StageBlock> blocks, const ClusterConfig& config,
+Status CheckLayers(const Layout& layout, std::span<const StageBlock> blocks, const config::ClusterConfig& config,
                    int layer_count) {
   int fixed_end = 0;    // where the last block that has `layers` ends
   int free_stages = 0;  // the stages in the blocks after that one
@@ -126,18 +126,19 @@ Status CheckLayers(const Layout& layout, std::span<const StageBlock> blocks, con
 
 }  // namespace
 
-int ThreadsOf(const NodeConfig& node, const NodeResources& resources, int index) {
+int ThreadsOf(const config::NodeConfig& node, const NodeResources& resources, int index) {
   if (node.threads) return *node.threads;
   if (BindsToNumaNodes(resources)) return resources.numa[index].cores;
   return std::max(1, (resources.cores > 0 ? resources.cores : kAssumedCores) / WorkerCount(node, resources));
 }
 
-double BandwidthOf(const NodeConfig& node, const NodeResources& resources) {
+double BandwidthOf(const config::NodeConfig& node, const NodeResources& resources) {
   return node.bytes_per_second ? static_cast<double>(*node.bytes_per_second)
                                : AssumedBandwidth(TotalThreads(node, resources));
 }
 
-Layout LayOut(const ClusterConfig& config, std::span<const NodeResources> resources, std::optional<int> group_size) {
+Layout LayOut(const config::ClusterConfig& config, std::span<const NodeResources> resources,
+              std::optional<int> group_size) {
   Layout layout;
   std::vector<Site> all;
   for (int i = 0; i < std::ssize(resources); ++i) {
@@ -152,7 +153,8 @@ Layout LayOut(const ClusterConfig& config, std::span<const NodeResources> resour
   return layout;
 }
 
-StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const ClusterConfig& config, int layer_count) {
+StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const config::ClusterConfig& config,
+                                                int layer_count) {
   std::vector<StageBlock> blocks;
   for (int stage = 0; stage < std::ssize(layout); ++stage) {
     const bool on_same_node = stage > 0 && layout[stage - 1].members.front().node == layout[stage].members.back().node;
@@ -164,4 +166,4 @@ StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const Clus
   return blocks;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

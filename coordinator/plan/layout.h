@@ -10,7 +10,7 @@
 #include "coordinator/plan/cost/speed.h"
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // One worker's position in the cluster, and its hardware.
 struct Site {
@@ -44,14 +44,15 @@ struct SiteGroup {
 using Layout = std::vector<SiteGroup>;
 
 // Returns the thread count of the node's worker with this index.
-int ThreadsOf(const NodeConfig& node, const NodeResources& resources, int index);
+int ThreadsOf(const config::NodeConfig& node, const NodeResources& resources, int index);
 
 // Returns the node's `memory_bandwidth` setting, or an assumed value.
-double BandwidthOf(const NodeConfig& node, const NodeResources& resources);
+double BandwidthOf(const config::NodeConfig& node, const NodeResources& resources);
 
 // Puts consecutive workers into groups of `group_size`; the last group takes those that are left. Without a size, only
 // the workers that a node gets by default for its NUMA nodes are grouped. A group's members get equal parts.
-Layout LayOut(const ClusterConfig& config, std::span<const NodeResources> resources, std::optional<int> group_size);
+Layout LayOut(const config::ClusterConfig& config, std::span<const NodeResources> resources,
+              std::optional<int> group_size);
 
 // Consecutive stages that share one node's memory. A stage that spans several nodes is a block of its own.
 struct StageBlock {
@@ -61,6 +62,7 @@ struct StageBlock {
 };
 
 // Divides a layout into blocks. Fails if no layer split can give every stage a layer and honour every node's `layers`.
-StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const ClusterConfig& config, int layer_count);
+StatusOr<std::vector<StageBlock>> StageBlocksOf(const Layout& layout, const config::ClusterConfig& config,
+                                                int layer_count);
 
-}  // namespace caravan
+}  // namespace caravan::plan

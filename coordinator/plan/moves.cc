@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // Weights that are already on the node need only be mapped.
 constexpr double kCostWithinNode = 1.0 / 16;
 
-const PlannedWorker* FindWorker(const Plan& plan, const ClusterConfig& config, const Site& site) {
+const PlannedWorker* FindWorker(const Plan& plan, const config::ClusterConfig& config, const Site& site) {
   const auto found =
       std::ranges::find(plan.workers, WorkerName(config.nodes[site.node].name, site.index), &PlannedWorker::name);
   return found == plan.workers.end() ? nullptr : &*found;
@@ -34,7 +34,7 @@ int LargestGroupSize(const Plan& plan) {
   return size;
 }
 
-Layout RegroupLikeCurrent(const Layout& fresh, int size, const ClusterConfig& config, const Plan& current) {
+Layout RegroupLikeCurrent(const Layout& fresh, int size, const config::ClusterConfig& config, const Plan& current) {
   Layout layout;
   const PlannedWorker* existing_member = nullptr;  // a member of the last group that is in `current` too
   for (const SiteGroup& group : fresh) {
@@ -53,7 +53,7 @@ Layout RegroupLikeCurrent(const Layout& fresh, int size, const ClusterConfig& co
   return layout;
 }
 
-Layout KeepShares(Layout layout, const ClusterConfig& config, const Plan& current) {
+Layout KeepShares(Layout layout, const config::ClusterConfig& config, const Plan& current) {
   for (SiteGroup& group : layout) {
     const PlannedWorker* leader = FindWorker(current, config, group.members.front());
     const auto is_member = [&](const Site& site) {
@@ -88,4 +88,4 @@ double MovedBytes(ModelCosts& costs, const Plan& current, const Plan& next) {
   return moved;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -6,16 +6,16 @@
 #include "coordinator/plan/cost/share_costs.h"
 #include "coordinator/plan/layout.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 int LargestGroupSize(const Plan& plan);
 
 // Regroups the workers of `fresh` into groups of at most `size`, without joining any workers that `current` has in
 // different stages.
-Layout RegroupLikeCurrent(const Layout& fresh, int size, const ClusterConfig& config, const Plan& current);
+Layout RegroupLikeCurrent(const Layout& fresh, int size, const config::ClusterConfig& config, const Plan& current);
 
 // Where a group has the same members as a group of `current`, gives them the shares that they have there.
-Layout KeepShares(Layout layout, const ClusterConfig& config, const Plan& current);
+Layout KeepShares(Layout layout, const config::ClusterConfig& config, const Plan& current);
 
 // Returns the bytes of weights that a node's worker would have to load for `spec`. Weights that another worker on the
 // same node holds count for much less.
@@ -24,4 +24,4 @@ double MovedBytes(ModelCosts& costs, const Plan& current, const std::string& nod
 // Returns the total over the workers of `next`.
 double MovedBytes(ModelCosts& costs, const Plan& current, const Plan& next);
 
-}  // namespace caravan
+}  // namespace caravan::plan

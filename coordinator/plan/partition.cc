@@ -5,7 +5,7 @@
 #include <queue>
 #include <utility>
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // A part and the layers that it might take, counted from the start of the whole.
@@ -94,4 +94,4 @@ std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& c
   return split;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -7,7 +7,7 @@
 
 #include "base/inference/types.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 inline constexpr double kInfeasible = std::numeric_limits<double>::infinity();
 
@@ -29,4 +29,4 @@ struct SecondaryGoal {
 std::vector<LayerRange> Partition(LayerRange whole, int parts, const PartCost& cost,
                                   const SecondaryGoal& secondary = {}, const IsNonMonotonic& is_non_monotonic = {});
 
-}  // namespace caravan
+}  // namespace caravan::plan

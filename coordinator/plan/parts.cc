@@ -7,7 +7,7 @@
 #include "base/ratio.h"
 #include "coordinator/plan/sizing.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 using Shares = std::vector<double>;  // by member
@@ -123,11 +123,12 @@ Shares SharesBySpeed(const Shares& speeds, const Shares& limits) {
 
 }  // namespace
 
-bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, SiteGroup group, const LinkSpeed& network) {
+bool ShouldDivideAll(const model::Model& stored, const config::ClusterConfig& config, SiteGroup group,
+                     const LinkSpeed& network) {
   if (!group.SpansNodes() && !group.HasGpu()) return true;
   // A few layers have every kind of mixer, and are much quicker to divide than the whole model.
   constexpr int kSampleLayers = 4;
-  Model sample = stored;
+  model::Model sample = stored;
   sample.layers.resize(std::min(kSampleLayers, stored.LayerCount()));
   ModelCosts costs(sample, config);
   const auto seconds = [&](bool divide_all) {
@@ -161,4 +162,4 @@ Layout PartsBySpeed(const Cutter& by_memory) {
   return layout;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

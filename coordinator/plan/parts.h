@@ -4,10 +4,11 @@
 #include "base/net/link_speed.h"
 #include "coordinator/plan/cutter.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // Returns whether dividing even the narrow matrices among the members is worth two more exchanges in each layer.
-bool ShouldDivideAll(const Model& stored, const ClusterConfig& config, SiteGroup group, const LinkSpeed& network);
+bool ShouldDivideAll(const model::Model& stored, const config::ClusterConfig& config, SiteGroup group,
+                     const LinkSpeed& network);
 
 // Returns whether any group has members that differ, so that equal parts may not be the best.
 bool HasUnequalMembers(const Layout& layout);
@@ -19,4 +20,4 @@ Layout PartsByMemory(Layout layout);
 // layout that PartsByMemory returns.
 Layout PartsBySpeed(const Cutter& by_memory);
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -12,7 +12,7 @@
 #include "coordinator/plan/refusal.h"
 #include "coordinator/plan/sizing.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // Group sizes are compared by the time that they take for a prompt followed by this many output tokens.
@@ -26,7 +26,7 @@ auto ServingCapacity(const std::optional<Plan>& plan) {
 // Tries the layouts that a cluster file allows, on a fixed choice of devices.
 class Planner {
  public:
-  Planner(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
+  Planner(const model::Model& stored, const config::ClusterConfig& config, std::span<const NodeResources> resources,
           const LinkSpeed& network)
       : stored_(stored), config_(config), resources_(resources), network_(network) {
     for (size_t i = 0; i < resources.size(); ++i) workers_ += WorkerCount(config.nodes[i], resources[i]);
@@ -41,7 +41,7 @@ class Planner {
           config_.workers_per_stage.value_or(0), workers_);
     }
     StatusOr<Candidate> best = TryGroupSize(ConfiguredGroupSize());
-    if (config_.workers_per_stage == kWeighLinks) {
+    if (config_.workers_per_stage == config::kWeighLinks) {
       for (const int size : OtherGroupSizes()) {
         StatusOr<Candidate> other = TryGroupSize(size);
         if (other.ok() && other->plan && (!best.ok() || other->Score() > best->Score())) best = std::move(other);
@@ -54,7 +54,7 @@ class Planner {
   // Takes the layout with the fewest stages, since that is nearest to the group size that was asked for, and then the
   // one that moves the fewest weights.
   StatusOr<Plan> Replan(const Plan& current) const {
-    const std::optional<int> size = config_.workers_per_stage == kWeighLinks && LargestGroupSize(current) > 1
+    const std::optional<int> size = config_.workers_per_stage == config::kWeighLinks && LargestGroupSize(current) > 1
                                         ? std::optional(LargestGroupSize(current))
                                         : ConfiguredGroupSize();
     std::vector<Layout> layouts{LayOut(config_, resources_, size)};
@@ -78,7 +78,7 @@ class Planner {
     ModelCosts costs(stored_, config_);
     ASSIGN_OR_RETURN(const std::vector<Cutter> cutters,
                      CuttersFor(costs, LayOut(config_, resources_, ConfiguredGroupSize())));
-    const bool worth_trying = config_.workers_per_stage != kWeighLinks && cutters.back().HasRoomForWeights();
+    const bool worth_trying = config_.workers_per_stage != config::kWeighLinks && cutters.back().HasRoomForWeights();
     return DoesNotFitError(cutters.back(), worth_trying ? FittingGroupSize() : std::nullopt);
   }
 
@@ -91,7 +91,7 @@ class Planner {
   };
 
   std::optional<int> ConfiguredGroupSize() const {
-    return config_.workers_per_stage == kWeighLinks ? std::nullopt : config_.workers_per_stage;
+    return config_.workers_per_stage == config::kWeighLinks ? std::nullopt : config_.workers_per_stage;
   }
 
   // Returns the group sizes that give a different layout from the configured size, and that put no GPU in a group.
@@ -123,7 +123,7 @@ class Planner {
   StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, Layout layout) const {
     ASSIGN_OR_RETURN(const std::vector<StageBlock> blocks, StageBlocksOf(layout, config_, stored_.LayerCount()));
     // `divide_all` changes how results round, so it follows the measured link only if the cluster file asks for that.
-    const LinkSpeed links = config_.workers_per_stage == kWeighLinks ? network_ : LinkSpeed();
+    const LinkSpeed links = config_.workers_per_stage == config::kWeighLinks ? network_ : LinkSpeed();
     for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, links);
     std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
     if (HasUnequalMembers(layout)) cutters.emplace_back(costs, PartsBySpeed(cutters.front()), blocks);
@@ -142,7 +142,7 @@ class Planner {
       layout = cutter.layout();
     }
     if (!candidate.plan) return candidate;
-    if (config_.workers_per_stage == kWeighLinks) {
+    if (config_.workers_per_stage == config::kWeighLinks) {
       const Prediction assumed = Predict(costs, layout, *candidate.plan, network_);
       candidate.seconds = assumed.prompt_tokens / assumed.prefill + kTypicalOutputTokens / assumed.decode;
     }
@@ -168,7 +168,7 @@ class Planner {
     bool probed = true;
     for (SiteGroup& group : layout) {
       for (Site& site : group.members) {
-        const NodeConfig& node = config_.nodes[site.node];
+        const config::NodeConfig& node = config_.nodes[site.node];
         const NodeSpeed* speed = resources_[site.node].speed.get();
         if (speed == nullptr && node.IsHere() && !node.bytes_per_second) return std::nullopt;
         if (speed != nullptr) site.speed = speed->On(site.threads);
@@ -180,20 +180,20 @@ class Planner {
     return prediction;
   }
 
-  const Model& stored_;
-  const ClusterConfig& config_;
+  const model::Model& stored_;
+  const config::ClusterConfig& config_;
   std::span<const NodeResources> resources_;
   LinkSpeed network_;
   int workers_ = 0;
 };
 
 // Leaves out the GPUs that no worker is to use.
-std::vector<NodeResources> UsableResources(const Model& stored, const ClusterConfig& config,
+std::vector<NodeResources> UsableResources(const model::Model& stored, const config::ClusterConfig& config,
                                            std::span<const NodeResources> resources, bool optional_gpus) {
   CARAVAN_CHECK(resources.size() == config.nodes.size());
   std::vector<NodeResources> usable(resources.begin(), resources.end());
   for (size_t i = 0; i < usable.size(); ++i) {
-    const NodeConfig& node = config.nodes[i];
+    const config::NodeConfig& node = config.nodes[i];
     // Groups are unproven on GPUs, so a GPU joins one only if the cluster file asks for both the GPU and the group.
     if ((!optional_gpus || config.workers_per_stage > 1) && !node.NeedsGpu()) usable[i].gpus.clear();
     if (!node.workers && node.gpus.empty() && std::ssize(usable[i].gpus) > stored.LayerCount())
@@ -225,17 +225,17 @@ double FractionOf(const GroupShare& share) {
   return Ratio(share.parts[share.member], std::reduce(share.parts.begin(), share.parts.end()));
 }
 
-int WorkerCount(const NodeConfig& node, const NodeResources& resources) {
+int WorkerCount(const config::NodeConfig& node, const NodeResources& resources) {
   const size_t automatic = resources.gpus.empty() ? resources.numa.size() : resources.gpus.size();
   return node.workers.value_or(std::max(1, static_cast<int>(automatic)));
 }
 
-const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker) {
-  return *std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
+const config::NodeConfig& NodeOf(const config::ClusterConfig& config, const PlannedWorker& worker) {
+  return *std::ranges::find(config.nodes, worker.node, &config::NodeConfig::name);
 }
 
-StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
-                        const LinkSpeed& network) {
+StatusOr<Plan> MakePlan(const model::Model& stored, const config::ClusterConfig& config,
+                        std::span<const NodeResources> resources, const LinkSpeed& network) {
   if (config.context > stored.context) {
     return Invalid("context is {}, but this model was made for at most {} tokens; lower it or leave it out",
                    config.context.value_or(0), stored.context);
@@ -256,7 +256,7 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
   }
   if (!plan) return planner.ExplainWhyNothingFits();
   RETURN_IF_ERROR(CheckExpertCaches(config, *plan));
-  if (config.gpu_link == GpuLink::kNccl &&
+  if (config.gpu_link == config::GpuLink::kNccl &&
       std::ranges::none_of(plan->workers, &StageSpec::nccl, &PlannedWorker::spec)) {
     return Invalid(
         "`gpu_link: nccl` needs GPU workers, and the plan has none; set `device: cuda` or leave the key out");
@@ -265,14 +265,14 @@ StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::s
   return *std::move(plan);
 }
 
-StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
-                      const Plan& current, const LinkSpeed& network) {
-  ClusterConfig pinned = config;
+StatusOr<Plan> Replan(const model::Model& stored, const config::ClusterConfig& config,
+                      std::span<const NodeResources> resources, const Plan& current, const LinkSpeed& network) {
+  config::ClusterConfig pinned = config;
   pinned.context = current.context;
   pinned.chunk_tokens = current.chunk_tokens;
   pinned.max_sequences = current.max_sequences;
   const auto took_optional_gpu = [&](const PlannedWorker& worker) {
-    const auto node = std::ranges::find(config.nodes, worker.node, &NodeConfig::name);
+    const auto node = std::ranges::find(config.nodes, worker.node, &config::NodeConfig::name);
     return worker.spec.device != DeviceKind::kCpu && (node == config.nodes.end() || !node->NeedsGpu());
   };
   const std::vector<NodeResources> usable =
@@ -283,4 +283,4 @@ StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::spa
   return plan;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -15,9 +15,11 @@
 #include "base/status.h"
 #include "coordinator/config/cluster_config.h"
 
-namespace caravan {
-
+namespace caravan::model {
 struct Model;
+}  // namespace caravan::model
+
+namespace caravan::plan {
 
 // A range of routed experts, counted from 0: `begin` up to but not including `end`.
 struct ExpertRange {
@@ -102,9 +104,9 @@ std::string WorkerName(const std::string& node, int index);
 double FractionOf(const GroupShare& share);
 
 // Returns the node's `workers` setting, or by default its number of GPUs or NUMA nodes.
-int WorkerCount(const NodeConfig& node, const NodeResources& resources);
+int WorkerCount(const config::NodeConfig& node, const NodeResources& resources);
 
-const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worker);
+const config::NodeConfig& NodeOf(const config::ClusterConfig& config, const PlannedWorker& worker);
 
 // Forms the groups, splits the layers to fit each node's memory and to balance the stages' time, and chooses the
 // settings that `config` leaves unset. If the model does not fit, the error gives the shortfall and the remedies.
@@ -114,17 +116,17 @@ const NodeConfig& NodeOf(const ClusterConfig& config, const PlannedWorker& worke
 // slowest link between nodes; the workers' names, nodes and order do not depend on it.
 //
 // This is a pure function. A node's probed speed changes only the prediction, so a cluster always gets the same plan.
-StatusOr<Plan> MakePlan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
-                        const LinkSpeed& network = {});
+StatusOr<Plan> MakePlan(const model::Model& stored, const config::ClusterConfig& config,
+                        std::span<const NodeResources> resources, const LinkSpeed& network = {});
 
 // Plans for a running cluster whose nodes or `workers` have changed since `current` was made. The new plan keeps the
 // context, `chunk_tokens`, `max_sequences`, the kinds of device, and each group whose members are all still there. It
 // keeps the pages and snapshots too, unless they do not fit or twice the pages now would. Of the layer splits that are
 // nearly as fast as the best, it takes the one that moves the fewest weights.
-StatusOr<Plan> Replan(const Model& stored, const ClusterConfig& config, std::span<const NodeResources> resources,
-                      const Plan& current, const LinkSpeed& network = {});
+StatusOr<Plan> Replan(const model::Model& stored, const config::ClusterConfig& config,
+                      std::span<const NodeResources> resources, const Plan& current, const LinkSpeed& network = {});
 
 // Returns what `plan --json` prints. `workers` is in the order of Plan::workers, so `status` can add to its entries.
 nlohmann::ordered_json PlanJson(const Plan& plan);
 
-}  // namespace caravan
+}  // namespace caravan::plan

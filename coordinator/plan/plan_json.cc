@@ -3,7 +3,7 @@
 #include "coordinator/config/cluster_keys.h"
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -32,7 +32,7 @@ Json PlanJson(const Plan& plan) {
                                                                {"expert_layers", worker.spec.gpu.expert_layers},
                                                                {"planned_bytes", worker.gpu_bytes}}
                                                         : Json()},
-        {"kv_type", KvTypeName(worker.spec.kv_type)},
+        {"kv_type", config::KvTypeName(worker.spec.kv_type)},
         {"weight_bytes", worker.weight_bytes},
         {"expert_cache", worker.expert_cache_bytes == 0
                              ? Json()
@@ -54,4 +54,4 @@ Json PlanJson(const Plan& plan) {
   };
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

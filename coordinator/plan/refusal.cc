@@ -8,7 +8,7 @@
 #include "base/size.h"
 #include "coordinator/plan/sizing.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 constexpr int64_t kMegabyte = 1'000'000;
@@ -34,7 +34,7 @@ int SuggestedExpertCache(const Cutter& cutter, const StageSpec& shared) {
 }
 
 bool FitsInQ8(const Cutter& cutter, const StageSpec& shared) {
-  ClusterConfig config = cutter.costs().config();
+  config::ClusterConfig config = cutter.costs().config();
   if (!config.dense_type.empty()) return false;
   config.dense_type = "Q8_0";
   ModelCosts costs(cutter.costs().stored(), config);
@@ -43,7 +43,7 @@ bool FitsInQ8(const Cutter& cutter, const StageSpec& shared) {
 
 // Lists the changes of settings that were tried and make the model fit, followed by those that always help.
 std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared, std::optional<int> group_size) {
-  const ClusterConfig& config = cutter.costs().config();
+  const config::ClusterConfig& config = cutter.costs().config();
   std::vector<std::string> remedies;
   StageSpec shorter_context = shared;
   shorter_context.pages = PagesFor(kLeastContext);
@@ -64,7 +64,7 @@ std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared,
     remedies.push_back(
         fmt::format("set `expert_cache: {}` to read experts from disk, slowly", FormatRoundedSize(megabytes)));
   }
-  if (std::ranges::any_of(config.nodes, [](const NodeConfig& node) { return node.layers.has_value(); })) {
+  if (std::ranges::any_of(config.nodes, [](const config::NodeConfig& node) { return node.layers.has_value(); })) {
     remedies.emplace_back("change the nodes' `layers`");
   }
   remedies.emplace_back("add memory or nodes");
@@ -99,7 +99,7 @@ Status DoesNotFitError(const Cutter& cutter, std::optional<int> fitting_group_si
       worst.layers.begin, worst.layers.end - 1, FormatBytes(worst.memory_bytes), remedies);
 }
 
-Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan) {
+Status CheckExpertCaches(const config::ClusterConfig& config, const Plan& plan) {
   int64_t min_bytes = 0;  // the cache that the neediest worker must have
   const PlannedWorker* neediest = nullptr;
   for (const PlannedWorker& worker : plan.workers) {
@@ -108,7 +108,7 @@ Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan) {
     neediest = &worker;
   }
   if (neediest == nullptr) return OkStatus();
-  const NodeConfig& node = NodeOf(config, *neediest);
+  const config::NodeConfig& node = NodeOf(config, *neediest);
   return Invalid(
       "node '{}': an `expert_cache` of {} leaves worker {} no room for one expert of each size; raise it to {}MB or "
       "more",
@@ -116,4 +116,4 @@ Status CheckExpertCaches(const ClusterConfig& config, const Plan& plan) {
       CeilDiv(min_bytes * std::ranges::count(plan.workers, node.name, &PlannedWorker::node), kMegabyte));
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -8,7 +8,7 @@
 #include "base/ratio.h"
 #include "model/memory/scratch.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // From the fastest to the one that needs the least memory. The longer chunks serve only a cluster of GPUs.
@@ -37,7 +37,7 @@ int WantedContext(const ModelCosts& costs) {
 
 // With a slot for each sequence. `context` counts only where the cluster file leaves it to us.
 StageSpec SharedSpec(const ModelCosts& costs, Batching batching, int context) {
-  const ClusterConfig& config = costs.config();
+  const config::ClusterConfig& config = costs.config();
   const int chunk = config.chunk_tokens.value_or(std::max(batching.chunk_tokens, config.max_sequences.value_or(0)));
   return {
       .precision = config.precision,
@@ -72,14 +72,14 @@ void Grow(const Cutter& cutter, const Cut& cut, int StageSpec::*count, int most,
 
 // A window of drafts on each stage has a state to go back to, and the prefix cache keeps the ends of turns.
 int WantedSnapshots(const Cutter& cutter) {
-  const ClusterConfig& config = cutter.costs().config();
-  if (!IsRecurrent(cutter.costs().stored())) return 0;
+  const config::ClusterConfig& config = cutter.costs().config();
+  if (!model::IsRecurrent(cutter.costs().stored())) return 0;
   return (config.speculation ? static_cast<int>(cutter.layout().size()) + 1 : 0) +
          (config.prefix_cache ? kAmpleSnapshots : 0);
 }
 
 // In proportion to their caches, so that a node's workers have room for the same prompts.
-void ShareDisks(const ClusterConfig& config, Plan& plan) {
+void ShareDisks(const config::ClusterConfig& config, Plan& plan) {
   const auto disk_bytes = static_cast<double>(config.cache_disk_bytes.value_or(kDefaultDiskCacheBytes));
   std::map<std::string, int64_t> cache_bytes;
   for (const PlannedWorker& worker : plan.workers) cache_bytes[worker.node] += worker.cache_bytes + 1;
@@ -108,7 +108,7 @@ std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared
                          .released_bytes = cutter.ReleasedBytes(spec),
                          .expert_cache_bytes = own.memory.ExpertCacheBytes(spec),
                          .disk_expert_bytes = own.memory.WeightBytes(spec.layers) - own.memory.LoadedBytes(spec),
-                         .cache_bytes = CacheBytes(own.model, spec),
+                         .cache_bytes = model::CacheBytes(own.model, spec),
                          .planned_bytes = cutter.PlannedBytes(spec),
                          .token_bytes = own.memory.TokenBytes(spec.layers),
                          .gpu_bytes = site.gpu ? own.gpu.PlannedBytes(spec) : 0});
@@ -152,7 +152,7 @@ std::optional<Plan> SizePlan(const Cutter& cutter) {
     break;
   }
 
-  const ClusterConfig& config = cutter.costs().config();
+  const config::ClusterConfig& config = cutter.costs().config();
   const int wanted = WantedContext(cutter.costs());
   shared.pages = MostPages(cutter, shared, PagesFor(wanted));
   Plan plan{.context = static_cast<int>(std::min<int64_t>(wanted, int64_t{shared.pages} * kPageTokens)),
@@ -188,4 +188,4 @@ std::optional<Plan> ResizePlan(const Cutter& cutter, const Plan& current) {
   return plan;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -6,7 +6,7 @@
 #include "coordinator/plan/cutter.h"
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // When the context is ours to choose, it is cut down to the first of these before batching is, and never below the
 // second.
@@ -34,4 +34,4 @@ std::optional<Plan> SizePlan(const Cutter& cutter);
 // The same, as near to `current` as is reasonable. The cutter's settings state the context and batching of `current`.
 std::optional<Plan> ResizePlan(const Cutter& cutter, const Plan& current);
 
-}  // namespace caravan
+}  // namespace caravan::plan

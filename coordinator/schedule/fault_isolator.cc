@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <climits>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 constexpr int kFaultsToSuspect = 2;
@@ -42,14 +42,14 @@ void FaultIsolator::History::AddIsolatedFault(const TokenRange& tokens, int fail
   stage = failed_stage;
 }
 
-void FaultIsolator::RemoveRequest(RequestId id) {
+void FaultIsolator::RemoveRequest(coordinator::RequestId id) {
   furthest_.erase(id);
   histories_.erase(id);
 }
 
 // A range that succeeds in small slices may still fail in large chunks. So a replay of it clears nothing, and the
 // history is dropped only when the request gets further than ever before and is past all its ranges.
-void FaultIsolator::OnProgress(RequestId id, int end) {
+void FaultIsolator::OnProgress(coordinator::RequestId id, int end) {
   int& furthest = furthest_.at(id);
   const bool is_furthest = end > furthest;
   if (is_furthest) furthest = end;
@@ -61,12 +61,12 @@ void FaultIsolator::OnProgress(RequestId id, int end) {
   if (is_furthest && std::ranges::all_of(history.ranges, is_passed)) histories_.erase(found);
 }
 
-std::map<RequestId, Status> FaultIsolator::OnFault(const LostWork& lost, const Fault& fault) {
+std::map<coordinator::RequestId, Status> FaultIsolator::OnFault(const LostWork& lost, const Fault& fault) {
   if (!lost.isolated) {
     // Faults happen in ordinary steps too, so those in the isolated steps so far may have been chance.
     for (auto& [id, history] : histories_) history.num_isolated_faults = 0;
   }
-  std::map<RequestId, Status> poison;
+  std::map<coordinator::RequestId, Status> poison;
   for (const auto& [id, tokens] : lost.tokens) {
     if (!furthest_.contains(id)) continue;  // The request has ended since.
     History& history = histories_[id];
@@ -82,16 +82,16 @@ std::map<RequestId, Status> FaultIsolator::OnFault(const LostWork& lost, const F
   return poison;
 }
 
-std::optional<Request> FaultIsolator::CanaryAfter(const Fault& fault) const {
+std::optional<coordinator::Request> FaultIsolator::CanaryAfter(const Fault& fault) const {
   int num_isolated_faults = 0;
   for (const auto& [id, history] : histories_) {
     num_isolated_faults = std::max(num_isolated_faults, history.num_isolated_faults);
   }
   if (num_isolated_faults == 0 || fault.kind != Fault::Kind::kDeath) return std::nullopt;
-  return Request{.prompt = {0},
-                 .max_new_tokens = kCanaryTokens << (2 * (num_isolated_faults - 1)),
-                 .use_cache = false,
-                 .speculate = false};
+  return coordinator::Request{.prompt = {0},
+                              .max_new_tokens = kCanaryTokens << (2 * (num_isolated_faults - 1)),
+                              .use_cache = false,
+                              .speculate = false};
 }
 
 int FaultIsolator::TokensBeforeSuspectRange(const Sequence& sequence) const {
@@ -118,4 +118,4 @@ int FaultIsolator::NextSliceSize(const Sequence& sequence) const {
   return 0;
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

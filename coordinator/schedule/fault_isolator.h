@@ -18,32 +18,32 @@
 #include "coordinator/schedule/loss.h"
 #include "coordinator/schedule/sequence.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Clients' requests are numbered from 1.
-inline constexpr RequestId kCanaryId = 0;
+inline constexpr coordinator::RequestId kCanaryId = 0;
 
 // What was in flight at a fault.
 struct LostWork {
-  std::map<RequestId, TokenRange> tokens;
-  std::set<RequestId> disk_readers;
+  std::map<coordinator::RequestId, TokenRange> tokens;
+  std::set<coordinator::RequestId> disk_readers;
   bool isolated = false;  // whether it was an isolated step
 };
 
 class FaultIsolator {
  public:
-  void AddRequest(RequestId id) { furthest_.emplace(id, 0); }
-  void RemoveRequest(RequestId id);
+  void AddRequest(coordinator::RequestId id) { furthest_.emplace(id, 0); }
+  void RemoveRequest(coordinator::RequestId id);
 
   // A step has computed the request's tokens up to `end`.
-  void OnProgress(RequestId id, int end);
+  void OnProgress(coordinator::RequestId id, int end);
 
   // Counts `fault` against the requests in `lost`. Returns those that have proved to be poison, each with its error.
-  std::map<RequestId, Status> OnFault(const LostWork& lost, const Fault& fault);
+  std::map<coordinator::RequestId, Status> OnFault(const LostWork& lost, const Fault& fault);
 
   // Returns the canary that must finish before the next isolated step, if `fault` calls for one. Call it after OnFault,
   // once the poison requests have been removed.
-  std::optional<Request> CanaryAfter(const Fault& fault) const;
+  std::optional<coordinator::Request> CanaryAfter(const Fault& fault) const;
 
   // False means that no request needs an isolated step.
   bool has_faults() const { return !histories_.empty(); }
@@ -70,8 +70,8 @@ class FaultIsolator {
     void AddIsolatedFault(const TokenRange& tokens, int failed_stage);
   };
 
-  std::unordered_map<RequestId, int> furthest_;  // how far each request has ever been computed
-  std::map<RequestId, History> histories_;       // only for the requests that have not yet got past a fault
+  std::unordered_map<coordinator::RequestId, int> furthest_;  // how far each request has ever been computed
+  std::map<coordinator::RequestId, History> histories_;  // only for the requests that have not yet got past a fault
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

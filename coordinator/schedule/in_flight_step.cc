@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 bool AreInVocabulary(const std::vector<ScoredToken>& tokens, int vocabulary) {
@@ -14,7 +14,7 @@ bool AreInVocabulary(const std::vector<ScoredToken>& tokens, int vocabulary) {
 
 }  // namespace
 
-void InFlightStep::AddSegment(const Segment& segment, uint64_t attempt) {
+void InFlightStep::AddSegment(const proto::Segment& segment, uint64_t attempt) {
   const int end = segment.position + static_cast<int>(segment.tokens.size()) + segment.loop;
   const int first_page_index = segment.position / kPageTokens;
   segments.push_back({.request = segment.sequence,
@@ -28,8 +28,8 @@ void InFlightStep::AddSegment(const Segment& segment, uint64_t attempt) {
   if (segment.loop > 0) loop = Loop{};
 }
 
-bool InFlightStep::Matches(const StepResult& result, int vocabulary) const {
-  const auto matches = [&](const SegmentInfo& asked, const SegmentResult& got) {
+bool InFlightStep::Matches(const proto::StepResult& result, int vocabulary) const {
+  const auto matches = [&](const SegmentInfo& asked, const proto::SegmentResult& got) {
     // A loop may end early, but it must sample at least once.
     const size_t min_samples = !loop ? asked.num_samples : loop->has_reported ? 0 : 1;
     const bool is_complete = got.scored.size() == asked.num_targets && got.sampled.size() >= min_samples;
@@ -42,7 +42,7 @@ bool InFlightStep::Matches(const StepResult& result, int vocabulary) const {
          std::ranges::all_of(result.missed, is_order);
 }
 
-bool InFlightStep::Matches(const LoopTokens& tokens, int vocabulary) const {
+bool InFlightStep::Matches(const proto::LoopTokens& tokens, int vocabulary) const {
   return loop && !tokens.sampled.empty() && tokens.sampled.size() <= segments.front().num_samples &&
          AreInVocabulary(tokens.sampled, vocabulary);
 }
@@ -53,7 +53,7 @@ void InFlightStep::AdvanceLoop(size_t num_tokens) {
   segments.front().num_samples -= num_tokens;
 }
 
-std::vector<bool> InFlightStep::Misses(const DiskReads& reads, const StepResult& result) {
+std::vector<bool> InFlightStep::Misses(const DiskReads& reads, const proto::StepResult& result) {
   std::vector<bool> misses(reads.end - reads.begin);
   for (const size_t index : result.missed) {
     if (index >= reads.begin && index < reads.end) misses[index - reads.begin] = true;
@@ -62,7 +62,7 @@ std::vector<bool> InFlightStep::Misses(const DiskReads& reads, const StepResult&
 }
 
 void InFlightStep::CollectWrites(WriteSet& writes) const {
-  for (const CacheOrder& order : orders) writes.Add(order);
+  for (const proto::CacheOrder& order : orders) writes.Add(order);
   for (const SegmentInfo& segment : segments) {
     writes.AddSlot(segment.slot);
     for (int index = segment.first_page_index; const PageId page : segment.pages) {
@@ -71,4 +71,4 @@ void InFlightStep::CollectWrites(WriteSet& writes) const {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -11,7 +11,7 @@
 #include "coordinator/schedule/cache/write_set.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Positions in a sequence, from `begin` up to but not including `end`.
 struct TokenRange {
@@ -24,7 +24,7 @@ struct TokenRange {
 struct InFlightStep {
   // During a decode loop, `tokens` and `num_samples` cover only what has not been reported yet.
   struct SegmentInfo {
-    RequestId request = 0;
+    coordinator::RequestId request = 0;
     uint64_t attempt = 0;
     TokenRange tokens;
     size_t num_targets = 0;
@@ -36,7 +36,7 @@ struct InFlightStep {
 
   // One sequence's disk lookups or loads, as a range of `orders`.
   struct DiskReads {
-    RequestId request = 0;
+    coordinator::RequestId request = 0;
     uint64_t attempt = 0;
     size_t begin = 0;
     size_t end = 0;
@@ -47,17 +47,17 @@ struct InFlightStep {
     bool stop_sent = false;
   };
 
-  void AddSegment(const Segment& segment, uint64_t attempt);
+  void AddSegment(const proto::Segment& segment, uint64_t attempt);
 
   // These return whether a worker's report has the shape that this step asked for, with valid token ids.
-  bool Matches(const StepResult& result, int vocabulary) const;
-  bool Matches(const LoopTokens& tokens, int vocabulary) const;
+  bool Matches(const proto::StepResult& result, int vocabulary) const;
+  bool Matches(const proto::LoopTokens& tokens, int vocabulary) const;
 
   // Records that the step's loop has reported this many more tokens.
   void AdvanceLoop(size_t num_tokens);
 
   // Returns, for each order of `reads`, whether it missed.
-  static std::vector<bool> Misses(const DiskReads& reads, const StepResult& result);
+  static std::vector<bool> Misses(const DiskReads& reads, const proto::StepResult& result);
 
   void CollectWrites(WriteSet& writes) const;
 
@@ -66,9 +66,9 @@ struct InFlightStep {
   bool skips_last_stage = false;  // a partial replay, whose result has no segments
   StepFeatures features;          // empty if the step's duration would not tell what its segments cost
   std::vector<SegmentInfo> segments;
-  std::vector<CacheOrder> orders;
+  std::vector<proto::CacheOrder> orders;
   std::vector<DiskReads> disk_reads;
   std::optional<Loop> loop;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

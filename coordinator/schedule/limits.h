@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace caravan {
+namespace caravan::schedule {
 
 struct SchedulerLimits {
   int vocabulary = 0;
@@ -41,4 +41,4 @@ struct SchedulerCounters {
   int snapshots = 0;     // recurrent states that the prefix cache holds
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

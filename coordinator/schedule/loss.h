@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-namespace caravan {
+namespace caravan::schedule {
 
 // A failure that one of the requests in the in-flight steps may have caused.
 struct Fault {
@@ -24,4 +24,4 @@ struct Loss {
   std::optional<Fault> fault;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

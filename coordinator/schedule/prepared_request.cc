@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::schedule {
 
-PreparedRequest::PreparedRequest(Request given, bool hash_pages) : request(std::move(given)) {
+PreparedRequest::PreparedRequest(coordinator::Request given, bool hash_pages) : request(std::move(given)) {
   if (hash_pages && request.use_cache) page_keys.Extend({CacheScope::Shared(), request.prompt, {}});
   if (request.sampling.repetition_penalty == 1) return;  // The other penalties count only the output.
   std::vector<TokenId> tokens = request.prompt;
@@ -15,4 +15,4 @@ PreparedRequest::PreparedRequest(Request given, bool hash_pages) : request(std::
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

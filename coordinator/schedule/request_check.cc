@@ -4,7 +4,7 @@
 #include <cmath>
 #include <string_view>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 Status CheckToken(std::string_view place, TokenId token, int vocabulary) {
@@ -36,7 +36,7 @@ Status CheckSampling(const SamplingParams& params, int vocabulary) {
 
 }  // namespace
 
-Status CheckRequest(const Request& request, int vocabulary, int context) {
+Status CheckRequest(const coordinator::Request& request, int vocabulary, int context) {
   if (request.prompt.empty()) return Invalid("the prompt has no tokens; give it at least one");
   if (request.max_new_tokens < 0) return Invalid("max_tokens is {}, but must be 0 or more", request.max_new_tokens);
   if (std::ssize(request.prompt) + std::min(request.max_new_tokens, 1) > context) {
@@ -47,4 +47,4 @@ Status CheckRequest(const Request& request, int vocabulary, int context) {
   return CheckSampling(request.sampling, vocabulary);
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

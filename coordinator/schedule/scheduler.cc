@@ -9,7 +9,7 @@
 #include "coordinator/schedule/batch/batch_builder.h"
 #include "coordinator/schedule/request_check.h"
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // A decode loop reports tokens about as fast as it samples them, so a fault lies within this many of the last report.
@@ -21,7 +21,7 @@ Scheduler::Scheduler(const SchedulerLimits& limits) : limits_(limits), pages_(li
 
 // ---- Requests.
 
-StatusOr<RequestId> Scheduler::Submit(PreparedRequest prepared) {
+StatusOr<coordinator::RequestId> Scheduler::Submit(PreparedRequest prepared) {
   RETURN_IF_ERROR(CheckRequest(prepared.request, limits_.vocabulary, limits_.context));
   if (running() + waiting() >= limits_.slots + limits_.max_waiting) {
     return Error(StatusCode::kResourceExhausted, "the queue is full with {} requests; try again later",
@@ -31,14 +31,14 @@ StatusOr<RequestId> Scheduler::Submit(PreparedRequest prepared) {
   return last_request_;
 }
 
-void Scheduler::Enqueue(RequestId id, PreparedRequest prepared) {
-  Request& request = prepared.request;
+void Scheduler::Enqueue(coordinator::RequestId id, PreparedRequest prepared) {
+  coordinator::Request& request = prepared.request;
   const bool shares_cache = limits_.prefix_cache && request.use_cache && !request.score_prompt;
   const bool speculates = limits_.speculation && request.speculate;
   const CacheScope scope = shares_cache ? CacheScope::Shared() : CacheScope::PrivateTo(id);
   Sequence sequence(id, std::move(request), std::move(prepared.seen), scope, limits_.context);
   if (sequence.needs_no_step()) {
-    commands_.notices.push_back({id, {.cached_tokens = 0, .finish = FinishReason::kLength}});
+    commands_.notices.push_back({id, {.cached_tokens = 0, .finish = coordinator::FinishReason::kLength}});
     return;
   }
   waiting_.emplace(id, std::move(sequence));
@@ -47,7 +47,7 @@ void Scheduler::Enqueue(RequestId id, PreparedRequest prepared) {
   if (speculates) speculator_.AddRequest(id);
 }
 
-void Scheduler::Cancel(RequestId id) {
+void Scheduler::Cancel(coordinator::RequestId id) {
   if (const auto found = running_.find(id); found != running_.end()) Preempt(found->second);
   if (waiting_.erase(id) == 0) return;
   pages_.RemoveRequest(id);
@@ -55,7 +55,7 @@ void Scheduler::Cancel(RequestId id) {
   speculator_.RemoveRequest(id);
 }
 
-void Scheduler::Fail(RequestId id, const Status& reason) {
+void Scheduler::Fail(coordinator::RequestId id, const Status& reason) {
   if (id != kCanaryId) commands_.notices.push_back({id, {.status = reason}});
   Cancel(id);
 }
@@ -76,7 +76,7 @@ void Scheduler::Preempt(Sequence& sequence) {
 }
 
 // Returns null if the request has ended, or has been rewound since that attempt.
-Sequence* Scheduler::Find(RequestId id, uint64_t attempt) {
+Sequence* Scheduler::Find(coordinator::RequestId id, uint64_t attempt) {
   for (Sequences* sequences : {&running_, &waiting_}) {
     const auto found = sequences->find(id);
     if (found != sequences->end() && found->second.attempt() == attempt) return &found->second;
@@ -91,7 +91,7 @@ void Scheduler::Propose(const Proposal& proposal) {
   if (std::ranges::all_of(proposal.tokens, is_valid)) speculator_.OnDraftModelTokens(proposal);
 }
 
-Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy) {
+Status Scheduler::Absorb(proto::StepResult result, std::span<const std::chrono::nanoseconds> busy) {
   if (result.epoch != epoch_) return OkStatus();
   if (in_flight_.empty() || in_flight_.front().id != result.id) {
     return Invalid("step {} was not the next to end", result.id);
@@ -114,7 +114,7 @@ Status Scheduler::Absorb(StepResult result, std::span<const std::chrono::nanosec
   return OkStatus();
 }
 
-Status Scheduler::Absorb(LoopTokens tokens) {
+Status Scheduler::Absorb(proto::LoopTokens tokens) {
   if (tokens.epoch != epoch_) return OkStatus();
   if (in_flight_.empty() || in_flight_.front().id != tokens.id ||
       !in_flight_.front().Matches(tokens, limits_.vocabulary)) {
@@ -128,15 +128,15 @@ Status Scheduler::Absorb(LoopTokens tokens) {
   return OkStatus();
 }
 
-void Scheduler::ApplySegmentResult(const InFlightStep::SegmentInfo& segment, SegmentResult result, bool in_loop,
+void Scheduler::ApplySegmentResult(const InFlightStep::SegmentInfo& segment, proto::SegmentResult result, bool in_loop,
                                    bool is_final) {
-  const RequestId id = segment.request;
+  const coordinator::RequestId id = segment.request;
   Sequence* sequence = Find(id, segment.attempt);
   if (sequence == nullptr) return;
   Sequence::Progress progress = sequence->ApplyResult(segment.tokens.begin, segment.tokens.end, std::move(result));
   const bool has_update = progress.has_update();
   Notice notice{id, std::move(progress.update)};
-  const Update& update = notice.update;
+  const coordinator::Update& update = notice.update;
 
   const int num_computed = in_loop ? sequence->num_scheduled() : segment.tokens.end;
   // After a failed sample the recurrent state is ahead of the known tokens. Leaving the loop open discards that state.
@@ -158,7 +158,7 @@ void Scheduler::ApplySegmentResult(const InFlightStep::SegmentInfo& segment, Seg
   if (has_update) commands_.notices.push_back(std::move(notice));
 }
 
-void Scheduler::ApplyDiskResults(const InFlightStep& step, const StepResult& result) {
+void Scheduler::ApplyDiskResults(const InFlightStep& step, const proto::StepResult& result) {
   for (const InFlightStep::DiskReads& reads : step.disk_reads) {
     Sequence* sequence = Find(reads.request, reads.attempt);
     if (sequence == nullptr) continue;
@@ -228,14 +228,14 @@ bool Scheduler::ScheduleStep() {
 
 // Makes a step of the batch and of any cache orders that are due. Returns false if there is neither.
 bool Scheduler::SendStep(std::span<const SegmentPlan> batch, bool isolated) {
-  Step step{.epoch = epoch_, .id = last_step_ + 1, .orders = pages_.TakeOrders()};
+  proto::Step step{.epoch = epoch_, .id = last_step_ + 1, .orders = pages_.TakeOrders()};
   InFlightStep in_flight{.id = step.id, .isolated = isolated};
   std::vector<ConstraintState> masks;
   step.segments.reserve(batch.size());
   in_flight.segments.reserve(batch.size());
   for (const SegmentPlan& plan : batch) {
     Sequence& sequence = running_.at(plan.request);
-    Segment& segment = step.segments.emplace_back(sequence.ScheduleSegment(plan, step.id, masks));
+    proto::Segment& segment = step.segments.emplace_back(sequence.ScheduleSegment(plan, step.id, masks));
     pages_.FillPageTable(sequence, segment);
     // The later stages can be skipped only if every segment allows it.
     if (step.segments.size() == 1 || step.depth > 0) step.depth = pages_.ReplayDepth(sequence, segment);
@@ -258,9 +258,9 @@ bool Scheduler::SendStep(std::span<const SegmentPlan> batch, bool isolated) {
 }
 
 // A step carries the lookups of all waiting sequences, but the loads of only one running sequence.
-void Scheduler::AddDiskReads(Step& step, InFlightStep& in_flight) {
+void Scheduler::AddDiskReads(proto::Step& step, InFlightStep& in_flight) {
   const auto add_reads = [&](const Sequence& sequence) {
-    const std::vector<CacheOrder> orders = pages_.NextDiskReads(sequence);
+    const std::vector<proto::CacheOrder> orders = pages_.NextDiskReads(sequence);
     if (orders.empty()) return false;
     const size_t begin = step.orders.size();
     step.orders.insert(step.orders.end(), orders.begin(), orders.end());
@@ -375,11 +375,11 @@ void Scheduler::RequeueAll() {
 // Must follow RequeueAll.
 void Scheduler::AttributeFault(const LostWork& lost, const Fault& fault) {
   Cancel(kCanaryId);
-  for (const RequestId id : lost.disk_readers) {
+  for (const coordinator::RequestId id : lost.disk_readers) {
     if (waiting_.contains(id)) pages_.OnDiskFault(id);
   }
   for (const auto& [id, error] : isolator_.OnFault(lost, fault)) Fail(id, error);
-  if (std::optional<Request> canary = isolator_.CanaryAfter(fault)) Enqueue(kCanaryId, *std::move(canary));
+  if (std::optional<coordinator::Request> canary = isolator_.CanaryAfter(fault)) Enqueue(kCanaryId, *std::move(canary));
 }
 
 // ---- Inspection.
@@ -402,4 +402,4 @@ void Scheduler::CheckInvariants() const {
   CARAVAN_CHECK(!paused_ || (running_.empty() && in_flight_.empty()));
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -30,7 +30,7 @@
 #include "coordinator/schedule/sequence.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 class Scheduler {
  public:
@@ -38,10 +38,10 @@ class Scheduler {
   explicit Scheduler(const SchedulerLimits& limits);
 
   // Queues a request. Fails as Engine::Submit does.
-  StatusOr<RequestId> Submit(PreparedRequest prepared);
+  StatusOr<coordinator::RequestId> Submit(PreparedRequest prepared);
 
   // Ends a request, if it has not ended. No further update is made for it.
-  void Cancel(RequestId id);
+  void Cancel(coordinator::RequestId id);
 
   // Ends every request with this error.
   void FailAll(const Status& reason);
@@ -51,8 +51,8 @@ class Scheduler {
 
   // These ignore a result of a past epoch, and refuse one that its step did not ask for. `busy` is how long each stage
   // worked on the step. A failed step ends no request at once; it is treated as a Fault.
-  Status Absorb(StepResult result, std::span<const std::chrono::nanoseconds> busy = {});
-  Status Absorb(LoopTokens tokens);
+  Status Absorb(proto::StepResult result, std::span<const std::chrono::nanoseconds> busy = {});
+  Status Absorb(proto::LoopTokens tokens);
 
   // Schedules as many steps as the pipeline can take, and returns all commands that have arisen since the last call.
   Commands Advance();
@@ -75,7 +75,7 @@ class Scheduler {
   void Settle();
   bool settled() const { return paused_ || (draining_ && running_.empty() && in_flight_.empty()); }
 
-  Epoch epoch() const { return epoch_; }
+  proto::Epoch epoch() const { return epoch_; }
   int running() const { return static_cast<int>(running_.size() - running_.count(kCanaryId)); }
   int waiting() const { return static_cast<int>(waiting_.size() - waiting_.count(kCanaryId)); }
   int free_pages() const { return pages_.cache().num_available_pages(); }
@@ -86,21 +86,22 @@ class Scheduler {
 
  private:
   // Requests.
-  void Enqueue(RequestId id, PreparedRequest prepared);
-  void Fail(RequestId id, const Status& reason);
+  void Enqueue(coordinator::RequestId id, PreparedRequest prepared);
+  void Fail(coordinator::RequestId id, const Status& reason);
   void Preempt(Sequence& sequence);
-  Sequence* Find(RequestId id, uint64_t attempt);
+  Sequence* Find(coordinator::RequestId id, uint64_t attempt);
 
   // Results.
-  void ApplySegmentResult(const InFlightStep::SegmentInfo& segment, SegmentResult result, bool in_loop, bool is_final);
-  void ApplyDiskResults(const InFlightStep& step, const StepResult& result);
+  void ApplySegmentResult(const InFlightStep::SegmentInfo& segment, proto::SegmentResult result, bool in_loop,
+                          bool is_final);
+  void ApplyDiskResults(const InFlightStep& step, const proto::StepResult& result);
 
   // Scheduling.
   void GrowOrPreempt();
   void AdmitWaiting();
   bool ScheduleStep();
   bool SendStep(std::span<const SegmentPlan> batch, bool isolated);
-  void AddDiskReads(Step& step, InFlightStep& in_flight);
+  void AddDiskReads(proto::Step& step, InFlightStep& in_flight);
   bool FlushNextDrained();
   bool HasLoneRequest() const { return !draining_ && running_.size() + waiting_.size() == 1; }
   const Sequence* LoopingSequence();
@@ -122,14 +123,14 @@ class Scheduler {
   std::deque<InFlightStep> in_flight_;
   Commands commands_;
 
-  Epoch epoch_ = 1;
+  proto::Epoch epoch_ = 1;
   bool paused_ = true;
   bool draining_ = false;
   bool last_step_was_isolated_ = false;
   std::optional<LostWork> unattributed_;  // what this pause lost, until a fault is reported for it
-  RequestId last_request_ = 0;
+  coordinator::RequestId last_request_ = 0;
   uint64_t last_step_ = 0;
   SchedulerCounters counters_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

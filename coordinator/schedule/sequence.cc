@@ -5,9 +5,10 @@
 
 #include "base/inference/seen_tokens.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
-Sequence::Sequence(RequestId id, Request request, std::vector<SeenToken> seen, CacheScope cache_scope, int context)
+Sequence::Sequence(coordinator::RequestId id, coordinator::Request request, std::vector<SeenToken> seen,
+                   CacheScope cache_scope, int context)
     : id_(id),
       cache_scope_(cache_scope),
       tokens_(std::move(request.prompt)),
@@ -62,7 +63,8 @@ int Sequence::MaxLoopTokens() const {
   return can_loop ? max_length() - length() : 0;
 }
 
-std::optional<Request> Sequence::DraftModelRequest(std::span<const TokenId> ahead, int max_new_tokens) const {
+std::optional<coordinator::Request> Sequence::DraftModelRequest(std::span<const TokenId> ahead,
+                                                                int max_new_tokens) const {
   const int remaining = max_length() - static_cast<int>(tokens_.size() + ahead.size());
   if (remaining <= 0 || !use_cache_) return std::nullopt;
   ConstraintState state = is_constrained() ? constraint_states_.front() : nullptr;
@@ -72,7 +74,8 @@ std::optional<Request> Sequence::DraftModelRequest(std::span<const TokenId> ahea
     state = state->After(token);
     if (state == nullptr) return std::nullopt;
   }
-  Request request{tokens_, std::min(max_new_tokens, remaining), sampling_, stop_tokens_, false, std::move(state)};
+  coordinator::Request request{tokens_,         std::min(max_new_tokens, remaining), sampling_, stop_tokens_, false,
+                               std::move(state)};
   request.prompt.insert(request.prompt.end(), ahead.begin(), ahead.end());
   request.sampling.top_logprobs.reset();
   request.sampling.report_logits = false;
@@ -84,11 +87,12 @@ void Sequence::SkipCached(std::span<const TokenOrigin> origins) {
   num_scheduled_ += static_cast<int>(origins.size());
 }
 
-Segment Sequence::ScheduleSegment(const SegmentPlan& plan, uint64_t step_id, std::vector<ConstraintState>& masks) {
+proto::Segment Sequence::ScheduleSegment(const SegmentPlan& plan, uint64_t step_id,
+                                         std::vector<ConstraintState>& masks) {
   const int begin = num_scheduled_;
   CARAVAN_CHECK(plan.num_tokens == NextSegmentSize(plan.num_tokens));
   CARAVAN_CHECK(plan.drafts.empty() ? plan.num_tokens > 0 : plan.num_tokens == num_pending() && begin >= prompt_size_);
-  Segment segment{.sequence = id_, .position = begin, .phase = PhaseAt(begin), .loop = plan.loop};
+  proto::Segment segment{.sequence = id_, .position = begin, .phase = PhaseAt(begin), .loop = plan.loop};
   if (plan.num_tokens > 0) segment.tokens.assign(&tokens_[begin], &tokens_[begin] + plan.num_tokens);
   for (const TokenId draft : plan.drafts) {
     segment.tokens.push_back(draft);
@@ -118,7 +122,7 @@ Segment Sequence::ScheduleSegment(const SegmentPlan& plan, uint64_t step_id, std
 }
 
 // Adds the masks and the penalty counts, both of which depend on the drafts before each sample.
-void Sequence::AddSamplingInputs(Segment& segment, std::vector<ConstraintState>& masks) const {
+void Sequence::AddSamplingInputs(proto::Segment& segment, std::vector<ConstraintState>& masks) const {
   const size_t num_earlier_drafts = drafts_.size() - segment.drafts;  // before the segment's first sample
   for (int sample = 0; sample < segment.Draws() && is_constrained(); ++sample) {
     const ConstraintState& state = constraint_states_[num_earlier_drafts + sample];
@@ -131,9 +135,9 @@ void Sequence::AddSamplingInputs(Segment& segment, std::vector<ConstraintState>&
   for (const TokenId draft : drafts().first(num_earlier_drafts)) CountOutput(segment.seen, draft);
 }
 
-Sequence::Progress Sequence::ApplyResult(int begin, int end, SegmentResult result) {
+Sequence::Progress Sequence::ApplyResult(int begin, int end, proto::SegmentResult result) {
   Progress progress;
-  Update& update = progress.update;
+  coordinator::Update& update = progress.update;
   // A failed decode segment still has the samples from before its failure.
   if (result.status.ok() || begin >= prompt_size_) {
     ApplyScores(begin, std::move(result.scored), update);
@@ -154,14 +158,14 @@ Sequence::Progress Sequence::ApplyResult(int begin, int end, SegmentResult resul
 }
 
 // After a rewind, a segment may score tokens whose scores have been reported already.
-void Sequence::ApplyScores(int position, std::vector<ScoredToken> scored, Update& update) {
+void Sequence::ApplyScores(int position, std::vector<ScoredToken> scored, coordinator::Update& update) {
   const int end = position + static_cast<int>(scored.size());
   if (scored.empty() || end <= num_scored_) return;
   CARAVAN_CHECK(position <= num_scored_);
   scored.erase(scored.begin(), scored.begin() + (num_scored_ - position));
   update.prompt_scores = std::move(scored);
   num_scored_ = end;
-  if (!generates() && num_scored_ == length()) update.finish = FinishReason::kLength;
+  if (!generates() && num_scored_ == length()) update.finish = coordinator::FinishReason::kLength;
 }
 
 void Sequence::AppendToken(ScoredToken sampled, Progress& progress) {
@@ -187,8 +191,8 @@ void Sequence::AppendToken(ScoredToken sampled, Progress& progress) {
   tokens_.push_back(token);
   if (sampling_.HasPenalties()) CountOutput(seen_, token);
   progress.update.tokens.push_back(std::move(sampled));
-  if (std::ssize(tokens_) == max_tokens_) progress.update.finish = FinishReason::kLength;
-  if (IsStopToken(token)) progress.update.finish = FinishReason::kStop;
+  if (std::ssize(tokens_) == max_tokens_) progress.update.finish = coordinator::FinishReason::kLength;
+  if (IsStopToken(token)) progress.update.finish = coordinator::FinishReason::kStop;
 }
 
 void Sequence::Rewind(int position) {
@@ -200,4 +204,4 @@ void Sequence::Rewind(int position) {
   ++attempt_;
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

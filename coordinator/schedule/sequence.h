@@ -14,14 +14,14 @@
 #include "coordinator/schedule/cache/prefix_identity.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // A point in a constrained output, which says what may come next.
-using ConstraintState = std::shared_ptr<const Constraint>;
+using ConstraintState = std::shared_ptr<const coordinator::Constraint>;
 
 // What one sequence contributes to a step.
 struct SegmentPlan {
-  RequestId request = 0;
+  coordinator::RequestId request = 0;
   int num_tokens = 0;           // of its pending tokens
   std::vector<TokenId> drafts;  // to verify after them
   int loop = 0;                 // see Segment::loop
@@ -33,7 +33,7 @@ class Sequence {
  public:
   // What a result did to the sequence.
   struct Progress {
-    Update update;
+    coordinator::Update update;
     int num_prefilled = 0;           // prompt tokens that were computed for the first time
     int num_accepted = 0;            // drafts
     std::optional<int> rejected_at;  // the position of a rejected draft; the sequence must rewind at least that far
@@ -45,9 +45,10 @@ class Sequence {
   };
 
   // `request` must have passed CheckRequest. `seen` comes from its PreparedRequest.
-  Sequence(RequestId id, Request request, std::vector<SeenToken> seen, CacheScope cache_scope, int context);
+  Sequence(coordinator::RequestId id, coordinator::Request request, std::vector<SeenToken> seen, CacheScope cache_scope,
+           int context);
 
-  RequestId id() const { return id_; }
+  coordinator::RequestId id() const { return id_; }
   CacheScope cache_scope() const { return cache_scope_; }
   std::span<const TokenId> tokens() const { return tokens_; }
   std::span<const TokenId> drafts() const { return drafts_; }
@@ -94,18 +95,18 @@ class Sequence {
   // Returns a request for a draft model to continue the known tokens and `ahead` as this sequence would. There is none
   // if the sequence could not go on after `ahead`. There is also none if it bypasses the prefix cache, since the draft
   // model would then prefill all its tokens again for each request.
-  std::optional<Request> DraftModelRequest(std::span<const TokenId> ahead, int max_new_tokens) const;
+  std::optional<coordinator::Request> DraftModelRequest(std::span<const TokenId> ahead, int max_new_tokens) const;
 
   // Counts the next tokens of ReusablePrefix() as scheduled, because a cache had them with these origins.
   void SkipCached(std::span<const TokenOrigin> origins);
 
   // Schedules the plan's tokens and valid drafts in step `step_id`, and returns their segment without its slot and
   // pages. Appends to `masks` the constraint state of each sample that needs a mask.
-  Segment ScheduleSegment(const SegmentPlan& plan, uint64_t step_id, std::vector<ConstraintState>& masks);
+  proto::Segment ScheduleSegment(const SegmentPlan& plan, uint64_t step_id, std::vector<ConstraintState>& masks);
 
   // Applies the result of the segment from `begin` to `end`, or the next tokens of its loop. Results must come in the
   // order of their segments.
-  Progress ApplyResult(int begin, int end, SegmentResult result);
+  Progress ApplyResult(int begin, int end, proto::SegmentResult result);
 
   // Starts a new attempt: drops the drafts, and makes the tokens from `position` on pending again.
   void Rewind(int position);
@@ -116,11 +117,11 @@ class Sequence {
   bool is_constrained() const { return !constraint_states_.empty(); }
   bool IsStopToken(TokenId token) const;
   Phase PhaseAt(int position) const;
-  void AddSamplingInputs(Segment& segment, std::vector<ConstraintState>& masks) const;
-  void ApplyScores(int position, std::vector<ScoredToken> scored, Update& update);
+  void AddSamplingInputs(proto::Segment& segment, std::vector<ConstraintState>& masks) const;
+  void ApplyScores(int position, std::vector<ScoredToken> scored, coordinator::Update& update);
   void AppendToken(ScoredToken sampled, Progress& progress);
 
-  RequestId id_;
+  coordinator::RequestId id_;
   CacheScope cache_scope_;
   std::vector<TokenId> tokens_;
   int prompt_size_;
@@ -147,6 +148,6 @@ class Sequence {
 };
 
 // Request ids increase, so this is ordered from oldest to youngest.
-using Sequences = std::map<RequestId, Sequence>;
+using Sequences = std::map<coordinator::RequestId, Sequence>;
 
-}  // namespace caravan
+}  // namespace caravan::schedule

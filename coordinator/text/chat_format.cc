@@ -5,7 +5,7 @@
 #include "coordinator/text/chat/chat_request.h"
 #include "coordinator/text/chat/conversation.h"
 
-namespace caravan {
+namespace caravan::text {
 
 StatusOr<ChatPrompt> ChatFormat::Render(const Conversation& conversation) const {
   RETURN_IF_ERROR(Validate(conversation));
@@ -27,4 +27,4 @@ StatusOr<std::vector<TokenId>> ChatFormat::Tokenize(const Json& request) const {
   return Tokenize(conversation);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

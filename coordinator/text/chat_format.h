@@ -13,7 +13,7 @@
 #include "coordinator/text/chat/conversation.h"
 #include "coordinator/text/reply_parser.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct ReplyRules;
 
@@ -22,7 +22,7 @@ struct ChatPrompt {
   bool in_reasoning = false;  // the prompt has opened the model's reasoning, so the output begins inside it
 
   // Keeps tool calls and a `response_format` valid; null if the reply is free. Replies may share it.
-  std::shared_ptr<const Constraint> constraint;
+  std::shared_ptr<const coordinator::Constraint> constraint;
 
   // Counts of tokens, ascending, up to which later prompts are likely to agree with this one: the ends of its turns.
   std::vector<int> turn_ends;
@@ -61,4 +61,4 @@ class ChatFormat {
   virtual StatusOr<ChatPrompt> Write(const Conversation& conversation, Purpose purpose) const = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -4,12 +4,14 @@
 #include "base/status.h"
 #include "model/metadata.h"
 
-namespace caravan {
-
+namespace caravan::model {
 struct TokenizerSource;
+}  // namespace caravan::model
+
+namespace caravan::text {
 
 // The tokenizer.* and general.sampling.* keys, with unused tokens up to `embedding_rows`. Empty without a tokenizer.
 // Fails for a tokenizer that GGUF cannot describe.
-StatusOr<Metadata::Values> TextAsGgufKeys(const TokenizerSource& source, int embedding_rows);
+StatusOr<model::Metadata::Values> TextAsGgufKeys(const model::TokenizerSource& source, int embedding_rows);
 
-}  // namespace caravan
+}  // namespace caravan::text

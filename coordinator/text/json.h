@@ -8,7 +8,7 @@
 
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Null if `object` is no object or lacks the key.
 template <class AnyJson>
@@ -44,4 +44,4 @@ bool IsTrue(const AnyJson& value) {
   return value.is_boolean() && value.template get<bool>();
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

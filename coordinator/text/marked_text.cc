@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::text {
 
 MarkedText MarkedText::Trusted(std::string text) {
   MarkedText marked = Plain(std::move(text));
@@ -47,4 +47,4 @@ std::vector<MarkedText::Range>::const_iterator MarkedText::FirstEndingAfter(size
                               [&](const Range& range) { return range.end <= offset; });
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace caravan {
+namespace caravan::text {
 
 // Only trusted bytes can spell a control token, so that no message can end its own turn or forge another.
 class MarkedText {
@@ -40,4 +40,4 @@ class MarkedText {
   std::vector<Range> trusted_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -5,7 +5,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Leaves in `bytes` the start of a character, if more of it may come.
@@ -60,4 +60,4 @@ TextDelta OutputDecoder::TakeWholeCharacters() {
   return text;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -9,7 +9,7 @@
 #include "coordinator/text/stop_strings.h"
 #include "coordinator/text/text_model.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Gives whole UTF-8 characters only, with U+FFFD for broken ones, and leaves out special tokens and stop tokens. Stop
 // strings end the content, and are not looked for in reasoning or calls. One decoder serves one sequence, on one thread
@@ -49,4 +49,4 @@ class OutputDecoder {
   int calls_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

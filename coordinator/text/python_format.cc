@@ -6,7 +6,7 @@
 
 #include "coordinator/text/json.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 class JsonWriter {
@@ -92,4 +92,4 @@ std::string PythonQuoted(std::string_view text) {
   return quoted + quote;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

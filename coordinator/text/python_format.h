@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-namespace caravan {
+namespace caravan::text {
 
 struct JsonStyle {
   std::string_view comma = ", ";
@@ -26,4 +26,4 @@ std::string PythonJson(const nlohmann::ordered_json& value, const JsonStyle& sty
 std::string PythonFloat(double number);
 std::string PythonQuoted(std::string_view text);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -2,7 +2,7 @@
 
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 class PlainTextParser final : public ReplyParser {
@@ -25,4 +25,4 @@ std::unique_ptr<ReplyParser> NewPlainTextParser(const Tokenizer& tokenizer) {
   return std::make_unique<PlainTextParser>(tokenizer);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

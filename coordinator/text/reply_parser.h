@@ -7,7 +7,7 @@
 
 #include "base/inference/types.h"
 
-namespace caravan {
+namespace caravan::text {
 
 class Tokenizer;
 
@@ -60,4 +60,4 @@ class ReplyParser {
 // For a raw completion, all of which is content. `tokenizer` must outlive the parser.
 std::unique_ptr<ReplyParser> NewPlainTextParser(const Tokenizer& tokenizer);
 
-}  // namespace caravan
+}  // namespace caravan::text

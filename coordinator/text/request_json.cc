@@ -5,7 +5,7 @@
 
 #include <vector>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 constexpr const char* kFieldPayload = "caravan/field";
@@ -107,4 +107,4 @@ std::string FailureCode(const Status& status) {
   return std::string(status.GetPayload(kCodePayload).value_or(absl::Cord()));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::text {
 
 using Json = nlohmann::ordered_json;
 
@@ -33,4 +33,4 @@ Status Expected(std::string_view field, std::string_view expectation, const Json
 std::string FailedField(const Status& status);
 std::string FailureCode(const Status& status);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::text {
 
 size_t StopStrings::Matcher::Next(size_t length, char byte) const {
   while (length > 0 && text[length] != byte) length = fallback[length];
@@ -45,4 +45,4 @@ std::string StopStrings::Add(std::string_view text) {
 
 std::string StopStrings::Finish() { return std::exchange(held_, {}); }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace caravan {
+namespace caravan::text {
 
 // The result does not depend on how the text is cut into pieces, and each byte costs constant time for each string.
 class StopStrings {
@@ -38,4 +38,4 @@ class StopStrings {
   std::string met_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -7,7 +7,7 @@
 #include "coordinator/text/gguf_text.h"
 #include "model/checkpoint.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 namespace fs = std::filesystem;
@@ -53,14 +53,14 @@ StatusOr<T> From(const fs::path& path, StatusOr<T> result) {
 }
 
 // The key holds one id or a list of them.
-void AddEndTokens(const Metadata& settings, std::string_view key, TextFiles& files) {
+void AddEndTokens(const model::Metadata& settings, std::string_view key, TextFiles& files) {
   if (const auto id = settings.Integer(key); id.ok()) files.end_tokens.push_back(*id);
   if (const auto ids = settings.Integers(key); ids.ok()) {
     files.end_tokens.insert(files.end_tokens.end(), ids->begin(), ids->end());
   }
 }
 
-StatusOr<TextFiles> ReadGguf(const Metadata& gguf) {
+StatusOr<TextFiles> ReadGguf(const model::Metadata& gguf) {
   TextFiles files;
   if (const std::string_view model = gguf.String("tokenizer.ggml.model").value_or("none");
       model != "none" && model != "no_vocab") {
@@ -89,13 +89,13 @@ StatusOr<std::optional<std::string>> ReadIfPresent(const fs::path& path) {
   return *std::move(text);
 }
 
-StatusOr<Metadata> ReadSettings(const fs::path& path) {
+StatusOr<model::Metadata> ReadSettings(const fs::path& path) {
   ASSIGN_OR_RETURN(const std::optional<std::string> text, ReadIfPresent(path));
-  return From(path, Metadata::FromJson(text.value_or("{}")));
+  return From(path, model::Metadata::FromJson(text.value_or("{}")));
 }
 
 // The setting is the default template, or a list of named ones.
-std::string NamedTemplate(const Metadata& config, std::string_view name) {
+std::string NamedTemplate(const model::Metadata& config, std::string_view name) {
   for (int i = 0; config.Has(fmt::format("chat_template.{}.name", i)); ++i) {
     if (config.String(fmt::format("chat_template.{}.name", i)).value_or("") == name) {
       return std::string(config.String(fmt::format("chat_template.{}.template", i)).value_or(""));
@@ -105,7 +105,7 @@ std::string NamedTemplate(const Metadata& config, std::string_view name) {
 }
 
 // Each token is a string, or an object with a `content`. A token that an earlier file has named is kept.
-void AddNamedTokens(const Metadata& settings, TextFiles& files) {
+void AddNamedTokens(const model::Metadata& settings, TextFiles& files) {
   for (const NamedToken& token : kNamedTokens) {
     const std::string key = fmt::format("{}{}", token.variable, settings.Has(token.variable) ? "" : ".content");
     if (const auto spelling = settings.String(key); spelling.ok())
@@ -114,7 +114,7 @@ void AddNamedTokens(const Metadata& settings, TextFiles& files) {
 }
 
 // tokenizer_config.json overrides what tokenizer.json says about BOS.
-void ApplyBosSetting(const Metadata& config, std::string_view spelling, Vocabulary& vocabulary) {
+void ApplyBosSetting(const model::Metadata& config, std::string_view spelling, Vocabulary& vocabulary) {
   const std::optional<bool> add_bos = IfGiven(config.Bool("add_bos_token"));
   if (!add_bos) return;
   vocabulary.bos.reset();
@@ -124,7 +124,7 @@ void ApplyBosSetting(const Metadata& config, std::string_view spelling, Vocabula
   }
 }
 
-Status ReadVocabulary(const fs::path& folder, const Metadata& config, TextFiles& files) {
+Status ReadVocabulary(const fs::path& folder, const model::Metadata& config, TextFiles& files) {
   const fs::path tiktoken = folder / "tiktoken.model";
   ASSIGN_OR_RETURN(std::optional<std::string> text, ReadIfPresent(tiktoken));
   if (text) {
@@ -146,10 +146,10 @@ Status ReadVocabulary(const fs::path& folder, const Metadata& config, TextFiles&
 }
 
 StatusOr<TextFiles> ReadFolder(const fs::path& folder) {
-  ASSIGN_OR_RETURN(const Metadata model, ReadSettings(folder / "config.json"));
-  ASSIGN_OR_RETURN(const Metadata generation, ReadSettings(folder / "generation_config.json"));
-  ASSIGN_OR_RETURN(const Metadata tokenizer, ReadSettings(folder / "tokenizer_config.json"));
-  ASSIGN_OR_RETURN(const Metadata special_tokens, ReadSettings(folder / "special_tokens_map.json"));
+  ASSIGN_OR_RETURN(const model::Metadata model, ReadSettings(folder / "config.json"));
+  ASSIGN_OR_RETURN(const model::Metadata generation, ReadSettings(folder / "generation_config.json"));
+  ASSIGN_OR_RETURN(const model::Metadata tokenizer, ReadSettings(folder / "tokenizer_config.json"));
+  ASSIGN_OR_RETURN(const model::Metadata special_tokens, ReadSettings(folder / "special_tokens_map.json"));
   ASSIGN_OR_RETURN(const std::optional<std::string> chat_template, ReadIfPresent(folder / "chat_template.jinja"));
 
   TextFiles files;
@@ -170,14 +170,15 @@ StatusOr<TextFiles> ReadFolder(const fs::path& folder) {
 
 }  // namespace
 
-StatusOr<TextFiles> ReadTextFiles(const TokenizerSource& source) {
+StatusOr<TextFiles> ReadTextFiles(const model::TokenizerSource& source) {
   return source.gguf ? From(source.path, ReadGguf(*source.gguf)) : ReadFolder(source.path);
 }
 
-StatusOr<Metadata::Values> TextAsGgufKeys(const TokenizerSource& source, int embedding_rows) {
+StatusOr<model::Metadata::Values> TextAsGgufKeys(const model::TokenizerSource& source, int embedding_rows) {
   ASSIGN_OR_RETURN(const TextFiles files, ReadTextFiles(source));
-  if (!files.vocabulary) return Metadata::Values();
-  ASSIGN_OR_RETURN(Metadata::Values keys, From(source.path, WriteGgufVocabulary(*files.vocabulary, embedding_rows)));
+  if (!files.vocabulary) return model::Metadata::Values();
+  ASSIGN_OR_RETURN(model::Metadata::Values keys,
+                   From(source.path, WriteGgufVocabulary(*files.vocabulary, embedding_rows)));
   if (!files.chat_template.empty()) keys["tokenizer.chat_template"] = files.chat_template;
   if (!files.tool_use_template.empty()) keys[kGgufToolUseTemplate] = files.tool_use_template;
 
@@ -201,10 +202,10 @@ StatusOr<Metadata::Values> TextAsGgufKeys(const TokenizerSource& source, int emb
   for (const SamplingSetting& setting : kSamplingSettings) {
     const std::optional<double>& value = files.*setting.field;
     if (!value || *value < 0 || *value > std::numeric_limits<int32_t>::max()) continue;
-    keys[setting.gguf_key] =
-        setting.field == &TextFiles::top_k ? Metadata::Value(static_cast<int64_t>(*value)) : Metadata::Value(*value);
+    keys[setting.gguf_key] = setting.field == &TextFiles::top_k ? model::Metadata::Value(static_cast<int64_t>(*value))
+                                                                : model::Metadata::Value(*value);
   }
   return keys;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

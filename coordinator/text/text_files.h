@@ -9,9 +9,11 @@
 #include "base/status.h"
 #include "coordinator/text/bpe/vocabulary.h"
 
-namespace caravan {
-
+namespace caravan::model {
 struct TokenizerSource;
+}  // namespace caravan::model
+
+namespace caravan::text {
 
 struct TextFiles {
   std::optional<Vocabulary> vocabulary;
@@ -27,6 +29,6 @@ struct TextFiles {
   std::optional<double> repetition_penalty;
 };
 
-StatusOr<TextFiles> ReadTextFiles(const TokenizerSource& source);
+StatusOr<TextFiles> ReadTextFiles(const model::TokenizerSource& source);
 
-}  // namespace caravan
+}  // namespace caravan::text

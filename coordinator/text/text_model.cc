@@ -13,7 +13,7 @@
 #include "coordinator/text/text_files.h"
 #include "model/checkpoint.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 constexpr int64_t kMaxTokenId = std::numeric_limits<TokenId>::max();
@@ -74,10 +74,14 @@ void ApplyDeclaredSampling(const TextFiles& files, SamplingParams& sampling) {
 // As in transformers, a checkpoint's `tool_use` template serves the requests that have tools.
 std::string ChatTemplateOf(const TextFiles& files) {
   if (files.chat_template.empty()) return files.tool_use_template;
-  if (files.tool_use_template.empty() || !jinja::Template::Parse(files.tool_use_template).ok()) return files.chat_template;
+  if (files.tool_use_template.empty() || !jinja::Template::Parse(files.tool_use_template).ok())
+    return files.chat_template;
   // Jinja drops the line break at the end of a template.
-  const auto body = [](const std::string& source) { return source.substr(0, source.size() - (source.ends_with('\n') ? 1 : 0)); };
-  return "{% if not tools %}" + body(files.chat_template) + "{{ '' }}{% else %}" + body(files.tool_use_template) + "{{ '' }}{% endif %}";
+  const auto body = [](const std::string& source) {
+    return source.substr(0, source.size() - (source.ends_with('\n') ? 1 : 0));
+  };
+  return "{% if not tools %}" + body(files.chat_template) + "{{ '' }}{% else %}" + body(files.tool_use_template) +
+         "{{ '' }}{% endif %}";
 }
 
 // Any text parses as Jinja, so this catches the wrong file as well as a template that always fails. A template that
@@ -100,7 +104,7 @@ std::string TextModel::DescribeTools() const {
   return syntax.ok() ? *syntax : fmt::format("none: {}", Message(syntax.status()));
 }
 
-StatusOr<TextModel> LoadTextModel(const TokenizerSource& source, const std::string& chat_template) {
+StatusOr<TextModel> LoadTextModel(const model::TokenizerSource& source, const std::string& chat_template) {
   ASSIGN_OR_RETURN(TextFiles files, ReadTextFiles(source));
   StatusOr<std::unique_ptr<const Tokenizer>> loaded = NewTokenizer(files);
   if (!loaded.ok()) return At(source.path.string() + ": its tokenizer", loaded.status());
@@ -117,7 +121,8 @@ StatusOr<TextModel> LoadTextModel(const TokenizerSource& source, const std::stri
   } else if (const std::optional<KimiK3Markers> kimi_k3 = KimiK3Markers::Of(tokenizer)) {
     model.chat = NewKimiK3Format(tokens, *kimi_k3);
   } else {
-    model.chat = NewTemplateFormat(tokens, {ChatTemplateOf(files), "the checkpoint's chat template", files.named_tokens});
+    model.chat =
+        NewTemplateFormat(tokens, {ChatTemplateOf(files), "the checkpoint's chat template", files.named_tokens});
   }
 
   const ModelFamily& family = FindFamily(tokenizer);
@@ -130,7 +135,7 @@ StatusOr<TextModel> LoadTextModel(const TokenizerSource& source, const std::stri
 }
 
 StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint) {
-  ASSIGN_OR_RETURN(const TokenizerSource source, FindTokenizerSource(checkpoint));
+  ASSIGN_OR_RETURN(const model::TokenizerSource source, model::FindTokenizerSource(checkpoint));
   return LoadTextModel(source);
 }
 
@@ -145,4 +150,4 @@ StatusOr<std::string> ReadChatTemplate(const std::filesystem::path& path) {
   return source;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,9 +11,11 @@
 #include "coordinator/text/chat_format.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
-
+namespace caravan::model {
 struct TokenizerSource;
+}  // namespace caravan::model
+
+namespace caravan::text {
 
 // Thread-safe, and neither pointer is null. Without a tokenizer, tokens are spelled `token_id:N` and encoding fails;
 // without a usable chat template, rendering fails. Both say why.
@@ -33,7 +35,7 @@ struct TextModel {
 
 // Unless it is empty, `chat_template` is Jinja source that replaces the checkpoint's template. Loading fails if it
 // cannot render a user's message.
-StatusOr<TextModel> LoadTextModel(const TokenizerSource& source, const std::string& chat_template = "");
+StatusOr<TextModel> LoadTextModel(const model::TokenizerSource& source, const std::string& chat_template = "");
 
 // `checkpoint` is on this machine: a GGUF file or a folder. Its weights are not read and need not be there.
 StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint);
@@ -41,4 +43,4 @@ StatusOr<TextModel> LoadTextModel(const std::filesystem::path& checkpoint);
 // Reads a file for LoadTextModel's `chat_template`, and checks that it parses.
 StatusOr<std::string> ReadChatTemplate(const std::filesystem::path& path);
 
-}  // namespace caravan
+}  // namespace caravan::text

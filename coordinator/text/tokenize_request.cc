@@ -3,7 +3,7 @@
 #include "coordinator/text/chat/chat_request.h"
 #include "coordinator/text/json.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 StatusOr<std::vector<TokenId>> Tokens(const TextModel& model, const Json& request) {
@@ -43,4 +43,4 @@ StatusOr<Json> AnswerDetokenize(const TextModel& model, const Json& request) {
   return StatusOr<Json>(absl::in_place, Json{{"prompt", text}});
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

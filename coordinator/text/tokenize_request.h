@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "coordinator/text/text_model.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // `prompt` (with `add_special_tokens`, true by default) or `messages` (with all that ReadChatRequest reads) gives
 // {"tokens": [...], "count": N}. A wrong request is kInvalidArgument.
@@ -15,4 +15,4 @@ StatusOr<nlohmann::ordered_json> AnswerTokenize(const TextModel& model, const nl
 // `tokens` gives {"prompt": TEXT}.
 StatusOr<nlohmann::ordered_json> AnswerDetokenize(const TextModel& model, const nlohmann::ordered_json& request);
 
-}  // namespace caravan
+}  // namespace caravan::text

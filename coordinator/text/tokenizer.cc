@@ -4,7 +4,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 
 StatusOr<std::vector<TokenId>> Tokenizer::Encode(std::string_view text, EncodeOptions options) const {
   const auto mark = options.control_tokens ? MarkedText::Trusted : MarkedText::Plain;
@@ -43,4 +43,4 @@ bool LooksLikeMarkup(std::string_view spelling) {
   return spelling.find_first_of("<[|") != std::string_view::npos || spelling.find("｜") != std::string_view::npos;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,7 +11,7 @@
 #include "base/status.h"
 #include "coordinator/text/marked_text.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct EncodeOptions {
   bool control_tokens = true;  // whether a control token that the text spells is that token, or plain text
@@ -62,4 +62,4 @@ class Tokenizer {
 // spaces, which any text may produce.
 bool LooksLikeMarkup(std::string_view spelling);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <memory>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 const utf8proc_uint8_t* Unsigned(std::string_view text) {
@@ -131,4 +131,4 @@ std::string ToNfc(std::string_view text) {
   return normal;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

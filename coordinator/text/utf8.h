@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Fails with the offset of the first bad byte.
 Status CheckUtf8(std::string_view text);
@@ -46,4 +46,4 @@ char32_t ToLower(char32_t code_point);
 // Normalization form C of valid text.
 std::string ToNfc(std::string_view text);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -6,7 +6,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cpu/await.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 namespace {
 
 // Fewer would leave lanes of the int16 loops empty.
@@ -87,4 +87,4 @@ void AttentionRunner::RunPiece(const Piece& piece, float* scratch) {
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -8,7 +8,7 @@
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/thread_pool.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 inline Heads Part(const Heads& heads, int first_head, int head_count, int first_row, int row_count) {
   return {heads[first_head].Slice(first_row, row_count), head_count, heads.stride};
@@ -41,4 +41,4 @@ class AttentionRunner {
   Memory scratch_;
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // Waits until done(value) holds for an atomic int. Spins for as long as the gaps within a step last, offering the core
 // to others now and then, and then sleeps until notified.
@@ -27,4 +27,4 @@ void Await(const auto& word, const auto& done) {
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -7,7 +7,7 @@
 #include "kernels/cpu/routing.h"
 #include "kernels/cpu/sampler.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 struct CpuBuffer : Buffer {
@@ -186,4 +186,4 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> CpuDevice::Sample(Rows logits, std:
   return results;
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

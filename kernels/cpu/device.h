@@ -12,7 +12,7 @@
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/device.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 class CpuDevice : public Device {
  public:
@@ -82,4 +82,4 @@ class CpuDevice : public Device {
 // With the fastest instruction set that is allowed.
 StatusOr<std::unique_ptr<Device>> MakeCpuDevice(int threads);
 
-}  // namespace caravan
+}  // namespace caravan::kernels

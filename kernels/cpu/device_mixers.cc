@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/device.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 // A page holds one head after another: its keys, then its values.
@@ -153,4 +153,4 @@ void CpuDevice::Delta(const DeltaInputs& in, const float* conv, DeltaState& stat
   });
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

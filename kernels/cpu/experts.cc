@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Status ExpertRunner::Run(Rows in, ExpertChoices choices, const CpuExperts& placed, Activation activation, Rows out) {
   if (in.count == 0) return OkStatus();
@@ -83,4 +83,4 @@ void ExpertRunner::GroupByExpert(ExpertChoices choices, const CpuExperts& placed
   });
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -8,7 +8,7 @@
 #include "kernels/device.h"
 #include "kernels/expert_source.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 struct CpuExperts : Experts {
   std::unique_ptr<ExpertSource> source;
@@ -44,4 +44,4 @@ class ExpertRunner {
   Memory inner_, outputs_;           // by pair
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

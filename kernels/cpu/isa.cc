@@ -10,7 +10,7 @@
 
 #include "kernels/cpu/targets/targets.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 std::span<const Isa> SupportedIsas() {
   static const std::vector<Isa> supported = [] {
@@ -45,4 +45,4 @@ StatusOr<Isa> ChooseIsa() {
   return named == isas.rend() ? isas.back() : *named;
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

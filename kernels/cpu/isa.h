@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "kernels/cpu/kernels.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 struct Isa {
   std::string_view name;
@@ -20,4 +20,4 @@ std::span<const Isa> SupportedIsas();
 // The fastest of them that $CARAVAN_ISA allows.
 StatusOr<Isa> ChooseIsa();
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -10,7 +10,7 @@
 #include "kernels/parameters.h"
 #include "kernels/rows.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // A product is computed in tiles of this many rows of weights, by at most this many tokens.
 inline constexpr int kTileRows = 32;
@@ -124,4 +124,4 @@ struct Kernels {
   uint32_t (*multiply_int8)(int64_t multiply_adds);
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

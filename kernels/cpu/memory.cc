@@ -4,7 +4,7 @@
 
 #include "base/size.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Status Memory::Reserve(int64_t bytes) {
   if (bytes <= bytes_) return OkStatus();
@@ -23,4 +23,4 @@ void Memory::Free() {
   bytes_ = 0;
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

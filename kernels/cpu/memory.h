@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // Zeroed, page-aligned memory that takes no room until it is touched.
 class Memory {
@@ -37,4 +37,4 @@ class Memory {
   int64_t bytes_ = 0;
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -9,7 +9,7 @@
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/thread_pool.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 // The best rate of several rounds, in each of which every thread does `amount` of work.
@@ -48,4 +48,4 @@ double MeasureInt8Peak(int threads) {
                       [](const cpu::Kernels& kernels, int /*part*/) { return kernels.multiply_int8(kMultiplyAdds); });
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

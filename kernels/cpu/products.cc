@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 namespace {
 
 // The last of `items` that starts at or before `task`.
@@ -108,4 +108,4 @@ void ProductRunner::RunTile(const Job& job, int first_row) const {
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

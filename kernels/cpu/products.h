@@ -10,7 +10,7 @@
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/thread_pool.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 struct Product {
   Rows in;
@@ -65,4 +65,4 @@ class ProductRunner {
   Memory encoded_;
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

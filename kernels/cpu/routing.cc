@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 namespace {
 
 constexpr float kExcluded = -std::numeric_limits<float>::infinity();
@@ -71,4 +71,4 @@ void Route(const Routing& routing, const float* logits, const float* bias, float
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -8,7 +8,7 @@
 
 #include "kernels/sampling.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 using namespace sampling;
@@ -240,4 +240,4 @@ StatusOr<ScoredToken> SampleRow(std::span<float> logits, const Draw& draw, [[may
   return Sample(logits, draw);
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "kernels/device.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 // Draws a token as kernels/sampling.h defines, or scores the draw's target. Fails if a logit is not finite, or if the
 // draw names a token that has no logit. May overwrite `logits`. AVX2 gives the same bits sooner.
@@ -17,4 +17,4 @@ Status CheckDraw(const Draw& draw, int vocabulary);
 
 Status NonFiniteLogits();
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/await.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 ThreadPool::ThreadPool(int threads) : shares_(threads) {
   for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&ThreadPool::Serve, this, thread);
@@ -59,4 +59,4 @@ void ThreadPool::Serve(int thread) {
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

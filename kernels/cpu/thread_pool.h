@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // One thread submits jobs, and works on them beside the others.
 class ThreadPool {
@@ -56,4 +56,4 @@ class ThreadPool {
   std::vector<std::thread> helpers_;
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

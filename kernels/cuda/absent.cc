@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/device.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 Status NoCuda() {
@@ -16,4 +16,4 @@ StatusOr<std::vector<GpuInfo>> ProbeGpus() { return NoCuda(); }
 
 StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& /*options*/) { return NoCuda(); }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -10,7 +10,7 @@
 #include "kernels/cuda/sampler.h"
 #include "kernels/cuda/table.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 using namespace cuda;
@@ -220,4 +220,4 @@ StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options) {
   return std::make_unique<CudaDevice>(std::move(queue), options);
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

@@ -7,7 +7,7 @@
 
 #include "kernels/device.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 struct GpuInfo {
   int index = 0;
@@ -29,4 +29,4 @@ struct CudaOptions {
 
 StatusOr<std::unique_ptr<Device>> MakeCudaDevice(const CudaOptions& options);
 
-}  // namespace caravan
+}  // namespace caravan::kernels

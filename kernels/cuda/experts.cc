@@ -8,7 +8,7 @@
 #include "kernels/cuda/gpu/routing.h"
 #include "kernels/cuda/moves.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 struct ExpertRunner::Layer : Experts {
   explicit Layer(Gpu& gpu) : memory(gpu) {}
@@ -254,4 +254,4 @@ Status ExpertRunner::RunOnCpu(const Call& call) {
   return OkStatus();
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

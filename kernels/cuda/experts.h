@@ -9,7 +9,7 @@
 #include "kernels/cuda/product/multiplier.h"
 #include "kernels/device.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 class ExpertRunner {
  public:
@@ -48,4 +48,4 @@ class ExpertRunner {
   std::vector<float> cpu_out_;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

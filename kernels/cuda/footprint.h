@@ -5,7 +5,7 @@
 #include "base/inference/types.h"
 #include "kernels/format.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // The driver hands out large allocations in pages of this size, and packs small ones into such pages.
 inline constexpr int64_t kDriverPageBytes = 2 << 20;
@@ -33,4 +33,4 @@ inline constexpr int64_t kAttentionPartialBytes = 64 << 20;
 // Weights for products in Precision::kFloat are held as float32.
 int64_t PlacedBytes(const Format& format, int rows, int cols, Precision precision);
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

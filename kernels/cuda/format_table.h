@@ -6,7 +6,7 @@
 #include "kernels/format.h"
 #include "kernels/formats/all.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline const Tiling& TilingOf(const Format& format) {
   static constexpr auto kTilings = formats::All::Map([]<class F> { return Tiling(F::kLayout); });
@@ -30,4 +30,4 @@ inline FormatKernels KernelsOf(const Format& format) {
   return kShards[format.index % kFormatShards](format.index);
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "base/size.h"
 #include "kernels/cuda/footprint.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 Status Memory::Reserve(int64_t bytes) {
   if (bytes <= bytes_) return OkStatus();
@@ -38,4 +38,4 @@ void Memory::Free() {
   bytes_ = 0;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

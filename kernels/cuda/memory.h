@@ -4,7 +4,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cuda/queue/queue.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 struct Gpu {
   Queue& queue;
@@ -65,4 +65,4 @@ class Packing {
   int64_t bytes_ = 0;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

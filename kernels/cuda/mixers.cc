@@ -8,7 +8,7 @@
 #include "kernels/cuda/gpu/delta.h"
 #include "kernels/cuda/moves.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 template <class Kind, class Shape>
@@ -200,4 +200,4 @@ void Mixers::Delta(const DeltaInputs& in, const float* conv, DeltaState& state, 
                     args, Access::Everything());
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/device.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // Device describes the public functions.
 class Mixers {
@@ -41,4 +41,4 @@ class Mixers {
   std::vector<PageId> pages_;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

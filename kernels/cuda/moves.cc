@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 constexpr int kChunkFloats = 2 << 20;
@@ -51,4 +51,4 @@ void CopyBytes(Queue& queue, const std::byte* in, std::byte* out, int64_t bytes)
   Map(queue, MapArgs::Kind::kCopy, row(in), row(out));
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -6,7 +6,7 @@
 #include "kernels/cuda/gpu/rowwise.h"
 #include "kernels/cuda/memory.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline View ViewOf(const Heads& heads) { return {heads.first.data, heads.first.stride, heads.stride}; }
 inline View ViewOf(const Rows& rows) { return {rows.data, rows.stride}; }
@@ -41,4 +41,4 @@ std::byte* Upload(Queue& queue, Memory& memory, int64_t bytes, const auto& fill)
   return out;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -4,7 +4,7 @@
 #include "kernels/cuda/device.h"
 #include "kernels/cuda/runtime.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 using cuda::Check;
@@ -68,4 +68,4 @@ StatusOr<std::vector<GpuInfo>> ProbeGpus() {
   return gpus;
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

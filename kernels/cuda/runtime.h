@@ -8,7 +8,7 @@
 
 #include "base/status.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline Status Check(cudaError_t error, std::string_view action) {
   if (error == cudaSuccess) return OkStatus();
@@ -46,4 +46,4 @@ inline StatusOr<PinnedMemory> AllocatePinned(int64_t bytes) {
   return PinnedMemory(static_cast<std::byte*>(data));
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -7,7 +7,7 @@
 #include "kernels/cuda/moves.h"
 #include "kernels/sampling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 // The draws of all the rows, as the kernels take them.
@@ -148,4 +148,4 @@ StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits,
   return drawn;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

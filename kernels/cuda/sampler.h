@@ -4,7 +4,7 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/device.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // Device::Sample(), with the same tokens as the CPU's sampler. Only the results leave the GPU.
 class Sampler {
@@ -36,4 +36,4 @@ class Sampler {
   Memory settings_, states_, adjusted_;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -6,7 +6,7 @@
 #include "kernels/cuda/format_table.h"
 #include "kernels/cuda/moves.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 void Expand(Queue& queue, const Format& format, const Memory& incoming, const std::byte* scales, const Rows& out) {
@@ -80,4 +80,4 @@ void Table::Embed(Queue& queue, Memory& incoming, const TokenId* token, const Ro
   Expand(queue, *matrix_.format, incoming, incoming.data() + matrix_.RowBytes(), out);
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

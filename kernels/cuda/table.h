@@ -4,7 +4,7 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/device.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 class Table : public Weights {
  public:
@@ -27,4 +27,4 @@ class Table : public Weights {
   int64_t stride_ = 0;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/format_table.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 constexpr int64_t kPieceBytes = 256 << 10;
@@ -96,4 +96,4 @@ void Uploader::Send() {
   packed_bytes_ = 0;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -11,7 +11,7 @@
 #include "kernels/cuda/memory.h"
 #include "kernels/format.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // Matrices of one format and shape, one after another in a GPU's memory.
 struct Placed {
@@ -71,4 +71,4 @@ class Uploader {
   int64_t packed_bytes_ = 0;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -23,7 +23,7 @@
 #include "kernels/formats/q8_0.h"
 #include "kernels/formats/ternary.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 template <class... Formats>
 struct List {
@@ -37,4 +37,4 @@ using All =
     List<F32, F16, Bf16, Q4_0, Q4_1, Q5_0, Q5_1, Q8_0, Q2K, Q3K, Q4K, Q5K, Q6K, Mxfp4, Mxfp4Packed, Int4Packed, Mxfp8,
          Mxfp8Tiled, Fp8Block, Iq1S, Iq1M, Iq2Xxs, Iq2Xs, Iq2S, Iq3Xxs, Iq3S, Iq4Nl, Iq4Xs, Tq1_0, Tq2_0, Q1_0, Nvfp4>;
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -25,7 +25,7 @@
 #define CARAVAN_INLINE [[gnu::always_inline]] inline
 #endif
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Layout {
   const char* name;
@@ -111,4 +111,4 @@ CARAVAN_INLINE auto SplitBits(const auto& b, int offset, int q, int to) {
   return Fields(b.Word(offset + 4 * (q % 8)), q / 8, 1, to);
 }
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

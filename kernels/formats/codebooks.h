@@ -8,7 +8,7 @@
 
 #include <cstdint>
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Ranks among -1, 0, 1.
 inline constexpr uint32_t kIq1Grid[2048] = {
@@ -542,4 +542,4 @@ inline constexpr uint32_t kIq3SGrid[512] = {
     0x07020201, 0x07020300, 0x07020501, 0x07030002, 0x07030302, 0x07030305, 0x07030503, 0x07040001, 0x07040005,
     0x07040103, 0x07040200, 0x07040500, 0x07050202, 0x07050402, 0x07060002, 0x07060301, 0x07070000};
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct F32 {
   static constexpr Layout kLayout{.name = "F32", .ggml_id = 0, .bytes = 4};
@@ -19,4 +19,4 @@ struct Bf16 {
   CARAVAN_INLINE static auto Value(const auto& b, int i) { return b.Float(b.Short(2 * i) << 16); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

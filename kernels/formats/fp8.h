@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Blocks of 32 E4M3 values. Such a format defines ScaleBits(entry), the float that an entry of its scales stands for.
 struct E4m3 {
@@ -46,4 +46,4 @@ struct Fp8Block : E4m3 {
   CARAVAN_INLINE static auto Value(const auto& b, int i) { return Scaled(b, i, ScaleBits(b.Apart())); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -3,7 +3,7 @@
 #include "kernels/formats/block.h"
 #include "kernels/formats/codebooks.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // The IQ1 to IQ3 formats describe 8 values at a time by a codebook entry and signs. Together those make a word of 8
 // nibbles, each a rank with the sign above it, and a table turns nibbles into codes.
@@ -68,4 +68,4 @@ CARAVAN_INLINE auto OddScalesFromNibbles(auto nibbles) {
   return OddScales((pairs | pairs << 4) & 0x0f0f0f0f);
 }
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

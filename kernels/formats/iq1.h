@@ -2,7 +2,7 @@
 
 #include "kernels/formats/grid.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Eight times the codebook's value, plus or minus 1, plus 9.
 inline constexpr NibbleTable kIq1Codes{{2, 10, 18, 0, 0, 0, 0, 0, 0, 8, 16}};
@@ -44,4 +44,4 @@ struct Iq1M {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

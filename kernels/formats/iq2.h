@@ -2,7 +2,7 @@
 
 #include "kernels/formats/grid.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 inline constexpr NibbleTable kIq2Codes = SignedLevels<8, 25, 43>();
 
@@ -45,4 +45,4 @@ struct Iq2S : Iq2Xs {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/grid.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Half of the published levels, so that twice as many products fit a 16-bit sum.
 inline constexpr NibbleTable kIq3XxsCodes = SignedLevels<2, 6, 10, 14, 18, 22, 26, 31>();
@@ -38,4 +38,4 @@ struct Iq3S {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

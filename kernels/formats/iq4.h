@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Sixteen uneven levels, plus 128.
 inline constexpr NibbleTable kIq4Codes{{1, 24, 45, 63, 79, 93, 106, 118, 129, 141, 153, 166, 181, 197, 217, 241}};
@@ -27,4 +27,4 @@ struct Iq4Xs {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Twice each E2M1 value, plus 12.
 inline constexpr NibbleTable kE2m1Codes{{12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}};
@@ -22,4 +22,4 @@ struct Mxfp4 {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/mxfp4.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // E2M1 values with an unsigned E4M3 scale for each 16. Those scales span too much for a block to have one integer sum.
 struct Nvfp4 {
@@ -21,4 +21,4 @@ struct Nvfp4 {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/mxfp4.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Safetensors checkpoints keep 4-bit values in one tensor, the even column in the low nibble, and scales in another.
 struct PackedNibbles {
@@ -25,4 +25,4 @@ struct Mxfp4Packed : PackedNibbles {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q1_0 {
   static constexpr Layout kLayout{.name = "Q1_0", .ggml_id = 41, .values = 128, .bytes = 18, .lead = 2};
@@ -13,4 +13,4 @@ struct Q1_0 {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

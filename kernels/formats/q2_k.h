@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q2K {
   static constexpr Layout kLayout{.name = "Q2_K", .ggml_id = 10, .values = 256, .bytes = 84};
@@ -14,4 +14,4 @@ struct Q2K {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return SplitPairs(b, 16, q); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

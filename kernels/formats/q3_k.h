@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q3K {
   static constexpr Layout kLayout{.name = "Q3_K", .ggml_id = 11, .values = 256, .bytes = 110};
@@ -14,4 +14,4 @@ struct Q3K {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return SplitPairs(b, 32, q) | SplitBits(b, 0, q, 2); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q4_0 {
   static constexpr Layout kLayout{.name = "Q4_0", .ggml_id = 2, .values = 32, .bytes = 18, .lead = 2};
@@ -19,4 +19,4 @@ struct Q4_1 {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return SplitNibbles(b, 4, q); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q4K {
   static constexpr Layout kLayout{.name = "Q4_K", .ggml_id = 12, .values = 256, .bytes = 144};
@@ -25,4 +25,4 @@ struct Q4K {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // A word at `offset` holds each value's fifth bit, and nibbles follow it.
 CARAVAN_INLINE auto FiveBitCodes(const auto& b, int offset, int q) {
@@ -24,4 +24,4 @@ struct Q5_1 {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return FiveBitCodes(b, 4, q); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/q4_k.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 // Q4_K with a fifth bit.
 struct Q5K : Q4K {
@@ -11,4 +11,4 @@ struct Q5K : Q4K {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return Nibbles(b, 48, q) | SplitBits(b, 16, q, 4); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

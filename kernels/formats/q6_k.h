@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q6K {
   static constexpr Layout kLayout{.name = "Q6_K", .ggml_id = 14, .values = 256, .bytes = 210};
@@ -14,4 +14,4 @@ struct Q6K {
   }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Q8_0 {
   static constexpr Layout kLayout{.name = "Q8_0", .ggml_id = 8, .values = 32, .bytes = 34, .lead = 2};
@@ -11,4 +11,4 @@ struct Q8_0 {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return b.Word(2 + 4 * q) ^ 0x80 * kEachByte; }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -8,7 +8,7 @@
 #include "kernels/format.h"
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 template <class T>
 CARAVAN_INLINE T Load(const void* address) {
@@ -101,4 +101,4 @@ CARAVAN_INLINE auto ValueAt(const auto& b, int i) {
   }
 }
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

@@ -2,7 +2,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::formats {
+namespace caravan::kernels::formats {
 
 struct Tq1_0 {
   static constexpr Layout kLayout{.name = "TQ1_0", .ggml_id = 34, .values = 256, .bytes = 54};
@@ -25,4 +25,4 @@ struct Tq2_0 : Tq1_0 {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return SplitPairs(b, 0, q); }
 };
 
-}  // namespace caravan::formats
+}  // namespace caravan::kernels::formats

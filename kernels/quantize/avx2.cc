@@ -1,6 +1,6 @@
 #include "kernels/quantize/rows.h"
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 namespace {
 
 struct Vectors {
@@ -12,4 +12,4 @@ struct Vectors {
 
 Quantizers Avx2Quantizers() { return MakeQuantizers<Vectors>(); }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 
 // `Vectors` names two of the compiler's vector types, Floats and Ints, of as many lanes.
 template <class Vectors>
@@ -58,4 +58,4 @@ struct Lanes {
   static Ints HalfBits(Floats value) { return Bits(Abs(value) * 0x1p-112F) >> 13 | (Bits(value) >> 16 & 0x8000); }
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

@@ -7,7 +7,7 @@
 #include "kernels/formats/block.h"
 #include "kernels/quantize/lanes.h"
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 
 // Whole numbers: a code less the format's zero.
 template <class Vectors, formats::Coding kCoding>
@@ -69,4 +69,4 @@ struct TableLevels {
   }
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

@@ -6,7 +6,7 @@
 
 #include "kernels/formats/all.h"
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 
 // One block of each lane's row, a byte to a lane.
 template <class Ints, int kBytes>
@@ -128,4 +128,4 @@ void Pack(formats::Q2K, const auto& c, auto& b) {
   b.Half(82, c.min_scale);
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

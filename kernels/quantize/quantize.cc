@@ -12,7 +12,7 @@
 #include "kernels/quantize/lanes.h"
 #include "kernels/quantize/targets.h"
 
-namespace caravan {
+namespace caravan::kernels {
 namespace {
 
 struct Vectors {
@@ -139,4 +139,4 @@ bool RepackRow(const Matrix& matrix, int row, std::byte* out) {
   return true;
 }
 
-}  // namespace caravan
+}  // namespace caravan::kernels

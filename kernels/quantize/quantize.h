@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "kernels/format.h"
 
-namespace caravan {
+namespace caravan::kernels {
 
 // The block formats that QuantizeRows writes, from the largest to the smallest.
 std::span<const Format* const> QuantizedFormats();
@@ -40,4 +40,4 @@ const Format* GgufTwinOf(const Format& format);
 // Writes a row in that format. Returns false if a scale does not fit it.
 [[nodiscard]] bool RepackRow(const Matrix& matrix, int row, std::byte* out);
 
-}  // namespace caravan
+}  // namespace caravan::kernels

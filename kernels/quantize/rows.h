@@ -8,12 +8,12 @@
 #include "kernels/quantize/search.h"
 #include "kernels/quantize/targets.h"
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 
 // Finer levels need more trials, since a small change of scale moves every value to another one.
 template <class F>
 constexpr Trials TrialsOf() {
-  using namespace formats;  // NOLINT(google-build-using-namespace)
+  using namespace formats;
   if (std::is_same_v<F, Q2K>) return {3, -0.1F, 0.5F};
   if (std::is_same_v<F, Q3K>) return {6, -0.9F, 0.6F};
   if (std::is_same_v<F, Q4K> || std::is_same_v<F, Q5K>) return {4, -0.4F, 0.5F};
@@ -90,4 +90,4 @@ constexpr Quantizers MakeQuantizers() {
   return Quantized::Map([]<class F>() { return &QuantizeLanes<Vectors, F>; });
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

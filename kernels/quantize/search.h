@@ -12,7 +12,7 @@
 #include "kernels/formats/block.h"
 #include "kernels/quantize/lanes.h"
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 
 // A block before its bits are packed. Formats without groups have one, whose scale is 1.
 template <class Vectors, formats::Coding kCoding>
@@ -267,4 +267,4 @@ class Search {
   }
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

@@ -6,7 +6,7 @@
 
 #include "kernels/formats/all.h"
 
-namespace caravan::quantize {
+namespace caravan::kernels::quantize {
 
 // From the largest to the smallest.
 using Quantized =
@@ -20,4 +20,4 @@ using Quantizers = std::array<Quantizer, Quantized::kSize>;
 Quantizers PortableQuantizers();
 Quantizers Avx2Quantizers();
 
-}  // namespace caravan::quantize
+}  // namespace caravan::kernels::quantize

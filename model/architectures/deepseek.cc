@@ -4,7 +4,7 @@
 #include "model/architectures/parts/rope.h"
 #include "model/architectures/parts/routed_mlp.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr ExpertNames kExperts{
@@ -39,4 +39,4 @@ Model DescribeDeepseek(const Config& config, const Tensors& tensors) {
   return std::move(decoder.model());
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -7,7 +7,7 @@
 
 #include "model/architectures/parts/tensors.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 struct Architecture {
@@ -88,4 +88,4 @@ StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transc
   return model;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

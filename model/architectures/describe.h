@@ -4,7 +4,7 @@
 #include "model/files/stored_checkpoint.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 class Config;
 class Tensors;
@@ -18,4 +18,4 @@ StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transc
 #include "model/architectures/architectures.inc"
 #undef CARAVAN_ARCHITECTURE
 
-}  // namespace caravan
+}  // namespace caravan::model

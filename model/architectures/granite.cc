@@ -7,7 +7,7 @@
 #include "model/architectures/parts/experts.h"
 #include "model/architectures/parts/grouped_query_attention.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr ExpertTensorNames kExperts{.gate = "w1", .up = "w3", .down = "w2"};
@@ -52,7 +52,7 @@ FeedForward ReadDense(const Decoder& decoder, const Tensors& layer) { return dec
 FeedForward ReadMixture(const Decoder& decoder, const Tensors& layer) {
   const Config& config = decoder.config();
   RoutedMlp mlp{.routing = ReadTopK(config, {"expert_count", "num_local_experts"}, kExpertsUsed)};
-  mlp.routing.score = Routing::Score::kSoftmax;
+  mlp.routing.score = kernels::Routing::Score::kSoftmax;
   mlp.routing.normalize = true;
 
   // transformers 5 has other names than the published checkpoints, and can save with either.
@@ -90,4 +90,4 @@ Model DescribeGraniteMoe(const Config& config, const Tensors& tensors) {
   return Describe(config, tensors, ReadMixture);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -5,7 +5,7 @@
 #include "model/architectures/parts/latent_attention.h"
 #include "model/architectures/parts/routed_mlp.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int kMaxConvTaps = 16;
@@ -117,7 +117,7 @@ Model DescribeKimiK3(const Config& config, const Tensors& tensors) {
   }
   Model& model = decoder.model();
   model.activation = {
-      .kind = Activation::Kind::kSitu,
+      .kind = kernels::Activation::Kind::kSitu,
       .gate_cap = static_cast<float>(config.Positive({"activation.situ_beta", "activation_situ_beta"})),
       .up_cap = static_cast<float>(config.Positive({"activation.situ_linear_beta", "activation_situ_linear_beta"}))};
   model.bank_block = config.Count({"attn_res.block_size", "attn_res_block_size"});
@@ -142,4 +142,4 @@ Model DescribeKimiK3(const Config& config, const Tensors& tensors) {
   return std::move(model);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

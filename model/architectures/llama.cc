@@ -3,7 +3,7 @@
 #include "model/architectures/describe.h"
 #include "model/architectures/parts/grouped_query_attention.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 Model DescribeDense(const Config& config, const Tensors& tensors, const AttentionVariant& variant,
@@ -37,4 +37,4 @@ Model DescribeK2Horizon(const Config& config, const Tensors& tensors) {
   return DescribeDense(config, tensors, {}, {"attention.group_norm_groups", "layernorm_num_groups"});
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

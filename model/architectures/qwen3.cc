@@ -6,7 +6,7 @@
 #include "model/architectures/parts/experts.h"
 #include "model/architectures/parts/grouped_query_attention.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 FeedForward ReadDense(const Decoder& decoder, int /*index*/, const Tensors& layer) {
@@ -28,7 +28,7 @@ FeedForward ReadMixture(const Decoder& decoder, int index, const Tensors& layer)
   // transformers 5 saves the number of experts under another key than the published checkpoints have.
   const Name count = config.Either({"expert_count", "num_experts"}, {"", "num_local_experts"});
   RoutedMlp mlp{.routing = ReadTopK(config, count, kExpertsUsed)};
-  mlp.routing.score = Routing::Score::kSoftmax;
+  mlp.routing.score = kernels::Routing::Score::kSoftmax;
 
   // llama.cpp's converter writes no key for this, and llama.cpp always normalizes, as all published models do.
   constexpr Name kNormalize{"expert_weights_norm", "norm_topk_prob"};
@@ -59,4 +59,4 @@ Model DescribeQwen3(const Config& config, const Tensors& tensors) { return Descr
 
 Model DescribeQwen3Moe(const Config& config, const Tensors& tensors) { return Describe(config, tensors, ReadMixture); }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -8,7 +8,7 @@
 #include "model/metadata.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // A tensor to write, and the checkpoint's weights that it is made from.
 struct Recipe {
@@ -35,4 +35,4 @@ struct Transcript {
   std::vector<Recipe> own_tensors;  // of a safetensors checkpoint, under its names and unchanged
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

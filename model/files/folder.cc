@@ -5,7 +5,7 @@
 #include "base/files/file.h"
 #include "base/size.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -71,4 +71,4 @@ bool IsSafeName(std::string_view name) {
          std::none_of(path.begin(), path.end(), [](const fs::path& part) { return part == ".." || part == "."; });
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

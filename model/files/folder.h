@@ -8,7 +8,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Names are relative, with '/' between their parts. Implementations are thread-safe.
 class Folder {
@@ -61,4 +61,4 @@ struct LocalPath {
 // Returns whether a name from an untrusted file or server stays inside the folder that it is joined to.
 bool IsSafeName(std::string_view name);
 
-}  // namespace caravan
+}  // namespace caravan::model

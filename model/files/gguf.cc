@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "base/size.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "weights are used where they are mapped");
@@ -189,7 +189,7 @@ class Parser {
     const auto id = Next<int32_t>();
     tensor.extent.offset = Next<int64_t>();
     RETURN_IF_ERROR(status_);
-    const Format* format = FindGgmlFormat(id);
+    const kernels::Format* format = kernels::FindGgmlFormat(id);
     if (format == nullptr) {
       return Error(
           StatusCode::kUnimplemented,
@@ -214,4 +214,4 @@ StatusOr<Header> ReadGgufHeader(const ByteSource& source) { return Parser(source
 
 StatusOr<Metadata> ReadGgufMetadata(const ByteSource& source) { return Parser(source).ReadMetadata(); }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -3,7 +3,7 @@
 
 #include "model/files/header.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The types of a key's value.
 enum class GgufType : uint32_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
@@ -16,4 +16,4 @@ StatusOr<Header> ReadGgufHeader(const ByteSource& source);
 // Reads only the keys, so it works even if a tensor's format is unsupported.
 StatusOr<Metadata> ReadGgufMetadata(const ByteSource& source);
 
-}  // namespace caravan
+}  // namespace caravan::model

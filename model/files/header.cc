@@ -9,7 +9,7 @@
 #include "model/files/gguf.h"
 #include "model/files/safetensors.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 // This is larger than any real file, yet small enough that adding offsets and multiplying by a block's size cannot
@@ -83,4 +83,4 @@ std::string Printable(std::string_view text) {
   return absl::Utf8SafeCHexEscape({text.data(), std::min<size_t>(text.size(), 200)});
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

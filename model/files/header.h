@@ -12,7 +12,7 @@
 #include "model/metadata.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 enum class Container { kGguf, kSafetensors };
 
@@ -59,4 +59,4 @@ std::string FormatShape(std::span<const int64_t> shape);
 // Makes text from a file safe to print, by truncating it and escaping control characters.
 std::string Printable(std::string_view text);
 
-}  // namespace caravan
+}  // namespace caravan::model

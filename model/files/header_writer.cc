@@ -8,7 +8,7 @@
 #include "base/arithmetic.h"
 #include "model/files/gguf.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 using enum GgufType;
@@ -78,7 +78,7 @@ std::string GgufHeader(const Metadata::Values& keys, std::span<const Tensor> ten
     header.Put(tensor.name);
     header.Put<uint32_t>(tensor.shape.size());
     std::for_each(tensor.shape.rbegin(), tensor.shape.rend(), [&](int64_t length) { header.Put(length); });
-    const Format* format = FindFormat(tensor.type);
+    const kernels::Format* format = kernels::FindFormat(tensor.type);
     header.Put<uint32_t>(format != nullptr ? format->ggml_id : std::stoi(tensor.type));
     header.Put(tensor.extent.offset);
   }
@@ -115,4 +115,4 @@ std::string SafetensorsHeader(std::span<const Tensor> tensors, std::string_view 
   return std::move(header.bytes);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

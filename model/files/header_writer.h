@@ -7,7 +7,7 @@
 
 #include "model/files/header.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Each key gets the type that llama.cpp requires for it. A tensor's type is a format's name, or a ggml type id in
 // digits.
@@ -22,4 +22,4 @@ std::string PartSuffix(int part, int parts);
 // `metadata` is the JSON text of __metadata__, or empty. Tensor names must need no JSON escapes.
 std::string SafetensorsHeader(std::span<const Tensor> tensors, std::string_view metadata);
 
-}  // namespace caravan
+}  // namespace caravan::model

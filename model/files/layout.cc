@@ -9,7 +9,7 @@
 
 #include "model/files/safetensors.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr const char* kIndexFile = "model.safetensors.index.json";
@@ -132,4 +132,4 @@ StatusOr<ByteSource> OpenSource(const Folder& folder, const std::string& name) {
   return ByteSource{size, [&folder, name](int64_t offset, int64_t bytes) { return folder.Read(name, offset, bytes); }};
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

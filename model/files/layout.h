@@ -8,7 +8,7 @@
 #include "model/files/folder.h"
 #include "model/files/header.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The files beside the weights of a safetensors checkpoint. Only config.json is required.
 inline constexpr const char* kConfigFile = "config.json";
@@ -41,4 +41,4 @@ std::string StemOf(const Entry& entry);
 // The result reads from `folder`, which must outlive it.
 StatusOr<ByteSource> OpenSource(const Folder& folder, const std::string& name);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -8,7 +8,7 @@
 
 #include "model/files/folder.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int kLengthBytes = 8;
@@ -174,4 +174,4 @@ bool IsVisionTensor(std::string_view name) {
   return name.starts_with("vision_tower.") || name.starts_with("mm_projector.");
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -7,7 +7,7 @@
 
 #include "model/files/header.h"
 
-namespace caravan {
+namespace caravan::model {
 
 StatusOr<Header> ReadSafetensorsHeader(const ByteSource& source);
 
@@ -17,4 +17,4 @@ StatusOr<std::vector<std::string>> ReadShardNames(std::string_view index);
 // Whether a tensor belongs to an image encoder, which is never loaded.
 bool IsVisionTensor(std::string_view name);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -7,7 +7,7 @@
 #include "base/parallel_job.h"
 #include "model/files/safetensors.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int64_t kMaxConfigBytes = 16 << 20;
@@ -168,4 +168,4 @@ StatusOr<FileHeader> ReadFileHeader(const Folder& folder, const Entry& entry, co
   return FileHeader{file, part.file.size, std::move(part.header.bytes), part.sample_hash};
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

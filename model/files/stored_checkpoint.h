@@ -9,7 +9,7 @@
 #include "model/checkpoint.h"
 #include "model/files/layout.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct StoredFile {
   std::string name;  // relative to the folder
@@ -40,4 +40,4 @@ struct StoredCheckpoint {
 // `file` is relative to the entry's subfolder.
 StatusOr<FileHeader> ReadFileHeader(const Folder& folder, const Entry& entry, const std::string& file);
 
-}  // namespace caravan
+}  // namespace caravan::model

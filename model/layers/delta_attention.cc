@@ -4,7 +4,7 @@
 
 #include "model/layers/partitioner.h"
 
-namespace caravan {
+namespace caravan::model {
 
 void DeltaAttention::ForEachWeight(const WeightVisitor& visit) const {
   for (const Weight* vector : {&query_conv, &key_conv, &value_conv, &decay_bias, &decay_rate, &output_norm.gain}) {
@@ -44,4 +44,4 @@ Scratch DeltaAttention::ScratchNeeded() const {
 
 std::string DeltaAttention::Describe() const { return fmt::format("delta attention: {} heads of {}", heads, head_dim); }
 
-}  // namespace caravan
+}  // namespace caravan::model

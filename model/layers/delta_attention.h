@@ -6,7 +6,7 @@
 
 #include "model/layers/sublayer_kind.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct DeltaAttention {
   int heads = 0;
@@ -32,4 +32,4 @@ struct DeltaAttention {
   std::string Describe() const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -5,7 +5,7 @@
 #include "base/arithmetic.h"
 #include "model/layers/partitioner.h"
 
-namespace caravan {
+namespace caravan::model {
 
 void GroupedQueryAttention::ForEachWeight(const WeightVisitor& visit) const {
   for (const std::optional<Weight>* bias : {&query_bias, &key_bias, &value_bias}) {
@@ -64,4 +64,4 @@ std::string GroupedQueryAttention::Describe() const {
   return fmt::format("grouped-query attention: {} heads of {}, {} for keys and values", heads, head_dim, kv_heads);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

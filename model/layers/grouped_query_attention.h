@@ -8,14 +8,14 @@
 #include "kernels/parameters.h"
 #include "model/layers/sublayer_kind.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct GroupedQueryAttention {
   int heads = 0;
   int kv_heads = 0;
   int head_dim = 0;
   float softmax_scale = 0;
-  Rope rope;
+  kernels::Rope rope;
   Weight query, key, value, output;
   std::optional<Weight> query_bias, key_bias, value_bias;
   std::optional<Norm> query_norm, key_norm;  // of each head, before RoPE
@@ -30,4 +30,4 @@ struct GroupedQueryAttention {
   std::string Describe() const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -7,7 +7,7 @@
 #include "kernels/cuda/footprint.h"
 #include "model/layers/partitioner.h"
 
-namespace caravan {
+namespace caravan::model {
 
 void LatentAttention::ForEachWeight(const WeightVisitor& visit) const {
   visit(query_norm.gain, kVectorUse);
@@ -55,11 +55,11 @@ Scratch LatentAttention::ScratchNeeded() const {
   const int64_t transposed_rows = key_up_transposed ? 0 : int64_t{heads} * latent_dim;
   return {.activations = compressed + query_up.rows + absorbed + 2 * int64_t{output.cols},
           .cpu_kernel = int64_t{heads} * std::max({latent_dim, nope_dim, value_dim, 256}),
-          .gpu_parted_input = heads * cuda::PaddedWidth(std::max(latent_dim, nope_dim)),
+          .gpu_parted_input = heads * kernels::cuda::PaddedWidth(std::max(latent_dim, nope_dim)),
           .copied_floats = transposed_rows * nope_dim,
           // The heads' matrices share two allocations, and keys that must be transposed may become float32.
-          .gpu_extra_bytes =
-              2 * cuda::kDriverPageBytes + int64_t{sizeof(float)} * transposed_rows * cuda::PaddedWidth(nope_dim)};
+          .gpu_extra_bytes = 2 * kernels::cuda::kDriverPageBytes +
+                             int64_t{sizeof(float)} * transposed_rows * kernels::cuda::PaddedWidth(nope_dim)};
 }
 
 // A prompt's tokens can share expanded keys and values. A single token attends to the latents themselves.
@@ -73,4 +73,4 @@ std::string LatentAttention::Describe() const {
                      latent_dim, rope_dim);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -8,7 +8,7 @@
 #include "kernels/parameters.h"
 #include "model/layers/sublayer_kind.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct LatentAttention {
   int heads = 0;
@@ -17,7 +17,7 @@ struct LatentAttention {
   int rope_dim = 0;
   int value_dim = 0;
   float softmax_scale = 0;
-  Rope rope;
+  kernels::Rope rope;
   Weight query_down;
   Norm query_norm;
   Weight query_up;
@@ -41,4 +41,4 @@ struct LatentAttention {
   std::string Describe() const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

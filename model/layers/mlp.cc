@@ -4,7 +4,7 @@
 
 #include "model/layers/partitioner.h"
 
-namespace caravan {
+namespace caravan::model {
 
 Mlp Mlp::InnerSlice(Slice inner) const { return {RowsOf(gate, inner), RowsOf(up, inner), ColumnsOf(down, inner)}; }
 
@@ -20,4 +20,4 @@ Scratch Mlp::ScratchNeeded() const { return {.activations = gate.rows, .cpu_kern
 
 std::string Mlp::Describe() const { return fmt::format("a dense feed-forward of width {}", gate.rows); }
 
-}  // namespace caravan
+}  // namespace caravan::model

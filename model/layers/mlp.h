@@ -8,7 +8,7 @@
 #include "model/layers/sublayer_kind.h"
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct Mlp {
   Weight gate, up, down;
@@ -28,4 +28,4 @@ struct Mlp {
   std::string Describe() const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

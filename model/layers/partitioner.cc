@@ -5,7 +5,7 @@
 
 #include "base/arithmetic.h"
 
-namespace caravan {
+namespace caravan::model {
 
 Slice PartOf(int total, int unit, std::span<const int> parts, int member) {
   const int64_t sum = std::reduce(parts.begin(), parts.end(), int64_t{0});
@@ -28,4 +28,4 @@ int Partitioner::Unit(const Weight& weight, int width) const {
   return std::lcm(columns, width) / width;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -8,7 +8,7 @@
 #include "base/inference/stage_spec.h"
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The kernels work on this many rows of a matrix at once.
 inline constexpr int kRowUnit = 32;
@@ -28,10 +28,10 @@ std::vector<T> ItemsOf(const std::vector<T>& all, Slice slice) {
 class Partitioner {
  public:
   // Columns are cut so that they can be converted to `dense_type`, which may be null.
-  Partitioner(const GroupShare& share, const Format* dense_type) : share_(share), dense_type_(dense_type) {}
+  Partitioner(const GroupShare& share, const kernels::Format* dense_type) : share_(share), dense_type_(dense_type) {}
 
   const GroupShare& share() const { return share_; }
-  const Format* dense_type() const { return dense_type_; }
+  const kernels::Format* dense_type() const { return dense_type_; }
 
   // The member's part of `total` things, in multiples of `unit`.
   Slice Own(int total, int unit) const { return PartOf(total, unit, share_.parts, share_.member); }
@@ -50,7 +50,7 @@ class Partitioner {
 
  private:
   const GroupShare& share_;
-  const Format* dense_type_;
+  const kernels::Format* dense_type_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

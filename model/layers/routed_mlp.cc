@@ -9,7 +9,7 @@
 #include "model/layers/partitioner.h"
 #include "model/memory/dense_type.h"
 
-namespace caravan {
+namespace caravan::model {
 
 namespace {
 
@@ -17,10 +17,11 @@ namespace {
 constexpr int kMostPieces = 8;
 
 // Leaves out scales that are stored in tensors of their own. `dense_type` may be null.
-double BytesOf(const Mlp& mlp, const Format* dense_type) {
+double BytesOf(const Mlp& mlp, const kernels::Format* dense_type) {
   int64_t bytes = 0;
   for (const Weight* weight : mlp.Matrices()) {
-    const Format* format = dense_type != nullptr && Shrinks(*weight, *dense_type) ? dense_type : weight->format;
+    const kernels::Format* format =
+        dense_type != nullptr && Shrinks(*weight, *dense_type) ? dense_type : weight->format;
     bytes += weight->rows * format->RowBytes(weight->cols);
   }
   return static_cast<double>(bytes);
@@ -63,7 +64,7 @@ Slice SharedPieces::AssignedTo(const GroupShare& share, std::span<const int> loa
   return {std::reduce(counts.begin(), counts.begin() + share.member), counts.at(share.member)};
 }
 
-Slice ExpertsOf(const Routing& routing, const GroupShare& share) {
+Slice ExpertsOf(const kernels::Routing& routing, const GroupShare& share) {
   return PartOf(routing.experts, 1, share.parts, share.member);
 }
 
@@ -122,7 +123,7 @@ Scratch RoutedMlp::ScratchNeeded() const {
     constexpr int kListWords = 4;  // a choice's place in the sorted list, and at most one task
     const Weight& gate = experts.front().gate;
     scratch.gpu_kernel = top_k * (gate.rows + gate.cols + kListWords);
-    scratch.gpu_parted_input = top_k * cuda::PaddedWidth(gate.rows);
+    scratch.gpu_parted_input = top_k * kernels::cuda::PaddedWidth(gate.rows);
   }
   return scratch;
 }
@@ -133,4 +134,4 @@ std::string RoutedMlp::Describe() const {
                      shared ? fmt::format(", and a shared one of width {}", shared->gate.rows) : "");
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

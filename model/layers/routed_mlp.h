@@ -10,7 +10,7 @@
 #include "model/layers/mlp.h"
 #include "model/layers/sublayer_kind.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The projections into and out of the space that latent experts work in, which is narrower than the residual stream.
 struct ExpertLatent {
@@ -32,10 +32,10 @@ struct SharedPieces {
 };
 
 // The routed experts that a member of a group holds.
-Slice ExpertsOf(const Routing& routing, const GroupShare& share);
+Slice ExpertsOf(const kernels::Routing& routing, const GroupShare& share);
 
 struct RoutedMlp {
-  Routing routing;
+  kernels::Routing routing;
   Weight router;
   std::optional<Weight> selection_bias;
   int first_expert = 0;  // the layer's number for experts[0], which is 0 except in a member's share
@@ -54,4 +54,4 @@ struct RoutedMlp {
   std::string Describe() const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

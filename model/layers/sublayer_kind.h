@@ -14,14 +14,14 @@
 #include "kernels/cache.h"
 #include "model/weight.h"
 
-namespace caravan {
+namespace caravan::model {
 
 class Partitioner;
 
 // What a sublayer keeps of each sequence between steps. A shape with no heads means none.
 struct SequenceMemory {
-  CacheShape kv_cache;         // grows by pages, and can be cut back to any position
-  DeltaShape recurrent_state;  // one slot, which can only go back to a snapshot
+  kernels::CacheShape kv_cache;         // grows by pages, and can be cut back to any position
+  kernels::DeltaShape recurrent_state;  // one slot, which can only go back to a snapshot
 };
 
 // The memory that a sublayer works in.
@@ -67,4 +67,4 @@ concept SublayerKind = requires(const Kind& kind, const WeightVisitor& visit, co
   { kind.Describe() } -> std::same_as<std::string>;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -3,15 +3,15 @@
 #include "base/status.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::model {
 
-bool Shrinks(const Weight& weight, const Format& format) {
+bool Shrinks(const Weight& weight, const kernels::Format& format) {
   if (weight.empty() || weight.cols % format.block_values != 0) return false;
   if (weight.stored_cols % format.block_values != 0) return false;  // or only some members would convert theirs
   return format.RowBytes(weight.cols) < weight.format->RowBytes(weight.cols);
 }
 
-std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layers, const Format& format) {
+std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layers, const kernels::Format& format) {
   const Weight* tied_head = HasTiedHead(model) ? &model.head : nullptr;
   std::vector<const Weight*> weights;
   ForEachWeight(model, layers, [&](const Weight& weight, const WeightUse& use) {
@@ -23,7 +23,7 @@ std::vector<const Weight*> WeightsToConvert(const Model& model, LayerRange layer
 
 Model WithDenseType(Model model, std::string_view dense_type) {
   if (dense_type.empty()) return model;
-  const Format* format = FindFormat(dense_type);
+  const kernels::Format* format = kernels::FindFormat(dense_type);
   CARAVAN_CHECK(format != nullptr);
   for (const Weight* found : WeightsToConvert(model, {0, model.LayerCount()}, *format)) {
     auto& weight = const_cast<Weight&>(*found);  // it is part of our copy
@@ -35,4 +35,4 @@ Model WithDenseType(Model model, std::string_view dense_type) {
   return model;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -6,7 +6,7 @@
 #include "base/files/uncached_file.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 // Wherever in a block they start.
@@ -63,4 +63,4 @@ int64_t ExpertSlots::Bytes(LayerRange layers, int64_t budget_bytes) const {
   return bytes;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -7,7 +7,7 @@
 #include "base/inference/types.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Equal slots, each of which holds any one of `experts`. Layers whose experts are of one size share a pool.
 struct SlotPool {
@@ -33,4 +33,4 @@ class ExpertSlots {
   std::vector<SlotPool> layers_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

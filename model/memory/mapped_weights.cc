@@ -9,7 +9,7 @@
 #include "model/slice.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 // Progress is reported, and cancellation noticed, between pieces of this size.
@@ -94,7 +94,7 @@ StatusOr<MappedWeights> MappedWeights::Map(const Checkpoint& checkpoint, std::sp
   return mapped;
 }
 
-Matrix MappedWeights::View(const Weight& weight) const {
+kernels::Matrix MappedWeights::View(const Weight& weight) const {
   CARAVAN_CHECK(weight.stored_cols == 0);
   return MatrixOf(weight, [this](const Extent& extent) {
     const MappedFile& file = files_[extent.file];
@@ -152,4 +152,4 @@ void MappedWeights::Release(std::span<const Weight* const> weights) const {
   for (const Extent& extent : MergedExtents(weights)) Release(extent);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -11,7 +11,7 @@
 #include "kernels/format.h"
 #include "model/checkpoint.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The bytes of `weights` in each of a checkpoint's `files`. A slice of columns takes its whole rows.
 std::vector<RangeSet> RangesOf(std::span<const Weight* const> weights, size_t files);
@@ -27,7 +27,7 @@ class MappedWeights {
   static StatusOr<MappedWeights> Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights);
 
   // `weight` is in a mapped file, and is no slice of columns. The Matrix lasts as long as this object.
-  Matrix View(const Weight& weight) const;
+  kernels::Matrix View(const Weight& weight) const;
 
   // Reads `weights` into memory and into this process's page tables, so that using them does not fault. Pages that were
   // in the page cache already are moved to `numa_node`, where the system allows it.
@@ -52,4 +52,4 @@ class MappedWeights {
   bool partial_ = false;           // whether more of a file may yet be downloaded
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

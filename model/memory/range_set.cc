@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 
-namespace caravan {
+namespace caravan::model {
 
 RangeSet::RangeSet(std::vector<ByteRange> ranges) {
   std::ranges::sort(ranges, {}, &ByteRange::begin);
@@ -54,4 +54,4 @@ RangeSet RangeSet::Aligned(int64_t unit, int64_t size) const {
   return RangeSet(std::move(wider));
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-namespace caravan {
+namespace caravan::model {
 
 // The bytes from `begin` up to `end`.
 struct ByteRange {
@@ -38,4 +38,4 @@ class RangeSet {
   std::vector<ByteRange> ranges_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

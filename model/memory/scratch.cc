@@ -4,7 +4,7 @@
 
 #include "model/share.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 void ForEachSublayer(const Model& model, LayerRange layers, const auto& visit) {
@@ -87,4 +87,4 @@ int64_t WorkingBytes(const Model& model, const StageSpec& spec) {
   return floats * int64_t{sizeof(float)} + spec.threads * kThreadBytes;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

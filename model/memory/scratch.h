@@ -8,7 +8,7 @@
 #include "kernels/cache.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Whether any layer has a recurrent state. A sequence can then go back only to a snapshot of it.
 bool IsRecurrent(const Model& model);
@@ -38,4 +38,4 @@ int64_t LargestExchange(const Model& model, const StageSpec& spec);
 // another layout. Takes time in proportion to the layers, not the experts.
 int64_t WorkingBytes(const Model& model, const StageSpec& spec);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -5,7 +5,7 @@
 #include <optional>
 #include <queue>
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 // Taking the best step each time is as good as any way while steps are small. Those of the largest tensors, the head
@@ -84,4 +84,4 @@ std::vector<int> Allocate(std::span<const Menu> menus, int64_t budget_bytes) {
   return best;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

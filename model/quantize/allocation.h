@@ -7,12 +7,12 @@
 
 #include "kernels/format.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // The formats that one tensor may take.
 struct Menu {
   struct Item {
-    const Format* format = nullptr;
+    const kernels::Format* format = nullptr;
     int64_t bytes = 0;
     double error = 0;  // squared, as a share of the tensor's own output
   };
@@ -25,4 +25,4 @@ struct Menu {
 // fits, the smallest.
 std::vector<int> Allocate(std::span<const Menu> menus, int64_t budget_bytes);
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -7,7 +7,7 @@
 
 #include "kernels/quantize/quantize.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 // The formats that no other of their size or less beats, for rows of a multiple of 256 values and for the rest.
@@ -17,28 +17,28 @@ constexpr std::string_view kShortRowLadder[] = {"IQ4_NL", "Q4_1", "Q5_0", "Q5_1"
 // The search for the largest budget ends at this share of its range.
 constexpr int64_t kBudgetSteps = 1 << 14;
 
-double BitsOf(const Format& format) { return 8.0 * format.block_bytes / format.block_values; }
+double BitsOf(const kernels::Format& format) { return 8.0 * format.block_bytes / format.block_values; }
 
 bool IsMatrix(WeightRole role) { return role != WeightRole::kVector && role != WeightRole::kRouter; }
 
 // Growing beyond the format that keeps a tensor as it is gains nothing.
-const Format* AtMostKept(const Format& format, const Recipe& recipe) {
-  const Format* held = FormatForRows(format, Stack(recipe).cols);
-  const Format* kept = KeptFormat(recipe);
+const kernels::Format* AtMostKept(const kernels::Format& format, const Recipe& recipe) {
+  const kernels::Format* held = FormatForRows(format, Stack(recipe).cols);
+  const kernels::Format* kept = KeptFormat(recipe);
   return kept != nullptr && BitsOf(*kept) <= BitsOf(*held) ? kept : held;
 }
 
-Menu::Item ItemOf(const Format* format, const Recipe& recipe) {
+Menu::Item ItemOf(const kernels::Format* format, const Recipe& recipe) {
   return {format, Stack(recipe).Bytes(*format), format == KeptFormat(recipe) ? 0 : std::pow(4.0, -BitsOf(*format))};
 }
 
 Menu MenuOf(const Recipe& recipe, double most_bits) {
-  const Format* kept = KeptFormat(recipe);
+  const kernels::Format* kept = KeptFormat(recipe);
   const bool long_rows = Stack(recipe).cols % FindFormat(kLongRowLadder[0])->block_values == 0;
   Menu menu;
   for (const std::string_view name :
        long_rows ? std::span(kLongRowLadder) : std::span<const std::string_view>(kShortRowLadder)) {
-    const Format* format = FindFormat(name);
+    const kernels::Format* format = FindFormat(name);
     if (kept != nullptr && BitsOf(*format) >= BitsOf(*kept)) break;
     if (BitsOf(*format) <= most_bits) menu.items.push_back(ItemOf(format, recipe));
   }
@@ -46,7 +46,8 @@ Menu MenuOf(const Recipe& recipe, double most_bits) {
   return menu;
 }
 
-Formats EachTensor(const Source& source, const std::function<const Format*(const Recipe&, bool expert)>& choose) {
+Formats EachTensor(const Source& source,
+                   const std::function<const kernels::Format*(const Recipe&, bool expert)>& choose) {
   Formats formats;
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     const WeightRole role = source.role(tensor);
@@ -57,9 +58,9 @@ Formats EachTensor(const Source& source, const std::function<const Format*(const
 }
 
 // The least that goes with experts in this format.
-Formats FloorFor(const Source& source, const Format& experts) {
-  const Format& least = *FindFormat("Q4_K");
-  const Format& others = BitsOf(experts) > BitsOf(least) ? experts : least;
+Formats FloorFor(const Source& source, const kernels::Format& experts) {
+  const kernels::Format& least = *FindFormat("Q4_K");
+  const kernels::Format& others = BitsOf(experts) > BitsOf(least) ? experts : least;
   return EachTensor(source,
                     [&](const Recipe& recipe, bool expert) { return AtMostKept(expert ? experts : others, recipe); });
 }
@@ -79,22 +80,22 @@ int64_t BytesOf(const std::vector<Menu>& menus, bool largest) {
 
 }  // namespace
 
-StatusOr<const Format*> FindMatrixFormat(std::string_view name) {
-  const Format* format = FindFormat(name);
+StatusOr<const kernels::Format*> FindMatrixFormat(std::string_view name) {
+  const kernels::Format* format = FindFormat(name);
   if (format != nullptr && format->block_values == 1) return format;
-  const StatusOr<const Format*> quantized = FindQuantizedFormat(name);
+  const StatusOr<const kernels::Format*> quantized = kernels::FindQuantizedFormat(name);
   if (quantized.ok()) return quantized;
   return Invalid("{}, F32, F16, BF16", Message(quantized.status()));
 }
 
-const Format* FormatForRows(const Format& format, int cols) {
+const kernels::Format* FormatForRows(const kernels::Format& format, int cols) {
   if (cols % format.block_values == 0) return &format;
   return FindFormat(std::ranges::min(kShortRowLadder, {}, [&](std::string_view name) {
     return std::abs(BitsOf(*FindFormat(name)) - BitsOf(format));
   }));
 }
 
-Formats UniformFormats(const Source& source, const Format& type, const Format* experts) {
+Formats UniformFormats(const Source& source, const kernels::Format& type, const kernels::Format* experts) {
   return EachTensor(source, [&](const Recipe& recipe, bool expert) {
     return FormatForRows(expert && experts != nullptr ? *experts : type, Stack(recipe).cols);
   });
@@ -112,7 +113,7 @@ Formats Choices::Largest() const {
   return formats;
 }
 
-Choices ListChoices(const Source& source, const Format* experts, const Fits& fits) {
+Choices ListChoices(const Source& source, const kernels::Format* experts, const Fits& fits) {
   Choices choices;
   Formats fixed =
       experts != nullptr ? UniformFormats(source, *experts, nullptr) : FloorFor(source, *FindFormat(kLongRowLadder[0]));
@@ -152,4 +153,4 @@ Formats Choose(const Choices& choices, const Fits& fits) {
   return best;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -9,7 +9,7 @@
 #include "model/files/layout.h"
 #include "model/quantize/draft.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -74,4 +74,4 @@ Status CheckDestination(const Source& source, const Output& output, std::span<co
   return CheckDiskSpace(output.folder, needed);
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -7,7 +7,7 @@
 
 #include "model/quantize/output.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // Refuses an output that would replace one of `inputs` or a file of the source, or that the disk has no room for.
 Status CheckDestination(const Source& source, const Output& output, std::span<const std::filesystem::path> inputs = {});
@@ -15,4 +15,4 @@ Status CheckDestination(const Source& source, const Output& output, std::span<co
 // The same test of room, for any file that is about to be written into `folder`.
 Status CheckDiskSpace(const std::filesystem::path& folder, int64_t bytes);
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 namespace fs = std::filesystem;
@@ -127,4 +127,4 @@ void Draft::Discard() const {
   for (const File& file : files_) fs::remove(file.path(), absent);
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

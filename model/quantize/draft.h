@@ -8,7 +8,7 @@
 #include "base/files/file.h"
 #include "model/quantize/output.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 std::filesystem::path PartialPath(const Output& output, const OutputFile& file);
 
@@ -50,4 +50,4 @@ class Draft {
   int64_t resumed_tasks_ = 0;
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -7,7 +7,7 @@
 #include "model/files/header_writer.h"
 #include "model/quantize/output.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 constexpr int kQuantizationVersion = 2;
@@ -93,4 +93,4 @@ StatusOr<Output> LayOutGguf(const Source& source, const Formats& formats, const 
   return output;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

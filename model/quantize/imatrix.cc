@@ -11,7 +11,7 @@
 #include "model/files/header_writer.h"
 #include "model/files/layout.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 using Listing = std::map<std::string, Imatrix::Entry>;
@@ -171,4 +171,4 @@ StatusOr<InputSums> Imatrix::Read(int tensor) const {
   return sums;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -9,7 +9,7 @@
 #include "base/files/file.h"
 #include "model/quantize/input_sums.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // The text that an importance matrix was gathered from.
 struct Dataset {
@@ -54,4 +54,4 @@ class Imatrix {
   uint64_t hash_ = 0;
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

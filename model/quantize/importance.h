@@ -5,7 +5,7 @@
 
 #include "model/quantize/imatrix.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // Either may be null. Thread-safe.
 struct Importance {
@@ -27,4 +27,4 @@ inline std::span<const float> ColumnsOf(std::span<const float> importance, int m
   return std::ssize(importance) <= cols ? importance : importance.subspan(int64_t{matrix} * cols, cols);
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -6,7 +6,7 @@
 
 #include "model/tally.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 // The mean over a tensor's matrices counts as this many of each one's own inputs.
@@ -77,4 +77,4 @@ Status Tallies::Add(std::string_view piece) {
   return OkStatus();
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

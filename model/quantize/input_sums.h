@@ -6,7 +6,7 @@
 
 #include "model/quantize/source.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // Empty for a tensor of which nothing is known.
 struct InputSums {
@@ -38,4 +38,4 @@ class Tallies {
   std::vector<int> shown_by_;  // the tensor whose tallies stand for each one's
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

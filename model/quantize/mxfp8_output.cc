@@ -6,7 +6,7 @@
 #include "model/files/layout.h"
 #include "model/quantize/output.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 constexpr std::string_view kMarker = R"({"format": "mxfp8"})";
@@ -65,14 +65,14 @@ StatusOr<Output> LayOutMxfp8(const Source& source, const std::filesystem::path& 
     const Weight& weight = recipe.parts.front();
     const WeightRole role = source.role(source.TensorOf(weight));
     if (role == WeightRole::kVector || role == WeightRole::kRouter) {
-      const Format* format = weight.format->block_values == 1 ? weight.format : FindFormat("F32");
+      const kernels::Format* format = weight.format->block_values == 1 ? weight.format : kernels::FindFormat("F32");
       output.tensors.push_back(
           {&recipe, -1, format, add(recipe.name, format->name, recipe.shape, Stack(recipe).Bytes(*format))});
       continue;
     }
     const int64_t rows = RoundUp(weight.rows, kBlock);
     const int64_t scale_rows = RoundUp(weight.rows, kTileRows), scale_cols = RoundUp(weight.cols / kBlock, kTileScales);
-    output.tensors.push_back({&recipe, -1, FindFormat("MXFP8_TILED"),
+    output.tensors.push_back({&recipe, -1, kernels::FindFormat("MXFP8_TILED"),
                               add(recipe.name, "F8_E4M3", {rows, weight.cols}, rows * weight.cols),
                               add(recipe.name + "_scale", "U8", {scale_rows, scale_cols}, scale_rows * scale_cols)});
     modules.push_back(recipe.name.substr(0, recipe.name.rfind('.')));
@@ -94,4 +94,4 @@ StatusOr<Output> LayOutMxfp8(const Source& source, const std::filesystem::path& 
   return output;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

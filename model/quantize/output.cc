@@ -6,7 +6,7 @@
 #include "kernels/quantize/quantize.h"
 #include "model/files/folder.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 // An output's files, before they exist. Of the weights it has only the small tensors that a description may read whole.
@@ -50,7 +50,7 @@ class PlannedFolder : public Folder {
   const Output& output_;
 };
 
-bool RotateAlike(const Rope& before, const Rope& after, bool paired) {
+bool RotateAlike(const kernels::Rope& before, const kernels::Rope& after, bool paired) {
   const auto near = [](double one, double other) { return std::abs(one - other) <= 1e-5 * std::abs(one); };
   return (before.adjacent || paired) == after.adjacent && near(before.amplitude, after.amplitude) &&
          std::ranges::equal(before.frequencies, after.frequencies, near);
@@ -67,7 +67,7 @@ int64_t Output::Bytes() const {
 Status ConvertRows(RowReader& reader, const OutputTensor& tensor, int matrix, Slice rows,
                    std::span<const float> importance, std::string& values, std::string& scales) {
   const Recipe& recipe = *tensor.recipe;
-  const Format& format = *tensor.format;
+  const kernels::Format& format = *tensor.format;
   const int cols = Stack(recipe).cols;
   values.resize(rows.count * format.RowBytes(cols));
   scales.assign(ScalesOf(tensor, rows).bytes, 0);
@@ -77,8 +77,8 @@ Status ConvertRows(RowReader& reader, const OutputTensor& tensor, int matrix, Sl
     ASSIGN_OR_RETURN(held, reader.Repack(recipe, matrix, rows, out));
   } else {
     ASSIGN_OR_RETURN(const std::span<const float> floats, reader.Values(recipe, matrix, rows));
-    held = scales.empty() ? QuantizeRows(format, floats, cols, out, importance)
-                          : QuantizeMxfp8(floats, cols, out, reinterpret_cast<std::byte*>(scales.data()));
+    held = scales.empty() ? kernels::QuantizeRows(format, floats, cols, out, importance)
+                          : kernels::QuantizeMxfp8(floats, cols, out, reinterpret_cast<std::byte*>(scales.data()));
   }
   return held ? OkStatus() : UnfitValue(recipe, format);
 }
@@ -94,7 +94,9 @@ StatusOr<Model> DescribeOutput(const Source& source, const Output& output) {
   const bool paired = std::ranges::any_of(output.tensors, [](const OutputTensor& tensor) {
     return tensor.recipe->change == Recipe::Change::kPairedHalves;
   });
-  const auto alike = [&](const Rope& before, const Rope& after) { return RotateAlike(before, after, paired); };
+  const auto alike = [&](const kernels::Rope& before, const kernels::Rope& after) {
+    return RotateAlike(before, after, paired);
+  };
   if (!std::ranges::equal(source.model().layers, checkpoint->model().layers, alike, &Layer::MixerRope,
                           &Layer::MixerRope)) {
     return Invalid("a GGUF cannot express the rotary positions of {}; use --type mxfp8", source.model().name);
@@ -102,4 +104,4 @@ StatusOr<Model> DescribeOutput(const Source& source, const Output& output) {
   return checkpoint->model();
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -8,12 +8,12 @@
 #include "model/quantize/choice.h"
 #include "model/quantize/row_reader.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 struct OutputTensor {
   const Recipe* recipe = nullptr;
   int tensor = -1;  // among the source's, if it is one of them
-  const Format* format = nullptr;
+  const kernels::Format* format = nullptr;
   Extent values, scales;  // in Output::files
 };
 
@@ -51,4 +51,4 @@ Extent ScalesOf(const OutputTensor& tensor, Slice rows);
 // The model that the output will be read as. Fails if that is not the source's.
 StatusOr<Model> DescribeOutput(const Source& source, const Output& output);
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -7,7 +7,7 @@
 #include "base/files/file.h"
 #include "kernels/quantize/quantize.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 using enum Recipe::Change;
 
@@ -17,10 +17,10 @@ Status RowReader::Read(const Extent& extent, std::byte* out) const {
   return file.ReadAt(extent.offset, {reinterpret_cast<char*>(out), static_cast<size_t>(extent.bytes)});
 }
 
-StatusOr<Matrix> RowReader::Read(const Weight& weight) {
+StatusOr<kernels::Matrix> RowReader::Read(const Weight& weight) {
   stored_.resize(std::max<size_t>(stored_.size(), weight.values.bytes));
   RETURN_IF_ERROR(Read(weight.values, stored_.data()));
-  Matrix matrix{weight.format, weight.rows, weight.cols, stored_.data()};
+  kernels::Matrix matrix{weight.format, weight.rows, weight.cols, stored_.data()};
   if (const Extent scales = ScalesInUse(weight); scales.bytes > 0) {
     constexpr int kBandRows = 128;  // those scales start with a band
     scales_.resize(scales.bytes);
@@ -32,10 +32,11 @@ StatusOr<Matrix> RowReader::Read(const Weight& weight) {
 }
 
 Status RowReader::ForEachRow(const Recipe& recipe, int matrix, Slice rows,
-                             const std::function<void(const Matrix&, int)>& take) {
+                             const std::function<void(const kernels::Matrix&, int)>& take) {
   const int head = recipe.change == kPairedHalves ? recipe.head_dim : 1;
   const int first = rows.first / head * head;
-  ASSIGN_OR_RETURN(const Matrix stored, Read(RowsOf(recipe.parts[matrix], {first, RoundUp(rows.end(), head) - first})));
+  ASSIGN_OR_RETURN(const kernels::Matrix stored,
+                   Read(RowsOf(recipe.parts[matrix], {first, RoundUp(rows.end(), head) - first})));
   for (int row = rows.first - first; row < rows.end() - first; ++row) {
     const int within = row % head;
     take(stored, row - within + within / 2 + within % 2 * (head / 2));
@@ -50,36 +51,36 @@ StatusOr<std::span<const float>> RowReader::Values(const Recipe& recipe, int mat
   if (recipe.change == kProduct || recipe.change == kNegatedExp) {
     std::ranges::fill(values_, 1);
     for (const Weight& part : recipe.parts) {
-      ASSIGN_OR_RETURN(const Matrix stored, Read(part));
-      const std::vector<float> factor = DecodeMatrix(stored);
+      ASSIGN_OR_RETURN(const kernels::Matrix stored, Read(part));
+      const std::vector<float> factor = kernels::DecodeMatrix(stored);
       for (size_t i = 0; i < cols; ++i) values_[i] *= recipe.change == kProduct ? factor[i] : -std::exp(factor[i]);
     }
   } else if (recipe.change == kTransposed) {
-    ASSIGN_OR_RETURN(const Matrix stored, Read(recipe.parts[matrix]));
-    const std::vector<float> all = DecodeMatrix(stored);
+    ASSIGN_OR_RETURN(const kernels::Matrix stored, Read(recipe.parts[matrix]));
+    const std::vector<float> all = kernels::DecodeMatrix(stored);
     for (size_t i = 0; i < values_.size(); ++i) values_[i] = all[i % cols * stored.cols + rows.first + i / cols];
   } else {
     size_t done = 0;
-    RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const Matrix& stored, int row) {
-      DecodeRow(stored, row, std::span(values_).subspan(done++ * cols, cols));
+    RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const kernels::Matrix& stored, int row) {
+      kernels::DecodeRow(stored, row, std::span(values_).subspan(done++ * cols, cols));
     }));
   }
   return std::span<const float>(values_);
 }
 
 StatusOr<bool> RowReader::Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out) {
-  const Format& format = *KeptFormat(recipe);
+  const kernels::Format& format = *KeptFormat(recipe);
   const int cols = Stack(recipe).cols;
   if (recipe.change == kTransposed) {
     ASSIGN_OR_RETURN(const std::span<const float> values, Values(recipe, matrix, rows));
-    return QuantizeRows(format, values, cols, out);
+    return kernels::QuantizeRows(format, values, cols, out);
   }
   bool held = true;
-  RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const Matrix& stored, int row) {
-    held &= RepackRow(stored, row, out);
+  RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const kernels::Matrix& stored, int row) {
+    held &= kernels::RepackRow(stored, row, out);
     out += format.RowBytes(cols);
   }));
   return held;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

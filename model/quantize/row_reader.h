@@ -8,7 +8,7 @@
 
 #include "model/quantize/source.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // Reads into buffers of its own, so memory does not grow with the checkpoint. For one thread.
 // What it returns lasts until the next call.
@@ -23,15 +23,16 @@ class RowReader {
   StatusOr<bool> Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out);
 
  private:
-  StatusOr<Matrix> Read(const Weight& weight);
+  StatusOr<kernels::Matrix> Read(const Weight& weight);
   Status Read(const Extent& extent, std::byte* out) const;
 
   // Calls `take` with each stored row that the recipe's rows are made from, in their order.
-  Status ForEachRow(const Recipe& recipe, int matrix, Slice rows, const std::function<void(const Matrix&, int)>& take);
+  Status ForEachRow(const Recipe& recipe, int matrix, Slice rows,
+                    const std::function<void(const kernels::Matrix&, int)>& take);
 
   const Source& source_;
   std::vector<std::byte> stored_, scales_;
   std::vector<float> values_;
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -13,7 +13,7 @@
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/row_reader.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 // Later layers damp the noise of earlier ones. `depth` is from 0 to 1.
@@ -60,7 +60,7 @@ StatusOr<double> MeasureTensor(const Source& source, const Importance& importanc
   }
 
   // Rows at even distances, in runs from one matrix.
-  const int run = std::min(kQuantizedTogether, stack.rows);
+  const int run = std::min(kernels::kQuantizedTogether, stack.rows);
   const int64_t all_runs = int64_t{stack.count} * (stack.rows / run);
   const int64_t runs = std::min<int64_t>(std::max(kSampleValues / stack.cols, kLeastSampleRows) / run, all_runs);
   RowReader reader(source);
@@ -75,12 +75,12 @@ StatusOr<double> MeasureTensor(const Source& source, const Importance& importanc
     const std::span<const float> weights = ColumnsOf(counted, matrix, stack.cols);
     energy += WeightedSquares(values, {}, weights);
     for (size_t item = 0; item < errors.size(); ++item) {
-      const Format* format = menu.items[item].format;
+      const kernels::Format* format = menu.items[item].format;
       if (format == KeptFormat(recipe)) continue;
-      if (!QuantizeRows(*format, values, stack.cols, bytes.data(), ColumnsOf(columns, matrix, stack.cols))) {
+      if (!kernels::QuantizeRows(*format, values, stack.cols, bytes.data(), ColumnsOf(columns, matrix, stack.cols))) {
         return UnfitValue(recipe, *format);
       }
-      errors[item] += WeightedSquares(values, DecodeMatrix({format, run, stack.cols, bytes.data()}), weights);
+      errors[item] += WeightedSquares(values, kernels::DecodeMatrix({format, run, stack.cols, bytes.data()}), weights);
     }
   }
   for (size_t item = 0; energy > 0 && item < errors.size(); ++item) menu.items[item].error = errors[item] / energy;
@@ -178,4 +178,4 @@ Status MeasureMenus(const Source& source, const Importance& importance, std::spa
   return OkStatus();
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -8,7 +8,7 @@
 #include "model/quantize/allocation.h"
 #include "model/quantize/importance.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 inline bool IsProbed(WeightRole role) { return role == WeightRole::kMatrix || role == WeightRole::kEmbedding; }
 
@@ -17,4 +17,4 @@ inline bool IsProbed(WeightRole role) { return role == WeightRole::kMatrix || ro
 Status MeasureMenus(const Source& source, const Importance& importance, std::span<const double> residuals, int threads,
                     const ProgressCallback& progress, std::span<Menu> menus);
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

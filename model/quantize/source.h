@@ -12,14 +12,14 @@
 #include "model/slice.h"
 #include "model/weights.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // A recipe's tensor, as matrices of equal shape that follow one another.
 struct Stack {
   explicit Stack(const Recipe& recipe);
 
   int64_t Values() const { return int64_t{count} * rows * cols; }
-  int64_t Bytes(const Format& format) const { return int64_t{count} * rows * format.RowBytes(cols); }
+  int64_t Bytes(const kernels::Format& format) const { return int64_t{count} * rows * format.RowBytes(cols); }
 
   int count = 1;
   int rows = 1;
@@ -27,10 +27,10 @@ struct Stack {
 };
 
 // The format in which a GGUF holds the tensor's values, or at least its codes, unchanged. Null if there is none.
-const Format* KeptFormat(const Recipe& recipe);
+const kernels::Format* KeptFormat(const Recipe& recipe);
 
 // The error for a tensor with a value that `format` cannot hold.
-Status UnfitValue(const Recipe& recipe, const Format& format);
+Status UnfitValue(const Recipe& recipe, const kernels::Format& format);
 
 // Immutable, and so thread-safe.
 class Source {
@@ -76,4 +76,4 @@ class Source {
   std::map<std::pair<int, int64_t>, Place> places_;  // by file and offset
 };
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -14,7 +14,7 @@
 #include "kernels/quantize/quantize.h"
 #include "model/quantize/draft.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -100,8 +100,8 @@ class Writer {
   Task Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const OutputTensor& tensor = output_.tensors[next_.tensor];
     const Stack stack(*tensor.recipe);
-    const int most =
-        RoundUp(CeilDiv(kTaskValues, stack.cols), tensor.scales.bytes > 0 ? kScaleBandRows : kQuantizedTogether);
+    const int most = RoundUp(CeilDiv(kTaskValues, stack.cols),
+                             tensor.scales.bytes > 0 ? kScaleBandRows : kernels::kQuantizedTogether);
     Task task = next_;
     task.rows.count = std::min(most, stack.rows - task.rows.first);
     ++next_.number;
@@ -184,4 +184,4 @@ Status WriteOutput(const Source& source, const Output& output, const Importance&
   return status;
 }
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

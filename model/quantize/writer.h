@@ -5,11 +5,11 @@
 #include "model/quantize/importance.h"
 #include "model/quantize/output.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 
 // The files get their names only once all are whole, and their bytes do not depend on `threads`. After a cancellation,
 // a crash or a failure of the disk, the same call goes on from where that one was.
 Status WriteOutput(const Source& source, const Output& output, const Importance& importance, int threads,
                    const ProgressCallback& progress = {});
 
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

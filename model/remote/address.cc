@@ -13,7 +13,7 @@
 #include "model/metadata.h"
 #include "model/remote/redacted.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -322,4 +322,4 @@ StatusOr<std::vector<std::string>> VariablesFor(std::string_view address) {
   return variables;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -6,7 +6,7 @@
 
 #include "model/remote/remote_folder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Asks the hub for a repository's file list, unless an earlier download has pinned its revision. The URL of a page or
 // file on the hub is treated as the equivalent hf:// address.
@@ -18,4 +18,4 @@ StatusOr<std::filesystem::path> DownloadsFolder();
 // Implements HubVariables of model/source.h.
 StatusOr<std::vector<std::string>> VariablesFor(std::string_view address);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -5,7 +5,7 @@
 #include "base/size.h"
 #include "model/files/folder.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -49,4 +49,4 @@ Status DiskReservation::Reduce(int64_t bytes) {
 
 Status DiskReservation::Save() { return file_.WriteAt(0, {reinterpret_cast<const char*>(&bytes_), sizeof bytes_}); }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -7,7 +7,7 @@
 #include "base/files/file.h"
 #include "base/mutex.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Tells the other processes that download into a folder how many bytes this one has yet to write, so that a node's
 // workers do not all count on the same free space. A reservation ends with its object or its process. Thread-safe.
@@ -27,4 +27,4 @@ class DiskReservation {
   int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

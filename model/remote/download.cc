@@ -13,7 +13,7 @@
 #include "base/sha256.h"
 #include "model/remote/disk_reservation.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int64_t kPageBytes = PartialFile::kPageBytes;
@@ -194,4 +194,4 @@ Status RunDownloads(std::span<const Download> downloads, int connections, Parall
                  [&](size_t i) { return At(downloads[pieces[i].download].label, run(pieces[i])); });
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

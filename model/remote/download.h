@@ -9,7 +9,7 @@
 #include "base/parallel_job.h"
 #include "model/remote/partial_file.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct Download {
   std::string label;            // for messages
@@ -30,4 +30,4 @@ struct Download {
 // it, and takes over if that process exits. Verifies the checksum of each file that is complete.
 Status RunDownloads(std::span<const Download> downloads, int connections, ParallelJob& job);
 
-}  // namespace caravan
+}  // namespace caravan::model

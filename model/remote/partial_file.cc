@@ -11,7 +11,7 @@
 #include "model/files/folder.h"
 #include "model/metadata.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -195,4 +195,4 @@ bool FileExists(const fs::path& path) {
   return fs::is_regular_file(path, ignored);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

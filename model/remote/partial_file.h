@@ -19,7 +19,7 @@
 #include "model/memory/range_set.h"
 #include "model/remote/transfer.h"
 
-namespace caravan {
+namespace caravan::model {
 
 inline constexpr const char* kPartsFolder = ".parts-v1";
 
@@ -100,4 +100,4 @@ std::string ShortHash(std::string_view text);
 // Returns false for a dangling symbolic link.
 bool FileExists(const std::filesystem::path& path);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace caravan {
+namespace caravan::model {
 
 // Removes the user name and password, and the query, which may hold a signature.
 inline std::string Redacted(std::string_view address) {
@@ -16,4 +16,4 @@ inline std::string Redacted(std::string_view address) {
   return text;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -4,7 +4,7 @@
 
 #include "model/files/layout.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 StatusOr<RequiredFiles> ListRequiredFiles(const RemotePath& remote) {
@@ -79,4 +79,4 @@ StatusOr<Checkpoint> RemoteCheckpoint::Finish() && {
   return std::move(headers_).Cached(folder.AddressOf(remote_.name), std::move(files), std::move(tokenizer_path));
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

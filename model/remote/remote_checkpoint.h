@@ -8,7 +8,7 @@
 #include "model/checkpoint.h"
 #include "model/remote/remote_folder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Lists the configuration and tokenizer files that exist.
 StatusOr<std::vector<std::string>> ListSideFiles(const RemoteFolder& folder, const std::string& subfolder);
@@ -46,4 +46,4 @@ class RemoteCheckpoint {
   Checkpoint headers_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

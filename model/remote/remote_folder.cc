@@ -5,7 +5,7 @@
 #include "base/files/file.h"
 #include "model/files/layout.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -250,4 +250,4 @@ StatusOr<CheckpointFile> RemoteFolder::Find(const std::string& name) const {
   return CheckpointFile{contents.path, size, name, download.file.LockPath(), std::move(contents.downloaded)};
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

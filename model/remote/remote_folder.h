@@ -15,7 +15,7 @@
 #include "model/files/folder.h"
 #include "model/remote/download.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct ListedFile {
   Version version;
@@ -112,4 +112,4 @@ struct RemotePath {
   Status outage;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

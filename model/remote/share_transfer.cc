@@ -13,7 +13,7 @@
 #include "model/remote/remote_checkpoint.h"
 #include "model/source.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -208,4 +208,4 @@ Status ReceiveShare(std::FILE* in, std::FILE* out) {
   return checkpoint.Fetch(request->fingerprint, request->ranges);
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

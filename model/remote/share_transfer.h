@@ -19,7 +19,7 @@
 #include "model/checkpoint.h"
 #include "model/remote/staged.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct Destination {
   std::vector<StageSpec> specs;  // the stages of the node's workers
@@ -54,4 +54,4 @@ class ShareSender {
 // that the request has, so no other thread may be running.
 Status ReceiveShare(std::FILE* in, std::FILE* out);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -6,7 +6,7 @@
 #include "model/files/layout.h"
 #include "model/remote/address.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 namespace fs = std::filesystem;
@@ -104,4 +104,4 @@ StatusOr<RemotePath> OpenStaged(uint64_t fingerprint) {
   return PathOf(*folder, *manifest, absent, {});
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

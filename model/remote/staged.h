@@ -7,7 +7,7 @@
 
 #include "model/remote/remote_folder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The name, size and modification time of each file that a worker reads from a checkpoint. `Of` needs a complete local
 // checkpoint.
@@ -32,4 +32,4 @@ StatusOr<RemotePath> StartStaging(uint64_t fingerprint, const Manifest& manifest
 // kUnavailable.
 StatusOr<RemotePath> OpenStaged(uint64_t fingerprint);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "model/files/header.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 using namespace std::chrono_literals;
@@ -267,4 +267,4 @@ std::string Unescape(std::string_view text) {
   return CurlString(curl_easy_unescape(nullptr, std::string(text).c_str(), 0, nullptr), curl_free).get();
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

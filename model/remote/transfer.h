@@ -9,7 +9,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct Resource {
   std::string url;
@@ -46,4 +46,4 @@ Status Transfer(const Resource& resource, int64_t offset, std::optional<int64_t>
 std::string EscapeSegment(std::string_view text);
 std::string Unescape(std::string_view text);
 
-}  // namespace caravan
+}  // namespace caravan::model

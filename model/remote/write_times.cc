@@ -2,7 +2,7 @@
 
 #include "model/remote/staged.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr std::string_view kPrefix = "/written/";
@@ -34,4 +34,4 @@ Status CheckWriteTimes(const RemoteFolder& staged, std::span<const FileHeader> s
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

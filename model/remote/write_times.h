@@ -9,7 +9,7 @@
 #include "base/files/file_header.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::model {
 
 class Checkpoint;
 class RemoteFolder;
@@ -22,4 +22,4 @@ std::vector<FileHeader> WithWriteTimes(const Checkpoint& checkpoint, std::vector
 // `supplied`.
 Status CheckWriteTimes(const RemoteFolder& staged, std::span<const FileHeader> supplied);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -10,7 +10,7 @@
 #include <string_view>
 #include <utility>
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -113,4 +113,4 @@ void Acceptor::Drop(std::list<PendingConnection>::iterator connection) {
   pending_.erase(connection);
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

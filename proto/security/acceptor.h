@@ -14,7 +14,7 @@
 #include "base/net/socket.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // Accepts connections on its own thread, and drops those that come from off loopback without TLS. The others are
 // pending until they authenticate. A pending connection is dropped when it times out or when there are too many.
@@ -69,4 +69,4 @@ class Acceptor {
   std::jthread thread_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -19,7 +19,7 @@
 #include "base/log.h"
 #include "base/system/environment.h"
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 namespace fs = std::filesystem;
@@ -243,4 +243,4 @@ StatusOr<std::vector<fs::path>> CreateCredentials(const fs::path& folder) {
   return paths;
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

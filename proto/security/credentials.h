@@ -14,7 +14,7 @@
 #include "base/net/address.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // Returns caravan/credentials under $XDG_STATE_HOME, or else under ~/.local/state.
 std::filesystem::path DefaultCredentialsFolder();
@@ -131,4 +131,4 @@ struct AdminSecret {
 // either exists.
 StatusOr<std::vector<std::filesystem::path>> CreateCredentials(const std::filesystem::path& folder);
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <utility>
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 constexpr size_t kTimeDigits = kTicketBytes - Secret::kDigits;
@@ -48,4 +48,4 @@ Status TicketVerifier::Check(std::string_view ticket) const {
   return time < created_at_ ? Error(StatusCode::kUnavailable, "the port has only just opened") : OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

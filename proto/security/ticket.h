@@ -14,7 +14,7 @@
 #include "base/status.h"
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 inline constexpr size_t kTicketBytes = 20 + Secret::kDigits;
 
@@ -40,4 +40,4 @@ class TicketVerifier {
   std::string created_at_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

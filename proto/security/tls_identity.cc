@@ -7,7 +7,7 @@
 
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 using Key = std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)>;
@@ -87,4 +87,4 @@ bool TlsIdentity::IsValid() const {
   return valid;
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -10,7 +10,7 @@
 
 #include "proto/transport/pieces.h"
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 // Returns the channel arguments for a client that dials `address`, or for a server that listens there.
@@ -68,4 +68,4 @@ void SocketHandoff::Pass(Descriptor socket, bool tls) {
   (tls ? tls_ : plain_)->HandleNewConnection(&connection);
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

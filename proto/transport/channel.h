@@ -10,7 +10,7 @@
 #include "base/net/socket.h"
 #include "proto/security/credentials.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // `peer` must have a numeric host.
 std::shared_ptr<grpc::Channel> ChannelTo(const Address& peer, const TlsIdentity& identity);
@@ -28,4 +28,4 @@ class SocketHandoff {
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> plain_, tls_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

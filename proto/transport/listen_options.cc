@@ -1,6 +1,6 @@
 #include "proto/transport/listen_options.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 StatusOr<Descriptor> ListenOptions::Open(Address& advertised_address) const {
   ASSIGN_OR_RETURN(advertised_address.host, ResolveHost(address.host));
@@ -18,4 +18,4 @@ StatusOr<Descriptor> ListenOptions::Open(Address& advertised_address) const {
   return listener;
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -8,7 +8,7 @@
 #include "base/net/socket.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 struct ListenOptions {
   ListenOptions() = default;
@@ -24,4 +24,4 @@ struct ListenOptions {
   StatusOr<Descriptor> Open(Address& advertised_address) const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

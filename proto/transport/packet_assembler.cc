@@ -4,7 +4,7 @@
 #include <cstring>
 #include <utility>
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 constexpr uint64_t kMaxEnvelopeBytes = uint64_t{1} << 30;
@@ -46,4 +46,4 @@ std::optional<Packet> PacketAssembler::Take() {
   return std::exchange(packet_, {});
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "proto/messages.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 static_assert(std::endian::native == std::endian::little, "lengths and activations travel as they lie in memory");
 
@@ -34,4 +34,4 @@ class PacketAssembler {
   Packet packet_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

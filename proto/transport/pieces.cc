@@ -5,7 +5,7 @@
 #include <span>
 #include <utility>
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 // A slice that owns `buffer`, without copying it.
@@ -50,4 +50,4 @@ Status AddPiece(const grpc::ByteBuffer& piece, PacketAssembler& assembler) {
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "proto/transport/packet_assembler.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // The size of every piece but a packet's last.
 inline constexpr size_t kPieceBytes = size_t{1} << 20;
@@ -19,4 +19,4 @@ std::vector<grpc::ByteBuffer> SplitIntoPieces(Packet packet);
 
 Status AddPiece(const grpc::ByteBuffer& piece, PacketAssembler& assembler);
 
-}  // namespace caravan
+}  // namespace caravan::proto

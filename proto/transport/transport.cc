@@ -26,7 +26,7 @@
 #include "proto/transport/channel.h"
 #include "proto/transport/pieces.h"
 
-namespace caravan {
+namespace caravan::proto {
 namespace {
 
 constexpr char kMethod[] = "/caravan.wire.Cluster/Connect";
@@ -357,4 +357,4 @@ StatusOr<std::unique_ptr<Transport>> Transport::Listen(const ListenOptions& wher
   return transport;
 }
 
-}  // namespace caravan
+}  // namespace caravan::proto

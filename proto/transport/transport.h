@@ -20,7 +20,7 @@
 #include "proto/security/credentials.h"
 #include "proto/transport/listen_options.h"
 
-namespace caravan {
+namespace caravan::proto {
 
 // An id is never reused.
 enum class ConnectionId : uint64_t { kNone = 0 };
@@ -74,4 +74,4 @@ class Transport {
   virtual void Wake() = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::proto

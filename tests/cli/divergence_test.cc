@@ -7,6 +7,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace cli;
+
 TEST(Divergence, IsThatOfTheModelFromTheReference) {
   const std::vector<float> even{7, 7}, skewed{-50 + std::log(3.0F), -50};
   EXPECT_NEAR(Divergence(even, skewed), 0.5 * std::log(0.5 / 0.75) + 0.5 * std::log(0.5 / 0.25), 1e-5);

@@ -6,6 +6,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace cli;
+
 using testing::ContainsRegex;
 
 // What a command prints when it is given only a model.

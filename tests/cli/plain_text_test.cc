@@ -5,6 +5,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace cli;
+
 TEST(PlainText, IsTheSameWhicheverEditorSavedIt) {
   for (const char* saved :
        {" é\t\n\nb ", " é\t\n\nb \n\n", "\uFEFF é\t\r\n\r\nb \r\n", " é\t\r\rb \r", " é\t\r\n\nb \r"})

@@ -9,6 +9,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace cli;
+
 struct Outcome {
   Status status;
   std::string printed;

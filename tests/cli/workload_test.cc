@@ -5,6 +5,8 @@
 namespace caravan {
 namespace {
 
+using namespace cli;
+
 using enum Workload::Kind;
 
 // 600 bytes of dense weights, and a tenth of 4,000 bytes of experts.

@@ -11,6 +11,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace model;
+
 using Architecture = TinyModel::Architecture;
 
 class CacheReuse : public testing::TestWithParam<Architecture> {

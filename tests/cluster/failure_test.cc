@@ -16,6 +16,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace plan;
+
 namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Architecture = TinyModel::Architecture;

@@ -14,6 +14,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace model;
+using namespace plan;
+
 using std::chrono::milliseconds;
 
 class GroupFixtures : public testing::TestWithParam<const char*> {

@@ -15,6 +15,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace http;
+using namespace text;
+
 using Json = nlohmann::json;
 using ::testing::AllOf;
 using ::testing::HasSubstr;

@@ -15,6 +15,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace proto;
+
 using std::chrono::milliseconds;
 using testing::AllOf;
 

@@ -12,6 +12,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace plan;
+
 using namespace std::chrono_literals;
 using Architecture = TinyModel::Architecture;
 

@@ -10,6 +10,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+
 struct Subject {
   const char* name;
   TinyModel::Architecture architecture;

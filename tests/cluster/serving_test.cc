@@ -14,6 +14,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+
 using Architecture = TinyModel::Architecture;
 
 // At output position p, it allows the tokens that are congruent to p modulo `period`.

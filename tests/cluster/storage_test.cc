@@ -13,6 +13,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace model;
+using namespace proto;
+
 namespace fs = std::filesystem;
 using testing::AllOf;
 using testing::HasSubstr;

@@ -15,6 +15,12 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace model;
+using namespace plan;
+using namespace proto;
+
 Process Spawn(std::vector<std::string> arguments, const std::filesystem::path& errors) {
   arguments.insert(arguments.begin(), CARAVAN_PROGRAM);
   return Must(Process::Spawn(arguments, {.errors = errors}));

@@ -49,50 +49,54 @@ class Program {
 };
 
 // A node called "n0", "n1" and so on for each worker.
-ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int threads = 1);
+config::ClusterConfig ConfigFor(const std::filesystem::path& model, int workers, int threads = 1);
 
 // Groups of `members` workers. `layout` has a letter for each worker, and those with the same letter share a node.
-ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view layout, int members);
+config::ClusterConfig GroupsFor(const std::filesystem::path& model, std::string_view layout, int members);
 
 // Plans with the same memory for each worker. Groups divide all that they can, so that their shares are the same by any
 // route.
-StatusOr<Plan> TryPlanFor(const ClusterConfig& config, const Model& model, const Plan* current = nullptr);
-Plan PlanFor(const ClusterConfig& config, const Model& model);
+StatusOr<plan::Plan> TryPlanFor(const config::ClusterConfig& config, const model::Model& model,
+                                const plan::Plan* current = nullptr);
+plan::Plan PlanFor(const config::ClusterConfig& config, const model::Model& model);
 
 // Plans as TryPlanFor does, and starts the workers of local nodes.
-class TestLauncher : public Launcher {
+class TestLauncher : public coordinator::Launcher {
  public:
-  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current, const LinkSpeed* links) override;
-  Status Start(const NodeConfig& node, int index) override;
+  StatusOr<plan::Plan> PlanFor(const coordinator::NodeInventory& inventory, const plan::Plan* current,
+                               const LinkSpeed* links) override;
+  Status Start(const config::NodeConfig& node, int index) override;
   void Kill(const std::string& node, int index) override { programs_.erase({node, index}); }
   std::vector<ExitNotice> TakeExits() override;
 
   // Sees each plan, on the coordinator's thread, and may change or refuse it.
-  std::function<Status(Plan&, const LinkSpeed* links)> review = [](Plan&, const LinkSpeed*) { return OkStatus(); };
+  std::function<Status(plan::Plan&, const LinkSpeed* links)> review = [](plan::Plan&, const LinkSpeed*) {
+    return OkStatus();
+  };
 
  private:
   friend class TestCluster;
 
-  Model model_;
+  model::Model model_;
   std::function<std::vector<std::string>(const std::string& node, int index)> arguments_;
-  std::map<WorkerId, Program> programs_;
+  std::map<coordinator::WorkerId, Program> programs_;
 };
 
 // A request whose output shows any change in any logit: it samples with penalties and reports the whole vocabulary.
-Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
+coordinator::Request RevealingRequest(int seed, int prompt_tokens, int new_tokens);
 
 class TestCluster {
  public:
   // Starts the coordinator, and the workers too if it needs their headers. A launcher among the options must be a
   // TestLauncher. `edit` may change the first plan.
-  explicit TestCluster(const ClusterConfig& config, const CoordinatorOptions& options = {},
-                       const std::function<void(Plan&)>& edit = {});
+  explicit TestCluster(const config::ClusterConfig& config, const coordinator::CoordinatorOptions& options = {},
+                       const std::function<void(plan::Plan&)>& edit = {});
 
   // Puts a new coordinator in the place of the last, which steps down. The cluster_listen must have a port.
-  void RestartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options = {});
+  void RestartCoordinator(const config::ClusterConfig& config, const coordinator::CoordinatorOptions& options = {});
 
-  Coordinator& coordinator() { return *coordinator_; }
-  const Credentials& credentials() const { return credentials_; }
+  coordinator::Coordinator& coordinator() { return *coordinator_; }
+  const proto::Credentials& credentials() const { return credentials_; }
   Program& worker(int index) { return *workers_.at(index); }
 
   // A worker's command line, for any node's name.
@@ -112,32 +116,32 @@ class TestCluster {
 
   // The request's updates, joined into one. `on_token` is told the count of tokens so far, on the coordinator's thread,
   // and so holds up the cluster.
-  std::future<Update> Submit(const Request& request, std::function<void(int)> on_token = {});
-  Update Run(const Request& request);
+  std::future<coordinator::Update> Submit(const coordinator::Request& request, std::function<void(int)> on_token = {});
+  coordinator::Update Run(const coordinator::Request& request);
 
   // Submits a request, and signals one of the plan's workers at its fifth token.
-  std::future<Update> SubmitAndSignal(const Request& request, int worker, int signal);
+  std::future<coordinator::Update> SubmitAndSignal(const coordinator::Request& request, int worker, int signal);
 
  private:
-  void StartCoordinator(const ClusterConfig& config, const CoordinatorOptions& options,
-                        const std::function<void(Plan&)>& edit);
+  void StartCoordinator(const config::ClusterConfig& config, const coordinator::CoordinatorOptions& options,
+                        const std::function<void(plan::Plan&)>& edit);
   void StartOtherWorkers();
 
   TempDir folder_;
   Address address_;
-  Credentials credentials_ = Credentials::Generate();
-  std::vector<WorkerId> ids_;  // one for each of `workers_`
+  proto::Credentials credentials_ = proto::Credentials::Generate();
+  std::vector<coordinator::WorkerId> ids_;  // one for each of `workers_`
   std::vector<std::unique_ptr<Program>> workers_;
-  std::unique_ptr<Coordinator> coordinator_;
+  std::unique_ptr<coordinator::Coordinator> coordinator_;
 };
 
 // Runs the request on a cluster of its own.
-Update RunAlone(const ClusterConfig& config, const Request& request);
+coordinator::Update RunAlone(const config::ClusterConfig& config, const coordinator::Request& request);
 
 // Fails the test if the request does not end.
-Update Await(std::future<Update> result);
+coordinator::Update Await(std::future<coordinator::Update> result);
 
 // Compares every bit.
-void ExpectSame(const Update& got, const Update& expected);
+void ExpectSame(const coordinator::Update& got, const coordinator::Update& expected);
 
 }  // namespace caravan::test

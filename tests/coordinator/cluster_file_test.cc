@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+
 using ::testing::ElementsAre;
 
 class ClusterFile : public ::testing::Test {
@@ -160,7 +162,8 @@ TEST_F(ClusterFile, AChatTemplateIsReadFromBesideTheFile) {
   };
   EXPECT_EQ(Must(read("\uFEFF{{ messages }}\r\n")).chat_template, "{{ messages }}\r\n");
   EXPECT_EQ(Must(Read("model: k\nchat_template: none")).chat_template, "");
-  EXPECT_THAT(read("\n{% if %}"), FailsWith("c.yaml:2: chat_template: " + (folder_ / "chat.jinja").string() + ": line 2"));
+  EXPECT_THAT(read("\n{% if %}"),
+              FailsWith("c.yaml:2: chat_template: " + (folder_ / "chat.jinja").string() + ": line 2"));
   EXPECT_THAT(read(""), FailsWith("chat.jinja is empty"));
   EXPECT_THAT(read(R"({"chat_template": "{{ messages }}"})"), FailsWith("chat.jinja is JSON; save the template alone"));
   EXPECT_THAT(read("\xFF\xFE{"), FailsWith("UTF-8"));

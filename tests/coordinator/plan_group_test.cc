@@ -13,6 +13,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace model;
+using namespace plan;
+
 using ::testing::AllOf;
 using ::testing::ElementsAre;
 

@@ -13,6 +13,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace kernels;
+using namespace model;
+using namespace plan;
+
 Weight Shaped(int rows, int cols, std::string_view format_name = "Q8_0") {
   const Format* format = FindFormat(format_name);
   return {.format = format, .rows = rows, .cols = cols, .values = {.bytes = rows * format->RowBytes(cols)}};

@@ -13,28 +13,30 @@ namespace caravan::test {
 inline constexpr int64_t kGB = 1'000'000'000;
 
 // Returns a model with Kimi K2.6's shapes and no weights.
-Model Kimi(int layers = 61, int experts = 384, std::string_view expert_format = "Q2_K");
+model::Model Kimi(int layers = 61, int experts = 384, std::string_view expert_format = "Q2_K");
 
 // Replaces the attention with KDA in three of every four layers.
-Model WithDeltaLayers(Model model);
+model::Model WithDeltaLayers(model::Model model);
 
 // Returns a cluster of remote nodes with this much memory each, named n0, n1 and so on.
-ClusterConfig Nodes(const std::vector<int64_t>& gigabytes);
+config::ClusterConfig Nodes(const std::vector<int64_t>& gigabytes);
 
 // The machine has 64 GB of memory.
 Machine FourCoresOfTwoThreads();
 
 // Makes a plan for CPUs, and checks that it covers the model and keeps within memory.
-StatusOr<Plan> SoundPlan(const Model& model, const ClusterConfig& config,
-                         const Machine& machine = FourCoresOfTwoThreads(), const LinkSpeed& network = {});
+StatusOr<plan::Plan> SoundPlan(const model::Model& model, const config::ClusterConfig& config,
+                               const Machine& machine = FourCoresOfTwoThreads(), const LinkSpeed& network = {});
 
 // Replans a running cluster with the same checks, and also checks that its requests can continue.
-StatusOr<Plan> SoundChange(const Model& model, const ClusterConfig& config, const Plan& current);
+StatusOr<plan::Plan> SoundChange(const model::Model& model, const config::ClusterConfig& config,
+                                 const plan::Plan& current);
 
 // Plans for a machine whose GPUs have this many gigabytes free each. A GPU of 48 GB has an unproven architecture.
-StatusOr<Plan> GpuPlan(const Model& model, const ClusterConfig& config, const std::vector<int64_t>& gigabytes = {});
+StatusOr<plan::Plan> GpuPlan(const model::Model& model, const config::ClusterConfig& config,
+                             const std::vector<int64_t>& gigabytes = {});
 
 // Returns the number of layers in each stage.
-std::vector<int> LayerCounts(const Plan& plan);
+std::vector<int> LayerCounts(const plan::Plan& plan);
 
 }  // namespace caravan::test

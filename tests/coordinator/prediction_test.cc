@@ -10,6 +10,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace kernels;
+using namespace model;
+using namespace plan;
+
 // Their threads are so many that memory alone bounds one stream.
 ClusterConfig Machines(int count, int group_size = 1) {
   ClusterConfig config = Nodes(std::vector<int64_t>(count, 512));

@@ -8,6 +8,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace model;
+using namespace plan;
+
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 

@@ -12,7 +12,7 @@
 #include <numeric>
 #include <vector>
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 using Attributes = std::map<int, uint64_t>;
@@ -142,4 +142,4 @@ StatusOr<void*> FindCublasFunction(const char* name) {
   return functions.at(name);
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

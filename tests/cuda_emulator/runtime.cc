@@ -23,16 +23,16 @@
 
 namespace {
 
-using caravan::cuda::Order;
+using caravan::kernels::cuda::Order;
 
 // The ABI passes any struct of more than 16 bytes on the stack, so a kernel can be called with a longer one.
 struct Arguments {
-  std::array<std::byte, caravan::cuda::kMostArgumentBytes> bytes;
+  std::array<std::byte, caravan::kernels::cuda::kMostArgumentBytes> bytes;
 };
 
 struct Launch {
   cudaLaunchConfig_t config;
-  caravan::cuda::Kernel<Arguments> kernel;
+  caravan::kernels::cuda::Kernel<Arguments> kernel;
   Arguments arguments;
   Order order;
 };

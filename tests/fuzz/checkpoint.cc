@@ -14,6 +14,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 constexpr int64_t kWeightFileBytes = 1 << 30;
 
 class MemoryFolder : public Folder {

@@ -17,12 +17,12 @@ namespace caravan::test {
 std::vector<TinyModel> SeedModels();
 
 // The headers of the tensors, when each starts at a multiple of `alignment`.
-std::vector<Tensor> Placed(const std::vector<TensorData>& tensors, int alignment);
+std::vector<model::Tensor> Placed(const std::vector<TensorData>& tensors, int alignment);
 
 // Reads the header of a file that has only these bytes, and checks what it says.
-void CheckHeader(Container container, std::string_view file);
+void CheckHeader(model::Container container, std::string_view file);
 
 // Opens a folder of these files, by name, and checks the model. Zeros make each file of weights a gigabyte long.
-std::optional<Checkpoint> OpenAndCheck(std::map<std::string, std::string> files);
+std::optional<model::Checkpoint> OpenAndCheck(std::map<std::string, std::string> files);
 
 }  // namespace caravan::test

@@ -12,6 +12,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+using namespace text;
+
 void CheckText(const TextModel& text) {
   static const Json request = Json::parse(R"({"messages": [{"role": "user", "content": "abc, é 12 <|im_end|>\n"}]})");
   if (const StatusOr<ChatPrompt> prompt = text.chat->Render(request); prompt.ok()) {

@@ -9,6 +9,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 // The default step budget would last for a minute under sanitizers.
 constexpr size_t kSteps = 20'000;
 

@@ -8,6 +8,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 constexpr int kByteTokens = 256;
 constexpr char kEscape = '\xFF';
 

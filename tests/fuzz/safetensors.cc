@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 std::string Input(const SafetensorsContents& contents, std::string_view index = {}) {
   std::vector<std::string> settings;
   for (const auto& [key, value] : contents.config) settings.push_back(fmt::format(R"("{}":{})", key, value));

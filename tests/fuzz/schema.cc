@@ -7,6 +7,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 constexpr unsigned kCall = 1, kStrict = 2, kDialect = 4;
 constexpr size_t kMostTokens = 48;
 

@@ -14,6 +14,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 constexpr const char* kDivider = "\n--\n";
 constexpr int kVocabulary = 70;
 

@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 TEST(ThreadPoolTest, RunsEveryTaskOnceEvenWithMoreThreadsThanCores) {
   for (const int threads : {1, 2, 13}) {
     cpu::ThreadPool pool(threads);

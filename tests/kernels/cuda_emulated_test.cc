@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 class EmulatedCudaTest : public testing::Test {
  protected:
   void TearDown() override {

@@ -10,7 +10,7 @@
 #include "kernels/cuda/queue/run_cache.h"
 #include "kernels/cuda/queue/schedule.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 std::array<float, 256> memory;
@@ -108,4 +108,4 @@ TEST(RunCache, NewRunsEvictNoRepeatedOneAndTheLeastRecentGoesFirst) {
 }
 
 }  // namespace
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

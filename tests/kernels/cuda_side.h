@@ -20,7 +20,7 @@ inline constexpr bool kEmulated = false;
 
 // A device, and what a test has put on it.
 struct Side {
-  std::unique_ptr<Device> device;
+  std::unique_ptr<kernels::Device> device;
   Precision precision;
   bool hybrid = false;  // its experts are to stay in RAM
   std::vector<std::shared_ptr<void>> held;
@@ -30,22 +30,24 @@ struct Side {
     return *static_cast<T*>(held.emplace_back(Must(std::move(made))).get());
   }
 
-  Rows Put(const Floats& values, int width, int decode_count = 0) {
-    const Rows rows{Keep(device->Allocate(std::ssize(values))).data, static_cast<int>(values.size()) / width, width,
-                    width, decode_count};
+  kernels::Rows Put(const Floats& values, int width, int decode_count = 0) {
+    const kernels::Rows rows{Keep(device->Allocate(std::ssize(values))).data, static_cast<int>(values.size()) / width,
+                             width, width, decode_count};
     device->Write(values, rows);
     return rows;
   }
 
-  Rows Random(int count, int width, int seed, int decode_count = 0) {
+  kernels::Rows Random(int count, int width, int seed, int decode_count = 0) {
     return Put(RandomFloats(count * width, seed), width, decode_count);
   }
-  Rows Like(const Rows& rows, int width) {
+  kernels::Rows Like(const kernels::Rows& rows, int width) {
     return Put(Floats(static_cast<size_t>(rows.count) * width, NAN), width, rows.decode_count);
   }
-  const Weights& Place(const RandomMatrix& weights) { return Keep(device->Place({&weights.matrix(), 1}, precision)); }
+  const kernels::Weights& Place(const RandomMatrix& weights) {
+    return Keep(device->Place({&weights.matrix(), 1}, precision));
+  }
 
-  Floats Get(const Rows& rows) const {
+  Floats Get(const kernels::Rows& rows) const {
     Floats values(static_cast<size_t>(rows.count) * rows.width);
     EXPECT_OK(device->Read(rows, values));
     return values;

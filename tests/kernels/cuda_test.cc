@@ -12,6 +12,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 // Halves round weights and inputs by 2^-11 each, and Q2_K's offsets by a few times that.
 constexpr double kHalfError = 2e-3;
 

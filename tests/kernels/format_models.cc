@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 using namespace std::string_literals;
 
 constexpr int kLayers = 6;
@@ -61,6 +63,7 @@ GgufContents ModelOf(const Format& format) {
 
 int main(int argc, char** argv) {
   using namespace caravan;
+  using namespace caravan::kernels;
   if (argc != 2) {
     fmt::print(stderr, "usage: format_models FOLDER\n");
     return 2;

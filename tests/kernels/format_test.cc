@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 TEST(FormatTest, IsFoundByNameInAnyCaseAndById) {
   EXPECT_EQ(FindFormat("q4_k"), FindGgmlFormat(12));
   EXPECT_EQ(FindFormat("Q4_K")->RowBytes(7168), 4032);

@@ -13,6 +13,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 constexpr std::array<PageId, 4> kPages{4, 1, 5, 2};
 
 double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }

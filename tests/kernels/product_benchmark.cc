@@ -15,6 +15,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 constexpr int kRows = 2048;
 constexpr int kCols = 7168;
 constexpr int64_t kWorkingSet = 500'000'000;  // so that weights come from memory, not from a cache
@@ -56,6 +58,7 @@ void Multiply(benchmark::State& state, const Format* format, const Limits& limit
 
 int main(int argc, char** argv) {
   using namespace caravan;
+  using namespace caravan::kernels;
   benchmark::Initialize(&argc, argv);
   const test::Limits limits{argc > 1 ? std::stoi(argv[1]) : static_cast<int>(std::thread::hardware_concurrency())};
   benchmark::AddCustomContext("limits", fmt::format("{} threads read {:.1f} GB/s and compute {:.0f} int8 GOP/s",

@@ -13,6 +13,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 using Doubles = std::vector<double>;
 
 double Dot(const std::vector<float>& row, const auto* in) {

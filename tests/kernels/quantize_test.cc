@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 std::vector<float> Draw(auto distribution, int count = 1 << 15) {
   std::mt19937 random(1);
   std::vector<float> values(count);

@@ -12,6 +12,8 @@
 namespace caravan {
 namespace {
 
+using namespace kernels;
+
 using test::FailsWith;
 using test::Must;
 using testing::ElementsAre;

@@ -13,6 +13,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+
 namespace fs = std::filesystem;
 using enum TinyModel::Architecture;
 using namespace std::string_literals;

@@ -32,7 +32,9 @@ class HubTest : public testing::Test {
   // Returns the file's contents.
   std::string Publish(const TinyModel& model = kLlama) { return ReadFile(WriteTinyModel(repository_.path(), model)); }
 
-  static std::string Fetch(const std::string& model = kModel) { return ReadFile(Must(FetchModel(model, Quietly))); }
+  static std::string Fetch(const std::string& model = kModel) {
+    return ReadFile(Must(model::FetchModel(model, Quietly)));
+  }
 
   std::vector<std::string> CachedNames() const {
     std::vector<std::string> names;

@@ -15,6 +15,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 namespace fs = std::filesystem;
 
 constexpr int kThreadsPerPort = 8;

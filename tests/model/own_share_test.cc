@@ -21,6 +21,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace worker;
+
 namespace fs = std::filesystem;
 
 const StageSpec kFirstHalf{.layers = {0, 2}}, kSecondHalf{.layers = {2, 4}}, kAll{.layers = {0, 4}};

@@ -7,6 +7,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+
 TEST(Reference, BothFormsOfKimiK2HaveItsYarn) {
   SKIP_WITHOUT_REFERENCE_DATA();
   for (const char* fixture : {"fixtures/kimi-k2-tiny-gguf", "fixtures/kimi-k2-tiny-int4"}) {

@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 namespace fs = std::filesystem;
 using testing::Contains;
 using testing::Not;

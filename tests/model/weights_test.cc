@@ -8,6 +8,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+
 using enum TinyModel::Architecture;
 
 // Whether this process's page tables hold the page.

@@ -12,6 +12,8 @@
 namespace caravan {
 namespace {
 
+using namespace proto;
+
 namespace fs = std::filesystem;
 using test::FailsWith;
 using test::Must;

@@ -11,6 +11,8 @@
 namespace caravan {
 namespace {
 
+using namespace proto;
+
 using std::chrono::nanoseconds;
 using test::FailsWith;
 using test::Must;

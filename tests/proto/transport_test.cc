@@ -14,6 +14,8 @@
 namespace caravan {
 namespace {
 
+using namespace proto;
+
 using Clock = std::chrono::steady_clock;
 using test::FailsWith;
 using test::Must;

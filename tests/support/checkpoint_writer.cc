@@ -14,6 +14,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 // Where the tensors lie when each starts at a multiple of `alignment`, after a hole.
 struct Packed {
   Packed(std::span<const TensorData> contents, int64_t alignment, int64_t hole_bytes) {

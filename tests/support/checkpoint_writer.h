@@ -20,7 +20,7 @@ struct TensorData {
 };
 
 struct GgufContents {
-  Metadata::Values keys;
+  model::Metadata::Values keys;
   std::vector<TensorData> tensors;
 };
 

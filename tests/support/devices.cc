@@ -10,6 +10,8 @@
 
 namespace caravan::test {
 
+using namespace kernels;
+
 std::vector<DeviceMaker> AllDevices() {
   std::vector<DeviceMaker> makers;
   for (const cpu::Isa& isa : cpu::SupportedIsas()) {

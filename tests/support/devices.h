@@ -15,8 +15,8 @@ namespace caravan::test {
 
 struct DeviceMaker {
   std::string name;
-  std::function<StatusOr<std::unique_ptr<Device>>(int threads)> make;  // fails if it is absent
-  bool hybrid = false;                                                 // its experts are to stay in RAM
+  std::function<StatusOr<std::unique_ptr<kernels::Device>>(int threads)> make;  // fails if it is absent
+  bool hybrid = false;                                                          // its experts are to stay in RAM
 };
 
 inline void PrintTo(const DeviceMaker& maker, std::ostream* out) { *out << maker.name; }
@@ -32,15 +32,15 @@ class DeviceTest : public testing::TestWithParam<DeviceMaker> {
   void Restart(int threads);
 
   // Rows have a gap of NaN after them, so that a stride cannot pass for a width.
-  Rows Upload(const std::vector<float>& values, int width, Phase phase = Phase::kPrefill);
-  Rows Poisoned(int count, int width, Phase phase = Phase::kPrefill);
-  ExpertChoices Route(Rows logits, const float* bias, const Routing& routing);
-  std::vector<float> Download(Rows rows);
+  kernels::Rows Upload(const std::vector<float>& values, int width, Phase phase = Phase::kPrefill);
+  kernels::Rows Poisoned(int count, int width, Phase phase = Phase::kPrefill);
+  kernels::ExpertChoices Route(kernels::Rows logits, const float* bias, const kernels::Routing& routing);
+  std::vector<float> Download(kernels::Rows rows);
 
-  std::unique_ptr<Device> device_;
+  std::unique_ptr<kernels::Device> device_;
 
  private:
-  std::vector<std::unique_ptr<Buffer>> buffers_;
+  std::vector<std::unique_ptr<kernels::Buffer>> buffers_;
 };
 
 // Standard normal values.

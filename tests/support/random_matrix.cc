@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 // Whole blocks are drawn from a pool, since most random ones are rejected.
 constexpr int kPoolBlocks = 251;
 

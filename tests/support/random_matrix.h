@@ -13,15 +13,15 @@ namespace caravan::test {
 // sanitizer sees any read past them.
 class RandomMatrix {
  public:
-  RandomMatrix(const Format& format, int rows, int cols, uint64_t seed);
+  RandomMatrix(const kernels::Format& format, int rows, int cols, uint64_t seed);
   RandomMatrix(RandomMatrix&&) = default;
 
-  const Matrix& matrix() const { return matrix_; }
+  const kernels::Matrix& matrix() const { return matrix_; }
   std::vector<float> Row(int row) const;
 
  private:
   std::vector<std::byte> values_, scales_;
-  Matrix matrix_;
+  kernels::Matrix matrix_;
 };
 
 }  // namespace caravan::test

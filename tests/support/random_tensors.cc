@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+
 // SplitMix64: the same on every standard library, and quick in an unoptimized build.
 class Random {
  public:

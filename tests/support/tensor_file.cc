@@ -6,6 +6,8 @@
 
 namespace caravan::test {
 
+using namespace model;
+
 TensorFile::TensorFile(const std::filesystem::path& path) : contents_(ReadFile(path)) {
   const auto read = [&](int64_t offset, int64_t bytes) { return contents_.substr(offset, bytes); };
   header_ = ReadHeader(Container::kSafetensors, {std::ssize(contents_), read}).value();

@@ -16,7 +16,7 @@ class TensorFile {
  public:
   explicit TensorFile(const std::filesystem::path& path);
 
-  const std::vector<Tensor>& tensors() const { return header_.tensors; }
+  const std::vector<model::Tensor>& tensors() const { return header_.tensors; }
 
   template <class T>
   std::vector<T> Values(std::string_view name) const {
@@ -30,7 +30,7 @@ class TensorFile {
   std::string_view Bytes(std::string_view name) const;
 
   std::string contents_;
-  Header header_;
+  model::Header header_;
 };
 
 }  // namespace caravan::test

@@ -7,6 +7,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 using namespace std::string_literals;
 
 constexpr int kHidden = kTinyHidden;

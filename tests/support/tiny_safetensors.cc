@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 using enum TinyModel::Architecture;
 using Renames = std::vector<std::pair<std::string, std::string>>;
 

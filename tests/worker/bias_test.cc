@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 std::span<float> ValuesOf(TensorData& tensor) {
   return {reinterpret_cast<float*>(tensor.bytes.data()), tensor.bytes.size() / sizeof(float)};
 }

@@ -14,6 +14,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+
 struct Errors {
   std::vector<double> relative;  // L2 at each position, ascending
   double largest = 0;            // of any logit

@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+
 class ContainersTest : public DeviceTest {};
 
 TEST_P(ContainersTest, GgufAndSafetensorsAgree) {

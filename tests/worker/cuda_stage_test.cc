@@ -14,6 +14,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 using namespace std::string_literals;
 
 // SmolLM2-135M has rows that are no multiple of a tile, three heads for each in the cache, and a tied head.

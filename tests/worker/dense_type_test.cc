@@ -14,6 +14,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace worker;
+
 constexpr TinyModel kPlainK3{.architecture = TinyModel::Architecture::kKimiK3, .mixed_formats = false};
 
 // The file that a user would get by converting beforehand.

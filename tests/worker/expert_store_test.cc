@@ -20,6 +20,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace worker;
+
 namespace fs = std::filesystem;
 
 constexpr int kExperts = 64;

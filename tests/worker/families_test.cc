@@ -18,6 +18,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+
 namespace fs = std::filesystem;
 
 void ExpectReferenceLogprobs(const FamilyReference& family, const std::vector<ScoredToken>& scores) {
@@ -31,9 +34,9 @@ void ExpectReferenceLogprobs(const FamilyReference& family, const std::vector<Sc
   for (const auto [token, logprob] : scores.back().top) ASSERT_NEAR(logprob, family.last_logprobs[token], kTolerance);
 }
 
-fs::path Write(const quantize::Source& source, const quantize::Output& output) {
-  EXPECT_OK(quantize::DescribeOutput(source, output));
-  EXPECT_OK(quantize::WriteOutput(source, output, {}, 1));
+fs::path Write(const quantizer::Source& source, const quantizer::Output& output) {
+  EXPECT_OK(quantizer::DescribeOutput(source, output));
+  EXPECT_OK(quantizer::WriteOutput(source, output, {}, 1));
   return output.folder / output.files.front().name;
 }
 
@@ -74,9 +77,9 @@ TEST_P(FamilyTest, MatchesTransformersInAPipelineOfGroups) {
 TEST_P(FamilyTest, MatchesTransformersAsAGguf) {
   ForEachFamily([](const FamilyReference& family, const fs::path& folder) {
     const TempDir out;
-    const quantize::Source source = Must(quantize::Source::Open(folder));
-    const auto formats = quantize::UniformFormats(source, *FindFormat("F32"), FindFormat("F32"));
-    const fs::path gguf = Write(source, Must(quantize::LayOutGguf(source, formats, {}, out / "model.gguf", 0)));
+    const quantizer::Source source = Must(quantizer::Source::Open(folder));
+    const auto formats = quantizer::UniformFormats(source, *FindFormat("F32"), FindFormat("F32"));
+    const fs::path gguf = Write(source, Must(quantizer::LayOutGguf(source, formats, {}, out / "model.gguf", 0)));
     ExpectReferenceLogprobs(family, Score(family, gguf, {.precision = Precision::kFloat}));
   });
 }
@@ -97,8 +100,8 @@ std::vector<float> AllValues(const fs::path& path) {
 TEST(Families, EveryWeightKeepsItsPlaceInMxfp8) {
   ForEachFamily([](const FamilyReference&, const fs::path& folder) {
     const TempDir out;
-    const quantize::Source source = Must(quantize::Source::Open(folder));
-    const fs::path written = Write(source, Must(quantize::LayOutMxfp8(source, out / "mxfp8")));
+    const quantizer::Source source = Must(quantizer::Source::Open(folder));
+    const fs::path written = Write(source, Must(quantizer::LayOutMxfp8(source, out / "mxfp8")));
     const auto near = [](float before, float after) { return std::abs(after - before) <= 1.0F / 128; };
     EXPECT_TRUE(std::ranges::equal(AllValues(folder), AllValues(written), near));
   });

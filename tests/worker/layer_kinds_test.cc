@@ -19,6 +19,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace worker;
+
 // Runs `check` on every family that has a reference, and on the architectures that transformers lacks.
 void ForEachModel(const std::function<void(const std::filesystem::path& folder, const Checkpoint&)>& check) {
   const auto run = [&](const std::string& name, const SafetensorsContents& contents) {

@@ -13,6 +13,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 using Architecture = TinyModel::Architecture;
 using Draws = std::vector<ScoredToken>;
 

@@ -12,6 +12,11 @@
 
 namespace caravan::test {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 std::vector<DeviceMaker> EachKindOfDevice() {
   std::vector<DeviceMaker> devices = AllDevices();
   devices.erase(devices.begin(), devices.begin() + std::ssize(cpu::SupportedIsas()) - 1);

@@ -39,15 +39,15 @@ class Pipeline {
   static constexpr int kSlots = 16;
   static constexpr int kSlotPages = 3;
 
-  Pipeline(const Checkpoint& checkpoint, const DeviceMaker& device, const PipelineOptions& options = {});
+  Pipeline(const model::Checkpoint& checkpoint, const DeviceMaker& device, const PipelineOptions& options = {});
 
   // Tokens `first` to `first + count` of a sequence. Asks for all logprobs at every one of them.
-  Segment SegmentOf(std::span<const TokenId> tokens, int first, int count, Phase phase, int slot = 0) const;
+  proto::Segment SegmentOf(std::span<const TokenId> tokens, int first, int count, Phase phase, int slot = 0) const;
 
   // What the last stage gives, with the misses of all.
-  StatusOr<Stage::Output> Pass(const Step& step, const StepMasks& masks = {});
+  StatusOr<worker::Stage::Output> Pass(const proto::Step& step, const proto::StepMasks& masks = {});
 
-  StatusOr<std::vector<SegmentResult>> Run(const Step& step, const StepMasks& masks = {});
+  StatusOr<std::vector<proto::SegmentResult>> Run(const proto::Step& step, const proto::StepMasks& masks = {});
 
   // One entry for each token, with the logprobs of its successors.
   std::vector<ScoredToken> Score(std::span<const TokenId> tokens, int chunk, Phase phase = Phase::kPrefill);
@@ -55,8 +55,8 @@ class Pipeline {
   std::vector<TokenId> Greedy(std::vector<TokenId> prompt, int count);
 
   struct Member {
-    std::unique_ptr<Stage> stage;
-    std::unique_ptr<Exchange> exchange;  // null for a lone worker
+    std::unique_ptr<worker::Stage> stage;
+    std::unique_ptr<worker::Exchange> exchange;  // null for a lone worker
   };
 
   Member& member(int stage, int index) { return stages_[stage][index]; }

@@ -19,6 +19,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 using enum TinyModel::Architecture;
 
 TEST(Slice, ColumnsKeepTheirValuesInEveryFormat) {

@@ -11,6 +11,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 class StageTest : public DeviceTest {
  protected:
   static std::vector<ScoredToken> Score(const GgufContents& contents, const PipelineOptions& options = {},

@@ -13,6 +13,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 using enum CacheOrder::Action;
 using enum CacheOrder::Part;
 using testing::ElementsAre;

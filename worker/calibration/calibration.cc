@@ -4,26 +4,27 @@
 
 #include "model/tally.h"
 
-namespace caravan {
+namespace caravan::worker {
 
-class Calibration::Observer : public InputObserver {
+class Calibration::Observer : public kernels::InputObserver {
  public:
-  explicit Observer(Tally tally) : tally_(std::move(tally)) {}
+  explicit Observer(model::Tally tally) : tally_(std::move(tally)) {}
 
   void See(std::span<const float> input) override { tally_.Add(input); }
 
-  const Tally& tally() const { return tally_; }
+  const model::Tally& tally() const { return tally_; }
 
  private:
-  Tally tally_;
+  model::Tally tally_;
 };
 
-class Calibration::WatchedExperts : public ExpertSource {
+class Calibration::WatchedExperts : public kernels::ExpertSource {
  public:
-  WatchedExperts(Calibration& calibration, std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts)
+  WatchedExperts(Calibration& calibration, std::unique_ptr<kernels::ExpertSource> source,
+                 std::span<const model::Mlp> experts)
       : source_(std::move(source)) {
-    const auto watch = [&](const Weight& weight) { return calibration.Watch(weight, 0, weight.cols); };
-    for (const Mlp& expert : experts) observers_.push_back({watch(expert.gate), watch(expert.down)});
+    const auto watch = [&](const model::Weight& weight) { return calibration.Watch(weight, 0, weight.cols); };
+    for (const model::Mlp& expert : experts) observers_.push_back({watch(expert.gate), watch(expert.down)});
   }
 
   int count() const override { return source_->count(); }
@@ -31,9 +32,9 @@ class Calibration::WatchedExperts : public ExpertSource {
   void Prefetch(std::span<const int> wanted) override { source_->Prefetch(wanted); }
 
   Status Visit(std::span<const int> wanted, const Visitor& visit) override {
-    return source_->Visit(wanted, [&](std::span<const Expert> ready) {
+    return source_->Visit(wanted, [&](std::span<const kernels::Expert> ready) {
       watched_.assign(ready.begin(), ready.end());
-      for (Expert& expert : watched_) {
+      for (kernels::Expert& expert : watched_) {
         expert.gate.observer = observers_[expert.index].gate;
         expert.down.observer = observers_[expert.index].down;
       }
@@ -44,24 +45,25 @@ class Calibration::WatchedExperts : public ExpertSource {
  private:
   // The up matrix has the gate's inputs.
   struct Observers {
-    InputObserver* gate;
-    InputObserver* down;
+    kernels::InputObserver* gate;
+    kernels::InputObserver* down;
   };
 
-  std::unique_ptr<ExpertSource> source_;
+  std::unique_ptr<kernels::ExpertSource> source_;
   std::vector<Observers> observers_;
-  std::vector<Expert> watched_;
+  std::vector<kernels::Expert> watched_;
 };
 
 Calibration::Calibration() = default;
 
 Calibration::~Calibration() = default;
 
-InputObserver* Calibration::Watch(const Weight& weight, int first_column, int columns) {
-  return observers_.emplace_back(std::make_unique<Observer>(Tally(weight.values, first_column, columns))).get();
+kernels::InputObserver* Calibration::Watch(const model::Weight& weight, int first_column, int columns) {
+  return observers_.emplace_back(std::make_unique<Observer>(model::Tally(weight.values, first_column, columns))).get();
 }
 
-std::unique_ptr<ExpertSource> Calibration::Watch(std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts) {
+std::unique_ptr<kernels::ExpertSource> Calibration::Watch(std::unique_ptr<kernels::ExpertSource> source,
+                                                          std::span<const model::Mlp> experts) {
   return std::make_unique<WatchedExperts>(*this, std::move(source), experts);
 }
 
@@ -69,4 +71,4 @@ std::string Calibration::Piece(int index) const {
   return index >= 0 && index < std::ssize(observers_) ? observers_[index]->tally().Encode() : "";
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

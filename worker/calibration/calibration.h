@@ -9,7 +9,7 @@
 #include "kernels/expert_source.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // For the thread that runs the stage. It must outlive the matrices and sources that it watches, and only a CPU shows it
 // their inputs.
@@ -20,10 +20,11 @@ class Calibration {
 
   // The observer for a Matrix that was made from `weight`, which is one of the checkpoint's or some of its rows. The
   // Matrix may be its transpose, or its `columns` columns from `first_column`.
-  InputObserver* Watch(const Weight& weight, int first_column, int columns);
+  kernels::InputObserver* Watch(const model::Weight& weight, int first_column, int columns);
 
   // The same experts, observed. `experts` is what `source` was made from.
-  std::unique_ptr<ExpertSource> Watch(std::unique_ptr<ExpertSource> source, std::span<const Mlp> experts);
+  std::unique_ptr<kernels::ExpertSource> Watch(std::unique_ptr<kernels::ExpertSource> source,
+                                               std::span<const model::Mlp> experts);
 
   // The tallies so far, in pieces of at most 2 MiB that quantize::Tallies takes in any order. Empty past the last.
   std::string Piece(int index) const;
@@ -35,4 +36,4 @@ class Calibration {
   std::vector<std::unique_ptr<Observer>> observers_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -10,7 +10,7 @@
 #include "model/weights.h"
 #include "worker/stage.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 static_assert(kProbeTokens <= kPageTokens);
@@ -21,13 +21,13 @@ constexpr int kVocabulary = 16384;
 constexpr int kProbesPerStep = 16;
 constexpr int64_t kExpertCacheBytes = 256 << 20;
 
-std::vector<Step> DrawSteps(const Model& model, const ProbeOptions& options) {
+std::vector<proto::Step> DrawSteps(const model::Model& model, const ProbeOptions& options) {
   std::mt19937_64 random(options.seed);
-  std::vector<Step> steps;
+  std::vector<proto::Step> steps;
   for (int probe = 0; probe < options.probes; ++probe) {
     const int slot = probe % kProbesPerStep;
     if (slot == 0) steps.emplace_back();
-    Segment segment{.sequence = static_cast<uint64_t>(probe), .slot = slot, .pages = {slot}};
+    proto::Segment segment{.sequence = static_cast<uint64_t>(probe), .slot = slot, .pages = {slot}};
     for (int i = 0; i < kProbeTokens; ++i) segment.tokens.push_back(static_cast<TokenId>(random() % model.vocabulary));
     segment.targets = segment.tokens;  // the last feed-forward runs only for tokens that are scored
     steps.back().segments.push_back(std::move(segment));
@@ -46,18 +46,18 @@ double MedianSquaredLength(const std::vector<std::vector<float>>& batches, int w
   return lengths[lengths.size() / 2];
 }
 
-StatusOr<double> EmbeddingLength(const Checkpoint& checkpoint, const Step& step) {
-  const Weight& embedding = checkpoint.model().embedding;
-  ASSIGN_OR_RETURN(const MappedWeights mapped, MappedWeights::Map(checkpoint, std::array{&embedding}));
+StatusOr<double> EmbeddingLength(const model::Checkpoint& checkpoint, const proto::Step& step) {
+  const model::Weight& embedding = checkpoint.model().embedding;
+  ASSIGN_OR_RETURN(const model::MappedWeights mapped, model::MappedWeights::Map(checkpoint, std::array{&embedding}));
   std::vector<std::vector<float>> rows;
   for (const TokenId token : step.segments.front().tokens) {
-    DecodeRow(mapped.View(embedding), token, rows.emplace_back(embedding.cols));
+    kernels::DecodeRow(mapped.View(embedding), token, rows.emplace_back(embedding.cols));
   }
   const double scale = checkpoint.model().embedding_scale;
   return scale * scale * MedianSquaredLength(rows, embedding.cols);
 }
 
-StageSpec SpecOf(const Model& model, int layer, const ProbeOptions& options) {
+StageSpec SpecOf(const model::Model& model, int layer, const ProbeOptions& options) {
   const int probes = std::min(options.probes, kProbesPerStep);
   StageSpec spec;
   spec.layers = {layer, layer + 1};
@@ -65,25 +65,25 @@ StageSpec SpecOf(const Model& model, int layer, const ProbeOptions& options) {
   spec.pages = spec.slots = probes;
   spec.step_tokens = probes * kProbeTokens;
   spec.calibrate = true;
-  if (LayerCost(model.layers[layer]).expert_bytes > kExpertCacheBytes) {
-    spec.expert_cache_bytes = std::max(kExpertCacheBytes, ExpertSlots(model).SlotBytes(layer));
+  if (model::LayerCost(model.layers[layer]).expert_bytes > kExpertCacheBytes) {
+    spec.expert_cache_bytes = std::max(kExpertCacheBytes, model::ExpertSlots(model).SlotBytes(layer));
   }
   return spec;
 }
 
 }  // namespace
 
-StatusOr<std::vector<double>> RunProbes(const Checkpoint& checkpoint, const ProbeOptions& options,
+StatusOr<std::vector<double>> RunProbes(const model::Checkpoint& checkpoint, const ProbeOptions& options,
                                         const std::function<Status(std::string_view piece)>& take,
                                         const ProgressCallback& progress) {
-  const Checkpoint narrowed = checkpoint.WithFirstTokens(kVocabulary);
-  const Model& model = narrowed.model();
-  const std::vector<Step> steps = DrawSteps(model, options);
+  const model::Checkpoint narrowed = checkpoint.WithFirstTokens(kVocabulary);
+  const model::Model& model = narrowed.model();
+  const std::vector<proto::Step> steps = DrawSteps(model, options);
   std::vector<double> residuals(1);
   ASSIGN_OR_RETURN(residuals[0], EmbeddingLength(narrowed, steps.front()));
 
   int64_t total_bytes = 0, done_bytes = 0;
-  for (const Layer& layer : model.layers) total_bytes += LayerCost(layer).bytes;
+  for (const model::Layer& layer : model.layers) total_bytes += model::LayerCost(layer).bytes;
   std::vector<std::vector<float>> activations(steps.size());
   for (int layer = 0; layer < model.LayerCount(); ++layer) {
     if (progress && !progress(done_bytes, total_bytes)) return absl::CancelledError();
@@ -101,9 +101,9 @@ StatusOr<std::vector<double>> RunProbes(const Checkpoint& checkpoint, const Prob
       const int vectors = model.VectorsBefore(layer + 1);
       residuals.push_back(MedianSquaredLength(activations, model.hidden * vectors) / vectors);
     }
-    done_bytes += LayerCost(model.layers[layer]).bytes;
+    done_bytes += model::LayerCost(model.layers[layer]).bytes;
   }
   return residuals;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

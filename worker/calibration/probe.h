@@ -10,9 +10,11 @@
 #include "base/progress.h"
 #include "base/status.h"
 
-namespace caravan {
-
+namespace caravan::model {
 class Checkpoint;
+}  // namespace caravan::model
+
+namespace caravan::worker {
 
 inline constexpr int kProbeTokens = 16;
 
@@ -24,8 +26,8 @@ struct ProbeOptions {
 
 // Hands `take` each piece of the tallies, and returns the squared length of a typical token's residual as it enters
 // each layer. Holds one layer's always-active weights at a time, and reads only the experts that the probes use.
-StatusOr<std::vector<double>> RunProbes(const Checkpoint& checkpoint, const ProbeOptions& options,
+StatusOr<std::vector<double>> RunProbes(const model::Checkpoint& checkpoint, const ProbeOptions& options,
                                         const std::function<Status(std::string_view piece)>& take,
                                         const ProgressCallback& progress = {});
 
-}  // namespace caravan
+}  // namespace caravan::worker

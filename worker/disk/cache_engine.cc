@@ -12,7 +12,7 @@
 #include "worker/disk/compatible_folders.h"
 #include "worker/disk/disk_store.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // How long one step may wait for the disk, over all its kSave or kStore orders.
@@ -57,7 +57,8 @@ std::string DescribeLayer(const StageSpec& spec, std::string_view isa, uint64_t 
                      hybrid ? fmt::format(" experts {} from {}", spec.gpu.expert_layers, spec.layers.begin) : "");
 }
 
-void AddPieces(CacheOrder::Part part, std::span<const Rows> storage, std::span<const int> layers, EntryLayout& layout) {
+void AddPieces(proto::CacheOrder::Part part, std::span<const kernels::Rows> storage, std::span<const int> layers,
+               EntryLayout& layout) {
   CARAVAN_CHECK(storage.size() == layers.size());
   for (size_t i = 0; i < storage.size(); ++i) {
     layout.pieces.push_back({layers[i], part, storage[i].width * int64_t{sizeof(float)}});
@@ -72,12 +73,12 @@ std::span<float> TakeFloats(std::span<std::byte>& bytes, int count) {
 
 }  // namespace
 
-StatusOr<std::unique_ptr<CacheEngine>> CacheEngine::Open(Device& device, CacheStorage storage, const StageSpec& spec,
-                                                         uint64_t fingerprint,
+StatusOr<std::unique_ptr<CacheEngine>> CacheEngine::Open(kernels::Device& device, CacheStorage storage,
+                                                         const StageSpec& spec, uint64_t fingerprint,
                                                          std::span<const std::filesystem::path> files) {
   std::unique_ptr<CacheEngine> engine(new CacheEngine(device, std::move(storage), spec));
   if (spec.disk_cache.folder.empty()) return engine;
-  ASSIGN_OR_RETURN(const cpu::Isa isa, cpu::ChooseIsa());
+  ASSIGN_OR_RETURN(const kernels::cpu::Isa isa, kernels::cpu::ChooseIsa());
   EntryLayout& layout = engine->layout_;
   layout.kind = DescribeLayer(spec, isa.name, fingerprint, engine->storage_.routed_layers);
   layout.file_times = ModificationTimes(files);
@@ -91,10 +92,10 @@ StatusOr<std::unique_ptr<CacheEngine>> CacheEngine::Open(Device& device, CacheSt
   return engine;
 }
 
-CacheEngine::CacheEngine(Device& device, CacheStorage storage, const StageSpec& spec)
+CacheEngine::CacheEngine(kernels::Device& device, CacheStorage storage, const StageSpec& spec)
     : device_(device), storage_(std::move(storage)), pages_(spec.pages), slots_(spec.slots) {
-  AddPieces(CacheOrder::Part::kPage, storage_.pages, storage_.page_layers, layout_);
-  AddPieces(CacheOrder::Part::kSlot, storage_.slots, storage_.slot_layers, layout_);
+  AddPieces(proto::CacheOrder::Part::kPage, storage_.pages, storage_.page_layers, layout_);
+  AddPieces(proto::CacheOrder::Part::kSlot, storage_.slots, storage_.slot_layers, layout_);
 }
 
 CacheEngine::~CacheEngine() = default;
@@ -112,34 +113,35 @@ CompatibleFolders& CacheEngine::OtherFolders() {
   return *other_folders_;
 }
 
-StatusOr<std::vector<int>> CacheEngine::CarryOut(std::span<const CacheOrder> orders) {
+StatusOr<std::vector<int>> CacheEngine::CarryOut(std::span<const proto::CacheOrder> orders) {
   const DiskStore::Clock::time_point start = DiskStore::Clock::now();
   std::vector<int> missed;
   for (int index = 0; index < std::ssize(orders); ++index) {
     ASSIGN_OR_RETURN(const bool hit, CarryOut(orders[index], start));
     if (!hit) missed.push_back(index);
   }
-  if (disk_ != nullptr && std::ranges::count(orders, CacheOrder::Action::kStore, &CacheOrder::action) > 0) {
+  if (disk_ != nullptr &&
+      std::ranges::count(orders, proto::CacheOrder::Action::kStore, &proto::CacheOrder::action) > 0) {
     disk_->Flush(start + kStoreWait);
   }
   return missed;
 }
 
-StatusOr<bool> CacheEngine::CarryOut(const CacheOrder& order, std::chrono::steady_clock::time_point start) {
-  using enum CacheOrder::Action;
-  const bool is_page = order.part == CacheOrder::Part::kPage;
+StatusOr<bool> CacheEngine::CarryOut(const proto::CacheOrder& order, std::chrono::steady_clock::time_point start) {
+  using enum proto::CacheOrder::Action;
+  const bool is_page = order.part == proto::CacheOrder::Part::kPage;
   const int count = is_page ? pages_ : slots_;
   for (const int id : {order.id, order.source}) {
     if (id < 0 || id >= count) {
       return Invalid("{} {} is not one of the {} that there are", is_page ? "page" : "slot", id, count);
     }
   }
-  const std::vector<Rows>& layers = is_page ? storage_.pages : storage_.slots;
+  const std::vector<kernels::Rows>& layers = is_page ? storage_.pages : storage_.slots;
   const int64_t bytes = layout_.Bytes(order.part);
   if (bytes == 0) return true;
 
   if (order.action == kCopy) {
-    for (const Rows& layer : layers) device_.Copy(layer.Slice(order.source, 1), layer.Slice(order.id, 1));
+    for (const kernels::Rows& layer : layers) device_.Copy(layer.Slice(order.source, 1), layer.Slice(order.id, 1));
     return true;
   }
   if (disk_ == nullptr) return order.saves();
@@ -152,15 +154,15 @@ StatusOr<bool> CacheEngine::CarryOut(const CacheOrder& order, std::chrono::stead
   std::vector<std::byte> content(bytes);
   std::span<std::byte> rest = content;
   if (order.saves()) {
-    for (const Rows& layer : layers) {
+    for (const kernels::Rows& layer : layers) {
       RETURN_IF_ERROR(device_.Read(layer.Slice(order.id, 1), TakeFloats(rest, layer.width)));
     }
     disk_->Save(name, std::move(content));
     return true;
   }
   if (!disk_->Load(name, content) && !OtherFolders().Load(name, order.part, content)) return false;
-  for (const Rows& layer : layers) device_.Write(TakeFloats(rest, layer.width), layer.Slice(order.id, 1));
+  for (const kernels::Rows& layer : layers) device_.Write(TakeFloats(rest, layer.width), layer.Slice(order.id, 1));
   return true;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

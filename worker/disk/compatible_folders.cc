@@ -5,7 +5,7 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 CompatibleFolders::CompatibleFolders(const EntryFolder& own, EntryLayout layout) : layout_(std::move(layout)) {
   for (EntryFolder& folder : own.Others()) {
@@ -18,7 +18,7 @@ CompatibleFolders::CompatibleFolders(const EntryFolder& own, EntryLayout layout)
 }
 
 std::optional<std::vector<CompatibleFolders::Source*>> CompatibleFolders::Sources(const EntryName& name,
-                                                                                  CacheOrder::Part part) {
+                                                                                  proto::CacheOrder::Part part) {
   std::vector<Source*> candidates;
   for (Source& source : sources_) {
     const auto found = source.stamps.find(name.key);
@@ -41,9 +41,11 @@ std::optional<std::vector<CompatibleFolders::Source*>> CompatibleFolders::Source
   return sources;
 }
 
-bool CompatibleFolders::Find(const EntryName& name, CacheOrder::Part part) { return Sources(name, part).has_value(); }
+bool CompatibleFolders::Find(const EntryName& name, proto::CacheOrder::Part part) {
+  return Sources(name, part).has_value();
+}
 
-bool CompatibleFolders::Load(const EntryName& name, CacheOrder::Part part, std::span<std::byte> content) {
+bool CompatibleFolders::Load(const EntryName& name, proto::CacheOrder::Part part, std::span<std::byte> content) {
   const std::optional<std::vector<Source*>> sources = Sources(name, part);
   if (!sources) return false;
   std::map<Source*, std::vector<EntryFolder::Excerpt>> excerpts;
@@ -66,4 +68,4 @@ bool CompatibleFolders::Load(const EntryName& name, CacheOrder::Part part, std::
   return true;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -11,7 +11,7 @@
 #include "worker/disk/entry_file.h"
 #include "worker/disk/entry_layout.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // An entry is found if each of this worker's layers is in at least one of the folders. A stamp of 0 matches any stamp.
 class CompatibleFolders {
@@ -20,8 +20,8 @@ class CompatibleFolders {
   CompatibleFolders(const EntryFolder& own, EntryLayout layout);
 
   // Marks the entry as recently used.
-  bool Find(const EntryName& name, CacheOrder::Part part);
-  bool Load(const EntryName& name, CacheOrder::Part part, std::span<std::byte> content);
+  bool Find(const EntryName& name, proto::CacheOrder::Part part);
+  bool Load(const EntryName& name, proto::CacheOrder::Part part, std::span<std::byte> content);
 
   int64_t read_bytes() const { return read_bytes_; }
 
@@ -29,15 +29,15 @@ class CompatibleFolders {
   struct Source {
     EntryFolder folder;
     EntryLayout layout;
-    std::map<CacheKey, uint64_t> stamps;
+    std::map<proto::CacheKey, uint64_t> stamps;
   };
 
   // Returns the folder to read each of the part's pieces from, in order, or nullopt if a piece is in none.
-  std::optional<std::vector<Source*>> Sources(const EntryName& name, CacheOrder::Part part);
+  std::optional<std::vector<Source*>> Sources(const EntryName& name, proto::CacheOrder::Part part);
 
   EntryLayout layout_;
   std::vector<Source> sources_;
   int64_t read_bytes_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 constexpr int64_t kMaxWriteBytes = 64 << 20;  // the write queue's limit, unless a single entry is larger
@@ -110,7 +110,7 @@ void DiskStore::Remove(Entries::iterator entry) {
   changed_.notify_all();
 }
 
-void DiskStore::Remove(const CacheKey& key) {
+void DiskStore::Remove(const proto::CacheKey& key) {
   if (const auto found = index_.find(key); found != index_.end()) Remove(found->second);
 }
 
@@ -182,7 +182,7 @@ void DiskStore::UpdateFiles() {
   MutexLock lock(mutex_);
   const std::vector<std::filesystem::path> removals = std::exchange(to_remove_, {});
   std::vector<EntryFile> touches;
-  for (const CacheKey& key : std::exchange(to_touch_, {})) {
+  for (const proto::CacheKey& key : std::exchange(to_touch_, {})) {
     if (const auto found = index_.find(key); found != index_.end()) touches.push_back(found->second->file);
   }
   lock.unlock();
@@ -191,4 +191,4 @@ void DiskStore::UpdateFiles() {
   for (const EntryFile& file : touches) folder_.Touch(file.name, file.used);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

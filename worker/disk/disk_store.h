@@ -18,7 +18,7 @@
 #include "base/mutex.h"
 #include "worker/disk/entry_file.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Only one thread may call it. A file error is logged and counts as a miss. A stamp of 0 matches any stamp.
 class DiskStore {
@@ -64,7 +64,7 @@ class DiskStore {
   bool HasRoomFor(int64_t content_bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Entry* Use(const EntryName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Remove(Entries::iterator entry) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Remove(const CacheKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Remove(const proto::CacheKey& key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EvictToFit() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Time Now() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -83,7 +83,7 @@ class DiskStore {
   mutable Mutex mutex_;
   std::condition_variable_any changed_;
   Entries entries_ ABSL_GUARDED_BY(mutex_);  // least recently used first
-  std::map<CacheKey, Entries::iterator> index_ ABSL_GUARDED_BY(mutex_);
+  std::map<proto::CacheKey, Entries::iterator> index_ ABSL_GUARDED_BY(mutex_);
   DiskUse use_ ABSL_GUARDED_BY(mutex_);
   Time last_use_ ABSL_GUARDED_BY(mutex_) = Time::min();
   std::deque<Write> writes_ ABSL_GUARDED_BY(mutex_);  // the first may be in progress
@@ -93,9 +93,9 @@ class DiskStore {
   // After a failed write, nothing is saved before this time.
   Clock::time_point retry_at_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::filesystem::path> to_remove_ ABSL_GUARDED_BY(mutex_);
-  std::set<CacheKey> to_touch_ ABSL_GUARDED_BY(mutex_);
+  std::set<proto::CacheKey> to_touch_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread writer_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

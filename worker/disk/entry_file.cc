@@ -17,7 +17,7 @@
 
 #include "base/arithmetic.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 namespace fs = std::filesystem;
@@ -35,7 +35,7 @@ struct Header {
   std::array<char, 8> magic{'C', 'A', 'R', 'A', 'V', 'A', 'N', 'C'};
   uint64_t version = kVersion;
   uint64_t identity = 0;
-  CacheKey key{};
+  proto::CacheKey key{};
   uint64_t stamp = 0;
   uint64_t content_bytes = 0;
   uint64_t checksum = 0;
@@ -194,4 +194,4 @@ Status EntryFolder::Read(const EntryName& name, int64_t content_bytes, std::span
   return Error(StatusCode::kDataLoss, "{} is damaged, or is not this worker's", file.path().string());
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

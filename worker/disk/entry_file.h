@@ -13,14 +13,14 @@
 #include "base/status.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Disk trouble is logged as an error, because nothing else reports it and a worker that `caravan up` started logs only
 // errors.
 inline constexpr LogLevel kDiskLogLevel = LogLevel::kError;
 
 struct EntryName {
-  CacheKey key{};
+  proto::CacheKey key{};
   uint64_t stamp = 0;
 };
 
@@ -79,4 +79,4 @@ class EntryFolder {
   File lock_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

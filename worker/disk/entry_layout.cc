@@ -6,10 +6,10 @@
 #include <sstream>
 #include <string_view>
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
-using enum CacheOrder::Part;
+using enum proto::CacheOrder::Part;
 
 constexpr std::string_view kFirstLine = "caravan prompt cache layout 1";
 constexpr int64_t kMaxPieceBytes = int64_t{1} << 32;
@@ -45,7 +45,7 @@ bool EntryLayout::IsCompatibleWith(const EntryLayout& other) const {
   return kind == other.kind && std::ranges::equal(file_times, other.file_times, agree);
 }
 
-int64_t EntryLayout::Bytes(CacheOrder::Part part) const {
+int64_t EntryLayout::Bytes(proto::CacheOrder::Part part) const {
   int64_t bytes = 0;
   for (const Piece& piece : pieces) bytes += piece.part == part ? piece.bytes : 0;
   return bytes;
@@ -60,4 +60,4 @@ std::optional<int64_t> EntryLayout::OffsetOf(const Piece& piece) const {
   return std::nullopt;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -9,13 +9,13 @@
 
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 struct EntryLayout {
   // One layer's page or state.
   struct Piece {
     int layer = 0;
-    CacheOrder::Part part = CacheOrder::Part::kPage;
+    proto::CacheOrder::Part part = proto::CacheOrder::Part::kPage;
     int64_t bytes = 0;
 
     bool operator==(const Piece&) const = default;
@@ -29,7 +29,7 @@ struct EntryLayout {
   bool IsCompatibleWith(const EntryLayout& other) const;
 
   // Returns the size of an entry's content.
-  int64_t Bytes(CacheOrder::Part part) const;
+  int64_t Bytes(proto::CacheOrder::Part part) const;
   std::optional<int64_t> OffsetOf(const Piece& piece) const;
 
   std::string kind;                 // one line with all else that the bits depend on
@@ -37,4 +37,4 @@ struct EntryLayout {
   std::vector<Piece> pieces;        // an entry holds the pieces of its part, in this order
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

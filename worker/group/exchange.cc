@@ -6,10 +6,10 @@
 #include "proto/group.h"
 #include "worker/group/mesh.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
-constexpr size_t kRoundValues = kRoundBytes / sizeof(float);
+constexpr size_t kRoundValues = proto::kRoundBytes / sizeof(float);
 
 // An extra network hop takes about as long as sending this many bytes.
 constexpr size_t kHopBytes = size_t{64} << 10;
@@ -113,4 +113,4 @@ std::unique_ptr<Exchange> ExchangeOver(int member, std::vector<std::unique_ptr<P
   return std::make_unique<MeshExchange>(member, std::move(pipes), sent_bytes);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

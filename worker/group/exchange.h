@@ -6,7 +6,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // One member's end of the group, for one epoch. All members must make the same calls with the same sizes in the same
 // order, each from one thread; a mismatch is an error. A call blocks until this member has its result. Calls allocate
@@ -36,4 +36,4 @@ class Exchange {
   virtual void Abort() = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -15,12 +15,12 @@
 #include "worker/group/mesh.h"
 #include "worker/group/tls_pipe.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // The only message that a dialling member sends before its pipe opens.
 struct PeerHello {
-  std::array<char, kTicketBytes> ticket{};
+  std::array<char, proto::kTicketBytes> ticket{};
   uint32_t member = 0;
   uint64_t rendezvous = 0;
 };
@@ -28,7 +28,7 @@ static_assert(std::has_unique_object_representations_v<PeerHello>, "or its paddi
 
 // The accepting member's reply to the ticket. Over a Unix socket, the descriptor of the pipe's shared memory is
 // attached.
-using TicketReply = std::array<char, Secret::kDigits>;
+using TicketReply = std::array<char, proto::Secret::kDigits>;
 
 Status Cancelled() { return Error(StatusCode::kCancelled, "it has left its group"); }
 
@@ -72,10 +72,10 @@ struct GroupPort::AcceptedPeer {
 
 // The state that the acceptor's thread shares with the thread that calls Connect.
 struct GroupPort::Shared {
-  const Secret secret;
+  const proto::Secret secret;
   const TlsPipes tls;
-  const TicketVerifier network_verifier;
-  const TicketVerifier local_verifier;
+  const proto::TicketVerifier network_verifier;
+  const proto::TicketVerifier local_verifier;
 
   Mutex mutex;
   std::condition_variable_any peer_accepted;
@@ -83,7 +83,7 @@ struct GroupPort::Shared {
   std::list<AcceptedPeer> accepted ABSL_GUARDED_BY(mutex);
 };
 
-class GroupPort::InboundHandshake final : public Acceptor::Handshake {
+class GroupPort::InboundHandshake final : public proto::Acceptor::Handshake {
  public:
   InboundHandshake(Shared& shared, Descriptor socket, bool tls)
       : shared_(shared),
@@ -110,7 +110,7 @@ class GroupPort::InboundHandshake final : public Acceptor::Handshake {
   StatusOr<std::unique_ptr<Pipe>> Authenticate() {
     const std::string_view ticket(hello_.ticket.data(), hello_.ticket.size());
     if (!tls_) RETURN_IF_ERROR((local_ ? shared_.local_verifier : shared_.network_verifier).Check(ticket));
-    std::string reply = ReplyToTicket(shared_.secret, ticket).text();
+    std::string reply = proto::ReplyToTicket(shared_.secret, ticket).text();
     const std::span<std::byte> bytes = std::as_writable_bytes(std::span(reply));
     if (local_) {
       ASSIGN_OR_RETURN(const Descriptor memory, CreatePipeMemory());
@@ -135,31 +135,32 @@ GroupPort::GroupPort() = default;
 
 GroupPort::~GroupPort() = default;
 
-StatusOr<std::unique_ptr<GroupPort>> GroupPort::Open(const ListenOptions& where, const Credentials& credentials) {
+StatusOr<std::unique_ptr<GroupPort>> GroupPort::Open(const proto::ListenOptions& where,
+                                                     const proto::Credentials& credentials) {
   std::unique_ptr<GroupPort> port(new GroupPort);
-  GroupAddress& address = port->address_;
-  address.local = "caravan-" + Secret::Generate().text();  // random, so that no other user can bind it first
+  proto::GroupAddress& address = port->address_;
+  address.local = "caravan-" + proto::Secret::Generate().text();  // random, so that no other user can bind it first
   std::vector<Descriptor> listeners(2);
   ASSIGN_OR_RETURN(listeners[0], where.Open(address.network));
   ASSIGN_OR_RETURN(listeners[1], ListenLocally(address.local));
   ASSIGN_OR_RETURN(TlsPipes tls, TlsPipes::For(credentials.tls()));
-  const Secret& secret = credentials.secret();
+  const proto::Secret& secret = credentials.secret();
   port->shared_ = std::unique_ptr<Shared>(
       new Shared{secret, std::move(tls), {secret, std::to_string(address.network.port)}, {secret, address.local}});
   const auto receive = [&shared = *port->shared_](Descriptor socket, bool over_tls) {
     return std::make_unique<InboundHandshake>(shared, std::move(socket), over_tls);
   };
-  ASSIGN_OR_RETURN(port->acceptor_, Acceptor::Open(std::move(listeners), receive));
+  ASSIGN_OR_RETURN(port->acceptor_, proto::Acceptor::Open(std::move(listeners), receive));
   return port;
 }
 
-StatusOr<std::unique_ptr<Exchange>> GroupPort::Connect(const Meeting& rendezvous, const std::stop_token& stop) {
+StatusOr<std::unique_ptr<Exchange>> GroupPort::Connect(const proto::Meeting& rendezvous, const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Descriptor wakeup, Descriptor::Adopt(eventfd(0, EFD_CLOEXEC), "cannot create an event"));
   const std::stop_callback on_stop(stop, [&] { eventfd_write(wakeup.get(), 1); });
 
   std::vector<std::unique_ptr<Pipe>> pipes(rendezvous.members.size());
   for (int peer = 0; peer < rendezvous.member; ++peer) {
-    const GroupAddress& address = rendezvous.members[peer];
+    const proto::GroupAddress& address = rendezvous.members[peer];
     StatusOr<std::unique_ptr<Pipe>> pipe = DialPeer(address, rendezvous, wakeup);
     RETURN_IF_ERROR(At(fmt::format("member {} of its group, at {}", peer, address.network.ToString()), pipe.status()));
     pipes[peer] = *std::move(pipe);
@@ -171,7 +172,7 @@ StatusOr<std::unique_ptr<Exchange>> GroupPort::Connect(const Meeting& rendezvous
   return ExchangeOver(rendezvous.member, std::move(pipes), &sent_bytes_);
 }
 
-StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const GroupAddress& peer, const Meeting& rendezvous,
+StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const proto::GroupAddress& peer, const proto::Meeting& rendezvous,
                                                     const Descriptor& wakeup) const {
   // Fall back to TCP if the Unix socket is unreachable: the workers of one node may be in separate containers.
   Descriptor local = peer.local.empty() ? Descriptor() : DialLocally(peer.local).value_or(Descriptor());
@@ -186,7 +187,7 @@ StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const GroupAddress& peer, co
                                 : shared_->tls.Open(std::move(socket), /*dialled=*/true);
   }
 
-  const std::string ticket = MakeTicket(shared_->secret, local ? peer.local : std::to_string(peer.network.port));
+  const std::string ticket = proto::MakeTicket(shared_->secret, local ? peer.local : std::to_string(peer.network.port));
   PeerHello hello{.member = static_cast<uint32_t>(rendezvous.member), .rendezvous = rendezvous.number};
   std::ranges::copy(ticket, hello.ticket.begin());
   RETURN_IF_ERROR(
@@ -196,14 +197,14 @@ StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const GroupAddress& peer, co
   RETURN_IF_ERROR(MoveWhole(reply, *pipe, /*sending=*/false, wakeup, [&](std::span<std::byte> rest) {
     return local ? ReceiveWithDescriptor(local, rest, memory) : Receive(*pipe, rest);
   }));
-  if (!ReplyToTicket(shared_->secret, ticket).Matches({reply.data(), reply.size()})) {
+  if (!proto::ReplyToTicket(shared_->secret, ticket).Matches({reply.data(), reply.size()})) {
     return Error(StatusCode::kUnavailable, "it has another cluster's credentials");
   }
   if (local) return OpenMemoryPipe(std::move(local), memory, /*first=*/false);
   return pipe;
 }
 
-Status GroupPort::AwaitHigherRanks(const Meeting& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
+Status GroupPort::AwaitHigherRanks(const proto::Meeting& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
                                    const std::stop_token& stop) {
   MutexLock lock(shared_->mutex);
   std::list<AcceptedPeer>& accepted = shared_->accepted;
@@ -227,4 +228,4 @@ Status GroupPort::AwaitHigherRanks(const Meeting& rendezvous, std::vector<std::u
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -15,9 +15,12 @@
 #include "proto/transport/listen_options.h"
 #include "worker/group/exchange.h"
 
-namespace caravan {
-
+namespace caravan::proto {
 class Acceptor;
+}  // namespace caravan::proto
+
+namespace caravan::worker {
+
 class Pipe;
 
 // Each member dials the members of lower rank, under mutual TLS unless they are on loopback, and both ends prove that
@@ -26,14 +29,15 @@ class Pipe;
 class GroupPort {
  public:
   // Listens on `where`, and on a Unix socket. Like a Transport, it takes the first free port of a range.
-  static StatusOr<std::unique_ptr<GroupPort>> Open(const ListenOptions& where, const Credentials& credentials);
+  static StatusOr<std::unique_ptr<GroupPort>> Open(const proto::ListenOptions& where,
+                                                   const proto::Credentials& credentials);
   ~GroupPort();
 
-  const GroupAddress& address() const { return address_; }
+  const proto::GroupAddress& address() const { return address_; }
 
   // Blocks until this member is connected to all the others, or fails with kCancelled on `stop`. Only one thread at a
   // time may call it. The port must outlive the result.
-  StatusOr<std::unique_ptr<Exchange>> Connect(const Meeting& rendezvous, const std::stop_token& stop);
+  StatusOr<std::unique_ptr<Exchange>> Connect(const proto::Meeting& rendezvous, const std::stop_token& stop);
 
   // These return the bytes that all its exchanges have sent, and the latest exchange's number of pipes of each kind.
   // Thread-safe.
@@ -48,17 +52,17 @@ class GroupPort {
 
   GroupPort();
 
-  StatusOr<std::unique_ptr<Pipe>> DialPeer(const GroupAddress& peer, const Meeting& rendezvous,
+  StatusOr<std::unique_ptr<Pipe>> DialPeer(const proto::GroupAddress& peer, const proto::Meeting& rendezvous,
                                            const Descriptor& wakeup) const;
-  Status AwaitHigherRanks(const Meeting& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
+  Status AwaitHigherRanks(const proto::Meeting& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
                           const std::stop_token& stop);
 
-  GroupAddress address_;
+  proto::GroupAddress address_;
   std::unique_ptr<Shared> shared_;
-  std::unique_ptr<Acceptor> acceptor_;
+  std::unique_ptr<proto::Acceptor> acceptor_;
   std::atomic<int64_t> sent_bytes_ = 0;
   std::atomic<int> memory_pipes_ = 0;
   std::atomic<int> network_pipes_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

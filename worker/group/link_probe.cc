@@ -7,7 +7,7 @@
 
 #include "worker/group/group_port.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -37,15 +37,16 @@ StatusOr<double> TimeExchanges(Exchange& pair, size_t count) {
 
 StatusOr<LinkSpeed> MeasureLink(Exchange& pair) {
   ASSIGN_OR_RETURN(const double latency, TimeExchanges(pair, 1));
-  ASSIGN_OR_RETURN(const double round, TimeExchanges(pair, kRoundBytes / sizeof(float)));
-  return LinkSpeed{.latency_seconds = latency, .bytes_per_second = kRoundBytes / std::max(round - latency, round / 2)};
+  ASSIGN_OR_RETURN(const double round, TimeExchanges(pair, proto::kRoundBytes / sizeof(float)));
+  return LinkSpeed{.latency_seconds = latency,
+                   .bytes_per_second = proto::kRoundBytes / std::max(round - latency, round / 2)};
 }
 
 StatusOr<LinkSpeed> MeasureLoopback() {
-  const Credentials credentials = Credentials::Generate();
+  const proto::Credentials credentials = proto::Credentials::Generate();
   ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> first, GroupPort::Open({"127.0.0.1", 0}, credentials));
   ASSIGN_OR_RETURN(const std::unique_ptr<GroupPort> second, GroupPort::Open({"127.0.0.1", 0}, credentials));
-  const std::vector<GroupAddress> members{{first->address().network}, {second->address().network}};
+  const std::vector<proto::GroupAddress> members{{first->address().network}, {second->address().network}};
   // The last member only dials, so its Connect returns before the other member calls Connect.
   ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> follower, second->Connect({.member = 1, .members = members}, {}));
   ASSIGN_OR_RETURN(const std::unique_ptr<Exchange> leader, first->Connect({.member = 0, .members = members}, {}));
@@ -53,4 +54,4 @@ StatusOr<LinkSpeed> MeasureLoopback() {
   return MeasureLink(*leader);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

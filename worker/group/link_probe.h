@@ -5,7 +5,7 @@
 #include "base/status.h"
 #include "worker/group/exchange.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Both members of a group of two must call it. It takes about a tenth of a second, or a few round trips on a slower
 // link.
@@ -14,4 +14,4 @@ StatusOr<LinkSpeed> MeasureLink(Exchange& pair);
 // Measures loopback TCP between two threads, for nodes that are all on this machine.
 StatusOr<LinkSpeed> MeasureLoopback();
 
-}  // namespace caravan
+}  // namespace caravan::worker

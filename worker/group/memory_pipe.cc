@@ -11,14 +11,14 @@
 #include "proto/group.h"
 #include "worker/group/pipe.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // Processors prefetch cache lines in pairs, so avoiding false sharing takes two lines.
 constexpr size_t kCacheLinePairBytes = 128;
 
 // A call moves at most this much, so that the reader can start on it while the writer copies more.
-constexpr size_t kStrideBytes = kRingBytes / 8;
+constexpr size_t kStrideBytes = proto::kRingBytes / 8;
 
 // The half of the shared memory that one end writes. It starts zeroed. All accesses to the atomics are sequentially
 // consistent, so no wake-up is lost: a sleeper sets `asleep` and then reads the counts, while its peer raises a count
@@ -27,7 +27,7 @@ struct End {
   alignas(kCacheLinePairBytes) std::atomic<uint64_t> written;  // bytes written to this end's ring
   alignas(kCacheLinePairBytes) std::atomic<uint64_t> read;     // bytes read from the peer's ring
   alignas(kCacheLinePairBytes) std::atomic<bool> asleep;       // cleared by whoever wakes it
-  alignas(kCacheLinePairBytes) std::array<std::byte, kRingBytes> ring;
+  alignas(kCacheLinePairBytes) std::array<std::byte, proto::kRingBytes> ring;
 };
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "or it would not work between processes");
 
@@ -42,7 +42,7 @@ class MemoryPipe final : public Pipe {
 
   std::optional<size_t> Send(std::span<iovec> parts) override {
     if (hung_up_) return std::nullopt;
-    return Move(parts, own_.written, peer_.read + kRingBytes,
+    return Move(parts, own_.written, peer_.read + proto::kRingBytes,
                 [&](std::byte* part, size_t at, size_t count) { std::memcpy(&own_.ring[at], part, count); });
   }
 
@@ -78,8 +78,8 @@ class MemoryPipe final : public Pipe {
     size_t moved = 0;
     for (const iovec& part : parts) {
       for (size_t done = 0; done < part.iov_len && moved < max_bytes;) {
-        const size_t at = (start + moved) % kRingBytes;
-        const size_t count = std::min({part.iov_len - done, max_bytes - moved, kRingBytes - at});
+        const size_t at = (start + moved) % proto::kRingBytes;
+        const size_t count = std::min({part.iov_len - done, max_bytes - moved, proto::kRingBytes - at});
         copy(static_cast<std::byte*>(part.iov_base) + done, at, count);
         done += count;
         moved += count;
@@ -116,4 +116,4 @@ StatusOr<std::unique_ptr<Pipe>> OpenMemoryPipe(Descriptor socket, const Descript
   return std::make_unique<MemoryPipe>(std::move(socket), static_cast<End*>(mapped), first);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <chrono>
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -164,4 +164,4 @@ StatusOr<Mesh::Progress> Mesh::Sleep(std::span<Transfer> transfers) {
   return progress;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -15,7 +15,7 @@
 #include "worker/group/exchange.h"
 #include "worker/group/pipe.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // What a member sends to one peer in a round, and where it receives that peer's values. An empty span still sends a
 // header.
@@ -65,4 +65,4 @@ class Mesh {
 std::unique_ptr<Exchange> ExchangeOver(int member, std::vector<std::unique_ptr<Pipe>> pipes,
                                        std::atomic<int64_t>* sent_bytes = nullptr);
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -12,7 +12,7 @@
 #include "base/net/socket.h"
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Every kind of pipe has a socket, so that a member can poll pipes of several kinds at once, and so that the kernel
 // reports when a peer's process ends. No call blocks. Any thread may call Abort; the other methods are for one thread.
@@ -55,4 +55,4 @@ StatusOr<Descriptor> CreatePipeMemory();
 // Exactly one of the two ends passes `first`.
 StatusOr<std::unique_ptr<Pipe>> OpenMemoryPipe(Descriptor socket, const Descriptor& memory, bool first);
 
-}  // namespace caravan
+}  // namespace caravan::worker

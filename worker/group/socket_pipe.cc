@@ -2,7 +2,7 @@
 
 #include "worker/group/pipe.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 class SocketPipe final : public Pipe {
@@ -32,4 +32,4 @@ void Pipe::Abort() const { shutdown(socket_.get(), SHUT_RDWR); }
 
 std::unique_ptr<Pipe> OpenSocketPipe(Descriptor socket) { return std::make_unique<SocketPipe>(std::move(socket)); }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -10,7 +10,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // Data is encrypted in batches, so that the peer can decrypt one while the next is being encrypted.
@@ -136,7 +136,7 @@ class TlsPipe final : public Pipe {
 
 }  // namespace
 
-StatusOr<TlsPipes> TlsPipes::For(const TlsIdentity& identity) {
+StatusOr<TlsPipes> TlsPipes::For(const proto::TlsIdentity& identity) {
   TlsPipes pipes;
   pipes.context_.reset(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   SSL_CTX* context = pipes.context_.get();
@@ -161,4 +161,4 @@ std::unique_ptr<Pipe> TlsPipes::Open(Descriptor socket, bool dialled) const {
   return std::make_unique<TlsPipe>(std::move(socket), context_.get(), dialled);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

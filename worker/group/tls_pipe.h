@@ -10,12 +10,12 @@
 
 struct ssl_ctx_st;
 
-namespace caravan {
+namespace caravan::worker {
 
 // Thread-safe.
 class TlsPipes {
  public:
-  static StatusOr<TlsPipes> For(const TlsIdentity& identity);
+  static StatusOr<TlsPipes> For(const proto::TlsIdentity& identity);
 
   // The first calls of Send or Receive perform the handshake, and report the pipe closed if the peer is not of this
   // cluster. After a Send that moved nothing, the next Send must pass the same bytes.
@@ -25,4 +25,4 @@ class TlsPipes {
   std::shared_ptr<ssl_ctx_st> context_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
-namespace caravan {
+namespace caravan::worker {
 
-BalancedExpert::BalancedExpert(Loader& loader, const RoutedMlp& mlp, Activation activation)
+BalancedExpert::BalancedExpert(Loader& loader, const model::RoutedMlp& mlp, kernels::Activation activation)
     : device_(loader.device()),
       group_(loader.group()),
       share_(loader.spec().share),
@@ -14,28 +14,28 @@ BalancedExpert::BalancedExpert(Loader& loader, const RoutedMlp& mlp, Activation 
       pieces_(loader.LoadAsExperts(cut_.pieces)) {
   GroupShare peer = share_;
   for (peer.member = 0; peer.member < peer.size(); ++peer.member) {
-    owners_.resize(ExpertsOf(mlp.routing, peer).end(), peer.member);
+    owners_.resize(model::ExpertsOf(mlp.routing, peer).end(), peer.member);
   }
 }
 
 // The pieces run as experts do, in one operation, each with a weight of 1.
-void BalancedExpert::AddTo(Rows sum, Rows in, ExpertChoices routed, Workspace space) const {
+void BalancedExpert::AddTo(kernels::Rows sum, kernels::Rows in, kernels::ExpertChoices routed, Workspace space) const {
   // Only decode rows are divided one by one. A prompt has enough tokens for the members' loads to even out.
   const std::span<const float> decode_experts = group_.Fetch(routed.experts.Slice(0, in.decode_count));
-  const Slice for_prefill = cut_.AssignedTo(share_, std::vector<int>(share_.size()));
+  const model::Slice for_prefill = cut_.AssignedTo(share_, std::vector<int>(share_.size()));
 
   const size_t count = cut_.pieces.size();
   const size_t top_k = routed.top_k();
-  std::vector<float> pieces(in.count * count, ExpertChoices::kNone);
+  std::vector<float> pieces(in.count * count, kernels::ExpertChoices::kNone);
   for (int row = 0; row < in.count; ++row) {
-    const Slice own = row < in.decode_count
-                          ? cut_.AssignedTo(share_, LoadsOf(decode_experts.subspan(row * top_k, top_k)))
-                          : for_prefill;
+    const model::Slice own = row < in.decode_count
+                                 ? cut_.AssignedTo(share_, LoadsOf(decode_experts.subspan(row * top_k, top_k)))
+                                 : for_prefill;
     float* first = &pieces[row * count];
     std::iota(first, first + own.count, own.first);
   }
 
-  const ExpertChoices choices = space.TakeChoices(in, static_cast<int>(count));
+  const kernels::ExpertChoices choices = space.TakeChoices(in, static_cast<int>(count));
   device_.Write(pieces, choices.experts);
   device_.Write(std::vector<float>(pieces.size(), 1), choices.weights);
   device_.AddExperts(in, choices, *pieces_, activation_, sum);
@@ -47,4 +47,4 @@ std::vector<int> BalancedExpert::LoadsOf(std::span<const float> experts) const {
   return loads;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -7,28 +7,28 @@
 #include "worker/layers/loader.h"
 #include "worker/layers/workspace.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Every member works out the same division from the token's own choice of routed experts. So the division needs no
 // exchange, and does not depend on the other tokens of the step.
 class BalancedExpert {
  public:
-  BalancedExpert(Loader& loader, const RoutedMlp& mlp, Activation activation);
+  BalancedExpert(Loader& loader, const model::RoutedMlp& mlp, kernels::Activation activation);
 
   // Adds the outputs of the pieces that fall to this member.
-  void AddTo(Rows sum, Rows in, ExpertChoices routed, Workspace space) const;
+  void AddTo(kernels::Rows sum, kernels::Rows in, kernels::ExpertChoices routed, Workspace space) const;
 
  private:
   // How many of a token's routed experts each member has.
   std::vector<int> LoadsOf(std::span<const float> experts) const;
 
-  Device& device_;
+  kernels::Device& device_;
   Group& group_;
   const GroupShare& share_;
-  const SharedPieces& cut_;
-  Activation activation_;
+  const model::SharedPieces& cut_;
+  kernels::Activation activation_;
   std::vector<int> owners_;  // the member that has each routed expert
-  Experts* pieces_;
+  kernels::Experts* pieces_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

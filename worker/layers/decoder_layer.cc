@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <functional>
 
-namespace caravan {
+namespace caravan::worker {
 
-ResidualReader::ResidualReader(Loader& loader, const Norm& norm, const BankScore& score, int vectors)
+ResidualReader::ResidualReader(Loader& loader, const model::Norm& norm, const model::BankScore& score, int vectors)
     : device_(loader.device()),
       norm_(loader, norm),
       epsilon_(norm.epsilon),
@@ -13,21 +13,21 @@ ResidualReader::ResidualReader(Loader& loader, const Norm& norm, const BankScore
       vectors_(vectors) {
   if (vectors == 1) return;
   std::vector<float> product(hidden_, 1.0F);
-  for (const Weight& factor : score.factors) {
+  for (const model::Weight& factor : score.factors) {
     std::ranges::transform(product, loader.Decode(factor), product.begin(), std::multiplies());
   }
   score_ = loader.Upload(product);
 }
 
-Rows ResidualReader::Read(Rows residuals, Workspace& space) const {
-  const Rows out = space.Take(residuals, hidden_);
+kernels::Rows ResidualReader::Read(kernels::Rows residuals, Workspace& space) const {
+  const kernels::Rows out = space.Take(residuals, hidden_);
   if (vectors_ > 1)
-    device_.MixBank(Heads::Of(residuals.Columns(0, vectors_ * hidden_), vectors_), score_, epsilon_, out);
+    device_.MixBank(kernels::Heads::Of(residuals.Columns(0, vectors_ * hidden_), vectors_), score_, epsilon_, out);
   norm_.Apply(vectors_ > 1 ? out : residuals.Columns(0, hidden_), out);
   return out;
 }
 
-DecoderLayer::DecoderLayer(Loader& loader, const Model& model, int index)
+DecoderLayer::DecoderLayer(Loader& loader, const model::Model& model, int index)
     : device_(loader.device()),
       group_(loader.group()),
       hidden_(model.hidden),
@@ -41,9 +41,9 @@ DecoderLayer::DecoderLayer(Loader& loader, const Model& model, int index)
   feed_forward_ = std::visit(load, model.layers[index].feed_forward);
 }
 
-void DecoderLayer::Mix(Rows residuals, Workspace space) const {
-  const Rows sum = residuals.Columns(0, hidden_);
-  const Rows in = mixer_input_.Read(residuals, space);
+void DecoderLayer::Mix(kernels::Rows residuals, Workspace space) const {
+  const kernels::Rows sum = residuals.Columns(0, hidden_);
+  const kernels::Rows in = mixer_input_.Read(residuals, space);
   if (vectors_out_ > vectors_in_) {  // a new block begins: the sum so far joins the bank
     device_.Copy(sum, residuals.Columns(vectors_in_ * hidden_, hidden_));
     device_.Zero(sum);
@@ -51,15 +51,15 @@ void DecoderLayer::Mix(Rows residuals, Workspace space) const {
   Add(mixer_.get(), sum, in, space);
 }
 
-void DecoderLayer::FeedForward(Rows residuals, Workspace space) const {
-  const Rows in = feed_forward_input_.Read(residuals, space);
+void DecoderLayer::FeedForward(kernels::Rows residuals, Workspace space) const {
+  const kernels::Rows in = feed_forward_input_.Read(residuals, space);
   Add(feed_forward_.get(), residuals.Columns(0, hidden_), in, space);
 }
 
-void DecoderLayer::Add(const Sublayer* sublayer, Rows sum, Rows in, Workspace space) const {
+void DecoderLayer::Add(const Sublayer* sublayer, kernels::Rows sum, kernels::Rows in, Workspace space) const {
   group_.BeginSum(sum);
   if (sublayer != nullptr) sublayer->AddTo(sum, in, space);
   group_.EndSum(sum);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

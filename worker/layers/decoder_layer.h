@@ -7,17 +7,17 @@
 
 #include "worker/layers/sublayer.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // What a sublayer or the head sees of the first `vectors` residuals: the sum, or a mix of sum and bank, normalized.
 class ResidualReader {
  public:
-  ResidualReader(Loader& loader, const Norm& norm, const BankScore& score, int vectors);
+  ResidualReader(Loader& loader, const model::Norm& norm, const model::BankScore& score, int vectors);
 
-  Rows Read(Rows residuals, Workspace& space) const;
+  kernels::Rows Read(kernels::Rows residuals, Workspace& space) const;
 
  private:
-  Device& device_;
+  kernels::Device& device_;
   RmsNorm norm_;
   const float* score_ = nullptr;
   float epsilon_;
@@ -27,16 +27,16 @@ class ResidualReader {
 
 class DecoderLayer {
  public:
-  DecoderLayer(Loader& loader, const Model& model, int index);
+  DecoderLayer(Loader& loader, const model::Model& model, int index);
 
   // These two are apart because the second looks at each token alone, and so can be given fewer.
-  void Mix(Rows residuals, Workspace space) const;
-  void FeedForward(Rows residuals, Workspace space) const;
+  void Mix(kernels::Rows residuals, Workspace space) const;
+  void FeedForward(kernels::Rows residuals, Workspace space) const;
 
  private:
-  void Add(const Sublayer* sublayer, Rows sum, Rows in, Workspace space) const;
+  void Add(const Sublayer* sublayer, kernels::Rows sum, kernels::Rows in, Workspace space) const;
 
-  Device& device_;
+  kernels::Device& device_;
   Group& group_;
   int hidden_;
   int vectors_in_, vectors_out_;
@@ -44,4 +44,4 @@ class DecoderLayer {
   std::unique_ptr<Sublayer> mixer_, feed_forward_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -4,13 +4,13 @@
 
 #include "worker/layers/sublayer.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // Reorders the taps as Device::Delta() takes them.
-const float* LoadConvolutions(Loader& loader, const DeltaAttention& attention) {
+const float* LoadConvolutions(Loader& loader, const model::DeltaAttention& attention) {
   std::vector<float> conv;
-  for (const Weight* stored : {&attention.query_conv, &attention.key_conv, &attention.value_conv}) {
+  for (const model::Weight* stored : {&attention.query_conv, &attention.key_conv, &attention.value_conv}) {
     const std::vector<float> by_channel = loader.Decode(*stored);
     for (int tap = 0; tap < attention.conv_taps; ++tap) {
       for (size_t i = tap; i < by_channel.size(); i += attention.conv_taps) conv.push_back(by_channel[i]);
@@ -19,12 +19,12 @@ const float* LoadConvolutions(Loader& loader, const DeltaAttention& attention) {
   return loader.Upload(conv);
 }
 
-DecayWeights LoadDecay(Loader& loader, const DeltaAttention& attention) {
+kernels::DecayWeights LoadDecay(Loader& loader, const model::DeltaAttention& attention) {
   std::vector<float> rates = loader.Decode(attention.decay_rate);
   for (float& rate : rates) rate = attention.decay_rate_is_log ? std::exp(rate) : -rate;
   const std::vector<float> bias = loader.Decode(attention.decay_bias);
   // These two vectors are whole, while the matrices have the rows of the member's heads.
-  const auto own = [&](std::span<const float> all, const Weight& like) {
+  const auto own = [&](std::span<const float> all, const model::Weight& like) {
     return loader.Upload(all.subspan(like.first_row, like.rows));
   };
   return {own(bias, attention.decay_up), own(rates, attention.beta), attention.decay_floor};
@@ -32,7 +32,7 @@ DecayWeights LoadDecay(Loader& loader, const DeltaAttention& attention) {
 
 class DeltaMixer : public Sublayer {
  public:
-  DeltaMixer(Loader& loader, const DeltaAttention& attention)
+  DeltaMixer(Loader& loader, const model::DeltaAttention& attention)
       : device_(loader.device()),
         query_(loader.Load(attention.query)),
         key_(loader.Load(attention.key)),
@@ -47,37 +47,38 @@ class DeltaMixer : public Sublayer {
         output_norm_(loader, attention.output_norm),
         state_(loader.NewDeltaState(attention)) {}
 
-  void AddTo(Rows sum, Rows in, Workspace space) const override {
+  void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const override {
     const auto wide = [&] { return space.Take(in, query_.outputs); };
-    const DeltaInputs x{
+    const kernels::DeltaInputs x{
         .query = wide(), .key = wide(), .value = wide(), .decay = wide(), .beta = space.Take(in, beta_.outputs)};
-    const Rows compressed_decay = space.Take(in, decay_down_.outputs);
-    const Rows gate = wide();
+    const kernels::Rows compressed_decay = space.Take(in, decay_down_.outputs);
+    const kernels::Rows gate = wide();
     device_.Project(in, {query_.To(x.query), key_.To(x.key), value_.To(x.value), decay_down_.To(compressed_decay),
                          beta_.To(x.beta), gate_.To(gate)});
     device_.Project(compressed_decay, {decay_up_.To(x.decay)});
-    device_.Decay(decay_, Heads::Of(x.decay, beta_.outputs));
+    device_.Decay(decay_, kernels::Heads::Of(x.decay, beta_.outputs));
 
-    const Rows mixed = wide();
+    const kernels::Rows mixed = wide();
     device_.Delta(x, conv_, *state_, mixed);
-    output_norm_.ApplyToEach(Heads::Of(mixed, beta_.outputs));
+    output_norm_.ApplyToEach(kernels::Heads::Of(mixed, beta_.outputs));
     device_.Gate(gate, mixed);
     device_.ProjectAdd(mixed, output_.To(sum));
   }
 
  private:
-  Device& device_;
+  kernels::Device& device_;
   Linear query_, key_, value_, decay_down_, decay_up_, beta_, gate_, output_;
   const float* conv_;
-  DecayWeights decay_;
+  kernels::DecayWeights decay_;
   RmsNorm output_norm_;
-  DeltaState* state_;
+  kernels::DeltaState* state_;
 };
 
 }  // namespace
 
-std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& /*model*/, const DeltaAttention& attention) {
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& /*model*/,
+                                       const model::DeltaAttention& attention) {
   return attention.heads == 0 ? nullptr : std::make_unique<DeltaMixer>(loader, attention);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -5,33 +5,33 @@
 #include "worker/layers/balanced_expert.h"
 #include "worker/layers/sublayer.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 class DenseFeedForward : public Sublayer {
  public:
-  DenseFeedForward(Loader& loader, const Mlp& mlp, Activation activation)
+  DenseFeedForward(Loader& loader, const model::Mlp& mlp, kernels::Activation activation)
       : device_(loader.device()),
         activation_(activation),
         gate_(loader.Load(mlp.gate)),
         up_(loader.Load(mlp.up)),
         down_(loader.Load(mlp.down)) {}
 
-  void AddTo(Rows sum, Rows in, Workspace space) const override {
-    const Rows inner = space.Take(in, gate_.outputs);
+  void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const override {
+    const kernels::Rows inner = space.Take(in, gate_.outputs);
     device_.ProjectGated(in, *gate_, *up_, activation_, inner);
     device_.ProjectAdd(inner, down_.To(sum));
   }
 
  private:
-  Device& device_;
-  Activation activation_;
+  kernels::Device& device_;
+  kernels::Activation activation_;
   Linear gate_, up_, down_;
 };
 
 class RoutedFeedForward : public Sublayer {
  public:
-  RoutedFeedForward(Loader& loader, const RoutedMlp& mlp, Activation activation)
+  RoutedFeedForward(Loader& loader, const model::RoutedMlp& mlp, kernels::Activation activation)
       : device_(loader.device()),
         group_(loader.group()),
         activation_(activation),
@@ -46,49 +46,49 @@ class RoutedFeedForward : public Sublayer {
     }
   }
 
-  void AddTo(Rows sum, Rows in, Workspace space) const override {
-    const Rows logits = space.Take(in, routing_.experts);
-    const Rows latent_in = space.Take(in, latent_ ? latent_->shape.Width() : 0);
+  void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const override {
+    const kernels::Rows logits = space.Take(in, routing_.experts);
+    const kernels::Rows latent_in = space.Take(in, latent_ ? latent_->shape.Width() : 0);
     group_.BeginJoin({logits, latent_in});
     if (router_) device_.Project(in, {router_.ToColumnsOf(logits)});
     if (latent_ && latent_->down) device_.Project(in, {latent_->down.ToColumnsOf(latent_in)});
     group_.EndJoin({logits, latent_in});
 
-    const ExpertChoices choices = space.TakeChoices(in, routing_.used);
+    const kernels::ExpertChoices choices = space.TakeChoices(in, routing_.used);
     device_.Route(logits, bias_, routing_, choices);
     if (experts_ != nullptr) device_.PrefetchExperts(choices, *experts_);
     if (shared_) shared_->AddTo(sum, in, space);
     if (balanced_) balanced_->AddTo(sum, in, choices, space);
     if (!latent_) return AddExperts(sum, in, choices);
 
-    const Rows latent_sum = space.Take(in, latent_in.width);
+    const kernels::Rows latent_sum = space.Take(in, latent_in.width);
     device_.Zero(latent_sum);
     AddExperts(latent_sum, latent_in, choices);
     group_.EndSum(latent_sum);  // the norm applies to the sum of all members' experts
     latent_->norm.Apply(latent_sum, latent_sum);
-    const Weight& up = latent_->shape.up;
+    const model::Weight& up = latent_->shape.up;
     if (latent_->up) device_.ProjectAdd(latent_sum.Columns(up.first_col, up.cols), latent_->up.To(sum));
   }
 
  private:
-  void AddExperts(Rows sum, Rows in, ExpertChoices choices) const {
+  void AddExperts(kernels::Rows sum, kernels::Rows in, kernels::ExpertChoices choices) const {
     if (experts_ != nullptr) device_.AddExperts(in, choices, *experts_, activation_, sum);
   }
 
   struct Latent {
-    const ExpertLatent& shape;
+    const model::ExpertLatent& shape;
     Linear down;
     RmsNorm norm;
     Linear up;
   };
 
-  Device& device_;
+  kernels::Device& device_;
   Group& group_;
-  Activation activation_;
-  Routing routing_;
+  kernels::Activation activation_;
+  kernels::Routing routing_;
   Linear router_;
   const float* bias_;
-  Experts* experts_;
+  kernels::Experts* experts_;
   std::optional<DenseFeedForward> shared_;
   std::optional<BalancedExpert> balanced_;  // in place of `shared_`
   std::optional<Latent> latent_;
@@ -96,12 +96,12 @@ class RoutedFeedForward : public Sublayer {
 
 }  // namespace
 
-std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const Mlp& mlp) {
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& model, const model::Mlp& mlp) {
   return mlp.gate.empty() ? nullptr : std::make_unique<DenseFeedForward>(loader, mlp, model.activation);
 }
 
-std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& model, const RoutedMlp& mlp) {
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& model, const model::RoutedMlp& mlp) {
   return std::make_unique<RoutedFeedForward>(loader, mlp, model.activation);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

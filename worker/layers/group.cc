@@ -6,19 +6,19 @@
 #include "worker/group/exchange.h"
 #include "worker/nccl/device_exchange.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
-size_t FloatsIn(const Rows& rows) { return static_cast<size_t>(rows.count) * rows.width; }
+size_t FloatsIn(const kernels::Rows& rows) { return static_cast<size_t>(rows.count) * rows.width; }
 
 // Takes the floats for `rows` off the front of `rest`.
-std::span<float> TakeFor(const Rows& rows, std::span<float>& rest) {
+std::span<float> TakeFor(const kernels::Rows& rows, std::span<float>& rest) {
   return std::exchange(rest, rest.subspan(FloatsIn(rows))).first(FloatsIn(rows));
 }
 
 }  // namespace
 
-Group::Group(Device& device, GroupShare share, int64_t largest_floats)
+Group::Group(kernels::Device& device, GroupShare share, int64_t largest_floats)
     : device_(device), share_(std::move(share)), largest_floats_(largest_floats) {
   staging_.Hold<float>(largest_floats);
 }
@@ -39,39 +39,39 @@ Status Group::Synchronize() {
   return status;
 }
 
-void Group::BeginSum(Rows sum) {
+void Group::BeginSum(kernels::Rows sum) {
   if (!leads()) device_.Zero(sum);
 }
 
-void Group::EndSum(Rows sum) { Add({sum}); }
+void Group::EndSum(kernels::Rows sum) { Add({sum}); }
 
 // Adding zeros is exact, and these results are too narrow for the extra bytes to matter.
-void Group::BeginJoin(std::initializer_list<Rows> results) {
+void Group::BeginJoin(std::initializer_list<kernels::Rows> results) {
   if (alone() || !share_.divide_all) return;
-  for (const Rows& rows : results) {
+  for (const kernels::Rows& rows : results) {
     if (rows.width > 0) device_.Zero(rows);
   }
 }
 
-void Group::EndJoin(std::initializer_list<Rows> results) {
+void Group::EndJoin(std::initializer_list<kernels::Rows> results) {
   if (share_.divide_all) Add(results);
 }
 
-void Group::Add(std::initializer_list<Rows> parts) {
+void Group::Add(std::initializer_list<kernels::Rows> parts) {
   if (alone() || !status_.ok()) return;
   if (direct_ != nullptr) return status_.Update(direct_->Add(parts));
   const std::span<float> all =
       Staging(std::transform_reduce(parts.begin(), parts.end(), size_t{0}, std::plus(), FloatsIn));
-  for (std::span<float> rest = all; const Rows& rows : parts) {
+  for (std::span<float> rest = all; const kernels::Rows& rows : parts) {
     if (rows.width > 0) status_.Update(device_.Read(rows, TakeFor(rows, rest)));
   }
   if (status_.ok()) status_ = exchange_->Add(all);
-  for (std::span<float> rest = all; const Rows& rows : parts) {
+  for (std::span<float> rest = all; const kernels::Rows& rows : parts) {
     if (rows.width > 0) device_.Write(TakeFor(rows, rest), rows);
   }
 }
 
-void Group::Collect(Rows rows, std::span<const Slice> columns) {
+void Group::Collect(kernels::Rows rows, std::span<const model::Slice> columns) {
   if (alone() || !status_.ok()) return;
   if (direct_ != nullptr) return status_.Update(direct_->Collect(rows, columns));
   const auto piece = [&](int member) { return rows.Columns(columns[member].first, columns[member].count); };
@@ -91,7 +91,7 @@ void Group::Collect(Rows rows, std::span<const Slice> columns) {
   if (leads()) for_each_sent(all, [&](int member, std::span<float> host) { device_.Write(host, piece(member)); });
 }
 
-std::span<const float> Group::Fetch(Rows rows) {
+std::span<const float> Group::Fetch(kernels::Rows rows) {
   const std::span<float> host = Staging(FloatsIn(rows));
   status_.Update(device_.Read(rows, host));
   return host;
@@ -114,4 +114,4 @@ std::span<float> Group::Staging(size_t floats) const {
   return {staging_.As<float>(), floats};
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -11,7 +11,7 @@
 #include "kernels/device.h"
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class DeviceExchange;
 class Exchange;
@@ -20,7 +20,7 @@ class Exchange;
 class Group {
  public:
   // No exchange has more than `largest_floats`.
-  Group(Device& device, GroupShare share, int64_t largest_floats);
+  Group(kernels::Device& device, GroupShare share, int64_t largest_floats);
 
   bool alone() const { return share_.size() == 1; }
   bool leads() const { return share_.member == 0; }
@@ -34,35 +34,35 @@ class Group {
   Status Synchronize();
 
   // All members hold the same `sum`, and each adds its terms between these two calls. Then all hold the total.
-  void BeginSum(Rows sum);
-  void EndSum(Rows sum);
+  void BeginSum(kernels::Rows sum);
+  void EndSum(kernels::Rows sum);
 
   // Each member writes its own columns of these results between the two calls, and then all hold all of them. Without
   // GroupShare::divide_all, all columns are every member's own.
-  void BeginJoin(std::initializer_list<Rows> results);
-  void EndJoin(std::initializer_list<Rows> results);
+  void BeginJoin(std::initializer_list<kernels::Rows> results);
+  void EndJoin(std::initializer_list<kernels::Rows> results);
 
   // Brings the leader the other members' columns of `rows`. `columns` has each member's.
-  void Collect(Rows rows, std::span<const Slice> columns);
+  void Collect(kernels::Rows rows, std::span<const model::Slice> columns);
 
   // The values of some rows of a result that was joined, on the host until the next call.
-  std::span<const float> Fetch(Rows rows);
+  std::span<const float> Fetch(kernels::Rows rows);
 
   // The numbers below `limit` that any member has in `own`, ascending.
   std::vector<int> Union(std::vector<int> own, size_t limit);
 
  private:
-  void Add(std::initializer_list<Rows> parts);
+  void Add(std::initializer_list<kernels::Rows> parts);
   std::span<float> Staging(size_t floats) const;
 
-  Device& device_;
+  kernels::Device& device_;
   GroupShare share_;
   int64_t largest_floats_;
-  cpu::Memory staging_;
+  kernels::cpu::Memory staging_;
   std::vector<size_t> counts_;
   Exchange* exchange_ = nullptr;
   DeviceExchange* direct_ = nullptr;
   Status status_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

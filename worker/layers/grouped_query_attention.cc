@@ -4,12 +4,12 @@
 
 #include "worker/layers/sublayer.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 class GroupedQueryMixer : public Sublayer {
  public:
-  GroupedQueryMixer(Loader& loader, const GroupedQueryAttention& attention)
+  GroupedQueryMixer(Loader& loader, const model::GroupedQueryAttention& attention)
       : device_(loader.device()),
         shape_(attention),
         query_(loader.Load(attention.query, attention.query_bias)),
@@ -23,39 +23,40 @@ class GroupedQueryMixer : public Sublayer {
     if (attention.key_norm) key_norm_.emplace(loader, *attention.key_norm);
   }
 
-  void AddTo(Rows sum, Rows in, Workspace space) const override {
-    const Rows query = space.Take(in, query_.outputs);
-    const Rows key = space.Take(in, key_.outputs);
-    const Rows value = space.Take(in, value_.outputs);
+  void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const override {
+    const kernels::Rows query = space.Take(in, query_.outputs);
+    const kernels::Rows key = space.Take(in, key_.outputs);
+    const kernels::Rows value = space.Take(in, value_.outputs);
     device_.Project(in, {query_.To(query), key_.To(key), value_.To(value)});
 
-    const Heads queries = Heads::Of(query, shape_.heads);
-    const Heads keys = Heads::Of(key, shape_.kv_heads);
+    const kernels::Heads queries = kernels::Heads::Of(query, shape_.heads);
+    const kernels::Heads keys = kernels::Heads::Of(key, shape_.kv_heads);
     if (query_norm_) query_norm_->ApplyToEach(queries);
     if (key_norm_) key_norm_->ApplyToEach(keys);
     device_.Rotate(queries, *rope_, queries);
     device_.Rotate(keys, *rope_, keys);
-    device_.StoreKv(keys, Heads::Of(value, shape_.kv_heads), *cache_);
+    device_.StoreKv(keys, kernels::Heads::Of(value, shape_.kv_heads), *cache_);
 
-    const Rows mixed = space.Take(in, query.width);
-    device_.Attend(queries, *cache_, options_, Heads::Of(mixed, shape_.heads));
+    const kernels::Rows mixed = space.Take(in, query.width);
+    device_.Attend(queries, *cache_, options_, kernels::Heads::Of(mixed, shape_.heads));
     device_.ProjectAdd(mixed, output_.To(sum));
   }
 
  private:
-  Device& device_;
-  const GroupedQueryAttention& shape_;
+  kernels::Device& device_;
+  const model::GroupedQueryAttention& shape_;
   Linear query_, key_, value_, output_;
   std::optional<RmsNorm> query_norm_, key_norm_;
-  AttentionOptions options_;
-  const RopeTable* rope_;
-  KvCache* cache_;
+  kernels::AttentionOptions options_;
+  const kernels::RopeTable* rope_;
+  kernels::KvCache* cache_;
 };
 
 }  // namespace
 
-std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& /*model*/, const GroupedQueryAttention& attention) {
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& /*model*/,
+                                       const model::GroupedQueryAttention& attention) {
   return attention.heads == 0 ? nullptr : std::make_unique<GroupedQueryMixer>(loader, attention);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -2,13 +2,13 @@
 
 #include "worker/layers/sublayer.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // MLA in its absorbed form: queries are taken into the latent space, where all heads share one cached vector.
 class LatentMixer : public Sublayer {
  public:
-  LatentMixer(Loader& loader, const LatentAttention& attention)
+  LatentMixer(Loader& loader, const model::LatentAttention& attention)
       : device_(loader.device()),
         group_(loader.group()),
         shape_(attention),
@@ -27,37 +27,37 @@ class LatentMixer : public Sublayer {
     if (attention.gate) gate_ = loader.Load(*attention.gate);
   }
 
-  void AddTo(Rows sum, Rows in, Workspace space) const override {
+  void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const override {
     const int heads = shape_.heads;
     const int latent = shape_.latent_dim;
     const int nope = shape_.nope_dim;
     const int rope = shape_.rope_dim;
 
-    const Rows compressed_query = space.Take(in, shape_.QueryRank());
-    const Rows key = space.Take(in, latent + rope);
+    const kernels::Rows compressed_query = space.Take(in, shape_.QueryRank());
+    const kernels::Rows key = space.Take(in, latent + rope);
     ProjectDown(in, compressed_query, key);
     if (heads == 0) return;  // a member without heads has only its part of the down projections
-    const Rows normed_query = space.Take(in, compressed_query.width);
+    const kernels::Rows normed_query = space.Take(in, compressed_query.width);
     query_norm_.Apply(compressed_query, normed_query);
     kv_norm_.Apply(key.Columns(0, latent), key.Columns(0, latent));
-    const Heads keys = Heads::Of(key, 1);
+    const kernels::Heads keys = kernels::Heads::Of(key, 1);
     device_.Rotate(keys.Columns(latent, rope), *rope_, keys.Columns(latent, rope));
     device_.StoreKv(keys, {}, *cache_);
 
-    const Rows query = space.Take(in, query_up_.outputs);
+    const kernels::Rows query = space.Take(in, query_up_.outputs);
     device_.Project(normed_query, {query_up_.To(query)});
-    const Heads queries = Heads::Of(query, heads);
-    const Heads absorbed = space.TakeHeads(in, heads, latent + rope);
+    const kernels::Heads queries = kernels::Heads::Of(query, heads);
+    const kernels::Heads absorbed = space.TakeHeads(in, heads, latent + rope);
     device_.ProjectHeads(queries.Columns(0, nope), *key_up_, absorbed.Columns(0, latent));
     device_.Rotate(queries.Columns(nope, rope), *rope_, absorbed.Columns(latent, rope));
 
-    const Heads mixed_latents = space.TakeHeads(in, heads, latent);
+    const kernels::Heads mixed_latents = space.TakeHeads(in, heads, latent);
     device_.Attend(absorbed, *cache_, options_, mixed_latents);
-    const Rows mixed = space.Take(in, heads * shape_.value_dim);
-    device_.ProjectHeads(mixed_latents, *value_up_, Heads::Of(mixed, heads));
+    const kernels::Rows mixed = space.Take(in, heads * shape_.value_dim);
+    device_.ProjectHeads(mixed_latents, *value_up_, kernels::Heads::Of(mixed, heads));
 
     if (gate_) {
-      const Rows gate = space.Take(in, mixed.width);
+      const kernels::Rows gate = space.Take(in, mixed.width);
       device_.Project(in, {gate_.To(gate)});
       device_.Gate(gate, mixed);
     }
@@ -65,7 +65,7 @@ class LatentMixer : public Sublayer {
   }
 
  private:
-  void ProjectDown(Rows in, Rows compressed_query, Rows key) const {
+  void ProjectDown(kernels::Rows in, kernels::Rows compressed_query, kernels::Rows key) const {
     group_.BeginJoin({compressed_query, key});
     if (query_down_ && kv_down_) {
       device_.Project(in, {query_down_.ToColumnsOf(compressed_query), kv_down_.ToColumnsOf(key)});
@@ -75,20 +75,21 @@ class LatentMixer : public Sublayer {
     group_.EndJoin({compressed_query, key});
   }
 
-  Device& device_;
+  kernels::Device& device_;
   Group& group_;
-  const LatentAttention& shape_;
+  const model::LatentAttention& shape_;
   Linear query_down_, query_up_, kv_down_, key_up_, value_up_, output_, gate_;
   RmsNorm query_norm_, kv_norm_;
-  AttentionOptions options_;
-  const RopeTable* rope_;
-  KvCache* cache_;
+  kernels::AttentionOptions options_;
+  const kernels::RopeTable* rope_;
+  kernels::KvCache* cache_;
 };
 
 }  // namespace
 
-std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const Model& /*model*/, const LatentAttention& attention) {
+std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& /*model*/,
+                                       const model::LatentAttention& attention) {
   return std::make_unique<LatentMixer>(loader, attention);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

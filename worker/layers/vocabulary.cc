@@ -2,9 +2,9 @@
 
 #include "model/share.h"
 
-namespace caravan {
+namespace caravan::worker {
 
-Embedding::Embedding(Loader& loader, const Model& model)
+Embedding::Embedding(Loader& loader, const model::Model& model)
     : device_(loader.device()),
       group_(loader.group()),
       table_(loader.LoadTable(model.embedding)),
@@ -21,27 +21,28 @@ std::span<const TokenId> Embedding::RowsFor(std::span<const TokenId> tokens) {
   return rows_;
 }
 
-void Embedding::Apply(Rows out) const {
+void Embedding::Apply(kernels::Rows out) const {
   if (table_) device_.Embed(*table_, out);
   for (const int row : elsewhere_) device_.Zero(out.Slice(row, 1));
   group_.EndSum(out);
   if (scale_ != 1) device_.Scale(scale_, out);
 }
 
-Head::Head(Loader& loader, const Model& model)
+Head::Head(Loader& loader, const model::Model& model)
     : device_(loader.device()),
       group_(loader.group()),
       input_(loader, model.output_norm, model.output_score, model.VectorsBefore(model.LayerCount())),
       weights_(loader.Load(model.head)) {
   GroupShare share = loader.spec().share;
-  for (share.member = 0; share.member < share.size(); ++share.member) tokens_.push_back(VocabularyOf(model, share));
+  for (share.member = 0; share.member < share.size(); ++share.member)
+    tokens_.push_back(model::VocabularyOf(model, share));
 }
 
-Rows Head::Logits(Rows in, Workspace space) const {
-  const Rows logits = space.Take(in, tokens_.back().end());
+kernels::Rows Head::Logits(kernels::Rows in, Workspace space) const {
+  const kernels::Rows logits = space.Take(in, tokens_.back().end());
   if (weights_) device_.Project(in, {weights_.ToColumnsOf(logits)});
   group_.Collect(logits, tokens_);
   return logits;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

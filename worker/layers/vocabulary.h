@@ -6,20 +6,20 @@
 
 #include "worker/layers/decoder_layer.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class Embedding {
  public:
-  Embedding(Loader& loader, const Model& model);
+  Embedding(Loader& loader, const model::Model& model);
 
   // The tokens as rows of the member's table, for Device::Begin(). Valid until the next call.
   std::span<const TokenId> RowsFor(std::span<const TokenId> tokens);
 
   // Embeds those tokens.
-  void Apply(Rows out) const;
+  void Apply(kernels::Rows out) const;
 
  private:
-  Device& device_;
+  kernels::Device& device_;
   Group& group_;
   Linear table_;
   float scale_;
@@ -29,19 +29,19 @@ class Embedding {
 
 class Head {
  public:
-  Head(Loader& loader, const Model& model);
+  Head(Loader& loader, const model::Model& model);
 
-  Rows Read(Rows residuals, Workspace& space) const { return input_.Read(residuals, space); }
+  kernels::Rows Read(kernels::Rows residuals, Workspace& space) const { return input_.Read(residuals, space); }
 
   // `in` is some of what Read() gave. The result lasts until `space` is used again. Only a leader gets whole rows.
-  Rows Logits(Rows in, Workspace space) const;
+  kernels::Rows Logits(kernels::Rows in, Workspace space) const;
 
  private:
-  Device& device_;
+  kernels::Device& device_;
   Group& group_;
   ResidualReader input_;
   Linear weights_;
-  std::vector<Slice> tokens_;  // of each member
+  std::vector<model::Slice> tokens_;  // of each member
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -4,7 +4,7 @@
 #include "base/status.h"
 #include "kernels/device.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Device memory for the activations of a step. It is passed by value, so what a function takes is free again when the
 // function returns.
@@ -13,21 +13,25 @@ class Workspace {
   Workspace(float* data, int64_t floats) : next_(data), end_(data + floats) {}
 
   // New rows for the same tokens as `like`.
-  Rows Take(const Rows& like, int width) {
+  kernels::Rows Take(const kernels::Rows& like, int width) {
     constexpr int64_t kAlignment = 32;
-    const Rows rows{next_, like.count, width, width, like.decode_count};
+    const kernels::Rows rows{next_, like.count, width, width, like.decode_count};
     next_ += RoundUp(int64_t{like.count} * width, kAlignment);
     CARAVAN_CHECK(next_ <= end_);
     return rows;
   }
 
-  Heads TakeHeads(const Rows& like, int heads, int width) { return Heads::Of(Take(like, heads * width), heads); }
+  kernels::Heads TakeHeads(const kernels::Rows& like, int heads, int width) {
+    return kernels::Heads::Of(Take(like, heads * width), heads);
+  }
 
-  ExpertChoices TakeChoices(const Rows& like, int top_k) { return {Take(like, top_k), Take(like, top_k)}; }
+  kernels::ExpertChoices TakeChoices(const kernels::Rows& like, int top_k) {
+    return {Take(like, top_k), Take(like, top_k)};
+  }
 
  private:
   float* next_;
   float* end_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -2,7 +2,7 @@
 
 #include "worker/nccl/communicators.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 Status Require() {
   return Error(StatusCode::kFailedPrecondition,
@@ -10,10 +10,10 @@ Status Require() {
                "use `gpu_link: grpc`");
 }
 
-StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const Streams& /*streams*/,
+StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const kernels::Streams& /*streams*/,
                                                              const std::stop_token& /*stop*/,
                                                              std::chrono::seconds /*timeout*/) {
   return Require();
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

@@ -7,11 +7,11 @@
 #include "kernels/streams.h"
 #include "worker/nccl/communicators.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 struct Channel {
-  Device& device;
-  Streams& streams;
+  kernels::Device& device;
+  kernels::Streams& streams;
   Communicators& communicators;
   Communicator communicator;
   int rank;
@@ -24,4 +24,4 @@ struct Channel {
   }
 };
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

@@ -10,7 +10,7 @@
 #include "base/mutex.h"
 #include "worker/nccl/library.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -27,7 +27,7 @@ constexpr auto kSleepTime = 100us;
 
 class WatchedCommunicators final : public Communicators {
  public:
-  WatchedCommunicators(const Library& nccl, const Streams& streams, const std::stop_token& stop,
+  WatchedCommunicators(const Library& nccl, const kernels::Streams& streams, const std::stop_token& stop,
                        std::chrono::seconds timeout)
       : nccl_(nccl),
         timeout_(timeout),
@@ -191,10 +191,11 @@ class WatchedCommunicators final : public Communicators {
 
 Status Require() { return LoadLibrary().status(); }
 
-StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const Streams& streams, const std::stop_token& stop,
+StatusOr<std::unique_ptr<Communicators>> Communicators::Open(const kernels::Streams& streams,
+                                                             const std::stop_token& stop,
                                                              std::chrono::seconds timeout) {
   RETURN_IF_ERROR(Require());
   return std::make_unique<WatchedCommunicators>(*LoadLibrary(), streams, stop, timeout);
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

@@ -12,7 +12,7 @@
 #include "base/status.h"
 #include "kernels/streams.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 // Fails, with the remedy, if this build or this machine has no NCCL.
 Status Require();
@@ -37,7 +37,7 @@ struct PeerBuffer {
 class Communicators {
  public:
   // `streams` are the device's, and must outlive the result. Established must be called within `timeout`.
-  static StatusOr<std::unique_ptr<Communicators>> Open(const Streams& streams, const std::stop_token& stop,
+  static StatusOr<std::unique_ptr<Communicators>> Open(const kernels::Streams& streams, const std::stop_token& stop,
                                                        std::chrono::seconds timeout);
 
   virtual ~Communicators() = default;
@@ -63,4 +63,4 @@ class Communicators {
   virtual Status status() const = 0;
 };
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

@@ -7,42 +7,44 @@
 #include "base/arithmetic.h"
 #include "model/memory/nccl_footprint.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 namespace {
 
-size_t FloatsIn(const Rows& rows) { return static_cast<size_t>(rows.count) * rows.width; }
+size_t FloatsIn(const kernels::Rows& rows) { return static_cast<size_t>(rows.count) * rows.width; }
 
 // Returns contiguous rows with the shape of `rows`, taken from the front of `rest`.
-Rows TakeFor(const Rows& rows, std::span<float>& rest) {
+kernels::Rows TakeFor(const kernels::Rows& rows, std::span<float>& rest) {
   return {std::exchange(rest, rest.subspan(FloatsIn(rows))).data(), rows.count, rows.width, rows.width};
 }
 
-Rows OneRow(std::span<float> values) { return {values.data(), 1, static_cast<int>(values.size()), std::ssize(values)}; }
+kernels::Rows OneRow(std::span<float> values) {
+  return {values.data(), 1, static_cast<int>(values.size()), std::ssize(values)};
+}
 
 }  // namespace
 
 StatusOr<std::unique_ptr<NcclExchange>> NcclExchange::Open(const Channel& channel, int64_t largest_floats) {
   std::unique_ptr<NcclExchange> exchange(new NcclExchange(channel, largest_floats));
   ASSIGN_OR_RETURN(exchange->packed_, channel.device.Allocate(largest_floats));
-  ASSIGN_OR_RETURN(exchange->terms_, channel.device.Allocate(TermFloats(largest_floats, channel.size)));
+  ASSIGN_OR_RETURN(exchange->terms_, channel.device.Allocate(model::NcclTermFloats(largest_floats, channel.size)));
   return exchange;
 }
 
-Status NcclExchange::Add(std::span<const Rows> parts) {
+Status NcclExchange::Add(std::span<const kernels::Rows> parts) {
   const size_t floats = std::transform_reduce(parts.begin(), parts.end(), size_t{0}, std::plus(), FloatsIn);
   if (floats == 0) return OkStatus();
   const std::span<float> packed = Packed(floats);
-  const bool direct = channel_.size == 2 || std::cmp_less_equal(floats, kShortSumFloats);
-  if (const Rows& first = parts.front();
+  const bool direct = channel_.size == 2 || std::cmp_less_equal(floats, model::kNcclShortSumFloats);
+  if (const kernels::Rows& first = parts.front();
       direct && parts.size() == 1 && (first.count == 1 || first.stride == first.width)) {
     return AllReduceDirect({first.data, floats});
   }
 
-  for (std::span<float> rest = packed; const Rows& rows : parts) {
+  for (std::span<float> rest = packed; const kernels::Rows& rows : parts) {
     if (rows.width > 0) channel_.device.Copy(rows, TakeFor(rows, rest));
   }
   RETURN_IF_ERROR(direct ? AllReduceDirect(packed) : AllReduceInPieces(packed));
-  for (std::span<float> rest = packed; const Rows& rows : parts) {
+  for (std::span<float> rest = packed; const kernels::Rows& rows : parts) {
     if (rows.width > 0) channel_.device.Copy(TakeFor(rows, rest), rows);
   }
   return OkStatus();
@@ -55,7 +57,7 @@ Status NcclExchange::AllReduceDirect(std::span<float> values) {
 
 // A reduce-scatter and then an all-gather, which takes two rounds but sends fewer bytes.
 Status NcclExchange::AllReduceInPieces(std::span<float> values) {
-  const size_t piece_floats = PieceFloats(std::ssize(values), channel_.size);
+  const size_t piece_floats = model::NcclPieceFloats(std::ssize(values), channel_.size);
   const auto piece = [&](int member) {
     const std::span<float> rest = values.subspan(std::min(member * piece_floats, values.size()));
     return rest.first(std::min(piece_floats, rest.size()));
@@ -92,10 +94,10 @@ Status NcclExchange::ReduceScatter(const auto& share_of) {
   return OkStatus();
 }
 
-Status NcclExchange::Collect(Rows rows, std::span<const Slice> columns) {
+Status NcclExchange::Collect(kernels::Rows rows, std::span<const model::Slice> columns) {
   const auto piece = [&](int member) { return rows.Columns(columns[member].first, columns[member].count); };
   if (channel_.rank != 0) {
-    const Rows own = piece(channel_.rank);
+    const kernels::Rows own = piece(channel_.rank);
     std::span<float> packed = Packed(FloatsIn(own));
     sends_.push_back({0, packed});
     if (own.width > 0) channel_.device.Copy(own, TakeFor(own, packed));
@@ -128,4 +130,4 @@ Status NcclExchange::Transfer() {
   return status;
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

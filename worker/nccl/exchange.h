@@ -10,7 +10,7 @@
 #include "worker/nccl/channel.h"
 #include "worker/nccl/device_exchange.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 // A member's rank in the channel is its index in the group.
 class NcclExchange final : public DeviceExchange {
@@ -18,8 +18,8 @@ class NcclExchange final : public DeviceExchange {
   // No call has more than `largest_floats`.
   static StatusOr<std::unique_ptr<NcclExchange>> Open(const Channel& channel, int64_t largest_floats);
 
-  Status Add(std::span<const Rows> parts) override;
-  Status Collect(Rows rows, std::span<const Slice> columns) override;
+  Status Add(std::span<const kernels::Rows> parts) override;
+  Status Collect(kernels::Rows rows, std::span<const model::Slice> columns) override;
 
   int64_t TakeSentBytes() { return std::exchange(sent_bytes_, 0); }
 
@@ -34,10 +34,10 @@ class NcclExchange final : public DeviceExchange {
 
   const Channel channel_;
   const int64_t largest_floats_;
-  std::unique_ptr<Buffer> packed_;  // the values of one call, contiguous
-  std::unique_ptr<Buffer> terms_;   // the values received from the other members, by rank
+  std::unique_ptr<kernels::Buffer> packed_;  // the values of one call, contiguous
+  std::unique_ptr<kernels::Buffer> terms_;   // the values received from the other members, by rank
   std::vector<PeerBuffer> sends_, receives_;
   int64_t sent_bytes_ = 0;
 };
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

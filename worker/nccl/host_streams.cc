@@ -3,21 +3,23 @@
 #include <algorithm>
 #include <functional>
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 namespace {
 
-struct HostSideStream final : SideStream {
+struct HostSideStream final : kernels::SideStream {
   void* handle() const override { return nullptr; }
   StatusOr<bool> Idle() const override { return true; }
 };
 
 }  // namespace
 
-StatusOr<std::unique_ptr<SideStream>> HostStreams::NewSideStream() { return std::make_unique<HostSideStream>(); }
+StatusOr<std::unique_ptr<kernels::SideStream>> HostStreams::NewSideStream() {
+  return std::make_unique<HostSideStream>();
+}
 
-void HostStreams::Add(Rows in, Rows out) {
+void HostStreams::Add(kernels::Rows in, kernels::Rows out) {
   for (int row = 0; row < out.count; ++row)
     std::transform(in[row], in[row] + out.width, out[row], out[row], std::plus());
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

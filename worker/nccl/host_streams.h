@@ -4,15 +4,15 @@
 
 #include "kernels/streams.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 // Every handle is null.
-class HostStreams : public Streams {
+class HostStreams : public kernels::Streams {
  public:
   void MakeCurrent() const override {}
   StatusOr<void*> Flush() override { return nullptr; }
-  StatusOr<std::unique_ptr<SideStream>> NewSideStream() override;
-  void Add(Rows in, Rows out) override;
+  StatusOr<std::unique_ptr<kernels::SideStream>> NewSideStream() override;
+  void Add(kernels::Rows in, kernels::Rows out) override;
 };
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

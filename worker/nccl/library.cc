@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 namespace {
 
 // In older versions, creating a non-blocking communicator races with the completion of a call on another, and an abort
@@ -68,4 +68,4 @@ const StatusOr<Library>& LoadLibrary() {
   return library;
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

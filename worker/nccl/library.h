@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 struct Library {
   decltype(&ncclGetVersion) get_version;
@@ -24,4 +24,4 @@ struct Library {
 // Loads the library on the first call, and never unloads it.
 const StatusOr<Library>& LoadLibrary();
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

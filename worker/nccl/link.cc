@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 StatusOr<std::unique_ptr<NcclLink>> NcclLink::Open(const Channel& channel, int64_t largest_floats, Link& steps) {
   std::unique_ptr<NcclLink> link(new NcclLink(channel, largest_floats, steps));
@@ -20,7 +20,7 @@ StatusOr<std::span<float>> NcclLink::SendBuffer() {
   return std::span(slot.buffer->data, largest_floats_);
 }
 
-int64_t NcclLink::Send(Transit transit) {
+int64_t NcclLink::Send(proto::Transit transit) {
   if (transit.nccl_floats == 0) return steps_.Send(std::move(transit));
   const Slot& slot = slots_[std::exchange(turn_, (turn_ + 1) % slots_.size())];
   const std::span<float> values(slot.buffer->data, transit.nccl_floats);
@@ -30,4 +30,4 @@ int64_t NcclLink::Send(Transit transit) {
   return static_cast<int64_t>(sends.size() * values.size_bytes()) + steps_.Send(std::move(transit));
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

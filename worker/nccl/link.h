@@ -9,7 +9,7 @@
 #include "worker/link.h"
 #include "worker/nccl/channel.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 // Sends activations over NCCL, overlapped with the device's next step, and the rest of each step over another link.
 // This worker is rank 0 of the channel, and the next stage's members are the other ranks. Only the device's thread may
@@ -22,17 +22,17 @@ class NcclLink final : public Link {
   // `steps` carries the messages, and must outlive the result.
   static StatusOr<std::unique_ptr<NcclLink>> Open(const Channel& channel, int64_t largest_floats, Link& steps);
 
-  // If all kWaitingSteps buffers are in use, blocks until the next stage has received the oldest.
+  // If all kNcclSendBuffers buffers are in use, blocks until the next stage has received the oldest.
   StatusOr<std::span<float>> SendBuffer() override;
 
   // Sends nccl_floats values from the send buffer, which the device must have finished writing. A failure is reported
   // by Communicators::status().
-  int64_t Send(Transit transit) override;
+  int64_t Send(proto::Transit transit) override;
 
  private:
   struct Slot {
-    std::unique_ptr<Buffer> buffer;
-    std::unique_ptr<SideStream> stream;  // one per buffer, so an idle stream means a free buffer
+    std::unique_ptr<kernels::Buffer> buffer;
+    std::unique_ptr<kernels::SideStream> stream;  // one per buffer, so an idle stream means a free buffer
   };
 
   NcclLink(const Channel& channel, int64_t largest_floats, Link& steps)
@@ -41,8 +41,8 @@ class NcclLink final : public Link {
   const Channel channel_;
   const size_t largest_floats_;
   Link& steps_;
-  std::array<Slot, kWaitingSteps> slots_;
+  std::array<Slot, model::kNcclSendBuffers> slots_;
   size_t turn_ = 0;
 };
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

@@ -7,7 +7,7 @@
 
 #include "worker/group/exchange.h"
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 namespace {
 
 // A send occupies this many thread blocks of the GPU while it waits for the next stage.
@@ -15,10 +15,10 @@ constexpr int kLinkCtas = 4;
 
 }  // namespace
 
-Routes::Routes(Device& device, Link* next)
+Routes::Routes(kernels::Device& device, Link* next)
     : device_(device), streams_(device.streams() != nullptr ? *device.streams() : host_streams_), plain_next_(next) {}
 
-StatusOr<std::unique_ptr<Routes>> Routes::Open(Device& device, const RouteOptions& options,
+StatusOr<std::unique_ptr<Routes>> Routes::Open(kernels::Device& device, const RouteOptions& options,
                                                const std::stop_token& stop) {
   std::unique_ptr<Routes> routes(new Routes(device, options.next));
   if (!options.routes.any()) return routes;
@@ -107,4 +107,4 @@ Status Routes::Confirm() {
   return group_->Gather(words, std::vector<size_t>(words.size(), 1), Exchange::Audience::kAll);
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

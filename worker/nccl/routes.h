@@ -15,21 +15,21 @@
 #include "worker/nccl/link.h"
 #include "worker/nccl/unique_ids.h"
 
-namespace caravan {
+namespace caravan::worker {
 class Exchange;
-}
+}  // namespace caravan::worker
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
 inline constexpr std::chrono::seconds kConnectTimeout{60};
 
 // The inputs of Routes::Open. NCCL's unique ids are sent over these links, which are authenticated. Everything that is
 // pointed to must outlive the routes.
 struct RouteOptions {
-  NcclRoutes routes;
-  Epoch epoch = 0;
+  proto::NcclRoutes routes;
+  proto::Epoch epoch = 0;
   GroupShare share;
-  Sizes sizes;
+  model::NcclSizes sizes;
 
   const UniqueIds* unique_ids = nullptr;  // for routes.in
   Exchange* group = nullptr;              // for routes.group; whoever requests a stop must also abort it
@@ -37,7 +37,7 @@ struct RouteOptions {
   // These three are for routes.out.
   Link* next = nullptr;
   int next_members = 0;
-  std::function<void(NcclUniqueId)> send_unique_id;
+  std::function<void(proto::NcclUniqueId)> send_unique_id;
 
   std::chrono::seconds timeout = kConnectTimeout;
 };
@@ -46,7 +46,7 @@ struct RouteOptions {
 class Routes {
  public:
   // Returns once every route has completed a warm-up transfer. Without any routes, it does not need NCCL.
-  static StatusOr<std::unique_ptr<Routes>> Open(Device& device, const RouteOptions& options,
+  static StatusOr<std::unique_ptr<Routes>> Open(kernels::Device& device, const RouteOptions& options,
                                                 const std::stop_token& stop);
 
   // Receives a step's `floats` activations from the previous stage. They are in device memory, and valid for the
@@ -69,22 +69,22 @@ class Routes {
   Status status() const { return communicators_ ? communicators_->status() : OkStatus(); }
 
  private:
-  Routes(Device& device, Link* next);
+  Routes(kernels::Device& device, Link* next);
 
   Status OpenIn(const RouteOptions& options);
   Status OpenGroup(const RouteOptions& options);
   Status OpenOut(const RouteOptions& options);
   StatusOr<Channel> Join(std::string_view id, int rank, int size, bool is_link);
 
-  Device& device_;
+  kernels::Device& device_;
   HostStreams host_streams_;
-  Streams& streams_;
+  kernels::Streams& streams_;
   Link* const plain_next_;
 
-  std::unique_ptr<Buffer> warmup_buffer_;
-  std::unique_ptr<SideStream> warmup_stream_;
+  std::unique_ptr<kernels::Buffer> warmup_buffer_;
+  std::unique_ptr<kernels::SideStream> warmup_stream_;
   std::optional<Channel> in_;
-  std::unique_ptr<Buffer> receive_buffer_;
+  std::unique_ptr<kernels::Buffer> receive_buffer_;
   int64_t receive_floats_ = 0;
   Exchange* group_ = nullptr;
   std::unique_ptr<NcclExchange> exchange_;
@@ -94,4 +94,4 @@ class Routes {
   std::unique_ptr<Communicators> communicators_;
 };
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

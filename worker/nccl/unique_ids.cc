@@ -2,17 +2,17 @@
 
 #include <utility>
 
-namespace caravan::nccl {
+namespace caravan::worker::nccl {
 
-void UniqueIds::Post(NcclUniqueId unique_id) {
+void UniqueIds::Post(proto::NcclUniqueId unique_id) {
   const MutexLock lock(mutex_);
   if (!latest_ || unique_id.epoch >= latest_->epoch) latest_ = std::move(unique_id);
 }
 
-std::optional<std::string> UniqueIds::For(Epoch epoch) const {
+std::optional<std::string> UniqueIds::For(proto::Epoch epoch) const {
   const MutexLock lock(mutex_);
   if (!latest_ || latest_->epoch != epoch) return std::nullopt;
   return latest_->id;
 }
 
-}  // namespace caravan::nccl
+}  // namespace caravan::worker::nccl

@@ -6,11 +6,11 @@
 
 #include "base/inference/seen_tokens.h"
 
-namespace caravan {
+namespace caravan::worker {
 
-StatusOr<SegmentResult> LoopRunner::Run(const Segment& segment, std::function<Rows()> forward,
-                                        const Listener& listener) {
-  SegmentResult result;
+StatusOr<proto::SegmentResult> LoopRunner::Run(const proto::Segment& segment, std::function<kernels::Rows()> forward,
+                                               const Listener& listener) {
+  proto::SegmentResult result;
   std::optional<int64_t> syncs;  // at the latest draw
   const auto take = [&](std::span<const StatusOr<ScoredToken>> draws) {
     if (listener) result.sampled.clear();
@@ -23,13 +23,13 @@ StatusOr<SegmentResult> LoopRunner::Run(const Segment& segment, std::function<Ro
     }
     return !listener || listener(result.sampled);
   };
-  const DecodeLoop loop{.token = segment.tokens.front(),
-                        .sequence = {segment.slot, segment.position, 1, segment.pages},
-                        .draw = {&segment.sampling, segment.seen, segment.position + 1},
-                        .most_draws = segment.loop + 1,
-                        .end_tokens = segment.end_tokens,
-                        .forward = std::move(forward),
-                        .drawn = take};
+  const kernels::DecodeLoop loop{.token = segment.tokens.front(),
+                                 .sequence = {segment.slot, segment.position, 1, segment.pages},
+                                 .draw = {&segment.sampling, segment.seen, segment.position + 1},
+                                 .most_draws = segment.loop + 1,
+                                 .end_tokens = segment.end_tokens,
+                                 .forward = std::move(forward),
+                                 .drawn = take};
   ++counts_.loops;
   ASSIGN_OR_RETURN(const bool done, device_.Loop(loop));
   if (!done) RETURN_IF_ERROR(RunOnHost(loop));
@@ -37,10 +37,10 @@ StatusOr<SegmentResult> LoopRunner::Run(const Segment& segment, std::function<Ro
   return result;
 }
 
-Status LoopRunner::RunOnHost(const DecodeLoop& loop) {
+Status LoopRunner::RunOnHost(const kernels::DecodeLoop& loop) {
   TokenId token = loop.token;
-  SequenceRows sequence = loop.sequence;
-  Draw draw = loop.draw;
+  kernels::SequenceRows sequence = loop.sequence;
+  kernels::Draw draw = loop.draw;
   std::vector<SeenToken> seen(draw.seen.begin(), draw.seen.end());
   for (int count = 0; count < loop.most_draws; ++count, ++sequence.position, ++draw.position) {
     device_.Begin({{&token, 1}, {&sequence, 1}});
@@ -62,4 +62,4 @@ DeviceUse LoopRunner::use() const {
   return use;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

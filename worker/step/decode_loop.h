@@ -6,26 +6,27 @@
 #include "kernels/device.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class LoopRunner {
  public:
   using Listener = std::function<bool(std::span<const ScoredToken>)>;  // as StepPeers::drawn
 
-  explicit LoopRunner(Device& device) : device_(device) {}
+  explicit LoopRunner(kernels::Device& device) : device_(device) {}
 
   // The device runs the loop if it can, and otherwise this thread does. `forward` is as in DecodeLoop. The result has
   // the draws only if there is no `listener`.
-  StatusOr<SegmentResult> Run(const Segment& segment, std::function<Rows()> forward, const Listener& listener);
+  StatusOr<proto::SegmentResult> Run(const proto::Segment& segment, std::function<kernels::Rows()> forward,
+                                     const Listener& listener);
 
   // The device's, with the counts of loops.
   DeviceUse use() const;
 
  private:
-  Status RunOnHost(const DecodeLoop& loop);
+  Status RunOnHost(const kernels::DecodeLoop& loop);
 
-  Device& device_;
+  kernels::Device& device_;
   DeviceUse counts_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

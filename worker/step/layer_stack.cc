@@ -1,8 +1,8 @@
 #include "worker/step/layer_stack.h"
 
-namespace caravan {
+namespace caravan::worker {
 
-LayerStack::LayerStack(Loader& loader, const Model& model)
+LayerStack::LayerStack(Loader& loader, const model::Model& model)
     : group_(loader.group()), ends_model_(loader.spec().layers.end == model.LayerCount()) {
   for (int layer = loader.spec().layers.begin; layer < loader.spec().layers.end; ++layer) {
     layers_.emplace_back(loader, model, layer);
@@ -14,7 +14,7 @@ LayerStack::LayerStack(Loader& loader, const Model& model)
   storage_.slots = loader.states();
 }
 
-void LayerStack::Run(Rows residuals, Workspace space) const {
+void LayerStack::Run(kernels::Rows residuals, Workspace space) const {
   for (const DecoderLayer& layer : layers_) {
     if (!group_.status().ok()) break;
     layer.Mix(residuals, space);
@@ -22,4 +22,4 @@ void LayerStack::Run(Rows residuals, Workspace space) const {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -6,21 +6,23 @@
 #include "worker/disk/cache_engine.h"
 #include "worker/layers/decoder_layer.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class LayerStack {
  public:
-  LayerStack(Loader& loader, const Model& model);
+  LayerStack(Loader& loader, const model::Model& model);
 
   // The layers' KV caches and recurrent states.
   const CacheStorage& storage() const { return storage_; }
 
   // Runs every layer, except for the model's very last feed-forward. No cache depends on that one, so it is needed only
   // by the rows that need logits.
-  void Run(Rows residuals, Workspace space) const;
+  void Run(kernels::Rows residuals, Workspace space) const;
 
   // On the last stage, runs the feed-forward that Run() left out.
-  void RunLastFeedForward(Rows residuals, Workspace space) const { layers_.back().FeedForward(residuals, space); }
+  void RunLastFeedForward(kernels::Rows residuals, Workspace space) const {
+    layers_.back().FeedForward(residuals, space);
+  }
 
  private:
   Group& group_;
@@ -29,4 +31,4 @@ class LayerStack {
   CacheStorage storage_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -1,8 +1,8 @@
 #include "worker/step/step_input.h"
 
-namespace caravan {
+namespace caravan::worker {
 
-StepInput::StepInput(Loader& loader, const Model& model)
+StepInput::StepInput(Loader& loader, const model::Model& model)
     : device_(loader.device()),
       hidden_(model.hidden),
       width_(loader.spec().layers.begin == 0 ? 0 : model.hidden * model.VectorsBefore(loader.spec().layers.begin)),
@@ -10,9 +10,9 @@ StepInput::StepInput(Loader& loader, const Model& model)
   if (loader.spec().layers.begin == 0) embedding_.emplace(loader, model);
 }
 
-Rows StepInput::Begin(const StepLayout& layout, const InputActivations& activations, Workspace& space) {
+kernels::Rows StepInput::Begin(const StepLayout& layout, const InputActivations& activations, Workspace& space) {
   const int count = static_cast<int>(layout.tokens.size());
-  const Rows residuals = space.Take({.count = count, .decode_count = layout.decode_count}, residual_width_);
+  const kernels::Rows residuals = space.Take({.count = count, .decode_count = layout.decode_count}, residual_width_);
   device_.Begin({embedding_ ? embedding_->RowsFor(layout.tokens) : layout.tokens, layout.sequences});
   if (embedding_) {
     embedding_->Apply(residuals.Columns(0, hidden_));
@@ -24,10 +24,10 @@ Rows StepInput::Begin(const StepLayout& layout, const InputActivations& activati
   return residuals;
 }
 
-Rows StepInput::EmbedLoopToken(Workspace& space) const {
-  const Rows residuals = space.Take({.count = 1, .decode_count = 1}, residual_width_);
+kernels::Rows StepInput::EmbedLoopToken(Workspace& space) const {
+  const kernels::Rows residuals = space.Take({.count = 1, .decode_count = 1}, residual_width_);
   embedding_->Apply(residuals.Columns(0, hidden_));
   return residuals;
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

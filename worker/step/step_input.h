@@ -7,7 +7,7 @@
 #include "worker/layers/vocabulary.h"
 #include "worker/step/step_layout.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // The previous stage's output for one step, as rows without gaps. Empty on the first stage.
 struct InputActivations {
@@ -17,23 +17,23 @@ struct InputActivations {
 
 class StepInput {
  public:
-  StepInput(Loader& loader, const Model& model);
+  StepInput(Loader& loader, const model::Model& model);
 
   // The floats that each token brings from the previous stage.
   int Width() const { return width_; }
 
   // Begins the step on the device, and returns its residuals, with room for all that this stage's layers add to them.
-  Rows Begin(const StepLayout& layout, const InputActivations& activations, Workspace& space);
+  kernels::Rows Begin(const StepLayout& layout, const InputActivations& activations, Workspace& space);
 
   // The residuals of the one token that a DecodeLoop has already begun.
-  Rows EmbedLoopToken(Workspace& space) const;
+  kernels::Rows EmbedLoopToken(Workspace& space) const;
 
  private:
-  Device& device_;
+  kernels::Device& device_;
   int hidden_;
   int width_;
   int residual_width_;
   std::optional<Embedding> embedding_;  // on the first stage
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -7,7 +7,7 @@
 #include "base/inference/seen_tokens.h"
 #include "model/memory/scratch.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 Status CheckRange(std::string_view what, std::span<const int32_t> values, int limit) {
@@ -17,9 +17,11 @@ Status CheckRange(std::string_view what, std::span<const int32_t> values, int li
   return OkStatus();
 }
 
-Status CheckLoop(const Segment& segment, const Step& step, const Model& model, const StageSpec& spec) {
+Status CheckLoop(const proto::Segment& segment, const proto::Step& step, const model::Model& model,
+                 const StageSpec& spec) {
   if (segment.loop == 0) return OkStatus();
-  if (!HasLoops(model, spec)) return Invalid("only a lone worker with the whole model and `gpu_loop` runs loops");
+  if (!model::HasLoops(model, spec))
+    return Invalid("only a lone worker with the whole model and `gpu_loop` runs loops");
   if (segment.loop < 0 || step.TokenCount() != 1 || segment.phase != Phase::kDecode || !segment.sample ||
       !segment.masked.empty() || segment.sampling.report_logits) {
     return Invalid("a loop of {} needs a step of one generated token, without masks or logits", segment.loop);
@@ -27,7 +29,7 @@ Status CheckLoop(const Segment& segment, const Step& step, const Model& model, c
   return OkStatus();
 }
 
-Status Check(const Segment& segment, const Step& step, const Model& model, const StageSpec& spec) {
+Status Check(const proto::Segment& segment, const proto::Step& step, const model::Model& model, const StageSpec& spec) {
   RETURN_IF_ERROR(CheckLoop(segment, step, model, spec));
   const int64_t end = segment.position + std::ssize(segment.tokens) + segment.loop;
   if (segment.tokens.empty() || segment.position < 0) {
@@ -52,7 +54,7 @@ Status Check(const Segment& segment, const Step& step, const Model& model, const
 }
 
 // Returns the index of the first of the segment's draws that is no score.
-int Append(const Segment& segment, int index, StepLayout& layout) {
+int Append(const proto::Segment& segment, int index, StepLayout& layout) {
   const int first = static_cast<int>(layout.tokens.size());
   const int count = static_cast<int>(segment.tokens.size());
   layout.tokens.insert(layout.tokens.end(), segment.tokens.begin(), segment.tokens.end());
@@ -77,11 +79,11 @@ int Append(const Segment& segment, int index, StepLayout& layout) {
 
 }  // namespace
 
-StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const StageSpec& spec) {
+StatusOr<StepLayout> StepLayout::Of(const proto::Step& step, const model::Model& model, const StageSpec& spec) {
   if ((step.segments.empty() && step.orders.empty()) || step.TokenCount() > spec.step_tokens) {
     return Invalid("step {} has {} tokens; this stage takes 1 to {}", step.id, step.TokenCount(), spec.step_tokens);
   }
-  for (const Segment& segment : step.segments) {
+  for (const proto::Segment& segment : step.segments) {
     if (const Status checked = Check(segment, step, model, spec); !checked.ok()) {
       return At(fmt::format("step {}, sequence {}", step.id, segment.sequence), checked);
     }
@@ -103,7 +105,7 @@ StatusOr<StepLayout> StepLayout::Of(const Step& step, const Model& model, const 
   return layout;
 }
 
-Status StepLayout::ApplyMasks(const StepMasks& masks) {
+Status StepLayout::ApplyMasks(const proto::StepMasks& masks) {
   if (masks.masks.size() != masked_draws.size() || std::ranges::count(masks.masks, nullptr) > 0) {
     return Invalid("step {} needs {} masks, and did not get them", masks.id, masked_draws.size());
   }
@@ -111,4 +113,4 @@ Status StepLayout::ApplyMasks(const StepMasks& masks) {
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

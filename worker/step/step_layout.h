@@ -8,23 +8,23 @@
 #include "model/model.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // Decode segments come first, and otherwise keep their order, so every stage lays a step out alike.
 struct StepLayout {
   // Checks everything in `step` that indexes the model or the stage's memory. The result refers to `step`.
-  static StatusOr<StepLayout> Of(const Step& step, const Model& model, const StageSpec& spec);
+  static StatusOr<StepLayout> Of(const proto::Step& step, const model::Model& model, const StageSpec& spec);
 
   // Gives the masked draws their masks, which must outlive their use.
-  Status ApplyMasks(const StepMasks& masks);
+  Status ApplyMasks(const proto::StepMasks& masks);
 
   std::vector<TokenId> tokens;
-  std::vector<SequenceRows> sequences;
+  std::vector<kernels::SequenceRows> sequences;
   int decode_count = 0;  // of the rows
 
   // The rows that need logits, in order, and for each its draw and its segment.
   std::vector<int> output_rows;
-  std::vector<Draw> draws;
+  std::vector<kernels::Draw> draws;
   std::vector<int> output_segments;
   int output_decode_count = 0;
 
@@ -32,4 +32,4 @@ struct StepLayout {
   std::vector<std::vector<SeenToken>> seen;  // by the draws that follow drafts
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

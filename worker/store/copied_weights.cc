@@ -12,7 +12,7 @@
 #include "kernels/quantize/quantize.h"
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 using Item = CopiedWeights::Item;
@@ -31,50 +31,53 @@ int64_t RoomForValues(const Item& item) {
   return RoundUp(item.weight->rows * item.format->RowBytes(item.weight->cols), kAlignment);
 }
 
-int64_t RoomForScales(const Item& item) { return Converts(item) ? 0 : RoundUp(ScaleBytes(*item.weight), kAlignment); }
+int64_t RoomForScales(const Item& item) {
+  return Converts(item) ? 0 : RoundUp(model::ScaleBytes(*item.weight), kAlignment);
+}
 
 // Writes `rows` of the copy at `out`, from the unsliced matrix `uncut`. Returns false if the copy's format cannot
 // represent one of the values.
-bool CopyRows(cpu::ThreadPool& pool, const Item& item, const Matrix& uncut, Slice rows, std::byte* out) {
-  const Weight& weight = *item.weight;
+bool CopyRows(kernels::cpu::ThreadPool& pool, const Item& item, const kernels::Matrix& uncut, model::Slice rows,
+              std::byte* out) {
+  const model::Weight& weight = *item.weight;
   if (!Converts(item)) {
-    CopyColumns(weight, uncut, rows, out, out + RoomForValues(item));
+    model::CopyColumns(weight, uncut, rows, out, out + RoomForValues(item));
     return true;
   }
   // Each thread's scratch holds one full row, followed by the sliced columns of kQuantizedTogether rows.
   std::vector<std::vector<float>> scratch(pool.size(),
-                                          std::vector<float>(uncut.cols + kQuantizedTogether * weight.cols));
+                                          std::vector<float>(uncut.cols + kernels::kQuantizedTogether * weight.cols));
   std::atomic<bool> representable = true;
-  pool.ForEach(CeilDiv(rows.count, kQuantizedTogether), [&](int task, int thread) {
+  pool.ForEach(CeilDiv(rows.count, kernels::kQuantizedTogether), [&](int task, int thread) {
     const std::span<float> whole = std::span(scratch[thread]).first(uncut.cols);
-    const int first = rows.first + task * kQuantizedTogether;
+    const int first = rows.first + task * kernels::kQuantizedTogether;
     float* const begin = whole.data() + whole.size();
     float* end = begin;
-    for (int row = first; row < std::min(first + kQuantizedTogether, rows.end()); ++row) {
-      DecodeRow(uncut, row, whole);
+    for (int row = first; row < std::min(first + kernels::kQuantizedTogether, rows.end()); ++row) {
+      kernels::DecodeRow(uncut, row, whole);
       end = std::copy_n(whole.begin() + weight.first_col, weight.cols, end);
     }
     std::byte* bytes = out + first * item.format->RowBytes(weight.cols);
-    if (!QuantizeRows(*item.format, {begin, end}, weight.cols, bytes)) representable = false;
+    if (!kernels::QuantizeRows(*item.format, {begin, end}, weight.cols, bytes)) representable = false;
   });
   return representable;
 }
 
 }  // namespace
 
-Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& mapped, std::span<const Item> items,
-                           int threads, const ProgressCallback& progress) {
+Status CopiedWeights::Copy(const model::Checkpoint& checkpoint, const model::MappedWeights& mapped,
+                           std::span<const Item> items, int threads, const ProgressCallback& progress) {
   if (items.empty()) return OkStatus();
   int64_t total_bytes = 0;
   for (const Item& item : items) total_bytes += RoomForValues(item) + RoomForScales(item);
   RETURN_IF_ERROR(memory_.Reserve(total_bytes));
   bytes_ = total_bytes;
-  cpu::ThreadPool pool(threads);
-  std::vector<const Weight*> originals;
+  kernels::cpu::ThreadPool pool(threads);
+  std::vector<const model::Weight*> originals;
   for (int64_t done_bytes = 0; const Item& item : items) {
-    const Weight& weight = *item.weight;
-    const Matrix uncut = mapped.View(UncutOf(weight));
-    const Extent& stored = weight.values;
+    const model::Weight& weight = *item.weight;
+    const kernels::Matrix uncut = mapped.View(model::UncutOf(weight));
+    const model::Extent& stored = weight.values;
     const bool last_use = &item == &items.back() || (&item + 1)->weight->values != stored;
     std::byte* out = memory_.As<std::byte>() + done_bytes;
     const auto piece_rows = static_cast<int>(CeilDiv(threads * kPieceBytesPerThread, uncut.RowBytes()));
@@ -86,7 +89,7 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
             checkpoint.files()[stored.file].path.native(), stored.offset, item.format->name);
       }
       const int64_t begin = std::max<int64_t>(first * uncut.RowBytes() - kHugePageBytes, 0);
-      if (last_use) mapped.Release(Extent{stored.file, stored.offset + begin, end * uncut.RowBytes() - begin});
+      if (last_use) mapped.Release(model::Extent{stored.file, stored.offset + begin, end * uncut.RowBytes() - begin});
       if (!progress(done_bytes + end * item.format->RowBytes(weight.cols), total_bytes)) {
         return Error(StatusCode::kCancelled, "loading was cancelled");
       }
@@ -102,16 +105,16 @@ Status CopiedWeights::Copy(const Checkpoint& checkpoint, const MappedWeights& ma
   return OkStatus();
 }
 
-const Matrix* CopiedWeights::Find(const Weight& weight) const {
+const kernels::Matrix* CopiedWeights::Find(const model::Weight& weight) const {
   const auto found = copies_.find(&weight);
   return found == copies_.end() ? nullptr : &found->second.matrix;
 }
 
-void CopiedWeights::Release(const Weight& weight) const {
+void CopiedWeights::Release(const model::Weight& weight) const {
   const std::span<std::byte> copy = copies_.at(&weight).memory;
   const int64_t page = sysconf(_SC_PAGESIZE), offset = copy.data() - memory_.As<std::byte>();
   const int64_t begin = RoundUp(offset, page), end = (offset + std::ssize(copy)) / page * page;
   if (begin < end) madvise(memory_.As<std::byte>() + begin, end - begin, MADV_DONTNEED);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

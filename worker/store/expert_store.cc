@@ -8,7 +8,7 @@
 #include "model/memory/expert_slots.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // At most this many misses occupy a slot before they are computed. So a prefill that scans a whole layer evicts no more
@@ -30,7 +30,7 @@ int TakeLast(std::vector<int>& list) {
 
 }  // namespace
 
-class ExpertStore::Source : public ExpertSource {
+class ExpertStore::Source : public kernels::ExpertSource {
  public:
   Source(ExpertStore& store, const LayerExperts& layer) : store_(store), layer_(layer) {}
 
@@ -49,9 +49,9 @@ class ExpertStore::Source : public ExpertSource {
   const LayerExperts& layer_;
 };
 
-StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& checkpoint, const Model& model,
+StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const model::Checkpoint& checkpoint, const model::Model& model,
                                                          LayerRange layers, int64_t budget_bytes) {
-  const ExpertSlots slots(model);
+  const model::ExpertSlots slots(model);
   const int64_t bytes = slots.Bytes(layers, budget_bytes);
   if (bytes > budget_bytes) {
     return Invalid("an expert cache of {} is too small for layers {}-{}; they need {} bytes or more",
@@ -59,13 +59,13 @@ StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& check
   }
   std::unique_ptr<ExpertStore> store(new ExpertStore);
   RETURN_IF_ERROR(store->memory_.Reserve(bytes));
-  for (auto* next = store->memory_.As<std::byte>(); const SlotPool& pool : slots.Divide(layers, budget_bytes)) {
+  for (auto* next = store->memory_.As<std::byte>(); const model::SlotPool& pool : slots.Divide(layers, budget_bytes)) {
     store->pools_.push_back({SlotTable(pool.experts, pool.slots), pool.slot_bytes, next});
     next += pool.slots * pool.slot_bytes;
   }
   store->files_.resize(checkpoint.files().size());
   for (int layer = layers.begin; layer < layers.end; ++layer) {
-    const std::span<const Mlp> experts = model.layers[layer].RoutedExperts();
+    const std::span<const model::Mlp> experts = model.layers[layer].RoutedExperts();
     if (experts.empty()) continue;
     RETURN_IF_ERROR(store->OpenFiles(checkpoint, experts));
     Pool& pool = *std::ranges::find(store->pools_, slots.SlotBytes(layer), &Pool::slot_bytes);
@@ -75,9 +75,9 @@ StatusOr<std::unique_ptr<ExpertStore>> ExpertStore::Open(const Checkpoint& check
   return store;
 }
 
-Status ExpertStore::OpenFiles(const Checkpoint& checkpoint, std::span<const Mlp> experts) {
-  for (const Mlp& expert : experts) {
-    for (const Extent& extent : ExtentsOf(expert)) {
+Status ExpertStore::OpenFiles(const model::Checkpoint& checkpoint, std::span<const model::Mlp> experts) {
+  for (const model::Mlp& expert : experts) {
+    for (const model::Extent& extent : model::ExtentsOf(expert)) {
       if (extent.bytes == 0 || files_[extent.file].is_open()) continue;
       ASSIGN_OR_RETURN(files_[extent.file], UncachedFile::Open(checkpoint.files()[extent.file].path));
     }
@@ -85,7 +85,7 @@ Status ExpertStore::OpenFiles(const Checkpoint& checkpoint, std::span<const Mlp>
   return OkStatus();
 }
 
-std::unique_ptr<ExpertSource> ExpertStore::SourceOf(std::span<const Mlp> experts) {
+std::unique_ptr<kernels::ExpertSource> ExpertStore::SourceOf(std::span<const model::Mlp> experts) {
   const auto layer = std::ranges::find(layers_, experts.data(), [](const LayerExperts& s) { return s.experts.data(); });
   CARAVAN_CHECK(layer != layers_.end());
   return std::make_unique<Source>(*this, *layer);
@@ -95,7 +95,7 @@ void ExpertStore::Begin(const LayerExperts& layer, std::span<const int> wanted) 
   if (visit_.layer == &layer && std::ranges::equal(visit_.wanted, wanted)) return;
   if (visit_.layer != nullptr) {  // Expect announced a visit that never came
     visit_.misses.clear();
-    Finish([](std::span<const Expert>) {}).IgnoreError();
+    Finish([](std::span<const kernels::Expert>) {}).IgnoreError();
   }
   visit_.layer = &layer;
   visit_.wanted.assign(wanted.begin(), wanted.end());
@@ -121,7 +121,7 @@ void ExpertStore::ReadAhead() {
   }
 }
 
-Status ExpertStore::Finish(const ExpertSource::Visitor& visit) {
+Status ExpertStore::Finish(const kernels::ExpertSource::Visitor& visit) {
   const LayerExperts& layer = *visit_.layer;
   SlotTable& table = layer.pool->table;
   Status status;
@@ -141,25 +141,26 @@ Status ExpertStore::Finish(const ExpertSource::Visitor& visit) {
     }
     while (group_.size() < max_experts && !visit_.hits.empty()) group_.push_back(Locate(layer, TakeLast(visit_.hits)));
     if (status.ok()) visit(group_);
-    for (const Expert& expert : group_) table.Release(layer.first + expert.index);
+    for (const kernels::Expert& expert : group_) table.Release(layer.first + expert.index);
   }
   visit_.layer = nullptr;
   return status;
 }
 
-Expert ExpertStore::Locate(const LayerExperts& layer, int index) {
+kernels::Expert ExpertStore::Locate(const LayerExperts& layer, int index) {
   const Pool& pool = *layer.pool;
   std::byte* next = pool.slots + pool.table.SlotOf(layer.first + index) * pool.slot_bytes;
   ranges_.clear();
-  const auto place = [&](const Extent& extent) -> const std::byte* {
+  const auto place = [&](const model::Extent& extent) -> const std::byte* {
     const int64_t lead = extent.offset % UncachedFile::kAlignment;
     const ReadQueue::Range& range =
         ranges_.emplace_back(ReadQueue::Range{&files_[extent.file], extent.offset - lead, lead + extent.bytes, next});
     next += RoundUp(range.bytes, UncachedFile::kAlignment);
     return range.out + lead;
   };
-  const Mlp& expert = layer.experts[index];
-  return {index, MatrixOf(expert.gate, place), MatrixOf(expert.up, place), MatrixOf(expert.down, place)};
+  const model::Mlp& expert = layer.experts[index];
+  return {index, model::MatrixOf(expert.gate, place), model::MatrixOf(expert.up, place),
+          model::MatrixOf(expert.down, place)};
 }
 
 void ExpertStore::StartReading(const LayerExperts& layer, int index) {
@@ -169,4 +170,4 @@ void ExpertStore::StartReading(const LayerExperts& layer, int index) {
   reads_.Submit(index, ranges_);
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -10,12 +10,12 @@
 #include "model/weights.h"
 #include "worker/store/expert_store.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
-class ExpertList : public ExpertSource {
+class ExpertList : public kernels::ExpertSource {
  public:
-  explicit ExpertList(std::vector<Expert> all) : all_(std::move(all)) {}
+  explicit ExpertList(std::vector<kernels::Expert> all) : all_(std::move(all)) {}
 
   int count() const override { return static_cast<int>(all_.size()); }
 
@@ -27,72 +27,79 @@ class ExpertList : public ExpertSource {
   }
 
  private:
-  std::vector<Expert> all_, chosen_;
+  std::vector<kernels::Expert> all_, chosen_;
 };
 
 // Returns the weights that a GPU stage uses from host memory: the embedding table, and the experts that do not fit on
 // the GPU. The others are read only once, to be uploaded.
-std::set<const Weight*> LeftOnHost(const Model& model, const StageSpec& spec) {
-  std::set<const Weight*> left;
-  if (spec.layers.begin == 0 && !HasLoops(model, spec)) {
+std::set<const model::Weight*> LeftOnHost(const model::Model& model, const StageSpec& spec) {
+  std::set<const model::Weight*> left;
+  if (spec.layers.begin == 0 && !model::HasLoops(model, spec)) {
     left.insert(&model.embedding);
-    if (HasTiedHead(model)) left.insert(&model.head);
+    if (model::HasTiedHead(model)) left.insert(&model.head);
   }
-  const LayerRange hybrid = HybridLayers(model, spec);
+  const LayerRange hybrid = model::HybridLayers(model, spec);
   for (int layer = hybrid.begin; layer < hybrid.end; ++layer) {
-    for (const Mlp& expert : model.layers[layer].RoutedExperts()) left.insert({&expert.gate, &expert.up, &expert.down});
+    for (const model::Mlp& expert : model.layers[layer].RoutedExperts())
+      left.insert({&expert.gate, &expert.up, &expert.down});
   }
   return left;
 }
 
 }  // namespace
 
-std::unique_ptr<ExpertSource> ResidentExperts(std::span<const Mlp> experts,
-                                              const std::function<Matrix(const Weight&)>& view) {
-  std::vector<Expert> all;
-  for (const Mlp& expert : experts) {
+std::unique_ptr<kernels::ExpertSource> ResidentExperts(
+    std::span<const model::Mlp> experts, const std::function<kernels::Matrix(const model::Weight&)>& view) {
+  std::vector<kernels::Expert> all;
+  for (const model::Mlp& expert : experts) {
     all.push_back({static_cast<int>(all.size()), view(expert.gate), view(expert.up), view(expert.down)});
   }
   return std::make_unique<ExpertList>(std::move(all));
 }
 
-HostWeights::HostWeights(std::unique_ptr<const Model> share, const Model& model, MappedWeights mapped)
+HostWeights::HostWeights(std::unique_ptr<const model::Model> share, const model::Model& model,
+                         model::MappedWeights mapped)
     : share_(std::move(share)), model_(&model), mapped_(std::move(mapped)) {}
 
 HostWeights::~HostWeights() = default;
 
-StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& checkpoint, const StageSpec& spec,
+StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const model::Checkpoint& checkpoint, const StageSpec& spec,
                                                          const ProgressCallback& progress) {
-  const Format* dense_type = nullptr;
+  const kernels::Format* dense_type = nullptr;
   if (!spec.dense_type.empty()) {
-    ASSIGN_OR_RETURN(dense_type, FindQuantizedFormat(spec.dense_type));
+    ASSIGN_OR_RETURN(dense_type, kernels::FindQuantizedFormat(spec.dense_type));
   }
-  std::unique_ptr<const Model> share;
-  if (spec.share.size() > 1) share = std::make_unique<Model>(ShareOf(checkpoint.model(), spec.share, spec.dense_type));
-  const Model& model = share ? *share : checkpoint.model();
-  ASSIGN_OR_RETURN(MappedWeights mapped, MappedWeights::Map(checkpoint, StageWeights(model, spec.layers)));
+  std::unique_ptr<const model::Model> share;
+  if (spec.share.size() > 1)
+    share = std::make_unique<model::Model>(model::ShareOf(checkpoint.model(), spec.share, spec.dense_type));
+  const model::Model& model = share ? *share : checkpoint.model();
+  ASSIGN_OR_RETURN(model::MappedWeights mapped,
+                   model::MappedWeights::Map(checkpoint, model::StageWeights(model, spec.layers)));
   std::unique_ptr<HostWeights> host(new HostWeights(std::move(share), model, std::move(mapped)));
   if (spec.expert_cache_bytes != 0) {
     ASSIGN_OR_RETURN(host->store_, ExpertStore::Open(checkpoint, model, spec.layers, spec.expert_cache_bytes));
   }
 
-  std::set<const Weight*> converted;
+  std::set<const model::Weight*> converted;
   if (dense_type != nullptr) {
-    for (const Weight* weight : WeightsToConvert(model, spec.layers, *dense_type)) converted.insert(weight);
+    for (const model::Weight* weight : model::WeightsToConvert(model, spec.layers, *dense_type))
+      converted.insert(weight);
   }
   const bool on_gpu = spec.device == DeviceKind::kCuda;
-  const std::set<const Weight*> left_on_host = on_gpu ? LeftOnHost(model, spec) : std::set<const Weight*>();
+  const std::set<const model::Weight*> left_on_host =
+      on_gpu ? LeftOnHost(model, spec) : std::set<const model::Weight*>();
   std::vector<CopiedWeights::Item> copies;
-  std::vector<const Weight*> resident;
+  std::vector<const model::Weight*> resident;
   int64_t resident_bytes = 0;
-  ForEachWeight(model, spec.layers, [&](const Weight& weight, const WeightUse& use) {
+  model::ForEachWeight(model, spec.layers, [&](const model::Weight& weight, const model::WeightUse& use) {
     if (converted.contains(&weight)) {
       copies.push_back({&weight, dense_type});
     } else if (weight.stored_cols != 0) {
       copies.push_back({&weight, weight.format});
-    } else if ((use.role != WeightRole::kExpert || !host->store_) && (!on_gpu || left_on_host.contains(&weight))) {
+    } else if ((use.role != model::WeightRole::kExpert || !host->store_) &&
+               (!on_gpu || left_on_host.contains(&weight))) {
       resident.push_back(&weight);
-      resident_bytes += StoredBytes(weight);
+      resident_bytes += model::StoredBytes(weight);
     }
   });
 
@@ -119,25 +126,25 @@ StatusOr<std::unique_ptr<HostWeights>> HostWeights::Load(const Checkpoint& check
   return host;
 }
 
-Matrix HostWeights::View(const Weight& weight) const {
-  if (const Matrix* copied = copied_.Find(weight)) return *copied;
+kernels::Matrix HostWeights::View(const model::Weight& weight) const {
+  if (const kernels::Matrix* copied = copied_.Find(weight)) return *copied;
   return read_.Has(weight) ? read_.View(weight) : mapped_.View(weight);
 }
 
-std::unique_ptr<ExpertSource> HostWeights::SourceOf(std::span<const Mlp> experts) {
+std::unique_ptr<kernels::ExpertSource> HostWeights::SourceOf(std::span<const model::Mlp> experts) {
   if (store_) return store_->SourceOf(experts);
-  return ResidentExperts(experts, [this](const Weight& weight) { return View(weight); });
+  return ResidentExperts(experts, [this](const model::Weight& weight) { return View(weight); });
 }
 
-void HostWeights::Prefetch(const Weight& weight) const {
+void HostWeights::Prefetch(const model::Weight& weight) const {
   if (copied_.Find(weight) == nullptr && !read_.Has(weight)) mapped_.Prefetch(weight);
 }
 
-void HostWeights::Release(const Weight& weight) const {
+void HostWeights::Release(const model::Weight& weight) const {
   if (copied_.Find(weight) != nullptr) return copied_.Release(weight);
   mapped_.Release(std::array{&weight});
 }
 
 ExpertCacheUse HostWeights::expert_cache_use() const { return store_ ? store_->use() : ExpertCacheUse{}; }
 
-}  // namespace caravan
+}  // namespace caravan::worker

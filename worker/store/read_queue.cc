@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // This is enough to keep a few striped NVMe drives busy. The threads block in the kernel, and use almost no CPU time.
@@ -55,4 +55,4 @@ void ReadQueue::ReaderLoop(const std::stop_token& stop) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

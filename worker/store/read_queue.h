@@ -10,7 +10,7 @@
 #include "base/files/uncached_file.h"
 #include "base/mutex.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 // One thread submits and collects.
 class ReadQueue {
@@ -58,4 +58,4 @@ class ReadQueue {
   std::vector<std::jthread> threads_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

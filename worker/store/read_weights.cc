@@ -10,7 +10,7 @@
 #include "model/slice.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::worker {
 namespace {
 
 // Network storage needs several large requests in flight to fill its link.
@@ -25,9 +25,9 @@ struct Piece {
 
 }  // namespace
 
-Status ReadWeights::Read(const Checkpoint& checkpoint, std::span<const Weight* const> weights,
+Status ReadWeights::Read(const model::Checkpoint& checkpoint, std::span<const model::Weight* const> weights,
                          const ProgressCallback& progress) {
-  std::vector<RangeSet> ranges = RangesOf(weights, checkpoint.files().size());
+  std::vector<model::RangeSet> ranges = model::RangesOf(weights, checkpoint.files().size());
   for (size_t i = 0; i < ranges.size(); ++i) {
     ranges[i] = ranges[i].Aligned(UncachedFile::kAlignment, checkpoint.files()[i].size);
     bytes_ += RoundUp(ranges[i].bytes(), UncachedFile::kAlignment);
@@ -42,7 +42,7 @@ Status ReadWeights::Read(const Checkpoint& checkpoint, std::span<const Weight* c
     if (ranges[i].empty()) continue;
     ASSIGN_OR_RETURN(files[i], UncachedFile::Open(checkpoint.files()[i].path));
     job.Expect(ranges[i].bytes());
-    for (const ByteRange& range : ranges[i].ranges()) {
+    for (const model::ByteRange& range : ranges[i].ranges()) {
       const std::span<std::byte> run = runs_[{i, range.end}] = std::span(next, range.bytes());
       for (int64_t at = 0; at < range.bytes(); at += kPieceBytes) {
         pieces.push_back({&files[i], range.begin + at, run.subspan(at, std::min(kPieceBytes, range.bytes() - at))});
@@ -57,25 +57,25 @@ Status ReadWeights::Read(const Checkpoint& checkpoint, std::span<const Weight* c
   });
 }
 
-const std::byte* ReadWeights::Find(const Extent& extent) const {
+const std::byte* ReadWeights::Find(const model::Extent& extent) const {
   const auto run = runs_.lower_bound({extent.file, extent.offset + extent.bytes});
   if (run == runs_.end() || run->first.first != extent.file) return nullptr;
   const int64_t begin = run->first.second - std::ssize(run->second);
   return begin <= extent.offset ? run->second.data() + (extent.offset - begin) : nullptr;
 }
 
-bool ReadWeights::Has(const Weight& weight) const {
-  const Extent scales = ScalesInUse(weight);
+bool ReadWeights::Has(const model::Weight& weight) const {
+  const model::Extent scales = model::ScalesInUse(weight);
   return !weight.empty() && Find(weight.values) != nullptr && (scales.bytes == 0 || Find(scales) != nullptr);
 }
 
-Matrix ReadWeights::View(const Weight& weight) const {
+kernels::Matrix ReadWeights::View(const model::Weight& weight) const {
   CARAVAN_CHECK(weight.stored_cols == 0 && Has(weight));
   // A Matrix points at the start of its whole scale tensor, but only the scales of its own rows were read.
-  const Extent scales = ScalesInUse(weight);
-  return MatrixOf(weight, [&](const Extent& extent) {
+  const model::Extent scales = model::ScalesInUse(weight);
+  return model::MatrixOf(weight, [&](const model::Extent& extent) {
     return extent == weight.values ? Find(extent) : Find(scales) - (scales.offset - extent.offset);
   });
 }
 
-}  // namespace caravan
+}  // namespace caravan::worker

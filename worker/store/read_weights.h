@@ -9,26 +9,27 @@
 #include "kernels/cpu/memory.h"
 #include "model/checkpoint.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 class ReadWeights {
  public:
   // Call it once. It leaves no second copy in the page cache.
-  Status Read(const Checkpoint& checkpoint, std::span<const Weight* const> weights, const ProgressCallback& progress);
+  Status Read(const model::Checkpoint& checkpoint, std::span<const model::Weight* const> weights,
+              const ProgressCallback& progress);
 
   // Returns whether the bytes of `weight` were read.
-  bool Has(const Weight& weight) const;
-  Matrix View(const Weight& weight) const;
+  bool Has(const model::Weight& weight) const;
+  kernels::Matrix View(const model::Weight& weight) const;
 
   std::span<const std::byte> memory() const { return {memory_.As<std::byte>(), bytes_}; }
 
  private:
   // Returns null unless all of `extent` was read.
-  const std::byte* Find(const Extent& extent) const;
+  const std::byte* Find(const model::Extent& extent) const;
 
-  cpu::Memory memory_;
+  kernels::cpu::Memory memory_;
   size_t bytes_ = 0;
   std::map<std::pair<int, int64_t>, std::span<std::byte>> runs_;  // keyed by file and end offset
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

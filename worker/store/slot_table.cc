@@ -4,7 +4,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::worker {
 
 SlotTable::SlotTable(int experts, int slots) : entries_(experts) {
   while (slots > 0) free_slots_.push_back(--slots);
@@ -27,4 +27,4 @@ void SlotTable::Release(int expert) { idle_.emplace(entries_[expert].log_score, 
 
 void SlotTable::Discard(int expert) { free_slots_.push_back(std::exchange(entries_[expert].slot, -1)); }
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace caravan {
+namespace caravan::worker {
 
 class SlotTable {
  public:
@@ -42,4 +42,4 @@ class SlotTable {
   std::set<std::pair<double, int>> idle_;  // the score and number of each cached expert that is not leased
 };
 
-}  // namespace caravan
+}  // namespace caravan::worker

@@ -5,7 +5,7 @@
 
 #include "coordinator/http/anthropic/anthropic_request.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 bool Recognizes(const HttpRequest& head) {
@@ -33,11 +33,11 @@ const char* ErrorType(int status) {
   }
 }
 
-Json ErrorBody(const Status& failure, int status) {
+text::Json ErrorBody(const Status& failure, int status) {
   return {{"type", "error"}, {"error", {{"type", ErrorType(status)}, {"message", Message(failure)}}}};
 }
 
-Json ModelJson(const ClusterStatus& cluster, std::time_t started) {
+text::Json ModelJson(const coordinator::ClusterStatus& cluster, std::time_t started) {
   return {{"id", cluster.model},
           {"type", "model"},
           {"display_name", cluster.model},
@@ -47,8 +47,9 @@ Json ModelJson(const ClusterStatus& cluster, std::time_t started) {
           {"max_tokens", cluster.plan.context}};
 }
 
-Json ModelList(const Json& model) {
-  return {{"data", Json::array({model})}, {"has_more", false}, {"first_id", model["id"]}, {"last_id", model["id"]}};
+text::Json ModelList(const text::Json& model) {
+  return {
+      {"data", text::Json::array({model})}, {"has_more", false}, {"first_id", model["id"]}, {"last_id", model["id"]}};
 }
 
 }  // namespace
@@ -63,4 +64,4 @@ const Api& AnthropicApi() {
   return api;
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

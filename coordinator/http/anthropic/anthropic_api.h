@@ -3,8 +3,8 @@
 
 #include "coordinator/http/api.h"
 
-namespace caravan {
+namespace caravan::http {
 
 const Api& AnthropicApi();
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -6,7 +6,7 @@
 #include "coordinator/http/block_format.h"
 #include "coordinator/http/reply_json.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 using enum ReplyBlock::Kind;
@@ -28,7 +28,7 @@ const char* StopReason(EndReason end_reason) {
 }
 
 // In this API the input tokens leave out the cached ones.
-Json UsageJson(const Usage& usage) {
+text::Json UsageJson(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens - usage.cached_tokens},
           {"cache_creation_input_tokens", 0},
           {"cache_read_input_tokens", usage.cached_tokens},
@@ -63,7 +63,7 @@ class MessageReply final : public BlockFormat {
     if (block.kind == kContent) content_.push_back({{"type", "text"}, {"text", ""}});
     if (block.kind == kCall) {
       content_.push_back(
-          {{"type", "tool_use"}, {"id", block.call_id}, {"name", block.tool}, {"input", Json::object()}});
+          {{"type", "tool_use"}, {"id", block.call_id}, {"name", block.tool}, {"input", text::Json::object()}});
     }
     return TypedEvent({{"type", "content_block_start"}, {"index", index()}, {"content_block", content_.back()}});
   }
@@ -76,7 +76,7 @@ class MessageReply final : public BlockFormat {
   }
 
   std::string Close(const ReplyBlock& block, bool /*cut_short*/) override {
-    Json& whole = content_.back();
+    text::Json& whole = content_.back();
     std::string events;
     if (block.kind == kReasoning) {
       // Some clients drop a block without a signature.
@@ -86,16 +86,16 @@ class MessageReply final : public BlockFormat {
       events = Delta("signature_delta", "signature", signature);
     } else if (block.kind == kContent) {
       whole["text"] = block.text;
-    } else if (StatusOr<Json> input = ParseBody(block.text); input.ok()) {
+    } else if (StatusOr<text::Json> input = text::ParseBody(block.text); input.ok()) {
       whole["input"] = *std::move(input);
     }
     return events + TypedEvent({{"type", "content_block_stop"}, {"index", index()}});
   }
 
   std::string FullBody(const Usage& usage) override {
-    Json message = MessageJson(usage);
+    text::Json message = MessageJson(usage);
     message.update(StopJson());
-    return Serialize(message);
+    return text::Serialize(message);
   }
 
   size_t index() const { return content_.size() - 1; }
@@ -104,11 +104,11 @@ class MessageReply final : public BlockFormat {
     return TypedEvent({{"type", "content_block_delta"}, {"index", index()}, {"delta", {{"type", type}, {key, text}}}});
   }
 
-  Json StopJson() const {
+  text::Json StopJson() const {
     return {{"stop_reason", StopReason(end_reason())}, {"stop_sequence", OrNull(stop_string())}};
   }
 
-  Json MessageJson(const Usage& usage) const {
+  text::Json MessageJson(const Usage& usage) const {
     return {{"id", id_},           {"type", "message"},      {"role", "assistant"},      {"model", model_},
             {"content", content_}, {"stop_reason", nullptr}, {"stop_sequence", nullptr}, {"usage", UsageJson(usage)}};
   }
@@ -116,13 +116,13 @@ class MessageReply final : public BlockFormat {
   std::string id_ = NewId("msg_");
   std::string model_;
   bool omit_thinking_;
-  Json content_ = Json::array();
+  text::Json content_ = text::Json::array();
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyFormat> MessageFormat(std::string model, bool omit_thinking) {
+std::unique_ptr<WireFormat> MessageFormat(std::string model, bool omit_thinking) {
   return std::make_unique<MessageReply>(std::move(model), omit_thinking);
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -6,9 +6,9 @@
 
 #include "coordinator/http/generation.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // With `omit_thinking`, a thinking block has no text, and its signature carries the reasoning.
-std::unique_ptr<ReplyFormat> MessageFormat(std::string model, bool omit_thinking);
+std::unique_ptr<WireFormat> MessageFormat(std::string model, bool omit_thinking);
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -10,11 +10,11 @@
 #include "coordinator/http/generation_fields.h"
 #include "coordinator/http/reply_json.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
-const Json& UnsupportedFields() {
-  static const Json table = Json::parse(R"({"container": [], "mcp_servers": [[]], "thread": []})");
+const text::Json& UnsupportedFields() {
+  static const text::Json table = text::Json::parse(R"({"container": [], "mcp_servers": [[]], "thread": []})");
   return table;
 }
 
@@ -42,10 +42,10 @@ bool IsTextDocument(Fields& block, std::string_view type) {
 
 class MessagesReader {
  public:
-  explicit MessagesReader(const TextModel& text) : text_(text) {}
+  explicit MessagesReader(const text::TextModel& text) : text_(text) {}
 
   // A reader is used for one request.
-  StatusOr<Conversation> Read(Fields& request) {
+  StatusOr<text::Conversation> Read(Fields& request) {
     request.RefuseUnsupported(UnsupportedFields());
     if (request.Object("resumption").Find("token")) {
       request.Fail("resumption.token", "not supported, since Caravan stores no turns; leave it out");
@@ -61,25 +61,26 @@ class MessagesReader {
     request.ForEach("messages", [&](Fields& message) { later_users += message.String("role") == "user" ? 1 : 0; });
     if (later_users == 0) request.Fail("messages", "it has no message from the user; give at least one");
     request.ForEach("messages", [&](Fields& message) { ReadMessage(message, later_users); });
-    std::erase_if(conversation_.tools, [this](const ChatTool& tool) { return removed_tools_.contains(tool.name); });
+    std::erase_if(conversation_.tools,
+                  [this](const text::ChatTool& tool) { return removed_tools_.contains(tool.name); });
     return FinishConversation(request, std::move(conversation_));
   }
 
  private:
-  using Visitor = std::function<void(Fields& block, const std::string& type, MessageContent& parts)>;
+  using Visitor = std::function<void(Fields& block, const std::string& type, text::MessageContent& parts)>;
 
   // Reads a field that is a string or a list of blocks. Blocks that are not text go to `visit`.
-  static MessageContent ReadContent(Fields& fields, std::string_view name, const Visitor& visit) {
-    const Json* content = fields.Find(name);
-    if (content && content->is_string()) return {TextPart{StringOf(*content)}};
+  static text::MessageContent ReadContent(Fields& fields, std::string_view name, const Visitor& visit) {
+    const text::Json* content = fields.Find(name);
+    if (content && content->is_string()) return {text::TextPart{text::StringOf(*content)}};
     if (content && !content->is_array()) fields.Reject(name, *content, "a string or a list of blocks");
-    MessageContent parts;
+    text::MessageContent parts;
     fields.ForEach(name, [&](Fields& block) {
       block.Require({"type"});
       const std::string& type = block.String("type");
       if (type == "text") {
         block.Require({"text"});
-        parts.emplace_back(TextPart{block.String("text")});
+        parts.emplace_back(text::TextPart{block.String("text")});
       } else if (IsTextDocument(block, type)) {
         parts.emplace_back(ReadDocument(block, type == "search_result", visit));
       } else {
@@ -90,22 +91,22 @@ class MessagesReader {
   }
 
   // In a search result, `source` is a string and `content` is beside it. In a document, the content is inside `source`.
-  static TextPart ReadDocument(Fields& block, bool is_search_result, const Visitor& visit) {
+  static text::TextPart ReadDocument(Fields& block, bool is_search_result, const Visitor& visit) {
     bool cite = false;
     block.Object("citations").ReadBool("enabled", cite);
     if (cite) block.Fail("citations", "not supported; leave it out");
     Fields owner = is_search_result ? block : block.Object("source");
-    TextPart document;
-    const auto add_paragraph = [&document](const TextPart& part) {
+    text::TextPart document;
+    const auto add_paragraph = [&document](const text::TextPart& part) {
       if (!part.text.empty()) document.text += part.text + "\n\n";
     };
     add_paragraph({block.String("title")});
     add_paragraph({block.String(is_search_result ? "source" : "context")});
     add_paragraph({owner.String("data")});
-    const auto only_images = [&visit](Fields& inner, const std::string& type, MessageContent& parts) {
+    const auto only_images = [&visit](Fields& inner, const std::string& type, text::MessageContent& parts) {
       type == "image" ? visit(inner, type, parts) : RefusePart(inner, type);
     };
-    for (const ContentPart& part : ReadContent(owner, "content", only_images)) std::visit(add_paragraph, part);
+    for (const text::ContentPart& part : ReadContent(owner, "content", only_images)) std::visit(add_paragraph, part);
     return document;
   }
 
@@ -116,8 +117,8 @@ class MessagesReader {
     request.Object("context_management").ForEach("edits", [this](Fields& edit) {
       const std::string& kind = edit.String("type");
       if (kind.starts_with("compact")) edit.Fail("type", "compaction is not supported; summarize in the client");
-      const Json* keep = edit.Find("keep");
-      if (kind.starts_with("clear_thinking") && keep && (*keep == "all" || Member(*keep, "type") == "all")) {
+      const text::Json* keep = edit.Find("keep");
+      if (kind.starts_with("clear_thinking") && keep && (*keep == "all" || text::Member(*keep, "type") == "all")) {
         conversation_.thinking.keep_history = true;
       }
     });
@@ -141,8 +142,8 @@ class MessagesReader {
     }
     tool.Require({"name", "input_schema"});
     std::string description = tool.String("description");
-    if (const Json* examples = tool.Find("input_examples"))
-      description += "\n\nExample inputs: " + Serialize(*examples);
+    if (const text::Json* examples = tool.Find("input_examples"))
+      description += "\n\nExample inputs: " + text::Serialize(*examples);
     AddTool(tool, tool.String("name"), description, "input_schema", tool.Find("input_schema"), conversation_);
   }
 
@@ -151,11 +152,11 @@ class MessagesReader {
     Fields choice = request.Object("tool_choice");
     choice.Require({"type"});
     const std::string& type = choice.Choice("type", {"auto", "any", "tool", "none"});
-    if (type == "any") conversation_.tool_choice.mode = ToolChoice::Mode::kRequired;
-    if (type == "none") conversation_.tool_choice.mode = ToolChoice::Mode::kNone;
+    if (type == "any") conversation_.tool_choice.mode = text::ToolChoice::Mode::kRequired;
+    if (type == "none") conversation_.tool_choice.mode = text::ToolChoice::Mode::kNone;
     if (type == "tool") {
       choice.Require({"name"});
-      conversation_.tool_choice.mode = ToolChoice::Mode::kNamed;
+      conversation_.tool_choice.mode = text::ToolChoice::Mode::kNamed;
       conversation_.tool_choice.allowed.emplace().push_back({choice.String("name"), choice.Path("name")});
     }
     bool one_call = false;
@@ -178,62 +179,62 @@ class MessagesReader {
   }
 
   void ReadSystem(Fields& fields, std::string_view name, bool shown) {
-    MessageContent parts =
-        ReadContent(fields, name, [this](Fields& block, const std::string& type, MessageContent& /*parts*/) {
+    text::MessageContent parts =
+        ReadContent(fields, name, [this](Fields& block, const std::string& type, text::MessageContent& /*parts*/) {
           if (type != "tool_addition" && type != "tool_removal") return RefusePart(block, type);
           Fields tool = block.Object("tool");
           Fields definition = tool.Object("definition");
           const bool defined = tool.Choice("type", {"tool_reference", "tool_definition"}) == "tool_definition";
           const std::string& changed = (defined ? definition : tool).String("name");
           if (defined) {
-            std::erase_if(conversation_.tools, [&changed](const ChatTool& old) { return old.name == changed; });
+            std::erase_if(conversation_.tools, [&changed](const text::ChatTool& old) { return old.name == changed; });
             ReadTool(definition);
           }
           removed_tools_.erase(changed);
           if (type == "tool_removal") removed_tools_.insert(changed);
         });
     if (!shown) return;
-    ChatMessage message = {.role = ChatRole::kSystem, .field = fields.Path(name)};
-    const auto add = [&message](TextPart& part) {
+    text::ChatMessage message = {.role = text::ChatRole::kSystem, .field = fields.Path(name)};
+    const auto add = [&message](text::TextPart& part) {
       part.text = WithoutBillingLine(std::move(part.text));
       if (!part.text.empty()) message.content.emplace_back(std::move(part));
     };
-    for (ContentPart& part : parts) std::visit(add, part);
+    for (text::ContentPart& part : parts) std::visit(add, part);
     if (!message.content.empty()) conversation_.messages.push_back(std::move(message));
   }
 
   // Tool results are added before the user's text, since they must directly follow their calls.
   void ReadUser(Fields& message) {
     bool has_results = false;
-    MessageContent parts =
-        ReadContent(message, "content", [&](Fields& block, const std::string& type, MessageContent& /*parts*/) {
+    text::MessageContent parts =
+        ReadContent(message, "content", [&](Fields& block, const std::string& type, text::MessageContent& /*parts*/) {
           if (type != "tool_result") return RefusePart(block, type);
           has_results = true;
           ReadResult(block);
         });
-    if (!has_results || !parts.empty()) AddMessage(message, ChatRole::kUser, std::move(parts), conversation_);
+    if (!has_results || !parts.empty()) AddMessage(message, text::ChatRole::kUser, std::move(parts), conversation_);
   }
 
   void ReadResult(Fields& result) {
     result.Require({"tool_use_id"});
-    const auto visit = [](Fields& block, const std::string& type, MessageContent& parts) {
+    const auto visit = [](Fields& block, const std::string& type, text::MessageContent& parts) {
       if (type == "image" || type == "document") {
         parts.emplace_back(OmittedPartNote(type));
       } else if (type == "tool_reference") {
-        parts.emplace_back(TextPart{fmt::format("The tool {} is available.\n", block.String("tool_name"))});
+        parts.emplace_back(text::TextPart{fmt::format("The tool {} is available.\n", block.String("tool_name"))});
       } else {
         RefusePart(block, type);
       }
     };
-    MessageContent content = ReadContent(result, "content", visit);
+    text::MessageContent content = ReadContent(result, "content", visit);
     bool failed = result.Choice("status", {"completed", "failed"}) == "failed";
     result.ReadBool("is_error", failed);
-    if (failed) content.insert(content.begin(), TextPart{"Error: "});
+    if (failed) content.insert(content.begin(), text::TextPart{"Error: "});
     AddToolResult(result, result.String("tool_use_id"), std::move(content), conversation_);
   }
 
   void ReadAssistant(Fields& message) {
-    const auto visit = [&](Fields& block, const std::string& type, MessageContent& /*parts*/) {
+    const auto visit = [&](Fields& block, const std::string& type, text::MessageContent& /*parts*/) {
       if (type == "thinking") {
         const std::string& thinking = block.String("thinking");
         AddReasoning(message, thinking.empty() ? UnpackReasoning(block.String("signature")) : thinking, conversation_);
@@ -246,26 +247,27 @@ class MessagesReader {
         RefusePart(block, type);
       }
     };
-    AddMessage(message, ChatRole::kAssistant, ReadContent(message, "content", visit), conversation_);
+    AddMessage(message, text::ChatRole::kAssistant, ReadContent(message, "content", visit), conversation_);
   }
 
-  const TextModel& text_;
-  Conversation conversation_;
+  const text::TextModel& text_;
+  text::Conversation conversation_;
   std::set<std::string> removed_tools_;
 };
 
 }  // namespace
 
-StatusOr<ParsedRequest> ParseMessagesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseMessagesRequest(const text::Json& body, const text::TextModel& text,
+                                             const coordinator::ClusterStatus& cluster) {
   Fields fields(body);
   fields.Require({"max_tokens"});
   if (fields.Find("compaction")) fields.Fail("compaction", "not supported; summarize in the client");
-  ASSIGN_OR_RETURN(const Conversation conversation, MessagesReader(text).Read(fields));
+  ASSIGN_OR_RETURN(const text::Conversation conversation, MessagesReader(text).Read(fields));
   if (EndsWithAssistant(conversation)) {
-    return FieldError("messages",
-                      "a prefill of the assistant's reply is not supported; end with a message from the user");
+    return text::FieldError("messages",
+                            "a prefill of the assistant's reply is not supported; end with a message from the user");
   }
-  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(conversation));
+  ASSIGN_OR_RETURN(text::ChatPrompt prompt, text.chat->Render(conversation));
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_tokens", request.max_new_tokens, 0);
@@ -284,11 +286,11 @@ StatusOr<ParsedRequest> ParseMessagesRequest(const Json& body, const TextModel& 
   return ParsedRequest{std::move(request), MessageFormat(cluster.model, omit_thinking)};
 }
 
-StatusOr<Json> CountMessageTokens(const TextModel& text, const Json& body) {
+StatusOr<text::Json> CountMessageTokens(const text::TextModel& text, const text::Json& body) {
   Fields fields(body);
-  ASSIGN_OR_RETURN(const Conversation conversation, MessagesReader(text).Read(fields));
+  ASSIGN_OR_RETURN(const text::Conversation conversation, MessagesReader(text).Read(fields));
   ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, text.chat->Tokenize(conversation));
-  return StatusOr<Json>(absl::in_place, Json{{"input_tokens", tokens.size()}});
+  return StatusOr<text::Json>(absl::in_place, text::Json{{"input_tokens", tokens.size()}});
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -6,10 +6,11 @@
 #include "coordinator/http/generation.h"
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // These tokenize, so they may take long. A wrong request is kInvalidArgument.
-StatusOr<ParsedRequest> ParseMessagesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster);
-StatusOr<Json> CountMessageTokens(const TextModel& text, const Json& body);
+StatusOr<ParsedRequest> ParseMessagesRequest(const text::Json& body, const text::TextModel& text,
+                                             const coordinator::ClusterStatus& cluster);
+StatusOr<text::Json> CountMessageTokens(const text::TextModel& text, const text::Json& body);
 
-}  // namespace caravan
+}  // namespace caravan::http

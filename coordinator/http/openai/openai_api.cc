@@ -6,7 +6,7 @@
 #include "coordinator/http/openai/responses_request.h"
 #include "coordinator/http/reply_json.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 const char* ErrorType(int status) {
@@ -14,15 +14,15 @@ const char* ErrorType(int status) {
   return status == 429 ? "rate_limit_error" : "invalid_request_error";
 }
 
-Json ErrorBody(const Status& failure, int status) {
-  const Json error = {{"message", Message(failure)},
-                      {"type", ErrorType(status)},
-                      {"param", OrNull(FailedField(failure))},
-                      {"code", OrNull(status == 401 ? "invalid_api_key" : FailureCode(failure))}};
+text::Json ErrorBody(const Status& failure, int status) {
+  const text::Json error = {{"message", Message(failure)},
+                            {"type", ErrorType(status)},
+                            {"param", OrNull(text::FailedField(failure))},
+                            {"code", OrNull(status == 401 ? "invalid_api_key" : text::FailureCode(failure))}};
   return {{"error", error}};
 }
 
-Json ModelJson(const ClusterStatus& cluster, std::time_t started) {
+text::Json ModelJson(const coordinator::ClusterStatus& cluster, std::time_t started) {
   return {{"id", cluster.model},
           {"object", "model"},
           {"created", started},
@@ -30,7 +30,7 @@ Json ModelJson(const ClusterStatus& cluster, std::time_t started) {
           {"max_model_len", cluster.plan.context}};
 }
 
-Json ModelList(const Json& model) { return {{"object", "list"}, {"data", Json::array({model})}}; }
+text::Json ModelList(const text::Json& model) { return {{"object", "list"}, {"data", text::Json::array({model})}}; }
 
 }  // namespace
 
@@ -46,4 +46,4 @@ const Api& OpenAiApi() {
   return api;
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

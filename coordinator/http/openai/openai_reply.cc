@@ -11,10 +11,10 @@
 #include "coordinator/http/reply_json.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
-std::string Event(const Json& data) { return fmt::format("data: {}\n\n", Serialize(data)); }
+std::string Event(const text::Json& data) { return fmt::format("data: {}\n\n", text::Serialize(data)); }
 
 constexpr std::string_view kDoneEvent = "data: [DONE]\n\n";
 
@@ -27,15 +27,15 @@ std::string SerializeEach(const auto& items, const auto& serialize) {
 }
 
 // Serializes `object` with `key` set to the already serialized `value`. `object` must have some other member.
-std::string SerializeWith(Json object, const char* key, std::string value) {
+std::string SerializeWith(text::Json object, const char* key, std::string value) {
   object.erase(key);
-  std::string head = Serialize(object);
+  std::string head = text::Serialize(object);
   head.pop_back();
   value.insert(0, fmt::format(R"({},"{}":)", head, key)).push_back('}');
   return value;
 }
 
-int64_t Length(std::string_view bytes) { return static_cast<int64_t>(CountCharacters(bytes)); }
+int64_t Length(std::string_view bytes) { return static_cast<int64_t>(text::CountCharacters(bytes)); }
 
 const char* FinishReasonName(EndReason end_reason) {
   if (IsCutShort(end_reason)) return "length";
@@ -43,10 +43,10 @@ const char* FinishReasonName(EndReason end_reason) {
 }
 
 // Only a call's first piece has its id and name.
-Json CallsJson(const std::vector<ToolCallDelta>& calls, bool streamed) {
-  Json list = Json::array();
-  for (const ToolCallDelta& call : calls) {
-    Json& item = list.emplace_back();
+text::Json CallsJson(const std::vector<text::ToolCallDelta>& calls, bool streamed) {
+  text::Json list = text::Json::array();
+  for (const text::ToolCallDelta& call : calls) {
+    text::Json& item = list.emplace_back();
     if (streamed) item["index"] = call.index;
     if (!call.id.empty()) item.update({{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}}}});
     item["function"]["arguments"] = call.arguments;
@@ -54,7 +54,7 @@ Json CallsJson(const std::vector<ToolCallDelta>& calls, bool streamed) {
   return list;
 }
 
-Json UsageJson(const Usage& usage) {
+text::Json UsageJson(const Usage& usage) {
   return {{"prompt_tokens", usage.prompt_tokens},
           {"completion_tokens", usage.output_tokens},
           {"total_tokens", usage.prompt_tokens + usage.output_tokens},
@@ -63,7 +63,7 @@ Json UsageJson(const Usage& usage) {
 }
 
 // What the replies of completions and chat completions share.
-class OpenAiFormat : public ReplyFormat {
+class OpenAiFormat : public WireFormat {
  public:
   struct Names {
     const char* id_prefix;
@@ -71,11 +71,11 @@ class OpenAiFormat : public ReplyFormat {
     const char* chunk;
   };
 
-  OpenAiFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options, Names names)
+  OpenAiFormat(const text::Tokenizer& tokenizer, OpenAiReplyOptions options, Names names)
       : tokenizer_(tokenizer), options_(std::move(options)), names_(names), id_(NewId(names.id_prefix)) {}
 
   HttpResponse FullResponse(const std::vector<ChoiceOutput>& outputs, const Usage& usage) final {
-    Json reply = Envelope(names_.whole);
+    text::Json reply = Envelope(names_.whole);
     reply["usage"] = UsageJson(usage);
     const auto choice = [this](const ChoiceOutput& output) { return SerializeChoice(output); };
     return {.body = SerializeWith(std::move(reply), "choices", SerializeEach(outputs, choice))};
@@ -87,7 +87,7 @@ class OpenAiFormat : public ReplyFormat {
 
   std::string ProgressEvents(const PromptProgress& progress) final {
     if (!options_.progress) return "";
-    Json chunk = Chunk(Choice({.choice = progress.choice}, /*streamed=*/true));
+    text::Json chunk = Chunk(Choice({.choice = progress.choice}, /*streamed=*/true));
     chunk["prompt_progress"] = {{"total", progress.total}, {"cache", progress.cached}, {"processed", progress.done}};
     return Event(chunk);
   }
@@ -98,7 +98,7 @@ class OpenAiFormat : public ReplyFormat {
   }
 
   std::string LastEvents(const Usage& usage) final {
-    Json chunk = Envelope(names_.chunk);
+    text::Json chunk = Envelope(names_.chunk);
     chunk["usage"] = UsageJson(usage);
     return (options_.stream_usage ? Event(chunk) : "").append(kDoneEvent);
   }
@@ -109,41 +109,44 @@ class OpenAiFormat : public ReplyFormat {
 
  protected:
   // Adds the text of `output` to `choice`, and its logprobs if they are wanted.
-  virtual void Fill(const ChoiceOutput& output, bool streamed, Json& choice) = 0;
+  virtual void Fill(const ChoiceOutput& output, bool streamed, text::Json& choice) = 0;
 
   virtual std::string SerializeChoice(const ChoiceOutput& output) {
-    return Serialize(Choice(output, /*streamed=*/false));
+    return text::Serialize(Choice(output, /*streamed=*/false));
   }
 
-  Json Choice(const ChoiceOutput& output, bool streamed) {
-    Json choice = {{"index", output.choice}};
+  text::Json Choice(const ChoiceOutput& output, bool streamed) {
+    text::Json choice = {{"index", output.choice}};
     Fill(output, streamed, choice);
     choice.emplace("logprobs", nullptr);
-    choice["finish_reason"] = output.end_reason ? Json(FinishReasonName(*output.end_reason)) : Json();
+    choice["finish_reason"] = output.end_reason ? text::Json(FinishReasonName(*output.end_reason)) : text::Json();
     if (options_.token_ids) {
-      Json& ids = choice["token_ids"] = Json::array();
+      text::Json& ids = choice["token_ids"] = text::Json::array();
       for (const ScoredToken& token : output.tokens) ids.push_back(token.token);
     }
     return choice;
   }
 
-  Json Chunk(Json choice) const {
-    Json chunk = Envelope(names_.chunk);
+  text::Json Chunk(text::Json choice) const {
+    text::Json chunk = Envelope(names_.chunk);
     if (options_.stream_usage) chunk["usage"] = nullptr;
     chunk["choices"].push_back(std::move(choice));
     return chunk;
   }
 
-  const Tokenizer& tokenizer() const { return tokenizer_; }
+  const text::Tokenizer& tokenizer() const { return tokenizer_; }
   const OpenAiReplyOptions& options() const { return options_; }
 
  private:
-  Json Envelope(const char* object) const {
-    return {
-        {"id", id_}, {"object", object}, {"created", created_}, {"model", options_.model}, {"choices", Json::array()}};
+  text::Json Envelope(const char* object) const {
+    return {{"id", id_},
+            {"object", object},
+            {"created", created_},
+            {"model", options_.model},
+            {"choices", text::Json::array()}};
   }
 
-  const Tokenizer& tokenizer_;
+  const text::Tokenizer& tokenizer_;
   OpenAiReplyOptions options_;
   Names names_;
   std::string id_;
@@ -152,13 +155,13 @@ class OpenAiFormat : public ReplyFormat {
 
 class ChatCompletion final : public OpenAiFormat {
  public:
-  ChatCompletion(const Tokenizer& tokenizer, OpenAiReplyOptions options)
+  ChatCompletion(const text::Tokenizer& tokenizer, OpenAiReplyOptions options)
       : OpenAiFormat(tokenizer, std::move(options), {"chatcmpl-", "chat.completion", "chat.completion.chunk"}) {}
 
   std::string FirstEvents(const Usage& /*usage*/) override {
     std::string events;
     for (int index = 0; index < options().choices; ++index) {
-      Json choice = Choice({.choice = index}, /*streamed=*/true);
+      text::Json choice = Choice({.choice = index}, /*streamed=*/true);
       choice["delta"] = {{"role", "assistant"}, {"content", ""}};
       events += Event(Chunk(std::move(choice)));
     }
@@ -166,15 +169,15 @@ class ChatCompletion final : public OpenAiFormat {
   }
 
  private:
-  void Fill(const ChoiceOutput& output, bool streamed, Json& choice) override {
-    const TextDelta& text = output.text;
-    Json& message = choice[streamed ? "delta" : "message"] = Json::object();
+  void Fill(const ChoiceOutput& output, bool streamed, text::Json& choice) override {
+    const text::TextDelta& text = output.text;
+    text::Json& message = choice[streamed ? "delta" : "message"] = text::Json::object();
     if (streamed) {
       if (!text.reasoning.empty()) message["reasoning_content"] = text.reasoning;
       if (!text.content.empty()) message["content"] = text.content;
     } else {
       message = {{"role", "assistant"},
-                 {"content", text.calls.empty() ? Json(text.content) : OrNull(text.content)},
+                 {"content", text.calls.empty() ? text::Json(text.content) : OrNull(text.content)},
                  {"reasoning_content", OrNull(text.reasoning)},
                  {"refusal", nullptr}};
     }
@@ -187,7 +190,7 @@ class ChatCompletion final : public OpenAiFormat {
   std::string SerializeChoice(const ChoiceOutput& output) override {
     if (!HasLogprobs(output)) return OpenAiFormat::SerializeChoice(output);
     std::string entries = SerializeEach(output.tokens, [this](const ScoredToken& token) {
-      return Serialize(LogprobsJson(tokenizer(), {&token, 1}).front());
+      return text::Serialize(LogprobsJson(tokenizer(), {&token, 1}).front());
     });
     return SerializeWith(Choice(output, /*streamed=*/false), "logprobs",
                          SerializeWith({{"refusal", nullptr}}, "content", std::move(entries)));
@@ -198,7 +201,7 @@ class ChatCompletion final : public OpenAiFormat {
 
 class Completion final : public OpenAiFormat {
  public:
-  Completion(const Tokenizer& tokenizer, OpenAiReplyOptions reply, std::vector<Echo> echoes)
+  Completion(const text::Tokenizer& tokenizer, OpenAiReplyOptions reply, std::vector<Echo> echoes)
       : OpenAiFormat(tokenizer, std::move(reply), {"cmpl-", "text_completion", "text_completion"}),
         echoes_(std::move(echoes)),
         progress_(options().choices) {}
@@ -213,13 +216,13 @@ class Completion final : public OpenAiFormat {
 
   // The four parallel lists of a completion's `logprobs`, each with an item for every token.
   struct Logprobs {
-    Json tokens = Json::array();
-    Json chosen = Json::array();
-    Json top = Json::array();
-    Json offsets = Json::array();
+    text::Json tokens = text::Json::array();
+    text::Json chosen = text::Json::array();
+    text::Json top = text::Json::array();
+    text::Json offsets = text::Json::array();
   };
 
-  void Fill(const ChoiceOutput& output, bool /*streamed*/, Json& choice) override {
+  void Fill(const ChoiceOutput& output, bool /*streamed*/, text::Json& choice) override {
     Progress& progress = progress_[output.choice];
     Logprobs logprobs;
     std::string text;
@@ -228,7 +231,7 @@ class Completion final : public OpenAiFormat {
       const Echo& echo = echoes_[output.choice * echoes_.size() / progress_.size()];
       std::string spelled;
       for (const TokenId token : echo.tokens) spelled += tokenizer().Bytes(token);
-      text = echo.text ? *echo.text : tokenizer().Decode(echo.tokens).value_or(RepairUtf8(spelled));
+      text = echo.text ? *echo.text : tokenizer().Decode(echo.tokens).value_or(text::RepairUtf8(spelled));
       // Encoding may have put a BOS or a space before the text.
       progress.offset = Length(text) - Length(spelled);
       if (options().logprobs) AddPromptLogprobs(echo.tokens.front(), output.prompt_scores, progress, logprobs);
@@ -258,7 +261,7 @@ class Completion final : public OpenAiFormat {
 
   void AddLogprob(const ScoredToken& token, int64_t offset, Logprobs& logprobs) const {
     const std::string spelling = SpellToken(tokenizer().Bytes(token.token));
-    Json top = Json::object();
+    text::Json top = text::Json::object();
     for (const TokenLogprob& other : token.top)
       top.emplace(SpellToken(tokenizer().Bytes(other.token)), FiniteLogprob(other.logprob));
     top.emplace(spelling, FiniteLogprob(token.logprob));
@@ -274,13 +277,13 @@ class Completion final : public OpenAiFormat {
 
 }  // namespace
 
-std::unique_ptr<ReplyFormat> CompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options,
-                                              std::vector<Echo> echoes) {
+std::unique_ptr<WireFormat> CompletionFormat(const text::Tokenizer& tokenizer, OpenAiReplyOptions options,
+                                             std::vector<Echo> echoes) {
   return std::make_unique<Completion>(tokenizer, std::move(options), std::move(echoes));
 }
 
-std::unique_ptr<ReplyFormat> ChatCompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options) {
+std::unique_ptr<WireFormat> ChatCompletionFormat(const text::Tokenizer& tokenizer, OpenAiReplyOptions options) {
   return std::make_unique<ChatCompletion>(tokenizer, std::move(options));
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -9,7 +9,7 @@
 #include "coordinator/http/generation.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::http {
 
 struct OpenAiReplyOptions {
   std::string model;
@@ -27,8 +27,8 @@ struct Echo {
 };
 
 // `echoes` has every prompt or none. `tokenizer` must outlive the result.
-std::unique_ptr<ReplyFormat> CompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options,
-                                              std::vector<Echo> echoes);
-std::unique_ptr<ReplyFormat> ChatCompletionFormat(const Tokenizer& tokenizer, OpenAiReplyOptions options);
+std::unique_ptr<WireFormat> CompletionFormat(const text::Tokenizer& tokenizer, OpenAiReplyOptions options,
+                                             std::vector<Echo> echoes);
+std::unique_ptr<WireFormat> ChatCompletionFormat(const text::Tokenizer& tokenizer, OpenAiReplyOptions options);
 
-}  // namespace caravan
+}  // namespace caravan::http

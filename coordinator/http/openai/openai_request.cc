@@ -7,34 +7,34 @@
 #include "coordinator/http/openai/openai_reply.h"
 #include "coordinator/text/chat/chat_request.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 constexpr int kDefaultCompletionTokens = 16;
 
-const Json& UnsupportedFields() {
-  static const Json table = Json::parse(R"({
+const text::Json& UnsupportedFields() {
+  static const text::Json table = text::Json::parse(R"({
     "functions": [[]], "function_call": ["none", "auto"], "modalities": [["text"]], "audio": [],
     "web_search_options": [], "moderation": [], "suffix": [""]
   })");
   return table;
 }
 
-const Json& ChatOnlyFields() {
-  static const Json table =
-      Json::parse(R"({"tools": [[]], "tool_choice": ["none", "auto"], "response_format": [{"type": "text"}]})");
+const text::Json& ChatOnlyFields() {
+  static const text::Json table =
+      text::Json::parse(R"({"tools": [[]], "tool_choice": ["none", "auto"], "response_format": [{"type": "text"}]})");
   return table;
 }
 
 // Reads the fields that completions and chat completions share. `request` must already have its prompts and defaults.
-void ReadCommon(Fields& fields, const TextModel& text, const ClusterStatus& cluster, GenerationRequest& request,
-                OpenAiReplyOptions& reply) {
+void ReadCommon(Fields& fields, const text::TextModel& text, const coordinator::ClusterStatus& cluster,
+                GenerationRequest& request, OpenAiReplyOptions& reply) {
   fields.ReadInteger("n", request.samples, 1, kMaxChoices);
   const auto choices = static_cast<int>(request.prompts.size()) * request.samples;
   if (choices > kMaxChoices) {
     fields.Fail("n", fmt::format("{} choices are over the limit of {}; send several requests", choices, kMaxChoices));
   }
-  const Json* best_of = fields.Find("best_of");
+  const text::Json* best_of = fields.Find("best_of");
   if (best_of && *best_of != 1 && *best_of != request.samples) fields.Fail("best_of", "not supported, except as n");
   ReadGenerationSettings(fields, text, cluster, request);
   ReadStopStrings(fields, "stop", request);
@@ -47,9 +47,9 @@ void ReadCommon(Fields& fields, const TextModel& text, const ClusterStatus& clus
 }
 
 // Reads `prompt`: one prompt or a list of them, each a string or a list of token ids.
-StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const Tokenizer& tokenizer, int vocabulary) {
-  const Json* given = fields.Find("prompt");
-  if (!given) return FieldError("prompt", "it is missing; give a text or a list of token ids");
+StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const text::Tokenizer& tokenizer, int vocabulary) {
+  const text::Json* given = fields.Find("prompt");
+  if (!given) return text::FieldError("prompt", "it is missing; give a text or a list of token ids");
   const bool several = given->is_array() && !given->empty() && !given->front().is_number();
   if (several && given->size() > kMaxChoices) fields.Reject("prompt", *given, fmt::format("at most {}", kMaxChoices));
   bool add_bos = true;
@@ -57,14 +57,14 @@ StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const Tokenizer& tokeniz
 
   std::vector<Echo> prompts;
   for (size_t i = 0; fields.status().ok() && i < (several ? given->size() : 1); ++i) {
-    const Json& value = several ? (*given)[i] : *given;
+    const text::Json& value = several ? (*given)[i] : *given;
     const std::string path = several ? fmt::format("prompt[{}]", i) : "prompt";
     if (value.is_array()) {
       prompts.push_back({.tokens = fields.ReadTokens(path, value, vocabulary)});
     } else if (value.is_string()) {
       const auto& text = value.get_ref<const std::string&>();
       StatusOr<std::vector<TokenId>> tokens = tokenizer.Encode(text, {.add_bos = add_bos});
-      if (!tokens.ok()) return FieldError(path, Message(tokens.status()));
+      if (!tokens.ok()) return text::FieldError(path, Message(tokens.status()));
       prompts.push_back({.tokens = *std::move(tokens), .text = text});
     } else {
       fields.Reject(path, value, "a text or a list of token ids");
@@ -76,7 +76,8 @@ StatusOr<std::vector<Echo>> ReadPrompts(Fields& fields, const Tokenizer& tokeniz
 
 }  // namespace
 
-StatusOr<ParsedRequest> ParseCompletionRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseCompletionRequest(const text::Json& body, const text::TextModel& text,
+                                               const coordinator::ClusterStatus& cluster) {
   Fields fields(body);
   fields.RefuseUnsupported(UnsupportedFields());
   fields.RefuseUnsupported(ChatOnlyFields());
@@ -100,14 +101,15 @@ StatusOr<ParsedRequest> ParseCompletionRequest(const Json& body, const TextModel
   return ParsedRequest{std::move(request), CompletionFormat(*text.tokenizer, std::move(reply), std::move(prompts))};
 }
 
-StatusOr<ParsedRequest> ParseChatCompletionRequest(const Json& body, const TextModel& text,
-                                                   const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseChatCompletionRequest(const text::Json& body, const text::TextModel& text,
+                                                   const coordinator::ClusterStatus& cluster) {
   Fields fields(body);
   fields.RefuseUnsupported(UnsupportedFields());
-  if (const Json* echo = fields.Find("echo"); echo && *echo != false) fields.Fail("echo", "not supported in a chat");
+  if (const text::Json* echo = fields.Find("echo"); echo && *echo != false)
+    fields.Fail("echo", "not supported in a chat");
   RETURN_IF_ERROR(fields.status());
-  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(body));
-  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(conversation));
+  ASSIGN_OR_RETURN(const text::Conversation conversation, text::ReadChatRequest(body));
+  ASSIGN_OR_RETURN(text::ChatPrompt prompt, text.chat->Render(conversation));
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_tokens", request.max_new_tokens, 1);
@@ -126,4 +128,4 @@ StatusOr<ParsedRequest> ParseChatCompletionRequest(const Json& body, const TextM
   return ParsedRequest{std::move(request), ChatCompletionFormat(*text.tokenizer, std::move(reply))};
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -6,11 +6,12 @@
 #include "coordinator/http/generation.h"
 #include "coordinator/http/request_fields.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // These tokenize, so they may take long. A wrong request is kInvalidArgument. The result must not outlive `text`.
-StatusOr<ParsedRequest> ParseCompletionRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster);
-StatusOr<ParsedRequest> ParseChatCompletionRequest(const Json& body, const TextModel& text,
-                                                   const ClusterStatus& cluster);
+StatusOr<ParsedRequest> ParseCompletionRequest(const text::Json& body, const text::TextModel& text,
+                                               const coordinator::ClusterStatus& cluster);
+StatusOr<ParsedRequest> ParseChatCompletionRequest(const text::Json& body, const text::TextModel& text,
+                                                   const coordinator::ClusterStatus& cluster);
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -8,12 +8,12 @@
 #include "coordinator/http/reply_json.h"
 #include "coordinator/text/json.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 using enum ReplyBlock::Kind;
 
-Json UsageJson(const Usage& usage) {
+text::Json UsageJson(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens},
           {"input_tokens_details", {{"cached_tokens", usage.cached_tokens}, {"cache_write_tokens", 0}}},
           {"output_tokens", usage.output_tokens},
@@ -25,7 +25,7 @@ const char* StatusName(bool cut_short) { return cut_short ? "incomplete" : "comp
 
 class ResponseReply final : public BlockFormat {
  public:
-  ResponseReply(const Tokenizer& tokenizer, Json echoed, ResponseOptions options)
+  ResponseReply(const text::Tokenizer& tokenizer, text::Json echoed, ResponseOptions options)
       : tokenizer_(tokenizer), echoed_(std::move(echoed)), options_(std::move(options)) {}
 
   HttpResponse ErrorResponse(const Status& status) override { return OpenAiApi().ErrorResponse(status); }
@@ -53,8 +53,8 @@ class ResponseReply final : public BlockFormat {
   }
 
   std::string ErrorEvents(const Status& status) override {
-    Json error = {{"code", "server_error"}, {"message", Message(status)}};
-    Json response = ResponseJson("failed");
+    text::Json error = {{"code", "server_error"}, {"message", Message(status)}};
+    text::Json response = ResponseJson("failed");
     response["error"] = error;
     error["param"] = nullptr;
     const std::string first = Event("error", error);
@@ -73,7 +73,7 @@ class ResponseReply final : public BlockFormat {
   std::string Extend(const ReplyBlock& block, const std::string& piece) override {
     if (block.kind == kReasoning) return PartEvent("response.reasoning_text.delta", {{"delta", piece}});
     if (block.kind == kContent) {
-      const Json logprobs = LogprobsJson(tokenizer_, std::exchange(content_tokens_, {}));
+      const text::Json logprobs = LogprobsJson(tokenizer_, std::exchange(content_tokens_, {}));
       logprobs_.insert(logprobs_.end(), logprobs.begin(), logprobs.end());
       return PartEvent("response.output_text.delta", {{"delta", piece}, {"logprobs", logprobs}});
     }
@@ -86,41 +86,46 @@ class ResponseReply final : public BlockFormat {
     return events + Event("response.output_item.done", {{"output_index", index()}, {"item", items_.back()}});
   }
 
-  std::string FullBody(const Usage& usage) override { return Serialize(FinalJson(usage)); }
+  std::string FullBody(const Usage& usage) override { return text::Serialize(FinalJson(usage)); }
 
-  static Json TextItem(const ReplyBlock& block) {
+  static text::Json TextItem(const ReplyBlock& block) {
     if (block.kind == kContent) {
-      return {{"id", NewId("msg_")}, {"type", "message"}, {"role", "assistant"}, {"content", Json::array()}};
+      return {{"id", NewId("msg_")}, {"type", "message"}, {"role", "assistant"}, {"content", text::Json::array()}};
     }
-    return {{"id", NewId("rs_")}, {"type", "reasoning"}, {"summary", Json::array()}, {"content", Json::array()}};
+    return {{"id", NewId("rs_")},
+            {"type", "reasoning"},
+            {"summary", text::Json::array()},
+            {"content", text::Json::array()}};
   }
 
-  Json CallItem(const ReplyBlock& block) const {
+  text::Json CallItem(const ReplyBlock& block) const {
     const ResponseTool tool = Tool(block);
-    Json item = {{"id", NewId(tool.free_form ? "ctc_" : "fc_")},
-                 {"type", tool.free_form ? "custom_tool_call" : "function_call"},
-                 {"call_id", block.call_id},
-                 {"name", tool.name},
-                 {tool.free_form ? "input" : "arguments", ""}};
+    text::Json item = {{"id", NewId(tool.free_form ? "ctc_" : "fc_")},
+                       {"type", tool.free_form ? "custom_tool_call" : "function_call"},
+                       {"call_id", block.call_id},
+                       {"name", tool.name},
+                       {tool.free_form ? "input" : "arguments", ""}};
     if (!tool.tool_namespace.empty()) item["namespace"] = tool.tool_namespace;
     return item;
   }
 
-  Json Part(const ReplyBlock& block) const {
+  text::Json Part(const ReplyBlock& block) const {
     if (block.kind == kReasoning) return {{"type", "reasoning_text"}, {"text", block.text}};
-    return {{"type", "output_text"}, {"text", block.text}, {"annotations", Json::array()}, {"logprobs", logprobs_}};
+    return {
+        {"type", "output_text"}, {"text", block.text}, {"annotations", text::Json::array()}, {"logprobs", logprobs_}};
   }
 
   std::string CloseText(const ReplyBlock& block) {
-    const Json part = Part(block);
+    const text::Json part = Part(block);
     items_.back()["content"].push_back(part);
-    Json done = {{"text", block.text}};
+    text::Json done = {{"text", block.text}};
     if (block.kind == kContent) {
-      done["logprobs"] = std::exchange(logprobs_, Json::array());
+      done["logprobs"] = std::exchange(logprobs_, text::Json::array());
     } else if (options_.packed_reasoning) {
       items_.back()["encrypted_content"] = PackReasoning(block.text);
     }
-    const std::string events = PartEvent(fmt::format("response.{}.done", StringOf(Member(part, "type"))), done);
+    const std::string events =
+        PartEvent(fmt::format("response.{}.done", text::StringOf(text::Member(part, "type"))), done);
     return events + PartEvent("response.content_part.done", {{"part", part}});
   }
 
@@ -129,8 +134,8 @@ class ResponseReply final : public BlockFormat {
       items_.back()["arguments"] = block.text;
       return ItemEvent("response.function_call_arguments.done", {{"name", tool.name}, {"arguments", block.text}});
     }
-    const StatusOr<Json> arguments = ParseBody(block.text);
-    const std::string input = arguments.ok() ? StringOf(Member(*arguments, kFreeFormArgument)) : "";
+    const StatusOr<text::Json> arguments = text::ParseBody(block.text);
+    const std::string input = arguments.ok() ? text::StringOf(text::Member(*arguments, kFreeFormArgument)) : "";
     items_.back()["input"] = input;
     const std::string events = ItemEvent("response.custom_tool_call_input.delta", {{"delta", input}});
     return events + ItemEvent("response.custom_tool_call_input.done", {{"input", input}});
@@ -157,26 +162,26 @@ class ResponseReply final : public BlockFormat {
   size_t index() const { return items_.size() - 1; }
   bool incomplete() const { return IsCutShort(end_reason()) && !options_.prewarm; }
 
-  std::string Event(const std::string& type, const Json& fields) {
-    Json data = {{"type", type}, {"sequence_number", sequence_number_++}};
+  std::string Event(const std::string& type, const text::Json& fields) {
+    text::Json data = {{"type", type}, {"sequence_number", sequence_number_++}};
     data.update(fields);
     return TypedEvent(data);
   }
 
-  std::string ItemEvent(const std::string& type, Json fields) {
-    fields.update({{"item_id", Member(items_.back(), "id")}, {"output_index", index()}});
+  std::string ItemEvent(const std::string& type, text::Json fields) {
+    fields.update({{"item_id", text::Member(items_.back(), "id")}, {"output_index", index()}});
     return Event(type, fields);
   }
 
-  std::string PartEvent(const std::string& type, Json fields) {
+  std::string PartEvent(const std::string& type, text::Json fields) {
     fields["content_index"] = 0;
     return ItemEvent(type, std::move(fields));
   }
 
   // The output so far, including the open block. OpenAI's JavaScript client replaces what it has accumulated with this
   // at each keep-alive, and appends the next delta to it.
-  Json OutputJson() const {
-    Json items = items_;
+  text::Json OutputJson() const {
+    text::Json items = items_;
     const std::optional<ReplyBlock>& block = open_block();
     if (!block) return items;
     if (block->kind != kCall) {
@@ -187,16 +192,16 @@ class ResponseReply final : public BlockFormat {
     return items;
   }
 
-  Json ResponseJson(const char* progress) const {
-    Json response = {{"id", id_},          {"object", "response"},  {"created_at", created_},
-                     {"status", progress}, {"error", nullptr},      {"incomplete_details", nullptr},
-                     {"usage", nullptr},   {"output", OutputJson()}};
+  text::Json ResponseJson(const char* progress) const {
+    text::Json response = {{"id", id_},          {"object", "response"},  {"created_at", created_},
+                           {"status", progress}, {"error", nullptr},      {"incomplete_details", nullptr},
+                           {"usage", nullptr},   {"output", OutputJson()}};
     response.update(echoed_);
     return response;
   }
 
-  Json FinalJson(const Usage& usage) const {
-    Json response = ResponseJson(StatusName(incomplete()));
+  text::Json FinalJson(const Usage& usage) const {
+    text::Json response = ResponseJson(StatusName(incomplete()));
     response["usage"] = UsageJson(usage);
     if (incomplete()) {
       response["incomplete_details"] = {{"reason", "max_output_tokens"}};
@@ -206,23 +211,24 @@ class ResponseReply final : public BlockFormat {
     return response;
   }
 
-  const Tokenizer& tokenizer_;
-  Json echoed_;
+  const text::Tokenizer& tokenizer_;
+  text::Json echoed_;
   ResponseOptions options_;
   std::string id_ = NewId("resp_");
   std::time_t created_ = std::time(nullptr);
   int64_t sequence_number_ = 0;
-  Json items_ = Json::array();
+  text::Json items_ = text::Json::array();
 
-  std::vector<ScoredToken> pending_tokens_;  // tokens since the last one that produced content
-  std::vector<ScoredToken> content_tokens_;  // tokens of content that no event has carried yet
-  Json logprobs_ = Json::array();            // of the open message
+  std::vector<ScoredToken> pending_tokens_;    // tokens since the last one that produced content
+  std::vector<ScoredToken> content_tokens_;    // tokens of content that no event has carried yet
+  text::Json logprobs_ = text::Json::array();  // of the open message
 };
 
 }  // namespace
 
-std::unique_ptr<ReplyFormat> ResponsesFormat(const Tokenizer& tokenizer, Json echoed, ResponseOptions options) {
+std::unique_ptr<WireFormat> ResponsesFormat(const text::Tokenizer& tokenizer, text::Json echoed,
+                                            ResponseOptions options) {
   return std::make_unique<ResponseReply>(tokenizer, std::move(echoed), std::move(options));
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -8,7 +8,7 @@
 #include "coordinator/http/generation.h"
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // The model sees a free-form (`custom`) tool as a function with one string argument of this name.
 inline constexpr const char* kFreeFormArgument = "input";
@@ -28,6 +28,7 @@ struct ResponseOptions {
 };
 
 // `echoed` has the fields that a response repeats of its request. `tokenizer` must outlive the result.
-std::unique_ptr<ReplyFormat> ResponsesFormat(const Tokenizer& tokenizer, Json echoed, ResponseOptions options);
+std::unique_ptr<WireFormat> ResponsesFormat(const text::Tokenizer& tokenizer, text::Json echoed,
+                                            ResponseOptions options);
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -10,14 +10,14 @@
 #include "coordinator/http/reply_json.h"
 #include "coordinator/text/chat/chat_request.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 constexpr std::string_view kNotStored = "not supported, since Caravan stores no responses; send every item in `input`";
 
-const Json& UnsupportedFields() {
-  static const Json table =
-      Json::parse(R"({"background": [false], "prompt": [], "context_management": [[]], "moderation": []})");
+const text::Json& UnsupportedFields() {
+  static const text::Json table =
+      text::Json::parse(R"({"background": [false], "prompt": [], "context_management": [[]], "moderation": []})");
   return table;
 }
 
@@ -32,30 +32,30 @@ std::string FunctionName(Fields& reference) {
   return FunctionName(reference.String("namespace"), reference.String("name"));
 }
 
-ToolChoice::Name ReadToolName(Fields& reference) { return {FunctionName(reference), reference.Path("name")}; }
+text::ToolChoice::Name ReadToolName(Fields& reference) { return {FunctionName(reference), reference.Path("name")}; }
 
-const Json& FreeFormSchema() {
-  static const Json schema = {{"type", "object"},
-                              {"properties", {{kFreeFormArgument, {{"type", "string"}}}}},
-                              {"required", Json::array({kFreeFormArgument})},
-                              {"additionalProperties", false}};
+const text::Json& FreeFormSchema() {
+  static const text::Json schema = {{"type", "object"},
+                                    {"properties", {{kFreeFormArgument, {{"type", "string"}}}}},
+                                    {"required", text::Json::array({kFreeFormArgument})},
+                                    {"additionalProperties", false}};
   return schema;
 }
 
 // Reads a field that is a string or a list of parts.
-MessageContent ReadContent(Fields& item, std::string_view name, bool from_tool) {
+text::MessageContent ReadContent(Fields& item, std::string_view name, bool from_tool) {
   item.Require({name});
-  const Json* content = item.Find(name);
-  if (content && content->is_string()) return {TextPart{StringOf(*content)}};
+  const text::Json* content = item.Find(name);
+  if (content && content->is_string()) return {text::TextPart{text::StringOf(*content)}};
   if (content && !content->is_array()) item.Reject(name, *content, "a string or a list of parts");
-  MessageContent parts;
+  text::MessageContent parts;
   item.ForEach(name, [&](Fields& part) {
     part.Require({"type"});
     const std::string& type = part.String("type");
     if (type == "input_text" || type == "output_text" || type == "text" || type == "refusal") {
       const char* key = type == "refusal" ? "refusal" : "text";
       part.Require({key});
-      parts.emplace_back(TextPart{part.String(key)});
+      parts.emplace_back(text::TextPart{part.String(key)});
     } else if (from_tool && (type == "input_image" || type == "input_file" || type == "input_audio")) {
       parts.emplace_back(OmittedPartNote(type.substr(type.find('_') + 1)));
     } else {
@@ -78,7 +78,7 @@ std::string ReadReasoning(Fields& item) {
 class InputReader {
  public:
   // A reader is used for one request.
-  StatusOr<Conversation> Read(Fields& request, const TextModel& text) {
+  StatusOr<text::Conversation> Read(Fields& request, const text::TextModel& text) {
     for (const char* name : {"previous_response_id", "conversation"}) {
       if (request.Find(name)) request.Fail(name, kNotStored);
     }
@@ -134,33 +134,33 @@ class InputReader {
       description += fmt::format("\n\nAbout the `{}` tools: {}", tool_namespace, namespace_description);
     const std::string name = FunctionName(tool_namespace, tool.String("name"));
     // Every member copies its namespace, so a long one is refused before it multiplies.
-    if (name.size() > kMaxToolNameBytes) {
-      return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", kMaxToolNameBytes));
+    if (name.size() > text::kMaxToolNameBytes) {
+      return tool.Reject("name", name, fmt::format("at most {} bytes, with its namespace", text::kMaxToolNameBytes));
     }
     tools_[name] = {.name = tool.String("name"), .tool_namespace = tool_namespace, .free_form = free_form};
-    const Json* schema = free_form ? &FreeFormSchema() : tool.Find("parameters");
+    const text::Json* schema = free_form ? &FreeFormSchema() : tool.Find("parameters");
     AddTool(tool, name, description, "parameters", schema, conversation_);
   }
 
   void ReadToolChoice(Fields& request) {
     request.ReadBool("parallel_tool_calls", conversation_.parallel_tool_calls);
-    const Json* given = request.Find("tool_choice");
+    const text::Json* given = request.Find("tool_choice");
     if (!given) return;
-    ToolChoice& choice = conversation_.tool_choice;
+    text::ToolChoice& choice = conversation_.tool_choice;
     const auto set_mode = [&choice](std::string_view name) {
-      choice.mode = FindToolChoiceMode(name).value_or(choice.mode);
+      choice.mode = text::FindToolChoiceMode(name).value_or(choice.mode);
     };
     if (!given->is_object()) return set_mode(request.Choice("tool_choice", {"auto", "required", "none"}));
 
     Fields object = request.Object("tool_choice");
     object.Require({"type"});
-    std::vector<ToolChoice::Name>& allowed = choice.allowed.emplace();
+    std::vector<text::ToolChoice::Name>& allowed = choice.allowed.emplace();
     if (object.Choice("type", {"function", "custom", "allowed_tools"}) == "allowed_tools") {
       object.Require({"mode", "tools"});
       set_mode(object.Choice("mode", {"auto", "required"}));
       object.ForEach("tools", [&allowed](Fields& tool) { allowed.push_back(ReadToolName(tool)); });
     } else {
-      choice.mode = ToolChoice::Mode::kNamed;
+      choice.mode = text::ToolChoice::Mode::kNamed;
       allowed.push_back(ReadToolName(object));
     }
   }
@@ -173,18 +173,19 @@ class InputReader {
     bool strict = false;
     format.ReadBool("strict", strict);
     if (type == "json_object") {
-      conversation_.response_format = {.type = ResponseFormat::Type::kJsonObject, .field = format.Path()};
+      conversation_.response_format = {.type = text::ResponseFormat::Type::kJsonObject, .field = format.Path()};
     }
     if (type == "json_schema") conversation_.response_format = ReadJsonSchemaFormat(format, strict);
   }
 
   void ReadInput(Fields& request) {
-    const auto add_text = [&](ChatRole role, const char* field) {
-      conversation_.messages.push_back({.role = role, .content = {TextPart{request.String(field)}}, .field = field});
+    const auto add_text = [&](text::ChatRole role, const char* field) {
+      conversation_.messages.push_back(
+          {.role = role, .content = {text::TextPart{request.String(field)}}, .field = field});
     };
-    if (!request.String("instructions").empty()) add_text(ChatRole::kSystem, "instructions");
-    const Json* input = request.Find("input");
-    if (input && input->is_string()) return add_text(ChatRole::kUser, "input");
+    if (!request.String("instructions").empty()) add_text(text::ChatRole::kSystem, "instructions");
+    const text::Json* input = request.Find("input");
+    if (input && input->is_string()) return add_text(text::ChatRole::kUser, "input");
     if (input && !input->is_array()) request.Reject("input", *input, "a string or a list of items");
     request.ForEach("input", [this](Fields& item) { ReadItem(item); });
     if (conversation_.messages.empty())
@@ -197,7 +198,7 @@ class InputReader {
       item.Fail({}, fmt::format("'item_reference' is {}", kNotStored));
     } else if (type.empty() || type == "message") {
       item.Require({"role"});
-      const auto role = FindRole(item.Choice("role", {"user", "assistant", "system", "developer"}));
+      const auto role = text::FindRole(item.Choice("role", {"user", "assistant", "system", "developer"}));
       if (role) AddMessage(item, *role, ReadContent(item, "content", /*from_tool=*/false), conversation_);
     } else if (type == "reasoning") {
       AddReasoning(item, ReadReasoning(item), conversation_);
@@ -206,7 +207,7 @@ class InputReader {
       AddToolCall(item, {item.String("call_id"), FunctionName(item), item.String("arguments")}, conversation_);
     } else if (type == "custom_tool_call") {
       item.Require({"call_id", "input"});
-      const Json arguments = {{kFreeFormArgument, item.String("input")}};
+      const text::Json arguments = {{kFreeFormArgument, item.String("input")}};
       AddToolCall(item, {item.String("call_id"), FunctionName(item), arguments}, conversation_);
     } else if (type == "function_call_output" || type == "custom_tool_call_output") {
       item.Require({"call_id"});
@@ -219,44 +220,46 @@ class InputReader {
     }
   }
 
-  Conversation conversation_;
+  text::Conversation conversation_;
   std::map<std::string, ResponseTool> tools_;
 };
 
 bool Includes(Fields& fields, const char* name) {
-  const Json* include = fields.Find("include");
+  const text::Json* include = fields.Find("include");
   if (!include) return false;
   if (!include->is_array()) fields.Reject("include", *include, "a list");
   return std::find(include->begin(), include->end(), name) != include->end();
 }
 
 // The request's fields that the response object repeats.
-Json Echoed(const Fields& fields, const GenerationRequest& request, const std::string& model) {
-  static const Json defaults = Json::parse(R"({
+text::Json Echoed(const Fields& fields, const GenerationRequest& request, const std::string& model) {
+  static const text::Json defaults = text::Json::parse(R"({
     "instructions": null, "max_output_tokens": null, "metadata": {}, "parallel_tool_calls": true,
     "reasoning": {"effort": null, "summary": null}, "text": {"format": {"type": "text"}}, "tool_choice": "auto",
     "tools": [], "top_logprobs": 0, "user": null
   })");
   // This writes the shortest digits that give the same float: 0.95, not 0.949999988.
-  const auto plain = [](float value) { return Json::parse(fmt::format("{}", value)); };
-  Json echoed = {{"model", model},
-                 {"temperature", plain(request.sampling.temperature)},
-                 {"top_p", plain(request.sampling.top_p)},
-                 {"background", false},
-                 {"previous_response_id", nullptr},
-                 {"store", false},
-                 {"truncation", "disabled"}};
-  for (const auto& [name, value] : MembersOf(defaults)) echoed[name] = fields.Find(name) ? *fields.Find(name) : value;
+  const auto plain = [](float value) { return text::Json::parse(fmt::format("{}", value)); };
+  text::Json echoed = {{"model", model},
+                       {"temperature", plain(request.sampling.temperature)},
+                       {"top_p", plain(request.sampling.top_p)},
+                       {"background", false},
+                       {"previous_response_id", nullptr},
+                       {"store", false},
+                       {"truncation", "disabled"}};
+  for (const auto& [name, value] : text::MembersOf(defaults))
+    echoed[name] = fields.Find(name) ? *fields.Find(name) : value;
   return echoed;
 }
 
 }  // namespace
 
-StatusOr<ParsedRequest> ParseResponsesRequest(const Json& body, const TextModel& text, const ClusterStatus& cluster) {
+StatusOr<ParsedRequest> ParseResponsesRequest(const text::Json& body, const text::TextModel& text,
+                                              const coordinator::ClusterStatus& cluster) {
   Fields fields(body);
   InputReader reader;
-  ASSIGN_OR_RETURN(const Conversation conversation, reader.Read(fields, text));
-  ASSIGN_OR_RETURN(ChatPrompt prompt, text.chat->Render(conversation));
+  ASSIGN_OR_RETURN(const text::Conversation conversation, reader.Read(fields, text));
+  ASSIGN_OR_RETURN(text::ChatPrompt prompt, text.chat->Render(conversation));
 
   GenerationRequest request = RequestFor(std::move(prompt), text);
   fields.ReadInteger("max_output_tokens", request.max_new_tokens, 1);
@@ -277,11 +280,12 @@ StatusOr<ParsedRequest> ParseResponsesRequest(const Json& body, const TextModel&
   return ParsedRequest{std::move(request), std::move(format)};
 }
 
-StatusOr<Json> CountResponseTokens(const TextModel& text, const Json& body) {
+StatusOr<text::Json> CountResponseTokens(const text::TextModel& text, const text::Json& body) {
   Fields fields(body);
-  ASSIGN_OR_RETURN(const Conversation conversation, InputReader().Read(fields, text));
+  ASSIGN_OR_RETURN(const text::Conversation conversation, InputReader().Read(fields, text));
   ASSIGN_OR_RETURN(const std::vector<TokenId> tokens, text.chat->Tokenize(conversation));
-  return StatusOr<Json>(absl::in_place, Json{{"object", "response.input_tokens"}, {"input_tokens", tokens.size()}});
+  return StatusOr<text::Json>(absl::in_place,
+                              text::Json{{"object", "response.input_tokens"}, {"input_tokens", tokens.size()}});
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

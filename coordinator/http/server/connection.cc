@@ -13,7 +13,7 @@
 #include "coordinator/http/server/http_syntax.h"
 #include "coordinator/http/server/posted_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 namespace asio = boost::asio;
@@ -360,4 +360,4 @@ void CloseConnections(ServerState& server) {
   for (const auto& connection : std::exchange(server.connections, {})) connection->Close();
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -16,7 +16,7 @@
 #include "coordinator/http/api_limits.h"
 #include "coordinator/http/server/http_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 
 class HttpConnection;
 
@@ -41,4 +41,4 @@ struct ServerState {
 void OpenConnection(ServerState& server, boost::asio::ip::tcp::socket socket);
 void CloseConnections(ServerState& server);
 
-}  // namespace caravan
+}  // namespace caravan::http

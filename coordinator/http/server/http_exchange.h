@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-namespace caravan {
+namespace caravan::http {
 
 struct HttpRequest {
   std::string method;                                       // HEAD arrives as GET
@@ -72,4 +72,4 @@ class HttpHandler {
   virtual HttpResponse ErrorResponse(const HttpRequest& head, int status, std::string_view message) const = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -9,7 +9,7 @@
 #include "base/files/file.h"
 #include "coordinator/http/server/connection.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 namespace asio = boost::asio;
@@ -132,4 +132,4 @@ bool IsIpAddress(const std::string& host) {
   return !error;
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

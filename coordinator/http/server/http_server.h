@@ -9,7 +9,7 @@
 #include "coordinator/http/api_limits.h"
 #include "coordinator/http/server/http_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 
 class HttpServer {
  public:
@@ -40,4 +40,4 @@ class HttpServer {
 // Whether `host` is an IPv4 or IPv6 address, as opposed to a name.
 bool IsIpAddress(const std::string& host);
 
-}  // namespace caravan
+}  // namespace caravan::http

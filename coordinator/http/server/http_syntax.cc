@@ -12,15 +12,15 @@
 #include <optional>
 #include <sstream>
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
-namespace http = boost::beast::http;
-using Head = http::response<http::empty_body>;
+namespace beast_http = boost::beast::http;
+using Head = beast_http::response<beast_http::empty_body>;
 
 std::string SerializeHead(Head& head, const Framing& framing) {
-  head.set(http::field::connection, framing.reusable ? "keep-alive" : "close");
-  head.set(http::field::cache_control, "no-store");
+  head.set(beast_http::field::connection, framing.reusable ? "keep-alive" : "close");
+  head.set(beast_http::field::cache_control, "no-store");
   head.set("X-Content-Type-Options", "nosniff");
   return (std::ostringstream() << head.base()).str();
 }
@@ -29,7 +29,7 @@ std::string SerializeHead(Head& head, const Framing& framing) {
 
 struct RequestReader::State {
   boost::beast::flat_buffer unparsed;
-  std::optional<http::request_parser<http::string_body>> parser;
+  std::optional<beast_http::request_parser<beast_http::string_body>> parser;
 };
 
 RequestReader::RequestReader(const HttpLimits& limits) : limits_(limits), state_(std::make_unique<State>()) {
@@ -58,11 +58,11 @@ RequestReader::Progress RequestReader::Advance() {
   const bool had_head = state_->parser->is_header_done();
   boost::system::error_code error;
   state_->unparsed.consume(state_->parser->put(state_->unparsed.data(), error));
-  if (error == http::error::need_more) return {};
-  if (error == http::error::body_limit) {
+  if (error == beast_http::error::need_more) return {};
+  if (error == beast_http::error::body_limit) {
     return {kRefused, 413, fmt::format("the body is over the limit of {} bytes", limits_.body_bytes)};
   }
-  if (error == http::error::header_limit) {
+  if (error == beast_http::error::header_limit) {
     return {kRefused, 431, fmt::format("the headers are over the limit of {} bytes", limits_.header_bytes)};
   }
   if (error) return {kRefused, 400, "the request is not valid HTTP: " + error.message()};
@@ -71,7 +71,7 @@ RequestReader::Progress RequestReader::Advance() {
 
 Framing RequestReader::TakeHead(HttpRequest& request) const {
   const auto& head = state_->parser->get();
-  const bool head_only = head.method() == http::verb::head;
+  const bool head_only = head.method() == beast_http::verb::head;
   request.method = head_only ? "GET" : std::string(head.method_string());
   request.path = std::string(head.target().substr(0, head.target().find('?')));
   for (const auto& field : head) {
@@ -81,7 +81,7 @@ Framing RequestReader::TakeHead(HttpRequest& request) const {
   return {.head_only = head_only,
           .chunked = http_1_1,
           .reusable = head.keep_alive(),
-          .expects_continue = http_1_1 && boost::beast::iequals(head[http::field::expect], "100-continue")};
+          .expects_continue = http_1_1 && boost::beast::iequals(head[beast_http::field::expect], "100-continue")};
 }
 
 size_t RequestReader::body_bytes() const { return state_->parser->get().body().size(); }
@@ -93,7 +93,7 @@ std::string RequestReader::TakeBody() { return std::move(state_->parser->get().b
 std::string ResponseHead(const HttpResponse& response, const Framing& framing) {
   Head head;
   head.result(response.status);
-  head.set(http::field::content_type, response.content_type);
+  head.set(beast_http::field::content_type, response.content_type);
   head.content_length(response.body.size());
   for (const auto& [name, value] : response.headers) head.insert(name, value);
   return SerializeHead(head, framing);
@@ -101,10 +101,10 @@ std::string ResponseHead(const HttpResponse& response, const Framing& framing) {
 
 std::string EventStreamHead(const Framing& framing) {
   Head head;
-  head.set(http::field::content_type, "text/event-stream; charset=utf-8");
+  head.set(beast_http::field::content_type, "text/event-stream; charset=utf-8");
   head.chunked(framing.chunked);
   head.set("X-Accel-Buffering", "no");  // keeps nginx from holding events back
   return SerializeHead(head, framing);
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -9,7 +9,7 @@
 #include "coordinator/http/api_limits.h"
 #include "coordinator/http/server/http_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 
 // How a request's method, version and headers require its response to be sent.
 struct Framing {
@@ -63,4 +63,4 @@ class RequestReader {
 std::string ResponseHead(const HttpResponse& response, const Framing& framing);
 std::string EventStreamHead(const Framing& framing);
 
-}  // namespace caravan
+}  // namespace caravan::http

@@ -7,7 +7,7 @@
 
 #include "coordinator/http/server/connection.h"
 
-namespace caravan {
+namespace caravan::http {
 namespace {
 
 namespace asio = boost::asio;
@@ -66,4 +66,4 @@ std::shared_ptr<PostedExchange> PostedExchange::Make(ServerState& server, std::w
   return std::make_shared<StrandExchange>(server, std::move(responder));
 }
 
-}  // namespace caravan
+}  // namespace caravan::http

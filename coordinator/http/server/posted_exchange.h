@@ -8,7 +8,7 @@
 
 #include "coordinator/http/server/http_exchange.h"
 
-namespace caravan {
+namespace caravan::http {
 
 struct ServerState;
 
@@ -31,4 +31,4 @@ class PostedExchange : public HttpExchange {
   virtual void NotifyDisconnect() = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::http

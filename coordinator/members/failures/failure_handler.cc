@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 // Whether the process is in contact but of no use, so that it can be told why it must exit.
@@ -13,7 +13,8 @@ bool IsMisbehaving(DropCause cause) {
 }  // namespace
 
 void FailureHandler::Drop(WorkerRecord& worker, const Status& reason, DropCause cause) {
-  if (worker.IsExternal() && IsMisbehaving(cause)) transport_.Send(worker.session().connection(), Dismissal{reason});
+  if (worker.IsExternal() && IsMisbehaving(cause))
+    transport_.Send(worker.session().connection(), proto::Dismissal{reason});
 
   // If the launcher is about to report the process's own error, OnExits stops the cluster with that instead. Otherwise
   // the cluster stops before the session ends, so that this worker is dismissed too and reports no failure of its own.
@@ -23,7 +24,7 @@ void FailureHandler::Drop(WorkerRecord& worker, const Status& reason, DropCause 
   if (lifecycle_.stopping()) return;
 
   if (cause == DropCause::kLeft) {
-    transport_.Send(session.connection(), Dismissal{});
+    transport_.Send(session.connection(), proto::Dismissal{});
   } else if (processes_.Manages(worker) || !IsMisbehaving(cause)) {
     transport_.Close(session.connection());
   }
@@ -80,4 +81,4 @@ void FailureHandler::RecordFailure(WorkerHealth& health, const WorkerSession& se
   if (session.leaving()) health.AssumeDownFor(options_.timeouts.recovery);
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -10,7 +10,7 @@
 #include "coordinator/members/lifecycle.h"
 #include "coordinator/members/supervisor_options.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 enum class DropCause {
   kDisconnected,
@@ -24,8 +24,8 @@ enum class DropCause {
 
 class FailureHandler {
  public:
-  FailureHandler(const SupervisorOptions& options, Transport& transport, Lifecycle& lifecycle, ActivePipeline& pipeline,
-                 ProcessManager& processes)
+  FailureHandler(const SupervisorOptions& options, proto::Transport& transport, Lifecycle& lifecycle,
+                 ActivePipeline& pipeline, ProcessManager& processes)
       : options_(options), transport_(transport), lifecycle_(lifecycle), pipeline_(pipeline), processes_(processes) {}
 
   // Ends the session of a connected worker.
@@ -38,10 +38,10 @@ class FailureHandler {
   void RecordFailure(WorkerHealth& health, const WorkerSession& session, const Status& reason, DropCause cause) const;
 
   const SupervisorOptions& options_;
-  Transport& transport_;
+  proto::Transport& transport_;
   Lifecycle& lifecycle_;
   ActivePipeline& pipeline_;
   ProcessManager& processes_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

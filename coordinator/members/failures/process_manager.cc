@@ -1,6 +1,6 @@
 #include "coordinator/members/failures/process_manager.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 constexpr std::chrono::seconds kExitTimeout{1};
@@ -75,7 +75,7 @@ bool ProcessManager::RetireUnneeded() {
   for (WorkerRecord& worker : registry_.workers()) {
     if (!Manages(worker) || worker.IsNeeded()) continue;
     if (worker.IsConnected()) {
-      transport_.Send(worker.Disconnect().connection(), Dismissal{});
+      transport_.Send(worker.Disconnect().connection(), proto::Dismissal{});
       if (IsRunning(worker)) children_[worker.id()] = {State::kRetiring};
     } else if (IsRunning(worker)) {
       Kill(worker);
@@ -85,4 +85,4 @@ bool ProcessManager::RetireUnneeded() {
   return all_gone;
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

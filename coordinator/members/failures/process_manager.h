@@ -12,7 +12,7 @@
 #include "coordinator/members/workers/worker_registry.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // A process that has exited without being told to, or that could not be started.
 struct WorkerExit {
@@ -23,7 +23,7 @@ struct WorkerExit {
 
 class ProcessManager {
  public:
-  ProcessManager(const Timeouts& timeouts, Launcher* launcher, Transport& transport, WorkerRegistry& registry)
+  ProcessManager(const Timeouts& timeouts, Launcher* launcher, proto::Transport& transport, WorkerRegistry& registry)
       : timeouts_(timeouts), launcher_(launcher), transport_(transport), registry_(registry) {}
 
   bool Manages(const WorkerRecord& worker) const { return launcher_ != nullptr && !worker.IsExternal(); }
@@ -63,10 +63,10 @@ class ProcessManager {
 
   const Timeouts& timeouts_;
   Launcher* const launcher_;
-  Transport& transport_;
+  proto::Transport& transport_;
   WorkerRegistry& registry_;
 
   std::map<WorkerId, Child> children_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using std::chrono::milliseconds;
@@ -18,9 +18,10 @@ constexpr std::chrono::seconds kIdleUptimeForHealth{1};
 
 }  // namespace
 
-Watchdog::Watchdog(const ClusterConfig& config, const SupervisorOptions& options, const SupervisorClient& client,
-                   const Transport& transport, WorkerRegistry& registry, Lifecycle& lifecycle, ActivePipeline& pipeline,
-                   const Startup& startup, Rescaler& rescaler, FailureHandler& failures)
+Watchdog::Watchdog(const config::ClusterConfig& config, const SupervisorOptions& options,
+                   const SupervisorClient& client, const proto::Transport& transport, WorkerRegistry& registry,
+                   Lifecycle& lifecycle, ActivePipeline& pipeline, const Startup& startup, Rescaler& rescaler,
+                   FailureHandler& failures)
     : config_(config),
       options_(options),
       client_(client),
@@ -51,7 +52,7 @@ void Watchdog::CheckLinks(milliseconds time) {
   if (lifecycle_.starting() ? failure->repeated : !options_.recovers) {
     return lifecycle_.Stop(
         Error(StatusCode::kUnavailable, "{}; check the nodes' `address` and `ports`, and their firewalls{}",
-              Message(failure->reason), config_.gpu_link == GpuLink::kNccl ? ", or try `gpu_link: grpc`" : ""));
+              Message(failure->reason), config_.gpu_link == config::GpuLink::kNccl ? ", or try `gpu_link: grpc`" : ""));
   }
   pipeline_.Interrupt(failure->reason);
   if (!failure->repeated) return;
@@ -118,4 +119,4 @@ std::string Watchdog::ExplainTimeout(milliseconds limit) const {
                      lifecycle_.starting() ? startup_.DescribeWait() : pipeline_.DescribeWait());
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

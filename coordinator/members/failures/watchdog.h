@@ -10,12 +10,12 @@
 #include "coordinator/members/plans/rescaler.h"
 #include "coordinator/members/plans/startup.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 class Watchdog {
  public:
-  Watchdog(const ClusterConfig& config, const SupervisorOptions& options, const SupervisorClient& client,
-           const Transport& transport, WorkerRegistry& registry, Lifecycle& lifecycle, ActivePipeline& pipeline,
+  Watchdog(const config::ClusterConfig& config, const SupervisorOptions& options, const SupervisorClient& client,
+           const proto::Transport& transport, WorkerRegistry& registry, Lifecycle& lifecycle, ActivePipeline& pipeline,
            const Startup& startup, Rescaler& rescaler, FailureHandler& failures);
 
   // Drops the workers that are silent or stalled.
@@ -39,10 +39,10 @@ class Watchdog {
   bool IsWaitUnbounded() const;
   std::string ExplainTimeout(std::chrono::milliseconds limit) const;
 
-  const ClusterConfig& config_;
+  const config::ClusterConfig& config_;
   const SupervisorOptions& options_;
   const SupervisorClient& client_;
-  const Transport& transport_;
+  const proto::Transport& transport_;
   WorkerRegistry& registry_;
   Lifecycle& lifecycle_;
   ActivePipeline& pipeline_;
@@ -55,4 +55,4 @@ class Watchdog {
   int startup_progress_ = 0;             // as of the last check
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

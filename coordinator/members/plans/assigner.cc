@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 std::map<std::string, std::vector<int>> ByNode(const WorkerSet& workers) {
@@ -15,12 +15,12 @@ std::map<std::string, std::vector<int>> ByNode(const WorkerSet& workers) {
 
 // Returns the plan of `fresh`, changed to the layers and sizes that its workers have loaded wherever the cluster file
 // leaves those open. Returns nothing unless what they have loaded forms a whole pipeline.
-std::optional<Plan> AsLoaded(const Assignment& fresh, const WorkerRegistry& registry) {
+std::optional<plan::Plan> AsLoaded(const Assignment& fresh, const WorkerRegistry& registry) {
   const auto loaded_spec = [&](size_t rank) -> const StageSpec& {
     return registry.at(fresh.ids[rank]).session().hello().holding->spec;
   };
-  const ClusterConfig& config = fresh.inventory.config;
-  Plan plan = fresh.plan;
+  const config::ClusterConfig& config = fresh.inventory.config;
+  plan::Plan plan = fresh.plan;
   if (!config.cache_tokens && int64_t{loaded_spec(0).pages} * kPageTokens >= plan.context)
     plan.pages = loaded_spec(0).pages;
   if (!config.chunk_tokens) plan.chunk_tokens = loaded_spec(0).step_tokens;
@@ -30,13 +30,13 @@ std::optional<Plan> AsLoaded(const Assignment& fresh, const WorkerRegistry& regi
 
   for (size_t rank = 0; rank < plan.workers.size(); ++rank) {
     const StageSpec& spec = loaded_spec(rank);
-    const PlannedWorker* before = rank == 0 ? nullptr : &plan.workers[rank - 1];
+    const plan::PlannedWorker* before = rank == 0 ? nullptr : &plan.workers[rank - 1];
     const bool leads = before == nullptr || before->spec.share.member + 1 == before->spec.share.size();
     const bool follows = leads ? spec.share.member == 0 && spec.layers.begin == (before ? before->spec.layers.end : 0)
                                : spec.share.member == before->spec.share.member + 1 &&
                                      spec.share.parts == before->spec.share.parts && spec.layers == before->spec.layers;
     if (!follows) return std::nullopt;
-    PlannedWorker& worker = plan.workers[rank];
+    plan::PlannedWorker& worker = plan.workers[rank];
     worker.stage = before == nullptr ? 0 : before->stage + (leads ? 1 : 0);
     worker.spec.layers = spec.layers;
     worker.spec.share = spec.share;
@@ -49,28 +49,28 @@ std::optional<Plan> AsLoaded(const Assignment& fresh, const WorkerRegistry& regi
 
 }  // namespace
 
-Assignment Assigner::FromPlan(Plan plan) {
+Assignment Assigner::FromPlan(plan::Plan plan) {
   return RecordDefaults(Assign(InventoryFor({}, /*as_configured=*/true), std::move(plan), {}));
 }
 
 StatusOr<Assignment> Assigner::First(const WorkerSet& pooled) {
   NodeInventory inventory = InventoryFor(pooled, /*as_configured=*/true);
-  ASSIGN_OR_RETURN(Plan plan, PlanFor(inventory, nullptr));
+  ASSIGN_OR_RETURN(plan::Plan plan, PlanFor(inventory, nullptr));
   return RecordDefaults(Assign(std::move(inventory), std::move(plan), pooled));
 }
 
 StatusOr<Assignment> Assigner::WithMeasuredLinks(const Assignment& first, const LinkSpeed& links) {
   links_ = links;
-  ASSIGN_OR_RETURN(Plan plan, PlanFor(first.inventory, nullptr));
+  ASSIGN_OR_RETURN(plan::Plan plan, PlanFor(first.inventory, nullptr));
   // Link speeds can change the choice between GPUs and CPUs, but the workers for the first choice already run.
-  if (!std::ranges::equal(plan.workers, first.plan.workers, {}, &PlannedWorker::name, &PlannedWorker::name))
+  if (!std::ranges::equal(plan.workers, first.plan.workers, {}, &plan::PlannedWorker::name, &plan::PlannedWorker::name))
     return first;
   return Assign(first.inventory, std::move(plan), first.Workers());
 }
 
 StatusOr<Assignment> Assigner::Next(const WorkerSet& workers, const Assignment& current) const {
   NodeInventory inventory = InventoryFor(workers, /*as_configured=*/false);
-  ASSIGN_OR_RETURN(Plan plan, PlanFor(inventory, &current.plan));
+  ASSIGN_OR_RETURN(plan::Plan plan, PlanFor(inventory, &current.plan));
   Assignment next = Assign(std::move(inventory), std::move(plan), workers);
   if (next.Workers() == workers) return next;
   return Invalid("the plan would have {} workers instead of {}; state each node's `workers`", next.ids.size(),
@@ -79,7 +79,7 @@ StatusOr<Assignment> Assigner::Next(const WorkerSet& workers, const Assignment& 
 
 std::optional<Assignment> Assigner::Inherited(const WorkerSet& loaded) const {
   NodeInventory inventory = InventoryFor(loaded, /*as_configured=*/false);
-  StatusOr<Plan> plan = PlanFor(inventory, nullptr);
+  StatusOr<plan::Plan> plan = PlanFor(inventory, nullptr);
   if (!plan.ok()) return std::nullopt;
   const auto is_loaded = [&](const Assignment& assignment) {
     return std::ranges::all_of(
@@ -89,7 +89,7 @@ std::optional<Assignment> Assigner::Inherited(const WorkerSet& loaded) const {
   if (fresh.Workers() != loaded) return std::nullopt;
   if (is_loaded(fresh)) return fresh;
 
-  std::optional<Plan> actual = AsLoaded(fresh, registry_);
+  std::optional<plan::Plan> actual = AsLoaded(fresh, registry_);
   if (!actual) return std::nullopt;
   fresh.plan = *std::move(actual);
   StatusOr<Assignment> again = Next(loaded, fresh);
@@ -104,14 +104,14 @@ NodeInventory Assigner::InventoryFor(const WorkerSet& workers, bool as_configure
 
   NodeInventory inventory{config_, registry_.machines()};
   inventory.config.nodes.clear();
-  for (const NodeConfig& node : config_.nodes) {
+  for (const config::NodeConfig& node : config_.nodes) {
     if (as_configured && !node.IsPool()) inventory.config.nodes.push_back(node);
     std::erase_if(unplaced, [&](const auto& entry) {
       const auto& [name, count] = entry;
-      const bool is_named = std::ranges::count(config_.nodes, name, &NodeConfig::name) > 0;
+      const bool is_named = std::ranges::count(config_.nodes, name, &config::NodeConfig::name) > 0;
       if (!node.Admits(name) || node.IsPool() == is_named) return false;
       if (as_configured && is_named) return true;
-      NodeConfig& placed = inventory.config.nodes.emplace_back(is_named ? node : node.Member(name));
+      config::NodeConfig& placed = inventory.config.nodes.emplace_back(is_named ? node : node.Member(name));
       // The default number stays unstated, since stating it would stop the planner from grouping a node's NUMA workers.
       if (placed.workers || !default_workers_.contains(name) || default_workers_.at(name) != count)
         placed.workers = count;
@@ -121,15 +121,15 @@ NodeInventory Assigner::InventoryFor(const WorkerSet& workers, bool as_configure
   return inventory;
 }
 
-StatusOr<Plan> Assigner::PlanFor(const NodeInventory& inventory, const Plan* current) const {
+StatusOr<plan::Plan> Assigner::PlanFor(const NodeInventory& inventory, const plan::Plan* current) const {
   if (inventory.config.nodes.empty()) return Invalid("no worker would be left");
   return launcher_->PlanFor(inventory, current, links_ ? &*links_ : nullptr);
 }
 
-Assignment Assigner::Assign(NodeInventory inventory, Plan plan, const WorkerSet& workers) const {
+Assignment Assigner::Assign(NodeInventory inventory, plan::Plan plan, const WorkerSet& workers) const {
   std::map<std::string, std::vector<int>> indices = ByNode(workers);
   Assignment assignment{std::move(inventory), std::move(plan)};
-  for (const PlannedWorker& worker : assignment.plan.workers) {
+  for (const plan::PlannedWorker& worker : assignment.plan.workers) {
     std::vector<int>& own = indices[worker.node];
     while (std::ssize(own) <= worker.index) own.push_back(own.empty() ? 0 : own.back() + 1);
     assignment.ids.push_back({worker.node, own[worker.index]});
@@ -139,8 +139,8 @@ Assignment Assigner::Assign(NodeInventory inventory, Plan plan, const WorkerSet&
 }
 
 Assignment Assigner::RecordDefaults(Assignment first) {
-  for (const PlannedWorker& worker : first.plan.workers) default_workers_[worker.node] = worker.index + 1;
+  for (const plan::PlannedWorker& worker : first.plan.workers) default_workers_[worker.node] = worker.index + 1;
   return first;
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

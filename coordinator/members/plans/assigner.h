@@ -11,17 +11,17 @@
 #include "coordinator/members/plans/assignment.h"
 #include "coordinator/members/workers/worker_registry.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Every method but FromPlan needs a launcher.
 class Assigner {
  public:
-  Assigner(const ClusterConfig& config, const Deployment& deployment, const WorkerRegistry& registry,
+  Assigner(const config::ClusterConfig& config, const Deployment& deployment, const WorkerRegistry& registry,
            Launcher* launcher)
       : config_(config), deployment_(deployment), registry_(registry), launcher_(launcher) {}
 
   // Assigns a first plan that has already been made for the cluster file's nodes, none of which is a pool.
-  Assignment FromPlan(Plan plan);
+  Assignment FromPlan(plan::Plan plan);
 
   // Makes a first plan for the cluster file's nodes, with the `pooled` workers in place of its pools.
   StatusOr<Assignment> First(const WorkerSet& pooled);
@@ -39,11 +39,11 @@ class Assigner {
  private:
   // With `as_configured`, the nodes that are not pools are as in the cluster file, whatever `workers` has of them.
   NodeInventory InventoryFor(const WorkerSet& workers, bool as_configured) const;
-  StatusOr<Plan> PlanFor(const NodeInventory& inventory, const Plan* current) const;
-  Assignment Assign(NodeInventory inventory, Plan plan, const WorkerSet& workers) const;
+  StatusOr<plan::Plan> PlanFor(const NodeInventory& inventory, const plan::Plan* current) const;
+  Assignment Assign(NodeInventory inventory, plan::Plan plan, const WorkerSet& workers) const;
   Assignment RecordDefaults(Assignment first);
 
-  const ClusterConfig& config_;
+  const config::ClusterConfig& config_;
   const Deployment& deployment_;
   const WorkerRegistry& registry_;
   Launcher* const launcher_;
@@ -52,4 +52,4 @@ class Assigner {
   std::optional<LinkSpeed> links_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

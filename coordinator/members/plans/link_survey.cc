@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // A group's members have consecutive ranks, so only nodes that are close in the plan can share one. The link between
 // two such nodes is measured by the last worker of the one and the first worker of the other.
-LinkSurvey::LinkSurvey(const Plan& plan) {
+LinkSurvey::LinkSurvey(const plan::Plan& plan) {
   const auto starts_node = [&](size_t i) { return plan.workers[i].node != plan.workers[i - 1].node; };
   for (size_t low = 0; low + 1 < plan.workers.size(); ++low) {
     if (!starts_node(low + 1)) continue;
@@ -32,4 +32,4 @@ StatusOr<bool> LinkSurvey::Record(size_t rank, const LinkSpeed& speed) {
   return true;
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

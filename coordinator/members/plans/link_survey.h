@@ -10,7 +10,7 @@
 #include "base/status.h"
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Links are measured one at a time, so that they do not slow each other.
 class LinkSurvey {
@@ -18,7 +18,7 @@ class LinkSurvey {
   // The ranks of the workers at the two ends of a link.
   using Pair = std::array<size_t, 2>;
 
-  explicit LinkSurvey(const Plan& plan);
+  explicit LinkSurvey(const plan::Plan& plan);
 
   // The pair that should measure its link now, or nothing once all links are measured.
   std::optional<Pair> current() const { return pairs_.empty() ? std::nullopt : std::optional(pairs_.front()); }
@@ -36,4 +36,4 @@ class LinkSurvey {
   std::optional<LinkSpeed> slowest_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

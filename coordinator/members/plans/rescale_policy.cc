@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "coordinator/members/workers/hello.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using std::chrono::milliseconds;
@@ -120,11 +120,11 @@ StatusOr<WorkerSet> RescalePolicy::RequestedWorkers(const ScaleRequest& request,
   if (request.workers < 0 || request.workers > kMaxWorkersPerNode) {
     return Invalid("a node has from 0 to {} workers, not {}", kMaxWorkersPerNode, request.workers);
   }
-  const auto named = std::ranges::find(config_.nodes, request.node, &NodeConfig::name);
+  const auto named = std::ranges::find(config_.nodes, request.node, &config::NodeConfig::name);
   if (named != config_.nodes.end() && named->IsPool()) {
     return Invalid("{} is a pool; start or stop its workers, or name one of its members", request.node);
   }
-  ASSIGN_OR_RETURN(const NodeConfig node, FindNode(config_.nodes, request.node));
+  ASSIGN_OR_RETURN(const config::NodeConfig node, FindNode(config_.nodes, request.node));
 
   std::vector<WorkerId> ids;
   bool known = named != config_.nodes.end();
@@ -136,7 +136,7 @@ StatusOr<WorkerSet> RescalePolicy::RequestedWorkers(const ScaleRequest& request,
   }
   if (!known) return Invalid("no worker of a node {} has joined; `caravan status` lists the nodes", request.node);
   std::ranges::stable_partition(ids, [&](const WorkerId& id) { return current.Has(id); });
-  if (node.launch == Launch::kExternal && std::ssize(ids) < request.workers) {
+  if (node.launch == config::Launch::kExternal && std::ssize(ids) < request.workers) {
     return Invalid(
         "node {} is external and has {} worker(s) running; start more with `caravan worker`, and they are "
         "taken in as they join",
@@ -147,4 +147,4 @@ StatusOr<WorkerSet> RescalePolicy::RequestedWorkers(const ScaleRequest& request,
   return requested;
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -11,7 +11,7 @@
 #include "coordinator/members/plans/assigner.h"
 #include "coordinator/members/timeouts.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // What `caravan scale` asks for.
 struct ScaleRequest {
@@ -22,7 +22,7 @@ struct ScaleRequest {
 
 class RescalePolicy {
  public:
-  RescalePolicy(const ClusterConfig& config, const Timeouts& timeouts, WorkerRegistry& registry,
+  RescalePolicy(const config::ClusterConfig& config, const Timeouts& timeouts, WorkerRegistry& registry,
                 const Assigner& assigner)
       : config_(config), timeouts_(timeouts), registry_(registry), assigner_(assigner) {}
 
@@ -65,7 +65,7 @@ class RescalePolicy {
 
   StatusOr<WorkerSet> RequestedWorkers(const ScaleRequest& request, const Assignment& current) const;
 
-  const ClusterConfig& config_;
+  const config::ClusterConfig& config_;
   const Timeouts& timeouts_;
   WorkerRegistry& registry_;
   const Assigner& assigner_;
@@ -75,4 +75,4 @@ class RescalePolicy {
   std::chrono::milliseconds since_leave_ = timeouts_.debounce;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using std::chrono::milliseconds;
@@ -24,7 +24,7 @@ std::string Difference(const Assignment& from, const Assignment& to) {
   const auto add = [&](std::string_view verb, const Assignment& with, const Assignment& without) {
     std::vector<std::string> names;
     for (const WorkerId& id : with.ids) {
-      if (!without.Has(id)) names.push_back(WorkerName(id.node, id.index));
+      if (!without.Has(id)) names.push_back(plan::WorkerName(id.node, id.index));
     }
     if (!names.empty()) parts.push_back(fmt::format("{} {}", verb, fmt::join(names, ", ")));
   };
@@ -170,4 +170,4 @@ void Rescaler::FailAll(const Status& reason) {
   for (const ScaleRequest& request : std::exchange(queue_, {})) client_.FinishScale(request.ticket, reason);
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -14,7 +14,7 @@
 #include "coordinator/members/plans/rescale_policy.h"
 #include "coordinator/members/plans/weight_loader.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 class Rescaler {
  public:
@@ -91,4 +91,4 @@ class Rescaler {
   std::optional<uint64_t> applied_;  // the ticket of the request that waits for ConfirmApplied
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -9,14 +9,14 @@
 #include "base/log.h"
 #include "base/size.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
-bool IsExternal(const NodeConfig& node) { return node.launch == Launch::kExternal; }
+bool IsExternal(const config::NodeConfig& node) { return node.launch == config::Launch::kExternal; }
 
 }  // namespace
 
-Startup::Startup(const ClusterConfig& config, const SupervisorOptions& options, Transport& transport,
+Startup::Startup(const config::ClusterConfig& config, const SupervisorOptions& options, proto::Transport& transport,
                  WorkerRegistry& registry, Lifecycle& lifecycle, ActivePipeline& pipeline, Assigner& assigner,
                  const RescalePolicy& policy)
     : config_(config),
@@ -58,7 +58,7 @@ std::string Startup::DescribeWait() const {
 }
 
 std::optional<std::string> Startup::UnreportedNode() const {
-  const auto found = std::ranges::find_if(config_.nodes, [&](const NodeConfig& node) {
+  const auto found = std::ranges::find_if(config_.nodes, [&](const config::NodeConfig& node) {
     return IsExternal(node) && !node.IsPool() && !registry_.machines().contains(node.name);
   });
   return found == config_.nodes.end() ? std::nullopt : std::optional(found->name);
@@ -66,7 +66,7 @@ std::optional<std::string> Startup::UnreportedNode() const {
 
 void Startup::PlanIfNodesJoined() {
   if (UnreportedNode()) return;
-  const bool has_pool = std::ranges::any_of(config_.nodes, &NodeConfig::IsPool);
+  const bool has_pool = std::ranges::any_of(config_.nodes, &config::NodeConfig::IsPool);
   WorkerSet pooled;
   for (const WorkerRecord& worker : registry_.workers()) {
     if (worker.pooled() && worker.IsConnected() && !worker.session().leaving()) pooled.insert(worker.id());
@@ -74,7 +74,7 @@ void Startup::PlanIfNodesJoined() {
   if (has_pool) {
     if (!policy_.JoinsAreQuiet()) return last_pooled_.reset();
     if (std::exchange(last_pooled_, pooled) == pooled) return;
-    if (pooled.empty() && std::ranges::all_of(config_.nodes, &NodeConfig::IsPool)) return;
+    if (pooled.empty() && std::ranges::all_of(config_.nodes, &config::NodeConfig::IsPool)) return;
   }
   StatusOr<Assignment> first = assigner_.First(pooled);
   lifecycle_.NotePlanning(first.status());
@@ -124,7 +124,7 @@ void Startup::BeginSurvey() {
   ContinueSurvey();
 }
 
-Status Startup::OnProbeReport(const WorkerRecord& worker, const ProbeReport& report) {
+Status Startup::OnProbeReport(const WorkerRecord& worker, const proto::ProbeReport& report) {
   if (worker.state() != WorkerState::kMeasuring) return UnexpectedMessage();
   RETURN_IF_ERROR(report.status);
   const size_t rank = pipeline_.assignment().RankOf(worker.id()).value();
@@ -139,8 +139,10 @@ void Startup::ContinueSurvey() {
   if (!pair) return FinishSurvey();
   const auto session = [&](size_t rank) { return &registry_.at(pipeline_.assignment().ids[rank]).session(); };
   const std::array ends{session(pair->front()), session(pair->back())};
-  Meeting meeting{pipeline_.NextMeeting(), 0, {{ends[0]->hello().group.network}, {ends[1]->hello().group.network}}};
-  for (; meeting.member < 2; ++meeting.member) transport_.Send(ends[meeting.member]->connection(), ProbeOrder{meeting});
+  proto::Meeting meeting{
+      pipeline_.NextMeeting(), 0, {{ends[0]->hello().group.network}, {ends[1]->hello().group.network}}};
+  for (; meeting.member < 2; ++meeting.member)
+    transport_.Send(ends[meeting.member]->connection(), proto::ProbeOrder{meeting});
 }
 
 void Startup::FinishSurvey() {
@@ -151,10 +153,10 @@ void Startup::FinishSurvey() {
   StatusOr<Assignment> revised = assigner_.WithMeasuredLinks(pipeline_.assignment(), link);
   if (!revised.ok()) return lifecycle_.Stop(revised.status());
   pipeline_.Install(*std::move(revised));
-  const Plan& plan = pipeline_.assignment().plan;
+  const plan::Plan& plan = pipeline_.assignment().plan;
   Log(LogLevel::kInfo, "the slowest link takes {:.0f} µs and carries {}/s; {} workers form {}",
       link.latency_seconds * 1e6, FormatBytes(static_cast<int64_t>(link.bytes_per_second)), plan.workers.size(),
       plan.StageCount() == 1 ? "one stage" : fmt::format("{} stages", plan.StageCount()));
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -12,19 +12,20 @@
 #include "coordinator/members/plans/link_survey.h"
 #include "coordinator/members/plans/rescale_policy.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 class Startup {
  public:
-  Startup(const ClusterConfig& config, const SupervisorOptions& options, Transport& transport, WorkerRegistry& registry,
-          Lifecycle& lifecycle, ActivePipeline& pipeline, Assigner& assigner, const RescalePolicy& policy);
+  Startup(const config::ClusterConfig& config, const SupervisorOptions& options, proto::Transport& transport,
+          WorkerRegistry& registry, Lifecycle& lifecycle, ActivePipeline& pipeline, Assigner& assigner,
+          const RescalePolicy& policy);
 
   // Does whatever can be done now, and returns whether the pipeline has a plan that the workers should load. It stops
   // the cluster if no plan is possible. Call it after each event for as long as the cluster is starting.
   bool ChoosePlan();
 
   // Fails if the measurement has failed or was not asked for.
-  Status OnProbeReport(const WorkerRecord& worker, const ProbeReport& report);
+  Status OnProbeReport(const WorkerRecord& worker, const proto::ProbeReport& report);
 
   // What the starting cluster waits for.
   std::string DescribeWait() const;
@@ -42,9 +43,9 @@ class Startup {
   void ContinueSurvey();
   void FinishSurvey();
 
-  const ClusterConfig& config_;
+  const config::ClusterConfig& config_;
   const SupervisorOptions& options_;
-  Transport& transport_;
+  proto::Transport& transport_;
   WorkerRegistry& registry_;
   Lifecycle& lifecycle_;
   ActivePipeline& pipeline_;
@@ -61,4 +62,4 @@ class Startup {
   WorkerSet last_loaded_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -7,11 +7,11 @@
 #include "base/log.h"
 #include "base/size.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
-void WarnIfOversubscribed(const WorkerRecord& worker, const PlannedWorker& planned) {
-  const Hello& hello = worker.session().hello();
+void WarnIfOversubscribed(const WorkerRecord& worker, const plan::PlannedWorker& planned) {
+  const proto::Hello& hello = worker.session().hello();
   if (hello.memory_bytes < planned.planned_bytes) {
     Log(LogLevel::kWarning, "{} is planned to hold {}, but its machine has {}; lower the node's `memory`",
         worker.Title(), FormatBytes(planned.planned_bytes), FormatBytes(hello.memory_bytes));
@@ -52,7 +52,7 @@ bool MayLoadEarly(const WorkerRegistry& registry, const WorkerRecord& worker, co
   for (const Assignment* assignment : {&current, &next}) {
     for (const WorkerId& id : assignment->ids) {
       if (id.node != worker.id().node || (assignment == &next && current.Has(id))) continue;
-      const PlannedWorker& planned = assignment->PartOf(id);
+      const plan::PlannedWorker& planned = assignment->PartOf(id);
       if (planned.gpu_bytes > 0) return false;
       bytes += planned.planned_bytes;
     }
@@ -113,7 +113,7 @@ void WeightLoader::Reconcile(const Assignment& current, const Assignment* next) 
   }
 }
 
-std::optional<LoadFailure> WeightLoader::OnFetchReport(WorkerRecord& worker, const FetchReport& report) {
+std::optional<LoadFailure> WeightLoader::OnFetchReport(WorkerRecord& worker, const proto::FetchReport& report) {
   WorkerSession& session = worker.session();
   if (!session.AwaitsFetchReport(report.ticket)) return std::nullopt;
   const uint64_t digest = session.fetch_digest();
@@ -122,7 +122,7 @@ std::optional<LoadFailure> WeightLoader::OnFetchReport(WorkerRecord& worker, con
   return LoadFailure{digest, Error(StatusCode::kUnavailable, "{}: {}", worker.Title(), Message(report.status))};
 }
 
-std::optional<LoadFailure> WeightLoader::OnLoadReport(WorkerRecord& worker, const LoadReport& report) {
+std::optional<LoadFailure> WeightLoader::OnLoadReport(WorkerRecord& worker, const proto::LoadReport& report) {
   WorkerSession& session = worker.session();
   if (!session.AwaitsLoadReport(report.ticket)) return std::nullopt;
   std::optional<LoadFailure> failure;
@@ -134,30 +134,30 @@ std::optional<LoadFailure> WeightLoader::OnLoadReport(WorkerRecord& worker, cons
   return failure;
 }
 
-LoadOrder WeightLoader::OrderFor(const Assignment& assignment, const WorkerId& id) {
-  LoadOrder order = deployment_.OrderFor(assignment.inventory.config, assignment.PartOf(id));
+proto::LoadOrder WeightLoader::OrderFor(const Assignment& assignment, const WorkerId& id) {
+  proto::LoadOrder order = deployment_.OrderFor(assignment.inventory.config, assignment.PartOf(id));
   order.headers = deployment_.headers;
   order.ticket = ++tickets_;
   return order;
 }
 
 void WeightLoader::Unload(WorkerRecord& worker) {
-  const Release order{++tickets_};
+  const proto::Release order{++tickets_};
   worker.session().BeginRelease(order.ticket);
   transport_.Send(worker.session().connection(), order);
 }
 
 void WeightLoader::Load(WorkerRecord& worker, const Assignment& assignment) {
   WarnIfOversubscribed(worker, assignment.PartOf(worker.id()));
-  LoadOrder order = OrderFor(assignment, worker.id());
+  proto::LoadOrder order = OrderFor(assignment, worker.id());
   worker.session().BeginLoad(order);
   transport_.Send(worker.session().connection(), std::move(order));
 }
 
 void WeightLoader::Fetch(WorkerRecord& worker, const Assignment& assignment) {
-  LoadOrder order = OrderFor(assignment, worker.id());
+  proto::LoadOrder order = OrderFor(assignment, worker.id());
   worker.session().BeginFetch(order);
-  transport_.Send(worker.session().connection(), FetchOrder{std::move(order)});
+  transport_.Send(worker.session().connection(), proto::FetchOrder{std::move(order)});
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -9,7 +9,7 @@
 #include "coordinator/members/plans/assignment.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // A LoadOrder or FetchOrder that a worker could not carry out.
 struct LoadFailure {
@@ -22,7 +22,7 @@ bool IsPrepared(const WorkerRegistry& registry, const Assignment& current, const
 
 class WeightLoader {
  public:
-  WeightLoader(const Deployment& deployment, Transport& transport, WorkerRegistry& registry)
+  WeightLoader(const Deployment& deployment, proto::Transport& transport, WorkerRegistry& registry)
       : deployment_(deployment), transport_(transport), registry_(registry) {}
 
   // Sends whatever orders are due for `current`, and for the preparation of `next` if that is not null. It never
@@ -30,19 +30,19 @@ class WeightLoader {
   void Reconcile(const Assignment& current, const Assignment* next);
 
   // These record a worker's answer, and return its failure if it has one. They ignore answers to superseded orders.
-  static std::optional<LoadFailure> OnFetchReport(WorkerRecord& worker, const FetchReport& report);
-  static std::optional<LoadFailure> OnLoadReport(WorkerRecord& worker, const LoadReport& report);
+  static std::optional<LoadFailure> OnFetchReport(WorkerRecord& worker, const proto::FetchReport& report);
+  static std::optional<LoadFailure> OnLoadReport(WorkerRecord& worker, const proto::LoadReport& report);
 
  private:
-  LoadOrder OrderFor(const Assignment& assignment, const WorkerId& id);
+  proto::LoadOrder OrderFor(const Assignment& assignment, const WorkerId& id);
   void Unload(WorkerRecord& worker);
   void Load(WorkerRecord& worker, const Assignment& assignment);
   void Fetch(WorkerRecord& worker, const Assignment& assignment);
 
   const Deployment& deployment_;
-  Transport& transport_;
+  proto::Transport& transport_;
   WorkerRegistry& registry_;
   uint64_t tickets_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

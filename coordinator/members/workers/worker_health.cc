@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using std::chrono::milliseconds;
@@ -46,4 +46,4 @@ void WorkerHealth::Reset() {
 
 void WorkerHealth::Quarantine() { quarantine_ = kQuarantine; }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -5,7 +5,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 class WorkerHealth {
  public:
@@ -60,4 +60,4 @@ class WorkerHealth {
   std::chrono::milliseconds quarantine_{0};  // the time that is left
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

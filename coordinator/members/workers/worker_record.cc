@@ -6,9 +6,9 @@
 
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
-void WorkerRecord::Connect(ConnectionId connection, Hello hello) {
+void WorkerRecord::Connect(proto::ConnectionId connection, proto::Hello hello) {
   CARAVAN_CHECK(!IsConnected());
   instance_ = hello.instance;
   session_ = WorkerSession(connection, std::move(hello));
@@ -23,7 +23,7 @@ bool WorkerRecord::IsMissing(const Timeouts& timeouts) const {
 }
 
 std::string WorkerRecord::Title() const {
-  return fmt::format("worker {} on node {}", WorkerName(id_.node, id_.index), id_.node);
+  return fmt::format("worker {} on node {}", plan::WorkerName(id_.node, id_.index), id_.node);
 }
 
 Status WorkerRecord::Failure(std::string_view what) const {
@@ -40,4 +40,4 @@ void WorkerRecord::Elapse(std::chrono::milliseconds time) {
   if (IsConnected()) session_.Elapse(time);
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -15,7 +15,7 @@
 #include "coordinator/members/workers/worker_health.h"
 #include "coordinator/members/workers/worker_session.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // `index` can differ from PlannedWorker::index: a plan numbers a node's workers without gaps, even if it omits one.
 struct WorkerId {
@@ -29,12 +29,12 @@ using WorkerSet = std::set<WorkerId>;
 
 class WorkerRecord {
  public:
-  WorkerRecord(WorkerId id, NodeConfig node, bool pooled)
+  WorkerRecord(WorkerId id, config::NodeConfig node, bool pooled)
       : id_(std::move(id)), node_(std::move(node)), pooled_(pooled) {}
 
   const WorkerId& id() const { return id_; }
-  const NodeConfig& node() const { return node_; }
-  bool IsExternal() const { return node_.launch == Launch::kExternal; }
+  const config::NodeConfig& node() const { return node_; }
+  bool IsExternal() const { return node_.launch == config::Launch::kExternal; }
   bool pooled() const { return pooled_; }  // its node is a member of a pool
 
   const WorkerSession& session() const { return session_; }
@@ -45,7 +45,7 @@ class WorkerRecord {
   // Hello::instance of the process that connected last, which may be gone.
   uint64_t instance() const { return instance_; }
 
-  void Connect(ConnectionId connection, Hello hello);
+  void Connect(proto::ConnectionId connection, proto::Hello hello);
 
   // Returns the session that it ends.
   WorkerSession Disconnect() { return std::exchange(session_, {}); }
@@ -80,7 +80,7 @@ class WorkerRecord {
 
  private:
   const WorkerId id_;
-  const NodeConfig node_;
+  const config::NodeConfig node_;
   const bool pooled_;
   WorkerSession session_;
   uint64_t instance_ = 0;
@@ -90,4 +90,4 @@ class WorkerRecord {
   std::chrono::nanoseconds busy_{0};
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

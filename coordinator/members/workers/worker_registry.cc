@@ -5,7 +5,7 @@
 
 #include "coordinator/members/workers/hello.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 namespace {
 
 using std::chrono::milliseconds;
@@ -17,9 +17,9 @@ constexpr size_t kMaxReplaced = 1024;
 
 WorkerRecord& WorkerRegistry::FindOrAdd(const WorkerId& id) {
   if (WorkerRecord* worker = Find(id)) return *worker;
-  StatusOr<NodeConfig> node = FindNode(nodes_, id.node);
+  StatusOr<config::NodeConfig> node = FindNode(nodes_, id.node);
   CARAVAN_CHECK(node.ok());
-  const bool pooled = std::ranges::count(nodes_, id.node, &NodeConfig::name) == 0;
+  const bool pooled = std::ranges::count(nodes_, id.node, &config::NodeConfig::name) == 0;
   return workers_.try_emplace(id, id, *std::move(node), pooled).first->second;
 }
 
@@ -28,7 +28,7 @@ WorkerRecord* WorkerRegistry::Find(const WorkerId& id) {
   return found == workers_.end() ? nullptr : &found->second;
 }
 
-WorkerRecord* WorkerRegistry::Find(ConnectionId connection) {
+WorkerRecord* WorkerRegistry::Find(proto::ConnectionId connection) {
   for (WorkerRecord& worker : workers()) {
     if (worker.IsConnected() && worker.session().connection() == connection) return &worker;
   }
@@ -43,7 +43,8 @@ std::vector<WorkerRecord*> WorkerRegistry::WorkersOf(const std::string& node) {
   return found;
 }
 
-StatusOr<WorkerRecord*> WorkerRegistry::Match(const Hello& hello, milliseconds waited, const Timeouts& timeouts) {
+StatusOr<WorkerRecord*> WorkerRegistry::Match(const proto::Hello& hello, milliseconds waited,
+                                              const Timeouts& timeouts) {
   // A process that reconnects keeps its id, unless another has taken that over.
   std::vector<WorkerRecord*> candidates = WorkersOf(hello.node);
   for (WorkerRecord* worker : candidates) {
@@ -52,8 +53,8 @@ StatusOr<WorkerRecord*> WorkerRegistry::Match(const Hello& hello, milliseconds w
   if (std::ranges::count(replaced_, hello.instance) > 0) {
     return Invalid("another worker of node {} has taken this one's place while it was out of reach", hello.node);
   }
-  ASSIGN_OR_RETURN(const NodeConfig node, FindNode(nodes_, hello.node));
-  const bool grows = elastic_ && node.launch == Launch::kExternal;
+  ASSIGN_OR_RETURN(const config::NodeConfig node, FindNode(nodes_, hello.node));
+  const bool grows = elastic_ && node.launch == config::Launch::kExternal;
   const int count = grows ? kMaxWorkersPerNode : static_cast<int>(candidates.size());
   const auto worker_at = [&](int index) {
     return grows && index >= 0 && index < count ? &FindOrAdd({hello.node, index}) : Find(WorkerId{hello.node, index});
@@ -78,7 +79,7 @@ StatusOr<WorkerRecord*> WorkerRegistry::Match(const Hello& hello, milliseconds w
     const milliseconds silence = worker->session().since_heartbeat();
     if (silence > timeouts.takeover) return worker;
     // A heartbeat that came just after the Hello proves nothing, since it may have been sent before the death.
-    undecided = undecided || silence + kHeartbeatPeriod >= waited;
+    undecided = undecided || silence + proto::kHeartbeatPeriod >= waited;
   }
   if (undecided) return nullptr;
   for (int index = 0; grows && !hello.index && index < count; ++index) {
@@ -90,7 +91,7 @@ StatusOr<WorkerRecord*> WorkerRegistry::Match(const Hello& hello, milliseconds w
                  grows ? "give another --index" : "raise the node's `workers`");
 }
 
-void WorkerRegistry::Connect(WorkerRecord& worker, ConnectionId connection, Hello hello) {
+void WorkerRegistry::Connect(WorkerRecord& worker, proto::ConnectionId connection, proto::Hello hello) {
   if (worker.instance() != hello.instance) {
     if (worker.instance() != 0) replaced_.push_back(worker.instance());
     if (replaced_.size() > kMaxReplaced) replaced_.pop_front();
@@ -119,4 +120,4 @@ void WorkerRegistry::Elapse(milliseconds time) {
   if (forgotten > 0) std::erase_if(machines_, [&](const auto& entry) { return WorkersOf(entry.first).empty(); });
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -13,7 +13,7 @@
 #include "base/status.h"
 #include "coordinator/members/workers/worker_record.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // Applies both to workers that join and to `caravan scale`.
 inline constexpr int kMaxWorkersPerNode = 1024;
@@ -21,7 +21,7 @@ inline constexpr int kMaxWorkersPerNode = 1024;
 class WorkerRegistry {
  public:
   // If it is `elastic`, an external node gets a new id for each further process that joins.
-  WorkerRegistry(std::vector<NodeConfig> nodes, bool elastic) : nodes_(std::move(nodes)), elastic_(elastic) {}
+  WorkerRegistry(std::vector<config::NodeConfig> nodes, bool elastic) : nodes_(std::move(nodes)), elastic_(elastic) {}
 
   // The records are in order of node and index. A reference to one is valid until Elapse forgets the worker.
   auto workers() { return std::views::values(workers_); }
@@ -35,15 +35,15 @@ class WorkerRegistry {
 
   // These return null if there is no such worker.
   WorkerRecord* Find(const WorkerId& id);
-  WorkerRecord* Find(ConnectionId connection);
+  WorkerRecord* Find(proto::ConnectionId connection);
 
   // Returns the worker that a process of a known node is to become, or why it may not join. It sent its Hello `waited`
   // ago. If that worker is still connected, its session is stale. Returns null while it is too early to tell whether a
   // session is stale.
-  StatusOr<WorkerRecord*> Match(const Hello& hello, std::chrono::milliseconds waited, const Timeouts& timeouts);
+  StatusOr<WorkerRecord*> Match(const proto::Hello& hello, std::chrono::milliseconds waited, const Timeouts& timeouts);
 
   // `worker` must not be connected. If another process had its id before, Match rejects that one from now on.
-  void Connect(WorkerRecord& worker, ConnectionId connection, Hello hello);
+  void Connect(WorkerRecord& worker, proto::ConnectionId connection, proto::Hello hello);
 
   // Marks these workers as assigned, and all others as not.
   void SetAssigned(const WorkerSet& assigned);
@@ -57,11 +57,11 @@ class WorkerRegistry {
  private:
   std::vector<WorkerRecord*> WorkersOf(const std::string& node);
 
-  const std::vector<NodeConfig> nodes_;
+  const std::vector<config::NodeConfig> nodes_;
   const bool elastic_;
   std::map<WorkerId, WorkerRecord> workers_;
   std::map<std::string, std::string> machines_;
   std::deque<uint64_t> replaced_;  // Hello::instance of the processes whose ids were taken over, oldest first
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

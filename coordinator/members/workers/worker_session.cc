@@ -2,11 +2,11 @@
 
 #include <utility>
 
-namespace caravan {
+namespace caravan::coordinator {
 
 Status UnexpectedMessage() { return Invalid("it sent an unexpected message"); }
 
-WorkerSession::WorkerSession(ConnectionId connection, Hello hello)
+WorkerSession::WorkerSession(proto::ConnectionId connection, proto::Hello hello)
     : state_(WorkerState::kIdle),
       connection_(connection),
       hello_(std::move(hello)),
@@ -17,25 +17,25 @@ void WorkerSession::Elapse(std::chrono::milliseconds time) {
   since_progress_ += time;
 }
 
-void WorkerSession::OnHeartbeat(const Heartbeat& heartbeat) {
-  const Heartbeat last = std::exchange(heartbeat_, heartbeat);
+void WorkerSession::OnHeartbeat(const proto::Heartbeat& heartbeat) {
+  const proto::Heartbeat last = std::exchange(heartbeat_, heartbeat);
   since_heartbeat_ = {};
   if (!heartbeat.working || heartbeat.loaded_bytes != last.loaded_bytes || heartbeat.steps != last.steps) {
     since_progress_ = {};
   }
 }
 
-void WorkerSession::BeginFetch(const LoadOrder& order) {
+void WorkerSession::BeginFetch(const proto::LoadOrder& order) {
   fetch_digest_ = order.digest;
   fetch_ticket_ = order.ticket;
 }
 
-void WorkerSession::EndFetch(const FetchReport& report) {
+void WorkerSession::EndFetch(const proto::FetchReport& report) {
   fetch_ticket_ = 0;
   if (!report.status.ok()) fetch_digest_ = 0;
 }
 
-void WorkerSession::BeginLoad(const LoadOrder& order) {
+void WorkerSession::BeginLoad(const proto::LoadOrder& order) {
   state_ = WorkerState::kLoading;
   digest_ = order.digest;
   load_ticket_ = order.ticket;
@@ -47,7 +47,7 @@ void WorkerSession::BeginRelease(uint64_t ticket) {
   load_ticket_ = ticket;
 }
 
-void WorkerSession::EndLoadOrRelease(const LoadReport& report) {
+void WorkerSession::EndLoadOrRelease(const proto::LoadReport& report) {
   load_ticket_ = 0;
   if (state_ != WorkerState::kReleasing && report.status.ok()) {
     state_ = WorkerState::kLoaded;
@@ -58,4 +58,4 @@ void WorkerSession::EndLoadOrRelease(const LoadReport& report) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -8,7 +8,7 @@
 #include "proto/messages.h"
 #include "proto/transport/transport.h"
 
-namespace caravan {
+namespace caravan::coordinator {
 
 // The states are compared by their order, which is the order in which a worker gets ready to serve.
 enum class WorkerState { kAbsent, kIdle, kMeasuring, kReleasing, kLoading, kLoaded, kLinking, kServing };
@@ -22,12 +22,12 @@ class WorkerSession {
   WorkerSession() = default;
 
   // A session in kIdle. The process may still have the layers that it loaded in an earlier one.
-  WorkerSession(ConnectionId connection, Hello hello);
+  WorkerSession(proto::ConnectionId connection, proto::Hello hello);
 
   WorkerState state() const { return state_; }
-  ConnectionId connection() const { return connection_; }
-  const Hello& hello() const { return hello_; }
-  const Heartbeat& heartbeat() const { return heartbeat_; }
+  proto::ConnectionId connection() const { return connection_; }
+  const proto::Hello& hello() const { return hello_; }
+  const proto::Heartbeat& heartbeat() const { return heartbeat_; }
   std::chrono::milliseconds since_heartbeat() const { return since_heartbeat_; }
   std::chrono::milliseconds since_progress() const { return since_progress_; }
   bool leaving() const { return leaving_; }
@@ -50,19 +50,19 @@ class WorkerSession {
   bool AwaitsFetchReport(uint64_t ticket) const { return ticket != 0 && ticket == fetch_ticket_; }
 
   void Elapse(std::chrono::milliseconds time);
-  void OnHeartbeat(const Heartbeat& heartbeat);
+  void OnHeartbeat(const proto::Heartbeat& heartbeat);
   void OnLeave() { leaving_ = true; }
 
   void BeginMeasuring() { state_ = WorkerState::kMeasuring; }
   void EndMeasuring() { state_ = WorkerState::kIdle; }
 
-  void BeginFetch(const LoadOrder& order);
-  void EndFetch(const FetchReport& report);
+  void BeginFetch(const proto::LoadOrder& order);
+  void EndFetch(const proto::FetchReport& report);
 
   // A LoadReport answers both a load and a release.
-  void BeginLoad(const LoadOrder& order);
+  void BeginLoad(const proto::LoadOrder& order);
   void BeginRelease(uint64_t ticket);
-  void EndLoadOrRelease(const LoadReport& report);
+  void EndLoadOrRelease(const proto::LoadReport& report);
 
   void BeginLinking() { state_ = WorkerState::kLinking; }
   void EndLinking() { state_ = WorkerState::kServing; }
@@ -70,9 +70,9 @@ class WorkerSession {
 
  private:
   WorkerState state_ = WorkerState::kAbsent;
-  ConnectionId connection_ = ConnectionId::kNone;
-  Hello hello_;
-  Heartbeat heartbeat_;
+  proto::ConnectionId connection_ = proto::ConnectionId::kNone;
+  proto::Hello hello_;
+  proto::Heartbeat heartbeat_;
   std::chrono::milliseconds since_heartbeat_{0};
   std::chrono::milliseconds since_progress_{0};
   bool leaving_ = false;
@@ -84,4 +84,4 @@ class WorkerSession {
   uint64_t fetch_ticket_ = 0;  // 0 unless a FetchReport is due
 };
 
-}  // namespace caravan
+}  // namespace caravan::coordinator

@@ -8,18 +8,18 @@
 #include "model/memory/scratch.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
-using cuda::AllocationBytes;
+using kernels::cuda::AllocationBytes;
 
 constexpr int64_t kFloat = sizeof(float);
 
 // Page tables, sampling settings and histograms, and rows of the embedding on their way in.
 constexpr int64_t kSmallBufferBytes = 24 << 20;
 
-int64_t BytesOf(const Weight& weight, Precision precision) {
-  return weight.empty() ? 0 : cuda::PlacedBytes(*weight.format, weight.rows, weight.cols, precision);
+int64_t BytesOf(const model::Weight& weight, Precision precision) {
+  return weight.empty() ? 0 : kernels::cuda::PlacedBytes(*weight.format, weight.rows, weight.cols, precision);
 }
 
 // The inputs of products are staged in FP16.
@@ -27,52 +27,53 @@ constexpr int64_t kHalf = 2;
 
 }  // namespace
 
-GpuCosts::GpuCosts(const Model& model, Precision precision) : model_(model) {
-  for (const Layer& layer : model.layers) {
+GpuCosts::GpuCosts(const model::Model& model, Precision precision) : model_(model) {
+  for (const model::Layer& layer : model.layers) {
     LayerBytes& bytes = layers_.emplace_back();
-    ForEachWeight(layer, [&](const Weight& weight, const WeightUse& use) {
-      if (use.role == WeightRole::kExpert) {
+    model::ForEachWeight(layer, [&](const model::Weight& weight, const model::WeightUse& use) {
+      if (use.role == model::WeightRole::kExpert) {
         bytes.experts += BytesOf(weight, precision);
       } else {
         bytes.dense +=
-            AllocationBytes(BytesOf(weight, use.role == WeightRole::kMatrix ? precision : Precision::kFloat));
-        bytes.staged = std::max(bytes.staged, kHalf * cuda::PaddedWidth(weight.cols));
+            AllocationBytes(BytesOf(weight, use.role == model::WeightRole::kMatrix ? precision : Precision::kFloat));
+        bytes.staged = std::max(bytes.staged, kHalf * kernels::cuda::PaddedWidth(weight.cols));
       }
     });
     layer.ForEachSublayer([&](const auto& kind) {
-      const Scratch scratch = kind.ScratchNeeded();
+      const model::Scratch scratch = kind.ScratchNeeded();
       bytes.dense += scratch.gpu_extra_bytes;
       bytes.staged = std::max(bytes.staged, kHalf * scratch.gpu_parted_input);
       bytes.scratch = std::max(bytes.scratch, kFloat * scratch.gpu_kernel);
     });
     if (const auto held = static_cast<int>(layer.RoutedExperts().size()); held > 0) {
-      bytes.visitors = bytes.experts / held * std::min(cuda::kVisitingExperts, held);
+      bytes.visitors = bytes.experts / held * std::min(kernels::cuda::kVisitingExperts, held);
     }
   }
   head_bytes_ = AllocationBytes(BytesOf(model.head, precision));
 }
 
 int64_t GpuCosts::PlannedBytes(const StageSpec& spec) const {
-  const int first_hybrid = HybridLayers(model_, spec).begin;
-  int64_t bytes = kGpuContextBytes + kSmallBufferBytes + cuda::kUploadBytes + cuda::kProductPartialBytes;
+  const int first_hybrid = model::HybridLayers(model_, spec).begin;
+  int64_t bytes =
+      kGpuContextBytes + kSmallBufferBytes + kernels::cuda::kUploadBytes + kernels::cuda::kProductPartialBytes;
   LayerBytes most;
   for (int index = spec.layers.begin; index < spec.layers.end; ++index) {
     const LayerBytes& layer = layers_[index];
     StageSpec alone = spec;
     alone.layers = {index, index + 1};
-    bytes += layer.dense + AllocationBytes(CacheBytes(model_, alone));
+    bytes += layer.dense + AllocationBytes(model::CacheBytes(model_, alone));
     if (index < first_hybrid) bytes += AllocationBytes(layer.experts);
     if (index >= first_hybrid) most.visitors = std::max(most.visitors, layer.visitors);
     most.staged = std::max(most.staged, layer.staged);
     most.scratch = std::max(most.scratch, layer.scratch);
   }
-  if (spec.nccl) bytes += nccl::GpuBytes(model_, spec);
+  if (spec.nccl) bytes += model::NcclGpuBytes(model_, spec);
   // Bias and penalties work on a copy of the logits.
   if (spec.layers.end == model_.LayerCount())
-    bytes += head_bytes_ + AllocationBytes(kFloat * kLogitRows * model_.vocabulary);
-  return bytes + AllocationBytes(kFloat * ActivationFloats(model_, spec)) + AllocationBytes(most.visitors) +
+    bytes += head_bytes_ + AllocationBytes(kFloat * model::kLogitRows * model_.vocabulary);
+  return bytes + AllocationBytes(kFloat * model::ActivationFloats(model_, spec)) + AllocationBytes(most.visitors) +
          AllocationBytes(spec.step_tokens * most.staged) +
-         AllocationBytes(std::max(spec.step_tokens * most.scratch, cuda::kAttentionPartialBytes));
+         AllocationBytes(std::max(spec.step_tokens * most.scratch, kernels::cuda::kAttentionPartialBytes));
 }
 
 int GpuCosts::ExpertLayersWithin(StageSpec spec, int64_t memory_bytes) const {
@@ -90,4 +91,4 @@ int GpuCosts::ExpertLayersWithin(StageSpec spec, int64_t memory_bytes) const {
   return PlannedBytes(spec) <= memory_bytes ? routed : fitting;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -6,9 +6,11 @@
 
 #include "base/inference/stage_spec.h"
 
-namespace caravan {
-
+namespace caravan::model {
 struct Model;
+}  // namespace caravan::model
+
+namespace caravan::plan {
 
 // The driver's context, the kernels and their graphs, which are no part of GpuShare::bytes.
 inline constexpr int64_t kGpuContextBytes = 640'000'000;
@@ -16,7 +18,7 @@ inline constexpr int64_t kGpuContextBytes = 640'000'000;
 // `model` is the worker's share, and must outlive it.
 class GpuCosts {
  public:
-  GpuCosts(const Model& model, Precision precision);
+  GpuCosts(const model::Model& model, Precision precision);
 
   // The most that a worker holds on its GPU: context, weights, cache and scratch.
   int64_t PlannedBytes(const StageSpec& spec) const;
@@ -33,9 +35,9 @@ class GpuCosts {
     int64_t scratch = 0;   // for each token, inside one operation
   };
 
-  const Model& model_;
+  const model::Model& model_;
   std::vector<LayerBytes> layers_;
   int64_t head_bytes_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -6,7 +6,7 @@
 #include "base/ratio.h"
 #include "coordinator/plan/cost/stage_times.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 constexpr int kPromptTokens = 512;
@@ -66,7 +66,7 @@ class Pipeline {
 
   // The leader sends to each member of the next stage.
   double Sending(int stage, int tokens) const {
-    const Model& model = costs_.stored();
+    const model::Model& model = costs_.stored();
     const SiteGroup& next = layout_[stage + 1];
     const double bytes = static_cast<double>(sizeof(float)) * tokens * model.hidden *
                          model.VectorsBefore(specs_[stage].front().layers.end) * next.size();
@@ -95,4 +95,4 @@ Prediction Predict(ModelCosts& costs, const Layout& layout, const Plan& plan, co
           .streams = streams};
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

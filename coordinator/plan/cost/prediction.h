@@ -5,9 +5,9 @@
 #include "coordinator/plan/layout.h"
 #include "coordinator/plan/plan.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // For the tests that `caravan bench` runs by default, and for 16 streams. `layout` is the plan's, with any speeds.
 Prediction Predict(ModelCosts& costs, const Layout& layout, const Plan& plan, const LinkSpeed& network);
 
-}  // namespace caravan
+}  // namespace caravan::plan

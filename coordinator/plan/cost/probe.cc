@@ -13,7 +13,7 @@
 #include "base/system/machine.h"
 #include "kernels/cpu/device.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 // For each thread: the weights that stand for all of a token's, and the fewest and most that stand for one shape.
@@ -84,7 +84,7 @@ double Time(const auto& run) {
 
 class Probe {
  public:
-  Probe(Device& device, int threads, int64_t token_bytes)
+  Probe(kernels::Device& device, int threads, int64_t token_bytes)
       : device_(device), threads_(threads), cold_bytes_(std::min(token_bytes, ColdBytes(threads))) {}
 
   int threads() const { return threads_; }
@@ -101,21 +101,21 @@ class Probe {
     const int64_t bytes = count * (value_bytes + scale_bytes);
     ASSIGN_OR_RETURN(const auto* pool, Hold(weights_, std::max(cold_bytes_, bytes) / 4));
     const int decode_count = tokens < TimeCurve::kTokens.back() ? tokens : 0;
-    ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, count * shape.cols, decode_count));
-    ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, count * rows, decode_count));
+    ASSIGN_OR_RETURN(const kernels::Rows in, Take(inputs_, tokens, count * shape.cols, decode_count));
+    ASSIGN_OR_RETURN(const kernels::Rows out, Take(outputs_, tokens, count * rows, decode_count));
 
     Status status;
-    std::vector<Matrix> matrices(count, {shape.format, rows, shape.cols});
+    std::vector<kernels::Matrix> matrices(count, {shape.format, rows, shape.cols});
     const double seconds = Time([&] {
       if (offset_ + bytes > 4 * weights_.floats) offset_ = 0;
-      for (Matrix& matrix : matrices) {
+      for (kernels::Matrix& matrix : matrices) {
         matrix.values = reinterpret_cast<const std::byte*>(pool) + offset_;
         matrix.scales = matrix.values + value_bytes;
         offset_ += value_bytes + scale_bytes;
       }
       const auto placed = device_.Place(matrices, shape.precision);
       status.Update(placed.status());
-      if (placed.ok()) device_.ProjectHeads(Heads::Of(in, count), **placed, Heads::Of(out, count));
+      if (placed.ok()) device_.ProjectHeads(kernels::Heads::Of(in, count), **placed, kernels::Heads::Of(out, count));
     });
     RETURN_IF_ERROR(status);
     return seconds / count / rows / shape.cols;
@@ -126,46 +126,46 @@ class Probe {
     constexpr int kCols = 1024;
     const int rows = static_cast<int>(CeilDiv<int64_t>(cold_bytes_ / 8, kCols * 4));
     ASSIGN_OR_RETURN(const double seconds,
-                     Product({{FindFormat("F32"), Precision::kFloat, rows, kCols}}, 1.0 * rows * kCols, 1));
+                     Product({{kernels::FindFormat("F32"), Precision::kFloat, rows, kCols}}, 1.0 * rows * kCols, 1));
     return 4 / seconds;
   }
 
   // Multiply-adds a second.
   StatusOr<double> Attention(const LayerWork& layer, int tokens, int position) {
-    const CacheShape& shape = layer.cache;
+    const kernels::CacheShape& shape = layer.cache;
     std::vector<PageId> pages(CeilDiv(position + tokens, kPageTokens));
     std::iota(pages.begin(), pages.end(), 0);
     ASSIGN_OR_RETURN(const auto cache, device_.NewKvCache(shape, static_cast<int>(pages.size())));
     const auto heads = static_cast<int>(layer.attention_multiply_adds / (shape.key_dim + shape.value_dim));
-    ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, heads * shape.key_dim));
-    ASSIGN_OR_RETURN(const Rows out, Take(outputs_, tokens, heads * shape.value_dim));
-    const Heads keys = Heads::Of(in.Columns(0, shape.heads * shape.key_dim), shape.heads);
+    ASSIGN_OR_RETURN(const kernels::Rows in, Take(inputs_, tokens, heads * shape.key_dim));
+    ASSIGN_OR_RETURN(const kernels::Rows out, Take(outputs_, tokens, heads * shape.value_dim));
+    const kernels::Heads keys = kernels::Heads::Of(in.Columns(0, shape.heads * shape.key_dim), shape.heads);
     const std::vector<TokenId> ids(tokens);
-    const SequenceRows sequence{0, position, tokens, pages};
+    const kernels::SequenceRows sequence{0, position, tokens, pages};
     device_.Begin({ids, {&sequence, 1}});
     const double seconds = Time([&] {
       device_.StoreKv(keys, keys, *cache);
-      device_.Attend(Heads::Of(in, heads), *cache, {}, Heads::Of(out, heads));
+      device_.Attend(kernels::Heads::Of(in, heads), *cache, {}, kernels::Heads::Of(out, heads));
     });
     return Ratio(layer.attention_multiply_adds * tokens * (position + (tokens + 1) / 2), seconds);
   }
 
   // Likewise.
   StatusOr<double> Delta(const LayerWork& layer, int tokens) {
-    const DeltaShape& shape = layer.delta;
+    const kernels::DeltaShape& shape = layer.delta;
     const int width = shape.heads * shape.head_dim;
     ASSIGN_OR_RETURN(const auto state, device_.NewDeltaState(shape, 1));
     ASSIGN_OR_RETURN(const float* weights, Hold(weights_, int64_t{3} * shape.conv_taps * width));
-    ASSIGN_OR_RETURN(const Rows in, Take(inputs_, tokens, width));
-    ASSIGN_OR_RETURN(const Rows written, Take(outputs_, tokens, 2 * width));
-    const Rows decay = written.Columns(0, width);
-    const Rows out = written.Columns(width, width);
+    ASSIGN_OR_RETURN(const kernels::Rows in, Take(inputs_, tokens, width));
+    ASSIGN_OR_RETURN(const kernels::Rows written, Take(outputs_, tokens, 2 * width));
+    const kernels::Rows decay = written.Columns(0, width);
+    const kernels::Rows out = written.Columns(width, width);
     const std::vector<TokenId> ids(tokens);
     const std::vector<PageId> pages(CeilDiv(tokens + 1, kPageTokens));
-    const SequenceRows sequence{0, 1, tokens, pages};
+    const kernels::SequenceRows sequence{0, 1, tokens, pages};
     device_.Begin({ids, {&sequence, 1}});
     const double seconds = Time([&] {
-      device_.Decay({weights, weights, -1}, Heads::Of(decay, shape.heads));
+      device_.Decay({weights, weights, -1}, kernels::Heads::Of(decay, shape.heads));
       device_.Delta({in, in, in, decay, in.Columns(0, shape.heads)}, weights, *state, out);
     });
     return Ratio(layer.DeltaMultiplyAdds() * tokens, seconds);
@@ -173,12 +173,12 @@ class Probe {
 
   // Logits a second.
   StatusOr<double> Sampling(int vocabulary) {
-    ASSIGN_OR_RETURN(const Rows row, Take(outputs_, 1, vocabulary));
+    ASSIGN_OR_RETURN(const kernels::Rows row, Take(outputs_, 1, vocabulary));
     std::vector<float> logits(vocabulary);
     std::minstd_rand random(1);
     for (float& logit : logits) logit = static_cast<float>(random() % 1024) / 128;
     const SamplingParams params;
-    const Draw draw{&params};
+    const kernels::Draw draw{&params};
     Status status;
     const double seconds = Time([&] {
       device_.Write(logits, row);
@@ -190,7 +190,7 @@ class Probe {
 
  private:
   struct Floats {
-    std::unique_ptr<Buffer> buffer;
+    std::unique_ptr<kernels::Buffer> buffer;
     int64_t floats = 0;
   };
 
@@ -207,14 +207,16 @@ class Probe {
     return held.buffer->data;
   }
 
-  StatusOr<Rows> Take(Floats& held, int tokens, int width, int decode_count) {
+  StatusOr<kernels::Rows> Take(Floats& held, int tokens, int width, int decode_count) {
     ASSIGN_OR_RETURN(float* data, Hold(held, int64_t{tokens} * width));
-    return Rows{data, tokens, width, width, decode_count};
+    return kernels::Rows{data, tokens, width, width, decode_count};
   }
 
-  StatusOr<Rows> Take(Floats& held, int tokens, int width) { return Take(held, tokens, width, tokens == 1 ? 1 : 0); }
+  StatusOr<kernels::Rows> Take(Floats& held, int tokens, int width) {
+    return Take(held, tokens, width, tokens == 1 ? 1 : 0);
+  }
 
-  Device& device_;
+  kernels::Device& device_;
   int threads_;
   int64_t cold_bytes_;
   Floats weights_, inputs_, outputs_;
@@ -228,7 +230,7 @@ Status RunAt(const ProbeSite& site, std::span<const Use> uses, const std::functi
                       RETURN_IF_ERROR(PinThread(site.cpus));
                       const int threads =
                           std::min(site.threads, static_cast<int>(site.cpus.size()));  // more would add no speed
-                      ASSIGN_OR_RETURN(const std::unique_ptr<Device> device, MakeCpuDevice(threads));
+                      ASSIGN_OR_RETURN(const std::unique_ptr<kernels::Device> device, kernels::MakeCpuDevice(threads));
                       Probe probe(*device, threads, static_cast<int64_t>(Total(uses, &Use::bytes)));
                       return measure(probe);
                     })
@@ -309,4 +311,4 @@ StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, c
   return speed;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

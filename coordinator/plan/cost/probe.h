@@ -7,7 +7,7 @@
 #include "coordinator/plan/cost/speed.h"
 #include "coordinator/plan/cost/work.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 struct ProbeSite {
   int threads = 1;
@@ -18,4 +18,4 @@ struct ProbeSite {
 // how they slow each other. Takes about a third of a second, and less for a small model.
 StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, const ProbeSite& node);
 
-}  // namespace caravan
+}  // namespace caravan::plan

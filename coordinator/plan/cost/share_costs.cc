@@ -5,15 +5,15 @@
 #include "model/memory/dense_type.h"
 #include "model/share.h"
 
-namespace caravan {
+namespace caravan::plan {
 
-KvType KvTypeOf(const ClusterConfig& config) {
+KvType KvTypeOf(const config::ClusterConfig& config) {
   return config.kv_type.value_or(config.precision == Precision::kFloat ? KvType::kF32 : KvType::kF16);
 }
 
-ShareCosts::ShareCosts(const Model& stored, const GroupShare& of, const ClusterConfig& config)
+ShareCosts::ShareCosts(const model::Model& stored, const GroupShare& of, const config::ClusterConfig& config)
     : share(of),
-      model(WithDenseType(ShareOf(stored, share, config.dense_type), config.dense_type)),
+      model(model::WithDenseType(model::ShareOf(stored, share, config.dense_type), config.dense_type)),
       memory(model, share),
       gpu(model, config.precision),
       work(WorkOf(model, share, config.precision, KvTypeOf(config))) {}
@@ -23,4 +23,4 @@ const ShareCosts& ModelCosts::Of(const GroupShare& share) {
   return found != known_.end() ? *found : known_.emplace_back(stored_, share, config_);
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -9,18 +9,18 @@
 #include "coordinator/plan/cost/work.h"
 #include "model/model.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // The type of the cache, once `auto` is settled.
-KvType KvTypeOf(const ClusterConfig& config);
+KvType KvTypeOf(const config::ClusterConfig& config);
 
 struct ShareCosts {
-  ShareCosts(const Model& stored, const GroupShare& of, const ClusterConfig& config);
+  ShareCosts(const model::Model& stored, const GroupShare& of, const config::ClusterConfig& config);
   ShareCosts(const ShareCosts&) = delete;
   ShareCosts& operator=(const ShareCosts&) = delete;
 
   const GroupShare share;
-  const Model model;  // as the worker holds it, after `dense_type`
+  const model::Model model;  // as the worker holds it, after `dense_type`
   const StageCosts memory;
   const GpuCosts gpu;
   const ModelWork work;
@@ -29,18 +29,18 @@ struct ShareCosts {
 // Its arguments must outlive it. What it hands out lasts as long as it does.
 class ModelCosts {
  public:
-  ModelCosts(const Model& stored, const ClusterConfig& config) : stored_(stored), config_(config) {}
+  ModelCosts(const model::Model& stored, const config::ClusterConfig& config) : stored_(stored), config_(config) {}
 
-  const Model& stored() const { return stored_; }
-  const ClusterConfig& config() const { return config_; }
+  const model::Model& stored() const { return stored_; }
+  const config::ClusterConfig& config() const { return config_; }
 
   const ShareCosts& Of(const GroupShare& share);
   const ShareCosts& Whole() { return Of({}); }
 
  private:
-  const Model& stored_;
-  const ClusterConfig& config_;
+  const model::Model& stored_;
+  const config::ClusterConfig& config_;
   std::list<ShareCosts> known_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -5,7 +5,7 @@
 
 #include "base/ratio.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 const ProbedProduct* Nearest(std::span<const ProbedProduct> products, const ProductShape& shape) {
@@ -96,4 +96,4 @@ NodeSpeed AssumedGpuSpeed(double bandwidth) {
           .sublayer_seconds = 7e-6};
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -9,7 +9,7 @@
 
 #include "coordinator/plan/cost/work.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // Seconds, by the tokens that share a step.
 struct TimeCurve {
@@ -75,4 +75,4 @@ NodeSpeed AssumedCpuSpeed(int threads, double bandwidth);
 // In proportion to the bandwidth, from what an H100 does.
 NodeSpeed AssumedGpuSpeed(double bandwidth);
 
-}  // namespace caravan
+}  // namespace caravan::plan

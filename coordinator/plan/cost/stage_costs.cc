@@ -10,7 +10,7 @@
 #include "model/slice.h"
 #include "proto/group.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 constexpr int64_t kFloat = sizeof(float);
@@ -28,13 +28,13 @@ constexpr int64_t kBytesPerDescribedWeight = 512;
 constexpr int64_t kBytesPerPageTableByte = 512;
 
 // Linux may cache and map a file in huge pages, so a member also holds its peers' bytes around each slice of its own.
-int64_t OverhangBytes(const Layer& layer) {
+int64_t OverhangBytes(const model::Layer& layer) {
   constexpr int64_t kHugePage = MappedFile::kHugePageBytes;
   std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and the first and end of some of its pages
   int64_t own_bytes = 0;
-  ForEachWeight(layer, [&](const Weight& weight, const WeightUse&) {
+  model::ForEachWeight(layer, [&](const model::Weight& weight, const model::WeightUse&) {
     if (weight.empty() || weight.stored_cols != 0) return;
-    for (const Extent& extent : {weight.values, ScalesInUse(weight)}) {
+    for (const model::Extent& extent : {weight.values, model::ScalesInUse(weight)}) {
       own_bytes += extent.bytes;
       if (extent.bytes > 0)
         runs.emplace_back(extent.file, extent.offset / kHugePage, CeilDiv(extent.offset + extent.bytes, kHugePage));
@@ -52,30 +52,30 @@ int64_t OverhangBytes(const Layer& layer) {
 }
 
 // What waits to be written, and one more page or slot on its way in.
-int64_t DiskBufferBytes(const Model& model, const StageSpec& spec) {
+int64_t DiskBufferBytes(const model::Model& model, const StageSpec& spec) {
   constexpr int64_t kLeastQueueBytes = 64 << 20;
   if (spec.disk_cache.folder.empty()) return 0;
   const int64_t entry =
-      std::max(CacheBytes(model, {.layers = spec.layers, .kv_type = spec.kv_type, .pages = 1, .slots = 0}),
-               CacheBytes(model, {.layers = spec.layers, .pages = 0, .slots = 1}));
+      std::max(model::CacheBytes(model, {.layers = spec.layers, .kv_type = spec.kv_type, .pages = 1, .slots = 0}),
+               model::CacheBytes(model, {.layers = spec.layers, .pages = 0, .slots = 1}));
   return std::max(kLeastQueueBytes, entry) + entry;
 }
 
 }  // namespace
 
-StageCosts::StageCosts(const Model& model, const GroupShare& share)
+StageCosts::StageCosts(const model::Model& model, const GroupShare& share)
     : model_(model),
       before_(1),
       columns_before_(1),
       overhang_before_(1),
-      embedding_(EmbeddingCost(model)),
-      head_(HeadCost(model)),
+      embedding_(model::EmbeddingCost(model)),
+      head_(model::HeadCost(model)),
       slots_(model),
-      tied_(HasTiedHead(model)) {
-  for (const Layer& layer : model.layers) {
-    before_.push_back(LayerCost(layer) += before_.back());
+      tied_(model::HasTiedHead(model)) {
+  for (const model::Layer& layer : model.layers) {
+    before_.push_back(model::LayerCost(layer) += before_.back());
     int64_t columns = columns_before_.back();
-    ForEachWeight(layer, [&](const Weight& weight, const WeightUse&) {
+    model::ForEachWeight(layer, [&](const model::Weight& weight, const model::WeightUse&) {
       columns += weight.cols;
       ++weight_count_;
     });
@@ -84,11 +84,11 @@ StageCosts::StageCosts(const Model& model, const GroupShare& share)
   }
 }
 
-int64_t StageCosts::WeightBytes(LayerRange layers) const { return OfStage(&WeightCost::bytes, layers); }
+int64_t StageCosts::WeightBytes(LayerRange layers) const { return OfStage(&model::WeightCost::bytes, layers); }
 
-int64_t StageCosts::TokenBytes(LayerRange layers) const { return OfStage(&WeightCost::read_bytes, layers); }
+int64_t StageCosts::TokenBytes(LayerRange layers) const { return OfStage(&model::WeightCost::read_bytes, layers); }
 
-int64_t StageCosts::ExpertBytes(LayerRange layers) const { return OfLayers(&WeightCost::expert_bytes, layers); }
+int64_t StageCosts::ExpertBytes(LayerRange layers) const { return OfLayers(&model::WeightCost::expert_bytes, layers); }
 
 int64_t StageCosts::LoadedBytes(const StageSpec& spec) const {
   return WeightBytes(spec.layers) - (spec.expert_cache_bytes == 0 ? 0 : ExpertBytes(spec.layers));
@@ -100,13 +100,13 @@ int64_t StageCosts::ExpertCacheBytes(const StageSpec& spec) const {
 
 int64_t StageCosts::PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const {
   const int64_t step_bytes = kFloat * spec.step_tokens * model_.hidden * model_.VectorsBefore(spec.layers.end);
-  int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + WorkingBytes(model_, spec);
+  int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + model::WorkingBytes(model_, spec);
   bytes += overhang_before_[spec.layers.end] - overhang_before_[spec.layers.begin];
   bytes += kProcessBytes + surroundings.described_weights * kBytesPerDescribedWeight;
-  bytes += surroundings.transit_steps * step_bytes + ExchangeBytes(spec.share.size());
+  bytes += surroundings.transit_steps * step_bytes + proto::ExchangeBytes(spec.share.size());
   bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? TallyBytes(spec.layers) : 0);
-  bytes += spec.device == DeviceKind::kCpu ? CacheBytes(model_, spec)
-                                           : kCudaProcessBytes - kFloat * ActivationFloats(model_, spec);
+  bytes += spec.device == DeviceKind::kCpu ? model::CacheBytes(model_, spec)
+                                           : kCudaProcessBytes - kFloat * model::ActivationFloats(model_, spec);
   return bytes + bytes / kBytesPerPageTableByte;
 }
 
@@ -116,14 +116,14 @@ int64_t StageCosts::TallyBytes(LayerRange layers) const {
   return kFloat * (columns_before_[layers.end] - columns_before_[layers.begin] + model_.hidden) + kPieceBytes;
 }
 
-int64_t StageCosts::OfLayers(int64_t WeightCost::*figure, LayerRange layers) const {
+int64_t StageCosts::OfLayers(int64_t model::WeightCost::*figure, LayerRange layers) const {
   return before_[layers.end].*figure - before_[layers.begin].*figure;
 }
 
-int64_t StageCosts::OfStage(int64_t WeightCost::*figure, LayerRange layers) const {
+int64_t StageCosts::OfStage(int64_t model::WeightCost::*figure, LayerRange layers) const {
   const bool has_head = layers.end == model_.LayerCount();
   const bool has_embedding = layers.begin == 0 && !(tied_ && has_head);
   return OfLayers(figure, layers) + (has_embedding ? embedding_.*figure : 0) + (has_head ? head_.*figure : 0);
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

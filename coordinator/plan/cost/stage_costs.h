@@ -8,7 +8,7 @@
 #include "model/memory/expert_slots.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 // What a worker holds because of the rest of its cluster.
 struct Surroundings {
@@ -19,7 +19,7 @@ struct Surroundings {
 // `model` is the worker's share, and must outlive it.
 class StageCosts {
  public:
-  StageCosts(const Model& model, const GroupShare& share);
+  StageCosts(const model::Model& model, const GroupShare& share);
 
   // With the embedding on the first stage and the head on the last.
   int64_t WeightBytes(LayerRange layers) const;
@@ -36,18 +36,18 @@ class StageCosts {
   int64_t weight_count() const { return weight_count_; }
 
  private:
-  int64_t OfLayers(int64_t WeightCost::*figure, LayerRange layers) const;
-  int64_t OfStage(int64_t WeightCost::*figure, LayerRange layers) const;
+  int64_t OfLayers(int64_t model::WeightCost::*figure, LayerRange layers) const;
+  int64_t OfStage(int64_t model::WeightCost::*figure, LayerRange layers) const;
   int64_t TallyBytes(LayerRange layers) const;
 
-  const Model& model_;
-  std::vector<WeightCost> before_;        // the sum over the layers before each
-  std::vector<int64_t> columns_before_;   // likewise, of all weights
-  std::vector<int64_t> overhang_before_;  // likewise, of the bytes that are mapped along with its own
-  WeightCost embedding_, head_;
-  ExpertSlots slots_;
+  const model::Model& model_;
+  std::vector<model::WeightCost> before_;  // the sum over the layers before each
+  std::vector<int64_t> columns_before_;    // likewise, of all weights
+  std::vector<int64_t> overhang_before_;   // likewise, of the bytes that are mapped along with its own
+  model::WeightCost embedding_, head_;
+  model::ExpertSlots slots_;
   bool tied_;
   int64_t weight_count_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::plan

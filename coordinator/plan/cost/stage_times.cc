@@ -11,7 +11,7 @@
 #include "model/memory/scratch.h"
 #include "model/share.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
 constexpr LinkSpeed kSharedMemory{.latency_seconds = 1e-6, .bytes_per_second = 4e9};
@@ -84,7 +84,7 @@ class Dealer {
   // For `tokens` that each have these draws.
   void DealPieces(std::span<const int> draws, int tokens, std::span<uint64_t> read, std::span<Demand> demands) {
     for (share_.member = 0; work_.shared_pieces != nullptr && share_.member < share_.size(); ++share_.member) {
-      const Slice own = work_.shared_pieces->AssignedTo(share_, draws);
+      const model::Slice own = work_.shared_pieces->AssignedTo(share_, draws);
       read[share_.member] |= ((uint64_t{1} << own.count) - 1) << own.first;
       demands[share_.member].pieces.matrices = std::popcount(read[share_.member]);
       demands[share_.member].pieces.pairs += tokens * own.count;
@@ -230,7 +230,7 @@ ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs) {
   for (const StageSpec& spec : specs) {
     const ShareCosts& own = costs.Of(spec.share);
     if (spec.device == DeviceKind::kCuda)
-      homes.first_hybrid = std::min(homes.first_hybrid, HybridLayers(own.model, spec).begin);
+      homes.first_hybrid = std::min(homes.first_hybrid, model::HybridLayers(own.model, spec).begin);
     if (const int64_t cached = own.memory.ExpertCacheBytes(spec); cached > 0)
       homes.missed = std::max(homes.missed, 1 - Ratio(cached, own.memory.ExpertBytes(spec.layers)));
   }
@@ -263,4 +263,4 @@ double StageTimes::Seconds(LayerRange layers, const ExpertHomes& homes) const {
   return middle.resident - begin.resident + end.hybrid - middle.hybrid + homes.missed * (end.disk - begin.disk);
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -8,7 +8,7 @@
 #include "coordinator/plan/cost/share_costs.h"
 #include "coordinator/plan/layout.h"
 
-namespace caravan {
+namespace caravan::plan {
 
 struct StepShape {
   int tokens = 1;
@@ -43,4 +43,4 @@ class StageTimes {
   std::vector<Sums> before_;  // over the layers before each; the last layer has the head's time too
 };
 
-}  // namespace caravan
+}  // namespace caravan::plan

@@ -5,35 +5,35 @@
 #include "model/share.h"
 #include "model/weights.h"
 
-namespace caravan {
+namespace caravan::plan {
 namespace {
 
-void Add(const Weight& weight, Precision precision, std::vector<Products>& list) {
+void Add(const model::Weight& weight, Precision precision, std::vector<Products>& list) {
   const ProductShape shape{weight.format, precision, weight.rows, weight.cols};
   if (shape.weights() == 0) return;
   auto same = std::ranges::find(list, shape, &Products::shape);
   if (same == list.end()) same = list.insert(same, {shape});
   ++same->count;
-  same->bytes += StoredBytes(weight);
+  same->bytes += model::StoredBytes(weight);
 }
 
-std::vector<Products> ProductsOf(const Mlp& mlp, Precision precision) {
+std::vector<Products> ProductsOf(const model::Mlp& mlp, Precision precision) {
   std::vector<Products> list;
-  for (const Weight* weight : mlp.Matrices()) Add(*weight, precision, list);
+  for (const model::Weight* weight : mlp.Matrices()) Add(*weight, precision, list);
   return list;
 }
 
 // The products that every token takes part in.
 std::vector<Products> DenseProductsOf(const auto& kind, Precision precision) {
   std::vector<Products> list;
-  kind.ForEachWeight([&](const Weight& weight, const WeightUse& use) {
-    if (use.role == WeightRole::kMatrix && !use.is_piece) Add(weight, precision, list);
-    if (use.role == WeightRole::kRouter) Add(weight, Precision::kFloat, list);
+  kind.ForEachWeight([&](const model::Weight& weight, const model::WeightUse& use) {
+    if (use.role == model::WeightRole::kMatrix && !use.is_piece) Add(weight, precision, list);
+    if (use.role == model::WeightRole::kRouter) Add(weight, Precision::kFloat, list);
   });
   return list;
 }
 
-LayerWork WorkOfLayer(const Layer& layer, Precision precision, KvType kv_type) {
+LayerWork WorkOfLayer(const model::Layer& layer, Precision precision, KvType kv_type) {
   LayerWork work;
   std::visit(
       [&](const auto& mixer) {
@@ -51,12 +51,12 @@ LayerWork WorkOfLayer(const Layer& layer, Precision precision, KvType kv_type) {
 
 }  // namespace
 
-ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precision, KvType kv_type) {
+ModelWork WorkOf(const model::Model& model, const GroupShare& share, Precision precision, KvType kv_type) {
   ModelWork work{.hidden = model.hidden, .vocabulary = model.vocabulary};
   for (int index = 0; index < model.LayerCount(); ++index) {
     LayerWork& layer = work.layers.emplace_back(WorkOfLayer(model.layers[index], precision, kv_type));
-    layer.exchanges = ExchangesOf(model, index, share);
-    const RoutedMlp* routed = model.layers[index].Routed();
+    layer.exchanges = model::ExchangesOf(model, index, share);
+    const model::RoutedMlp* routed = model.layers[index].Routed();
     if (routed == nullptr) continue;
     work.experts = routed->routing.experts;
     work.used_experts = routed->routing.used;
@@ -71,4 +71,4 @@ ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precisio
   return work;
 }
 
-}  // namespace caravan
+}  // namespace caravan::plan

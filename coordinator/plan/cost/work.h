@@ -8,14 +8,16 @@
 #include "kernels/cache.h"
 #include "kernels/format.h"
 
-namespace caravan {
-
+namespace caravan::model {
 struct Model;
 struct SharedPieces;
+}  // namespace caravan::model
+
+namespace caravan::plan {
 
 // What decides how fast the kernels multiply by a matrix.
 struct ProductShape {
-  const Format* format = nullptr;
+  const kernels::Format* format = nullptr;
   Precision precision = Precision::kFast;
   int rows = 0;
   int cols = 0;
@@ -37,8 +39,8 @@ struct LayerWork {
   std::vector<Products> expert;         // any one routed expert
   std::vector<Products> piece;          // any one piece
   int64_t attention_multiply_adds = 0;  // for one token and one cached position
-  CacheShape cache;
-  DeltaShape delta;
+  kernels::CacheShape cache;
+  kernels::DeltaShape delta;
   std::vector<int> exchanges;  // as ExchangesOf() gives them
 
   // For one token: the state decays, is read twice and is added to.
@@ -56,10 +58,10 @@ struct ModelWork {
   int used_experts = 0;
   int first_held = 0;
   int held_experts = 0;
-  const SharedPieces* shared_pieces = nullptr;  // in the model, if it has one
+  const model::SharedPieces* shared_pieces = nullptr;  // in the model, if it has one
 };
 
 // `model` is the share that `share` gives.
-ModelWork WorkOf(const Model& model, const GroupShare& share, Precision precision, KvType kv_type);
+ModelWork WorkOf(const model::Model& model, const GroupShare& share, Precision precision, KvType kv_type);
 
-}  // namespace caravan
+}  // namespace caravan::plan

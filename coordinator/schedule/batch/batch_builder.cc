@@ -8,7 +8,7 @@
 #include "coordinator/schedule/batch/chunk_size.h"
 #include "coordinator/schedule/draft/window_size.h"
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // A sequence is decoding once its prompt is scheduled and it is at most one window behind its known tokens.
@@ -182,4 +182,4 @@ void BatchBuilder::Add(const Sequence& sequence, int num_tokens, std::vector<Tok
   batch_.push_back({sequence.id(), num_tokens, std::move(drafts)});
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -11,7 +11,7 @@
 #include "coordinator/schedule/limits.h"
 #include "coordinator/schedule/sequence.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // A builder makes at most one batch. It changes no sequence, but it has the page manager allocate memory for the drafts
 // and loops that it chooses, so the caller must schedule the batch.
@@ -62,4 +62,4 @@ class BatchBuilder {
   std::vector<SegmentPlan> batch_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

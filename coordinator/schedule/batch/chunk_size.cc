@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <chrono>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // Chunks are whole tiles of the matrix kernels.
@@ -49,4 +49,4 @@ int MaxChunkSizeBesideDecodes(const StepTimeModel& step_times, const SchedulerLi
   return size;
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

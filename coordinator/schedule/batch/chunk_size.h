@@ -6,7 +6,7 @@
 #include "coordinator/schedule/batch/step_time_model.h"
 #include "coordinator/schedule/limits.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Returns the chunk size that gets `num_tokens` of prefill, at about `position`, through the pipeline soonest.
 int FastestChunkSize(const StepTimeModel& step_times, const SchedulerLimits& limits, int64_t num_tokens, int position);
@@ -16,4 +16,4 @@ int FastestChunkSize(const StepTimeModel& step_times, const SchedulerLimits& lim
 int MaxChunkSizeBesideDecodes(const StepTimeModel& step_times, const SchedulerLimits& limits,
                               const StepFeatures& decodes, int position, int max_size);
 
-}  // namespace caravan
+}  // namespace caravan::schedule

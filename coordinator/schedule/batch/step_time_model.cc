@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // A bucket averages about this many of its latest steps.
@@ -32,14 +32,15 @@ StepFeatures StepFeatures::OfSegment(int position, int tokens, int logit_rows) {
           .attention_pairs = tokens * (position + 0.5 * tokens)};
 }
 
-StepFeatures StepFeatures::Of(const Step& step) {
+StepFeatures StepFeatures::Of(const proto::Step& step) {
   StepFeatures features;
-  for (const Segment& segment : step.segments) {
+  for (const proto::Segment& segment : step.segments) {
     features = features + OfSegment(segment.position, static_cast<int>(segment.tokens.size()),
                                     segment.Draws() + static_cast<int>(segment.targets.size()));
   }
-  for (const CacheOrder& order : step.orders) {
-    if (order.action == CacheOrder::Action::kCopy && order.part == CacheOrder::Part::kSlot) ++features.state_copies;
+  for (const proto::CacheOrder& order : step.orders) {
+    if (order.action == proto::CacheOrder::Action::kCopy && order.part == proto::CacheOrder::Part::kSlot)
+      ++features.state_copies;
   }
   return features;
 }
@@ -121,4 +122,4 @@ void StepTimeModel::Fit(int num_sweeps) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -8,7 +8,7 @@
 
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // What a step's time depends on.
 struct StepFeatures {
@@ -19,7 +19,7 @@ struct StepFeatures {
   double state_copies = 0;
 
   static StepFeatures OfSegment(int position, int tokens, int logit_rows);
-  static StepFeatures Of(const Step& step);
+  static StepFeatures Of(const proto::Step& step);
 
   StepFeatures operator+(const StepFeatures& other) const;
 };
@@ -66,4 +66,4 @@ class StepTimeModel {
   Terms weights_{};
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <span>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
-using enum CacheOrder::Action;
+using enum proto::CacheOrder::Action;
 
 // A stage computes nothing while it loads, so one step loads only this many pages.
 constexpr int kPagesPerLoad = 16;
@@ -15,8 +15,8 @@ constexpr int kMaxFailedLoads = 3;
 constexpr int kMaxFaults = 8;
 
 // Turns an order for a page into the same order for the recurrent state at the end of that page.
-CacheOrder StateOrder(const CacheOrder& page, int slot) {
-  return {page.action, CacheOrder::Part::kSlot, slot, 0, StateKey(page.key), page.stamp};
+proto::CacheOrder StateOrder(const proto::CacheOrder& page, int slot) {
+  return {page.action, proto::CacheOrder::Part::kSlot, slot, 0, StateKey(page.key), page.stamp};
 }
 
 // A stamp hashes how all the tokens so far were computed. It is never 0, which in an order matches any stamp. Stamps
@@ -46,19 +46,19 @@ void DiskCacheClient::Reset() {
   end_page_ = 0;
 }
 
-std::vector<CacheOrder> DiskCacheClient::NextReads(const TokenSpan& prefix, const CacheAllocation& allocation) {
+std::vector<proto::CacheOrder> DiskCacheClient::NextReads(const TokenSpan& prefix, const CacheAllocation& allocation) {
   CARAVAN_CHECK(has_reads());
-  std::vector<CacheOrder> orders;
+  std::vector<proto::CacheOrder> orders;
   if (state_ == State::kLookupQueued) {
     state_ = State::kLookupInFlight;
-    for (const CacheOrder& order : PageOrders(kFind, prefix, first_page_)) {
+    for (const proto::CacheOrder& order : PageOrders(kFind, prefix, first_page_)) {
       orders.push_back(order);
       if (recurrent_) orders.push_back(StateOrder(order, 0));
     }
   } else {
     const int end = std::min(next_page_ + kPagesPerLoad, end_page_);
     orders = PageOrders(kLoad, prefix.First(end * kPageTokens), next_page_);
-    for (CacheOrder& order : orders) order.id = allocation.pages[next_page_++];
+    for (proto::CacheOrder& order : orders) order.id = allocation.pages[next_page_++];
     if (recurrent_ && next_page_ == end_page_) orders.push_back(StateOrder(orders.back(), allocation.slot));
   }
   return orders;
@@ -86,30 +86,30 @@ DiskCacheClient::LoadResult DiskCacheClient::OnReadResult(const std::vector<bool
   return result;
 }
 
-std::vector<CacheOrder> DiskCacheClient::SavePages(CacheOrder::Action action, const TokenSpan& prefix, int first_page,
-                                                   const CacheAllocation& allocation) {
+std::vector<proto::CacheOrder> DiskCacheClient::SavePages(proto::CacheOrder::Action action, const TokenSpan& prefix,
+                                                          int first_page, const CacheAllocation& allocation) {
   if (first_page == prefix.num_full_pages()) return {};
-  std::vector<CacheOrder> orders = PageOrders(action, prefix, first_page);
-  for (CacheOrder& order : orders) order.id = allocation.pages[first_page++];
+  std::vector<proto::CacheOrder> orders = PageOrders(action, prefix, first_page);
+  for (proto::CacheOrder& order : orders) order.id = allocation.pages[first_page++];
   return orders;
 }
 
-CacheOrder DiskCacheClient::SaveState(CacheOrder::Action action, const TokenSpan& prefix,
-                                      const CacheAllocation& allocation) {
+proto::CacheOrder DiskCacheClient::SaveState(proto::CacheOrder::Action action, const TokenSpan& prefix,
+                                             const CacheAllocation& allocation) {
   return StateOrder(PageOrders(action, prefix, prefix.num_full_pages() - 1).at(0), allocation.slot);
 }
 
-std::vector<CacheOrder> DiskCacheClient::TouchPages(const TokenSpan& prefix) {
-  std::vector<CacheOrder> orders = PageOrders(kFind, prefix.WithAnyOrigin(), 0);
+std::vector<proto::CacheOrder> DiskCacheClient::TouchPages(const TokenSpan& prefix) {
+  std::vector<proto::CacheOrder> orders = PageOrders(kFind, prefix.WithAnyOrigin(), 0);
   std::ranges::reverse(orders);
   return orders;
 }
 
-std::vector<CacheOrder> DiskCacheClient::PageOrders(CacheOrder::Action action, const TokenSpan& prefix,
-                                                    int first_page) {
+std::vector<proto::CacheOrder> DiskCacheClient::PageOrders(proto::CacheOrder::Action action, const TokenSpan& prefix,
+                                                           int first_page) {
   keys_.Extend(prefix);
   const bool is_read = action == kFind || action == kLoad;
-  std::vector<CacheOrder> orders;
+  std::vector<proto::CacheOrder> orders;
   uint64_t stamp = stamp_seed_;
   for (int page = 0, start = 0; page < prefix.num_full_pages(); ++page, start += kPageTokens) {
     bool any_stamp = prefix.origins.empty();
@@ -124,4 +124,4 @@ std::vector<CacheOrder> DiskCacheClient::PageOrders(CacheOrder::Action action, c
   return orders;
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

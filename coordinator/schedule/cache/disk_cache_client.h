@@ -13,7 +13,7 @@
 #include "coordinator/schedule/limits.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Pages are given by their index in the sequence here, and every `prefix` is a prefix of that sequence.
 class DiskCacheClient {
@@ -58,24 +58,25 @@ class DiskCacheClient {
   bool has_reads() const {
     return state_ == State::kLookupQueued || (state_ == State::kLoading && next_page_ < end_page_);
   }
-  std::vector<CacheOrder> NextReads(const TokenSpan& prefix, const CacheAllocation& allocation);
+  std::vector<proto::CacheOrder> NextReads(const TokenSpan& prefix, const CacheAllocation& allocation);
 
   // Takes the result of one call of NextReads: whether each of its orders missed. Results come in the order of the
   // calls.
   LoadResult OnReadResult(const std::vector<bool>& missed);
 
   // `allocation` holds `prefix`. These return the orders to save its full pages from `first_page` on, and its state.
-  std::vector<CacheOrder> SavePages(CacheOrder::Action action, const TokenSpan& prefix, int first_page,
-                                    const CacheAllocation& allocation);
-  CacheOrder SaveState(CacheOrder::Action action, const TokenSpan& prefix, const CacheAllocation& allocation);
+  std::vector<proto::CacheOrder> SavePages(proto::CacheOrder::Action action, const TokenSpan& prefix, int first_page,
+                                           const CacheAllocation& allocation);
+  proto::CacheOrder SaveState(proto::CacheOrder::Action action, const TokenSpan& prefix,
+                              const CacheAllocation& allocation);
 
   // Returns orders that mark the pages as recently used, the first page last, so that a disk evicts a prefix from its
   // end.
-  std::vector<CacheOrder> TouchPages(const TokenSpan& prefix);
+  std::vector<proto::CacheOrder> TouchPages(const TokenSpan& prefix);
 
  private:
   // Returns an order, with its key and stamp, for each full page of `prefix` from `first_page` on.
-  std::vector<CacheOrder> PageOrders(CacheOrder::Action action, const TokenSpan& prefix, int first_page);
+  std::vector<proto::CacheOrder> PageOrders(proto::CacheOrder::Action action, const TokenSpan& prefix, int first_page);
 
   bool recurrent_;
   uint64_t stamp_seed_;
@@ -88,4 +89,4 @@ class DiskCacheClient {
   int num_faults_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // A free list of page or slot numbers. The id that was freed last is allocated first, so that a lightly used cluster
 // touches little of its cache memory.
@@ -36,4 +36,4 @@ class IdPool {
   std::vector<int> free_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -7,10 +7,10 @@
 
 #include "base/arithmetic.h"
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
-using enum CacheOrder::Action;
+using enum proto::CacheOrder::Action;
 
 // A shorter run of common tokens is not worth waiting for, and not worth a snapshot of its own.
 constexpr int kMinSharedTokens = 16;
@@ -34,11 +34,11 @@ bool Fits(int num_tokens, const CacheAllocation& allocation) {
 
 PageManager::PageManager(const SchedulerLimits& limits) : limits_(limits), cache_(EmptyCache(limits)) {}
 
-void PageManager::AddRequest(RequestId id, PageKeys keys) {
+void PageManager::AddRequest(coordinator::RequestId id, PageKeys keys) {
   entries_.emplace(id, Entry{DiskCacheClient(limits_, std::move(keys))});
 }
 
-void PageManager::RemoveRequest(RequestId id) {
+void PageManager::RemoveRequest(coordinator::RequestId id) {
   entries_.erase(id);
   cache_.RemoveRequest(id);
 }
@@ -225,7 +225,7 @@ void PageManager::EndLoop(const Sequence& sequence) {
   if (running.drain_position != INT_MAX) StartDrain(sequence, running);  // The loop may have run past the position.
 }
 
-void PageManager::FillPageTable(const Sequence& sequence, Segment& segment) const {
+void PageManager::FillPageTable(const Sequence& sequence, proto::Segment& segment) const {
   const CacheAllocation& allocation = entries_.at(sequence.id()).running.allocation;
   const int num_pages = CeilDiv(sequence.num_scheduled() + segment.loop, kPageTokens);
   segment.slot = allocation.slot;
@@ -234,7 +234,7 @@ void PageManager::FillPageTable(const Sequence& sequence, Segment& segment) cons
 
 // The later stages can skip a segment that needs no logits, if they hold the same tokens in the same pages and computed
 // them in the same phases.
-int PageManager::ReplayDepth(const Sequence& sequence, const Segment& segment) const {
+int PageManager::ReplayDepth(const Sequence& sequence, const proto::Segment& segment) const {
   if (segment.sample || !segment.targets.empty()) return 0;
   const SurvivingPages& surviving = entries_.at(sequence.id()).surviving;
   const int end = sequence.num_scheduled();
@@ -251,7 +251,7 @@ void PageManager::OnScheduled(const Sequence& sequence) {
   CheckpointIfDue(sequence, entry.running);
 }
 
-std::vector<CacheOrder> PageManager::NextDiskReads(const Sequence& sequence) {
+std::vector<proto::CacheOrder> PageManager::NextDiskReads(const Sequence& sequence) {
   Entry& entry = entries_.at(sequence.id());
   if (!entry.disk.has_reads()) return {};
   return entry.disk.NextReads(sequence.ReusablePrefix(), entry.running.allocation);
@@ -289,7 +289,7 @@ void PageManager::OnResult(const Sequence& sequence, int num_computed) {
   CheckpointIfDue(sequence, entry.running);
 }
 
-DiskCacheClient::LoadResult PageManager::OnDiskResult(RequestId id, const std::vector<bool>& missed) {
+DiskCacheClient::LoadResult PageManager::OnDiskResult(coordinator::RequestId id, const std::vector<bool>& missed) {
   return entries_.at(id).disk.OnReadResult(missed);
 }
 
@@ -317,12 +317,12 @@ void PageManager::CheckpointIfDue(const Sequence& sequence, Running& running) {
   running.checkpoint_position = position;
 }
 
-void PageManager::SavePages(CacheOrder::Action action, const TokenSpan& prefix, int first_page, Entry& entry) {
+void PageManager::SavePages(proto::CacheOrder::Action action, const TokenSpan& prefix, int first_page, Entry& entry) {
   cache_.QueueOrders(entry.disk.SavePages(action, prefix, first_page, entry.running.allocation));
 }
 
-void PageManager::SaveState(CacheOrder::Action action, const TokenSpan& prefix, Entry& entry) {
-  const CacheOrder order = entry.disk.SaveState(action, prefix, entry.running.allocation);
+void PageManager::SaveState(proto::CacheOrder::Action action, const TokenSpan& prefix, Entry& entry) {
+  const proto::CacheOrder order = entry.disk.SaveState(action, prefix, entry.running.allocation);
   cache_.QueueOrders({&order, 1});
 }
 
@@ -402,4 +402,4 @@ void PageManager::CheckInvariants(const Sequences& running, const Sequences& wai
   cache_.CheckInvariants(allocations, std::move(rollback_slots));
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -18,7 +18,7 @@
 #include "coordinator/schedule/sequence.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // A sequence is running from Admit until Free, and waiting otherwise.
 class PageManager {
@@ -36,8 +36,8 @@ class PageManager {
 
   explicit PageManager(const SchedulerLimits& limits);
 
-  void AddRequest(RequestId id, PageKeys keys);
-  void RemoveRequest(RequestId id);  // It must not be running.
+  void AddRequest(coordinator::RequestId id, PageKeys keys);
+  void RemoveRequest(coordinator::RequestId id);  // It must not be running.
 
   // ---- Allocation.
 
@@ -51,7 +51,7 @@ class PageManager {
   void Free(const Sequence& sequence);
 
   // Returns how many tokens the sequence found in memory or on disk when it was last admitted.
-  int num_cached_tokens(RequestId id) const { return entries_.at(id).running.num_cached_tokens; }
+  int num_cached_tokens(coordinator::RequestId id) const { return entries_.at(id).running.num_cached_tokens; }
 
   // ---- Scheduling a step.
 
@@ -69,20 +69,20 @@ class PageManager {
   void EndLoop(const Sequence& sequence);
 
   // Fills in the slot and pages of the segment that the sequence has just scheduled.
-  void FillPageTable(const Sequence& sequence, Segment& segment) const;
+  void FillPageTable(const Sequence& sequence, proto::Segment& segment) const;
 
   // Returns Step::depth for that segment: how many stages must compute it, or 0 for all of them.
-  int ReplayDepth(const Sequence& sequence, const Segment& segment) const;
+  int ReplayDepth(const Sequence& sequence, const proto::Segment& segment) const;
 
   // Returns the copies and saves that must run before the step's segments.
-  std::vector<CacheOrder> TakeOrders() { return cache_.TakeOrders(); }
+  std::vector<proto::CacheOrder> TakeOrders() { return cache_.TakeOrders(); }
 
   // Publishes a sequence's new segment, and takes any snapshot that is due after it. Call it after the step's
   // TakeOrders, so that the resulting orders go into the next step.
   void OnScheduled(const Sequence& sequence);
 
   // Returns the sequence's next disk lookups or loads, if it has any.
-  std::vector<CacheOrder> NextDiskReads(const Sequence& sequence);
+  std::vector<proto::CacheOrder> NextDiskReads(const Sequence& sequence);
 
   // ---- Results.
 
@@ -95,7 +95,7 @@ class PageManager {
 
   // Takes the result of one call of NextDiskReads. The sequence must then skip the loaded pages, followed by OnLoaded.
   // If the load failed, it must be freed and admitted again.
-  DiskCacheClient::LoadResult OnDiskResult(RequestId id, const std::vector<bool>& missed);
+  DiskCacheClient::LoadResult OnDiskResult(coordinator::RequestId id, const std::vector<bool>& missed);
   void OnLoaded(const Sequence& sequence);
 
   // ---- Draining.
@@ -113,7 +113,7 @@ class PageManager {
   void OnStepsLost(WriteSet writes);
 
   // The request's disk reads were in flight at a fault.
-  void OnDiskFault(RequestId id) { entries_.at(id).disk.OnFault(); }
+  void OnDiskFault(coordinator::RequestId id) { entries_.at(id).disk.OnFault(); }
 
   // The pages and slots of `stage` are lost.
   void OnStageLost(int stage, const Sequences& waiting);
@@ -148,7 +148,7 @@ class PageManager {
 
   // A running sequence that is about to compute a waiting one's prefix, up to `position`.
   struct PrefixProducer {
-    RequestId id = 0;
+    coordinator::RequestId id = 0;
     int position = 0;
   };
 
@@ -177,15 +177,15 @@ class PageManager {
   bool Grow(Entry& entry, int num_tokens);
   void Publish(const Sequence& sequence, Entry& entry);
   void CheckpointIfDue(const Sequence& sequence, Running& running);
-  void SavePages(CacheOrder::Action action, const TokenSpan& prefix, int first_page, Entry& entry);
-  void SaveState(CacheOrder::Action action, const TokenSpan& prefix, Entry& entry);
+  void SavePages(proto::CacheOrder::Action action, const TokenSpan& prefix, int first_page, Entry& entry);
+  void SaveState(proto::CacheOrder::Action action, const TokenSpan& prefix, Entry& entry);
   void StartDrain(const Sequence& sequence, Running& running) const;
 
   SchedulerLimits limits_;
   PrefixCache cache_;
-  std::unordered_map<RequestId, Entry> entries_;
+  std::unordered_map<coordinator::RequestId, Entry> entries_;
   int replay_depth_ = 0;             // the stages after this many still hold the surviving pages
   bool admitted_since_loss_ = true;  // whether any sequence has been admitted since the last OnStageLost
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

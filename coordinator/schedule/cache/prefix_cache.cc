@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // Aborts unless every id below `size` is either in `used` or free, exactly once.
@@ -75,7 +75,7 @@ std::vector<TokenOrigin> PrefixCache::OriginsOf(const Match& match) const {
   return origins;
 }
 
-CacheAllocation PrefixCache::Allocate(const Match& match, RequestId request) {
+CacheAllocation PrefixCache::Allocate(const Match& match, coordinator::RequestId request) {
   CacheAllocation allocation{.request = request, .pages = match.pages, .num_published = match.num_cached_tokens};
   allocation.slot = match.snapshot_slot >= 0 ? RestoreSnapshot(match.snapshot_slot, request) : AllocateSlot();
   for (const PageId page : std::span(match.pages).first(match.num_cached_tokens / kPageTokens)) Ref(page);
@@ -124,7 +124,7 @@ void PrefixCache::Free(CacheAllocation& allocation, bool keep_state) {
 
 int PrefixCache::CopySlot(int source) {
   const int copy = AllocateSlot();
-  QueueCopy(CacheOrder::Part::kSlot, source, copy);
+  QueueCopy(proto::CacheOrder::Part::kSlot, source, copy);
   return copy;
 }
 
@@ -177,7 +177,7 @@ void PrefixCache::FreeSnapshotsIf(const Predicate& predicate) {
   }
 }
 
-void PrefixCache::RemoveRequest(RequestId request) {
+void PrefixCache::RemoveRequest(coordinator::RequestId request) {
   FreeSnapshotsIf([&](const Snapshot& snapshot) { return snapshot.checkpoint_of == request; });
   for (const PageId page : std::vector(nodes_[root()].children)) {
     if (nodes_[page].content.span().scope == CacheScope::PrivateTo(request)) EvictSubtree(page);
@@ -185,7 +185,7 @@ void PrefixCache::RemoveRequest(RequestId request) {
 }
 
 void PrefixCache::Invalidate(WriteSet writes) {
-  for (const CacheOrder& order : TakeOrders()) writes.Add(order);
+  for (const proto::CacheOrder& order : TakeOrders()) writes.Add(order);
   FreeSnapshotsIf([&](Snapshot& snapshot) {
     if (writes.HasSlot(snapshot.slot)) return true;
     return snapshot.num_tokens > writes.IntactTokens(snapshot.page) && !MoveToIntactSibling(snapshot, writes);
@@ -222,7 +222,7 @@ PageId PrefixCache::Fork(PageId page, int num_tokens) {
   const PageId fork = AllocatePage();  // This may evict `page` itself.
   nodes_[node.parent].children.push_back(fork);
   nodes_[fork] = std::move(node);
-  QueueCopy(CacheOrder::Part::kPage, page, fork);
+  QueueCopy(proto::CacheOrder::Part::kPage, page, fork);
   for (Snapshot& snapshot : snapshots_) {
     if (snapshot.page == page && snapshot.num_tokens <= num_tokens) MoveSnapshot(snapshot, fork);
   }
@@ -256,7 +256,7 @@ int PrefixCache::AllocateSlot() {
 
 // Returns a slot with the snapshot's state. A resumed request gets back the very slot that it left, because making a
 // copy might evict the slot that another preempted request left.
-int PrefixCache::RestoreSnapshot(int slot, RequestId request) {
+int PrefixCache::RestoreSnapshot(int slot, coordinator::RequestId request) {
   const auto snapshot = std::ranges::find(snapshots_, slot, &Snapshot::slot);
   if (snapshot->left_by == request) return RemoveSnapshot(snapshot);
   TouchSnapshotAt(*snapshot);
@@ -318,8 +318,8 @@ int PrefixCache::RemoveSnapshot(std::vector<Snapshot>::iterator snapshot) {
 }
 
 // The two are equal when the source itself was evicted to allocate the destination. The data is then already in place.
-void PrefixCache::QueueCopy(CacheOrder::Part part, int source, int destination) {
-  if (source != destination) orders_.push_back({CacheOrder::Action::kCopy, part, destination, source});
+void PrefixCache::QueueCopy(proto::CacheOrder::Part part, int source, int destination) {
+  if (source != destination) orders_.push_back({proto::CacheOrder::Action::kCopy, part, destination, source});
 }
 
 void PrefixCache::CheckInvariants(std::span<const CacheAllocation* const> allocations,
@@ -352,4 +352,4 @@ void PrefixCache::CheckInvariants(std::span<const CacheAllocation* const> alloca
   CheckEachIdOnce(std::move(used_slots), free_slots_, num_slots_);
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

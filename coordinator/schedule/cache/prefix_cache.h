@@ -21,12 +21,12 @@
 #include "coordinator/schedule/cache/write_set.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // One sequence's page table and slot, which only the PrefixCache changes. A sequence shares only full pages, and never
 // writes to a page that it shares.
 struct CacheAllocation {
-  RequestId request = 0;
+  coordinator::RequestId request = 0;
   std::vector<PageId> pages;
   int slot = -1;
   int num_published = 0;  // leading tokens that are in the tree
@@ -54,7 +54,7 @@ class PrefixCache {
   std::vector<TokenOrigin> OriginsOf(const Match& match) const;
 
   // Allocates a slot and the pages of `match`, and copies what cannot be shared.
-  CacheAllocation Allocate(const Match& match, RequestId request);
+  CacheAllocation Allocate(const Match& match, coordinator::RequestId request);
 
   // Appends an empty page, and evicts the least recently used one if none is free.
   void AppendPage(CacheAllocation& allocation) { allocation.pages.push_back(AllocatePage()); }
@@ -84,14 +84,16 @@ class PrefixCache {
   void TakeCheckpoint(const CacheAllocation& allocation);
 
   // Drops the checkpoints and private pages of a request that has ended. Its allocation must have been freed.
-  void RemoveRequest(RequestId request);
+  void RemoveRequest(coordinator::RequestId request);
 
   // Drops the queued orders, and all that they and `writes` were to put in pages and slots. Nothing may be allocated.
   void Invalidate(WriteSet writes);
 
   // The stages must carry out the queued orders after the segments scheduled so far, and before any later segment.
-  void QueueOrders(std::span<const CacheOrder> orders) { orders_.insert(orders_.end(), orders.begin(), orders.end()); }
-  std::vector<CacheOrder> TakeOrders() { return std::exchange(orders_, {}); }
+  void QueueOrders(std::span<const proto::CacheOrder> orders) {
+    orders_.insert(orders_.end(), orders.begin(), orders.end());
+  }
+  std::vector<proto::CacheOrder> TakeOrders() { return std::exchange(orders_, {}); }
 
   int num_empty_pages() const { return free_pages_.num_free() + static_cast<int>(reserved_.size()); }
   int num_evictable_pages() const { return static_cast<int>(evictable_.size()); }
@@ -118,8 +120,8 @@ class PrefixCache {
     int slot = 0;
     PageId page = 0;
     int num_tokens = 0;
-    std::optional<RequestId> checkpoint_of;  // set while it is only that request's checkpoint
-    std::optional<RequestId> left_by;        // set while it is only the slot that this request freed
+    std::optional<coordinator::RequestId> checkpoint_of;  // set while it is only that request's checkpoint
+    std::optional<coordinator::RequestId> left_by;        // set while it is only the slot that this request freed
   };
 
   PageId root() const { return static_cast<PageId>(nodes_.size()) - 1; }
@@ -133,7 +135,7 @@ class PrefixCache {
 
   // Slots and snapshots.
   int AllocateSlot();
-  int RestoreSnapshot(int slot, RequestId request);
+  int RestoreSnapshot(int slot, coordinator::RequestId request);
   static Snapshot StateOf(const CacheAllocation& allocation);
   Snapshot* TouchSnapshotAt(const Snapshot& position);
   bool ShareSnapshotAt(const Snapshot& position);
@@ -144,7 +146,7 @@ class PrefixCache {
   template <class Predicate>
   void FreeSnapshotsIf(const Predicate& predicate);
 
-  void QueueCopy(CacheOrder::Part part, int source, int destination);
+  void QueueCopy(proto::CacheOrder::Part part, int source, int destination);
 
   bool recurrent_;
   int num_slots_;
@@ -154,7 +156,7 @@ class PrefixCache {
   std::set<PageId> reserved_;
   std::list<PageId> evictable_;      // unreferenced pages, least recently used first, so each precedes its parent
   std::vector<Snapshot> snapshots_;  // least recently used first
-  std::vector<CacheOrder> orders_;
+  std::vector<proto::CacheOrder> orders_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

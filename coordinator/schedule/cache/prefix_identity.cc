@@ -7,15 +7,15 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // The hash is cryptographic because a client who could make two prompts collide could read another client's cache.
-CacheKey ChainHash(const CacheKey& previous, std::span<const TokenId> tokens) {
-  std::array<std::byte, sizeof(CacheKey) + kPageTokens * sizeof(TokenId)> bytes{};
+proto::CacheKey ChainHash(const proto::CacheKey& previous, std::span<const TokenId> tokens) {
+  std::array<std::byte, sizeof(proto::CacheKey) + kPageTokens * sizeof(TokenId)> bytes{};
   const auto middle = std::ranges::copy(std::as_bytes(std::span(previous)), bytes.begin()).out;
   const auto end = std::ranges::copy(std::as_bytes(tokens), middle).out;
-  CacheKey key{};
+  proto::CacheKey key{};
   CARAVAN_CHECK(EVP_Digest(bytes.data(), end - bytes.begin(), key.data(), nullptr, EVP_sha256(), nullptr) == 1);
   return key;
 }
@@ -38,10 +38,10 @@ void PageKeys::Extend(const TokenSpan& prefix) {
   CARAVAN_CHECK(prefix.scope.is_shared());  // private tokens never go to disk
   while (std::ssize(keys_) < prefix.num_full_pages()) {
     const std::span<const TokenId> page = prefix.tokens.subspan(keys_.size() * kPageTokens, kPageTokens);
-    keys_.push_back(ChainHash(keys_.empty() ? CacheKey{} : keys_.back(), page));
+    keys_.push_back(ChainHash(keys_.empty() ? proto::CacheKey{} : keys_.back(), page));
   }
 }
 
-CacheKey StateKey(const CacheKey& page_key) { return ChainHash(page_key, {}); }
+proto::CacheKey StateKey(const proto::CacheKey& page_key) { return ChainHash(page_key, {}); }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -12,7 +12,7 @@
 #include "coordinator/engine.h"
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Says which requests may reuse a cached token: only those with an equal scope.
 class CacheScope {
@@ -20,17 +20,17 @@ class CacheScope {
   static CacheScope Shared() { return CacheScope(kShared); }
 
   // A request that bypasses the prefix cache still finds its own pages again after a preemption or a fault.
-  static CacheScope PrivateTo(RequestId request) { return CacheScope(request); }
+  static CacheScope PrivateTo(coordinator::RequestId request) { return CacheScope(request); }
 
   bool is_shared() const { return owner_ == kShared; }
   bool operator==(const CacheScope&) const = default;
 
  private:
-  static constexpr RequestId kShared = UINT64_MAX;
+  static constexpr coordinator::RequestId kShared = UINT64_MAX;
 
-  explicit CacheScope(RequestId owner) : owner_(owner) {}
+  explicit CacheScope(coordinator::RequestId owner) : owner_(owner) {}
 
-  RequestId owner_;
+  coordinator::RequestId owner_;
 };
 
 // How a token's KV cache was produced. Prefill and decode kernels may round differently, and the phase of a page that
@@ -87,13 +87,13 @@ class PageKeys {
   // Hashes the full pages of `prefix` that have no key yet. Every call passes a prefix of the same sequence.
   void Extend(const TokenSpan& prefix);
 
-  const CacheKey& operator[](int page_index) const { return keys_[page_index]; }
+  const proto::CacheKey& operator[](int page_index) const { return keys_[page_index]; }
 
  private:
-  std::vector<CacheKey> keys_;
+  std::vector<proto::CacheKey> keys_;
 };
 
 // Returns the disk key of the recurrent state after the last token of the page with this key.
-CacheKey StateKey(const CacheKey& page_key);
+proto::CacheKey StateKey(const proto::CacheKey& page_key);
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -8,7 +8,7 @@
 
 #include "base/status.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<int>& routed_layers) {
   std::map<int, std::string> layers;
@@ -32,4 +32,4 @@ uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<in
   return digest.front();
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -7,7 +7,7 @@
 
 #include "base/inference/stage_spec.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // What determines how one worker rounds.
 struct WorkerArithmetic {
@@ -20,4 +20,4 @@ struct WorkerArithmetic {
 // that have routed experts. The hash seeds the stamps on disk, so its value for a given plan must not change.
 uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<int>& routed_layers);
 
-}  // namespace caravan
+}  // namespace caravan::schedule

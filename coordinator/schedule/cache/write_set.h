@@ -6,7 +6,7 @@
 
 #include "proto/step.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // The pages and slots that some steps write. If those steps are lost, each stage may have done all, some or none of the
 // writes, so nothing that they touch can be trusted.
@@ -16,9 +16,9 @@ class WriteSet {
   void AddPage(PageId page, int offset) { pages_[page] = std::min(IntactTokens(page), offset); }
   void AddSlot(int slot) { slots_.insert(slot); }
 
-  void Add(const CacheOrder& order) {
+  void Add(const proto::CacheOrder& order) {
     if (!order.writes()) return;
-    if (order.part == CacheOrder::Part::kPage) {
+    if (order.part == proto::CacheOrder::Part::kPage) {
       AddPage(order.id, 0);
     } else {
       AddSlot(order.id);
@@ -40,4 +40,4 @@ class WriteSet {
   std::set<int> slots_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -4,7 +4,7 @@
 
 #include "base/mutex.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 class DraftRelay::GuardedReceiver {
  public:
@@ -25,7 +25,7 @@ class DraftRelay::GuardedReceiver {
   Receiver receiver_ ABSL_GUARDED_BY(mutex_);
 };
 
-DraftRelay::DraftRelay(Engine& engine, Receiver receiver)
+DraftRelay::DraftRelay(coordinator::Engine& engine, Receiver receiver)
     : engine_(engine), receiver_(std::make_shared<GuardedReceiver>(std::move(receiver))) {}
 
 DraftRelay::~DraftRelay() {
@@ -37,14 +37,15 @@ void DraftRelay::CarryOut(std::vector<DraftOrder> orders) {
   for (DraftOrder& order : orders) {
     if (const auto previous = draft_requests_.extract(order.request)) engine_.Cancel(previous.mapped());
     if (!order.replacement) continue;
-    const auto listener = [receiver = receiver_, request = order.request, id = order.order_id](const Update& update) {
+    const auto listener = [receiver = receiver_, request = order.request,
+                           id = order.order_id](const coordinator::Update& update) {
       Proposal proposal{request, id};
       for (const ScoredToken& scored : update.tokens) proposal.tokens.push_back(scored.token);
       receiver->Deliver(proposal);
     };
-    const StatusOr<RequestId> submitted = engine_.Submit(*std::move(order.replacement), listener);
+    const StatusOr<coordinator::RequestId> submitted = engine_.Submit(*std::move(order.replacement), listener);
     if (submitted.ok()) draft_requests_[order.request] = *submitted;
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

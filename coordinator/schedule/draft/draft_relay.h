@@ -9,7 +9,7 @@
 #include "coordinator/engine.h"
 #include "coordinator/schedule/commands.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Not thread-safe. If the draft model fails or refuses a request, the only effect is that no drafts come.
 class DraftRelay {
@@ -18,7 +18,7 @@ class DraftRelay {
   using Receiver = std::function<void(const Proposal&)>;
 
   // `engine` must outlive the relay.
-  DraftRelay(Engine& engine, Receiver receiver);
+  DraftRelay(coordinator::Engine& engine, Receiver receiver);
   DraftRelay(const DraftRelay&) = delete;
   DraftRelay& operator=(const DraftRelay&) = delete;
 
@@ -30,9 +30,10 @@ class DraftRelay {
  private:
   class GuardedReceiver;
 
-  Engine& engine_;
-  std::shared_ptr<GuardedReceiver> receiver_;      // shared with the listeners, which may outlive the relay
-  std::map<RequestId, RequestId> draft_requests_;  // from the scheduler's request id to the draft engine's
+  coordinator::Engine& engine_;
+  std::shared_ptr<GuardedReceiver> receiver_;  // shared with the listeners, which may outlive the relay
+  std::map<coordinator::RequestId, coordinator::RequestId>
+      draft_requests_;  // from the scheduler's request id to the draft engine's
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -6,7 +6,7 @@
 
 #include "base/inference/types.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // A guess at the tokens that follow a sequence's known tokens.
 struct TokenDraft {
@@ -54,4 +54,4 @@ class AcceptanceRate {
   double num_observed_ = kPriorWeight;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

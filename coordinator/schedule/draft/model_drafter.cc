@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // The draft model is asked for this many more tokens whenever it is fewer than this many ahead.
@@ -43,7 +43,7 @@ std::optional<DraftOrder> ModelDrafter::NextOrder(const Sequence& sequence) {
   CompareWithOutput(sequence.tokens());
   const bool is_generating = ahead_position_ + std::ssize(ahead_) < order_end_position_;
   if (is_on_track_ && (is_generating || std::ssize(ahead_) >= kTokensPerOrder)) return std::nullopt;
-  std::optional<Request> request = sequence.DraftModelRequest(ahead_, kTokensPerOrder);
+  std::optional<coordinator::Request> request = sequence.DraftModelRequest(ahead_, kTokensPerOrder);
   if (!request) return is_on_track_ ? std::nullopt : Stop();
   is_active_ = is_on_track_ = true;
   ahead_position_ = static_cast<int>(sequence.tokens().size());
@@ -72,4 +72,4 @@ void ModelDrafter::CompareWithOutput(std::span<const TokenId> tokens) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

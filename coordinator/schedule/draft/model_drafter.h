@@ -14,11 +14,11 @@
 #include "coordinator/schedule/draft/drafter.h"
 #include "coordinator/schedule/sequence.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 class ModelDrafter : public Drafter {
  public:
-  explicit ModelDrafter(RequestId request) : request_(request) {}
+  explicit ModelDrafter(coordinator::RequestId request) : request_(request) {}
 
   TokenDraft Propose(std::span<const TokenId> tokens, int wanted) override;
   void OnTokens(int num_new, int num_accepted) override;
@@ -33,7 +33,7 @@ class ModelDrafter : public Drafter {
  private:
   void CompareWithOutput(std::span<const TokenId> tokens);
 
-  RequestId request_;
+  coordinator::RequestId request_;
   uint64_t order_id_ = 0;
   bool is_active_ = false;      // whether the latest order submitted a request
   bool is_on_track_ = false;    // whether that request's tokens have matched the sequence's output so far
@@ -49,4 +49,4 @@ class ModelDrafter : public Drafter {
   int backoff_left_ = 0;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstdint>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 constexpr int kMinMatchLength = 2;
@@ -86,4 +86,4 @@ size_t NgramDrafter::BucketOf(std::span<const TokenId> tokens, int position) con
   return pair * 0x9E3779B97F4A7C15 >> (64 - std::countr_zero(chain_heads_.size()));
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

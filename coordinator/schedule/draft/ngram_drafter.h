@@ -12,7 +12,7 @@
 
 #include "coordinator/schedule/draft/drafter.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 class NgramDrafter : public Drafter {
  public:
@@ -39,4 +39,4 @@ class NgramDrafter : public Drafter {
                                             AcceptanceRate(0.88), AcceptanceRate(0.94)};
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

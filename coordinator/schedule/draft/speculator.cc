@@ -8,7 +8,7 @@
 
 #include "coordinator/schedule/draft/ngram_drafter.h"
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // The draft model works for at most this many sequences at once.
@@ -30,7 +30,7 @@ void Append(std::optional<DraftOrder> order, std::vector<DraftOrder>& orders) {
 
 }  // namespace
 
-void Speculator::AddRequest(RequestId id) {
+void Speculator::AddRequest(coordinator::RequestId id) {
   Entry& entry = entries_[id];
   auto model_drafter = std::make_unique<ModelDrafter>(id);
   entry.model_drafter = model_drafter.get();
@@ -71,7 +71,7 @@ std::vector<TokenId> Speculator::ChooseDrafts(const Sequence& sequence, const St
   return {drafts.begin(), drafts.begin() + sequence.CountValidDrafts(drafts)};
 }
 
-void Speculator::OnTokens(RequestId id, int num_new, int num_accepted) {
+void Speculator::OnTokens(coordinator::RequestId id, int num_new, int num_accepted) {
   const auto found = entries_.find(id);
   if (found == entries_.end()) return;
   for (const std::unique_ptr<Drafter>& drafter : found->second.drafters) {
@@ -90,7 +90,7 @@ void Speculator::UpdateDraftModel(const Sequences& running, const Sequence* loop
   }
 }
 
-void Speculator::StopDraftModel(RequestId id, std::vector<DraftOrder>& orders) {
+void Speculator::StopDraftModel(coordinator::RequestId id, std::vector<DraftOrder>& orders) {
   if (const auto found = entries_.find(id); found != entries_.end())
     Append(found->second.model_drafter->Stop(), orders);
 }
@@ -100,4 +100,4 @@ void Speculator::OnDraftModelTokens(const Proposal& proposal) {
   if (found != entries_.end()) found->second.model_drafter->Receive(proposal);
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -13,14 +13,14 @@
 #include "coordinator/schedule/draft/window_size.h"
 #include "coordinator/schedule/sequence.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 // Except for ChooseDrafts, the methods ignore a request that has not been added.
 class Speculator {
  public:
-  void AddRequest(RequestId id);
-  void RemoveRequest(RequestId id) { entries_.erase(id); }
-  bool speculates(RequestId id) const { return entries_.contains(id); }
+  void AddRequest(coordinator::RequestId id);
+  void RemoveRequest(coordinator::RequestId id) { entries_.erase(id); }
+  bool speculates(coordinator::RequestId id) const { return entries_.contains(id); }
 
   // Returns up to `max_drafts` valid drafts for the sequence's next segment. They come from whichever drafter expects
   // the most accepted tokens, and there are only as many as are worth the time of verifying them.
@@ -28,12 +28,12 @@ class Speculator {
                                     const DecodeConditions& conditions, int max_drafts);
 
   // Reports that a result gave the request `num_new` tokens, of which `num_accepted` were drafts.
-  void OnTokens(RequestId id, int num_new, int num_accepted);
+  void OnTokens(coordinator::RequestId id, int num_new, int num_accepted);
 
   // Appends the orders that keep the draft model working ahead of the oldest running sequences. It does not work for
   // `looping`, which may be null, because a decode loop verifies no drafts.
   void UpdateDraftModel(const Sequences& running, const Sequence* looping, std::vector<DraftOrder>& orders);
-  void StopDraftModel(RequestId id, std::vector<DraftOrder>& orders);
+  void StopDraftModel(coordinator::RequestId id, std::vector<DraftOrder>& orders);
   void OnDraftModelTokens(const Proposal& proposal);
 
  private:
@@ -43,7 +43,7 @@ class Speculator {
     ModelDrafter* model_drafter = nullptr;  // the one of `drafters` that exchanges messages with the driver
   };
 
-  std::unordered_map<RequestId, Entry> entries_;
+  std::unordered_map<coordinator::RequestId, Entry> entries_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::schedule

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <numeric>
 
-namespace caravan {
+namespace caravan::schedule {
 namespace {
 
 // Drafts are used only if they are expected to beat plain decoding by this factor.
@@ -49,4 +49,4 @@ int BestWindowSize(const StepTimeModel& step_times, const DecodeConditions& cond
   return best;
 }
 
-}  // namespace caravan
+}  // namespace caravan::schedule

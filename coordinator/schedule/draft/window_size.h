@@ -6,7 +6,7 @@
 
 #include "coordinator/schedule/batch/step_time_model.h"
 
-namespace caravan {
+namespace caravan::schedule {
 
 inline constexpr int kMaxWindowSize = 32;
 
@@ -22,4 +22,4 @@ struct DecodeConditions {
 int BestWindowSize(const StepTimeModel& step_times, const DecodeConditions& conditions, int position,
                    std::span<const double> survival);
 
-}  // namespace caravan
+}  // namespace caravan::schedule

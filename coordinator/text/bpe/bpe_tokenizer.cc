@@ -7,7 +7,7 @@
 #include "coordinator/text/bpe/splitter.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // This limit is hundreds of times the longest context, and small enough for 32-bit offsets after normalization.
@@ -176,4 +176,4 @@ StatusOr<std::unique_ptr<const Tokenizer>> NewBpeTokenizer(Vocabulary vocabulary
   return std::make_unique<const BpeTokenizer>(std::move(vocabulary), std::move(splitter));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

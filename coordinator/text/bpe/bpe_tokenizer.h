@@ -6,8 +6,8 @@
 #include "coordinator/text/bpe/vocabulary.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 StatusOr<std::unique_ptr<const Tokenizer>> NewBpeTokenizer(Vocabulary vocabulary);
 
-}  // namespace caravan
+}  // namespace caravan::text

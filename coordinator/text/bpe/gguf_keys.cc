@@ -7,7 +7,7 @@
 #include "coordinator/text/bpe/splitter.h"
 #include "coordinator/text/bpe/vocabulary.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using Kind = Vocabulary::Kind;
@@ -95,11 +95,11 @@ std::pair<std::string, GgufTokenType> SpellingAndType(const Vocabulary& vocabula
 
 }  // namespace
 
-StatusOr<Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int size) {
+StatusOr<model::Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int size) {
   std::vector<std::string> spellings(size);
   std::vector<int64_t> types(size);
   for (int id = 0; id < size; ++id) std::tie(spellings[id], types[id]) = SpellingAndType(vocabulary, id);
-  Metadata::Values keys;
+  model::Metadata::Values keys;
   keys["tokenizer.ggml.model"] = std::string(vocabulary.sentence_piece ? "llama" : "gpt2");
   keys["tokenizer.ggml.tokens"] = std::move(spellings);
   keys["tokenizer.ggml.token_type"] = std::move(types);
@@ -116,4 +116,4 @@ StatusOr<Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int
   return keys;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -2,7 +2,7 @@
 #include "coordinator/text/bpe/vocabulary.h"
 #include "model/metadata.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Converters label the markers of reasoning and tool calls as control tokens, but those must stay in the output.
@@ -10,7 +10,7 @@ bool ShowsInOutput(std::string_view spelling) {
   return spelling.find("think") != std::string_view::npos || spelling.find("tool") != std::string_view::npos;
 }
 
-Status ReadTokens(const Metadata& gguf, Vocabulary& vocabulary) {
+Status ReadTokens(const model::Metadata& gguf, Vocabulary& vocabulary) {
   ASSIGN_OR_RETURN(const auto spellings, gguf.Strings("tokenizer.ggml.tokens"));
   ASSIGN_OR_RETURN(const auto types, gguf.Integers("tokenizer.ggml.token_type"));
   if (types.size() != spellings.size()) {
@@ -31,14 +31,14 @@ Status ReadTokens(const Metadata& gguf, Vocabulary& vocabulary) {
   return OkStatus();
 }
 
-Status ReadBos(const Metadata& gguf, bool by_default, Vocabulary& vocabulary) {
+Status ReadBos(const model::Metadata& gguf, bool by_default, Vocabulary& vocabulary) {
   ASSIGN_OR_RETURN(const bool add_bos, gguf.Bool("tokenizer.ggml.add_bos_token", by_default));
   if (!add_bos) return OkStatus();
   ASSIGN_OR_RETURN(vocabulary.bos, gguf.Integer("tokenizer.ggml.bos_token_id"));
   return OkStatus();
 }
 
-Status ReadSentencePiece(const Metadata& gguf, Vocabulary& vocabulary) {
+Status ReadSentencePiece(const model::Metadata& gguf, Vocabulary& vocabulary) {
   const auto found = gguf.values().find("tokenizer.ggml.scores");
   const auto* scores = found == gguf.values().end() ? nullptr : std::get_if<std::vector<double>>(&found->second);
   if (scores == nullptr || scores->size() != vocabulary.tokens.size()) {
@@ -53,13 +53,13 @@ Status ReadSentencePiece(const Metadata& gguf, Vocabulary& vocabulary) {
 
 // llama.cpp's converter labels Granite 3 "refact", a pre-tokenizer that first isolates each digit. Granite's own
 // tokenizer.json is plain GPT-2, which splits the whitespace before a digit differently.
-StatusOr<std::string_view> PreTokenizerName(const Metadata& gguf) {
+StatusOr<std::string_view> PreTokenizerName(const model::Metadata& gguf) {
   ASSIGN_OR_RETURN(const std::string_view name, gguf.String("tokenizer.ggml.pre"));
   const std::string_view architecture = gguf.String("general.architecture").value_or("");
   return name == "refact" && (architecture == "granite" || architecture == "granitemoe") ? "gpt-2" : name;
 }
 
-Status ReadByteLevel(const Metadata& gguf, Vocabulary& vocabulary) {
+Status ReadByteLevel(const model::Metadata& gguf, Vocabulary& vocabulary) {
   ASSIGN_OR_RETURN(const std::string_view name, PreTokenizerName(gguf));
   const StatusOr<const PreTokenizer*> pre_tokenizer = FindPreTokenizer(name);
   RETURN_IF_ERROR(At("tokenizer.ggml.pre", pre_tokenizer.status()));
@@ -73,7 +73,7 @@ Status ReadByteLevel(const Metadata& gguf, Vocabulary& vocabulary) {
 
 }  // namespace
 
-StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf) {
+StatusOr<Vocabulary> ReadGgufVocabulary(const model::Metadata& gguf) {
   ASSIGN_OR_RETURN(const std::string_view model, gguf.String("tokenizer.ggml.model"));
   if (model != "gpt2" && model != "llama") {
     return Invalid("tokenizer.ggml.model: '{:.64}' is not supported; gpt2 and llama are", model);
@@ -84,4 +84,4 @@ StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf) {
   return vocabulary;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -2,7 +2,7 @@
 #include "coordinator/text/bpe/vocabulary.h"
 #include "coordinator/text/json.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Keeping the keys in order would make reading the vocabulary quadratic.
@@ -152,4 +152,4 @@ StatusOr<Vocabulary> ReadTokenizerJson(std::string_view text) {
   return vocabulary;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -4,7 +4,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 
 Merger::Merger(const Vocabulary& vocabulary)
     : by_rank_(vocabulary.by_rank),
@@ -102,4 +102,4 @@ void Merger::MergePairs(std::string_view piece, Scratch& scratch) const {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,7 +11,7 @@
 
 #include "coordinator/text/bpe/vocabulary.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // A Merger repeatedly merges the adjacent pair of lowest rank, leftmost first, until no pair merges. It keeps the pairs
 // in a heap, so a piece of n bytes takes O(n log n). It is thread-safe.
@@ -69,4 +69,4 @@ class Merger {
   absl::flat_hash_map<std::pair<TokenId, TokenId>, Merge> by_pair_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

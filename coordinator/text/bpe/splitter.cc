@@ -7,7 +7,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // A repeated group takes some stack for each repeat. Only the pages that are used cost memory.
@@ -119,4 +119,4 @@ std::vector<size_t> LongRunCuts(std::string_view text) {
   return cuts;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

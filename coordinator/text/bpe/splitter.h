@@ -10,7 +10,7 @@
 
 struct pcre2_real_code_8;
 
-namespace caravan {
+namespace caravan::text {
 
 // Thread-safe.
 class Splitter {
@@ -30,4 +30,4 @@ class Splitter {
 // Returns the offsets at which Moonshot's wrapper of tiktoken cuts a long text before it tokenizes the parts.
 std::vector<size_t> LongRunCuts(std::string_view text);
 
-}  // namespace caravan
+}  // namespace caravan::text

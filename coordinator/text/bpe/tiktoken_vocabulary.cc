@@ -7,13 +7,13 @@
 #include "coordinator/text/bpe/vocabulary.h"
 #include "model/metadata.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 constexpr int64_t kReservedTokens = 256;
 
 // A file that was cut short would give the control tokens the wrong ids.
-Status CheckControlIds(const Metadata& config, int64_t ordinary) {
+Status CheckControlIds(const model::Metadata& config, int64_t ordinary) {
   constexpr std::string_view kPrefix = "added_tokens_decoder.";
   for (const auto& entry : config.values()) {
     const std::string& key = entry.first;
@@ -30,7 +30,7 @@ Status CheckControlIds(const Metadata& config, int64_t ordinary) {
 
 }  // namespace
 
-StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const Metadata& config, std::optional<int64_t> size) {
+StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const model::Metadata& config, std::optional<int64_t> size) {
   Vocabulary vocabulary;
   ASSIGN_OR_RETURN(const PreTokenizer* kimi, FindPreTokenizer("kimi-k2"));
   kimi->ApplyTo(vocabulary);
@@ -60,4 +60,4 @@ StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const Metadata& config,
   return vocabulary;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -9,7 +9,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 
 const char* const kGpt2Pattern = R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
@@ -166,4 +166,4 @@ Status AddMerge(std::string_view pair, Vocabulary& vocabulary) {
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -12,7 +12,7 @@
 #include "base/status.h"
 #include "model/metadata.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Values of tokenizer.ggml.token_type.
 enum GgufTokenType { kGgufNormal = 1, kGgufUnknown, kGgufControl, kGgufUserDefined, kGgufUnused, kGgufByte };
@@ -76,14 +76,14 @@ std::string WithPlainSpaces(std::string_view text);
 // Adds the merge that a file writes as "LEFT RIGHT", where each half is a token's spelling.
 Status AddMerge(std::string_view pair, Vocabulary& vocabulary);
 
-StatusOr<Vocabulary> ReadGgufVocabulary(const Metadata& gguf);
+StatusOr<Vocabulary> ReadGgufVocabulary(const model::Metadata& gguf);
 StatusOr<Vocabulary> ReadTokenizerJson(std::string_view text);
 
 // Returns the keys that ReadGgufVocabulary reads. The vocabulary is padded to `size` with unused tokens.
-StatusOr<Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int size);
+StatusOr<model::Metadata::Values> WriteGgufVocabulary(const Vocabulary& vocabulary, int size);
 
 // `config` is tokenizer_config.json, which names the control tokens. Reserved tokens fill the other ids
 // after the ordinary ones, up to the model's vocabulary `size` if that is known.
-StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const Metadata& config, std::optional<int64_t> size);
+StatusOr<Vocabulary> ReadTiktoken(std::string_view text, const model::Metadata& config, std::optional<int64_t> size);
 
-}  // namespace caravan
+}  // namespace caravan::text

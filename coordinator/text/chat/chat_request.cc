@@ -5,7 +5,7 @@
 
 #include "coordinator/text/python_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Each reader takes the name of a field, for errors, and its value. A null value leaves the target as it was.
@@ -280,4 +280,4 @@ Status UnsupportedPart(std::string_view field, std::string_view type) {
                     fmt::format("'{:.40}' is not supported, since Caravan runs only text; remove this part", type));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -7,7 +7,7 @@
 #include "base/status.h"
 #include "coordinator/text/chat/conversation.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // `request` comes from ParseBody. This reads `messages`, `tools`, `tool_choice`, `parallel_tool_calls`,
 // `response_format`, `reasoning_effort`, `thinking`, `add_generation_prompt` and `chat_template_kwargs`, and ignores
@@ -26,4 +26,4 @@ std::optional<ToolChoice::Mode> FindToolChoiceMode(std::string_view name);
 // Refuses a content part that is an image, audio or a file.
 Status UnsupportedPart(std::string_view field, std::string_view type);
 
-}  // namespace caravan
+}  // namespace caravan::text

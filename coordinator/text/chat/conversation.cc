@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Call syntaxes write a tool's name without escaping it.
@@ -109,4 +109,4 @@ std::optional<size_t> PendingCalls::Answer(const ChatMessage& result) {
   return unanswered_.extract(call).mapped();
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

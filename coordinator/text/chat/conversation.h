@@ -20,7 +20,7 @@
 #include "base/status.h"
 #include "coordinator/text/json.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // NOLINTBEGIN(bugprone-exception-escape): destroying JSON allocates.
 
@@ -164,4 +164,4 @@ class PendingCalls {
   std::multimap<std::string, size_t> unanswered_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

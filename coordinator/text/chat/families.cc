@@ -3,7 +3,7 @@
 #include "coordinator/text/chat/k2_horizon.h"
 #include "coordinator/text/chat/kimi_k2.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Granite 3 answers with <|tool_call|> and a JSON list, which its template only describes in the system message.
@@ -53,4 +53,4 @@ const ModelFamily& FindFamily(const Tokenizer& tokenizer) {
   return unknown;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

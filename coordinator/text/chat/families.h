@@ -9,7 +9,7 @@
 #include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct ModelFamily {
   std::string_view control_token;  // identifies the family, in every kind of checkpoint
@@ -39,4 +39,4 @@ struct ModelFamily {
 // A model of no known family gets the defaults above.
 const ModelFamily& FindFamily(const Tokenizer& tokenizer);
 
-}  // namespace caravan
+}  // namespace caravan::text

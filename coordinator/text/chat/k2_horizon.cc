@@ -1,6 +1,6 @@
 #include "coordinator/text/chat/k2_horizon.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Declares each property that a schema requires. An option of an anyOf or a oneOf that declares nothing is left alone,
@@ -34,4 +34,4 @@ void PrepareForK2Horizon(const Conversation& /*conversation*/, Json& template_va
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -9,7 +9,7 @@
 #include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/python_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using Strings = std::vector<std::string>;
@@ -220,4 +220,4 @@ void PrepareForKimiK2(const Conversation& conversation, Json& template_variables
   template_variables["tools_ts_str"] = DeclareTools(tools);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

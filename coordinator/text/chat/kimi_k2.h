@@ -3,7 +3,7 @@
 
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct Conversation;
 
@@ -11,4 +11,4 @@ struct Conversation;
 // call, and its result, the id "functions.NAME:n", which is the only place where the model sees the function's name.
 void PrepareForKimiK2(const Conversation& conversation, Json& template_variables);
 
-}  // namespace caravan
+}  // namespace caravan::text

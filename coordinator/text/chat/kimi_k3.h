@@ -7,8 +7,8 @@
 #include "coordinator/text/reply/kimi_k3_markup.h"
 #include "coordinator/text/reply/reply_compiler.h"
 
-namespace caravan {
+namespace caravan::text {
 
 std::unique_ptr<const ChatFormat> NewKimiK3Format(const ModelTokens& tokens, const KimiK3Markers& markers);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -8,7 +8,7 @@
 #include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/python_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // The fixed texts that the model was trained on.
@@ -271,4 +271,4 @@ std::unique_ptr<const ChatFormat> NewKimiK3Format(const ModelTokens& tokens, con
   return std::make_unique<const KimiK3Format>(tokens, markers);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

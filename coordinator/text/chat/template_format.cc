@@ -5,7 +5,7 @@
 
 #include "coordinator/text/probe/learned_template.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 class TemplateFormat final : public ChatFormat {
@@ -75,4 +75,4 @@ std::unique_ptr<const ChatFormat> NewTemplateFormat(const ModelTokens& tokens, c
   return std::make_unique<const TemplateFormat>(tokens, chat_template.name, *std::move(learned));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -8,7 +8,7 @@
 #include "coordinator/text/chat_format.h"
 #include "coordinator/text/reply/reply_compiler.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct ChatTemplate {
   std::string source;                               // empty if the checkpoint has none
@@ -20,4 +20,4 @@ struct ChatTemplate {
 // If the template is missing or does not parse, every Render says so.
 std::unique_ptr<const ChatFormat> NewTemplateFormat(const ModelTokens& tokens, const ChatTemplate& chat_template);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Gives each call an assistant message of its own, which its results follow.
@@ -48,4 +48,4 @@ StatusOr<MarkedText> TemplateRenderer::Render(const Conversation& conversation, 
   return program.Render({.trusted = trusted_variables, .untrusted = variables, .trusted_words = kRoleNames}, max_steps);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -10,7 +10,7 @@
 #include "coordinator/text/jinja/template.h"
 #include "coordinator/text/marked_text.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): destroying JSON allocates.
 struct TemplateRenderer {
@@ -23,4 +23,4 @@ struct TemplateRenderer {
   TemplateConventions conventions;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

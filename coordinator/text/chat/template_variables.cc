@@ -4,7 +4,7 @@
 
 #include "coordinator/text/python_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 std::string JoinedText(const MessageContent& content, std::string_view part_separator) {
@@ -133,4 +133,4 @@ void RewriteCallIds(const std::vector<ChatMessage>& messages,
 
 std::string ShortCallId(size_t number) { return fmt::format("call{:05}", number % 100'000); }
 
-}  // namespace caravan
+}  // namespace caravan::text

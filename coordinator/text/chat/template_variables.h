@@ -9,7 +9,7 @@
 
 #include "coordinator/text/chat/conversation.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Templates differ in the shape of message that they expect.
 struct TemplateConventions {
@@ -43,4 +43,4 @@ void RewriteCallIds(const std::vector<ChatMessage>& messages,
 // An id of nine letters and digits, which is all that Mistral's templates take.
 std::string ShortCallId(size_t number);
 
-}  // namespace caravan
+}  // namespace caravan::text

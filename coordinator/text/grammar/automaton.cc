@@ -9,7 +9,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 using Edge = Automaton::Edge;
@@ -234,4 +234,4 @@ std::optional<Language> Language::Without(const Language& other, StepBudget& bud
   return result ? And(Of(*std::move(result)), budget) : std::nullopt;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

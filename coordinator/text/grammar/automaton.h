@@ -10,7 +10,7 @@
 #include <string_view>
 #include <vector>
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 // This exceeds every length and count, and adding two of them does not overflow.
 inline constexpr int kUnbounded = std::numeric_limits<int>::max() / 4;
@@ -53,7 +53,8 @@ class Automaton {
 
   // These return nullopt if the result would exceed kMaxStates, or once the budget is spent.
   static std::optional<Automaton> Explore(int64_t start, const Describe& describe, StepBudget& budget);
-  static std::optional<Automaton> Combine(const Automaton& a, Operation operation, const Automaton& b, StepBudget& budget);
+  static std::optional<Automaton> Combine(const Automaton& a, Operation operation, const Automaton& b,
+                                          StepBudget& budget);
   static std::optional<Automaton> OfLengths(int min, int max, StepBudget& budget);
 
   static Automaton OfWords(std::vector<std::string> words);
@@ -114,4 +115,4 @@ struct Language {
   std::optional<Language> Without(const Language& other, StepBudget& budget) const;
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

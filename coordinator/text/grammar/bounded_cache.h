@@ -9,7 +9,7 @@
 
 #include "base/mutex.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 // Thread-safe.
 template <class Value>
@@ -53,4 +53,4 @@ class BoundedCache {
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> positions_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -5,7 +5,7 @@
 
 #include "coordinator/text/grammar/regex.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 struct Format {
@@ -88,4 +88,4 @@ std::optional<Language> StringsOfFormat(std::string_view name) {
   return format.compiled;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

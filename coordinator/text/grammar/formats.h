@@ -6,9 +6,9 @@
 
 #include "coordinator/text/grammar/automaton.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 // Returns the usual spellings of a format, all of them valid, or nullopt for an unknown format.
 std::optional<Language> StringsOfFormat(std::string_view name);
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 using enum Rule::Kind;
 
@@ -115,4 +115,4 @@ size_t Grammar::Bytes() const {
   return bytes;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

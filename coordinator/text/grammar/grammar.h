@@ -9,7 +9,7 @@
 #include "base/inference/types.h"
 #include "coordinator/text/grammar/lexeme.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 // Lists and sets nest at most this deep in one output, so that a client can put the value into its next request
 // without exceeding kMaxJsonDepth.
@@ -100,4 +100,4 @@ class Grammar {
   std::vector<Rule> rules_;
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

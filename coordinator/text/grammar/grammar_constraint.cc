@@ -10,7 +10,7 @@
 #include "coordinator/text/grammar/matcher.h"
 #include "coordinator/text/grammar/token_index.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 void Remove(TokenId token, TokenMask& mask) {
@@ -165,11 +165,11 @@ class MaskWriter {
   absl::flat_hash_map<std::pair<StateId, char>, StateId> steps_;
 };
 
-class Unconstrained final : public Constraint, public std::enable_shared_from_this<Unconstrained> {
+class Unconstrained final : public coordinator::Constraint, public std::enable_shared_from_this<Unconstrained> {
  public:
   explicit Unconstrained(std::shared_ptr<const TokenMask> everything) : everything_(std::move(everything)) {}
 
-  std::shared_ptr<const Constraint> After(TokenId /*token*/) const override { return shared_from_this(); }
+  std::shared_ptr<const coordinator::Constraint> After(TokenId /*token*/) const override { return shared_from_this(); }
   bool IsFree() const override { return true; }
   std::shared_ptr<const TokenMask> Allowed() const override { return everything_; }
 
@@ -177,12 +177,12 @@ class Unconstrained final : public Constraint, public std::enable_shared_from_th
   std::shared_ptr<const TokenMask> everything_;
 };
 
-class GrammarState final : public Constraint, public std::enable_shared_from_this<GrammarState> {
+class GrammarState final : public coordinator::Constraint, public std::enable_shared_from_this<GrammarState> {
  public:
   GrammarState(std::shared_ptr<const Grammar> grammar, std::shared_ptr<const TokenIndex> index, Stacks stacks)
       : grammar_(std::move(grammar)), index_(std::move(index)), stacks_(std::move(stacks)) {}
 
-  std::shared_ptr<const Constraint> After(TokenId token) const override {
+  std::shared_ptr<const coordinator::Constraint> After(TokenId token) const override {
     if (token < 0 || token >= index_->size()) return nullptr;
     const Matcher matcher(*grammar_);
     const TokenIndex::Kind kind = index_->KindOf(token);
@@ -191,7 +191,7 @@ class GrammarState final : public Constraint, public std::enable_shared_from_thi
       return allowed ? std::make_shared<const Unconstrained>(index_->everything()) : nullptr;
     }
     Stacks next = kind == TokenIndex::Kind::kControl ? matcher.Step(stacks_, kFirstControl + token)
-                                                      : matcher.Step(stacks_, index_->Bytes(token));
+                                                     : matcher.Step(stacks_, index_->Bytes(token));
     if (next.empty()) return nullptr;
     if (next == stacks_) return shared_from_this();  // as in free text, which thus has one mask
     return std::make_shared<const GrammarState>(grammar_, index_, std::move(next));
@@ -200,9 +200,7 @@ class GrammarState final : public Constraint, public std::enable_shared_from_thi
   // Every token is allowed in free text if the output may end there, and if each token that the text excludes begins
   // another rule.
   bool IsFree() const override {
-    const auto is_free = [](const Stack& stack) {
-      return stack != nullptr && stack->rule->kind == Rule::Kind::kFree;
-    };
+    const auto is_free = [](const Stack& stack) { return stack != nullptr && stack->rule->kind == Rule::Kind::kFree; };
     const auto text = std::find_if(stacks_.begin(), stacks_.end(), is_free);
     if (text == stacks_.end()) return false;
     std::call_once(free_known_, [&] {
@@ -237,10 +235,10 @@ class GrammarState final : public Constraint, public std::enable_shared_from_thi
 
 }  // namespace
 
-std::shared_ptr<const Constraint> Constrain(std::shared_ptr<const Grammar> grammar, RuleId sequence,
-                                            std::shared_ptr<const TokenIndex> tokens) {
+std::shared_ptr<const coordinator::Constraint> Constrain(std::shared_ptr<const Grammar> grammar, RuleId sequence,
+                                                         std::shared_ptr<const TokenIndex> tokens) {
   Stacks stacks = Matcher(*grammar).Start(sequence);
   return std::make_shared<const GrammarState>(std::move(grammar), std::move(tokens), std::move(stacks));
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

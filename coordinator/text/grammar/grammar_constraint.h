@@ -6,13 +6,13 @@
 #include "coordinator/constraint.h"
 #include "coordinator/text/grammar/grammar.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 class TokenIndex;
 
 // Returns the constraint at the start of an output that must match `sequence`. Some output must be able to match it.
 // After a stop token, every token is allowed.
-std::shared_ptr<const Constraint> Constrain(std::shared_ptr<const Grammar> grammar, RuleId sequence,
-                                            std::shared_ptr<const TokenIndex> tokens);
+std::shared_ptr<const coordinator::Constraint> Constrain(std::shared_ptr<const Grammar> grammar, RuleId sequence,
+                                                         std::shared_ptr<const TokenIndex> tokens);
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -4,7 +4,7 @@
 
 #include "coordinator/text/grammar/regex.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 Language Whitespace() {
@@ -116,4 +116,4 @@ Language JsonRules::Both(const Language& a, const Language& b) {
   return both ? *std::move(both) : Language::OfWords({});
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

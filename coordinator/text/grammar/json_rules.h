@@ -8,7 +8,7 @@
 #include "coordinator/text/grammar/grammar.h"
 #include "coordinator/text/grammar/schema.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 inline constexpr int kMaxWhitespace = 128;
 
@@ -59,4 +59,4 @@ class JsonRules {
   std::vector<RuleId> values_;
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -5,7 +5,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 struct Range {
@@ -123,4 +123,4 @@ bool Lexeme::AdvanceAtAnyLength(Cursor& cursor, char byte) const {
   return true;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -8,7 +8,7 @@
 
 #include "coordinator/text/grammar/automaton.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 enum class Spelling : uint8_t {
   kRaw,        // UTF-8
@@ -52,4 +52,4 @@ struct Lexeme {
 // Escapes text as Spelling::kPlainJson does. The text may begin or end inside a character.
 std::string SpellInJson(std::string_view text);
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -7,7 +7,7 @@
 
 #include "base/status.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 using enum Rule::Kind;
@@ -70,7 +70,8 @@ class Expansion {
   bool CanBegin(const Rule& rule) const { return symbol_ == kAnySymbol || (symbol_ >= 0 && rule.first[symbol_]); }
 
   bool CanFollow(const Lexeme& lexeme) const {
-    return !lexeme.closer || symbol_ < 0 || symbol_ == kFirstControl || symbol_ == static_cast<unsigned char>(*lexeme.closer);
+    return !lexeme.closer || symbol_ < 0 || symbol_ == kFirstControl ||
+           symbol_ == static_cast<unsigned char>(*lexeme.closer);
   }
 
   bool IsOpen(RuleId id, int depth) const {
@@ -264,4 +265,4 @@ bool Matcher::HasSpareNames(const Lexeme& name, const Cursor& cursor) {
   return name.language.max - cursor.length >= kAmpleRoom && name.language.automaton->IsFreeRun();
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -9,7 +9,7 @@
 
 #include "coordinator/text/grammar/grammar.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 struct Frame;
 
@@ -76,4 +76,4 @@ class Matcher {
   const Grammar& grammar_;
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

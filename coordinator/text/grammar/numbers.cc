@@ -10,7 +10,7 @@
 #include "coordinator/text/grammar/regex.h"
 #include "coordinator/text/json.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 using Edges = std::vector<Automaton::Edge>;
@@ -192,4 +192,4 @@ std::optional<Language> NumberRange::Spellings(StepBudget& budget) const {
   return language;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

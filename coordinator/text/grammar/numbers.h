@@ -8,7 +8,7 @@
 
 #include "coordinator/text/grammar/automaton.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 struct NumberRange {
   struct Bound {
@@ -28,4 +28,4 @@ struct NumberRange {
   std::optional<Language> Spellings(StepBudget& budget) const;
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

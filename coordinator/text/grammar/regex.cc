@@ -12,7 +12,7 @@
 
 #include "coordinator/text/grammar/regex_syntax.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 bool Contains(const Characters& set, char32_t character) {
@@ -255,4 +255,4 @@ Language Matching(std::string_view pattern) {
   return *std::move(language);
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

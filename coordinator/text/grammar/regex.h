@@ -6,7 +6,7 @@
 #include "base/status.h"
 #include "coordinator/text/grammar/automaton.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 inline constexpr size_t kMaxPatternBytes = 16'384;
 
@@ -16,4 +16,4 @@ StatusOr<Language> CompileRegex(std::string_view pattern, StepBudget& budget);
 // Returns the strings that match all of `pattern`, which Caravan itself wrote. An invalid pattern aborts.
 Language Matching(std::string_view pattern);
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

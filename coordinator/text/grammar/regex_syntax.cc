@@ -9,7 +9,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 using enum Regex::Kind;
@@ -244,4 +244,4 @@ class Parser {
 
 StatusOr<Regex> ParseRegex(std::string_view pattern, StepBudget& budget) { return Parser(pattern, budget).Parse(); }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -8,7 +8,7 @@
 #include "base/status.h"
 #include "coordinator/text/grammar/automaton.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 // Inclusive ranges, ascending and disjoint.
 using Characters = std::vector<std::pair<char32_t, char32_t>>;
@@ -26,4 +26,4 @@ struct Regex {
 // Where those languages differ on a class, such as \w, it is read so that a match is a match in each of them.
 StatusOr<Regex> ParseRegex(std::string_view pattern, StepBudget& budget);
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

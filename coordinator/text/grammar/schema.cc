@@ -10,7 +10,7 @@
 
 #include "coordinator/text/grammar/schema_reader.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 // Any other keyword only describes a value.
@@ -319,4 +319,4 @@ bool SchemaReader::Count(size_t parts) {
   return status_.ok();
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -11,7 +11,7 @@
 #include "base/status.h"
 #include "coordinator/text/grammar/automaton.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 // These limits are for all the schemas of a request together. A part is a subschema, a variant, or a byte of a
 // property's name or of a constant.
@@ -99,4 +99,4 @@ class Shapes {
   StepBudget budget_{kMaxAutomatonSteps};
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

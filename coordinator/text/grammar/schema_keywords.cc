@@ -8,7 +8,7 @@
 #include "coordinator/text/grammar/schema_reader.h"
 #include "coordinator/text/python_format.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 namespace {
 
 using enum JsonType;
@@ -363,4 +363,4 @@ Variant SchemaReader::Objects(const Branch& branch) {
   return object;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -11,7 +11,7 @@
 #include "coordinator/text/grammar/schema.h"
 #include "coordinator/text/json.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 class SchemaReader {
  public:
@@ -32,7 +32,7 @@ class SchemaReader {
     Parts parts;
     std::vector<std::pair<const Json*, int>> picks;  // the subschemas with a oneOf, and the option taken
     bool incomplete = false;                         // something that may declare properties was left out
-    size_t first_variant = 0;                           // its variants in the shape
+    size_t first_variant = 0;                        // its variants in the shape
     size_t end_variant = 0;
   };
 
@@ -85,4 +85,4 @@ class SchemaReader {
   std::vector<std::tuple<ShapeId, size_t, const Json*>> distinct_arrays_;
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -4,7 +4,7 @@
 
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 TokenIndex::TokenIndex(const Tokenizer& tokenizer, int size, const std::vector<TokenId>& stop_tokens) {
   TokenMask everything = {std::vector<uint32_t>(TokenMask::WordsFor(size))};
@@ -104,4 +104,4 @@ Reach TokenIndex::Walk(const Lexeme& lexeme, Cursor start) const {
   return reach;
 }
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

@@ -10,11 +10,11 @@
 #include "coordinator/text/grammar/bounded_cache.h"
 #include "coordinator/text/grammar/lexeme.h"
 
-namespace caravan {
+namespace caravan::text {
 class Tokenizer;
-}
+}  // namespace caravan::text
 
-namespace caravan::grammar {
+namespace caravan::text::grammar {
 
 inline constexpr size_t kReachCacheBytes = size_t{96} << 20;
 
@@ -79,4 +79,4 @@ class TokenIndex {
   mutable BoundedCache<Reach> reaches_{kReachCacheBytes};
 };
 
-}  // namespace caravan::grammar
+}  // namespace caravan::text::grammar

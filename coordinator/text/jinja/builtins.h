@@ -5,7 +5,7 @@
 
 #include "coordinator/text/jinja/value.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 // operators.cc
 Value ApplyOperator(std::string_view name, const Value& left, const Value& right);
@@ -28,4 +28,4 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
 // predicates.cc
 bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arguments);
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

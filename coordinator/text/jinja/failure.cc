@@ -1,6 +1,6 @@
 #include "coordinator/text/jinja/failure.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 thread_local size_t budget = 0;
@@ -20,4 +20,4 @@ DepthGuard::DepthGuard(int& depth, int limit) : depth_(depth) {
   ++depth_;
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 struct Failure : std::runtime_error {
   using std::runtime_error::runtime_error;
@@ -36,4 +36,4 @@ class DepthGuard {
   int& depth_;
 };
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -6,7 +6,7 @@
 #include "coordinator/text/jinja/json.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 Value AsString(const Value& value) { return value.is(Kind::kString) ? value : Value(ToText(value)); }
@@ -219,4 +219,4 @@ Value ApplyFilter(std::string_view name, const Value& subject, const Arguments& 
   Fail("the filter '{}' is not supported", name);
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

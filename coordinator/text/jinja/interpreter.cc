@@ -7,7 +7,7 @@
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 constexpr int kMaxRunDepth = 1000;
@@ -278,4 +278,4 @@ MarkedText Run(const Program& program, const Dict& globals) {
   }
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -3,8 +3,8 @@
 
 #include "coordinator/text/jinja/syntax.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 MarkedText Run(const Program& program, const Dict& globals);
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -5,7 +5,7 @@
 #include "coordinator/text/json.h"
 #include "coordinator/text/python_format.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 constexpr int64_t kMaxIndent = 64;
@@ -94,4 +94,4 @@ Value ToJsonFilter(const Value& value, const Arguments& arguments) {
   return Value(MarkedText::Plain(PythonJson(ToJson(value), style)));
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

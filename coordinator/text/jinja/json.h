@@ -8,7 +8,7 @@
 
 #include "coordinator/text/jinja/value.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 // A string is trusted if `trusted` is set or it is one of `trusted_words`.
 Value FromJson(const nlohmann::ordered_json& json, bool trusted, std::span<const std::string_view> trusted_words);
@@ -20,4 +20,4 @@ Value FromJsonFilter(const Value& text, const Arguments& arguments);
 // The `tojson` filter of transformers. Its result is never trusted.
 Value ToJsonFilter(const Value& value, const Arguments& arguments);
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -10,7 +10,7 @@
 #include "coordinator/text/jinja/failure.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 constexpr std::string_view kSpaces = " \t\n\v\f";
@@ -165,4 +165,4 @@ std::vector<Lexeme> Lex(std::string_view source) {
   return Lexer(text).Run();
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 struct Lexeme {
   enum Kind {
@@ -28,4 +28,4 @@ struct Lexeme {
 // The last lexeme is kEnd.
 std::vector<Lexeme> Lex(std::string_view source);
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

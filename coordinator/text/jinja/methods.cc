@@ -8,7 +8,7 @@
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 constexpr size_t kNotFound = std::string_view::npos;
@@ -252,4 +252,4 @@ Value Join(const List& elements, const MarkedText& separator) {
   return Value(std::move(joined));
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

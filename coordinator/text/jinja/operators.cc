@@ -6,7 +6,7 @@
 #include "coordinator/text/jinja/builtins.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 // Arithmetic is done in doubles, which hold every integer only up to this bound.
@@ -191,4 +191,4 @@ List Range(int64_t start, int64_t stop, int64_t step) {
   return numbers;
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

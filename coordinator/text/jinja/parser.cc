@@ -5,7 +5,7 @@
 
 #include "coordinator/text/jinja/builtins.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 using Node = const Expression*;
@@ -345,4 +345,4 @@ std::shared_ptr<const Program> ParseProgram(const std::vector<Lexeme>& lexemes) 
   return program;
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

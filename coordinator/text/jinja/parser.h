@@ -7,8 +7,8 @@
 #include "coordinator/text/jinja/lexer.h"
 #include "coordinator/text/jinja/syntax.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 std::shared_ptr<const Program> ParseProgram(const std::vector<Lexeme>& lexemes);
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

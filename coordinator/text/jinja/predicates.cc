@@ -1,7 +1,7 @@
 // Jinja's tests, such as `x is defined`.
 #include "coordinator/text/jinja/builtins.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 constexpr std::pair<std::string_view, Kind> kKindTests[] = {
@@ -40,4 +40,4 @@ bool ApplyTest(std::string_view name, const Value& subject, const Arguments& arg
   Fail("the test '{}' is not supported", name);
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

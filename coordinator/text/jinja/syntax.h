@@ -8,7 +8,7 @@
 
 #include "coordinator/text/jinja/value.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 struct Statement;
 using Body = std::vector<const Statement*>;
@@ -70,4 +70,4 @@ struct Program {
   std::deque<Expression> expressions;
 };
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

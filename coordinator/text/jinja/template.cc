@@ -5,7 +5,7 @@
 #include "coordinator/text/jinja/parser.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 StatusOr<Template> Template::Parse(std::string_view source) {
   RETURN_IF_ERROR(CheckUtf8(source));
@@ -32,4 +32,4 @@ StatusOr<MarkedText> Template::Render(const Variables& variables, size_t max_ste
   }
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

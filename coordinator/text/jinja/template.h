@@ -12,7 +12,7 @@
 #include "base/status.h"
 #include "coordinator/text/marked_text.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 struct Program;
 
@@ -37,4 +37,4 @@ class Template {
   std::shared_ptr<const Program> program_;
 };
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

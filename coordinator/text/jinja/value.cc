@@ -9,7 +9,7 @@
 #include "coordinator/text/python_format.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 namespace {
 
 constexpr int kMaxValueDepth = 200;
@@ -310,4 +310,4 @@ List Items(const Dict& dict) {
   return items;
 }
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

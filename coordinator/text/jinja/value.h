@@ -13,7 +13,7 @@
 #include "coordinator/text/jinja/failure.h"
 #include "coordinator/text/marked_text.h"
 
-namespace caravan::jinja {
+namespace caravan::text::jinja {
 
 class Value;
 struct Arguments;
@@ -135,4 +135,4 @@ List Elements(const Value& value);
 // Returns a dict's (key, value) tuples.
 List Items(const Dict& dict);
 
-}  // namespace caravan::jinja
+}  // namespace caravan::text::jinja

@@ -9,7 +9,7 @@
 #include "coordinator/text/reply/marker.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using enum Atom::Kind;
@@ -68,4 +68,4 @@ size_t EndOfLast(Atom::Kind kind, AtomSpan atoms) {
   return atoms.rend() - std::find_if(atoms.rbegin(), atoms.rend(), [&](const Atom& atom) { return atom.kind == kind; });
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

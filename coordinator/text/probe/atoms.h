@@ -9,7 +9,7 @@
 
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct Atom {
   enum class Kind {
@@ -48,4 +48,4 @@ inline AtomSpan Trim(AtomSpan atoms) { return TrimStart(TrimEnd(atoms)); }
 // Returns the position just after the last atom of this kind, or 0 if there is none.
 size_t EndOfLast(Atom::Kind kind, AtomSpan atoms);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,10 +11,10 @@
 #include <string>
 #include <utility>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
-using namespace sample;  // NOLINT(google-build-using-namespace)
+using namespace sample;
 using enum Atom::Kind;
 using Arguments = CallSyntax::Arguments;
 
@@ -288,4 +288,4 @@ StatusOr<CallSyntax> LearnCalls(const TemplateSampler& sampler, const ReasoningS
   return CallLearner(sampler, reasoning).Learn();
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -5,10 +5,10 @@
 #include <optional>
 #include <string>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
-using namespace sample;  // NOLINT(google-build-using-namespace)
+using namespace sample;
 
 bool Contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
@@ -82,4 +82,4 @@ bool RendersCalls(const TemplateSampler& sampler) { return LengthOfCallTurn(samp
 
 bool DeclaresTools(const TemplateSampler& sampler) { return sampler.Shows(sampler.Ask(), kSecondTool); }
 
-}  // namespace caravan
+}  // namespace caravan::text

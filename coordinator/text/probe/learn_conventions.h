@@ -5,7 +5,7 @@
 
 #include "coordinator/text/probe/template_sampler.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Starts from the conventions of the renderer's family, and ignores those that the renderer has.
 TemplateConventions LearnConventions(TemplateRenderer renderer, const ModelTokens& tokens, std::string_view source);
@@ -16,4 +16,4 @@ bool RendersCalls(const TemplateSampler& sampler);
 // Whether a request's tools reach the prompt.
 bool DeclaresTools(const TemplateSampler& sampler);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
-using namespace sample;  // NOLINT(google-build-using-namespace)
+using namespace sample;
 using enum Atom::Kind;
 
 constexpr std::string_view kUsualOpeners[] = {"<think>", "[THINK]"};
@@ -104,4 +104,4 @@ ReasoningSyntax LearnReasoning(const TemplateSampler& sampler, std::string_view 
   return ReasoningLearner(sampler).Learn(source);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

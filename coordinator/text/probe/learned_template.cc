@@ -12,7 +12,7 @@
 #include "coordinator/text/reply/kimi_k3_markup.h"
 #include "coordinator/text/reply/tagged_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 // Some templates, such as DeepSeek-V3's, render calls but never show the model its tools. This adds them to the system
@@ -92,4 +92,4 @@ StatusOr<LearnedTemplate> LearnTemplate(const ModelTokens& tokens, const std::st
   return learned;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -10,7 +10,7 @@
 #include "coordinator/text/chat/template_renderer.h"
 #include "coordinator/text/reply/reply_compiler.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // NOLINTNEXTLINE(bugprone-exception-escape): destroying JSON allocates.
 struct LearnedTemplate {
@@ -25,4 +25,4 @@ struct LearnedTemplate {
 StatusOr<LearnedTemplate> LearnTemplate(const ModelTokens& tokens, const std::string& source,
                                         const std::map<std::string, std::string>& named_tokens);
 
-}  // namespace caravan
+}  // namespace caravan::text

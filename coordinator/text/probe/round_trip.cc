@@ -8,10 +8,10 @@
 
 #include "coordinator/text/grammar/matcher.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
-using namespace sample;  // NOLINT(google-build-using-namespace)
+using namespace sample;
 
 // This follows the grammar symbol by symbol, since a constraint on tokens would first index the whole vocabulary.
 bool Accepts(const ReplyRules& rules, std::span<const TokenId> reply, const Tokenizer& tokenizer) {
@@ -69,4 +69,4 @@ Status CheckRoundTrip(const TemplateSampler& sampler, const ReasoningSyntax& rea
   return Invalid("it ends a plain answer with markup that would be taken for the start of a call");
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

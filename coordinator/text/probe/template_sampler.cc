@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 constexpr size_t kMaxSampleSteps = 500'000;
@@ -138,4 +138,4 @@ size_t EndOfReasoning(std::string_view text, const ReasoningSyntax& reasoning, c
   return end;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,7 +11,7 @@
 #include "coordinator/text/reply/reply_compiler.h"
 #include "coordinator/text/reply/reply_syntax.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // The words of the samples. No template contains them, so each can be found in what a template renders.
 namespace sample {
@@ -88,4 +88,4 @@ class TemplateSampler {
 // Returns the position just after the last of the reasoning's closers in `text`, or 0.
 size_t EndOfReasoning(std::string_view text, const ReasoningSyntax& reasoning, const Tokenizer& tokenizer);
 
-}  // namespace caravan
+}  // namespace caravan::text

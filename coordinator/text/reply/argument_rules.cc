@@ -11,7 +11,7 @@
 #include "coordinator/text/reply/call_writer.h"
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using grammar::Grammar;
@@ -253,4 +253,4 @@ std::unique_ptr<ArgumentRules> NewArgumentRules(const CallSyntax& syntax, const 
   return std::make_unique<NestedArguments>(syntax, tokenizer, json, rules);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

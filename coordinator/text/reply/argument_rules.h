@@ -7,7 +7,7 @@
 #include "coordinator/text/reply/reply_format.h"
 #include "coordinator/text/reply/reply_syntax.h"
 
-namespace caravan {
+namespace caravan::text {
 
 class ArgumentRules {
  public:
@@ -21,4 +21,4 @@ class ArgumentRules {
 std::unique_ptr<ArgumentRules> NewArgumentRules(const CallSyntax& syntax, const Tokenizer& tokenizer,
                                                 grammar::JsonRules& json, ReplyRules& rules);
 
-}  // namespace caravan
+}  // namespace caravan::text

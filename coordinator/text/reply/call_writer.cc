@@ -5,7 +5,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 std::string NewCallId() {
@@ -109,4 +109,4 @@ void CallWriter::AddToObject(char byte, TextDelta& bytes) {
   if (!in_string_ && byte == '}' && --depth_ == 0) mode_ = Mode::kIdle;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

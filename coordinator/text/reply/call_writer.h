@@ -10,7 +10,7 @@
 #include "coordinator/text/grammar/matcher.h"
 #include "coordinator/text/reply/reply_format.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Python's constants and their JSON. Templates that print a value without `tojson` teach models the former.
 inline constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kPythonConstants = {
@@ -71,4 +71,4 @@ class CallWriter {
   grammar::Stacks as_json_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

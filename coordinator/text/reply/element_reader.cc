@@ -10,7 +10,7 @@
 
 #include "coordinator/text/utf8.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using grammar::JsonType;
@@ -146,4 +146,4 @@ void ElementReader::EndCall(TextDelta& bytes) {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

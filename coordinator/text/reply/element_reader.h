@@ -7,7 +7,7 @@
 
 #include "coordinator/text/reply/call_writer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Nested tags do not say whether `5` is a number or a string, or whether an empty element is a string or an array.
 // This reader collects an argument's elements, and then chooses types under which the tool's schema is satisfied. An
@@ -42,4 +42,4 @@ class ElementReader {
   bool streaming_ = false;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

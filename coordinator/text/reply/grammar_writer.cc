@@ -5,7 +5,7 @@
 
 #include "coordinator/text/request_json.h"
 
-namespace caravan {
+namespace caravan::text {
 
 using grammar::JsonType;
 using grammar::RuleId;
@@ -64,4 +64,4 @@ RuleId GrammarWriter::JsonAnswer() {
   return g_.Sequence({json_.Value(*rules_.answer), json_.space()});
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

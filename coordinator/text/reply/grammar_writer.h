@@ -6,7 +6,7 @@
 #include "coordinator/text/grammar/json_rules.h"
 #include "coordinator/text/reply/reply_format.h"
 
-namespace caravan {
+namespace caravan::text {
 
 class GrammarWriter {
  public:
@@ -50,4 +50,4 @@ class GrammarWriter {
   grammar::JsonRules json_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -9,7 +9,7 @@
 #include "coordinator/text/reply/kimi_k3_markup.h"
 #include "coordinator/text/reply/marker.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using grammar::Grammar;
@@ -95,4 +95,4 @@ class KimiK3GrammarWriter final : public GrammarWriter {
 
 Status KimiK3ReplyFormat::WriteGrammar(ReplyRules& rules) const { return KimiK3GrammarWriter(markers_, rules).Write(); }
 
-}  // namespace caravan
+}  // namespace caravan::text

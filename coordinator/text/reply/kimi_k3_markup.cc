@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_replace.h>
 
-namespace caravan {
+namespace caravan::text {
 
 std::string EscapeAttribute(const std::string& value) {
   return absl::StrReplaceAll(value, {{"&", "&amp;"}, {"\"", "&quot;"}});
@@ -26,4 +26,4 @@ ReplyStart KimiK3ReplyFormat::StartAfter(const MarkedText& prompt) const {
   return PromptEndsWith(prompt, "<|open|>think<|sep|>") ? ReplyStart::kInReasoning : ReplyStart::kInContent;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

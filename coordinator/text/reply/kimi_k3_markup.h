@@ -9,7 +9,7 @@
 #include "coordinator/text/reply/reply_format.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 struct KimiK3Markers {
   TokenId open = 0;
@@ -41,4 +41,4 @@ class KimiK3ReplyFormat final : public ReplyFormat {
   KimiK3Markers markers_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -10,7 +10,7 @@
 #include "coordinator/text/reply/call_writer.h"
 #include "coordinator/text/reply/kimi_k3_markup.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 enum class Channel { kReasoning, kContent, kCalls };
@@ -159,4 +159,4 @@ std::unique_ptr<ReplyParser> KimiK3ReplyFormat::NewParser(bool in_reasoning,
   return std::make_unique<KimiK3Parser>(tokenizer_, markers_, in_reasoning, std::move(rules));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

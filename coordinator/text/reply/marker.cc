@@ -9,7 +9,7 @@
 #include "coordinator/text/grammar/json_rules.h"
 #include "coordinator/text/grammar/regex.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using grammar::kFirstControl;
@@ -133,4 +133,4 @@ std::string SymbolText(Symbol symbol, const Tokenizer& tokenizer) {
   return IsControl(symbol) ? tokenizer.Bytes(symbol - kFirstControl) : std::string(1, static_cast<char>(symbol));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

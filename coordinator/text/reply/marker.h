@@ -10,7 +10,7 @@
 #include "coordinator/text/grammar/grammar.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 inline constexpr std::string_view kWhitespace = " \t\r\n";
 
@@ -75,4 +75,4 @@ grammar::Language StringsWithout(std::span<const Marker> markers);
 // Returns the text of a byte or of a control token.
 std::string SymbolText(grammar::Symbol symbol, const Tokenizer& tokenizer);
 
-}  // namespace caravan
+}  // namespace caravan::text

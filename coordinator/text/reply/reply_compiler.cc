@@ -4,7 +4,7 @@
 #include "coordinator/text/grammar/grammar_constraint.h"
 #include "coordinator/text/grammar/token_index.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 struct Schema {
@@ -114,4 +114,4 @@ Status ReplyCompiler::Constrain(const Conversation& conversation, const ReplyFor
   return OkStatus();
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,7 +11,7 @@
 #include "coordinator/text/reply/reply_format.h"
 #include "coordinator/text/tokenizer.h"
 
-namespace caravan {
+namespace caravan::text {
 
 namespace grammar {
 class TokenIndex;
@@ -44,7 +44,7 @@ class ReplyCompiler {
  private:
   struct Compiled {
     std::shared_ptr<const ReplyRules> rules;
-    std::shared_ptr<const Constraint> constraint;
+    std::shared_ptr<const coordinator::Constraint> constraint;
   };
 
   ModelTokens tokens_;
@@ -53,4 +53,4 @@ class ReplyCompiler {
   mutable grammar::BoundedCache<Compiled> compiled_{kRulesCacheBytes};
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -4,7 +4,7 @@
 
 #include "coordinator/text/reply/marker.h"
 
-namespace caravan {
+namespace caravan::text {
 
 const ReplyRules::Tool* ReplyRules::FindTool(std::string_view name) const {
   const auto tool = std::ranges::find(tools, name, &Tool::name);
@@ -16,4 +16,4 @@ bool PromptEndsWith(const MarkedText& prompt, std::string_view marker) {
   return std::string_view(prompt.str()).substr(0, end).ends_with(marker) && prompt.Trusts(end - marker.size(), end);
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -14,7 +14,7 @@
 #include "coordinator/text/marked_text.h"
 #include "coordinator/text/reply_parser.h"
 
-namespace caravan {
+namespace caravan::text {
 
 class ReplyFormat;
 
@@ -69,4 +69,4 @@ class ReplyFormat {
 // Whether the template itself wrote `marker` at the end of the prompt, apart from whitespace.
 bool PromptEndsWith(const MarkedText& prompt, std::string_view marker);
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::text {
 
 Marker CallSyntax::Opening() const {
   return open_section.empty() ? open_call : open_section + Marker(Marker::kSpace) + open_call;
@@ -38,4 +38,4 @@ std::string CallSyntax::Describe(const Tokenizer& tokenizer) const {
          (parallel ? "" : ", one call in a reply");
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

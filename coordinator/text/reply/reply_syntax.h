@@ -8,7 +8,7 @@
 
 #include "coordinator/text/reply/marker.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // There are no markers for a model that does not reason.
 struct ReasoningSyntax {
@@ -77,4 +77,4 @@ struct CallSyntax {
   std::string Describe(const Tokenizer& tokenizer) const;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::text {
 
 TaggedFormat::TaggedFormat(const Tokenizer& tokenizer, ReasoningSyntax reasoning, StatusOr<CallSyntax> calls,
                            std::optional<CallSyntax> default_calls)
@@ -28,4 +28,4 @@ ReplyStart TaggedFormat::StartAfter(const MarkedText& prompt) const {
   return may_reason ? ReplyStart::kMayReason : ReplyStart::kInContent;
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -9,7 +9,7 @@
 #include "coordinator/text/reply/reply_format.h"
 #include "coordinator/text/reply/reply_syntax.h"
 
-namespace caravan {
+namespace caravan::text {
 
 // Reasoning can open only at the start of a reply, after any whitespace. Calls that the prompt does not allow are
 // content, and so are calls whose first names no tool.
@@ -47,4 +47,4 @@ class TaggedFormat final : public ReplyFormat {
   bool bare_calls_ = false;
 };
 
-}  // namespace caravan
+}  // namespace caravan::text

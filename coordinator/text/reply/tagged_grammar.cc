@@ -9,7 +9,7 @@
 #include "coordinator/text/reply/grammar_writer.h"
 #include "coordinator/text/reply/tagged_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using grammar::Grammar;
@@ -140,4 +140,4 @@ class TaggedGrammarWriter final : public GrammarWriter {
 
 Status TaggedFormat::WriteGrammar(ReplyRules& rules) const { return TaggedGrammarWriter(*this, rules).Write(); }
 
-}  // namespace caravan
+}  // namespace caravan::text

@@ -11,7 +11,7 @@
 #include "coordinator/text/reply/element_reader.h"
 #include "coordinator/text/reply/tagged_format.h"
 
-namespace caravan {
+namespace caravan::text {
 namespace {
 
 using grammar::Symbol;
@@ -347,4 +347,4 @@ std::unique_ptr<ReplyParser> TaggedFormat::NewParser(bool in_reasoning, std::sha
   return std::make_unique<TaggedParser>(*this, in_reasoning, std::move(rules));
 }
 
-}  // namespace caravan
+}  // namespace caravan::text

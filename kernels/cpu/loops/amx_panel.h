@@ -7,7 +7,7 @@
 #include "kernels/cpu/simd/amx.h"
 #include "kernels/cpu/simd/avx512_bf16.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // Holds (code - zero) * group scale, as one plane of bytes where that fits, else as a low and a high plane.
 template <formats::Coding kCoding>
@@ -185,4 +185,4 @@ struct AmxBf16Terms : Bf16Terms {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/loops/vector_math.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Isa>
 struct DeltaRule {
@@ -82,4 +82,4 @@ struct DeltaRule {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/loops/vector_math.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // In an interleaved span, each run of this many vectors has its values dealt out to them in turn.
 template <class Isa>
@@ -150,4 +150,4 @@ struct Encoder {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -7,7 +7,7 @@
 #include "kernels/cpu/loops/row_product.h"
 #include "kernels/cpu/loops/stretch.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Format, class Isa>
 class FloatAttention {
@@ -138,4 +138,4 @@ class FloatAttention {
   F totals_[kMaxQueries];  // of the weights, still spread over the lanes
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

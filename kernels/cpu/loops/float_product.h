@@ -4,7 +4,7 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/lane_block.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // out[token][lane] += sum over k of a[token][k] * b(k, vector)[lane], for kTileRows lanes.
 template <class Isa, int kTokens, class Multiplier = Isa>
@@ -142,4 +142,4 @@ struct FloatProduct {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

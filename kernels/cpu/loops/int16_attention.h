@@ -9,7 +9,7 @@
 #include "kernels/cpu/loops/read_ahead.h"
 #include "kernels/cpu/loops/stretch.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Isa>
 class Int16Attention {
@@ -263,4 +263,4 @@ class Int16Attention {
   int positions_[kMaxQueries];
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -4,7 +4,7 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/lane_block.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // What follows from a coding on an instruction set.
 template <formats::Coding kCoding, class Isa>
@@ -138,4 +138,4 @@ class PanelBlock : public PanelScales<kCoding, Isa> {
   U group_scales_[Plan::kGroups];
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -7,7 +7,7 @@
 #include "kernels/cpu/loops/int8_block.h"
 #include "kernels/cpu/loops/restated.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // The integer sums of one block, for some tokens by some vectors of rows, in registers.
 template <formats::Coding kCoding, class Isa, int kVectors, int kTokens, class Block>
@@ -241,4 +241,4 @@ struct Int8Product {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -7,7 +7,7 @@
 #include "kernels/formats/grid.h"
 #include "kernels/formats/scalar.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // As many consecutive rows as there are lanes. Past the matrix's end they repeat its last row.
 template <class Format, class Isa>
@@ -169,4 +169,4 @@ class LaneBlock {
   uint32_t (*entries_)[Isa::kLanes];
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

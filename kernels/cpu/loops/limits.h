@@ -3,7 +3,7 @@
 
 #include "kernels/cpu/simd/lanes.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Isa>
 struct Limits {
@@ -46,4 +46,4 @@ struct Limits {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -6,7 +6,7 @@
 #include "kernels/cpu/simd/lanes.h"
 #include "kernels/format.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // Matrix::RowBytes(), without its division by a variable.
 template <class Format>
@@ -79,4 +79,4 @@ class PacedFetch {
   int64_t pace_;
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

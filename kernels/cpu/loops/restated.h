@@ -6,7 +6,7 @@
 #include "kernels/formats/q2_k.h"
 #include "kernels/formats/ternary.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Format>
 struct Restated : Format {};
@@ -52,4 +52,4 @@ struct Fused<Restated<formats::Q2K>> : formats::Q2K {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) { return formats::SplitPairs(b, 16, q, 2 * (q / 8 % 2)); }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

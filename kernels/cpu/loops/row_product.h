@@ -13,7 +13,7 @@
 #include "kernels/formats/fp8.h"
 #include "kernels/formats/scalar.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // One span of one row. Vector(step, v) widens vector v of the 32 values from number `step` on.
 template <class Format, class Isa>
@@ -260,4 +260,4 @@ struct RowProduct {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

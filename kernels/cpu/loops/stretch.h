@@ -6,7 +6,7 @@
 
 #include "kernels/cpu/loops/vector_math.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // What a stretch leaves at the start of the scratch, by query.
 struct StretchSums {
@@ -74,4 +74,4 @@ void MergeStretch(const AttentionTask& task, int stretch, float* scratch) {
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -12,7 +12,7 @@
 #include "kernels/cpu/loops/vector_math.h"
 #include "kernels/formats/all.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class F, class Isa>
 ProductKernel ProductOf(Precision precision) {
@@ -65,4 +65,4 @@ constexpr Kernels MakeKernels() {
           .multiply_int8 = &Limits<Isa>::MultiplyInt8};
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

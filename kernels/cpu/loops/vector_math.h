@@ -6,7 +6,7 @@
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd/lanes.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Isa>
 struct VectorMath {
@@ -111,4 +111,4 @@ struct VectorMath {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -8,7 +8,7 @@
 
 #include "kernels/cpu/kernels.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // While it lives, tiles 0 to 3 are sums, 4 and 5 inputs, and 6 and 7 weights.
 class AmxTiles {
@@ -58,4 +58,4 @@ class AmxTiles {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/simd/x86.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 struct Avx2 : X86<Avx2, 8> {
   static constexpr int kInt8Vectors = 1;
@@ -94,4 +94,4 @@ struct Avx2 : X86<Avx2, 8> {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -2,7 +2,7 @@
 
 #include "kernels/cpu/simd/x86.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // With VNNI.
 struct Avx512 : X86<Avx512, 16> {
@@ -111,4 +111,4 @@ struct Avx512 : X86<Avx512, 16> {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

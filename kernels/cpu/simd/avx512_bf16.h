@@ -6,7 +6,7 @@
 #include "kernels/cpu/simd/avx512.h"
 #include "kernels/formats/floats.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 // Terms of two BF16 values, for formats that lose nothing by it.
 struct Bf16Terms {
@@ -34,4 +34,4 @@ struct Bf16Terms {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

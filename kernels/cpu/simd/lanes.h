@@ -12,7 +12,7 @@
 
 #define CARAVAN_INLINE_LAMBDA __attribute__((always_inline))
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class T, int kCount>
 struct VectorOf {
@@ -111,4 +111,4 @@ CARAVAN_INLINE void ForEvenTokenTiles(int count, const auto& body) {
   }
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

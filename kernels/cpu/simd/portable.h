@@ -4,7 +4,7 @@
 #include "kernels/cpu/simd/lanes.h"
 #include "kernels/formats/scalar.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 struct Portable : Lanes<4> {
   // The register tiles: vectors of rows, by tokens.
@@ -112,4 +112,4 @@ struct Portable : Lanes<4> {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/simd/lanes.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 template <class Isa, int kCount>
 struct X86 : Lanes<kCount> {
@@ -52,4 +52,4 @@ struct X86 : Lanes<kCount> {
   }
 };
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

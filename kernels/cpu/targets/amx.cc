@@ -2,7 +2,7 @@
 #include "kernels/cpu/targets/targets.h"
 #include "kernels/formats/all.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 namespace {
 
 // Fewer tokens go to the vector loops. The figure is an estimate: the tiles have been timed only from 16 tokens up.
@@ -43,4 +43,4 @@ Kernels AmxKernels() {
   return kernels;
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -3,8 +3,8 @@
 #include "kernels/cpu/loops/table.h"
 #include "kernels/cpu/targets/targets.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Kernels Avx2Kernels() { return MakeKernels<Avx2>(); }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

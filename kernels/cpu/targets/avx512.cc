@@ -3,8 +3,8 @@
 #include "kernels/cpu/loops/table.h"
 #include "kernels/cpu/targets/targets.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Kernels Avx512Kernels() { return MakeKernels<Avx512>(); }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

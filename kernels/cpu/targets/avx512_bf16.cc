@@ -4,7 +4,7 @@
 #include "kernels/cpu/targets/targets.h"
 #include "kernels/formats/all.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Kernels Avx512Bf16Kernels() {
   static const Kernels plain = Avx512Kernels();
@@ -21,4 +21,4 @@ Kernels Avx512Bf16Kernels() {
   return kernels;
 }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

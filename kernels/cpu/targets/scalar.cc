@@ -2,8 +2,8 @@
 #include "kernels/cpu/simd/portable.h"
 #include "kernels/cpu/targets/targets.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Kernels ScalarKernels() { return MakeKernels<Portable>(); }
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

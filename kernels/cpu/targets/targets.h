@@ -4,7 +4,7 @@
 
 #include "kernels/cpu/kernels.h"
 
-namespace caravan::cpu {
+namespace caravan::kernels::cpu {
 
 Kernels ScalarKernels();
 Kernels Avx2Kernels();
@@ -12,4 +12,4 @@ Kernels Avx512Kernels();
 Kernels Avx512Bf16Kernels();
 Kernels AmxKernels();
 
-}  // namespace caravan::cpu
+}  // namespace caravan::kernels::cpu

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/gpu/cache.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 __global__ void StoreKernel(const StoreArgs a, Order order) {
@@ -115,4 +115,4 @@ const Kernel<StoreArgs> kStoreKernel = StoreKernel;
 const Kernel<AttentionArgs> kJoinSplitsKernel = JoinSplitsKernel;
 const Kernel<AttentionArgs> kFloatAttentionKernel = FloatAttentionKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -6,7 +6,7 @@
 #include "base/inference/types.h"
 #include "kernels/cuda/gpu/launch.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
@@ -75,4 +75,4 @@ extern const Kernel<StoreArgs> kStoreKernel;               // grid: rows, cache 
 extern const Kernel<AttentionArgs> kJoinSplitsKernel;      // grid: pieces of a value, heads, rows
 extern const Kernel<AttentionArgs> kFloatAttentionKernel;  // grid: rows, heads; shared: a value and a page of scores
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

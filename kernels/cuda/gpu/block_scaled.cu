@@ -4,7 +4,7 @@
 #include "kernels/cuda/gpu/rowwise.h"
 #include "kernels/formats/fp8.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 CARAVAN_DEVICE uint8_t& ScaleAt(const ScaledRows& rows, int row, int column) {
@@ -79,4 +79,4 @@ const Kernel<UntileArgs> kUntileKernel = UntileKernel;
 const Kernel<SplitArgs> kSplitKernel = SplitKernel;
 const Kernel<EndTermsArgs> kEndTermsKernel = EndTermsKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

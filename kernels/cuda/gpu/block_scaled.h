@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/gpu/product.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // Such a product's rows, tokens and columns are padded with zeros to whole tiles of its scales.
 inline constexpr int kScaleTileSide = 128;
@@ -58,4 +58,4 @@ extern const Kernel<UntileArgs> kUntileKernel;      // grid: tiles, strips of `o
 extern const Kernel<SplitArgs> kSplitKernel;        // grid: tokens of `out`, chunks of its columns
 extern const Kernel<EndTermsArgs> kEndTermsKernel;  // grid: tokens, chunks of rows
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -4,7 +4,7 @@
 #include "kernels/cuda/gpu/attention.h"
 #include "kernels/cuda/gpu/fp8.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // One head's keys, or its values, in one page.
 struct CacheVectors {
@@ -46,4 +46,4 @@ struct CacheVectors {
   }
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "kernels/cuda/gpu/launch.h"
 #include "kernels/cuda/gpu/ptx.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr uint32_t kAllLanes = 0xffffffff;
 
@@ -153,4 +153,4 @@ CARAVAN_DEVICE int Swizzled(int line, int chunk, int line_bytes) {
   return line * line_bytes + (chunk ^ (line & 7)) * 16;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -1,7 +1,7 @@
 #include "kernels/cuda/gpu/common.cuh"
 #include "kernels/cuda/gpu/delta.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 static_assert(kDeltaThreads >= kMostDeltaDim, "a thread takes one channel");
@@ -108,4 +108,4 @@ const Kernel<DecayArgs> kDecayKernel = DecayKernel;
 const Kernel<DeltaArgs> kPrepareDeltaKernel = PrepareDeltaKernel;
 const Kernel<DeltaArgs> kDeltaKernel = DeltaKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

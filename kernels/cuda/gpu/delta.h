@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/gpu/launch.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
@@ -39,4 +39,4 @@ extern const Kernel<DecayArgs> kDecayKernel;         // grid: rows, heads; a thr
 extern const Kernel<DeltaArgs> kPrepareDeltaKernel;  // grid: rows, heads
 extern const Kernel<DeltaArgs> kDeltaKernel;         // grid: columns, heads, sequences
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -4,7 +4,7 @@
 #include "kernels/cuda/gpu/cache.cuh"
 #include "kernels/sampling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 // The warps form `kBands` bands of 16 * `kTiles` queries. The `kShares` warps of a band divide a page's tokens when
@@ -322,4 +322,4 @@ std::optional<FlashKernels> FindFlashKernels(const CacheView& cache, int value_d
                       Describe<Shape<576, 512, 2, 4, 2, 2>>(cache.type)};
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "kernels/formats/all.h"
 #include "kernels/formats/scalar.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 template <class F>
@@ -80,4 +80,4 @@ FormatKernels ShardKernels<CARAVAN_SHARD>(int format_index) {
   return Find(format_index, formats::All(), std::make_integer_sequence<int, formats::All::kSize>());
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

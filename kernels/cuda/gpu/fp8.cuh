@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/gpu/common.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr float kLargestFp8 = 448;
 
@@ -19,4 +19,4 @@ CARAVAN_DEVICE uint32_t WidenFp8(uint32_t bytes) { return (bytes & 0x80008000) |
 
 CARAVAN_DEVICE float FromFp8(uint32_t byte) { return HalfValue(WidenFp8(byte << 8)) * 256; }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

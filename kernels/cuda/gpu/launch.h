@@ -7,7 +7,7 @@
 
 #include "kernels/formats/block.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr int kWarp = 32;
 
@@ -54,4 +54,4 @@ struct BatchView {
 
 CARAVAN_INLINE constexpr int Ceil(int value, int divisor) { return (value + divisor - 1) / divisor; }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

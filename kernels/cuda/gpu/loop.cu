@@ -1,7 +1,7 @@
 #include "kernels/cuda/gpu/common.cuh"
 #include "kernels/cuda/gpu/loop.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 CARAVAN_DEVICE volatile int& SharedWithHost(int& value) { return value; }
@@ -46,4 +46,4 @@ __global__ void RepeatKernel(const RepeatArgs a, Order order) {
 const Kernel<AdvanceArgs> kAdvanceKernel = AdvanceKernel;
 const Kernel<RepeatArgs> kRepeatKernel = RepeatKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/gpu/sampling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 struct LoopState {
   TokenId token;  // to be run next
@@ -54,4 +54,4 @@ inline constexpr int kAdvanceThreads = 256;
 extern const Kernel<AdvanceArgs> kAdvanceKernel;
 extern const Kernel<RepeatArgs> kRepeatKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

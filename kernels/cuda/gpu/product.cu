@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/gpu/product.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 __global__ void FinishKernel(const __grid_constant__ Product p, Order order) {
@@ -102,4 +102,4 @@ const Kernel<Product> kFinishKernel = FinishKernel;
 const Kernel<Product> kFloatVectorKernel = FloatKernel<1>;
 const Kernel<Product> kFloatBatchKernel = FloatKernel<kFloatBatchSide>;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "kernels/cuda/gpu/product.h"
 #include "kernels/cuda/gpu/tiling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 CARAVAN_DEVICE const Target& TargetOf(const Product& p, int strip) {
   int index = 0;
@@ -52,4 +52,4 @@ CARAVAN_DEVICE void EndQuad(const Product& p, int strip, int quad, int out_row, 
   StoreQuad(out, row, target.rows, result);
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

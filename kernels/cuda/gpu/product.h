@@ -10,7 +10,7 @@
 #include "kernels/cuda/gpu/launch.h"
 #include "kernels/parameters.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
@@ -126,4 +126,4 @@ inline constexpr int kFloatBatchSide = 8;
 extern const Kernel<Product> kFloatVectorKernel;  // one row, one token
 extern const Kernel<Product> kFloatBatchKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "kernels/cuda/gpu/product.cuh"
 #include "kernels/cuda/gpu/readers.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr int kLineBytes = 128;  // one token's part of a panel
 
@@ -188,4 +188,4 @@ __global__ void __launch_bounds__(MostBatchWarps(kWidth) * kWarp, kWidth > 64  ?
   EndBatch(p, block, results, out_rows);
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "kernels/cuda/gpu/product.cuh"
 #include "kernels/cuda/gpu/readers.cuh"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // The input as halves, in the order in which the lanes read it.
 class VectorInput {
@@ -181,4 +181,4 @@ __global__ void __launch_bounds__(kVectorWarps* kWarp, 4) VectorKernel(const __g
   }
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

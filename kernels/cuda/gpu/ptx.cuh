@@ -7,7 +7,7 @@
 
 #define CARAVAN_DEVICE __device__ __forceinline__
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 CARAVAN_DEVICE std::byte* SharedMemory() {
   extern __shared__ __align__(1024) std::byte shared_memory[];
@@ -195,4 +195,4 @@ CARAVAN_DEVICE void GroupMma(float (&sum)[kSums], const uint32_t* a, const void*
   // clang-format on
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

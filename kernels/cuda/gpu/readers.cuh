@@ -8,7 +8,7 @@
 #include "kernels/cuda/gpu/common.cuh"
 #include "kernels/cuda/gpu/tiling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 template <size_t kSize>
 struct TableCopy {
@@ -172,4 +172,4 @@ CARAVAN_DEVICE void FetchTile(std::byte* shared, const std::byte* global) {
   }
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -3,7 +3,7 @@
 #include "kernels/cuda/gpu/rowwise.h"
 #include "kernels/sampling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 // Keys below that of any score.
@@ -140,4 +140,4 @@ const Kernel<RouteArgs> kRouteKernel = RouteKernel;
 const Kernel<SortArgs> kSortKernel = SortKernel;
 const Kernel<GatherExpertsArgs> kGatherExpertsKernel = GatherExpertsKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

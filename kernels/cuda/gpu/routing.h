@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/gpu/product.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
@@ -59,4 +59,4 @@ extern const Kernel<RouteArgs> kRouteKernel;  // grid: tokens; shared: two words
 extern const Kernel<SortArgs> kSortKernel;    // one block; shared: a word an expert
 extern const Kernel<GatherExpertsArgs> kGatherExpertsKernel;  // grid: tokens, chunks
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -1,7 +1,7 @@
 #include "kernels/cuda/gpu/common.cuh"
 #include "kernels/cuda/gpu/rowwise.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 __global__ void MapKernel(const MapArgs a, Order order) {
@@ -137,4 +137,4 @@ const Kernel<NormArgs> kNormKernel = NormKernel;
 const Kernel<RotateArgs> kRotateKernel = RotateKernel;
 const Kernel<MixArgs> kMixKernel = MixKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -3,7 +3,7 @@
 
 #include "kernels/cuda/gpu/launch.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr int kRowThreads = 256;
 inline constexpr int kRowChunk = 4 * kRowThreads;  // the columns of a block, where a grid divides them
@@ -74,4 +74,4 @@ extern const Kernel<MixArgs> kMixKernel;        // grid: rows; a shared float fo
 // The pieces that a warp of the norm kernel holds; it reads any others twice.
 inline constexpr int kNormPieces = 4;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

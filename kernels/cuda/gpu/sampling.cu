@@ -2,7 +2,7 @@
 #include "kernels/cuda/gpu/sampling.h"
 #include "kernels/sampling.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 using namespace sampling;
@@ -228,4 +228,4 @@ const Kernel<SampleArgs> kNarrowKernel = NarrowKernel;
 const Kernel<SampleArgs> kDrawKernel = DrawKernel;
 const Kernel<SampleArgs> kScoreKernel = ScoreKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "base/inference/sampling.h"
 #include "kernels/cuda/gpu/launch.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr int kSampleThreads = 256;
 inline constexpr int kPartTokens = 4096;
@@ -77,4 +77,4 @@ extern const Kernel<SampleArgs> kNarrowKernel;
 extern const Kernel<SampleArgs> kDrawKernel;
 extern const Kernel<SampleArgs> kScoreKernel;
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

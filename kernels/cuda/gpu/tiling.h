@@ -9,7 +9,7 @@
 
 #include "kernels/cuda/gpu/launch.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 inline constexpr int kStripRows = 16;
 
@@ -53,4 +53,4 @@ struct Tiling {
   }
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

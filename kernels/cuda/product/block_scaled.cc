@@ -9,7 +9,7 @@
 #include "kernels/cuda/gpu/tiling.h"
 #include "kernels/cuda/moves.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 // A call takes a power of two of tokens, so that the check can try every size.
@@ -174,4 +174,4 @@ void BlockScaled::Run(const Method& method, const Rows& in, const Placed& weight
   }
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

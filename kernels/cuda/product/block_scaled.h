@@ -11,7 +11,7 @@
 #include "kernels/cuda/product/cublas.h"
 #include "kernels/cuda/uploader.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 class BlockScaled {
  public:
@@ -50,4 +50,4 @@ class BlockScaled {
   std::map<std::pair<int, int>, std::optional<Method>> methods_;  // by rows and columns
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 // clang-format off
@@ -116,4 +116,4 @@ StatusOr<std::unique_ptr<Cublas>> Cublas::Open() {
   return cublas;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

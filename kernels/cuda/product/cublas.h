@@ -7,7 +7,7 @@
 #include "kernels/cuda/gpu/block_scaled.h"
 #include "kernels/cuda/runtime.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // The address of one of the library's functions. The emulator has its own.
 StatusOr<void*> FindCublasFunction(const char* name);
@@ -29,4 +29,4 @@ class Cublas {
                           cudaStream_t stream) = 0;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

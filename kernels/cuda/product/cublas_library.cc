@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/product/cublas.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 StatusOr<void*> FindCublasFunction(const char* name) {
   static const std::string file = fmt::format("libcublasLt.so.{}", CUDART_VERSION / 1000);
@@ -13,4 +13,4 @@ StatusOr<void*> FindCublasFunction(const char* name) {
   return function;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -6,7 +6,7 @@
 #include "kernels/cuda/moves.h"
 #include "kernels/cuda/product/product_plan.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 int64_t StagedWords(const Heads& heads) { return int64_t{heads.count} * RoundUp(heads.first.width, kPiece) / 2; }
@@ -213,4 +213,4 @@ void Multiplier::RunBatch(Product p, const Format& format, const Heads& in, Acce
                 {{partials_.region()}, access.writes});
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -7,7 +7,7 @@
 #include "kernels/cuda/product/block_scaled.h"
 #include "kernels/cuda/uploader.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 struct Factor {
   const Placed* weights = nullptr;
@@ -76,4 +76,4 @@ class Multiplier {
   Watch& norm_watch_ = queue_.NewWatch();
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cuda/footprint.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 constexpr int kLeastStages = 2;
@@ -86,4 +86,4 @@ Grid PlanBatch(Product& p, const Tiling& tiling, const Limits& limits, int width
           BatchSharedBytes(tiling, width, warps, p.stages)};
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -8,7 +8,7 @@
 #include "kernels/cuda/gpu/tiling.h"
 #include "kernels/cuda/queue/queue.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // Settles the order of the sums, from the weights' shape and the form alone. With `many` matrices, such as heads or
 // experts, there are blocks enough without bundles.
@@ -25,4 +25,4 @@ int ChooseWidth(int tokens, Phase phase, const Tiling& tiling, const Limits& lim
 // `tasks` is 0 unless the product has them.
 Grid PlanBatch(Product& p, const Tiling& tiling, const Limits& limits, int width, int tasks);
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

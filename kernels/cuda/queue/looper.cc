@@ -13,7 +13,7 @@
 #include "kernels/cpu/sampler.h"
 #include "kernels/cuda/moves.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 constexpr std::chrono::microseconds kPollPeriod{100};
@@ -101,4 +101,4 @@ void Looper::Follow(const DecodeLoop& loop, const AdvanceArgs& args, int top_cou
   }
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -6,7 +6,7 @@
 #include "kernels/cuda/mixers.h"
 #include "kernels/cuda/sampler.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 class Looper {
  public:
@@ -35,4 +35,4 @@ class Looper {
   bool warned_ = false;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

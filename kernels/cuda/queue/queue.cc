@@ -7,7 +7,7 @@
 #include "base/arithmetic.h"
 #include "kernels/cuda/gpu/loop.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 constexpr int64_t kLeastPinnedBytes = 16 << 20;
@@ -261,4 +261,4 @@ std::byte* Queue::Pin(int64_t bytes) {
   return pinned_.get() + std::exchange(pinned_used_, pinned_used_ + bytes);
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -13,7 +13,7 @@
 #include "kernels/cuda/queue/schedule.h"
 #include "kernels/cuda/runtime.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 struct Grid {
   int x = 1, y = 1, z = 1;
@@ -139,4 +139,4 @@ class Queue {
   std::vector<std::unique_ptr<Watch>> watches_;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <unordered_map>
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // Remembers runs of launches, and keeps a `Kept` for each that has come again. Those and the ones seen only once each
 // have a limit of their own, beyond which the least recently used go, so a stream of new shapes evicts no graph.
@@ -58,4 +58,4 @@ class RunCache {
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 Region::Region(const Heads& heads) {
   const Rows& rows = heads.first;
@@ -57,4 +57,4 @@ std::vector<Scheduled> Schedule(std::span<const Access> launches) {
   return schedule;
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

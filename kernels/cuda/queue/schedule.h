@@ -9,7 +9,7 @@
 #include "kernels/cuda/gpu/launch.h"
 #include "kernels/rows.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 // The first `width` bytes of each `period` from `begin` to `end`; all of them if the period is 0.
 struct Region {
@@ -48,4 +48,4 @@ struct Scheduled {
 // An order of launches with the same effect as the given one, in which each runs as early as it can.
 std::vector<Scheduled> Schedule(std::span<const Access> launches);
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

@@ -2,7 +2,7 @@
 
 #include "kernels/cuda/moves.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 namespace {
 
 class CudaSideStream final : public SideStream {
@@ -38,4 +38,4 @@ StatusOr<std::unique_ptr<SideStream>> QueueStreams::NewSideStream() {
 
 void QueueStreams::Add(Rows in, Rows out) { Map(queue_, MapArgs::Kind::kAdd, in, out); }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

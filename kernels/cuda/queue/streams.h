@@ -4,7 +4,7 @@
 #include "kernels/cuda/queue/queue.h"
 #include "kernels/streams.h"
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 class QueueStreams final : public Streams {
  public:
@@ -20,4 +20,4 @@ class QueueStreams final : public Streams {
   int index_;  // of the GPU
 };
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda

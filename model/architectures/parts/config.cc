@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 struct Spell {
@@ -92,4 +92,4 @@ void Config::RefuseIfSet(Name name, std::string_view feature) const {
   Require(off, name, fmt::format("Caravan does not support {}", feature));
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -8,7 +8,7 @@
 
 #include "model/files/stored_checkpoint.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // How each container spells a setting or a tensor. Empty where it has no such thing.
 struct Name {
@@ -76,4 +76,4 @@ class Config {
   Metadata::Values* gguf_keys_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

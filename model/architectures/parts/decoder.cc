@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int kMaxLayers = 1024;
@@ -67,10 +67,10 @@ void Decoder::ForEachLayer(const std::function<void(int, Layer&, const Tensors&)
 
 int Decoder::HeadDim(Name name, std::optional<int> fallback) const {
   const int dim = config_.Count(name, fallback, 1, kMaxHeadDim);
-  if (dim % kColumnMultiple != 0) {
-    config_.Require(
-        false, name,
-        fmt::format("Caravan needs heads of a multiple of {} values, and these have {}", kColumnMultiple, dim));
+  if (dim % kernels::kColumnMultiple != 0) {
+    config_.Require(false, name,
+                    fmt::format("Caravan needs heads of a multiple of {} values, and these have {}",
+                                kernels::kColumnMultiple, dim));
   }
   return dim;
 }
@@ -94,4 +94,4 @@ void Decoder::RequireActivation(std::string_view name) const {
                   fmt::format("Caravan runs this architecture only with {}", name));
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

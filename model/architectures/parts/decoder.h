@@ -5,7 +5,7 @@
 
 #include "model/architectures/parts/tensors.h"
 
-namespace caravan {
+namespace caravan::model {
 
 inline constexpr Name kHeads{"attention.head_count", "num_attention_heads"};
 inline constexpr Name kKvHeads{"attention.head_count_kv", "num_key_value_heads"};
@@ -61,4 +61,4 @@ class Decoder {
   int norm_groups_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int kMaxExperts = 16384;
@@ -29,8 +29,8 @@ std::vector<Mlp> ReadStacked(const Tensors& tensors, Name gate_up, Name down, in
 
 }  // namespace
 
-Routing ReadTopK(const Config& config, Name count, Name used) {
-  Routing routing;
+kernels::Routing ReadTopK(const Config& config, Name count, Name used) {
+  kernels::Routing routing;
   routing.experts = config.Count(count, {}, 1, kMaxExperts);
   routing.used = config.Count(used, {}, 1, routing.experts);
   return routing;
@@ -66,4 +66,4 @@ std::vector<Mlp> ReadExperts(const Tensors& tensors, const ExpertTensorNames& na
   return experts;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -6,7 +6,7 @@
 
 #include "model/architectures/parts/decoder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 inline constexpr Name kRouter{"ffn_gate_inp", "gate"};
 inline constexpr Name kExpertsUsed{"expert_used_count", "num_experts_per_tok"};
@@ -26,9 +26,9 @@ struct ExpertTensorNames {
 };
 
 // The number of experts and the top-k. The other fields are left for the architecture to set.
-Routing ReadTopK(const Config& config, Name count, Name used);
+kernels::Routing ReadTopK(const Config& config, Name count, Name used);
 
 // `count` experts, each from `outer` values through `inner` and back.
 std::vector<Mlp> ReadExperts(const Tensors& tensors, const ExpertTensorNames& names, int count, int outer, int inner);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -5,7 +5,7 @@
 
 #include "model/architectures/parts/rope.h"
 
-namespace caravan {
+namespace caravan::model {
 
 GroupedQueryReader::GroupedQueryReader(const Decoder& decoder, const AttentionVariant& variant)
     : decoder_(decoder), variant_(variant) {
@@ -54,4 +54,4 @@ GroupedQueryAttention GroupedQueryReader::Read(const Tensors& layer) const {
   return a;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -5,7 +5,7 @@
 
 #include "model/architectures/parts/decoder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // How an architecture's attention differs from the plainest kind.
 struct AttentionVariant {
@@ -29,4 +29,4 @@ class GroupedQueryReader {
   GroupedQueryAttention shape_;  // without weights
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 // The reference code fixes this for the two norms inside latent attention, whatever the configuration says.
@@ -69,4 +69,4 @@ LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer
   return a;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

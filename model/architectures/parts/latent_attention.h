@@ -4,9 +4,9 @@
 #include "model/architectures/parts/decoder.h"
 #include "model/architectures/parts/rope.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The default `positions` are for a model without RoPE.
 LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer, const Positions& positions);
 
-}  // namespace caravan
+}  // namespace caravan::model

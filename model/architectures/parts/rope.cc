@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
@@ -117,4 +117,4 @@ Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent) {
   return positions;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

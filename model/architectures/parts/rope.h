@@ -2,14 +2,14 @@
 
 #include "model/architectures/parts/decoder.h"
 
-namespace caravan {
+namespace caravan::model {
 
 struct Positions {
-  Rope rope;
+  kernels::Rope rope;
   double softmax_gain = 1;  // multiplies latent attention's scores
 };
 
 // The rotation of `dim` values of each head, with the configuration's scaling: linear, YaRN or Llama 3's.
 Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
-Routing ReadRouting(const Config& config, const ExpertNames& names) {
-  Routing routing = ReadTopK(config, names.count, names.used);
+kernels::Routing ReadRouting(const Config& config, const ExpertNames& names) {
+  kernels::Routing routing = ReadTopK(config, names.count, names.used);
   routing.normalize = config.Flag(names.normalize, !config.IsGguf());
   routing.scale = static_cast<float>(config.Positive({"expert_weights_scale", "routed_scaling_factor"},
                                                      config.IsGguf() ? std::optional(1.0) : std::nullopt));
@@ -14,7 +14,7 @@ Routing ReadRouting(const Config& config, const ExpertNames& names) {
   const std::string_view score = config.IsGguf() ? (config.Count(names.score, 1, 1, 2) == 1 ? "softmax" : "sigmoid")
                                                  : config.Text(names.score, "sigmoid");
   config.Require(score == "sigmoid" || score == "softmax", names.score, "must be sigmoid or softmax");
-  routing.score = score == "softmax" ? Routing::Score::kSoftmax : Routing::Score::kSigmoid;
+  routing.score = score == "softmax" ? kernels::Routing::Score::kSoftmax : kernels::Routing::Score::kSigmoid;
   config.Note(names.score, score == "softmax" ? 1 : 2);
   config.Note(names.normalize, routing.normalize);
 
@@ -63,4 +63,4 @@ RoutedMlp ReadRoutedMlp(const Decoder& decoder, const Tensors& layer, const Expe
   return mlp;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -3,7 +3,7 @@
 
 #include "model/architectures/parts/experts.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // How an architecture spells the settings and tensors of its experts.
 struct ExpertNames {
@@ -17,4 +17,4 @@ bool IsDense(const Config& config, int layer);
 // The routed experts map `width` values to as many.
 RoutedMlp ReadRoutedMlp(const Decoder& decoder, const Tensors& layer, const ExpertNames& names, int width);
 
-}  // namespace caravan
+}  // namespace caravan::model

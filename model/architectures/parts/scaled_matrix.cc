@@ -4,7 +4,7 @@
 
 #include "base/arithmetic.h"
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int kGroup = 32;  // values that share a scale, in all but block FP8
@@ -127,8 +127,11 @@ std::optional<ScaledMatrices::ScaleOrder> ScaledMatrices::DeclaredOrder(const st
 }
 
 Weight ScaledMatrices::Pair(std::string_view format, const Tensor& values, const Tensor& scales, int rows, int cols) {
-  Weight weight{
-      .format = FindFormat(format), .rows = rows, .cols = cols, .values = values.extent, .scales = scales.extent};
+  Weight weight{.format = kernels::FindFormat(format),
+                .rows = rows,
+                .cols = cols,
+                .values = values.extent,
+                .scales = scales.extent};
   table_.Claim(values.name);
   table_.Claim(scales.name);
   weight.values.bytes = rows * weight.format->RowBytes(cols);
@@ -143,4 +146,4 @@ Weight ScaledMatrices::RefusePair(const Tensor& values, const Tensor& scales) {
   return {};
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -6,7 +6,7 @@
 
 #include "model/architectures/parts/tensor_table.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Each module is judged by its own tensors, since a configuration's list of unquantized modules can be wrong.
 class ScaledMatrices {
@@ -31,4 +31,4 @@ class ScaledMatrices {
   std::optional<ScaleOrder> configured_order_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

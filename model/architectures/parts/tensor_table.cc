@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-namespace caravan {
+namespace caravan::model {
 namespace {
 
 constexpr int64_t kMaxSmallTensorBytes = 1 << 20;
@@ -87,4 +87,4 @@ void TensorTable::RefuseUnclaimed() {
   }
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

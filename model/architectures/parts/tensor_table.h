@@ -11,7 +11,7 @@
 
 #include "model/files/stored_checkpoint.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // Notes the first problem in `problem`, as Config does.
 class TensorTable {
@@ -53,4 +53,4 @@ class TensorTable {
   std::vector<bool> claimed_;
 };
 
-}  // namespace caravan
+}  // namespace caravan::model

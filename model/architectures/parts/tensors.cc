@@ -4,7 +4,7 @@
 
 #include "model/slice.h"
 
-namespace caravan {
+namespace caravan::model {
 
 std::string Tensors::Spell(Name name) const {
   const Container container = table_.stored().entry.container;
@@ -76,7 +76,7 @@ bool Tensors::IsUsable(const std::string& name, int64_t rows, int64_t cols, int 
 Weight Tensors::Plain(const std::string& name, std::initializer_list<int64_t> shape) const {
   const Tensor* tensor = table_.Claim(name);
   if (tensor == nullptr) return {};
-  const Format* format = FindFormat(tensor->type);
+  const kernels::Format* format = kernels::FindFormat(tensor->type);
   if (format == nullptr) {
     table_.Refuse(*tensor, fmt::format("is {} with no scales that Caravan knows; use the model's BF16 or GGUF form",
                                        tensor->type));
@@ -92,14 +92,14 @@ Weight Tensors::Plain(const std::string& name, std::initializer_list<int64_t> sh
 
 Weight Tensors::Matrix(Name module, int64_t rows, int64_t cols) const {
   const std::string name = Spell(module);
-  if (!IsUsable(name, rows, cols, kColumnMultiple)) return {};
+  if (!IsUsable(name, rows, cols, kernels::kColumnMultiple)) return {};
   const std::optional<Weight> scaled = scaled_.Claim(name, static_cast<int>(rows), static_cast<int>(cols));
   return Noted(module, ".weight", scaled ? *scaled : Plain(name + ".weight", {rows, cols}), {rows, cols});
 }
 
 std::vector<Weight> Tensors::Stack(Name tensor, int count, int64_t rows, int64_t cols) const {
   const std::string name = Spell(tensor);
-  Weight matrix = IsUsable(name, rows, cols, kColumnMultiple) ? Plain(name, {count, rows, cols}) : Weight{};
+  Weight matrix = IsUsable(name, rows, cols, kernels::kColumnMultiple) ? Plain(name, {count, rows, cols}) : Weight{};
   std::vector<Weight> matrices;
   for (int i = 0; i < count; ++i, matrix.values.offset += matrix.values.bytes) matrices.push_back(matrix);
   if (transcript_ != nullptr) NoteStack(tensor, matrices);
@@ -119,7 +119,7 @@ std::vector<float> Tensors::ReadVector(Name tensor, int64_t size) const {
   const std::string bytes = ok() ? table_.Read(*Find(tensor)) : "";
   if (!ok()) return {};
   std::vector<float> values(size);
-  DecodeRow({weight.format, 1, weight.cols, reinterpret_cast<const std::byte*>(bytes.data())}, 0, values);
+  kernels::DecodeRow({weight.format, 1, weight.cols, reinterpret_cast<const std::byte*>(bytes.data())}, 0, values);
   return values;
 }
 
@@ -130,4 +130,4 @@ Weight SliceRows(const Weight& weight, int first, int rows) {
   return slice;
 }
 
-}  // namespace caravan
+}  // namespace caravan::model

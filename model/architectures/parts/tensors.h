@@ -10,7 +10,7 @@
 #include "model/architectures/parts/tensor_table.h"
 #include "model/architectures/transcript.h"
 
-namespace caravan {
+namespace caravan::model {
 
 // The tensors whose names start with one prefix. After a problem the Weights are empty, as with Config.
 // A module's name lacks the ".weight" of its tensor.
@@ -80,4 +80,4 @@ class Tensors {
 // `rows` rows of `weight`, from `first`.
 Weight SliceRows(const Weight& weight, int first, int rows);
 
-}  // namespace caravan
+}  // namespace caravan::model

@@ -14,6 +14,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace text;
+
 using testing::HasSubstr;
 using testing::StartsWith;
 

@@ -12,6 +12,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace http;
+using namespace text;
+
 constexpr std::chrono::minutes kTimeout{1};
 
 class FakeTokenizer final : public Tokenizer {

@@ -44,36 +44,36 @@ std::vector<nlohmann::json> EventsOf(const Reply& reply);
 
 // With a script, it answers each request with those tokens, within the request's limit and stop tokens. Without one,
 // requests wait for the test to Emit. Token t has the logprob -t/4, and its top logprobs are of the tokens from 'A' on.
-class FakeEngine final : public Engine {
+class FakeEngine final : public coordinator::Engine {
  public:
-  StatusOr<RequestId> Submit(Request request, Listener listener) override;
-  void Cancel(RequestId id) override;
-  ClusterStatus Describe() const override;
+  StatusOr<coordinator::RequestId> Submit(coordinator::Request request, Listener listener) override;
+  void Cancel(coordinator::RequestId id) override;
+  coordinator::ClusterStatus Describe() const override;
 
   void Script(std::vector<TokenId> tokens, int tokens_per_step = 1);
   void SetContext(int tokens) { context_ = tokens; }
   void SetCachedTokens(int tokens) { cached_tokens_ = tokens; }
-  void SetState(ClusterState state) { state_ = state; }
+  void SetState(coordinator::ClusterState state) { state_ = state; }
   void SetCapacity(size_t requests) { capacity_ = requests; }
 
   // Ids count from 0. Each of these waits until that request has come.
-  Request Await(RequestId id);
-  void Emit(RequestId id, Update update);
-  bool AwaitCancel(RequestId id);
-  bool IsCancelled(RequestId id);
+  coordinator::Request Await(coordinator::RequestId id);
+  void Emit(coordinator::RequestId id, coordinator::Update update);
+  bool AwaitCancel(coordinator::RequestId id);
+  bool IsCancelled(coordinator::RequestId id);
 
   size_t submitted();
 
  private:
   struct Entry {
-    Request request;
+    coordinator::Request request;
     Listener listener;
     bool cancelled = false;
   };
 
   // Waits for the request to come. Entries never move.
-  Entry& Find(RequestId id, MutexLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Play(const Request& request, const Listener& listener) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Entry& Find(coordinator::RequestId id, MutexLock& lock) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Play(const coordinator::Request& request, const Listener& listener) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;
   std::condition_variable_any changed_;
@@ -82,15 +82,15 @@ class FakeEngine final : public Engine {
   int tokens_per_step_ ABSL_GUARDED_BY(mutex_) = 1;
   std::atomic<int> context_ = kFakeContext;
   std::atomic<int> cached_tokens_ = 0;
-  std::atomic<ClusterState> state_ = ClusterState::kReady;
+  std::atomic<coordinator::ClusterState> state_ = coordinator::ClusterState::kReady;
   std::atomic<size_t> capacity_ = SIZE_MAX;
 };
 
 // What the chat format was last given, and how it is to fail.
 struct RenderLog {
   Mutex mutex;
-  Conversation conversation ABSL_GUARDED_BY(mutex);
-  std::function<Status(const Conversation&)> check ABSL_GUARDED_BY(mutex);
+  text::Conversation conversation ABSL_GUARDED_BY(mutex);
+  std::function<Status(const text::Conversation&)> check ABSL_GUARDED_BY(mutex);
 };
 
 class FakeCluster : public testing::Test {
@@ -108,15 +108,15 @@ class FakeCluster : public testing::Test {
 
   // The latest request's conversation, in the shape of a chat completion whose text parts are plain strings.
   nlohmann::json Rendered();
-  void FailRendering(std::function<Status(const Conversation&)> check);
+  void FailRendering(std::function<Status(const text::Conversation&)> check);
 
   FakeEngine engine_;
   RenderLog rendered_;
   Mutex tokenizing_;                        // hold it to make the encoding of text wait
   std::atomic<int> decoded_kilobytes_ = 0;  // how often kKilobyte was decoded
-  TextModel text_;
-  ApiOptions options_;
-  std::unique_ptr<ApiServer> server_;
+  text::TextModel text_;
+  http::ApiOptions options_;
+  std::unique_ptr<http::ApiServer> server_;
 };
 
 }  // namespace caravan::test

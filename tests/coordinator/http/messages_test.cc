@@ -9,6 +9,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace text;
+
 using Json = nlohmann::json;
 using testing::HasSubstr;
 

@@ -11,6 +11,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 using Json = nlohmann::json;
 
 struct Answer {

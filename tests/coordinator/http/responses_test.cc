@@ -8,6 +8,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace text;
+
 using Json = nlohmann::json;
 using testing::ElementsAre;
 using testing::HasSubstr;

@@ -12,6 +12,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace http;
+using namespace text;
+
 using std::chrono::milliseconds;
 using testing::HasSubstr;
 using testing::Not;

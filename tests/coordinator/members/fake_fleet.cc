@@ -10,6 +10,12 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace plan;
+using namespace proto;
+using namespace schedule;
+
 constexpr std::chrono::milliseconds kTick{100};
 
 int SizeOf(LayerRange layers) { return layers.end - layers.begin; }

@@ -7,6 +7,11 @@
 namespace caravan {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace plan;
+using namespace proto;
+
 using test::Must;
 
 auto Deadline() { return std::chrono::steady_clock::now() + std::chrono::seconds(60); }

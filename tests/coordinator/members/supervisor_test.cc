@@ -11,6 +11,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace config;
+using namespace coordinator;
+using namespace plan;
+using namespace proto;
+
 using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;

@@ -8,6 +8,8 @@
 namespace caravan {
 namespace {
 
+using namespace coordinator;
+
 using namespace std::chrono_literals;
 
 // Records a failure, and returns how many milliseconds pass until the worker may be restarted.

@@ -9,6 +9,9 @@
 namespace caravan {
 namespace {
 
+using namespace coordinator;
+using namespace monitor;
+
 using namespace std::chrono_literals;
 using testing::AllOf;
 using testing::HasSubstr;

@@ -7,6 +7,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace proto;
+using namespace schedule;
+
 uint64_t Mix(uint64_t a, uint64_t b) {
   const uint64_t product = (a + 0x9E3779B97F4A7C15) * 0xBF58476D1CE4E5B9 + b * 0x94D049BB133111EB;
   return product ^ (product >> 29);

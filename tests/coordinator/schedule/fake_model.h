@@ -20,10 +20,10 @@ inline constexpr int kFakeVocabulary = 97;
 inline TokenId Successor(TokenId token) { return (token + 1) % 31; }
 
 // Returns a constraint that forbids a quarter of the tokens in most of its states.
-std::shared_ptr<const Constraint> FakeConstraint();
+std::shared_ptr<const coordinator::Constraint> FakeConstraint();
 
 // The reference: computes the output of `request` one token at a time, without pages or a scheduler.
-Update Expected(const Request& request, const SchedulerLimits& limits);
+coordinator::Update Expected(const coordinator::Request& request, const schedule::SchedulerLimits& limits);
 
 // These stand in place of a token's Phase.
 inline constexpr int kAnyPhase = -1;     // it was loaded from disk with any stamp
@@ -31,17 +31,17 @@ inline constexpr int kMixedPhases = -2;  // the stages disagree
 
 // A step on its way through the stages.
 struct FakeWork {
-  FakeWork(Step scheduled, const std::vector<MaskOrder>& orders);
+  FakeWork(proto::Step scheduled, const std::vector<schedule::MaskOrder>& orders);
 
   // With `report_logits`, the "logits" of a sample are the phases of the tokens before it.
-  StepResult Result() const;
+  proto::StepResult Result() const;
 
   // These prepare the work for the next stage, and for the next iteration of its decode loop.
   void PassOn();
   void ContinueLoop(TokenId sampled);
 
-  Step step;
-  std::vector<std::shared_ptr<const Constraint>> masks;
+  proto::Step step;
+  std::vector<std::shared_ptr<const coordinator::Constraint>> masks;
   std::vector<std::vector<uint64_t>> values;  // by segment and token
   std::vector<std::vector<float>> phases;     // by segment and position
   std::vector<int> missed;
@@ -60,26 +60,26 @@ class FakeStage {
     bool damaged = false;
   };
 
-  explicit FakeStage(const SchedulerLimits& limits);
+  explicit FakeStage(const schedule::SchedulerLimits& limits);
 
   void Run(FakeWork& work);
 
   // Writes garbage to every page and slot that the step would write.
-  void CorruptWrites(const Step& step);
+  void CorruptWrites(const proto::Step& step);
 
   // Clears the pages and slots, and keeps the disk.
   void Restart();
-  void Restart(const SchedulerLimits& limits);
+  void Restart(const schedule::SchedulerLimits& limits);
 
-  std::map<CacheKey, Entry> disk;
+  std::map<proto::CacheKey, Entry> disk;
 
  private:
-  bool Execute(const CacheOrder& order);
+  bool Execute(const proto::CacheOrder& order);
 
   bool recurrent_;
   std::vector<std::vector<Cell>> pages_;
   std::vector<std::vector<Cell>> slots_;
-  Epoch failed_epoch_ = 0;
+  proto::Epoch failed_epoch_ = 0;
 };
 
 }  // namespace caravan::test

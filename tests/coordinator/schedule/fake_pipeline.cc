@@ -5,6 +5,9 @@
 
 namespace caravan::test {
 
+using namespace proto;
+using namespace schedule;
+
 FakePipeline::FakePipeline(const SchedulerLimits& limits, int layer_count, uint64_t seed)
     : layers(layer_count, FakeStage(limits)), random_(seed), inboxes_(limits.stages) {}
 

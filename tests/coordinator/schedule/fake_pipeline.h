@@ -13,15 +13,15 @@ namespace caravan::test {
 
 class FakePipeline {
  public:
-  using Report = std::variant<StepResult, LoopTokens>;
+  using Report = std::variant<proto::StepResult, proto::LoopTokens>;
 
-  FakePipeline(const SchedulerLimits& limits, int layers, uint64_t seed);
+  FakePipeline(const schedule::SchedulerLimits& limits, int layers, uint64_t seed);
 
-  void Send(Step step, const std::vector<MaskOrder>& masks);
-  void Stop(const LoopStop& stop) { stopped_ = stop.id; }
+  void Send(proto::Step step, const std::vector<schedule::MaskOrder>& masks);
+  void Stop(const proto::LoopStop& stop) { stopped_ = stop.id; }
 
   // Returns the step that the stage would run next, if any.
-  const Step* Next(int stage) const;
+  const proto::Step* Next(int stage) const;
 
   // Run computes that step, or one iteration of its decode loop. Fail corrupts what the step writes, and passes the
   // failure down the pipeline.
@@ -34,7 +34,7 @@ class FakePipeline {
   void Restart(int stage);
 
   // Splits the layers into the stages of a new plan. Each layer keeps its disk.
-  void Repartition(const SchedulerLimits& limits);
+  void Repartition(const schedule::SchedulerLimits& limits);
 
   int StageOf(int layer) const { return layer * static_cast<int>(inboxes_.size()) / static_cast<int>(layers.size()); }
 
@@ -43,7 +43,7 @@ class FakePipeline {
 
  private:
   void ForLayers(int stage, const std::function<void(FakeStage&)>& act);
-  bool ContinuesLoop(FakeWork& work, StepResult& result);
+  bool ContinuesLoop(FakeWork& work, proto::StepResult& result);
 
   std::mt19937_64 random_;
   std::vector<std::deque<FakeWork>> inboxes_;

@@ -7,6 +7,8 @@
 namespace caravan {
 namespace {
 
+using namespace schedule;
+
 TEST(NgramDrafter, FollowsTheLongestMatchAndFindsItsPlaceAfterAnEdit) {
   std::vector<TokenId> tokens{1, 2, 3, 4, 5, 6, 7, 8, 9, 2, 3, 0, 1, 2, 3};
   NgramDrafter drafter;

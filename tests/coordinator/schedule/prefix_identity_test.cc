@@ -12,6 +12,9 @@
 namespace caravan {
 namespace {
 
+using namespace proto;
+using namespace schedule;
+
 using enum TokenOrigin;
 
 std::string EntryName(const CacheOrder& order) {

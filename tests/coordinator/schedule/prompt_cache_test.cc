@@ -6,6 +6,9 @@
 namespace caravan {
 namespace {
 
+using namespace coordinator;
+using namespace schedule;
+
 using test::FakeStage;
 using test::RandomTokens;
 using test::TimedCluster;

@@ -17,6 +17,10 @@
 namespace caravan {
 namespace {
 
+using namespace coordinator;
+using namespace proto;
+using namespace schedule;
+
 using test::kFakeVocabulary;
 
 const Status kStageFailure(StatusCode::kDataLoss, "a stage failed");

@@ -14,6 +14,10 @@
 namespace caravan {
 namespace {
 
+using namespace coordinator;
+using namespace proto;
+using namespace schedule;
+
 using test::FailsWith;
 using test::Must;
 using testing::Each;

@@ -8,6 +8,9 @@
 namespace caravan {
 namespace {
 
+using namespace coordinator;
+using namespace schedule;
+
 using test::RandomTokens;
 using test::TimedCluster;
 

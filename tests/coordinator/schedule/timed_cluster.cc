@@ -8,6 +8,10 @@
 
 namespace caravan::test {
 
+using namespace coordinator;
+using namespace proto;
+using namespace schedule;
+
 TimedCluster::TimedCluster(const SchedulerLimits& given, Cost cost)
     : limits(given), stages(given.stages, FakeStage(given)), cost_(std::move(cost)), free_at_(given.stages) {
   Restart();

@@ -17,10 +17,10 @@ namespace caravan::test {
 class TimedCluster {
  public:
   // Returns the seconds that each stage takes for a step.
-  using Cost = std::function<double(const StepFeatures&)>;
+  using Cost = std::function<double(const schedule::StepFeatures&)>;
 
   struct Response {
-    Request request;
+    coordinator::Request request;
     std::vector<TokenId> all_tokens;  // prompt and output
     std::vector<ScoredToken> tokens;
     std::vector<double> times;  // when each of `tokens` arrived
@@ -29,12 +29,13 @@ class TimedCluster {
   };
 
   explicit TimedCluster(
-      const SchedulerLimits& given, Cost cost = [](const StepFeatures& load) { return 0.01 + 0.001 * load.tokens; });
+      const schedule::SchedulerLimits& given,
+      Cost cost = [](const schedule::StepFeatures& load) { return 0.01 + 0.001 * load.tokens; });
 
-  RequestId Submit(const Request& request);
+  coordinator::RequestId Submit(const coordinator::Request& request);
   void EndSteps(int count);
-  const Response& Await(RequestId id);
-  const Response& Generate(const Request& request) { return Await(Submit(request)); }
+  const Response& Await(coordinator::RequestId id);
+  const Response& Generate(const coordinator::Request& request) { return Await(Submit(request)); }
 
   // Replaces the scheduler and the stages, and keeps the disks.
   void Restart();
@@ -45,26 +46,26 @@ class TimedCluster {
   // Drains the scheduler, and restarts every stage with the current `limits`.
   void ChangePlan();
 
-  SchedulerLimits limits;
-  std::unique_ptr<Scheduler> scheduler;
+  schedule::SchedulerLimits limits;
+  std::unique_ptr<schedule::Scheduler> scheduler;
   std::vector<FakeStage> stages;
-  std::map<RequestId, Response> responses;
+  std::map<coordinator::RequestId, Response> responses;
   double now = 0;
   int computed = 0;       // tokens in all steps
   int computed_last = 0;  // those that reached the last stage
   int draft_requests = 0;
-  std::function<std::vector<TokenId>(const Request&)> draft_model;  // replies at once
+  std::function<std::vector<TokenId>(const coordinator::Request&)> draft_model;  // replies at once
 
  private:
   struct TimedStep {
-    Step step;
-    StepResult result;
+    proto::Step step;
+    proto::StepResult result;
     double seconds = 0;
     double end = 0;
   };
 
   void Advance();
-  void Receive(const Notice& notice);
+  void Receive(const schedule::Notice& notice);
 
   Cost cost_;
   std::vector<double> free_at_;  // by stage

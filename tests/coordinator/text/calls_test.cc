@@ -7,6 +7,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 using testing::ElementsAre;
 using testing::HasSubstr;
 

@@ -7,6 +7,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 using testing::HasSubstr;
 
 std::string PromptText(const TextModel& model, const Json& request) {

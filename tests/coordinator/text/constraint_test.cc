@@ -12,6 +12,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace model;
+using namespace text;
+
 const Dialect& Kimi() { return DialectNamed("kimi-k2"); }
 
 bool Accepts(const Json& schema, const std::string& text, bool strict = true) {

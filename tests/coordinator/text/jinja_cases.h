@@ -9,9 +9,10 @@
 
 namespace caravan::test {
 
-inline jinja::Variables JinjaVariables() {
-  static const Json trusted = {{"eos", "</s>"}};
-  static const Json untrusted = Json::parse(R"({"user": " Añ b ", "role": "tool", "xs": [3, 1, 2], "nothing": null,
+inline text::jinja::Variables JinjaVariables() {
+  static const text::Json trusted = {{"eos", "</s>"}};
+  static const text::Json untrusted =
+      text::Json::parse(R"({"user": " Añ b ", "role": "tool", "xs": [3, 1, 2], "nothing": null,
       "d": {"b": 1.0, "a": [true, null, "é\n"], "c": {}}, "rows": [{"k": "x", "n": 1}, {"k": "Y", "n": 2}, {"n": 0}]})");
   static constexpr std::string_view kWords[] = {"tool"};
   return {trusted, untrusted, kWords};

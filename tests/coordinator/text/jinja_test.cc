@@ -7,6 +7,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 StatusOr<MarkedText> Render(std::string_view source) {
   ASSIGN_OR_RETURN(const jinja::Template parsed, jinja::Template::Parse(source));
   return parsed.Render(JinjaVariables());

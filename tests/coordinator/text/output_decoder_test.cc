@@ -8,6 +8,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace text;
+
 using testing::ElementsAre;
 using Strings = std::vector<std::string>;
 

@@ -6,13 +6,15 @@
 #include <sstream>
 
 #include "coordinator/text/output_decoder.h"
-#include "coordinator/text/reply/kimi_k3_markup.h"
-#include "coordinator/text/output_decoder.h"
 #include "coordinator/text/python_format.h"
+#include "coordinator/text/reply/kimi_k3_markup.h"
 #include "coordinator/text/utf8.h"
 
 namespace caravan::test {
 namespace {
+
+using namespace coordinator;
+using namespace text;
 
 using Strings = std::vector<std::string>;
 
@@ -168,9 +170,10 @@ const std::vector<Dialect>& Dialects() {
   static const std::vector<Dialect> dialects = [] {
     std::vector<Dialect> all;
     all.push_back({"kimi-k2", KimiK2With({"<|im_end|>", "<think>", "</think>", "<|tool_calls_section_begin|>",
-                              "<|tool_calls_section_end|>", "<|tool_call_begin|>", "<|tool_call_argument_begin|>",
-                              "<|tool_call_end|>"})});
-    all.push_back({"kimi-k3", Must(FromGguf(ByteVocabulary(kWords, {"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"})))});
+                                          "<|tool_calls_section_end|>", "<|tool_call_begin|>",
+                                          "<|tool_call_argument_begin|>", "<|tool_call_end|>"})});
+    all.push_back(
+        {"kimi-k3", Must(FromGguf(ByteVocabulary(kWords, {"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"})))});
     for (const char* format : {"xml", "xml_typed", "json"})
       all.push_back({format, Horizon(true), {{"tool_call_format", format}}});
     all.push_back({"spelled", Horizon(false)});

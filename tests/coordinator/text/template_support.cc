@@ -13,6 +13,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace model;
+using namespace text;
+
 using Strings = std::vector<std::string>;
 
 constexpr const char* kQuestion = "Which files are there?";
@@ -20,14 +24,24 @@ constexpr int kFirstWord = 256;
 
 // A template does not say which of its tokens end a turn; a checkpoint's generation_config.json does. These are the
 // ones of well-known families that Caravan does not recognize by their spelling.
-const Strings kEndsOfTurn = {"<｜end▁of▁sentence｜>", "<|END_OF_TURN_TOKEN|>", "<seed:eos>", "[e~[", "<end_of_sentence>",
-                             "<SPECIAL_12>", "</assistant>", "<｜hy_eos:opensource｜>", "<|calls|>", "<|call|>", "<|end|>",
-                             "<sep>", "<turn|>"};
+const Strings kEndsOfTurn = {"<｜end▁of▁sentence｜>",
+                             "<|END_OF_TURN_TOKEN|>",
+                             "<seed:eos>",
+                             "[e~[",
+                             "<end_of_sentence>",
+                             "<SPECIAL_12>",
+                             "</assistant>",
+                             "<｜hy_eos:opensource｜>",
+                             "<|calls|>",
+                             "<|call|>",
+                             "<|end|>",
+                             "<sep>",
+                             "<turn|>"};
 
 // These end a turn or identify a family, so they are tokens in every kind of vocabulary.
-const Strings kAlwaysTokens = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|ifm|im_end|>",
-                               "<|ifm|im_start|>", "<|im_middle|>", "<|start_of_role|>", "<|open|>", "<|close|>",
-                               "<|sep|>", "<|end_of_msg|>"};
+const Strings kAlwaysTokens = {"<|im_end|>",     "<|eot_id|>",       "<|eom_id|>",    "<|end_of_text|>",
+                               "<|ifm|im_end|>", "<|ifm|im_start|>", "<|im_middle|>", "<|start_of_role|>",
+                               "<|open|>",       "<|close|>",        "<|sep|>",       "<|end_of_msg|>"};
 
 // These tokens are parts of tags.
 const Strings kNamespaces = {"｜DSML｜", "｜NS｜", "]<]minimax[>["};
@@ -86,9 +100,10 @@ std::pair<Dialect, Tokens> Resplit(const std::string& source, TagTokens tag_toke
   Dialect other = ModelOfTemplate(source, tag_tokens, words);
   Tokens tokens;
   for (const auto& [control, piece] : pieces) {
-    tokens.push_back(control             ? *other.model.tokenizer->FindControl(piece)
-                     : piece.size() == 1 ? static_cast<unsigned char>(piece[0])
-                                         : kFirstWord + static_cast<TokenId>(std::ranges::find(words, piece) - words.begin()));
+    tokens.push_back(control ? *other.model.tokenizer->FindControl(piece)
+                     : piece.size() == 1
+                         ? static_cast<unsigned char>(piece[0])
+                         : kFirstWord + static_cast<TokenId>(std::ranges::find(words, piece) - words.begin()));
   }
   return {std::move(other), std::move(tokens)};
 }
@@ -119,7 +134,8 @@ void ExpectCalls(const Dialect& dialect, const Json& request, const Tokens& repl
 void ExpectToolLoop(const Dialect& dialect, const std::string& all_tags) {
   const auto prompt = [&](const std::string& text) {
     Json request = Request();
-    request["messages"].push_back(AssistantMessage("Looking.", {{"put", {{"text", "first " + text}}}, {"put", {{"text", "second"}}}}));
+    request["messages"].push_back(
+        AssistantMessage("Looking.", {{"put", {{"text", "first " + text}}}, {"put", {{"text", "second"}}}}));
     const Json calls = request["messages"][1]["tool_calls"];
     for (const Json& call : calls) {
       request["messages"].push_back({{"role", "tool"}, {"tool_call_id", call["id"]}, {"content", "result " + text}});
@@ -127,7 +143,8 @@ void ExpectToolLoop(const Dialect& dialect, const std::string& all_tags) {
     return Must(dialect.Render(request)).tokens;
   };
   Tokens plain = prompt("");
-  for (const char* part : {"put.all-2", "first", "second", "result"}) EXPECT_THAT(Text(dialect, plain), testing::HasSubstr(part));
+  for (const char* part : {"put.all-2", "first", "second", "result"})
+    EXPECT_THAT(Text(dialect, plain), testing::HasSubstr(part));
   Tokens quoting = prompt(all_tags);
   for (Tokens* tokens : {&plain, &quoting}) std::erase_if(*tokens, [](TokenId token) { return token < kFirstWord; });
   EXPECT_EQ(Text(dialect, quoting), Text(dialect, plain));
@@ -172,7 +189,8 @@ void CheckCalls(const std::string& source, TagTokens tag_tokens, const Dialect& 
     }
   }
   const ChatPrompt prompt = Must(dialect.Render(Request()));
-  EXPECT_FALSE(dialect.Allows(prompt, RenderedReply(dialect, Request(), AssistantMessage("", {{"put", {{"count", "x"}}}}))));
+  EXPECT_FALSE(
+      dialect.Allows(prompt, RenderedReply(dialect, Request(), AssistantMessage("", {{"put", {{"count", "x"}}}}))));
 
   ExpectReasoningAndContent(dialect, {});
   ExpectReasoningAndContent(dialect, samples[0]);
@@ -193,7 +211,8 @@ std::string SampleTemplate(std::string_view name) {
 Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, Strings words) {
   const std::set<std::string> tags = TagsOf(source);
   Strings ends = {"</s>"};
-  std::ranges::copy_if(kEndsOfTurn, std::back_inserter(ends), [&](const std::string& end) { return tags.contains(end); });
+  std::ranges::copy_if(kEndsOfTurn, std::back_inserter(ends),
+                       [&](const std::string& end) { return tags.contains(end); });
   ends.resize(std::min<size_t>(ends.size(), tags.contains("<|calls|>") ? 2 : 3));
 
   Strings controls = ends;
@@ -202,7 +221,8 @@ Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, Strings
   for (const std::string& tag : tags) {
     if (std::ranges::count(controls, tag) > 0) continue;
     const std::string lower = absl::AsciiStrToLower(tag);
-    const bool some = absl::StrContains(lower, "tool") || absl::StrContains(lower, "think") || std::ranges::count(kNamespaces, tag) > 0;
+    const bool some = absl::StrContains(lower, "tool") || absl::StrContains(lower, "think") ||
+                      std::ranges::count(kNamespaces, tag) > 0;
     if (tag_tokens == TagTokens::kSpecial || std::ranges::count(kAlwaysTokens, tag) > 0) {
       controls.push_back(tag);
     } else if (tag_tokens == TagTokens::kSome && some) {

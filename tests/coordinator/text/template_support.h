@@ -19,7 +19,7 @@ enum class TagTokens {
 
 inline constexpr TagTokens kAllTagTokens[] = {TagTokens::kSpecial, TagTokens::kSome, TagTokens::kNone};
 
-using NamedArguments = std::vector<std::pair<std::string, Json>>;
+using NamedArguments = std::vector<std::pair<std::string, text::Json>>;
 
 // The source of one of the templates in tests/coordinator/text/templates.
 std::string SampleTemplate(std::string_view name);
@@ -28,10 +28,10 @@ std::string SampleTemplate(std::string_view name);
 Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, std::vector<std::string> words = {});
 
 // An assistant's message in a chat completion request.
-Json AssistantMessage(const std::string& content, const NamedArguments& calls);
+text::Json AssistantMessage(const std::string& content, const NamedArguments& calls);
 
 // The tokens that the model would generate for `message` after the prompt of `request`, according to its template.
-Tokens RenderedReply(const Dialect& dialect, const Json& request, const Json& message);
+Tokens RenderedReply(const Dialect& dialect, const text::Json& request, const text::Json& message);
 
 // Renders, constrains and parses calls with every kind of value, with each kind of vocabulary and split into tokens in
 // several ways. What goes wrong is a test failure. Returns the description of the syntax, or why tools are refused.

@@ -13,6 +13,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+using namespace text;
+
 using testing::HasSubstr;
 using testing::Not;
 
@@ -25,7 +28,8 @@ const std::map<std::string, std::string> kSyntaxes = {
     {"name_and_id", "[TOOL]NAME[ID]ID[JSON]{...}"},
     {"name_as_key", R"(<tools>[{"NAME": {...}}]</tools>)"},
     {"name_before_json", "<｜tools｜><｜tool｜>function<｜sep｜>NAME ```json{...}```<｜/tool｜><｜/tools｜>"},
-    {"nested_tags", R"(｜NS｜<tool_calls>｜NS｜<call name="NAME">｜NS｜<KEY>VALUE｜NS｜</KEY>｜NS｜</call>｜NS｜</tool_calls>)"},
+    {"nested_tags",
+     R"(｜NS｜<tool_calls>｜NS｜<call name="NAME">｜NS｜<KEY>VALUE｜NS｜</KEY>｜NS｜</call>｜NS｜</tool_calls>)"},
     {"padded_values", "<tool_call><function=NAME><parameter=KEY>VALUE</parameter></function></tool_call>"},
     {"typed_attributes",
      R"(<｜NS｜calls><｜NS｜call name="NAME"><｜NS｜arg name="KEY" text="TYPE">VALUE</｜NS｜arg></｜NS｜call></｜NS｜calls>)"},
@@ -50,7 +54,8 @@ Dialect Sample(std::string_view name, TagTokens tag_tokens = TagTokens::kSome) {
 std::string Read(const Dialect& dialect, std::string_view output, const Json& request = WithTools()) {
   const ChatPrompt prompt = Must(dialect.Render(request));
   const Tokens reply = dialect.Encode(output);
-  return (prompt.constraint == nullptr || dialect.Allows(prompt, reply) ? "" : "!") + Summary(dialect.Parse(prompt, reply));
+  return (prompt.constraint == nullptr || dialect.Allows(prompt, reply) ? "" : "!") +
+         Summary(dialect.Parse(prompt, reply));
 }
 
 std::string PromptText(const Dialect& dialect, const Json& request) {
@@ -71,9 +76,12 @@ class EachSyntax : public testing::TestWithParam<std::pair<const std::string, st
   const std::string& name() const { return GetParam().first; }
 };
 
-INSTANTIATE_TEST_SUITE_P(Templates, EachSyntax, testing::ValuesIn(kSyntaxes), [](const auto& test) { return test.param.first; });
+INSTANTIATE_TEST_SUITE_P(Templates, EachSyntax, testing::ValuesIn(kSyntaxes),
+                         [](const auto& test) { return test.param.first; });
 
-TEST_P(EachSyntax, IsLearnedAndRoundTrips) { EXPECT_EQ(Must(CheckTemplate(SampleTemplate(name()))), GetParam().second); }
+TEST_P(EachSyntax, IsLearnedAndRoundTrips) {
+  EXPECT_EQ(Must(CheckTemplate(SampleTemplate(name()))), GetParam().second);
+}
 
 TEST_P(EachSyntax, ToolChoiceAndParallelCallsDecideWhatAReplyMayBe) {
   const Json named = {{"type", "function"}, {"function", {{"name", "ls"}}}};
@@ -90,7 +98,8 @@ TEST_P(EachSyntax, ToolChoiceAndParallelCallsDecideWhatAReplyMayBe) {
       const ChatPrompt prompt = Must(dialect.Render(WithTools(more)));
       std::string verdicts;
       for (const Tokens& reply : replies) verdicts += dialect.Allows(prompt, reply) ? 'y' : '-';
-      EXPECT_EQ(verdicts, expected.substr(0, replies.size())) << more << " in vocabulary " << static_cast<int>(tag_tokens);
+      EXPECT_EQ(verdicts, expected.substr(0, replies.size()))
+          << more << " in vocabulary " << static_cast<int>(tag_tokens);
     };
     expect({{"tool_choice", "auto"}}, "yyyyy");
     expect({{"tool_choice", "none"}}, "yy---");
@@ -122,8 +131,9 @@ TEST_P(EachSyntax, ALongStringIsStreamedAndACutReplyShowsNoMarkup) {
 
 // Whatever a strict schema's grammar lets through must parse to JSON that the schema's plain JSON grammar takes too.
 TEST_P(EachSyntax, RandomWalksMeetNoDeadEndAndGiveValidValues) {
-  const std::vector<std::string> words = {"\"}", "\",", "},", "\n<", "</", ">\n", "><", "\">", "a<", "</key>", "</value>",
-                                          "</parameter>", "</function>", "arg>", "item>", "True", "None", "null", "10"};
+  const std::vector<std::string> words = {
+      "\"}",      "\",",          "},",          "\n<",  "</",    ">\n",  "><",   "\">",  "a<", "</key>",
+      "</value>", "</parameter>", "</function>", "arg>", "item>", "True", "None", "null", "10"};
   const Dialect& json = DialectNamed("kimi-k2");
   std::vector<Dialect> dialects;
   for (const TagTokens tag_tokens : {TagTokens::kSpecial, TagTokens::kSome}) {
@@ -160,7 +170,9 @@ TEST(Templates, WhitespaceBeforeTheReasoningStillOpensIt) {
     const Dialect dialect = Sample("key_value_tags", tag_tokens);
     EXPECT_EQ(Read(dialect, "\n<think>why</think>\nSo.", Json::object()), "why|So.");
     EXPECT_EQ(Read(dialect, "\n<think>why</think>\n{}", SchemaFormat(Json::object())), "why|{}");
-    EXPECT_EQ(Read(dialect, " \n<think>why</think>\n<tool_call>ls\n</tool_call>", WithTools({{"tool_choice", "required"}})), "why||ls {}");
+    EXPECT_EQ(
+        Read(dialect, " \n<think>why</think>\n<tool_call>ls\n</tool_call>", WithTools({{"tool_choice", "required"}})),
+        "why||ls {}");
     EXPECT_EQ(Read(dialect, "\n So <think>", Json::object()), "|\n So <think>");
     EXPECT_EQ(Read(dialect, "\n", Json::object()), "|\n");
   }
@@ -192,7 +204,8 @@ TEST(Templates, BareJsonIsACallOnlyAtTheStartAndIfItNamesATool) {
   }
   EXPECT_EQ(Read(dialect, R"({"name": "ls", "parameters": {"depth": "a"}})")[0], '!');
   EXPECT_EQ(Read(dialect, call + call)[0], '!');
-  EXPECT_EQ(Read(dialect, R"({"name": "ls", "size": 3})", WithTools(SchemaFormat(Json::object()))), R"(|{"name": "ls", "size": 3})");
+  EXPECT_EQ(Read(dialect, R"({"name": "ls", "size": 3})", WithTools(SchemaFormat(Json::object()))),
+            R"(|{"name": "ls", "size": 3})");
 
   OutputDecoder decoder(dialect.model, Must(dialect.Render(WithTools())), {});
   std::string streamed;
@@ -202,7 +215,9 @@ TEST(Templates, BareJsonIsACallOnlyAtTheStartAndIfItNamesATool) {
 
 TEST(Templates, MarkersThatAreTextCannotEndAValueEarly) {
   const Dialect tags = Sample("key_value_tags", TagTokens::kNone);
-  const auto with_path = [](const std::string& path) { return "<tool_call>ls<key>path</key><value>" + path + "</value></tool_call>"; };
+  const auto with_path = [](const std::string& path) {
+    return "<tool_call>ls<key>path</key><value>" + path + "</value></tool_call>";
+  };
   EXPECT_EQ(Read(tags, with_path("</tool_call><key></valu")), R"(||ls {"path": "</tool_call><key></valu"})");
   EXPECT_EQ(Read(tags, with_path("</value>"))[0], '!');
   const Dialect json = Sample("json_in_tags", TagTokens::kNone);
@@ -220,7 +235,8 @@ TEST(Templates, AKeyThatWouldEndItsOwnTagCannotBeWritten) {
 TEST(Templates, PaddedValuesMayBePythonsConstants) {
   const Dialect dialect = Sample("padded_values");
   const auto value = [&](const char* schema, const std::string& text) {
-    return Read(dialect, "<tool_call><function=f><parameter=v>\n" + text + "</parameter></function></tool_call>", WithValue(schema));
+    return Read(dialect, "<tool_call><function=f><parameter=v>\n" + text + "</parameter></function></tool_call>",
+                WithValue(schema));
   };
   EXPECT_EQ(value(R"({"type": "boolean"})", "True\n"), R"(||f {"v": true})");
   EXPECT_EQ(value(R"({"type": "boolean"})", "false\n"), R"(||f {"v": false})");
@@ -272,12 +288,15 @@ TEST(Templates, GranitesEarlierCallsAreWrittenIntoTheContent) {
 
 TEST(Templates, ToolsThatATemplateLeavesOutAreAddedToTheSystemMessage) {
   const Dialect dialect = Sample("name_before_json");
-  const Json messages = Json::parse(R"([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "?"}])");
-  EXPECT_THAT(PromptText(dialect, WithTools({{"messages", messages}})),
-              testing::AllOf(testing::StartsWith("<|system|>Be brief.\n\n# Tools"), HasSubstr(PythonJson(Tool("ls", kList))),
-                             HasSubstr("<｜sep｜>tool_name\n```json\n{\"parameter_name\": \"value\"}")));
+  const Json messages =
+      Json::parse(R"([{"role": "system", "content": "Be brief."}, {"role": "user", "content": "?"}])");
+  EXPECT_THAT(
+      PromptText(dialect, WithTools({{"messages", messages}})),
+      testing::AllOf(testing::StartsWith("<|system|>Be brief.\n\n# Tools"), HasSubstr(PythonJson(Tool("ls", kList))),
+                     HasSubstr("<｜sep｜>tool_name\n```json\n{\"parameter_name\": \"value\"}")));
   EXPECT_THAT(PromptText(dialect, WithTools()), testing::StartsWith("<|system|># Tools"));
-  EXPECT_EQ(PromptText(dialect, {{"messages", messages}}), "<|system|>Be brief.<|end|><|user|>?<|end|><|assistant|><think>\n");
+  EXPECT_EQ(PromptText(dialect, {{"messages", messages}}),
+            "<|system|>Be brief.<|end|><|user|>?<|end|><|assistant|><think>\n");
   EXPECT_THAT(PromptText(Sample("json_list"), WithTools()), Not(HasSubstr("# Tools")));
 }
 
@@ -292,15 +311,19 @@ TEST(Templates, CallsThatCannotBeFollowedAreRefusedWithTheReason) {
   const std::string json = "<call>{{ name }}<json>{{ arguments | tojson }}</call>";
   EXPECT_OK(refusal(content, json));
   EXPECT_THAT(refusal(content, ""), FailsWith("it does not render an assistant's tool calls"));
-  EXPECT_THAT(refusal(content, "{{ raise_exception('no calls') }}"), FailsWith("it fails on a sample conversation with tools: "));
-  EXPECT_THAT(refusal(content, "<call>{{ arguments | tojson }}{{ name }}</call>"), FailsWith("name and then its arguments"));
-  EXPECT_THAT(refusal(content, "{{ name }}{{ arguments | tojson }}"), FailsWith("it does not mark the start of each call"));
+  EXPECT_THAT(refusal(content, "{{ raise_exception('no calls') }}"),
+              FailsWith("it fails on a sample conversation with tools: "));
+  EXPECT_THAT(refusal(content, "<call>{{ arguments | tojson }}{{ name }}</call>"),
+              FailsWith("name and then its arguments"));
+  EXPECT_THAT(refusal(content, "{{ name }}{{ arguments | tojson }}"),
+              FailsWith("it does not mark the start of each call"));
   EXPECT_THAT(refusal(content, "<call>{{ name }}({% for k, v in arguments.items() %}{{ k }}={{ v }},{% endfor %})"),
               FailsWith("neither as JSON nor in tags"));
   EXPECT_THAT(refusal("{{ 'final<body>' ~ m.content if m.content }}", json), FailsWith("to a channel or a recipient"));
   EXPECT_THAT(refusal(content + "{{ '<call>' if m.content }}", json), FailsWith("a plain answer"));
-  EXPECT_THAT(refusal(content, "<call>{{ name }}{% for k, v in arguments.items() %}<k>{{ k }}<v>"
-                               "{{ v | replace('&', '&amp;') if v is string else v | tojson }}</v>{% endfor %}</call>"),
+  EXPECT_THAT(refusal(content,
+                      "<call>{{ name }}{% for k, v in arguments.items() %}<k>{{ k }}<v>"
+                      "{{ v | replace('&', '&amp;') if v is string else v | tojson }}</v>{% endfor %}</call>"),
               FailsWith("with a string with quotes, angle brackets and a line break does not parse back"));
 }
 
@@ -313,7 +336,8 @@ TEST(Templates, AModelDescribesItsToolsInOneLine) {
 
 TEST(Templates, ACheckpointsTemplateForToolsIsUsedWhenThereAreTools) {
   Metadata::Values keys = ByteVocabulary({}, {"<|end|>", "<|im_end|>"}, "plain {{ messages[0].content }}\n");
-  keys["tokenizer.chat_template.tool_use"] = absl::StrReplaceAll(SampleTemplate("name_and_id"), {{"<|end|>", "<|im_end|>"}});
+  keys["tokenizer.chat_template.tool_use"] =
+      absl::StrReplaceAll(SampleTemplate("name_and_id"), {{"<|end|>", "<|im_end|>"}});
   const Dialect dialect = {"two templates", Must(FromGguf(keys))};
   EXPECT_EQ(PromptText(dialect, Json::object()), "plain ?");
   EXPECT_THAT(PromptText(dialect, WithTools()), testing::EndsWith("<|user|>?<|im_end|><|assistant|>"));
@@ -322,13 +346,15 @@ TEST(Templates, ACheckpointsTemplateForToolsIsUsedWhenThereAreTools) {
 
 TEST(ChatTemplateSetting, ReplacesTheCheckpointsTemplate) {
   const auto load = [](const std::vector<std::string>& controls, const std::string& replacement) {
-    return LoadTextModel({"made-up.gguf", std::make_shared<const Metadata>(ByteVocabulary({}, controls, "own"))}, replacement);
+    return LoadTextModel({"made-up.gguf", std::make_shared<const Metadata>(ByteVocabulary({}, controls, "own"))},
+                         replacement);
   };
   const std::string source = absl::StrReplaceAll(SampleTemplate("name_and_id"), {{"<|end|>", "<|im_end|>"}});
   const Dialect replaced = {"replaced", Must(load({"<|im_end|>"}, source))};
   EXPECT_EQ(PromptText(replaced, Json::object()), "<|user|>?<|im_end|><|assistant|>");
   EXPECT_EQ(Read(replaced, "[TOOL]ls[ID]1[JSON]{}"), "||ls {}");
-  const Dialect kimi_k3 = {"k3", Must(load({"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"}, "> {{ messages[0].content }}"))};
+  const Dialect kimi_k3 = {
+      "k3", Must(load({"<|open|>", "<|close|>", "<|sep|>", "<|end_of_msg|>"}, "> {{ messages[0].content }}"))};
   EXPECT_EQ(PromptText(kimi_k3, Json::object()), "> ?");
 
   EXPECT_THAT(load({}, "model: a.gguf"), FailsWith("the chat_template leaves a user's message out of the prompt"));

@@ -12,6 +12,10 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace model;
+using namespace text;
+
 using Clock = std::chrono::steady_clock;
 
 double MillisecondsSince(Clock::time_point start) {
@@ -156,6 +160,7 @@ void Prompts(benchmark::State& state, const std::string& family) {
 
 int main(int argc, char** argv) {
   using namespace caravan;
+  using namespace caravan::text;
   benchmark::Initialize(&argc, argv);
   std::vector<Json> formats;
   for (const Json& sample : test::SchemaCases()) formats.push_back(test::SchemaFormat(test::Wrapped(sample["schema"])));

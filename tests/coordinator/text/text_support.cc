@@ -8,6 +8,9 @@
 
 namespace caravan::test {
 
+using namespace model;
+using namespace text;
+
 std::string Spelled(std::string_view bytes) {
   std::string spelling;
   for (const char given : bytes) {

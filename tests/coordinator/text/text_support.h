@@ -19,20 +19,21 @@ using Tokens = std::vector<TokenId>;
 std::string Spelled(std::string_view bytes);
 
 // A GGUF's settings. Token n is byte n; `words` follow from 256, and then `controls`.
-Metadata::Values ByteVocabulary(const std::vector<std::string>& words = {},
-                                const std::vector<std::string>& controls = {}, const std::string& chat_template = "");
+model::Metadata::Values ByteVocabulary(const std::vector<std::string>& words = {},
+                                       const std::vector<std::string>& controls = {},
+                                       const std::string& chat_template = "");
 
-StatusOr<TextModel> FromGguf(Metadata::Values values);
+StatusOr<text::TextModel> FromGguf(model::Metadata::Values values);
 
-TextModel ByteKimiK3();
+text::TextModel ByteKimiK3();
 
 // The prompt of a chat completion request.
-StatusOr<ChatPrompt> RenderChat(const TextModel& model, const Json& request);
-StatusOr<Tokens> TokenizeChat(const TextModel& model, const Json& request);
+StatusOr<text::ChatPrompt> RenderChat(const text::TextModel& model, const text::Json& request);
+StatusOr<Tokens> TokenizeChat(const text::TextModel& model, const text::Json& request);
 
-TextModel ReferenceModel(std::string_view relative);
+text::TextModel ReferenceModel(std::string_view relative);
 
 // A JSON array, or one object a line.
-std::vector<Json> ReferenceCases(std::string_view relative);
+std::vector<text::Json> ReferenceCases(std::string_view relative);
 
 }  // namespace caravan::test

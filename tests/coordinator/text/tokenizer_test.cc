@@ -11,6 +11,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace model;
+using namespace text;
+
 using testing::ElementsAre;
 using Strings = std::vector<std::string>;
 

@@ -9,8 +9,11 @@
 #include "tests/support/tiny_model.h"
 #include "worker/calibration/probe.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
+
+using namespace kernels;
+using namespace worker;
 
 using test::Must;
 
@@ -113,4 +116,4 @@ TEST(Sensitivity, FollowsWhatASublayerAddsToTheResidual) {
 }
 
 }  // namespace
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -8,8 +8,10 @@
 #include "tests/support/tiny_model.h"
 #include "worker/calibration/probe.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
+
+using namespace worker;
 
 using test::FailsWith;
 using test::Must;
@@ -105,4 +107,4 @@ TEST_F(Imatrices, AreRefusedIfDamagedOrForAnotherModel) {
 }
 
 }  // namespace
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

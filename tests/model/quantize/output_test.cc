@@ -10,8 +10,12 @@
 #include "tests/support/tiny_model.h"
 #include "worker/stage.h"
 
-namespace caravan::quantize {
+namespace caravan::model::quantizer {
 namespace {
+
+using namespace kernels;
+using namespace proto;
+using namespace worker;
 
 namespace fs = std::filesystem;
 using test::FailsWith;
@@ -218,4 +222,4 @@ TEST_F(Outputs, AreRefusedOverAnInputOrBeyondTheDisk) {
 }
 
 }  // namespace
-}  // namespace caravan::quantize
+}  // namespace caravan::model::quantizer

@@ -10,6 +10,8 @@
 namespace caravan {
 namespace {
 
+using namespace kernels;
+
 void Quantize(benchmark::State& state, const Format* format) {
   constexpr int kRows = 64, kCols = 7168;
   std::mt19937 random(1);
@@ -33,7 +35,7 @@ void Quantize(benchmark::State& state, const Format* format) {
 }  // namespace caravan
 
 int main(int argc, char** argv) {
-  for (const caravan::Format* format : caravan::QuantizedFormats()) {
+  for (const caravan::kernels::Format* format : caravan::kernels::QuantizedFormats()) {
     benchmark::RegisterBenchmark(std::string(format->name).c_str(), caravan::Quantize, format);
   }
   benchmark::Initialize(&argc, argv);

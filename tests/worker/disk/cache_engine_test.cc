@@ -1,3 +1,5 @@
+#include "worker/disk/cache_engine.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <sys/resource.h>
@@ -11,11 +13,14 @@
 #include "kernels/cpu/device.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
-#include "worker/disk/cache_engine.h"
 #include "worker/disk/entry_file.h"
 
 namespace caravan {
 namespace {
+
+using namespace kernels;
+using namespace proto;
+using namespace worker;
 
 namespace fs = std::filesystem;
 using test::FailsWith;

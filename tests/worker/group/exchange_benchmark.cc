@@ -10,6 +10,8 @@
 namespace caravan::test {
 namespace {
 
+using namespace proto;
+
 constexpr int64_t kHidden = 7168;
 
 // `swap` makes one member's side of an exchange.

@@ -19,6 +19,9 @@
 namespace caravan::test {
 namespace {
 
+using namespace proto;
+using namespace worker;
+
 constexpr size_t kRoundValues = kRoundBytes / sizeof(float);
 
 // Returns values of such different magnitudes that their sum depends on the order of addition.

@@ -15,19 +15,19 @@ struct LocalGroup {
   // `layout` has a letter for each member, which names its node. A node with a capital is reached under TLS.
   explicit LocalGroup(std::string_view layout) : nodes(layout), exchanges(layout.size()) {
     for (const char node : nodes) {
-      ListenOptions where("127.0.0.1", 0);
+      proto::ListenOptions where("127.0.0.1", 0);
       if (node < 'a') where.advertised = kAsIfRemote;
-      ports.push_back(GroupPort::Open(where, credentials).value());
+      ports.push_back(worker::GroupPort::Open(where, credentials).value());
     }
   }
 
   int size() const { return static_cast<int>(nodes.size()); }
 
-  Meeting RendezvousFor(int member, uint64_t number) const {
-    Meeting rendezvous{number, member};
+  proto::Meeting RendezvousFor(int member, uint64_t number) const {
+    proto::Meeting rendezvous{number, member};
     for (int i = 0; i < size(); ++i) {
       rendezvous.members.push_back(nodes[i] == nodes[member] ? ports[i]->address()
-                                                             : GroupAddress{ports[i]->address().network});
+                                                             : proto::GroupAddress{ports[i]->address().network});
     }
     return rendezvous;
   }
@@ -44,9 +44,9 @@ struct LocalGroup {
   }
 
   const std::string_view nodes;
-  const Credentials credentials = Credentials::Generate();
-  std::vector<std::unique_ptr<GroupPort>> ports;
-  std::vector<std::unique_ptr<Exchange>> exchanges;
+  const proto::Credentials credentials = proto::Credentials::Generate();
+  std::vector<std::unique_ptr<worker::GroupPort>> ports;
+  std::vector<std::unique_ptr<worker::Exchange>> exchanges;
 };
 
 }  // namespace caravan::test

@@ -16,6 +16,11 @@
 namespace caravan::test {
 namespace {
 
+using namespace coordinator;
+using namespace kernels;
+using namespace plan;
+using namespace worker;
+
 namespace fs = std::filesystem;
 
 // Sets environment variables for the workers that a test starts, and restores them afterwards.

@@ -19,10 +19,15 @@
 namespace caravan::test {
 namespace {
 
+using namespace kernels;
+using namespace model;
+using namespace proto;
+using namespace worker;
+
 using nccl::Routes;
 using namespace std::chrono_literals;
 
-constexpr int64_t kLargest = 3 * nccl::kShortSumFloats;
+constexpr int64_t kLargest = 3 * kNcclShortSumFloats;
 
 // A CPU device whose side streams run asynchronously, as its main stream does if `deferred` is set.
 class StreamingCpu final : public CpuDevice, nccl::HostStreams {
@@ -171,7 +176,7 @@ class NcclTest : public testing::Test {
                                {3, 0, {70}},
                                {3, 9, {70}},
                                {2, 3, {33, 0, 5}},
-                               {1, 0, {nccl::kShortSumFloats}},
+                               {1, 0, {kNcclShortSumFloats}},
                                {7, 0, {9363}},
                                {3, 1, {kLargest / 3 - 1, 1}}}) {
       OnAll([&](Worker& worker) {
@@ -240,14 +245,13 @@ TEST_F(NcclTest, EveryMemberOfTheNextStageReceivesEachStepInOrder) {
 TEST_F(NcclTest, AStageRunsAheadOfTheNextUntilItsBuffersAreFull) {
   Arrange({1, 1});
   Connect();
-  for (int step = 0; step < nccl::kWaitingSteps; ++step) ASSERT_OK(workers_[0].Send(RandomFloats(9, step)));
+  for (int step = 0; step < kNcclSendBuffers; ++step) ASSERT_OK(workers_[0].Send(RandomFloats(9, step)));
   workers_[0].routes->next()->Send({});  // one without activations needs no buffer
-  EXPECT_EQ(workers_[0].steps.sent.size(), nccl::kWaitingSteps + 1);
+  EXPECT_EQ(workers_[0].steps.sent.size(), kNcclSendBuffers + 1);
 
-  auto last = std::async(std::launch::async, [&] { return workers_[0].Send(RandomFloats(9, nccl::kWaitingSteps)); });
+  auto last = std::async(std::launch::async, [&] { return workers_[0].Send(RandomFloats(9, kNcclSendBuffers)); });
   EXPECT_EQ(last.wait_for(50ms), std::future_status::timeout);
-  for (int step = 0; step <= nccl::kWaitingSteps; ++step)
-    EXPECT_EQ(Must(workers_[1].Receive(9)), RandomFloats(9, step));
+  for (int step = 0; step <= kNcclSendBuffers; ++step) EXPECT_EQ(Must(workers_[1].Receive(9)), RandomFloats(9, step));
   EXPECT_OK(last.get());
 }
 

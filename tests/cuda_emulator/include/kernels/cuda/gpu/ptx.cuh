@@ -6,7 +6,7 @@
 
 #define CARAVAN_DEVICE inline
 
-namespace caravan::cuda {
+namespace caravan::kernels::cuda {
 
 using emulator::AwaitCopies;
 using emulator::CommitCopies;
@@ -104,4 +104,4 @@ template <int kSums>
   }
 }
 
-}  // namespace caravan::cuda
+}  // namespace caravan::kernels::cuda
