@@ -269,7 +269,7 @@ class Driver final : public Coordinator, private SupervisorClient {
   bool idle() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return !scheduler_ || scheduler_->running() + scheduler_->waiting() == 0;
   }
-  bool drained() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_->settled(); }
+  bool drained() const override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return scheduler_->drained(); }
 
   void Adopt(schedule::SchedulerLimits limits) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     limits.max_waiting = max_waiting_;
@@ -283,7 +283,7 @@ class Driver final : public Coordinator, private SupervisorClient {
     changed_.notify_all();
   }
 
-  void DrainRequests() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { scheduler_->Settle(); }
+  void DrainRequests() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { scheduler_->Drain(); }
 
   void Interrupt(const schedule::Loss& loss) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (In(ClusterState::kReady)) ++status_.pauses;

@@ -11,6 +11,7 @@
 #include "model/architectures/describe.h"
 #include "model/source.h"
 #include "model/weights.h"
+#include "coordinator/text/text_model.h"
 
 namespace caravan::cli {
 namespace {
@@ -26,13 +27,17 @@ std::string WithExperts(int64_t bytes, int64_t expert_bytes) {
          (expert_bytes == 0 ? "" : fmt::format(" ({} of routed experts)", FormatBytes(expert_bytes)));
 }
 
-std::string Overview(const model::Model& model, const model::StoredCheckpoint& stored) {
+Row FilesRow(const model::StoredCheckpoint& stored) {
+  const bool gguf = stored.entry.container == model::Container::kGguf;
+  return {"files", fmt::format("{} {}", stored.files.size(), gguf ? "GGUF" : "safetensors")};
+}
+
+std::vector<Row> Overview(const model::Model& model, const model::StoredCheckpoint& stored) {
   const model::WeightCost cost = model::StageCost(model, {0, model.LayerCount()});
   std::vector<Row> rows = {
       {"name", model.name},
       {"architecture", model.architecture},
-      {"files", fmt::format("{} {}", stored.files.size(),
-                            stored.entry.container == model::Container::kGguf ? "GGUF" : "safetensors")},
+      FilesRow(stored),
       {"tensors", std::to_string(stored.tensors.size())},
       {"parameters", FormatCount(cost.parameters)},
       {"weights", WithExperts(cost.bytes, cost.expert_bytes)},
@@ -52,7 +57,55 @@ std::string Overview(const model::Model& model, const model::StoredCheckpoint& s
   for (const auto& kinds : {mixers, feed_forwards}) {
     for (const auto& [kind, count] : kinds) rows.push_back({"", fmt::format("{} with {}", count, kind)});
   }
-  return FormatTable(rows, 2);
+  return rows;
+}
+
+// The settings that nearly all architectures name alike. Families disagree on the key for the number of experts.
+struct CommonSetting {
+  const char* label;
+  const char* gguf_key;  // after the architecture's name and a dot
+  std::vector<const char*> config_keys;
+};
+
+const CommonSetting kCommonSettings[] = {
+    {"context", "context_length", {"max_position_embeddings"}},
+    {"vocabulary", "vocab_size", {"vocab_size"}},
+    {"hidden size", "embedding_length", {"hidden_size"}},
+    {"layers", "block_count", {"num_hidden_layers"}},
+    {"experts", "expert_count", {"n_routed_experts", "num_experts", "num_local_experts"}},
+    {"experts per token", "expert_used_count", {"num_experts_per_tok"}},
+};
+
+// For a checkpoint that Caravan cannot run: only what its headers and its configuration say outright.
+std::vector<Row> StoredOverview(const model::StoredCheckpoint& stored) {
+  const model::Metadata& config = *stored.config;
+  const bool gguf = stored.entry.container == model::Container::kGguf;
+  const std::string_view architecture = config.String(gguf ? "general.architecture" : "model_type").value_or("unknown");
+  int64_t bytes = 0;
+  for (const model::Tensor& tensor : stored.tensors) bytes += tensor.extent.bytes;
+  std::vector<Row> rows = {
+      {"name", stored.Name()},
+      {"architecture", model::Printable(architecture)},
+      FilesRow(stored),
+      {"tensors", std::to_string(stored.tensors.size())},
+      {"weights", FormatBytes(bytes)},
+  };
+  for (const CommonSetting& setting : kCommonSettings) {
+    std::vector<std::string> keys = {fmt::format("{}.{}", architecture, setting.gguf_key)};
+    for (const char* key : setting.config_keys) keys.insert(keys.end(), {fmt::format("text_config.{}", key), key});
+    const auto key = std::ranges::find_if(keys, [&](const std::string& name) { return config.Integer(name).ok(); });
+    if (key != keys.end()) rows.push_back({setting.label, std::to_string(*config.Integer(*key))});
+  }
+  return rows;
+}
+
+// Shows how the model writes a tool call, or why it cannot.
+std::string ToolCalls(const std::string& address, const model::StoredCheckpoint& stored) {
+  const StatusOr<model::TokenizerSource> source = stored.entry.container == model::Container::kGguf
+                                                      ? model::TokenizerSource{stored.LocateWeights(), stored.config}
+                                                      : model::FetchTokenizer(address);
+  const StatusOr<text::TextModel> text = source.ok() ? text::LoadTextModel(*source) : source.status();
+  return text.ok() ? text->DescribeTools() : fmt::format("none: {}", Message(text.status()));
 }
 
 struct Tally {
@@ -112,8 +165,13 @@ class InspectCommand : public Command {
     ASSIGN_OR_RETURN(const model::ModelLocation location, model::LocateModel(model_));
     ASSIGN_OR_RETURN(const model::StoredCheckpoint stored,
                      model::StoredCheckpoint::Read(*location.folder, location.name));
-    ASSIGN_OR_RETURN(const model::Model model, model::DescribeModel(stored));
-    fmt::print("{}\n{}\n{}", Overview(model, stored), Formats(model), TensorList(stored, every_tensor_));
+    const StatusOr<model::Model> model = model::DescribeModel(stored);
+    std::vector<Row> overview = model.ok() ? Overview(*model, stored) : StoredOverview(stored);
+    overview.push_back({"tool calls", ToolCalls(model_, stored)});
+    if (!model.ok()) overview.push_back({"cannot be run", std::string(Message(model.status()))});
+    fmt::print("{}\n", FormatTable(overview, 2));
+    if (model.ok()) fmt::print("{}\n", Formats(*model));
+    fmt::print("{}", TensorList(stored, every_tensor_));
     return OkStatus();
   }
 

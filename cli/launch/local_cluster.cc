@@ -237,7 +237,7 @@ class Cluster final : public LocalCluster {
 
   Status LoadText(const model::Checkpoint& checkpoint) {
     if (text_.tokenizer) return OkStatus();
-    ASSIGN_OR_RETURN(text_, text::LoadTextModel(checkpoint.tokenizer_source()));
+    ASSIGN_OR_RETURN(text_, text::LoadTextModel(checkpoint.tokenizer_source(), config_.chat_template));
     return OkStatus();
   }
 

@@ -293,7 +293,7 @@ void Scheduler::StopLoopIfNeeded() {
 
 // ---- Draining and new plans.
 
-void Scheduler::Settle() {
+void Scheduler::Drain() {
   if (paused_ || std::exchange(draining_, true)) return;
   for (const auto& [id, sequence] : running_) pages_.StartDrain(sequence);
 }

@@ -71,9 +71,9 @@ class Scheduler {
 
   // Starts a drain before a planned change: the running requests are brought to a stop and saved to the disk cache, if
   // there is one. That takes steps, up to a page of tokens for each sequence. The driver carries on as usual, asks
-  // settled() after each Advance, and calls Interrupt once that is true or it has waited long enough.
-  void Settle();
-  bool settled() const { return paused_ || (draining_ && running_.empty() && in_flight_.empty()); }
+  // drained() after each Advance, and calls Interrupt once that is true or it has waited long enough.
+  void Drain();
+  bool drained() const { return paused_ || (draining_ && running_.empty() && in_flight_.empty()); }
 
   proto::Epoch epoch() const { return epoch_; }
   int running() const { return static_cast<int>(running_.size() - running_.count(kCanaryId)); }

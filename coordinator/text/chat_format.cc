@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "coordinator/text/chat/chat_request.h"
 #include "coordinator/text/chat/conversation.h"
 
 namespace caravan::text {
@@ -15,16 +14,6 @@ StatusOr<ChatPrompt> ChatFormat::Render(const Conversation& conversation) const 
 StatusOr<std::vector<TokenId>> ChatFormat::Tokenize(const Conversation& conversation) const {
   ASSIGN_OR_RETURN(ChatPrompt prompt, Write(conversation, Purpose::kTokensOnly));
   return std::move(prompt.tokens);
-}
-
-StatusOr<ChatPrompt> ChatFormat::Render(const Json& request) const {
-  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
-  return Render(conversation);
-}
-
-StatusOr<std::vector<TokenId>> ChatFormat::Tokenize(const Json& request) const {
-  ASSIGN_OR_RETURN(const Conversation conversation, ReadChatRequest(request));
-  return Tokenize(conversation);
 }
 
 }  // namespace caravan::text

@@ -1,8 +1,6 @@
 // How a conversation becomes a prompt.
 #pragma once
 
-#include <nlohmann/json_fwd.hpp>
-
 #include <memory>
 #include <string>
 #include <vector>
@@ -42,10 +40,6 @@ class ChatFormat {
 
   // Gives only the tokens of that prompt. No reply follows, so what Validate asks of a reply is not checked.
   StatusOr<std::vector<TokenId>> Tokenize(const Conversation& conversation) const;
-
-  // The same, after ReadChatRequest.
-  StatusOr<ChatPrompt> Render(const nlohmann::ordered_json& request) const;
-  StatusOr<std::vector<TokenId>> Tokenize(const nlohmann::ordered_json& request) const;
 
   // One line that shows how the model writes a tool call. A failure gives the reason why it cannot call tools.
   virtual StatusOr<std::string> DescribeCalls() const { return Invalid("its chat format has no tool calls"); }

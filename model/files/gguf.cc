@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <set>
 
 #include "base/arithmetic.h"
 #include "base/size.h"
@@ -15,6 +16,7 @@ static_assert(std::endian::native == std::endian::little, "weights are used wher
 constexpr int64_t kFirstReadBytes = 64 << 10;
 constexpr uint64_t kMaxEntries = 1 << 22;  // keys, tensors, or elements of one array
 constexpr uint32_t kMaxRank = 4;
+constexpr int64_t kUnknownSize = -1;
 
 using enum GgufType;
 
@@ -35,15 +37,31 @@ constexpr NamedType kIkLlamaTypes[] = {
     {154, "IQ3_KT"}, {155, "IQ4_KT"}, {156, "IQ3_KS"},  {157, "IQ2_KL"}, {158, "IQ1_KT"},
 };
 
-std::string DescribeUnsupported(int id) {
+struct UnsupportedType {
+  std::string name;  // or its number
+  std::string_view remark;
+};
+
+UnsupportedType DescribeUnsupported(int id) {
   if (const auto* type = std::ranges::find(kGgmlTypes, id, &NamedType::id); type != std::end(kGgmlTypes)) {
-    return fmt::format("{}, which Caravan does not support", type->name);
+    return {std::string(type->name), "which Caravan does not support"};
   }
   if (const auto* type = std::ranges::find(kIkLlamaTypes, id, &NamedType::id); type != std::end(kIkLlamaTypes)) {
-    return fmt::format("{}, which only ik_llama.cpp reads", type->name);
+    return {std::string(type->name), "which only ik_llama.cpp reads"};
   }
-  if (id >= 202 && id < 400) return fmt::format("{}, one of ik_llama.cpp's row-interleaved formats", id);
-  return fmt::format("{}, which is unknown", id);
+  const bool interleaved = id >= 202 && id < 400;
+  return {std::to_string(id), interleaved ? "one of ik_llama.cpp's row-interleaved formats" : "which is unknown"};
+}
+
+// Gives each tensor of unknown size the space up to the next tensor, or to the end of the file.
+void InferSizes(std::vector<Tensor>& tensors, int64_t file_size) {
+  std::set<int64_t> ends = {file_size};
+  for (const Tensor& tensor : tensors) ends.insert(tensor.extent.offset);
+  for (Tensor& tensor : tensors) {
+    if (tensor.extent.bytes != kUnknownSize) continue;
+    const auto end = ends.upper_bound(tensor.extent.offset);
+    tensor.extent.bytes = end == ends.end() ? 0 : *end - tensor.extent.offset;
+  }
 }
 
 // Parses a header, reading more of the file as needed. After the first failure, every field reads as zero.
@@ -85,6 +103,8 @@ class Parser {
         return Invalid("tensor {} has an impossible offset; the file is corrupt", Printable(tensor.name));
       }
     }
+    if (!unsupported_.ok()) InferSizes(header.tensors, source_.size);
+    header.unsupported = unsupported_;
     bytes_.resize(position_);
     header.bytes = std::move(bytes_);
     return header;
@@ -191,10 +211,14 @@ class Parser {
     RETURN_IF_ERROR(status_);
     const kernels::Format* format = kernels::FindGgmlFormat(id);
     if (format == nullptr) {
-      return Error(
+      const UnsupportedType type = DescribeUnsupported(id);
+      unsupported_.Update(Error(
           StatusCode::kUnimplemented,
-          "tensor {} has format {}; use a GGUF in llama.cpp's K formats, such as Q2_K, Q4_K_M or Q6_K, or in Q8_0",
-          Printable(tensor.name), DescribeUnsupported(id));
+          "tensor {} has format {}, {}; use a GGUF in llama.cpp's K formats, such as Q2_K, Q4_K_M or Q6_K, or in Q8_0",
+          Printable(tensor.name), type.name, type.remark));
+      tensor.type = type.name;
+      tensor.extent.bytes = kUnknownSize;
+      return tensor;
     }
     tensor.type = format->name;
     ASSIGN_OR_RETURN(tensor.extent.bytes, TensorBytes(tensor, format->block_values, format->block_bytes));
@@ -206,6 +230,7 @@ class Parser {
   int64_t position_ = 0;
   uint64_t tensor_count_ = 0;
   Status status_;
+  Status unsupported_;
 };
 
 }  // namespace

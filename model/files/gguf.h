@@ -13,7 +13,7 @@ inline constexpr int64_t kGgufAlignment = 32;
 
 StatusOr<Header> ReadGgufHeader(const ByteSource& source);
 
-// Reads only the keys, so it works even if a tensor's format is unsupported.
+// Reads only the keys, and not the list of tensors that follows them.
 StatusOr<Metadata> ReadGgufMetadata(const ByteSource& source);
 
 }  // namespace caravan::model

@@ -30,6 +30,10 @@ struct Header {
   Metadata metadata;
   std::vector<Tensor> tensors;
   std::string bytes;  // the raw header, from the start of the file
+
+  // Names the first tensor whose format Caravan cannot read. Such tensors are still listed, each with the size of the
+  // space up to the next tensor.
+  Status unsupported;
 };
 
 struct ByteSource {

@@ -150,6 +150,7 @@ StatusOr<StoredCheckpoint> StoredCheckpoint::Read(const Folder& folder, const st
       tensor.extent.file = static_cast<int>(stored.files.size());
       if (!IsVisionTensor(tensor.name)) stored.tensors.push_back(std::move(tensor));
     }
+    stored.unsupported.Update(At(folder.Locate(part.file.name), part.header.unsupported));
     stored.files.push_back(part.file);
   }
   RETURN_IF_ERROR(stored.entry.container == Container::kGguf ? ReadGgufConfig(stored, parts)

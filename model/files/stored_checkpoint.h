@@ -30,6 +30,7 @@ struct StoredCheckpoint {
   std::vector<StoredFile> files;
   std::vector<Tensor> tensors;  // each lies within its file
   uint64_t fingerprint = 0;
+  Status unsupported;  // names the first tensor whose format Caravan cannot read
 
   // These return the path or URL of the configuration, of the entry file, and of one tensor's file.
   std::string LocateConfig() const;

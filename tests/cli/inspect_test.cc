@@ -1,7 +1,9 @@
 #include "cli/command.h"
+#include "tests/support/checkpoint_writer.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
+#include "base/size.h"
 
 namespace caravan::test {
 namespace {
@@ -31,6 +33,43 @@ TEST(Inspect, ListsStructureFormatsAndTensors) {
   EXPECT_THAT(page, ContainsRegex("2 with 8 experts of width 256: 2 used per token"));
   EXPECT_THAT(page, ContainsRegex(R"(Q3_K +450\.6 kB +3\.44)"));
   EXPECT_THAT(page, ContainsRegex(R"(blk\.\*\.ffn_down_exps\.weight +Q3_K +\[8, 256, 256\] +2 )"));
+}
+
+TEST(Inspect, DescribesAnArchitectureThatCannotBeRun) {
+  const TempDir folder;
+  GgufContents contents = TinyGguf({.layers = 2});
+  contents.keys["general.architecture"] = std::string("mamba");
+  contents.keys["mamba.block_count"] = int64_t{2};
+  WriteGguf(folder / "a", contents);
+  const std::string page = Must(Printed(*NewInspectCommand(), folder.path()));
+  EXPECT_THAT(page, ContainsRegex("architecture +mamba\nfiles +1 GGUF\n"));
+  EXPECT_THAT(page, ContainsRegex("layers +2\n"));
+  EXPECT_THAT(page, ContainsRegex("cannot be run .*general.architecture is 'mamba', but Caravan supports only"));
+  EXPECT_THAT(page, ContainsRegex(R"(blk\.\*\.ffn_down_exps\.weight +Q3_K +\[8, 256, 256\] +1 )"));
+}
+
+TEST(Inspect, ListsTensorsInAFormatThatCannotBeRead) {
+  const TempDir folder;
+  GgufContents contents = TinyGguf({.layers = 1});
+  contents.tensors.front().type = "145";
+  WriteGguf(folder / "a", contents);
+  const std::string page = Must(Printed(*NewInspectCommand(), folder.path()));
+  EXPECT_THAT(page, ContainsRegex("cannot be run .*has format IQ2_KS, which only ik_llama.cpp reads"));
+  EXPECT_THAT(page, ContainsRegex(contents.tensors.front().name + " +IQ2_KS .* " +
+                                  FormatBytes(std::ssize(contents.tensors.front().bytes))));
+}
+
+TEST(Inspect, ReadsTheSettingsOfAnUnknownModelTypeFromItsConfig) {
+  const TempDir folder;
+  WriteFile(folder / "config.json",
+            R"({"model_type": "future", "text_config": {"num_hidden_layers": 7, "num_experts": 64}})");
+  const std::string header = R"({"w": {"dtype": "BF16", "shape": [2, 3], "data_offsets": [0, 12]}})";
+  WriteFile(folder / "model.safetensors",
+            static_cast<char>(header.size()) + std::string(7, 0) + header + std::string(12, 0));
+  const std::string page = Must(Printed(*NewInspectCommand(), folder.path()));
+  EXPECT_THAT(page, ContainsRegex("architecture +future\nfiles +1 safetensors\n"));
+  EXPECT_THAT(page, ContainsRegex("layers +7\nexperts +64\ntool calls +none: "));
+  EXPECT_THAT(page, ContainsRegex(R"(w +BF16 +\[2, 3\] +1 +12 B)"));
 }
 
 TEST(Pull, PrintsThePathOfASoundCheckpointOnly) {

@@ -16,13 +16,13 @@ import pytest
 BUILD = Path(os.environ.get("CARAVAN_BUILD", Path(__file__).parents[2] / "build/release"))
 CARAVAN = BUILD / "caravan"
 REFERENCE_DATA = Path(os.environ.get("CARAVAN_REFERENCE_DATA", Path(__file__).parents[3] / "shared"))
-PATIENCE = 600
+TIMEOUT = 600
 SKIPPED = 77  # the exit status that CTest reports as a skip
 FAMILIES = ["kimi-k2", "kimi-k3", "k2-horizon"]
 
 
 def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.02)
@@ -78,7 +78,7 @@ class Cluster:
 
     def run(self, *arguments, stdin=b"", **env):
         command = [CARAVAN, *arguments]
-        result = subprocess.run(command, input=stdin, env=self.env | env, capture_output=True, timeout=PATIENCE)
+        result = subprocess.run(command, input=stdin, env=self.env | env, capture_output=True, timeout=TIMEOUT)
         result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
         return result
 
@@ -95,7 +95,7 @@ def serving(cluster):
         yield cluster
     finally:
         cluster.process.terminate()
-        cluster.process.wait(PATIENCE)
+        cluster.process.wait(TIMEOUT)
     assert cluster.process.returncode == 0, cluster.log.read_text()
 
 

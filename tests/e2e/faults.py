@@ -18,7 +18,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from conftest import FAMILIES, PATIENCE, chat_model, serve_file, wait_until
+from conftest import FAMILIES, TIMEOUT, chat_model, serve_file, wait_until
 from hosts import network
 
 STREAMS = 16
@@ -36,7 +36,7 @@ def stream_tokens(url, seed, new_tokens):
         **dict.fromkeys(["stream", "ignore_eos", "return_token_ids"], True),
     }
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{url}/v1/completions", json.dumps(body).encode(), PATIENCE) as reply:
+    with opener.open(f"{url}/v1/completions", json.dumps(body).encode(), TIMEOUT) as reply:
         events = [json.loads(line[5:]) for line in reply if line.startswith(b"data: {")]
     assert all("choices" in event for event in events), events[-1]
     return [token for event in events for choice in event["choices"] for token in choice["token_ids"]]

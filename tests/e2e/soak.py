@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from conftest import BUILD, PATIENCE, serve, wait_until
+from conftest import BUILD, TIMEOUT, serve, wait_until
 
 LAST_EVENTS = {
     "/v1/completions": b"data: [DONE]",
@@ -62,7 +62,7 @@ async def hold_streams(cluster, streams, seconds):
     async def client(rng):
         while time.monotonic() < end:
             request = stream(urlsplit(cluster.url), rng.choice(list(LAST_EVENTS)), rng)
-            outcome = await asyncio.wait_for(request, PATIENCE)
+            outcome = await asyncio.wait_for(request, TIMEOUT)
             outcomes[outcome] += 1
 
     async def watch():

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import openai
 import pytest
-from conftest import CARAVAN, PATIENCE, Cluster, serve, wait_until
+from conftest import CARAVAN, TIMEOUT, Cluster, serve, wait_until
 
 GREEDY = ["-n", "6", "--temp", "0"]
 
@@ -193,7 +193,7 @@ def test_on_a_terminal_ctrl_c_stops_an_answer_or_a_line_and_the_chat_goes_on():
             press("\n", then="reply 2.*> ")
             press("see \x1b[200~one\r\ttwo\r\x1b[201~three\r", then="reply 3.*> ")  # a paste, and then Enter
             os.write(terminal, b"/exit\n")
-            assert chat.wait(PATIENCE) == 0
+            assert chat.wait(TIMEOUT) == 0
         finally:
             chat.kill()
     assert [message["content"][-7:] for message in bodies[1]["messages"]] == ["hé", "reply 1", "hé"]
@@ -233,7 +233,7 @@ def test_down_needs_the_credentials_and_returns_when_the_workers_are_gone(tmp_pa
         assert "credentials" in stranger.stderr
         assert cluster.output("down") == ""
         assert not any(Path(f"/proc/{worker['pid']}").exists() for worker in workers)
-        assert cluster.process.wait(PATIENCE) == 0
+        assert cluster.process.wait(TIMEOUT) == 0
 
 
 @pytest.mark.parametrize("ending", ["finishes", "runs out of time", "meets a second signal"])
@@ -256,7 +256,7 @@ def test_sigterm_lets_a_running_request_finish(tmp_path, tiny_model, ending):
                 if ending == "meets a second signal":
                     cluster.process.terminate()
                 assert isinstance(reply.exception(), openai.APIError)
-        assert cluster.process.wait(PATIENCE) == 0
+        assert cluster.process.wait(TIMEOUT) == 0
 
 
 def test_the_draft_models_worker_is_restarted(tmp_path, tiny_model):
@@ -300,7 +300,7 @@ def test_a_cluster_that_is_downloading_answers_and_can_be_stopped(tmp_path, tiny
             wait_until(lambda: cluster.process.poll() is not None or "Downloading" in cluster.log.read_text())
             assert "the cluster is starting" in cluster.run("prompt", "hi").stderr, cluster.log.read_text()
             assert cluster.output("down") == ""
-            assert cluster.process.wait(PATIENCE) == 0
+            assert cluster.process.wait(TIMEOUT) == 0
         finally:
             cluster.process.kill()
 
@@ -313,7 +313,7 @@ def test_an_unsupported_tokenizer_is_refused_before_the_download(tmp_path, tiny_
     with endless_download(model) as url:
         cluster = Cluster(tmp_path, ["-m", url])
         try:
-            assert cluster.process.wait(PATIENCE) == 1
+            assert cluster.process.wait(TIMEOUT) == 1
             assert "the pre-tokenizer 'unknown' is not supported" in cluster.log.read_text()
         finally:
             cluster.process.kill()

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import CARAVAN, PATIENCE
+from conftest import CARAVAN, TIMEOUT
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
@@ -40,7 +40,7 @@ def peer(folder, name, rate):
 
 def compare(model, *arguments):
     command = [SCRIPTS / "compare", "--caravan", CARAVAN, "-m", model, "-t", "2", "-r", "1", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def rows(model, *arguments):
@@ -92,7 +92,7 @@ def test_slow_links_make_each_packet_late_or_say_what_the_machine_lacks():
         "socket.create_connection(server.getsockname()); print(time.monotonic() - start)"
     )
     command = [sys.executable, SCRIPTS / "slow_links.py", "50", sys.executable, "-c", probe]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
     if result.returncode == 0:
         assert float(result.stdout) >= 2 * 0.05
     else:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import BUILD, CARAVAN, PATIENCE, SKIPPED, wait_until
+from conftest import BUILD, CARAVAN, TIMEOUT, SKIPPED, wait_until
 
 if not shutil.which("systemd-analyze"):
     pytest.exit("skipped: systemd-analyze is missing; scripts/test installs it", returncode=SKIPPED)
@@ -61,7 +61,7 @@ class Site:
         headers = {"Authorization": f"Bearer {self.key}", "Content-Type": "application/json"}
         url = f"http://127.0.0.1:{self.ports['8080']}{path}"
         request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=TIMEOUT) as response:
             return json.load(response)
 
     def answer(self):
@@ -94,7 +94,7 @@ def site(tmp_path, tiny_model):
 
 def stop(process):
     process.terminate()
-    assert process.wait(PATIENCE) == 0
+    assert process.wait(TIMEOUT) == 0
 
 
 def start_unit(site, machine, unit):

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import hosts
 import pytest
-from conftest import BUILD, CARAVAN, PATIENCE, Cluster, serve_file, serving, wait_until, write_cluster_file
+from conftest import BUILD, CARAVAN, TIMEOUT, Cluster, serve_file, serving, wait_until, write_cluster_file
 from hub import MODEL, Hub
 
 
@@ -60,7 +60,7 @@ def await_replacement(cluster, pid):
 def run(net, folder, command, config, *arguments):
     env = os.environ | net.env | {"XDG_STATE_HOME": str(folder)}
     words = [CARAVAN, command, write_cluster_file(folder, config), "--port", "0", *arguments]
-    return subprocess.run(words, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(words, env=env, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def refusal(net, folder, config):
@@ -248,7 +248,7 @@ def test_no_worker_outlasts_up(net, tmp_path, tiny_model, ending):
             cluster.output("down")
         else:
             cluster.process.send_signal(ending)
-        assert cluster.process.wait(PATIENCE) == (-ending if ending == signal.SIGKILL else 0)
+        assert cluster.process.wait(TIMEOUT) == (-ending if ending == signal.SIGKILL else 0)
         wait_until(lambda: not host.caravans())
     finally:
         cluster.process.kill()

@@ -8,14 +8,14 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import BUILD, CARAVAN, PATIENCE, SKIPPED
+from conftest import BUILD, CARAVAN, TIMEOUT, SKIPPED
 
 if missing := [name for name in ["dpkg-shlibdeps", "file", "fish", "zsh"] if not shutil.which(name)]:
     pytest.exit(f"skipped: {missing} are missing; scripts/test installs them", returncode=SKIPPED)
 
 
 def output(*command, **options):
-    return subprocess.check_output(command, timeout=PATIENCE, **options).decode()
+    return subprocess.check_output(command, timeout=TIMEOUT, **options).decode()
 
 
 def answer(program, model, folder):
@@ -93,7 +93,7 @@ def test_tab_completes_commands_flags_values_and_paths(shell, prefix, tmp_path):
         os.write(keyboard, f"{keys}\x01echo '<''<' \x05 '>''>'\r".encode())
         screen = b""
         while not (printed := re.search(rb"<< (.*) >>", screen)):
-            assert select.select([keyboard], [], [], PATIENCE)[0], screen
+            assert select.select([keyboard], [], [], TIMEOUT)[0], screen
             screen += os.read(keyboard, 4096)
         return printed[1].decode()
 

@@ -8,7 +8,7 @@ import subprocess
 import urllib.request
 
 import pytest
-from conftest import CARAVAN, PATIENCE, SKIPPED, serve, wait_until
+from conftest import CARAVAN, TIMEOUT, SKIPPED, serve, wait_until
 
 if not shutil.which("promtool"):
     pytest.exit("skipped: promtool is missing; scripts/test provides it", returncode=SKIPPED)
@@ -86,7 +86,7 @@ def test_a_terminal_shows_a_long_prompt_being_read_and_then_what_was_cached(tmp_
     with serve(tmp_path, tiny_model, "--chunk-tokens", "64") as cluster:
         terminal, its_end = pty.openpty()
         command = [CARAVAN, "prompt", PRIVATE, "-n", "1"]
-        subprocess.run(command, env=cluster.env, stderr=its_end, timeout=PATIENCE, check=True)
+        subprocess.run(command, env=cluster.env, stderr=its_end, timeout=TIMEOUT, check=True)
         shown = b""
         while b"answer: " not in shown:
             shown += os.read(terminal, 4096)

@@ -10,7 +10,7 @@ import threading
 import urllib.request
 
 import pytest
-from conftest import PATIENCE, SKIPPED, serve
+from conftest import TIMEOUT, SKIPPED, serve
 from playwright.sync_api import expect, sync_playwright
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -25,7 +25,7 @@ expect.set_options(timeout=120_000)
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=BROWSER, args=["--no-proxy-server"], timeout=PATIENCE * 1000)
+        yield playwright.chromium.launch(executable_path=BROWSER, args=["--no-proxy-server"], timeout=TIMEOUT * 1000)
 
 
 @pytest.fixture
@@ -71,7 +71,7 @@ class StandIn(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.bodies.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: text/event-stream\r\n\r\n: keep-alive\n\n")
-        while (event := self.server.events.get(timeout=PATIENCE)) is not None:
+        while (event := self.server.events.get(timeout=TIMEOUT)) is not None:
             if event == "hang":
                 self.rfile.read()
                 return self.server.hung_up.set()
@@ -185,7 +185,7 @@ def test_an_answer_streams_as_text_and_stops_when_asked(page, stand_in):
 
     page.get_by_role("button", name="Stop").click()
     expect(page.locator(".timings")).to_contain_text("stopped")
-    assert stand_in.hung_up.wait(PATIENCE)
+    assert stand_in.hung_up.wait(TIMEOUT)
 
     stand_in.send(delta(content="Half"), {"error": {"message": "a worker was lost"}}, None)
     say(page, "go on")

@@ -6,7 +6,7 @@ import signal
 import subprocess
 from pathlib import Path
 
-from conftest import CARAVAN, PATIENCE, serve
+from conftest import CARAVAN, TIMEOUT, serve
 
 QUESTION = ("prompt", "Hello there", "-n", "24", "--temp", "0")
 
@@ -16,7 +16,7 @@ def up(folder, model, *arguments):
 
 
 def caravan(*arguments):
-    return subprocess.run([CARAVAN, *arguments], capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run([CARAVAN, *arguments], capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def draft_worker(cluster):

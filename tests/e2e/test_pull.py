@@ -6,7 +6,7 @@ from pathlib import Path
 
 import hosts
 import pytest
-from conftest import CARAVAN, PATIENCE, serve, serve_file, write_cluster_file
+from conftest import CARAVAN, TIMEOUT, serve, serve_file, write_cluster_file
 from hub import MODEL, Hub
 
 PROMPT = ["prompt", "hello", "-n", "8", "--temp", "0"]
@@ -37,7 +37,7 @@ def cluster_of(net, model):
 
 def pull(folder, config, env, *flags):
     command = [CARAVAN, "pull", *flags, write_cluster_file(folder, config)]
-    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=PATIENCE)
+    return subprocess.run(command, env=os.environ | env, capture_output=True, text=True, timeout=TIMEOUT)
 
 
 def stored_bytes(folder):
@@ -82,7 +82,7 @@ def test_a_local_checkpoint_is_sent_and_a_later_plan_says_what_to_do(tmp_path, n
     config["nodes"][1]["layers"], config["nodes"][2]["layers"] = "1-1", "2-3"
     command = [CARAVAN, "up", "--port", "0", write_cluster_file(tmp_path, config)]
     env = os.environ | net.env | {"XDG_STATE_HOME": str(tmp_path)}
-    refused = subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE)
+    refused = subprocess.run(command, env=env, capture_output=True, text=True, timeout=TIMEOUT)
     assert refused.returncode == 1
     assert "staged the shares of another plan" in refused.stderr
 

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import CARAVAN, PATIENCE, SKIPPED, Cluster, serve, serving, write_cluster_file
+from conftest import CARAVAN, TIMEOUT, SKIPPED, Cluster, serve, serving, write_cluster_file
 
 CLONE_NEWNET = 0x40000000
 CLUSTER_PORT = 7400
@@ -86,7 +86,7 @@ def is_admitted(door, credentials, over_tls):
     for opening in [group_greeting(ticket), grpc_call(ticket)]:
         with contextlib.ExitStack() as stack:
             line = stack.enter_context(socket.socket(socket.AF_UNIX) if local else socket.create_connection(door))
-            line.settimeout(PATIENCE)
+            line.settimeout(TIMEOUT)
             if local:
                 line.connect("\0" + door)
             with contextlib.suppress(ssl.SSLError, ConnectionError):

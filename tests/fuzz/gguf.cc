@@ -2,7 +2,6 @@
 
 #include "model/files/gguf.h"
 
-#include "coordinator/text/json.h"
 #include "coordinator/text/text_model.h"
 #include "model/files/header_writer.h"
 #include "tests/fuzz/checkpoint.h"
@@ -16,8 +15,8 @@ using namespace model;
 using namespace text;
 
 void CheckText(const TextModel& text) {
-  static const Json request = Json::parse(R"({"messages": [{"role": "user", "content": "abc, é 12 <|im_end|>\n"}]})");
-  if (const StatusOr<ChatPrompt> prompt = text.chat->Render(request); prompt.ok()) {
+  const Conversation chat = {.messages = {{.role = ChatRole::kUser, .content = {TextPart{"abc, é 12 <|im_end|>\n"}}}}};
+  if (const StatusOr<ChatPrompt> prompt = text.chat->Render(chat); prompt.ok()) {
     EXPECT_OK(text.tokenizer->Decode(prompt->tokens));
   }
   EXPECT_OK(text.tokenizer->Decode(text.stop_tokens));

@@ -171,7 +171,7 @@ class Simulation {
     } else if (roll < 120 && paused_) {
       scheduler_.Resume();
       paused_ = false;
-    } else if (draining_ && (scheduler_.settled() || roll == 120)) {
+    } else if (draining_ && (scheduler_.drained() || roll == 120)) {
       ChangePlan();
     } else if (roll < 200 && !unsent_drafts_.empty()) {
       Propose(AnyOf(unsent_drafts_)->second);
@@ -196,7 +196,7 @@ class Simulation {
       // Three failures in a row would be blamed on a request.
       if (burst_ == 0 && failures_++ < 2 && pipeline_.Next(stage) != nullptr) pipeline_.Fail(stage, kStageFailure);
     } else {
-      scheduler_.Settle();
+      scheduler_.Drain();
       draining_ = true;
     }
   }

@@ -36,8 +36,8 @@ void TimedCluster::LoseSteps(std::optional<int> stage) {
 }
 
 void TimedCluster::ChangePlan() {
-  scheduler->Settle();
-  for (Advance(); !scheduler->settled(); EndSteps(1)) CARAVAN_CHECK(!in_flight_.empty());
+  scheduler->Drain();
+  for (Advance(); !scheduler->drained(); EndSteps(1)) CARAVAN_CHECK(!in_flight_.empty());
   scheduler->Interrupt(Loss{});
   for (FakeStage& stage : stages) stage.Restart(limits);
   scheduler->Adopt(limits);

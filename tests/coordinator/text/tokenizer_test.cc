@@ -257,7 +257,7 @@ TEST(Tokenizer, OlderCheckpointsNameTheirTokensInAFileOfTheirOwn) {
       {"special_tokens_map.json", R"({"bos_token": {"content": "<s>"}, "eos_token": "b"})"},
   }));
   const Json request = Json::parse(R"({"messages": [{"role": "user", "content": ""}]})");
-  EXPECT_THAT(Must(model.chat->Render(request)).tokens, ElementsAre(7, 0));
+  EXPECT_THAT(Must(RenderChat(model, request)).tokens, ElementsAre(7, 0));
 }
 
 TEST(Tokenizer, WhatIsUnsupportedOrDamagedIsRefusedByName) {
@@ -371,7 +371,7 @@ TEST(Tokenizer, WrittenAsGgufKeysItIsTheSame) {
                 Must(original.tokenizer->Encode(text, {.add_bos = true})));
     }
     const Json request = Json::parse(R"({"messages": [{"role": "user", "content": "Hello"}]})");
-    EXPECT_EQ(Must(copy.chat->Tokenize(request)), Must(original.chat->Tokenize(request)));
+    EXPECT_EQ(Must(TokenizeChat(copy, request)), Must(TokenizeChat(original, request)));
   }
 }
 
