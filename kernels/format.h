@@ -29,7 +29,7 @@ std::span<const Format> AllFormats();
 const Format* FindFormat(std::string_view name);
 const Format* FindGgmlFormat(int ggml_id);
 
-// Is shown each vector that a CPU multiplies a matrix by, on the thread that uses the device.
+// Receives each vector that a CPU multiplies a matrix by, on the thread that uses the device.
 class InputObserver {
  public:
   virtual ~InputObserver() = default;

@@ -3,7 +3,7 @@
 // Logit bias comes first, then penalties, then the mask, which leaves minus infinity. A token's *odds* are then its
 // probability over the likeliest token's, and its *mass* is those odds as a whole number, so that sums are exact in any
 // order. Min-p, top-k and top-p follow, each over what the one before has kept. The token drawn is the first kept one,
-// by id, whose running mass exceeds the ticket.
+// by id, whose running mass exceeds a random offset from RandomBelow().
 //
 // Compile this without fusing multiplications and additions, which would change the bits.
 #pragma once
@@ -29,12 +29,12 @@ CARAVAN_INLINE float Penalize(float logit, int output_count, float repetition, f
 inline bool IsGreedy(const SamplingParams& params) { return params.temperature == 0 || params.top_k == 1; }
 
 // The factor by which Odds() applies a temperature above 0.
-inline float Sharpness(float temperature) { return Finite(kLog2E / temperature); }
+inline float LogitScale(float temperature) { return Finite(kLog2E / temperature); }
 
 // exp((logit - largest) / temperature), but never under 2^-60. Libraries' exponentials differ in their last bits.
-CARAVAN_INLINE float Odds(float logit, float largest, float sharpness) {
+CARAVAN_INLINE float Odds(float logit, float largest, float logit_scale) {
   constexpr float kRounder = 0x1.8p23F;  // adding it leaves the nearest integer in the low bits
-  float power = (logit - largest) * sharpness;
+  float power = (logit - largest) * logit_scale;
   power = power > -60 ? power : -60;
   const float rounded = power + kRounder;
   const float f = power - (rounded - kRounder);
@@ -82,8 +82,8 @@ CARAVAN_INLINE uint64_t Scramble(uint64_t x) {
   return x ^ (x >> 31);
 }
 
-// Uniform below `total`.
-CARAVAN_INLINE uint64_t Ticket(uint64_t seed, int position, uint64_t total) {
+// Returns a uniform random integer below `total`, determined by the seed and the position.
+CARAVAN_INLINE uint64_t RandomBelow(uint64_t seed, int position, uint64_t total) {
   const uint64_t random = Scramble(Scramble(seed) + 0x9e3779b97f4a7c15 * (static_cast<uint64_t>(position) + 1));
   return static_cast<uint64_t>(static_cast<__uint128_t>(random) * total >> 64);
 }

@@ -1,5 +1,5 @@
-// What a library that works in a device's memory, as NCCL does, needs of the device. Streams are the library's own
-// handles, such as cudaStream_t. For the device's thread.
+// The stream access that a library such as NCCL needs to work in a device's memory. Streams are native handles, such as
+// cudaStream_t. Only the device's thread may use them, unless noted otherwise.
 #pragma once
 
 #include <memory>
@@ -9,7 +9,7 @@
 
 namespace caravan::kernels {
 
-// Runs beside the device's operations, and waits for none of them.
+// A stream that runs concurrently with the device's operations, and waits for none of them.
 class SideStream {
  public:
   virtual ~SideStream() = default;
@@ -24,7 +24,7 @@ class Streams {
  public:
   virtual ~Streams() = default;
 
-  // Makes the device this thread's current one, as it is for its own. Any thread may call it.
+  // Makes the device current for the calling thread. Any thread may call it.
   virtual void MakeCurrent() const = 0;
 
   // Starts all operations so far and returns their stream: what is put on it runs after them, before later ones, and in

@@ -9,10 +9,10 @@
 namespace caravan::kernels::cpu {
 namespace {
 
-// Fewer would leave lanes of the int16 loops empty.
-constexpr int kFewestLatentQueries = 16;
+// A task over a latent cache takes at least this many queries. Fewer would leave lanes of the int16 loops empty.
+constexpr int kMinLatentQueries = 16;
 
-int64_t WorkOf(const AttentionTask& task) { return int64_t{task.QueryCount()} * task.StretchCount(); }
+int64_t WorkOf(const AttentionTask& task) { return int64_t{task.QueryCount()} * task.SplitCount(); }
 
 int64_t WorkOf(const std::vector<AttentionTask>& tasks) {
   int64_t work = 0;
@@ -28,18 +28,18 @@ void AttentionRunner::Run() {
   CutIntoPieces();
   const int64_t floats = AttentionTask::ScratchFloats(wholes_.front().shape);
   auto* scratch = scratch_.Hold<float>(pool_.size() * floats);
-  // Pieces are begun in order, so the one that another waits for is under way.
+  // Threads claim pieces in order, so any piece that another waits for is already running.
   std::atomic<int> next = 0;
   pool_.ForEach(static_cast<int>(pieces_.size()),
                 [&](int /*task*/, int thread) { RunPiece(pieces_[next++], scratch + thread * floats); });
   wholes_.clear();
 }
 
-// A task unpacks each page once for all its queries, so it takes as many as leave every thread something to do.
+// A task unpacks each page once for all its queries, so make tasks as large as possible while every thread has work.
 void AttentionRunner::CutIntoTasks() {
-  const auto queries_each = static_cast<int>(
-      std::clamp<int64_t>(CeilDiv<int64_t>(WorkOf(wholes_), pool_.size()),
-                          wholes_.front().shape.latent ? kFewestLatentQueries : 1, AttentionTask::kMaxQueries));
+  const auto queries_each = static_cast<int>(std::clamp<int64_t>(CeilDiv<int64_t>(WorkOf(wholes_), pool_.size()),
+                                                                 wholes_.front().shape.latent ? kMinLatentQueries : 1,
+                                                                 AttentionTask::kMaxQueries));
   tasks_.clear();
   size_t queries = 0;
   for (const AttentionTask& whole : wholes_) queries += whole.QueryCount();
@@ -62,27 +62,27 @@ void AttentionRunner::CutIntoTasks() {
   }
 }
 
-// A task that is much of one thread's due is shared, a stretch at a time.
+// A task with more than a quarter of one thread's work becomes one piece for each split, so that threads can share it.
 void AttentionRunner::CutIntoPieces() {
   const int64_t work = WorkOf(tasks_);
   pieces_.clear();
   for (int index = 0; const AttentionTask& task : tasks_) {
-    const int stretches = task.StretchCount();
-    const int each = 4 * WorkOf(task) * pool_.size() > work ? 1 : stretches;
-    for (int begin = 0; begin < stretches; begin += each) pieces_.push_back({index, begin, begin + each});
+    const int splits = task.SplitCount();
+    const int each = 4 * WorkOf(task) * pool_.size() > work ? 1 : splits;
+    for (int begin = 0; begin < splits; begin += each) pieces_.push_back({index, begin, begin + each});
     ++index;
   }
-  merged_stretches_.assign(tasks_.size(), 0);
+  merged_splits_.assign(tasks_.size(), 0);
 }
 
 void AttentionRunner::RunPiece(const Piece& piece, float* scratch) {
   const AttentionTask& task = tasks_[piece.task];
-  const std::atomic_ref<int> merged(merged_stretches_[piece.task]);
-  for (int stretch = piece.begin; stretch < piece.end; ++stretch) {
-    kernels_.attend(task, stretch, scratch);
-    Await(merged, [&](int count) { return count == stretch; });
-    kernels_.merge(task, stretch, scratch);
-    merged.store(stretch + 1, std::memory_order_release);
+  const std::atomic_ref<int> merged(merged_splits_[piece.task]);
+  for (int split = piece.begin; split < piece.end; ++split) {
+    kernels_.attend(task, split, scratch);
+    Await(merged, [&](int count) { return count == split; });
+    kernels_.merge(task, split, scratch);
+    merged.store(split + 1, std::memory_order_release);
     merged.notify_all();
   }
 }

@@ -1,4 +1,4 @@
-// Shares a step's attention out among the threads: by sequence and token, by stretch of a long cache, and by head.
+// Divides a step's attention among the threads: by sequence and token, by split of a long KV cache, and by head.
 #pragma once
 
 #include <atomic>
@@ -18,12 +18,13 @@ class AttentionRunner {
  public:
   AttentionRunner(const Kernels& kernels, ThreadPool& pool) : kernels_(kernels), pool_(pool) {}
 
-  // `whole` may have any number of queries, and needs no `merged`. All that run together have one shape.
+  // Queues the attention of one sequence and KV head. `whole` may have any number of queries, and its `merged` is
+  // ignored. All tasks of one Run() must have the same cache shape.
   void Add(const AttentionTask& whole) { wholes_.push_back(whole); }
   void Run();
 
  private:
-  // Stretches of one task, from `begin` up to but not including `end`.
+  // One thread's unit of work: the splits of one task, from `begin` up to but not including `end`.
   struct Piece {
     int task, begin, end;
   };
@@ -37,7 +38,7 @@ class AttentionRunner {
   std::vector<AttentionTask> wholes_, tasks_;
   std::vector<Piece> pieces_;
   std::vector<Softmax> softmaxes_;
-  std::vector<int> merged_stretches_;  // by task
+  std::vector<int> merged_splits_;  // by task
   Memory scratch_;
 };
 

@@ -6,8 +6,8 @@
 
 namespace caravan::kernels::cpu {
 
-// Waits until done(value) holds for an atomic int. Spins for as long as the gaps within a step last, offering the core
-// to others now and then, and then sleeps until notified.
+// Waits until done(value) holds for an atomic int. It spins for about as long as the gaps within a step last, yielding
+// the core now and then, and then sleeps until notified.
 void Await(const auto& word, const auto& done) {
   constexpr auto kSpinTime = std::chrono::microseconds(200);
   constexpr int kSpinsPerYield = 128;

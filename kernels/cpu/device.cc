@@ -30,7 +30,7 @@ cpu::Product ProductOf(Rows in, const Projection& projection) {
   return product;
 }
 
-// Host memory, in the shape of `like`.
+// Views host memory as rows with the shape of `like`.
 Rows HostRows(std::span<const float> host, const Rows& like) {
   CARAVAN_CHECK(std::ssize(host) == int64_t{like.count} * like.width);
   return {const_cast<float*>(host.data()), like.count, like.width, like.width};

@@ -71,7 +71,7 @@ class CpuDevice : public Device {
   cpu::ExpertRunner experts_{kernels_, pool_, products_};
   cpu::AttentionRunner attention_{kernels_, pool_};
   cpu::Memory thread_scratch_;
-  Status failure_;  // the first since one was last reported
+  Status failure_;  // the first failure that has not been reported yet
 
   Batch batch_;
   int64_t batch_number_ = 0;      // counts the calls of Begin()
@@ -79,7 +79,7 @@ class CpuDevice : public Device {
   std::vector<RowPlace> places_;  // by row
 };
 
-// With the fastest instruction set that is allowed.
+// Makes a device that uses the fastest instruction set allowed by $CARAVAN_ISA.
 StatusOr<std::unique_ptr<Device>> MakeCpuDevice(int threads);
 
 }  // namespace caravan::kernels

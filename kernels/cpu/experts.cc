@@ -23,7 +23,7 @@ Status ExpertRunner::Run(Rows in, ExpertChoices choices, const CpuExperts& place
     for (const Expert& expert : experts) {
       const Rows rows = part(inner, expert);
       products_.Add({.in = in,
-                     .picks = std::span(token_of_pair_).subspan(first_pair_[expert.index], rows.count),
+                     .row_indices = std::span(token_of_pair_).subspan(first_pair_[expert.index], rows.count),
                      .weights = &expert.gate,
                      .up = &expert.up,
                      .activation = activation,
@@ -54,22 +54,22 @@ void ExpertRunner::Prefetch(ExpertChoices choices, const CpuExperts& placed) {
   placed.source->Prefetch(wanted_);
 }
 
-// A counting sort.
+// Groups the (token, expert) pairs by expert, with a counting sort.
 void ExpertRunner::GroupByExpert(ExpertChoices choices, const CpuExperts& placed) {
-  const int held = placed.source->count();
+  const int local_count = placed.source->count();
   const int top_k = choices.top_k();
   const int count = choices.experts.count * top_k;
-  const auto for_each_held_backwards = [&](const auto& visit) {
+  const auto for_each_local_backwards = [&](const auto& visit) {
     for (int choice = count - 1; choice >= 0; --choice) {
       const int expert = static_cast<int>(choices.experts.data[choice]) - placed.placement.first;
-      if (expert >= 0 && expert < held) visit(choice, expert);
+      if (expert >= 0 && expert < local_count) visit(choice, expert);
     }
   };
 
-  first_pair_.assign(held + 1, 0);
-  for_each_held_backwards([&](int /*choice*/, int expert) { ++first_pair_[expert]; });
+  first_pair_.assign(local_count + 1, 0);
+  for_each_local_backwards([&](int /*choice*/, int expert) { ++first_pair_[expert]; });
   wanted_.clear();
-  for (int expert = 0; expert < held; ++expert) {
+  for (int expert = 0; expert < local_count; ++expert) {
     if (first_pair_[expert] > 0) wanted_.push_back(expert);
   }
 
@@ -77,7 +77,7 @@ void ExpertRunner::GroupByExpert(ExpertChoices choices, const CpuExperts& placed
   std::partial_sum(first_pair_.begin(), first_pair_.end(), first_pair_.begin());
   token_of_pair_.resize(count);
   pair_of_choice_.assign(count, kNoPair);
-  for_each_held_backwards([&](int choice, int expert) {
+  for_each_local_backwards([&](int choice, int expert) {
     pair_of_choice_[choice] = --first_pair_[expert];
     token_of_pair_[pair_of_choice_[choice]] = choice / top_k;
   });

@@ -1,4 +1,4 @@
-// A layer's routed experts as one job, with its tokens grouped by expert.
+// Runs a layer's routed experts as one job, with the tokens grouped by expert.
 #pragma once
 
 #include <memory>

@@ -14,10 +14,10 @@ struct Isa {
   Kernels kernels;
 };
 
-// Those that this processor has, slowest first.
+// Returns the instruction sets that this processor has, slowest first.
 std::span<const Isa> SupportedIsas();
 
-// The fastest of them that $CARAVAN_ISA allows.
+// Returns the fastest supported instruction set that $CARAVAN_ISA allows.
 StatusOr<Isa> ChooseIsa();
 
 }  // namespace caravan::kernels::cpu

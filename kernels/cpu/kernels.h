@@ -16,11 +16,11 @@ namespace caravan::kernels::cpu {
 inline constexpr int kTileRows = 32;
 inline constexpr int kTileTokens = 128;
 
-// Matrix units take this many tokens at once. They read past the last token of a narrowed input, and ignore what they
-// find there.
+// AMX takes this many tokens at once. It reads past the last token of an encoded input, and the extra results are
+// ignored.
 inline constexpr int kUnitTokens = 16;
 
-// Float formats go along their rows this many values at a time.
+// Products of float formats process a row in spans of this many values.
 inline constexpr int kSpanValues = 512;
 
 // 256 of a token's inputs, as int8.
@@ -32,7 +32,7 @@ struct alignas(64) Int8Chunk {
   float scales[kValues / 32];  // one for each block
 };
 
-// How a kernel wants its inputs.
+// The representation in which a product kernel takes its activations.
 struct Encoding {
   enum class Kind { kFloat, kFloatSpans, kBf16, kInt8 };
   Kind kind = Kind::kFloat;
@@ -43,8 +43,8 @@ struct Encoding {
   bool operator==(const Encoding&) const = default;
 };
 
-// Encoded inputs. Floats and BF16 lie token by token. Int8 chunks and spans of floats lie chunk by chunk, so that those
-// which meet the same weights are adjacent.
+// Encoded activations. Floats and BF16 are stored token by token. Int8 chunks and spans of floats are stored chunk by
+// chunk, so that all inputs to the same weights are adjacent.
 struct Input {
   std::byte* data = nullptr;
   int count = 0;
@@ -63,27 +63,27 @@ struct ProductKernel {
   TileKernel tile = nullptr;
 };
 
-// A softmax over some of a query's positions.
+// The state of an online softmax over some of a query's positions.
 struct Softmax {
   float largest;  // score
   float total;    // of exp(score - largest)
 };
 
-// One sequence's consecutive tokens, by some of the query heads that share one cached head. Query q is head
-// q % queries.count of token q / queries.count.
+// The attention of one sequence's consecutive tokens, for some of the query heads that share one KV head. Query q is
+// head q % queries.count of token q / queries.count.
 //
-// The cache is read in stretches, which start at fixed positions and are merged in order. So threads can share a long
-// sequence, and the result is the same if they don't.
+// The KV cache is read in splits, which start at fixed positions and are merged in order. So threads can share a long
+// sequence, and the result is the same whether or not they do.
 struct AttentionTask {
   static constexpr int kMaxQueries = 64;  // tokens times heads
-  static constexpr int kStretchTokens = 8 * kPageTokens;
+  static constexpr int kSplitTokens = 8 * kPageTokens;
 
   static int ScratchFloats(const CacheShape& shape) {
     return (kMaxQueries + kPageTokens) * (shape.key_dim + shape.value_dim) + kMaxQueries * (2 * kPageTokens + 2);
   }
 
   int QueryCount() const { return queries.count * queries.first.count; }
-  int StretchCount() const { return (position + queries.first.count - 1) / kStretchTokens + 1; }
+  int SplitCount() const { return (position + queries.first.count - 1) / kSplitTokens + 1; }
 
   CacheShape shape;
   const std::byte* cache;  // this head's keys in page 0; its values follow them
@@ -105,12 +105,12 @@ struct DeltaTask {
 struct Kernels {
   ProductKernel (*product)(const Format& format, Precision precision);
   void (*encode)(const Encoding& encoding, const float* in, int count, const Input& token);
-  void (*put_tile)(const float* sums, bool add, const Rows& out);  // what a TileKernel wrote
+  void (*put_tile)(const float* sums, bool add, const Rows& out);  // stores or adds a TileKernel's sums
 
   void (*store_vector)(KvType type, const float* in, int count, std::byte* out);
-  void (*attend)(const AttentionTask& task, int stretch, float* scratch);
-  void (*merge)(const AttentionTask& task, int stretch, float* scratch);  // what `attend` has left there
-  void (*delta)(const DeltaTask& task, float* scratch);                   // scratch for 3 vectors
+  void (*attend)(const AttentionTask& task, int split, float* scratch);
+  void (*merge)(const AttentionTask& task, int split, float* scratch);  // merges `attend`'s results
+  void (*delta)(const DeltaTask& task, float* scratch);                 // scratch for 3 vectors
 
   void (*decay)(const float* bias, float rate, float floor, int count, float* values);
   void (*rms_norm)(const float* in, const float* gain, float epsilon, int count, float* out);
@@ -119,7 +119,8 @@ struct Kernels {
   void (*activate)(Activation activation, const float* up, int count, float* gate);
   void (*gate)(const float* gate, int count, float* values);
 
-  // For measuring limits. Each returns something computed, so that the work is not optimized away.
+  // These measure memory bandwidth and peak compute. Each returns a computed value, so that its work is not optimized
+  // away.
   uint32_t (*read_memory)(const std::byte* data, int64_t bytes);
   uint32_t (*multiply_int8)(int64_t multiply_adds);
 };

@@ -18,7 +18,7 @@ class Memory {
   // Makes room for `bytes`. Growing loses the contents.
   Status Reserve(int64_t bytes);
 
-  // The same for scratch that the plan has counted, so that a failure is no fault of the input.
+  // Reserves scratch for `count` values and returns it. The memory plan has counted it, so a failure aborts.
   template <class T>
   T* Hold(int64_t count) {
     CARAVAN_CHECK(Reserve(count * int64_t{sizeof(T)}).ok());

@@ -20,8 +20,9 @@ void ProductRunner::Add(const Product& product) {
   CARAVAN_CHECK(product.in.width == product.weights->cols && product.out.width == product.weights->rows);
   if (product.out.count == 0) return;
   Job& job = jobs_.emplace_back(Job{.product = product, .first_task = tile_tasks_});
-  // Every expert of a lone token then finds the same input.
-  if (product.picks.size() == 1) job.product.in = product.in.Slice(product.picks[0], 1), job.product.picks = {};
+  // Slicing out a single row lets all the experts of one token share its encoded input.
+  if (product.row_indices.size() == 1)
+    job.product.in = product.in.Slice(product.row_indices[0], 1), job.product.row_indices = {};
   job.weights = Prepare(job.product, *product.weights);
   if (product.up != nullptr) job.up = Prepare(job.product, *product.up);
   tile_tasks_ += CeilDiv(product.weights->rows, kTileRows);
@@ -31,18 +32,20 @@ ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matri
   const ProductKernel kernel = kernels_.product(*matrix.format, product.precision);
   const Rows& in = product.in;
   for (int token = 0; matrix.observer != nullptr && token < product.out.count; ++token) {
-    matrix.observer->See(std::span(in[product.picks.empty() ? token : product.picks[token]], in.width));
+    matrix.observer->See(std::span(in[product.row_indices.empty() ? token : product.row_indices[token]], in.width));
   }
   // Products that share an input are added one after another.
   for (int i = static_cast<int>(encodes_.size()) - 1; i >= 0; --i) {
     const Encode& known = encodes_[i];
-    if (known.in.data != in.data || known.in.width != in.width || known.picks.data() != product.picks.data()) break;
+    if (known.in.data != in.data || known.in.width != in.width ||
+        known.row_indices.data() != product.row_indices.data())
+      break;
     if (known.encoding == kernel.encoding) return {kernel, i};
   }
 
   const int count = product.out.count;
-  Encode encode{in, product.picks, kernel.encoding, {.count = count}, encoded_bytes_, encode_tasks_};
-  if (kernel.encoding.kind == Encoding::Kind::kFloat && product.picks.empty()) {
+  Encode encode{in, product.row_indices, kernel.encoding, {.count = count}, encoded_bytes_, encode_tasks_};
+  if (kernel.encoding.kind == Encoding::Kind::kFloat && product.row_indices.empty()) {
     encode.input = {reinterpret_cast<std::byte*>(in.data), count, in.stride * int64_t{sizeof(float)}};
   } else if (const bool int8 = kernel.encoding.kind == Encoding::Kind::kInt8;
              int8 || kernel.encoding.kind == Encoding::Kind::kFloatSpans) {
@@ -69,7 +72,7 @@ void ProductRunner::Run() {
   pool_.ForEachSmall(encode_tasks_, encodes_.front().in.width, [&](int task) {
     const Encode& encode = OwnerOf(encodes_, task);
     const int token = task - encode.first_task;
-    const float* row = encode.in[encode.picks.empty() ? token : encode.picks[token]];
+    const float* row = encode.in[encode.row_indices.empty() ? token : encode.row_indices[token]];
     kernels_.encode(encode.encoding, row, encode.in.width, encode.input.Slice(token, 1));
   });
   pool_.ForEach(tile_tasks_, [&](int task, int /*thread*/) {
@@ -92,7 +95,7 @@ void ProductRunner::RunTile(const Job& job, int first_row) const {
     const auto multiply = [&](const Factor& factor, const Matrix& matrix, float* out) {
       factor.kernel.tile(matrix, first_row, encodes_[factor.encode].input.Slice(first, tokens), out);
     };
-    // The tokens' outputs lie far apart, so each would be a miss of its own.
+    // The tokens' outputs are far apart, so prefetch them to avoid a cache miss for each.
     for (int t = 0; t < tokens; ++t) {
       for (int row = 0; row < rows; row += 16) __builtin_prefetch(product.out[first + t] + first_row + row, 1, 2);
     }

@@ -1,5 +1,5 @@
-// Runs several matrix products as one job: their inputs are encoded, each once, and then all their tiles are shared
-// out.
+// Runs several matrix products as one job: each distinct input is encoded once, and then the thread pool computes all
+// their tiles.
 #pragma once
 
 #include <optional>
@@ -14,13 +14,13 @@ namespace caravan::kernels::cpu {
 
 struct Product {
   Rows in;
-  std::span<const int> picks;  // the rows of `in` to use; all of them if empty
+  std::span<const int> row_indices;  // the rows of `in` to use; all of them if empty
   const Matrix* weights = nullptr;
   const Matrix* up = nullptr;   // if given, out = activation(weights * in, up * in)
   const float* bias = nullptr;  // if given, is added to weights * in
   Activation activation;
   Precision precision = Precision::kFast;
-  bool add = false;  // to `out`, in place of replacing it
+  bool add = false;  // whether the result is added to `out` instead of replacing it
   Rows out;
 };
 
@@ -35,7 +35,7 @@ class ProductRunner {
  private:
   struct Encode {
     Rows in;
-    std::span<const int> picks;
+    std::span<const int> row_indices;
     Encoding encoding;
     Input input;
     int64_t offset;  // in `encoded_`, unless the input is used in place

@@ -57,7 +57,7 @@ void Route(const Routing& routing, const float* logits, const float* bias, float
   std::vector<float> ranks(routing.experts);
   for (int expert = 0; expert < routing.experts; ++expert) {
     const float rank = scores[expert] + (bias == nullptr ? 0 : bias[expert]);
-    ranks[expert] = std::isnan(rank) ? kExcluded : rank;  // NaN has no order; it surfaces in the logits
+    ranks[expert] = std::isnan(rank) ? kExcluded : rank;  // NaN cannot be sorted; it still reaches the logits
   }
   if (routing.groups > 1) ExcludeWeakGroups(routing, ranks);
 

@@ -64,11 +64,11 @@ std::vector<Rank> Highest(std::span<const float> values, size_t count) {
 
 double LogSumExp(std::span<const float> logits) {
   const float largest = ValueOf(Highest(logits, 1).front());
-  const float sharpness = Sharpness(1);
+  const float logit_scale = LogitScale(1);
   std::array<double, kRun> sums{};
   for (size_t first = 0; first < logits.size(); first += kRun) {
     const std::span<const float> run = RunAt(logits, first);
-    for (size_t i = 0; i < run.size(); ++i) sums[i] += Odds(run[i], largest, sharpness);
+    for (size_t i = 0; i < run.size(); ++i) sums[i] += Odds(run[i], largest, logit_scale);
   }
   double total = 0;
   for (const double sum : sums) total += sum;
@@ -97,11 +97,11 @@ uint64_t TotalMass(std::span<const float> odds) {
   return total;
 }
 
-// The lowest of the fewest ranks that have `top_p` of the mass: a radix selection, which sorts nothing.
-Rank NucleusEdge(std::span<const float> odds, float top_p) {
+// Returns the lowest rank that top-p keeps, by radix selection, without sorting.
+Rank TopPCutoff(std::span<const float> odds, float top_p) {
   const uint64_t total = TotalMass(odds);
   uint64_t wanted = NucleusMass(total, top_p);
-  // The tokens with no more than an even share of the mass to be dropped are all dropped, and they are usually most.
+  // A token with at most 1/vocabulary of the mass to be dropped is always dropped. Skip those: they are usually most.
   const uint64_t share = (total - wanted) / odds.size();
   float least = std::max(static_cast<float>(share) / static_cast<float>(Mass(1)), FLT_MIN);
 
@@ -109,44 +109,44 @@ Rank NucleusEdge(std::span<const float> odds, float top_p) {
   constexpr int kTopShift = 52;  // odds are positive, so the ranks' top bit is the same
   std::array<uint64_t, 1 << kDigitBits> masses{};
   const auto digit = [&](Rank rank, int shift) { return (rank >> std::max(shift, 0)) % masses.size(); };
-  const auto find_edge = [&] {
-    size_t edge = masses.size() - 1;
-    while (masses[edge] < wanted) wanted -= masses[edge--];
+  const auto find_cutoff = [&] {
+    size_t cutoff = masses.size() - 1;
+    while (masses[cutoff] < wanted) wanted -= masses[cutoff--];
     masses.fill(0);
-    return edge;
+    return cutoff;
   };
 
   const auto top_digit = [](float value) { return std::bit_cast<uint32_t>(value) >> (kTopShift - 32); };
   ForEachRunReaching(odds, least, [&](std::span<const float> run, TokenId /*first*/) {
     for (const float value : run) masses[top_digit(value)] += Mass(value);
   });
-  size_t edge = find_edge();
-  least = std::bit_cast<float>(static_cast<uint32_t>(edge << (kTopShift - 32)));
+  size_t cutoff = find_cutoff();
+  least = std::bit_cast<float>(static_cast<uint32_t>(cutoff << (kTopShift - 32)));
   std::vector<Rank> candidates;
   ForEachRunReaching(odds, least, [&](std::span<const float> run, TokenId first) {
     for (int i = 0; i < std::ssize(run); ++i) {
-      if (top_digit(run[i]) == edge) candidates.push_back(RankOf(run[i], first + i));
+      if (top_digit(run[i]) == cutoff) candidates.push_back(RankOf(run[i], first + i));
     }
   });
   for (int shift = kTopShift - kDigitBits; candidates.size() > 1; shift -= kDigitBits) {
     for (const Rank rank : candidates) masses[digit(rank, shift)] += Mass(ValueOf(rank));
-    edge = find_edge();
-    std::erase_if(candidates, [&](Rank rank) { return digit(rank, shift) != edge; });
+    cutoff = find_cutoff();
+    std::erase_if(candidates, [&](Rank rank) { return digit(rank, shift) != cutoff; });
   }
   return candidates.front();
 }
 
-void DropBelow(std::span<float> odds, Rank edge) {
-  const float least = ValueOf(edge);
-  const size_t split = TokenOf(edge) + 1;
+void DropBelow(std::span<float> odds, Rank cutoff) {
+  const float least = ValueOf(cutoff);
+  const size_t split = TokenOf(cutoff) + 1;
   for (float& value : odds.first(split)) value = value >= least ? value : 0;
   for (float& value : odds.subspan(split)) value = value > least ? value : 0;
 }
 
-TokenId Holder(std::span<const float> odds, uint64_t ticket) {
+TokenId TokenAtOffset(std::span<const float> odds, uint64_t offset) {
   size_t token = 0;
-  for (uint64_t mass = 0; (mass = TotalMass(RunAt(odds, token))) <= ticket; token += kRun) ticket -= mass;
-  for (; Mass(odds[token]) <= ticket; ++token) ticket -= Mass(odds[token]);
+  for (uint64_t mass = 0; (mass = TotalMass(RunAt(odds, token))) <= offset; token += kRun) offset -= mass;
+  for (; Mass(odds[token]) <= offset; ++token) offset -= Mass(odds[token]);
   return static_cast<TokenId>(token);
 }
 
@@ -157,18 +157,18 @@ TokenId Choose(std::span<float> logits, const Draw& draw) {
   if (IsGreedy(params)) return TokenOf(best);
 
   const float largest = ValueOf(best);
-  const float sharpness = Sharpness(params.temperature);
+  const float logit_scale = LogitScale(params.temperature);
   const float min_p = std::min(params.min_p, 1.0F);
   const std::span<float> odds = logits;
   for (float& value : odds) {
-    value = Odds(value, largest, sharpness);
+    value = Odds(value, largest, logit_scale);
     value = value >= min_p ? value : 0;
   }
   if (params.top_k > 0 && static_cast<size_t>(params.top_k) < odds.size()) {
     DropBelow(odds, std::ranges::min(Highest(odds, params.top_k)));
   }
-  if (params.top_p < 1) DropBelow(odds, NucleusEdge(odds, params.top_p));
-  return Holder(odds, Ticket(params.seed, draw.position, TotalMass(odds)));
+  if (params.top_p < 1) DropBelow(odds, TopPCutoff(odds, params.top_p));
+  return TokenAtOffset(odds, RandomBelow(params.seed, draw.position, TotalMass(odds)));
 }
 
 StatusOr<ScoredToken> Sample(std::span<float> logits, const Draw& draw) {
@@ -200,8 +200,8 @@ StatusOr<ScoredToken> Sample(std::span<float> logits, const Draw& draw) {
 }
 #endif
 
-// They come from a peer, and others would give odds above 1 or none at all, which lead out of the row.
-bool AreSound(const SamplingParams& params) {
+// The settings come from a peer. Invalid ones could give odds above 1, or no mass at all, and so index outside the row.
+bool AreValid(const SamplingParams& params) {
   const float penalties[] = {params.repetition_penalty, params.presence_penalty, params.frequency_penalty};
   return params.temperature >= 0 && params.top_p >= 0 && params.min_p >= 0 && params.repetition_penalty > 0 &&
          AllFinite(penalties) &&
@@ -215,7 +215,7 @@ Status NonFiniteLogits() {
 }
 
 Status CheckDraw(const Draw& draw, int vocabulary) {
-  if (!AreSound(*draw.params)) return Invalid("a sampling setting is negative or not a number");
+  if (!AreValid(*draw.params)) return Invalid("a sampling setting is negative or not a number");
   const auto check = [&](TokenId token) {
     if (token >= 0 && token < vocabulary) return OkStatus();
     return Invalid("token {} is outside the model's vocabulary of {}", token, vocabulary);

@@ -6,8 +6,8 @@
 
 namespace caravan::kernels::cpu {
 
-ThreadPool::ThreadPool(int threads) : shares_(threads) {
-  for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&ThreadPool::Serve, this, thread);
+ThreadPool::ThreadPool(int threads) : ranges_(threads) {
+  for (int thread = 1; thread < threads; ++thread) helpers_.emplace_back(&ThreadPool::ThreadMain, this, thread);
 }
 
 ThreadPool::~ThreadPool() {
@@ -25,10 +25,10 @@ void ThreadPool::Submit(int tasks, const void* job, Invoke invoke) {
   job_ = job;
   invoke_ = invoke;
   unfinished_.store(tasks, std::memory_order_relaxed);
-  for (int thread = 0, begin = 0; Share & share : shares_) {
-    share.end = static_cast<int>(int64_t{tasks} * ++thread / size());
-    share.left.store(share.end - begin, std::memory_order_release);
-    begin = share.end;
+  for (int thread = 0, begin = 0; TaskRange & range : ranges_) {
+    range.end = static_cast<int>(int64_t{tasks} * ++thread / size());
+    range.left.store(range.end - begin, std::memory_order_release);
+    begin = range.end;
   }
   ++generation_;
   generation_.notify_all();
@@ -41,10 +41,10 @@ void ThreadPool::Submit(int tasks, const void* job, Invoke invoke) {
 void ThreadPool::Work(int thread) {
   int finished = 0;
   for (int offset = 0; offset < size(); ++offset) {
-    Share& share = shares_[(thread + offset) % size()];
-    for (int left = share.left.load(std::memory_order_relaxed); left > 0;) {
-      if (!share.left.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
-      invoke_(job_, share.end - left, thread);
+    TaskRange& range = ranges_[(thread + offset) % size()];
+    for (int left = range.left.load(std::memory_order_relaxed); left > 0;) {
+      if (!range.left.compare_exchange_weak(left, left - 1, std::memory_order_acquire)) continue;
+      invoke_(job_, range.end - left, thread);
       ++finished;
       --left;
     }
@@ -52,7 +52,7 @@ void ThreadPool::Work(int thread) {
   if (finished > 0 && unfinished_.fetch_sub(finished) == finished) unfinished_.notify_one();
 }
 
-void ThreadPool::Serve(int thread) {
+void ThreadPool::ThreadMain(int thread) {
   for (int seen = 0; !stopping_;) {
     Await(generation_, [&](int generation) { return std::exchange(seen, generation) != generation; });
     Work(thread);

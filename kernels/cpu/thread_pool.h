@@ -8,7 +8,7 @@
 
 namespace caravan::kernels::cpu {
 
-// One thread submits jobs, and works on them beside the others.
+// One thread submits jobs, and also runs their tasks.
 class ThreadPool {
  public:
   explicit ThreadPool(int threads);
@@ -16,38 +16,38 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
 
-  int size() const { return static_cast<int>(shares_.size()); }
+  int size() const { return static_cast<int>(ranges_.size()); }
 
   // Calls run(task, thread) for each task below `tasks`, and returns when all are done. A thread takes consecutive
-  // tasks, so that it streams through memory, and then helps with what the others have left. A job never waits for a
-  // thread that has not begun it, so sharing cores slows it only in proportion.
+  // tasks, so that it streams through memory, and then steals what the others have left. A job never waits for a thread
+  // that has not started on it, so oversubscribed cores slow it only in proportion.
   template <class Run>
   void ForEach(int tasks, const Run& run) {
     Submit(tasks, &run, [](const void* job, int task, int thread) { (*static_cast<const Run*>(job))(task, thread); });
   }
 
-  // The same for run(task), on the calling thread alone if the tasks touch too few values to be worth sharing.
+  // Calls run(task) likewise, but on the calling thread alone if the tasks touch too few values to parallelize.
   template <class Run>
   void ForEachSmall(int tasks, int64_t values_each, const Run& run) {
-    if (tasks * values_each >= kValuesWorthSharing) return ForEach(tasks, [&](int task, int) { run(task); });
+    if (tasks * values_each >= kMinParallelValues) return ForEach(tasks, [&](int task, int) { run(task); });
     for (int task = 0; task < tasks; ++task) run(task);
   }
 
  private:
-  static constexpr int64_t kValuesWorthSharing = 16384;
+  static constexpr int64_t kMinParallelValues = 16384;
 
   using Invoke = void (*)(const void* job, int task, int thread);
 
-  struct alignas(64) Share {
+  struct alignas(64) TaskRange {
     std::atomic<int> left = 0;
     int end = 0;
   };
 
   void Submit(int tasks, const void* job, Invoke invoke);
   void Work(int thread);
-  void Serve(int thread);
+  void ThreadMain(int thread);
 
-  std::vector<Share> shares_;
+  std::vector<TaskRange> ranges_;
   const void* job_ = nullptr;
   Invoke invoke_ = nullptr;
   alignas(64) std::atomic<int> unfinished_ = 0;

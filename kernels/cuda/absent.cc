@@ -1,4 +1,4 @@
-// What a build without CUDA has in its place.
+// The stubs that a build without CUDA links instead of the CUDA device.
 
 #include "kernels/cuda/device.h"
 

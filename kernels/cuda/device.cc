@@ -25,7 +25,7 @@ struct GpuBuffer : Buffer {
 struct GpuWeights : Weights {
   explicit GpuWeights(Gpu& gpu) : memory(gpu) { copied = true; }
 
-  Placed placed;
+  GpuMatrices placed;
   Memory memory;
 };
 
@@ -58,7 +58,7 @@ class CudaDevice : public Device {
 
   StatusOr<std::unique_ptr<Weights>> Place(std::span<const Matrix> matrices, Precision precision) override {
     auto weights = std::make_unique<GpuWeights>(gpu_);
-    Placed& placed = weights->placed = Placed::Like(matrices.front(), precision);
+    GpuMatrices& placed = weights->placed = GpuMatrices::Like(matrices.front(), precision);
     if (!std::ranges::all_of(matrices, [&](const Matrix& matrix) { return placed.Fits(matrix); })) {
       return Invalid("the heads of a matrix differ in format; use `device: cpu`");
     }
@@ -67,12 +67,12 @@ class CudaDevice : public Device {
     for (int index = 0; const Matrix& matrix : matrices) uploader_.Add(matrix, placed, index++);
     uploader_.Send();
     RETURN_IF_ERROR(queue_->Finish());
-    if (matrices.size() == 1) multiplier_.Consider(placed);
+    if (matrices.size() == 1) multiplier_.SelectAlgorithm(placed);
     return weights;
   }
 
   StatusOr<std::unique_ptr<Weights>> PlaceTable(const Matrix& matrix) override {
-    auto table = std::make_unique<Table>(matrix);
+    auto table = std::make_unique<EmbeddingTable>(matrix);
     if (loops_) RETURN_IF_ERROR(table->Pin());
     return table;
   }
@@ -111,7 +111,7 @@ class CudaDevice : public Device {
   }
 
   void Embed(const Weights& weights, Rows out) override {
-    const auto& table = static_cast<const Table&>(weights);
+    const auto& table = static_cast<const EmbeddingTable&>(weights);
     if (looper_.token() != nullptr) return table.Embed(*queue_, incoming_, looper_.token(), out);
     table.Embed(*queue_, incoming_, tokens_, out);
   }
@@ -129,7 +129,7 @@ class CudaDevice : public Device {
   }
 
   void ProjectAdd(Rows in, const Projection& projection) override {
-    multiplier_.Run({OneHead(in), std::array{FactorOf(projection.weights, OneHead(projection.out))}, Ending::kAdd});
+    multiplier_.Run({OneHead(in), std::array{FactorOf(projection.weights, OneHead(projection.out))}, Epilogue::kAdd});
     AddBias(projection);
   }
 
@@ -138,8 +138,8 @@ class CudaDevice : public Device {
   }
 
   void ProjectGated(Rows in, const Weights& gate, const Weights& up, Activation activation, Rows out) override {
-    multiplier_.Run(
-        {OneHead(in), std::array{FactorOf(gate, OneHead(out))}, Ending::kGated, FactorOf(up, {}).weights, activation});
+    multiplier_.Run({OneHead(in), std::array{FactorOf(gate, OneHead(out))}, Epilogue::kGated, FactorOf(up, {}).weights,
+                     activation});
   }
 
   void Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out) override {

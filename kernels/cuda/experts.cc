@@ -13,21 +13,21 @@ namespace caravan::kernels::cuda {
 struct ExpertRunner::Layer : Experts {
   explicit Layer(Gpu& gpu) : memory(gpu) {}
 
-  // Points the matrices into memory for this many experts.
+  // Reserves `room` for this many experts, and returns their matrices in it.
   StatusOr<Matrices> In(Memory& room, int experts) const {
     Matrices placed = matrices;
     RETURN_IF_ERROR(room.Reserve(experts * (placed[0].matrix_bytes + placed[1].matrix_bytes + placed[2].matrix_bytes)));
-    for (std::byte* next = room.data(); Placed & one : placed)
+    for (std::byte* next = room.data(); GpuMatrices & one : placed)
       one.data = std::exchange(next, next + experts * one.matrix_bytes);
     return placed;
   }
 
   ExpertPlacement placement;
-  int held = 0;
+  int local_count = 0;
   Matrices matrices;
   Memory memory;
 
-  // Those in RAM.
+  // These are set only if the experts stay in RAM.
   std::unique_ptr<Experts> on_cpu;
   ExpertSource* source = nullptr;  // owned by `on_cpu`
 };
@@ -39,7 +39,7 @@ struct ExpertRunner::Call {
   Activation activation;
 
   int PairCount() const { return in.count * choices.top_k(); }
-  HeldChoices Held() const { return {choices.experts.data, layer.placement.first, layer.held}; }
+  LocalChoices Local() const { return {choices.experts.data, layer.placement.first, layer.local_count}; }
 
   Call Slice(int first, int count) const {
     return {in.Slice(first, count), out.Slice(first, count), choices.Slice(first, count), layer, activation};
@@ -50,7 +50,7 @@ struct ExpertRunner::Call {
 struct ExpertRunner::Pairs {
   int* sorted;
   ExpertTask* tasks;
-  Region lists;  // both of those
+  Region lists;  // covers `sorted` and `tasks`
   Rows inner, outputs;
 };
 
@@ -59,13 +59,13 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
   const Precision precision = placement.precision;
   auto layer = std::make_unique<Layer>(gpu_);
   layer->placement = placement;
-  layer->held = source->count();
-  std::vector<int> all(layer->held);
+  layer->local_count = source->count();
+  std::vector<int> all(layer->local_count);
   std::iota(all.begin(), all.end(), 0);
   RETURN_IF_ERROR(source->Visit(std::span(all).first(1), [&](std::span<const Expert> experts) {
     const Expert& expert = experts.front();
-    layer->matrices = {Placed::Like(expert.gate, precision), Placed::Like(expert.up, precision),
-                       Placed::Like(expert.down, precision)};
+    layer->matrices = {GpuMatrices::Like(expert.gate, precision), GpuMatrices::Like(expert.up, precision),
+                       GpuMatrices::Like(expert.down, precision)};
   }));
   if (!placement.in_ram) {
     ASSIGN_OR_RETURN(layer->matrices, layer->In(layer->memory, source->count()));
@@ -74,7 +74,7 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
     layer->copied = true;
     return layer;
   }
-  RETURN_IF_ERROR(layer->In(visitors_, std::min(kVisitingExperts, source->count())).status());
+  RETURN_IF_ERROR(layer->In(streamed_weights_, std::min(kVisitingExperts, source->count())).status());
   if (!cpu_) {
     ASSIGN_OR_RETURN(cpu_, MakeCpuDevice(threads_));
   }
@@ -83,7 +83,7 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
   return layer;
 }
 
-// The experts `wanted`, which ascend, become matrices 0, 1 and so on.
+// Uploads the experts `wanted`, which are in ascending order, as matrices 0, 1 and so on of `placed`.
 Status ExpertRunner::Send(ExpertSource& source, std::span<const int> wanted, const Matrices& placed) {
   Status status;
   status.Update(source.Visit(wanted, [&](std::span<const Expert> experts) {
@@ -118,7 +118,7 @@ void ExpertRunner::Add(Rows in, ExpertChoices choices, Experts& experts, Activat
   }
   if (in.count > in.decode_count) {
     const Call prefill = call.Slice(in.decode_count, in.count - in.decode_count);
-    call.layer.on_cpu ? gpu_.queue.Fail(RunVisiting(prefill)) : RunResident(prefill, Phase::kPrefill);
+    call.layer.on_cpu ? gpu_.queue.Fail(RunStreamed(prefill)) : RunResident(prefill, Phase::kPrefill);
   }
 }
 
@@ -132,7 +132,7 @@ ExpertRunner::Pairs ExpertRunner::AllocatePairs(const Call& call, int task_count
   const int64_t list_bytes = packing.bytes();
   const auto inners = packing.Add<float>(int64_t{count} * inner);
   const auto outputs = packing.Add<float>(int64_t{count} * stride);
-  std::byte* const base = scratch_.Hold(packing.bytes());
+  std::byte* const base = scratch_.ReserveScratch(packing.bytes());
   return {sorted.In(base),
           tasks.In(base),
           Region(base, list_bytes),
@@ -143,17 +143,17 @@ ExpertRunner::Pairs ExpertRunner::AllocatePairs(const Call& call, int task_count
 // Orders the pairs by expert. Also cuts them into `task_count` tasks, if that is not 0, and counts each expert's pairs
 // into `counts`, if that is not null.
 void ExpertRunner::Sort(const Call& call, const Pairs& pairs, int task_width, int task_count, int* counts) {
-  gpu_.queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * call.layer.held},
-                    {call.Held(), pairs.sorted, counts, task_count > 0 ? pairs.tasks : nullptr, call.PairCount(),
+  gpu_.queue.Launch(kSortKernel, {1, 1, 1, kSortThreads, 4 * call.layer.local_count},
+                    {call.Local(), pairs.sorted, counts, task_count > 0 ? pairs.tasks : nullptr, call.PairCount(),
                      task_width, task_count},
                     {{call.choices.experts}, {pairs.lists}});
 }
 
 int ExpertRunner::TaskWidth(const Call& call, Phase phase) const {
-  // Room for half as many again as the average spares most experts a second task.
+  // Room for 1.5 times the average number of pairs lets most experts fit in one task.
   const int typical = CeilDiv(3 * call.PairCount(), 2 * call.layer.placement.layer_total);
   int width = INT_MAX;
-  for (const Placed& placed : call.layer.matrices)
+  for (const GpuMatrices& placed : call.layer.matrices)
     width = std::min(width, multiplier_.TaskWidth(placed, typical, phase));
   return width;
 }
@@ -161,7 +161,7 @@ int ExpertRunner::TaskWidth(const Call& call, Phase phase) const {
 void ExpertRunner::Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch) {
   const Factor gate{&matrices[0], OneHead(pairs.inner)};
   dispatch.pairs_per_input = call.choices.top_k();
-  multiplier_.Run({OneHead(call.in), {&gate, 1}, Ending::kGated, &matrices[1], call.activation, &dispatch});
+  multiplier_.Run({OneHead(call.in), {&gate, 1}, Epilogue::kGated, &matrices[1], call.activation, &dispatch});
   const Factor down{&matrices[2], OneHead(pairs.outputs)};
   dispatch.pairs_per_input = 1;
   multiplier_.Run({.in = OneHead(pairs.inner), .factors = {&down, 1}, .dispatch = &dispatch});
@@ -169,19 +169,19 @@ void ExpertRunner::Multiply(const Call& call, const Pairs& pairs, const Matrices
 
 void ExpertRunner::Gather(const Call& call, const Pairs& pairs) {
   gpu_.queue.Launch(kGatherExpertsKernel, {call.out.count, CeilDiv(call.out.width, kRowChunk), 1, kRowThreads},
-                    {call.Held(), pairs.outputs.data, call.choices.weights.data, ViewOf(call.out), call.choices.top_k(),
-                     call.out.width},
+                    {call.Local(), pairs.outputs.data, call.choices.weights.data, ViewOf(call.out),
+                     call.choices.top_k(), call.out.width},
                     {{pairs.outputs, call.choices.experts, call.choices.weights}, {call.out}});
 }
 
 void ExpertRunner::RunResident(const Call& call, Phase phase) {
   const int count = call.PairCount();
-  const int experts = call.layer.held;
+  const int experts = call.layer.local_count;
   const Matrices& matrices = call.layer.matrices;
   const bool single =
       phase == Phase::kDecode && call.in.count == 1 && experts == call.layer.placement.layer_total &&
       IsAligned(OneHead(call.in)) &&
-      std::ranges::all_of(matrices, [&](const Placed& placed) { return multiplier_.TakesChoices(placed); });
+      std::ranges::all_of(matrices, [&](const GpuMatrices& placed) { return multiplier_.TakesChoices(placed); });
   const int width = TaskWidth(call, phase);
   const int task_count = single ? 0 : std::min(count, experts + count / width);
   const Pairs pairs = AllocatePairs(call, task_count);
@@ -192,18 +192,18 @@ void ExpertRunner::RunResident(const Call& call, Phase phase) {
   Gather(call, pairs);
 }
 
-Status ExpertRunner::RunVisiting(const Call& call) {
+Status ExpertRunner::RunStreamed(const Call& call) {
   Queue& queue = gpu_.queue;
-  const int experts = call.layer.held;
+  const int experts = call.layer.local_count;
   const int width = TaskWidth(call, Phase::kPrefill);
   const Pairs pairs = AllocatePairs(call, 0);
-  auto* const pinned_counts = reinterpret_cast<int*>(queue.Pin(4 * int64_t{experts}));
+  auto* const pinned_counts = reinterpret_cast<int*>(queue.PinnedScratch(4 * int64_t{experts}));
   Sort(call, pairs, width, 0, pinned_counts);
   RETURN_IF_ERROR(queue.Finish());
 
   std::vector<int> wanted;
   std::vector<ExpertTask> tasks;
-  std::vector<int> first_tasks;  // of each visit, and the end of the last
+  std::vector<int> first_tasks;  // of each group of streamed experts, and the end of the last
   for (int expert = 0, pair = 0; expert < experts; pair += pinned_counts[expert++]) {
     const int count = pinned_counts[expert];
     if (count == 0) continue;
@@ -216,17 +216,17 @@ Status ExpertRunner::RunVisiting(const Call& call) {
   first_tasks.push_back(static_cast<int>(tasks.size()));
   const size_t task_bytes = std::span(tasks).size_bytes();
   const auto* uploaded =
-      reinterpret_cast<const ExpertTask*>(Upload(queue, visitor_tasks_, static_cast<int64_t>(task_bytes),
+      reinterpret_cast<const ExpertTask*>(Upload(queue, streamed_tasks_, static_cast<int64_t>(task_bytes),
                                                  [&](std::byte* out) { std::memcpy(out, tasks.data(), task_bytes); }));
 
-  ASSIGN_OR_RETURN(const Matrices matrices, call.layer.In(visitors_, std::min(kVisitingExperts, experts)));
-  for (size_t visit = 0; visit + 1 < first_tasks.size(); ++visit) {
-    const std::span<const int> rest = std::span(wanted).subspan(visit * kVisitingExperts);
+  ASSIGN_OR_RETURN(const Matrices matrices, call.layer.In(streamed_weights_, std::min(kVisitingExperts, experts)));
+  for (size_t group = 0; group + 1 < first_tasks.size(); ++group) {
+    const std::span<const int> rest = std::span(wanted).subspan(group * kVisitingExperts);
     RETURN_IF_ERROR(Send(*call.layer.source, rest.first(std::min<size_t>(kVisitingExperts, rest.size())), matrices));
     Multiply(call, pairs, matrices,
-             {Phase::kPrefill, 1, nullptr, call.PairCount(), pairs.sorted, uploaded + first_tasks[visit],
-              first_tasks[visit + 1] - first_tasks[visit], width, pairs.lists});
-    queue.FlushOnce();
+             {Phase::kPrefill, 1, nullptr, call.PairCount(), pairs.sorted, uploaded + first_tasks[group],
+              first_tasks[group + 1] - first_tasks[group], width, pairs.lists});
+    queue.FlushWithoutGraph();
   }
   Gather(call, pairs);
   return OkStatus();
@@ -237,7 +237,7 @@ Status ExpertRunner::RunOnCpu(const Call& call) {
   const int count = call.in.count;
   const int top_k = call.choices.top_k();
   auto* const pinned =
-      reinterpret_cast<float*>(queue.Pin(int64_t{sizeof(float)} * count * (call.in.width + 2 * top_k)));
+      reinterpret_cast<float*>(queue.PinnedScratch(int64_t{sizeof(float)} * count * (call.in.width + 2 * top_k)));
   const Rows in{pinned, count, call.in.width, call.in.width, count};
   const Rows experts{in[count], count, top_k, top_k, count};
   const Rows weights{experts[count], count, top_k, top_k, count};

@@ -25,14 +25,14 @@ class ExpertRunner {
   struct Layer;
   struct Call;
   struct Pairs;
-  using Matrices = std::array<Placed, 3>;  // gate, up, down
+  using Matrices = std::array<GpuMatrices, 3>;  // gate, up, down
 
   Status Send(ExpertSource& source, std::span<const int> wanted, const Matrices& placed);
   Pairs AllocatePairs(const Call& call, int task_count);
   void Sort(const Call& call, const Pairs& pairs, int task_width, int task_count, int* counts);
   void Multiply(const Call& call, const Pairs& pairs, const Matrices& matrices, Dispatch dispatch);
   void RunResident(const Call& call, Phase phase);
-  Status RunVisiting(const Call& call);
+  Status RunStreamed(const Call& call);
   Status RunOnCpu(const Call& call);
   void Gather(const Call& call, const Pairs& pairs);
   int TaskWidth(const Call& call, Phase phase) const;
@@ -41,7 +41,7 @@ class ExpertRunner {
   Uploader& uploader_;
   Multiplier& multiplier_;
   Memory& scratch_;
-  Memory visitors_{gpu_}, visitor_tasks_{gpu_};
+  Memory streamed_weights_{gpu_}, streamed_tasks_{gpu_};
 
   const int threads_;
   std::unique_ptr<Device> cpu_;

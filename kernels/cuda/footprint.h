@@ -1,4 +1,4 @@
-// What weights take of a GPU's memory. A planner needs no CUDA to know it.
+// The GPU memory that weights and scratch take. The planner can compute it without CUDA.
 #pragma once
 
 #include "base/arithmetic.h"
@@ -17,17 +17,17 @@ constexpr int64_t AllocationBytes(int64_t bytes) {
 // A product pads each of its inputs to whole pieces of 128 values.
 constexpr int64_t PaddedWidth(int values) { return RoundUp<int64_t>(values, 128); }
 
-// Weights travel in pieces of at most this size, through a buffer on the GPU and a ring of pinned ones.
+// Weights are uploaded in chunks of at most this size, through a ring of pinned buffers and one buffer on the GPU.
 inline constexpr int64_t kUploadBytes = 32 << 20;
 inline constexpr int kUploadBuffers = 3;
 
-// Experts in RAM visit the GPU, to serve a prompt, this many at a time.
+// For prefill, experts in RAM are streamed to the GPU this many at a time.
 inline constexpr int kVisitingExperts = 16;
 
-// Bounds on the partial sums of step rows, in a product and in attention.
-inline constexpr int kMostStepRows = 256;  // in one product
-inline constexpr int kBundleBlocks = 192;  // a product is cut into bundles until it has this many blocks of 128 rows
-inline constexpr int64_t kProductPartialBytes = int64_t{sizeof(float)} * kMostStepRows * 2 * kBundleBlocks * 128;
+// Bounds on the partial sums of decode rows, in a product and in attention.
+inline constexpr int kMaxDecodeRows = 256;  // in one product
+inline constexpr int kSplitKBlocks = 192;   // split-K aims for this many thread blocks of 128 rows
+inline constexpr int64_t kProductPartialBytes = int64_t{sizeof(float)} * kMaxDecodeRows * 2 * kSplitKBlocks * 128;
 inline constexpr int64_t kAttentionPartialBytes = 64 << 20;
 
 // Weights for products in Precision::kFloat are held as float32.

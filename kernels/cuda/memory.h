@@ -23,9 +23,10 @@ class Memory {
   // Makes room for `bytes`. Growing waits for the GPU, and loses the contents.
   Status Reserve(int64_t bytes);
 
-  // The same for scratch. A failure goes to the queue, which then drops the launches that would use it.
+  // Reserves scratch for `count` values and returns it. A failure is recorded in the queue, which then drops the
+  // launches that would use the memory.
   template <class T = std::byte>
-  T* Hold(int64_t count) {
+  T* ReserveScratch(int64_t count) {
     gpu_.queue.Fail(Reserve(count * int64_t{sizeof(T)}));
     return reinterpret_cast<T*>(data_);
   }
@@ -41,7 +42,7 @@ class Memory {
   int64_t bytes_ = 0;
 };
 
-// Lays arrays one after another, and later finds them in whichever memory holds them.
+// Computes the offsets of several arrays in one buffer, so that they can be addressed in its host or GPU copy.
 class Packing {
  public:
   template <class T>

@@ -56,9 +56,9 @@ StatusOr<std::unique_ptr<KvCache>> Mixers::NewKvCache(const CacheShape& shape, i
 }
 
 StatusOr<std::unique_ptr<DeltaState>> Mixers::NewDeltaState(const DeltaShape& shape, int slots) {
-  if (shape.head_dim > kMostDeltaDim || shape.head_dim % 4 != 0) {
+  if (shape.head_dim > kMaxDeltaDim || shape.head_dim % 4 != 0) {
     return Invalid("the GPU runs delta attention with heads of a multiple of 4 up to {}, not {}; use `device: cpu`",
-                   kMostDeltaDim, shape.head_dim);
+                   kMaxDeltaDim, shape.head_dim);
   }
   auto state = std::make_unique<GpuDeltaState>(gpu_, shape);
   RETURN_IF_ERROR(state->memory.Reserve(slots * shape.SlotBytes()));
@@ -79,7 +79,7 @@ void Mixers::Begin(const Batch& batch, int ahead) {
   Packing packing;
   const auto rows = packing.Add<RowInfo>(std::ssize(rows_));
   const auto sequences = packing.Add<SequenceInfo>(std::ssize(sequences_));
-  const auto pages = packing.Add<PageId>(CeilPowerOfTwo(pages_.size()));  // so that it seldom takes a new graph
+  const auto pages = packing.Add<PageId>(CeilPowerOfTwo(pages_.size()));  // padded, so graphs are reused
   std::byte* const table = Upload(gpu_.queue, table_, packing.bytes(), [&](std::byte* out) {
     std::ranges::copy(rows_, rows.In(out));
     std::ranges::copy(sequences_, sequences.In(out));
@@ -128,37 +128,37 @@ void Mixers::Attend(const Heads& queries, const KvCache& kv_cache, const Attenti
     return queue.Launch(kFloatAttentionKernel,
                         {rows, queries.count, 1, kAttentionThreads, 4 * (kPageTokens + shape.value_dim)}, args, access);
   }
-  AttendStepRows(args, flash->narrow, access);
+  AttendDecodeRows(args, flash->narrow, access);
   if (rows > args.decode_count) {
-    AttendBulkRows(args, flash->wide.shared_bytes <= queue.limits().block_shared_bytes ? flash->wide : flash->narrow,
-                   access);
+    AttendPrefillRows(args, flash->wide.shared_bytes <= queue.limits().block_shared_bytes ? flash->wide : flash->narrow,
+                      access);
   }
 }
 
-void Mixers::AttendStepRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
+void Mixers::AttendDecodeRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
   constexpr int kWantedBlocks = 256;  // for one long row
   args.query_tiles = CeilDiv(args.heads / args.cache.heads, flash.queries);
-  args.most_splits = CeilDiv(kWantedBlocks, args.query_tiles * args.cache.heads);
+  args.max_splits = CeilDiv(kWantedBlocks, args.query_tiles * args.cache.heads);
   int pages = 1;
   for (const RowInfo& row : std::span(rows_).first(args.decode_count))
     pages = std::max(pages, (row.position + ahead_) / kPageTokens + 1);
-  args.splits = std::min(CeilPowerOfTwo(pages), args.most_splits);
+  args.splits = std::min(CeilPowerOfTwo(pages), args.max_splits);
 
   const int64_t row_floats = int64_t{args.heads} * args.splits * (args.value_dim + kPartialExtra);
-  const int most_rows = static_cast<int>(std::clamp<int64_t>(kAttentionPartialBytes / (4 * row_floats), 1, UINT16_MAX));
-  for (args.first = 0; args.first < args.decode_count; args.first += most_rows) {
-    const int rows = std::min(most_rows, args.decode_count - args.first);
-    args.partials = scratch_.Hold<float>(rows * row_floats);
+  const int max_rows = static_cast<int>(std::clamp<int64_t>(kAttentionPartialBytes / (4 * row_floats), 1, UINT16_MAX));
+  for (args.first = 0; args.first < args.decode_count; args.first += max_rows) {
+    const int rows = std::min(max_rows, args.decode_count - args.first);
+    args.partials = scratch_.ReserveScratch<float>(rows * row_floats);
     const Region partials(args.partials, 4 * row_floats * rows);
     gpu_.queue.Launch(flash.kernel,
                       {args.splits, args.query_tiles * args.cache.heads, rows, flash.threads, flash.shared_bytes}, args,
                       {access.reads, {partials}});
-    gpu_.queue.Launch(kJoinSplitsKernel, {CeilDiv(args.value_dim, kPiece), args.heads, rows, kAttentionThreads}, args,
+    gpu_.queue.Launch(kMergeSplitsKernel, {CeilDiv(args.value_dim, kPiece), args.heads, rows, kAttentionThreads}, args,
                       {{partials, table_.region()}, access.writes});
   }
 }
 
-void Mixers::AttendBulkRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
+void Mixers::AttendPrefillRows(AttentionArgs args, const FlashKernel& flash, const Access& access) {
   int longest = 0;
   for (const SequenceInfo& sequence : sequences_) {
     const int rows = std::min(sequence.count, sequence.first_row + sequence.count - args.decode_count);
@@ -188,7 +188,7 @@ void Mixers::Delta(const DeltaInputs& in, const float* conv, DeltaState& state, 
                        view(out),
                        conv,
                        reinterpret_cast<float*>(slots.memory.data()),
-                       scratch_.Hold<float>(4 * int64_t{out.count} * out.width),
+                       scratch_.ReserveScratch<float>(4 * int64_t{out.count} * out.width),
                        view_.sequences,
                        sequences,
                        shape.heads,

@@ -16,7 +16,7 @@ class Mixers {
   StatusOr<std::unique_ptr<KvCache>> NewKvCache(const CacheShape& shape, int pages);
   StatusOr<std::unique_ptr<DeltaState>> NewDeltaState(const DeltaShape& shape, int slots);
 
-  // The launches that follow stay right if the GPU moves the rows of view() on, by up to `ahead` positions.
+  // The launches that follow stay valid if the GPU itself advances the rows of view() by up to `ahead` positions.
   void Begin(const Batch& batch, int ahead = 0);
   const BatchView& view() const { return view_; }
 
@@ -27,8 +27,8 @@ class Mixers {
   void Delta(const DeltaInputs& in, const float* conv, DeltaState& state, const Rows& out);
 
  private:
-  void AttendStepRows(AttentionArgs args, const FlashKernel& flash, const Access& access);
-  void AttendBulkRows(AttentionArgs args, const FlashKernel& flash, const Access& access);
+  void AttendDecodeRows(AttentionArgs args, const FlashKernel& flash, const Access& access);
+  void AttendPrefillRows(AttentionArgs args, const FlashKernel& flash, const Access& access);
 
   Gpu& gpu_;
   Memory& scratch_;

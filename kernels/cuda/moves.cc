@@ -15,7 +15,7 @@ void ForEachChunk(Queue& queue, const Rows& rows, size_t host_floats, const auto
   const int chunk_rows = std::max(kChunkFloats / rows.width, 1);
   for (int first = 0; first < rows.count; first += chunk_rows) {
     const int count = std::min(chunk_rows, rows.count - first);
-    auto* pinned = reinterpret_cast<float*>(queue.Pin(int64_t{sizeof(float)} * count * rows.width));
+    auto* pinned = reinterpret_cast<float*>(queue.PinnedScratch(int64_t{sizeof(float)} * count * rows.width));
     move(rows.Slice(first, count), Rows{pinned, count, rows.width, rows.width}, int64_t{first} * rows.width);
   }
 }

@@ -1,4 +1,5 @@
-// Moving rows within a GPU, and to and from it. Kernels do all of it, through pinned memory, so that it joins a graph.
+// Copies of rows within a GPU, and to and from it. They are all kernels, using pinned memory for the host's side, so
+// that they can be captured in a CUDA graph.
 #pragma once
 
 #include <span>
@@ -21,21 +22,21 @@ inline bool IsAligned(const Heads& heads) {
          (heads.count == 1 || heads.stride % 4 == 0);
 }
 
-// `sources` is in the GPU's memory.
+// Applies an elementwise operation to rows. `sources`, the input row of each output row, is in the GPU's memory.
 void Map(Queue& queue, MapArgs::Kind kind, const Rows& in, const Rows& out, const int* sources = nullptr);
 
 // `kind` says whether to copy or to add.
 void WriteRows(Queue& queue, std::span<const float> host, const Rows& out, MapArgs::Kind kind);
 Status ReadRows(Queue& queue, const Rows& in, std::span<float> host);
 
-// Whole words.
+// Copies `bytes`, which must be a multiple of 4.
 void CopyBytes(Queue& queue, const std::byte* in, std::byte* out, int64_t bytes);
 
 // Calls `fill` with host memory whose bytes then go to `memory`, and returns their address there.
 std::byte* Upload(Queue& queue, Memory& memory, int64_t bytes, const auto& fill) {
   bytes = RoundUp(bytes, 16);
-  std::byte* const out = memory.Hold(bytes);
-  std::byte* const pinned = queue.Pin(bytes);
+  std::byte* const out = memory.ReserveScratch(bytes);
+  std::byte* const pinned = queue.PinnedScratch(bytes);
   fill(pinned);
   CopyBytes(queue, pinned, out, bytes);
   return out;

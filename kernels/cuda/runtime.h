@@ -12,7 +12,7 @@ namespace caravan::kernels::cuda {
 
 inline Status Check(cudaError_t error, std::string_view action) {
   if (error == cudaSuccess) return OkStatus();
-  cudaGetLastError();  // forgets it, unless it has ruined the context
+  cudaGetLastError();  // clears the error, unless it is sticky
   return Error(error == cudaErrorMemoryAllocation ? StatusCode::kResourceExhausted : StatusCode::kInternal, "{}: {}",
                action, cudaGetErrorString(error));
 }
@@ -39,7 +39,7 @@ using Graph = std::unique_ptr<CUgraph_st, Releaser<cudaGraphDestroy>>;
 using GraphExec = std::unique_ptr<CUgraphExec_st, Releaser<cudaGraphExecDestroy>>;
 using PinnedMemory = std::unique_ptr<std::byte, Releaser<cudaFreeHost>>;
 
-// Kernels can use it at the same address.
+// Allocates pinned host memory, which kernels can use at the same address.
 inline StatusOr<PinnedMemory> AllocatePinned(int64_t bytes) {
   void* data = nullptr;
   RETURN_IF_ERROR(Check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped), "pinning memory for the GPU"));

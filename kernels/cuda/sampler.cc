@@ -27,7 +27,7 @@ struct Request {
       top_count += s.top_count = std::clamp(params.top_logprobs.value_or(0), 0, vocabulary);
     }
     if (draw.target) return;
-    if (!sampling::IsGreedy(params)) s.sharpness = sampling::Sharpness(params.temperature);
+    if (!sampling::IsGreedy(params)) s.logit_scale = sampling::LogitScale(params.temperature);
     s.seed = params.seed;
     s.position = draw.position;
     s.min_p = std::min(params.min_p, 1.0F);
@@ -49,22 +49,22 @@ struct Request {
   }
 };
 
-// Lists that grow with a sequence seldom take a new graph.
-int64_t Room(size_t count) { return static_cast<int64_t>(std::bit_ceil(count)); }
+// Rounds up to a power of two, so that a list that grows with its sequence seldom needs a new CUDA graph.
+int64_t PaddedCount(size_t count) { return static_cast<int64_t>(std::bit_ceil(count)); }
 
 }  // namespace
 
 Sampler::Plan Sampler::Prepare(std::span<const Draw> draws, int vocabulary, int spare_seen) {
-  if (vocabulary > kMostVocabulary)
-    queue_.Fail(Invalid("the GPU samples from at most {} tokens, not {}", kMostVocabulary, vocabulary));
+  if (vocabulary > kMaxVocabulary)
+    queue_.Fail(Invalid("the GPU samples from at most {} tokens, not {}", kMaxVocabulary, vocabulary));
   Request request;
   for (const Draw& draw : draws) request.Add(draw, vocabulary);
 
   Packing inputs;
   const auto settings = inputs.Add<DrawSettings>(std::ssize(draws));
-  const auto biases = inputs.Add<LogitBias>(Room(request.biases.size()));
-  const auto seen = inputs.Add<SeenToken>(Room(request.seen.size() + spare_seen));
-  const auto masks = inputs.Add<uint32_t>(Room(request.masks.size()));
+  const auto biases = inputs.Add<LogitBias>(PaddedCount(request.biases.size()));
+  const auto seen = inputs.Add<SeenToken>(PaddedCount(request.seen.size() + spare_seen));
+  const auto masks = inputs.Add<uint32_t>(PaddedCount(request.masks.size()));
   std::byte* const input = Upload(queue_, settings_, inputs.bytes(), [&](std::byte* out) {
     std::ranges::copy(request.settings, settings.In(out));
     std::ranges::copy(request.biases, biases.In(out));
@@ -86,13 +86,13 @@ void Sampler::Launch(const Plan& plan, const Rows& logits, DrawResult* results, 
   Packing working;
   const auto states = working.Add<DrawState>(rows);
   const auto masses = working.Add<unsigned long long>(int64_t{rows} * parts);
-  std::byte* const work = states_.Hold(working.bytes());
+  std::byte* const work = states_.ReserveScratch(working.bytes());
   constexpr int kStateFloats = sizeof(DrawState) / sizeof(float);
   Map(queue_, MapArgs::Kind::kZero, {}, {reinterpret_cast<float*>(states.In(work)), rows, kStateFloats, kStateFloats});
 
   Rows adjusted = logits;
   if (plan.adjusts) {
-    adjusted = {adjusted_.Hold<float>(int64_t{rows} * logits.width), rows, logits.width, logits.width};
+    adjusted = {adjusted_.ReserveScratch<float>(int64_t{rows} * logits.width), rows, logits.width, logits.width};
     Map(queue_, MapArgs::Kind::kCopy, logits, adjusted);
   }
 
@@ -101,21 +101,21 @@ void Sampler::Launch(const Plan& plan, const Rows& logits, DrawResult* results, 
                   logits.width};
   const Grid by_part{parts, rows, 1, kSampleThreads};
   const auto any_drawn = [&](const auto& condition) {
-    return std::ranges::any_of(plan.settings, [&](const DrawSettings& s) { return s.sharpness > 0 && condition(s); });
+    return std::ranges::any_of(plan.settings, [&](const DrawSettings& s) { return s.logit_scale > 0 && condition(s); });
   };
-  const auto narrow = [&](int by_mass) {
+  const auto radix_select = [&](int by_mass) {
     args.by_mass = by_mass;
     for (args.digit = 0; args.digit < kDigits; ++args.digit)
-      queue_.Launch(kNarrowKernel, by_part, args, Access::Everything());
+      queue_.Launch(kRadixSelectKernel, by_part, args, Access::Everything());
   };
   if (plan.adjusts) queue_.Launch(kAdjustKernel, {rows, 1, 1, kSampleThreads}, args, Access::Everything());
-  queue_.Launch(kLikeliestKernel, by_part, args, Access::Everything());
-  if (any_drawn([](const DrawSettings& s) { return s.top_k > 0; })) narrow(0);
-  if (any_drawn([](const DrawSettings& s) { return s.top_p < 1; })) narrow(1);
+  queue_.Launch(kArgmaxKernel, by_part, args, Access::Everything());
+  if (any_drawn([](const DrawSettings& s) { return s.top_k > 0; })) radix_select(0);
+  if (any_drawn([](const DrawSettings& s) { return s.top_p < 1; })) radix_select(1);
   if (any_drawn([](const DrawSettings&) { return true; }))
     queue_.Launch(kDrawKernel, by_part, args, Access::Everything());
   if (std::ranges::any_of(plan.settings, [](const DrawSettings& s) { return s.top_count >= 0; })) {
-    queue_.Launch(kScoreKernel, {rows, 1, 1, std::min(parts * kWarp, kScoreThreads)}, args, Access::Everything());
+    queue_.Launch(kLogprobsKernel, {rows, 1, 1, std::min(parts * kWarp, kLogprobsThreads)}, args, Access::Everything());
   }
 }
 
@@ -127,15 +127,15 @@ StatusOr<ScoredToken> Sampler::Report(const DrawResult& result, std::span<const 
 StatusOr<std::vector<StatusOr<ScoredToken>>> Sampler::Sample(const Rows& logits, std::span<const Draw> draws) {
   const SamplingParams plain{.temperature = 0};
   std::vector<Status> checks;
-  std::vector<Draw> sound;
+  std::vector<Draw> valid;
   for (const Draw& draw : draws)
-    sound.push_back(checks.emplace_back(CheckDraw(draw, logits.width)).ok() ? draw : Draw{&plain});
-  const Plan plan = Prepare(sound, logits.width);
+    valid.push_back(checks.emplace_back(CheckDraw(draw, logits.width)).ok() ? draw : Draw{&plain});
+  const Plan plan = Prepare(valid, logits.width);
 
   Packing outputs;
   const auto results = outputs.Add<DrawResult>(logits.count);
   const auto top = outputs.Add<TokenLogprob>(plan.top_count);
-  std::byte* const output = queue_.Pin(outputs.bytes());
+  std::byte* const output = queue_.PinnedScratch(outputs.bytes());
   Launch(plan, logits, results.In(output), top.In(output));
   RETURN_IF_ERROR(queue_.Finish());
 

@@ -13,9 +13,9 @@ class Sampler {
 
   StatusOr<std::vector<StatusOr<ScoredToken>>> Sample(const Rows& logits, std::span<const Draw> draws);
 
-  // The rest are its parts, for a loop that prepares once and draws often.
+  // The members below are the stages of Sample(), for a decode loop that prepares once and samples many times.
 
-  // Valid until the next is made. Its pointers are the GPU's.
+  // A plan is valid until the next call of Prepare(). Its pointers are to GPU memory.
   struct Plan {
     std::vector<DrawSettings> settings;
     int top_count = 0;     // of all the rows
@@ -26,7 +26,7 @@ class Sampler {
     uint32_t* masks = nullptr;
   };
 
-  // The draws must have passed CheckDraw(). Leaves room for the last to see `spare_seen` more tokens.
+  // The draws must have passed CheckDraw(). The last draw's list of seen tokens gets room for `spare_seen` more.
   Plan Prepare(std::span<const Draw> draws, int vocabulary, int spare_seen = 0);
   void Launch(const Plan& plan, const Rows& logits, DrawResult* results, TokenLogprob* top);
   static StatusOr<ScoredToken> Report(const DrawResult& result, std::span<const TokenLogprob> top);

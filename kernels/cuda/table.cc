@@ -18,10 +18,10 @@ void Expand(Queue& queue, const Format& format, const Memory& incoming, const st
 
 }  // namespace
 
-Status Table::Pin() {
+Status EmbeddingTable::Pin() {
   const Matrix source = matrix_;
   Matrix own{source.format, source.rows, source.cols};
-  if (own.format == FindFormat("MXFP8_TILED")) own.format = FindFormat("MXFP8");  // whose one row is not sparse
+  if (own.format == FindFormat("MXFP8_TILED")) own.format = FindFormat("MXFP8");  // one row's scales are contiguous
   const Tiling& tiling = TilingOf(*own.format);
   const int blocks = tiling.apart_bytes > 0 ? own.cols / tiling.unit_values : 0;
   const int64_t stride = RoundUp(own.RowBytes() + int64_t{blocks} * tiling.apart_bytes, 16);
@@ -40,7 +40,7 @@ Status Table::Pin() {
   return OkStatus();
 }
 
-Matrix Table::RowOf(TokenId token) const {
+Matrix EmbeddingTable::RowOf(TokenId token) const {
   const int64_t bytes = matrix_.RowBytes();
   if (!pinned_)
     return {matrix_.format, 1, matrix_.cols, matrix_.values + token * bytes, matrix_.scales, matrix_.scale_row + token};
@@ -48,8 +48,8 @@ Matrix Table::RowOf(TokenId token) const {
   return {matrix_.format, 1, matrix_.cols, row, row + bytes};
 }
 
-// Rows travel as they are stored, unless their scales lie elsewhere.
-void Table::Embed(Queue& queue, Memory& incoming, std::span<const TokenId> tokens, const Rows& out) const {
+// Rows are uploaded in their stored format, unless their scales are in a separate tensor. Those are decoded first.
+void EmbeddingTable::Embed(Queue& queue, Memory& incoming, std::span<const TokenId> tokens, const Rows& out) const {
   constexpr int kChunkRows = 256;
   const bool decode = TilingOf(*matrix_.format).apart_bytes > 0;
   const Format& format = decode ? *FindFormat("F32") : *matrix_.format;
@@ -70,10 +70,10 @@ void Table::Embed(Queue& queue, Memory& incoming, std::span<const TokenId> token
   }
 }
 
-void Table::Embed(Queue& queue, Memory& incoming, const TokenId* token, const Rows& out) const {
+void EmbeddingTable::Embed(Queue& queue, Memory& incoming, const TokenId* token, const Rows& out) const {
   CARAVAN_CHECK(pinned_ && out.count == 1);
   const int words = static_cast<int>(stride_ / 4);
-  auto* const row = incoming.Hold<float>(words);
+  auto* const row = incoming.ReserveScratch<float>(words);
   if (queue.failed()) return;
   Map(queue, MapArgs::Kind::kCopy, {reinterpret_cast<float*>(pinned_.get()), matrix_.rows, words, words},
       {row, 1, words, words}, token);

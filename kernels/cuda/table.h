@@ -6,14 +6,14 @@
 
 namespace caravan::kernels::cuda {
 
-class Table : public Weights {
+class EmbeddingTable : public Weights {
  public:
-  explicit Table(const Matrix& matrix) : matrix_(matrix) {}
+  explicit EmbeddingTable(const Matrix& matrix) : matrix_(matrix) {}
 
-  // Moves it to pinned memory, where a kernel can read it.
+  // Copies the table to pinned memory, where a kernel can read it.
   Status Pin();
 
-  // Rows land in `incoming` on their way.
+  // Uploads the tokens' rows to `incoming`, and dequantizes them into `out`.
   void Embed(Queue& queue, Memory& incoming, std::span<const TokenId> tokens, const Rows& out) const;
 
   // The same for one token that only the GPU knows. The table must be pinned.

@@ -35,11 +35,11 @@ int64_t Uploader::Pack(const std::byte* source, int64_t bytes) {
   return start;
 }
 
-void Uploader::Add(const Matrix& matrix, const Placed& placed, int index) {
+void Uploader::Add(const Matrix& matrix, const GpuMatrices& placed, int index) {
   const int64_t part_strips = std::clamp<int64_t>(kUploadBytes / 4 / (matrix.RowBytes() * kStripRows), 1, 1 << 15);
   const int part_rows = static_cast<int>(part_strips) * kStripRows;
   for (int first = 0; first < matrix.rows; first += part_rows) {
-    Placed part = placed;
+    GpuMatrices part = placed;
     part.rows = std::min(part_rows, matrix.rows - first);
     part.data += index * placed.matrix_bytes + PlacedBytes(*matrix.format, first, matrix.cols, placed.precision);
     const int64_t bytes = part.rows * matrix.RowBytes();
@@ -55,7 +55,7 @@ void Uploader::Add(const Matrix& matrix, const Placed& placed, int index) {
 
 Status Uploader::Transfer() {
   constexpr std::string_view kAction = "sending weights to the GPU";
-  RETURN_IF_ERROR(landing_.Reserve(kUploadBytes));
+  RETURN_IF_ERROR(gpu_buffer_.Reserve(kUploadBytes));
   cudaStream_t stream = queue_.Flush();
   Buffer& buffer = buffers_[next_buffer_];
   next_buffer_ = (next_buffer_ + 1) % kUploadBuffers;
@@ -69,15 +69,16 @@ Status Uploader::Transfer() {
   pool_.ForEach(static_cast<int>(pieces_.size()), [&](int i, int /*thread*/) {
     std::memcpy(buffer.memory.get() + pieces_[i].offset, pieces_[i].source, pieces_[i].bytes);
   });
-  RETURN_IF_ERROR(Check(
-      cudaMemcpyAsync(landing_.data(), buffer.memory.get(), packed_bytes_, cudaMemcpyHostToDevice, stream), kAction));
+  RETURN_IF_ERROR(
+      Check(cudaMemcpyAsync(gpu_buffer_.data(), buffer.memory.get(), packed_bytes_, cudaMemcpyHostToDevice, stream),
+            kAction));
   RETURN_IF_ERROR(Check(cudaEventRecord(buffer.sent.get(), stream), kAction));
 
-  const auto* landed = reinterpret_cast<const uint8_t*>(landing_.data());
+  const auto* uploaded = reinterpret_cast<const uint8_t*>(gpu_buffer_.data());
   for (const auto& [part, values_at, scales_at, scale_row] : parts_) {
     const FormatKernels kernels = KernelsOf(*part.format);
-    const Unpacking unpacking{landed + values_at, landed + scales_at, part.data, part.cols,
-                              scale_row,          part.rows,          part.cols};
+    const Unpacking unpacking{
+        uploaded + values_at, uploaded + scales_at, part.data, part.cols, scale_row, part.rows, part.cols};
     if (part.precision == Precision::kFloat) {
       queue_.Launch(kernels.expand, {part.rows, CeilDiv(part.cols, kExpandThreads), 1, kExpandThreads}, unpacking, {});
     } else {
@@ -85,7 +86,7 @@ Status Uploader::Transfer() {
       queue_.Launch(kernels.tile, {tiles, CeilDiv(part.rows, kStripRows), 1, kTileThreads}, unpacking, {});
     }
   }
-  queue_.FlushOnce();
+  queue_.FlushWithoutGraph();
   return OkStatus();
 }
 

@@ -14,7 +14,7 @@
 namespace caravan::kernels::cuda {
 
 // Matrices of one format and shape, one after another in a GPU's memory.
-struct Placed {
+struct GpuMatrices {
   const Format* format = nullptr;
   Precision precision = Precision::kFast;  // kFloat: rows of float32; otherwise tiles
   int rows = 0;
@@ -22,7 +22,7 @@ struct Placed {
   int64_t matrix_bytes = 0;
   std::byte* data = nullptr;
 
-  static Placed Like(const Matrix& matrix, Precision precision) {
+  static GpuMatrices Like(const Matrix& matrix, Precision precision) {
     return {matrix.format, precision, matrix.rows, matrix.cols,
             PlacedBytes(*matrix.format, matrix.rows, matrix.cols, precision)};
   }
@@ -34,10 +34,10 @@ struct Placed {
 
 class Uploader {
  public:
-  Uploader(Gpu& gpu, int threads) : queue_(gpu.queue), pool_(threads), landing_(gpu) {}
+  Uploader(Gpu& gpu, int threads) : queue_(gpu.queue), pool_(threads), gpu_buffer_(gpu) {}
 
   // Makes `matrix` the one at `index` of `placed`. Its bytes must stay valid until Send(). Failures go to the queue.
-  void Add(const Matrix& matrix, const Placed& placed, int index);
+  void Add(const Matrix& matrix, const GpuMatrices& placed, int index);
 
   // Launches that are recorded after this see the matrices.
   void Send();
@@ -48,7 +48,7 @@ class Uploader {
     int64_t offset, bytes;
   };
   struct Part {
-    Placed placed;  // of its rows
+    GpuMatrices placed;  // of its rows
     int64_t values_at, scales_at;
     int scale_row;
   };
@@ -62,7 +62,7 @@ class Uploader {
 
   Queue& queue_;
   cpu::ThreadPool pool_;
-  Memory landing_;
+  Memory gpu_buffer_;
   std::array<Buffer, kUploadBuffers> buffers_;
   int next_buffer_ = 0;
 

@@ -1,4 +1,4 @@
-// What a format says about itself. A format is a struct of constants and static functions, with no instruction of any
+// The interface of a weight format. A format is a struct of constants and static functions, with no instruction of any
 // processor in it: its functions do 32-bit arithmetic on whatever a *block reader* hands them. That is one word for
 // scalar code and CUDA, and a vector with one word from each of several rows for the CPU kernels.
 //

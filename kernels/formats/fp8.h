@@ -6,8 +6,8 @@ namespace caravan::kernels::formats {
 
 // Blocks of 32 E4M3 values. Such a format defines ScaleBits(entry), the float that an entry of its scales stands for.
 struct E4m3 {
-  // Moved into a float's exponent and mantissa, a value's bits give it times 2^-120, subnormals included. A scale of
-  // 256 or more, far beyond any weight, overflows and so fails loudly.
+  // Moved into a float's exponent and mantissa, a value's bits read as the value times 2^-120, subnormals included. A
+  // scale of 256 or more, far beyond any weight, overflows and so fails loudly.
   static constexpr uint32_t kFloatBits = 0x87f00000;
   static constexpr float kFloatGain = 0x1p120F;
 

@@ -11,7 +11,7 @@ inline constexpr uint32_t kSignBits = 0x88888888;
 
 template <const auto& kTable, int kCount>
 struct Codebook {
-  static constexpr int kEntries = kCount;  // that a block uses
+  static constexpr int kEntries = kCount;  // the number of entries that a block uses
 
   static constexpr const uint32_t* Table() { return kTable; }
   CARAVAN_INLINE static auto At(const auto& b, auto index) { return b.template Gather<kTable>(index); }
@@ -21,7 +21,7 @@ struct Codebook {
 template <class F>
 concept GridFormat = requires { typename F::Grid; };
 
-// A reader may have worked out the indices beforehand.
+// Returns a block's codebook entry e. A reader may have looked the entries up beforehand.
 template <class F>
 CARAVAN_INLINE auto Entry(const auto& b, int e) {
   if constexpr (requires { b.Entry(e); }) {
@@ -42,7 +42,7 @@ CARAVAN_INLINE auto EvenSignNibbles(auto seven) {
   return signs | (signs * 0x11111111U & 0x80000000U);
 }
 
-// Codes for +/- each of `levels`, whose largest is the zero.
+// Returns the codes for plus and minus each of `kLevels`. The zero point is the largest level.
 template <int... kLevels>
 constexpr NibbleTable SignedLevels() {
   constexpr int kValues[] = {kLevels...};

@@ -26,7 +26,7 @@ struct Iq1S {
 struct Iq1M {
   static constexpr Layout kLayout{.name = "IQ1_M", .ggml_id = 29, .values = 256, .bytes = 56};
   static constexpr Coding kCoding{.values = 256, .group = 16, .scale_max = 15, .code_max = 18, .zero = 9};
-  // An F16 whose nibbles top the four words of group scales.
+  // The scale is an F16 whose four nibbles are the top nibbles of the four 16-bit words of group scales.
   CARAVAN_INLINE static auto Scale(const auto& b) {
     const auto nibble = [&](int k) { return b.Short(48 + 2 * k) >> 12 << (4 * k); };
     return b.HalfIn(nibble(0) | nibble(1) | nibble(2) | nibble(3), 0) * 0.125F;

@@ -7,7 +7,7 @@ namespace caravan::kernels::formats {
 // E2M1 values with an unsigned E4M3 scale for each 16. Those scales span too much for a block to have one integer sum.
 struct Nvfp4 {
   static constexpr Layout kLayout{.name = "NVFP4", .ggml_id = 40, .values = 64, .bytes = 36, .fits_bf16 = true};
-  // In an F16, an E4M3's bits give its value over 256. The codes are doubled.
+  // GroupScale() reads an E4M3's bits as an F16, which gives 1/256 of its value, and the codes are doubled: 256 / 2.
   CARAVAN_INLINE static auto Scale(const auto& /*b*/) { return 128.0F; }
   CARAVAN_INLINE static auto GroupScale(const auto& b, int g) {
     return b.HalfIn((g % 2 == 0 ? b.Word(0) << 7 : b.Word(0) >> 1) & 0x3f803f80, g / 2);

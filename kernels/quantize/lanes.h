@@ -27,7 +27,8 @@ struct Lanes {
   // A divisor too small for the quotient to be safe counts as 0, and gives 0.
   static Floats Ratio(Floats value, Floats divisor) { return Abs(divisor) > 1e-18F ? value / divisor : Floats{}; }
 
-  // The sum leaves no bits for a fraction. It is clamped as an integer, which compilers do in fewer instructions.
+  // Rounds and clamps. Adding kShift leaves no bits for a fraction, and the sum is clamped as an integer, which takes
+  // fewer instructions.
   static Floats Nearest(Floats value, float least, float most) {
     constexpr float kShift = 0x1.8p23F;
     const Ints low = Bits(All(least + kShift)), high = Bits(All(most + kShift));
@@ -47,14 +48,15 @@ struct Lanes {
 
   static Floats NearestHalf(Floats value) { return Narrowed(Clamp(value, -kLargestHalf, kLargestHalf), 10, 0x1p-14F); }
 
-  // The same, but the smallest are rounded away from 0. They have so few bits that the nearest may fall far short.
+  // Like NearestHalf(), but the smallest values are rounded away from 0. They have so few bits that the nearest F16 may
+  // be much too small.
   static Floats SufficientHalf(Floats value) {
-    constexpr float kLeast = 0x1p-24F;
-    const Floats nearest = NearestHalf(value), further = nearest + (value < 0 ? All(-kLeast) : All(kLeast));
-    return Abs(nearest) < Min(Abs(value), All(16 * kLeast)) ? further : nearest;
+    constexpr float kMin = 0x1p-24F;
+    const Floats nearest = NearestHalf(value), further = nearest + (value < 0 ? All(-kMin) : All(kMin));
+    return Abs(nearest) < Min(Abs(value), All(16 * kMin)) ? further : nearest;
   }
 
-  // Of a value that an F16 holds exactly.
+  // Returns the F16 bits of a value that an F16 holds exactly.
   static Ints HalfBits(Floats value) { return Bits(Abs(value) * 0x1p-112F) >> 13 | (Bits(value) >> 16 & 0x8000); }
 };
 

@@ -65,7 +65,7 @@ void Pack(formats::Q5_1, const auto& c, auto& b) {
   PackFiveBitCodes(4, c, b);
 }
 
-// Its levels are twice the E2M1 values.
+// MXFP4's levels are twice the E2M1 values, so the stored exponent is one higher.
 void Pack(formats::Mxfp4, const auto& c, auto& b) {
   b[0] = c.scale + 1;
   b.template Fields<16, 4>(1, c.codes);

@@ -32,14 +32,14 @@ uint16_t ToBf16(float value) {
 
 template <class Stored>
 bool WriteEach(std::span<const float> values, float largest, std::byte* out, Stored (*convert)(float)) {
-  bool held = true;
+  bool in_range = true;
   for (const float value : values) {
-    held &= std::abs(value) <= largest;
+    in_range &= std::abs(value) <= largest;
     const Stored stored = convert(value);
     std::memcpy(out, &stored, sizeof stored);
     out += sizeof stored;
   }
-  return held;
+  return in_range;
 }
 
 quantize::Quantizers FastestQuantizers() {
@@ -130,7 +130,7 @@ bool RepackRow(const Matrix& matrix, int row, std::byte* out) {
     } else {
       *out++ = static_cast<std::byte>(formats::LoadApart<formats::Mxfp4Packed>(matrix, row, block));
     }
-    // Neighbours share a byte in the one, and values 16 apart in the other.
+    // The packed formats put adjacent values in one byte, whereas GGUF puts values i and i + 16 in one byte.
     for (int i = 0; i < 8; ++i) {
       *out++ = (in[i] & std::byte{0x0f}) | in[i + 8] << 4;
       *out++ = in[i] >> 4 | (in[i + 8] & std::byte{0xf0});

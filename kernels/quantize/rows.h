@@ -36,9 +36,9 @@ auto LevelsOf() {
   }
 }
 
-// A block's importances as shares of the greatest. None counts for nothing.
+// Scales a block's importances so that the greatest is 1. A small floor keeps every weight positive.
 template <class Vectors, int kValues>
-void Weigh(const float* importance, float (&weights)[kValues]) {
+void NormalizeImportance(const float* importance, float (&weights)[kValues]) {
   float greatest = 1e-30F;
   for (int i = 0; i < kValues; ++i) greatest = importance[i] > greatest ? importance[i] : greatest;
   for (int i = 0; i < kValues; ++i) weights[i] = importance[i] * (1 / greatest) + 1e-6F;
@@ -61,10 +61,10 @@ bool QuantizeLanes(const float* values, int rows, int cols, const float* importa
         const float* in = values + (first + lane) * cols + col;
         for (int i = 0; i < kValues; ++i) reinterpret_cast<float*>(x)[i * L::kCount + lane] = in[i];
       }
-      auto held = typename L::Ints{} - 1;
-      for (const auto& value : x) held &= L::Abs(value) <= L::kLargestHalf;
+      auto in_range = typename L::Ints{} - 1;
+      for (const auto& value : x) in_range &= L::Abs(value) <= L::kLargestHalf;
 
-      if (importance != nullptr) Weigh<Vectors>(importance + col, weights);
+      if (importance != nullptr) NormalizeImportance<Vectors>(importance + col, weights);
       Choice<Vectors, F::kCoding> choice;
       if constexpr (std::is_same_v<F, formats::Mxfp4>) {
         Searcher::RunWithPowers(x, weights, choice);
@@ -75,7 +75,7 @@ bool QuantizeLanes(const float* values, int rows, int cols, const float* importa
       Pack(F{}, choice, block);
 
       for (int lane = 0; lane < lanes; ++lane) {
-        if (held[lane] == 0) return false;
+        if (in_range[lane] == 0) return false;
         std::byte* bytes = out + (first + lane) * row_bytes + int64_t{col} / kValues * kBytes;
         for (int i = 0; i < kBytes; ++i) bytes[i] = static_cast<std::byte>(block[i][lane]);
       }

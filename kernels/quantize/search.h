@@ -112,21 +112,21 @@ class Search {
     Line line{};
     Floats error = L::All(std::numeric_limits<float>::max());
 
-    void Offer(const Line& other, Floats other_error) {
+    void KeepIfBetter(const Line& other, Floats other_error) {
       const auto better = other_error < error;
       line = {better ? other.scale : line.scale, better ? other.minimum : line.minimum};
       error = better ? other_error : error;
     }
   };
 
-  // It always takes in 0, since a minimum cannot be negative.
+  // The range always includes 0, since a minimum cannot be negative.
   static Range RangeOf(const Floats* x) {
     Range range{};
     for (int i = 0; i < kValues; ++i) range = {L::Min(range.low, x[i]), L::Max(range.high, x[i])};
     return range;
   }
 
-  // Fits lines to a group. Its sums are of what rounding leaves over, which stays precise however fine the levels are.
+  // Fits lines to a group. It sums the rounding residuals, which stay precise however fine the levels are.
   class Fitter {
    public:
     explicit Fitter(Group group) : group_(group) {
@@ -153,18 +153,18 @@ class Search {
       }
       const Floats mean_rest = kCoding.minimums ? sum * (1 / total_) : Floats{};
       squares -= sum * mean_rest;
-      const Floats along = gain * products - squares;  // of levels with rests
+      const Floats along = gain * products - squares;  // covariance of the levels and the residuals
       const Floats level_spread = gain * (gain * spread_ - products) - along;
-      const Floats stretch = level_spread > 1e-4F ? along / level_spread : Floats{};
+      const Floats correction = level_spread > 1e-4F ? along / level_spread : Floats{};
       const Floats step = L::Ratio(L::All(1), gain);
-      Line line{step + step * stretch, {}};
-      Floats error = (squares - along * stretch) * step * step;
+      Line line{step + step * correction, {}};
+      Floats error = (squares - along * correction) * step * step;
       if constexpr (kCoding.minimums) {
         const Floats minimum = line.scale * (mean_ * gain + shift - mean_rest) - mean_;
         line.minimum = L::Max(minimum, Floats{});
         error += (line.minimum - minimum) * (line.minimum - minimum) * total_;
       }
-      best.Offer(line, error);
+      best.KeepIfBetter(line, error);
     }
 
    private:
@@ -192,7 +192,7 @@ class Search {
       const Floats per_peak = L::Ratio(L::All(1), -low > high ? low : high);
       for (int t = 0; t < trials.count; ++t) {
         fitter.Try(per_peak * (Levels::kLowest - trials[t]), Floats{}, best);
-        // Uneven levels lie differently on the two sides, so the mirror image is another chance.
+        // Non-uniform levels are not symmetric, so also try mapping that value to the positive side.
         if constexpr (!Levels::kEven) fitter.Try(per_peak * (Levels::kHighest + trials[t]), Floats{}, best);
       }
     }
@@ -215,20 +215,20 @@ class Search {
 
   // The best line near `line`, in whole multiples of `unit`.
   static Line Snap(Group group, Line line, Line unit) {
-    constexpr float kLeast = std::min(kCoding.scale_max, 0);
-    constexpr float kMost = kCoding.scale_max > 0 ? kCoding.scale_max : -kCoding.scale_max - 1;
+    constexpr float kMin = std::min(kCoding.scale_max, 0);
+    constexpr float kMax = kCoding.scale_max > 0 ? kCoding.scale_max : -kCoding.scale_max - 1;
     Best best;
     for (const float scale_offset : {0.0F, -1.0F, 1.0F}) {
-      Line steps{L::Nearest(L::Ratio(line.scale, unit.scale) + scale_offset, kLeast, kMost), {}};
+      Line steps{L::Nearest(L::Ratio(line.scale, unit.scale) + scale_offset, kMin, kMax), {}};
       if constexpr (kCoding.minimums) {
-        // The line turns about the level of 0, where most values are.
+        // Scale the minimum along with the scale, so that the value 0, where most values are, keeps its level.
         const Floats minimum = L::Ratio(line.minimum * L::Ratio(steps.scale * unit.scale, line.scale), unit.minimum);
         for (const float minimum_offset : {-0.5F, 0.5F}) {
-          steps.minimum = L::Nearest(minimum + minimum_offset, 0, kMost);
-          best.Offer(steps, ErrorOf(group, steps * unit));
+          steps.minimum = L::Nearest(minimum + minimum_offset, 0, kMax);
+          best.KeepIfBetter(steps, ErrorOf(group, steps * unit));
         }
       } else {
-        best.Offer(steps, ErrorOf(group, steps * unit));
+        best.KeepIfBetter(steps, ErrorOf(group, steps * unit));
       }
     }
     return best.line;

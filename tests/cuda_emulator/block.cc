@@ -27,11 +27,11 @@ namespace caravan::emulator {
 namespace {
 
 constexpr int kWarp = 32;
-constexpr int kMostThreads = 1024;
+constexpr int kMaxThreads = 1024;
 constexpr int kSavedRegisters = 6;
 constexpr size_t kPageBytes = 4096;
 constexpr size_t kStackBytes = 32768 + 64;  // so that the stacks' tops fall in different cache sets
-constexpr size_t kMostSharedBytes = 256 << 10;
+constexpr size_t kMaxSharedBytes = 256 << 10;
 
 enum class State { kReady, kAtWarp, kAtBlock, kDone };
 
@@ -48,8 +48,9 @@ struct Thread {
   std::vector<Copy> copies;
 };
 
-std::array<Thread, kMostThreads> threads;
-std::array<std::array<Offer, kMostThreads>, 2> offers;  // a lane may offer again before the others have read
+std::array<Thread, kMaxThreads> threads;
+// Double-buffered, since a lane may write again before the others have read.
+std::array<std::array<LaneValue, kMaxThreads>, 2> lane_values;
 void* scheduler_stack;
 const std::function<void()>* body;
 std::span<std::byte> shared_memory;
@@ -67,7 +68,7 @@ void Enter() {
   Yield(State::kDone);
 }
 
-// Until each of its lanes is at the block's barrier, or done.
+// Runs a warp until each of its lanes is at the block's barrier, or done.
 void RunWarp(unsigned first) {
   const std::span lanes = std::span(threads).subspan(first, kWarp);
   for (;;) {
@@ -99,8 +100,8 @@ void FreeGuarded(void* data) {
 }
 
 void RunBlock(const std::function<void()>& kernel, size_t shared_bytes) {
-  static std::vector<std::byte> stacks(kMostThreads * kStackBytes);
-  static const std::span<std::byte> all_shared(AllocateGuarded(kMostSharedBytes), kMostSharedBytes);
+  static std::vector<std::byte> stacks(kMaxThreads * kStackBytes);
+  static const std::span<std::byte> all_shared(AllocateGuarded(kMaxSharedBytes), kMaxSharedBytes);
   body = &kernel;
   shared_memory = all_shared.last(RoundUp(shared_bytes, 16));
   std::ranges::fill(shared_memory, std::byte{0xff});
@@ -125,18 +126,18 @@ void RunBlock(const std::function<void()>& kernel, size_t shared_bytes) {
 
 std::byte* SharedMemory() { return shared_memory.data(); }
 
-void MeetWarp() { Yield(State::kAtWarp); }
+void SyncWarp() { Yield(State::kAtWarp); }
 
-bool MeetBlock(bool vote) {
+bool SyncBlock(bool vote) {
   votes = votes || vote;
   Yield(State::kAtBlock);
   return outcome;
 }
 
-const Offer* Exchange(const void* value, size_t bytes) {
-  Offer* const own = &offers[++threads[threadIdx.x].exchanges % 2][threadIdx.x];
+const LaneValue* Exchange(const void* value, size_t bytes) {
+  LaneValue* const own = &lane_values[++threads[threadIdx.x].exchanges % 2][threadIdx.x];
   std::memcpy(own, value, bytes);
-  MeetWarp();
+  SyncWarp();
   return own - threadIdx.x % kWarp;
 }
 

@@ -1,5 +1,5 @@
-// Runs a CUDA thread block on one host thread. Each CUDA thread is a coroutine that yields wherever it must meet
-// others.
+// Runs a CUDA thread block on one host thread. Each CUDA thread is a coroutine that yields at every barrier and warp
+// collective.
 //
 // To expose mistakes, shared memory starts as NaN and ends at a guard page, an asynchronous copy lands only when it is
 // awaited, and a warp runs as far ahead of the others as barriers let it: the first in even blocks, the last in odd
@@ -28,15 +28,15 @@ void RunBlock(const std::function<void()>& kernel, size_t shared_bytes);
 
 std::byte* SharedMemory();
 
-void MeetWarp();
-bool MeetBlock(bool vote);  // whether any thread voted yes
+void SyncWarp();
+bool SyncBlock(bool vote);  // whether any thread voted yes
 
-struct alignas(16) Offer {
+struct alignas(16) LaneValue {
   uint32_t words[8];
 };
 
-// Meets the warp, and returns what each of its lanes has offered.
-const Offer* Exchange(const void* value, size_t bytes);
+// Synchronizes the warp, and returns the value that each of its lanes passed.
+const LaneValue* Exchange(const void* value, size_t bytes);
 
 void StartCopy(void* shared, const void* global);  // 16 bytes; zeros if `global` is null
 void CommitCopies();

@@ -56,9 +56,9 @@ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
 
 inline void __threadfence() {}
 inline void __threadfence_system() {}
-inline void __syncwarp() { caravan::emulator::MeetWarp(); }
-inline void __syncthreads() { caravan::emulator::MeetBlock(false); }
-inline bool __syncthreads_or(bool vote) { return caravan::emulator::MeetBlock(vote); }
+inline void __syncwarp() { caravan::emulator::SyncWarp(); }
+inline void __syncthreads() { caravan::emulator::SyncBlock(false); }
+inline bool __syncthreads_or(bool vote) { return caravan::emulator::SyncBlock(vote); }
 
 template <class T>
 T ValueOfLane(T value, unsigned lane) {

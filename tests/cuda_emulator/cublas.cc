@@ -1,5 +1,5 @@
 // cuBLASLt's block-scaled product, as its manual describes it. CARAVAN_EMULATE_BLACKWELL may name a fault: the library
-// is `absent`, reads its scales in `linear` order, or rounds by the `company` that a row has.
+// is `absent`, reads its scales in `linear` order, or rounds differently at one batch size (`company`).
 
 #include "kernels/cuda/product/cublas.h"
 

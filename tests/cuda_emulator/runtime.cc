@@ -3,7 +3,7 @@
 // gives it compute capability 12.0 (see cublas.cc), and CARAVAN_EMULATE_REFUSING has it refuse `loops`, or `overlap`
 // within them.
 //
-// A WHILE node takes one turn whenever the host asks whether its stream is idle, and all the rest when the host waits.
+// A WHILE node runs one iteration whenever the host asks whether its stream is idle, and the rest when the host waits.
 
 #include <cuda_runtime_api.h>
 
@@ -23,18 +23,18 @@
 
 namespace {
 
-using caravan::kernels::cuda::Order;
+using caravan::kernels::cuda::LaunchMode;
 
 // The ABI passes any struct of more than 16 bytes on the stack, so a kernel can be called with a longer one.
 struct Arguments {
-  std::array<std::byte, caravan::kernels::cuda::kMostArgumentBytes> bytes;
+  std::array<std::byte, caravan::kernels::cuda::kMaxArgumentBytes> bytes;
 };
 
 struct Launch {
   cudaLaunchConfig_t config;
   caravan::kernels::cuda::Kernel<Arguments> kernel;
   Arguments arguments;
-  Order order;
+  LaunchMode mode;
 };
 
 struct While;
@@ -63,7 +63,7 @@ const size_t kSharedBytes = (kSmall ? 99 : 227) << 10;
 
 // The members of a group run on threads of their own. Each has its own launches, and they take turns on the machine.
 caravan::Mutex machine;
-thread_local std::vector<Launch> waiting;  // beside each other
+thread_local std::vector<Launch> waiting;  // concurrent launches that have not run yet
 thread_local cudaGraph_t capture = nullptr;
 thread_local std::shared_ptr<While> looping;
 
@@ -79,31 +79,31 @@ void Run(const Launch& launch) {
   blockDim = {launch.config.blockDim.x, 1, 1};
   for (unsigned block = 0; block < grid.x * grid.y * grid.z; ++block) {
     blockIdx = {block % grid.x, block / grid.x % grid.y, block / grid.x / grid.y};
-    caravan::emulator::RunBlock([&] { launch.kernel(launch.arguments, launch.order); }, launch.config.dynamicSmemBytes);
+    caravan::emulator::RunBlock([&] { launch.kernel(launch.arguments, launch.mode); }, launch.config.dynamicSmemBytes);
   }
 }
 
-// Last first, which shows up a launch that needs another beside it.
+// Runs concurrent launches in reverse order, which exposes one that depends on another.
 void RunWaiting() {
   for (; !waiting.empty(); waiting.pop_back()) Run(waiting.back());
 }
 
 void Submit(const Launch& launch) {
-  if (launch.order != Order::kBeside) RunWaiting();
+  if (launch.mode != LaunchMode::kConcurrent) RunWaiting();
   waiting.push_back(launch);
 }
 
-void TakeTurn() {
+void RunIteration() {
   for (const Launch& launch : looping->body.launches) Submit(launch);
   RunWaiting();
   if (looping->condition == 0) looping = nullptr;
 }
 
 void EndLoop() {
-  while (looping) TakeTurn();
+  while (looping) RunIteration();
 }
 
-// What a real capture would not survive.
+// Synchronizing during a stream capture fails, as it does on a real GPU.
 cudaError_t Synchronize() {
   if (capture != nullptr) return cudaErrorStreamCaptureUnsupported;
   EndLoop();
@@ -112,7 +112,7 @@ cudaError_t Synchronize() {
 }
 
 template <class T>
-cudaError_t Give(T* out, std::type_identity_t<T> value) {
+cudaError_t SetResult(T* out, std::type_identity_t<T> value) {
   *out = value;
   return cudaSuccess;
 }
@@ -125,23 +125,23 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
     return cudaErrorInvalidValue;
   }
   const Launch launch{*config, reinterpret_cast<decltype(Launch::kernel)>(function),
-                      *static_cast<Arguments*>(arguments[0]), *static_cast<Order*>(arguments[1])};
+                      *static_cast<Arguments*>(arguments[0]), *static_cast<LaunchMode*>(arguments[1])};
   EndLoop();
   capture != nullptr ? capture->launches.push_back(launch) : Submit(launch);
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) { return Give(graph, new CUgraph_st); }
+cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned) { return SetResult(graph, new CUgraph_st); }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t, cudaStreamCaptureMode) { return cudaGraphCreate(&capture, 0); }
 
 cudaError_t cudaStreamBeginCaptureToGraph(cudaStream_t, cudaGraph_t graph, const cudaGraphNode_t*,
                                           const cudaGraphEdgeData*, size_t, cudaStreamCaptureMode) {
-  return Give(&capture, graph);
+  return SetResult(&capture, graph);
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t, cudaGraph_t* graph) {
-  return Give(graph, std::exchange(capture, nullptr));
+  return SetResult(graph, std::exchange(capture, nullptr));
 }
 
 cudaError_t cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle* handle, cudaGraph_t graph, unsigned initial,
@@ -149,7 +149,7 @@ cudaError_t cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle* handle,
   if (Refuses("loops")) return cudaErrorNotSupported;
   graph->loop = std::make_shared<While>();
   graph->loop->initial = flags == cudaGraphCondAssignDefault ? initial : 0;
-  return Give(handle, reinterpret_cast<uintptr_t>(graph->loop.get()));
+  return SetResult(handle, reinterpret_cast<uintptr_t>(graph->loop.get()));
 }
 
 cudaError_t cudaGraphAddNode(cudaGraphNode_t*, cudaGraph_t graph, const cudaGraphNode_t*,
@@ -162,7 +162,7 @@ cudaError_t cudaGraphAddNode(cudaGraphNode_t*, cudaGraph_t graph, const cudaGrap
       node.handle != reinterpret_cast<uintptr_t>(graph->loop.get())) {
     return cudaErrorInvalidValue;
   }
-  return Give(&node.phGraph_out, &graph->loop->bodies);
+  return SetResult(&node.phGraph_out, &graph->loop->bodies);
 }
 
 void cudaGraphSetConditional(cudaGraphConditionalHandle handle, unsigned value) {
@@ -174,7 +174,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph, unsi
   const auto overlaps = [](const Launch& launch) { return launch.config.numAttrs > 0; };
   if (graph->loop && Refuses("overlap") && std::ranges::any_of(graph->loop->body.launches, overlaps))
     return cudaErrorNotSupported;
-  return Give(ready, new CUgraphExec_st{*graph});
+  return SetResult(ready, new CUgraphExec_st{*graph});
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
@@ -188,7 +188,7 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t) {
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t) {
-  if (looping) TakeTurn();
+  if (looping) RunIteration();
   return looping ? cudaErrorNotReady : Synchronize();
 }
 
@@ -204,7 +204,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   const caravan::MutexLock lock(machine);
-  return Give(data, caravan::emulator::AllocateGuarded(bytes));
+  return SetResult(data, caravan::emulator::AllocateGuarded(bytes));
 }
 
 cudaError_t cudaFree(void* data) {
@@ -216,21 +216,23 @@ cudaError_t cudaFree(void* data) {
 // clang-format off
 cudaError_t cudaHostAlloc(void** data, size_t bytes, unsigned) { return cudaMalloc(data, bytes); }
 cudaError_t cudaFreeHost(void* data) { return cudaFree(data); }
-cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return Give(free, *total = size_t{16} << 30); }
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) { return SetResult(free, *total = size_t{16} << 30); }
 cudaError_t cudaStreamSynchronize(cudaStream_t) { return Synchronize(); }
 cudaError_t cudaMemcpyAsync(void* out, const void* in, size_t bytes, cudaMemcpyKind, cudaStream_t) {
   return Synchronize(), std::memcpy(out, in, bytes), cudaSuccess;
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return Give(stream, new CUstream_st); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return Give(event, new CUevent_st); }
+cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) { return SetResult(stream, new CUstream_st); }
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned) { return SetResult(event, new CUevent_st); }
 cudaError_t cudaStreamDestroy(cudaStream_t stream) { return delete stream, cudaSuccess; }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return delete event, cudaSuccess; }
 cudaError_t cudaGraphDestroy(cudaGraph_t graph) { return delete graph, cudaSuccess; }
 cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) { return delete graph, cudaSuccess; }
 
-cudaError_t cudaGetDeviceCount(int* count) { return Give(count, 1); }
-cudaError_t cudaDeviceGetAttribute(int* memory_kilohertz, cudaDeviceAttr, int) { return Give(memory_kilohertz, 2619000); }
+cudaError_t cudaGetDeviceCount(int* count) { return SetResult(count, 1); }
+cudaError_t cudaDeviceGetAttribute(int* memory_kilohertz, cudaDeviceAttr, int) {
+  return SetResult(memory_kilohertz, 2619000);
+}
 const char* cudaGetErrorString(cudaError_t) { return "the emulated GPU refuses that"; }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaSetDevice(int) { return cudaSuccess; }

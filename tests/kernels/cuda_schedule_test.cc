@@ -37,14 +37,14 @@ TEST(CudaSchedule, RegionsThatShareAFloatMeet) {
     const Heads b = RandomHeads(random);
     const std::set<const float*> floats = Floats(a);
     if (std::ranges::any_of(Floats(b), [&](const float* f) { return floats.contains(f); })) {
-      ASSERT_TRUE(Region(a).Meets(b)) << trial;
+      ASSERT_TRUE(Region(a).Overlaps(b)) << trial;
     }
   }
 }
 
 TEST(CudaSchedule, DifferentColumnsOfTheSameHeadsDoNotMeet) {
   const Heads heads = Heads::Of({memory.data(), 3, 32, 32}, 4);
-  EXPECT_FALSE(Region(heads.Columns(0, 5)).Meets(heads.Columns(5, 3)));
+  EXPECT_FALSE(Region(heads.Columns(0, 5)).Overlaps(heads.Columns(5, 3)));
 }
 
 TEST(CudaSchedule, LaunchesOverlapButNeverThoseThatConflict) {
@@ -53,19 +53,19 @@ TEST(CudaSchedule, LaunchesOverlapButNeverThoseThatConflict) {
   for (int trial = 0; trial < 100; ++trial) {
     std::vector<Access> launches(30);
     for (Access& access : launches) access = {{RandomHeads(random)}, {RandomHeads(random)}, random() % 2 == 0};
-    std::vector<int> turns(launches.size(), -1);
-    int turn = -1;
-    Order before = Order::kAlone;
-    for (const auto [launch, order] : Schedule(launches)) {
-      ASSERT_FALSE(before == Order::kAlone && order == Order::kBeside);
-      before = order;
-      ++(order == Order::kBeside ? overlapped : turn);
-      turns[launch] = turn;
+    std::vector<int> levels(launches.size(), -1);
+    int level = -1;
+    LaunchMode before = LaunchMode::kSerial;
+    for (const auto [launch, mode] : Schedule(launches)) {
+      ASSERT_FALSE(before == LaunchMode::kSerial && mode == LaunchMode::kConcurrent);
+      before = mode;
+      ++(mode == LaunchMode::kConcurrent ? overlapped : level);
+      levels[launch] = level;
     }
-    ASSERT_THAT(turns, testing::Each(testing::Ge(0)));
+    ASSERT_THAT(levels, testing::Each(testing::Ge(0)));
     for (size_t later = 0; later < launches.size(); ++later) {
       for (size_t earlier = 0; earlier < later; ++earlier) {
-        ASSERT_TRUE(turns[earlier] < turns[later] || !launches[earlier].ConflictsWith(launches[later]));
+        ASSERT_TRUE(levels[earlier] < levels[later] || !launches[earlier].ConflictsWith(launches[later]));
       }
     }
   }

@@ -11,7 +11,7 @@ namespace caravan::test {
 
 using Floats = std::vector<float>;
 
-// The emulator takes a smaller form of the tests that would keep it for hours.
+// On the emulator, the tests that would take hours run at a smaller size.
 #ifdef CARAVAN_EMULATED
 inline constexpr bool kEmulated = true;
 #else
@@ -23,11 +23,11 @@ struct Side {
   std::unique_ptr<kernels::Device> device;
   Precision precision;
   bool hybrid = false;  // its experts are to stay in RAM
-  std::vector<std::shared_ptr<void>> held;
+  std::vector<std::shared_ptr<void>> owned;
 
   template <class T>
   T& Keep(StatusOr<std::unique_ptr<T>> made) {
-    return *static_cast<T*>(held.emplace_back(Must(std::move(made))).get());
+    return *static_cast<T*>(owned.emplace_back(Must(std::move(made))).get());
   }
 
   kernels::Rows Put(const Floats& values, int width, int decode_count = 0) {

@@ -45,15 +45,15 @@ class CudaTest : public testing::Test {
     gpu_.device = *std::move(device);
   }
 
-  // run(side, first, count, form) computes some of the same `rows` rows. All of them must be near the CPU's, and any
+  // run(side, first, count, phase) computes some of the same `rows` rows. All of them must be near the CPU's, and any
   // part of them must have the same bits as in the whole.
-  void ExpectNearAndInvariant(Side& gpu, int rows, const auto& run, double step_error, double bulk_error) {
+  void ExpectNearAndInvariant(Side& gpu, int rows, const auto& run, double decode_error, double prefill_error) {
     const Floats expected = run(cpu_, 0, rows, Phase::kPrefill);
     const size_t width = expected.size() / rows;
     for (const Phase phase : {Phase::kDecode, Phase::kPrefill}) {
-      SCOPED_TRACE(phase == Phase::kDecode ? "step" : "bulk");
+      SCOPED_TRACE(phase == Phase::kDecode ? "decode" : "prefill");
       const Floats whole = run(gpu, 0, rows, phase);
-      EXPECT_LT(Distance(whole, expected, width), phase == Phase::kDecode ? step_error : bulk_error);
+      EXPECT_LT(Distance(whole, expected, width), phase == Phase::kDecode ? decode_error : prefill_error);
       for (const auto& [first, count] : {std::pair{rows - 1, 1}, {3, 5}, {1, 20}, {7, 50}}) {
         const Floats part = run(gpu, first, count, phase);
         EXPECT_TRUE(std::equal(part.begin(), part.end(), &whole[first * width])) << count << " rows";
@@ -292,7 +292,7 @@ TEST_F(CudaTest, FrequenciesFollowTheDistribution) {
   }
 }
 
-// Blackwell multiplies these bulk rows in another way.
+// Blackwell multiplies these prefill rows with cuBLASLt.
 TEST_F(CudaTest, Mxfp8ServesEveryEndingOnRaggedShapes) {
   constexpr int kTokens = 600, kHidden = 160, kInner = 224;
   const Floats values = RandomFloats(kTokens * kHidden, 1);

@@ -42,9 +42,9 @@ void Multiply(benchmark::State& state, const Format* format, const Limits& limit
   }
   std::vector<float> in(int64_t{tokens} * kCols, 0.5F);
   std::vector<float> out(int64_t{tokens} * kRows);
-  for (size_t turn = 0; state.KeepRunning(); ++turn) {
+  for (size_t iteration = 0; state.KeepRunning(); ++iteration) {
     device->Project({in.data(), tokens, kCols, kCols},
-                    {{*copies[turn % copies.size()], {out.data(), tokens, kRows, kRows}}});
+                    {{*copies[iteration % copies.size()], {out.data(), tokens, kRows, kRows}}});
   }
   const auto rate = [&](double amount) {
     return benchmark::Counter(amount, benchmark::Counter::kIsIterationInvariantRate);

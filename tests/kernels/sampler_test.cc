@@ -77,7 +77,7 @@ const std::vector<SamplingParams>& Settings() {
 TEST(Sampler, OddsAreTheExponential) {
   for (int i = 0; i < 4000; ++i) {
     const float x = static_cast<float>(-i) / 200;
-    EXPECT_NEAR(sampling::Odds(x, 0, sampling::Sharpness(1)) / std::exp(double{x}), 1, 2e-7 * (1 - x)) << x;
+    EXPECT_NEAR(sampling::Odds(x, 0, sampling::LogitScale(1)) / std::exp(double{x}), 1, 2e-7 * (1 - x)) << x;
   }
 }
 
@@ -114,7 +114,7 @@ TEST(Sampler, InvertsTheDistributionOfALargeVocabularyWithTies) {
     const std::vector<double> p = Probabilities(logits, params);
     for (int position = 0; position < 20; ++position) {
       const TokenId token = Sample(logits, params, {.position = position}).token;
-      const double uniform = static_cast<double>(sampling::Ticket(0, position, uint64_t{1} << 50)) * 0x1p-50;
+      const double uniform = static_cast<double>(sampling::RandomBelow(0, position, uint64_t{1} << 50)) * 0x1p-50;
       EXPECT_GT(p[token], 0);
       EXPECT_NEAR(std::accumulate(p.begin(), p.begin() + token, p[token] / 2), uniform, p[token] / 2 + 1e-6);
     }

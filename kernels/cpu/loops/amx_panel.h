@@ -1,4 +1,4 @@
-// Panels for AMX. Integer sums are exact, so they give the very bits that the vector loops give.
+// Panels of unpacked weights for AMX. Integer sums are exact, so AMX gives the same bits as the vector loops.
 #pragma once
 
 #include <algorithm>
@@ -24,7 +24,7 @@ class AmxBlock : public PanelScales<kCoding, Avx512> {
   static constexpr int kHigh = std::max(kCodeLow * kScaleLow, kCodeHigh* kScaleHigh);
 
  public:
-  static constexpr bool kNegated = kHigh == 128 && kLow > -128;  // Q3_K fits only so
+  static constexpr bool kNegated = kHigh == 128 && kLow > -128;  // Q3_K fits in one plane only when negated
   static constexpr int kPlanes = kNegated || (kLow >= -128 && kHigh <= 127) ? 1 : 2;
 
   template <class Format, class Ahead>
@@ -81,7 +81,7 @@ class AmxPanel {
   static constexpr int kVectors = 2;
   static constexpr int kFetchBytes = 0;
 
-  // Each piece, a block by 16 tokens, goes through the matrix unit while the vector units scale the one before.
+  // A piece is one block by 16 tokens. AMX multiplies each piece while the vector units scale the previous one.
   [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums,
                                   const std::byte* /*ahead*/, int /*bytes*/) {
     const int pieces = (tokens + kUnitTokens - 1) / kUnitTokens * block_count;
@@ -144,7 +144,7 @@ class AmxPanel {
   U dots_[Block::kPlanes][kVectors][kUnitTokens];
 };
 
-// The matrix unit rounds otherwise than the vector instruction does, so even a lone token goes through it.
+// AMX rounds differently from the AVX-512 BF16 instruction, so even a single token must use AMX to get the same bits.
 struct AmxBf16Terms : Bf16Terms {
   static constexpr bool kFusesUnpacking = false;
   static constexpr bool kPanelFetches = false;

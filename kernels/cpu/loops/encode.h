@@ -1,11 +1,11 @@
-// Narrows activations: for products, and for the cache.
+// Converts activations to smaller types, for matrix products and for the KV cache.
 #pragma once
 
 #include "kernels/cpu/loops/vector_math.h"
 
 namespace caravan::kernels::cpu {
 
-// In an interleaved span, each run of this many vectors has its values dealt out to them in turn.
+// In an interleaved span, the values of each run of this many vectors are distributed among them round-robin.
 template <class Isa>
 inline constexpr int kInterleaved = Isa::kLanes > 8 ? 2 : 4;
 
@@ -34,7 +34,8 @@ struct Encoder {
       const int values = count - first < Int8Chunk::kValues ? count - first : Int8Chunk::kValues;
       Quantize(encoding.block, in + first, values, chunk(first));
     }
-    // In a pass of its own: a load that closely follows narrower stores waits until they have reached the cache.
+    // The sums take a separate pass, because a load that closely follows narrower stores stalls until they reach the
+    // cache.
     for (int first = 0; first < count; first += Int8Chunk::kValues) {
       SumCodes(encoding.zero, chunk(first));
       if (encoding.interleaved) Interleave(chunk(first));
@@ -72,7 +73,7 @@ struct Encoder {
       case KvType::kBf16:
         return each([&](int64_t i) CARAVAN_INLINE_LAMBDA { return Isa::ExtendHalves(in + 2 * i) << 16; });
       case KvType::kFp8:
-        const float scale = Isa::template Load<float>(in + count) * 256;  // in an F16, the bits give the value over 256
+        const float scale = Isa::template Load<float>(in + count) * 256;  // read as F16, E4M3 bits are 1/256 of it
         return each([&](int64_t i) CARAVAN_INLINE_LAMBDA {
           const Halves bytes = __builtin_convertvector(Isa::template Load<typename Isa::Bytes>(in + i), Halves);
           return Isa::FromHalves((bytes + (bytes & 0x80)) << 7) * scale;

@@ -2,17 +2,17 @@
 // with memory where few queries share them. An FP8 page is widened beforehand, to F32.
 #pragma once
 
+#include "kernels/cpu/loops/attention_splits.h"
 #include "kernels/cpu/loops/encode.h"
 #include "kernels/cpu/loops/float_product.h"
 #include "kernels/cpu/loops/row_product.h"
-#include "kernels/cpu/loops/stretch.h"
 
 namespace caravan::kernels::cpu {
 
 template <class Format, class Isa>
 class FloatAttention {
  public:
-  FloatAttention(const AttentionTask& task, const StretchSums& sums)
+  FloatAttention(const AttentionTask& task, const SplitSums& sums)
       : task_(task),
         key_dim_(task.shape.key_dim),
         value_dim_(task.shape.value_dim),
@@ -50,7 +50,7 @@ class FloatAttention {
     values_ = shape.latent ? keys_ : keys_ + kPageTokens * key_dim_ * kBytes;
   }
 
-  // What lies past `count` is scored too, and then hidden.
+  // Computes the query-key scores. Positions past `count` are scored too, and masked later.
   [[gnu::noinline]] void Score(int count) {
     using Loops = SpanLoops<Isa>;
     for (int i = 0; i < count; i += kTileRows) std::memset(Scores(0, i), 0, sizeof(float) * kTileRows * count_);
@@ -65,8 +65,8 @@ class FloatAttention {
     }
   }
 
-  // Turns scores into weights, relative to each query's largest score so far.
-  [[gnu::noinline]] void Weigh(int first, int count) {
+  // Applies the causal mask and turns scores into weights, relative to each query's largest score so far.
+  [[gnu::noinline]] void OnlineSoftmax(int first, int count) {
     const F hidden = Isa::Splat(-__builtin_inff());
     for (int q = 0; q < count_; ++q) {
       const int last_visible = task_.position + q / heads_ - first;
@@ -123,7 +123,7 @@ class FloatAttention {
     return &scores_[(position / kTileRows * kMaxQueries + query) * kTileRows + position % kTileRows];
   }
 
-  // The next page is fetched at the pace at which this one is used.
+  // Prefetches the next page at the rate at which this one is consumed.
   CARAVAN_INLINE void FetchAhead(int bytes) {
     for (int line = 0; line < bytes; line += 64) __builtin_prefetch(ahead_ + line, 0, 2);
     ahead_ += bytes;
@@ -132,7 +132,7 @@ class FloatAttention {
   const AttentionTask& task_;
   const int64_t key_dim_, value_dim_, value_stride_;
   const int heads_, count_;
-  const StretchSums sums_;
+  const SplitSums sums_;
   float *queries_, *scores_, *widened_;
   const std::byte *keys_ = nullptr, *values_ = nullptr, *ahead_ = nullptr;
   F totals_[kMaxQueries];  // of the weights, still spread over the lanes

@@ -31,10 +31,10 @@ CARAVAN_INLINE void AddFloatTile(const float* a, int64_t a_stride, const auto& b
   });
 }
 
-// Terms are summed in runs of this many, so that one token has several chains of additions under way.
+// Terms are summed in runs of this many, so that even one token has several independent chains of additions.
 inline constexpr int kFloatRun = 16;
 
-// Meanwhile it fetches `bytes` from `ahead`, which are at most half as many as the panel's.
+// Multiplies a panel by the tokens. It also prefetches `bytes` from `ahead`, at most half the size of the panel.
 template <class Isa, class Multiplier>
 [[gnu::noinline]] void MultiplyFloatPanel(const float* panel, int terms, const float* inputs, int64_t stride,
                                           int tokens, float* sums, const std::byte* ahead, int bytes) {
@@ -53,12 +53,12 @@ template <class Isa, class Multiplier>
   });
 }
 
-// A term is a 32-bit word. These hold one float each; an instruction set may bring terms that hold more.
+// A term is a 32-bit word of a row. By default it holds one float; an instruction set may define terms that hold more.
 template <class Isa>
 struct FloatTerms {
   static constexpr int kValues = 1;
   static constexpr bool kFusesUnpacking = false;
-  static constexpr bool kPanelFetches = false;  // whether MultiplyPanel takes on half of the reading ahead
+  static constexpr bool kPanelFetches = false;  // whether MultiplyPanel does half of the prefetching
   static constexpr auto MultiplyPanel = &MultiplyFloatPanel<Isa, Isa>;
 
   template <class Format>
@@ -83,7 +83,7 @@ struct FloatProduct {
   static constexpr int kFewTokens = 4;
   static constexpr int kBlockBytes = kVectorStepBytes<Format, Isa>;
 
-  // What is unpacked to float32 comes this way for reference, not for speed, so its code is kept small.
+  // Unpacking to float32 is the reference path and need not be fast, so it is not unrolled, which keeps the code small.
   static constexpr bool kUnrolled = Terms::kValues > 1;
   static constexpr int kStepTerms = formats::kStepValues<Format> / Terms::kValues;
   static constexpr int kPanelSteps = kStepTerms >= 128 ? 1 : 128 / kStepTerms;

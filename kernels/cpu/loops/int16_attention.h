@@ -1,20 +1,20 @@
 // Attention over a latent cache in int16, whose products are twice as fast as float32's, a page at a time.
 //
 // Each vector is scaled to a length of 2^15, so that no dot product overflows and a value keeps about as many bits as
-// an F16 has. The latent and the rotated part of a key differ widely in size, so they are scaled apart. Scores and
+// an F16 has. The latent and the rotated part of a key differ widely in size, so they are scaled separately. Scores and
 // weights have one query in each lane.
 #pragma once
 
+#include "kernels/cpu/loops/attention_splits.h"
 #include "kernels/cpu/loops/encode.h"
 #include "kernels/cpu/loops/read_ahead.h"
-#include "kernels/cpu/loops/stretch.h"
 
 namespace caravan::kernels::cpu {
 
 template <class Isa>
 class Int16Attention {
  public:
-  Int16Attention(const AttentionTask& task, const StretchSums& sums)
+  Int16Attention(const AttentionTask& task, const SplitSums& sums)
       : task_(task),
         key_dim_(task.shape.key_dim),
         value_dim_(task.shape.value_dim),
@@ -31,11 +31,12 @@ class Int16Attention {
     }
   }
 
-  // Narrows a page. Zeros follow, to the end of a tile.
+  // Converts a page to int16, and pads it with zeros to the end of a tile.
   void Load(const std::byte* page, int count, const std::byte* next) {
     const int64_t bytes = task_.shape.VectorBytes(task_.shape.key_dim);
     next_page_ = next;
-    // Each vector is narrowed a turn after it was measured, so that nothing waits for a root and a division.
+    // Each vector is converted one iteration after its scales are computed, to hide the latency of the square root and
+    // the division.
     Inverses inverses[2];
     for (int i = 0; i <= count; ++i) {
       if (i < count) {
@@ -70,9 +71,9 @@ class Int16Attention {
     }
   }
 
-  // Turns scores into weights, relative to each query's largest score so far. They take in the values' scales, and are
-  // narrowed to a sum that cannot overflow either.
-  void Weigh(int first, int count) {
+  // Turns scores into weights, relative to each query's largest score so far. The values' scales are folded into the
+  // weights, which are then converted to int16 with a scale at which the weighted sum cannot overflow.
+  void OnlineSoftmax(int first, int count) {
     const F hidden = Isa::Splat(-__builtin_inff());
     for (int q = 0; q < count_; q += Isa::kLanes) {
       const I last_visible = Isa::template Load<I>(&positions_[q]) - first;
@@ -98,7 +99,7 @@ class Int16Attention {
       Isa::Store(shrink, &shrinks_[q]);
       Isa::Store(scale, &weight_scales_[q]);
 
-      const F inverse = scale > kLeastScale ? 1 / scale : F{};
+      const F inverse = scale > kMinScale ? 1 / scale : F{};
       for (int i = 0; i < count; i += 2) {
         const U odd = i + 1 < count ? Rounded(Isa::Load(Scores(i + 1, q)), inverse) : U{};
         Isa::Store(Pair(Rounded(Isa::Load(Scores(i, q)), inverse), odd), weights_ + i / 2 * kMaxQueries + q);
@@ -106,7 +107,7 @@ class Int16Attention {
     }
   }
 
-  // Fetches the next page meanwhile.
+  // Adds the weighted values to the sums, and prefetches the next page.
   void Accumulate(int count) {
     const int page_bytes = kPageTokens * task_.shape.VectorBytes(task_.shape.key_dim);
     const int tiles = task_.shape.value_dim / kWidth * ((count_ + kTokens - 1) / kTokens);
@@ -138,7 +139,7 @@ class Int16Attention {
   static constexpr int kTokens = Isa::kPairTokens;
   static constexpr int64_t kValueTileWords = (kPageTokens / 2 + 1) * kWidth;  // padded, to spread over the cache's sets
   static constexpr float kLength = 32700;                                     // leaves room for rounding
-  static constexpr float kLeastScale = 1e-37F;
+  static constexpr float kMinScale = 1e-37F;
 
   CARAVAN_INLINE static U Words(const uint32_t* words) { return Isa::template Load<U>(words); }
   CARAVAN_INLINE static U Pair(U low, U high) { return (low & 0xffff) | high << 16; }
@@ -146,7 +147,7 @@ class Int16Attention {
     return U(Isa::MulAdd(values, factor, Isa::Splat(Math::kRounder)));
   }
 
-  // Hands `use` the sums over k of a[t * token_stride + k * term_stride] . b[k][lane], by token t and first lane.
+  // Calls use(t, first lane, sums) with the sums over k of a[t * token_stride + k * term_stride] . b[k][lane].
   template <int kCount>
   CARAVAN_INLINE static void Multiply(const uint32_t* a, int64_t token_stride, int64_t term_stride, const uint32_t* b,
                                       int64_t terms, const auto& use) {
@@ -156,7 +157,7 @@ class Int16Attention {
         [&](int i) CARAVAN_INLINE_LAMBDA { use(i / 2, i % 2 * Isa::kLanes, Isa::ToFloat(dots[i / 2][i % 2])); });
   }
 
-  // Apart, so that it has the registers to itself.
+  // This loop is not inlined, so that it has all the registers to itself.
   template <int kCount>
   [[gnu::noinline]] static void SumProducts(const uint32_t* a, int64_t token_stride, int64_t term_stride,
                                             const uint32_t* b, int64_t terms, U (*out)[2]) {
@@ -166,7 +167,7 @@ class Int16Attention {
       U lanes[2];
       Repeat<2>([&](int v) CARAVAN_INLINE_LAMBDA {
         lanes[v] = Words(b + (2 * k + v) * Isa::kLanes);
-        Isa::Conceal(lanes[v]);  // or it would be loaded again for each token
+        Isa::DoNotOptimize(lanes[v]);  // or it would be loaded again for each token
       });
       Repeat<kCount>([&](int t) CARAVAN_INLINE_LAMBDA {
         const U splat = Isa::SplatWord(a + t * token_stride + k * term_stride);
@@ -186,7 +187,7 @@ class Int16Attention {
     return __builtin_sqrtf(Isa::Sum(total)) * (1 / kLength);
   }
 
-  // Of a vector's two scales.
+  // The reciprocals of a vector's two scales.
   struct Inverses {
     float latent, rotated;
   };
@@ -194,11 +195,11 @@ class Int16Attention {
   CARAVAN_INLINE Inverses Measure(const float* in, float& latent_scale, float& rotated_scale) const {
     rotated_scale = ScaleOf(in + value_dim_, key_dim_ - value_dim_);
     latent_scale = ScaleOf(in, value_dim_);
-    const auto inverse = [](float scale) { return scale > 1e-20F ? 1 / scale : 0; };  // or the squares have underflowed
+    const auto inverse = [](float scale) { return scale > 1e-20F ? 1 / scale : 0; };  // smaller scales have underflowed
     return {inverse(latent_scale), inverse(rotated_scale)};
   }
 
-  // A word holds values i and i + kLanes.
+  // Converts a vector to int16. Each output word holds values i and i + kLanes.
   CARAVAN_INLINE void Narrow(const float* in, Inverses inverses, uint32_t* out) const {
     const auto narrow = [&](int64_t from, int64_t to, F inverse) CARAVAN_INLINE_LAMBDA {
       for (int64_t i = from; i < to; i += kWidth) {
@@ -210,7 +211,7 @@ class Int16Attention {
     narrow(value_dim_, key_dim_, Isa::Splat(inverses.rotated));
   }
 
-  // Lays the latents of an even position and the next side by side.
+  // Interleaves the latents of an even position and the next one.
   CARAVAN_INLINE void PairValues(int position) const {
     const uint32_t* first = Key(position);
     const uint32_t* second = Key(position + 1);
@@ -223,7 +224,7 @@ class Int16Attention {
     }
   }
 
-  // Vector v of the tile from query `first`. Lanes past the last query repeat it.
+  // Converts and transposes vector v of the tile that starts at query `first`. Lanes past the last query repeat it.
   void NarrowQueries(int first, int v) {
     const int heads = task_.queries.count;
     const std::byte* rows[Isa::kLanes];
@@ -253,7 +254,7 @@ class Int16Attention {
   const AttentionTask& task_;
   const int64_t key_dim_, value_dim_;
   const int count_;
-  const StretchSums sums_;
+  const SplitSums sums_;
   uint32_t *queries_, *keys_, *values_;
   uint32_t* weights_;  // [two positions][query]
   float *scores_, *widened_;

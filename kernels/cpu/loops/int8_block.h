@@ -1,4 +1,4 @@
-// A block of an integer format as the product loops see it: unpacked on the spot, or beforehand.
+// A block of an integer format as the product loops see it: unpacked as it is used, or beforehand into a panel.
 #pragma once
 
 #include "kernels/cpu/kernels.h"
@@ -6,7 +6,7 @@
 
 namespace caravan::kernels::cpu {
 
-// What follows from a coding on an instruction set.
+// The constants that follow from a coding and an instruction set.
 template <formats::Coding kCoding, class Isa>
 struct Int8Plan {
   using Dot = typename Isa::template Dot<kCoding>;
@@ -17,7 +17,7 @@ struct Int8Plan {
   static constexpr int kPairs = kCoding.values / 32;  // of the inputs' sums
   static constexpr int kChunkBlocks = Int8Chunk::kValues / kCoding.values;
 
-  // A block's sum starts at minus the codes' zero times the inputs. Small blocks find that ready in their input.
+  // A block's sum starts at -zero * (the sum of the inputs). For blocks of 32 values, the encoder precomputes that.
   static constexpr bool kZeroFromInput = kCoding.values == 32 && Dot::kZero != 0;
   static constexpr bool kZeroFromSums = kCoding.values > 32 && Dot::kZero != 0 && !kCoding.float_groups;
   static constexpr bool kUsesSums = kCoding.minimums || kZeroFromSums;
@@ -57,7 +57,7 @@ class PackedBlock {
     }
   }
 
-  // What multiplies the inputs' sums 2p and 2p + 1.
+  // Returns the factors for the inputs' sums 2p and 2p + 1.
   CARAVAN_INLINE U SumFactors(int p) const {
     const int low = 32 * p / Plan::kGroupValues;
     const int high = (32 * p + 16) / Plan::kGroupValues;
@@ -78,7 +78,7 @@ class PackedBlock {
   Ahead& ahead_;
 };
 
-// What a block that was unpacked beforehand holds besides its codes.
+// The scales of a block that was unpacked into a panel.
 template <formats::Coding kCoding, class Isa>
 class PanelScales {
   using Plan = Int8Plan<kCoding, Isa>;

@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/loops/int8_block.h"
-#include "kernels/cpu/loops/restated.h"
+#include "kernels/cpu/loops/int8_view.h"
 
 namespace caravan::kernels::cpu {
 
@@ -80,7 +80,7 @@ class BlockDots {
     return Isa::SplatWord(&inputs_[t].sums[2 * (int64_t{block_} * Plan::kPairs + pair)]);
   }
 
-  // The words of codes from number `first` on.
+  // Multiplies kRun words of codes, starting at word `first`.
   CARAVAN_INLINE void MultiplyRun(unsigned first) {
     const unsigned group = first / Plan::kGroupWords;
     U codes[kVectors][kRun];
@@ -140,7 +140,8 @@ struct Int8Panel {
   static constexpr int kRunFetches = (kRunBits / 2 + 511) / 512;
   static constexpr int kFetchBytes = 64 * kRunFetches * kRuns / kVectors;  // for each block of each vector
 
-  // Meanwhile it fetches `bytes` from `ahead`, and each full tile of tokens fetches the next one's inputs.
+  // Multiplies the panel by the tokens. It also prefetches `bytes` from `ahead`, and each full tile of tokens
+  // prefetches the next tile's inputs.
   [[gnu::noinline]] void Multiply(int block_count, const Int8Chunk* inputs, int tokens, float* sums,
                                   const std::byte* ahead, int bytes) const {
     constexpr int kInputBytes = Isa::kInt8Tokens * sizeof(Int8Chunk);
@@ -166,12 +167,12 @@ struct Int8Panel {
 
 template <class Stored, class Isa>
 struct Int8Product {
-  using Format = Restated<Stored>;
+  using Format = Int8View<Stored>;
   using Plan = Int8Plan<Format::kCoding, Isa>;
 
   static void Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
     if constexpr (Isa::kFusesUnpacking) {
-      constexpr int kFew = formats::GridFormat<Format> ? 1 : 4;  // looking entries up outweighs what fusing would save
+      constexpr int kFew = formats::GridFormat<Format> ? 1 : 4;  // codebook lookups cost more than fusing saves
       const auto fused = [&]<int kTokens>() { FewTokens<kTokens>(weights, first_row, input, sums); };
       if (input.count <= kFew) return WithConstant<kFew>(input.count, fused);
     }
@@ -213,7 +214,7 @@ struct Int8Product {
   // Streams each vector of rows from end to end.
   template <int kTokens>
   [[gnu::noinline]] static void FewTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
-    using Cheaper = Fused<Format>;
+    using Cheaper = FusedView<Format>;
     const unsigned steps = weights.cols / Format::kCoding.values;
     ReadAhead<Format, kBlockBytes, /*kTwice=*/true> ahead(weights, first_row, Isa::kLanes);
     for (int row = 0; row < kTileRows; row += Isa::kLanes) {
@@ -226,7 +227,8 @@ struct Int8Product {
         dots.Multiply([] {});
         dots.AddTo(reinterpret_cast<float*>(totals), Isa::kLanes);
       };
-      // The smallest blocks are too little work to carry their own addressing. Others stream faster in a short loop.
+      // Unroll for the smallest blocks, where address arithmetic would dominate. Larger blocks are faster in a short
+      // loop.
       const unsigned chunks = steps / Plan::kChunkBlocks;
       for (unsigned chunk = 0; chunk < chunks; ++chunk) {
         Repeat<Plan::kChunkBlocks, kTokens == 1 && (kBlockBytes < 256)>(

@@ -9,7 +9,7 @@
 
 namespace caravan::kernels::cpu {
 
-// As many consecutive rows as there are lanes. Past the matrix's end they repeat its last row.
+// One row for each lane, consecutive in the matrix. Lanes past the matrix's end repeat its last row.
 template <class Format, class Isa>
 class LaneRows {
   using U = typename Isa::U;
@@ -145,8 +145,8 @@ class LaneBlock {
   CARAVAN_INLINE U Entry(int e) const { return Isa::template Load<U>(entries_[e]); }
 
  private:
-  // In loops of their own: a load that closely follows a wider store is slow, and so is code that overflows the
-  // processor's cache of decoded instructions.
+  // The lookups run in separate loops, because a load that closely follows a wider store is slow, and so is code that
+  // overflows the processor's micro-op cache.
   CARAVAN_INLINE void LookUpEntries() {
     Repeat<Format::Grid::kEntries>([&](int e)
                                        CARAVAN_INLINE_LAMBDA { Isa::Store(Format::Index(*this, e), entries_[e]); });

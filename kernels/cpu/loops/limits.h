@@ -1,4 +1,4 @@
-// The loops that measure what a core can do at best.
+// The loops that measure a core's memory bandwidth and peak int8 compute.
 #pragma once
 
 #include "kernels/cpu/simd/lanes.h"
@@ -9,10 +9,10 @@ template <class Isa>
 struct Limits {
   using U = typename Isa::U;
 
-  // Several streams keep more lines on their way than one does.
+  // Reads several streams at once, which keeps more cache lines in flight than one stream does.
   static uint32_t ReadMemory(const std::byte* data, int64_t bytes) {
     constexpr int kStreams = 8;
-    const int64_t length = (bytes / kStreams / 4096 - 1) * 4096 + 4096 / kStreams;  // apart in the cache's sets too
+    const int64_t length = (bytes / kStreams / 4096 - 1) * 4096 + 4096 / kStreams;  // staggered across the cache's sets
     U sum{};
     for (int64_t offset = 0; offset < length; offset += 64) {
       Repeat<kStreams>([&](int stream) CARAVAN_INLINE_LAMBDA {
@@ -20,11 +20,11 @@ struct Limits {
         for (size_t i = 0; i < 64; i += sizeof(U)) sum ^= Isa::template Load<U>(line + i);
       });
     }
-    Isa::Conceal(sum);
+    Isa::DoNotOptimize(sum);
     return sum[0];
   }
 
-  // With codes narrow enough for the instruction set's fastest path.
+  // Uses codes that are narrow enough for the instruction set's fastest path.
   static uint32_t MultiplyInt8(int64_t multiply_adds) {
     using Dot = typename Isa::template Dot<formats::Coding{.values = 32, .code_max = 3}>;
     constexpr int kChains = 8;
@@ -35,7 +35,7 @@ struct Limits {
     U sums[kChains] = {};
     for (int64_t done = 0; done < multiply_adds; done += int64_t{kChains} * Dot::kRun * sizeof(U)) {
       Repeat<kChains>([&](int chain) CARAVAN_INLINE_LAMBDA {
-        Isa::Conceal(input);
+        Isa::DoNotOptimize(input);
         U inputs[Dot::kRun];
         Repeat<Dot::kRun>([&](int w) CARAVAN_INLINE_LAMBDA { inputs[w] = input; });
         sums[chain] = Dot::template Add<false>(sums[chain], codes, inputs, U{});

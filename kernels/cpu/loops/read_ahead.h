@@ -1,6 +1,6 @@
-// Rows are read side by side, which the hardware's prefetcher follows badly. These fetch the next rows instead, in
-// address order, at the pace at which the current ones are used. A core has room for only some dozens of lines on their
-// way, so memory stays busy only if no stretch of a loop is without its share of the fetches.
+// Software prefetching. The loops read several rows at once, which the hardware prefetcher follows badly. These classes
+// prefetch the next rows in address order, at the rate at which the current ones are consumed. A core can have only a
+// few dozen cache lines in flight, so the prefetches must be spread over the whole loop to keep memory busy.
 #pragma once
 
 #include "kernels/cpu/simd/lanes.h"
@@ -14,14 +14,14 @@ CARAVAN_INLINE int64_t RowBytes(const Matrix& matrix) {
   return int64_t{matrix.cols} / Format::kLayout.values * Format::kLayout.bytes;
 }
 
-// One step of a vector of rows.
+// The bytes that one step reads from a vector of rows.
 template <class Format, class Isa>
 inline constexpr int kVectorStepBytes = formats::kStepBytes<Format> * Isa::kLanes;
 
 // Fetches kBytes for each block of a vector of rows: half while the block is loaded, and half while it is unpacked.
 //
-// A loop that outruns memory seems to lose some of its fetches, and stalls when it comes to those lines. With kTwice,
-// each line is asked for again a little later, which is worth a twentieth on Zen 5.
+// A memory-bound loop seems to lose some of its prefetches, and stalls when it reaches those lines. With kTwice, each
+// line is prefetched again a little later, which is 5% faster on Zen 5.
 template <class Format, int kBytes, bool kTwice = false>
 class ReadAhead {
  public:
@@ -31,7 +31,7 @@ class ReadAhead {
     next_ = matrix.values + first_row * RowBytes<Format>(matrix) + (lead > kLatencyBytes ? lead : kLatencyBytes);
   }
 
-  // Call each once for every part of that work, in order.
+  // Call WhileLoading() once for each part of loading a block, in order, and then WhileUnpacking() likewise.
   template <int kParts>
   CARAVAN_INLINE void WhileLoading(int part) {
     Fetch<2 * kParts>(part);
@@ -42,11 +42,11 @@ class ReadAhead {
     if (part == kParts - 1) next_ += kBytes;
   }
 
-  // Leaves the next bytes for another loop to fetch.
+  // Skips the next `bytes` and returns their address, for another loop to prefetch.
   CARAVAN_INLINE const std::byte* Leave(int bytes) { return (next_ += bytes) - bytes; }
 
  private:
-  static constexpr int64_t kLatencyBytes = 8192;  // more than a core reads while one line is on its way
+  static constexpr int64_t kLatencyBytes = 8192;  // more than a core reads during one cache miss
 
   template <int kParts>
   CARAVAN_INLINE void Fetch(int part) const {
@@ -62,7 +62,7 @@ class ReadAhead {
   const std::byte* next_;
 };
 
-// Fetches `bytes` in a number of equal steps, or as many of their lines as there are steps.
+// Prefetches `bytes` in equal steps of one cache line each. With fewer steps than lines, some lines are skipped.
 template <int kLocality>
 class PacedFetch {
  public:

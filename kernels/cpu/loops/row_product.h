@@ -118,10 +118,10 @@ struct SpanLoops {
         Repeat<kTokens>([&](int t) CARAVAN_INLINE_LAMBDA {
           if (r > 0) return;
           in[t][v] = Isa::template Load<U>(inputs + t * stride + step + v * Isa::kLanes);
-          Isa::Conceal(in[t][v]);
+          Isa::DoNotOptimize(in[t][v]);
         });
         auto weights = U(spans[r].Vector(step, v));
-        if constexpr (kTokens > 1) Isa::Conceal(weights);
+        if constexpr (kTokens > 1) Isa::DoNotOptimize(weights);
         Repeat<kTokens>([&](int t)
                             CARAVAN_INLINE_LAMBDA { dots[t][r] = Isa::MulAdd(F(weights), F(in[t][v]), dots[t][r]); });
       });
@@ -141,7 +141,7 @@ struct SpanLoops {
     alignas(64) float values[kSpanValues];
   };
 
-  // Meanwhile it fetches `bytes` from `ahead`, or as many lines of them as it has steps.
+  // Multiplies widened spans by the tokens. It also prefetches `bytes` from `ahead`, at most one cache line a step.
   [[gnu::noinline]] static void MultiplyMany(const Widened* spans, int count, const float* inputs, int64_t stride,
                                              int tokens, float* sums, const std::byte* ahead, int bytes) {
     PacedFetch<2> fetch(ahead, bytes, count / 32 * ((tokens + Isa::kSpanTokens - 1) / Isa::kSpanTokens));
@@ -217,8 +217,8 @@ struct RowProduct {
                                 CARAVAN_INLINE_LAMBDA { __builtin_prefetch(bytes + 64 * int64_t{line}, 0, 2); });
   }
 
-  // Rows that are read side by side lie far apart, so that each begins where its predecessor ended. The hardware's
-  // prefetcher serves such long streams best, unless widening keeps the loads back.
+  // The rows that are read together are kApart rows apart, so that each continues in memory where the previous pass
+  // ended. The hardware prefetcher handles such long streams best, except where widening delays the loads.
   static void OneToken(const Matrix& weights, int first_row, const Input& input, float* sums) {
     constexpr int kApart = kTileRows / kRows;
     const std::byte* ahead = RowAt(weights, first_row + kTileRows);
@@ -238,7 +238,7 @@ struct RowProduct {
   // Goes span by span, so that each span of inputs serves all of the tile's rows while it is in the cache.
   static void ManyTokens(const Matrix& weights, int first_row, const Input& input, float* sums) {
     const std::byte* ahead = RowAt(weights, first_row + kTileRows);
-    const bool few = input.count * 64 < Isa::kSpanTokens * kStepBytes;  // too few to fetch all while they multiply
+    const bool few = input.count * 64 < Isa::kSpanTokens * kStepBytes;  // too few tokens to hide all prefetches
     typename Loops::Widened panel[kRows];
     for (int first = 0; first < weights.cols; first += kSpanValues) {
       for (int row = 0; row < kTileRows; row += kRows) {

@@ -31,17 +31,17 @@ ProductKernel ChooseProduct(const Format& format, Precision precision) {
   return kChoosers[format.index](precision);
 }
 
-// All heads share a latent cache, which makes it worth narrowing for them, unless it is exact.
+// All heads share a latent cache, so converting it to int16 pays off. An F32 cache stays in float32, to be exact.
 template <class Isa>
-void Attend(const AttentionTask& task, int stretch, float* scratch) {
+void Attend(const AttentionTask& task, int split, float* scratch) {
   if (task.shape.latent && task.shape.type != KvType::kF32) {
-    AttendToStretch<Int16Attention<Isa>>(task, stretch, scratch);
+    AttendToSplit<Int16Attention<Isa>>(task, split, scratch);
   } else if (task.shape.type == KvType::kF16) {
-    AttendToStretch<FloatAttention<formats::F16, Isa>>(task, stretch, scratch);
+    AttendToSplit<FloatAttention<formats::F16, Isa>>(task, split, scratch);
   } else if (task.shape.type == KvType::kBf16) {
-    AttendToStretch<FloatAttention<formats::Bf16, Isa>>(task, stretch, scratch);
+    AttendToSplit<FloatAttention<formats::Bf16, Isa>>(task, split, scratch);
   } else {
-    AttendToStretch<FloatAttention<formats::F32, Isa>>(task, stretch, scratch);
+    AttendToSplit<FloatAttention<formats::F32, Isa>>(task, split, scratch);
   }
 }
 
@@ -53,7 +53,7 @@ constexpr Kernels MakeKernels() {
           .put_tile = &Math::PutTile,
           .store_vector = &Encoder<Isa>::StoreVector,
           .attend = &Attend<Isa>,
-          .merge = &MergeStretch<Isa>,
+          .merge = &MergeSplit<Isa>,
           .delta = &DeltaRule<Isa>::Run,
           .decay = &Math::Decay,
           .rms_norm = &Math::RmsNorm,

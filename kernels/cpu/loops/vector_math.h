@@ -16,7 +16,7 @@ struct VectorMath {
   // Adding this to a small float rounds it to an integer, which then stands in the low bits.
   static constexpr float kRounder = 0x1.8p23F;
 
-  // Within 2 units in the last place. Zero below -87, and no more than e^88.
+  // Computes e^x to within 2 ULP. The result is zero for x below -87, and at most e^88.
   CARAVAN_INLINE static F Exp(F x) {
     const F capped = x > 88.0F ? Isa::Splat(88.0F) : x;
     const F rounded = Isa::MulAdd(capped, Isa::Splat(1.44269504F), Isa::Splat(kRounder));
@@ -102,7 +102,8 @@ struct VectorMath {
     }
   }
 
-  // Compares bits, which ranks NaN highest: a scale made from this carries NaN on, where the codes cannot.
+  // Compares bit patterns, which ranks NaN highest. A scale made from the result thus propagates NaN, which codes
+  // cannot.
   CARAVAN_INLINE static float LargestMagnitude(const float* in, int count) {
     const auto larger = [](auto a, auto b) CARAVAN_INLINE_LAMBDA { return a > b ? a : b; };
     U largest{};

@@ -1,5 +1,4 @@
-// Intel's matrix unit. Its second operand holds a word from each of 16 rows side by side, which is how panels already
-// lie.
+// Intel AMX. Its second operand holds a word from each of 16 rows side by side, which is already the layout of a panel.
 //
 // The instructions are written out, because GCC 12's intrinsics do not tell the compiler what memory they touch.
 #pragma once
@@ -10,7 +9,7 @@
 
 namespace caravan::kernels::cpu {
 
-// While it lives, tiles 0 to 3 are sums, 4 and 5 inputs, and 6 and 7 weights.
+// Configures the tile registers for its lifetime: tiles 0 to 3 are sums, 4 and 5 inputs, and 6 and 7 weights.
 class AmxTiles {
  public:
   // `words` is the depth of one multiplication: 8 or 16.

@@ -56,7 +56,8 @@ struct Avx2 : X86<Avx2, 8> {
   // also applies the group's scale.
   template <formats::Coding kCoding>
   struct Dot {
-    // A pair of full bytes would overflow at once, so those go signed, and lend their signs to the inputs.
+    // A pair of 8-bit codes would overflow 16 bits at once, so such codes are made signed, and their signs move to the
+    // inputs.
     static constexpr bool kSigned = kCoding.code_max > 127;
     static constexpr int kRun = kSigned ? 1 : kCoding.code_max > 64 ? 1 : kCoding.code_max > 32 ? 2 : 4;
     static constexpr int kZero = kSigned ? kCoding.zero - 128 : kCoding.zero;
@@ -80,7 +81,7 @@ struct Avx2 : X86<Avx2, 8> {
     }
   };
 
-  // For X86.
+  // The X86 base class uses the functions below.
   CARAVAN_INLINE static void LoadQuarters(const std::byte* const* rows, int64_t offset, U (&out)[1]) {
     out[0] = U(_mm256_set_m128i(Quarter(rows[4] + offset), Quarter(rows[0] + offset)));
   }

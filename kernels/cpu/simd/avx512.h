@@ -4,7 +4,7 @@
 
 namespace caravan::kernels::cpu {
 
-// With VNNI.
+// AVX-512 with VNNI.
 struct Avx512 : X86<Avx512, 16> {
   static constexpr int kInt8Vectors = 2;
   static constexpr int kInt8Tokens = 8;
@@ -48,7 +48,7 @@ struct Avx512 : X86<Avx512, 16> {
     return sum;
   }
 
-  // An instruction can load a word into every lane of its own operand.
+  // A memory operand for an instruction with embedded broadcast, which loads one word into every lane.
   struct WordAt {
     const char (*bytes)[4];
   };
@@ -87,7 +87,7 @@ struct Avx512 : X86<Avx512, 16> {
     }
   };
 
-  // For X86.
+  // The X86 base class uses the functions below.
   CARAVAN_INLINE static void LoadQuarters(const std::byte* const* rows, int64_t offset, U (&out)[1]) {
     __m512i all = _mm512_castsi256_si512(_mm256_set_m128i(Quarter(rows[4] + offset), Quarter(rows[0] + offset)));
     all = _mm512_inserti32x4(all, Quarter(rows[8] + offset), 2);

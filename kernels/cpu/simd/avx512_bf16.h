@@ -8,7 +8,7 @@
 
 namespace caravan::kernels::cpu {
 
-// Terms of two BF16 values, for formats that lose nothing by it.
+// Terms of two BF16 values each, for formats whose values are exact in BF16.
 struct Bf16Terms {
   using F = Avx512::F;
   using U = Avx512::U;

@@ -1,6 +1,6 @@
-// What every instruction set starts from: the compiler's own vectors, whose operators work lane by lane.
+// The base of every instruction set: the compiler's vector types, whose operators work lane by lane.
 //
-// An instruction set is a struct that adds the few things that operators cannot say. See Portable for their meaning.
+// An instruction set is a struct that adds the few operations that have no operator. See Portable for their meaning.
 // Every loop is a template on that struct, so the linker never mistakes one set's code for another's.
 #pragma once
 
@@ -79,27 +79,27 @@ CARAVAN_INLINE void Repeat(const auto& body) {
   }
 }
 
-// Calls body.operator()<value>(), for a value from 1 to kMost.
-template <int kMost>
+// Calls body.operator()<value>(), for a value from 1 to kMax.
+template <int kMax>
 CARAVAN_INLINE void WithConstant(int value, const auto& body) {
-  if (kMost == 1 || value == kMost) {
-    body.template operator()<kMost>();
-  } else if constexpr (kMost > 1) {
-    WithConstant<kMost - 1>(value, body);
+  if (kMax == 1 || value == kMax) {
+    body.template operator()<kMax>();
+  } else if constexpr (kMax > 1) {
+    WithConstant<kMax - 1>(value, body);
   }
 }
 
 // Covers `count` tokens with calls to body.operator()<kTokens>(first): as many as fit of the widest, then narrower.
 template <int kWidest>
 CARAVAN_INLINE void ForTokenTiles(int count, const auto& body, int first = 0) {
-  constexpr int kHalved = kWidest == 3 ? 4 : 0;  // two pairs keep the units busier than three tokens and a lone one
+  constexpr int kHalved = kWidest == 3 ? 4 : 0;  // four tokens run faster as 2 + 2 than as 3 + 1
   for (; first + kWidest <= count && count - first != kHalved; first += kWidest)
     body.template operator()<kWidest>(first);
   if constexpr (kWidest > 1) ForTokenTiles<(kWidest + 1) / 2>(count, body, first);
 }
 
-// The same with as few tiles as can be, the last two of nearly equal widths. It takes more code, and leaves no narrow
-// tile, whose few chains of additions would take as long as a wide one's many.
+// Like ForTokenTiles(), but with the fewest tiles, the last two of nearly equal width. It takes more code, but avoids a
+// narrow tile, which is bound by the latency of its additions and so takes as long as a wide one.
 template <int kWidest>
 CARAVAN_INLINE void ForEvenTokenTiles(int count, const auto& body) {
   for (int first = 0; first < count;) {

@@ -15,11 +15,11 @@ struct Portable : Lanes<4> {
   static constexpr int kSpanTokens = 2;
   static constexpr int kPairTokens = 4;  // by two vectors of int16 pairs
 
-  // Whether one token is worth a copy of the loop that unpacks straight into registers.
+  // Whether a few tokens get a separate loop that unpacks weights straight into registers.
   static constexpr bool kFusesUnpacking = false;
 
-  // Makes the compiler compute a value, and then forget it.
-  static void Conceal(U& words) { asm volatile("" : "+m"(words)); }
+  // An optimization barrier: the compiler must compute `words`, and may assume nothing about them afterwards.
+  static void DoNotOptimize(U& words) { asm volatile("" : "+m"(words)); }
 
   static F MulAdd(F a, F b, F sum) { return a * b + sum; }
 

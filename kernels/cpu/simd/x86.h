@@ -14,7 +14,7 @@ struct X86 : Lanes<kCount> {
 
   static constexpr bool kFusesUnpacking = true;
 
-  CARAVAN_INLINE static void Conceal(U& words) { asm volatile("" : "+v"(words)); }
+  CARAVAN_INLINE static void DoNotOptimize(U& words) { asm volatile("" : "+v"(words)); }
 
   // Loads put four rows' bytes in each quarter's place, which leaves a 4 by 4 transposition within the quarters.
   template <int kWords = 4>

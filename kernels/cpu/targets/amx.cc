@@ -6,7 +6,7 @@ namespace caravan::kernels::cpu {
 namespace {
 
 // Fewer tokens go to the vector loops. The figure is an estimate: the tiles have been timed only from 16 tokens up.
-constexpr int kFewestInt8Tokens = 5;
+constexpr int kMinInt8Tokens = 5;
 
 const Kernels& VectorKernels() {
   static const Kernels kernels = Avx512Kernels();
@@ -15,7 +15,7 @@ const Kernels& VectorKernels() {
 
 template <class F>
 void Int8Tile(const Matrix& weights, int first_row, const Input& input, float* sums) {
-  if (input.count < kFewestInt8Tokens) {
+  if (input.count < kMinInt8Tokens) {
     return VectorKernels().product(*weights.format, Precision::kFast).tile(weights, first_row, input, sums);
   }
   Int8Product<F, Avx512>::template ManyTokens<AmxPanel<F::kCoding>>(weights, first_row, input, sums);

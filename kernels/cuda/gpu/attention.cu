@@ -1,12 +1,12 @@
-// The attention kernels that take any size.
+// The attention kernels that work for any head size.
 
 #include "kernels/cuda/gpu/cache.cuh"
 
 namespace caravan::kernels::cuda {
 namespace {
 
-__global__ void StoreKernel(const StoreArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void StoreKernel(const StoreArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const RowInfo row = a.batch.rows[blockIdx.x];
   const int token = row.position % kPageTokens;
   const CacheVectors vectors(a.cache, a.batch.pages[row.first_page + row.position / kPageTokens], blockIdx.y,
@@ -14,7 +14,7 @@ __global__ void StoreKernel(const StoreArgs a, Order order) {
   const float* const in = (blockIdx.z == 0 ? a.keys : a.values).At(blockIdx.x, blockIdx.y);
   float largest = 0;
   if (vectors.type == KvType::kFp8) {
-    // The scale carries a value that is not finite.
+    // A value that is not finite makes the scale infinite, so that it is not lost.
     for (int i = Thread(); i < vectors.dim; i += Threads())
       largest = fmaxf(largest, in[i] == in[i] ? fabsf(in[i]) : INFINITY);
     largest = BlockReduce(largest, Larger());
@@ -31,12 +31,12 @@ __global__ void StoreKernel(const StoreArgs a, Order order) {
   }
 }
 
-// Each warp adds every eighth split.
-__global__ void JoinSplitsKernel(const AttentionArgs a, Order order) {
+// Merges a decode row's splits with an online softmax. Each warp takes every eighth split.
+__global__ void MergeSplitsKernel(const AttentionArgs a, LaunchMode mode) {
   constexpr int kWarps = kAttentionThreads / kWarp;
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   const int row = a.first + blockIdx.z;
-  const int splits = Splits(a.batch.rows[row].position, a.most_splits).count;
+  const int splits = Splits(a.batch.rows[row].position, a.max_splits).count;
   const int stride = a.value_dim + kPartialExtra;
   const float* const partials = a.partials + (int64_t{blockIdx.z} * a.heads + blockIdx.y) * a.splits * stride;
   const int column = blockIdx.x * kPiece + 4 * Lane();
@@ -71,8 +71,8 @@ __global__ void JoinSplitsKernel(const AttentionArgs a, Order order) {
   StoreQuad(a.out.At(row, blockIdx.y), column, a.value_dim, sum * (1 / total));
 }
 
-__global__ void FloatAttentionKernel(const AttentionArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void FloatAttentionKernel(const AttentionArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   auto* const scores = reinterpret_cast<float*>(SharedMemory());
   float* const sums = scores + kPageTokens;
   const RowInfo row = a.batch.rows[blockIdx.x];
@@ -112,7 +112,7 @@ __global__ void FloatAttentionKernel(const AttentionArgs a, Order order) {
 }  // namespace
 
 const Kernel<StoreArgs> kStoreKernel = StoreKernel;
-const Kernel<AttentionArgs> kJoinSplitsKernel = JoinSplitsKernel;
+const Kernel<AttentionArgs> kMergeSplitsKernel = MergeSplitsKernel;
 const Kernel<AttentionArgs> kFloatAttentionKernel = FloatAttentionKernel;
 
 }  // namespace caravan::kernels::cuda

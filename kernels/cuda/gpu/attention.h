@@ -35,26 +35,26 @@ struct AttentionArgs {
   int heads;
   int value_dim;
   float scale;
-  int first;         // row; for bulk rows, the first sequence that has some
+  int first;         // the first row for decode; for prefill, the first sequence that has prefill rows
   int decode_count;  // as in Rows
-  int most_splits;   // into which a step row's pages are ever cut
-  int splits;        // that `partials` has room for
-  int query_tiles;   // of a step row, for each head of the cache
+  int max_splits;    // the limit on the splits of a decode row's pages
+  int splits;        // the splits that `partials` has room for
+  int query_tiles;   // of a decode row, for each KV head
 };
 
 #pragma GCC diagnostic pop
 
 inline constexpr int kPartialExtra = 4;  // floats after a partial value
 
-// A step row's pages are cut by its position alone.
+// How a decode row's pages are split among thread blocks. It depends on the row's position, not on the batch.
 struct Splits {
   int pages, each, count;
   CARAVAN_INLINE Splits(int position, int most)
       : pages(position / kPageTokens + 1), each(Ceil(pages, most)), count(Ceil(pages, each)) {}
 };
 
-// Tensor-core attention of `queries` (token, head) pairs that share a head of the cache.
-// Step rows' grid: splits, query tiles of each cache head, rows. Bulk rows' grid: query tiles, cache heads, sequences.
+// A tensor-core attention kernel. Each block takes `queries` (token, head) pairs that share a KV head. The grid for
+// decode is (splits, query tiles of each KV head, rows), and for prefill (query tiles, KV heads, sequences).
 struct FlashKernel {
   Kernel<AttentionArgs> kernel;
   int queries;
@@ -66,13 +66,13 @@ struct FlashKernels {
   FlashKernel narrow, wide;
 };
 
-// None for a float32 cache, or for sizes that no supported model has.
+// Returns nothing for a float32 cache, or for head sizes that no supported model has.
 std::optional<FlashKernels> FindFlashKernels(const CacheView& cache, int value_dim);
 
 inline constexpr int kAttentionThreads = 256;
 
 extern const Kernel<StoreArgs> kStoreKernel;               // grid: rows, cache heads, keys or values
-extern const Kernel<AttentionArgs> kJoinSplitsKernel;      // grid: pieces of a value, heads, rows
+extern const Kernel<AttentionArgs> kMergeSplitsKernel;     // grid: pieces of a value, heads, rows
 extern const Kernel<AttentionArgs> kFloatAttentionKernel;  // grid: rows, heads; shared: a value and a page of scores
 
 }  // namespace caravan::kernels::cuda

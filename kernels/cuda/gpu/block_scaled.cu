@@ -11,12 +11,12 @@ CARAVAN_DEVICE uint8_t& ScaleAt(const ScaledRows& rows, int row, int column) {
   return rows.scales[formats::Mxfp8Tiled::ApartIndex(row, column / kScaleBlock, rows.columns)];
 }
 
-// Both orders of a file's scales have the same tiles, whose padding is zeros already.
-__global__ void UntileKernel(const UntileArgs a, Order order) {
+// Copies tiled weights into cuBLASLt's layout. MXFP8 and MXFP8_TILED have the same tiles, already padded with zeros.
+__global__ void UntileKernel(const UntileArgs a, LaunchMode mode) {
   constexpr Tiling kTiling(formats::Mxfp8::kLayout);
   constexpr int kRowUnits = kTiling.units / kStripRows;
   static_assert(kTiling.columns == kScaleTileSide && kUntileThreads == 2 * kTiling.units);
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   const int unit = Thread() / 2;
   const int offset = Thread() % 2 * 16;
   const int row = blockIdx.y * kStripRows + unit / kRowUnits;
@@ -32,10 +32,10 @@ __global__ void UntileKernel(const UntileArgs a, Order order) {
   if (offset == 0) ScaleAt(a.out, row, column) = scale;
 }
 
-// Eight lanes share a block. Its scale is the least power of two that brings it within E4M3's range, or NaN.
-__global__ void SplitKernel(const SplitArgs a, Order order) {
+// Eight lanes quantize a block. Its scale is the least power of two that brings it within E4M3's range, or NaN.
+__global__ void QuantizeInputKernel(const QuantizeInputArgs a, LaunchMode mode) {
   constexpr uint32_t kNanScale = 255;
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   const int column = blockIdx.y * kRowChunk + 4 * Thread();
   if (column >= a.out.columns) return;
   const float4 in = blockIdx.x < a.tokens ? LoadQuad(a.in.At(blockIdx.x), column, a.width) : float4{};
@@ -59,8 +59,8 @@ __global__ void SplitKernel(const SplitArgs a, Order order) {
   });
 }
 
-__global__ void EndTermsKernel(const EndTermsArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void SumTermsKernel(const SumTermsArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int row = blockIdx.y * kRowChunk + 4 * Thread();
   if (row >= a.rows) return;
   float4 sum{};
@@ -68,15 +68,15 @@ __global__ void EndTermsKernel(const EndTermsArgs a, Order order) {
     sum = sum + *reinterpret_cast<const float4*>(a.sums + (blockIdx.x * kInputTerms + term) * a.stride + row);
   });
   float* const out = a.out.At(blockIdx.x);
-  if (a.ending == Ending::kAdd) return AddQuad(out, row, a.rows, sum);
-  if (a.ending == Ending::kGateOut) sum = Activate(a.activation, sum, LoadQuad(out, row, a.rows));
+  if (a.epilogue == Epilogue::kAdd) return AddQuad(out, row, a.rows, sum);
+  if (a.epilogue == Epilogue::kGateOut) sum = Activate(a.activation, sum, LoadQuad(out, row, a.rows));
   StoreQuad(out, row, a.rows, sum);
 }
 
 }  // namespace
 
 const Kernel<UntileArgs> kUntileKernel = UntileKernel;
-const Kernel<SplitArgs> kSplitKernel = SplitKernel;
-const Kernel<EndTermsArgs> kEndTermsKernel = EndTermsKernel;
+const Kernel<QuantizeInputArgs> kQuantizeInputKernel = QuantizeInputKernel;
+const Kernel<SumTermsArgs> kSumTermsKernel = SumTermsKernel;
 
 }  // namespace caravan::kernels::cuda

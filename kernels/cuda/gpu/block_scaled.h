@@ -9,7 +9,8 @@ namespace caravan::kernels::cuda {
 inline constexpr int kScaleTileSide = 128;
 inline constexpr int kScaleBlock = 32;
 
-// An input is the sum of this many MXFP8 terms, each of what the one before has left. Two are about as exact as F16.
+// An input is the sum of this many MXFP8 terms, each quantizing the residual of the previous one. Two are about as
+// precise as F16.
 inline constexpr int kInputTerms = 2;
 
 #pragma GCC diagnostic push
@@ -29,23 +30,23 @@ struct ScaledRows {
 struct UntileArgs {
   const std::byte* strips;
   ScaledRows out;
-  int64_t strip_count;  // that there are
+  int64_t strip_count;  // the strips that exist; any further rows of `out` are zeros
 };
 
-// Token t becomes rows from t * kInputTerms.
-struct SplitArgs {
+// Token t becomes kInputTerms rows of `out`, starting at row t * kInputTerms.
+struct QuantizeInputArgs {
   View in;
   ScaledRows out;
   int tokens;
   int width;
 };
 
-struct EndTermsArgs {
+struct SumTermsArgs {
   const float* sums;  // [token][term][row]
   View out;
   int64_t stride;  // of a term
   int rows;
-  Ending ending;  // any but kGated
+  Epilogue epilogue;  // any but kGated
   Activation activation;
   int unused = 0;
 };
@@ -54,8 +55,8 @@ struct EndTermsArgs {
 
 inline constexpr int kUntileThreads = 128;  // each moves 16 values
 
-extern const Kernel<UntileArgs> kUntileKernel;      // grid: tiles, strips of `out`
-extern const Kernel<SplitArgs> kSplitKernel;        // grid: tokens of `out`, chunks of its columns
-extern const Kernel<EndTermsArgs> kEndTermsKernel;  // grid: tokens, chunks of rows
+extern const Kernel<UntileArgs> kUntileKernel;                // grid: tiles, strips of `out`
+extern const Kernel<QuantizeInputArgs> kQuantizeInputKernel;  // grid: tokens of `out`, chunks of its columns
+extern const Kernel<SumTermsArgs> kSumTermsKernel;            // grid: tokens, chunks of rows
 
 }  // namespace caravan::kernels::cuda

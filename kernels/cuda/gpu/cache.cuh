@@ -41,7 +41,9 @@ struct CacheVectors {
     const int index = token * (dim / 8) + chunk;
     const uint2 bytes = As<uint2>()[index];
     const uint32_t line = PackHalves(256 * scales[token], 0);
-    const auto pair = [&](uint32_t word, int which) { return ApplyLine(WidenFp8(__byte_perm(word, 0, which)), line); };
+    const auto pair = [&](uint32_t word, int which) {
+      return ScaleAndOffset(WidenFp8(__byte_perm(word, 0, which)), line);
+    };
     return {pair(bytes.x, 0x1404), pair(bytes.x, 0x3424), pair(bytes.y, 0x1404), pair(bytes.y, 0x3424)};
   }
 };

@@ -1,5 +1,5 @@
-// What most kernels use. They are compiled without contraction, so that shared arithmetic gives the same bits wherever
-// it is inlined, and their loads bypass the L1 cache, which a kernel that starts early may find stale.
+// Helpers for all kernels. Kernels are compiled without FMA contraction, so that shared arithmetic gives the same bits
+// wherever it is inlined. Their loads bypass the L1 cache, which may be stale for a kernel that starts early.
 #pragma once
 
 #include "kernels/cuda/gpu/launch.h"
@@ -15,30 +15,32 @@ CARAVAN_DEVICE int Lane() { return threadIdx.x % kWarp; }
 CARAVAN_DEVICE int Warp() { return threadIdx.x / kWarp; }
 CARAVAN_DEVICE int Warps() { return blockDim.x / kWarp; }
 
-// A kernel's place in its Order. Until Await() it may read weights, and touch nothing else.
-class Turn {
+// Implements a kernel's LaunchMode with programmatic dependent launch. Until Await(), the kernel may read weights but
+// must touch no other global memory.
+class GridDependency {
  public:
-  CARAVAN_DEVICE explicit Turn(Order order) : order_(order) {
-    if (order != Order::kLeads) StartNextKernel();
+  CARAVAN_DEVICE explicit GridDependency(LaunchMode mode) : mode_(mode) {
+    if (mode != LaunchMode::kFirstConcurrent) StartNextKernel();
   }
 
   CARAVAN_DEVICE void Await() const {
-    if (order_ != Order::kBeside) AwaitEarlierKernels();
-    if (order_ == Order::kLeads) StartNextKernel();
+    if (mode_ != LaunchMode::kConcurrent) AwaitEarlierKernels();
+    if (mode_ == LaunchMode::kFirstConcurrent) StartNextKernel();
   }
 
-  // The next kernel waits for this one alone, so this one must outlast those beside it.
-  CARAVAN_DEVICE ~Turn() {
-    if (order_ == Order::kBeside && (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0) AwaitEarlierKernels();
+  // The next kernel waits only for this one, so this one must not end before the kernels that are concurrent with it.
+  CARAVAN_DEVICE ~GridDependency() {
+    if (mode_ == LaunchMode::kConcurrent && (threadIdx.x | blockIdx.x | blockIdx.y | blockIdx.z) == 0)
+      AwaitEarlierKernels();
   }
 
  private:
-  Order order_;
+  LaunchMode mode_;
 };
 
-// For a kernel that has nothing to do before its turn.
-struct AwaitedTurn : Turn {
-  CARAVAN_DEVICE explicit AwaitedTurn(Order order) : Turn(order) { Await(); }
+// A GridDependency that waits at once, for a kernel with no work to do beforehand.
+struct AwaitedGridDependency : GridDependency {
+  CARAVAN_DEVICE explicit AwaitedGridDependency(LaunchMode mode) : GridDependency(mode) { Await(); }
 };
 
 // Calls `visit` with each index, as a constant once it is inlined, so that arrays stay in registers.
@@ -55,7 +57,7 @@ struct Larger {
   CARAVAN_DEVICE auto operator()(auto a, auto b) const { return max(a, b); }
 };
 
-// Over each aligned run of `kLanes` lanes, all of which get the result.
+// Reduces over each aligned group of `kLanes` lanes, all of which get the result.
 template <int kLanes = kWarp, class T>
 CARAVAN_DEVICE T WarpReduce(T value, auto join) {
 #pragma unroll
@@ -79,7 +81,7 @@ CARAVAN_DEVICE T BlockReduce(T value, auto join) {
   return value;
 }
 
-// The sum of the values of the threads before this one.
+// An exclusive prefix sum over the block's threads.
 template <class T>
 CARAVAN_DEVICE T BlockPrefix(T value) {
   __shared__ T totals[kWarp];
@@ -132,7 +134,7 @@ CARAVAN_DEVICE void StoreQuad(float* row, int column, int width, float4 v) {
   }
 }
 
-// Does not wait for the old values. Each has one writer, so the result is no less certain.
+// Adds atomically, so as not to wait for the old values. Each value has one writer, so the result is deterministic.
 CARAVAN_DEVICE void AddQuad(float* row, int column, int width, float4 v) {
   if (IsWholeQuad(row, column, width)) {
     AddToGlobal(row + column, v);

@@ -4,7 +4,7 @@
 namespace caravan::kernels::cuda {
 namespace {
 
-static_assert(kDeltaThreads >= kMostDeltaDim, "a thread takes one channel");
+static_assert(kDeltaThreads >= kMaxDeltaDim, "a thread takes one channel");
 
 CARAVAN_DEVICE float* HeadState(const DeltaArgs& a, const SequenceInfo& sequence) {
   return a.state + (int64_t{sequence.slot} * a.heads + blockIdx.y) * a.head_floats;
@@ -21,15 +21,15 @@ CARAVAN_DEVICE float InputAt(const DeltaArgs& a, const SequenceInfo& sequence, i
   return sequence.position == 0 ? 0 : History(a, sequence, which)[(token + a.taps - 1) * a.dim];
 }
 
-__global__ void DecayKernel(const DecayArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void DecayKernel(const DecayArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   if (Thread() >= a.dim) return;
   float& value = a.values.At(blockIdx.x, blockIdx.y)[Thread()];
   value = expf(a.floor * Sigmoid(a.rate[blockIdx.y] * (value + a.bias[blockIdx.y * a.dim + Thread()])));
 }
 
-__global__ void PrepareDeltaKernel(const __grid_constant__ DeltaArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void PrepareDeltaKernel(const __grid_constant__ DeltaArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int row = blockIdx.x;
   int index = 0;
   for (int span = a.sequence_count; span > 1; span -= span / 2) {
@@ -56,8 +56,8 @@ __global__ void PrepareDeltaKernel(const __grid_constant__ DeltaArgs a, Order or
 }
 
 // A warp keeps four columns of the matrix in registers, and reads each token while it works on the one before.
-__global__ void DeltaKernel(const __grid_constant__ DeltaArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void DeltaKernel(const __grid_constant__ DeltaArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const SequenceInfo sequence = a.sequences[blockIdx.z];
   for (int which = 0; which < 3 && blockIdx.x == 0 && Thread() < a.dim; ++which) {
     for (int i = 0; i < a.taps - 1; ++i) {

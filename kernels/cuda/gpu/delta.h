@@ -31,7 +31,7 @@ struct DeltaArgs {
 
 #pragma GCC diagnostic pop
 
-inline constexpr int kMostDeltaDim = 128;
+inline constexpr int kMaxDeltaDim = 128;
 inline constexpr int kDeltaThreads = 128;
 inline constexpr int kDeltaBlockColumns = 16;
 

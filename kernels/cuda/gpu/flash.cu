@@ -1,5 +1,5 @@
-// Attention on tensor cores, a page at a time with a running softmax. A block's *queries* are consecutive (token, head)
-// pairs of one sequence that share a head of the cache.
+// Flash attention on tensor cores, a page at a time with an online softmax. A block's *queries* are consecutive (token,
+// head) pairs of one sequence that share a KV head.
 
 #include "kernels/cuda/gpu/cache.cuh"
 #include "kernels/sampling.h"
@@ -7,25 +7,25 @@
 namespace caravan::kernels::cuda {
 namespace {
 
-// The warps form `kBands` bands of 16 * `kTiles` queries. The `kShares` warps of a band divide a page's tokens when
-// they score them, and the value's columns when they weigh them.
-template <int kKeyDim_, int kValueDim_, int kBands_, int kShares_, int kTiles_, int kStages_>
+// The warps form `kWarpGroups_` groups, each with 16 * `kTiles` queries. The warps of a group divide a page's tokens
+// for the query-key product, and the value's columns for the product with the softmax's weights.
+template <int kKeyDim_, int kValueDim_, int kWarpGroups_, int kWarpsPerGroup_, int kTiles_, int kStages_>
 struct Shape {
   static constexpr int kKeyDim = kKeyDim_, kValueDim = kValueDim_;
-  static constexpr int kShares = kShares_, kTiles = kTiles_, kStages = kStages_;
+  static constexpr int kWarpsPerGroup = kWarpsPerGroup_, kTiles = kTiles_, kStages = kStages_;
   static constexpr bool kLatent = kKeyDim != kValueDim;
-  static constexpr int kQueries = kBands_ * kTiles * 16;
-  static constexpr int kThreads = kBands_ * kShares * kWarp;
-  static constexpr int kOwnTokens = kPageTokens / kShares;
-  static constexpr int kOwnColumns = kValueDim / kShares;
+  static constexpr int kQueries = kWarpGroups_ * kTiles * 16;
+  static constexpr int kThreads = kWarpGroups_ * kWarpsPerGroup * kWarp;
+  static constexpr int kOwnTokens = kPageTokens / kWarpsPerGroup;
+  static constexpr int kOwnColumns = kValueDim / kWarpsPerGroup;
 
   static constexpr int kLineBytes = 2 * kKeyDim;
   static constexpr int kVectorsBytes = kPageTokens * kLineBytes;
   static constexpr int kStageBytes = kVectorsBytes * (kLatent ? 1 : 2);
   static constexpr int kPagesAt = kQueries * kLineBytes;
   static constexpr int kWeightsAt = kPagesAt + kStages * kStageBytes;
-  static constexpr int kExchangeAt = kWeightsAt + (kShares > 1 ? kQueries * 2 * kPageTokens : 0);
-  static constexpr int kSharedBytes = kExchangeAt + (kShares > 1 ? kQueries * kShares * 4 : 0);
+  static constexpr int kExchangeAt = kWeightsAt + (kWarpsPerGroup > 1 ? kQueries * 2 * kPageTokens : 0);
+  static constexpr int kSharedBytes = kExchangeAt + (kWarpsPerGroup > 1 ? kQueries * kWarpsPerGroup * 4 : 0);
 };
 
 struct Work {
@@ -42,8 +42,8 @@ struct Work {
 CARAVAN_DEVICE Work FindWork(const AttentionArgs& a, int queries) {
   Work work;
   work.group = a.heads / a.cache.heads;
-  const bool step = a.partials != nullptr;
-  if (step) {
+  const bool decode = a.partials != nullptr;
+  if (decode) {
     work.cache_head = blockIdx.y / a.query_tiles;
     work.first_row = a.first + blockIdx.z;
     work.first_query = blockIdx.y % a.query_tiles * queries;
@@ -59,8 +59,8 @@ CARAVAN_DEVICE Work FindWork(const AttentionArgs& a, int queries) {
   const RowInfo row = a.batch.rows[work.first_row];
   work.first_position = row.position;
   work.first_page = row.first_page;
-  const Splits splits(row.position + work.Token(queries - 1), step ? a.most_splits : 1);
-  work.page_begin = step ? blockIdx.x * splits.each : 0;
+  const Splits splits(row.position + work.Token(queries - 1), decode ? a.max_splits : 1);
+  work.page_begin = decode ? blockIdx.x * splits.each : 0;
   work.page_end = min(work.page_begin + splits.each, splits.pages);
   return work;
 }
@@ -85,8 +85,8 @@ class Flash {
       if constexpr (S::kStages > 1) FetchPage(page + 1, stage(page + 1));
       Scores scores = {};
       Score(stage(page), scores);
-      Soften(page, scores);
-      Weigh(stage(page) + (S::kLatent ? 0 : S::kVectorsBytes), scores);
+      OnlineSoftmax(page, scores);
+      Accumulate(stage(page) + (S::kLatent ? 0 : S::kVectorsBytes), scores);
       if constexpr (S::kStages == 1) __syncthreads(), FetchPage(page + 1, stage(page + 1));
     }
     Finish();
@@ -96,9 +96,9 @@ class Flash {
   static constexpr int kRows = 2 * S::kTiles;  // queries that a lane has sums for
   using Scores = float[S::kTiles][S::kOwnTokens / 8][4];
 
-  CARAVAN_DEVICE static int Share() { return Warp() % S::kShares; }
-  CARAVAN_DEVICE static int BandStart() { return Warp() / S::kShares * S::kTiles * 16; }
-  CARAVAN_DEVICE static int Query(int row) { return BandStart() + 8 * row + Lane() / 4; }
+  CARAVAN_DEVICE static int WarpInGroup() { return Warp() % S::kWarpsPerGroup; }
+  CARAVAN_DEVICE static int GroupFirstQuery() { return Warp() / S::kWarpsPerGroup * S::kTiles * 16; }
+  CARAVAN_DEVICE static int Query(int row) { return GroupFirstQuery() + 8 * row + Lane() / 4; }
   CARAVAN_DEVICE static uint32_t Pack(float low, float high) {
     return kBfloat ? PackBfloats(low, high) : PackHalves(low, high);
   }
@@ -112,13 +112,13 @@ class Flash {
     constexpr int kQuads = S::kKeyDim / 4;
     constexpr int kTogether = 2;
     for (int first = Warp() * kTogether; first < S::kQueries; first += S::kThreads / kWarp * kTogether) {
-      float4 held[kTogether][Ceil(kQuads, kWarp)];
+      float4 regs[kTogether][Ceil(kQuads, kWarp)];
       Unroll<kTogether>([&](int q) {
         const int query = first + q;
         const auto* in =
             reinterpret_cast<const float4*>(a_.queries.At(work_.first_row + work_.Token(query), work_.Head(query)));
         Unroll<Ceil(kQuads, kWarp)>([&](int i) {
-          held[q][i] = work_.Has(query) && i * kWarp + Lane() < kQuads ? in[i * kWarp + Lane()] : float4{};
+          regs[q][i] = work_.Has(query) && i * kWarp + Lane() < kQuads ? in[i * kWarp + Lane()] : float4{};
         });
       });
       Unroll<kTogether>([&](int q) {
@@ -126,7 +126,7 @@ class Flash {
           const int quad = i * kWarp + Lane();
           if (quad >= kQuads) return;
           *reinterpret_cast<uint2*>(SharedMemory() + Swizzled(first + q, quad / 2, S::kLineBytes) + quad % 2 * 8) = {
-              Pack(held[q][i].x, held[q][i].y), Pack(held[q][i].z, held[q][i].w)};
+              Pack(regs[q][i].x, regs[q][i].y), Pack(regs[q][i].z, regs[q][i].w)};
         });
       });
     }
@@ -165,11 +165,12 @@ class Flash {
       Unroll<4>([&](int depth) {
         uint32_t queries[S::kTiles][4];
         Unroll<S::kTiles>([&](int tile) {
-          LoadMatrices(queries[tile], SharedMemory() + panel + SquareAt(BandStart() + 16 * tile, depth, S::kLineBytes));
+          LoadMatrices(queries[tile],
+                       SharedMemory() + panel + SquareAt(GroupFirstQuery() + 16 * tile, depth, S::kLineBytes));
         });
         Unroll<S::kOwnTokens / 16>([&](int n) {
           uint32_t k[4];
-          LoadMatrices(k, keys + panel + SquareAt(Share() * S::kOwnTokens + 16 * n, depth, S::kLineBytes));
+          LoadMatrices(k, keys + panel + SquareAt(WarpInGroup() * S::kOwnTokens + 16 * n, depth, S::kLineBytes));
           Unroll<S::kTiles>([&](int tile) {
             Mma<kBfloat>(scores[tile][2 * n], queries[tile], k[0], k[2]);
             Mma<kBfloat>(scores[tile][2 * n + 1], queries[tile], k[1], k[3]);
@@ -179,27 +180,27 @@ class Flash {
     }
   }
 
-  // Joins a value over the lanes and warps that share each query.
-  CARAVAN_DEVICE static void JoinRows(float (&values)[kRows], auto join) {
+  // Reduces a value over the lanes and warps that share each query.
+  CARAVAN_DEVICE static void ReduceRows(float (&values)[kRows], auto join) {
     Unroll<kRows>([&](int row) { values[row] = WarpReduce<4>(values[row], join); });
-    if constexpr (S::kShares > 1) {
-      auto* const exchange = reinterpret_cast<float(*)[S::kShares]>(SharedMemory() + S::kExchangeAt);
-      if (Lane() % 4 == 0) Unroll<kRows>([&](int row) { exchange[Query(row)][Share()] = values[row]; });
+    if constexpr (S::kWarpsPerGroup > 1) {
+      auto* const exchange = reinterpret_cast<float(*)[S::kWarpsPerGroup]>(SharedMemory() + S::kExchangeAt);
+      if (Lane() % 4 == 0) Unroll<kRows>([&](int row) { exchange[Query(row)][WarpInGroup()] = values[row]; });
       __syncthreads();
       Unroll<kRows>([&](int row) {
         values[row] = exchange[Query(row)][0];
-        Unroll<S::kShares - 1>([&](int i) { values[row] = join(values[row], exchange[Query(row)][i + 1]); });
+        Unroll<S::kWarpsPerGroup - 1>([&](int i) { values[row] = join(values[row], exchange[Query(row)][i + 1]); });
       });
     }
   }
 
   // Turns scores into weights. A page that a query cannot see leaves its sums exactly as they were.
-  CARAVAN_DEVICE void Soften(int page, Scores& scores) {
+  CARAVAN_DEVICE void OnlineSoftmax(int page, Scores& scores) {
     const auto for_each_score = [&](int row, auto visit) {
       Unroll<S::kOwnTokens / 4>([&](int i) { visit(scores[row / 2][i / 2][row % 2 * 2 + i % 2], i / 2 * 8 + i % 2); });
     };
     const float scale = a_.scale * sampling::kLog2E;
-    const int first = page * kPageTokens + Share() * S::kOwnTokens + Lane() % 4 * 2;
+    const int first = page * kPageTokens + WarpInGroup() * S::kOwnTokens + Lane() % 4 * 2;
     if ((page + 1) * kPageTokens > positions_[0]) {
       Unroll<kRows>([&](int row) {
         for_each_score(row,
@@ -211,7 +212,7 @@ class Flash {
       next[row] = -INFINITY;
       for_each_score(row, [&](float& score, int) { next[row] = fmaxf(next[row], score); });
     });
-    JoinRows(next, Larger());
+    ReduceRows(next, Larger());
     Unroll<kRows>([&](int row) {
       next[row] = fmaxf(next[row] * scale, largest_[row]);
       const float shrink = FastExp2(largest_[row] - next[row]);
@@ -222,16 +223,16 @@ class Flash {
     });
   }
 
-  CARAVAN_DEVICE void Weigh(const std::byte* values, const Scores& weights) {
+  CARAVAN_DEVICE void Accumulate(const std::byte* values, const Scores& weights) {
     constexpr int kWeightLine = 2 * kPageTokens;
     std::byte* const shared = SharedMemory() + S::kWeightsAt;
     const auto pair = [&](int row, int n) {
       return Pack(weights[row / 2][n][row % 2 * 2], weights[row / 2][n][row % 2 * 2 + 1]);
     };
-    if constexpr (S::kShares > 1) {
+    if constexpr (S::kWarpsPerGroup > 1) {
       Unroll<kRows>([&](int row) {
         Unroll<S::kOwnTokens / 8>([&](int n) {
-          const int chunk = Share() * (S::kOwnTokens / 8) + n;
+          const int chunk = WarpInGroup() * (S::kOwnTokens / 8) + n;
           *reinterpret_cast<uint32_t*>(shared + Swizzled(Query(row), chunk, kWeightLine) + Lane() % 4 * 4) =
               pair(row, n);
         });
@@ -241,17 +242,18 @@ class Flash {
     Unroll<kPageTokens / 16>([&](int depth) {
       uint32_t p[S::kTiles][4];
       Unroll<S::kTiles>([&](int tile) {
-        if constexpr (S::kShares > 1) {
-          LoadMatrices(p[tile], shared + SquareAt(BandStart() + 16 * tile, depth, kWeightLine));
+        if constexpr (S::kWarpsPerGroup > 1) {
+          LoadMatrices(p[tile], shared + SquareAt(GroupFirstQuery() + 16 * tile, depth, kWeightLine));
         } else {
           Unroll<4>([&](int i) { p[tile][i] = pair(2 * tile + i % 2, 2 * depth + i / 2); });
         }
       });
       Unroll<S::kOwnColumns / 16>([&](int n) {
         uint32_t v[4];
-        const int square = S::kOwnColumns >= 64
-                               ? Share() * S::kOwnColumns * 2 + n / 4 * 128 + SquareAt(16 * depth, n % 4, S::kLineBytes)
-                               : SquareAt(16 * depth, Share() * (S::kOwnColumns / 16) + n, S::kLineBytes);
+        const int square =
+            S::kOwnColumns >= 64
+                ? WarpInGroup() * S::kOwnColumns * 2 + n / 4 * 128 + SquareAt(16 * depth, n % 4, S::kLineBytes)
+                : SquareAt(16 * depth, WarpInGroup() * (S::kOwnColumns / 16) + n, S::kLineBytes);
         LoadMatricesTransposed(v, values + square);
         Unroll<S::kTiles>([&](int tile) {
           Mma<kBfloat>(sums_[tile][2 * n], p[tile], v[0], v[1]);
@@ -262,7 +264,7 @@ class Flash {
   }
 
   CARAVAN_DEVICE void Finish() {
-    JoinRows(totals_, Plus());
+    ReduceRows(totals_, Plus());
     Unroll<kRows>([&](int row) {
       const int query = Query(row);
       if (!work_.Has(query)) return;
@@ -272,13 +274,13 @@ class Flash {
         const int64_t split = (int64_t{blockIdx.z} * a_.heads + work_.Head(query)) * a_.splits + blockIdx.x;
         out = a_.partials + split * (S::kValueDim + kPartialExtra);
         scale = 1;
-        if (Share() == 0 && Lane() % 4 == 0)
+        if (WarpInGroup() == 0 && Lane() % 4 == 0)
           *reinterpret_cast<float4*>(out + S::kValueDim) = {largest_[row], totals_[row]};
       }
       Unroll<S::kOwnColumns / 8>([&](int n) {
         const float* sum = &sums_[row / 2][n][row % 2 * 2];
-        reinterpret_cast<float2*>(out + Share() * S::kOwnColumns + 8 * n)[Lane() % 4] = {sum[0] * scale,
-                                                                                         sum[1] * scale};
+        reinterpret_cast<float2*>(out + WarpInGroup() * S::kOwnColumns + 8 * n)[Lane() % 4] = {sum[0] * scale,
+                                                                                               sum[1] * scale};
       });
     });
   }
@@ -292,8 +294,8 @@ class Flash {
 };
 
 template <class S, bool kBfloat>
-__global__ void __launch_bounds__(S::kThreads) Attend(const __grid_constant__ AttentionArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void __launch_bounds__(S::kThreads) Attend(const __grid_constant__ AttentionArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const Work work = FindWork(a, S::kQueries);
   if (work.page_begin < work.page_end) Flash<S, kBfloat>(a, work).Run();
 }

@@ -21,11 +21,11 @@ CARAVAN_DEVICE FileBlock UnitAt(const Unpacking& u, int row, int unit) {
 
 // Builds a tile in shared memory. Units beyond the matrix are zeros.
 template <class F>
-__global__ void TileKernel(const Unpacking u, Order order) {
+__global__ void TileKernel(const Unpacking u, LaunchMode mode) {
   constexpr Tiling kTiling(F::kLayout);
   constexpr int kRowUnits = kTiling.units / kStripRows;
   constexpr int kUnitThreads = kTileThreads / kTiling.units;
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   __shared__ uint4 tile[kTiling.bytes / 16];
   auto* const bytes = reinterpret_cast<uint8_t*>(tile);
   const int unit = Thread() / kUnitThreads;
@@ -45,9 +45,9 @@ __global__ void TileKernel(const Unpacking u, Order order) {
 }
 
 template <class F>
-__global__ void ExpandKernel(const Unpacking u, Order order) {
+__global__ void ExpandKernel(const Unpacking u, LaunchMode mode) {
   constexpr int kUnitValues = Tiling(F::kLayout).unit_values;
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   const int column = blockIdx.y * kExpandThreads + Thread();
   if (column >= u.cols) return;
   reinterpret_cast<float*>(u.out)[blockIdx.x * u.out_stride + column] =
@@ -58,9 +58,9 @@ template <int kIndex, class F>
 FormatKernels KernelsInShard() {
   if constexpr (kIndex % kFormatShards == CARAVAN_SHARD) {
     static_assert(Tiling(F::kLayout).columns % kPiece == 0 && Tiling(F::kLayout).columns <= 2 * kPiece);
-    return {VectorKernel<F>,
-            {BatchKernel<F, kBatchWidths[0]>, BatchKernel<F, kBatchWidths[1]>, BatchKernel<F, kBatchWidths[2]>,
-             BatchKernel<F, kBatchWidths[3]>},
+    return {GemvKernel<F>,
+            {GemmKernel<F, kGemmWidths[0]>, GemmKernel<F, kGemmWidths[1]>, GemmKernel<F, kGemmWidths[2]>,
+             GemmKernel<F, kGemmWidths[3]>},
             TileKernel<F>,
             ExpandKernel<F>};
   } else {

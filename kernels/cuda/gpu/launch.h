@@ -1,5 +1,5 @@
-// What the host and the kernels agree on. Headers in this folder are read by both compilers, and .cuh files by nvcc
-// alone. A kernel's arguments have no padding, since launches are compared byte by byte to find their graph.
+// The types that the host and the kernels share. Headers in this folder are read by both compilers, and .cuh files by
+// nvcc alone. A kernel's arguments have no padding, since launches are compared byte by byte to find their graph.
 #pragma once
 
 #include <cstddef>
@@ -11,20 +11,21 @@ namespace caravan::kernels::cuda {
 
 inline constexpr int kWarp = 32;
 
-// A warp works on 128 floats at a time, four to a lane.
+// A *piece* is the 128 floats that a warp works on at a time, four to a lane.
 inline constexpr int kPiece = 4 * kWarp;
 
-// How a kernel stands to those launched before it. From compute capability 9.0 it starts before they have ended.
-enum class Order : int {
-  kLeads,   // waits for them, and only then lets the next one start, which runs beside it
-  kAlone,   // waits for them; the next one may start at once, since it waits too
-  kBeside,  // needs nothing from its leader, or from the others beside it
+// How a kernel depends on those launched before it. From compute capability 9.0, programmatic dependent launch lets it
+// start before they have ended.
+enum class LaunchMode : int {
+  kFirstConcurrent,  // waits for them, and only then lets the next kernel start, which runs concurrently
+  kSerial,           // waits for them; the next kernel may start at once, since it waits too
+  kConcurrent,       // is independent of the kernels back to and including the last kFirstConcurrent
 };
 
-inline constexpr int kMostArgumentBytes = 512;
+inline constexpr int kMaxArgumentBytes = 512;
 
 template <class Args>
-using Kernel = void (*)(Args, Order);
+using Kernel = void (*)(Args, LaunchMode);
 
 // Rows of floats, which may be divided into heads.
 struct View {

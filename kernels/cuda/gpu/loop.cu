@@ -6,8 +6,8 @@ namespace {
 
 CARAVAN_DEVICE volatile int& SharedWithHost(int& value) { return value; }
 
-__global__ void AdvanceKernel(const AdvanceArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void AdvanceKernel(const AdvanceArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const LoopState state = *a.state;
   const DrawResult result = *a.result;
   const int top_count = max(a.settings->top_count, 0);
@@ -36,8 +36,8 @@ __global__ void AdvanceKernel(const AdvanceArgs a, Order order) {
       result.finite != 0 && !ends && state.drawn + 1 < state.most_draws && SharedWithHost(a.signals->stop) == 0;
 }
 
-__global__ void RepeatKernel(const RepeatArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void RepeatKernel(const RepeatArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   if (Thread() == 0) cudaGraphSetConditional(a.condition, *a.more);
 }
 

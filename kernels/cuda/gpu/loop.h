@@ -1,4 +1,4 @@
-// The arguments of the kernels that end each turn of a decoding loop.
+// The arguments of the kernels that end each iteration of a decode loop.
 #pragma once
 
 #include "kernels/cuda/gpu/sampling.h"
@@ -10,12 +10,12 @@ struct LoopState {
   int drawn;
   int most_draws;
   int end_count;
-  int more;  // whether there is another turn
+  int more;  // whether there is another iteration
 };
 
 // In pinned memory, which the host polls while the loop runs. Each side writes one cache line.
 struct LoopSignals {
-  alignas(128) int drawn;  // this many results are whole
+  alignas(128) int drawn;  // this many results are complete
   alignas(128) int stop;
 };
 
@@ -26,13 +26,13 @@ struct AdvanceArgs {
   LoopState* state;
   const TokenId* end_tokens;
 
-  // What the host would set anew for each step.
+  // The inputs that the host would otherwise update for each step.
   RowInfo* row;
   SequenceInfo* sequence;
   DrawSettings* settings;
   SeenToken* seen;  // with room for every draw; null without penalties
 
-  // This turn's draw, and where the host finds those of all turns.
+  // This iteration's draw, and the pinned arrays in which the host reads those of all iterations.
   DrawResult* result;
   TokenLogprob* top;
   DrawResult* results;
@@ -43,7 +43,7 @@ struct AdvanceArgs {
 struct RepeatArgs {
   unsigned long long condition;  // a cudaGraphConditionalHandle
   const int* more;
-  int64_t unused = 0;  // the emulator passes all arguments as it does a struct of more than 16 bytes
+  int64_t unused = 0;  // pads the struct beyond 16 bytes, which the emulator's calling convention needs
 };
 
 #pragma GCC diagnostic pop

@@ -1,24 +1,24 @@
-// The product kernels that know no format.
+// The product kernels that do not depend on the weight format.
 
 #include "kernels/cuda/gpu/product.cuh"
 
 namespace caravan::kernels::cuda {
 namespace {
 
-__global__ void FinishKernel(const __grid_constant__ Product p, Order order) {
-  const AwaitedTurn turn(order);
-  const int quad = blockIdx.x * kFinishThreads + Thread();
+__global__ void SplitKReduceKernel(const __grid_constant__ Product p, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
+  const int quad = blockIdx.x * kReduceThreads + Thread();
   if (quad >= 4 * p.strips) return;
   const int64_t line_quads = p.strips * p.Matrices() * 4;
-  EndQuad(p, quad / 4, quad % 4, blockIdx.y, 0, [&](int up) {
+  QuadEpilogue(p, quad / 4, quad % 4, blockIdx.y, 0, [&](int up) {
     const float4* partial = reinterpret_cast<const float4*>(p.partials) + blockIdx.y * line_quads +
                             (quad / 4 * p.Matrices() + up) * 4 + quad % 4;
-    float4 bundles[kVectorWarps];
+    float4 splits[kGemvWarps];
 #pragma unroll
-    for (int i = 0; i < kVectorWarps; ++i) bundles[i] = i < p.Bundles() ? partial[i * p.tokens * line_quads] : float4{};
+    for (int i = 0; i < kGemvWarps; ++i) splits[i] = i < p.SplitCount() ? partial[i * p.tokens * line_quads] : float4{};
     float4 total{};
 #pragma unroll
-    for (const float4& bundle : bundles) total = total + bundle;
+    for (const float4& split : splits) total = total + split;
     return total;
   });
 }
@@ -41,13 +41,13 @@ CARAVAN_DEVICE void ScatterSums(float* values) {
   }
 }
 
-// The threads divide the columns, in the same way whatever the size of the block's square.
+// The threads divide the columns in the same way for every kSide, so GEMV and GEMM give the same bits.
 template <int kSide>
-__global__ void __launch_bounds__(kFloatThreads) FloatKernel(const __grid_constant__ Product p, Order order) {
+__global__ void __launch_bounds__(kFloatThreads) FloatKernel(const __grid_constant__ Product p, LaunchMode mode) {
   constexpr int kSums = kSide * kSide;
   constexpr int kLaneSums = Ceil(kSums, kWarp);
   constexpr int kUnroll = kSide == 1 ? 8 : 1;
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   const Target& target = p.targets[0];
   const int head = blockIdx.z;
   const int first = blockIdx.y * kSide;
@@ -93,13 +93,15 @@ __global__ void __launch_bounds__(kFloatThreads) FloatKernel(const __grid_consta
   float sum = 0;
   for (int warp = 0; warp < Warps(); ++warp) sum += partial[warp][Thread()];
   float& out = target.out.At(row_of(Thread() / kSide), head)[row];
-  out = p.ending == Ending::kStore ? sum : p.ending == Ending::kAdd ? out + sum : Activate(p.activation, sum, out);
+  out = p.epilogue == Epilogue::kStore ? sum
+        : p.epilogue == Epilogue::kAdd ? out + sum
+                                       : Activate(p.activation, sum, out);
 }
 
 }  // namespace
 
-const Kernel<Product> kFinishKernel = FinishKernel;
-const Kernel<Product> kFloatVectorKernel = FloatKernel<1>;
-const Kernel<Product> kFloatBatchKernel = FloatKernel<kFloatBatchSide>;
+const Kernel<Product> kSplitKReduceKernel = SplitKReduceKernel;
+const Kernel<Product> kFloatGemvKernel = FloatKernel<1>;
+const Kernel<Product> kFloatGemmKernel = FloatKernel<kFloatGemmSide>;
 
 }  // namespace caravan::kernels::cuda

@@ -1,4 +1,4 @@
-// What the kernels that multiply by weights have in common: finding a strip, and ending a sum.
+// What the GEMV and GEMM kernels share: addressing a tile, and the epilogue.
 #pragma once
 
 #include "kernels/cuda/gpu/common.cuh"
@@ -10,7 +10,7 @@ namespace caravan::kernels::cuda {
 CARAVAN_DEVICE const Target& TargetOf(const Product& p, int strip) {
   int index = 0;
 #pragma unroll
-  for (int i = 1; i < kMostTargets; ++i) index += i < p.target_count && strip >= p.targets[i].first_strip;
+  for (int i = 1; i < kMaxTargets; ++i) index += i < p.target_count && strip >= p.targets[i].first_strip;
   return p.targets[index];
 }
 
@@ -39,15 +39,16 @@ static __device__ __noinline__ float4 Activate(Activation activation, float4 gat
           Activate(activation, gate.w, up.w)};
 }
 
-// Ends four consecutive rows of a strip, where `sums(0)` is their product with the weights and `sums(1)` with `up`.
-CARAVAN_DEVICE void EndQuad(const Product& p, int strip, int quad, int out_row, int head, auto sums) {
+// Applies the epilogue to four consecutive rows of a strip. `sums(0)` is the product with the weights, and `sums(1)`
+// the product with `up`.
+CARAVAN_DEVICE void QuadEpilogue(const Product& p, int strip, int quad, int out_row, int head, auto sums) {
   const Target& target = TargetOf(p, strip);
   const int row = (strip - target.first_strip) * kStripRows + 4 * quad;
   float* out = target.out.At(out_row, head);
   float4 result = sums(0);
-  if (p.ending == Ending::kAdd) return AddQuad(out, row, target.rows, result);
-  if (p.ending != Ending::kStore) {
-    result = Activate(p.activation, result, p.ending == Ending::kGated ? sums(1) : LoadQuad(out, row, target.rows));
+  if (p.epilogue == Epilogue::kAdd) return AddQuad(out, row, target.rows, result);
+  if (p.epilogue != Epilogue::kStore) {
+    result = Activate(p.activation, result, p.epilogue == Epilogue::kGated ? sums(1) : LoadQuad(out, row, target.rows));
   }
   StoreQuad(out, row, target.rows, result);
 }

@@ -1,8 +1,9 @@
 // The arguments of the kernels that multiply by weights.
 //
-// A sum over columns is cut into *slices*, each one chain of tensor-core products. Slices are added in order within
-// their *bundle*, and then the bundles in order. The cuts depend on the weights' shape and the rows' form alone, and
-// every kernel follows them, so a row's bits do not depend on which kernel it met.
+// The sum over columns (K) is cut into *slices*, each one chain of tensor-core products. Consecutive slices form a
+// *split*, as in split-K. Slices are added in order within their split, and then the splits in order. The cuts depend
+// only on the weights' shape and the rows' Phase, and every kernel follows them, so GEMV and GEMM give a row the same
+// bits.
 #pragma once
 
 #include <array>
@@ -15,7 +16,7 @@ namespace caravan::kernels::cuda {
 #pragma GCC diagnostic push
 #pragma GCC diagnostic error "-Wpadded"
 
-enum class Ending : int {
+enum class Epilogue : int {
   kStore,
   kAdd,
   kGated,    // stores activation(weights * in, up * in)
@@ -36,29 +37,29 @@ struct ExpertTask {
   int count;  // 0 for a spare task
 };
 
-// An RMS norm that the vector kernel applies to its input.
+// An RMS norm that the GEMV kernel applies to its input.
 struct InputNorm {
   const float* gain = nullptr;  // null for none
   float epsilon = 0;
-  int width = 0;  // of each part that is normalized apart
+  int width = 0;  // of each part that is normalized separately
 };
 
-inline constexpr int kMostTargets = 3;
+inline constexpr int kMaxTargets = 3;
 
 struct Product {
-  Target targets[kMostTargets];
-  const std::byte* up = nullptr;  // beside the only target's weights
+  Target targets[kMaxTargets];
+  const std::byte* up = nullptr;  // for kGated, which has one target
   int64_t matrix_bytes = 0;       // from one head's or expert's weights to the next's
   int target_count = 0;
   int strips = 0;  // of all the targets
   int columns = 0;
   int tiles = 0;  // in a strip
-  Ending ending = Ending::kStore;
+  Epilogue epilogue = Epilogue::kStore;
   Activation activation;
 
   View in;
   InputNorm norm;
-  const uint32_t* staged = nullptr;  // `in` as StageKernel leaves it
+  const uint32_t* staged = nullptr;  // `in`, converted to halves by StageKernel
   int tokens = 0;
   int heads = 1;
 
@@ -70,14 +71,14 @@ struct Product {
 
   int slice_tiles = 0;
   int slices = 1;
-  int bundle_slices = 1;
-  float* partials = nullptr;  // [bundle][token][strip][gate, up][row], if each bundle has blocks of its own
+  int split_slices = 1;
+  float* partials = nullptr;  // [split][token][strip][gate, up][row], if each split has its own thread blocks
 
   int stages = 0;  // tiles that a warp has room for in shared memory
   int block_strips = 0;
 
-  CARAVAN_INLINE int Matrices() const { return ending == Ending::kGated ? 2 : 1; }
-  CARAVAN_INLINE int Bundles() const { return Ceil(slices, bundle_slices); }
+  CARAVAN_INLINE int Matrices() const { return epilogue == Epilogue::kGated ? 2 : 1; }
+  CARAVAN_INLINE int SplitCount() const { return Ceil(slices, split_slices); }
 };
 
 // Rows of a matrix as its file has them, and where they go.
@@ -93,22 +94,24 @@ struct Unpacking {
 
 #pragma GCC diagnostic pop
 
-inline constexpr int kVectorWarps = 8;
-inline constexpr int kHeldPieces = 8;  // of its input that a warp of the vector kernel keeps while it normalizes
+inline constexpr int kGemvWarps = 8;
+// The pieces of the input that a GEMV warp keeps in registers while it normalizes.
+inline constexpr int kRegisterPieces = 8;
 
-// The tokens that a block of each batch kernel takes. The widest keeps no second set of sums, so it cannot slice.
-inline constexpr std::array kBatchWidths = {8, 32, 64, 128};
-inline constexpr int kBatchTableBytes = 1024;
-CARAVAN_INLINE constexpr int MostBatchWarps(int width) { return width > 64 ? 16 : 8; }
+// The tokens that a block of each GEMM kernel takes. The widest has only one set of accumulators, so it supports only
+// one slice.
+inline constexpr std::array kGemmWidths = {8, 32, 64, 128};
+inline constexpr int kGemmTableBytes = 1024;
+CARAVAN_INLINE constexpr int MaxGemmWarps(int width) { return width > 64 ? 16 : 8; }
 
 struct FormatKernels {
-  Kernel<Product> vector;                                  // grid: strips, heads or pairs
-  std::array<Kernel<Product>, kBatchWidths.size()> batch;  // grid: tokens, strips (or strips, tasks), heads or bundles
-  Kernel<Unpacking> tile;                                  // grid: tiles, strips
-  Kernel<Unpacking> expand;                                // to floats; grid: rows, columns
+  Kernel<Product> gemv;                                  // grid: strips, heads or pairs
+  std::array<Kernel<Product>, kGemmWidths.size()> gemm;  // grid: tokens, strips (or strips, tasks), heads or splits
+  Kernel<Unpacking> tile;                                // grid: tiles, strips
+  Kernel<Unpacking> expand;                              // to floats; grid: rows, columns
 };
 
-// Each shard compiles the formats whose index it is congruent to.
+// Shard s compiles the formats with index % kFormatShards == s.
 inline constexpr int kFormatShards = 4;
 template <int kShard>
 FormatKernels ShardKernels(int format_index);
@@ -116,14 +119,15 @@ FormatKernels ShardKernels(int format_index);
 inline constexpr int kTileThreads = 256;
 inline constexpr int kExpandThreads = 256;
 
-// Adds the bundles' partial sums, and ends the product. Grid: quads of rows, tokens.
-extern const Kernel<Product> kFinishKernel;
-inline constexpr int kFinishThreads = 128;
+// Adds the splits' partial sums, and applies the epilogue. Grid: quads of rows, tokens.
+extern const Kernel<Product> kSplitKReduceKernel;
+inline constexpr int kReduceThreads = 128;
 
-// Products with plain float32 matrices, by blocks of so many rows and tokens. Grid: rows, tokens or tasks, heads.
+// Products with plain float32 matrices. A GEMM block takes kFloatGemmSide rows by as many tokens. Grid: rows, tokens or
+// tasks, heads.
 inline constexpr int kFloatThreads = 256;  // or fewer, if each still has four columns and every sum a thread
-inline constexpr int kFloatBatchSide = 8;
-extern const Kernel<Product> kFloatVectorKernel;  // one row, one token
-extern const Kernel<Product> kFloatBatchKernel;
+inline constexpr int kFloatGemmSide = 8;
+extern const Kernel<Product> kFloatGemvKernel;  // one row, one token
+extern const Kernel<Product> kFloatGemmKernel;
 
 }  // namespace caravan::kernels::cuda

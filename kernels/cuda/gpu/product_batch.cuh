@@ -1,5 +1,5 @@
-// The product of quantized weights and a batch of tokens. Each warp unpacks one strip into registers, and all multiply
-// by the same staged tokens in shared memory. For a gated product, even warps take the gate and odd ones `up`.
+// GEMM: the product of quantized weights and a batch of tokens. Each warp unpacks one strip into registers, and all
+// multiply by the same staged tokens in shared memory. For a gated product, even warps take the gate and odd ones `up`.
 #pragma once
 
 #include "kernels/cuda/gpu/product.cuh"
@@ -11,20 +11,20 @@ inline constexpr int kLineBytes = 128;  // one token's part of a panel
 
 // A warp's 16 rows by `kWidth` tokens.
 template <int kWidth>
-class BatchSums {
+class GemmSums {
  public:
   float values[kWidth / 2] = {};
 
   // Returns when all but the last `kPending` calls' products are done.
   template <int kPending>
   CARAVAN_DEVICE void Add(uint32_t (&weights)[kPanelWords], const std::byte* panel) {
-    if constexpr (kGrouped) {
-      Pin(weights);
-      BeginGroupMmas();
+    if constexpr (kUsesWgmma) {
+      FenceRegisters(weights);
+      BeginWgmmas();
 #pragma unroll
-      for (int k = 0; k < 4; ++k) GroupMma(values, weights + 4 * k, panel, k);
-      CommitGroupMmas();
-      AwaitGroupMmas<kPending>();
+      for (int k = 0; k < 4; ++k) Wgmma(values, weights + 4 * k, panel, k);
+      CommitWgmmas();
+      AwaitWgmmas<kPending>();
     } else {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
@@ -40,27 +40,28 @@ class BatchSums {
   }
 
   CARAVAN_DEVICE void Await() {
-    if constexpr (kGrouped) AwaitGroupMmas<0>(), Pin(values);
+    if constexpr (kUsesWgmma) AwaitWgmmas<0>(), FenceRegisters(values);
   }
 
-  // Follows this thread's writes of tokens, before the barrier.
+  // Makes this thread's writes of tokens visible to wgmma. Call it before the barrier.
   CARAVAN_DEVICE static void Publish() {
-    if constexpr (kGrouped) PublishToGroupMma();
+    if constexpr (kUsesWgmma) FenceAsyncProxy();
   }
 
  private:
-  static constexpr bool kGrouped = kHasGroupMma && kWidth >= 32;
+  static constexpr bool kUsesWgmma = kHasWgmma && kWidth >= 32;
 };
 
 // Which strips and tokens a block has.
-struct BatchBlock {
+struct GemmBlock {
   int first_slot;  // a slot is a strip of the weights, or of `up`
-  int head, bundle;
+  int head, split;
   ExpertTask task;
 };
 
-// Ends the block's sums, which are in shared memory as [token][row].
-CARAVAN_DEVICE void EndBatch(const Product& p, const BatchBlock& block, const float* sums, const int* out_rows) {
+// Applies the epilogue to the block's sums, or stores them as split-K partials. They are in shared memory as
+// [token][row].
+CARAVAN_DEVICE void GemmEpilogue(const Product& p, const GemmBlock& block, const float* sums, const int* out_rows) {
   const int stride = Warps() * kStripRows + 4;
   const int matrices = p.partials != nullptr ? 1 : p.Matrices();
   const int quads = 4 * Warps() / matrices;
@@ -72,51 +73,51 @@ CARAVAN_DEVICE void EndBatch(const Product& p, const BatchBlock& block, const fl
   for (int token = Thread() / quads; token < block.task.count; token += kWarp / 4 * matrices) {
     const auto* own = reinterpret_cast<const float4*>(sums + token * stride) + 4 * slot + quad % 4;
     if (p.partials != nullptr) {
-      const int64_t line = int64_t{block.bundle} * p.tokens + out_rows[token];
+      const int64_t line = int64_t{block.split} * p.tokens + out_rows[token];
       reinterpret_cast<float4*>(p.partials)[(line * slots + block.first_slot) * 4 + quad] = *own;
     } else {
-      EndQuad(p, (block.first_slot + slot) >> (matrices - 1), quad % 4, out_rows[token], block.head,
-              [&](int up) { return own[4 * up]; });
+      QuadEpilogue(p, (block.first_slot + slot) >> (matrices - 1), quad % 4, out_rows[token], block.head,
+                   [&](int up) { return own[4 * up]; });
     }
   }
 }
 
-// Shared memory holds the tokens' input and output rows, the stages of tokens, and each warp's ring of tiles. In the
-// end the sums take the place of all but the first.
+// Shared memory holds the indices of the tokens' input and output rows, the pipeline stages of tokens, and each warp's
+// ring buffer of tiles. At the end, the sums overwrite all but the indices.
 template <class F, int kWidth>
-__global__ void __launch_bounds__(MostBatchWarps(kWidth) * kWarp, kWidth > 64  ? 1
-                                                                  : kWidth > 8 ? 2
-                                                                               : 3)
-    BatchKernel(const __grid_constant__ Product p, Order order) {
+__global__ void __launch_bounds__(MaxGemmWarps(kWidth) * kWarp, kWidth > 64  ? 1
+                                                                : kWidth > 8 ? 2
+                                                                             : 3)
+    GemmKernel(const __grid_constant__ Product p, LaunchMode mode) {
   constexpr Tiling kTiling(F::kLayout);
   constexpr int kPanels = kTiling.columns / 64;
   constexpr int kPanelBytes = kWidth * kLineBytes;
   constexpr bool kSliced = kWidth <= 64;
   constexpr int kPending = kTiling.wide && kWidth > 32 ? 0 : 1;  // as many as there are registers for
-  const Turn turn(order);
+  const GridDependency dependency(mode);
   auto* const in_rows = reinterpret_cast<int*>(SharedMemory());
   int* const out_rows = in_rows + kWidth;
-  std::byte* const panels = SharedMemory() + kBatchTableBytes;
+  std::byte* const panels = SharedMemory() + kGemmTableBytes;
   std::byte* const ring = panels + p.stages * (kPanels * kPanelBytes + Warp() * kTiling.bytes);
 
   const bool routed = p.tasks != nullptr;
-  BatchBlock block;
+  GemmBlock block;
   block.first_slot = (routed ? blockIdx.x : blockIdx.y) * Warps();
-  block.bundle = p.partials != nullptr ? blockIdx.z : 0;
-  block.head = blockIdx.z - block.bundle;
+  block.split = p.partials != nullptr ? blockIdx.z : 0;
+  block.head = blockIdx.z - block.split;
   block.task = {block.head, static_cast<int>(blockIdx.x) * kWidth, 0};
   block.task.count = min(kWidth, p.tokens - block.task.first);
   if (routed) {
-    turn.Await();
+    dependency.Await();
     block.task = p.tasks[blockIdx.y];
     if (block.task.count == 0) return;
   }
 
   const int gated = p.Matrices() - 1;
   const int slot = min(block.first_slot + Warp(), (p.strips << gated) - 1);
-  const int bundle_tiles = p.bundle_slices * p.slice_tiles;
-  const int first_tile = block.bundle * bundle_tiles;
-  const int tiles = min(bundle_tiles, p.tiles - first_tile);
+  const int split_tiles = p.split_slices * p.slice_tiles;
+  const int first_tile = block.split * split_tiles;
+  const int tiles = min(split_tiles, p.tiles - first_tile);
   const std::byte* const weights = TileAddress<F>(p, block.task.matrix, slot >> gated, slot & gated, first_tile);
   const auto fetch_weights = [&](int tile, int stage) {
     if (tile < tiles) FetchTile<F>(ring + stage * kTiling.bytes, weights + tile * kTiling.bytes);
@@ -141,11 +142,11 @@ __global__ void __launch_bounds__(MostBatchWarps(kWidth) * kWarp, kWidth > 64  ?
     out_rows[Thread()] = row;
   }
   __syncthreads();
-  turn.Await();
+  dependency.Await();
 #pragma unroll 1
   for (int tile = 0; tile < p.stages - 1; ++tile) fetch_tokens(tile, tile);
 
-  BatchSums<kWidth> sums;
+  GemmSums<kWidth> sums;
   float total[kWidth / 2] = {};
   int slice_end = p.slice_tiles;
   int stage = 0;
@@ -185,7 +186,7 @@ __global__ void __launch_bounds__(MostBatchWarps(kWidth) * kWarp, kWidth > 64  ?
 #pragma unroll
   for (int i = 0; i < kWidth / 2; ++i) own[(i / 4 * 8 + i % 2) * stride + i / 2 % 2 * 8] = total[i] + sums.values[i];
   __syncthreads();
-  EndBatch(p, block, results, out_rows);
+  GemmEpilogue(p, block, results, out_rows);
 }
 
 }  // namespace caravan::kernels::cuda

@@ -1,5 +1,5 @@
-// The product of quantized weights and one token. Each warp streams one slice of the block's strips through a ring in
-// shared memory, and starts to do so while the kernels before it are still running.
+// GEMV: the product of quantized weights and one token. Each warp streams one slice of the block's strips through a
+// ring in shared memory, and starts to do so while the kernels before it are still running.
 #pragma once
 
 #include "kernels/cuda/gpu/product.cuh"
@@ -8,30 +8,31 @@
 namespace caravan::kernels::cuda {
 
 // The input as halves, in the order in which the lanes read it.
-class VectorInput {
+class GemvInput {
  public:
-  CARAVAN_DEVICE VectorInput(std::byte* halves, int columns) : halves_(halves), columns_(columns) {}
+  CARAVAN_DEVICE GemvInput(std::byte* halves, int columns) : halves_(halves), columns_(columns) {}
 
   CARAVAN_DEVICE void Load(const float* in) const {
-    for (int first = Warp(); first * kPiece < columns_; first += kHeldPieces * Warps()) {
-      float4 held[kHeldPieces];
-      ForEachHeld(first, [&](int i, int piece) { held[i] = Quad(in, piece); });
-      ForEachHeld(first, [&](int i, int piece) { Put(piece, held[i]); });
+    for (int first = Warp(); first * kPiece < columns_; first += kRegisterPieces * Warps()) {
+      float4 regs[kRegisterPieces];
+      ForEachRegisterPiece(first, [&](int i, int piece) { regs[i] = Quad(in, piece); });
+      ForEachRegisterPiece(first, [&](int i, int piece) { Put(piece, regs[i]); });
     }
   }
 
-  // Gives NormKernel's bits. The gains are read before the kernel's turn.
-  CARAVAN_DEVICE void LoadNormalized(const float* in, const InputNorm& norm, float* squares, const Turn& turn) const {
-    float4 held[kHeldPieces];
-    float own_squares[kHeldPieces];
-    ForEachHeld(Warp(), [&](int i, int piece) { held[i] = Quad(norm.gain, piece); });
-    turn.Await();
-    ForEachHeld(Warp(), [&](int i, int piece) {
+  // Fuses the RMS norm, with the same bits as NormKernel. The gains are read before waiting for earlier kernels.
+  CARAVAN_DEVICE void LoadNormalized(const float* in, const InputNorm& norm, float* squares,
+                                     const GridDependency& dependency) const {
+    float4 regs[kRegisterPieces];
+    float own_squares[kRegisterPieces];
+    ForEachRegisterPiece(Warp(), [&](int i, int piece) { regs[i] = Quad(norm.gain, piece); });
+    dependency.Await();
+    ForEachRegisterPiece(Warp(), [&](int i, int piece) {
       const float4 x = Quad(in, piece);
       own_squares[i] = Dot(x, x);
-      held[i] = x * held[i];
+      regs[i] = x * regs[i];
     });
-    ForEachHeld(Warp(), [&](int i, int piece) {
+    ForEachRegisterPiece(Warp(), [&](int i, int piece) {
       const float sum = WarpSum(own_squares[i]);
       if (Lane() == 0 && piece * kPiece < columns_) squares[piece] = sum;
     });
@@ -39,12 +40,12 @@ class VectorInput {
     const int part_pieces = Ceil(norm.width, kPiece);
     int part_end = 0;
     float scale = 0;
-    ForEachHeld(Warp(), [&](int i, int piece) {
+    ForEachRegisterPiece(Warp(), [&](int i, int piece) {
       if (piece >= part_end && piece * kPiece < columns_) {
         while (piece >= part_end) part_end += part_pieces;
         scale = InverseRms(squares + part_end - part_pieces, norm.width, norm.epsilon);
       }
-      Put(piece, held[i] * scale);
+      Put(piece, regs[i] * scale);
     });
   }
 
@@ -54,9 +55,9 @@ class VectorInput {
   }
 
  private:
-  CARAVAN_DEVICE static void ForEachHeld(int first, auto visit) {
+  CARAVAN_DEVICE static void ForEachRegisterPiece(int first, auto visit) {
 #pragma unroll
-    for (int i = 0; i < kHeldPieces; ++i) visit(i, first + i * Warps());
+    for (int i = 0; i < kRegisterPieces; ++i) visit(i, first + i * Warps());
   }
 
   CARAVAN_DEVICE float4 Quad(const float* row, int piece) const {
@@ -77,31 +78,30 @@ class VectorInput {
 CARAVAN_DEVICE float4 SumSlices(const Product& p, const float4* slices) {
   float4 total{};
 #pragma unroll 1
-  for (int first = 0; first < p.slices; first += p.bundle_slices) {
-    float4 bundle{};
+  for (int first = 0; first < p.slices; first += p.split_slices) {
+    float4 split{};
 #pragma unroll 1
-    for (int slice = first; slice < min(first + p.bundle_slices, p.slices); ++slice)
-      bundle = bundle + slices[4 * slice];
-    total = total + bundle;
+    for (int slice = first; slice < min(first + p.split_slices, p.slices); ++slice) split = split + slices[4 * slice];
+    total = total + split;
   }
   return total;
 }
 
 // Shared memory holds each warp's ring, the input, the slices' sums, and the squares of the input's pieces.
 template <class F>
-__global__ void __launch_bounds__(kVectorWarps* kWarp, 4) VectorKernel(const __grid_constant__ Product p, Order order) {
+__global__ void __launch_bounds__(kGemvWarps* kWarp, 4) GemvKernel(const __grid_constant__ Product p, LaunchMode mode) {
   constexpr Tiling kTiling(F::kLayout);
   constexpr int kPanels = kTiling.columns / 64;
-  const Turn turn(order);
+  const GridDependency dependency(mode);
   const int gated = p.Matrices() - 1;
   const int ring_bytes = p.stages * kTiling.bytes;
   std::byte* const ring = SharedMemory() + Warp() * ring_bytes;
   std::byte* const halves = SharedMemory() + Warps() * ring_bytes;
   auto* const sums = reinterpret_cast<float*>(halves + p.tiles * kTiling.columns * 2);
-  const VectorInput input(halves, p.columns);
+  const GemvInput input(halves, p.columns);
 
   const bool routed = p.choices != nullptr;
-  if (routed) turn.Await();
+  if (routed) dependency.Await();
   const int matrix = routed ? static_cast<int>(p.choices[blockIdx.y]) : blockIdx.y;
   const int head = routed ? 0 : blockIdx.y;
   const int pair = routed ? blockIdx.y : 0;
@@ -138,9 +138,9 @@ __global__ void __launch_bounds__(kVectorWarps* kWarp, 4) VectorKernel(const __g
 
   const float* const in = p.in.At(pair / p.pairs_per_input, head);
   if (p.norm.gain != nullptr) {
-    input.LoadNormalized(in, p.norm, sums + (p.block_strips << gated) * p.slices * kStripRows, turn);
+    input.LoadNormalized(in, p.norm, sums + (p.block_strips << gated) * p.slices * kStripRows, dependency);
   } else {
-    turn.Await();
+    dependency.Await();
     input.Load(in);
   }
   __syncthreads();
@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(kVectorWarps* kWarp, 4) VectorKernel(const __g
 
 #pragma unroll 1
   for (int i = Thread(); i < 4 * strips; i += Threads()) {
-    EndQuad(p, first_strip + i / 4, i % 4, pair, head, [&](int up) {
+    QuadEpilogue(p, first_strip + i / 4, i % 4, pair, head, [&](int up) {
       return SumSlices(p, reinterpret_cast<const float4*>(sums) + ((i / 4 << gated) + up) * p.slices * 4 + i % 4);
     });
   }

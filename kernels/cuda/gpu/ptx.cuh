@@ -1,5 +1,4 @@
-// Every instruction that the kernels name directly. Two F16 or BF16 values travel as one word, the first in its low
-// half.
+// All the inline PTX of the kernels. Two F16 or BF16 values are packed in one word, the first in its low half.
 #pragma once
 
 #include <cstddef>
@@ -16,7 +15,7 @@ CARAVAN_DEVICE std::byte* SharedMemory() {
 
 CARAVAN_DEVICE uint32_t SharedAddress(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Overlapping launches.
+// Programmatic dependent launch.
 
 CARAVAN_DEVICE void AwaitEarlierKernels() {
 #if __CUDA_ARCH__ >= 900
@@ -41,12 +40,12 @@ CARAVAN_DEVICE void CopyAsync(void* shared, const void* global, bool present = t
 
 CARAVAN_DEVICE void CommitCopies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
-inline constexpr int kMostPendingCopies = 7;
+inline constexpr int kMaxPendingCopies = 7;
 
 // Waits until at most `pending` of this thread's committed groups are unfinished.
 template <int kTry = 0>
 CARAVAN_DEVICE void AwaitCopies(int pending) {
-  if constexpr (kTry < kMostPendingCopies) {
+  if constexpr (kTry < kMaxPendingCopies) {
     if (pending > kTry) return AwaitCopies<kTry + 1>(pending);
   }
   asm volatile("cp.async.wait_group %0;" ::"n"(kTry) : "memory");
@@ -107,8 +106,8 @@ CARAVAN_DEVICE uint32_t SubtractHalves(uint32_t a, uint32_t b) {
   return pair;
 }
 
-// Each half of `pair`, times the low half of `line`, plus its high half.
-CARAVAN_DEVICE uint32_t ApplyLine(uint32_t pair, uint32_t line) {
+// Multiplies each half of `pair` by the low half of `line`, and adds the high half of `line`.
+CARAVAN_DEVICE uint32_t ScaleAndOffset(uint32_t pair, uint32_t line) {
   uint32_t result;
   asm("{ .reg .b16 low, high; .reg .b32 slope, offset;\n"
       "mov.b32 {low, high}, %2; mov.b32 slope, {low, low}; mov.b32 offset, {high, high};\n"
@@ -118,8 +117,8 @@ CARAVAN_DEVICE uint32_t ApplyLine(uint32_t pair, uint32_t line) {
   return result;
 }
 
-// A constant that stays in a register, which leaves an instruction's one immediate operand to its mask or selector.
-// Blocks have one dimension.
+// Forces a constant into a register, which leaves an instruction's one immediate operand for its mask or selector.
+// Blocks are one-dimensional, so threadIdx.y is 0.
 CARAVAN_DEVICE uint32_t InRegister(uint32_t constant) { return constant + threadIdx.y; }
 
 // sum += a * b, for 16 x 16 by 16 x 8.
@@ -139,38 +138,38 @@ CARAVAN_DEVICE void Mma(float* sum, const uint32_t* a, uint32_t b0, uint32_t b1)
 #undef CARAVAN_MMA
 }
 
-// Hopper's asynchronous products, in which four warps share one reading of the right-hand side.
+// Hopper's asynchronous warpgroup MMA (wgmma), in which four warps share one read of the right-hand side.
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
-inline constexpr bool kHasGroupMma = true;
+inline constexpr bool kHasWgmma = true;
 #else
-inline constexpr bool kHasGroupMma = false;
+inline constexpr bool kHasWgmma = false;
 #endif
 
-CARAVAN_DEVICE void PublishToGroupMma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-CARAVAN_DEVICE void BeginGroupMmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
-CARAVAN_DEVICE void CommitGroupMmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+CARAVAN_DEVICE void FenceAsyncProxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+CARAVAN_DEVICE void BeginWgmmas() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+CARAVAN_DEVICE void CommitWgmmas() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 template <int kPending>
-CARAVAN_DEVICE void AwaitGroupMmas() {
+CARAVAN_DEVICE void AwaitWgmmas() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
 // Keeps the compiler from moving uses of these registers across a fence or a wait.
 template <int kCount>
-CARAVAN_DEVICE void Pin(float (&values)[kCount]) {
+CARAVAN_DEVICE void FenceRegisters(float (&values)[kCount]) {
 #pragma unroll
   for (float& value : values) asm volatile("" : "+f"(value)::"memory");
 }
 template <int kCount>
-CARAVAN_DEVICE void Pin(uint32_t (&words)[kCount]) {
+CARAVAN_DEVICE void FenceRegisters(uint32_t (&words)[kCount]) {
 #pragma unroll
   for (uint32_t& word : words) asm volatile("" : "+r"(word)::"memory");
 }
 
 // sum += a * b, where each of b's 2 * kSums columns is quarter `depth` of a swizzled line of 64 halves.
 template <int kSums>
-CARAVAN_DEVICE void GroupMma(float (&sum)[kSums], const uint32_t* a, const void* lines, int depth) {
+CARAVAN_DEVICE void Wgmma(float (&sum)[kSums], const uint32_t* a, const void* lines, int depth) {
   constexpr uint64_t kSwizzledLines = uint64_t{1} << 62 | uint64_t{1024 / 16} << 32 | 1 << 16;
   const uint64_t descriptor = kSwizzledLines | (SharedAddress(lines) / 16 + 2 * depth);
   // clang-format off

@@ -120,12 +120,13 @@ CARAVAN_DEVICE void UnpackEight(const auto& b, unsigned first, int eighth, uint3
       if constexpr (kCoding.code_max <= 3 && kCoding.minimums && !kCoding.interleaved) {
         // As 4 + code, whose 4 is small enough to leave with the minimum.
         const uint32_t biased = (codes[i / 2] << (i % 2 == 0 ? 8 : 0) & 0x03000300) | InRegister(0x44004400);
-        pairs[i] = ApplyLine(biased, PackHalves(scale, fmaf(scale, -4, -minimum)));
+        pairs[i] = ScaleAndOffset(biased, PackHalves(scale, fmaf(scale, -4, -minimum)));
       } else {
         const uint32_t top = InRegister(0x64646464);  // of 1024 + code
         const uint32_t biased = kCoding.interleaved ? __byte_perm(codes[i % 2], top, i / 2 == 0 ? 0x4140 : 0x4342)
                                                     : __byte_perm(codes[i / 2], top, i % 2 == 0 ? 0x4240 : 0x4341);
-        pairs[i] = ApplyLine(SubtractHalves(biased, (0x6400 + kCoding.zero) * 0x10001U), PackHalves(scale, -minimum));
+        pairs[i] =
+            ScaleAndOffset(SubtractHalves(biased, (0x6400 + kCoding.zero) * 0x10001U), PackHalves(scale, -minimum));
       }
     }
   } else {

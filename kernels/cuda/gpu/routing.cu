@@ -10,10 +10,10 @@ namespace {
 constexpr uint32_t kTaken = 0;
 constexpr uint32_t kExcluded = 1;
 
-// NaN has no order; it surfaces in the logits.
+// NaN cannot be sorted, so it ranks as minus infinity. It still reaches the logits.
 CARAVAN_DEVICE uint32_t KeyOf(float score) { return sampling::Ordered(score == score ? score : -INFINITY); }
 
-// A warp takes the largest key, and the first among equals.
+// Returns the index of the largest key, the lowest among equals, and marks it taken. A whole warp calls this.
 CARAVAN_DEVICE int TakeBest(uint32_t* keys, int count) {
   uint32_t best = kTaken;
   int index = count;
@@ -43,8 +43,8 @@ CARAVAN_DEVICE void ExcludeWeakGroups(const RouteArgs& a, uint32_t* keys, uint32
   }
 }
 
-__global__ void RouteKernel(const RouteArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void RouteKernel(const RouteArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   auto* const scores = reinterpret_cast<float*>(SharedMemory());
   auto* const keys = reinterpret_cast<uint32_t*>(scores + a.experts);
   const float* const in = a.scores.At(blockIdx.x);
@@ -81,20 +81,20 @@ __global__ void RouteKernel(const RouteArgs a, Order order) {
   }
 }
 
-// A counting sort. The order of one expert's pairs is left to chance, which changes no result.
-__global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, Order order) {
-  const AwaitedTurn turn(order);
+// A counting sort. The order of one expert's pairs is not deterministic, but no result depends on it.
+__global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   auto* const cursors = reinterpret_cast<int*>(SharedMemory());
-  for (int expert = Thread(); expert < a.held.count; expert += kSortThreads) cursors[expert] = 0;
+  for (int expert = Thread(); expert < a.local.count; expert += kSortThreads) cursors[expert] = 0;
   __syncthreads();
   for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) {
-    if (const int expert = a.held.Of(pair); expert >= 0) atomicAdd(&cursors[expert], 1);
+    if (const int expert = a.local.Of(pair); expert >= 0) atomicAdd(&cursors[expert], 1);
   }
   __syncthreads();
 
-  const int share = Ceil(a.held.count, kSortThreads);
+  const int share = Ceil(a.local.count, kSortThreads);
   const int begin = Thread() * share;
-  const int end = min(begin + share, a.held.count);
+  const int end = min(begin + share, a.local.count);
   int pairs = 0;
   int tasks = 0;
   for (int expert = begin; expert < end; ++expert)
@@ -113,12 +113,12 @@ __global__ void __launch_bounds__(kSortThreads) SortKernel(const SortArgs a, Ord
   for (int spare = BlockReduce(tasks, Plus()) + Thread(); spare < a.task_count; spare += kSortThreads)
     a.tasks[spare] = {};
   for (int pair = Thread(); pair < a.pair_count; pair += kSortThreads) {
-    if (const int expert = a.held.Of(pair); expert >= 0) a.pairs[atomicAdd(&cursors[expert], 1)] = pair;
+    if (const int expert = a.local.Of(pair); expert >= 0) a.pairs[atomicAdd(&cursors[expert], 1)] = pair;
   }
 }
 
-__global__ void GatherExpertsKernel(const GatherExpertsArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void GatherExpertsKernel(const GatherExpertsArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int column = blockIdx.y * kRowChunk + 4 * Thread();
   if (column >= a.width) return;
   const int64_t first = blockIdx.x * a.used;
@@ -127,9 +127,9 @@ __global__ void GatherExpertsKernel(const GatherExpertsArgs a, Order order) {
   float4 sum{};
 #pragma unroll 8
   for (int rank = 0; rank < a.used; ++rank) {
-    const float4 output = outputs[rank * stride];  // anything at all, for an expert that is not held
+    const float4 output = outputs[rank * stride];  // uninitialized for an expert that is not local
     const float weight = a.weights[first + rank];
-    if (a.held.Of(first + rank) >= 0) sum = sum + output * weight;
+    if (a.local.Of(first + rank) >= 0) sum = sum + output * weight;
   }
   AddQuad(a.out.At(blockIdx.x), column, a.width, sum);
 }

@@ -20,12 +20,12 @@ struct RouteArgs {
   double scale;
 };
 
-// The pairs' experts, and which of those this worker holds.
-struct HeldChoices {
+// Each pair's expert, and the range of experts that are local to this worker.
+struct LocalChoices {
   const float* choices;  // by pair
   int first, count;
 
-  // The pair's expert, counted from the first that is held. -1 if it is not held.
+  // Returns the index of the pair's expert among the local ones, or -1 if it is not local.
   CARAVAN_INLINE int Of(int64_t pair) const {
     const int expert = static_cast<int>(choices[pair]) - first;
     return expert >= 0 && expert < count ? expert : -1;
@@ -33,17 +33,17 @@ struct HeldChoices {
 };
 
 struct SortArgs {
-  HeldChoices held;
+  LocalChoices local;
   int* pairs;
   int* counts;        // by expert, if wanted
   ExpertTask* tasks;  // if wanted
   int64_t pair_count;
   int task_width;  // the most pairs in a task
-  int task_count;  // with spare ones
+  int task_count;  // including the empty tasks at the end
 };
 
 struct GatherExpertsArgs {
-  HeldChoices held;
+  LocalChoices local;
   const float* outputs;  // by pair
   const float* weights;
   View out;

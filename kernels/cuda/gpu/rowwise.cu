@@ -4,8 +4,8 @@
 namespace caravan::kernels::cuda {
 namespace {
 
-__global__ void MapKernel(const MapArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void MapKernel(const MapArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int column = blockIdx.y * kRowChunk + 4 * Thread();
   float* const out = a.out.At(blockIdx.x);
   float4 v{};
@@ -19,8 +19,8 @@ __global__ void MapKernel(const MapArgs a, Order order) {
   StoreQuad(out, column, a.width, v);
 }
 
-__global__ void ScaleKernel(const ScaleArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void ScaleKernel(const ScaleArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int column = blockIdx.y * kRowChunk + 4 * Thread();
   float* const row = a.values.At(blockIdx.x);
   StoreQuad(row, column, a.width, LoadQuad(row, column, a.width) * a.factor);
@@ -33,8 +33,8 @@ CARAVAN_DEVICE void StagePiece(uint32_t* staged, int64_t piece, float4 v) {
   words[4] = PackHalves(v.y, v.w);
 }
 
-__global__ void StageKernel(const StageArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void StageKernel(const StageArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int head_pieces = Ceil(a.width, kPiece);
   const int piece = blockIdx.y * Warps() + Warp();
   if (piece >= a.heads * head_pieces) return;
@@ -43,8 +43,8 @@ __global__ void StageKernel(const StageArgs a, Order order) {
   StagePiece(a.staged, int64_t{blockIdx.x} * a.heads * head_pieces + piece, v);
 }
 
-__global__ void __launch_bounds__(1024) NormKernel(const NormArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void __launch_bounds__(1024) NormKernel(const NormArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   auto* const squares = reinterpret_cast<float*>(SharedMemory());
   const float* const in = a.in.At(blockIdx.x, blockIdx.y);
   const float* const gain = a.gain + blockIdx.y * a.gain_stride;
@@ -60,24 +60,24 @@ __global__ void __launch_bounds__(1024) NormKernel(const NormArgs a, Order order
     if (a.staged != nullptr) StagePiece(a.staged, (int64_t{blockIdx.x} * gridDim.y + blockIdx.y) * pieces + piece, y);
   };
 
-  float4 held[kNormPieces];
+  float4 regs[kNormPieces];
   float4 gains[kNormPieces];
 #pragma unroll
   for (int i = 0; i < kNormPieces; ++i)
-    held[i] = load(in, Warp() + i * Warps()), gains[i] = load(gain, Warp() + i * Warps());
+    regs[i] = load(in, Warp() + i * Warps()), gains[i] = load(gain, Warp() + i * Warps());
 #pragma unroll
-  for (int i = 0; i < kNormPieces; ++i) square(Warp() + i * Warps(), held[i]);
+  for (int i = 0; i < kNormPieces; ++i) square(Warp() + i * Warps(), regs[i]);
   const int beyond = Warp() + kNormPieces * Warps();
   for (int piece = beyond; piece < pieces; piece += Warps()) square(piece, load(in, piece));
   __syncthreads();
   const float scale = InverseRms(squares, a.width, a.epsilon);
 #pragma unroll
-  for (int i = 0; i < kNormPieces; ++i) store(Warp() + i * Warps(), held[i] * gains[i] * scale);
+  for (int i = 0; i < kNormPieces; ++i) store(Warp() + i * Warps(), regs[i] * gains[i] * scale);
   for (int piece = beyond; piece < pieces; piece += Warps()) store(piece, load(in, piece) * load(gain, piece) * scale);
 }
 
-__global__ void RotateKernel(const RotateArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void RotateKernel(const RotateArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const int head_items = a.width - a.pairs;
   const int index = blockIdx.y * kRowThreads + Thread();
   if (index >= a.heads * head_items) return;
@@ -90,7 +90,7 @@ __global__ void RotateKernel(const RotateArgs a, Order order) {
   }
   const float x = in[item * a.step];
   const float y = in[item * a.step + a.partner];
-  // Whole turns go in double precision: a float32 angle would be off by 0.008 near position 262,144.
+  // Reduce the angle modulo 2 pi in double precision: a float32 angle would be off by 0.008 near position 262,144.
   const double turns = a.rows[blockIdx.x].position * a.turns[item];
   float sin, cos;
   sincospif(2 * static_cast<float>(turns - rint(turns)), &sin, &cos);
@@ -98,8 +98,8 @@ __global__ void RotateKernel(const RotateArgs a, Order order) {
   out[item * a.step + a.partner] = a.amplitude * (x * sin + y * cos);
 }
 
-__global__ void __launch_bounds__(1024) MixKernel(const MixArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void __launch_bounds__(1024) MixKernel(const MixArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   auto* const scores = reinterpret_cast<float*>(SharedMemory());
   for (int entry = 0; entry < a.count; ++entry) {
     float squares = 0;

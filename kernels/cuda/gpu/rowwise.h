@@ -1,4 +1,4 @@
-// The arguments of the kernels that work on each row apart. The first dimension of their grids is the row.
+// The arguments of the kernels that work on each row separately. The first dimension of their grids is the row.
 #pragma once
 
 #include "kernels/cuda/gpu/launch.h"
@@ -45,7 +45,7 @@ struct NormArgs {
 struct RotateArgs {
   View in, out;
   const RowInfo* rows;
-  const double* turns;  // of each pair, for one position
+  const double* turns;  // each pair's angle per position, divided by 2 pi
   int heads;
   int width;
   int pairs;
@@ -71,7 +71,7 @@ extern const Kernel<NormArgs> kNormKernel;      // grid: rows, heads; a shared f
 extern const Kernel<RotateArgs> kRotateKernel;  // grid: rows, chunks of all the heads' pairs and other values
 extern const Kernel<MixArgs> kMixKernel;        // grid: rows; a shared float for each entry
 
-// The pieces that a warp of the norm kernel holds; it reads any others twice.
+// The pieces that a warp of the norm kernel keeps in registers. It reads any others twice.
 inline constexpr int kNormPieces = 4;
 
 }  // namespace caravan::kernels::cuda

@@ -20,11 +20,11 @@ CARAVAN_DEVICE bool ArrivesLast(DrawState& state) {
 }
 
 // A thread's consecutive tokens of one part.
-struct Share {
+struct ThreadLogits {
   float logits[kThreadTokens];
   int first, count;
 
-  CARAVAN_DEVICE Share(const SampleArgs& a, const View& view, int part)
+  CARAVAN_DEVICE ThreadLogits(const SampleArgs& a, const View& view, int part)
       : first(part * kPartTokens + Thread() * kThreadTokens), count(static_cast<int>(a.vocabulary) - first) {
     Unroll<kThreadTokens / 4>([&](int i) {
       const float4 v = LoadQuad(view.At(blockIdx.y), first + 4 * i, static_cast<int>(a.vocabulary));
@@ -39,31 +39,31 @@ struct Share {
   }
 };
 
-// The tokens that min-p and the edges found so far have kept.
+// The tokens that pass min-p and the top-k and top-p cutoffs found so far.
 struct Filter {
-  float largest, sharpness, min_p;
+  float largest, logit_scale, min_p;
   Wide floor;
 
   CARAVAN_DEVICE Filter(const DrawSettings& s, const DrawState& state)
-      : largest(ValueOf(state.best)), sharpness(s.sharpness), min_p(s.min_p), floor(state.floor) {}
+      : largest(ValueOf(state.best)), logit_scale(s.logit_scale), min_p(s.min_p), floor(state.floor) {}
 
-  CARAVAN_DEVICE void ForEachKept(const Share& share, auto visit) const {
-    share.ForEach([&](TokenId token, float logit) {
-      const float odds = Odds(logit, largest, sharpness);
-      const Wide key = Wide{__float_as_uint(odds)} << 24 | (kMostVocabulary - 1 - token);
+  CARAVAN_DEVICE void ForEachKept(const ThreadLogits& tokens, auto visit) const {
+    tokens.ForEach([&](TokenId token, float logit) {
+      const float odds = Odds(logit, largest, logit_scale);
+      const Wide key = Wide{__float_as_uint(odds)} << 24 | (kMaxVocabulary - 1 - token);
       if (odds >= min_p && key >= floor) visit(token, key, Mass(odds));
     });
   }
 
-  CARAVAN_DEVICE Wide TotalMass(const Share& share) const {
+  CARAVAN_DEVICE Wide TotalMass(const ThreadLogits& tokens) const {
     Wide total = 0;
-    ForEachKept(share, [&](TokenId, Wide, uint32_t mass) { total += mass; });
+    ForEachKept(tokens, [&](TokenId, Wide, uint32_t mass) { total += mass; });
     return total;
   }
 };
 
-__global__ void AdjustKernel(const SampleArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void AdjustKernel(const SampleArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const DrawSettings s = a.settings[blockIdx.x];
   float* const logits = a.adjusted.At(blockIdx.x);
   const LogitBias* const biases = a.biases + s.first_bias;
@@ -84,17 +84,17 @@ __global__ void AdjustKernel(const SampleArgs a, Order order) {
   }
 }
 
-__global__ void LikeliestKernel(const SampleArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void ArgmaxKernel(const SampleArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   DrawState& state = a.states[blockIdx.y];
   const TokenId target = a.settings[blockIdx.y].target;
-  Share share(a, a.logits, blockIdx.x);
-  share.ForEach([&](TokenId, float logit) {
+  ThreadLogits tokens(a, a.logits, blockIdx.x);
+  tokens.ForEach([&](TokenId, float logit) {
     if (!(fabsf(logit) <= FLT_MAX)) state.not_finite = 1;
   });
-  if (a.adjusted.data != a.logits.data) share = Share(a, a.adjusted, blockIdx.x);
+  if (a.adjusted.data != a.logits.data) tokens = ThreadLogits(a, a.adjusted, blockIdx.x);
   Wide best = 0;
-  share.ForEach([&](TokenId token, float logit) { best = max(best, Wide{RankOf(logit, token)}); });
+  tokens.ForEach([&](TokenId token, float logit) { best = max(best, Wide{RankOf(logit, token)}); });
   best = BlockReduce(best, Larger());
   if (Thread() == 0) atomicMax(&state.best, best);
   if (!ArrivesLast(state) || Thread() > 0) return;
@@ -102,25 +102,25 @@ __global__ void LikeliestKernel(const SampleArgs a, Order order) {
   a.results[blockIdx.y] = {state.token, 0, state.not_finite == 0};
 }
 
-// Finds one more digit of the edge, from a histogram of the tokens that have the digits before it.
-__global__ void NarrowKernel(const SampleArgs a, Order order) {
+// One pass of radix selection: finds the cutoff's next digit, from a histogram of the tokens that match its prefix.
+__global__ void RadixSelectKernel(const SampleArgs a, LaunchMode mode) {
   constexpr int kBins = 1 << kDigitBits;
   constexpr int kThreadBins = kBins / kSampleThreads;
-  const AwaitedTurn turn(order);
+  const AwaitedGridDependency dependency(mode);
   const DrawSettings s = a.settings[blockIdx.y];
   DrawState& state = a.states[blockIdx.y];
-  const Share share(a, a.adjusted, blockIdx.x);
+  const ThreadLogits tokens(a, a.adjusted, blockIdx.x);
   const Filter filter(s, state);
   const Wide prefix = a.digit == 0 ? 0 : state.prefix;
   Wide wanted = state.wanted;
-  if (s.sharpness == 0 || state.not_finite != 0 || (a.by_mass != 0 ? s.top_p >= 1 : s.top_k == 0)) return;
+  if (s.logit_scale == 0 || state.not_finite != 0 || (a.by_mass != 0 ? s.top_p >= 1 : s.top_k == 0)) return;
 
-  // Shared memory adds 32 bits at a time, so a mass goes in two halves.
+  // Atomics in shared memory add 32 bits at a time, so each mass is added as two 16-bit halves.
   __shared__ uint32_t low[kBins], high[kBins];
   for (int bin = Thread(); bin < kBins; bin += kSampleThreads) low[bin] = high[bin] = 0;
   __syncthreads();
   const int shift = (kDigits - 1 - a.digit) * kDigitBits;
-  filter.ForEachKept(share, [&](TokenId, Wide key, uint32_t mass) {
+  filter.ForEachKept(tokens, [&](TokenId, Wide key, uint32_t mass) {
     if (key >> (shift + kDigitBits) != prefix) return;
     const uint32_t weight = a.by_mass != 0 ? mass : 1;
     if (weight % 65536 != 0) atomicAdd(&low[(key >> shift) % kBins], weight % 65536);
@@ -152,15 +152,15 @@ __global__ void NarrowKernel(const SampleArgs a, Order order) {
   });
 }
 
-__global__ void DrawKernel(const SampleArgs a, Order order) {
-  const AwaitedTurn turn(order);
+__global__ void DrawKernel(const SampleArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const DrawSettings s = a.settings[blockIdx.y];
   DrawState& state = a.states[blockIdx.y];
-  const Share own_share(a, a.adjusted, blockIdx.x);
+  const ThreadLogits own_tokens(a, a.adjusted, blockIdx.x);
   const Filter filter(s, state);
-  if (s.sharpness == 0 || state.not_finite != 0) return;
+  if (s.logit_scale == 0 || state.not_finite != 0) return;
   Wide* const masses = a.part_masses + blockIdx.y * gridDim.x;
-  const Wide part_mass = BlockReduce(filter.TotalMass(own_share), Plus());
+  const Wide part_mass = BlockReduce(filter.TotalMass(own_tokens), Plus());
   if (Thread() == 0) masses[blockIdx.x] = part_mass;
   if (!ArrivesLast(state)) return;
 
@@ -169,26 +169,27 @@ __global__ void DrawKernel(const SampleArgs a, Order order) {
   const int part_end = min(first_part + parts_each, static_cast<int>(gridDim.x));
   Wide own = 0;
   for (int part = first_part; part < part_end; ++part) own += masses[part];
-  // Tickets before this thread's share wrap around to more than any mass.
-  Wide ticket = Ticket(s.seed, s.position, BlockReduce(own, Plus()));
-  ticket -= BlockPrefix(own);
-  __shared__ int holder;
-  __shared__ Wide part_ticket;
-  for (int part = first_part; part < part_end; ticket -= masses[part++]) {
-    if (ticket < masses[part]) holder = part, part_ticket = ticket;
+  // The subtraction is unsigned, so an offset before this thread's parts wraps around to more than any mass.
+  Wide offset = RandomBelow(s.seed, s.position, BlockReduce(own, Plus()));
+  offset -= BlockPrefix(own);
+  __shared__ int chosen_part;
+  __shared__ Wide part_offset;
+  for (int part = first_part; part < part_end; offset -= masses[part++]) {
+    if (offset < masses[part]) chosen_part = part, part_offset = offset;
   }
   __syncthreads();
-  const Share share(a, a.adjusted, holder);
-  ticket = part_ticket - BlockPrefix(filter.TotalMass(share));
-  filter.ForEachKept(share, [&](TokenId token, Wide, uint32_t mass) {
-    if (ticket < mass) a.results[blockIdx.y].token = state.token = token;
-    ticket -= mass;
+  const ThreadLogits tokens(a, a.adjusted, chosen_part);
+  offset = part_offset - BlockPrefix(filter.TotalMass(tokens));
+  filter.ForEachKept(tokens, [&](TokenId token, Wide, uint32_t mass) {
+    if (offset < mass) a.results[blockIdx.y].token = state.token = token;
+    offset -= mass;
   });
 }
 
-// Each thread knows the best of its tokens. When that one is taken, the whole block finds the thread's next best.
-__global__ void __launch_bounds__(kScoreThreads) ScoreKernel(const SampleArgs a, Order order) {
-  const AwaitedTurn turn(order);
+// Computes the logprobs. For the top tokens, each thread tracks the best of its own. When that one is taken, the whole
+// block finds the thread's next best.
+__global__ void __launch_bounds__(kLogprobsThreads) LogprobsKernel(const SampleArgs a, LaunchMode mode) {
+  const AwaitedGridDependency dependency(mode);
   const DrawSettings s = a.settings[blockIdx.x];
   const DrawState& state = a.states[blockIdx.x];
   if (s.top_count < 0 || state.not_finite != 0) return;
@@ -223,9 +224,9 @@ __global__ void __launch_bounds__(kScoreThreads) ScoreKernel(const SampleArgs a,
 }  // namespace
 
 const Kernel<SampleArgs> kAdjustKernel = AdjustKernel;
-const Kernel<SampleArgs> kLikeliestKernel = LikeliestKernel;
-const Kernel<SampleArgs> kNarrowKernel = NarrowKernel;
+const Kernel<SampleArgs> kArgmaxKernel = ArgmaxKernel;
+const Kernel<SampleArgs> kRadixSelectKernel = RadixSelectKernel;
 const Kernel<SampleArgs> kDrawKernel = DrawKernel;
-const Kernel<SampleArgs> kScoreKernel = ScoreKernel;
+const Kernel<SampleArgs> kLogprobsKernel = LogprobsKernel;
 
 }  // namespace caravan::kernels::cuda

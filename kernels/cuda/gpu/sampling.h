@@ -9,18 +9,18 @@ namespace caravan::kernels::cuda {
 
 inline constexpr int kSampleThreads = 256;
 inline constexpr int kPartTokens = 4096;
-inline constexpr int kScoreThreads = 1024;  // at most
+inline constexpr int kLogprobsThreads = 1024;  // at most
 
-// Top-k and top-p find their edge a digit at a time, in a key of 31 bits of odds and 24 of id.
+// Top-k and top-p find their cutoff by radix selection, in a key of 31 bits of odds and 24 bits of token id.
 inline constexpr int kDigitBits = 11;
 inline constexpr int kDigits = 5;
-inline constexpr int kMostVocabulary = 1 << 24;
+inline constexpr int kMaxVocabulary = 1 << 24;
 
 struct DrawSettings {
   uint64_t seed;
   int position;
-  TokenId target;   // -1 to draw one
-  float sharpness;  // 0 for the likeliest
+  TokenId target;     // -1 to draw one
+  float logit_scale;  // 0 for greedy sampling
   float min_p;
   int top_k;  // 0 keeps all
   float top_p;
@@ -42,8 +42,8 @@ struct DrawState {
   unsigned long long histogram[1 << kDigitBits];
   unsigned long long best;    // rank
   unsigned long long floor;   // the lowest key that is kept
-  unsigned long long prefix;  // of the edge that is being found
-  unsigned long long wanted;  // of the count or mass under that prefix
+  unsigned long long prefix;  // the digits of the cutoff that are known so far
+  unsigned long long wanted;  // the count or mass still needed from the tokens with that prefix
   unsigned arrivals;
   int not_finite;
   TokenId token;
@@ -70,11 +70,11 @@ struct SampleArgs {
 
 #pragma GCC diagnostic pop
 
-// In this order. Grids: parts and rows, or rows alone for the first and the last.
+// The kernels run in this order. Their grids are (parts, rows), except that the first and the last have a block a row.
 extern const Kernel<SampleArgs> kAdjustKernel;
-extern const Kernel<SampleArgs> kLikeliestKernel;
-extern const Kernel<SampleArgs> kNarrowKernel;
+extern const Kernel<SampleArgs> kArgmaxKernel;
+extern const Kernel<SampleArgs> kRadixSelectKernel;
 extern const Kernel<SampleArgs> kDrawKernel;
-extern const Kernel<SampleArgs> kScoreKernel;
+extern const Kernel<SampleArgs> kLogprobsKernel;
 
 }  // namespace caravan::kernels::cuda

@@ -3,8 +3,8 @@
 // A matrix is cut into *strips* of 16 rows, and a strip into *tiles* of 128 columns, or 256 for a format with blocks of
 // that size. Strips are contiguous, so a warp streams one from start to end. A tile holds *units*, which are blocks (or
 // 32 values of a plain float format), as planes: first every unit's whole 16-byte chunks, then its remaining words, its
-// last bytes, its leading bytes and its separate scale. So every read is aligned, and the lanes' reads meet no
-// conflict.
+// last bytes, its leading bytes and its separate scale. So every read is aligned, and the lanes' reads have no bank
+// conflicts.
 #pragma once
 
 #include "kernels/cuda/gpu/launch.h"

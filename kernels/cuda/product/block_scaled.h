@@ -1,7 +1,7 @@
-// Products of MXFP8 weights and bulk rows on Blackwell's block-scaled tensor cores, through cuBLASLt.
+// Products of MXFP8 weights and prefill rows on Blackwell's block-scaled tensor cores, through cuBLASLt.
 //
-// Weights are held once, in tiles. A *panel* of their rows at a time is laid out in scratch as the library wants it.
-// Each shape has one algorithm, whatever the number of tokens, and is served only if that has passed a check.
+// Weights are stored only once, in tiles. One *panel* of their rows at a time is copied to scratch in the library's
+// layout. Each shape has one algorithm for any number of tokens, and uses it only after it has passed a check.
 #pragma once
 
 #include <functional>
@@ -16,16 +16,16 @@ namespace caravan::kernels::cuda {
 class BlockScaled {
  public:
   // out = weights * in, by the plain kernel.
-  using Plain = std::function<void(const Rows& in, const Placed& weights, const Rows& out)>;
+  using Plain = std::function<void(const Rows& in, const GpuMatrices& weights, const Rows& out)>;
 
   BlockScaled(Gpu& gpu, Memory& scratch) : gpu_(gpu), scratch_(scratch) {}
 
-  // Decides whether weights of this shape are served, unless that is known. The queue must have no failure.
-  void Consider(const Placed& weights, const Plain& plain);
+  // Chooses and checks an algorithm for weights of this shape, once for each shape. The queue must have no failure.
+  void SelectAlgorithm(const GpuMatrices& weights, const Plain& plain);
 
-  bool Serves(const Placed& weights) const;
+  bool Supports(const GpuMatrices& weights) const;
 
-  void Run(const Rows& in, const Placed& weights, Ending ending, Activation activation, const Rows& out);
+  void Run(const Rows& in, const GpuMatrices& weights, Epilogue epilogue, Activation activation, const Rows& out);
 
  private:
   struct Method {
@@ -37,16 +37,16 @@ class BlockScaled {
     float* sums;
   };
 
-  Operands Hold(int panel_rows, int cols, int tokens);
-  StatusOr<Method> Find(const Placed& weights, const Plain& plain);
-  Status Verify(const Method& method, const Placed& panel, const Plain& plain);
-  void Run(const Method& method, const Rows& in, const Placed& weights, Ending ending, Activation activation,
+  Operands ReserveOperands(int panel_rows, int cols, int tokens);
+  StatusOr<Method> Find(const GpuMatrices& weights, const Plain& plain);
+  Status Verify(const Method& method, const GpuMatrices& panel, const Plain& plain);
+  void Run(const Method& method, const Rows& in, const GpuMatrices& weights, Epilogue epilogue, Activation activation,
            const Rows& out);
 
   Gpu& gpu_;
   Memory& scratch_;
   std::unique_ptr<Cublas> cublas_;
-  bool absent_ = false;                                           // the library is
+  bool library_missing_ = false;                                  // cuBLASLt could not be opened
   std::map<std::pair<int, int>, std::optional<Method>> methods_;  // by rows and columns
 };
 

@@ -21,7 +21,7 @@ class Cublas {
 
   virtual ~Cublas() = default;
 
-  // The quickest way to multiply these that does not cut a sum into parts.
+  // Returns the fastest algorithm for these shapes that does not use split-K.
   virtual StatusOr<Algorithm> Choose(const ScaledRows& weights, const ScaledRows& inputs) = 0;
 
   // sums[i][w] = inputs[i] . weights[w]. Everything is aligned to 256 bytes.

@@ -10,7 +10,7 @@
 namespace caravan::kernels::cuda {
 
 struct Factor {
-  const Placed* weights = nullptr;
+  const GpuMatrices* weights = nullptr;
   Heads out;
 };
 
@@ -30,8 +30,8 @@ struct Dispatch {
 struct Job {
   Heads in;
   std::span<const Factor> factors;
-  Ending ending = Ending::kStore;
-  const Placed* up = nullptr;  // for Ending::kGated, with one factor
+  Epilogue epilogue = Epilogue::kStore;
+  const GpuMatrices* up = nullptr;  // for Epilogue::kGated, with one factor
   Activation activation;
   const Dispatch* dispatch = nullptr;
 };
@@ -41,39 +41,40 @@ class Multiplier {
   // `scratch` is free during every product without a dispatch.
   Multiplier(Gpu& gpu, Memory& scratch) : queue_(gpu.queue), staged_(gpu), partials_(gpu), scaled_(gpu, scratch) {}
 
-  // Looks for a quicker way to multiply bulk rows by a single matrix that has just been placed.
-  void Consider(const Placed& weights);
+  // Checks whether prefill can use cuBLASLt for a single matrix that has just been placed.
+  void SelectAlgorithm(const GpuMatrices& weights);
 
-  // Products with the output gain by this: a batch finds it staged, and a single token need not wait for it.
+  // Runs an RMS norm and prepares for the products that read its output: a GEMM finds it already converted to halves,
+  // and a GEMV recomputes the norm instead of waiting for it.
   void Normalize(const Heads& in, const float* gain, int gain_stride, float epsilon, const Heads& out);
 
   void Run(const Job& job);
 
-  // Whether these weights can take a single token by `Dispatch::choices` alone.
-  bool TakesChoices(const Placed& weights) const;
+  // Whether a single token can run through these experts with `Dispatch::choices`, without sorting its pairs.
+  bool TakesChoices(const GpuMatrices& weights) const;
 
   // The most pairs in a task, where experts get about `typical` each.
-  int TaskWidth(const Placed& weights, int typical, Phase phase) const;
+  int TaskWidth(const GpuMatrices& weights, int typical, Phase phase) const;
 
  private:
-  void RunBulk(const Job& job, int first, int count);
+  void RunPrefill(const Job& job, int first, int count);
   void RunPhase(const Job& job, int first, int count, Phase phase);
   void RunFloats(Product p, const Heads& in, Access access, const Dispatch* dispatch);
-  bool RunVector(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch);
-  void RunBatch(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch, Phase phase);
+  bool RunGemv(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch);
+  void RunGemm(Product p, const Format& format, const Heads& in, Access access, const Dispatch* dispatch, Phase phase);
   Region Stage(const Heads& in, Product& p);
-  uint32_t* HoldStaged(const Heads& heads);
+  uint32_t* ReserveStaged(const Heads& heads);
 
   Queue& queue_;
   Memory staged_, partials_;
   BlockScaled scaled_;
 
   Heads staged_rows_;
-  Watch& staged_watch_ = queue_.NewWatch();
+  WriteWatch& staged_watch_ = queue_.NewWatch();
 
   Rows norm_in_, norm_out_;
   InputNorm norm_;
-  Watch& norm_watch_ = queue_.NewWatch();
+  WriteWatch& norm_watch_ = queue_.NewWatch();
 };
 
 }  // namespace caravan::kernels::cuda

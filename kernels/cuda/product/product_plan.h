@@ -10,19 +10,19 @@
 
 namespace caravan::kernels::cuda {
 
-// Settles the order of the sums, from the weights' shape and the form alone. With `many` matrices, such as heads or
-// experts, there are blocks enough without bundles.
-void CutSums(Product& p, Phase phase, bool many);
+// Chooses the slices and splits, and thus the order of the sums, from the weights' shape and the phase alone. With
+// `many` matrices, such as heads or experts, there are enough thread blocks without split-K.
+void PlanSplitK(Product& p, Phase phase, bool many);
 
-// Each of the rest sets the product's share of shared memory, and returns its grid.
+// PlanGemv() and PlanGemm() set the product's pipeline stages in shared memory, and return its grid.
 
-// None if the input does not fit shared memory.
-std::optional<Grid> PlanVector(Product& p, const Tiling& tiling, const Limits& limits, int matrices);
+// Returns nothing if the input does not fit in shared memory.
+std::optional<Grid> PlanGemv(Product& p, const Tiling& tiling, const Limits& limits, int matrices);
 
-// The index in kBatchWidths for tasks of about this many tokens.
+// The index in kGemmWidths for tasks of about this many tokens.
 int ChooseWidth(int tokens, Phase phase, const Tiling& tiling, const Limits& limits);
 
 // `tasks` is 0 unless the product has them.
-Grid PlanBatch(Product& p, const Tiling& tiling, const Limits& limits, int width, int tasks);
+Grid PlanGemm(Product& p, const Tiling& tiling, const Limits& limits, int width, int tasks);
 
 }  // namespace caravan::kernels::cuda

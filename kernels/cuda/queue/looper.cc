@@ -28,24 +28,24 @@ StatusOr<bool> Looper::Run(const DecodeLoop& loop) {
   const absl::Cleanup forget = [this] { token_ = nullptr; };
 
   int vocabulary = 0;
-  queue_.Rehearse([&] { vocabulary = loop.forward().width; });
-  if (!CheckDraw(loop.draw, vocabulary).ok()) return false;  // a plain step says why
+  queue_.DryRun([&] { vocabulary = loop.forward().width; });
+  if (!CheckDraw(loop.draw, vocabulary).ok()) return false;  // an ordinary step will report the error
   const bool penalizes = loop.draw.params->HasPenalties();
   const Sampler::Plan plan = sampler_.Prepare({&loop.draw, 1}, vocabulary, penalizes ? loop.most_draws : 0);
   args.settings = plan.settings_on_gpu;
   args.seen = penalizes ? plan.seen : nullptr;
   RETURN_IF_ERROR(ReserveOutputs(loop.most_draws, plan.top_count, args));
 
-  const auto turn = [&] {
+  const auto iteration = [&] {
     sampler_.Launch(plan, loop.forward(), args.result, args.top);
     queue_.Launch(kAdvanceKernel, {1, 1, 1, kAdvanceThreads}, args, Access::Everything());
   };
-  if (const Status refusal = queue_.Repeat(turn, &args.state->more); !refusal.ok()) {
+  if (const Status refusal = queue_.Repeat(iteration, &args.state->more); !refusal.ok()) {
     if (!std::exchange(warned_, true))
       Log(LogLevel::kWarning, "`gpu_loop` has to wait for the GPU at each token: {}", Message(refusal));
     return false;
   }
-  Follow(loop, args, plan.top_count);
+  PollResults(loop, args, plan.top_count);
   RETURN_IF_ERROR(queue_.Finish());
   return true;
 }
@@ -74,25 +74,25 @@ Status Looper::ReserveOutputs(int draws, int top_count, AdvanceArgs& args) {
   args.result = result.In(draw_.data());
   args.top = top.In(draw_.data());
 
-  const auto room = static_cast<int64_t>(std::bit_ceil<unsigned>(draws));  // so that it seldom takes a new graph
+  const auto room = static_cast<int64_t>(std::bit_ceil<unsigned>(draws));  // padded, so graphs are reused
   Packing shared;
   const auto signals = shared.Add<LoopSignals>(1);
   const auto results = shared.Add<DrawResult>(room);
   const auto tops = shared.Add<TokenLogprob>(room * top_count);
-  if (shared.bytes() > outlet_bytes_) {
-    ASSIGN_OR_RETURN(outlet_, AllocatePinned(shared.bytes()));
-    outlet_bytes_ = shared.bytes();
+  if (shared.bytes() > host_results_bytes_) {
+    ASSIGN_OR_RETURN(host_results_, AllocatePinned(shared.bytes()));
+    host_results_bytes_ = shared.bytes();
   }
-  args.signals = new (signals.In(outlet_.get())) LoopSignals{};
-  args.results = results.In(outlet_.get());
-  args.tops = top_count > 0 ? tops.In(outlet_.get()) : nullptr;
+  args.signals = new (signals.In(host_results_.get())) LoopSignals{};
+  args.results = results.In(host_results_.get());
+  args.tops = top_count > 0 ? tops.In(host_results_.get()) : nullptr;
   return OkStatus();
 }
 
-void Looper::Follow(const DecodeLoop& loop, const AdvanceArgs& args, int top_count) {
+void Looper::PollResults(const DecodeLoop& loop, const AdvanceArgs& args, int top_count) {
   std::vector<StatusOr<ScoredToken>> fresh;
   for (int next = 0;; std::this_thread::sleep_for(kPollPeriod)) {
-    const bool busy = queue_.Busy();  // asked first, so that the last look misses nothing
+    const bool busy = queue_.Busy();  // checked first, so that the last poll sees every result
     fresh.clear();
     for (const int end = std::atomic_ref(args.signals->drawn).load(); next < end; ++next)
       fresh.push_back(Sampler::Report(args.results[next], std::span(args.tops + int64_t{next} * top_count, top_count)));

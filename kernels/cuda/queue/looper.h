@@ -23,15 +23,15 @@ class Looper {
   void UploadState(const DecodeLoop& loop, AdvanceArgs& args);
   Status ReserveOutputs(int draws, int top_count, AdvanceArgs& args);
 
-  void Follow(const DecodeLoop& loop, const AdvanceArgs& args, int top_count);
+  void PollResults(const DecodeLoop& loop, const AdvanceArgs& args, int top_count);
 
   Queue& queue_;
   Mixers& mixers_;
   Sampler& sampler_;
   Memory state_, draw_;
   const TokenId* token_ = nullptr;
-  PinnedMemory outlet_;
-  int64_t outlet_bytes_ = 0;
+  PinnedMemory host_results_;
+  int64_t host_results_bytes_ = 0;
   bool warned_ = false;
 };
 

@@ -10,7 +10,7 @@
 namespace caravan::kernels::cuda {
 namespace {
 
-constexpr int64_t kLeastPinnedBytes = 16 << 20;
+constexpr int64_t kMinPinnedBytes = 16 << 20;
 
 // Makes `graph` run the graph that is returned, once and then for as long as `condition` is left set.
 StatusOr<cudaGraph_t> AddWhile(cudaGraph_t graph, cudaGraphConditionalHandle& condition) {
@@ -53,19 +53,19 @@ StatusOr<std::unique_ptr<Queue>> Queue::Open(int index) {
 void Queue::Record(const Header& header, const void* arguments, const Access& access) {
   if (header.grid.x == 0 || header.grid.y == 0 || header.grid.z == 0) return;
   for (const auto& watch : watches_) {
-    watch->intact = watch->intact && !access.Writes(watch->regions[0]) && !access.Writes(watch->regions[1]);
+    watch->unchanged = watch->unchanged && !access.Writes(watch->regions[0]) && !access.Writes(watch->regions[1]);
   }
   starts_.push_back(run_.size());
   run_.append(reinterpret_cast<const char*>(&header), sizeof header);
   run_.append(static_cast<const char*>(arguments), header.argument_bytes);
   accesses_.push_back(access);
-  if (!holding_ && starts_.size() >= run_limit_) {
-    run_limit_ = std::min(8 * run_limit_, kMostRememberedLaunches / 16);
+  if (!defer_flush_ && starts_.size() >= run_limit_) {
+    run_limit_ = std::min(8 * run_limit_, kMaxCachedLaunches / 16);
     Flush();
   }
 }
 
-// Kernels that divide shared memory and cache in different ways cannot share a processor.
+// Every kernel gets the same shared memory carveout, since kernels with different carveouts cannot share an SM.
 Status Queue::Prepare(const void* function) {
   if (prepared_.contains(function)) return OkStatus();
   constexpr std::string_view kAction = "loading a GPU kernel";
@@ -88,8 +88,8 @@ Status Queue::LaunchEach(bool overlap) {
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  bool first = true;  // waits for all of the run before
-  for (auto [launch, order] : Schedule(accesses_)) {
+  bool first = true;  // the first launch waits for the whole previous run
+  for (auto [launch, mode] : Schedule(accesses_)) {
     const Header header = HeaderOf(launch);
     RETURN_IF_ERROR(Prepare(header.function));
     const Grid& grid = header.grid;
@@ -99,9 +99,9 @@ Status Queue::LaunchEach(bool overlap) {
                                     .stream = stream_.get(),
                                     .attrs = &early,
                                     .numAttrs = overlap && !std::exchange(first, false) ? 1U : 0U};
-    alignas(16) std::array<std::byte, kMostArgumentBytes> aligned{};
+    alignas(16) std::array<std::byte, kMaxArgumentBytes> aligned{};
     std::memcpy(aligned.data(), &run_[starts_[launch] + sizeof header], header.argument_bytes);
-    std::array<void*, 2> arguments = {aligned.data(), &order};
+    std::array<void*, 2> arguments = {aligned.data(), &mode};
     RETURN_IF_ERROR(Check(cudaLaunchKernelExC(&config, header.function, arguments.data()), "launching a GPU kernel"));
   }
   return OkStatus();
@@ -110,7 +110,7 @@ Status Queue::LaunchEach(bool overlap) {
 StatusOr<GraphExec> Queue::Capture() {
   constexpr std::string_view kAction = "capturing a CUDA graph";
   RETURN_IF_ERROR(Check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal), kAction));
-  Status status = LaunchEach(limits_.overlaps);
+  Status status = LaunchEach(limits_.has_dependent_launch);
   cudaGraph_t captured = nullptr;
   status.Update(Check(cudaStreamEndCapture(stream_.get(), &captured), kAction));
   const Graph graph(captured);
@@ -121,35 +121,35 @@ StatusOr<GraphExec> Queue::Capture() {
 }
 
 Status Queue::Send() {
-  Replay* const replay = graphs_.Find(run_, starts_.size());  // the driver keeps an evicted graph until it has run
-  if (replay == nullptr) return LaunchEach(limits_.overlaps);
+  CachedGraph* const replay = graphs_.Find(run_, starts_.size());  // the driver keeps an evicted graph until it has run
+  if (replay == nullptr) return LaunchEach(limits_.has_dependent_launch);
   if (!replay->ready) {
     ASSIGN_OR_RETURN(replay->ready, Capture());
   }
   return Check(cudaGraphLaunch(replay->ready.get(), stream_.get()), "launching a CUDA graph");
 }
 
-// Returns whether nothing wanted the launches sent on the way, as memory does before it moves. The run then relies on
-// no launch before it.
-bool Queue::RecordWhole(const std::function<void()>& record) {
+// Records the launches of `record` without sending them. Returns false if anything asked for a flush meanwhile, as
+// Memory does before it reallocates. The watches are invalidated, so the run reuses nothing from earlier launches.
+bool Queue::RecordWithoutFlush(const std::function<void()>& record) {
   Flush();
-  BreakWatches();
-  holding_ = true;
-  cut_ = false;
+  InvalidateWatches();
+  defer_flush_ = true;
+  flush_requested_ = false;
   record();
-  holding_ = false;
-  BreakWatches();
-  return !cut_;
+  defer_flush_ = false;
+  InvalidateWatches();
+  return !flush_requested_;
 }
 
-void Queue::Rehearse(const std::function<void()>& record) {
-  RecordWhole(record);
-  Forget();
+void Queue::DryRun(const std::function<void()>& record) {
+  RecordWithoutFlush(record);
+  ClearRun();
 }
 
-StatusOr<Queue::Replay> Queue::CaptureLoop(const int* more, bool overlap) {
+StatusOr<Queue::CachedGraph> Queue::CaptureLoop(const int* more, bool overlap) {
   constexpr std::string_view kAction = "capturing a conditional CUDA graph";
-  Replay replay;
+  CachedGraph replay;
   cudaGraph_t graph = nullptr;
   RETURN_IF_ERROR(Check(cudaGraphCreate(&graph, 0), kAction));
   replay.graph.reset(graph);
@@ -172,27 +172,27 @@ StatusOr<Queue::Replay> Queue::CaptureLoop(const int* more, bool overlap) {
 }
 
 Status Queue::SendLoop(const int* more) {
-  graphs_.Find(run_, starts_.size());  // a loop is a graph from its first sight on
-  Replay& replay = *graphs_.Find(run_, starts_.size());
+  graphs_.Find(run_, starts_.size());  // look it up twice: a loop needs a graph even on first use
+  CachedGraph& replay = *graphs_.Find(run_, starts_.size());
   if (!replay.ready) {
     // CUDA's manual does not say whether the kernels of a conditional node may overlap.
-    StatusOr<Replay> captured = CaptureLoop(more, limits_.overlaps);
-    if (!captured.ok() && limits_.overlaps) captured = CaptureLoop(more, false);
+    StatusOr<CachedGraph> captured = CaptureLoop(more, limits_.has_dependent_launch);
+    if (!captured.ok() && limits_.has_dependent_launch) captured = CaptureLoop(more, false);
     ASSIGN_OR_RETURN(replay, std::move(captured));
   }
   return Check(cudaGraphLaunch(replay.ready.get(), stream_.get()), "launching a conditional CUDA graph");
 }
 
 Status Queue::Repeat(const std::function<void()>& record, const int* more) {
-  Rehearse(record);
-  const bool whole = RecordWhole([&] {
+  DryRun(record);
+  const bool whole = RecordWithoutFlush([&] {
     record();
     Launch(kRepeatKernel, {1, 1, 1, kWarp}, {.condition = 0, .more = more}, Access::Everything());
   });
   Status status = failure_;
   if (!whole) status.Update(Error(StatusCode::kInternal, "a turn of the loop needs the host"));
   if (status.ok()) status = SendLoop(more);
-  Forget();
+  ClearRun();
   return status;
 }
 
@@ -204,27 +204,27 @@ bool Queue::Busy() {
 
 cudaStream_t Queue::Flush() {
   Fail(Check(cudaSetDevice(index_), "selecting the GPU"));
-  cut_ = true;
-  if (holding_) return stream_.get();
+  flush_requested_ = true;
+  if (defer_flush_) return stream_.get();
   if (!starts_.empty() && !failed()) Fail(Send());
-  Forget();
+  ClearRun();
   return stream_.get();
 }
 
-void Queue::FlushOnce() {
-  CARAVAN_CHECK(!holding_);
-  if (!failed()) Fail(LaunchEach(limits_.overlaps));
-  Forget();
+void Queue::FlushWithoutGraph() {
+  CARAVAN_CHECK(!defer_flush_);
+  if (!failed()) Fail(LaunchEach(limits_.has_dependent_launch));
+  ClearRun();
 }
 
-void Queue::Forget() {
+void Queue::ClearRun() {
   run_.clear();
   starts_.clear();
   accesses_.clear();
 }
 
-void Queue::BreakWatches() {
-  for (const auto& watch : watches_) watch->intact = false;
+void Queue::InvalidateWatches() {
+  for (const auto& watch : watches_) watch->unchanged = false;
 }
 
 // After a fault in work that was sent, CUDA fails every call until the process ends. That outranks any other failure.
@@ -238,25 +238,25 @@ void Queue::Drain() {
 Status Queue::Finish() {
   Drain();
   pinned_used_ = 0;
-  BreakWatches();
+  InvalidateWatches();
   return std::exchange(failure_, OkStatus());
 }
 
-std::byte* Queue::Pin(int64_t bytes) {
+std::byte* Queue::PinnedScratch(int64_t bytes) {
   bytes = RoundUp(bytes, 256);
   if (pinned_used_ + bytes > pinned_bytes_) {
     Drain();
     pinned_used_ = 0;
   }
   if (bytes > pinned_bytes_) {
-    StatusOr<PinnedMemory> larger = AllocatePinned(std::max(bytes, kLeastPinnedBytes));
+    StatusOr<PinnedMemory> larger = AllocatePinned(std::max(bytes, kMinPinnedBytes));
     if (!larger.ok()) {
       Fail(larger.status());
       unpinned_.resize(bytes);
       return unpinned_.data();
     }
     pinned_ = *std::move(larger);
-    pinned_bytes_ = std::max(bytes, kLeastPinnedBytes);
+    pinned_bytes_ = std::max(bytes, kMinPinnedBytes);
   }
   return pinned_.get() + std::exchange(pinned_used_, pinned_used_ + bytes);
 }

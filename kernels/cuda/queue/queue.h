@@ -1,6 +1,6 @@
-// The launches of one GPU. They are recorded, and sent in runs; a run that has been seen before replays as a CUDA
-// graph. So whatever changes from one step to the next must reach kernels through memory, never through their
-// arguments.
+// The launch queue of one GPU. Launches are recorded, and sent to the stream in sequences called *runs*. A run that has
+// been seen before is replayed as a CUDA graph. So whatever changes from one step to the next must reach kernels
+// through memory, never through their arguments.
 #pragma once
 
 #include <functional>
@@ -22,20 +22,20 @@ struct Grid {
 };
 
 struct Limits {
-  int processors = 0;
+  int sm_count = 0;
   int block_shared_bytes = 0;
-  int processor_shared_bytes = 0;
-  bool overlaps = false;       // a kernel can start before the one before it has ended
-  bool scales_blocks = false;  // its tensor cores take MXFP8
+  int sm_shared_bytes = 0;
+  bool has_dependent_launch = false;  // a kernel can start before the one before it has ended
+  bool has_block_scaled_mma = false;  // its tensor cores take MXFP8
 
-  // For each of this many blocks on one processor, after the kilobyte that the system keeps.
-  int SharedBytesEach(int blocks) const { return processor_shared_bytes / blocks - 1024; }
+  // The shared memory for each of `blocks` blocks on one SM, less the 1 KiB that CUDA reserves for each.
+  int SharedBytesEach(int blocks) const { return sm_shared_bytes / blocks - 1024; }
 };
 
-// Notices the first launch that writes to either region.
-struct Watch {
+// Tracks whether a result is still valid: any launch that writes to either region clears `unchanged`.
+struct WriteWatch {
   std::array<Region, 2> regions;
-  bool intact = false;
+  bool unchanged = false;
 };
 
 class Queue {
@@ -45,47 +45,47 @@ class Queue {
 
   const Limits& limits() const { return limits_; }
 
-  // An empty grid is no launch.
+  // Records a launch. One with an empty grid is skipped.
   template <class Args>
   void Launch(Kernel<Args> kernel, const Grid& grid, const std::type_identity_t<Args>& args, const Access& access) {
-    static_assert(sizeof(Args) <= kMostArgumentBytes);
+    static_assert(sizeof(Args) <= kMaxArgumentBytes);
     Record({reinterpret_cast<const void*>(kernel), grid, sizeof(Args)}, &args, access);
   }
 
   // Sends what is recorded, so that the caller may add work of its own to the stream.
   cudaStream_t Flush();
 
-  // The same for a run that is not worth a graph.
-  void FlushOnce();
+  // Sends what is recorded without caching it, for a run that is not worth a graph.
+  void FlushWithoutGraph();
 
   // Waits until the GPU has nothing to do.
   void Drain();
 
-  // The same, and reports the first failure since the last call. Launches after a failure are dropped.
+  // Drains the queue, and returns the first failure since the last call. Launches after a failure are dropped.
   Status Finish();
 
-  // The times that either has waited.
+  // The number of times that Drain() or Finish() has waited for the GPU.
   int64_t syncs() const { return syncs_; }
 
   // Whether what has been sent is still running. Does not wait.
   bool Busy();
 
   // Calls `record` and drops its launches, which leaves scratch large enough for them.
-  void Rehearse(const std::function<void()>& record);
+  void DryRun(const std::function<void()>& record);
 
-  // Has the GPU run the launches of `record`, and again for as long as they leave `*more` set. A failure is not the
-  // queue's: it means that none of them will run.
+  // Makes the GPU run the launches of `record`, and repeat them for as long as they leave `*more` set. On failure none
+  // of them runs, and the error is only returned, not recorded in the queue.
   Status Repeat(const std::function<void()>& record, const int* more);
 
   void Fail(const Status& status) { failure_.Update(status); }
   bool failed() const { return !failure_.ok(); }
 
-  // Host memory for the next launches to read or write. It is theirs until they have run, and the caller's until the
-  // first call of Pin() after that.
-  std::byte* Pin(int64_t bytes);
+  // Returns pinned host memory for the next launches to read or write. It stays valid until they have run, and after
+  // that until the next call of PinnedScratch().
+  std::byte* PinnedScratch(int64_t bytes);
 
   // A watch lives as long as the queue.
-  Watch& NewWatch() { return *watches_.emplace_back(std::make_unique<Watch>()); }
+  WriteWatch& NewWatch() { return *watches_.emplace_back(std::make_unique<WriteWatch>()); }
 
  private:
   struct Header {
@@ -95,24 +95,24 @@ class Queue {
   };
   static_assert(std::has_unique_object_representations_v<Header>);
 
-  struct Replay {
+  struct CachedGraph {
     Graph graph;  // kept only if it has a condition
     GraphExec ready;
   };
 
   static constexpr size_t kFirstRunLaunches = 24;
-  static constexpr size_t kMostRememberedLaunches = 16384;
+  static constexpr size_t kMaxCachedLaunches = 16384;
 
   void Record(const Header& header, const void* arguments, const Access& access);
   Status Send();
-  void Forget();
-  void BreakWatches();
-  bool RecordWhole(const std::function<void()>& record);
+  void ClearRun();
+  void InvalidateWatches();
+  bool RecordWithoutFlush(const std::function<void()>& record);
   Header HeaderOf(size_t launch) const;
   Status Prepare(const void* function);
   Status LaunchEach(bool overlap);
   StatusOr<GraphExec> Capture();
-  StatusOr<Replay> CaptureLoop(const int* more, bool overlap);
+  StatusOr<CachedGraph> CaptureLoop(const int* more, bool overlap);
   Status SendLoop(const int* more);
 
   int index_ = 0;
@@ -125,18 +125,18 @@ class Queue {
   std::vector<size_t> starts_;
   std::vector<Access> accesses_;
   size_t run_limit_ = kFirstRunLaunches;  // grows while the GPU is busy
-  bool holding_ = false;                  // the run is not to be sent
-  bool cut_ = false;                      // something wanted it sent all the same
+  bool defer_flush_ = false;              // Flush() must not send the run
+  bool flush_requested_ = false;          // Flush() was called anyway
 
-  RunCache<Replay> graphs_{kMostRememberedLaunches};
+  RunCache<CachedGraph> graphs_{kMaxCachedLaunches};
   std::unordered_set<const void*> prepared_;
 
   PinnedMemory pinned_;
-  std::vector<std::byte> unpinned_;  // takes its place after a failure
+  std::vector<std::byte> unpinned_;  // replaces `pinned_` if pinning fails
   int64_t pinned_bytes_ = 0;
   int64_t pinned_used_ = 0;
 
-  std::vector<std::unique_ptr<Watch>> watches_;
+  std::vector<std::unique_ptr<WriteWatch>> watches_;
 };
 
 }  // namespace caravan::kernels::cuda

@@ -7,15 +7,15 @@
 
 namespace caravan::kernels::cuda {
 
-// Remembers runs of launches, and keeps a `Kept` for each that has come again. Those and the ones seen only once each
-// have a limit of their own, beyond which the least recently used go, so a stream of new shapes evicts no graph.
-template <class Kept>
+// An LRU cache of runs of launches, with a `Value` for each run that has been seen more than once. Repeated runs and
+// runs seen only once have separate limits, so a stream of new shapes evicts no graph.
+template <class Value>
 class RunCache {
  public:
-  explicit RunCache(size_t most_launches) : most_launches_(most_launches) {}
+  explicit RunCache(size_t max_launches) : max_launches_(max_launches) {}
 
-  // Null for a new run. The result is valid until the next call.
-  Kept* Find(const std::string& run, size_t launches) {
+  // Returns null for a new run. The result is valid until the next call.
+  Value* Find(const std::string& run, size_t launches) {
     const auto found = index_.find(run);
     if (found == index_.end()) {
       once_.entries.push_front({run, launches});
@@ -30,7 +30,7 @@ class RunCache {
       once_.launches -= launches;
       Grow(again_, launches);
     }
-    return &entry.kept;
+    return &entry.value;
   }
 
  private:
@@ -38,7 +38,7 @@ class RunCache {
     std::string run;
     size_t launches = 0;
     bool repeated = false;
-    Kept kept{};
+    Value value{};
   };
   struct Tier {
     std::list<Entry> entries;  // the latest first
@@ -46,14 +46,13 @@ class RunCache {
   };
 
   void Grow(Tier& tier, size_t launches) {
-    for (tier.launches += launches; tier.launches > most_launches_ && tier.entries.size() > 1;
-         tier.entries.pop_back()) {
+    for (tier.launches += launches; tier.launches > max_launches_ && tier.entries.size() > 1; tier.entries.pop_back()) {
       tier.launches -= tier.entries.back().launches;
       index_.erase(tier.entries.back().run);
     }
   }
 
-  size_t most_launches_;
+  size_t max_launches_;
   Tier once_, again_;
   std::unordered_map<std::string_view, typename std::list<Entry>::iterator> index_;
 };

@@ -15,16 +15,16 @@ Region::Region(const Heads& heads) {
   width = (by_head ? rows.width : row_width) * kFloat;
 }
 
-bool Region::Meets(const Region& other) const {
+bool Region::Overlaps(const Region& other) const {
   if (std::max(begin, other.begin) >= std::min(end, other.end)) return false;
   if (period == 0 || period != other.period) return true;
-  if (other.begin < begin) return other.Meets(*this);
+  if (other.begin < begin) return other.Overlaps(*this);
   const auto offset = static_cast<int64_t>(other.begin - begin) % period;
   return offset < width || offset + other.width > period;
 }
 
 bool Access::Writes(const Region& region) const {
-  return std::ranges::any_of(writes, [&](const Region& written) { return written.Meets(region); });
+  return std::ranges::any_of(writes, [&](const Region& written) { return written.Overlaps(region); });
 }
 
 bool Access::ConflictsWith(const Access& other) const {
@@ -44,15 +44,15 @@ std::vector<Scheduled> Schedule(std::span<const Access> launches) {
     for (int j = i - 1; j >= std::max(i - kWindow, 0); --j) {
       if (levels[j] >= levels[i] && launches[i].ConflictsWith(launches[j])) levels[i] = levels[j] + 1;
     }
-    schedule.push_back({i, Order::kAlone});
+    schedule.push_back({i, LaunchMode::kSerial});
   }
   std::ranges::stable_sort(schedule, {}, [&](const Scheduled& s) {
     return std::pair(levels[s.launch], !launches[s.launch].streams_weights);
   });
   for (int i = 1; i < count; ++i) {
     if (levels[schedule[i].launch] != levels[schedule[i - 1].launch]) continue;
-    schedule[i].order = Order::kBeside;
-    if (schedule[i - 1].order == Order::kAlone) schedule[i - 1].order = Order::kLeads;
+    schedule[i].mode = LaunchMode::kConcurrent;
+    if (schedule[i - 1].mode == LaunchMode::kSerial) schedule[i - 1].mode = LaunchMode::kFirstConcurrent;
   }
   return schedule;
 }

@@ -1,4 +1,4 @@
-// Decides which launches may run beside each other, from the memory that each reads and writes.
+// Decides which launches may run concurrently, from the memory that each reads and writes.
 #pragma once
 
 #include <array>
@@ -23,17 +23,17 @@ struct Region {
   Region(const Heads& heads);                              // NOLINT(google-explicit-constructor)
   Region(const Rows& rows) : Region(Heads{rows, 1, 0}) {}  // NOLINT(google-explicit-constructor)
 
-  // May say yes for regions that only interleave.
-  bool Meets(const Region& other) const;
+  // May return true for regions that only interleave.
+  bool Overlaps(const Region& other) const;
 };
 
-// Weights, which no launch writes, are left out.
+// The memory that a launch reads and writes. Weights, which no launch writes, are left out.
 struct Access {
   std::array<Region, 3> reads;
   std::array<Region, 3> writes;
-  bool streams_weights = false;  // so it gains most from starting early
+  bool streams_weights = false;  // it can prefetch weights, so it gains most from starting early
 
-  // For a launch that nothing could run beside anyway.
+  // Conflicts with other launches. It is for a kernel that could not run concurrently with any anyway.
   static Access Everything() { return {{}, {Region(nullptr, INT64_MAX)}}; }
 
   bool Writes(const Region& region) const;
@@ -42,7 +42,7 @@ struct Access {
 
 struct Scheduled {
   int launch;
-  Order order;
+  LaunchMode mode;
 };
 
 // An order of launches with the same effect as the given one, in which each runs as early as it can.

@@ -1,4 +1,4 @@
-// Lets a library put work among a queue's launches, or beside them.
+// Lets a library such as NCCL put work on the queue's stream, or on a concurrent one.
 #pragma once
 
 #include "kernels/cuda/queue/queue.h"

@@ -9,19 +9,20 @@
 namespace caravan::kernels::cpu {
 
 template <class Format>
-struct Restated : Format {};
+struct Int8View : Format {};
 
 // Each group has an integer sum of its own.
 template <>
-struct Restated<formats::Nvfp4> : formats::Nvfp4 {
+struct Int8View<formats::Nvfp4> : formats::Nvfp4 {
   static constexpr formats::Coding kCoding{.values = 64, .group = 16, .code_max = 24, .zero = 12, .float_groups = true};
 
   CARAVAN_INLINE static auto Scale(const auto& b) { return decltype(b.Half(0)){} + Nvfp4::Scale(b); }
 };
 
-// Bytes can be multiplied by 3 and compared without being widened. Signed, they are 128 less, before and after.
+// Extracts the base-3 digits without widening the bytes. Each byte is offset by -128 for the signed comparisons, and
+// multiplying by 3 modulo 256 preserves that offset.
 template <>
-struct Restated<formats::Tq1_0> : formats::Tq1_0 {
+struct Int8View<formats::Tq1_0> : formats::Tq1_0 {
   CARAVAN_INLINE static auto Codes(const auto& b, int q) {
     using Words = decltype(b.Word(0));
     using Bytes = typename VectorOf<uint8_t, sizeof(Words)>::Type;
@@ -32,14 +33,14 @@ struct Restated<formats::Tq1_0> : formats::Tq1_0 {
   }
 };
 
-// A few tokens cannot share the cost of unpacking, so their loop may have a cheaper statement that gives the same bits.
+// A few tokens cannot amortize the cost of unpacking, so their loop may use a cheaper view that gives the same bits.
 template <class Format>
-struct Fused : Format {};
+struct FusedView : Format {};
 
 // Codes in bits 2 and 3 of a nibble are not shifted down, so they count fourfold. The other groups' scales are raised
 // to match, and the block's scale is lowered. That saves half of the shifts.
 template <>
-struct Fused<Restated<formats::Q2K>> : formats::Q2K {
+struct FusedView<Int8View<formats::Q2K>> : formats::Q2K {
   static constexpr formats::Coding kCoding{
       .values = 256, .group = 16, .scale_max = 60, .code_max = 12, .minimums = true};
 
