@@ -10,7 +10,7 @@ namespace {
 
 using nlohmann::json;
 
-// Also bounds the depth, since each level lengthens the key.
+// This limit also bounds the nesting depth, since each level lengthens the key.
 constexpr size_t kMaxKeyBytes = 1000;
 
 // Each key repeats those above it, so a small file could otherwise take gigabytes.

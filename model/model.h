@@ -1,4 +1,4 @@
-// One description of a model, whichever file it came from: its structure, and where each weight lies.
+// Describes a model independently of its file format: its structure, and where each weight is stored.
 #pragma once
 
 #include <span>
@@ -21,7 +21,8 @@ using SublayerVariant = std::variant<Kinds...>;
 using Mixer = SublayerVariant<GroupedQueryAttention, LatentAttention, DeltaAttention>;
 using FeedForward = SublayerVariant<Mlp, RoutedMlp>;
 
-// The vector that scores the entries of a block bank: the elementwise product of one or two stored vectors.
+// The vector that scores the entries of the residual bank, which is Kimi K3's list of earlier blocks' residuals
+// (attention residuals). It is the elementwise product of one or two stored vectors.
 struct BankScore {
   std::vector<Weight> factors;
 };
@@ -49,10 +50,10 @@ struct Layer {
         mixer);
   }
 
-  // Null for a dense layer.
+  // Returns null for a dense layer.
   const RoutedMlp* Routed() const { return std::get_if<RoutedMlp>(&feed_forward); }
 
-  // Empty for a dense layer, and in the share of a member that holds none of the layer's.
+  // Returns nothing for a dense layer, and for the share of a member that has none of the layer's experts.
   std::span<const Mlp> RoutedExperts() const {
     return Routed() != nullptr ? Routed()->experts : std::span<const Mlp>();
   }
@@ -72,11 +73,12 @@ struct Model {
   std::vector<Layer> layers;
   BankScore output_score;
   Norm output_norm;
-  Weight head;  // the embedding again where the two are tied
+  Weight head;  // equal to `embedding` if the two are tied
 
   int LayerCount() const { return static_cast<int>(layers.size()); }
 
-  // The vectors of `hidden` floats that each token carries into `layer`: the running sum, and the bank.
+  // Returns how many vectors of `hidden` floats each token carries into `layer`: the running sum, and the bank's
+  // entries.
   int VectorsBefore(int layer) const { return 1 + (bank_block == 0 ? 0 : (layer + bank_block - 1) / bank_block); }
 };
 

@@ -7,8 +7,8 @@
 
 namespace caravan::model {
 
-Status CheckPart(const Model& model, const StageSpec& spec) {
-  constexpr int kLargestPart = 1 << 30;
+Status CheckStageSpec(const Model& model, const StageSpec& spec) {
+  constexpr int kMaxPart = 1 << 30;
   if (spec.layers.begin < 0 || spec.layers.size() < 1 || spec.layers.end > model.LayerCount()) {
     return Invalid("layers {}-{} are not among the model's {}", spec.layers.begin, spec.layers.end - 1,
                    model.LayerCount());
@@ -19,7 +19,7 @@ Status CheckPart(const Model& model, const StageSpec& spec) {
                    kMostMembers);
   }
   for (const int part : share.parts) {
-    if (part < 1 || part > kLargestPart) return Invalid("a member's part is {}, not 1 to {}", part, kLargestPart);
+    if (part < 1 || part > kMaxPart) return Invalid("a member's part is {}, not 1 to {}", part, kMaxPart);
   }
   return OkStatus();
 }
@@ -29,8 +29,8 @@ Model ShareOf(const Model& model, const GroupShare& share, std::string_view dens
   const auto split = [&](const auto& kind) { return kind.Split(partitioner); };
   const Slice tokens = VocabularyOf(model, share);
 
-  // A copy of the model would have all the experts. Naming every field makes a new one fail to compile until it is
-  // handed on.
+  // Copying the model would copy all the experts. Binding every field by name makes this fail to compile when a field
+  // is added, until that field is copied too.
   const auto& [name, architecture, hidden, vocabulary, context, activation, bank_block, embedding, embedding_scale,
                layers, output_score, output_norm, head] = model;
   Model own{name, architecture, hidden, vocabulary, context, activation, bank_block};

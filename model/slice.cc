@@ -10,7 +10,7 @@
 namespace caravan::model {
 namespace {
 
-// Every order of scales keeps those of each band of this many rows together.
+// Every scale layout stores the scales of each band of this many rows contiguously.
 constexpr int kBandRows = 128;
 
 // How a format lays out the scales that it keeps in a tensor of their own.
@@ -29,7 +29,7 @@ const ScaleOrder& OrderOf(const kernels::Format& format) {
   return kOrders.at(format.index);
 }
 
-// The scales of the bands that start before `row`.
+// Returns the size of the scales of the bands that start before `row`.
 int64_t ScaleBytesBefore(const Weight& weight, int row) {
   return std::min(OrderOf(*weight.format).Offset(RoundUp(row, kBandRows), 0, weight.cols), weight.scales.bytes);
 }

@@ -1,4 +1,4 @@
-// Some of a matrix's rows or columns, in any format.
+// Slices of a matrix's rows or columns, in any format.
 #pragma once
 
 #include <cstddef>
@@ -18,22 +18,22 @@ struct Slice {
   bool operator==(const Slice&) const = default;
 };
 
-// Rows are used where they lie.
+// Returns a slice of rows, which is used in place without a copy.
 Weight RowsOf(const Weight& weight, Slice rows);
 
-// Columns can be cut at multiples of this: between blocks, and between the values that share a scale.
+// Columns can be cut at multiples of the result, which splits neither a block nor values that share a scale.
 int ColumnUnit(const kernels::Format& format);
 
-// `cols` starts at a multiple of the unit, and ends at one or with the row. `weight` is a whole tensor.
+// `cols` must start at a multiple of ColumnUnit(), and end at one or at the end of the row. `weight` is a whole tensor.
 Weight ColumnsOf(const Weight& weight, Slice cols);
 
-// The weight that ColumnsOf() was given. Any other is its own.
+// Returns the weight that a slice of columns was cut from. Any other weight is returned unchanged.
 Weight UncutOf(Weight weight);
 
-// The part of a tensor of scales that the weight's rows use.
+// Returns the part of the scale tensor that the weight's rows use.
 Extent ScalesInUse(const Weight& weight);
 
-// The weight's part of the size of that tensor. For a slice of columns, the size of its own copy.
+// Returns the weight's part of the size of the scale tensor. For a slice of columns, that is the size of its own copy.
 int64_t ScaleBytes(const Weight& weight);
 
 // Copies `rows` of a slice of columns out of the matrix `uncut`, into the values and scales of a matrix of its shape.

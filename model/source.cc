@@ -126,7 +126,7 @@ StatusOr<Checkpoint> OpenShare(std::string_view model, uint64_t fingerprint, con
 
 StatusOr<std::vector<RangeSet>> RangesOfShare(const Checkpoint& checkpoint, const StageSpec& spec) {
   const Model& whole = checkpoint.model();
-  RETURN_IF_ERROR(CheckPart(whole, spec));
+  RETURN_IF_ERROR(CheckStageSpec(whole, spec));
   const auto ranges_of = [&](const Model& model) {
     return RangesOf(StageWeights(model, spec.layers), checkpoint.files().size());
   };

@@ -5,7 +5,7 @@
 namespace caravan::model {
 namespace {
 
-struct Heading {
+struct TallyHeader {
   int64_t file, offset, first_column, count;
 };
 
@@ -18,21 +18,21 @@ void Tally::Add(std::span<const float> input) {
 }
 
 std::string Tally::Encode() const {
-  const Heading heading{rows.file, rows.offset, first_column, count};
-  std::string bytes(reinterpret_cast<const char*>(&heading), sizeof heading);
+  const TallyHeader header{rows.file, rows.offset, first_column, count};
+  std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
   return bytes.append(reinterpret_cast<const char*>(squares.data()), squares.size() * sizeof(float));
 }
 
 StatusOr<Tally> Tally::Decode(std::string_view bytes) {
-  Heading heading{};
-  if (bytes.size() <= sizeof heading || bytes.size() % sizeof(float) != 0) {
+  TallyHeader header{};
+  if (bytes.size() <= sizeof header || bytes.size() % sizeof(float) != 0) {
     return Invalid("a tally cannot be {} bytes long", bytes.size());
   }
-  std::memcpy(&heading, bytes.data(), sizeof heading);
-  bytes.remove_prefix(sizeof heading);
-  Tally tally({static_cast<int>(heading.file), heading.offset}, static_cast<int>(heading.first_column),
+  std::memcpy(&header, bytes.data(), sizeof header);
+  bytes.remove_prefix(sizeof header);
+  Tally tally({static_cast<int>(header.file), header.offset}, static_cast<int>(header.first_column),
               static_cast<int>(bytes.size() / sizeof(float)));
-  tally.count = heading.count;
+  tally.count = header.count;
   std::memcpy(tally.squares.data(), bytes.data(), bytes.size());
   return tally;
 }

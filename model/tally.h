@@ -1,4 +1,4 @@
-// What a worker has seen of one matrix's inputs.
+// Statistics of one matrix's inputs, which a worker collects for an importance matrix.
 #pragma once
 
 #include <cstdint>
@@ -18,13 +18,13 @@ struct Tally {
 
   void Add(std::span<const float> input);
 
-  // For the trip from a worker to a coordinator of the same version.
+  // The encoding is only for sending from a worker to a coordinator of the same version.
   std::string Encode() const;
   static StatusOr<Tally> Decode(std::string_view bytes);
 
   Extent rows;  // where the rows that were multiplied lie in the checkpoint
   int first_column = 0;
-  int64_t count = 0;           // of inputs
+  int64_t count = 0;           // the number of inputs
   std::vector<float> squares;  // for each column, the sum of its inputs' squares
 };
 

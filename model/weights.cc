@@ -93,7 +93,8 @@ WeightCost LayerCost(const Layer& layer) {
     };
     keep_used(cost.read_bytes, cost.expert_read_bytes);
     keep_used(cost.multiply_adds, cost.expert_multiply_adds);
-    if (routed->shared_pieces) {  // on average, a member computes the same part of them as it has of the experts
+    if (routed->shared_pieces) {
+      // On average, a member computes the same fraction of the pieces as it has of the experts.
       WeightCost pieces;
       for (const Mlp& piece : routed->shared_pieces->pieces) piece.ForEachWeight(AddingTo(pieces));
       const int64_t elsewhere = routed->routing.experts - std::ssize(routed->experts);

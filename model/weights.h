@@ -1,4 +1,4 @@
-// Walks over a model's weights, and what they cost.
+// Iterates over a model's weights, and adds up their costs.
 #pragma once
 
 #include <array>
@@ -12,14 +12,14 @@ namespace caravan::model {
 
 void ForEachWeight(const Layer& layer, const WeightVisitor& visit);
 
-// The weights of a stage: its layers', the embedding if it is first, and the output norm and head if it is last.
+// Visits the weights of a stage: its layers', the embedding if it is first, and the output norm and head if it is last.
 // A stage that is both visits a tied matrix once, as the head.
 void ForEachWeight(const Model& model, LayerRange layers, const WeightVisitor& visit);
 
-// The same, as pointers into `model`.
+// Returns the same weights, as pointers into `model`.
 std::vector<const Weight*> StageWeights(const Model& model, LayerRange layers);
 
-// The values and scales of its three matrices. Those that it lacks are empty.
+// Returns the extents of the values and scales of the three matrices. Those that do not exist are empty.
 std::array<Extent, 6> ExtentsOf(const Mlp& mlp);
 
 // `address_of` says where an Extent's bytes are in memory.
@@ -32,7 +32,7 @@ kernels::Matrix MatrixOf(const Weight& weight, const auto& address_of) {
           .scale_row = weight.scale_row};
 }
 
-// Values and scales. Those of the slices of one tensor's rows add up to the tensor's.
+// Returns the size of the values and the scales. The sizes of a tensor's row slices add up to the tensor's.
 int64_t StoredBytes(const Weight& weight);
 
 // Each `expert_` figure is the routed experts' part of the figure before it.
@@ -53,8 +53,8 @@ WeightCost LayerCost(const Layer& layer);
 WeightCost EmbeddingCost(const Model& model);
 WeightCost HeadCost(const Model& model);  // with the output norm
 
-// The sum of those over a stage, with a tied matrix counted once. Walks every expert, so a search over many cuts
-// should add up the parts itself.
+// Returns the sum of those costs over a stage, with a tied matrix counted once. It visits every expert, so a search
+// over many layer ranges should add up the parts itself.
 WeightCost StageCost(const Model& model, LayerRange layers);
 
 bool HasTiedHead(const Model& model);

@@ -20,7 +20,7 @@
 namespace caravan::worker {
 namespace {
 
-// Whether a member's peers need to hear how the order went.
+// Returns whether the order can miss, in which case the other members need to know its result.
 bool CanMiss(const proto::CacheOrder& order) {
   return order.action == proto::CacheOrder::Action::kFind || order.action == proto::CacheOrder::Action::kLoad;
 }
@@ -63,7 +63,7 @@ class ModelStage : public Stage {
 
   std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
 
-  // A device that says kAborted is of no more use to this process, which would fail every step from now on.
+  // After kAborted, this process cannot use the device again and would fail every later step, so it exits.
   StatusOr<Output> Run(const proto::Step& step, std::span<const float> activations, const StepPeers& peers) override {
     StatusOr<Output> output = Compute(step, activations, peers);
     if (!absl::IsAborted(output.status())) return output;
@@ -82,7 +82,7 @@ class ModelStage : public Stage {
 
     Output output;
     ASSIGN_OR_RETURN(output.missed, cache_engine_->CarryOut(step.orders));
-    // A step is done once its leader says so, and without segments nothing else would make it wait for the others.
+    // The leader reports the step as done. In a step without segments, only this exchange makes it wait for the others.
     if (step.segments.empty() || std::ranges::any_of(step.orders, CanMiss))
       output.missed = group_.Union(output.missed, step.orders.size());
     if (step.segments.empty()) {
@@ -103,7 +103,7 @@ class ModelStage : public Stage {
     return output;
   }
 
-  // DecodeLoop::forward.
+  // Implements DecodeLoop::forward.
   kernels::Rows LoopForward() const {
     Workspace space(workspace_, workspace_floats_);
     const kernels::Rows residuals = input_.EmbedLoopToken(space);
@@ -144,7 +144,7 @@ StatusOr<std::unique_ptr<Stage>> Stage::Load(const model::Checkpoint& checkpoint
 StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<kernels::Device> device,
                                                const model::Checkpoint& checkpoint, const StageSpec& spec,
                                                const Progress& progress) {
-  RETURN_IF_ERROR(model::CheckPart(checkpoint.model(), spec));
+  RETURN_IF_ERROR(model::CheckStageSpec(checkpoint.model(), spec));
   if (spec.pages < 1 || spec.slots < 1 || spec.step_tokens < 1) {
     return Invalid("a stage cannot run with {} pages, {} slots and {} tokens a step", spec.pages, spec.slots,
                    spec.step_tokens);
@@ -154,7 +154,7 @@ StatusOr<std::unique_ptr<Stage>> Stage::LoadOn(std::unique_ptr<kernels::Device> 
   ASSIGN_OR_RETURN(auto host, HostWeights::Load(checkpoint, spec, [&](int64_t bytes, int64_t host_total) {
                      return !progress || progress(done = bytes, total = host_total);
                    }));
-  // What goes to a GPU is read only as the stage is built.
+  // Weights for a GPU are read only while the stage is constructed.
   auto stage = std::make_unique<ModelStage>(spec, std::move(device), std::move(host), [=](int64_t bytes) mutable {
     return !progress || progress(done += bytes, total += bytes);
   });

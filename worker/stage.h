@@ -26,31 +26,33 @@ namespace caravan::worker {
 class DeviceExchange;
 class Exchange;
 
-// What a step may have to wait for.
+// A step's connections to the rest of the cluster.
 struct StepPeers {
-  // Needed by a member of a group, and by no lone worker.
+  // Connects the members of a group. A lone worker needs none.
   Exchange* exchange = nullptr;
 
   // Waits for the step's masks. If the step has any, the member that samples calls it once, when the first logits are
   // ready. A failure fails the step.
   std::function<StatusOr<proto::StepMasks>()> masks;
 
-  // For values that stay in the device's memory: what joins the members' rows in place of `exchange`, the previous
-  // stage's output in place of `activations`, and room for this one's in place of Output::activations.
+  // These keep values in the device's memory. `device_exchange` carries the members' rows instead of `exchange`,
+  // `inlet` holds the previous stage's output instead of `activations`, and `outlet` receives this stage's output
+  // instead of Output::activations.
   DeviceExchange* device_exchange = nullptr;
   std::span<const float> inlet;
   std::span<float> outlet;
 
-  // Takes a loop's draws as they come, on the thread that runs the step, and is called with none while that waits for a
-  // GPU. Returning false ends the loop within a token or two. Without it, the draws are all in the step's output.
+  // Receives a decode loop's tokens as they are sampled, on the thread that runs the step. It is also called with none
+  // while that thread waits for a GPU. Returning false ends the loop within a token or two. If it is not set, all the
+  // tokens are in the step's output.
   std::function<bool(std::span<const ScoredToken>)> drawn;
 };
 
 // Not thread-safe: one thread loads it and runs its steps.
 class Stage {
  public:
-  // Told of the bytes made resident so far and in all; those for a GPU join both as they go. Returning false cancels
-  // the load.
+  // Called with the bytes loaded so far and the total. Bytes for a GPU are added to both as they are read. Returning
+  // false cancels the load.
   using Progress = std::function<bool(int64_t done, int64_t total)>;
 
   // Maps and reads the stage's weights, so that no step waits for the disk unless the spec has an expert cache.
@@ -58,19 +60,19 @@ class Stage {
   static StatusOr<std::unique_ptr<Stage>> Load(const model::Checkpoint& checkpoint, const StageSpec& spec,
                                                const Progress& progress = {});
 
-  // The same on a given device, whatever the spec says of device and threads.
+  // Does the same on a given device, ignoring the spec's device and threads.
   static StatusOr<std::unique_ptr<Stage>> LoadOn(std::unique_ptr<kernels::Device> device,
                                                  const model::Checkpoint& checkpoint, const StageSpec& spec,
                                                  const Progress& progress = {});
 
   virtual ~Stage() = default;
 
-  // Of a group, only the leader's counts.
+  // In a group, only the leader's output is used.
   struct Output {
     std::vector<float> activations;              // for the next stage; empty on the last
     std::vector<proto::SegmentResult> segments;  // on the last stage
-    std::vector<int> missed;                     // the orders that missed on any member of this stage, ascending
-    int64_t outlet_floats = 0;                   // the activations that the device has finished writing to the outlet
+    std::vector<int> missed;    // the indices of the cache orders that missed on any member of this stage, ascending
+    int64_t outlet_floats = 0;  // the activations that the device has finished writing to the outlet
   };
 
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the
@@ -79,13 +81,13 @@ class Stage {
   virtual StatusOr<Output> Run(const proto::Step& step, std::span<const float> activations,
                                const StepPeers& peers = {}) = 0;
 
-  // For what must work in its memory between steps.
+  // Returns the device, for code that uses its memory between steps.
   virtual kernels::Device& device() = 0;
 
-  // Since the stage was loaded.
+  // These counters start when the stage is loaded.
   virtual ExpertCacheUse expert_cache_use() const = 0;
   virtual DiskUse disk_use() const = 0;
-  virtual DeviceUse device_use() const = 0;  // may be asked from within StepPeers::drawn
+  virtual DeviceUse device_use() const = 0;  // may be called from within StepPeers::drawn
 
   // See Calibration::Piece. Empty unless the spec says to calibrate.
   virtual std::string TallyPiece(int index) const = 0;

@@ -1,4 +1,4 @@
-// How a token is drawn from a row of logits, and what is reported about it.
+// How a token is sampled from a row of logits, and what is reported about it.
 #pragma once
 
 #include <cstdint>
@@ -30,7 +30,7 @@ struct SamplingParams {
   bool HasPenalties() const { return repetition_penalty != 1 || presence_penalty != 0 || frequency_penalty != 0; }
 };
 
-// A token that the sequence holds. One that is only in the prompt has a count of 0.
+// A token that occurs in the sequence, for the penalties. One that is only in the prompt has a count of 0.
 struct SeenToken {
   TokenId token = 0;
   int output_count = 0;
@@ -46,9 +46,9 @@ struct TokenLogprob {
 
 struct ScoredToken {
   TokenId token = 0;
-  float logprob = 0;              // meaningful when logprobs were asked for
+  float logprob = 0;              // valid only if `top_logprobs` was set
   std::vector<TokenLogprob> top;  // likeliest first
-  std::vector<float> logits;      // if they were asked for
+  std::vector<float> logits;      // filled only if `report_logits` was set
 
   bool operator==(const ScoredToken&) const = default;
 };

@@ -1,4 +1,4 @@
-// What one worker is asked to hold. The planner sizes it and the worker loads it from the same value.
+// What one worker is asked to load. The planner computes its memory from the same value that the worker loads from.
 #pragma once
 
 #include <cstdint>
@@ -12,15 +12,15 @@ namespace caravan {
 
 inline constexpr int kMostMembers = 8;
 
-// A worker's place in the group that serves its stage. A lone worker is a group of one.
+// A worker's shard of the tensor-parallel group that serves its stage. A lone worker is a group of one.
 struct GroupShare {
-  int member = 0;             // member 0 leads: it samples, and speaks for the stage
-  std::vector<int> parts{1};  // each member holds its part of their sum, of the experts, heads and dense matrices
-  // Also divides the narrow matrices whose whole results every member needs, such as routers, for two more exchanges in
-  // a layer. Otherwise each member has all of those, which is quicker over slow links.
+  int member = 0;             // the worker's rank. Member 0 is the leader: it samples, and reports the stage's results
+  std::vector<int> parts{1};  // member i has parts[i] / sum(parts) of the experts, heads and dense matrices
+  // Also shards the narrow matrices whose whole output every member needs, such as routers, at the cost of two more
+  // exchanges in a layer. Otherwise those matrices are replicated, which is faster over slow links.
   bool divide_all = true;
-  // With `divide_all`, for members that are all on CPUs. Each holds the whole of a small shared expert, and those that
-  // have fewer of a generated token's routed experts compute more of it.
+  // Balances the members' load with the shared expert. It needs `divide_all`, and all members must be on CPUs. A small
+  // shared expert is replicated, and the members with fewer of a decode token's routed experts compute more of it.
   bool even_out = false;
 
   int size() const { return static_cast<int>(parts.size()); }
@@ -29,11 +29,11 @@ struct GroupShare {
 
 // Where a worker keeps its part of the prompt cache across restarts.
 struct DiskCacheSpec {
-  std::string folder;  // empty for nowhere
+  std::string folder;  // empty if there is no disk cache
   int64_t bytes = 0;
 };
 
-// A worker's part of the prompt cache, in its `cache_dir`.
+// The size and traffic of a worker's part of the prompt cache, in its `cache_dir`.
 struct DiskUse {
   int64_t held_bytes = 0;
   int64_t read_bytes = 0;
@@ -46,7 +46,7 @@ struct StageSpec {
   KvType kv_type = KvType::kF16;
   DeviceKind device = DeviceKind::kCpu;
   int threads = 1;
-  int pages = 0;        // the pool that all sequences share
+  int pages = 0;        // the KV cache pages that all sequences share
   int slots = 1;        // recurrent states: one for each sequence that may run at once, and the snapshots
   int step_tokens = 0;  // the most tokens in one step
   GpuShare gpu;
@@ -56,9 +56,9 @@ struct StageSpec {
   int64_t expert_cache_bytes = 0;  // if not 0, routed experts are read on demand into this much memory
   std::string dense_type;          // if not empty, the format that always-active matrices are converted to
   GroupShare share;
-  std::optional<int> numa_node;  // where its pages belong, as the kernel numbers nodes
+  std::optional<int> numa_node;  // the NUMA node for the worker's memory, as the kernel numbers nodes
   DiskCacheSpec disk_cache;
-  bool calibrate = false;  // it tallies the inputs of its matrices, for an importance matrix
+  bool calibrate = false;  // collect statistics of the matrices' inputs, for an importance matrix
 };
 
 }  // namespace caravan

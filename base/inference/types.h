@@ -7,7 +7,7 @@ namespace caravan {
 
 using TokenId = int32_t;
 
-// A page holds this many consecutive tokens' cache, under the same number on every stage.
+// A page holds the KV cache of kPageTokens consecutive tokens. It has the same id on every stage.
 using PageId = int32_t;
 inline constexpr int kPageTokens = 64;
 
@@ -33,14 +33,14 @@ enum class DeviceKind { kCpu, kCuda };
 // always decode, also when they are recomputed, so that output never depends on load or chunking.
 enum class Phase { kDecode, kPrefill };
 
-// What a stage on DeviceKind::kCuda has of its GPU.
+// How much of its GPU a stage on DeviceKind::kCuda may use.
 struct GpuShare {
   int index = 0;
-  int64_t bytes = INT64_MAX;      // that it may allocate
-  int expert_layers = INT32_MAX;  // this many of its layers with routed experts have them there; the rest stay in RAM
+  int64_t bytes = INT64_MAX;      // the most that the stage may allocate
+  int expert_layers = INT32_MAX;  // this many of its MoE layers have their experts on the GPU; the rest stay in RAM
 };
 
-// What a stage has asked of its expert cache. An expert counts once in a step, however many tokens use it.
+// The counters of a stage's expert cache. An expert counts once in a step, however many tokens use it.
 struct ExpertCacheUse {
   int64_t hits = 0;
   int64_t misses = 0;

@@ -2,8 +2,8 @@
 // CARAVAN_ARCHITECTURE(the function that describes it, general.architecture in a GGUF, model_type in config.json)
 //
 // To add one, write that function in a file of this folder, and give it a line here. Build it from the readers
-// in parts/. The names that it reads by are also those that `quantize` writes, and everything else goes by the Model
-// that it returns.
+// in parts/. `quantize` writes the same names that it reads, and all other code depends only on the Model that it
+// returns.
 
 CARAVAN_ARCHITECTURE(DescribeDeepseek, "deepseek2", "kimi_k25")
 CARAVAN_ARCHITECTURE(DescribeDeepseek, "deepseek2", "kimi_k2")

@@ -27,9 +27,9 @@ Model DescribeDeepseek(const Config& config, const Tensors& tensors) {
   config.Require(config.Text(kMethod, "noaux_tc") == "noaux_tc", kMethod, "Caravan supports only noaux_tc");
 
   const bool adjacent = config.Flag({"", "rope_interleave"}, true);
-  const Positions positions = ReadPositions(decoder, decoder.HeadDim(kRopeDim), adjacent);
+  const RopeConfig rope_config = ReadRopeConfig(decoder, decoder.HeadDim(kRopeDim), adjacent);
   decoder.ForEachLayer([&](int index, Layer& layer, const Tensors& own) {
-    layer.mixer = ReadLatentAttention(decoder, own, positions);
+    layer.mixer = ReadLatentAttention(decoder, own, rope_config);
     if (IsDense(config, index)) {
       layer.feed_forward = decoder.ReadDenseMlp(own);
     } else {

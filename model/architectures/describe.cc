@@ -38,7 +38,7 @@ StatusOr<const Architecture*> FindArchitecture(const StoredCheckpoint& stored) {
                Printable(*name), fmt::join(known, ", "));
 }
 
-// In a cache, the folder is named after a commit, and the repository's name is further up.
+// In the Hugging Face cache, the folder is named after a commit, and the repository's name is further up the path.
 std::string NameOfFolder(const std::filesystem::path& folder) {
   std::string name;
   for (const std::filesystem::path& part : folder) {
@@ -63,7 +63,7 @@ std::string NameOf(const StoredCheckpoint& stored) {
 
 StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript) {
   ASSIGN_OR_RETURN(const Architecture* architecture, FindArchitecture(stored));
-  // A checkpoint that also sees images nests its text model.
+  // A multimodal checkpoint nests its text model under a prefix.
   const std::string gguf_prefix = fmt::format("{}.", architecture->name.gguf);
   const Name key_prefix{gguf_prefix, stored.config->Has("text_config.hidden_size") ? "text_config." : ""};
   constexpr std::string_view kNested = "language_model.";

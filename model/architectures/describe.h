@@ -1,4 +1,4 @@
-// Gives a checkpoint's tensors their meaning. To add an architecture, see architectures.inc.
+// Builds a Model from a checkpoint's settings and tensors. To add an architecture, see architectures.inc.
 #pragma once
 
 #include "model/files/stored_checkpoint.h"

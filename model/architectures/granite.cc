@@ -33,7 +33,7 @@ void ApplyFactors(const Config& config, Model& model) {
 
   constexpr Name kLogitDivisor{"logit_scale", "logits_scaling"};
   const double logit_divisor = config.Positive(kLogitDivisor, 1);
-  config.Note(kLogitDivisor, logit_divisor);  // llama.cpp requires the key
+  config.Record(kLogitDivisor, logit_divisor);  // llama.cpp requires the key
   model.output_norm.scale = static_cast<float>(1 / logit_divisor);
 }
 
@@ -42,7 +42,7 @@ std::optional<double> ReadSoftmaxScale(const Config& config) {
   constexpr Name kScale{"attention.scale", "attention_multiplier"};
   if (config.IsGguf() && !config.Has(kScale)) return std::nullopt;
   const double scale = config.Positive(kScale, 1);
-  config.Note(kScale, scale);
+  config.Record(kScale, scale);
   return scale;
 }
 

@@ -36,7 +36,8 @@ bool IsDelta(const Config& config, int layer, int layers) {
   return lists(kDelta);
 }
 
-// One value for each head. A_log is padded with zeros, and anything else there would mean that it is per channel.
+// Reads one decay rate for each head. A_log is padded with zeros; any other value in the padding would mean that the
+// rates are per channel.
 Weight ReadDecayRate(const Tensors& tensors, int heads) {
   const Tensor* tensor = tensors.Find(kRate);
   if (tensor == nullptr || tensor->shape.size() != 1 || tensor->shape[0] <= heads) return tensors.Vector(kRate, heads);
@@ -72,7 +73,7 @@ DeltaAttention ReadDeltaAttention(const Config& config, const Decoder& decoder, 
   a.decay_rate = ReadDecayRate(tensors, a.heads);
   a.decay_rate_is_log = !config.IsGguf();
   if (a.decay_rate_is_log) {
-    tensors.Note(kRate, {.shape = {a.heads}, .parts = {a.decay_rate}, .change = Recipe::Change::kNegatedExp});
+    tensors.Record(kRate, {.shape = {a.heads}, .parts = {a.decay_rate}, .change = Recipe::Change::kNegatedExp});
   }
   a.beta = tensors.Matrix({"ssm_beta", "b_proj"}, a.heads, hidden);
   a.gate = tensors.Matrix({"ssm_g", "g_proj"}, channels, hidden);
@@ -82,7 +83,7 @@ DeltaAttention ReadDeltaAttention(const Config& config, const Decoder& decoder, 
 }
 
 LatentAttention ReadGatedAttention(const Decoder& decoder, const Tensors& layer) {
-  LatentAttention a = ReadLatentAttention(decoder, layer, /*positions=*/{});
+  LatentAttention a = ReadLatentAttention(decoder, layer, /*rope_config=*/{});
   a.gate = layer.Matrix({"attn_gate", "self_attn.g_proj"}, int64_t{a.heads} * a.value_dim, decoder.hidden());
   return a;
 }
@@ -97,12 +98,12 @@ RoutedMlp ReadLatentExperts(const Config& config, const Decoder& decoder, const 
   return mlp;
 }
 
-// A GGUF holds the product of the two factors.
+// A GGUF stores the product of the two factors, and safetensors store them separately.
 BankScore ReadBankScore(const Config& config, const Tensors& tensors, int hidden) {
   constexpr Name kScore{"score.weight", "norm.weight"};
   BankScore score{{tensors.Vector(kScore, hidden)}};
   if (!config.IsGguf()) score.factors.push_back(tensors.Vector({"", "proj.weight"}, hidden));
-  tensors.Note(kScore, {.shape = {hidden}, .parts = score.factors, .change = Recipe::Change::kProduct});
+  tensors.Record(kScore, {.shape = {hidden}, .parts = score.factors, .change = Recipe::Change::kProduct});
   return score;
 }
 
@@ -138,7 +139,7 @@ Model DescribeKimiK3(const Config& config, const Tensors& tensors) {
       layer.feed_forward = ReadLatentExperts(config, decoder, own);
     }
   });
-  config.Note(kKvHeads, kv_heads);
+  config.Record(kKvHeads, kv_heads);
   return std::move(model);
 }
 

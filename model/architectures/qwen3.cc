@@ -13,7 +13,7 @@ FeedForward ReadDense(const Decoder& decoder, int /*index*/, const Tensors& laye
   return decoder.ReadDenseMlp(layer);
 }
 
-// A GGUF has no settings for this, so there a layer's own tensors tell.
+// A GGUF has no setting for which layers have experts, so there the presence of a router decides.
 bool HasExperts(const Config& config, int index, const Tensors& layer) {
   if (config.IsGguf()) return layer.HasModule(kRouter);
   constexpr Name kDenseLayers{"", "mlp_only_layers"};
@@ -33,7 +33,7 @@ FeedForward ReadMixture(const Decoder& decoder, int index, const Tensors& layer)
   // llama.cpp's converter writes no key for this, and llama.cpp always normalizes, as all published models do.
   constexpr Name kNormalize{"expert_weights_norm", "norm_topk_prob"};
   mlp.routing.normalize = config.Flag(kNormalize, config.IsGguf());
-  config.Note(kNormalize, mlp.routing.normalize);
+  config.Record(kNormalize, mlp.routing.normalize);
 
   const Tensors tensors = layer.Within({"", "mlp."});
   mlp.router = tensors.Matrix(kRouter, mlp.routing.experts, decoder.hidden());

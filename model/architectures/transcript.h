@@ -1,4 +1,5 @@
-// How a model is written. Describing a checkpoint leaves this behind, so each name is spelled once for both purposes.
+// The keys and tensors that `quantize` writes for a model. They are recorded while the checkpoint is read, so that an
+// architecture states each name once for both reading and writing.
 #pragma once
 
 #include <cstdint>
@@ -14,25 +15,25 @@ namespace caravan::model {
 struct Recipe {
   enum class Change {
     kNone,
-    kTransposed,    // each part is
-    kPairedHalves,  // in each head of `head_dim` rows, row i of its second half comes to follow row i of its first
-    kProduct,       // the parts are vectors, and it is their elementwise product
+    kTransposed,    // each part is transposed
+    kPairedHalves,  // the two halves of each head of `head_dim` rows are interleaved, so RoPE's pairs are adjacent
+    kProduct,       // the tensor is the elementwise product of the parts, which are vectors
     kNegatedExp,    // -exp of the part's first values
-    kComputed,      // it has no parts, but `values`
+    kComputed,      // the tensor has no parts, and holds `values`
   };
 
   std::string name;
   std::vector<int64_t> shape;  // row-major
-  std::vector<Weight> parts;   // one after another
+  std::vector<Weight> parts;   // concatenated in this order
   Change change = Change::kNone;
   int head_dim = 0;
   std::vector<float> values;
 };
 
 struct Transcript {
-  Metadata::Values keys;  // of the GGUF form. Those of the tokenizer are there only if the checkpoint is a GGUF
+  Metadata::Values keys;  // the GGUF keys. The tokenizer's are included only if the checkpoint is a GGUF
   std::vector<Recipe> gguf_tensors;
-  std::vector<Recipe> own_tensors;  // of a safetensors checkpoint, under its names and unchanged
+  std::vector<Recipe> safetensors_tensors;  // a safetensors checkpoint's tensors, unchanged and under their own names
 };
 
 }  // namespace caravan::model

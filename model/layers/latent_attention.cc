@@ -25,8 +25,8 @@ LatentAttention LatentAttention::Split(const Partitioner& split) const {
   const Slice own_heads = split.Own(heads, split.Unit(output, value_dim));
   LatentAttention own = *this;
   own.heads = own_heads.count;
-  own.query_down = split.JoinedRows(query_down);
-  own.kv_down = split.JoinedRows(kv_down);
+  own.query_down = split.AllGatherRows(query_down);
+  own.kv_down = split.AllGatherRows(kv_down);
   KeepRows(own_heads.Times(nope_dim + rope_dim), {&own.query_up});
   own.key_up = ItemsOf(key_up, own_heads);
   own.value_up = ItemsOf(value_up, own_heads);
@@ -55,7 +55,7 @@ Scratch LatentAttention::ScratchNeeded() const {
   const int64_t transposed_rows = key_up_transposed ? 0 : int64_t{heads} * latent_dim;
   return {.activations = compressed + query_up.rows + absorbed + 2 * int64_t{output.cols},
           .cpu_kernel = int64_t{heads} * std::max({latent_dim, nope_dim, value_dim, 256}),
-          .gpu_parted_input = heads * kernels::cuda::PaddedWidth(std::max(latent_dim, nope_dim)),
+          .gpu_batched_input = heads * kernels::cuda::PaddedWidth(std::max(latent_dim, nope_dim)),
           .copied_floats = transposed_rows * nope_dim,
           // The heads' matrices share two allocations, and keys that must be transposed may become float32.
           .gpu_extra_bytes = 2 * kernels::cuda::kDriverPageBytes +

@@ -1,4 +1,4 @@
-// The cuts from which each kind of layer makes the share of one member of a group. See model/share.h.
+// Helpers with which each kind of layer shards itself for one member of a tensor-parallel group. See model/share.h.
 #pragma once
 
 #include <initializer_list>
@@ -39,12 +39,12 @@ class Partitioner {
   // The member's part of the columns of `weight`.
   Slice OwnColumns(const Weight& weight) const { return Own(weight.cols, Unit(weight, 1)); }
 
-  // The fewest things of `width` columns each, such as heads, after which the columns of `weight` can be cut.
+  // Returns the fewest items of `width` columns each, such as heads, after which the columns of `weight` can be cut.
   int Unit(const Weight& weight, int width) const;
 
-  // The member's rows of a narrow matrix whose whole result every member needs. Those are all its rows, unless
-  // GroupShare::divide_all is set; then the members join their results in an exchange.
-  Weight JoinedRows(const Weight& weight) const {
+  // Returns the member's rows of a narrow matrix whose whole output every member needs. Those are all its rows, unless
+  // GroupShare::divide_all is set; then the members all-gather their outputs.
+  Weight AllGatherRows(const Weight& weight) const {
     return share_.divide_all ? RowsOf(weight, Own(weight.rows, kRowUnit)) : weight;
   }
 

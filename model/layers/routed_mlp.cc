@@ -14,7 +14,7 @@ namespace caravan::model {
 namespace {
 
 // Narrower pieces of a shared expert would even the work out little better, and be slower to multiply by.
-constexpr int kMostPieces = 8;
+constexpr int kMaxPieces = 8;
 
 // Leaves out scales that are stored in tensors of their own. `dense_type` may be null.
 double BytesOf(const Mlp& mlp, const kernels::Format* dense_type) {
@@ -27,11 +27,11 @@ double BytesOf(const Mlp& mlp, const kernels::Format* dense_type) {
   return static_cast<double>(bytes);
 }
 
-// Gives nothing unless the shared expert is small beside what a token reads of the routed ones. A large one would take
-// much memory on every member, to even out a small part of the work.
+// Returns nullopt unless the shared expert is small compared with the routed experts that a token reads. A large one
+// would take much memory on every member, to balance a small part of the work.
 std::optional<SharedPieces> CutIntoPieces(const Mlp& shared, const RoutedMlp& whole, const Partitioner& split) {
   const double cost = BytesOf(shared, split.dense_type()) / BytesOf(whole.experts.front(), nullptr);
-  int count = kMostPieces;
+  int count = kMaxPieces;
   while (count > 0 && shared.down.cols % (count * split.Unit(shared.down, 1)) != 0) --count;
   if (count < std::max(split.share().size(), 2) || 2 * cost > whole.routing.used) return std::nullopt;
   SharedPieces cut{.cost = cost / count};
@@ -50,7 +50,7 @@ int64_t CpuFloatsToRun(const std::vector<Mlp>& experts, int64_t top_k) {
 }  // namespace
 
 Slice SharedPieces::AssignedTo(const GroupShare& share, std::span<const int> loads) const {
-  // In whole numbers, so that all members agree whatever their processors.
+  // The costs are integers, so that all members agree whatever their processors.
   constexpr int64_t kExpertCost = 1 << 12;
   const auto piece_cost = static_cast<int64_t>(cost * kExpertCost);
   std::array<int, kMostMembers> counts{};
@@ -91,7 +91,7 @@ RoutedMlp RoutedMlp::Split(const Partitioner& split) const {
   const GroupShare& share = split.share();
   const Slice own_experts = ExpertsOf(routing, share);
   RoutedMlp own = *this;
-  own.router = split.JoinedRows(router);
+  own.router = split.AllGatherRows(router);
   own.first_expert = own_experts.first;
   own.experts = ItemsOf(experts, own_experts);
   if (shared) {
@@ -99,7 +99,7 @@ RoutedMlp RoutedMlp::Split(const Partitioner& split) const {
     own.shared = own.shared_pieces ? std::nullopt : std::optional(shared->Split(split));
   }
   if (latent) {
-    own.latent = {split.JoinedRows(latent->down), latent->norm, ColumnsOf(latent->up, split.OwnColumns(latent->up))};
+    own.latent = {split.AllGatherRows(latent->down), latent->norm, ColumnsOf(latent->up, split.OwnColumns(latent->up))};
   }
   return own;
 }
@@ -123,7 +123,7 @@ Scratch RoutedMlp::ScratchNeeded() const {
     constexpr int kListWords = 4;  // a choice's place in the sorted list, and at most one task
     const Weight& gate = experts.front().gate;
     scratch.gpu_kernel = top_k * (gate.rows + gate.cols + kListWords);
-    scratch.gpu_parted_input = top_k * kernels::cuda::PaddedWidth(gate.rows);
+    scratch.gpu_batched_input = top_k * kernels::cuda::PaddedWidth(gate.rows);
   }
   return scratch;
 }

@@ -26,8 +26,8 @@ struct SharedPieces {
   std::vector<Mlp> pieces;
   double cost = 0;  // of one piece, as a share of the cost of one routed expert
 
-  // The pieces that the member computes for a token of whose routed experts member i has loads[i], such that all
-  // members finish as nearly together as they can.
+  // Returns the pieces that the member computes for one token, chosen so that all members finish at nearly the same
+  // time. Member i has loads[i] of the token's routed experts.
   Slice AssignedTo(const GroupShare& share, std::span<const int> loads) const;
 };
 

@@ -32,7 +32,7 @@ struct Scratch {
   int64_t gpu_kernel = 0;   // likewise on a GPU
 
   // The widest input of a product that a GPU takes in several parts, such as heads, with each part's padding.
-  int64_t gpu_parted_input = 0;
+  int64_t gpu_batched_input = 0;
 
   // For as long as it is loaded.
   int64_t copied_floats = 0;    // weights that are copied into another layout
@@ -51,16 +51,16 @@ concept SublayerKind = requires(const Kind& kind, const WeightVisitor& visit, co
   // Visits each of its weights once.
   kind.ForEachWeight(visit);
 
-  // The part of it that one member of a group holds. Every other function must work on that part too.
+  // Returns the shard that one member of a group holds. Every other function must work on a shard too.
   { kind.Split(split) } -> std::same_as<Kind>;
 
-  // The floats for each token in each sum that a group forms inside it, in order, without the sum of its output.
+  // Returns the floats per token of each all-reduce inside the sublayer, in order, without the one for its output.
   { kind.InnerExchanges(share) } -> std::same_as<std::vector<int>>;
 
   { kind.MemoryPerSequence(kv_type) } -> std::same_as<SequenceMemory>;
   { kind.ScratchNeeded() } -> std::same_as<Scratch>;
 
-  // Its work beyond the products with its weights, which ForEachWeight() accounts for.
+  // Returns its work beyond the products with its weights, which ForEachWeight() accounts for.
   { kind.CostPerPosition() } -> std::same_as<AttentionCost>;
 
   // For `caravan inspect`.

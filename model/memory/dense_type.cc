@@ -7,7 +7,7 @@ namespace caravan::model {
 
 bool Shrinks(const Weight& weight, const kernels::Format& format) {
   if (weight.empty() || weight.cols % format.block_values != 0) return false;
-  if (weight.stored_cols % format.block_values != 0) return false;  // or only some members would convert theirs
+  if (weight.stored_cols % format.block_values != 0) return false;  // all members of a group must agree
   return format.RowBytes(weight.cols) < weight.format->RowBytes(weight.cols);
 }
 

@@ -9,7 +9,7 @@
 namespace caravan::model {
 namespace {
 
-// Wherever in a block they start.
+// Returns the room to read an expert's tensors in whole disk blocks, wherever in a block they start.
 int64_t RoomFor(const Mlp& expert) {
   constexpr int64_t kBlock = UncachedFile::kAlignment;
   int64_t bytes = 0;

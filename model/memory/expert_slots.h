@@ -1,4 +1,4 @@
-// How an expert cache's memory is divided. The planner and the worker both go by this.
+// Divides an expert cache's memory into slots. The planner and the worker both use it.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,8 @@
 
 namespace caravan::model {
 
-// Equal slots, each of which holds any one of `experts`. Layers whose experts are of one size share a pool.
+// A pool of equal slots, each of which can hold any one of its `experts`. Layers whose experts have the same size share
+// a pool.
 struct SlotPool {
   int64_t slot_bytes = 0;
   int experts = 0;
@@ -20,13 +21,14 @@ class ExpertSlots {
  public:
   explicit ExpertSlots(const Model& model);
 
-  // With room to read each tensor in whole disk blocks. 0 for a layer without routed experts.
+  // Returns the size of a slot, with room to read each tensor in whole disk blocks, or 0 for a layer without routed
+  // experts.
   int64_t SlotBytes(int layer) const { return layers_[layer].slot_bytes; }
 
-  // Every pool gets one slot, whatever the budget, and then the same share of its other experts.
+  // Gives every pool one slot, whatever the budget, and then slots for the same fraction of its remaining experts.
   std::vector<SlotPool> Divide(LayerRange layers, int64_t budget_bytes) const;
 
-  // What those pools take. It exceeds the budget only if that is too small to work, and is then the least that does.
+  // Returns the size of those pools. If the budget is too small to work, the result is the smallest size that does.
   int64_t Bytes(LayerRange layers, int64_t budget_bytes) const;
 
  private:

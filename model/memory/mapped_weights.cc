@@ -18,10 +18,10 @@ constexpr int64_t kPieceBytes = 32 << 20;
 // Gaps up to this size, such as a format's padding, cost less to read than to skip.
 constexpr int64_t kGapBytes = 4096;
 
-// Each locked region splits a mapping, and by default a process may have 65,530 pieces.
-constexpr size_t kMostRegions = 8192;
+// Each locked region splits a mapping, and by default a process may have only 65,530 mappings.
+constexpr size_t kMaxRegions = 8192;
 
-// In file order, so that a disk reads them in sequence.
+// Returns the merged extents in file order, so that the disk reads them sequentially.
 std::vector<Extent> MergedExtents(std::span<const Weight* const> weights) {
   std::vector<Extent> extents;
   for (const Weight* weight : weights) {
@@ -106,13 +106,14 @@ kernels::Matrix MappedWeights::View(const Weight& weight) const {
 Status MappedWeights::MakeResident(std::span<const Weight* const> weights, const ProgressCallback& progress,
                                    std::optional<int> numa_node) const {
   const std::vector<Extent> extents = MergedExtents(weights);
-  // Some kernels drop all of a file's pages if it has joined ones and is opened for writing, as a download would do.
+  // Do not collapse pages into huge pages while a download may continue. Some kernels drop all of a file's cached pages
+  // if it has collapsed ones and is opened for writing.
   bool joining = !partial_;
   int64_t total_bytes = 0, done_bytes = 0;
   for (const Extent& extent : extents) total_bytes += extent.bytes;
   for (const Extent& extent : extents) {
     for (int64_t at = 0, bytes = 0; at < extent.bytes; at += bytes) {
-      bytes = std::min(kPieceBytes - (extent.offset + at) % kPieceBytes, extent.bytes - at);  // cuts no huge page
+      bytes = std::min(kPieceBytes - (extent.offset + at) % kPieceBytes, extent.bytes - at);  // splits no huge page
       const MappedFile& file = files_[extent.file];
       RETURN_IF_ERROR(file.Populate(extent.offset + at, bytes));
       joining = joining && file.JoinPages(extent.offset + at, bytes);
@@ -142,7 +143,7 @@ std::vector<std::span<const std::byte>> MappedWeights::RegionsOf(std::span<const
       const RangeSet pages = ranges[i].Aligned(unit, files_[i].size());
       for (const ByteRange& range : pages.ranges()) regions.emplace_back(files_[i].data() + range.begin, range.bytes());
     }
-    if (regions.size() <= std::max(kMostRegions, files_.size())) return regions;
+    if (regions.size() <= std::max(kMaxRegions, files_.size())) return regions;
   }
 }
 

@@ -1,4 +1,4 @@
-// A worker's view of its weights: the checkpoint's own bytes, used where they are mapped.
+// A worker's memory-mapped weights, which are used in place in the checkpoint's files.
 #pragma once
 
 #include <optional>
@@ -13,11 +13,11 @@
 
 namespace caravan::model {
 
-// The bytes of `weights` in each of a checkpoint's `files`. A slice of columns takes its whole rows.
+// Returns the byte ranges of `weights` in each of a checkpoint's `files`. A slice of columns needs its whole rows.
 std::vector<RangeSet> RangesOf(std::span<const Weight* const> weights, size_t files);
 
-// Fails if a file with one of `ranges` is absent, has not had them downloaded, or no longer has the size that it had
-// when its header was read.
+// Fails if a file with one of `ranges` is missing, if those ranges have not been downloaded, or if the file's size has
+// changed since its header was read.
 Status CheckPresent(const Checkpoint& checkpoint, std::span<const RangeSet> ranges);
 
 // Thread-safe. Does not refer to the Checkpoint after Map. Moving it leaves every Matrix valid.
@@ -26,7 +26,7 @@ class MappedWeights {
   // Maps the files that hold `weights`, and reads nothing. Fails as CheckPresent does.
   static StatusOr<MappedWeights> Map(const Checkpoint& checkpoint, std::span<const Weight* const> weights);
 
-  // `weight` is in a mapped file, and is no slice of columns. The Matrix lasts as long as this object.
+  // `weight` must be in a mapped file, and must not be a slice of columns. The Matrix lasts as long as this object.
   kernels::Matrix View(const Weight& weight) const;
 
   // Reads `weights` into memory and into this process's page tables, so that using them does not fault. Pages that were
@@ -37,11 +37,12 @@ class MappedWeights {
   // Starts reading a weight, and does not wait.
   void Prefetch(const Weight& weight) const;
 
-  // What to lock so that `weights` stay in memory: whole huge pages, in few enough regions for the kernel.
+  // Returns the regions to lock so that `weights` stay in memory. They are whole huge pages, and few enough for the
+  // kernel's limit on mappings.
   std::vector<std::span<const std::byte>> RegionsOf(std::span<const Weight* const> weights) const;
 
-  // Gives back the memory of what was copied elsewhere, except for the pages that it shares with its neighbours.
-  // Using it again is correct, and reads it again.
+  // Frees the memory of weights that were copied elsewhere, except for the pages that they share with their neighbours.
+  // They stay valid: using them again reads them from the file.
   void Release(const Extent& extent) const;
   void Release(std::span<const Weight* const> weights) const;
 

@@ -14,13 +14,13 @@ struct ByteRange {
   bool operator==(const ByteRange&) const = default;
 };
 
-// Some of a file's bytes.
+// A set of byte ranges in a file.
 class RangeSet {
  public:
   RangeSet() = default;
   explicit RangeSet(std::vector<ByteRange> ranges);  // in any order; they may overlap or be empty
 
-  // In order, and with a gap between each two.
+  // The ranges are sorted, and neither overlap nor touch.
   const std::vector<ByteRange>& ranges() const { return ranges_; }
   bool empty() const { return ranges_.empty(); }
   int64_t bytes() const;
@@ -29,7 +29,7 @@ class RangeSet {
   RangeSet With(const RangeSet& other) const;
   RangeSet Without(const RangeSet& other) const;
 
-  // Widened to multiples of `unit`, but not past `size`.
+  // Returns the ranges widened to multiples of `unit`, but not past `size`.
   RangeSet Aligned(int64_t unit, int64_t size) const;
 
   bool operator==(const RangeSet&) const = default;

@@ -11,7 +11,7 @@ void ForEachSublayer(const Model& model, LayerRange layers, const auto& visit) {
   for (int layer = layers.begin; layer < layers.end; ++layer) model.layers[layer].ForEachSublayer(visit);
 }
 
-// Sublayers run one after another, so they share their working memory. Only its CPU figures are filled in.
+// Sublayers run one after another, so they share their working memory. The result's GPU figures are left at zero.
 Scratch StageScratch(const Model& model, LayerRange layers) {
   Scratch stage;
   ForEachSublayer(model, layers, [&](const auto& kind) {

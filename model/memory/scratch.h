@@ -1,5 +1,5 @@
-// What a model or a stage needs besides its weights, from what each of its layers says it needs. For a member of a
-// group, `model` is its share.
+// The memory that a model or a stage needs besides its weights, computed from what each layer reports. For a member of
+// a group, `model` is its share.
 #pragma once
 
 #include <cstdint>
@@ -10,32 +10,32 @@
 
 namespace caravan::model {
 
-// Whether any layer has a recurrent state. A sequence can then go back only to a snapshot of it.
+// Returns whether any layer has a recurrent state. A sequence can then be rolled back only to a snapshot of that state.
 bool IsRecurrent(const Model& model);
 
-// Summed over all the layers.
+// Returns the attention cost, summed over all the layers.
 AttentionCost CostPerPosition(const Model& model);
 
-// The stage's layers from the first whose routed experts stay in RAM, for a stage on a GPU.
+// For a stage on a GPU, returns the layers at the end of the stage whose routed experts stay in RAM.
 LayerRange HybridLayers(const Model& model, const StageSpec& spec);
 
-// The page pool and every slot's recurrent state. Memory is taken as they are first used.
+// Returns the size of the KV cache pages and the recurrent state slots. Their memory is committed on first use.
 int64_t CacheBytes(const Model& model, const StageSpec& spec);
 
-// Whether the stage takes segments with a loop. On a GPU it then has its own copy of the embedding.
+// Returns whether the stage runs decode loops (Segment::loop). A GPU then has its own copy of the embedding.
 bool HasLoops(const Model& model, const StageSpec& spec);
 
 // The last stage computes logits for this many rows at a time.
 inline constexpr int kLogitRows = 64;
 
-// A bound on the floats that the forward pass holds at once.
+// Returns an upper bound on the floats of activations that the forward pass holds at once.
 int64_t ActivationFloats(const Model& model, const StageSpec& spec);
 
-// The floats in the largest exchange between the members of its group, which pass through host memory.
+// Returns the floats in the largest exchange between the members of the stage's group. They pass through host memory.
 int64_t LargestExchange(const Model& model, const StageSpec& spec);
 
-// A bound on all else that computing needs: both of those, the kernels' buffers, and the few weights that are copied to
-// another layout. Takes time in proportion to the layers, not the experts.
+// Returns an upper bound on all other working memory: the activations, the largest exchange, the kernels' buffers, and
+// the few weights that are copied to another layout. Its running time depends on the number of layers, not of experts.
 int64_t WorkingBytes(const Model& model, const StageSpec& spec);
 
 }  // namespace caravan::model

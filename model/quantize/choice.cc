@@ -10,40 +10,41 @@
 namespace caravan::model::quantizer {
 namespace {
 
-// The formats that no other of their size or less beats, for rows of a multiple of 256 values and for the rest.
-constexpr std::string_view kLongRowLadder[] = {"Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "BF16"};
-constexpr std::string_view kShortRowLadder[] = {"IQ4_NL", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "BF16"};
+// The formats that are more accurate than any other of the same size or less, in ascending order of size. The first
+// list is for rows of a multiple of 256 values, and the second for all other rows.
+constexpr std::string_view kLongRowFormats[] = {"Q2_K", "Q3_K", "IQ4_XS", "Q4_K", "Q5_K", "Q6_K", "Q8_0", "BF16"};
+constexpr std::string_view kShortRowFormats[] = {"IQ4_NL", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "BF16"};
 
-// The search for the largest budget ends at this share of its range.
+// The binary search for the largest budget stops when its interval is this many times smaller than at the start.
 constexpr int64_t kBudgetSteps = 1 << 14;
 
 double BitsOf(const kernels::Format& format) { return 8.0 * format.block_bytes / format.block_values; }
 
 bool IsMatrix(WeightRole role) { return role != WeightRole::kVector && role != WeightRole::kRouter; }
 
-// Growing beyond the format that keeps a tensor as it is gains nothing.
-const kernels::Format* AtMostKept(const kernels::Format& format, const Recipe& recipe) {
-  const kernels::Format* held = FormatForRows(format, Stack(recipe).cols);
-  const kernels::Format* kept = KeptFormat(recipe);
-  return kept != nullptr && BitsOf(*kept) <= BitsOf(*held) ? kept : held;
+// Returns `format`, or the tensor's lossless format if that is no larger, since more bits would gain nothing.
+const kernels::Format* AtMostLossless(const kernels::Format& format, const Recipe& recipe) {
+  const kernels::Format* usable = FormatForRows(format, Stack(recipe).cols);
+  const kernels::Format* lossless = LosslessFormat(recipe);
+  return lossless != nullptr && BitsOf(*lossless) <= BitsOf(*usable) ? lossless : usable;
 }
 
-Menu::Item ItemOf(const kernels::Format* format, const Recipe& recipe) {
-  return {format, Stack(recipe).Bytes(*format), format == KeptFormat(recipe) ? 0 : std::pow(4.0, -BitsOf(*format))};
+Candidates::Item ItemOf(const kernels::Format* format, const Recipe& recipe) {
+  return {format, Stack(recipe).Bytes(*format), format == LosslessFormat(recipe) ? 0 : std::pow(4.0, -BitsOf(*format))};
 }
 
-Menu MenuOf(const Recipe& recipe, double most_bits) {
-  const kernels::Format* kept = KeptFormat(recipe);
-  const bool long_rows = Stack(recipe).cols % FindFormat(kLongRowLadder[0])->block_values == 0;
-  Menu menu;
+Candidates CandidatesOf(const Recipe& recipe, double max_bits) {
+  const kernels::Format* lossless = LosslessFormat(recipe);
+  const bool long_rows = Stack(recipe).cols % kernels::FindFormat(kLongRowFormats[0])->block_values == 0;
+  Candidates candidates;
   for (const std::string_view name :
-       long_rows ? std::span(kLongRowLadder) : std::span<const std::string_view>(kShortRowLadder)) {
-    const kernels::Format* format = FindFormat(name);
-    if (kept != nullptr && BitsOf(*format) >= BitsOf(*kept)) break;
-    if (BitsOf(*format) <= most_bits) menu.items.push_back(ItemOf(format, recipe));
+       long_rows ? std::span(kLongRowFormats) : std::span<const std::string_view>(kShortRowFormats)) {
+    const kernels::Format* format = kernels::FindFormat(name);
+    if (lossless != nullptr && BitsOf(*format) >= BitsOf(*lossless)) break;
+    if (BitsOf(*format) <= max_bits) candidates.items.push_back(ItemOf(format, recipe));
   }
-  if (kept != nullptr && BitsOf(*kept) <= most_bits) menu.items.push_back(ItemOf(kept, recipe));
-  return menu;
+  if (lossless != nullptr && BitsOf(*lossless) <= max_bits) candidates.items.push_back(ItemOf(lossless, recipe));
+  return candidates;
 }
 
 Formats EachTensor(const Source& source,
@@ -52,17 +53,17 @@ Formats EachTensor(const Source& source,
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     const WeightRole role = source.role(tensor);
     formats.push_back(IsMatrix(role) ? choose(source.tensors()[tensor], role == WeightRole::kExpert)
-                                     : FindFormat("F32"));
+                                     : kernels::FindFormat("F32"));
   }
   return formats;
 }
 
-// The least that goes with experts in this format.
-Formats FloorFor(const Source& source, const kernels::Format& experts) {
-  const kernels::Format& least = *FindFormat("Q4_K");
+// Returns the smallest formats that may be combined with routed experts in the format `experts`.
+Formats MinimumFormats(const Source& source, const kernels::Format& experts) {
+  const kernels::Format& least = *kernels::FindFormat("Q4_K");
   const kernels::Format& others = BitsOf(experts) > BitsOf(least) ? experts : least;
-  return EachTensor(source,
-                    [&](const Recipe& recipe, bool expert) { return AtMostKept(expert ? experts : others, recipe); });
+  return EachTensor(
+      source, [&](const Recipe& recipe, bool expert) { return AtMostLossless(expert ? experts : others, recipe); });
 }
 
 bool HaveSameExperts(const Source& source, const Formats& one, const Formats& other) {
@@ -72,16 +73,16 @@ bool HaveSameExperts(const Source& source, const Formats& one, const Formats& ot
   return true;
 }
 
-int64_t BytesOf(const std::vector<Menu>& menus, bool largest) {
+int64_t BytesOf(const std::vector<Candidates>& candidates, bool largest) {
   int64_t bytes = 0;
-  for (const Menu& menu : menus) bytes += (largest ? menu.items.back() : menu.items.front()).bytes;
+  for (const Candidates& tensor : candidates) bytes += (largest ? tensor.items.back() : tensor.items.front()).bytes;
   return bytes;
 }
 
 }  // namespace
 
 StatusOr<const kernels::Format*> FindMatrixFormat(std::string_view name) {
-  const kernels::Format* format = FindFormat(name);
+  const kernels::Format* format = kernels::FindFormat(name);
   if (format != nullptr && format->block_values == 1) return format;
   const StatusOr<const kernels::Format*> quantized = kernels::FindQuantizedFormat(name);
   if (quantized.ok()) return quantized;
@@ -90,8 +91,8 @@ StatusOr<const kernels::Format*> FindMatrixFormat(std::string_view name) {
 
 const kernels::Format* FormatForRows(const kernels::Format& format, int cols) {
   if (cols % format.block_values == 0) return &format;
-  return FindFormat(std::ranges::min(kShortRowLadder, {}, [&](std::string_view name) {
-    return std::abs(BitsOf(*FindFormat(name)) - BitsOf(format));
+  return kernels::FindFormat(std::ranges::min(kShortRowFormats, {}, [&](std::string_view name) {
+    return std::abs(BitsOf(*kernels::FindFormat(name)) - BitsOf(format));
   }));
 }
 
@@ -103,32 +104,32 @@ Formats UniformFormats(const Source& source, const kernels::Format& type, const 
 
 Formats Choices::Smallest() const {
   Formats formats;
-  for (const Menu& menu : menus) formats.push_back(menu.items.front().format);
+  for (const Candidates& tensor : menus) formats.push_back(tensor.items.front().format);
   return formats;
 }
 
 Formats Choices::Largest() const {
   Formats formats;
-  for (const Menu& menu : menus) formats.push_back(menu.items.back().format);
+  for (const Candidates& tensor : menus) formats.push_back(tensor.items.back().format);
   return formats;
 }
 
 Choices ListChoices(const Source& source, const kernels::Format* experts, const Fits& fits) {
   Choices choices;
-  Formats fixed =
-      experts != nullptr ? UniformFormats(source, *experts, nullptr) : FloorFor(source, *FindFormat(kLongRowLadder[0]));
-  for (size_t rung = 1; experts == nullptr && rung < std::size(kLongRowLadder) && choices.next.empty(); ++rung) {
-    Formats larger = FloorFor(source, *FindFormat(kLongRowLadder[rung]));
+  Formats fixed = experts != nullptr ? UniformFormats(source, *experts, nullptr)
+                                     : MinimumFormats(source, *kernels::FindFormat(kLongRowFormats[0]));
+  for (size_t index = 1; experts == nullptr && index < std::size(kLongRowFormats) && choices.next.empty(); ++index) {
+    Formats larger = MinimumFormats(source, *kernels::FindFormat(kLongRowFormats[index]));
     if (!HaveSameExperts(source, fixed, larger)) (fits(larger).ok() ? fixed : choices.next) = std::move(larger);
   }
 
-  // Beside experts that have lost something, more than Q8_0 would only slow every token down.
-  const Formats kept = EachTensor(source, [](const Recipe& recipe, bool) { return KeptFormat(recipe); });
-  const double most_bits = BitsOf(*FindFormat(HaveSameExperts(source, fixed, kept) ? "F32" : "Q8_0"));
+  // If the experts are quantized with loss, more than Q8_0 for the other matrices would only slow every token down.
+  const Formats lossless = EachTensor(source, [](const Recipe& recipe, bool) { return LosslessFormat(recipe); });
+  const double max_bits = BitsOf(*kernels::FindFormat(HaveSameExperts(source, fixed, lossless) ? "F32" : "Q8_0"));
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     const Recipe& recipe = source.tensors()[tensor];
     const bool open = IsMatrix(source.role(tensor)) && source.role(tensor) != WeightRole::kExpert;
-    choices.menus.push_back(open ? MenuOf(recipe, most_bits) : Menu{{ItemOf(fixed[tensor], recipe)}});
+    choices.menus.push_back(open ? CandidatesOf(recipe, max_bits) : Candidates{{ItemOf(fixed[tensor], recipe)}});
   }
   return choices;
 }

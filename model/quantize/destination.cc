@@ -24,7 +24,7 @@ int64_t BytesOnDisk(const fs::path& path) {
   return stat(path.c_str(), &status) == 0 ? status.st_blocks * S_BLKSIZE : 0;
 }
 
-// A folder has one config.json, so it cannot hold two such checkpoints.
+// A folder has only one config.json, so it cannot hold two safetensors checkpoints.
 Status CheckFolderIsFree(const Source& source, const Output& output) {
   const auto config = std::ranges::find(output.files, kConfigFile, &OutputFile::name);
   if (config == output.files.end()) return OkStatus();

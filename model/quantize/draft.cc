@@ -27,7 +27,7 @@ StatusOr<File> OpenPartial(const fs::path& path) {
   }
   ASSIGN_OR_RETURN(File file, File::OpenToWrite(path));
   ASSIGN_OR_RETURN(const bool locked, file.TryLock());
-  // Whoever had the lock may have just given the file its final name.
+  // The previous holder of the lock may have just renamed the file to its final name.
   if (!locked || lstat(path.c_str(), &named) != 0 || fstat(file.descriptor(), &opened) != 0 ||
       named.st_ino != opened.st_ino) {
     return Invalid("another process is writing {}; wait for it, or stop it", path.string());
@@ -50,39 +50,39 @@ std::vector<fs::path> PartialsOf(const fs::path& path) {
   return partials;
 }
 
-StatusOr<Draft> Draft::Open(const Output& output, uint64_t job) {
+StatusOr<PartialOutput> PartialOutput::Open(const Output& output, uint64_t job) {
   if (!output.folder.empty()) RETURN_IF_ERROR(CreateFolders(output.folder));
-  Draft draft(output, job);
-  ASSIGN_OR_RETURN(const int64_t done, draft.ReadRecord());
+  PartialOutput partial_output(output, job);
+  ASSIGN_OR_RETURN(const int64_t done, partial_output.ReadRecord());
   bool intact = true;
   for (const OutputFile& planned : output.files) {
     const fs::path partial = PartialPath(output, planned);
-    // A run that ended while it was naming its files has named some.
+    // A run that was interrupted in Publish() has already renamed some files, so rename them back.
     std::error_code absent;
     if (done == kAllTasks && !fs::exists(partial, absent)) fs::rename(output.folder / planned.name, partial, absent);
     ASSIGN_OR_RETURN(File file, OpenPartial(partial));
     ASSIGN_OR_RETURN(const int64_t size, file.Size());
     intact &= size == planned.size;
-    draft.files_.push_back(std::move(file));
+    partial_output.files_.push_back(std::move(file));
   }
-  draft.resumed_tasks_ = intact ? done : 0;
-  if (draft.resumed_tasks_ > 0) return draft;
+  partial_output.resumed_tasks_ = intact ? done : 0;
+  if (partial_output.resumed_tasks_ > 0) return partial_output;
 
-  RETURN_IF_ERROR(draft.Save(0));
+  RETURN_IF_ERROR(partial_output.Save(0));
   for (size_t i = 0; i < output.files.size(); ++i) {
     const OutputFile& planned = output.files[i];
-    const File& file = draft.files_[i];
+    const File& file = partial_output.files_[i];
     RETURN_IF_ERROR(file.Truncate(0));
     RETURN_IF_ERROR(file.Truncate(planned.size));
     RETURN_IF_ERROR(file.WriteAt(0, planned.head));
     RETURN_IF_ERROR(file.WriteAt(planned.size - std::ssize(planned.tail), planned.tail));
   }
-  return draft;
+  return partial_output;
 }
 
-fs::path Draft::RecordPath() const { return output_.folder / (output_.files.front().name + ".resume"); }
+fs::path PartialOutput::RecordPath() const { return output_.folder / (output_.files.front().name + ".resume"); }
 
-StatusOr<int64_t> Draft::ReadRecord() const {
+StatusOr<int64_t> PartialOutput::ReadRecord() const {
   const StatusOr<std::string> text = ReadWholeFile(RecordPath(), kMaxRecordBytes);
   if (absl::IsNotFound(text.status())) return 0;
   const Metadata record = Metadata::FromJson(text.value_or("")).value_or(Metadata());
@@ -95,25 +95,25 @@ StatusOr<int64_t> Draft::ReadRecord() const {
   return 0;
 }
 
-Status Draft::Write(const Extent& place, std::string_view bytes) const {
+Status PartialOutput::Write(const Extent& place, std::string_view bytes) const {
   if (bytes.empty()) return OkStatus();
   const File& file = files_[place.file];
   RETURN_IF_ERROR(file.WriteAt(place.offset, bytes));
-  // Sets the disk to work now, so that Save() has little to wait for.
+  // Start writing to disk now, so that Save() has little to wait for.
   sync_file_range(file.descriptor(), place.offset, std::ssize(bytes), SYNC_FILE_RANGE_WRITE);
   return OkStatus();
 }
 
-Status Draft::Save(int64_t done_tasks) const {
+Status PartialOutput::Save(int64_t done_tasks) const {
   for (const File& file : files_) RETURN_IF_ERROR(file.Sync());
   return ReplaceFile(RecordPath(), fmt::format(R"({{"version": {}, "job": "{:016x}", "done": {}}})"
                                                "\n",
                                                kRecordVersion, job_, done_tasks));
 }
 
-Status Draft::Publish() const {
+Status PartialOutput::Publish() const {
   RETURN_IF_ERROR(Save(kAllTasks));
-  // An older set of the same name must not be left looking whole while its parts are replaced.
+  // An older split checkpoint of the same name must not look complete while its parts are being replaced.
   std::error_code absent;
   if (files_.size() > 1) fs::remove(output_.folder / output_.files.front().name, absent);
   for (size_t i = files_.size(); i-- > 0;) RETURN_IF_ERROR(files_[i].PublishAs(output_.folder / output_.files[i].name));
@@ -121,7 +121,7 @@ Status Draft::Publish() const {
   return OkStatus();
 }
 
-void Draft::Discard() const {
+void PartialOutput::Discard() const {
   std::error_code absent;
   fs::remove(RecordPath(), absent);
   for (const File& file : files_) fs::remove(file.path(), absent);

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kQuantizationVersion = 2;
 
-// llama.cpp's label for a file that is mostly in one format.
+// Returns llama.cpp's general.file_type for the format that has the most values.
 std::optional<int> FileTypeOf(const Source& source, const Formats& formats) {
   static const std::map<std::string_view, int> kLabels{{"F32", 0},     {"F16", 1},     {"Q4_0", 2},  {"Q4_1", 3},
                                                        {"Q8_0", 7},    {"Q5_0", 8},    {"Q5_1", 9},  {"Q2_K", 10},
@@ -41,7 +41,7 @@ Metadata::Values KeysOf(const Source& source, const Formats& formats, const Meta
 
 int64_t RoomOf(const Tensor& tensor) { return RoundUp(tensor.extent.bytes, kGgufAlignment); }
 
-// The tensors of each file. The first has the keys, and may have no room for any tensor.
+// Returns the tensors of each file. The first file has the keys, and may have no room for any tensor.
 StatusOr<std::vector<std::vector<Tensor>>> Split(const std::vector<Tensor>& tensors, const Metadata::Values& keys,
                                                  int64_t split_bytes) {
   if (split_bytes == 0) return std::vector<std::vector<Tensor>>{tensors};

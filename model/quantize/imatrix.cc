@@ -18,8 +18,8 @@ using Listing = std::map<std::string, Imatrix::Entry>;
 
 constexpr std::string_view kSquaresEnding = ".in_sum2", kCountsEnding = ".counts";
 
-// The older form does not say how long its windows were, and this is their usual length.
-constexpr float kOlderWindowTokens = 512;
+// The legacy format does not store the length of its chunks, so assume the usual one.
+constexpr float kLegacyChunkTokens = 512;
 
 std::string_view BytesOf(const std::vector<float>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float)};
@@ -39,9 +39,10 @@ StatusOr<Listing> ListGguf(const ByteSource& bytes) {
   return listed;
 }
 
-// A count of entries, and for each a name, a count of windows and floats. All counts have 32 bits.
-StatusOr<Listing> ListOlder(const File& file, int64_t size) {
-  constexpr int kMostEntries = 1 << 16, kLongestName = 256, kMostValues = 1 << 28;
+// The legacy format is a count of entries, and for each entry a name, a count of chunks and the floats. All counts have
+// 32 bits.
+StatusOr<Listing> ListLegacy(const File& file, int64_t size) {
+  constexpr int kMaxEntries = 1 << 16, kMaxNameBytes = 256, kMaxValues = 1 << 28;
   int64_t position = 0;
   const auto next = [&](int most) {
     int32_t count = 0;
@@ -50,13 +51,13 @@ StatusOr<Listing> ListOlder(const File& file, int64_t size) {
     return read && count > 0 && count <= most ? count : 0;
   };
   Listing listed;
-  for (int left = next(kMostEntries); left > 0; --left) {
-    std::string name(next(kLongestName), 0);
+  for (int left = next(kMaxEntries); left > 0; --left) {
+    std::string name(next(kMaxNameBytes), 0);
     const bool named = !name.empty() && file.ReadAt(position, name).ok();
     position += std::ssize(name);
     Imatrix::Entry& entry = listed[name];
     entry.windows = std::max(next(INT32_MAX), 1);
-    const int64_t bytes = next(kMostValues) * int64_t{sizeof(float)};
+    const int64_t bytes = next(kMaxValues) * int64_t{sizeof(float)};
     entry.squares = {0, position, bytes};
     position += bytes;
     if (!named || bytes == 0 || position > size) return Listing{};
@@ -119,12 +120,12 @@ StatusOr<Imatrix> Imatrix::Open(const std::filesystem::path& path, const Source&
   const LocalPath local(path);
   ASSIGN_OR_RETURN(const ByteSource bytes, OpenSource(local.folder, local.name));
   ASSIGN_OR_RETURN(const std::string start, bytes.read(0, std::min<int64_t>(bytes.size, 4)));
-  const StatusOr<Listing> listed = start == "GGUF" ? ListGguf(bytes) : ListOlder(imatrix.file_, bytes.size);
-  RETURN_IF_ERROR(At(path.string(), listed.ok() ? imatrix.Adopt(source, *listed) : listed.status()));
+  const StatusOr<Listing> listed = start == "GGUF" ? ListGguf(bytes) : ListLegacy(imatrix.file_, bytes.size);
+  RETURN_IF_ERROR(At(path.string(), listed.ok() ? imatrix.IndexEntries(source, *listed) : listed.status()));
   return imatrix;
 }
 
-Status Imatrix::Adopt(const Source& source, const Listing& listed) {
+Status Imatrix::IndexEntries(const Source& source, const Listing& listed) {
   if (listed.empty()) {
     return Invalid("it is not an importance matrix, or is cut short; make one with `caravan calibrate`");
   }
@@ -164,10 +165,10 @@ StatusOr<InputSums> Imatrix::Read(int tensor) const {
         file_.ReadAt(extent.offset, {reinterpret_cast<char*>(floats->data()), static_cast<size_t>(extent.bytes)}));
   }
   if (entry.windows > 0) {
-    sums.counts = {static_cast<float>(entry.windows) * kOlderWindowTokens};
-    for (float& sum : sums.squares) sum *= kOlderWindowTokens;
+    sums.counts = {static_cast<float>(entry.windows) * kLegacyChunkTokens};
+    for (float& sum : sums.squares) sum *= kLegacyChunkTokens;
   }
-  sums.counts.resize(entry.matrices, float{sums.counts.front()});  // the heads of a tensor may share one
+  sums.counts.resize(entry.matrices, float{sums.counts.front()});  // the heads of a tensor may share one count
   return sums;
 }
 

@@ -1,4 +1,4 @@
-// Importance matrices, in llama.cpp's files.
+// Reads and writes importance matrices in llama.cpp's file formats.
 #pragma once
 
 #include <filesystem>
@@ -18,16 +18,17 @@ struct Dataset {
   int window_tokens = 0;
 };
 
-// Writes the GGUF form into `file`, from its start.
+// Overwrites `file` with the importance matrix in GGUF format.
 Status WriteImatrix(const File& file, const Source& source, const Tallies& tallies, const Dataset& dataset);
 
-// Says how many routed experts had no input, and in which layers. Empty if all had some.
+// Returns a message that says how many routed experts had no input, and in which layers. It is empty if all had some.
 std::string DescribeUnreached(const Source& source, const std::function<int(int tensor)>& unreached);
 
-// A file in the GGUF form or the older one. Thread-safe. It is read a tensor at a time, since it can take gigabytes.
+// An importance matrix file, in GGUF or the legacy format. It is read one tensor at a time, since it can take
+// gigabytes. Thread-safe.
 class Imatrix {
  public:
-  // Checks all of it against `source`.
+  // Checks the whole file against `source`.
   static StatusOr<Imatrix> Open(const std::filesystem::path& path, const Source& source);
 
   StatusOr<InputSums> Read(int tensor) const;
@@ -35,19 +36,19 @@ class Imatrix {
   bool Has(int tensor) const { return entries_.contains(tensor); }
   int Unreached(int tensor) const { return Has(tensor) ? entries_.at(tensor).unreached : 0; }
 
-  // Of all that it holds for the source.
+  // Returns a hash of all the file's values for the source's tensors.
   uint64_t hash() const { return hash_; }
 
-  // Where one tensor's floats lie.
+  // The location of one tensor's floats in the file.
   struct Entry {
     Extent squares, counts;
-    int windows = 0;  // in place of `counts` in the older form, whose sums are this many times the means
+    int windows = 0;  // replaces `counts` in the legacy format, whose sums are this many times the means
     int matrices = 1;
     int unreached = 0;
   };
 
  private:
-  Status Adopt(const Source& source, const std::map<std::string, Entry>& listed);
+  Status IndexEntries(const Source& source, const std::map<std::string, Entry>& listed);
 
   File file_;
   std::map<int, Entry> entries_;

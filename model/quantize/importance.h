@@ -7,12 +7,13 @@
 
 namespace caravan::model::quantizer {
 
-// Either may be null. Thread-safe.
+// Either source may be null. Thread-safe.
 struct Importance {
   const Imatrix* imatrix = nullptr;
   const Tallies* probes = nullptr;  // for the tensors that `imatrix` lacks
 
-  // As MeanSquares(): for each of the tensor's matrices, or once for all of them, or empty.
+  // Returns the result of MeanSquares(): a row for each of the tensor's matrices, or one row for all of them, or
+  // nothing.
   StatusOr<std::vector<float>> Of(int tensor) const {
     if (imatrix != nullptr) {
       ASSIGN_OR_RETURN(const InputSums sums, imatrix->Read(tensor));
@@ -22,7 +23,7 @@ struct Importance {
   }
 };
 
-// One matrix's part of that.
+// Returns one matrix's row of the result of Importance::Of().
 inline std::span<const float> ColumnsOf(std::span<const float> importance, int matrix, int cols) {
   return std::ssize(importance) <= cols ? importance : importance.subspan(int64_t{matrix} * cols, cols);
 }

@@ -9,11 +9,11 @@
 namespace caravan::model::quantizer {
 namespace {
 
-// The mean over a tensor's matrices counts as this many of each one's own inputs.
-constexpr float kBorrowedInputs = 16;
+// The mean over a tensor's matrices is a prior with the weight of this many inputs.
+constexpr float kPriorInputs = 16;
 
-// The least that a column counts, as a share of the median one. Other text will use what this text did not.
-constexpr float kLeastShare = 0.05F;
+// The floor of a column's importance, as a fraction of the median. Other text will use columns that this text did not.
+constexpr float kMinImportance = 0.05F;
 
 }  // namespace
 
@@ -29,24 +29,24 @@ std::vector<float> MeanSquares(const InputSums& sums) {
   }
   std::vector<float> ranked = pooled;
   std::ranges::nth_element(ranked, ranked.begin() + std::ssize(ranked) / 2);
-  const float least = kLeastShare * ranked[cols / 2];
+  const float least = kMinImportance * ranked[cols / 2];
 
   std::vector<float> means(sums.squares.size());
   for (size_t matrix = 0, i = 0; matrix < sums.counts.size(); ++matrix) {
-    const float count = sums.counts[matrix] + kBorrowedInputs;
+    const float count = sums.counts[matrix] + kPriorInputs;
     for (size_t col = 0; col < cols; ++col, ++i) {
-      means[i] = sums.squares[i] / count + pooled[col] * (kBorrowedInputs / count) + least;
+      means[i] = sums.squares[i] / count + pooled[col] * (kPriorInputs / count) + least;
     }
   }
   return means;
 }
 
 Tallies::Tallies(const Source& source, bool pool_experts)
-    : source_(source), pool_experts_(pool_experts), sums_(source.count()), shown_by_(source.count()) {
-  std::iota(shown_by_.begin(), shown_by_.end(), 0);
+    : source_(source), pool_experts_(pool_experts), sums_(source.count()), stats_tensor_(source.count()) {
+  std::iota(stats_tensor_.begin(), stats_tensor_.end(), 0);
   for (const Layer& layer : source.model().layers) {
     if (const RoutedMlp* routed = layer.Routed()) {
-      shown_by_[source.TensorOf(routed->experts.front().up)] = source.TensorOf(routed->experts.front().gate);
+      stats_tensor_[source.TensorOf(routed->experts.front().up)] = source.TensorOf(routed->experts.front().gate);
     }
   }
 }
@@ -70,10 +70,10 @@ Status Tallies::Add(std::string_view piece) {
   InputSums& sums = sums_[place->tensor];
   sums.counts.resize(pooled ? 1 : stack.count);
   sums.squares.resize(sums.counts.size() * stack.cols);
-  const auto enter = [pooled](float& held, float value) { held = pooled ? held + value : std::max(held, value); };
-  enter(sums.counts[matrix], static_cast<float>(tally.count));
+  const auto merge = [pooled](float& entry, float value) { entry = pooled ? entry + value : std::max(entry, value); };
+  merge(sums.counts[matrix], static_cast<float>(tally.count));
   for (size_t i = matrix * stack.cols + tally.first_column; const float sum : tally.squares)
-    enter(sums.squares[i++], sum);
+    merge(sums.squares[i++], sum);
   return OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// What a tensor's matrices were multiplied by.
+// Statistics of the inputs of each tensor's matrices, from which an importance matrix is made.
 #pragma once
 
 #include <string_view>
@@ -8,34 +8,36 @@
 
 namespace caravan::model::quantizer {
 
-// Empty for a tensor of which nothing is known.
+// Both vectors are empty for a tensor that has no statistics.
 struct InputSums {
   std::vector<float> squares;  // for each matrix, the sum of squares of each column's inputs
-  std::vector<float> counts;   // of each matrix's inputs
+  std::vector<float> counts;   // for each matrix, the number of inputs
 
-  int Unreached() const;  // the matrices that had none
+  int Unreached() const;  // counts the matrices that had no input
 };
 
-// The mean square of the inputs of each column of each matrix. Where those were few, as for a rare expert, it leans on
-// the mean over all the tensor's matrices, and no column is left to count for nothing. Empty if there were none at all.
+// Returns the mean square of the inputs of each column of each matrix, or nothing if there were no inputs at all. A
+// matrix with few inputs, such as a rarely used expert, is smoothed towards the mean over all the tensor's matrices. A
+// small floor keeps any column from being ignored.
 std::vector<float> MeanSquares(const InputSums& sums);
 
-// Puts together the tallies of workers.
+// Merges the input statistics (model/tally.h) that the workers send.
 class Tallies {
  public:
   // With `pool_experts`, all the experts of a tensor count as one matrix. `source` must outlive this.
   Tallies(const Source& source, bool pool_experts);
 
-  // Takes an encoded Tally. Members of a group that saw the same inputs may each tell of them.
+  // Adds an encoded Tally. Members of a group that saw the same inputs may each report them.
   Status Add(std::string_view piece);
 
-  const InputSums& Of(int tensor) const { return sums_[shown_by_[tensor]]; }
+  const InputSums& Of(int tensor) const { return sums_[stats_tensor_[tensor]]; }
 
  private:
   const Source& source_;
   bool pool_experts_;
   std::vector<InputSums> sums_;
-  std::vector<int> shown_by_;  // the tensor whose tallies stand for each one's
+  std::vector<int>
+      stats_tensor_;  // for each tensor, the one whose statistics it uses: the experts' up uses their gate's
 };
 
 }  // namespace caravan::model::quantizer

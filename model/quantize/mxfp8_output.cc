@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view kMarker = R"({"format": "mxfp8"})";
 constexpr int kBlock = 32, kTileRows = 128, kTileScales = 4;
 
-// Without what it says of the source's own quantization.
+// Returns the text of config.json without the source's quantization_config.
 StatusOr<std::string> PlainConfig(const std::filesystem::path& folder) {
   ASSIGN_OR_RETURN(const std::string text, ReadWholeFile(folder / kConfigFile, kMaxHeaderBytes));
   auto config = nlohmann::ordered_json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -61,7 +61,7 @@ StatusOr<Output> LayOutMxfp8(const Source& source, const std::filesystem::path& 
     return tensors.back().extent;
   };
   std::vector<std::string> modules;
-  for (const Recipe& recipe : source.transcript().own_tensors) {
+  for (const Recipe& recipe : source.transcript().safetensors_tensors) {
     const Weight& weight = recipe.parts.front();
     const WeightRole role = source.role(source.TensorOf(weight));
     if (role == WeightRole::kVector || role == WeightRole::kRouter) {
@@ -77,7 +77,7 @@ StatusOr<Output> LayOutMxfp8(const Source& source, const std::filesystem::path& 
                               add(recipe.name + "_scale", "U8", {scale_rows, scale_cols}, scale_rows * scale_cols)});
     modules.push_back(recipe.name.substr(0, recipe.name.rfind('.')));
   }
-  // They come last, since their odd length would leave other tensors unaligned.
+  // The markers come last, since their odd length would leave other tensors unaligned.
   for (const std::string& module : modules) {
     add(module + ".comfy_quant", "U8", {std::ssize(kMarker)}, std::ssize(kMarker));
     file.tail += kMarker;

@@ -9,7 +9,8 @@
 namespace caravan::model::quantizer {
 namespace {
 
-// An output's files, before they exist. Of the weights it has only the small tensors that a description may read whole.
+// Presents an output's files before they exist. Of the weights, it serves only the small tensors that DescribeModel()
+// may read whole.
 class PlannedFolder : public Folder {
  public:
   PlannedFolder(const Source& source, const Output& output) : source_(source), output_(output) {}
@@ -50,7 +51,7 @@ class PlannedFolder : public Folder {
   const Output& output_;
 };
 
-bool RotateAlike(const kernels::Rope& before, const kernels::Rope& after, bool paired) {
+bool IsSameRope(const kernels::Rope& before, const kernels::Rope& after, bool paired) {
   const auto near = [](double one, double other) { return std::abs(one - other) <= 1e-5 * std::abs(one); };
   return (before.adjacent || paired) == after.adjacent && near(before.amplitude, after.amplitude) &&
          std::ranges::equal(before.frequencies, after.frequencies, near);
@@ -72,15 +73,16 @@ Status ConvertRows(RowReader& reader, const OutputTensor& tensor, int matrix, Sl
   values.resize(rows.count * format.RowBytes(cols));
   scales.assign(ScalesOf(tensor, rows).bytes, 0);
   auto* out = reinterpret_cast<std::byte*>(values.data());
-  bool held = false;
-  if (&format == KeptFormat(recipe)) {
-    ASSIGN_OR_RETURN(held, reader.Repack(recipe, matrix, rows, out));
+  bool representable = false;
+  if (&format == LosslessFormat(recipe)) {
+    ASSIGN_OR_RETURN(representable, reader.Repack(recipe, matrix, rows, out));
   } else {
     ASSIGN_OR_RETURN(const std::span<const float> floats, reader.Values(recipe, matrix, rows));
-    held = scales.empty() ? kernels::QuantizeRows(format, floats, cols, out, importance)
-                          : kernels::QuantizeMxfp8(floats, cols, out, reinterpret_cast<std::byte*>(scales.data()));
+    representable = scales.empty()
+                        ? kernels::QuantizeRows(format, floats, cols, out, importance)
+                        : kernels::QuantizeMxfp8(floats, cols, out, reinterpret_cast<std::byte*>(scales.data()));
   }
-  return held ? OkStatus() : UnfitValue(recipe, format);
+  return representable ? OkStatus() : UnrepresentableValue(recipe, format);
 }
 
 Extent ScalesOf(const OutputTensor& tensor, Slice rows) {
@@ -95,7 +97,7 @@ StatusOr<Model> DescribeOutput(const Source& source, const Output& output) {
     return tensor.recipe->change == Recipe::Change::kPairedHalves;
   });
   const auto alike = [&](const kernels::Rope& before, const kernels::Rope& after) {
-    return RotateAlike(before, after, paired);
+    return IsSameRope(before, after, paired);
   };
   if (!std::ranges::equal(source.model().layers, checkpoint->model().layers, alike, &Layer::MixerRope,
                           &Layer::MixerRope)) {

@@ -12,7 +12,7 @@ namespace caravan::model::quantizer {
 using enum Recipe::Change;
 
 Status RowReader::Read(const Extent& extent, std::byte* out) const {
-  // A set may have more files than a process may keep open.
+  // The file is opened for each read, because a checkpoint may have more files than a process may keep open.
   ASSIGN_OR_RETURN(const File file, File::OpenToRead(source_.checkpoint().files()[extent.file].path));
   return file.ReadAt(extent.offset, {reinterpret_cast<char*>(out), static_cast<size_t>(extent.bytes)});
 }
@@ -22,7 +22,7 @@ StatusOr<kernels::Matrix> RowReader::Read(const Weight& weight) {
   RETURN_IF_ERROR(Read(weight.values, stored_.data()));
   kernels::Matrix matrix{weight.format, weight.rows, weight.cols, stored_.data()};
   if (const Extent scales = ScalesInUse(weight); scales.bytes > 0) {
-    constexpr int kBandRows = 128;  // those scales start with a band
+    constexpr int kBandRows = 128;  // ScalesInUse() starts at a multiple of this many rows
     scales_.resize(scales.bytes);
     RETURN_IF_ERROR(Read(scales, scales_.data()));
     matrix.scales = scales_.data();
@@ -69,18 +69,18 @@ StatusOr<std::span<const float>> RowReader::Values(const Recipe& recipe, int mat
 }
 
 StatusOr<bool> RowReader::Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out) {
-  const kernels::Format& format = *KeptFormat(recipe);
+  const kernels::Format& format = *LosslessFormat(recipe);
   const int cols = Stack(recipe).cols;
   if (recipe.change == kTransposed) {
     ASSIGN_OR_RETURN(const std::span<const float> values, Values(recipe, matrix, rows));
     return kernels::QuantizeRows(format, values, cols, out);
   }
-  bool held = true;
+  bool representable = true;
   RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const kernels::Matrix& stored, int row) {
-    held &= kernels::RepackRow(stored, row, out);
+    representable &= kernels::RepackRow(stored, row, out);
     out += format.RowBytes(cols);
   }));
-  return held;
+  return representable;
 }
 
 }  // namespace caravan::model::quantizer

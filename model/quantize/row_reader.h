@@ -10,16 +10,16 @@
 
 namespace caravan::model::quantizer {
 
-// Reads into buffers of its own, so memory does not grow with the checkpoint. For one thread.
-// What it returns lasts until the next call.
+// Reads into its own buffers, so memory does not grow with the checkpoint. Not thread-safe. A returned span is valid
+// until the next call.
 class RowReader {
  public:
   explicit RowReader(const Source& source) : source_(source) {}
 
-  // The values of some rows of one of the recipe's matrices.
+  // Returns the values of some rows of one of the recipe's matrices.
   StatusOr<std::span<const float>> Values(const Recipe& recipe, int matrix, Slice rows);
 
-  // Writes the same rows in the recipe's KeptFormat(). False if a value does not fit that.
+  // Writes the same rows in the recipe's LosslessFormat(). Returns false if that cannot represent a value.
   StatusOr<bool> Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out);
 
  private:

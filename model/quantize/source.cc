@@ -29,14 +29,14 @@ Stack::Stack(const Recipe& recipe) {
   if (recipe.change == kTransposed) std::swap(rows, cols);
 }
 
-const kernels::Format* KeptFormat(const Recipe& recipe) {
+const kernels::Format* LosslessFormat(const Recipe& recipe) {
   if (recipe.change != kNone && recipe.change != kPairedHalves && recipe.change != kTransposed) return nullptr;
   const kernels::Format* format = recipe.parts.front().format;
   if (std::ranges::count(recipe.parts, format, &Weight::format) != std::ssize(recipe.parts)) return nullptr;
   return recipe.change == kTransposed && format->block_values > 1 ? nullptr : kernels::GgufTwinOf(*format);
 }
 
-Status UnfitValue(const Recipe& recipe, const kernels::Format& format) {
+Status UnrepresentableValue(const Recipe& recipe, const kernels::Format& format) {
   return Invalid("tensor {} has a value that is not finite, or is too large for {}; the checkpoint is probably corrupt",
                  recipe.name, format.name);
 }

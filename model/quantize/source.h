@@ -1,4 +1,4 @@
-// A checkpoint that is being quantized or calibrated, seen as the tensors of its GGUF form.
+// A checkpoint that is being quantized or calibrated, viewed as the tensors that it has in a GGUF.
 #pragma once
 
 #include <filesystem>
@@ -14,7 +14,7 @@
 
 namespace caravan::model::quantizer {
 
-// A recipe's tensor, as matrices of equal shape that follow one another.
+// The shape of a recipe's tensor: `count` consecutive matrices of equal shape.
 struct Stack {
   explicit Stack(const Recipe& recipe);
 
@@ -26,11 +26,12 @@ struct Stack {
   int cols = 0;
 };
 
-// The format in which a GGUF holds the tensor's values, or at least its codes, unchanged. Null if there is none.
-const kernels::Format* KeptFormat(const Recipe& recipe);
+// Returns the GGUF format that holds the tensor's values, or at least its quantized codes, unchanged. Returns null if
+// there is none.
+const kernels::Format* LosslessFormat(const Recipe& recipe);
 
-// The error for a tensor with a value that `format` cannot hold.
-Status UnfitValue(const Recipe& recipe, const kernels::Format& format);
+// Returns the error for a tensor with a value that `format` cannot represent.
+Status UnrepresentableValue(const Recipe& recipe, const kernels::Format& format);
 
 // Immutable, and so thread-safe.
 class Source {
@@ -54,16 +55,16 @@ class Source {
   int count() const { return static_cast<int>(tensors().size()); }
   WeightRole role(int tensor) const { return roles_[tensor]; }
 
-  // When each file had last been written, as it was opened.
+  // Returns each file's modification time as of Open().
   const std::vector<int64_t>& write_times() const { return write_times_; }
 
-  // Fails if one has been written or replaced since.
+  // Fails if a file has been modified or replaced since Open().
   Status CheckUnchanged() const;
 
-  // Where the checkpoint's bytes that start at `extent` go.
+  // Returns the tensor and the matrix that contain the start of `extent`.
   std::optional<Place> Find(const Extent& extent) const;
 
-  // The tensor that one of the model's weights goes into.
+  // Returns the index of the tensor that contains one of the model's weights.
   int TensorOf(const Weight& weight) const { return Find(weight.values).value().tensor; }
 
  private:

@@ -19,14 +19,14 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A record of progress counts tasks, so a change to these needs a new version of it.
+// The .resume file counts tasks, so changing these sizes needs a new version of that file.
 constexpr int kTaskValues = 1 << 19;
 constexpr int kScaleBandRows = 128;
 
 constexpr std::chrono::seconds kSaveInterval{2};
 
-// A hash of all that decides the output's bytes.
-uint64_t JobOf(const Source& source, const Output& output, const Importance& importance) {
+// Returns a hash of everything that determines the output's bytes.
+uint64_t JobHashOf(const Source& source, const Output& output, const Importance& importance) {
   uint64_t hash = source.checkpoint().fingerprint();
   const auto add = [&](const auto& values) {
     hash = XXH3_64bits_withSeed(values.data(), values.size() * sizeof values[0], hash);
@@ -50,20 +50,24 @@ struct Task {
 
 class Writer {
  public:
-  Writer(const Source& source, const Output& output, const Importance& importance, const Draft& draft,
+  Writer(const Source& source, const Output& output, const Importance& importance, const PartialOutput& partial_output,
          const ProgressCallback& progress)
-      : source_(source), output_(output), importance_(importance), draft_(draft), progress_(progress) {
+      : source_(source),
+        output_(output),
+        importance_(importance),
+        partial_output_(partial_output),
+        progress_(progress) {
     for (const OutputTensor& tensor : output.tensors) total_bytes_ += Stack(*tensor.recipe).Bytes(*tensor.format);
-    while (!IsHandedOut() && next_.number < draft.resumed_tasks()) done_bytes_ += BytesOf(Take());
+    while (!AllTasksTaken() && next_.number < partial_output.resumed_tasks()) done_bytes_ += BytesOf(Take());
     if (done_bytes_ > 0) Log(LogLevel::kInfo, "resuming after {}", FormatBytes(done_bytes_));
   }
 
-  // For each thread.
+  // The main loop of each thread.
   void Work() {
     RowReader reader(source_);
     std::string values, scales;
     MutexLock lock(mutex_);
-    while (status_.ok() && !IsHandedOut()) {
+    while (status_.ok() && !AllTasksTaken()) {
       const Task task = Take();
       unfinished_.insert(task.number);
       const std::shared_ptr<const std::vector<float>> columns = ImportanceOf(task);
@@ -95,7 +99,7 @@ class Writer {
     return unfinished_.empty() ? next_.number : *unfinished_.begin();
   }
 
-  bool IsHandedOut() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return next_.tensor == output_.tensors.size(); }
+  bool AllTasksTaken() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return next_.tensor == output_.tensors.size(); }
 
   Task Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const OutputTensor& tensor = output_.tensors[next_.tensor];
@@ -134,8 +138,8 @@ class Writer {
                                 values, scales));
     Extent place = tensor.values;
     place.offset += (int64_t{task.matrix} * stack.rows + task.rows.first) * tensor.format->RowBytes(stack.cols);
-    RETURN_IF_ERROR(draft_.Write(place, values));
-    return draft_.Write(ScalesOf(tensor, task.rows), scales);
+    RETURN_IF_ERROR(partial_output_.Write(place, values));
+    return partial_output_.Write(ScalesOf(tensor, task.rows), scales);
   }
 
   // Releases the mutex while it saves.
@@ -144,7 +148,7 @@ class Writer {
     save_at_ = Clock::time_point::max();
     const int64_t done = FirstUnfinishedTask();
     mutex_.unlock();
-    const Status status = draft_.Save(done);
+    const Status status = partial_output_.Save(done);
     mutex_.lock();
     status_.Update(status);
     save_at_ = Clock::now() + kSaveInterval;
@@ -153,7 +157,7 @@ class Writer {
   const Source& source_;
   const Output& output_;
   const Importance& importance_;
-  const Draft& draft_;
+  const PartialOutput& partial_output_;
   const ProgressCallback& progress_;
 
   mutable Mutex mutex_;
@@ -171,16 +175,18 @@ class Writer {
 
 Status WriteOutput(const Source& source, const Output& output, const Importance& importance, int threads,
                    const ProgressCallback& progress) {
-  ASSIGN_OR_RETURN(const Draft draft, Draft::Open(output, JobOf(source, output, importance)));
-  Writer writer(source, output, importance, draft, progress);
+  ASSIGN_OR_RETURN(const PartialOutput partial_output,
+                   PartialOutput::Open(output, JobHashOf(source, output, importance)));
+  Writer writer(source, output, importance, partial_output, progress);
   std::vector<std::jthread> workers(threads);
   for (std::jthread& worker : workers) worker = std::jthread(&Writer::Work, &writer);
   workers.clear();
   const Status status = writer.status().ok() ? source.CheckUnchanged() : writer.status();
-  if (status.ok()) return draft.Publish();
-  // With a bad input, going on would only fail again. After a failure of the disk, only the last record is sure.
-  if (absl::IsInvalidArgument(status)) draft.Discard();
-  if (absl::IsCancelled(status)) RETURN_IF_ERROR(draft.Save(writer.DoneTasks()));
+  if (status.ok()) return partial_output.Publish();
+  // With a bad input, resuming would only fail again. After a disk failure, only the last saved progress can be
+  // trusted.
+  if (absl::IsInvalidArgument(status)) partial_output.Discard();
+  if (absl::IsCancelled(status)) RETURN_IF_ERROR(partial_output.Save(writer.DoneTasks()));
   return status;
 }
 

@@ -7,8 +7,8 @@
 
 namespace caravan::model::quantizer {
 
-// The files get their names only once all are whole, and their bytes do not depend on `threads`. After a cancellation,
-// a crash or a failure of the disk, the same call goes on from where that one was.
+// The files get their final names only once all are complete, and their bytes do not depend on `threads`. After a
+// cancellation, a crash or a disk failure, repeating the call resumes the work.
 Status WriteOutput(const Source& source, const Output& output, const Importance& importance, int threads,
                    const ProgressCallback& progress = {});
 

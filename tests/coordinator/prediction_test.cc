@@ -15,7 +15,7 @@ using namespace kernels;
 using namespace model;
 using namespace plan;
 
-// Their threads are so many that memory alone bounds one stream.
+// These machines have so many threads that one stream is bound only by memory bandwidth.
 ClusterConfig Machines(int count, int group_size = 1) {
   ClusterConfig config = Nodes(std::vector<int64_t>(count, 512));
   config.workers_per_stage = group_size;
@@ -67,7 +67,7 @@ TEST(Prediction, AGroupWaitsForTheMemberWithMoreOfATokensExperts) {
   }
   const WeightCost cost = StageCost(model, {0, 61});
   const double experts = static_cast<double>(cost.expert_read_bytes) / static_cast<double>(cost.read_bytes);
-  const double gain = 1 / ((1 - experts) / 2 + experts * 5.08 / 8);  // the busier of two draws 5.08 of 8 from 384
+  const double gain = 1 / ((1 - experts) / 2 + experts * 5.08 / 8);  // the busier member has 5.08 of the top 8 of 384
   const double alone = PredictionFor(model, Machines(1)).decode;
   EXPECT_NEAR(PredictionFor(model, Machines(2, 2), {0, 1e12}).decode / alone, gain, 0.05);
   EXPECT_NEAR(evened, 1.92, 0.05);  // a shared expert evens most of that out
@@ -133,9 +133,9 @@ TEST(Probe, TimesEveryFormatAndMixer) {
     EXPECT_TRUE(std::ranges::is_sorted(product.per_weight.seconds)) << product.shape.format->name;
   }
   const NodeSpeed assumed = AssumedCpuSpeed(1, AssumedBandwidth(1));
-  EXPECT_NE(speed.attention.bulk, assumed.attention.bulk);
-  EXPECT_NE(speed.delta.step, assumed.delta.step);
-  EXPECT_TRUE(std::isfinite(speed.crowded_read_bytes));
+  EXPECT_NE(speed.attention.prefill, assumed.attention.prefill);
+  EXPECT_NE(speed.delta.decode, assumed.delta.decode);
+  EXPECT_TRUE(std::isfinite(speed.contended_read_bytes));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ inline std::vector<const model::Weight*> AllWeights(const model::Checkpoint& che
   return model::StageWeights(checkpoint.model(), {0, checkpoint.model().LayerCount()});
 }
 
-// Row after row.
+// Returns the dequantized values in row-major order.
 inline std::vector<float> Decoded(const model::Checkpoint& checkpoint, const model::Weight& weight) {
   const model::MappedWeights mapped = Must(model::MappedWeights::Map(checkpoint, std::vector{&weight}));
   std::vector<float> values(static_cast<size_t>(weight.rows) * weight.cols);
@@ -24,7 +24,7 @@ inline std::vector<float> Decoded(const model::Checkpoint& checkpoint, const mod
   return values;
 }
 
-// The stored values of each weight, in the order of the walk.
+// Returns the stored bytes of each weight, in the order of AllWeights().
 inline std::vector<std::string> StoredValues(const model::Checkpoint& checkpoint) {
   const model::MappedWeights mapped = Must(model::MappedWeights::Map(checkpoint, AllWeights(checkpoint)));
   std::vector<std::string> values;

@@ -15,7 +15,7 @@ using namespace model;
 namespace fs = std::filesystem;
 using enum TinyModel::Architecture;
 
-// Zeros.
+// Returns a tensor of zeros.
 TensorData Blank(const std::string& name, const std::string& type, int64_t rows, int64_t cols) {
   const int width = type == "F32" || type == "I32" ? 4 : type == "BF16" ? 2 : 1;
   return {name, type, {rows, cols}, std::string(rows * cols * width, 0)};
@@ -234,7 +234,7 @@ TEST_F(Safetensors, TheOrderOfMxfp8ScalesIsNeverGuessed) {
   llama_.config["quantization_config"] = R"({"config_groups": {"group_0": {"format": "mxfp8-quantized"}}})";
   EXPECT_EQ(HeadFormat({values, scales}), "MXFP8");
 
-  // What is said of one module outranks the configuration.
+  // A module's own metadata takes precedence over the configuration.
   EXPECT_EQ(HeadFormat({values, scales, marker(R"({"format": "mxfp8"})")}), "MXFP8_TILED");
   llama_.metadata = R"({"_quantization_metadata": "{\"layers\": {\"lm_head\": {\"format\": \"mxfp8\"}}}"})";
   EXPECT_EQ(HeadFormat({values, scales}), "MXFP8_TILED");

@@ -101,7 +101,7 @@ TEST_F(Download, WaitsAsLongAsTheServerAsks) {
     EXPECT_THAT(FetchModel(kModel), FailsWith("status 429, and asks for a pause of 3600 s")) << header;
   }
 
-  // It asks nothing during the pause, which can be cancelled.
+  // No request is sent during the pause, which can be cancelled.
   hub_.Set({.refusals = 1, .wait_header = R"(RateLimit: "api";r=0;t=300)"});
   hub_.TakeTraffic();
   int requests = 0, ticks = 0;

@@ -9,9 +9,9 @@ BalancedExpert::BalancedExpert(Loader& loader, const model::RoutedMlp& mlp, kern
     : device_(loader.device()),
       group_(loader.group()),
       share_(loader.spec().share),
-      cut_(*mlp.shared_pieces),
+      shared_(*mlp.shared_pieces),
       activation_(activation),
-      pieces_(loader.LoadAsExperts(cut_.pieces)) {
+      pieces_(loader.LoadAsExperts(shared_.pieces)) {
   GroupShare peer = share_;
   for (peer.member = 0; peer.member < peer.size(); ++peer.member) {
     owners_.resize(model::ExpertsOf(mlp.routing, peer).end(), peer.member);
@@ -21,15 +21,15 @@ BalancedExpert::BalancedExpert(Loader& loader, const model::RoutedMlp& mlp, kern
 // The pieces run as experts do, in one operation, each with a weight of 1.
 void BalancedExpert::AddTo(kernels::Rows sum, kernels::Rows in, kernels::ExpertChoices routed, Workspace space) const {
   // Only decode rows are divided one by one. A prompt has enough tokens for the members' loads to even out.
-  const std::span<const float> decode_experts = group_.Fetch(routed.experts.Slice(0, in.decode_count));
-  const model::Slice for_prefill = cut_.AssignedTo(share_, std::vector<int>(share_.size()));
+  const std::span<const float> decode_experts = group_.ReadToHost(routed.experts.Slice(0, in.decode_count));
+  const model::Slice for_prefill = shared_.AssignedTo(share_, std::vector<int>(share_.size()));
 
-  const size_t count = cut_.pieces.size();
+  const size_t count = shared_.pieces.size();
   const size_t top_k = routed.top_k();
   std::vector<float> pieces(in.count * count, kernels::ExpertChoices::kNone);
   for (int row = 0; row < in.count; ++row) {
     const model::Slice own = row < in.decode_count
-                                 ? cut_.AssignedTo(share_, LoadsOf(decode_experts.subspan(row * top_k, top_k)))
+                                 ? shared_.AssignedTo(share_, LoadsOf(decode_experts.subspan(row * top_k, top_k)))
                                  : for_prefill;
     float* first = &pieces[row * count];
     std::iota(first, first + own.count, own.first);

@@ -1,4 +1,4 @@
-// A shared expert that the members of a group divide anew for each token (see GroupShare::even_out).
+// A shared expert that the members of a group divide anew for each token, to balance their load (GroupShare::even_out).
 #pragma once
 
 #include <span>
@@ -15,7 +15,7 @@ class BalancedExpert {
  public:
   BalancedExpert(Loader& loader, const model::RoutedMlp& mlp, kernels::Activation activation);
 
-  // Adds the outputs of the pieces that fall to this member.
+  // Adds the outputs of the pieces that are assigned to this member.
   void AddTo(kernels::Rows sum, kernels::Rows in, kernels::ExpertChoices routed, Workspace space) const;
 
  private:
@@ -25,7 +25,7 @@ class BalancedExpert {
   kernels::Device& device_;
   Group& group_;
   const GroupShare& share_;
-  const model::SharedPieces& cut_;
+  const model::SharedPieces& shared_;
   kernels::Activation activation_;
   std::vector<int> owners_;  // the member that has each routed expert
   kernels::Experts* pieces_;

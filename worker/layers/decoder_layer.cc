@@ -57,9 +57,9 @@ void DecoderLayer::FeedForward(kernels::Rows residuals, Workspace space) const {
 }
 
 void DecoderLayer::Add(const Sublayer* sublayer, kernels::Rows sum, kernels::Rows in, Workspace space) const {
-  group_.BeginSum(sum);
+  group_.PrepareAllReduce(sum);
   if (sublayer != nullptr) sublayer->AddTo(sum, in, space);
-  group_.EndSum(sum);
+  group_.AllReduce(sum);
 }
 
 }  // namespace caravan::worker

@@ -1,6 +1,7 @@
 // A layer: a token mixer, a feed-forward, and the residual rule that joins them.
 //
-// The *residuals* of a token are one row of vectors: the running sum, then the finished blocks of a model with a bank.
+// The *residuals* of a token are one row of vectors: the running sum, and then, in a model with a residual bank (see
+// model::BankScore), the sum of each finished block.
 #pragma once
 
 #include <memory>
@@ -9,7 +10,8 @@
 
 namespace caravan::worker {
 
-// What a sublayer or the head sees of the first `vectors` residuals: the sum, or a mix of sum and bank, normalized.
+// Computes the normalized input of a sublayer or the head from the first `vectors` residuals. The input is the running
+// sum, or a weighted mix of that sum and the bank.
 class ResidualReader {
  public:
   ResidualReader(Loader& loader, const model::Norm& norm, const model::BankScore& score, int vectors);
@@ -29,7 +31,7 @@ class DecoderLayer {
  public:
   DecoderLayer(Loader& loader, const model::Model& model, int index);
 
-  // These two are apart because the second looks at each token alone, and so can be given fewer.
+  // These two are separate because the feed-forward treats each token independently, and so can run on fewer rows.
   void Mix(kernels::Rows residuals, Workspace space) const;
   void FeedForward(kernels::Rows residuals, Workspace space) const;
 

@@ -49,10 +49,10 @@ class RoutedFeedForward : public Sublayer {
   void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const override {
     const kernels::Rows logits = space.Take(in, routing_.experts);
     const kernels::Rows latent_in = space.Take(in, latent_ ? latent_->shape.Width() : 0);
-    group_.BeginJoin({logits, latent_in});
+    group_.PrepareAllGather({logits, latent_in});
     if (router_) device_.Project(in, {router_.ToColumnsOf(logits)});
     if (latent_ && latent_->down) device_.Project(in, {latent_->down.ToColumnsOf(latent_in)});
-    group_.EndJoin({logits, latent_in});
+    group_.AllGather({logits, latent_in});
 
     const kernels::ExpertChoices choices = space.TakeChoices(in, routing_.used);
     device_.Route(logits, bias_, routing_, choices);
@@ -64,7 +64,7 @@ class RoutedFeedForward : public Sublayer {
     const kernels::Rows latent_sum = space.Take(in, latent_in.width);
     device_.Zero(latent_sum);
     AddExperts(latent_sum, latent_in, choices);
-    group_.EndSum(latent_sum);  // the norm applies to the sum of all members' experts
+    group_.AllReduce(latent_sum);  // the norm applies to the sum of all members' experts
     latent_->norm.Apply(latent_sum, latent_sum);
     const model::Weight& up = latent_->shape.up;
     if (latent_->up) device_.ProjectAdd(latent_sum.Columns(up.first_col, up.cols), latent_->up.To(sum));

@@ -39,21 +39,22 @@ Status Group::Synchronize() {
   return status;
 }
 
-void Group::BeginSum(kernels::Rows sum) {
-  if (!leads()) device_.Zero(sum);
+void Group::PrepareAllReduce(kernels::Rows sum) {
+  if (!is_leader()) device_.Zero(sum);
 }
 
-void Group::EndSum(kernels::Rows sum) { Add({sum}); }
+void Group::AllReduce(kernels::Rows sum) { Add({sum}); }
 
-// Adding zeros is exact, and these results are too narrow for the extra bytes to matter.
-void Group::BeginJoin(std::initializer_list<kernels::Rows> results) {
+// The all-gather is an all-reduce of zero-padded rows. Adding zeros is exact, and these results are too narrow for the
+// extra bytes to matter.
+void Group::PrepareAllGather(std::initializer_list<kernels::Rows> results) {
   if (alone() || !share_.divide_all) return;
   for (const kernels::Rows& rows : results) {
     if (rows.width > 0) device_.Zero(rows);
   }
 }
 
-void Group::EndJoin(std::initializer_list<kernels::Rows> results) {
+void Group::AllGather(std::initializer_list<kernels::Rows> results) {
   if (share_.divide_all) Add(results);
 }
 
@@ -71,7 +72,7 @@ void Group::Add(std::initializer_list<kernels::Rows> parts) {
   }
 }
 
-void Group::Collect(kernels::Rows rows, std::span<const model::Slice> columns) {
+void Group::GatherToLeader(kernels::Rows rows, std::span<const model::Slice> columns) {
   if (alone() || !status_.ok()) return;
   if (direct_ != nullptr) return status_.Update(direct_->Collect(rows, columns));
   const auto piece = [&](int member) { return rows.Columns(columns[member].first, columns[member].count); };
@@ -80,7 +81,7 @@ void Group::Collect(kernels::Rows rows, std::span<const model::Slice> columns) {
       if (columns[member].count > 0) visit(member, TakeFor(piece(member), rest));
     }
   };
-  counts_.assign(1, 0);  // the leader's own are in place
+  counts_.assign(1, 0);  // the leader's own columns are already in place
   for (int member = 1; member < share_.size(); ++member) counts_.push_back(FloatsIn(piece(member)));
   const std::span<float> all = Staging(std::reduce(counts_.begin(), counts_.end()));
 
@@ -88,10 +89,10 @@ void Group::Collect(kernels::Rows rows, std::span<const model::Slice> columns) {
     if (member == share_.member) status_ = device_.Read(piece(member), host);
   });
   if (status_.ok()) status_ = exchange_->Gather(all, counts_, Exchange::Audience::kLeader);
-  if (leads()) for_each_sent(all, [&](int member, std::span<float> host) { device_.Write(host, piece(member)); });
+  if (is_leader()) for_each_sent(all, [&](int member, std::span<float> host) { device_.Write(host, piece(member)); });
 }
 
-std::span<const float> Group::Fetch(kernels::Rows rows) {
+std::span<const float> Group::ReadToHost(kernels::Rows rows) {
   const std::span<float> host = Staging(FloatsIn(rows));
   status_.Update(device_.Read(rows, host));
   return host;

@@ -1,5 +1,5 @@
-// The forward pass's side of a group: it puts the members' parts of a result together. For a lone worker, whose part is
-// the whole, every call does nothing.
+// The collective operations of the forward pass in a tensor-parallel group. For a lone worker, whose partial result is
+// already the whole, they do nothing.
 #pragma once
 
 #include <initializer_list>
@@ -16,39 +16,40 @@ namespace caravan::worker {
 class DeviceExchange;
 class Exchange;
 
-// After a failure, calls do nothing and status() tells the first cause, so layers can be written without checks.
+// After a failure, calls do nothing and status() returns the first error, so layers can be written without checks.
 class Group {
  public:
   // No exchange has more than `largest_floats`.
   Group(kernels::Device& device, GroupShare share, int64_t largest_floats);
 
   bool alone() const { return share_.size() == 1; }
-  bool leads() const { return share_.member == 0; }
+  bool is_leader() const { return share_.member == 0; }
   const Status& status() const { return status_; }
 
-  // Fails unless `exchange` is this member's. Rows pass through `direct`, if there is one, and otherwise through the
-  // host. Both must last through the step.
+  // Fails unless `exchange` belongs to this member. Rows pass through `direct` if it is given, and otherwise through
+  // host memory. Both must stay valid for the whole step.
   Status BeginStep(Exchange* exchange, DeviceExchange* direct = nullptr);
 
   // Waits for the device, and returns the first failure there or in an exchange.
   Status Synchronize();
 
-  // All members hold the same `sum`, and each adds its terms between these two calls. Then all hold the total.
-  void BeginSum(kernels::Rows sum);
-  void EndSum(kernels::Rows sum);
+  // Each member adds its partial result to `sum` between these two calls. All members must start with the same `sum`,
+  // and all end with the total. If `sum` holds only the member's partial result, call AllReduce() alone.
+  void PrepareAllReduce(kernels::Rows sum);
+  void AllReduce(kernels::Rows sum);
 
-  // Each member writes its own columns of these results between the two calls, and then all hold all of them. Without
-  // GroupShare::divide_all, all columns are every member's own.
-  void BeginJoin(std::initializer_list<kernels::Rows> results);
-  void EndJoin(std::initializer_list<kernels::Rows> results);
+  // Each member writes its own columns of these results between the two calls, and then all members have all columns.
+  // Without GroupShare::divide_all, every member computes all columns, and the calls do nothing.
+  void PrepareAllGather(std::initializer_list<kernels::Rows> results);
+  void AllGather(std::initializer_list<kernels::Rows> results);
 
-  // Brings the leader the other members' columns of `rows`. `columns` has each member's.
-  void Collect(kernels::Rows rows, std::span<const model::Slice> columns);
+  // Sends the other members' columns of `rows` to the leader. `columns` has one entry for each member.
+  void GatherToLeader(kernels::Rows rows, std::span<const model::Slice> columns);
 
-  // The values of some rows of a result that was joined, on the host until the next call.
-  std::span<const float> Fetch(kernels::Rows rows);
+  // Copies some rows of an all-gathered result to the host. The span is valid until the next call.
+  std::span<const float> ReadToHost(kernels::Rows rows);
 
-  // The numbers below `limit` that any member has in `own`, ascending.
+  // Returns the sorted union of all members' `own`, whose numbers must be below `limit`.
   std::vector<int> Union(std::vector<int> own, size_t limit);
 
  private:

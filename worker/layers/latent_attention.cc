@@ -66,13 +66,13 @@ class LatentMixer : public Sublayer {
 
  private:
   void ProjectDown(kernels::Rows in, kernels::Rows compressed_query, kernels::Rows key) const {
-    group_.BeginJoin({compressed_query, key});
+    group_.PrepareAllGather({compressed_query, key});
     if (query_down_ && kv_down_) {
       device_.Project(in, {query_down_.ToColumnsOf(compressed_query), kv_down_.ToColumnsOf(key)});
     } else if (query_down_ || kv_down_) {
       device_.Project(in, {query_down_ ? query_down_.ToColumnsOf(compressed_query) : kv_down_.ToColumnsOf(key)});
     }
-    group_.EndJoin({compressed_query, key});
+    group_.AllGather({compressed_query, key});
   }
 
   kernels::Device& device_;

@@ -8,7 +8,8 @@
 #include "worker/calibration/calibration.h"
 
 namespace caravan::worker {
-// A layer of experts that a GPU copies once. They are read from their files a few at a time, ahead of their turn.
+// A layer of experts that is copied to a GPU once. The experts are read from their files a few at a time, with
+// read-ahead.
 class Loader::ExpertsForGpu : public kernels::ExpertSource {
  public:
   ExpertsForGpu(Loader& loader, std::span<const model::Mlp> experts)
@@ -58,7 +59,7 @@ Status Loader::ReportRead(const model::Weight& weight) {
   return Error(StatusCode::kCancelled, "loading was cancelled");
 }
 
-// For a weight that the device has copied. A tied head stays for as long as the device reads it as the embedding.
+// Releases a weight that the device has copied. A tied head is kept if the device reads it as the embedding.
 void Loader::ReleaseFromHost(const model::Weight& weight) {
   if (reads_table_ && host_.View(weight).values == host_.View(host_.model().embedding).values) return;
   if (for_gpu()) status_.Update(ReportRead(weight));
@@ -94,7 +95,8 @@ Linear Loader::LoadTable(const model::Weight& table) {
   if (for_gpu()) host_.Prefetch(table);
   const kernels::Weights* placed = Keep(device_.PlaceTable(host_.View(table)));
   reads_table_ = placed == nullptr || !placed->copied;
-  if (!reads_table_ && !model::HasTiedHead(host_.model())) ReleaseFromHost(table);  // a tied one goes with the head
+  // A tied table is released with the head.
+  if (!reads_table_ && !model::HasTiedHead(host_.model())) ReleaseFromHost(table);
   return {placed, table.rows, table.first_row};
 }
 
@@ -102,7 +104,7 @@ Linear Loader::LoadTransposed(std::span<const model::Weight> heads) {
   if (heads.empty()) return {};
   std::vector<kernels::Matrix> matrices;
   for (const model::Weight& head : heads) {
-    // A BF16 is the upper half of its float. Other formats' values may need all of it.
+    // A BF16 value is exactly the upper half of its float. Other formats' values may need the whole float.
     const kernels::Format* format =
         head.format == kernels::FindFormat("BF16") ? head.format : kernels::FindFormat("F32");
     const size_t size = format->block_bytes;

@@ -34,10 +34,10 @@ struct Linear {
   kernels::Projection ToColumnsOf(const kernels::Rows& whole) const { return To(whole.Columns(first_output, outputs)); }
 };
 
-// After a failure, calls return nulls and status() tells the first cause, so layers can be built without checks.
+// After a failure, calls return nulls and status() returns the first error, so layers can be built without checks.
 class Loader {
  public:
-  // Told of more bytes that have been read for a GPU. Returning false cancels the load.
+  // Called with each further count of bytes that were read for a GPU. Returning false cancels the load.
   using Progress = std::function<bool(int64_t bytes)>;
 
   // `calibration` may be null. `host` is told to release each weight that the device has copied.
@@ -59,19 +59,19 @@ class Loader {
   Linear Load(const model::Weight& weight, const std::optional<model::Weight>& bias);
   Linear Load(std::span<const model::Weight> heads, Precision precision);
 
-  // For Device::Embed() alone.
+  // Loads an embedding table, which only Device::Embed() may use.
   Linear LoadTable(const model::Weight& table);
 
   // Copies each head's transpose, with its values exact.
   Linear LoadTransposed(std::span<const model::Weight> heads);
 
-  // Null if the member holds none.
+  // Returns null if the member has none of the layer's experts.
   kernels::Experts* LoadExperts(const model::RoutedMlp& mlp);
 
   // Loads feed-forwards whose matrices are always active, so that they can be run as experts are.
   kernels::Experts* LoadAsExperts(std::span<const model::Mlp> mlps);
 
-  // All of a small weight's values, on the host.
+  // Returns all of a small weight's values, dequantized on the host.
   std::vector<float> Decode(const model::Weight& weight) const { return kernels::DecodeMatrix(host_.View(weight)); }
   const float* Upload(std::span<const float> values);
 
@@ -115,7 +115,7 @@ class Loader {
   StageSpec spec_;
   Progress progress_;
   Status status_;
-  bool reads_table_ = false;  // the device reads the embedding where the host has it
+  bool reads_table_ = false;  // the device reads the embedding from host memory
   std::vector<std::vector<std::byte>> copies_;
   std::vector<std::shared_ptr<void>> kept_;
   std::vector<std::pair<kernels::Rope, const kernels::RopeTable*>> ropes_;

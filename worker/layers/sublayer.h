@@ -17,7 +17,7 @@ class Sublayer {
   virtual void AddTo(kernels::Rows sum, kernels::Rows in, Workspace space) const = 0;
 };
 
-// One for each kind in model/layers/. They return null where the member has no part in the sublayer.
+// There is one overload for each kind in model/layers/. They return null if the member has no part of the sublayer.
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& model,
                                        const model::GroupedQueryAttention& attention);
 std::unique_ptr<Sublayer> LoadSublayer(Loader& loader, const model::Model& model,
@@ -40,7 +40,7 @@ class RmsNorm {
                     kernels::Heads::Of(out, groups_));
   }
 
-  // With the same gains for every head.
+  // Normalizes each head in place, with the same gains for every head.
   void ApplyToEach(kernels::Heads heads) const { device_.RmsNorm(heads, gain_, 0, epsilon_, heads); }
 
  private:

@@ -24,7 +24,7 @@ std::span<const TokenId> Embedding::RowsFor(std::span<const TokenId> tokens) {
 void Embedding::Apply(kernels::Rows out) const {
   if (table_) device_.Embed(*table_, out);
   for (const int row : elsewhere_) device_.Zero(out.Slice(row, 1));
-  group_.EndSum(out);
+  group_.AllReduce(out);
   if (scale_ != 1) device_.Scale(scale_, out);
 }
 
@@ -41,7 +41,7 @@ Head::Head(Loader& loader, const model::Model& model)
 kernels::Rows Head::Logits(kernels::Rows in, Workspace space) const {
   const kernels::Rows logits = space.Take(in, tokens_.back().end());
   if (weights_) device_.Project(in, {weights_.ToColumnsOf(logits)});
-  group_.Collect(logits, tokens_);
+  group_.GatherToLeader(logits, tokens_);
   return logits;
 }
 

@@ -1,4 +1,4 @@
-// The two ends of a model, which have a row for each token. A member of a group has the rows of some tokens.
+// The embedding and the output head, which have a row for each token. In a group, they are sharded by vocabulary.
 #pragma once
 
 #include <span>
@@ -12,10 +12,10 @@ class Embedding {
  public:
   Embedding(Loader& loader, const model::Model& model);
 
-  // The tokens as rows of the member's table, for Device::Begin(). Valid until the next call.
+  // Maps the tokens to rows of the member's table, for Device::Begin(). The result is valid until the next call.
   std::span<const TokenId> RowsFor(std::span<const TokenId> tokens);
 
-  // Embeds those tokens.
+  // Embeds the tokens that were last given to RowsFor().
   void Apply(kernels::Rows out) const;
 
  private:
@@ -33,7 +33,8 @@ class Head {
 
   kernels::Rows Read(kernels::Rows residuals, Workspace& space) const { return input_.Read(residuals, space); }
 
-  // `in` is some of what Read() gave. The result lasts until `space` is used again. Only a leader gets whole rows.
+  // `in` is some rows of the result of Read(). The logits last until `space` is used again. Only the leader gets whole
+  // rows.
   kernels::Rows Logits(kernels::Rows in, Workspace space) const;
 
  private:
@@ -41,7 +42,7 @@ class Head {
   Group& group_;
   ResidualReader input_;
   Linear weights_;
-  std::vector<model::Slice> tokens_;  // of each member
+  std::vector<model::Slice> tokens_;  // each member's part of the vocabulary
 };
 
 }  // namespace caravan::worker

@@ -12,7 +12,7 @@ class Workspace {
  public:
   Workspace(float* data, int64_t floats) : next_(data), end_(data + floats) {}
 
-  // New rows for the same tokens as `like`.
+  // Allocates rows of `width` floats for the same tokens as `like`.
   kernels::Rows Take(const kernels::Rows& like, int width) {
     constexpr int64_t kAlignment = 32;
     const kernels::Rows rows{next_, like.count, width, width, like.decode_count};

@@ -11,7 +11,7 @@ namespace caravan::worker {
 StatusOr<proto::SegmentResult> LoopRunner::Run(const proto::Segment& segment, std::function<kernels::Rows()> forward,
                                                const Listener& listener) {
   proto::SegmentResult result;
-  std::optional<int64_t> syncs;  // at the latest draw
+  std::optional<int64_t> syncs;  // the device's count at the latest sampled token
   const auto take = [&](std::span<const StatusOr<ScoredToken>> draws) {
     if (listener) result.sampled.clear();
     for (const StatusOr<ScoredToken>& draw : draws) {

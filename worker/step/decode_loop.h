@@ -1,4 +1,4 @@
-// Runs the loop of a segment that has one.
+// Runs a segment's decode loop (Segment::loop).
 #pragma once
 
 #include <functional>
@@ -15,11 +15,11 @@ class LoopRunner {
   explicit LoopRunner(kernels::Device& device) : device_(device) {}
 
   // The device runs the loop if it can, and otherwise this thread does. `forward` is as in DecodeLoop. The result has
-  // the draws only if there is no `listener`.
+  // the sampled tokens only if there is no `listener`.
   StatusOr<proto::SegmentResult> Run(const proto::Segment& segment, std::function<kernels::Rows()> forward,
                                      const Listener& listener);
 
-  // The device's, with the counts of loops.
+  // Returns the device's counters, with those of the decode loops filled in.
   DeviceUse use() const;
 
  private:

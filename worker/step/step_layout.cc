@@ -53,7 +53,7 @@ Status Check(const proto::Segment& segment, const proto::Step& step, const model
   return CheckRange("token", segment.tokens, model.vocabulary);
 }
 
-// Returns the index of the first of the segment's draws that is no score.
+// Returns the index of the segment's first draw that samples a token, rather than scoring a target.
 int Append(const proto::Segment& segment, int index, StepLayout& layout) {
   const int first = static_cast<int>(layout.tokens.size());
   const int count = static_cast<int>(segment.tokens.size());

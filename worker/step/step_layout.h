@@ -1,4 +1,4 @@
-// A step as rows of activations.
+// The layout of a step as rows of activations.
 #pragma once
 
 #include <vector>
@@ -20,7 +20,7 @@ struct StepLayout {
 
   std::vector<TokenId> tokens;
   std::vector<kernels::SequenceRows> sequences;
-  int decode_count = 0;  // of the rows
+  int decode_count = 0;  // the number of decode rows
 
   // The rows that need logits, in order, and for each its draw and its segment.
   std::vector<int> output_rows;
@@ -28,8 +28,8 @@ struct StepLayout {
   std::vector<int> output_segments;
   int output_decode_count = 0;
 
-  std::vector<int> masked_draws;             // for each of the step's masks
-  std::vector<std::vector<SeenToken>> seen;  // by the draws that follow drafts
+  std::vector<int> masked_draws;             // for each of the step's masks, the index of its draw
+  std::vector<std::vector<SeenToken>> seen;  // the penalty counts of the draws that follow draft tokens
 };
 
 }  // namespace caravan::worker

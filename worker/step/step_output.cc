@@ -13,7 +13,7 @@ StepOutput::StepOutput(Loader& loader, const model::Model& model, const LayerSta
 
 Status StepOutput::Finish(StepLayout& layout, size_t segments, const StepPeers& peers, kernels::Rows residuals,
                           Workspace space, Stage::Output& output) const {
-  if (!head_) return SendOn(peers, residuals, output);
+  if (!head_) return SendToNextStage(peers, residuals, output);
   output.segments.resize(segments);
   return SampleAll(layout, peers, residuals, space, output.segments);
 }
@@ -24,13 +24,13 @@ kernels::Rows StepOutput::LoopLogits(kernels::Rows residuals, Workspace space) c
   return head_->Logits(normed, space);
 }
 
-Status StepOutput::SendOn(const StepPeers& peers, kernels::Rows residuals, Stage::Output& output) const {
+Status StepOutput::SendToNextStage(const StepPeers& peers, kernels::Rows residuals, Stage::Output& output) const {
   const int64_t floats = int64_t{residuals.count} * residuals.width;
   if (!peers.outlet.empty()) {
     CARAVAN_CHECK(floats <= std::ssize(peers.outlet));
     device_.Copy(residuals, {peers.outlet.data(), residuals.count, residuals.width, residuals.width});
     output.outlet_floats = floats;
-  } else if (group_.leads() && group_.status().ok()) {
+  } else if (group_.is_leader() && group_.status().ok()) {
     output.activations.resize(floats);
     return device_.Read(residuals, output.activations);
   }
@@ -54,7 +54,7 @@ Status StepOutput::SampleAll(StepLayout& layout, const StepPeers& peers, kernels
   for (int first = 0; first < count; first += model::kLogitRows) {
     const kernels::Rows logits = head_->Logits(normed.Slice(first, std::min(model::kLogitRows, count - first)), space);
     if (!group_.status().ok()) return group_.Synchronize();
-    if (!group_.leads()) continue;
+    if (!group_.is_leader()) continue;
     if (first == 0 && !layout.masked_draws.empty()) {
       RETURN_IF_ERROR(group_.Synchronize());  // otherwise a GPU would not start until the masks had come
       ASSIGN_OR_RETURN(masks, peers.masks ? peers.masks() : proto::StepMasks());
@@ -62,10 +62,10 @@ Status StepOutput::SampleAll(StepLayout& layout, const StepPeers& peers, kernels
     }
     RETURN_IF_ERROR(SampleRows(layout, first, logits, results));
   }
-  return group_.leads() ? OkStatus() : group_.Synchronize();
+  return group_.is_leader() ? OkStatus() : group_.Synchronize();
 }
 
-// Makes the layout's draws from `first` on, one for each row of `logits`.
+// Samples or scores one token for each row of `logits`, using the layout's draws from `first` on.
 Status StepOutput::SampleRows(const StepLayout& layout, int first, kernels::Rows logits,
                               std::span<proto::SegmentResult> results) const {
   const std::span<const kernels::Draw> draws = std::span(layout.draws).subspan(first, logits.count);

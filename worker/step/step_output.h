@@ -25,7 +25,7 @@ class StepOutput {
   kernels::Rows LoopLogits(kernels::Rows residuals, Workspace space) const;
 
  private:
-  Status SendOn(const StepPeers& peers, kernels::Rows residuals, Stage::Output& output) const;
+  Status SendToNextStage(const StepPeers& peers, kernels::Rows residuals, Stage::Output& output) const;
   Status SampleAll(StepLayout& layout, const StepPeers& peers, kernels::Rows residuals, Workspace space,
                    std::span<proto::SegmentResult> results) const;
   Status SampleRows(const StepLayout& layout, int first, kernels::Rows logits,

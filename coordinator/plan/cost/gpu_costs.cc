@@ -15,7 +15,7 @@ using kernels::cuda::AllocationBytes;
 
 constexpr int64_t kFloat = sizeof(float);
 
-// Page tables, sampling settings and histograms, and rows of the embedding on their way in.
+// An allowance for page tables, sampling settings and histograms, and embedding rows that are being uploaded.
 constexpr int64_t kSmallBufferBytes = 24 << 20;
 
 int64_t BytesOf(const model::Weight& weight, Precision precision) {
@@ -42,11 +42,11 @@ GpuCosts::GpuCosts(const model::Model& model, Precision precision) : model_(mode
     layer.ForEachSublayer([&](const auto& kind) {
       const model::Scratch scratch = kind.ScratchNeeded();
       bytes.dense += scratch.gpu_extra_bytes;
-      bytes.staged = std::max(bytes.staged, kHalf * scratch.gpu_parted_input);
+      bytes.staged = std::max(bytes.staged, kHalf * scratch.gpu_batched_input);
       bytes.scratch = std::max(bytes.scratch, kFloat * scratch.gpu_kernel);
     });
     if (const auto held = static_cast<int>(layer.RoutedExperts().size()); held > 0) {
-      bytes.visitors = bytes.experts / held * std::min(kernels::cuda::kVisitingExperts, held);
+      bytes.streaming_buffer = bytes.experts / held * std::min(kernels::cuda::kVisitingExperts, held);
     }
   }
   head_bytes_ = AllocationBytes(BytesOf(model.head, precision));
@@ -63,7 +63,7 @@ int64_t GpuCosts::PlannedBytes(const StageSpec& spec) const {
     alone.layers = {index, index + 1};
     bytes += layer.dense + AllocationBytes(model::CacheBytes(model_, alone));
     if (index < first_hybrid) bytes += AllocationBytes(layer.experts);
-    if (index >= first_hybrid) most.visitors = std::max(most.visitors, layer.visitors);
+    if (index >= first_hybrid) most.streaming_buffer = std::max(most.streaming_buffer, layer.streaming_buffer);
     most.staged = std::max(most.staged, layer.staged);
     most.scratch = std::max(most.scratch, layer.scratch);
   }
@@ -71,8 +71,8 @@ int64_t GpuCosts::PlannedBytes(const StageSpec& spec) const {
   // Bias and penalties work on a copy of the logits.
   if (spec.layers.end == model_.LayerCount())
     bytes += head_bytes_ + AllocationBytes(kFloat * model::kLogitRows * model_.vocabulary);
-  return bytes + AllocationBytes(kFloat * model::ActivationFloats(model_, spec)) + AllocationBytes(most.visitors) +
-         AllocationBytes(spec.step_tokens * most.staged) +
+  return bytes + AllocationBytes(kFloat * model::ActivationFloats(model_, spec)) +
+         AllocationBytes(most.streaming_buffer) + AllocationBytes(spec.step_tokens * most.staged) +
          AllocationBytes(std::max(spec.step_tokens * most.scratch, kernels::cuda::kAttentionPartialBytes));
 }
 
@@ -87,7 +87,7 @@ int GpuCosts::ExpertLayersWithin(StageSpec spec, int64_t memory_bytes) const {
     fitting += left >= 0 ? 1 : 0;
     ++routed;
   }
-  spec.gpu.expert_layers = routed;  // which spares the room for visitors
+  spec.gpu.expert_layers = routed;  // with all experts on the GPU, no streaming buffer is needed
   return PlannedBytes(spec) <= memory_bytes ? routed : fitting;
 }
 

@@ -1,4 +1,4 @@
-// What any run of a model's layers takes of a GPU's memory.
+// Estimates the GPU memory that any range of a model's layers needs.
 #pragma once
 
 #include <cstdint>
@@ -12,27 +12,27 @@ struct Model;
 
 namespace caravan::plan {
 
-// The driver's context, the kernels and their graphs, which are no part of GpuShare::bytes.
+// The memory of the driver's context, the kernels and their graphs. GpuShare::bytes does not include it.
 inline constexpr int64_t kGpuContextBytes = 640'000'000;
 
-// `model` is the worker's share, and must outlive it.
+// `model` is the worker's share, and must outlive this object.
 class GpuCosts {
  public:
   GpuCosts(const model::Model& model, Precision precision);
 
-  // The most that a worker holds on its GPU: context, weights, cache and scratch.
+  // Returns the worker's peak GPU memory: context, weights, KV cache and scratch.
   int64_t PlannedBytes(const StageSpec& spec) const;
 
-  // How many of a stage's layers with routed experts can have them within `memory_bytes`.
+  // Returns how many of the stage's MoE layers can have their experts on the GPU within `memory_bytes`.
   int ExpertLayersWithin(StageSpec spec, int64_t memory_bytes) const;
 
  private:
   struct LayerBytes {
     int64_t dense = 0;
     int64_t experts = 0;
-    int64_t visitors = 0;  // the room that its experts need to visit from RAM
-    int64_t staged = 0;    // for each token, as the input of a product
-    int64_t scratch = 0;   // for each token, inside one operation
+    int64_t streaming_buffer = 0;  // the buffer through which the layer's experts are streamed, if they stay in RAM
+    int64_t staged = 0;            // for each token, the widest input of a matrix product
+    int64_t scratch = 0;           // for each token, the scratch inside one operation
   };
 
   const model::Model& model_;

@@ -13,10 +13,10 @@ constexpr int kPromptTokens = 512;
 constexpr int kStreams = 16;
 constexpr int kMeanDepth = 64;
 
-// A step's way from one process to the next, with the waking of its threads, on one machine.
+// The cost of passing a step from one process to the next on one machine, including waking its threads.
 constexpr LinkSpeed kHop{.latency_seconds = 150e-6, .bytes_per_second = 1e9};
 
-// One step's way through the pipeline.
+// The times of one step's pass through the pipeline.
 struct Pass {
   double seconds = 0;
   double slowest_stage = 0;
@@ -31,10 +31,11 @@ class Pipeline {
 
   int stages() const { return static_cast<int>(layout_.size()); }
 
-  double Prefill(int tokens, int most_chunk) const {
-    // More chunks keep more stages busy, and read the weights more often. The scheduler looks for the best number too.
+  double Prefill(int tokens, int max_chunk_tokens) const {
+    // More chunks keep more stages busy, but read the weights more often. The scheduler also searches for the best
+    // number.
     double best = 0;
-    for (int chunks = CeilDiv(tokens, most_chunk); chunks <= tokens; chunks += CeilDiv(chunks, 2)) {
+    for (int chunks = CeilDiv(tokens, max_chunk_tokens); chunks <= tokens; chunks += CeilDiv(chunks, 2)) {
       const Pass pass = Run({CeilDiv(tokens, chunks), 1, tokens / 2, chunks > 1 && stages() > 1});
       const double rate = tokens / (pass.seconds + (chunks - 1) * pass.slowest_stage);
       if (rate <= best) break;
@@ -43,7 +44,7 @@ class Pipeline {
     return best;
   }
 
-  // The streams are spread over a step for each stage.
+  // The streams are spread over as many steps in flight as there are stages.
   double Decode(int streams) const {
     const int steps = std::min(streams, stages());
     const int each = CeilDiv(streams, steps);
@@ -57,15 +58,15 @@ class Pipeline {
     for (int stage = 0; stage < stages(); ++stage) {
       const double seconds = StageTimes(costs_, layout_[stage], network_, step)
                                  .Seconds(specs_[stage].front().layers, HomesOf(costs_, specs_[stage]));
-      const double sending = stage + 1 < stages() ? Sending(stage, step.tokens) : 0;
-      pass.seconds += seconds + sending;
-      pass.slowest_stage = std::max({pass.slowest_stage, seconds, sending});
+      const double transfer = stage + 1 < stages() ? TransferSeconds(stage, step.tokens) : 0;
+      pass.seconds += seconds + transfer;
+      pass.slowest_stage = std::max({pass.slowest_stage, seconds, transfer});
     }
     return pass;
   }
 
   // The leader sends to each member of the next stage.
-  double Sending(int stage, int tokens) const {
+  double TransferSeconds(int stage, int tokens) const {
     const model::Model& model = costs_.stored();
     const SiteGroup& next = layout_[stage + 1];
     const double bytes = static_cast<double>(sizeof(float)) * tokens * model.hidden *

@@ -1,4 +1,4 @@
-// The speed of a whole plan, from the times of its stages.
+// Predicts the throughput of a whole plan from the times of its stages.
 #pragma once
 
 #include "coordinator/plan/cost/share_costs.h"
@@ -7,7 +7,8 @@
 
 namespace caravan::plan {
 
-// For the tests that `caravan bench` runs by default, and for 16 streams. `layout` is the plan's, with any speeds.
+// Predicts the tests that `caravan bench` runs by default, and decode for 16 streams. `layout` must be the plan's, but
+// may have other speeds.
 Prediction Predict(ModelCosts& costs, const Layout& layout, const Plan& plan, const LinkSpeed& network);
 
 }  // namespace caravan::plan

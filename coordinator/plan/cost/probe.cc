@@ -16,34 +16,35 @@
 namespace caravan::plan {
 namespace {
 
-// For each thread: the weights that stand for all of a token's, and the fewest and most that stand for one shape.
+// Sample sizes, in weights for each thread: the total, which the shapes divide in proportion to their work, and the
+// bounds for one shape.
 constexpr double kSampleWeights = 40e6;
-constexpr double kLeastWeights = 1e6;
-constexpr double kMostWeights = 8e6;
+constexpr double kMinWeights = 1e6;
+constexpr double kMaxWeights = 8e6;
 
-// A shape with less of a token's work than this is timed only if no other has its format.
+// A shape with less than this fraction of a token's work is timed only if no timed shape has its format.
 constexpr double kNegligible = 0.02;
 
-// More than the caches hold, so that weights come from memory as a model's do.
+// Returns a size that exceeds the CPU's caches, so that the weights come from RAM as a model's do.
 int64_t ColdBytes(int threads) { return std::max<int64_t>(96 << 20, int64_t{threads} * (12 << 20)); }
 
-// In every format, this makes values and scales that are finite and not subnormal.
-constexpr int kPlainWord = 0x3c3c3c3c;
+// In every format, this bit pattern gives values and scales that are finite and not subnormal.
+constexpr int kFillPattern = 0x3c3c3c3c;
 
-// A shape's part in a token's work.
-struct Use {
+// How much of a token's work is in matrices of one shape.
+struct ShapeUse {
   ProductShape shape;
   double weights = 0;
   double bytes = 0;
-  int at_once = 1;  // the most matrices in a layer
+  int at_once = 1;  // the most matrices of this shape that a token uses together in one layer
 };
 
-// From the most work to the least.
-std::vector<Use> UsesOf(const ModelWork& work) {
-  std::vector<Use> uses;
+// Returns the shapes in descending order of work.
+std::vector<ShapeUse> UsesOf(const ModelWork& work) {
+  std::vector<ShapeUse> uses;
   const auto add = [&](std::span<const Products> list, int times) {
     for (const auto& [shape, count, bytes] : list) {
-      auto use = std::ranges::find(uses, shape, &Use::shape);
+      auto use = std::ranges::find(uses, shape, &ShapeUse::shape);
       if (use == uses.end()) use = uses.insert(use, {shape});
       use->weights += static_cast<double>(shape.weights() * count * times);
       use->bytes += static_cast<double>(bytes * times);
@@ -56,24 +57,25 @@ std::vector<Use> UsesOf(const ModelWork& work) {
     add(layer.expert, work.used_experts);
   }
   add(work.head, 1);
-  std::ranges::sort(uses, std::greater(), &Use::weights);
+  std::ranges::sort(uses, std::greater(), &ShapeUse::weights);
   return uses;
 }
 
-double Total(std::span<const Use> uses, double Use::*figure) {
+double Total(std::span<const ShapeUse> uses, double ShapeUse::*figure) {
   double total = 0;
-  for (const Use& use : uses) total += use.*figure;
+  for (const ShapeUse& use : uses) total += use.*figure;
   return total;
 }
 
-// Nearly the quickest of several runs: the first also takes memory, and other programs get in the way of some.
+// Returns the lower quartile of several runs' times. The first run also allocates memory, and other programs slow some
+// runs down.
 double Time(const auto& run) {
-  constexpr size_t kLeastRuns = 3;
-  constexpr size_t kMostRuns = 12;
+  constexpr size_t kMinRuns = 3;
+  constexpr size_t kMaxRuns = 12;
   constexpr double kEnoughSeconds = 0.004;
   std::vector<double> times;
-  while (times.size() < kLeastRuns ||
-         (times.size() < kMostRuns && std::reduce(times.begin(), times.end()) < kEnoughSeconds)) {
+  while (times.size() < kMinRuns ||
+         (times.size() < kMaxRuns && std::reduce(times.begin(), times.end()) < kEnoughSeconds)) {
     const auto start = std::chrono::steady_clock::now();
     run();
     times.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -89,8 +91,8 @@ class Probe {
 
   int threads() const { return threads_; }
 
-  // Seconds for each weight.
-  StatusOr<double> Product(const Use& use, double weights, int tokens) {
+  // Returns the seconds per weight of a matrix product for `tokens` tokens.
+  StatusOr<double> Product(const ShapeUse& use, double weights, int tokens) {
     constexpr int kRowUnit = 32;
     const ProductShape& shape = use.shape;
     const int rows = std::min(shape.rows, RoundUp(static_cast<int>(weights / shape.cols) + 1, kRowUnit * threads_));
@@ -99,7 +101,7 @@ class Probe {
     const int64_t scale_bytes =
         shape.format->ggml_id < 0 ? RoundUp<int64_t>(rows, 128) * RoundUp(shape.cols, 128) / 16 : 0;
     const int64_t bytes = count * (value_bytes + scale_bytes);
-    ASSIGN_OR_RETURN(const auto* pool, Hold(weights_, std::max(cold_bytes_, bytes) / 4));
+    ASSIGN_OR_RETURN(const auto* pool, Reserve(weights_, std::max(cold_bytes_, bytes) / 4));
     const int decode_count = tokens < TimeCurve::kTokens.back() ? tokens : 0;
     ASSIGN_OR_RETURN(const kernels::Rows in, Take(inputs_, tokens, count * shape.cols, decode_count));
     ASSIGN_OR_RETURN(const kernels::Rows out, Take(outputs_, tokens, count * rows, decode_count));
@@ -121,8 +123,8 @@ class Probe {
     return seconds / count / rows / shape.cols;
   }
 
-  // Bytes a second. A product with float32 weights does little else.
-  StatusOr<double> Reading() {
+  // Returns the memory bandwidth in bytes a second. A product with float32 weights does little but read them.
+  StatusOr<double> ReadBandwidth() {
     constexpr int kCols = 1024;
     const int rows = static_cast<int>(CeilDiv<int64_t>(cold_bytes_ / 8, kCols * 4));
     ASSIGN_OR_RETURN(const double seconds,
@@ -130,7 +132,7 @@ class Probe {
     return 4 / seconds;
   }
 
-  // Multiply-adds a second.
+  // Returns the multiply-adds a second of attention over the KV cache.
   StatusOr<double> Attention(const LayerWork& layer, int tokens, int position) {
     const kernels::CacheShape& shape = layer.cache;
     std::vector<PageId> pages(CeilDiv(position + tokens, kPageTokens));
@@ -150,12 +152,12 @@ class Probe {
     return Ratio(layer.attention_multiply_adds * tokens * (position + (tokens + 1) / 2), seconds);
   }
 
-  // Likewise.
+  // Returns the multiply-adds a second of the delta rule.
   StatusOr<double> Delta(const LayerWork& layer, int tokens) {
     const kernels::DeltaShape& shape = layer.delta;
     const int width = shape.heads * shape.head_dim;
     ASSIGN_OR_RETURN(const auto state, device_.NewDeltaState(shape, 1));
-    ASSIGN_OR_RETURN(const float* weights, Hold(weights_, int64_t{3} * shape.conv_taps * width));
+    ASSIGN_OR_RETURN(const float* weights, Reserve(weights_, int64_t{3} * shape.conv_taps * width));
     ASSIGN_OR_RETURN(const kernels::Rows in, Take(inputs_, tokens, width));
     ASSIGN_OR_RETURN(const kernels::Rows written, Take(outputs_, tokens, 2 * width));
     const kernels::Rows decay = written.Columns(0, width);
@@ -171,7 +173,7 @@ class Probe {
     return Ratio(layer.DeltaMultiplyAdds() * tokens, seconds);
   }
 
-  // Logits a second.
+  // Returns the logits that sampling processes in a second.
   StatusOr<double> Sampling(int vocabulary) {
     ASSIGN_OR_RETURN(const kernels::Rows row, Take(outputs_, 1, vocabulary));
     std::vector<float> logits(vocabulary);
@@ -194,57 +196,58 @@ class Probe {
     int64_t floats = 0;
   };
 
-  // Filled by all threads, so that each has pages near it.
-  StatusOr<float*> Hold(Floats& held, int64_t floats) {
+  // Grows `storage` to at least `floats`. All threads take part in filling it, so that each has pages on its own NUMA
+  // node.
+  StatusOr<float*> Reserve(Floats& storage, int64_t floats) {
     constexpr int kRowFloats = 16384;
-    if (floats > held.floats) {
+    if (floats > storage.floats) {
       const auto rows = static_cast<int>(CeilDiv<int64_t>(floats, kRowFloats));
-      held = {nullptr, int64_t{rows} * kRowFloats};
-      ASSIGN_OR_RETURN(held.buffer, device_.Allocate(held.floats));
-      std::vector<float> row(kRowFloats, std::bit_cast<float>(kPlainWord));
-      device_.Copy({row.data(), rows, kRowFloats, 0}, {held.buffer->data, rows, kRowFloats, kRowFloats});
+      storage = {nullptr, int64_t{rows} * kRowFloats};
+      ASSIGN_OR_RETURN(storage.buffer, device_.Allocate(storage.floats));
+      std::vector<float> row(kRowFloats, std::bit_cast<float>(kFillPattern));
+      device_.Copy({row.data(), rows, kRowFloats, 0}, {storage.buffer->data, rows, kRowFloats, kRowFloats});
     }
-    return held.buffer->data;
+    return storage.buffer->data;
   }
 
-  StatusOr<kernels::Rows> Take(Floats& held, int tokens, int width, int decode_count) {
-    ASSIGN_OR_RETURN(float* data, Hold(held, int64_t{tokens} * width));
+  StatusOr<kernels::Rows> Take(Floats& storage, int tokens, int width, int decode_count) {
+    ASSIGN_OR_RETURN(float* data, Reserve(storage, int64_t{tokens} * width));
     return kernels::Rows{data, tokens, width, width, decode_count};
   }
 
-  StatusOr<kernels::Rows> Take(Floats& held, int tokens, int width) {
-    return Take(held, tokens, width, tokens == 1 ? 1 : 0);
+  StatusOr<kernels::Rows> Take(Floats& storage, int tokens, int width) {
+    return Take(storage, tokens, width, tokens == 1 ? 1 : 0);
   }
 
   kernels::Device& device_;
   int threads_;
   int64_t cold_bytes_;
   Floats weights_, inputs_, outputs_;
-  int64_t offset_ = 0;  // of the weights that have gone unread for longest
+  int64_t offset_ = 0;  // where the least recently read weights start
 };
 
-// Runs `measure` on a thread and a device that keep to the site's CPUs.
-Status RunAt(const ProbeSite& site, std::span<const Use> uses, const std::function<Status(Probe&)>& measure) {
+// Runs `measure` on a thread and a device that are pinned to the site's CPUs.
+Status RunAt(const ProbeSite& site, std::span<const ShapeUse> uses, const std::function<Status(Probe&)>& measure) {
   return std::async(std::launch::async,
                     [&]() -> Status {
                       RETURN_IF_ERROR(PinThread(site.cpus));
                       const int threads =
                           std::min(site.threads, static_cast<int>(site.cpus.size()));  // more would add no speed
                       ASSIGN_OR_RETURN(const std::unique_ptr<kernels::Device> device, kernels::MakeCpuDevice(threads));
-                      Probe probe(*device, threads, static_cast<int64_t>(Total(uses, &Use::bytes)));
+                      Probe probe(*device, threads, static_cast<int64_t>(Total(uses, &ShapeUse::bytes)));
                       return measure(probe);
                     })
       .get();
 }
 
-Status MeasureProducts(Probe& probe, std::span<const Use> uses, NodeSpeed& speed) {
-  for (const Use& use : uses) {
-    const double share = use.weights / Total(uses, &Use::weights);
-    const auto stands_for_it = [&](const ProbedProduct& other) {
+Status MeasureProducts(Probe& probe, std::span<const ShapeUse> uses, NodeSpeed& speed) {
+  for (const ShapeUse& use : uses) {
+    const double share = use.weights / Total(uses, &ShapeUse::weights);
+    const auto same_format = [&](const ProbedProduct& other) {
       return other.shape.format == use.shape.format && other.shape.precision == use.shape.precision;
     };
-    if (share < kNegligible && std::ranges::any_of(speed.products, stands_for_it)) continue;
-    const double weights = probe.threads() * std::clamp(share * kSampleWeights, kLeastWeights, kMostWeights);
+    if (share < kNegligible && std::ranges::any_of(speed.products, same_format)) continue;
+    const double weights = probe.threads() * std::clamp(share * kSampleWeights, kMinWeights, kMaxWeights);
     TimeCurve curve;
     for (size_t i = 0; i < curve.seconds.size(); ++i) {
       const int tokens = TimeCurve::kTokens[i];
@@ -260,12 +263,12 @@ Status MeasureMixers(Probe& probe, const ModelWork& work, NodeSpeed& speed) {
   const int tokens = std::min(16 * probe.threads(), 256);
   if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::attention_multiply_adds);
       layer != work.layers.end()) {
-    ASSIGN_OR_RETURN(speed.attention.step, probe.Attention(*layer, 1, 2 * kPageTokens - 1));
-    ASSIGN_OR_RETURN(speed.attention.bulk, probe.Attention(*layer, tokens, 3 * kPageTokens));
+    ASSIGN_OR_RETURN(speed.attention.decode, probe.Attention(*layer, 1, 2 * kPageTokens - 1));
+    ASSIGN_OR_RETURN(speed.attention.prefill, probe.Attention(*layer, tokens, 3 * kPageTokens));
   }
   if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::DeltaMultiplyAdds); layer != work.layers.end()) {
-    ASSIGN_OR_RETURN(speed.delta.step, probe.Delta(*layer, 1));
-    ASSIGN_OR_RETURN(speed.delta.bulk, probe.Delta(*layer, tokens));
+    ASSIGN_OR_RETURN(speed.delta.decode, probe.Delta(*layer, 1));
+    ASSIGN_OR_RETURN(speed.delta.prefill, probe.Delta(*layer, tokens));
   }
   return OkStatus();
 }
@@ -273,19 +276,19 @@ Status MeasureMixers(Probe& probe, const ModelWork& work, NodeSpeed& speed) {
 }  // namespace
 
 StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, const ProbeSite& node) {
-  const std::vector<Use> uses = UsesOf(work);
+  const std::vector<ShapeUse> uses = UsesOf(work);
   NodeSpeed speed = AssumedCpuSpeed(worker.threads, AssumedBandwidth(worker.threads));
-  // The same work for each thread, alone and in company, which arithmetic bounds.
-  const auto computing = [&](Probe& probe) {
-    return probe.Product(uses.front(), probe.threads() * kMostWeights / 2, 16);
+  // A compute-bound product with the same work for each thread. It is timed on one worker and then on the whole node.
+  const auto compute_bound = [&](Probe& probe) {
+    return probe.Product(uses.front(), probe.threads() * kMaxWeights / 2, 16);
   };
   double alone = 0;
   const auto measure_worker = [&](Probe& probe) -> Status {
     RETURN_IF_ERROR(MeasureProducts(probe, uses, speed));
     RETURN_IF_ERROR(MeasureMixers(probe, work, speed));
-    ASSIGN_OR_RETURN(speed.read_bytes, probe.Reading());
+    ASSIGN_OR_RETURN(speed.read_bytes, probe.ReadBandwidth());
     ASSIGN_OR_RETURN(speed.sampled_logits, probe.Sampling(work.vocabulary));
-    ASSIGN_OR_RETURN(alone, computing(probe));
+    ASSIGN_OR_RETURN(alone, compute_bound(probe));
     return OkStatus();
   };
   RETURN_IF_ERROR(RunAt(worker, uses, measure_worker));
@@ -298,13 +301,13 @@ StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, c
     double read_bytes = 0;
     double together = std::numeric_limits<double>::infinity();
     for (int round = 0; round < kRounds; ++round) {
-      ASSIGN_OR_RETURN(const double rate, probe.Reading());
-      ASSIGN_OR_RETURN(const double seconds, computing(probe));
+      ASSIGN_OR_RETURN(const double rate, probe.ReadBandwidth());
+      ASSIGN_OR_RETURN(const double seconds, compute_bound(probe));
       read_bytes = std::max(read_bytes, rate);
       together = std::min(together, seconds);
     }
-    speed.crowded_read_bytes = read_bytes / workers;
-    speed.crowding = std::max(1.0, together * workers / alone);
+    speed.contended_read_bytes = read_bytes / workers;
+    speed.contention_factor = std::max(1.0, together * workers / alone);
     return OkStatus();
   };
   RETURN_IF_ERROR(RunAt(node, uses, measure_node));

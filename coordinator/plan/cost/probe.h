@@ -1,4 +1,4 @@
-// Times the CPU kernels on this machine, with a model's own formats and shapes and with no weights.
+// Measures the speed of the CPU kernels on this machine. It uses a model's formats and shapes, but dummy weights.
 #pragma once
 
 #include <vector>
@@ -14,8 +14,9 @@ struct ProbeSite {
   std::vector<int> cpus;
 };
 
-// The speed of `worker`. `node` is all the workers that read the same memory; if it has more threads, the probe finds
-// how they slow each other. Takes about a third of a second, and less for a small model.
+// Measures the speed of `worker`. `node` describes all the workers that share its memory. If `node` has more threads,
+// the probe also measures how the workers slow each other. It takes about a third of a second, or less for a small
+// model.
 StatusOr<NodeSpeed> ProbeSpeed(const ModelWork& work, const ProbeSite& worker, const ProbeSite& node);
 
 }  // namespace caravan::plan

@@ -1,4 +1,4 @@
-// Everything that the planner asks about a share of the model, worked out once for each share.
+// The memory and compute costs of each share of the model, computed once and cached for the planner.
 #pragma once
 
 #include <list>
@@ -11,7 +11,7 @@
 
 namespace caravan::plan {
 
-// The type of the cache, once `auto` is settled.
+// Returns the KV cache type, with `auto` resolved.
 KvType KvTypeOf(const config::ClusterConfig& config);
 
 struct ShareCosts {
@@ -26,7 +26,7 @@ struct ShareCosts {
   const ModelWork work;
 };
 
-// Its arguments must outlive it. What it hands out lasts as long as it does.
+// The constructor's arguments must outlive this object. The references that it returns last as long as it does.
 class ModelCosts {
  public:
   ModelCosts(const model::Model& stored, const config::ClusterConfig& config) : stored_(stored), config_(config) {}

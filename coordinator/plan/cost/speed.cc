@@ -37,17 +37,17 @@ double TimeCurve::At(double tokens) const {
   return std::lerp(seconds[upper - 1], seconds[upper], along);
 }
 
-TimeCurve NodeSpeed::TimeOf(std::span<const Products> list, bool crowded) const {
+TimeCurve NodeSpeed::TimeOf(std::span<const Products> list, bool contended) const {
   TimeCurve curve;
   for (const auto& [shape, count, bytes] : list) {
     const auto weights = static_cast<double>(shape.weights() * count);
     const ProbedProduct* probed = Nearest(products, shape);
-    const double first = std::max(Ratio(bytes, read_bytes), weights / unpacked_weights);
+    const double first = std::max(Ratio(bytes, read_bytes), weights / dequantized_weights);
     const double further = weights / (MultipliesFloats(shape) ? float_multiply_adds : integer_multiply_adds);
     for (size_t i = 0; i < curve.seconds.size(); ++i) {
       const double alone =
           probed != nullptr ? weights * probed->per_weight.seconds[i] : first + further * (TimeCurve::kTokens[i] - 1);
-      curve.seconds[i] += crowded ? std::max(alone * crowding, Ratio(bytes, crowded_read_bytes)) : alone;
+      curve.seconds[i] += contended ? std::max(alone * contention_factor, Ratio(bytes, contended_read_bytes)) : alone;
     }
   }
   return curve;
@@ -57,9 +57,9 @@ NodeSpeed NodeSpeed::On(int other_threads) const {
   NodeSpeed other = *this;
   other.threads = other_threads;
   const double factor = Ratio(other_threads, threads);
-  for (double* rate : {&other.read_bytes, &other.unpacked_weights, &other.integer_multiply_adds,
-                       &other.float_multiply_adds, &other.attention.step, &other.attention.bulk, &other.delta.step,
-                       &other.delta.bulk, &other.crowded_read_bytes}) {
+  for (double* rate : {&other.read_bytes, &other.dequantized_weights, &other.integer_multiply_adds,
+                       &other.float_multiply_adds, &other.attention.decode, &other.attention.prefill,
+                       &other.delta.decode, &other.delta.prefill, &other.contended_read_bytes}) {
     *rate *= factor;
   }
   for (ProbedProduct& product : other.products) {
@@ -74,7 +74,7 @@ NodeSpeed AssumedCpuSpeed(int threads, double bandwidth) {
   const double floats = kAssumedFloatRate * threads;
   return {.threads = threads,
           .read_bytes = kReachedBandwidth * bandwidth,
-          .unpacked_weights = 35e9 * threads,
+          .dequantized_weights = 35e9 * threads,
           .integer_multiply_adds = kAssumedIntegerRate * threads,
           .float_multiply_adds = floats,
           .attention = {floats / 2, floats},
@@ -87,7 +87,7 @@ NodeSpeed AssumedGpuSpeed(double bandwidth) {
   const double products = 65 * bandwidth;
   return {.threads = 64,
           .read_bytes = 0.8 * bandwidth,
-          .unpacked_weights = 1.3 * bandwidth,
+          .dequantized_weights = 1.3 * bandwidth,
           .integer_multiply_adds = products,
           .float_multiply_adds = products,
           .attention = {products / 4, products / 2},

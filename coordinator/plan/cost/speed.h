@@ -11,11 +11,11 @@
 
 namespace caravan::plan {
 
-// Seconds, by the tokens that share a step.
+// A time in seconds, as a function of the number of tokens in a step.
 struct TimeCurve {
   static constexpr std::array<int, 4> kTokens{1, 4, 16, 128};
 
-  // Straight between the points and beyond the last, and nothing for no tokens.
+  // Interpolates linearly between the points, and extrapolates beyond the last. Returns 0 for no tokens.
   double At(double tokens) const;
 
   std::array<double, kTokens.size()> seconds{};
@@ -26,53 +26,54 @@ struct ProbedProduct {
   TimeCurve per_weight;
 };
 
-// Multiply-adds a second, in each form.
+// The multiply-adds a second of a token mixer, in each phase.
 struct MixerRate {
-  double step = 0;
-  double bulk = 0;
+  double decode = 0;
+  double prefill = 0;
 };
 
-// Of one of a node's workers, on its CPU cores or on its GPU. Rates are for a second.
+// The speed of one of a node's workers, on its CPU cores or on its GPU. All rates are per second.
 struct NodeSpeed {
   int threads = 1;
 
-  // The nearest in shape stands for any product in the same format.
+  // Measured times. A product is estimated from the entry with the same format and the nearest shape.
   std::vector<ProbedProduct> products;
 
-  // For the other formats: one token waits for the bytes or for unpacking them, and each further one for arithmetic.
+  // Rates for the formats that were not measured. The first token is bound by reading the bytes or by dequantizing
+  // them, and each further token by arithmetic.
   double read_bytes = 0;
-  double unpacked_weights = 0;
+  double dequantized_weights = 0;
   double integer_multiply_adds = 0;
   double float_multiply_adds = 0;
 
   MixerRate attention, delta;
   double sampled_logits = 0;    // by one thread
-  double sublayer_seconds = 0;  // whatever the work: barriers or kernel launches, and norms
+  double sublayer_seconds = 0;  // the fixed cost of a sublayer: barriers or kernel launches, and norms
 
-  // While all the node's workers compute: what each can read, and how many times as long its arithmetic takes.
-  double crowded_read_bytes = std::numeric_limits<double>::infinity();
-  double crowding = 1;
+  // While all the node's workers compute: the bandwidth that each gets, and the factor by which its arithmetic slows.
+  double contended_read_bytes = std::numeric_limits<double>::infinity();
+  double contention_factor = 1;
 
-  TimeCurve TimeOf(std::span<const Products> list, bool crowded) const;
+  TimeCurve TimeOf(std::span<const Products> list, bool contended) const;
 
-  // As if on so many threads, with their part of the memory's speed.
+  // Returns the speed scaled to `other_threads` threads, assuming that memory bandwidth scales with them.
   NodeSpeed On(int other_threads) const;
 };
 
-// What is assumed of a CPU core, which is about what one of a recent server does.
+// The assumed multiply-adds a second of one CPU core, which are about those of a recent server.
 inline constexpr double kAssumedIntegerRate = 100e9;
 inline constexpr double kAssumedFloatRate = 40e9;
 
-// The kernels reach about this much of a memory's rated bandwidth.
+// The kernels reach about this fraction of the memory's rated bandwidth.
 inline constexpr double kReachedBandwidth = 0.7;
 
-// The `memory_bandwidth` of a node that states none.
+// Returns the default for a node that states no `memory_bandwidth`.
 double AssumedBandwidth(int threads);
 
 // `bandwidth` is the worker's part of its node's.
 NodeSpeed AssumedCpuSpeed(int threads, double bandwidth);
 
-// In proportion to the bandwidth, from what an H100 does.
+// Scales an H100's rates in proportion to the memory bandwidth.
 NodeSpeed AssumedGpuSpeed(double bandwidth);
 
 }  // namespace caravan::plan

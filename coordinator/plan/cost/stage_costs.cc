@@ -24,13 +24,14 @@ constexpr int64_t kCudaProcessBytes = 600'000'000;
 // A worker describes the whole model and then its share, and its heap does not shrink after reading the headers.
 constexpr int64_t kBytesPerDescribedWeight = 512;
 
-// Eight bytes for each page of 4,096. A cgroup is charged for them.
+// Page tables take eight bytes for each page of 4,096, and a cgroup is charged for them.
 constexpr int64_t kBytesPerPageTableByte = 512;
 
-// Linux may cache and map a file in huge pages, so a member also holds its peers' bytes around each slice of its own.
-int64_t OverhangBytes(const model::Layer& layer) {
+// Returns how many bytes of other members' slices a member keeps in memory. Linux may cache and map a file in huge
+// pages, which extend beyond the member's own slices.
+int64_t HugePageOverhead(const model::Layer& layer) {
   constexpr int64_t kHugePage = MappedFile::kHugePageBytes;
-  std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and the first and end of some of its pages
+  std::vector<std::tuple<int, int64_t, int64_t>> runs;  // a file, and a range of its huge pages
   int64_t own_bytes = 0;
   model::ForEachWeight(layer, [&](const model::Weight& weight, const model::WeightUse&) {
     if (weight.empty() || weight.stored_cols != 0) return;
@@ -40,7 +41,7 @@ int64_t OverhangBytes(const model::Layer& layer) {
         runs.emplace_back(extent.file, extent.offset / kHugePage, CeilDiv(extent.offset + extent.bytes, kHugePage));
     }
   });
-  std::ranges::stable_sort(runs);  // they are nearly in order, which suits a merge
+  std::ranges::stable_sort(runs);  // they are nearly in order, which suits a merge sort
   int64_t pages = 0;
   std::pair<int, int64_t> counted{0, 0};  // up to this page of this file
   for (const auto& [file, first, end] : runs) {
@@ -51,14 +52,14 @@ int64_t OverhangBytes(const model::Layer& layer) {
   return std::max<int64_t>(0, pages * kHugePage - own_bytes);
 }
 
-// What waits to be written, and one more page or slot on its way in.
+// Returns the disk cache's buffers: the write queue, and one more page or slot that is being transferred.
 int64_t DiskBufferBytes(const model::Model& model, const StageSpec& spec) {
-  constexpr int64_t kLeastQueueBytes = 64 << 20;
+  constexpr int64_t kMinQueueBytes = 64 << 20;
   if (spec.disk_cache.folder.empty()) return 0;
   const int64_t entry =
       std::max(model::CacheBytes(model, {.layers = spec.layers, .kv_type = spec.kv_type, .pages = 1, .slots = 0}),
                model::CacheBytes(model, {.layers = spec.layers, .pages = 0, .slots = 1}));
-  return std::max(kLeastQueueBytes, entry) + entry;
+  return std::max(kMinQueueBytes, entry) + entry;
 }
 
 }  // namespace
@@ -67,7 +68,7 @@ StageCosts::StageCosts(const model::Model& model, const GroupShare& share)
     : model_(model),
       before_(1),
       columns_before_(1),
-      overhang_before_(1),
+      overhead_before_(1),
       embedding_(model::EmbeddingCost(model)),
       head_(model::HeadCost(model)),
       slots_(model),
@@ -80,7 +81,7 @@ StageCosts::StageCosts(const model::Model& model, const GroupShare& share)
       ++weight_count_;
     });
     columns_before_.push_back(columns);
-    overhang_before_.push_back(overhang_before_.back() + (share.size() > 1 ? OverhangBytes(layer) : 0));
+    overhead_before_.push_back(overhead_before_.back() + (share.size() > 1 ? HugePageOverhead(layer) : 0));
   }
 }
 
@@ -101,7 +102,7 @@ int64_t StageCosts::ExpertCacheBytes(const StageSpec& spec) const {
 int64_t StageCosts::PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const {
   const int64_t step_bytes = kFloat * spec.step_tokens * model_.hidden * model_.VectorsBefore(spec.layers.end);
   int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + model::WorkingBytes(model_, spec);
-  bytes += overhang_before_[spec.layers.end] - overhang_before_[spec.layers.begin];
+  bytes += overhead_before_[spec.layers.end] - overhead_before_[spec.layers.begin];
   bytes += kProcessBytes + surroundings.described_weights * kBytesPerDescribedWeight;
   bytes += surroundings.transit_steps * step_bytes + proto::ExchangeBytes(spec.share.size());
   bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? TallyBytes(spec.layers) : 0);
@@ -110,7 +111,7 @@ int64_t StageCosts::PlannedBytes(const StageSpec& spec, const Surroundings& surr
   return bytes + bytes / kBytesPerPageTableByte;
 }
 
-// At most a sum for each column of each matrix, and the piece of them that is being sent.
+// Returns a bound on calibration's memory: a sum for each column of each matrix, and the piece that is being sent.
 int64_t StageCosts::TallyBytes(LayerRange layers) const {
   constexpr int64_t kPieceBytes = 64'000'000;
   return kFloat * (columns_before_[layers.end] - columns_before_[layers.begin] + model_.hidden) + kPieceBytes;

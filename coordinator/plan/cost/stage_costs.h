@@ -1,4 +1,4 @@
-// What any run of a model's layers takes of a worker's memory, quickly enough to ask about every run.
+// Estimates the RAM that any range of a model's layers needs, fast enough for the planner to try every range.
 #pragma once
 
 #include <cstdint>
@@ -10,27 +10,29 @@
 
 namespace caravan::plan {
 
-// What a worker holds because of the rest of its cluster.
+// The parts of a worker's memory use that depend on the rest of the cluster.
 struct Surroundings {
-  int64_t described_weights = 0;  // in the whole model
-  int transit_steps = 0;          // whose activations it may hold at once
+  int64_t described_weights = 0;  // the number of Weights in the whole model's description
+  int transit_steps = 0;          // the number of steps whose activations the worker may buffer at once
 };
 
-// `model` is the worker's share, and must outlive it.
+// `model` is the worker's share, and must outlive this object.
 class StageCosts {
  public:
   StageCosts(const model::Model& model, const GroupShare& share);
 
-  // With the embedding on the first stage and the head on the last.
+  // The first two include the embedding on the first stage and the head on the last. TokenBytes() is what decoding one
+  // token reads, and ExpertBytes() is the size of the routed experts.
   int64_t WeightBytes(LayerRange layers) const;
   int64_t TokenBytes(LayerRange layers) const;
   int64_t ExpertBytes(LayerRange layers) const;
 
-  // Of the weights, those that are read while loading, and the room for those that are read on demand.
+  // These return the size of the weights that are read at load time, and of the cache for experts that are read on
+  // demand.
   int64_t LoadedBytes(const StageSpec& spec) const;
   int64_t ExpertCacheBytes(const StageSpec& spec) const;
 
-  // The most that the worker's process holds, and the kernel on its behalf.
+  // Returns the peak memory of the worker's process, including the page tables that the kernel keeps for it.
   int64_t PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const;
 
   int64_t weight_count() const { return weight_count_; }
@@ -41,9 +43,9 @@ class StageCosts {
   int64_t TallyBytes(LayerRange layers) const;
 
   const model::Model& model_;
-  std::vector<model::WeightCost> before_;  // the sum over the layers before each
-  std::vector<int64_t> columns_before_;    // likewise, of all weights
-  std::vector<int64_t> overhang_before_;   // likewise, of the bytes that are mapped along with its own
+  std::vector<model::WeightCost> before_;  // prefix sums: entry i is the cost of the layers before layer i
+  std::vector<int64_t> columns_before_;    // prefix sums of the columns of all weights
+  std::vector<int64_t> overhead_before_;   // prefix sums of HugePageOverhead()
   model::WeightCost embedding_, head_;
   model::ExpertSlots slots_;
   bool tied_;

@@ -16,11 +16,11 @@ namespace {
 
 constexpr LinkSpeed kSharedMemory{.latency_seconds = 1e-6, .bytes_per_second = 4e9};
 
-// To stop a GPU for an exchange, and copy its part to RAM and the sum back.
+// The time to stop a GPU for an exchange, copy its partial result to RAM, and copy the sum back.
 constexpr double kGpuExchangeSeconds = 25e-6;
 
-// At which experts in RAM visit a GPU, as they do for a prompt.
-constexpr double kVisitBytesPerSecond = 30e9;
+// The rate at which experts in RAM are streamed to a GPU, as they are for prefill.
+constexpr double kStreamingBytesPerSecond = 30e9;
 
 int64_t BytesOf(std::span<const Products> list) {
   int64_t bytes = 0;
@@ -28,10 +28,10 @@ int64_t BytesOf(std::span<const Products> list) {
   return bytes;
 }
 
-// What a step asks, in a layer, of one member's routed experts or of its pieces of the shared one.
+// One member's work in one layer of a step, on its routed experts or on its pieces of the shared expert.
 struct Calls {
-  double matrices = 0;  // that have a token
-  double pairs = 0;     // of a token and one of those
+  double matrices = 0;  // the experts or pieces that get at least one token
+  double pairs = 0;     // the pairs of a token and an expert or piece
 
   double SecondsAt(const TimeCurve& each) const { return matrices == 0 ? 0 : matrices * each.At(pairs / matrices); }
 };
@@ -40,51 +40,52 @@ struct Demand {
   Calls experts, pieces;
 };
 
-// Some steps' demands, by member.
+// The results of several simulated steps, indexed by step and then by member.
 using Trials = std::vector<std::vector<Demand>>;
 
 struct Member {
   const Site& site;
   const ModelWork& work;
   NodeSpeed speed;  // of its GPU if it has one
-  bool crowded = false;
+  bool contended = false;
 };
 
-// Simulates a group's steps, since the busiest member's mean demand has no closed form.
-class Dealer {
+// Simulates routing in a group, because the expected load of the busiest member has no closed form.
+class RoutingSimulator {
  public:
-  Dealer(std::span<const Member> members, GroupShare share) : work_(members.front().work), share_(std::move(share)) {
-    for (int i = 0; i < std::ssize(members); ++i) holders_.insert(holders_.end(), members[i].work.held_experts, i);
+  RoutingSimulator(std::span<const Member> members, GroupShare share)
+      : work_(members.front().work), share_(std::move(share)) {
+    for (int i = 0; i < std::ssize(members); ++i) owners_.insert(owners_.end(), members[i].work.held_experts, i);
   }
 
   std::vector<Demand> Step(int tokens, Phase phase) {
     std::vector<Demand> demands(share_.size());
     std::vector<int> last_tokens(work_.experts, -1);
     std::vector<uint64_t> read_pieces(share_.size());  // as bits
-    std::vector<int> draws(share_.size());
+    std::vector<int> loads(share_.size());
     for (int token = 0; token < tokens; ++token) {
-      std::ranges::fill(draws, 0);
+      std::ranges::fill(loads, 0);
       for (int drawn = 0; drawn < work_.used_experts;) {
         const size_t expert = random_() % work_.experts;
         const int last_token = std::exchange(last_tokens[expert], token);
         if (last_token == token) continue;
-        Calls& calls = demands[holders_[expert]].experts;
+        Calls& calls = demands[owners_[expert]].experts;
         calls.matrices += last_token < 0 ? 1 : 0;
         calls.pairs += 1;
-        ++draws[holders_[expert]];
+        ++loads[owners_[expert]];
         ++drawn;
       }
-      if (phase == Phase::kDecode) DealPieces(draws, 1, read_pieces, demands);
+      if (phase == Phase::kDecode) AssignPieces(loads, 1, read_pieces, demands);
     }
-    if (phase == Phase::kPrefill) DealPieces(std::vector<int>(share_.size()), tokens, read_pieces, demands);
+    if (phase == Phase::kPrefill) AssignPieces(std::vector<int>(share_.size()), tokens, read_pieces, demands);
     return demands;
   }
 
  private:
-  // For `tokens` that each have these draws.
-  void DealPieces(std::span<const int> draws, int tokens, std::span<uint64_t> read, std::span<Demand> demands) {
+  // Assigns the shared expert's pieces for `tokens` tokens, of whose routed experts member i has loads[i].
+  void AssignPieces(std::span<const int> loads, int tokens, std::span<uint64_t> read, std::span<Demand> demands) {
     for (share_.member = 0; work_.shared_pieces != nullptr && share_.member < share_.size(); ++share_.member) {
-      const model::Slice own = work_.shared_pieces->AssignedTo(share_, draws);
+      const model::Slice own = work_.shared_pieces->AssignedTo(share_, loads);
       read[share_.member] |= ((uint64_t{1} << own.count) - 1) << own.first;
       demands[share_.member].pieces.matrices = std::popcount(read[share_.member]);
       demands[share_.member].pieces.pairs += tokens * own.count;
@@ -93,33 +94,33 @@ class Dealer {
 
   const ModelWork& work_;
   GroupShare share_;
-  std::vector<int> holders_;  // by expert
+  std::vector<int> owners_;  // the member that has each expert
   std::minstd_rand random_{1};
 };
 
-// Times one shape of step on one group.
-class Timer {
+// Estimates the time of each part of a layer, for one shape of step on one group.
+class LayerTimer {
  public:
-  Timer(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step)
+  LayerTimer(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step)
       : step_(step), share_(group.Share(0)), link_(group.SpansNodes() ? network : kSharedMemory) {
     for (int i = 0; const Site& site : group.members) {
       members_.push_back({site, costs.Of(group.Share(i++)).work,
                           site.gpu ? AssumedGpuSpeed(site.gpu->bytes_per_second) : site.speed,
-                          step.crowded || std::ranges::count(group.members, site.machine, &Site::machine) > 1});
+                          step.contended || std::ranges::count(group.members, site.machine, &Site::machine) > 1});
     }
     if (group.HasGpu()) link_.latency_seconds += kGpuExchangeSeconds;
   }
 
-  Trials Draw(int tokens) const {
+  Trials SimulateRouting(int tokens) const {
     const ModelWork& work = members_.front().work;
     if (work.experts == 0) return {std::vector<Demand>(members_.size())};
     if (members_.size() == 1) {
       const double idle = std::pow(1 - Ratio(work.used_experts, work.experts), tokens);
       return {{Demand{.experts = {work.experts * (1 - idle), static_cast<double>(tokens) * work.used_experts}}}};
     }
-    Dealer dealer(members_, share_);
+    RoutingSimulator simulator(members_, share_);
     Trials trials(std::max(2, 128 / tokens));
-    std::ranges::generate(trials, [&] { return dealer.Step(tokens, PhaseOf(tokens)); });
+    std::ranges::generate(trials, [&] { return simulator.Step(tokens, PhaseOf(tokens)); });
     return trials;
   }
 
@@ -128,16 +129,16 @@ class Timer {
       const LayerWork& work = member.work.layers[layer];
       const NodeSpeed& speed = member.speed;
       const double positions = step_.depth + 1;
-      const auto remembering = [&](double multiply_adds, const MixerRate& rate, double bytes) {
+      const auto mixer_seconds = [&](double multiply_adds, const MixerRate& rate, double bytes) {
         return std::max(
-            step_.tokens * multiply_adds / (PhaseOf(step_.tokens) == Phase::kDecode ? rate.step : rate.bulk),
+            step_.tokens * multiply_adds / (PhaseOf(step_.tokens) == Phase::kDecode ? rate.decode : rate.prefill),
             step_.sequences * bytes / speed.read_bytes);
       };
-      return speed.sublayer_seconds + speed.TimeOf(work.mixer, member.crowded).At(step_.tokens) +
-             remembering(positions * static_cast<double>(work.attention_multiply_adds), speed.attention,
-                         positions * work.cache.heads * work.cache.HeadBytes()) +
-             remembering(static_cast<double>(work.DeltaMultiplyAdds()), speed.delta,
-                         2 * static_cast<double>(work.delta.SlotBytes()));
+      return speed.sublayer_seconds + speed.TimeOf(work.mixer, member.contended).At(step_.tokens) +
+             mixer_seconds(positions * static_cast<double>(work.attention_multiply_adds), speed.attention,
+                           positions * work.cache.heads * work.cache.HeadBytes()) +
+             mixer_seconds(static_cast<double>(work.DeltaMultiplyAdds()), speed.delta,
+                           2 * static_cast<double>(work.delta.SlotBytes()));
     });
   }
 
@@ -145,22 +146,23 @@ class Timer {
     struct Times {
       double dense;
       TimeCurve piece, expert, expert_on_cpu;
-      double visit;
+      double streaming;
     };
     std::vector<Times> all;
     for (const Member& member : members_) {
       const LayerWork& work = member.work.layers[layer];
-      all.push_back({member.speed.sublayer_seconds + member.speed.TimeOf(work.feed_forward, member.crowded).At(tokens),
-                     member.speed.TimeOf(work.piece, member.crowded), member.speed.TimeOf(work.expert, member.crowded),
-                     member.site.speed.TimeOf(work.expert, member.crowded),
-                     Ratio(BytesOf(work.expert), kVisitBytesPerSecond)});
+      all.push_back(
+          {member.speed.sublayer_seconds + member.speed.TimeOf(work.feed_forward, member.contended).At(tokens),
+           member.speed.TimeOf(work.piece, member.contended), member.speed.TimeOf(work.expert, member.contended),
+           member.site.speed.TimeOf(work.expert, member.contended),
+           Ratio(BytesOf(work.expert), kStreamingBytesPerSecond)});
     }
     return MeanOfSlowest(trials, [&](size_t i, const Demand& demand) {
       const Times& times = all[i];
       const double seconds =
           times.dense + demand.pieces.SecondsAt(times.piece) + demand.experts.SecondsAt(times.expert);
       if (!hybrid || !members_[i].site.gpu) return seconds;
-      if (PhaseOf(tokens) == Phase::kPrefill) return seconds + demand.experts.matrices * times.visit;
+      if (PhaseOf(tokens) == Phase::kPrefill) return seconds + demand.experts.matrices * times.streaming;
       return times.dense + demand.experts.SecondsAt(times.expert_on_cpu) + 2 * kGpuExchangeSeconds;
     });
   }
@@ -176,7 +178,8 @@ class Timer {
     });
   }
 
-  // A small sum goes from each member to every other. A large one is scattered in pieces, and those are gathered.
+  // A small all-reduce sends each member's values to every other member. A large one is a reduce-scatter and an
+  // all-gather.
   double Exchanges(int layer) const {
     const auto size = static_cast<double>(members_.size());
     double seconds = 0;
@@ -193,7 +196,7 @@ class Timer {
     const double logits = leader.work.vocabulary;
     const double gathering =
         link_.latency_seconds + step_.sequences * logits * sizeof(float) * (size - 1) / size / link_.bytes_per_second;
-    return Slowest([&](const Member& m) { return m.speed.TimeOf(m.work.head, m.crowded).At(step_.sequences); }) +
+    return Slowest([&](const Member& m) { return m.speed.TimeOf(m.work.head, m.contended).At(step_.sequences); }) +
            (size > 1 ? gathering : 0) +
            CeilDiv(step_.sequences, leader.speed.threads) * logits / leader.speed.sampled_logits;
   }
@@ -232,21 +235,21 @@ ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs) {
     if (spec.device == DeviceKind::kCuda)
       homes.first_hybrid = std::min(homes.first_hybrid, model::HybridLayers(own.model, spec).begin);
     if (const int64_t cached = own.memory.ExpertCacheBytes(spec); cached > 0)
-      homes.missed = std::max(homes.missed, 1 - Ratio(cached, own.memory.ExpertBytes(spec.layers)));
+      homes.miss_rate = std::max(homes.miss_rate, 1 - Ratio(cached, own.memory.ExpertBytes(spec.layers)));
   }
   return homes;
 }
 
 StageTimes::StageTimes(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step)
     : before_(1) {
-  const Timer timer(costs, group, network, step);
+  const LayerTimer timer(costs, group, network, step);
   const int layer_count = costs.stored().LayerCount();
-  Trials trials = timer.Draw(step.tokens);
+  Trials trials = timer.SimulateRouting(step.tokens);
   for (int layer = 0; layer < layer_count; ++layer) {
-    // Nothing remembers the last feed-forward, so it runs only for the tokens that need logits.
+    // No cache depends on the last feed-forward, so it runs only for the tokens that need logits.
     const bool last = layer + 1 == layer_count;
     const int tokens = last ? step.sequences : step.tokens;
-    if (last) trials = timer.Draw(tokens);
+    if (last) trials = timer.SimulateRouting(tokens);
     const double common = timer.Mixer(layer) + timer.Exchanges(layer) + (last ? timer.Head() : 0);
     const double resident = timer.FeedForward(layer, tokens, trials, false);
     const double hybrid = group.HasGpu() ? timer.FeedForward(layer, tokens, trials, true) : resident;
@@ -260,7 +263,7 @@ double StageTimes::Seconds(LayerRange layers, const ExpertHomes& homes) const {
   const Sums& begin = before_[layers.begin];
   const Sums& middle = before_[std::clamp(homes.first_hybrid, layers.begin, layers.end)];
   const Sums& end = before_[layers.end];
-  return middle.resident - begin.resident + end.hybrid - middle.hybrid + homes.missed * (end.disk - begin.disk);
+  return middle.resident - begin.resident + end.hybrid - middle.hybrid + homes.miss_rate * (end.disk - begin.disk);
 }
 
 }  // namespace caravan::plan

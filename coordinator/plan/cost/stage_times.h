@@ -1,4 +1,5 @@
-// How long a step takes on a stage, for any run of layers. The planner cuts by this, and predicts by it.
+// Estimates a step's time on a stage, for any range of layers. The planner uses it to split layers and to predict
+// speed.
 #pragma once
 
 #include <span>
@@ -12,21 +13,21 @@ namespace caravan::plan {
 
 struct StepShape {
   int tokens = 1;
-  int sequences = 1;     // each of which needs one row of logits
-  int depth = 0;         // the mean position of its tokens
-  bool crowded = false;  // other stages compute meanwhile
+  int sequences = 1;       // each of which needs one row of logits
+  int depth = 0;           // the mean position of its tokens
+  bool contended = false;  // other stages compute at the same time
 };
 
-// Where a stage's routed experts are, when not all are beside the other weights.
+// Where a stage's routed experts are, if some are not in the same memory as the other weights.
 struct ExpertHomes {
   int first_hybrid = 0;  // from this layer on, a GPU leaves them in RAM
-  double missed = 0;     // the share of reads that an expert cache misses, were all experts equally likely
+  double miss_rate = 0;  // the expert cache's miss rate, if all experts are equally likely
 };
 
 // `specs` has one for each member.
 ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs);
 
-// Tokens are taken to choose their experts at random. A group waits for its slowest member at each exchange.
+// Assumes that tokens are routed to experts uniformly at random. A group waits for its slowest member at each exchange.
 class StageTimes {
  public:
   StageTimes(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step);
@@ -37,10 +38,10 @@ class StageTimes {
   struct Sums {
     double resident = 0;
     double hybrid = 0;
-    double disk = 0;  // more, if every expert is a miss
+    double disk = 0;  // the extra time if every expert misses the cache
   };
 
-  std::vector<Sums> before_;  // over the layers before each; the last layer has the head's time too
+  std::vector<Sums> before_;  // prefix sums over the layers; the last layer includes the head's time
 };
 
 }  // namespace caravan::plan

@@ -23,7 +23,7 @@ std::vector<Products> ProductsOf(const model::Mlp& mlp, Precision precision) {
   return list;
 }
 
-// The products that every token takes part in.
+// Returns the matrix products that every token takes part in.
 std::vector<Products> DenseProductsOf(const auto& kind, Precision precision) {
   std::vector<Products> list;
   kind.ForEachWeight([&](const model::Weight& weight, const model::WeightUse& use) {

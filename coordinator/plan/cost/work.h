@@ -1,4 +1,4 @@
-// The arithmetic that a worker's share of a model asks for, in the terms by which it is timed.
+// The computation in a worker's share of a model, broken down into the operations that the planner has timings for.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ struct SharedPieces;
 
 namespace caravan::plan {
 
-// What decides how fast the kernels multiply by a matrix.
+// The properties of a matrix that decide how fast the kernels multiply by it.
 struct ProductShape {
   const kernels::Format* format = nullptr;
   Precision precision = Precision::kFast;
@@ -35,15 +35,15 @@ struct Products {
 
 struct LayerWork {
   std::vector<Products> mixer;
-  std::vector<Products> feed_forward;   // without the routed experts, or a shared one that is in pieces
+  std::vector<Products> feed_forward;   // without the routed experts, or a shared expert that is in pieces
   std::vector<Products> expert;         // any one routed expert
-  std::vector<Products> piece;          // any one piece
+  std::vector<Products> piece;          // any one piece of the shared expert
   int64_t attention_multiply_adds = 0;  // for one token and one cached position
   kernels::CacheShape cache;
   kernels::DeltaShape delta;
   std::vector<int> exchanges;  // as ExchangesOf() gives them
 
-  // For one token: the state decays, is read twice and is added to.
+  // Returns the work for one token: the state is decayed, read twice and updated.
   int64_t DeltaMultiplyAdds() const { return int64_t{4} * delta.heads * delta.head_dim * delta.head_dim; }
 };
 
@@ -53,7 +53,7 @@ struct ModelWork {
   int hidden = 0;
   int vocabulary = 0;
 
-  // Of each layer that has routed experts.
+  // These describe each layer that has routed experts.
   int experts = 0;
   int used_experts = 0;
   int first_held = 0;
@@ -61,7 +61,7 @@ struct ModelWork {
   const model::SharedPieces* shared_pieces = nullptr;  // in the model, if it has one
 };
 
-// `model` is the share that `share` gives.
+// `model` is the member's share, as ShareOf() returns it for `share`.
 ModelWork WorkOf(const model::Model& model, const GroupShare& share, Precision precision, KvType kv_type);
 
 }  // namespace caravan::plan

@@ -7,7 +7,7 @@
 namespace caravan::model {
 namespace {
 
-struct Spell {
+struct ValueFormatter {
   std::string operator()(const std::string& text) const { return fmt::format("'{}'", Printable(text)); }
   std::string operator()(double number) const { return fmt::format("{:g}", number); }
   std::string operator()(const auto& scalar) const { return fmt::to_string(scalar); }
@@ -31,14 +31,14 @@ std::string Config::Key(Name name) const {
   return (IsGguf() ? gguf_prefix_ : safetensors_prefix_) + std::string(name.In(stored_.entry.container));
 }
 
-void Config::Note(Name name, Metadata::Value value) const {
+void Config::Record(Name name, Metadata::Value value) const {
   if (gguf_keys_ == nullptr || name.gguf.empty()) return;
   (*gguf_keys_)[gguf_prefix_ + std::string(name.gguf)] = std::move(value);
 }
 
 template <class T>
-T Config::Noted(Name name, T value) const {
-  if (gguf_keys_ != nullptr && !IsGguf() && Has(name)) Note(name, value);
+T Config::Recorded(Name name, T value) const {
+  if (gguf_keys_ != nullptr && !IsGguf() && Has(name)) Record(name, value);
   return value;
 }
 
@@ -50,7 +50,7 @@ T Config::Take(const StatusOr<T>& value, T otherwise) const {
 
 int Config::Count(Name name, std::optional<int> fallback, int least, int most) const {
   const auto count = Take<int64_t>(stored_.config->Integer(Key(name), fallback), least);
-  if (count >= least && count <= most) return static_cast<int>(Noted(name, count));
+  if (count >= least && count <= most) return static_cast<int>(Recorded(name, count));
   Require(false, name,
           least == most ? fmt::format("must be {}", least) : fmt::format("must be from {} to {}", least, most));
   return least;
@@ -60,7 +60,7 @@ double Config::Real(Name name, std::optional<double> fallback) const {
   const double value = Take(stored_.config->Real(Key(name), fallback), 1.0);
   const bool finite = std::abs(value) <= std::numeric_limits<float>::max();
   Require(finite, name, "must be finite");
-  return finite ? Noted(name, value) : 1;
+  return finite ? Recorded(name, value) : 1;
 }
 
 double Config::Positive(Name name, std::optional<double> fallback) const {
@@ -70,7 +70,7 @@ double Config::Positive(Name name, std::optional<double> fallback) const {
 }
 
 bool Config::Flag(Name name, bool fallback) const {
-  return Noted(name, Take(stored_.config->Bool(Key(name), fallback), fallback));
+  return Recorded(name, Take(stored_.config->Bool(Key(name), fallback), fallback));
 }
 
 std::string_view Config::Text(Name name, std::optional<std::string_view> fallback) const {
@@ -82,7 +82,7 @@ std::span<const int64_t> Config::List(Name name) const { return Take(stored_.con
 void Config::Require(bool holds, Name name, std::string_view rule) const {
   if (holds) return;
   const std::string key = Key(name);
-  const std::string value = Has(name) ? std::visit(Spell{}, stored_.config->values().at(key)) : "absent";
+  const std::string value = Has(name) ? std::visit(ValueFormatter{}, stored_.config->values().at(key)) : "absent";
   problem_.Update(Invalid("{}: {} is {}, but {}", stored_.LocateConfig(), key, value, rule));
 }
 

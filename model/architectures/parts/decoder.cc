@@ -9,7 +9,7 @@ constexpr int kMaxLayers = 1024;
 
 constexpr Name kLayer{"blk.", "model.layers."};
 
-// Older GGUF files have no key for it.
+// Returns the vocabulary size from the embedding's shape, because older GGUF files have no key for it.
 std::optional<int> CountTokens(const Tensors& tensors) {
   const Tensor* embedding = tensors.Find({"token_embd.weight", ""});
   if (embedding == nullptr || embedding->shape.empty()) return std::nullopt;
@@ -43,8 +43,8 @@ Decoder::Decoder(const Config& config, const Tensors& tensors, Name norm_groups)
   const int layers = config.Count(kLayers, {}, 1, kMaxLayers);
   const int extra = config.Count(kExtraLayers, 0, 0, layers - 1);
   model_.layers.resize(config.IsGguf() ? layers - extra : layers);
-  config.Note(kLayers, model_.LayerCount());
-  if (extra > 0) config.Note(kExtraLayers, 0);
+  config.Record(kLayers, model_.LayerCount());
+  if (extra > 0) config.Record(kExtraLayers, 0);
   for (int i = 0; i < extra; ++i) tensors.Within(kLayer, model_.LayerCount() + i).Ignore();
 
   constexpr Name kHead{"output", "lm_head"};

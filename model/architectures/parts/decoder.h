@@ -18,7 +18,7 @@ inline constexpr Name kQuery{"attn_q", "q_proj"};
 inline constexpr Name kKey{"attn_k", "k_proj"};
 inline constexpr Name kValue{"attn_v", "v_proj"};
 
-// Well above any model's, and low enough that products of them fit an int.
+// These limits are well above any model's, and low enough that their products fit an int.
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadDim = 4096;
 
@@ -31,7 +31,7 @@ Mlp ReadMlp(const Tensors& tensors, const MlpNames& names, int64_t outer, int64_
 // Reads what every decoder has, and builds the layers from the parts that an architecture chooses.
 class Decoder {
  public:
-  // Every norm of the residual stream has `norm_groups` slices.
+  // The setting `norm_groups` says into how many groups each norm of the residual stream is split.
   Decoder(const Config& config, const Tensors& tensors, Name norm_groups = {});
 
   const Config& config() const { return config_; }
@@ -43,7 +43,7 @@ class Decoder {
   // Calls `fill` with each layer, whose two norms are already read, and with that layer's tensors.
   void ForEachLayer(const std::function<void(int index, Layer& layer, const Tensors& tensors)>& fill);
 
-  // The length of a head's vector, which the kernels need to be a multiple of kColumnMultiple.
+  // Reads a head dimension, which the kernels need to be a multiple of kColumnMultiple.
   int HeadDim(Name name, std::optional<int> fallback = {}) const;
 
   Norm ReadNorm(const Tensors& tensors, Name gain, int size) const;

@@ -49,9 +49,9 @@ std::vector<Mlp> ReadExperts(const Tensors& tensors, const ExpertTensorNames& na
     // Quantized safetensors have scales for each matrix, so there each expert is written on its own.
     for (int i = 0; i < count; ++i) {
       const Tensors own = tensors_of(i);
-      own.NoteMatrix(modules.gate, experts[i].gate);
-      own.NoteMatrix(modules.up, experts[i].up);
-      own.NoteMatrix(modules.down, experts[i].down);
+      own.RecordMatrix(modules.gate, experts[i].gate);
+      own.RecordMatrix(modules.up, experts[i].up);
+      own.RecordMatrix(modules.down, experts[i].down);
     }
   } else {
     for (int i = 0; i < count && tensors.ok(); ++i) experts[i] = ReadMlp(tensors_of(i), modules, outer, inner);
@@ -61,7 +61,7 @@ std::vector<Mlp> ReadExperts(const Tensors& tensors, const ExpertTensorNames& na
        {std::pair(kGateStack, &Mlp::gate), {kUpStack, &Mlp::up}, {Name{kGgufDownStack}, &Mlp::down}}) {
     std::vector<Weight> matrices(count);
     std::ranges::transform(experts, matrices.begin(), member);
-    tensors.NoteStack(name, std::move(matrices));
+    tensors.RecordStack(name, std::move(matrices));
   }
   return experts;
 }

@@ -14,21 +14,21 @@ inline constexpr Name kExpertWidth{"expert_feed_forward_length", "moe_intermedia
 
 // The names of a layer's routed experts in safetensors. A GGUF's are the same for every architecture.
 struct ExpertTensorNames {
-  // Of each expert's own modules, which follow "experts.N.".
+  // The names of each expert's own modules, which follow "experts.N.".
   std::string_view gate = "gate_proj";
   std::string_view up = "up_proj";
   std::string_view down = "down_proj";
 
-  // Of the two tensors that hold all experts, where a checkpoint has those instead. Each expert's gate rows come before
-  // its up rows.
+  // The names of the two tensors that hold all experts, in checkpoints that stack them. Each expert's gate rows come
+  // before its up rows.
   std::string_view stacked_gate_up = "experts.gate_up_proj";
   std::string_view stacked_down = "experts.down_proj";
 };
 
-// The number of experts and the top-k. The other fields are left for the architecture to set.
+// Reads the number of experts and the top-k. The other fields are left for the architecture to set.
 kernels::Routing ReadTopK(const Config& config, Name count, Name used);
 
-// `count` experts, each from `outer` values through `inner` and back.
+// Reads `count` experts, each with hidden size `outer` and intermediate size `inner`.
 std::vector<Mlp> ReadExperts(const Tensors& tensors, const ExpertTensorNames& names, int count, int outer, int inner);
 
 }  // namespace caravan::model

@@ -20,10 +20,10 @@ GroupedQueryReader::GroupedQueryReader(const Decoder& decoder, const AttentionVa
   for (const Name name : {kKeyLength, kValueLength, Name{kRopeDim.gguf, "rope_head_dim"}}) {
     config.Require(config.Count(name, a.head_dim) == a.head_dim, name,
                    fmt::format("Caravan needs it to equal the size of a head, {}", a.head_dim));
-    config.Note(name, a.head_dim);
+    config.Record(name, a.head_dim);
   }
   a.softmax_scale = static_cast<float>(variant.softmax_scale.value_or(1 / std::sqrt(static_cast<float>(a.head_dim))));
-  a.rope = ReadPositions(decoder, a.head_dim, /*adjacent=*/variant.paired_in_gguf && config.IsGguf()).rope;
+  a.rope = ReadRopeConfig(decoder, a.head_dim, /*adjacent=*/variant.paired_in_gguf && config.IsGguf()).rope;
 }
 
 GroupedQueryAttention GroupedQueryReader::Read(const Tensors& layer) const {
@@ -45,10 +45,10 @@ GroupedQueryAttention GroupedQueryReader::Read(const Tensors& layer) const {
   }
   if (variant_.paired_in_gguf && !a.rope.adjacent) {
     for (const auto& [name, weight] : {std::pair(kQuery, a.query), {kKey, a.key}}) {
-      tensors.NoteModule(name, {.shape = {weight.rows, weight.cols},
-                                .parts = {weight},
-                                .change = Recipe::Change::kPairedHalves,
-                                .head_dim = a.head_dim});
+      tensors.RecordModule(name, {.shape = {weight.rows, weight.cols},
+                                  .parts = {weight},
+                                  .change = Recipe::Change::kPairedHalves,
+                                  .head_dim = a.head_dim});
     }
   }
   return a;

@@ -24,13 +24,13 @@ void ReadKvUp(const Tensors& tensors, LatentAttention& a) {
     a.value_up.push_back(SliceRows(joint, head * head_rows + a.nope_dim, a.value_dim));
   }
   tensors.OmitModule(kJoint);
-  tensors.NoteStack(kKeys, a.key_up, /*transposed=*/true);
-  tensors.NoteStack(kValues, a.value_up);
+  tensors.RecordStack(kKeys, a.key_up, /*transposed=*/true);
+  tensors.RecordStack(kValues, a.value_up);
 }
 
 }  // namespace
 
-LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer, const Positions& positions) {
+LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer, const RopeConfig& rope_config) {
   const Config& config = decoder.config();
   LatentAttention a;
   a.heads = config.Count(kHeads, {}, 1, kMaxHeads);
@@ -44,15 +44,15 @@ LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer
   config.Require(key_dim > a.rope_dim, key_name, "must be more than the rotated part of a head");
   if (!layer.ok()) return a;
   a.nope_dim = key_dim - a.rope_dim;
-  a.rope = positions.rope;
-  a.softmax_scale = static_cast<float>(positions.softmax_gain / std::sqrt(key_dim));
+  a.rope = rope_config.rope;
+  a.softmax_scale = static_cast<float>(rope_config.softmax_gain / std::sqrt(key_dim));
 
   // A GGUF's usual keys describe the cache, which has one head.
-  config.Note(kKvHeads, 1);
-  config.Note(kKeyLength, a.latent_dim + a.rope_dim);
-  config.Note(kValueLength, a.latent_dim);
-  config.Note(kKeyDim, key_dim);
-  config.Note(kValueDim, a.value_dim);
+  config.Record(kKvHeads, 1);
+  config.Record(kKeyLength, a.latent_dim + a.rope_dim);
+  config.Record(kValueLength, a.latent_dim);
+  config.Record(kKeyDim, key_dim);
+  config.Record(kValueDim, a.value_dim);
 
   constexpr Name kQueryRank{"attention.q_lora_rank", "q_lora_rank"};
   const int query_rank = config.Count(kQueryRank, 0, 0);

@@ -1,4 +1,4 @@
-// Reads multi-head latent attention (MLA), in the forms that the containers have had for it.
+// Reads multi-head latent attention (MLA), in each of the layouts that GGUF and safetensors files have used for it.
 #pragma once
 
 #include "model/architectures/parts/decoder.h"
@@ -6,7 +6,7 @@
 
 namespace caravan::model {
 
-// The default `positions` are for a model without RoPE.
-LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer, const Positions& positions);
+// For a model without RoPE, pass a default `rope_config`.
+LatentAttention ReadLatentAttention(const Decoder& decoder, const Tensors& layer, const RopeConfig& rope_config);
 
 }  // namespace caravan::model

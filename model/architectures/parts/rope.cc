@@ -7,28 +7,28 @@
 namespace caravan::model {
 namespace {
 
-constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kTwoPi = 2 * std::numbers::pi;
 constexpr Name kFactor{"factor", "factor"};
 constexpr Name kOriginalContext{"original_context_length", "original_max_position_embeddings"};
 
-// How a GGUF holds Llama 3's scaling.
+// A GGUF stores Llama 3's RoPE scaling as this tensor, with a divisor for each frequency.
 constexpr Name kDivisors{"rope_freqs.weight", ""};
 
 // A share of 0 keeps the frequency, and 1 divides it by `factor`.
-void Stretch(double& frequency, double factor, double share) {
+void InterpolateFrequency(double& frequency, double factor, double share) {
   frequency *= std::lerp(1.0, 1 / factor, std::clamp(share, 0.0, 1.0));
 }
 
-void ApplyYarn(const Config& scaling, double theta, int context, Positions& positions) {
-  std::vector<double>& frequencies = positions.rope.frequencies;
+void ApplyYarn(const Config& scaling, double theta, int context, RopeConfig& rope_config) {
+  std::vector<double>& frequencies = rope_config.rope.frequencies;
   const auto pairs = static_cast<double>(frequencies.size());
   const double factor = scaling.Positive(kFactor);
   const int original_context = scaling.Count(kOriginalContext, context);
-  const auto pair_that_turns = [&](double turns) {
-    return pairs * std::log(original_context / (kTurn * turns)) / std::log(theta);
+  const auto correction_dim = [&](double rotations) {
+    return pairs * std::log(original_context / (kTwoPi * rotations)) / std::log(theta);
   };
-  double first = pair_that_turns(scaling.Positive({"yarn_beta_fast", "beta_fast"}, 32));
-  double last = pair_that_turns(scaling.Positive({"yarn_beta_slow", "beta_slow"}, 1));
+  double first = correction_dim(scaling.Positive({"yarn_beta_fast", "beta_fast"}, 32));
+  double last = correction_dim(scaling.Positive({"yarn_beta_slow", "beta_slow"}, 1));
   if (scaling.Flag({"yarn_truncate", "truncate"}, true)) {
     first = std::floor(first);
     last = std::ceil(last);
@@ -36,7 +36,7 @@ void ApplyYarn(const Config& scaling, double theta, int context, Positions& posi
   first = std::max(first, 0.0);
   last = std::min(last, 2 * pairs - 1);
   for (int i = 0; double& frequency : frequencies)
-    Stretch(frequency, factor, (i++ - first) / std::max(last - first, 0.001));
+    InterpolateFrequency(frequency, factor, (i++ - first) / std::max(last - first, 0.001));
 
   // GGUF stores a tenth of mscale_all_dim, and no mscale since the two are equal.
   constexpr Name kAllDim{"yarn_log_multiplier", "mscale_all_dim"}, kAmplitude{"yarn_attn_factor", "attention_factor"};
@@ -44,10 +44,10 @@ void ApplyYarn(const Config& scaling, double theta, int context, Positions& posi
   const double rotated = scaling.Real({"", "mscale"}, scaling.IsGguf() ? all_dim : 0);
   const auto magnitude = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
   const double amplitude = all_dim != 0 && rotated != 0 ? magnitude(rotated) / magnitude(all_dim) : magnitude(1);
-  positions.rope.amplitude = static_cast<float>(scaling.Positive(kAmplitude, amplitude));
-  if (all_dim != 0) scaling.Note(kAllDim, all_dim / 10);
-  if (all_dim != 0 && rotated != all_dim) scaling.Note(kAmplitude, positions.rope.amplitude);
-  positions.softmax_gain = magnitude(all_dim) * magnitude(all_dim);
+  rope_config.rope.amplitude = static_cast<float>(scaling.Positive(kAmplitude, amplitude));
+  if (all_dim != 0) scaling.Record(kAllDim, all_dim / 10);
+  if (all_dim != 0 && rotated != all_dim) scaling.Record(kAmplitude, rope_config.rope.amplitude);
+  rope_config.softmax_gain = magnitude(all_dim) * magnitude(all_dim);
 }
 
 void ApplyLlama3(const Config& scaling, const Tensors& tensors, std::vector<double>& frequencies) {
@@ -59,16 +59,17 @@ void ApplyLlama3(const Config& scaling, const Tensors& tensors, std::vector<doub
   Recipe divisors{.shape = {std::ssize(frequencies)}, .change = Recipe::Change::kComputed};
   for (double& frequency : frequencies) {
     const double plain = frequency;
-    Stretch(frequency, factor, (high - original_context * frequency / kTurn) / std::max(high - low, 1e-9));
+    InterpolateFrequency(frequency, factor,
+                         (high - original_context * frequency / kTwoPi) / std::max(high - low, 1e-9));
     divisors.values.push_back(static_cast<float>(plain / frequency));
   }
-  tensors.Note(kDivisors, std::move(divisors));
+  tensors.Record(kDivisors, std::move(divisors));
 }
 
 void ApplyDivisors(const Tensors& tensors, std::vector<double>& frequencies) {
   const Tensor* tensor = tensors.Find(kDivisors);
   if (tensor == nullptr) return;
-  tensors.Vector(kDivisors, std::ssize(frequencies));  // so that it is written again
+  tensors.Vector(kDivisors, std::ssize(frequencies));  // records the tensor, so that `quantize` writes it
   for (int i = 0; const float divisor : tensors.ReadVector(kDivisors, std::ssize(frequencies))) {
     if (!(divisor > 0)) tensors.table().Refuse(*tensor, "holds a value that is not positive; the file is corrupt");
     frequencies[i++] /= divisor;
@@ -77,12 +78,12 @@ void ApplyDivisors(const Tensors& tensors, std::vector<double>& frequencies) {
 
 }  // namespace
 
-Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent) {
+RopeConfig ReadRopeConfig(const Decoder& decoder, int dim, bool adjacent) {
   const Config& config = decoder.config();
   const Tensors& tensors = decoder.tensors();
 
-  // Since version 5, transformers saves rope_theta and rope_scaling as one object, rope_parameters. A rope_scaling
-  // that was added to such a file outranks it.
+  // Since version 5, transformers saves rope_theta and rope_scaling as one object, rope_parameters. A rope_scaling that
+  // was added to such a file takes precedence.
   const bool apart = config.Has(config.Either({"", "rope_scaling.rope_type"}, {"", "rope_scaling.type"}));
   const Config scaling = config.Within({"rope.scaling.", apart ? "rope_scaling." : "rope_parameters."});
   const Name theta_name = config.Either({"rope.freq_base", "rope_parameters.rope_theta"}, {"", "rope_theta"});
@@ -93,17 +94,17 @@ Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent) {
     holder.Require(holder.Real(kPartial, 1) == 1, kPartial, "Caravan rotates whole heads only");
   }
 
-  Positions positions{.rope = {.adjacent = adjacent}};
-  std::vector<double>& frequencies = positions.rope.frequencies;
+  RopeConfig rope_config{.rope = {.adjacent = adjacent}};
+  std::vector<double>& frequencies = rope_config.rope.frequencies;
   for (int i = 0; i < dim / 2; ++i) frequencies.push_back(std::pow(theta, -2.0 * i / dim));
 
   const Name type_name = scaling.Either({"type", "rope_type"}, {"", "type"});
   const std::string_view type = scaling.Text(type_name, "linear");
   constexpr Name kUntyped{"", "rope_scaling.factor"};
   config.Require(apart || !config.Has(kUntyped), kUntyped, "rope_scaling has no rope_type");
-  if (scaling.Has(type_name) && (type == "yarn" || type == "linear")) scaling.Note(type_name, std::string(type));
+  if (scaling.Has(type_name) && (type == "yarn" || type == "linear")) scaling.Record(type_name, std::string(type));
   if (type == "yarn") {
-    ApplyYarn(scaling, theta, decoder.context(), positions);
+    ApplyYarn(scaling, theta, decoder.context(), rope_config);
   } else if (type == "llama3") {
     ApplyLlama3(scaling, tensors, frequencies);
   } else if (type == "linear") {
@@ -112,9 +113,9 @@ Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent) {
   } else {
     scaling.Require(type == "default" || type == "none", type_name, "Caravan supports linear, yarn and llama3 scaling");
   }
-  positions.rope.amplitude *= static_cast<float>(scaling.Positive({"attn_factor", ""}, 1));
+  rope_config.rope.amplitude *= static_cast<float>(scaling.Positive({"attn_factor", ""}, 1));
   ApplyDivisors(tensors, frequencies);
-  return positions;
+  return rope_config;
 }
 
 }  // namespace caravan::model

@@ -4,12 +4,12 @@
 
 namespace caravan::model {
 
-struct Positions {
+struct RopeConfig {
   kernels::Rope rope;
   double softmax_gain = 1;  // multiplies latent attention's scores
 };
 
-// The rotation of `dim` values of each head, with the configuration's scaling: linear, YaRN or Llama 3's.
-Positions ReadPositions(const Decoder& decoder, int dim, bool adjacent);
+// Reads the RoPE of `dim` values of each head, with the configuration's scaling: linear, YaRN or Llama 3's.
+RopeConfig ReadRopeConfig(const Decoder& decoder, int dim, bool adjacent);
 
 }  // namespace caravan::model

@@ -15,8 +15,8 @@ kernels::Routing ReadRouting(const Config& config, const ExpertNames& names) {
                                                  : config.Text(names.score, "sigmoid");
   config.Require(score == "sigmoid" || score == "softmax", names.score, "must be sigmoid or softmax");
   routing.score = score == "softmax" ? kernels::Routing::Score::kSoftmax : kernels::Routing::Score::kSigmoid;
-  config.Note(names.score, score == "softmax" ? 1 : 2);
-  config.Note(names.normalize, routing.normalize);
+  config.Record(names.score, score == "softmax" ? 1 : 2);
+  config.Record(names.normalize, routing.normalize);
 
   constexpr Name kKeptGroups{"expert_group_used_count", "topk_group"};
   const int groups = std::max(config.Count(names.groups, 1, 0), 1);
@@ -53,7 +53,7 @@ RoutedMlp ReadRoutedMlp(const Decoder& decoder, const Tensors& layer, const Expe
   mlp.experts = ReadExperts(tensors, names.experts, count, width, inner);
 
   const int64_t shared = config.Count(names.shared, 0, 0);
-  config.Note(names.shared, shared);
+  config.Record(names.shared, shared);
   if (shared > 0) {
     mlp.shared =
         ReadMlp(tensors.Within({"", "shared_experts."}),

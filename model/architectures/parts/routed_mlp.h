@@ -5,16 +5,16 @@
 
 namespace caravan::model {
 
-// How an architecture spells the settings and tensors of its experts.
+// An architecture's names for the settings and tensors of its experts.
 struct ExpertNames {
   Name module, count, used, shared, groups, score, normalize;
   ExpertTensorNames experts;
 };
 
-// Whether it is one of the first layers, which have no experts.
+// Returns whether `layer` is one of the leading dense layers, which have no experts.
 bool IsDense(const Config& config, int layer);
 
-// The routed experts map `width` values to as many.
+// `width` is the size of the routed experts' input and output.
 RoutedMlp ReadRoutedMlp(const Decoder& decoder, const Tensors& layer, const ExpertNames& names, int width);
 
 }  // namespace caravan::model

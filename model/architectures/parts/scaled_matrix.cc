@@ -12,7 +12,7 @@ constexpr int kFp8Block = 128;
 constexpr int kTileRows = 128;
 constexpr int kTileCols = 4;
 
-// Ours, for a checkpoint that does not say.
+// Caravan's own config.json key, for a checkpoint that does not state the order of its scales.
 constexpr std::string_view kOrderKey = "mxfp8_scale_order";
 
 bool HoldsExponents(const Tensor& scales) { return scales.type == "U8" || scales.type == "F8_E8M0"; }
@@ -21,7 +21,7 @@ std::string_view TextOf(const Metadata& metadata, std::string_view key) { return
 
 Metadata ParseOrEmpty(std::string_view json) { return Metadata::FromJson(json).value_or(Metadata()); }
 
-// As compressed-tensors and ModelOpt do, for the whole model or for a group of modules.
+// Returns whether MXFP8 is declared as compressed-tensors or ModelOpt do it, for the whole model or a group of modules.
 bool DeclaresMxfp8(const Metadata& metadata) {
   return std::ranges::any_of(metadata.values(), [&](const auto& item) {
     const std::string_view key = item.first, text = TextOf(metadata, key);
@@ -98,7 +98,7 @@ Weight ScaledMatrices::ClaimMxfp8(const std::string& module, const Tensor& value
                               kOrderKey));
   } else if (order == ScaleOrder::kLinear) {
     table_.ExpectShape(scales, {rows, cols / kGroup});
-  } else if (!tiled_size) {  // its writers shape the same bytes differently
+  } else if (!tiled_size) {  // programs that write tiled scales give them different shapes, so only the size must match
     table_.ExpectShape(scales, {tiled_rows, tiled_cols});
   }
   return Pair(order == ScaleOrder::kTiled ? "MXFP8_TILED" : "MXFP8", values, scales, rows, cols);

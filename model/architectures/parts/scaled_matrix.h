@@ -8,12 +8,13 @@
 
 namespace caravan::model {
 
-// Each module is judged by its own tensors, since a configuration's list of unquantized modules can be wrong.
+// Each module's format is detected from its own tensors, since a configuration's list of unquantized modules can be
+// wrong.
 class ScaledMatrices {
  public:
   explicit ScaledMatrices(TensorTable& table);
 
-  // Nothing if the module is not stored in this way.
+  // Returns nullopt if the module is not stored as values and scales.
   std::optional<Weight> Claim(const std::string& module, int rows, int cols);
 
  private:

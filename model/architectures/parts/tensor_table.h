@@ -1,4 +1,4 @@
-// Finds a checkpoint's tensors by name, and remembers which of them a description has claimed.
+// Finds a checkpoint's tensors by name, and tracks which of them the architecture has claimed (used).
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
@@ -13,7 +13,7 @@
 
 namespace caravan::model {
 
-// Notes the first problem in `problem`, as Config does.
+// Stores the first error in `problem`, as Config does.
 class TensorTable {
  public:
   TensorTable(const StoredCheckpoint& stored, Status& problem);
@@ -21,29 +21,30 @@ class TensorTable {
   const StoredCheckpoint& stored() const { return stored_; }
   bool ok() const { return problem_.ok(); }
 
-  // Null if there is none.
+  // Returns null if there is no such tensor.
   const Tensor* Find(std::string_view name) const;
 
-  // Null, and a problem, if there is none.
+  // Marks a tensor as used. If there is no such tensor, reports an error and returns null.
   const Tensor* Claim(std::string_view name);
 
   void ClaimIfPresent(std::string_view name);
   void ClaimAllStartingWith(std::string_view prefix);
 
-  // "FILE: tensor NAME `complaint`".
+  // These report the error "FILE: tensor NAME `complaint`".
   void Refuse(const Tensor& tensor, std::string_view complaint);
   void Refuse(std::string_view name, std::string_view complaint);
 
-  // Dimensions of length 1 do not count.
+  // Reports an error unless the tensor has `shape`. Dimensions of length 1 are ignored.
   bool ExpectShape(const Tensor& tensor, std::initializer_list<int64_t> shape);
 
-  // Whether reading a little of the tensor is cheap. On a worker, the tensors of its own layers always are.
+  // Returns whether the tensor's file is local, so that a small read is cheap. On a worker, that holds for the tensors
+  // of its own layers.
   bool IsOnDisk(const Tensor& tensor) const;
 
-  // The bytes of a small tensor. Empty after a problem.
+  // Returns the bytes of a small tensor, or nothing after an error.
   std::string Read(const Tensor& tensor);
 
-  // A tensor that nothing claimed, such as a bias, would have changed the model's output.
+  // Reports an error for any unclaimed tensor, such as a bias, because ignoring it would change the model's output.
   void RefuseUnclaimed();
 
  private:

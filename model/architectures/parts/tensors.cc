@@ -6,7 +6,7 @@
 
 namespace caravan::model {
 
-std::string Tensors::Spell(Name name) const {
+std::string Tensors::FullName(Name name) const {
   const Container container = table_.stored().entry.container;
   return std::string(Name{gguf_prefix_, safetensors_prefix_}.In(container)).append(name.In(container));
 }
@@ -23,15 +23,15 @@ Tensors Tensors::Within(Name prefix, int index) const {
   return Within(prefix).Within({number, number});
 }
 
-void Tensors::Note(Name name, Recipe tensor) const {
+void Tensors::Record(Name name, Recipe tensor) const {
   if (transcript_ == nullptr || name.gguf.empty()) return;
   tensor.name = gguf_prefix_ + std::string(name.gguf);
   std::erase_if(transcript_->gguf_tensors, [&](const Recipe& other) { return other.name == tensor.name; });
   transcript_->gguf_tensors.push_back(std::move(tensor));
 }
 
-void Tensors::NoteModule(Name module, Recipe tensor) const {
-  if (!module.gguf.empty()) Note({std::string(module.gguf) + ".weight"}, std::move(tensor));
+void Tensors::RecordModule(Name module, Recipe tensor) const {
+  if (!module.gguf.empty()) Record({std::string(module.gguf) + ".weight"}, std::move(tensor));
 }
 
 void Tensors::OmitModule(Name module) const {
@@ -40,24 +40,24 @@ void Tensors::OmitModule(Name module) const {
     std::erase_if(transcript_->gguf_tensors, [&](const auto& other) { return other.name == name; });
 }
 
-void Tensors::NoteStack(Name tensor, std::vector<Weight> matrices, bool transposed) const {
+void Tensors::RecordStack(Name tensor, std::vector<Weight> matrices, bool transposed) const {
   std::vector<int64_t> shape{std::ssize(matrices), matrices.front().rows, matrices.front().cols};
   if (transposed) std::swap(shape[1], shape[2]);
-  Note(tensor, {.shape = std::move(shape),
-                .parts = std::move(matrices),
-                .change = transposed ? Recipe::Change::kTransposed : Recipe::Change::kNone});
+  Record(tensor, {.shape = std::move(shape),
+                  .parts = std::move(matrices),
+                  .change = transposed ? Recipe::Change::kTransposed : Recipe::Change::kNone});
 }
 
-Weight Tensors::Noted(Name tensor, std::string_view ending, const Weight& weight, std::vector<int64_t> shape) const {
+Weight Tensors::Recorded(Name tensor, std::string_view ending, const Weight& weight, std::vector<int64_t> shape) const {
   if (transcript_ == nullptr || !ok()) return weight;
   if (!IsGguf()) {
-    const std::string name = Spell(tensor).append(ending);
+    const std::string name = FullName(tensor).append(ending);
     const Tensor* stored = table_.Find(name);
-    transcript_->own_tensors.push_back(
+    transcript_->safetensors_tensors.push_back(
         {name, stored != nullptr && weight.scales.bytes == 0 ? stored->shape : shape, {weight}});
   }
   if (!tensor.gguf.empty()) {
-    Note({std::string(tensor.gguf).append(ending)}, {.shape = std::move(shape), .parts = {weight}});
+    Record({std::string(tensor.gguf).append(ending)}, {.shape = std::move(shape), .parts = {weight}});
   }
   return weight;
 }
@@ -72,7 +72,7 @@ bool Tensors::IsUsable(const std::string& name, int64_t rows, int64_t cols, int 
   return ok();
 }
 
-// The first of the matrices in a tensor that needs no other. `shape` ends with theirs.
+// Claims a tensor that has no separate scales, and returns its first matrix. `shape` ends with the matrices' shape.
 Weight Tensors::Plain(const std::string& name, std::initializer_list<int64_t> shape) const {
   const Tensor* tensor = table_.Claim(name);
   if (tensor == nullptr) return {};
@@ -91,31 +91,31 @@ Weight Tensors::Plain(const std::string& name, std::initializer_list<int64_t> sh
 }
 
 Weight Tensors::Matrix(Name module, int64_t rows, int64_t cols) const {
-  const std::string name = Spell(module);
+  const std::string name = FullName(module);
   if (!IsUsable(name, rows, cols, kernels::kColumnMultiple)) return {};
   const std::optional<Weight> scaled = scaled_.Claim(name, static_cast<int>(rows), static_cast<int>(cols));
-  return Noted(module, ".weight", scaled ? *scaled : Plain(name + ".weight", {rows, cols}), {rows, cols});
+  return Recorded(module, ".weight", scaled ? *scaled : Plain(name + ".weight", {rows, cols}), {rows, cols});
 }
 
 std::vector<Weight> Tensors::Stack(Name tensor, int count, int64_t rows, int64_t cols) const {
-  const std::string name = Spell(tensor);
+  const std::string name = FullName(tensor);
   Weight matrix = IsUsable(name, rows, cols, kernels::kColumnMultiple) ? Plain(name, {count, rows, cols}) : Weight{};
   std::vector<Weight> matrices;
   for (int i = 0; i < count; ++i, matrix.values.offset += matrix.values.bytes) matrices.push_back(matrix);
-  if (transcript_ != nullptr) NoteStack(tensor, matrices);
+  if (transcript_ != nullptr) RecordStack(tensor, matrices);
   return matrices;
 }
 
 Weight Tensors::Table(Name tensor, int64_t rows, int64_t cols) const {
-  return Noted(tensor, "", Plain(Spell(tensor), {rows, cols}), {rows, 1, cols});
+  return Recorded(tensor, "", Plain(FullName(tensor), {rows, cols}), {rows, 1, cols});
 }
 
 Weight Tensors::Vector(Name tensor, int64_t size) const {
-  return Noted(tensor, "", Plain(Spell(tensor), {size}), {size});
+  return Recorded(tensor, "", Plain(FullName(tensor), {size}), {size});
 }
 
 std::vector<float> Tensors::ReadVector(Name tensor, int64_t size) const {
-  const Weight weight = Plain(Spell(tensor), {size});
+  const Weight weight = Plain(FullName(tensor), {size});
   const std::string bytes = ok() ? table_.Read(*Find(tensor)) : "";
   if (!ok()) return {};
   std::vector<float> values(size);

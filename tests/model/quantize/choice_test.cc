@@ -20,28 +20,28 @@ using test::Must;
 TEST(Allocation, StaysInItsBudgetAndNearTheBestOfAllChoices) {
   std::mt19937 random(1);
   for (int round = 0; round < 40; ++round) {
-    std::vector<Menu> menus(6);
+    std::vector<Candidates> candidates(6);
     int64_t least = 0;
-    for (Menu& menu : menus) {
-      const int64_t size = &menu == menus.data() ? 60 : 4 + random() % 4;
-      menu = {{{nullptr, 4 * size, 1}, {nullptr, 5 * size, 0.25}, {nullptr, 8 * size, 0.004}},
-              static_cast<double>(size * (1 + random() % 8))};
+    for (Candidates& tensor : candidates) {
+      const int64_t size = &tensor == candidates.data() ? 60 : 4 + random() % 4;
+      tensor = {{{nullptr, 4 * size, 1}, {nullptr, 5 * size, 0.25}, {nullptr, 8 * size, 0.004}},
+                static_cast<double>(size * (1 + random() % 8))};
       least += 4 * size;
     }
     const int64_t budget = least + random() % least;
-    const auto harm = [&](const std::vector<int>& chosen) {
+    const auto total_error = [&](const std::vector<int>& chosen) {
       double sum = 0;
       int64_t bytes = 0;
-      for (size_t i = 0; i < menus.size(); ++i) {
-        sum += menus[i].sensitivity * menus[i].items[chosen[i]].error;
-        bytes += menus[i].items[chosen[i]].bytes;
+      for (size_t i = 0; i < candidates.size(); ++i) {
+        sum += candidates[i].sensitivity * candidates[i].items[chosen[i]].error;
+        bytes += candidates[i].items[chosen[i]].bytes;
       }
       return bytes <= budget ? sum : 1e9;
     };
     double best = 1e9;
     for (int n = 0; n < 729; ++n)
-      best = std::min(best, harm({n % 3, n / 3 % 3, n / 9 % 3, n / 27 % 3, n / 81 % 3, n / 243}));
-    EXPECT_LE(harm(Allocate(menus, budget)), 1.25 * best) << round;
+      best = std::min(best, total_error({n % 3, n / 3 % 3, n / 9 % 3, n / 27 % 3, n / 81 % 3, n / 243}));
+    EXPECT_LE(total_error(Allocate(candidates, budget)), 1.25 * best) << round;
   }
 }
 
@@ -102,15 +102,15 @@ TEST(Sensitivity, FollowsWhatASublayerAddsToTheResidual) {
   Tallies tallies(source, true);
   const std::vector<double> residuals =
       Must(RunProbes(source.checkpoint(), {.probes = 2}, [&](std::string_view piece) { return tallies.Add(piece); }));
-  std::vector<Menu> menus = ListChoices(source, nullptr, {}).menus;
-  ASSERT_OK(MeasureMenus(source, {.probes = &tallies}, residuals, 2, {}, menus));
+  std::vector<Candidates> candidates = ListChoices(source, nullptr, {}).menus;
+  ASSERT_OK(MeasureMenus(source, {.probes = &tallies}, residuals, 2, {}, candidates));
 
   const auto up = [&](int layer) {
-    return menus[source.TensorOf(std::get<Mlp>(source.model().layers[layer].feed_forward).up)];
+    return candidates[source.TensorOf(std::get<Mlp>(source.model().layers[layer].feed_forward).up)];
   };
   EXPECT_LT(up(1).sensitivity, 1e-3 * up(0).sensitivity);
   EXPECT_LT(up(1).sensitivity, 1e-3 * up(2).sensitivity);
-  EXPECT_TRUE(std::ranges::is_sorted(up(0).items, std::greater(), &Menu::Item::error));
+  EXPECT_TRUE(std::ranges::is_sorted(up(0).items, std::greater(), &Candidates::Item::error));
   EXPECT_NEAR(up(0).items.front().error, 0.07, 0.05);  // Q2_K
   EXPECT_EQ(up(0).items.back().error, 0);
 }

@@ -34,7 +34,7 @@ class Imatrices : public testing::Test {
     return Imatrix::Open(path_, source_);
   }
 
-  // In the older form, from two windows.
+  // The file has the legacy format, with a count of two chunks.
   StatusOr<Imatrix> OpenOlder(const std::string& name, const std::vector<float>& values, size_t cut = 0) {
     const auto bytes_of = [](auto value) { return std::string(reinterpret_cast<char*>(&value), 4); };
     std::string bytes = bytes_of(1) + bytes_of(name.size()) + name + bytes_of(2) + bytes_of(values.size());

@@ -164,7 +164,7 @@ TEST_F(Outputs, ResumeAfterEachInterruptionAndGiveTheSameBytes) {
   EXPECT_TRUE(test::ReadFile(out_) == whole);
   EXPECT_THAT(Written(), testing::ElementsAre("out.gguf"));
 
-  const Draft held = Must(Draft::Open(output, 1));
+  const PartialOutput held = Must(PartialOutput::Open(output, 1));
   EXPECT_THAT(WriteOutput(source, output, {}, 1), FailsWith("another process is writing"));
 }
 
