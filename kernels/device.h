@@ -127,7 +127,7 @@ struct DecodeLoop {
   TokenId token = 0;      // the first input
   SequenceRows sequence;  // of that token alone, but with the pages of the whole loop
   Draw draw;              // of the first output, without a target or a mask
-  int most_draws = 1;
+  int max_draws = 1;
   std::span<const TokenId> end_tokens;  // sampling one of these ends the loop, as does a failed draw
 
   // The forward pass of the row that Begin() has named, from its embedding to its logits. A device may call it for

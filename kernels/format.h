@@ -33,7 +33,7 @@ const Format* FindGgmlFormat(int ggml_id);
 class InputObserver {
  public:
   virtual ~InputObserver() = default;
-  virtual void See(std::span<const float> input) = 0;
+  virtual void Observe(std::span<const float> input) = 0;
 };
 
 // A row-major matrix in its file's own format, in memory that someone else owns.

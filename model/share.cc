@@ -14,9 +14,9 @@ Status CheckStageSpec(const Model& model, const StageSpec& spec) {
                    model.LayerCount());
   }
   const GroupShare& share = spec.share;
-  if (share.size() > kMostMembers || share.member < 0 || share.member >= share.size()) {
+  if (share.size() > kMaxGroupSize || share.member < 0 || share.member >= share.size()) {
     return Invalid("there is no member {} in a group of {}, and a group has 1 to {}", share.member, share.size(),
-                   kMostMembers);
+                   kMaxGroupSize);
   }
   for (const int part : share.parts) {
     if (part < 1 || part > kMaxPart) return Invalid("a member's part is {}, not 1 to {}", part, kMaxPart);

@@ -23,7 +23,7 @@ struct ScaleOrder {
 
 const ScaleOrder& OrderOf(const kernels::Format& format) {
   static constexpr auto kOrders = kernels::formats::All::Map([]<class F>() -> ScaleOrder {
-    if constexpr (F::kLayout.apart_bytes > 0) return {F::kLayout.apart_bytes, F::ApartIndex};
+    if constexpr (F::kLayout.scale_entry_bytes > 0) return {F::kLayout.scale_entry_bytes, F::ScaleIndex};
     return {};
   });
   return kOrders.at(format.index);
@@ -65,7 +65,7 @@ Weight ColumnsOf(const Weight& weight, Slice cols) {
   return slice;
 }
 
-Weight UncutOf(Weight weight) {
+Weight UnslicedOf(Weight weight) {
   if (weight.stored_cols != 0) weight.cols = weight.stored_cols;
   weight.first_col = weight.stored_cols = 0;
   return weight;

@@ -28,7 +28,7 @@ int ColumnUnit(const kernels::Format& format);
 Weight ColumnsOf(const Weight& weight, Slice cols);
 
 // Returns the weight that a slice of columns was cut from. Any other weight is returned unchanged.
-Weight UncutOf(Weight weight);
+Weight UnslicedOf(Weight weight);
 
 // Returns the part of the scale tensor that the weight's rows use.
 Extent ScalesInUse(const Weight& weight);

@@ -36,7 +36,7 @@ WeightVisitor AddingTo(WeightCost& cost) {
   };
 }
 
-bool HoldsEmbeddingApart(const Model& model, LayerRange layers) {
+bool HoldsSeparateEmbedding(const Model& model, LayerRange layers) {
   return layers.begin == 0 && !(layers.end == model.LayerCount() && HasTiedHead(model));
 }
 
@@ -51,7 +51,7 @@ void ForEachWeight(const Layer& layer, const WeightVisitor& visit) {
 }
 
 void ForEachWeight(const Model& model, LayerRange layers, const WeightVisitor& visit) {
-  if (HoldsEmbeddingApart(model, layers)) visit(model.embedding, {.role = kEmbedding});
+  if (HoldsSeparateEmbedding(model, layers)) visit(model.embedding, {.role = kEmbedding});
   for (int i = layers.begin; i < layers.end; ++i) ForEachWeight(model.layers[i], visit);
   if (layers.end == model.LayerCount()) ForEachHeadWeight(model, visit);
 }
@@ -119,7 +119,7 @@ WeightCost HeadCost(const Model& model) {
 
 WeightCost StageCost(const Model& model, LayerRange layers) {
   WeightCost cost;
-  if (HoldsEmbeddingApart(model, layers)) cost += EmbeddingCost(model);
+  if (HoldsSeparateEmbedding(model, layers)) cost += EmbeddingCost(model);
   for (int i = layers.begin; i < layers.end; ++i) cost += LayerCost(model.layers[i]);
   if (layers.end == model.LayerCount()) cost += HeadCost(model);
   return cost;

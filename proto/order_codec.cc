@@ -10,7 +10,7 @@ namespace {
 using google::protobuf::RepeatedPtrField;
 
 Status CheckRank(int member, int members) {
-  if (member >= 0 && member < members && members <= kMostMembers) return OkStatus();
+  if (member >= 0 && member < members && members <= kMaxGroupSize) return OkStatus();
   return Invalid("there is no member {} of a group of {}", member, members);
 }
 
@@ -39,7 +39,7 @@ void Write(const std::vector<Address>& addresses, RepeatedPtrField<std::string>*
 }
 
 StatusOr<std::vector<Address>> ReadMembers(const RepeatedPtrField<std::string>& in) {
-  if (in.size() > kMostMembers) return Invalid("a stage has {} members", in.size());
+  if (in.size() > kMaxGroupSize) return Invalid("a stage has {} members", in.size());
   std::vector<Address> addresses;
   for (const std::string& text : in) {
     ASSIGN_OR_RETURN(addresses.emplace_back(), ParseAddress(text));
@@ -100,8 +100,8 @@ void WriteSpec(const StageSpec& spec, wire::StageSpec* out) {
   out->set_dense_type(spec.dense_type);
   out->set_member(spec.share.member);
   out->mutable_parts()->Add(spec.share.parts.begin(), spec.share.parts.end());
-  out->set_divide_all(spec.share.divide_all);
-  out->set_even_out(spec.share.even_out);
+  out->set_shard_all(spec.share.shard_all);
+  out->set_balance_shared_expert(spec.share.balance_shared_expert);
   if (spec.numa_node) out->set_numa_node(*spec.numa_node);
   out->set_disk_folder(spec.disk_cache.folder);
   out->set_disk_bytes(spec.disk_cache.bytes);
@@ -112,20 +112,21 @@ void WriteSpec(const StageSpec& spec, wire::StageSpec* out) {
 }
 
 StatusOr<StageSpec> ReadSpec(const wire::StageSpec& in) {
-  StageSpec spec{.layers = {in.layers_begin(), in.layers_end()},
-                 .threads = in.threads(),
-                 .pages = in.pages(),
-                 .slots = in.slots(),
-                 .step_tokens = in.step_tokens(),
-                 .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()},
-                 .gpu_loop = in.gpu_loop(),
-                 .nccl = in.nccl(),
-                 .read_weights = in.read_weights(),
-                 .expert_cache_bytes = in.expert_cache_bytes(),
-                 .dense_type = in.dense_type(),
-                 .share = {in.member(), {in.parts().begin(), in.parts().end()}, in.divide_all(), in.even_out()},
-                 .disk_cache = {in.disk_folder(), in.disk_bytes()},
-                 .calibrate = in.calibrate()};
+  StageSpec spec{
+      .layers = {in.layers_begin(), in.layers_end()},
+      .threads = in.threads(),
+      .pages = in.pages(),
+      .slots = in.slots(),
+      .step_tokens = in.step_tokens(),
+      .gpu = {in.gpu_index(), in.gpu_bytes(), in.gpu_expert_layers()},
+      .gpu_loop = in.gpu_loop(),
+      .nccl = in.nccl(),
+      .read_weights = in.read_weights(),
+      .expert_cache_bytes = in.expert_cache_bytes(),
+      .dense_type = in.dense_type(),
+      .share = {in.member(), {in.parts().begin(), in.parts().end()}, in.shard_all(), in.balance_shared_expert()},
+      .disk_cache = {in.disk_folder(), in.disk_bytes()},
+      .calibrate = in.calibrate()};
   if (in.has_numa_node()) spec.numa_node = in.numa_node();
   ASSIGN_OR_RETURN(spec.precision, ReadEnum("precision", in.precision(), Precision::kFloat));
   ASSIGN_OR_RETURN(spec.kv_type, ReadEnum("cache type", in.kv_type(), KvType::kFp8));

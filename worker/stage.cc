@@ -74,7 +74,8 @@ class ModelStage : public Stage {
  private:
   StatusOr<Output> Compute(const proto::Step& step, std::span<const float> activations, const StepPeers& peers) {
     ASSIGN_OR_RETURN(StepLayout layout, StepLayout::Of(step, model_, spec_));
-    const InputActivations input{peers.inlet.empty() ? activations : peers.inlet, !peers.inlet.empty()};
+    const InputActivations input{peers.device_input.empty() ? activations : peers.device_input,
+                                 !peers.device_input.empty()};
     if (const size_t expected = layout.tokens.size() * input_.Width(); input.values.size() != expected) {
       return Invalid("step {} came with {} activations, not {}", step.id, input.values.size(), expected);
     }
@@ -133,7 +134,8 @@ StatusOr<std::unique_ptr<Stage>> Stage::Load(const model::Checkpoint& checkpoint
                                              const Progress& progress) {
   if (spec.threads < 1) return Invalid("a stage cannot run on {} threads", spec.threads);
   if (spec.calibrate && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot calibrate; use `device: cpu`");
-  if (spec.share.even_out && spec.device != DeviceKind::kCpu) return Invalid("a GPU cannot even out a group's work");
+  if (spec.share.balance_shared_expert && spec.device != DeviceKind::kCpu)
+    return Invalid("a GPU cannot even out a group's work");
   const kernels::CudaOptions gpu{spec.gpu.index, spec.gpu.bytes, spec.threads,
                                  model::HasLoops(checkpoint.model(), spec)};
   ASSIGN_OR_RETURN(auto device, spec.device == DeviceKind::kCuda ? kernels::MakeCudaDevice(gpu)

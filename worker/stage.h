@@ -36,11 +36,11 @@ struct StepPeers {
   std::function<StatusOr<proto::StepMasks>()> masks;
 
   // These keep values in the device's memory. `device_exchange` carries the members' rows instead of `exchange`,
-  // `inlet` holds the previous stage's output instead of `activations`, and `outlet` receives this stage's output
-  // instead of Output::activations.
+  // `device_input` holds the previous stage's output instead of `activations`, and `device_output` receives this
+  // stage's output instead of Output::activations.
   DeviceExchange* device_exchange = nullptr;
-  std::span<const float> inlet;
-  std::span<float> outlet;
+  std::span<const float> device_input;
+  std::span<float> device_output;
 
   // Receives a decode loop's tokens as they are sampled, on the thread that runs the step. It is also called with none
   // while that thread waits for a GPU. Returning false ends the loop within a token or two. If it is not set, all the
@@ -71,8 +71,8 @@ class Stage {
   struct Output {
     std::vector<float> activations;              // for the next stage; empty on the last
     std::vector<proto::SegmentResult> segments;  // on the last stage
-    std::vector<int> missed;    // the indices of the cache orders that missed on any member of this stage, ascending
-    int64_t outlet_floats = 0;  // the activations that the device has finished writing to the outlet
+    std::vector<int> missed;  // the indices of the cache orders that missed on any member of this stage, ascending
+    int64_t device_output_floats = 0;  // the activations that the device has finished writing to the device_output
   };
 
   // `activations` is the previous stage's output for this step, and empty on the first stage. Steps must run in the

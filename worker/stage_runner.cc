@@ -225,8 +225,8 @@ Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange*
                                                  {.exchange = exchange,
                                                   .masks = await_masks,
                                                   .device_exchange = routes.exchange(),
-                                                  .inlet = received,
-                                                  .outlet = send_buffer,
+                                                  .device_input = received,
+                                                  .device_output = send_buffer,
                                                   .drawn = on_draws});
     RETURN_IF_ERROR(computed.ok() ? routes.Confirm() : routes.status());
     if (computed.ok()) {
@@ -246,7 +246,7 @@ Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange*
   if (next != nullptr) {
     if (!transit.step.PassOn()) output = {};
     transit.activations = std::move(output.activations);
-    transit.nccl_floats = output.outlet_floats;
+    transit.nccl_floats = output.device_output_floats;
     const int64_t bytes = next->Send(std::move(transit));
     const MutexLock lock(mutex_);
     progress_.pipeline_bytes += bytes;

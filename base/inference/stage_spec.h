@@ -10,7 +10,7 @@
 
 namespace caravan {
 
-inline constexpr int kMostMembers = 8;
+inline constexpr int kMaxGroupSize = 8;
 
 // A worker's shard of the tensor-parallel group that serves its stage. A lone worker is a group of one.
 struct GroupShare {
@@ -18,10 +18,10 @@ struct GroupShare {
   std::vector<int> parts{1};  // member i has parts[i] / sum(parts) of the experts, heads and dense matrices
   // Also shards the narrow matrices whose whole output every member needs, such as routers, at the cost of two more
   // exchanges in a layer. Otherwise those matrices are replicated, which is faster over slow links.
-  bool divide_all = true;
-  // Balances the members' load with the shared expert. It needs `divide_all`, and all members must be on CPUs. A small
+  bool shard_all = true;
+  // Balances the members' load with the shared expert. It needs `shard_all`, and all members must be on CPUs. A small
   // shared expert is replicated, and the members with fewer of a decode token's routed experts compute more of it.
-  bool even_out = false;
+  bool balance_shared_expert = false;
 
   int size() const { return static_cast<int>(parts.size()); }
   bool operator==(const GroupShare&) const = default;

@@ -11,8 +11,8 @@
 #include "model/files/gguf.h"
 #include "model/files/layout.h"
 #include "model/quantize/destination.h"
-#include "model/quantize/draft.h"
 #include "model/quantize/imatrix.h"
+#include "model/quantize/partial_output.h"
 #include "model/source.h"
 
 namespace caravan::cli {

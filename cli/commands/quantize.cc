@@ -15,7 +15,7 @@
 #include "coordinator/config/cluster_file.h"
 #include "coordinator/text/gguf_text.h"
 #include "model/quantize/destination.h"
-#include "model/quantize/draft.h"
+#include "model/quantize/partial_output.h"
 #include "model/quantize/sensitivity.h"
 #include "model/quantize/writer.h"
 #include "model/source.h"
@@ -203,16 +203,16 @@ class QuantizeJob {
                      }));
     importance_.probes = &probed_;
     return WithProgressBar("Trying formats", [&](const ProgressCallback& progress) {
-      return MeasureMenus(source_, importance_, residuals, threads_, progress, choices_.menus);
+      return MeasureCandidates(source_, importance_, residuals, threads_, progress, choices_.candidates);
     });
   }
 
   std::string TensorTable(const Output& output) const {
     std::vector<Row> rows{{"tensor", "format", "sensitivity", "size"}};
     for (const OutputTensor& tensor : output.tensors) {
-      const bool probed = !choices_.menus.empty() && IsProbed(source_.role(tensor.tensor));
+      const bool probed = !choices_.candidates.empty() && IsProbed(source_.role(tensor.tensor));
       rows.push_back({tensor.recipe->name, std::string(tensor.format->name),
-                      probed ? fmt::format("{:.3g}", choices_.menus[tensor.tensor].sensitivity) : "-",
+                      probed ? fmt::format("{:.3g}", choices_.candidates[tensor.tensor].sensitivity) : "-",
                       FormatBytes(tensor.values.bytes + tensor.scales.bytes)});
     }
     return FormatTable(rows, 2);

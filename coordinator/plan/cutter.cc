@@ -31,7 +31,7 @@ Cutter::Cutter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks)
     : costs_(&costs),
       layout_(std::move(layout)),
       blocks_(std::move(blocks)),
-      surroundings_{costs.Whole().memory.weight_count(), TransitSteps(layout_)} {
+      overheads_{costs.Whole().memory.weight_count(), TransitSteps(layout_)} {
   const int decodes = CeilDiv(kTypicalDecodes, static_cast<int>(layout_.size()));
   prefill_ = CostsOf({kTypicalChunk, 1, kTypicalPosition});
   decode_ = CostsOf({decodes, decodes, kTypicalPosition});
@@ -62,7 +62,7 @@ Cutter::StepCosts Cutter::CostsOf(const StepShape& step) const {
 }
 
 // Returns the stage's time as a multiple of the perfectly balanced time, for prefill or decode, whichever is worse.
-double Cutter::RelativeTime(int stage, LayerRange layers, const ExpertHomes& homes) const {
+double Cutter::RelativeTime(int stage, LayerRange layers, const ExpertOffload& homes) const {
   return std::max(prefill_.stages[stage].Seconds(layers, homes) / prefill_.balanced_seconds,
                   decode_.stages[stage].Seconds(layers, homes) / decode_.balanced_seconds);
 }
@@ -101,7 +101,8 @@ double Cutter::RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& b
   if (std::ranges::any_of(HoldingsOf(shared, block, split), &NodeHolding::Shortfall)) return kInfeasible;
   double time = 0;
   for (int stage = block.first_stage; const LayerRange stage_layers : split) {
-    time = std::max(time, RelativeTime(stage, stage_layers, HomesOf(*costs_, SpecsOf(shared, stage, stage_layers))));
+    time = std::max(time,
+                    RelativeTime(stage, stage_layers, ExpertOffloadOf(*costs_, SpecsOf(shared, stage, stage_layers))));
     ++stage;
   }
   return time;
@@ -176,7 +177,7 @@ std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, Layer
 }
 
 int64_t Cutter::PlannedBytes(const StageSpec& spec) const {
-  return costs_->Of(spec.share).memory.PlannedBytes(spec, surroundings_) - ReleasedBytes(spec);
+  return costs_->Of(spec.share).memory.PlannedBytes(spec, overheads_) - ReleasedBytes(spec);
 }
 
 // Weights that are converted, sliced for a group, or read without mmap are all in RAM before the first is uploaded.

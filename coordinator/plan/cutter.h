@@ -85,7 +85,7 @@ class Cutter {
   };
 
   StepCosts CostsOf(const StepShape& step) const;
-  double RelativeTime(int stage, LayerRange layers, const ExpertHomes& homes) const;
+  double RelativeTime(int stage, LayerRange layers, const ExpertOffload& homes) const;
   const Cut& SplitWithinBlock(const StageBlock& block, LayerRange layers) const;
   Cut SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary = {}) const;
   double RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& block, LayerRange layers) const;
@@ -96,7 +96,7 @@ class Cutter {
   ModelCosts* costs_;
   Layout layout_;
   std::vector<StageBlock> blocks_;
-  Surroundings surroundings_;
+  ClusterOverheads overheads_;
   StepCosts prefill_, decode_;
   mutable std::map<std::tuple<int, int, int>, Cut> block_splits_;  // memoized by first stage and layer range
 };

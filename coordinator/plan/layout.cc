@@ -147,7 +147,7 @@ Layout LayOut(const config::ClusterConfig& config, std::span<const NodeResources
     if (group_size) continue;
     const int workers = static_cast<int>(sites.size());
     const bool grouped = !config.nodes[i].workers && BindsToNumaNodes(resources[i]);
-    AddGroups(sites, grouped ? CeilDiv(workers, CeilDiv(workers, kMostMembers)) : 1, layout);
+    AddGroups(sites, grouped ? CeilDiv(workers, CeilDiv(workers, kMaxGroupSize)) : 1, layout);
   }
   if (group_size) AddGroups(all, *group_size, layout);
   return layout;

@@ -30,10 +30,10 @@ struct Site {
 struct SiteGroup {
   std::vector<Site> members;
   std::vector<int> parts;  // see GroupShare::parts
-  bool divide_all = true;  // see GroupShare::divide_all
+  bool shard_all = true;   // see GroupShare::shard_all
 
   int size() const { return static_cast<int>(members.size()); }
-  GroupShare Share(int member) const { return {member, parts, divide_all, size() > 1 && divide_all && !HasGpu()}; }
+  GroupShare Share(int member) const { return {member, parts, shard_all, size() > 1 && shard_all && !HasGpu()}; }
   bool SpansNodes() const { return members.front().node != members.back().node; }
   bool HasGpu() const {
     return std::ranges::any_of(members, [](const Site& site) { return site.gpu.has_value(); });

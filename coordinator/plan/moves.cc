@@ -63,7 +63,7 @@ Layout KeepShares(Layout layout, const config::ClusterConfig& config, const Plan
     if (leader == nullptr || leader->spec.share.size() != group.size()) continue;
     if (!std::ranges::all_of(group.members, is_member)) continue;
     group.parts = leader->spec.share.parts;
-    group.divide_all = leader->spec.share.divide_all;
+    group.shard_all = leader->spec.share.shard_all;
   }
   return layout;
 }

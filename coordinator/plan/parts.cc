@@ -99,7 +99,7 @@ Shares Speeds(const Cutter& cutter, const StageSpec& shared, int stage, LayerRan
   for (const StageSpec& spec : cutter.SpecsOf(shared, stage, layers)) {
     const SiteGroup alone{{cutter.layout()[stage].members[spec.share.member]}, {1}};
     const StageTimes times(cutter.costs(), alone, {}, {});
-    speeds.push_back(1 / times.Seconds(layers, HomesOf(cutter.costs(), {&spec, 1})));
+    speeds.push_back(1 / times.Seconds(layers, ExpertOffloadOf(cutter.costs(), {&spec, 1})));
   }
   return speeds;
 }
@@ -131,8 +131,8 @@ bool ShouldDivideAll(const model::Model& stored, const config::ClusterConfig& co
   model::Model sample = stored;
   sample.layers.resize(std::min(kSampleLayers, stored.LayerCount()));
   ModelCosts costs(sample, config);
-  const auto seconds = [&](bool divide_all) {
-    group.divide_all = divide_all;
+  const auto seconds = [&](bool shard_all) {
+    group.shard_all = shard_all;
     return StageTimes(costs, group, network, {}).Seconds({0, sample.LayerCount()});
   };
   return seconds(true) <= seconds(false);

@@ -106,7 +106,7 @@ class Planner {
                                  [](const SiteGroup& group) { return group.size() > 1 && group.HasGpu(); });
     };
     std::vector<int> others;
-    for (int size = 1; size <= std::min(workers_, kMostMembers); ++size) {
+    for (int size = 1; size <= std::min(workers_, kMaxGroupSize); ++size) {
       if (stages(size) != stages(ConfiguredGroupSize()) && !groups_a_gpu(size)) others.push_back(size);
     }
     return others;
@@ -122,9 +122,9 @@ class Planner {
   // Returns a Cutter for each way of choosing the members' parts. The last one is the fastest.
   StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, Layout layout) const {
     ASSIGN_OR_RETURN(const std::vector<StageBlock> blocks, StageBlocksOf(layout, config_, stored_.LayerCount()));
-    // `divide_all` changes how results round, so it follows the measured link only if the cluster file asks for that.
+    // `shard_all` changes how results round, so it follows the measured link only if the cluster file asks for that.
     const LinkSpeed links = config_.workers_per_stage == config::kWeighLinks ? network_ : LinkSpeed();
-    for (SiteGroup& group : layout) group.divide_all = ShouldDivideAll(stored_, config_, group, links);
+    for (SiteGroup& group : layout) group.shard_all = ShouldDivideAll(stored_, config_, group, links);
     std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
     if (HasUnequalMembers(layout)) cutters.emplace_back(costs, PartsBySpeed(cutters.front()), blocks);
     return cutters;

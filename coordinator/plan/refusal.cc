@@ -46,7 +46,7 @@ std::vector<std::string> Remedies(const Cutter& cutter, const StageSpec& shared,
   const config::ClusterConfig& config = cutter.costs().config();
   std::vector<std::string> remedies;
   StageSpec shorter_context = shared;
-  shorter_context.pages = PagesFor(kLeastContext);
+  shorter_context.pages = PagesFor(kMinContext);
   if (shorter_context.pages < shared.pages && cutter.Fits(shorter_context)) {
     remedies.push_back(fmt::format("set `{}: {}` or less", config.cache_tokens ? "cache_tokens" : "context",
                                    int64_t{MostPages(cutter, shorter_context, shared.pages)} * kPageTokens));

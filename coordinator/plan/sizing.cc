@@ -97,7 +97,7 @@ std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared
       const Site& site = cutter.layout()[stage].members[spec.share.member];
       const std::string& node = cutter.costs().config().nodes[site.node].name;
       const ShareCosts& own = cutter.costs().Of(spec.share);
-      const ExpertRange experts{own.work.first_held, own.work.first_held + own.work.held_experts};
+      const ExpertRange experts{own.work.first_local_expert, own.work.first_local_expert + own.work.local_experts};
       workers.push_back({.name = WorkerName(node, site.index),
                          .node = node,
                          .index = site.index,
@@ -133,7 +133,7 @@ StageSpec RichestSpec(const Cutter& cutter) {
   return SharedSpec(cutter.costs(), BatchingsFor(cutter.layout()).front(), WantedContext(cutter.costs()));
 }
 
-StageSpec LeanestSpec(const Cutter& cutter) { return SharedSpec(cutter.costs(), kLeanestBatching, kLeastContext); }
+StageSpec LeanestSpec(const Cutter& cutter) { return SharedSpec(cutter.costs(), kLeanestBatching, kMinContext); }
 
 int MostPages(const Cutter& cutter, StageSpec shared, int most) {
   return Largest(shared.pages, most, [&](int pages) {

@@ -11,7 +11,7 @@ namespace caravan::plan {
 // When the context is ours to choose, it is cut down to the first of these before batching is, and never below the
 // second.
 inline constexpr int kAmpleContext = 8192;
-inline constexpr int kLeastContext = 512;
+inline constexpr int kMinContext = 512;
 
 struct Batching {
   int chunk_tokens;

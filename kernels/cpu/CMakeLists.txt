@@ -14,7 +14,7 @@ caravan_library(cpu
   PRIVATE_USES caravan_sampler
 )
 # Optimized in every kind of build, since tests would crawl otherwise. The compiler may not fuse multiplies with adds on
-# its own: it would do so in one loop and not in another, and a token's result would depend on its company.
+# its own: it would do so in one loop and not in another, and a token's result would depend on its batch.
 target_compile_options(caravan_cpu PRIVATE -O2 -ffp-contract=off -fno-math-errno)
 
 # GCC's scheduler would move all of a block's prefetches to its start, where they stall and overlap with nothing.

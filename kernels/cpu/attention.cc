@@ -27,7 +27,7 @@ void AttentionRunner::Run() {
   CutIntoTasks();
   CutIntoPieces();
   const int64_t floats = AttentionTask::ScratchFloats(wholes_.front().shape);
-  auto* scratch = scratch_.Hold<float>(pool_.size() * floats);
+  auto* scratch = scratch_.ReserveScratch<float>(pool_.size() * floats);
   // Threads claim pieces in order, so any piece that another waits for is already running.
   std::atomic<int> next = 0;
   pool_.ForEach(static_cast<int>(pieces_.size()),

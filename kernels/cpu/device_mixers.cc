@@ -136,7 +136,7 @@ void CpuDevice::Delta(const DeltaInputs& in, const float* conv, DeltaState& stat
   const auto& slots = static_cast<CpuDeltaState&>(state);
   const DeltaShape& shape = slots.shape;
   const int64_t floats = 3 * int64_t{shape.head_dim};
-  auto* scratch = thread_scratch_.Hold<float>(pool_.size() * floats);
+  auto* scratch = thread_scratch_.ReserveScratch<float>(pool_.size() * floats);
   const int sequences = static_cast<int>(batch_.sequences.size());
   pool_.ForEach(shape.heads * sequences, [&](int task, int thread) {
     const int head = task / sequences;

@@ -10,7 +10,7 @@ Status ExpertRunner::Run(Rows in, ExpertChoices choices, const CpuExperts& place
   GroupByExpert(choices, placed);
   const int pairs = first_pair_.back();
   const auto by_pair = [&](Memory& memory, int width) {
-    return Rows{memory.Hold<float>(int64_t{pairs} * width), pairs, width, width};
+    return Rows{memory.ReserveScratch<float>(int64_t{pairs} * width), pairs, width, width};
   };
   const auto part = [&](const Rows& rows, const Expert& expert) {
     return rows.Slice(first_pair_[expert.index], first_pair_[expert.index + 1] - first_pair_[expert.index]);

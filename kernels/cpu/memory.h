@@ -20,7 +20,7 @@ class Memory {
 
   // Reserves scratch for `count` values and returns it. The memory plan has counted it, so a failure aborts.
   template <class T>
-  T* Hold(int64_t count) {
+  T* ReserveScratch(int64_t count) {
     CARAVAN_CHECK(Reserve(count * int64_t{sizeof(T)}).ok());
     return As<T>();
   }

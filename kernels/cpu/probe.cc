@@ -34,7 +34,7 @@ double MeasureReadRate(int threads) {
   const int64_t bytes = std::max<int64_t>((int64_t{1} << 30) / threads, 64 << 20);
   cpu::ThreadPool pool(threads);
   cpu::Memory memory;
-  auto* data = memory.Hold<std::byte>(bytes * threads);
+  auto* data = memory.ReserveScratch<std::byte>(bytes * threads);
   pool.ForEach(threads, [&](int part, int /*thread*/) { std::memset(data + part * bytes, 1, bytes); });
   return BestRate(pool, bytes, [&](const cpu::Kernels& kernels, int part) {
     return kernels.read_memory(data + part * bytes, bytes);

@@ -32,7 +32,7 @@ ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matri
   const ProductKernel kernel = kernels_.product(*matrix.format, product.precision);
   const Rows& in = product.in;
   for (int token = 0; matrix.observer != nullptr && token < product.out.count; ++token) {
-    matrix.observer->See(std::span(in[product.row_indices.empty() ? token : product.row_indices[token]], in.width));
+    matrix.observer->Observe(std::span(in[product.row_indices.empty() ? token : product.row_indices[token]], in.width));
   }
   // Products that share an input are added one after another.
   for (int i = static_cast<int>(encodes_.size()) - 1; i >= 0; --i) {
@@ -65,7 +65,7 @@ ProductRunner::Factor ProductRunner::Prepare(const Product& product, const Matri
 
 void ProductRunner::Run() {
   if (jobs_.empty()) return;
-  auto* encoded = encoded_.Hold<std::byte>(encoded_bytes_ + overread_bytes_);
+  auto* encoded = encoded_.ReserveScratch<std::byte>(encoded_bytes_ + overread_bytes_);
   for (Encode& encode : encodes_) {
     if (encode.input.data == nullptr) encode.input.data = encoded + encode.offset;
   }

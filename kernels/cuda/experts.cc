@@ -74,7 +74,7 @@ StatusOr<std::unique_ptr<Experts>> ExpertRunner::Place(std::unique_ptr<ExpertSou
     layer->copied = true;
     return layer;
   }
-  RETURN_IF_ERROR(layer->In(streamed_weights_, std::min(kVisitingExperts, source->count())).status());
+  RETURN_IF_ERROR(layer->In(streamed_weights_, std::min(kStreamedExperts, source->count())).status());
   if (!cpu_) {
     ASSIGN_OR_RETURN(cpu_, MakeCpuDevice(threads_));
   }
@@ -207,7 +207,7 @@ Status ExpertRunner::RunStreamed(const Call& call) {
   for (int expert = 0, pair = 0; expert < experts; pair += pinned_counts[expert++]) {
     const int count = pinned_counts[expert];
     if (count == 0) continue;
-    const int matrix = static_cast<int>(wanted.size()) % kVisitingExperts;
+    const int matrix = static_cast<int>(wanted.size()) % kStreamedExperts;
     if (matrix == 0) first_tasks.push_back(static_cast<int>(tasks.size()));
     wanted.push_back(expert);
     for (int done = 0; done < count; done += width)
@@ -219,10 +219,10 @@ Status ExpertRunner::RunStreamed(const Call& call) {
       reinterpret_cast<const ExpertTask*>(Upload(queue, streamed_tasks_, static_cast<int64_t>(task_bytes),
                                                  [&](std::byte* out) { std::memcpy(out, tasks.data(), task_bytes); }));
 
-  ASSIGN_OR_RETURN(const Matrices matrices, call.layer.In(streamed_weights_, std::min(kVisitingExperts, experts)));
+  ASSIGN_OR_RETURN(const Matrices matrices, call.layer.In(streamed_weights_, std::min(kStreamedExperts, experts)));
   for (size_t group = 0; group + 1 < first_tasks.size(); ++group) {
-    const std::span<const int> rest = std::span(wanted).subspan(group * kVisitingExperts);
-    RETURN_IF_ERROR(Send(*call.layer.source, rest.first(std::min<size_t>(kVisitingExperts, rest.size())), matrices));
+    const std::span<const int> rest = std::span(wanted).subspan(group * kStreamedExperts);
+    RETURN_IF_ERROR(Send(*call.layer.source, rest.first(std::min<size_t>(kStreamedExperts, rest.size())), matrices));
     Multiply(call, pairs, matrices,
              {Phase::kPrefill, 1, nullptr, call.PairCount(), pairs.sorted, uploaded + first_tasks[group],
               first_tasks[group + 1] - first_tasks[group], width, pairs.lists});

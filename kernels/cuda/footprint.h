@@ -22,7 +22,7 @@ inline constexpr int64_t kUploadBytes = 32 << 20;
 inline constexpr int kUploadBuffers = 3;
 
 // For prefill, experts in RAM are streamed to the GPU this many at a time.
-inline constexpr int kVisitingExperts = 16;
+inline constexpr int kStreamedExperts = 16;
 
 // Bounds on the partial sums of decode rows, in a product and in attention.
 inline constexpr int kMaxDecodeRows = 256;  // in one product

@@ -17,11 +17,11 @@ inline const Tiling& TilingOf(const Format& format) {
 inline int64_t ScaleOffset(const Matrix& matrix, int row, int block) {
   using Index = int64_t (*)(int row, int block, int cols);
   static constexpr auto kIndices = formats::All::Map([]<class F>() -> Index {
-    if constexpr (F::kLayout.apart_bytes > 0) return F::ApartIndex;
+    if constexpr (F::kLayout.scale_entry_bytes > 0) return F::ScaleIndex;
     return nullptr;
   });
   return kIndices[matrix.format->index](matrix.scale_row + row, block, matrix.cols) *
-         TilingOf(*matrix.format).apart_bytes;
+         TilingOf(*matrix.format).scale_entry_bytes;
 }
 
 inline FormatKernels KernelsOf(const Format& format) {

@@ -35,7 +35,7 @@ Status CheckProducts(Device& device) {
 }
 
 StatusOr<GpuInfo> Probe(int index) {
-  ASSIGN_OR_RETURN(const auto device, MakeCudaDevice({.share = {.index = index}}, {}));
+  ASSIGN_OR_RETURN(const auto device, MakeCudaDevice({.index = index}));
   constexpr std::string_view kAction = "describing the GPU";
   cudaDeviceProp properties{};
   int kilohertz = 0;

@@ -23,14 +23,14 @@ Status EmbeddingTable::Pin() {
   Matrix own{source.format, source.rows, source.cols};
   if (own.format == FindFormat("MXFP8_TILED")) own.format = FindFormat("MXFP8");  // one row's scales are contiguous
   const Tiling& tiling = TilingOf(*own.format);
-  const int blocks = tiling.apart_bytes > 0 ? own.cols / tiling.unit_values : 0;
-  const int64_t stride = RoundUp(own.RowBytes() + int64_t{blocks} * tiling.apart_bytes, 16);
+  const int blocks = tiling.scale_entry_bytes > 0 ? own.cols / tiling.unit_values : 0;
+  const int64_t stride = RoundUp(own.RowBytes() + int64_t{blocks} * tiling.scale_entry_bytes, 16);
   ASSIGN_OR_RETURN(pinned_, AllocatePinned(own.rows * stride));
   for (int row = 0; row < own.rows; ++row) {
     std::byte* const scales =
         std::copy_n(source.values + row * own.RowBytes(), own.RowBytes(), pinned_.get() + row * stride);
     for (int block = 0; block < blocks; ++block) {
-      std::copy_n(source.scales + ScaleOffset(source, row, block), tiling.apart_bytes,
+      std::copy_n(source.scales + ScaleOffset(source, row, block), tiling.scale_entry_bytes,
                   scales + ScaleOffset(own, 0, block));
     }
   }
@@ -51,7 +51,7 @@ Matrix EmbeddingTable::RowOf(TokenId token) const {
 // Rows are uploaded in their stored format, unless their scales are in a separate tensor. Those are decoded first.
 void EmbeddingTable::Embed(Queue& queue, Memory& incoming, std::span<const TokenId> tokens, const Rows& out) const {
   constexpr int kChunkRows = 256;
-  const bool decode = TilingOf(*matrix_.format).apart_bytes > 0;
+  const bool decode = TilingOf(*matrix_.format).scale_entry_bytes > 0;
   const Format& format = decode ? *FindFormat("F32") : *matrix_.format;
   const int64_t row_bytes = format.RowBytes(matrix_.cols);
   for (int first = 0; first < out.count; first += kChunkRows) {

@@ -14,12 +14,12 @@ constexpr int64_t kAlignment = 64;
 // The bytes of the scale tensor that some rows need.
 std::pair<int64_t, int64_t> ScaleRange(const Matrix& matrix, int first, int rows) {
   const Tiling& tiling = TilingOf(*matrix.format);
-  if (tiling.apart_bytes == 0) return {0, 0};
+  if (tiling.scale_entry_bytes == 0) return {0, 0};
   std::pair<int64_t, int64_t> range(INT64_MAX, 0);
   for (int row = first; row < first + rows; ++row) {
     range.first = std::min(range.first, ScaleOffset(matrix, row, 0));
-    range.second =
-        std::max(range.second, ScaleOffset(matrix, row, matrix.cols / tiling.unit_values - 1) + tiling.apart_bytes);
+    range.second = std::max(range.second,
+                            ScaleOffset(matrix, row, matrix.cols / tiling.unit_values - 1) + tiling.scale_entry_bytes);
   }
   return range;
 }

@@ -6,7 +6,7 @@
 //   b.Word(offset)           32 bits; `offset - kLayout.lead` is a multiple of 4
 //   b.Short(offset), b.Byte(offset)
 //   b.Half(offset)           an F16, as a float
-//   b.Apart()                this block's entry in a separate scale tensor
+//   b.ScaleEntry()                this block's entry in a separate scale tensor
 // and these conversions:
 //   b.Float(bits), b.HalfIn(word, which), b.template Lookup<kTable>(nibbles), b.template Gather<kTable>(index)
 //
@@ -32,8 +32,9 @@ struct Layout {
   int ggml_id = -1;
   int values = 1;  // in a block
   int bytes = 0;
-  int lead = 0;         // bytes before the block's first whole word
-  int apart_bytes = 0;  // of an entry in a separate scale tensor; the format then defines ApartIndex(row, block, cols)
+  int lead = 0;  // bytes before the block's first whole word
+  int scale_entry_bytes =
+      0;  // of an entry in a separate scale tensor; the format then defines ScaleIndex(row, block, cols)
   bool fits_bf16 = false;  // every value of this float format is exactly a BF16
 };
 

@@ -29,10 +29,10 @@ CARAVAN_INLINE Float HalfToFloat(Word bits) {
 
 // A block's entry in its matrix's scale tensor.
 template <class F>
-CARAVAN_INLINE uint32_t LoadApart(const Matrix& matrix, int row, int block) {
-  constexpr int kBytes = F::kLayout.apart_bytes;
+CARAVAN_INLINE uint32_t LoadScaleEntry(const Matrix& matrix, int row, int block) {
+  constexpr int kBytes = F::kLayout.scale_entry_bytes;
   uint32_t entry = 0;
-  std::memcpy(&entry, matrix.scales + F::ApartIndex(matrix.scale_row + row, block, matrix.cols) * kBytes, kBytes);
+  std::memcpy(&entry, matrix.scales + F::ScaleIndex(matrix.scale_row + row, block, matrix.cols) * kBytes, kBytes);
   return entry;
 }
 
@@ -41,14 +41,14 @@ class ScalarBlock {
  public:
   ScalarBlock(const Matrix& matrix, int row, int block)
       : bytes_(matrix.values + row * matrix.RowBytes() + int64_t{block} * F::kLayout.bytes) {
-    if constexpr (F::kLayout.apart_bytes > 0) apart_ = LoadApart<F>(matrix, row, block);
+    if constexpr (F::kLayout.scale_entry_bytes > 0) scale_entry_ = LoadScaleEntry<F>(matrix, row, block);
   }
 
   uint32_t Word(int offset) const { return Load<uint32_t>(bytes_ + offset); }
   uint32_t Short(int offset) const { return Load<uint16_t>(bytes_ + offset); }
   uint32_t Byte(int offset) const { return Load<uint8_t>(bytes_ + offset); }
   float Half(int offset) const { return HalfToFloat(Short(offset)); }
-  uint32_t Apart() const { return apart_; }
+  uint32_t ScaleEntry() const { return scale_entry_; }
 
   static float Float(uint32_t bits) { return std::bit_cast<float>(bits); }
   static float HalfIn(uint32_t word, int which) { return HalfToFloat(word >> (16 * which)); }
@@ -67,7 +67,7 @@ class ScalarBlock {
 
  private:
   const std::byte* bytes_;
-  uint32_t apart_ = 0;
+  uint32_t scale_entry_ = 0;
 };
 
 // A signed word as a float, or each of a vector of them.

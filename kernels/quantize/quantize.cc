@@ -99,7 +99,7 @@ bool QuantizeMxfp8(std::span<const float> values, int cols, std::byte* out, std:
     // The least power of two that brings the peak within range.
     const uint32_t exponent = (std::bit_cast<uint32_t>(peak / kLargestE4m3) + 0x7fffff) >> 23;
     const auto row = static_cast<int>(first / cols), block = static_cast<int>(first % cols / kValues);
-    scales[formats::Mxfp8Tiled::ApartIndex(row, block, cols)] = static_cast<std::byte>(exponent);
+    scales[formats::Mxfp8Tiled::ScaleIndex(row, block, cols)] = static_cast<std::byte>(exponent);
     const auto gain = std::bit_cast<float>((254 - exponent) << 23);
     for (size_t i = first; i < first + kValues; i += L::kCount) {
       const auto scaled = formats::Load<L::Floats>(&values[i]) * gain;
@@ -111,7 +111,7 @@ bool QuantizeMxfp8(std::span<const float> values, int cols, std::byte* out, std:
   return true;
 }
 
-const Format* GgufTwinOf(const Format& format) {
+const Format* GgufEquivalentOf(const Format& format) {
   if (Is<formats::Int4Packed>(format)) return FindFormat(formats::Q4_0::kLayout.name);
   if (Is<formats::Mxfp4Packed>(format)) return FindFormat(formats::Mxfp4::kLayout.name);
   return format.ggml_id >= 0 ? &format : nullptr;
@@ -124,11 +124,11 @@ bool RepackRow(const Matrix& matrix, int row, std::byte* out) {
   const bool int4 = Is<formats::Int4Packed>(*matrix.format);
   for (int block = 0; block < matrix.cols / 32; ++block, in += 16) {
     if (int4) {
-      const auto scale = std::bit_cast<float>(formats::LoadApart<formats::Int4Packed>(matrix, row, block) << 16);
+      const auto scale = std::bit_cast<float>(formats::LoadScaleEntry<formats::Int4Packed>(matrix, row, block) << 16);
       if (!WriteEach({&scale, 1}, L::kLargestHalf, out, ToHalf)) return false;
       out += sizeof(uint16_t);
     } else {
-      *out++ = static_cast<std::byte>(formats::LoadApart<formats::Mxfp4Packed>(matrix, row, block));
+      *out++ = static_cast<std::byte>(formats::LoadScaleEntry<formats::Mxfp4Packed>(matrix, row, block));
     }
     // The packed formats put adjacent values in one byte, whereas GGUF puts values i and i + 16 in one byte.
     for (int i = 0; i < 8; ++i) {

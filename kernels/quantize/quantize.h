@@ -17,7 +17,7 @@ std::span<const Format* const> QuantizedFormats();
 StatusOr<const Format*> FindQuantizedFormat(std::string_view name);
 
 // Rows are worked on side by side, so it takes this many to reach full speed.
-inline constexpr int kQuantizedTogether = 8;
+inline constexpr int kQuantizeBatchRows = 8;
 
 // Writes rows of `cols` values, which are whole blocks, in one of QuantizedFormats() or as F32, F16 or BF16. The bytes
 // are chosen for a small squared error, in which each column counts by its `importance`, or all alike if that is empty.
@@ -35,7 +35,7 @@ inline constexpr int kQuantizedTogether = 8;
 
 // The format in which a GGUF holds the same codes as `format`: its own, Q4_0 for INT4, MXFP4 for the packed MXFP4, or
 // null.
-const Format* GgufTwinOf(const Format& format);
+const Format* GgufEquivalentOf(const Format& format);
 
 // Writes a row in that format. Returns false if a scale does not fit it.
 [[nodiscard]] bool RepackRow(const Matrix& matrix, int row, std::byte* out);

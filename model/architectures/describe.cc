@@ -22,7 +22,6 @@ constexpr Architecture kArchitectures[] = {
 };
 
 constexpr Name kArchitectureKey{"general.architecture", "model_type"};
-constexpr std::string_view kNameKey = "general.name";
 
 StatusOr<const Architecture*> FindArchitecture(const StoredCheckpoint& stored) {
   const Container container = stored.entry.container;
@@ -38,30 +37,10 @@ StatusOr<const Architecture*> FindArchitecture(const StoredCheckpoint& stored) {
                Printable(*name), fmt::join(known, ", "));
 }
 
-// In the Hugging Face cache, the folder is named after a commit, and the repository's name is further up the path.
-std::string NameOfFolder(const std::filesystem::path& folder) {
-  std::string name;
-  for (const std::filesystem::path& part : folder) {
-    const std::string text = part;
-    const bool commit = text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
-    if (commit || text.empty() || text == "snapshots") continue;
-    name = text.starts_with("models--") ? text.substr(text.rfind("--") + 2) : text;
-  }
-  return name;
-}
-
-std::string NameOf(const StoredCheckpoint& stored) {
-  if (stored.entry.container == Container::kGguf) {
-    const std::string_view name = stored.config->String(kNameKey).value_or("");
-    return name.empty() ? StemOf(stored.entry) : Printable(name);
-  }
-  std::error_code ignored;
-  return NameOfFolder(std::filesystem::absolute(stored.LocateConfig(), ignored).lexically_normal().parent_path());
-}
-
 }  // namespace
 
 StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript) {
+  RETURN_IF_ERROR(stored.unsupported);
   ASSIGN_OR_RETURN(const Architecture* architecture, FindArchitecture(stored));
   // A multimodal checkpoint nests its text model under a prefix.
   const std::string gguf_prefix = fmt::format("{}.", architecture->name.gguf);
@@ -79,11 +58,11 @@ StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transc
                                        Tensors(table, scaled, {"", nested ? kNested : ""}, transcript));
   table.RefuseUnclaimed();
   RETURN_IF_ERROR(problem);
-  model.name = NameOf(stored);
+  model.name = stored.Name();
   model.architecture = architecture->name.gguf;
   if (keys != nullptr) {
     keys->emplace(kArchitectureKey.gguf, model.architecture);
-    keys->emplace(kNameKey, model.name);
+    keys->emplace(kGgufNameKey, model.name);
   }
   return model;
 }

@@ -136,6 +136,18 @@ Status ReadSafetensorsConfig(StoredCheckpoint& stored, const std::vector<Part>& 
   return OkStatus();
 }
 
+// In the Hugging Face cache, the folder is named after a commit, and the repository's name is further up the path.
+std::string NameOfFolder(const std::filesystem::path& folder) {
+  std::string name;
+  for (const std::filesystem::path& part : folder) {
+    const std::string text = part;
+    const bool commit = text.size() == 40 && text.find_first_not_of("0123456789abcdef") == std::string::npos;
+    if (commit || text.empty() || text == "snapshots") continue;
+    name = text.starts_with("models--") ? text.substr(text.rfind("--") + 2) : text;
+  }
+  return name;
+}
+
 }  // namespace
 
 StatusOr<StoredCheckpoint> StoredCheckpoint::Read(const Folder& folder, const std::string& name,
@@ -156,6 +168,15 @@ StatusOr<StoredCheckpoint> StoredCheckpoint::Read(const Folder& folder, const st
   RETURN_IF_ERROR(stored.entry.container == Container::kGguf ? ReadGgufConfig(stored, parts)
                                                              : ReadSafetensorsConfig(stored, parts));
   return stored;
+}
+
+std::string StoredCheckpoint::Name() const {
+  if (entry.container == Container::kGguf) {
+    const std::string_view name = config->String(kGgufNameKey).value_or("");
+    return name.empty() ? StemOf(entry) : Printable(name);
+  }
+  std::error_code ignored;
+  return NameOfFolder(std::filesystem::absolute(LocateConfig(), ignored).lexically_normal().parent_path());
 }
 
 std::string StoredCheckpoint::LocateConfig() const {

@@ -11,6 +11,8 @@
 
 namespace caravan::model {
 
+inline constexpr std::string_view kGgufNameKey = "general.name";
+
 struct StoredFile {
   std::string name;  // relative to the folder
   int64_t size = 0;
@@ -31,6 +33,9 @@ struct StoredCheckpoint {
   std::vector<Tensor> tensors;  // each lies within its file
   uint64_t fingerprint = 0;
   Status unsupported;  // names the first tensor whose format Caravan cannot read
+
+  // The model's name: a GGUF's own, or else that of its file or folder.
+  std::string Name() const;
 
   // These return the path or URL of the configuration, of the entry file, and of one tensor's file.
   std::string LocateConfig() const;

@@ -36,7 +36,7 @@ LatentAttention LatentAttention::Split(const Partitioner& split) const {
 }
 
 std::vector<int> LatentAttention::InnerExchanges(const GroupShare& share) const {
-  if (!share.divide_all) return {};
+  if (!share.shard_all) return {};
   return {QueryRank() + latent_dim + rope_dim};
 }
 

@@ -43,9 +43,9 @@ class Partitioner {
   int Unit(const Weight& weight, int width) const;
 
   // Returns the member's rows of a narrow matrix whose whole output every member needs. Those are all its rows, unless
-  // GroupShare::divide_all is set; then the members all-gather their outputs.
+  // GroupShare::shard_all is set; then the members all-gather their outputs.
   Weight AllGatherRows(const Weight& weight) const {
-    return share_.divide_all ? RowsOf(weight, Own(weight.rows, kRowUnit)) : weight;
+    return share_.shard_all ? RowsOf(weight, Own(weight.rows, kRowUnit)) : weight;
   }
 
  private:

@@ -53,7 +53,7 @@ Slice SharedPieces::AssignedTo(const GroupShare& share, std::span<const int> loa
   // The costs are integers, so that all members agree whatever their processors.
   constexpr int64_t kExpertCost = 1 << 12;
   const auto piece_cost = static_cast<int64_t>(cost * kExpertCost);
-  std::array<int, kMostMembers> counts{};
+  std::array<int, kMaxGroupSize> counts{};
   const auto work = [&](int member) { return loads[member] * kExpertCost + (counts.at(member) + 1) * piece_cost; };
   const auto ends_sooner = [&](int a, int b) { return work(a) * share.parts[b] < work(b) * share.parts[a]; };
   for (size_t piece = 0; piece < pieces.size(); ++piece) {
@@ -95,7 +95,7 @@ RoutedMlp RoutedMlp::Split(const Partitioner& split) const {
   own.first_expert = own_experts.first;
   own.experts = ItemsOf(experts, own_experts);
   if (shared) {
-    if (share.divide_all && share.even_out) own.shared_pieces = CutIntoPieces(*shared, *this, split);
+    if (share.shard_all && share.balance_shared_expert) own.shared_pieces = CutIntoPieces(*shared, *this, split);
     own.shared = own.shared_pieces ? std::nullopt : std::optional(shared->Split(split));
   }
   if (latent) {
@@ -106,7 +106,7 @@ RoutedMlp RoutedMlp::Split(const Partitioner& split) const {
 
 std::vector<int> RoutedMlp::InnerExchanges(const GroupShare& share) const {
   std::vector<int> widths;
-  if (share.divide_all) widths.push_back(routing.experts + (latent ? latent->Width() : 0));
+  if (share.shard_all) widths.push_back(routing.experts + (latent ? latent->Width() : 0));
   if (latent) widths.push_back(latent->Width());
   return widths;
 }

@@ -21,7 +21,7 @@ struct ExpertLatent {
   int Width() const { return norm.gain.cols; }
 };
 
-// A shared expert cut into equal pieces, whose outputs add up to its own. See GroupShare::even_out.
+// A shared expert cut into equal pieces, whose outputs add up to its own. See GroupShare::balance_shared_expert.
 struct SharedPieces {
   std::vector<Mlp> pieces;
   double cost = 0;  // of one piece, as a share of the cost of one routed expert

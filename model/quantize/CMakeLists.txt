@@ -3,7 +3,7 @@ caravan_library(quantizer
     allocation.cc
     choice.cc
     destination.cc
-    draft.cc
+    partial_output.cc
     gguf_output.cc
     imatrix.cc
     input_sums.cc

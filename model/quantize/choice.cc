@@ -104,13 +104,13 @@ Formats UniformFormats(const Source& source, const kernels::Format& type, const 
 
 Formats Choices::Smallest() const {
   Formats formats;
-  for (const Candidates& tensor : menus) formats.push_back(tensor.items.front().format);
+  for (const Candidates& tensor : candidates) formats.push_back(tensor.items.front().format);
   return formats;
 }
 
 Formats Choices::Largest() const {
   Formats formats;
-  for (const Candidates& tensor : menus) formats.push_back(tensor.items.back().format);
+  for (const Candidates& tensor : candidates) formats.push_back(tensor.items.back().format);
   return formats;
 }
 
@@ -129,7 +129,7 @@ Choices ListChoices(const Source& source, const kernels::Format* experts, const 
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     const Recipe& recipe = source.tensors()[tensor];
     const bool open = IsMatrix(source.role(tensor)) && source.role(tensor) != WeightRole::kExpert;
-    choices.menus.push_back(open ? CandidatesOf(recipe, max_bits) : Candidates{{ItemOf(fixed[tensor], recipe)}});
+    choices.candidates.push_back(open ? CandidatesOf(recipe, max_bits) : Candidates{{ItemOf(fixed[tensor], recipe)}});
   }
   return choices;
 }
@@ -137,12 +137,12 @@ Choices ListChoices(const Source& source, const kernels::Format* experts, const 
 Formats Choose(const Choices& choices, const Fits& fits) {
   if (fits(choices.Largest()).ok()) return choices.Largest();
   Formats best = choices.Smallest();
-  int64_t low = BytesOf(choices.menus, false), high = BytesOf(choices.menus, true);
+  int64_t low = BytesOf(choices.candidates, false), high = BytesOf(choices.candidates, true);
   for (const int64_t step = (high - low) / kBudgetSteps + 1; high - low > step;) {
     const int64_t budget = low + (high - low) / 2;
     Formats formats;
-    for (const int item : Allocate(choices.menus, budget)) {
-      formats.push_back(choices.menus[formats.size()].items[item].format);
+    for (const int item : Allocate(choices.candidates, budget)) {
+      formats.push_back(choices.candidates[formats.size()].items[item].format);
     }
     if (formats != best && !fits(formats).ok()) {
       high = budget;

@@ -27,8 +27,9 @@ Formats UniformFormats(const Source& source, const kernels::Format& type, const 
 
 // The choices that remain under a size limit, once the routed experts' format is fixed.
 struct Choices {
-  std::vector<Candidates> menus;  // for each tensor. The errors are those of typical weights until they are measured
-  Formats next;                   // the smallest formats that give the experts a larger one; empty if there are none
+  std::vector<Candidates>
+      candidates;  // for each tensor. The errors are those of typical weights until they are measured
+  Formats next;    // the smallest formats that give the experts a larger one; empty if there are none
 
   Formats Smallest() const;
   Formats Largest() const;

@@ -7,7 +7,7 @@
 
 #include "base/size.h"
 #include "model/files/layout.h"
-#include "model/quantize/draft.h"
+#include "model/quantize/partial_output.h"
 
 namespace caravan::model::quantizer {
 namespace {

@@ -61,7 +61,7 @@ StatusOr<double> MeasureTensor(const Source& source, const Importance& importanc
   }
 
   // Sample evenly spaced runs of rows. Each run lies within one matrix.
-  const int run = std::min(kernels::kQuantizedTogether, stack.rows);
+  const int run = std::min(kernels::kQuantizeBatchRows, stack.rows);
   const int64_t all_runs = int64_t{stack.count} * (stack.rows / run);
   const int64_t runs = std::min<int64_t>(std::max(kSampleValues / stack.cols, kMinSampleRows) / run, all_runs);
   RowReader reader(source);
@@ -150,8 +150,8 @@ std::set<int> TensorsFedByNeurons(const Source& source) {
 
 }  // namespace
 
-Status MeasureMenus(const Source& source, const Importance& importance, std::span<const double> residuals, int threads,
-                    const ProgressCallback& progress, std::span<Candidates> candidates) {
+Status MeasureCandidates(const Source& source, const Importance& importance, std::span<const double> residuals,
+                         int threads, const ProgressCallback& progress, std::span<Candidates> candidates) {
   ParallelJob job("measuring", progress);
   std::vector<int> open;
   for (int tensor = 0; tensor < source.count(); ++tensor) {

@@ -14,7 +14,7 @@ inline bool IsProbed(WeightRole role) { return role == WeightRole::kMatrix || ro
 
 // Fills in the sensitivity and the errors of each tensor for which IsProbed() holds, by quantizing a sample of its
 // rows. `residuals` has the squared length of a typical token's residual as it enters each layer.
-Status MeasureMenus(const Source& source, const Importance& importance, std::span<const double> residuals, int threads,
-                    const ProgressCallback& progress, std::span<Candidates> candidates);
+Status MeasureCandidates(const Source& source, const Importance& importance, std::span<const double> residuals,
+                         int threads, const ProgressCallback& progress, std::span<Candidates> candidates);
 
 }  // namespace caravan::model::quantizer

@@ -33,7 +33,7 @@ const kernels::Format* LosslessFormat(const Recipe& recipe) {
   if (recipe.change != kNone && recipe.change != kPairedHalves && recipe.change != kTransposed) return nullptr;
   const kernels::Format* format = recipe.parts.front().format;
   if (std::ranges::count(recipe.parts, format, &Weight::format) != std::ssize(recipe.parts)) return nullptr;
-  return recipe.change == kTransposed && format->block_values > 1 ? nullptr : kernels::GgufTwinOf(*format);
+  return recipe.change == kTransposed && format->block_values > 1 ? nullptr : kernels::GgufEquivalentOf(*format);
 }
 
 Status UnrepresentableValue(const Recipe& recipe, const kernels::Format& format) {

@@ -12,7 +12,7 @@
 #include "base/mutex.h"
 #include "base/size.h"
 #include "kernels/quantize/quantize.h"
-#include "model/quantize/draft.h"
+#include "model/quantize/partial_output.h"
 
 namespace caravan::model::quantizer {
 namespace {
@@ -105,7 +105,7 @@ class Writer {
     const OutputTensor& tensor = output_.tensors[next_.tensor];
     const Stack stack(*tensor.recipe);
     const int most = RoundUp(CeilDiv(kTaskValues, stack.cols),
-                             tensor.scales.bytes > 0 ? kScaleBandRows : kernels::kQuantizedTogether);
+                             tensor.scales.bytes > 0 ? kScaleBandRows : kernels::kQuantizeBatchRows);
     Task task = next_;
     task.rows.count = std::min(most, stack.rows - task.rows.first);
     ++next_.number;

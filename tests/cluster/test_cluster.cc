@@ -80,7 +80,7 @@ StatusOr<Plan> TryPlanFor(const ClusterConfig& config, const Model& model, const
                    current ? Replan(model, config, resources, *current) : MakePlan(model, config, resources));
   for (PlannedWorker& worker : plan.workers) {
     GroupShare& share = worker.spec.share;
-    if (share.size() > 1) share.divide_all = share.even_out = true;
+    if (share.size() > 1) share.shard_all = share.balance_shared_expert = true;
   }
   return plan;
 }

@@ -120,7 +120,7 @@ TEST(Groups, AGpuTakesMoreThanACpuAsFarAsItHasRoom) {
   EXPECT_GT(Fraction(plan(80), 0), 0.9);
   const Plan cramped = plan(3);
   EXPECT_EQ(cramped.workers[0].spec.device, DeviceKind::kCuda);
-  EXPECT_FALSE(cramped.workers[1].spec.share.even_out);
+  EXPECT_FALSE(cramped.workers[1].spec.share.balance_shared_expert);
   EXPECT_LE(cramped.workers[0].gpu_bytes, 3 * kGB);
   EXPECT_LT(Fraction(cramped, 0), 0.5);
 }
@@ -152,7 +152,7 @@ TEST(Groups, AutoGroupsOnlyOverLinksThatPay) {
   };
   const Plan fast = with({5e-6, 12e9});
   EXPECT_THAT(GroupSizes(fast), ElementsAre(4));
-  EXPECT_TRUE(fast.workers[0].spec.share.divide_all);
+  EXPECT_TRUE(fast.workers[0].spec.share.shard_all);
   EXPECT_THAT(GroupSizes(with({2e-3, 1e8})), ElementsAre(1, 1, 1, 1));
   config.workers_per_stage = 4;
   EXPECT_EQ(with({2e-3, 1e8}).workers[0].spec.share, fast.workers[0].spec.share);
@@ -161,7 +161,7 @@ TEST(Groups, AutoGroupsOnlyOverLinksThatPay) {
 TEST(Groups, FastNodesReadNarrowMatricesTwiceToSpareTheNetwork) {
   ClusterConfig config = Grouped({100, 100}, 2);
   for (NodeConfig& node : config.nodes) node.bytes_per_second = 1000 * kGB;
-  EXPECT_FALSE(Must(SoundPlan(Kimi(12, 64), config)).workers[0].spec.share.divide_all);
+  EXPECT_FALSE(Must(SoundPlan(Kimi(12, 64), config)).workers[0].spec.share.shard_all);
 }
 
 TEST(Groups, AnyClusterGetsASoundPlanOrTheShortfall) {
@@ -202,7 +202,7 @@ TEST(NumaPlanner, EachSocketIsAMemberOnItsOwnCores) {
   const Plan plan = Must(SoundPlan(Kimi(6, 16), {}, machine));
   EXPECT_THAT(GroupSizes(plan), ElementsAre(2));
   EXPECT_THAT(plan.workers[1].spec.share.parts, ElementsAre(1, 1));
-  EXPECT_TRUE(plan.workers[1].spec.share.even_out);
+  EXPECT_TRUE(plan.workers[1].spec.share.balance_shared_expert);
   EXPECT_EQ(plan.workers[1].spec.numa_node, 1);
   EXPECT_EQ(plan.workers[1].spec.threads, 4);
   EXPECT_THAT(AssignCpus({}, plan, machine), ElementsAre(ElementsAre(0, 1, 2, 3), ElementsAre(4, 5, 6, 7)));

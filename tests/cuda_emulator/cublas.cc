@@ -1,5 +1,5 @@
 // cuBLASLt's block-scaled product, as its manual describes it. CARAVAN_EMULATE_BLACKWELL may name a fault: the library
-// is `absent`, reads its scales in `linear` order, or rounds differently at one batch size (`company`).
+// is `absent`, reads its scales in `linear` order, or rounds differently at one batch size (`batch_size`).
 
 #include "kernels/cuda/product/cublas.h"
 
@@ -107,7 +107,7 @@ cublasStatus_t Multiply(void* /*handle*/, Attributes* product, const float* alph
   const std::vector<float> left = Decode(a, *a_layout, product->at(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER));
   const std::vector<float> right = Decode(b, *b_layout, product->at(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER));
   const uint64_t depth = a_layout->inner;
-  const float factor = *alpha * (HasFault("company") && b_layout->outer == 256 ? 1.0000001F : 1);
+  const float factor = *alpha * (HasFault("batch_size") && b_layout->outer == 256 ? 1.0000001F : 1);
   for (uint64_t n = 0; n < d_layout->outer; ++n) {
     for (uint64_t m = 0; m < d_layout->inner; ++m) {
       const float* const row = &left[m * depth];

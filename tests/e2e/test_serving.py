@@ -1,11 +1,13 @@
 """Clients that leave, share a cluster or wait long, on a tiny checkpoint."""
 
 import contextlib
+import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
-from conftest import serve, wait_until
+from conftest import serve, serve_file, wait_until
 from soak import soak
 
 CHUNK = 64
@@ -98,3 +100,22 @@ def test_many_streams_in_every_api_finish_or_are_forgotten(tmp_path, tiny_model)
     outcomes, _ = soak(tmp_path, tiny_model, streams=64, seconds=1)
     assert outcomes["finished"] > 0
     assert outcomes["hung up"] > 0
+
+
+def test_a_chat_template_replaces_the_checkpoints_and_brings_its_tool_calls(tmp_path, tiny_model):
+    template = Path(__file__).parents[1] / "coordinator/text/templates/json_in_tags.jinja"
+    (tmp_path / "chat.jinja").write_text("Rules apply. " + template.read_text())
+    parameters = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+    tools = [{"type": "function", "function": {"name": "switch", "parameters": parameters}}]
+    messages = [{"role": "user", "content": "Lights!"}]
+    with serve_file(tmp_path, {"model": tiny_model, "chat_template": "chat.jinja"}) as cluster:
+        client = cluster.client()
+        tokens = client.post(f"{cluster.url}/tokenize", body={"messages": messages}, cast_to=object)["tokens"]
+        prompt = client.post(f"{cluster.url}/detokenize", body={"tokens": tokens}, cast_to=object)["prompt"]
+        assert prompt.startswith("Rules apply. ")
+        choice = client.chat.completions.create(
+            model="any", messages=messages, tools=tools, tool_choice="required", parallel_tool_calls=False, seed=1
+        ).choices[0]
+    (call,) = choice.message.tool_calls
+    assert call.function.name == "switch"
+    assert json.loads(call.function.arguments) in ({"on": True}, {"on": False})

@@ -10,7 +10,7 @@ namespace {
 using namespace text;
 
 constexpr unsigned kCall = 1, kStrict = 2, kDialect = 4;
-constexpr size_t kMostTokens = 48;
+constexpr size_t kMaxTokens = 48;
 
 }  // namespace
 
@@ -35,7 +35,7 @@ bool Fuzz(std::string_view input) {
   if (!prompt.ok()) return false;
 
   std::mt19937 random(std::hash<std::string_view>()(input));
-  if (const std::optional<Tokens> reply = dialect.Walk(*prompt, kMostTokens, random)) {
+  if (const std::optional<Tokens> reply = dialect.Walk(*prompt, kMaxTokens, random)) {
     const TextDelta parsed = dialect.Parse(*prompt, *reply);
     EXPECT_EQ(parsed.calls.empty(), !call);
     const std::string& text = call ? parsed.calls.back().arguments : parsed.content;

@@ -38,7 +38,7 @@ class EmulatedCudaTest : public testing::Test {
     const std::array<PageId, 1> pages{};
     Must(side.device->Loop({.sequence = {0, 0, 1, pages},
                             .draw = {&params},
-                            .most_draws = 9,
+                            .max_draws = 9,
                             .forward = [&] { return logits; },
                             .drawn = [&](const auto& draws) { return (count += draws.size()) < 2; }}));
     EXPECT_EQ(side.Get(logits), RandomFloats(100, 1));
@@ -46,7 +46,7 @@ class EmulatedCudaTest : public testing::Test {
   }
 };
 
-TEST_F(EmulatedCudaTest, BlockScalingServesBulkRowsAloneAndOnlyIfItPassesItsCheck) {
+TEST_F(EmulatedCudaTest, BlockScalingServesPrefillRowsAloneAndOnlyIfItPassesItsCheck) {
   constexpr int kRows = 150, kCols = 288;
   const RandomMatrix weights(*FindFormat("MXFP8_TILED"), kRows, kCols, 1);
   const Floats values = RandomFloats(3 * kCols, 2);
@@ -55,7 +55,7 @@ TEST_F(EmulatedCudaTest, BlockScalingServesBulkRowsAloneAndOnlyIfItPassesItsChec
   EXPECT_TRUE(std::equal(plain.begin(), plain.end() - kRows, scaled.begin()));
   EXPECT_NE(scaled, plain);
   EXPECT_LT(Distance(scaled, plain, kRows), 2e-3);
-  for (const char* fault : {"absent", "linear", "company"})
+  for (const char* fault : {"absent", "linear", "batch_size"})
     EXPECT_EQ(Multiply(fault, weights, values, 2), plain) << fault;
 }
 

@@ -76,7 +76,7 @@ TEST(CudaTiling, EveryByteHasAPlaceOfItsOwnAndWordsAreAligned) {
   for (const Format& format : AllFormats()) {
     SCOPED_TRACE(format.name);
     const Tiling& tiling = TilingOf(format);
-    std::vector<int> uses(tiling.apart_plane);
+    std::vector<int> uses(tiling.scale_plane);
     for (int unit = 0; unit < tiling.units; ++unit) {
       for (int offset = 0; offset < tiling.unit_bytes; ++offset) ++uses.at(tiling.Place(unit, offset));
       for (int offset = tiling.lead; offset + 4 <= tiling.unit_bytes; offset += 4)

@@ -33,7 +33,7 @@ void Multiply(benchmark::State& state, const Format* format, const Limits& limit
   const RandomMatrix random(*format, kRows, kCols, 1);
   const int64_t bytes = kRows * format->RowBytes(kCols);
   static cpu::Memory memory;
-  auto* copy = memory.Hold<std::byte>(kWorkingSet);
+  auto* copy = memory.ReserveScratch<std::byte>(kWorkingSet);
   std::vector<std::unique_ptr<Weights>> copies;
   for (int64_t offset = 0; offset + bytes <= kWorkingSet; offset += bytes) {
     Matrix matrix = random.matrix();

@@ -171,7 +171,7 @@ TEST(Repacking, KeepsEveryValueOfInt4AndMxfp4) {
   for (const auto& [name, scales] :
        {std::pair<const char*, const void*>("INT4_PACKED", bf16_scales), {"MXFP4_PACKED", exponents}}) {
     const Matrix packed{FindFormat(name), 2, kCols, codes.data(), static_cast<const std::byte*>(scales)};
-    const Format* twin = GgufTwinOf(*packed.format);
+    const Format* twin = GgufEquivalentOf(*packed.format);
     std::vector<std::byte> bytes(2 * twin->RowBytes(kCols));
     for (int row = 0; row < 2; ++row) ASSERT_TRUE(RepackRow(packed, row, &bytes[row * twin->RowBytes(kCols)]));
     EXPECT_EQ(DecodeMatrix({twin, 2, kCols, bytes.data()}), DecodeMatrix(packed)) << name;

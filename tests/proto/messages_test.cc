@@ -81,7 +81,7 @@ TEST(Messages, ALoadOrderKeepsEveryFieldAndIsChecked) {
   EXPECT_EQ(std::tie(s.layers.begin, s.layers.end, s.threads, s.pages, s.slots, s.step_tokens),
             std::tuple(2, 3, 4, 5, 6, 7));
   for (const GroupShare& share : {GroupShare{2, {1, 1}}, GroupShare{-1}, GroupShare{0, {}}, GroupShare{0, {1, 0}},
-                                  GroupShare{0, std::vector(kMostMembers + 1, 1)}}) {
+                                  GroupShare{0, std::vector(kMaxGroupSize + 1, 1)}}) {
     order.spec.share = share;
     EXPECT_THAT(Decode(Encode(order)), FailsWith("group"));
   }

@@ -148,8 +148,9 @@ class GroupConformanceTest : public ConformanceTest {
  protected:
   static void InGroups(const std::string& name, void (*expect)(const Fixture&)) {
     Fixture fixture(name);
-    for (const Cluster& cluster : {Cluster{{.parts = {1, 1}}}, Cluster{{.parts = {2, 4, 3}, .even_out = true}},
-                                   Cluster{{.parts = {1, 2}, .divide_all = false}, {2}}}) {
+    for (const Cluster& cluster :
+         {Cluster{{.parts = {1, 1}}}, Cluster{{.parts = {2, 4, 3}, .balance_shared_expert = true}},
+          Cluster{{.parts = {1, 2}, .shard_all = false}, {2}}}) {
       SCOPED_TRACE("parts " + testing::PrintToString(cluster.group.parts));
       fixture.cluster = cluster;
       expect(fixture);

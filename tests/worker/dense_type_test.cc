@@ -56,7 +56,7 @@ TEST_P(DenseTypeTest, GivesTheBitsAndTheSizeOfAFileThatWasConvertedAhead) {
         << name;
     const PipelineOptions split{.threads = 3, .cuts = {2}, .expert_cache_bytes = 1 << 20, .dense_type = name};
     EXPECT_TRUE(Pipeline(plain, GetParam(), split).Score(Tokens(), 12) == expected) << name;
-    const GroupShare group{.member = 1, .parts = {2, 3}, .even_out = name == "Q8_0"};
+    const GroupShare group{.member = 1, .parts = {2, 3}, .balance_shared_expert = name == "Q8_0"};
     EXPECT_TRUE(Pipeline(plain, GetParam(), {.threads = 1, .dense_type = name, .group = group}).Score(Tokens(), 12) ==
                 Pipeline(ahead, GetParam(), {.threads = 1, .group = group}).Score(Tokens(), 12))
         << name;

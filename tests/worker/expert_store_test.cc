@@ -178,7 +178,7 @@ TEST(UncachedFile, LeavesNothingInThePageCache) {
   for (const bool direct : {true, false}) {
     const UncachedFile file = Must(UncachedFile::Open(folder / "file", direct));
     cpu::Memory memory;
-    std::byte* out = memory.Hold<std::byte>(302 * kBlock);
+    std::byte* out = memory.ReserveScratch<std::byte>(302 * kBlock);
     ASSERT_OK(file.ReadAt(0, 100 * kBlock, out));
     ASSERT_OK(file.ReadAt(100 * kBlock, std::ssize(contents) - 100 * kBlock, out + 100 * kBlock));
     EXPECT_EQ(std::memcmp(out, contents.data(), contents.size()), 0);

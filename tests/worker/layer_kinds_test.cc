@@ -158,8 +158,8 @@ TEST(LayerKinds, ThePlannerAndTheQuantizerCanAccountForEveryMatrix) {
 TEST(LayerKinds, TheForwardPassUsesTheMemoryExchangesAndWorkThatTheyState) {
   ForEachModel([](const std::filesystem::path&, const Checkpoint& checkpoint) {
     for (const GroupShare& share :
-         {GroupShare{}, GroupShare{.parts = {1, 1}, .even_out = true},
-          GroupShare{.member = 1, .parts = {1, 2}, .divide_all = false}, GroupShare{.member = 2, .parts = {9, 9, 1}}}) {
+         {GroupShare{}, GroupShare{.parts = {1, 1}, .balance_shared_expert = true},
+          GroupShare{.member = 1, .parts = {1, 2}, .shard_all = false}, GroupShare{.member = 2, .parts = {9, 9, 1}}}) {
       // With 32 tokens, Workspace's alignment wastes nothing.
       const StageSpec spec{
           .layers = {0, checkpoint.model().LayerCount()}, .pages = 1, .step_tokens = 32, .share = share};
@@ -179,7 +179,8 @@ TEST(LayerKinds, AGroupComputesWhatOneWorkerDoes) {
           .Score(std::vector<TokenId>{5, 90, 17, 33, 4, 61}, 4);
     };
     const std::vector<ScoredToken> alone = score({});
-    for (const GroupShare& group : {GroupShare{.parts = {1, 1}, .even_out = true}, GroupShare{.parts = {9, 9, 1}}}) {
+    for (const GroupShare& group :
+         {GroupShare{.parts = {1, 1}, .balance_shared_expert = true}, GroupShare{.parts = {9, 9, 1}}}) {
       for (size_t i = 0; const ScoredToken& scored : score(group))
         EXPECT_NEAR(scored.logprob, alone[i++].logprob, 1e-4);
     }

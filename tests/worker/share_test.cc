@@ -119,7 +119,7 @@ TEST(Share, OnlyASmallSharedExpertIsHeldWhole) {
     const TinyModel tiny{.layers = 2, .mixed_formats = false, .experts = 4, .experts_used = used};
     const Model model = Must(Checkpoint::Open(WriteTinyModel(folder.path(), tiny))).model();
     const WeightCost fixed = LayerCost(ShareOf(model, {.parts = {1, 1}}).layers[1]);
-    const WeightCost pooled = LayerCost(ShareOf(model, {.parts = {1, 1}, .even_out = true}).layers[1]);
+    const WeightCost pooled = LayerCost(ShareOf(model, {.parts = {1, 1}, .balance_shared_expert = true}).layers[1]);
     EXPECT_EQ(pooled.read_bytes, fixed.read_bytes);
     EXPECT_EQ(pooled.bytes - fixed.bytes, used == 1 ? 0 : fixed.expert_bytes / 4);
   }
@@ -196,10 +196,10 @@ class GroupTest : public DeviceTest {
 
 TEST_P(GroupTest, AnyGroupAgreesWithALoneWorker) {
   const std::vector<GroupShare> groups{{.parts = {1, 1, 1, 1, 1, 1, 1, 1}},
-                                       {.parts = {5, 1, 3, 2, 4}, .divide_all = false},
+                                       {.parts = {5, 1, 3, 2, 4}, .shard_all = false},
                                        {.parts = {1, 1000}},  // the leader has nothing
                                        {.parts = {1000, 1, 1}},
-                                       {.parts = {2, 3, 2}, .even_out = true}};
+                                       {.parts = {2, 3, 2}, .balance_shared_expert = true}};
   for (const TinyModel& model :
        {TinyModel{.layers = 2, .experts = 64, .expert_groups = 4, .kept_groups = 2},
         TinyModel{.layers = 2, .mixed_formats = false, .joint_kv_up = true},
@@ -235,8 +235,8 @@ TEST_P(GroupTest, AnExpertCacheChangesNoBit) {
 
 TEST_P(GroupTest, MembersExchangeWhatThePlannerExpects) {
   const Checkpoint checkpoint = Open({.architecture = kKimiK3, .layers = 3});
-  for (const bool divide_all : {false, true}) {
-    const GroupShare group{.parts = {1, 1}, .divide_all = divide_all};
+  for (const bool shard_all : {false, true}) {
+    const GroupShare group{.parts = {1, 1}, .shard_all = shard_all};
     std::vector<int> sizes, expected{kTinyHidden};
     for (int layer = 0; layer < 3; ++layer) {
       std::ranges::copy(ExchangesOf(ShareOf(checkpoint.model(), group), layer, group), std::back_inserter(expected));

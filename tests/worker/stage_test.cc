@@ -165,7 +165,7 @@ TEST_P(GroupStageTest, CutsThreadsChunksAndCompanyChangeNoBit) {
         TinyModel{.architecture = kKimiK3, .layers = 3, .mixed_formats = false}}) {
     const TempDir folder;
     ExpectSameBitsHoweverItIsRun(Must(Checkpoint::Open(WriteTinyModel(folder.path(), model))), {{2}, {1, 2}},
-                                 {.parts = {3, 2}, .even_out = true});
+                                 {.parts = {3, 2}, .balance_shared_expert = true});
   }
 }
 

@@ -10,7 +10,7 @@ class Calibration::Observer : public kernels::InputObserver {
  public:
   explicit Observer(model::Tally tally) : tally_(std::move(tally)) {}
 
-  void See(std::span<const float> input) override { tally_.Add(input); }
+  void Observe(std::span<const float> input) override { tally_.Add(input); }
 
   const model::Tally& tally() const { return tally_; }
 

@@ -36,8 +36,9 @@ std::vector<int64_t> ModificationTimes(std::span<const std::filesystem::path> fi
 std::string DescribeNumerics(const StageSpec& spec) {
   const GroupShare& share = spec.share;
   return fmt::format("member {} of {} {} {} cache {} precision {} dense {} device {}", share.member,
-                     fmt::join(share.parts, ":"), share.divide_all, share.even_out, static_cast<int>(spec.kv_type),
-                     static_cast<int>(spec.precision), spec.dense_type, static_cast<int>(spec.device));
+                     fmt::join(share.parts, ":"), share.shard_all, share.balance_shared_expert,
+                     static_cast<int>(spec.kv_type), static_cast<int>(spec.precision), spec.dense_type,
+                     static_cast<int>(spec.device));
 }
 
 // Describes everything that the bits of this worker's cache depend on. Its hash names the folder, so any change to this

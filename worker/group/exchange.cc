@@ -20,7 +20,7 @@ enum class Kind { kDirectAllReduce, kReduceScatter, kAllGatherSums, kAllGather, 
 uint64_t TagOf(Kind kind, size_t values) { return values << 8 | static_cast<uint64_t>(kind); }
 
 // Indexed by member.
-using Pieces = std::array<std::span<float>, kMostMembers>;
+using Pieces = std::array<std::span<float>, kMaxGroupSize>;
 
 // sum = ((terms[0] + terms[1]) + terms[2]) + ..., where `sum` may be one of the terms.
 void AddInOrder(std::span<const std::span<float>> terms, std::span<float> sum) {
@@ -109,7 +109,7 @@ class MeshExchange final : public Exchange {
 
 std::unique_ptr<Exchange> ExchangeOver(int member, std::vector<std::unique_ptr<Pipe>> pipes,
                                        std::atomic<int64_t>* sent_bytes) {
-  CARAVAN_CHECK(member >= 0 && member < std::ssize(pipes) && std::ssize(pipes) <= kMostMembers);
+  CARAVAN_CHECK(member >= 0 && member < std::ssize(pipes) && std::ssize(pipes) <= kMaxGroupSize);
   return std::make_unique<MeshExchange>(member, std::move(pipes), sent_bytes);
 }
 

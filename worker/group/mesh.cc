@@ -98,7 +98,7 @@ struct Mesh::Transfer {
 
 Status Mesh::Round(uint64_t tag, const BuffersByPeer& buffers) {
   if (!failure_.ok()) return failure_;
-  std::array<Transfer, kMostMembers> transfers;
+  std::array<Transfer, kMaxGroupSize> transfers;
   size_t sent = 0;
   // Each member starts with the one after it, so that they do not all send to the same one first.
   for (int offset = 1; offset < size(); ++offset) {
@@ -147,8 +147,8 @@ StatusOr<Mesh::Progress> Mesh::Advance(std::span<Transfer> transfers) {
 
 // This wait has no deadline: the coordinator detects a member that has hung, and the others then abort their meshes.
 StatusOr<Mesh::Progress> Mesh::Sleep(std::span<Transfer> transfers) {
-  std::array<pollfd, kMostMembers> polled{};
-  std::array<Pipe*, kMostMembers> waiting{};
+  std::array<pollfd, kMaxGroupSize> polled{};
+  std::array<Pipe*, kMaxGroupSize> waiting{};
   size_t count = 0;
   for (const Transfer& transfer : transfers) {
     if (!transfer.pending()) continue;

@@ -25,7 +25,7 @@ struct PeerBuffers {
 };
 
 // Indexed by member. The caller's own entry is ignored.
-using BuffersByPeer = std::array<PeerBuffers, kMostMembers>;
+using BuffersByPeer = std::array<PeerBuffers, kMaxGroupSize>;
 
 // Any thread may call Abort. The other methods are for one thread.
 class Mesh {

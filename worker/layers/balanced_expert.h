@@ -1,4 +1,5 @@
-// A shared expert that the members of a group divide anew for each token, to balance their load (GroupShare::even_out).
+// A shared expert that the members of a group divide anew for each token, to balance their load
+// (GroupShare::balance_shared_expert).
 #pragma once
 
 #include <span>

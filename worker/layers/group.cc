@@ -20,7 +20,7 @@ std::span<float> TakeFor(const kernels::Rows& rows, std::span<float>& rest) {
 
 Group::Group(kernels::Device& device, GroupShare share, int64_t largest_floats)
     : device_(device), share_(std::move(share)), largest_floats_(largest_floats) {
-  staging_.Hold<float>(largest_floats);
+  staging_.ReserveScratch<float>(largest_floats);
 }
 
 Status Group::BeginStep(Exchange* exchange, DeviceExchange* direct) {
@@ -48,14 +48,14 @@ void Group::AllReduce(kernels::Rows sum) { Add({sum}); }
 // The all-gather is an all-reduce of zero-padded rows. Adding zeros is exact, and these results are too narrow for the
 // extra bytes to matter.
 void Group::PrepareAllGather(std::initializer_list<kernels::Rows> results) {
-  if (alone() || !share_.divide_all) return;
+  if (alone() || !share_.shard_all) return;
   for (const kernels::Rows& rows : results) {
     if (rows.width > 0) device_.Zero(rows);
   }
 }
 
 void Group::AllGather(std::initializer_list<kernels::Rows> results) {
-  if (share_.divide_all) Add(results);
+  if (share_.shard_all) Add(results);
 }
 
 void Group::Add(std::initializer_list<kernels::Rows> parts) {

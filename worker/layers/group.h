@@ -39,7 +39,7 @@ class Group {
   void AllReduce(kernels::Rows sum);
 
   // Each member writes its own columns of these results between the two calls, and then all members have all columns.
-  // Without GroupShare::divide_all, every member computes all columns, and the calls do nothing.
+  // Without GroupShare::shard_all, every member computes all columns, and the calls do nothing.
   void PrepareAllGather(std::initializer_list<kernels::Rows> results);
   void AllGather(std::initializer_list<kernels::Rows> results);
 

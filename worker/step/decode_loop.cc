@@ -26,7 +26,7 @@ StatusOr<proto::SegmentResult> LoopRunner::Run(const proto::Segment& segment, st
   const kernels::DecodeLoop loop{.token = segment.tokens.front(),
                                  .sequence = {segment.slot, segment.position, 1, segment.pages},
                                  .draw = {&segment.sampling, segment.seen, segment.position + 1},
-                                 .most_draws = segment.loop + 1,
+                                 .max_draws = segment.loop + 1,
                                  .end_tokens = segment.end_tokens,
                                  .forward = std::move(forward),
                                  .drawn = take};
@@ -42,7 +42,7 @@ Status LoopRunner::RunOnHost(const kernels::DecodeLoop& loop) {
   kernels::SequenceRows sequence = loop.sequence;
   kernels::Draw draw = loop.draw;
   std::vector<SeenToken> seen(draw.seen.begin(), draw.seen.end());
-  for (int count = 0; count < loop.most_draws; ++count, ++sequence.position, ++draw.position) {
+  for (int count = 0; count < loop.max_draws; ++count, ++sequence.position, ++draw.position) {
     device_.Begin({{&token, 1}, {&sequence, 1}});
     draw.seen = seen;
     ASSIGN_OR_RETURN(const auto drawn, device_.Sample(loop.forward(), {&draw, 1}));

@@ -26,10 +26,10 @@ kernels::Rows StepOutput::LoopLogits(kernels::Rows residuals, Workspace space) c
 
 Status StepOutput::SendToNextStage(const StepPeers& peers, kernels::Rows residuals, Stage::Output& output) const {
   const int64_t floats = int64_t{residuals.count} * residuals.width;
-  if (!peers.outlet.empty()) {
-    CARAVAN_CHECK(floats <= std::ssize(peers.outlet));
-    device_.Copy(residuals, {peers.outlet.data(), residuals.count, residuals.width, residuals.width});
-    output.outlet_floats = floats;
+  if (!peers.device_output.empty()) {
+    CARAVAN_CHECK(floats <= std::ssize(peers.device_output));
+    device_.Copy(residuals, {peers.device_output.data(), residuals.count, residuals.width, residuals.width});
+    output.device_output_floats = floats;
   } else if (group_.is_leader() && group_.status().ok()) {
     output.activations.resize(floats);
     return device_.Read(residuals, output.activations);

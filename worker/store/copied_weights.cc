@@ -44,16 +44,16 @@ bool CopyRows(kernels::cpu::ThreadPool& pool, const Item& item, const kernels::M
     model::CopyColumns(weight, uncut, rows, out, out + RoomForValues(item));
     return true;
   }
-  // Each thread's scratch holds one full row, followed by the sliced columns of kQuantizedTogether rows.
+  // Each thread's scratch holds one full row, followed by the sliced columns of kQuantizeBatchRows rows.
   std::vector<std::vector<float>> scratch(pool.size(),
-                                          std::vector<float>(uncut.cols + kernels::kQuantizedTogether * weight.cols));
+                                          std::vector<float>(uncut.cols + kernels::kQuantizeBatchRows * weight.cols));
   std::atomic<bool> representable = true;
-  pool.ForEach(CeilDiv(rows.count, kernels::kQuantizedTogether), [&](int task, int thread) {
+  pool.ForEach(CeilDiv(rows.count, kernels::kQuantizeBatchRows), [&](int task, int thread) {
     const std::span<float> whole = std::span(scratch[thread]).first(uncut.cols);
-    const int first = rows.first + task * kernels::kQuantizedTogether;
+    const int first = rows.first + task * kernels::kQuantizeBatchRows;
     float* const begin = whole.data() + whole.size();
     float* end = begin;
-    for (int row = first; row < std::min(first + kernels::kQuantizedTogether, rows.end()); ++row) {
+    for (int row = first; row < std::min(first + kernels::kQuantizeBatchRows, rows.end()); ++row) {
       kernels::DecodeRow(uncut, row, whole);
       end = std::copy_n(whole.begin() + weight.first_col, weight.cols, end);
     }
@@ -76,7 +76,7 @@ Status CopiedWeights::Copy(const model::Checkpoint& checkpoint, const model::Map
   std::vector<const model::Weight*> originals;
   for (int64_t done_bytes = 0; const Item& item : items) {
     const model::Weight& weight = *item.weight;
-    const kernels::Matrix uncut = mapped.View(model::UncutOf(weight));
+    const kernels::Matrix uncut = mapped.View(model::UnslicedOf(weight));
     const model::Extent& stored = weight.values;
     const bool last_use = &item == &items.back() || (&item + 1)->weight->values != stored;
     std::byte* out = memory_.As<std::byte>() + done_bytes;

@@ -10,7 +10,7 @@ LinkSurvey::LinkSurvey(const plan::Plan& plan) {
   const auto starts_node = [&](size_t i) { return plan.workers[i].node != plan.workers[i - 1].node; };
   for (size_t low = 0; low + 1 < plan.workers.size(); ++low) {
     if (!starts_node(low + 1)) continue;
-    for (size_t high = low + 1; high < std::min(plan.workers.size(), low + kMostMembers); ++high) {
+    for (size_t high = low + 1; high < std::min(plan.workers.size(), low + kMaxGroupSize); ++high) {
       if (starts_node(high)) pairs_.push_back({low, high});
     }
   }

@@ -46,7 +46,7 @@ GpuCosts::GpuCosts(const model::Model& model, Precision precision) : model_(mode
       bytes.scratch = std::max(bytes.scratch, kFloat * scratch.gpu_kernel);
     });
     if (const auto held = static_cast<int>(layer.RoutedExperts().size()); held > 0) {
-      bytes.streaming_buffer = bytes.experts / held * std::min(kernels::cuda::kVisitingExperts, held);
+      bytes.streaming_buffer = bytes.experts / held * std::min(kernels::cuda::kStreamedExperts, held);
     }
   }
   head_bytes_ = AllocationBytes(BytesOf(model.head, precision));

@@ -57,7 +57,7 @@ class Pipeline {
     Pass pass{.seconds = 2 * kHop.latency_seconds};  // from the coordinator, and back
     for (int stage = 0; stage < stages(); ++stage) {
       const double seconds = StageTimes(costs_, layout_[stage], network_, step)
-                                 .Seconds(specs_[stage].front().layers, HomesOf(costs_, specs_[stage]));
+                                 .Seconds(specs_[stage].front().layers, ExpertOffloadOf(costs_, specs_[stage]));
       const double transfer = stage + 1 < stages() ? TransferSeconds(stage, step.tokens) : 0;
       pass.seconds += seconds + transfer;
       pass.slowest_stage = std::max({pass.slowest_stage, seconds, transfer});

@@ -99,12 +99,12 @@ int64_t StageCosts::ExpertCacheBytes(const StageSpec& spec) const {
   return spec.expert_cache_bytes == 0 ? 0 : slots_.Bytes(spec.layers, spec.expert_cache_bytes);
 }
 
-int64_t StageCosts::PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const {
+int64_t StageCosts::PlannedBytes(const StageSpec& spec, const ClusterOverheads& overheads) const {
   const int64_t step_bytes = kFloat * spec.step_tokens * model_.hidden * model_.VectorsBefore(spec.layers.end);
   int64_t bytes = LoadedBytes(spec) + ExpertCacheBytes(spec) + model::WorkingBytes(model_, spec);
   bytes += overhead_before_[spec.layers.end] - overhead_before_[spec.layers.begin];
-  bytes += kProcessBytes + surroundings.described_weights * kBytesPerDescribedWeight;
-  bytes += surroundings.transit_steps * step_bytes + proto::ExchangeBytes(spec.share.size());
+  bytes += kProcessBytes + overheads.described_weights * kBytesPerDescribedWeight;
+  bytes += overheads.transit_steps * step_bytes + proto::ExchangeBytes(spec.share.size());
   bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? TallyBytes(spec.layers) : 0);
   bytes += spec.device == DeviceKind::kCpu ? model::CacheBytes(model_, spec)
                                            : kCudaProcessBytes - kFloat * model::ActivationFloats(model_, spec);

@@ -11,7 +11,7 @@
 namespace caravan::plan {
 
 // The parts of a worker's memory use that depend on the rest of the cluster.
-struct Surroundings {
+struct ClusterOverheads {
   int64_t described_weights = 0;  // the number of Weights in the whole model's description
   int transit_steps = 0;          // the number of steps whose activations the worker may buffer at once
 };
@@ -33,7 +33,7 @@ class StageCosts {
   int64_t ExpertCacheBytes(const StageSpec& spec) const;
 
   // Returns the peak memory of the worker's process, including the page tables that the kernel keeps for it.
-  int64_t PlannedBytes(const StageSpec& spec, const Surroundings& surroundings) const;
+  int64_t PlannedBytes(const StageSpec& spec, const ClusterOverheads& overheads) const;
 
   int64_t weight_count() const { return weight_count_; }
 

@@ -55,7 +55,7 @@ class RoutingSimulator {
  public:
   RoutingSimulator(std::span<const Member> members, GroupShare share)
       : work_(members.front().work), share_(std::move(share)) {
-    for (int i = 0; i < std::ssize(members); ++i) owners_.insert(owners_.end(), members[i].work.held_experts, i);
+    for (int i = 0; i < std::ssize(members); ++i) owners_.insert(owners_.end(), members[i].work.local_experts, i);
   }
 
   std::vector<Demand> Step(int tokens, Phase phase) {
@@ -228,8 +228,8 @@ class LayerTimer {
 
 }  // namespace
 
-ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs) {
-  ExpertHomes homes{.first_hybrid = specs.front().layers.end};
+ExpertOffload ExpertOffloadOf(ModelCosts& costs, std::span<const StageSpec> specs) {
+  ExpertOffload homes{.first_hybrid = specs.front().layers.end};
   for (const StageSpec& spec : specs) {
     const ShareCosts& own = costs.Of(spec.share);
     if (spec.device == DeviceKind::kCuda)
@@ -259,7 +259,7 @@ StageTimes::StageTimes(ModelCosts& costs, const SiteGroup& group, const LinkSpee
   }
 }
 
-double StageTimes::Seconds(LayerRange layers, const ExpertHomes& homes) const {
+double StageTimes::Seconds(LayerRange layers, const ExpertOffload& homes) const {
   const Sums& begin = before_[layers.begin];
   const Sums& middle = before_[std::clamp(homes.first_hybrid, layers.begin, layers.end)];
   const Sums& end = before_[layers.end];

@@ -19,20 +19,20 @@ struct StepShape {
 };
 
 // Where a stage's routed experts are, if some are not in the same memory as the other weights.
-struct ExpertHomes {
+struct ExpertOffload {
   int first_hybrid = 0;  // from this layer on, a GPU leaves them in RAM
   double miss_rate = 0;  // the expert cache's miss rate, if all experts are equally likely
 };
 
 // `specs` has one for each member.
-ExpertHomes HomesOf(ModelCosts& costs, std::span<const StageSpec> specs);
+ExpertOffload ExpertOffloadOf(ModelCosts& costs, std::span<const StageSpec> specs);
 
 // Assumes that tokens are routed to experts uniformly at random. A group waits for its slowest member at each exchange.
 class StageTimes {
  public:
   StageTimes(ModelCosts& costs, const SiteGroup& group, const LinkSpeed& network, const StepShape& step);
 
-  double Seconds(LayerRange layers, const ExpertHomes& homes = {}) const;
+  double Seconds(LayerRange layers, const ExpertOffload& homes = {}) const;
 
  private:
   struct Sums {

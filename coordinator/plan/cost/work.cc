@@ -60,8 +60,8 @@ ModelWork WorkOf(const model::Model& model, const GroupShare& share, Precision p
     if (routed == nullptr) continue;
     work.experts = routed->routing.experts;
     work.used_experts = routed->routing.used;
-    work.first_held = routed->first_expert;
-    work.held_experts = static_cast<int>(routed->experts.size());
+    work.first_local_expert = routed->first_expert;
+    work.local_experts = static_cast<int>(routed->experts.size());
     if (!routed->experts.empty()) layer.expert = ProductsOf(routed->experts.front(), precision);
     if (!routed->shared_pieces) continue;
     work.shared_pieces = &*routed->shared_pieces;

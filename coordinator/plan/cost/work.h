@@ -56,8 +56,8 @@ struct ModelWork {
   // These describe each layer that has routed experts.
   int experts = 0;
   int used_experts = 0;
-  int first_held = 0;
-  int held_experts = 0;
+  int first_local_expert = 0;
+  int local_experts = 0;
   const model::SharedPieces* shared_pieces = nullptr;  // in the model, if it has one
 };
 

@@ -15,9 +15,9 @@ uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<in
   for (const auto& [spec, processor] : workers) {
     const GroupShare& share = spec.share;
     const std::string worker =
-        fmt::format("{} {} {} {} {} {} {} {};", processor, fmt::join(share.parts, ":"), share.divide_all,
-                    share.even_out, static_cast<int>(spec.kv_type), static_cast<int>(spec.precision), spec.dense_type,
-                    static_cast<int>(spec.device));
+        fmt::format("{} {} {} {} {} {} {} {};", processor, fmt::join(share.parts, ":"), share.shard_all,
+                    share.balance_shared_expert, static_cast<int>(spec.kv_type), static_cast<int>(spec.precision),
+                    spec.dense_type, static_cast<int>(spec.device));
     for (int layer = spec.layers.begin, routed = 0; layer < spec.layers.end; ++layer) {
       layers[layer] += worker;
       if (spec.device == DeviceKind::kCuda && routed_layers.contains(layer) && ++routed > spec.gpu.expert_layers)

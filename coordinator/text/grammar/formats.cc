@@ -1,8 +1,8 @@
 #include "coordinator/text/grammar/formats.h"
 
 #include <map>
-#include <mutex>
 
+#include "base/mutex.h"
 #include "coordinator/text/grammar/regex.h"
 
 namespace caravan::text::grammar {
@@ -75,12 +75,12 @@ std::map<std::string_view, Format> Formats() {
 }  // namespace
 
 std::optional<Language> StringsOfFormat(std::string_view name) {
-  static std::mutex mutex;
-  static std::map<std::string_view, Format> formats = Formats();
+  static Mutex mutex;
+  static std::map<std::string_view, Format> formats ABSL_GUARDED_BY(mutex) = Formats();
+  const MutexLock lock(mutex);
   const auto found = formats.find(name);
   if (found == formats.end()) return std::nullopt;
   Format& format = found->second;
-  const std::lock_guard lock(mutex);
   if (!format.compiled) {
     format.compiled = format.pattern.empty() ? Language() : Matching(format.pattern);
     format.compiled->max = format.max_length;

@@ -13,7 +13,7 @@ namespace caravan::kernels::cpu {
 template <class Format, class Isa>
 class LaneRows {
   using U = typename Isa::U;
-  static constexpr int kApartBytes = Format::kLayout.apart_bytes;
+  static constexpr int kScaleEntryBytes = Format::kLayout.scale_entry_bytes;
 
  public:
   LaneRows() = default;
@@ -22,29 +22,30 @@ class LaneRows {
     for (int lane = 0; lane < Isa::kLanes; ++lane) {
       const int row = first_row + lane < matrix.rows ? first_row + lane : matrix.rows - 1;
       starts_[lane] = matrix.values + row * row_bytes;
-      if constexpr (kApartBytes > 0)
-        apart_starts_[lane] = matrix.scales + ApartOffset(matrix.scale_row + row, 0, matrix.cols);
+      if constexpr (kScaleEntryBytes > 0)
+        scale_starts_[lane] = matrix.scales + ScaleEntryOffset(matrix.scale_row + row, 0, matrix.cols);
     }
-    if constexpr (kApartBytes > 0) {
+    if constexpr (kScaleEntryBytes > 0) {
       cols_ = matrix.cols;
-      apart_ahead_ = matrix.scales + ApartOffset(matrix.scale_row + first_row + kTileRows, 0, cols_);
-      row_apart_bytes_ = ApartOffset(0, cols_ / Format::kLayout.values - 1, cols_) + kApartBytes;
+      scales_ahead_ = matrix.scales + ScaleEntryOffset(matrix.scale_row + first_row + kTileRows, 0, cols_);
+      row_scale_bytes_ = ScaleEntryOffset(0, cols_ / Format::kLayout.values - 1, cols_) + kScaleEntryBytes;
       // Entries are read 16 bytes at a time, which may run on into the next row's, but not past the last row's.
-      const std::byte* last = matrix.scales + ApartOffset(matrix.scale_row + matrix.rows - 1, 0, cols_);
+      const std::byte* last = matrix.scales + ScaleEntryOffset(matrix.scale_row + matrix.rows - 1, 0, cols_);
       bool before_last = true;
-      for (const std::byte* start : apart_starts_) before_last = before_last && start + 16 <= last;
-      readable_bytes_ = row_apart_bytes_ + (before_last ? 16 : 0);
+      for (const std::byte* start : scale_starts_) before_last = before_last && start + 16 <= last;
+      readable_bytes_ = row_scale_bytes_ + (before_last ? 16 : 0);
     }
   }
 
   CARAVAN_INLINE const std::byte* const* starts() const { return starts_; }
 
   // A block's entries in the separate scale tensor. Blocks must come in order.
-  CARAVAN_INLINE U Apart(unsigned block) {
-    const unsigned place = block % (ApartOffset(0, 7, cols_) < 16 ? 8 : 4);  // among those that are loaded together
-    if (place == 0) LoadApart(ApartOffset(0, block, cols_));
-    const uint64_t offset = ApartOffset(0, place, cols_);
-    return apart_[offset / 4] >> (8 * (offset % 4)) & (~0U >> (32 - 8 * kApartBytes));
+  CARAVAN_INLINE U ScaleEntry(unsigned block) {
+    const unsigned place =
+        block % (ScaleEntryOffset(0, 7, cols_) < 16 ? 8 : 4);  // among those that are loaded together
+    if (place == 0) LoadScaleEntry(ScaleEntryOffset(0, block, cols_));
+    const uint64_t offset = ScaleEntryOffset(0, place, cols_);
+    return scale_entry_[offset / 4] >> (8 * (offset % 4)) & (~0U >> (32 - 8 * kScaleEntryBytes));
   }
 
   // Room for the current block's codebook entries.
@@ -52,35 +53,35 @@ class LaneRows {
 
  private:
   // In every format, the offset is that of the row plus that of the block.
-  CARAVAN_INLINE static int64_t ApartOffset(int row, int block, int cols) {
-    return Format::ApartIndex(row, block, cols) * kApartBytes;
+  CARAVAN_INLINE static int64_t ScaleEntryOffset(int row, int block, int cols) {
+    return Format::ScaleIndex(row, block, cols) * kScaleEntryBytes;
   }
 
-  CARAVAN_INLINE void LoadApart(int64_t offset) {
-    Repeat<(8 * kApartBytes * Isa::kLanes + 63) / 64>([&](int line) CARAVAN_INLINE_LAMBDA {
-      __builtin_prefetch(apart_ahead_ + offset * Isa::kLanes + 64 * int64_t{line}, 0, 2);
+  CARAVAN_INLINE void LoadScaleEntry(int64_t offset) {
+    Repeat<(8 * kScaleEntryBytes * Isa::kLanes + 63) / 64>([&](int line) CARAVAN_INLINE_LAMBDA {
+      __builtin_prefetch(scales_ahead_ + offset * Isa::kLanes + 64 * int64_t{line}, 0, 2);
     });
     if (offset + 16 <= readable_bytes_) [[likely]]
-      return Isa::LoadAcross(apart_starts_, offset, apart_);
+      return Isa::LoadAcross(scale_starts_, offset, scale_entry_);
     uint32_t words[4][Isa::kLanes];
-    CopyLastApart(offset, words);
-    Repeat<4>([&](int w) CARAVAN_INLINE_LAMBDA { apart_[w] = Isa::template Load<U>(words[w]); });
+    CopyLastScaleEntries(offset, words);
+    Repeat<4>([&](int w) CARAVAN_INLINE_LAMBDA { scale_entry_[w] = Isa::template Load<U>(words[w]); });
   }
 
-  [[gnu::noinline]] void CopyLastApart(int64_t offset, uint32_t (*words)[Isa::kLanes]) const {
+  [[gnu::noinline]] void CopyLastScaleEntries(int64_t offset, uint32_t (*words)[Isa::kLanes]) const {
     for (int lane = 0; lane < Isa::kLanes; ++lane) {
       uint32_t own[4] = {};
-      std::memcpy(own, apart_starts_[lane] + offset, row_apart_bytes_ - offset);
+      std::memcpy(own, scale_starts_[lane] + offset, row_scale_bytes_ - offset);
       for (int w = 0; w < 4; ++w) words[w][lane] = own[w];
     }
   }
 
   const std::byte* starts_[Isa::kLanes];
-  const std::byte* apart_starts_[kApartBytes > 0 ? Isa::kLanes : 1];
-  const std::byte* apart_ahead_;
+  const std::byte* scale_starts_[kScaleEntryBytes > 0 ? Isa::kLanes : 1];
+  const std::byte* scales_ahead_;
   int cols_;
-  int64_t row_apart_bytes_, readable_bytes_;  // from a row's first entry
-  U apart_[4];
+  int64_t row_scale_bytes_, readable_bytes_;  // from a row's first entry
+  U scale_entry_[4];
 };
 
 template <class Format, class Isa>
@@ -126,7 +127,7 @@ class LaneBlock {
       Isa::LoadAcross(rows.starts(), start + (kLead > 0 ? 0 : kBytes - 16), edge);
       edge_ = edge[kLead > 0 ? 0 : 3];
     }
-    if constexpr (Format::kLayout.apart_bytes > 0) apart_ = rows.Apart(step);
+    if constexpr (Format::kLayout.scale_entry_bytes > 0) scale_entry_ = rows.ScaleEntry(step);
     if constexpr (formats::GridFormat<Format>) LookUpEntries();
   }
 
@@ -134,7 +135,7 @@ class LaneBlock {
   CARAVAN_INLINE U Short(int offset) const { return Around(offset) >> (8 * ByteIn(offset)) & 0xffff; }
   CARAVAN_INLINE U Byte(int offset) const { return Around(offset) >> (8 * ByteIn(offset)) & 0xff; }
   CARAVAN_INLINE F Half(int offset) const { return Isa::HalfIn(Around(offset), ByteIn(offset) / 2); }
-  CARAVAN_INLINE U Apart() const { return apart_; }
+  CARAVAN_INLINE U ScaleEntry() const { return scale_entry_; }
 
   CARAVAN_INLINE static F Float(U bits) { return F(bits); }
   CARAVAN_INLINE static F HalfIn(U word, int which) { return Isa::HalfIn(word, which); }
@@ -165,7 +166,7 @@ class LaneBlock {
 
   U words_[kWords];
   U edge_{};  // the bytes before or after the whole words
-  U apart_{};
+  U scale_entry_{};
   uint32_t (*entries_)[Isa::kLanes];
 };
 

@@ -52,12 +52,12 @@ class RowSpan<Format, Isa> {
  public:
   CARAVAN_INLINE void Open(const Matrix& matrix, int row, int first) {
     values_ = matrix.values + int64_t{row} * matrix.cols + first;
-    scales_ = matrix.scales + Format::ApartIndex(matrix.scale_row + row, first / 32, matrix.cols) * kScaleBytes;
+    scales_ = matrix.scales + Format::ScaleIndex(matrix.scale_row + row, first / 32, matrix.cols) * kScaleBytes;
   }
 
   CARAVAN_INLINE void Advance() {
     values_ += kSpanValues;
-    scales_ += Format::ApartIndex(0, kSpanValues / 32, kSpanValues) * kScaleBytes;
+    scales_ += Format::ScaleIndex(0, kSpanValues / 32, kSpanValues) * kScaleBytes;
   }
 
   CARAVAN_INLINE F Vector(uint64_t step, int64_t v) const {
@@ -72,7 +72,7 @@ class RowSpan<Format, Isa> {
   }
 
  private:
-  static constexpr int kScaleBytes = Format::kLayout.apart_bytes;
+  static constexpr int kScaleBytes = Format::kLayout.scale_entry_bytes;
 
   static constexpr auto kByteScales = [] {
     std::array<float, 256> scales{};
@@ -84,7 +84,7 @@ class RowSpan<Format, Isa> {
   }();
 
   CARAVAN_INLINE F Scale(uint8_t block) const {
-    const std::byte* entry = scales_ + Format::ApartIndex(0, block, kSpanValues) * kScaleBytes;
+    const std::byte* entry = scales_ + Format::ScaleIndex(0, block, kSpanValues) * kScaleBytes;
     if constexpr (kScaleBytes == 1) return F(Isa::SplatWord(&kByteScales[static_cast<uint8_t>(*entry)]));
     return F(Format::ScaleBits(Isa::SplatWord(entry))) * Format::kFloatGain;
   }
@@ -186,10 +186,10 @@ struct RowProduct {
 
   // Some rows' spans from one column on. Past the matrix's end they repeat its last row.
   struct Spans {
-    CARAVAN_INLINE Spans(const Matrix& weights, int first_row, int apart, int first)
+    CARAVAN_INLINE Spans(const Matrix& weights, int first_row, int spacing, int first)
         : count(weights.cols - first < kSpanValues ? weights.cols - first : kSpanValues) {
       Repeat<kRows>([&](int r) CARAVAN_INLINE_LAMBDA {
-        const int row = first_row + r * apart;
+        const int row = first_row + r * spacing;
         rows[r].Open(weights, row < weights.rows ? row : weights.rows - 1, first);
       });
     }
@@ -217,13 +217,13 @@ struct RowProduct {
                                 CARAVAN_INLINE_LAMBDA { __builtin_prefetch(bytes + 64 * int64_t{line}, 0, 2); });
   }
 
-  // The rows that are read together are kApart rows apart, so that each continues in memory where the previous pass
-  // ended. The hardware prefetcher handles such long streams best, except where widening delays the loads.
+  // The rows that are read together are kRowSpacing rows apart, so that each continues in memory where the previous
+  // pass ended. The hardware prefetcher handles such long streams best, except where widening delays the loads.
   static void OneToken(const Matrix& weights, int first_row, const Input& input, float* sums) {
-    constexpr int kApart = kTileRows / kRows;
+    constexpr int kRowSpacing = kTileRows / kRows;
     const std::byte* ahead = RowAt(weights, first_row + kTileRows);
-    for (int row = 0; row < kApart; ++row) {
-      Spans spans(weights, first_row + row, kApart, 0);
+    for (int row = 0; row < kRowSpacing; ++row) {
+      Spans spans(weights, first_row + row, kRowSpacing, 0);
       float totals[kRows] = {};
       for (int first = 0; first < weights.cols; first += kSpanValues, spans.Advance(weights.cols - first)) {
         Loops::template Multiply<1>(spans.rows, spans.count, Inputs(input, first), 0, totals,
@@ -231,7 +231,7 @@ struct RowProduct {
                                       if constexpr (Format::kLayout.values > 1) Fetch(ahead), ahead += kStepBytes;
                                     });
       }
-      for (int r = 0; r < kRows; ++r) sums[row + r * kApart] = totals[r];
+      for (int r = 0; r < kRows; ++r) sums[row + r * kRowSpacing] = totals[r];
     }
   }
 

@@ -8,7 +8,7 @@ namespace caravan::kernels::cuda {
 namespace {
 
 CARAVAN_DEVICE uint8_t& ScaleAt(const ScaledRows& rows, int row, int column) {
-  return rows.scales[formats::Mxfp8Tiled::ApartIndex(row, column / kScaleBlock, rows.columns)];
+  return rows.scales[formats::Mxfp8Tiled::ScaleIndex(row, column / kScaleBlock, rows.columns)];
 }
 
 // Copies tiled weights into cuBLASLt's layout. MXFP8 and MXFP8_TILED have the same tiles, already padded with zeros.
@@ -26,7 +26,7 @@ __global__ void UntileKernel(const UntileArgs a, LaunchMode mode) {
   if (blockIdx.y < a.strip_count) {
     const std::byte* const tile = a.strips + (int64_t{blockIdx.y} * gridDim.x + blockIdx.x) * kTiling.bytes;
     values = *reinterpret_cast<const uint4*>(tile + kTiling.Place(unit, offset));
-    scale = static_cast<uint8_t>(tile[kTiling.apart_plane + unit]);
+    scale = static_cast<uint8_t>(tile[kTiling.scale_plane + unit]);
   }
   *reinterpret_cast<uint4*>(a.out.values + int64_t{row} * a.out.columns + column) = values;
   if (offset == 0) ScaleAt(a.out, row, column) = scale;

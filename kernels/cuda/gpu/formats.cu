@@ -12,9 +12,9 @@ template <class F>
 CARAVAN_DEVICE FileBlock UnitAt(const Unpacking& u, int row, int unit) {
   constexpr Tiling kTiling(F::kLayout);
   FileBlock block{{}, u.values + (int64_t{row} * (u.cols / kTiling.unit_values) + unit) * kTiling.unit_bytes, 0};
-  if constexpr (kTiling.apart_bytes > 0) {
-    const uint8_t* entry = u.scales + F::ApartIndex(u.scale_row + row, unit, u.cols) * kTiling.apart_bytes;
-    for (int i = 0; i < kTiling.apart_bytes; ++i) block.apart |= uint32_t{entry[i]} << (8 * i);
+  if constexpr (kTiling.scale_entry_bytes > 0) {
+    const uint8_t* entry = u.scales + F::ScaleIndex(u.scale_row + row, unit, u.cols) * kTiling.scale_entry_bytes;
+    for (int i = 0; i < kTiling.scale_entry_bytes; ++i) block.scale_entry |= uint32_t{entry[i]} << (8 * i);
   }
   return block;
 }
@@ -36,8 +36,8 @@ __global__ void TileKernel(const Unpacking u, LaunchMode mode) {
   for (int offset = Thread() % kUnitThreads; offset < kTiling.unit_bytes; offset += kUnitThreads) {
     bytes[kTiling.Place(unit, offset)] = present ? block.Byte(offset) : 0;
   }
-  if (const int i = Thread() % kUnitThreads; i < kTiling.apart_bytes) {
-    bytes[kTiling.apart_plane + unit * kTiling.apart_bytes + i] = block.apart >> (8 * i);
+  if (const int i = Thread() % kUnitThreads; i < kTiling.scale_entry_bytes) {
+    bytes[kTiling.scale_plane + unit * kTiling.scale_entry_bytes + i] = block.scale_entry >> (8 * i);
   }
   __syncthreads();
   auto* const out = reinterpret_cast<uint4*>(u.out + (int64_t{blockIdx.y} * gridDim.x + blockIdx.x) * kTiling.bytes);

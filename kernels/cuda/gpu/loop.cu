@@ -33,7 +33,7 @@ __global__ void AdvanceKernel(const AdvanceArgs a, LaunchMode mode) {
   ++a.row->position, ++a.sequence->position, ++a.settings->position;
   a.state->token = result.token;
   a.state->more =
-      result.finite != 0 && !ends && state.drawn + 1 < state.most_draws && SharedWithHost(a.signals->stop) == 0;
+      result.finite != 0 && !ends && state.drawn + 1 < state.max_draws && SharedWithHost(a.signals->stop) == 0;
 }
 
 __global__ void RepeatKernel(const RepeatArgs a, LaunchMode mode) {

@@ -8,7 +8,7 @@ namespace caravan::kernels::cuda {
 struct LoopState {
   TokenId token;  // to be run next
   int drawn;
-  int most_draws;
+  int max_draws;
   int end_count;
   int more;  // whether there is another iteration
 };

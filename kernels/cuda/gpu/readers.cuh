@@ -47,13 +47,13 @@ struct Conversions {
 // A block as its file has it, at any alignment.
 struct FileBlock : Conversions {
   const uint8_t* bytes;
-  uint32_t apart;
+  uint32_t scale_entry;
 
   CARAVAN_DEVICE uint32_t Byte(int offset) const { return __ldca(bytes + offset); }
   CARAVAN_DEVICE uint32_t Short(int offset) const { return Byte(offset) | Byte(offset + 1) << 8; }
   CARAVAN_DEVICE uint32_t Word(int offset) const { return Short(offset) | Short(offset + 2) << 16; }
   CARAVAN_DEVICE float Half(int offset) const { return HalfValue(Short(offset)); }
-  CARAVAN_DEVICE uint32_t Apart() const { return apart; }
+  CARAVAN_DEVICE uint32_t ScaleEntry() const { return scale_entry; }
 };
 
 // A unit of a tile in shared memory.
@@ -81,11 +81,11 @@ struct TileUnit : Conversions {
   CARAVAN_DEVICE uint32_t Byte(int offset) const { return Read<uint8_t>(offset); }
   CARAVAN_DEVICE float Half(int offset) const { return HalfValue(Short(offset)); }
 
-  CARAVAN_DEVICE uint32_t Apart() const {
+  CARAVAN_DEVICE uint32_t ScaleEntry() const {
     constexpr Tiling kTiling(F::kLayout);
-    using Entry = std::conditional_t<kTiling.apart_bytes == 1, uint8_t,
-                                     std::conditional_t<kTiling.apart_bytes == 2, uint16_t, uint32_t>>;
-    return reinterpret_cast<const Entry*>(tile + kTiling.apart_plane)[unit];
+    using Entry = std::conditional_t<kTiling.scale_entry_bytes == 1, uint8_t,
+                                     std::conditional_t<kTiling.scale_entry_bytes == 2, uint16_t, uint32_t>>;
+    return reinterpret_cast<const Entry*>(tile + kTiling.scale_plane)[unit];
   }
 
   template <class T>

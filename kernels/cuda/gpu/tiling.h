@@ -14,17 +14,17 @@ namespace caravan::kernels::cuda {
 inline constexpr int kStripRows = 16;
 
 struct Tiling {
-  int unit_values, unit_bytes, lead, apart_bytes;
+  int unit_values, unit_bytes, lead, scale_entry_bytes;
   bool wide;  // a unit has more than 32 values, so lanes share it
   int columns, units;
   int body, words, rest;  // a unit's bytes in chunks, in further words, and after those
-  int words_plane, rest_plane, lead_plane, apart_plane, bytes;
+  int words_plane, rest_plane, lead_plane, scale_plane, bytes;
 
   CARAVAN_INLINE constexpr explicit Tiling(const formats::Layout& layout)
       : unit_values(layout.values < 32 ? 32 : layout.values),
         unit_bytes(unit_values / layout.values * layout.bytes),
         lead(layout.lead),
-        apart_bytes(layout.apart_bytes),
+        scale_entry_bytes(layout.scale_entry_bytes),
         wide(unit_values > 32),
         columns(unit_values > kPiece ? unit_values : kPiece),
         units(kStripRows * columns / unit_values),
@@ -34,8 +34,8 @@ struct Tiling {
         words_plane(units * body),
         rest_plane(words_plane + units * words),
         lead_plane(rest_plane + units * rest),
-        apart_plane(lead_plane + units * lead),
-        bytes(apart_plane + units * apart_bytes) {}
+        scale_plane(lead_plane + units * lead),
+        bytes(scale_plane + units * scale_entry_bytes) {}
 
   // Where in the tile a unit has the byte at `offset`.
   CARAVAN_INLINE constexpr int Place(int unit, int offset) const {

@@ -31,10 +31,10 @@ StatusOr<bool> Looper::Run(const DecodeLoop& loop) {
   queue_.DryRun([&] { vocabulary = loop.forward().width; });
   if (!CheckDraw(loop.draw, vocabulary).ok()) return false;  // an ordinary step will report the error
   const bool penalizes = loop.draw.params->HasPenalties();
-  const Sampler::Plan plan = sampler_.Prepare({&loop.draw, 1}, vocabulary, penalizes ? loop.most_draws : 0);
+  const Sampler::Plan plan = sampler_.Prepare({&loop.draw, 1}, vocabulary, penalizes ? loop.max_draws : 0);
   args.settings = plan.settings_on_gpu;
   args.seen = penalizes ? plan.seen : nullptr;
-  RETURN_IF_ERROR(ReserveOutputs(loop.most_draws, plan.top_count, args));
+  RETURN_IF_ERROR(ReserveOutputs(loop.max_draws, plan.top_count, args));
 
   const auto iteration = [&] {
     sampler_.Launch(plan, loop.forward(), args.result, args.top);
@@ -51,7 +51,7 @@ StatusOr<bool> Looper::Run(const DecodeLoop& loop) {
 }
 
 void Looper::UploadState(const DecodeLoop& loop, AdvanceArgs& args) {
-  mixers_.Begin({{&loop.token, 1}, {&loop.sequence, 1}}, loop.most_draws - 1);
+  mixers_.Begin({{&loop.token, 1}, {&loop.sequence, 1}}, loop.max_draws - 1);
   args.row = const_cast<RowInfo*>(mixers_.view().rows);
   args.sequence = const_cast<SequenceInfo*>(mixers_.view().sequences);
 
@@ -59,7 +59,7 @@ void Looper::UploadState(const DecodeLoop& loop, AdvanceArgs& args) {
   const auto state = packing.Add<LoopState>(1);
   const auto end_tokens = packing.Add<TokenId>(std::ssize(loop.end_tokens));
   std::byte* const base = Upload(queue_, state_, packing.bytes(), [&](std::byte* out) {
-    *state.In(out) = {loop.token, 0, loop.most_draws, static_cast<int>(loop.end_tokens.size()), 1};
+    *state.In(out) = {loop.token, 0, loop.max_draws, static_cast<int>(loop.end_tokens.size()), 1};
     std::ranges::copy(loop.end_tokens, end_tokens.In(out));
   });
   args.state = state.In(base);

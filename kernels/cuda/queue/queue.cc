@@ -190,7 +190,7 @@ Status Queue::Repeat(const std::function<void()>& record, const int* more) {
     Launch(kRepeatKernel, {1, 1, 1, kWarp}, {.condition = 0, .more = more}, Access::Everything());
   });
   Status status = failure_;
-  if (!whole) status.Update(Error(StatusCode::kInternal, "a turn of the loop needs the host"));
+  if (!whole) status.Update(Error(StatusCode::kInternal, "an iteration of the loop needs the host"));
   if (status.ok()) status = SendLoop(more);
   ClearRun();
   return status;

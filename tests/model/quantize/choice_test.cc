@@ -102,8 +102,8 @@ TEST(Sensitivity, FollowsWhatASublayerAddsToTheResidual) {
   Tallies tallies(source, true);
   const std::vector<double> residuals =
       Must(RunProbes(source.checkpoint(), {.probes = 2}, [&](std::string_view piece) { return tallies.Add(piece); }));
-  std::vector<Candidates> candidates = ListChoices(source, nullptr, {}).menus;
-  ASSERT_OK(MeasureMenus(source, {.probes = &tallies}, residuals, 2, {}, candidates));
+  std::vector<Candidates> candidates = ListChoices(source, nullptr, {}).candidates;
+  ASSERT_OK(MeasureCandidates(source, {.probes = &tallies}, residuals, 2, {}, candidates));
 
   const auto up = [&](int layer) {
     return candidates[source.TensorOf(std::get<Mlp>(source.model().layers[layer].feed_forward).up)];

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "model/quantize/destination.h"
-#include "model/quantize/draft.h"
+#include "model/quantize/partial_output.h"
 #include "model/quantize/writer.h"
 #include "tests/model/decoded.h"
 #include "tests/support/files.h"

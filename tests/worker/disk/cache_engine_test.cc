@@ -138,8 +138,8 @@ TEST_F(DiskCache, AnotherKindOfWorkerMissesEvenIfGivenTheFile) {
       [](StageSpec& spec) {
         spec.share.parts = {1, 1};
       },
-      [](StageSpec& spec) { spec.share.divide_all = false; },
-      [](StageSpec& spec) { spec.share.even_out = true; },
+      [](StageSpec& spec) { spec.share.shard_all = false; },
+      [](StageSpec& spec) { spec.share.balance_shared_expert = true; },
       [](StageSpec& spec) { spec.gpu.expert_layers = 1; },
       [](StageSpec& spec) { spec.kv_type = KvType::kBf16; },
       [](StageSpec& spec) { spec.precision = Precision::kFloat; },

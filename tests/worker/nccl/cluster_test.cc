@@ -55,7 +55,7 @@ class NcclWorkers : public testing::Test {
             StageSpec& spec = plan.workers[i].spec;
             spec.nccl = routes[i] == 'n';
             spec.device = device_;
-            if (device_ == DeviceKind::kCuda) spec.share.even_out = false;
+            if (device_ == DeviceKind::kCuda) spec.share.balance_shared_expert = false;
           }
         });
     for (int i = 0; i < std::ssize(routes); ++i) StartWorker(*cluster, i);

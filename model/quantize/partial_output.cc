@@ -1,4 +1,4 @@
-#include "model/quantize/draft.h"
+#include "model/quantize/partial_output.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>
