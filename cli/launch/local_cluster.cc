@@ -32,14 +32,14 @@ constexpr std::chrono::milliseconds kPollPeriod(100);
 constexpr std::chrono::seconds kExitTimeout(3);
 
 // Whether the node's hardware is unknown until one of its workers joins.
-bool IsUnprobed(const config::NodeConfig& node) { return node.launch == Launch::kExternal && !node.IsHere(); }
+bool IsUnprobed(const config::NodeConfig& node) { return node.launch == config::Launch::kExternal && !node.IsHere(); }
 
 // Treats an external node that names no `host` as remote if another machine can reach the cluster. It also does so if
 // this machine has GPUs, since the node's workers may have filled those under an earlier coordinator.
 config::ClusterConfig WithHosts(config::ClusterConfig config, const MachineReport& here) {
   if (config.cluster_listen.IsLoopback() && !here.gpus.ok()) return config;
   for (config::NodeConfig& node : config.nodes) {
-    if (node.launch == Launch::kExternal && node.IsHere()) node.host = node.name;
+    if (node.launch == config::Launch::kExternal && node.IsHere()) node.host = node.name;
   }
   return config;
 }
@@ -199,7 +199,7 @@ class Cluster final : public LocalCluster {
     std::vector<config::NodeConfig> sources;  // the nodes that may have the files that this machine lacks
     if (!model::AbsentFiles(path).value_or(std::vector<std::string>()).empty()) {
       std::ranges::copy_if(config_.nodes, std::back_inserter(sources),
-                           [](const config::NodeConfig& node) { return node.launch == Launch::kSsh; });
+                           [](const config::NodeConfig& node) { return node.launch == config::Launch::kSsh; });
     }
     ASSIGN_OR_RETURN(std::vector<FileHeader> known, ProbeHeaders(sources, path, check_));
     return listener.OpenCheckpoint(config_, path, config_.worker_timeout, check_, std::move(known));
@@ -244,7 +244,7 @@ class Cluster final : public LocalCluster {
   void AnnounceExternalNodes(const plan::Plan& plan, const Address& address) const {
     const std::string host = address.IsWildcard() ? "THIS_HOST" : address.host;
     for (const config::NodeConfig& node : config_.nodes) {
-      if (node.launch != Launch::kExternal) continue;
+      if (node.launch != config::Launch::kExternal) continue;
       const auto count = std::ranges::count(plan.workers, node.name, &plan::PlannedWorker::node);
       Log(LogLevel::kInfo, "waiting for {}`caravan worker --join {} --node {}`{}",
           count == 0 ? "" : fmt::format("{} of ", count), Address{host, address.port}.ToString(),
@@ -295,7 +295,7 @@ class Cluster final : public LocalCluster {
 
 StatusOr<std::unique_ptr<LocalCluster>> LocalCluster::Start(const config::ClusterConfig& config, bool predict) {
   for (const config::NodeConfig& node : config.nodes) {
-    if (node.launch != Launch::kExternal) continue;
+    if (node.launch != config::Launch::kExternal) continue;
     return Invalid("node '{}' has `launch: external`, and no other worker can join this cluster; use `caravan up`",
                    node.name);
   }

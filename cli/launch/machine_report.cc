@@ -16,12 +16,19 @@
 #include "cli/launch/ssh.h"
 #include "proto/messages.h"
 
-namespace caravan::cli {
+// The JSON library looks for a type's conversions in the type's namespace.
+namespace caravan {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NumaNode, index, memory_bytes, cpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, total_bytes, memory_bytes, cores, usable_cores, numa_nodes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(kernels::GpuInfo, index, free_bytes, read_rate, proven)
 
+namespace kernels {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GpuInfo, index, free_bytes, read_rate, proven)
+}  // namespace kernels
+
+}  // namespace caravan
+
+namespace caravan::cli {
 namespace {
 
 using namespace std::chrono_literals;

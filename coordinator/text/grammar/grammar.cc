@@ -35,6 +35,12 @@ RuleId Grammar::Add(Rule rule) {
   return static_cast<RuleId>(rules_.size()) - 1;
 }
 
+RuleId Grammar::Text(Lexeme lexeme) { return Add({.kind = kText, .lexeme = std::move(lexeme)}); }
+RuleId Grammar::Control(TokenId token) { return Add({.kind = kControl, .tokens = {token}}); }
+RuleId Grammar::Free(std::vector<TokenId> but) { return Add({.kind = kFree, .tokens = std::move(but)}); }
+RuleId Grammar::Sequence(std::vector<RuleId> parts) { return Add({.kind = kSequence, .parts = std::move(parts)}); }
+RuleId Grammar::Choice(std::vector<RuleId> parts) { return Add({.kind = kChoice, .parts = std::move(parts)}); }
+
 void Grammar::Analyze() {
   for (bool changed = true; changed;) {
     changed = false;

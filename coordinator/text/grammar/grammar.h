@@ -72,12 +72,12 @@ class Grammar {
   Grammar() : rules_{{.kind = Rule::Kind::kSequence}, {.kind = Rule::Kind::kChoice}} {}
 
   RuleId Add(Rule rule);
-  RuleId Text(Lexeme lexeme) { return Add({.kind = Rule::Kind::kText, .lexeme = std::move(lexeme)}); }
+  RuleId Text(Lexeme lexeme);
   RuleId Literal(std::string_view text) { return Text({Language::OfWords({std::string(text)})}); }
-  RuleId Control(TokenId token) { return Add({.kind = Rule::Kind::kControl, .tokens = {token}}); }
-  RuleId Free(std::vector<TokenId> but) { return Add({.kind = Rule::Kind::kFree, .tokens = std::move(but)}); }
-  RuleId Sequence(std::vector<RuleId> parts) { return Add({.kind = Rule::Kind::kSequence, .parts = std::move(parts)}); }
-  RuleId Choice(std::vector<RuleId> parts) { return Add({.kind = Rule::Kind::kChoice, .parts = std::move(parts)}); }
+  RuleId Control(TokenId token);
+  RuleId Free(std::vector<TokenId> but);
+  RuleId Sequence(std::vector<RuleId> parts);
+  RuleId Choice(std::vector<RuleId> parts);
   RuleId Optional(RuleId part) { return Choice({kEmpty, part}); }
   void AddOption(RuleId choice, RuleId part) { rules_[choice].parts.push_back(part); }
 

@@ -1,5 +1,7 @@
 #include "coordinator/text/reply/reply_compiler.h"
 
+#include <fmt/format.h>
+
 #include "coordinator/text/chat/conversation.h"
 #include "coordinator/text/grammar/grammar_constraint.h"
 #include "coordinator/text/grammar/token_index.h"
