@@ -51,12 +51,10 @@ RuleId GrammarWriter::Members(ShapeId shape, const grammar::MemberSyntax& syntax
 }
 
 RuleId GrammarWriter::Calls(RuleId opening, RuleId separator, RuleId call, bool parallel) {
-  return g_.Add({.kind = grammar::Rule::Kind::kList,
-                 .parts = {call},
-                 .min = 1,
-                 .max = parallel ? grammar::kUnbounded : 1,
-                 .opening = opening,
-                 .separator = separator});
+  grammar::Rule calls = {.kind = grammar::Rule::Kind::kList, .min = 1, .opening = opening, .separator = separator};
+  calls.parts = {call};
+  if (!parallel) calls.max = 1;
+  return g_.Add(std::move(calls));
 }
 
 RuleId GrammarWriter::JsonAnswer() {
