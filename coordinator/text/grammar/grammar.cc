@@ -36,10 +36,14 @@ RuleId Grammar::Add(Rule rule) {
 }
 
 RuleId Grammar::Text(Lexeme lexeme) { return Add({.kind = kText, .lexeme = std::move(lexeme)}); }
-RuleId Grammar::Control(TokenId token) { return Add({.kind = kControl, .tokens = {token}}); }
 RuleId Grammar::Free(std::vector<TokenId> but) { return Add({.kind = kFree, .tokens = std::move(but)}); }
 RuleId Grammar::Sequence(std::vector<RuleId> parts) { return Add({.kind = kSequence, .parts = std::move(parts)}); }
 RuleId Grammar::Choice(std::vector<RuleId> parts) { return Add({.kind = kChoice, .parts = std::move(parts)}); }
+
+RuleId Grammar::Control(TokenId token) {
+  std::vector<TokenId> tokens = {token};
+  return Add({.kind = kControl, .tokens = std::move(tokens)});
+}
 
 void Grammar::Analyze() {
   for (bool changed = true; changed;) {
