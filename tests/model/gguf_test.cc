@@ -199,8 +199,8 @@ TEST_F(Gguf, SettingsThatContradictTheTensorsOrCannotBeRunAreRefused) {
   for (const auto& [key, value, message] : cases)
     EXPECT_THAT(OpenWith({{"deepseek2." + key, value}}, contents), FailsWith(message));
   EXPECT_THAT(OpenWith({{"deepseek2.expert_group_count", 3}}, contents), FailsWith("must divide the experts"));
-  EXPECT_THAT(OpenWith({{"general.architecture", "qwen3"s}}, contents),
-              FailsWith("'qwen3', but Caravan supports only deepseek2, "));
+  EXPECT_THAT(OpenWith({{"general.architecture", "rwkv7"s}}, contents),
+              FailsWith("'rwkv7', but Caravan supports only deepseek2, "));
 }
 
 TEST_F(Gguf, ABiasIsRefusedAndAPredictionLayerIsSkipped) {
