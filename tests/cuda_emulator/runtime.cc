@@ -124,7 +124,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* fu
       config->gridDim.y > 65535 || config->gridDim.z > 65535) {
     return cudaErrorInvalidValue;
   }
-  const Launch launch{*config, reinterpret_cast<decltype(Launch::kernel)>(function),
+  const Launch launch{*config, reinterpret_cast<decltype(Launch::kernel)>(const_cast<void*>(function)),
                       *static_cast<Arguments*>(arguments[0]), *static_cast<LaunchMode*>(arguments[1])};
   EndLoop();
   capture != nullptr ? capture->launches.push_back(launch) : Submit(launch);
