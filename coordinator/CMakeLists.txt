@@ -15,7 +15,7 @@ caravan_library(planner
     plan/cost/stage_costs.cc
     plan/cost/stage_times.cc
     plan/cost/work.cc
-    plan/cutter.cc
+    plan/layer_splitter.cc
     plan/draft.cc
     plan/layout.cc
     plan/moves.cc

@@ -53,7 +53,7 @@ ClusterStatus StartingStatus(const model::Model& model, const plan::Plan& plan) 
                        .head_cost = model::HeadCost(model),
                        .plan = plan,
                        .workers = std::vector<WorkerStatus>(plan.workers.size())};
-  status.attention_cost = model::CostPerPosition(model);
+  status.attention_cost = model::AttentionWork(model);
   return status;
 }
 
@@ -89,8 +89,8 @@ Json StatusJson(const ClusterStatus& status) {
                         {"expert_bytes", status.cost.expert_bytes},
                         {"multiply_adds", status.cost.multiply_adds},
                         {"head_multiply_adds", status.head_cost.multiply_adds},
-                        {"prompt_attention_multiply_adds", status.attention_cost.prompt},
-                        {"decode_attention_multiply_adds", status.attention_cost.decode}};
+                        {"prompt_attention_multiply_adds", int64_t{status.attention_cost.prompt}},
+                        {"decode_attention_multiply_adds", int64_t{status.attention_cost.decode}}};
   json.update(plan::PlanJson(status.plan));
   for (size_t i = 0; i < status.workers.size(); ++i) {
     AddWorker(status.workers[i], status.plan.workers[i].spec, json["workers"][i]);

@@ -58,7 +58,7 @@ struct ClusterStatus {
   int vocabulary = 0;
   model::WeightCost cost;  // of all the stages
   model::WeightCost head_cost;
-  model::AttentionCost attention_cost;
+  model::AttentionCost attention_cost = model::kNoAttention;
 
   plan::Plan plan;                    // has no workers until a first plan can be made
   std::vector<WorkerStatus> workers;  // one for each of plan.workers

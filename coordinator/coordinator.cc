@@ -175,7 +175,7 @@ class Driver final : public Coordinator, private SupervisorClient {
     return status;
   }
 
-  Status CollectTallies(const std::function<Status(std::string_view piece)>& take) override {
+  Status CollectStats(const std::function<Status(std::string_view piece)>& take) override {
     const MutexLock only_collector(collecting_);
     MutexLock lock(mutex_);
     const proto::Epoch start = epoch();
@@ -187,14 +187,14 @@ class Driver final : public Coordinator, private SupervisorClient {
       workers.push_back(supervisor_.registry().at(id).session().connection());
     for (const proto::ConnectionId worker : workers) {
       for (int taken = 0;;) {
-        tally_ = {.asked = worker};
-        if (is_intact()) transport_->Send(worker, proto::TallyRequest{start, taken});
-        changed_.wait(lock, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !tally_.asked || !is_intact(); });
+        collection_ = {.asked = worker};
+        if (is_intact()) transport_->Send(worker, proto::StatsRequest{start, taken});
+        changed_.wait(lock, [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return !collection_.asked || !is_intact(); });
         if (!is_intact()) {
-          return Error(StatusCode::kUnavailable, "cannot collect the tallies: {}",
+          return Error(StatusCode::kUnavailable, "cannot collect the statistics: {}",
                        In(ClusterState::kReady) ? "a worker was lost" : supervisor_.Detail());
         }
-        const std::vector<std::string> pieces = std::move(tally_.pieces);
+        const std::vector<std::string> pieces = std::move(collection_.pieces);
         if (pieces.empty()) break;
         lock.unlock();
         for (const std::string& piece : pieces) RETURN_IF_ERROR(take(piece));
@@ -209,7 +209,7 @@ class Driver final : public Coordinator, private SupervisorClient {
   using Listeners = std::map<RequestId, std::shared_ptr<Listener>>;
   using Deliveries = std::vector<std::pair<std::shared_ptr<Listener>, Update>>;
 
-  struct Tally {
+  struct StatsCollection {
     std::optional<proto::ConnectionId> asked;  // until it has answered
     std::vector<std::string> pieces;
   };
@@ -244,7 +244,7 @@ class Driver final : public Coordinator, private SupervisorClient {
   void Dispatch(schedule::Commands& commands) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const ActivePipeline& pipeline = supervisor_.pipeline();
     for (proto::Step& step : commands.steps)
-      transport_->SendToAll(pipeline.first_stage(), proto::Transit{std::move(step)});
+      transport_->SendToAll(pipeline.first_stage(), proto::StageInput{std::move(step)});
     for (schedule::MaskOrder& order : commands.masks) masks_.Send(pipeline.sampler(), std::move(order));
     for (const proto::LoopStop& stop : commands.stops) transport_->Send(pipeline.sampler(), stop);
   }
@@ -300,21 +300,21 @@ class Driver final : public Coordinator, private SupervisorClient {
     changed_.notify_all();
   }
 
-  Status Absorb(proto::StepReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    RETURN_IF_ERROR(scheduler_->Absorb(std::move(report.result), report.busy));
+  Status OnResult(proto::StepReport report) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    RETURN_IF_ERROR(scheduler_->OnResult(std::move(report.result), report.busy));
     ++status_.steps;
     return OkStatus();
   }
 
-  Status Absorb(proto::LoopTokens tokens) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return scheduler_->Absorb(std::move(tokens));
+  Status OnResult(proto::LoopTokens tokens) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return scheduler_->OnResult(std::move(tokens));
   }
 
-  Status Absorb(proto::ConnectionId connection, proto::TallyReport report) override
+  Status OnResult(proto::ConnectionId connection, proto::StatsReport report) override
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (report.epoch != epoch()) return OkStatus();
-    if (connection != tally_.asked) return Invalid("it sent tallies unasked");
-    tally_ = {.pieces = std::move(report.pieces)};
+    if (connection != collection_.asked) return Invalid("it sent statistics unasked");
+    collection_ = {.pieces = std::move(report.pieces)};
     changed_.notify_all();
     return OkStatus();
   }
@@ -329,15 +329,15 @@ class Driver final : public Coordinator, private SupervisorClient {
   const proto::SecretFile
       secret_file_;             // follows `transport_`, so that the file is removed while the port is still ours
   KeepAliveLauncher launcher_;  // only the event loop calls its Next
-  Mutex collecting_ ABSL_ACQUIRED_BEFORE(mutex_);  // lets one CollectTallies run at a time
+  Mutex collecting_ ABSL_ACQUIRED_BEFORE(mutex_);  // lets one CollectStats run at a time
 
   mutable Mutex mutex_;
-  std::condition_variable_any changed_;  // signals a new cluster state, tally or scale outcome
+  std::condition_variable_any changed_;  // signals a new cluster state, statistics or scale outcome
   Supervisor supervisor_ ABSL_GUARDED_BY(mutex_);
   std::optional<schedule::Scheduler> scheduler_ ABSL_GUARDED_BY(mutex_);  // exists once the first plan has loaded
   Listeners listeners_ ABSL_GUARDED_BY(mutex_);
   ClusterStatus status_ ABSL_GUARDED_BY(mutex_);  // the fields that neither supervisor nor scheduler knows
-  Tally tally_ ABSL_GUARDED_BY(mutex_);
+  StatsCollection collection_ ABSL_GUARDED_BY(mutex_);
   uint64_t scale_requests_ ABSL_GUARDED_BY(mutex_) = 0;
   std::map<uint64_t, Status> scale_outcomes_ ABSL_GUARDED_BY(mutex_);  // by ticket
 

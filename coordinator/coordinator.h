@@ -70,9 +70,9 @@ class Coordinator : public Engine {
   virtual Status Scale(const std::string& node, int workers) = 0;
   Status Drain(const std::string& node) { return Scale(node, 0); }
 
-  // Hands each piece of every worker's calibration tallies to `take`, on the calling thread, and returns when all have
-  // come, `take` has failed or a worker is lost. Call it while no request runs.
-  virtual Status CollectTallies(const std::function<Status(std::string_view piece)>& take) = 0;
+  // Hands each piece of every worker's calibration statistics to `take`, on the calling thread, and returns when all
+  // have come, `take` has failed or a worker is lost. Call it while no request runs.
+  virtual Status CollectStats(const std::function<Status(std::string_view piece)>& take) = 0;
 };
 
 }  // namespace caravan::coordinator

@@ -25,7 +25,7 @@ struct Deployment {
   // Without its headers and ticket. `config` has the worker's node.
   proto::LoadOrder OrderFor(const config::ClusterConfig& config, const plan::PlannedWorker& worker) const;
 
-  // All but what depends on the coordinator's options, and on the workers' processors.
+  // Returns the scheduler's limits, except those that depend on the coordinator's options or the workers' processors.
   schedule::SchedulerLimits LimitsOf(const config::ClusterConfig& config, const plan::Plan& plan) const;
 
   std::string model;  // for a node that has no path of its own

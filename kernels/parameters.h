@@ -28,7 +28,7 @@ struct Activation {
 struct Routing {
   enum class Score { kSigmoid, kSoftmax };
   int experts = 0;
-  int used = 0;  // k
+  int top_k = 0;
   Score score = Score::kSigmoid;
   bool normalize = false;  // the chosen scores are divided by their sum
   float scale = 1;

@@ -35,7 +35,7 @@ caravan_library(model
     share.cc
     slice.cc
     source.cc
-    tally.cc
+    activation_stats.cc
     weights.cc
   USES caravan_formats
   PRIVATE_USES absl::flat_hash_map absl::strings CURL::libcurl nlohmann_json::nlohmann_json PkgConfig::xxhash

@@ -24,14 +24,14 @@ StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& path, std::sp
 }
 
 StatusOr<Checkpoint> Checkpoint::Open(const Folder& folder, const std::string& name,
-                                      std::span<const FileHeader> supplied, Transcript* transcript) {
+                                      std::span<const FileHeader> supplied, ExportMap* export_map) {
   Checkpoint checkpoint;
   {
     ASSIGN_OR_RETURN(const StoredCheckpoint stored, StoredCheckpoint::Read(folder, name, supplied));
-    ASSIGN_OR_RETURN(checkpoint.model_, DescribeModel(stored, transcript));
+    ASSIGN_OR_RETURN(checkpoint.model_, DescribeModel(stored, export_map));
     for (const StoredFile& file : stored.files) {
       const std::string path = folder.Locate(file.name);
-      checkpoint.files_.push_back({.path = path, .size = file.size, .name = file.name, .dated = path});
+      checkpoint.files_.push_back({.path = path, .size = file.size, .name = file.name, .mtime_path = path});
     }
     const std::filesystem::path& first = checkpoint.files_.front().path;
     checkpoint.address_ = folder.IsLocal() ? absolute(first) : first;

@@ -18,15 +18,15 @@
 namespace caravan::model {
 
 class Folder;
-struct Transcript;
+struct ExportMap;
 
 struct CheckpointFile {
   std::filesystem::path path;  // or its address, for a checkpoint that was not downloaded
   int64_t size = 0;
   std::string name;  // within the folder
 
-  // Its time of writing changes when the weights do, and not when more of them are downloaded. Usually `path`.
-  std::filesystem::path dated;
+  // A file whose mtime changes when the weights do, and not when more of them are downloaded. Usually `path`.
+  std::filesystem::path mtime_path;
 
   // Set if only these bytes of `path` may be used, since the rest may not have been downloaded.
   std::optional<RangeSet> held;
@@ -49,10 +49,10 @@ class Checkpoint {
   // fails with kNotFound.
   static StatusOr<Checkpoint> Open(const std::filesystem::path& path, std::span<const FileHeader> supplied = {});
 
-  // The same, within any folder: `name` is a file, a subfolder that ends in '/', or empty. Also fills `transcript`,
+  // The same, within any folder: `name` is a file, a subfolder that ends in '/', or empty. Also fills `export_map`,
   // unless it is null.
   static StatusOr<Checkpoint> Open(const Folder& folder, const std::string& name,
-                                   std::span<const FileHeader> supplied = {}, Transcript* transcript = nullptr);
+                                   std::span<const FileHeader> supplied = {}, ExportMap* export_map = nullptr);
 
   // The same files, as a model that has only the first `tokens` of the vocabulary.
   Checkpoint WithFirstTokens(int tokens) const;

@@ -15,10 +15,12 @@
 
 namespace caravan::model {
 
+template <MixerKind... Kinds>
+using MixerVariant = std::variant<Kinds...>;
 template <SublayerKind... Kinds>
 using SublayerVariant = std::variant<Kinds...>;
 
-using Mixer = SublayerVariant<GroupedQueryAttention, LatentAttention, DeltaAttention>;
+using Mixer = MixerVariant<GroupedQueryAttention, LatentAttention, DeltaAttention>;
 using FeedForward = SublayerVariant<Mlp, RoutedMlp>;
 
 // The vector that scores the entries of the residual bank, which is Kimi K3's list of earlier blocks' residuals
@@ -42,12 +44,7 @@ struct Layer {
 
   // The mixer's RoPE, which has no frequencies if it uses none.
   kernels::Rope MixerRope() const {
-    return std::visit(
-        [](const auto& kind) {
-          if constexpr (requires { kind.rope; }) return kind.rope;
-          return kernels::Rope{};
-        },
-        mixer);
+    return std::visit([](const auto& kind) { return kind.PositionEncoding(); }, mixer);
   }
 
   // Returns null for a dense layer.

@@ -87,7 +87,7 @@ WeightCost LayerCost(const Layer& layer) {
   ForEachWeight(layer, AddingTo(cost));
   if (const RoutedMlp* routed = layer.Routed()) {
     const auto keep_used = [&routing = routed->routing](int64_t& total, int64_t& experts) {
-      const int64_t used = experts / routing.experts * routing.used;
+      const int64_t used = experts / routing.experts * routing.top_k;
       total -= experts - used;
       experts = used;
     };

@@ -35,14 +35,14 @@ void ToWire(const LinkOrder& order, wire::Envelope& envelope);
 void ToWire(const ProbeOrder& order, wire::Envelope& envelope);
 StatusOr<LoadOrder> ReadLoadOrder(const wire::LoadOrder& in);
 StatusOr<PeerMessage> FromWire(const wire::LinkOrder& in);
-StatusOr<PeerMessage> FromWire(const wire::Meeting& in);
+StatusOr<PeerMessage> FromWire(const wire::Rendezvous& in);
 
 // These are in step_codec.cc, and cover steps and their results.
-void ToWire(const Transit& transit, wire::Envelope& envelope);
+void ToWire(const StageInput& input, wire::Envelope& envelope);
 void ToWire(const StepReport& report, wire::Envelope& envelope);
 void ToWire(const LoopTokens& tokens, wire::Envelope& envelope);
 void ToWire(const PackedMasks& masks, wire::Envelope& envelope);
-StatusOr<PeerMessage> FromWire(const wire::Transit& in, std::vector<float> activations);
+StatusOr<PeerMessage> FromWire(const wire::StageInput& in, std::vector<float> activations);
 StatusOr<PeerMessage> FromWire(const wire::StepReport& in);
 StatusOr<PeerMessage> LoopTokensFromWire(const wire::StepReport& in);
 StatusOr<PeerMessage> FromWire(const wire::PackedMasks& in);

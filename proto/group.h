@@ -30,12 +30,12 @@ struct GroupAddress {
 };
 
 // What one member needs for the rendezvous with the rest of its group.
-struct Meeting {
+struct Rendezvous {
   uint64_t number = 0;                // increases with each rendezvous of a worker
   int member = 0;                     // this worker's rank
   std::vector<GroupAddress> members;  // all members, by rank; `local` is empty for those on other nodes
 
-  bool operator==(const Meeting&) const = default;
+  bool operator==(const Rendezvous&) const = default;
 };
 
 }  // namespace caravan::proto

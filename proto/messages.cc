@@ -33,10 +33,10 @@ void ToWire(const Hello& hello, wire::Envelope& envelope) {
   out->set_instance(hello.instance);
   out->set_machine(hello.machine);
   out->set_processor(hello.processor);
-  if (!hello.holding) return;
-  out->mutable_holding()->set_digest(hello.holding->digest);
-  out->mutable_holding()->set_index(hello.holding->index);
-  WriteSpec(hello.holding->spec, out->mutable_holding()->mutable_spec());
+  if (!hello.loaded_stage) return;
+  out->mutable_loaded_stage()->set_digest(hello.loaded_stage->digest);
+  out->mutable_loaded_stage()->set_index(hello.loaded_stage->index);
+  WriteSpec(hello.loaded_stage->spec, out->mutable_loaded_stage()->mutable_spec());
 }
 
 StatusOr<PeerMessage> FromWire(const wire::Hello& in) {
@@ -53,9 +53,9 @@ StatusOr<PeerMessage> FromWire(const wire::Hello& in) {
   hello.instance = in.instance();
   hello.machine = in.machine();
   hello.processor = in.processor();
-  if (in.has_holding()) {
-    ASSIGN_OR_RETURN(StageSpec spec, ReadSpec(in.holding().spec()));
-    hello.holding = {in.holding().digest(), in.holding().index(), std::move(spec)};
+  if (in.has_loaded_stage()) {
+    ASSIGN_OR_RETURN(StageSpec spec, ReadSpec(in.loaded_stage().spec()));
+    hello.loaded_stage = {in.loaded_stage().digest(), in.loaded_stage().index(), std::move(spec)};
   }
   return hello;
 }
@@ -160,20 +160,20 @@ void ToWire(const LoopStop& stop, wire::Envelope& envelope) {
   envelope.mutable_loop_stop()->set_id(stop.id);
 }
 
-void ToWire(const TallyRequest& request, wire::Envelope& envelope) {
-  envelope.mutable_tally_request()->set_epoch(request.epoch);
-  envelope.mutable_tally_request()->set_first(request.first);
+void ToWire(const StatsRequest& request, wire::Envelope& envelope) {
+  envelope.mutable_stats_request()->set_epoch(request.epoch);
+  envelope.mutable_stats_request()->set_first(request.first);
 }
 
-void ToWire(const TallyReport& report, wire::Envelope& envelope) {
-  envelope.mutable_tally_report()->set_epoch(report.epoch);
-  envelope.mutable_tally_report()->mutable_pieces()->Add(report.pieces.begin(), report.pieces.end());
+void ToWire(const StatsReport& report, wire::Envelope& envelope) {
+  envelope.mutable_stats_report()->set_epoch(report.epoch);
+  envelope.mutable_stats_report()->mutable_pieces()->Add(report.pieces.begin(), report.pieces.end());
 }
 
 void ToWire(const LoadReport& report, wire::Envelope& envelope) {
   WriteStatus(report.status, envelope.mutable_load_report()->mutable_status());
   envelope.mutable_load_report()->set_ticket(report.ticket);
-  envelope.mutable_load_report()->set_tenure(report.tenure);
+  envelope.mutable_load_report()->set_load_id(report.load_id);
 }
 
 void ToWire(const FetchReport& report, wire::Envelope& envelope) {
@@ -201,13 +201,13 @@ void ToWire(const Dismissal& dismissal, wire::Envelope& envelope) {
 
 }  // namespace
 
-std::string_view ClusterVersion() { return CARAVAN_VERSION ", protocol 3"; }
+std::string_view ClusterVersion() { return CARAVAN_VERSION ", protocol 4"; }
 
 Packet Encode(PeerMessage message) {
   wire::Envelope envelope;
   std::visit([&](const auto& content) { ToWire(content, envelope); }, message);
   Packet packet{.envelope = envelope.SerializeAsString()};
-  if (auto* transit = std::get_if<Transit>(&message)) packet.activations = std::move(transit->activations);
+  if (auto* input = std::get_if<StageInput>(&message)) packet.activations = std::move(input->activations);
   return packet;
 }
 
@@ -241,13 +241,13 @@ StatusOr<PeerMessage> Decode(Packet packet) {
     case wire::Envelope::kLeave:
       return Leave{};
     case wire::Envelope::kLoadReport:
-      return LoadReport{ReadStatus(in.load_report().status()), in.load_report().ticket(), in.load_report().tenure()};
+      return LoadReport{ReadStatus(in.load_report().status()), in.load_report().ticket(), in.load_report().load_id()};
     case wire::Envelope::kLinkOrder:
       return FromWire(in.link_order());
     case wire::Envelope::kLinkReport:
       return FromWire(in.link_report());
-    case wire::Envelope::kTransit:
-      return FromWire(in.transit(), std::move(packet.activations));
+    case wire::Envelope::kStageInput:
+      return FromWire(in.stage_input(), std::move(packet.activations));
     case wire::Envelope::kStepReport:
       return FromWire(in.step_report());
     case wire::Envelope::kLoopTokens:
@@ -262,12 +262,12 @@ StatusOr<PeerMessage> Decode(Packet packet) {
       return FromWire(in.probe_report());
     case wire::Envelope::kUnlink:
       return Unlink{};
-    case wire::Envelope::kTallyRequest:
-      if (in.tally_request().first() < 0) return Invalid("there is no piece {}", in.tally_request().first());
-      return TallyRequest{in.tally_request().epoch(), in.tally_request().first()};
-    case wire::Envelope::kTallyReport:
-      return TallyReport{in.tally_report().epoch(),
-                         {in.tally_report().pieces().begin(), in.tally_report().pieces().end()}};
+    case wire::Envelope::kStatsRequest:
+      if (in.stats_request().first() < 0) return Invalid("there is no piece {}", in.stats_request().first());
+      return StatsRequest{in.stats_request().epoch(), in.stats_request().first()};
+    case wire::Envelope::kStatsReport:
+      return StatsReport{in.stats_report().epoch(),
+                         {in.stats_report().pieces().begin(), in.stats_report().pieces().end()}};
     case wire::Envelope::kDismissal:
       return Dismissal{ReadStatus(in.dismissal())};
     case wire::Envelope::KIND_NOT_SET:

@@ -8,11 +8,11 @@
 //          ◀─ FetchOrder                 ahead of a change of plan; answered by a FetchReport
 //          ◀─ LoadOrder or Release       each replaces the previous one; answered by a LoadReport
 //          ◀─ LinkOrder                  once every stage has loaded, and in each new epoch; answered by a LinkReport
-//          ◀─ Transit                    to each member of the first stage, and from each leader to those of the next
+//          ◀─ StageInput                 to each member of the first stage, and from each leader to those of the next
 //          ◀─ PackedMasks                to the leader of the last stage
 //          ── StepReport ──▶             from that leader
 //          ── LoopTokens ──▶             during a step's decode loop, which a LoopStop ends
-//          ◀─ TallyRequest               when calibrating; answered by a TallyReport
+//          ◀─ StatsRequest               when calibrating; answered by a StatsReport
 //          ◀─ Unlink                     as soon as an epoch is over
 //          ── Leave ──▶                  when the worker has received SIGTERM
 //          ◀─ Dismissal
@@ -45,7 +45,7 @@ inline constexpr std::chrono::milliseconds kHeartbeatPeriod{250};
 
 // The stage that a worker has loaded or is loading. It comes from the worker's last LoadOrder, even if an earlier
 // coordinator sent that.
-struct Holding {
+struct LoadedStage {
   uint64_t digest = 0;
   int index = 0;
   StageSpec spec;
@@ -65,7 +65,7 @@ struct Hello {
   uint64_t instance = 0;  // a random id that is unique to this process
   std::string machine;    // as WorkerOptions::machine
   std::string processor;  // the instruction set of its kernels
-  std::optional<Holding> holding;
+  std::optional<LoadedStage> loaded_stage;
 };
 
 // Tells a worker to listen on another host or other ports, and then to join again.
@@ -104,7 +104,7 @@ struct HeaderReport {
 
 // Asks two workers to measure the link between them.
 struct ProbeOrder {
-  Meeting pair;
+  Rendezvous pair;
 };
 
 struct ProbeReport {
@@ -138,7 +138,7 @@ struct LoadReport {
   Status status;  // after a failure the worker has no stage
   uint64_t ticket = 0;
   // A new random id for each load of a stage. While it stays the same, the stage's KV cache is intact.
-  uint64_t tenure = 0;
+  uint64_t load_id = 0;
 };
 
 // Tells a worker to download and verify the weights for a future LoadOrder, while it goes on serving.
@@ -171,8 +171,8 @@ struct NcclUniqueId {
 // Starts an epoch, and tells the worker whom to connect to. The worker drops the steps of any other epoch.
 struct LinkOrder {
   Epoch epoch = 0;
-  std::vector<Address> next;     // the next stage's members; only for a leader, and not on the last stage
-  std::optional<Meeting> group;  // absent if the worker serves its stage alone
+  std::vector<Address> next;        // the next stage's members; only for a leader, and not on the last stage
+  std::optional<Rendezvous> group;  // absent if the worker serves its stage alone
   // The lower-ranked members of its group that are on other nodes. The worker keeps an idle connection to each, whose
   // keep-alive detects a network partition. An all-reduce could not tell a partition from a slow member.
   std::vector<Address> watched;
@@ -192,30 +192,30 @@ struct LinkReport {
 };
 
 // The time that each stage so far has spent computing a step.
-using StageTimes = std::vector<std::chrono::nanoseconds>;
+using BusyTimes = std::vector<std::chrono::nanoseconds>;
 
 // A step with its input activations, as it is sent to a stage.
-struct Transit {
+struct StageInput {
   Step step;
   std::vector<float> activations;
   Status status;  // a failed step still passes through the later stages, so that results stay in order
-  StageTimes busy;
+  BusyTimes busy;
   std::vector<int> missed;  // StepResult::missed, for the stages so far
   int64_t nccl_floats = 0;  // the number of activations that come over NCCL instead of in `activations`
 };
 
 struct StepReport {
   StepResult result;
-  StageTimes busy;
+  BusyTimes busy;
 };
 
 // Asks for the activation statistics of an importance matrix, starting at piece `first`.
-struct TallyRequest {
+struct StatsRequest {
   Epoch epoch = 0;
   int first = 0;
 };
 
-struct TallyReport {
+struct StatsReport {
   Epoch epoch = 0;
   std::vector<std::string> pieces;  // a few megabytes of pieces from `first` on; empty past the last
 };
@@ -230,8 +230,8 @@ struct Dismissal {
 
 using PeerMessage =
     std::variant<Hello, Relocation, Heartbeat, HeaderRequest, HeaderReport, ProbeOrder, ProbeReport, FetchOrder,
-                 FetchReport, LoadOrder, Release, LoadReport, LinkOrder, NcclUniqueId, Unlink, LinkReport, Transit,
-                 PackedMasks, StepReport, LoopTokens, LoopStop, TallyRequest, TallyReport, Leave, Dismissal>;
+                 FetchReport, LoadOrder, Release, LoadReport, LinkOrder, NcclUniqueId, Unlink, LinkReport, StageInput,
+                 PackedMasks, StepReport, LoopTokens, LoopStop, StatsRequest, StatsReport, Leave, Dismissal>;
 
 // An encoded message. Activations are moved in and out, and are never copied or serialized.
 struct Packet {

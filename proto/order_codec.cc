@@ -14,20 +14,20 @@ Status CheckRank(int member, int members) {
   return Invalid("there is no member {} of a group of {}", member, members);
 }
 
-void Write(const Meeting& rendezvous, wire::Meeting* out) {
+void Write(const Rendezvous& rendezvous, wire::Rendezvous* out) {
   out->set_number(rendezvous.number);
   out->set_member(rendezvous.member);
   for (const GroupAddress& address : rendezvous.members) {
-    wire::Meeting::Member* entry = out->add_members();
+    wire::Rendezvous::Member* entry = out->add_members();
     entry->set_network(address.network.ToString());
     entry->set_local(address.local);
   }
 }
 
-StatusOr<Meeting> Read(const wire::Meeting& in) {
+StatusOr<Rendezvous> Read(const wire::Rendezvous& in) {
   RETURN_IF_ERROR(CheckRank(in.member(), in.members_size()));
-  Meeting rendezvous{in.number(), in.member()};
-  for (const wire::Meeting::Member& entry : in.members()) {
+  Rendezvous rendezvous{in.number(), in.member()};
+  for (const wire::Rendezvous::Member& entry : in.members()) {
     ASSIGN_OR_RETURN(Address network, ParseAddress(entry.network()));
     rendezvous.members.push_back({std::move(network), entry.local()});
   }
@@ -185,9 +185,9 @@ StatusOr<PeerMessage> FromWire(const wire::LinkOrder& in) {
 
 void ToWire(const ProbeOrder& order, wire::Envelope& envelope) { Write(order.pair, envelope.mutable_probe_order()); }
 
-StatusOr<PeerMessage> FromWire(const wire::Meeting& in) {
+StatusOr<PeerMessage> FromWire(const wire::Rendezvous& in) {
   if (in.members_size() != 2) return Invalid("a link has two ends, not {}", in.members_size());
-  ASSIGN_OR_RETURN(Meeting pair, Read(in));
+  ASSIGN_OR_RETURN(Rendezvous pair, Read(in));
   return ProbeOrder{std::move(pair)};
 }
 

@@ -47,9 +47,9 @@ struct Segment {
   int loop = 0;
   std::vector<TokenId> end_tokens;
 
-  // Returns how many tokens are sampled, not counting a loop's. Draw i is the token after tokens[tokens.size() -
-  // Draws() + i].
-  int Draws() const { return sample ? drafts + 1 : 0; }
+  // Returns how many tokens are sampled, not counting a loop's.
+  // Sample i is the token after tokens[tokens.size() - NumSamples() + i].
+  int NumSamples() const { return sample ? drafts + 1 : 0; }
 };
 
 // Identifies a prompt cache entry on disk. It is a SHA-256 of all the tokens up to the entry's end.

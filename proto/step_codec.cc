@@ -26,16 +26,16 @@ Status Zip(const RepeatedField<int32_t>& tokens, const RepeatedField<Second>& se
   return OkStatus();
 }
 
-void Write(const StageTimes& times, RepeatedField<int64_t>* out) {
+void Write(const BusyTimes& times, RepeatedField<int64_t>* out) {
   for (const auto time : times) out->Add(time.count());
 }
 
-StatusOr<StageTimes> Read(const RepeatedField<int64_t>& in) {
+StatusOr<BusyTimes> Read(const RepeatedField<int64_t>& in) {
   constexpr std::chrono::nanoseconds kLongest = std::chrono::hours(24 * 365);
   for (const int64_t time : in) {
     if (time < 0 || time > kLongest.count()) return Invalid("a stage claims to have worked for {} ns", time);
   }
-  return StageTimes(in.begin(), in.end());
+  return BusyTimes(in.begin(), in.end());
 }
 
 void Write(const SamplingParams& params, wire::Sampling* out) {
@@ -159,31 +159,31 @@ StatusOr<SegmentResult> Read(const wire::SegmentResult& in) {
 
 }  // namespace
 
-void ToWire(const Transit& transit, wire::Envelope& envelope) {
-  wire::Transit* out = envelope.mutable_transit();
-  out->set_epoch(transit.step.epoch);
-  out->set_id(transit.step.id);
-  for (const Segment& segment : transit.step.segments) Write(segment, out->add_segments());
-  for (const CacheOrder& order : transit.step.orders) Write(order, out->add_orders());
-  out->set_depth(transit.step.depth);
-  out->set_nccl_floats(transit.nccl_floats);
-  WriteStatus(transit.status, out->mutable_status());
-  Write(transit.busy, out->mutable_busy_nanoseconds());
-  out->mutable_missed()->Add(transit.missed.begin(), transit.missed.end());
+void ToWire(const StageInput& input, wire::Envelope& envelope) {
+  wire::StageInput* out = envelope.mutable_stage_input();
+  out->set_epoch(input.step.epoch);
+  out->set_id(input.step.id);
+  for (const Segment& segment : input.step.segments) Write(segment, out->add_segments());
+  for (const CacheOrder& order : input.step.orders) Write(order, out->add_orders());
+  out->set_depth(input.step.depth);
+  out->set_nccl_floats(input.nccl_floats);
+  WriteStatus(input.status, out->mutable_status());
+  Write(input.busy, out->mutable_busy_nanoseconds());
+  out->mutable_missed()->Add(input.missed.begin(), input.missed.end());
 }
 
-StatusOr<PeerMessage> FromWire(const wire::Transit& in, std::vector<float> activations) {
+StatusOr<PeerMessage> FromWire(const wire::StageInput& in, std::vector<float> activations) {
   if (in.depth() < 0) return Invalid("a step is for {} stages", in.depth());
   if (in.nccl_floats() < 0) return Invalid("a step has {} activations", in.nccl_floats());
-  Transit transit{.step = {.epoch = in.epoch(), .id = in.id(), .depth = in.depth()},
-                  .activations = std::move(activations),
-                  .status = ReadStatus(in.status()),
-                  .missed = {in.missed().begin(), in.missed().end()},
-                  .nccl_floats = in.nccl_floats()};
-  ASSIGN_OR_RETURN(transit.busy, Read(in.busy_nanoseconds()));
-  RETURN_IF_ERROR(ReadEach(in.segments(), transit.step.segments));
-  RETURN_IF_ERROR(ReadEach(in.orders(), transit.step.orders));
-  return transit;
+  StageInput input{.step = {.epoch = in.epoch(), .id = in.id(), .depth = in.depth()},
+                   .activations = std::move(activations),
+                   .status = ReadStatus(in.status()),
+                   .missed = {in.missed().begin(), in.missed().end()},
+                   .nccl_floats = in.nccl_floats()};
+  ASSIGN_OR_RETURN(input.busy, Read(in.busy_nanoseconds()));
+  RETURN_IF_ERROR(ReadEach(in.segments(), input.step.segments));
+  RETURN_IF_ERROR(ReadEach(in.orders(), input.step.orders));
+  return input;
 }
 
 void ToWire(const StepReport& report, wire::Envelope& envelope) {

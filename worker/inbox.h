@@ -19,7 +19,7 @@ namespace caravan::worker {
 // Thread-safe. It drops messages of other epochs, and all messages once it is closed.
 class Inbox {
  public:
-  using Task = std::variant<proto::Transit, proto::TallyRequest>;
+  using Task = std::variant<proto::StageInput, proto::StatsRequest>;
 
   explicit Inbox(proto::Epoch epoch) : epoch_(epoch) {}
 

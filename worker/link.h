@@ -16,12 +16,12 @@ class Link {
   virtual ~Link() = default;
 
   // Returns the device memory to which the next step should write its activations. It is empty if they are sent in the
-  // Transit.
+  // StageInput.
   virtual StatusOr<std::span<float>> SendBuffer() { return std::span<float>(); }
 
   // Queues the step and returns its size in bytes, so that sending overlaps the next step. Steps arrive in order, or
   // else the link is reported lost.
-  virtual int64_t Send(proto::Transit transit) = 0;
+  virtual int64_t Send(proto::StageInput input) = 0;
 };
 
 // Sends steps and their activations over gRPC connections, which it does not own.
@@ -30,8 +30,8 @@ class StreamLink final : public Link {
   StreamLink(proto::Transport& transport, std::vector<proto::ConnectionId> connections)
       : transport_(transport), connections_(std::move(connections)) {}
 
-  int64_t Send(proto::Transit transit) override {
-    return transport_.SendToAll(connections_, std::move(transit)) * std::ssize(connections_);
+  int64_t Send(proto::StageInput input) override {
+    return transport_.SendToAll(connections_, std::move(input)) * std::ssize(connections_);
   }
 
   // These two are for setting up an NcclLink beside this link.

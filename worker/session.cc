@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 
 Status UnexpectedMessage() { return Error(StatusCode::kInternal, "the coordinator sent a message out of turn"); }
 
-proto::ProbeReport Probe(GroupPort& port, const proto::Meeting& pair, const std::stop_token& stop) {
+proto::ProbeReport Probe(GroupPort& port, const proto::Rendezvous& pair, const std::stop_token& stop) {
   const StatusOr<std::unique_ptr<Exchange>> exchange = port.Connect(pair, stop);
   if (!exchange.ok()) return {exchange.status()};
   const std::stop_callback abort(stop, [&] { (*exchange)->Abort(); });
@@ -27,7 +27,7 @@ Session::Session(std::shared_ptr<Membership> membership, StageManager& manager, 
     : membership_(std::move(membership)), transport_(*membership_->transport), manager_(manager) {
   hello.address = transport_.address();
   hello.group = membership_->port->address();
-  hello.holding = manager.holding();
+  hello.loaded_stage = manager.loaded_stage();
   membership_->Report(std::move(hello));
 }
 
@@ -84,9 +84,9 @@ void Session::On(proto::ConnectionId connection, const proto::Transport::Closed&
 }
 
 void Session::On(proto::ConnectionId connection, proto::PeerMessage message) {
-  if (auto* transit = std::get_if<proto::Transit>(&message)) {
-    const proto::Epoch epoch = transit->step.epoch;
-    if (links_) links_->inbox->Post(epoch, std::move(*transit));
+  if (auto* input = std::get_if<proto::StageInput>(&message)) {
+    const proto::Epoch epoch = input->step.epoch;
+    if (links_) links_->inbox->Post(epoch, std::move(*input));
   } else if (auto* unique_id = std::get_if<proto::NcclUniqueId>(&message)) {
     unique_ids_->Post(std::move(*unique_id));
   } else if (connection != membership_->coordinator) {
@@ -176,7 +176,7 @@ Status Session::Handle(const proto::LoopStop& stop) {
   return OkStatus();
 }
 
-Status Session::Handle(const proto::TallyRequest& request) {
+Status Session::Handle(const proto::StatsRequest& request) {
   if (links_) links_->inbox->Post(request.epoch, request);
   return OkStatus();
 }

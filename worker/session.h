@@ -42,7 +42,7 @@ class Session {
   // The connections and the inbox of the current epoch.
   struct Links {
     std::shared_ptr<Inbox> inbox;
-    std::optional<proto::Meeting> group;
+    std::optional<proto::Rendezvous> group;
     proto::NcclRoutes nccl;
     std::vector<proto::ConnectionId> next;
     std::map<proto::ConnectionId, Address> peers;  // the connections in `next`, and those to LinkOrder::watched
@@ -65,7 +65,7 @@ class Session {
   Status Handle(proto::Unlink unlink);
   Status Handle(const proto::PackedMasks& masks);
   Status Handle(const proto::LoopStop& stop);
-  Status Handle(const proto::TallyRequest& request);
+  Status Handle(const proto::StatsRequest& request);
   Status Handle(proto::Dismissal dismissal);
 
   StageManager::Reporter reporter() const;

@@ -47,7 +47,7 @@ class ModelStage : public Stage {
   Status FinishLoading(const model::Checkpoint& checkpoint) {
     RETURN_IF_ERROR(loader_.status());
     std::vector<std::filesystem::path> paths;
-    for (const model::CheckpointFile& file : checkpoint.files()) paths.push_back(file.dated);
+    for (const model::CheckpointFile& file : checkpoint.files()) paths.push_back(file.mtime_path);
     ASSIGN_OR_RETURN(cache_engine_,
                      CacheEngine::Open(*device_, layers_.storage(), spec_, checkpoint.fingerprint(), paths));
     return OkStatus();
@@ -61,7 +61,7 @@ class ModelStage : public Stage {
 
   DeviceUse device_use() const override { return loops_.use(); }
 
-  std::string TallyPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
+  std::string StatsPiece(int index) const override { return calibration_ ? calibration_->Piece(index) : ""; }
 
   // After kAborted, this process cannot use the device again and would fail every later step, so it exits.
   StatusOr<Output> Run(const proto::Step& step, std::span<const float> activations, const StepPeers& peers) override {

@@ -90,7 +90,7 @@ class Stage {
   virtual DeviceUse device_use() const = 0;  // may be called from within StepPeers::drawn
 
   // See Calibration::Piece. Empty unless the spec says to calibrate.
-  virtual std::string TallyPiece(int index) const = 0;
+  virtual std::string StatsPiece(int index) const = 0;
 };
 
 }  // namespace caravan::worker

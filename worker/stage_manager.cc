@@ -22,20 +22,20 @@ StageManager::StageManager(bool pinned) : pinned_(pinned), allowed_cpus_(Allowed
 
 void StageManager::Load(proto::LoadOrder order, Reporter report) {
   const uint64_t ticket = order.ticket;
-  const std::optional<proto::Holding> loaded = holding();
+  const std::optional<proto::LoadedStage> loaded = loaded_stage();
   const bool already_loaded = loaded && loaded->digest == order.digest;
   Log(LogLevel::kInfo, "joined as {}, with {}layers {}-{}{}", order.name,
       order.spec.share.size() > 1 ? "a share of " : "", order.spec.layers.begin, order.spec.layers.end - 1,
       already_loaded ? ", which it already holds" : "");
   if (!already_loaded) {
-    holding_ = {order.digest, order.index, order.spec};
-    tenure_ = RandomId();
+    loaded_stage_ = {order.digest, order.index, order.spec};
+    load_id_ = RandomId();
     if (order.cpus.empty() || pinned_) order.cpus = allowed_cpus_;
     runner_ = std::make_shared<StageRunner>(std::move(order));
     stage_task_.Replace([runner = runner_](const std::stop_token& stop) { runner->Run(stop); });
   }
-  runner_->WhenLoaded([report = std::move(report), ticket, tenure = tenure_](const Status& outcome) {
-    report(proto::LoadReport{outcome, ticket, tenure});
+  runner_->WhenLoaded([report = std::move(report), ticket, load_id = load_id_](const Status& outcome) {
+    report(proto::LoadReport{outcome, ticket, load_id});
   });
 }
 
@@ -68,8 +68,8 @@ void StageManager::Fetch(proto::LoadOrder order, Reporter report) {
   });
 }
 
-std::optional<proto::Holding> StageManager::holding() const {
-  return runner_ && failure().ok() ? std::optional(holding_) : std::nullopt;
+std::optional<proto::LoadedStage> StageManager::loaded_stage() const {
+  return runner_ && failure().ok() ? std::optional(loaded_stage_) : std::nullopt;
 }
 
 Status StageManager::failure() const { return runner_ ? runner_->outcome().value_or(OkStatus()) : OkStatus(); }

@@ -27,7 +27,7 @@ class StageManager {
   void Unload(const proto::Release& release, Reporter report);  // also cancels a download
   void Fetch(proto::LoadOrder order, Reporter report);
 
-  std::optional<proto::Holding> holding() const;
+  std::optional<proto::LoadedStage> loaded_stage() const;
 
   // Returns null if there is no stage.
   StageRunner* runner() const { return runner_.get(); }
@@ -42,8 +42,8 @@ class StageManager {
   const bool pinned_;
   const std::vector<int> allowed_cpus_;  // the affinity that the process started with
   std::shared_ptr<StageRunner> runner_;
-  proto::Holding holding_;
-  uint64_t tenure_ = 0;
+  proto::LoadedStage loaded_stage_;
+  uint64_t load_id_ = 0;
 
   mutable Mutex mutex_;
   int unloading_ ABSL_GUARDED_BY(mutex_) = 0;

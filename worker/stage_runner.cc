@@ -22,12 +22,12 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-proto::TallyReport ReportTallies(const Stage& stage, const proto::TallyRequest& request) {
+proto::StatsReport ReportStats(const Stage& stage, const proto::StatsRequest& request) {
   constexpr size_t kEnoughBytes = size_t{4} << 20;
-  proto::TallyReport report{request.epoch};
+  proto::StatsReport report{request.epoch};
   size_t bytes = 0;
   for (int index = request.first; bytes < kEnoughBytes; ++index) {
-    std::string piece = stage.TallyPiece(index);
+    std::string piece = stage.StatsPiece(index);
     if (piece.empty()) break;
     bytes += piece.size();
     report.pieces.push_back(std::move(piece));
@@ -177,12 +177,12 @@ Status StageRunner::Serve(Stage& stage, const EpochContext& context, const model
     RecordIdle(stage);
     std::optional<Inbox::Task> task = context.inbox->Next(proto::kHeartbeatPeriod);
     if (!task) continue;
-    if (auto* transit = std::get_if<proto::Transit>(&*task)) {
-      RETURN_IF_ERROR(RunStep(stage, context, exchange.get(), *routes, std::move(*transit)));
+    if (auto* input = std::get_if<proto::StageInput>(&*task)) {
+      RETURN_IF_ERROR(RunStep(stage, context, exchange.get(), *routes, std::move(*input)));
       const MutexLock lock(mutex_);
       progress_.group_bytes += routes->TakeExchangedBytes();
     } else {
-      context.membership->Report(ReportTallies(stage, std::get<proto::TallyRequest>(*task)));
+      context.membership->Report(ReportStats(stage, std::get<proto::StatsRequest>(*task)));
     }
   }
   return OkStatus();
@@ -191,7 +191,7 @@ Status StageRunner::Serve(Stage& stage, const EpochContext& context, const model
 // A single worker's failure is passed down the pipeline with its step. A group member's failure leaves the group out of
 // sync, so it ends the epoch.
 Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes,
-                            proto::Transit transit) {
+                            proto::StageInput input) {
   Link* const next = routes.next();
   std::span<float> send_buffer;
   if (next != nullptr) {
@@ -199,29 +199,29 @@ Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange*
   }
   RecordStep();
   const Clock::time_point start = Clock::now();
-  ASSIGN_OR_RETURN(const std::span<const float> received, routes.Receive(transit.nccl_floats));
+  ASSIGN_OR_RETURN(const std::span<const float> received, routes.Receive(input.nccl_floats));
   Clock::duration waited{0};
   const auto await_masks = [&] {
     const Clock::time_point asked = Clock::now();
-    StatusOr<proto::StepMasks> masks = context.inbox->AwaitMasks(transit.step.id);
+    StatusOr<proto::StepMasks> masks = context.inbox->AwaitMasks(input.step.id);
     waited += Clock::now() - asked;
     return masks;
   };
   const auto on_draws = [&](std::span<const ScoredToken> draws) {
     if (!draws.empty()) {
-      context.membership->Report(proto::LoopTokens{transit.step.epoch, transit.step.id, {draws.begin(), draws.end()}});
+      context.membership->Report(proto::LoopTokens{input.step.epoch, input.step.id, {draws.begin(), draws.end()}});
       RecordStep();
     }
-    return context.inbox->MayLoop(transit.step.id);
+    return context.inbox->MayLoop(input.step.id);
   };
   // After a failure, the steps that were already in flight would save pages that were never computed. Turn their saves
   // into lookups.
-  for (proto::CacheOrder& order : transit.step.orders) {
+  for (proto::CacheOrder& order : input.step.orders) {
     if (step_failed_ && order.saves()) order.action = proto::CacheOrder::Action::kFind;
   }
   Stage::Output output;
-  if (transit.status.ok() && !transit.step.empty()) {
-    StatusOr<Stage::Output> computed = stage.Run(transit.step, transit.activations,
+  if (input.status.ok() && !input.step.empty()) {
+    StatusOr<Stage::Output> computed = stage.Run(input.step, input.activations,
                                                  {.exchange = exchange,
                                                   .masks = await_masks,
                                                   .device_exchange = routes.exchange(),
@@ -235,26 +235,26 @@ Status StageRunner::RunStep(Stage& stage, const EpochContext& context, Exchange*
       if (absl::IsUnavailable(computed.status())) return computed.status();
       return {StatusCode::kInternal, computed.status().message()};
     } else {
-      transit.status = Error(StatusCode::kInternal, "worker {}: {}", order_.name, Message(computed.status()));
+      input.status = Error(StatusCode::kInternal, "worker {}: {}", order_.name, Message(computed.status()));
     }
   }
-  step_failed_ = step_failed_ || !transit.status.ok();
+  step_failed_ = step_failed_ || !input.status.ok();
   if (order_.spec.share.member != 0) return OkStatus();
 
-  transit.busy.push_back(Clock::now() - start - waited);
-  transit.missed.insert(transit.missed.end(), output.missed.begin(), output.missed.end());
+  input.busy.push_back(Clock::now() - start - waited);
+  input.missed.insert(input.missed.end(), output.missed.begin(), output.missed.end());
   if (next != nullptr) {
-    if (!transit.step.PassOn()) output = {};
-    transit.activations = std::move(output.activations);
-    transit.nccl_floats = output.device_output_floats;
-    const int64_t bytes = next->Send(std::move(transit));
+    if (!input.step.PassOn()) output = {};
+    input.activations = std::move(output.activations);
+    input.nccl_floats = output.device_output_floats;
+    const int64_t bytes = next->Send(std::move(input));
     const MutexLock lock(mutex_);
     progress_.pipeline_bytes += bytes;
     return OkStatus();
   }
   context.membership->Report(proto::StepReport{
-      {transit.step.epoch, transit.step.id, std::move(output.segments), std::move(transit.missed), transit.status},
-      std::move(transit.busy)});
+      {input.step.epoch, input.step.id, std::move(output.segments), std::move(input.missed), input.status},
+      std::move(input.busy)});
   return OkStatus();
 }
 

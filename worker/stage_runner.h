@@ -28,7 +28,7 @@ struct EpochContext {
   // The runner sends its reports through the membership, and is the only user of its GroupPort.
   std::shared_ptr<const Membership> membership;
   std::shared_ptr<Inbox> inbox;  // closing it ends the epoch
-  std::optional<proto::Meeting> group;
+  std::optional<proto::Rendezvous> group;
   std::unique_ptr<StreamLink> next;  // null unless this worker leads a stage before the last
   proto::NcclRoutes nccl;
   std::shared_ptr<const nccl::UniqueIds> unique_ids;
@@ -62,7 +62,7 @@ class StageRunner {
   Status Serve(Stage& stage, const EpochContext& context, const model::NcclSizes& sizes,
                std::unique_ptr<Exchange>& exchange, std::unique_ptr<nccl::Routes>& routes);
   Status RunStep(Stage& stage, const EpochContext& context, Exchange* exchange, nccl::Routes& routes,
-                 proto::Transit transit);
+                 proto::StageInput input);
   void RecordStep();
   void RecordIdle(const Stage& stage);
 

@@ -47,8 +47,8 @@ Status CheckReplaceable(const fs::path& path) {
 
 int64_t ImatrixBytes(const Source& source) {
   int64_t floats = 0;
-  for (const model::Recipe& recipe : source.tensors())
-    floats += int64_t{Stack(recipe).count} * (Stack(recipe).cols + 1);
+  for (const model::TensorConversion& conversion : source.tensors())
+    floats += int64_t{Stack(conversion).count} * (Stack(conversion).cols + 1);
   return floats * int64_t{sizeof(float)};
 }
 
@@ -88,15 +88,15 @@ class CalibrateCommand : public Command {
 
     RETURN_IF_ERROR(ScoreWindows(*cluster, windows, /*with_logits=*/false, "Calibrating",
                                  [](int, int, const ScoredToken&) { return OkStatus(); }));
-    Tallies tallies(source, /*pool_experts=*/false);
-    RETURN_IF_ERROR(cluster->coordinator().CollectTallies([&](std::string_view piece) { return tallies.Add(piece); }));
+    MergedStats stats(source, /*pool_experts=*/false);
+    RETURN_IF_ERROR(cluster->coordinator().CollectStats([&](std::string_view piece) { return stats.Add(piece); }));
 
     const Dataset dataset{fs::path(corpus_.file()).filename(), static_cast<int>(windows.size()),
                           static_cast<int>(windows.front().size())};
-    RETURN_IF_ERROR(WriteImatrix(temporary, source, tallies, dataset));
+    RETURN_IF_ERROR(WriteImatrix(temporary, source, stats, dataset));
     RETURN_IF_ERROR(temporary.PublishAs(output));
     std::move(discard).Cancel();
-    const std::string unreached = DescribeUnreached(source, [&](int tensor) { return tallies.Of(tensor).Unreached(); });
+    const std::string unreached = DescribeUnreached(source, [&](int tensor) { return stats.Of(tensor).Unreached(); });
     if (!unreached.empty()) Log(LogLevel::kWarning, "{}", unreached);
     fmt::print("wrote {}, from {} windows of {} tokens\n", output_, dataset.windows, dataset.window_tokens);
     return OkStatus();

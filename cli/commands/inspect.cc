@@ -8,10 +8,10 @@
 #include "base/size.h"
 #include "cli/command.h"
 #include "cli/table.h"
+#include "coordinator/text/text_model.h"
 #include "model/architectures/describe.h"
 #include "model/source.h"
 #include "model/weights.h"
-#include "coordinator/text/text_model.h"
 
 namespace caravan::cli {
 namespace {
@@ -108,22 +108,22 @@ std::string ToolCalls(const std::string& address, const model::StoredCheckpoint&
   return text.ok() ? text->DescribeTools() : fmt::format("none: {}", Message(text.status()));
 }
 
-struct Tally {
+struct Totals {
   int64_t count = 0;
   int64_t bytes = 0;
 };
 
 std::string Formats(const model::Model& model) {
-  std::map<std::string_view, Tally> formats;
+  std::map<std::string_view, Totals> formats;
   model::ForEachWeight(model, {0, model.LayerCount()}, [&](const model::Weight& weight, const model::WeightUse&) {
-    Tally& tally = formats[weight.format->name];
-    tally.count += int64_t{weight.rows} * weight.cols;
-    tally.bytes += model::StoredBytes(weight);
+    Totals& totals = formats[weight.format->name];
+    totals.count += int64_t{weight.rows} * weight.cols;
+    totals.bytes += model::StoredBytes(weight);
   });
   std::vector<Row> rows = {{"FORMAT", "SIZE", "BITS PER WEIGHT"}};
-  for (const auto& [name, tally] : formats) {
-    const double bits = 8 * static_cast<double>(tally.bytes) / static_cast<double>(tally.count);
-    rows.push_back({std::string(name), FormatBytes(tally.bytes), fmt::format("{:.2f}", bits)});
+  for (const auto& [name, totals] : formats) {
+    const double bits = 8 * static_cast<double>(totals.bytes) / static_cast<double>(totals.count);
+    rows.push_back({std::string(name), FormatBytes(totals.bytes), fmt::format("{:.2f}", bits)});
   }
   return FormatTable(rows, 1);
 }
@@ -138,17 +138,17 @@ std::string PatternOf(std::string name) {
 }
 
 std::string TensorList(const model::StoredCheckpoint& stored, bool every_tensor) {
-  std::map<std::tuple<std::string, std::string, std::vector<int64_t>>, Tally> groups;
+  std::map<std::tuple<std::string, std::string, std::vector<int64_t>>, Totals> groups;
   for (const model::Tensor& tensor : stored.tensors) {
-    Tally& tally = groups[{every_tensor ? tensor.name : PatternOf(tensor.name), tensor.type, tensor.shape}];
-    ++tally.count;
-    tally.bytes += tensor.extent.bytes;
+    Totals& totals = groups[{every_tensor ? tensor.name : PatternOf(tensor.name), tensor.type, tensor.shape}];
+    ++totals.count;
+    totals.bytes += tensor.extent.bytes;
   }
   std::vector<Row> rows = {{"TENSOR", "TYPE", "SHAPE", "COUNT", "SIZE"}};
-  for (const auto& [key, tally] : groups) {
+  for (const auto& [key, totals] : groups) {
     const auto& [name, type, shape] = key;
-    rows.push_back({model::Printable(name), type, model::FormatShape(shape), std::to_string(tally.count),
-                    FormatBytes(tally.bytes)});
+    rows.push_back({model::Printable(name), type, model::FormatShape(shape), std::to_string(totals.count),
+                    FormatBytes(totals.bytes)});
   }
   return FormatTable(rows, 3);
 }
@@ -166,6 +166,9 @@ class InspectCommand : public Command {
     ASSIGN_OR_RETURN(const model::StoredCheckpoint stored,
                      model::StoredCheckpoint::Read(*location.folder, location.name));
     const StatusOr<model::Model> model = model::DescribeModel(stored);
+    // Any other failure, such as a lost connection, says nothing about the checkpoint.
+    if (!absl::IsInvalidArgument(model.status()) && !absl::IsUnimplemented(model.status()))
+      RETURN_IF_ERROR(model.status());
     std::vector<Row> overview = model.ok() ? Overview(*model, stored) : StoredOverview(stored);
     overview.push_back({"tool calls", ToolCalls(model_, stored)});
     if (!model.ok()) overview.push_back({"cannot be run", std::string(Message(model.status()))});

@@ -211,7 +211,7 @@ class QuantizeJob {
     std::vector<Row> rows{{"tensor", "format", "sensitivity", "size"}};
     for (const OutputTensor& tensor : output.tensors) {
       const bool probed = !choices_.candidates.empty() && IsProbed(source_.role(tensor.tensor));
-      rows.push_back({tensor.recipe->name, std::string(tensor.format->name),
+      rows.push_back({tensor.conversion->name, std::string(tensor.format->name),
                       probed ? fmt::format("{:.3g}", choices_.candidates[tensor.tensor].sensitivity) : "-",
                       FormatBytes(tensor.values.bytes + tensor.scales.bytes)});
     }
@@ -251,7 +251,7 @@ class QuantizeJob {
   const int threads_;
   model::Metadata::Values text_;
   std::optional<Imatrix> imatrix_;
-  Tallies probed_;
+  MergedStats probed_;
   Importance importance_;
   Choices choices_;  // empty without --size or --for
 };

@@ -113,7 +113,7 @@ class Cluster final : public LocalCluster {
          .drafter = draft_.engine(),
          .launcher = &*launcher_,
          .recovers = purpose_.serve,
-         .measure_links = config_.workers_per_stage == config::kWeighLinks && planning_.MayGroupNodes()});
+         .measure_links = config_.workers_per_stage == config::kMeasureLinks && planning_.MayGroupNodes()});
     RETURN_IF_ERROR(LoadText(checkpoint));
     api_->Attach(*coordinator_, text_);
     return AwaitReady();

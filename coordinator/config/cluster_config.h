@@ -62,7 +62,7 @@ struct NodeConfig {
 enum class GpuLink { kGrpc, kNccl };
 
 // This stands for `workers_per_stage: auto`, which chooses by the measured speed of the links.
-inline constexpr int kWeighLinks = 0;
+inline constexpr int kMeasureLinks = 0;
 
 struct ClusterConfig {
   std::string model;          // an address, or an absolute path
@@ -84,7 +84,8 @@ struct ClusterConfig {
   std::optional<int> cache_tokens;
   std::optional<int> chunk_tokens;
   std::optional<int> max_sequences;
-  std::optional<int> workers_per_stage;  // or kWeighLinks; by default only a node's automatic NUMA workers are grouped
+  // A number, or kMeasureLinks. By default only a node's automatic NUMA workers are grouped.
+  std::optional<int> workers_per_stage;
   std::optional<std::chrono::milliseconds> max_token_gap;  // for a decoding stream, while other requests prefill
   bool prefix_cache = true;
   bool speculation = true;

@@ -86,7 +86,7 @@ Status SetCacheDir(const Setting& value, ClusterConfig& config) {
 }
 
 Status SetWorkersPerStage(const Setting& value, ClusterConfig& config) {
-  config.workers_per_stage = kWeighLinks;
+  config.workers_per_stage = kMeasureLinks;
   if (Is(value, "auto") || Store(ParseInteger(value.text, 1, kMaxGroupSize), config.workers_per_stage).ok())
     return OkStatus();
   return Invalid("'{}' is neither a whole number from 1 to {} nor 'auto'", value.text, kMaxGroupSize);

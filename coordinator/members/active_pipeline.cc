@@ -72,7 +72,7 @@ void ActivePipeline::SwitchTo(Assignment assignment) {
 void ActivePipeline::LinkIfLoaded() {
   if (!AllIn(WorkerState::kLoaded)) return;
   ReportLostCaches();
-  const uint64_t meeting = NextMeeting();
+  const uint64_t rendezvous = NextRendezvous();
   linking_time_ = {};
   first_stage_.clear();
   for (size_t rank = 0; rank < assignment_.ids.size(); ++rank) {
@@ -81,7 +81,7 @@ void ActivePipeline::LinkIfLoaded() {
     session.BeginLinking();
     if (planned.stage == 0) first_stage_.push_back(session.connection());
     if (planned.spec.share.member == 0) sampler_ = session.connection();
-    transport_.Send(session.connection(), assignment_.LinkOrderFor(rank, registry_, client_.epoch(), meeting));
+    transport_.Send(session.connection(), assignment_.LinkOrderFor(rank, registry_, client_.epoch(), rendezvous));
   }
 }
 
@@ -183,7 +183,7 @@ StatusOr<bool> ActivePipeline::OnStepReport(const WorkerRecord& worker, proto::S
     registry_.at(assignment_.ids[rank]).AddBusy(report.busy[assignment_.plan.workers[rank].stage]);
   }
   const Status outcome = report.result.status;
-  RETURN_IF_ERROR(client_.Absorb(std::move(report)));
+  RETURN_IF_ERROR(client_.OnResult(std::move(report)));
   // After a failed step, workers save nothing to disk until a new epoch begins.
   if (!outcome.ok() && !config_.cache_dir.empty()) Interrupt(outcome);
   return outcome.ok();
@@ -191,7 +191,7 @@ StatusOr<bool> ActivePipeline::OnStepReport(const WorkerRecord& worker, proto::S
 
 Status ActivePipeline::OnLoopTokens(const WorkerRecord& worker, proto::LoopTokens tokens) {
   if (tokens.epoch != client_.epoch()) return OkStatus();
-  return worker.session().connection() == sampler_ ? client_.Absorb(std::move(tokens)) : UnexpectedMessage();
+  return worker.session().connection() == sampler_ ? client_.OnResult(std::move(tokens)) : UnexpectedMessage();
 }
 
 std::optional<LinkFailure> ActivePipeline::CheckLinks(milliseconds time) {

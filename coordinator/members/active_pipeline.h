@@ -70,8 +70,8 @@ class ActivePipeline {
   // Lets time pass, and returns a link that has broken or timed out. The caller must then interrupt or stop.
   std::optional<LinkFailure> CheckLinks(std::chrono::milliseconds time);
 
-  // Returns a number for Meeting that is higher than all before it.
-  uint64_t NextMeeting() { return ++meetings_; }
+  // Returns a number for Rendezvous that is higher than all before it.
+  uint64_t NextRendezvous() { return ++rendezvous_count_; }
 
  private:
   // What the contents of the workers' KV caches depend on.
@@ -93,7 +93,7 @@ class ActivePipeline {
   Lifecycle& lifecycle_;
 
   Assignment assignment_;
-  uint64_t meetings_ = 0;
+  uint64_t rendezvous_count_ = 0;
 
   // These describe the latest linking.
   CacheIdentity caches_;

@@ -179,8 +179,8 @@ Status Supervisor::OnMessage(WorkerRecord& worker, proto::LoopTokens tokens) {
   return pipeline_.OnLoopTokens(worker, std::move(tokens));
 }
 
-Status Supervisor::OnMessage(WorkerRecord& worker, proto::TallyReport report) {
-  return client_.Absorb(worker.session().connection(), std::move(report));
+Status Supervisor::OnMessage(WorkerRecord& worker, proto::StatsReport report) {
+  return client_.OnResult(worker.session().connection(), std::move(report));
 }
 
 Status Supervisor::OnMessage(WorkerRecord& worker, proto::Leave /*leave*/) {

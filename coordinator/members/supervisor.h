@@ -82,7 +82,7 @@ class Supervisor {
   Status OnMessage(WorkerRecord& worker, const proto::LinkReport& report);
   Status OnMessage(WorkerRecord& worker, proto::StepReport report);
   Status OnMessage(WorkerRecord& worker, proto::LoopTokens tokens);
-  Status OnMessage(WorkerRecord& worker, proto::TallyReport report);
+  Status OnMessage(WorkerRecord& worker, proto::StatsReport report);
   Status OnMessage(WorkerRecord& worker, proto::Leave leave);
 
   void Reconcile();

@@ -28,9 +28,9 @@ class SupervisorClient {
   virtual void FinishScale(uint64_t ticket, const Status& outcome) = 0;
 
   // These pass on a worker's results. If one fails, the supervisor drops that worker.
-  virtual Status Absorb(proto::StepReport report) = 0;
-  virtual Status Absorb(proto::LoopTokens tokens) = 0;
-  virtual Status Absorb(proto::ConnectionId connection, proto::TallyReport report) = 0;
+  virtual Status OnResult(proto::StepReport report) = 0;
+  virtual Status OnResult(proto::LoopTokens tokens) = 0;
+  virtual Status OnResult(proto::ConnectionId connection, proto::StatsReport report) = 0;
 
  protected:
   ~SupervisorClient() = default;

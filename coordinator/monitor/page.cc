@@ -3,9 +3,10 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_replace.h>
 #include <fmt/core.h>
-#include <openssl/sha.h>
 
 #include <string_view>
+
+#include "base/sha256.h"
 
 namespace caravan::monitor {
 namespace {
@@ -22,10 +23,8 @@ constexpr std::string_view kScript =
 
 // The hash by which a Content-Security-Policy allows one inline script or style.
 std::string HashSource(std::string_view text) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return fmt::format("'sha256-{}'", absl::Base64Escape(digest));
+  const Sha256Digest digest = Sha256(std::as_bytes(std::span(text)));
+  return fmt::format("'sha256-{}'", absl::Base64Escape(std::string(digest.begin(), digest.end())));
 }
 
 WebPage Assemble() {

@@ -68,22 +68,22 @@ Shares ShareLimits(const std::vector<Capacity>& capacities) {
   return limits;
 }
 
-Shares MemoryLimits(const Cutter& cutter, const StageSpec& shared, int stage, LayerRange layers) {
-  const SiteGroup& group = cutter.layout()[stage];
-  const int experts = cutter.costs().Whole().work.experts;
+Shares MemoryLimits(const LayerSplitter& splitter, const StageSpec& shared, int stage, LayerRange layers) {
+  const SiteGroup& group = splitter.layout()[stage];
+  const int experts = splitter.costs().Whole().work.experts;
   const double rounding = 1.0 / 256 + (experts == 0 ? 0 : 1.0 / experts);  // shares round to whole heads and experts
   std::vector<Capacity> in_ram;
   std::vector<Capacity> on_gpus;
-  for (StageSpec spec : cutter.SpecsOf(shared, stage, layers)) {
+  for (StageSpec spec : splitter.SpecsOf(shared, stage, layers)) {
     const int64_t memory_bytes = group.members[spec.share.member].memory_bytes;
     const double share = FractionOf(spec.share);
     spec.gpu.expert_layers = 0;
     StageSpec alone = spec;
     alone.share = {};
     // A group's member releases no RAM for the weights on its GPU.
-    const int64_t bytes_with_all = cutter.PlannedBytes(alone) + cutter.ReleasedBytes(alone);
-    in_ram.push_back(CapacityOf(share, memory_bytes - cutter.PlannedBytes(spec), memory_bytes - bytes_with_all));
-    on_gpus.push_back(CapacityOf(share, cutter.GpuSpare(spec), cutter.GpuSpare(alone)));
+    const int64_t bytes_with_all = splitter.PlannedBytes(alone) + splitter.ReleasedBytes(alone);
+    in_ram.push_back(CapacityOf(share, memory_bytes - splitter.PlannedBytes(spec), memory_bytes - bytes_with_all));
+    on_gpus.push_back(CapacityOf(share, splitter.GpuSpare(spec), splitter.GpuSpare(alone)));
     in_ram.back().share -= rounding;
     on_gpus.back().share -= rounding;
   }
@@ -94,12 +94,12 @@ Shares MemoryLimits(const Cutter& cutter, const StageSpec& shared, int stage, La
 }
 
 // Returns the speed at which each member would decode the whole stage alone.
-Shares Speeds(const Cutter& cutter, const StageSpec& shared, int stage, LayerRange layers) {
+Shares Speeds(const LayerSplitter& splitter, const StageSpec& shared, int stage, LayerRange layers) {
   Shares speeds;
-  for (const StageSpec& spec : cutter.SpecsOf(shared, stage, layers)) {
-    const SiteGroup alone{{cutter.layout()[stage].members[spec.share.member]}, {1}};
-    const StageTimes times(cutter.costs(), alone, {}, {});
-    speeds.push_back(1 / times.Seconds(layers, ExpertOffloadOf(cutter.costs(), {&spec, 1})));
+  for (const StageSpec& spec : splitter.SpecsOf(shared, stage, layers)) {
+    const SiteGroup alone{{splitter.layout()[stage].members[spec.share.member]}, {1}};
+    const StageTimes times(splitter.costs(), alone, {}, {});
+    speeds.push_back(1 / times.Seconds(layers, ExpertOffloadOf(splitter.costs(), {&spec, 1})));
   }
   return speeds;
 }
@@ -149,9 +149,9 @@ Layout PartsByMemory(Layout layout) {
   return layout;
 }
 
-Layout PartsBySpeed(const Cutter& by_memory) {
+Layout PartsBySpeed(const LayerSplitter& by_memory) {
   const StageSpec shared = RichestSpec(by_memory);
-  Cut split = by_memory.Fastest(shared);
+  LayerSplit split = by_memory.Fastest(shared);
   if (split.empty()) split = by_memory.ClosestToFitting(shared);
   Layout layout = by_memory.layout();
   for (int stage = 0; stage < std::ssize(layout); ++stage) {

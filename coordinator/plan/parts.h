@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/net/link_speed.h"
-#include "coordinator/plan/cutter.h"
+#include "coordinator/plan/layer_splitter.h"
 
 namespace caravan::plan {
 
@@ -18,6 +18,6 @@ Layout PartsByMemory(Layout layout);
 
 // Gives the members parts in proportion to their speed, as far as each one's memory allows. `by_memory` must have the
 // layout that PartsByMemory returns.
-Layout PartsBySpeed(const Cutter& by_memory);
+Layout PartsBySpeed(const LayerSplitter& by_memory);
 
 }  // namespace caravan::plan

@@ -41,7 +41,7 @@ class Planner {
           config_.workers_per_stage.value_or(0), workers_);
     }
     StatusOr<Candidate> best = TryGroupSize(ConfiguredGroupSize());
-    if (config_.workers_per_stage == config::kWeighLinks) {
+    if (config_.workers_per_stage == config::kMeasureLinks) {
       for (const int size : OtherGroupSizes()) {
         StatusOr<Candidate> other = TryGroupSize(size);
         if (other.ok() && other->plan && (!best.ok() || other->Score() > best->Score())) best = std::move(other);
@@ -54,7 +54,7 @@ class Planner {
   // Takes the layout with the fewest stages, since that is nearest to the group size that was asked for, and then the
   // one that moves the fewest weights.
   StatusOr<Plan> Replan(const Plan& current) const {
-    const std::optional<int> size = config_.workers_per_stage == config::kWeighLinks && LargestGroupSize(current) > 1
+    const std::optional<int> size = config_.workers_per_stage == config::kMeasureLinks && LargestGroupSize(current) > 1
                                         ? std::optional(LargestGroupSize(current))
                                         : ConfiguredGroupSize();
     std::vector<Layout> layouts{LayOut(config_, resources_, size)};
@@ -69,17 +69,18 @@ class Planner {
       if (plan.ok() && *plan && (!best || cost(**plan) < cost(*best))) best = *std::move(plan);
     }
     if (best) return *std::move(best);
-    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, layouts.front()));
-    return DoesNotFitError(cutters.back(), std::nullopt);
+    ASSIGN_OR_RETURN(const std::vector<LayerSplitter> splitters, SplittersFor(costs, layouts.front()));
+    return DoesNotFitError(splitters.back(), std::nullopt);
   }
 
   // Call this when Run() has returned no plan.
   Status ExplainWhyNothingFits() const {
     ModelCosts costs(stored_, config_);
-    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters,
-                     CuttersFor(costs, LayOut(config_, resources_, ConfiguredGroupSize())));
-    const bool worth_trying = config_.workers_per_stage != config::kWeighLinks && cutters.back().HasRoomForWeights();
-    return DoesNotFitError(cutters.back(), worth_trying ? FittingGroupSize() : std::nullopt);
+    ASSIGN_OR_RETURN(const std::vector<LayerSplitter> splitters,
+                     SplittersFor(costs, LayOut(config_, resources_, ConfiguredGroupSize())));
+    const bool worth_trying =
+        config_.workers_per_stage != config::kMeasureLinks && splitters.back().HasRoomForWeights();
+    return DoesNotFitError(splitters.back(), worth_trying ? FittingGroupSize() : std::nullopt);
   }
 
  private:
@@ -91,7 +92,7 @@ class Planner {
   };
 
   std::optional<int> ConfiguredGroupSize() const {
-    return config_.workers_per_stage == config::kWeighLinks ? std::nullopt : config_.workers_per_stage;
+    return config_.workers_per_stage == config::kMeasureLinks ? std::nullopt : config_.workers_per_stage;
   }
 
   // Returns the group sizes that give a different layout from the configured size, and that put no GPU in a group.
@@ -119,30 +120,31 @@ class Planner {
     return std::nullopt;
   }
 
-  // Returns a Cutter for each way of choosing the members' parts. The last one is the fastest.
-  StatusOr<std::vector<Cutter>> CuttersFor(ModelCosts& costs, Layout layout) const {
+  // Returns a LayerSplitter for each way of choosing the members' parts. The last one is the fastest.
+  StatusOr<std::vector<LayerSplitter>> SplittersFor(ModelCosts& costs, Layout layout) const {
     ASSIGN_OR_RETURN(const std::vector<StageBlock> blocks, StageBlocksOf(layout, config_, stored_.LayerCount()));
     // `shard_all` changes how results round, so it follows the measured link only if the cluster file asks for that.
-    const LinkSpeed links = config_.workers_per_stage == config::kWeighLinks ? network_ : LinkSpeed();
+    const LinkSpeed links = config_.workers_per_stage == config::kMeasureLinks ? network_ : LinkSpeed();
     for (SiteGroup& group : layout) group.shard_all = ShouldDivideAll(stored_, config_, group, links);
-    std::vector<Cutter> cutters{{costs, PartsByMemory(layout), blocks}};
-    if (HasUnequalMembers(layout)) cutters.emplace_back(costs, PartsBySpeed(cutters.front()), blocks);
-    return cutters;
+    std::vector<LayerSplitter> splitters{{costs, PartsByMemory(layout), blocks}};
+    if (HasUnequalMembers(layout)) splitters.emplace_back(costs, PartsBySpeed(splitters.front()), blocks);
+    return splitters;
   }
 
   StatusOr<Candidate> TryGroupSize(std::optional<int> group_size) const {
     ModelCosts costs(stored_, config_);
-    ASSIGN_OR_RETURN(const std::vector<Cutter> cutters, CuttersFor(costs, LayOut(config_, resources_, group_size)));
+    ASSIGN_OR_RETURN(const std::vector<LayerSplitter> splitters,
+                     SplittersFor(costs, LayOut(config_, resources_, group_size)));
     Candidate candidate;
     Layout layout;
-    for (const Cutter& cutter : cutters) {
-      std::optional<Plan> plan = SizePlan(cutter);
+    for (const LayerSplitter& splitter : splitters) {
+      std::optional<Plan> plan = SizePlan(splitter);
       if (ServingCapacity(plan) < ServingCapacity(candidate.plan)) continue;
       candidate.plan = std::move(plan);
-      layout = cutter.layout();
+      layout = splitter.layout();
     }
     if (!candidate.plan) return candidate;
-    if (config_.workers_per_stage == config::kWeighLinks) {
+    if (config_.workers_per_stage == config::kMeasureLinks) {
       const Prediction assumed = Predict(costs, layout, *candidate.plan, network_);
       candidate.seconds = assumed.prompt_tokens / assumed.prefill + kTypicalOutputTokens / assumed.decode;
     }
@@ -152,12 +154,12 @@ class Planner {
 
   // The groups keep their shares, and so their rounding, wherever that fits.
   StatusOr<std::optional<Plan>> TryReplan(ModelCosts& costs, const Layout& layout, const Plan& current) const {
-    ASSIGN_OR_RETURN(std::vector<Cutter> cutters, CuttersFor(costs, layout));
-    cutters.push_back(cutters.back().With(KeepShares(cutters.back().layout(), config_, current)));
-    for (; !cutters.empty(); cutters.pop_back()) {
-      std::optional<Plan> plan = ResizePlan(cutters.back(), current);
+    ASSIGN_OR_RETURN(std::vector<LayerSplitter> splitters, SplittersFor(costs, layout));
+    splitters.push_back(splitters.back().With(KeepShares(splitters.back().layout(), config_, current)));
+    for (; !splitters.empty(); splitters.pop_back()) {
+      std::optional<Plan> plan = ResizePlan(splitters.back(), current);
       if (!plan) continue;
-      plan->prediction = PredictWithProbes(costs, cutters.back().layout(), *plan);
+      plan->prediction = PredictWithProbes(costs, splitters.back().layout(), *plan);
       return plan;
     }
     return std::nullopt;

@@ -51,30 +51,30 @@ StageSpec SharedSpec(const ModelCosts& costs, Batching batching, int context) {
 }
 
 // Raises the pages or the slots, towards `most`, into at most half of the memory that each node and GPU has left.
-void Grow(const Cutter& cutter, const Cut& cut, int StageSpec::*count, int most, StageSpec& shared) {
-  const std::vector<NodeHolding> before = cutter.Holdings(shared, cut);
-  const auto within_half = [](const NodeHolding& old, const NodeHolding& now) {
+void Grow(const LayerSplitter& splitter, const LayerSplit& cut, int StageSpec::*count, int most, StageSpec& shared) {
+  const std::vector<NodeMemory> before = splitter.MemoryByNode(shared, cut);
+  const auto within_half = [](const NodeMemory& old, const NodeMemory& now) {
     return now.planned_bytes <= (old.planned_bytes + old.memory_bytes) / 2;
   };
   shared.*count = Largest(shared.*count, most, [&](int value) {
     StageSpec grown = shared;
     grown.*count = value;
     for (int stage = 0; stage < std::ssize(cut); ++stage) {
-      for (StageSpec& spec : cutter.SpecsOf(shared, stage, cut[stage])) {
-        const int64_t spare = cutter.GpuSpare(spec);
+      for (StageSpec& spec : splitter.SpecsOf(shared, stage, cut[stage])) {
+        const int64_t spare = splitter.GpuSpare(spec);
         spec.*count = value;
-        if (cutter.GpuSpare(spec) < spare / 2) return false;
+        if (splitter.GpuSpare(spec) < spare / 2) return false;
       }
     }
-    return std::ranges::equal(before, cutter.Holdings(grown, cut), within_half);
+    return std::ranges::equal(before, splitter.MemoryByNode(grown, cut), within_half);
   });
 }
 
-// A window of drafts on each stage has a state to go back to, and the prefix cache keeps the ends of turns.
-int WantedSnapshots(const Cutter& cutter) {
-  const config::ClusterConfig& config = cutter.costs().config();
-  if (!model::IsRecurrent(cutter.costs().stored())) return 0;
-  return (config.speculation ? static_cast<int>(cutter.layout().size()) + 1 : 0) +
+// Each stage's drafts in flight need a snapshot for rollback, and the prefix cache needs some for the ends of turns.
+int WantedSnapshots(const LayerSplitter& splitter) {
+  const config::ClusterConfig& config = splitter.costs().config();
+  if (!model::IsRecurrent(splitter.costs().stored())) return 0;
+  return (config.speculation ? static_cast<int>(splitter.layout().size()) + 1 : 0) +
          (config.prefix_cache ? kAmpleSnapshots : 0);
 }
 
@@ -90,13 +90,13 @@ void ShareDisks(const config::ClusterConfig& config, Plan& plan) {
   }
 }
 
-std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared, const Cut& cut) {
+std::vector<PlannedWorker> Workers(const LayerSplitter& splitter, const StageSpec& shared, const LayerSplit& cut) {
   std::vector<PlannedWorker> workers;
   for (int stage = 0; stage < std::ssize(cut); ++stage) {
-    for (const StageSpec& spec : cutter.SpecsOf(shared, stage, cut[stage])) {
-      const Site& site = cutter.layout()[stage].members[spec.share.member];
-      const std::string& node = cutter.costs().config().nodes[site.node].name;
-      const ShareCosts& own = cutter.costs().Of(spec.share);
+    for (const StageSpec& spec : splitter.SpecsOf(shared, stage, cut[stage])) {
+      const Site& site = splitter.layout()[stage].members[spec.share.member];
+      const std::string& node = splitter.costs().config().nodes[site.node].name;
+      const ShareCosts& own = splitter.costs().Of(spec.share);
       const ExpertRange experts{own.work.first_local_expert, own.work.first_local_expert + own.work.local_experts};
       workers.push_back({.name = WorkerName(node, site.index),
                          .node = node,
@@ -105,11 +105,11 @@ std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared
                          .spec = spec,
                          .experts = own.work.experts == 0 ? std::nullopt : std::optional(experts),
                          .weight_bytes = own.memory.LoadedBytes(spec),
-                         .released_bytes = cutter.ReleasedBytes(spec),
+                         .released_bytes = splitter.ReleasedBytes(spec),
                          .expert_cache_bytes = own.memory.ExpertCacheBytes(spec),
                          .disk_expert_bytes = own.memory.WeightBytes(spec.layers) - own.memory.LoadedBytes(spec),
                          .cache_bytes = model::CacheBytes(own.model, spec),
-                         .planned_bytes = cutter.PlannedBytes(spec),
+                         .planned_bytes = splitter.PlannedBytes(spec),
                          .token_bytes = own.memory.TokenBytes(spec.layers),
                          .gpu_bytes = site.gpu ? own.gpu.PlannedBytes(spec) : 0});
     }
@@ -118,73 +118,75 @@ std::vector<PlannedWorker> Workers(const Cutter& cutter, const StageSpec& shared
 }
 
 // `plan` has its context and batching.
-void Complete(const Cutter& cutter, const StageSpec& shared, const Cut& cut, Plan& plan) {
+void Complete(const LayerSplitter& splitter, const StageSpec& shared, const LayerSplit& cut, Plan& plan) {
   plan.pages = shared.pages;
   plan.snapshots = shared.slots - plan.max_sequences;
-  plan.workers = Workers(cutter, shared, cut);
-  ShareDisks(cutter.costs().config(), plan);
+  plan.workers = Workers(splitter, shared, cut);
+  ShareDisks(splitter.costs().config(), plan);
 }
 
 }  // namespace
 
 int PagesFor(int64_t tokens) { return static_cast<int>(CeilDiv(tokens, kPageTokens)); }
 
-StageSpec RichestSpec(const Cutter& cutter) {
-  return SharedSpec(cutter.costs(), BatchingsFor(cutter.layout()).front(), WantedContext(cutter.costs()));
+StageSpec RichestSpec(const LayerSplitter& splitter) {
+  return SharedSpec(splitter.costs(), BatchingsFor(splitter.layout()).front(), WantedContext(splitter.costs()));
 }
 
-StageSpec LeanestSpec(const Cutter& cutter) { return SharedSpec(cutter.costs(), kLeanestBatching, kMinContext); }
+StageSpec LeanestSpec(const LayerSplitter& splitter) {
+  return SharedSpec(splitter.costs(), kLeanestBatching, kMinContext);
+}
 
-int MostPages(const Cutter& cutter, StageSpec shared, int most) {
+int MostPages(const LayerSplitter& splitter, StageSpec shared, int most) {
   return Largest(shared.pages, most, [&](int pages) {
     shared.pages = pages;
-    return cutter.Fits(shared);
+    return splitter.Fits(shared);
   });
 }
 
-std::optional<Plan> SizePlan(const Cutter& cutter) {
-  StageSpec shared = LeanestSpec(cutter);
-  if (!cutter.Fits(shared)) return std::nullopt;
-  for (const Batching batching : BatchingsFor(cutter.layout())) {
-    const StageSpec ample = SharedSpec(cutter.costs(), batching, kAmpleContext);
-    if (!cutter.Fits(ample)) continue;
+std::optional<Plan> SizePlan(const LayerSplitter& splitter) {
+  StageSpec shared = LeanestSpec(splitter);
+  if (!splitter.Fits(shared)) return std::nullopt;
+  for (const Batching batching : BatchingsFor(splitter.layout())) {
+    const StageSpec ample = SharedSpec(splitter.costs(), batching, kAmpleContext);
+    if (!splitter.Fits(ample)) continue;
     shared = ample;
     break;
   }
 
-  const config::ClusterConfig& config = cutter.costs().config();
-  const int wanted = WantedContext(cutter.costs());
-  shared.pages = MostPages(cutter, shared, PagesFor(wanted));
+  const config::ClusterConfig& config = splitter.costs().config();
+  const int wanted = WantedContext(splitter.costs());
+  shared.pages = MostPages(splitter, shared, PagesFor(wanted));
   Plan plan{.context = static_cast<int>(std::min<int64_t>(wanted, int64_t{shared.pages} * kPageTokens)),
             .chunk_tokens = shared.step_tokens,
             .max_sequences = shared.slots};
-  const Cut cut = cutter.Fastest(shared);
+  const LayerSplit cut = splitter.Fastest(shared);
 
-  Grow(cutter, cut, &StageSpec::slots, plan.max_sequences + WantedSnapshots(cutter), shared);
+  Grow(splitter, cut, &StageSpec::slots, plan.max_sequences + WantedSnapshots(splitter), shared);
   if (!config.cache_tokens) {
     int64_t useful = std::max<int64_t>(kCachedContexts * shared.pages, PagesFor(kAmpleCacheTokens));
     const int64_t contexts =
         config.prefix_cache ? std::max<int64_t>(plan.max_sequences, kCachedContexts) : plan.max_sequences;
     useful = std::min(useful, contexts * shared.pages);
-    Grow(cutter, cut, &StageSpec::pages, static_cast<int>(useful), shared);
+    Grow(splitter, cut, &StageSpec::pages, static_cast<int>(useful), shared);
   }
-  Complete(cutter, shared, cut, plan);
+  Complete(splitter, shared, cut, plan);
   return plan;
 }
 
-std::optional<Plan> ResizePlan(const Cutter& cutter, const Plan& current) {
-  std::optional<Plan> plan = SizePlan(cutter);
+std::optional<Plan> ResizePlan(const LayerSplitter& splitter, const Plan& current) {
+  std::optional<Plan> plan = SizePlan(splitter);
   if (!plan) return plan;
   const auto with_caches_of = [&](const Plan& other) {
-    StageSpec shared = LeanestSpec(cutter);
+    StageSpec shared = LeanestSpec(splitter);
     shared.pages = other.pages;
     shared.slots = other.max_sequences + other.snapshots;
     return shared;
   };
-  // A cache of another size empties that of every worker, so it takes a good reason.
-  const bool keep = plan->pages < 2 * current.pages && cutter.Fits(with_caches_of(current));
+  // Resizing the KV cache empties it on every worker, so keep its size unless the gain is large.
+  const bool keep = plan->pages < 2 * current.pages && splitter.Fits(with_caches_of(current));
   const StageSpec shared = with_caches_of(keep ? current : *plan);
-  Complete(cutter, shared, cutter.LeastMoved(shared, current), *plan);
+  Complete(splitter, shared, splitter.LeastMoved(shared, current), *plan);
   return plan;
 }
 

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "coordinator/plan/cutter.h"
+#include "coordinator/plan/layer_splitter.h"
 #include "coordinator/plan/plan.h"
 
 namespace caravan::plan {
@@ -21,17 +21,17 @@ inline constexpr Batching kLeanestBatching{64, 1};
 
 int PagesFor(int64_t tokens);
 
-// What all stages would have in common with memory to spare, and with as little as will do.
-StageSpec RichestSpec(const Cutter& cutter);
-StageSpec LeanestSpec(const Cutter& cutter);
+// These return the settings that all stages share: the preferred ones, and the minimum.
+StageSpec RichestSpec(const LayerSplitter& splitter);
+StageSpec LeanestSpec(const LayerSplitter& splitter);
 
-// The most pages that some cut has room for, up to `most`. `shared` fits as it is.
-int MostPages(const Cutter& cutter, StageSpec shared, int most);
+// Returns the largest page count, up to `most`, for which a layer split fits. `shared` must fit as it is.
+int MostPages(const LayerSplitter& splitter, StageSpec shared, int most);
 
-// None if not even the leanest fits. It has no prediction.
-std::optional<Plan> SizePlan(const Cutter& cutter);
+// Returns a plan without its speed prediction, or nullopt if even the minimum settings do not fit.
+std::optional<Plan> SizePlan(const LayerSplitter& splitter);
 
-// The same, as near to `current` as is reasonable. The cutter's settings state the context and batching of `current`.
-std::optional<Plan> ResizePlan(const Cutter& cutter, const Plan& current);
+// The same, as near to `current` as is reasonable. The splitter's settings state the context and batching of `current`.
+std::optional<Plan> ResizePlan(const LayerSplitter& splitter, const Plan& current);
 
 }  // namespace caravan::plan

@@ -21,7 +21,7 @@ void InFlightStep::AddSegment(const proto::Segment& segment, uint64_t attempt) {
                       .attempt = attempt,
                       .tokens = {segment.position, end},
                       .num_targets = segment.targets.size(),
-                      .num_samples = static_cast<size_t>(segment.Draws() + segment.loop),
+                      .num_samples = static_cast<size_t>(segment.NumSamples() + segment.loop),
                       .slot = segment.slot,
                       .first_page_index = first_page_index,
                       .pages = {segment.pages.begin() + first_page_index, segment.pages.end()}});

@@ -91,7 +91,7 @@ void Scheduler::Propose(const Proposal& proposal) {
   if (std::ranges::all_of(proposal.tokens, is_valid)) speculator_.OnDraftModelTokens(proposal);
 }
 
-Status Scheduler::Absorb(proto::StepResult result, std::span<const std::chrono::nanoseconds> busy) {
+Status Scheduler::OnResult(proto::StepResult result, std::span<const std::chrono::nanoseconds> busy) {
   if (result.epoch != epoch_) return OkStatus();
   if (in_flight_.empty() || in_flight_.front().id != result.id) {
     return Invalid("step {} was not the next to end", result.id);
@@ -114,7 +114,7 @@ Status Scheduler::Absorb(proto::StepResult result, std::span<const std::chrono::
   return OkStatus();
 }
 
-Status Scheduler::Absorb(proto::LoopTokens tokens) {
+Status Scheduler::OnResult(proto::LoopTokens tokens) {
   if (tokens.epoch != epoch_) return OkStatus();
   if (in_flight_.empty() || in_flight_.front().id != tokens.id ||
       !in_flight_.front().Matches(tokens, limits_.vocabulary)) {

@@ -51,8 +51,8 @@ class Scheduler {
 
   // These ignore a result of a past epoch, and refuse one that its step did not ask for. `busy` is how long each stage
   // worked on the step. A failed step ends no request at once; it is treated as a Fault.
-  Status Absorb(proto::StepResult result, std::span<const std::chrono::nanoseconds> busy = {});
-  Status Absorb(proto::LoopTokens tokens);
+  Status OnResult(proto::StepResult result, std::span<const std::chrono::nanoseconds> busy = {});
+  Status OnResult(proto::LoopTokens tokens);
 
   // Schedules as many steps as the pipeline can take, and returns all commands that have arisen since the last call.
   Commands Advance();

@@ -124,7 +124,7 @@ proto::Segment Sequence::ScheduleSegment(const SegmentPlan& plan, uint64_t step_
 // Adds the masks and the penalty counts, both of which depend on the drafts before each sample.
 void Sequence::AddSamplingInputs(proto::Segment& segment, std::vector<ConstraintState>& masks) const {
   const size_t num_earlier_drafts = drafts_.size() - segment.drafts;  // before the segment's first sample
-  for (int sample = 0; sample < segment.Draws() && is_constrained(); ++sample) {
+  for (int sample = 0; sample < segment.NumSamples() && is_constrained(); ++sample) {
     const ConstraintState& state = constraint_states_[num_earlier_drafts + sample];
     if (state->IsFree()) continue;
     segment.masked.push_back(sample);

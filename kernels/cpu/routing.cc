@@ -61,7 +61,7 @@ void Route(const Routing& routing, const float* logits, const float* bias, float
   }
   if (routing.groups > 1) ExcludeWeakGroups(routing, ranks);
 
-  const std::vector<int> best = Best(ranks, routing.used);
+  const std::vector<int> best = Best(ranks, routing.top_k);
   float total = 0;
   for (const int expert : best) total += scores[expert];
   const float scale = routing.normalize ? routing.scale / (total + 1e-20F) : routing.scale;

@@ -5,7 +5,7 @@
 
 namespace caravan::kernels::cpu {
 
-// Writes one token's `routing.used` experts and their weights, as ExpertChoices holds them. The best expert comes
+// Writes one token's `routing.top_k` experts and their weights, as ExpertChoices holds them. The best expert comes
 // first, and the lower number wins a tie. `bias` may be null.
 void Route(const Routing& routing, const float* logits, const float* bias, float* experts, float* weights);
 

@@ -105,7 +105,7 @@ Status ExpertRunner::Send(ExpertSource& source, std::span<const int> wanted, con
 void ExpertRunner::Route(Rows logits, const float* bias, const Routing& routing, ExpertChoices out) {
   gpu_.queue.Launch(
       kRouteKernel, {logits.count, 1, 1, kRouteThreads, 4 * (2 * routing.experts + routing.groups)},
-      {ViewOf(logits), bias, out.experts.data, out.weights.data, routing.experts, routing.used, routing.groups,
+      {ViewOf(logits), bias, out.experts.data, out.weights.data, routing.experts, routing.top_k, routing.groups,
        routing.kept_groups, routing.score, routing.normalize ? 1 : 0, routing.scale},
       {{logits, Region(bias, bias == nullptr ? 0 : 4 * int64_t{routing.experts})}, {out.experts, out.weights}});
 }

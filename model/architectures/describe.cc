@@ -39,7 +39,7 @@ StatusOr<const Architecture*> FindArchitecture(const StoredCheckpoint& stored) {
 
 }  // namespace
 
-StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript) {
+StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, ExportMap* export_map) {
   RETURN_IF_ERROR(stored.unsupported);
   ASSIGN_OR_RETURN(const Architecture* architecture, FindArchitecture(stored));
   // A multimodal checkpoint nests its text model under a prefix.
@@ -52,10 +52,10 @@ StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transc
   Status problem;
   TensorTable table(stored, problem);
   ScaledMatrices scaled(table);
-  Metadata::Values* keys = transcript == nullptr ? nullptr : &transcript->keys;
+  Metadata::Values* keys = export_map == nullptr ? nullptr : &export_map->keys;
   if (keys != nullptr && stored.entry.container == Container::kGguf) *keys = stored.config->values();
   Model model = architecture->describe(Config(stored, key_prefix, problem, keys),
-                                       Tensors(table, scaled, {"", nested ? kNested : ""}, transcript));
+                                       Tensors(table, scaled, {"", nested ? kNested : ""}, export_map));
   table.RefuseUnclaimed();
   RETURN_IF_ERROR(problem);
   model.name = stored.Name();

@@ -9,10 +9,10 @@ namespace caravan::model {
 class Config;
 class Tensors;
 
-struct Transcript;
+struct ExportMap;
 
-// Also fills `transcript`, unless it is null.
-StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, Transcript* transcript = nullptr);
+// Also fills `export_map`, unless it is null.
+StatusOr<Model> DescribeModel(const StoredCheckpoint& stored, ExportMap* export_map = nullptr);
 
 #define CARAVAN_ARCHITECTURE(describe, gguf, safetensors) Model describe(const Config& config, const Tensors& tensors);
 #include "model/architectures/architectures.inc"

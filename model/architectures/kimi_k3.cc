@@ -73,7 +73,8 @@ DeltaAttention ReadDeltaAttention(const Config& config, const Decoder& decoder, 
   a.decay_rate = ReadDecayRate(tensors, a.heads);
   a.decay_rate_is_log = !config.IsGguf();
   if (a.decay_rate_is_log) {
-    tensors.Record(kRate, {.shape = {a.heads}, .parts = {a.decay_rate}, .change = Recipe::Change::kNegatedExp});
+    tensors.Record(kRate,
+                   {.shape = {a.heads}, .parts = {a.decay_rate}, .change = TensorConversion::Change::kNegatedExp});
   }
   a.beta = tensors.Matrix({"ssm_beta", "b_proj"}, a.heads, hidden);
   a.gate = tensors.Matrix({"ssm_g", "g_proj"}, channels, hidden);
@@ -103,7 +104,7 @@ BankScore ReadBankScore(const Config& config, const Tensors& tensors, int hidden
   constexpr Name kScore{"score.weight", "norm.weight"};
   BankScore score{{tensors.Vector(kScore, hidden)}};
   if (!config.IsGguf()) score.factors.push_back(tensors.Vector({"", "proj.weight"}, hidden));
-  tensors.Record(kScore, {.shape = {hidden}, .parts = score.factors, .change = Recipe::Change::kProduct});
+  tensors.Record(kScore, {.shape = {hidden}, .parts = score.factors, .change = TensorConversion::Change::kProduct});
   return score;
 }
 

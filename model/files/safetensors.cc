@@ -83,6 +83,7 @@ class HeaderReader : public TwoLevelReader {
 
   Metadata::Values metadata;
   std::vector<Tensor> tensors;
+  Status unsupported;
 
  private:
   bool InMetadata() const { return outer_key_ == "__metadata__"; }
@@ -109,12 +110,16 @@ class HeaderReader : public TwoLevelReader {
     if (InMetadata()) return OkStatus();
     tensor.name = outer_key_;
     const auto* dtype = std::ranges::find(kDtypes, tensor.type, &Dtype::name);
-    if (dtype == std::end(kDtypes)) {
-      return Invalid("tensor {} has the unknown dtype '{}'", Printable(tensor.name), Printable(tensor.type));
+    const bool is_range = range.size() == 2 && range[0] >= 0 && range[1] >= range[0];
+    if (dtype != std::end(kDtypes)) {
+      ASSIGN_OR_RETURN(tensor.extent.bytes, TensorBytes(tensor, 1, dtype->bytes));
+    } else {
+      tensor.type = Printable(tensor.type);
+      tensor.extent.bytes = is_range ? range[1] - range[0] : 0;
+      unsupported.Update(Error(StatusCode::kUnimplemented, "tensor {} has the unknown dtype '{}'",
+                               Printable(tensor.name), tensor.type));
     }
-    ASSIGN_OR_RETURN(tensor.extent.bytes, TensorBytes(tensor, 1, dtype->bytes));
-    if (tensor.shape.size() > kMaxRank || range.size() != 2 || range[0] < 0 || range[1] < range[0] ||
-        range[1] - range[0] != tensor.extent.bytes ||
+    if (tensor.shape.size() > kMaxRank || !is_range || range[1] - range[0] != tensor.extent.bytes ||
         __builtin_add_overflow(range[0], data_offset_, &tensor.extent.offset)) {
       return Invalid("tensor {} is {} {}, which does not match its data_offsets {}; the file is corrupt",
                      Printable(tensor.name), tensor.type, FormatShape(tensor.shape), FormatShape(range));
@@ -160,6 +165,7 @@ StatusOr<Header> ReadSafetensorsHeader(const ByteSource& source) {
   RETURN_IF_ERROR(reader.Parse(std::string_view(header.bytes).substr(kLengthBytes)));
   header.metadata = Metadata(std::move(reader.metadata));
   header.tensors = std::move(reader.tensors);
+  header.unsupported = reader.unsupported;
   return header;
 }
 

@@ -39,7 +39,14 @@ Scratch DeltaAttention::ScratchNeeded() const {
   return {.activations = 6 * channels + decay_down.rows + heads,
           .cpu_kernel = channels,
           .gpu_kernel = 4 * channels,
-          .copied_floats = (3 * conv_taps + 1) * channels};
+          .gpu_batched_input = 0,
+          .copied_floats = (3 * conv_taps + 1) * channels,
+          .gpu_extra_bytes = 0};
+}
+
+// The state is decayed, read twice and updated.
+AttentionCost DeltaAttention::AttentionWork() const {
+  return {.prompt = 0, .decode = 0, .recurrent = int64_t{4} * heads * head_dim * head_dim};
 }
 
 std::string DeltaAttention::Describe() const { return fmt::format("delta attention: {} heads of {}", heads, head_dim); }

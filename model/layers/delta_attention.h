@@ -28,7 +28,8 @@ struct DeltaAttention {
   std::vector<int> InnerExchanges(const GroupShare& /*share*/) const { return {}; }
   SequenceMemory MemoryPerSequence(KvType kv_type) const;
   Scratch ScratchNeeded() const;
-  AttentionCost CostPerPosition() const { return {}; }
+  AttentionCost AttentionWork() const;
+  kernels::Rope PositionEncoding() const { return {}; }
   std::string Describe() const;
 };
 

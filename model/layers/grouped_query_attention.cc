@@ -52,12 +52,15 @@ Scratch GroupedQueryAttention::ScratchNeeded() const {
   const int projected = query.rows + key.rows + value.rows;
   return {.activations = projected + query.rows,
           .cpu_kernel = query.rows,
-          .copied_floats = (query_bias || key_bias || value_bias) ? projected : 0};
+          .gpu_kernel = 0,
+          .gpu_batched_input = 0,
+          .copied_floats = (query_bias || key_bias || value_bias) ? projected : 0,
+          .gpu_extra_bytes = 0};
 }
 
-AttentionCost GroupedQueryAttention::CostPerPosition() const {
+AttentionCost GroupedQueryAttention::AttentionWork() const {
   const int64_t both = int64_t{heads} * 2 * head_dim;
-  return {.prompt = both, .decode = both};
+  return {.prompt = both, .decode = both, .recurrent = 0};
 }
 
 std::string GroupedQueryAttention::Describe() const {

@@ -26,7 +26,8 @@ struct GroupedQueryAttention {
   std::vector<int> InnerExchanges(const GroupShare& /*share*/) const { return {}; }
   SequenceMemory MemoryPerSequence(KvType kv_type) const;
   Scratch ScratchNeeded() const;
-  AttentionCost CostPerPosition() const;
+  AttentionCost AttentionWork() const;
+  kernels::Rope PositionEncoding() const { return rope; }
   std::string Describe() const;
 };
 

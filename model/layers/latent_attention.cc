@@ -55,6 +55,7 @@ Scratch LatentAttention::ScratchNeeded() const {
   const int64_t transposed_rows = key_up_transposed ? 0 : int64_t{heads} * latent_dim;
   return {.activations = compressed + query_up.rows + absorbed + 2 * int64_t{output.cols},
           .cpu_kernel = int64_t{heads} * std::max({latent_dim, nope_dim, value_dim, 256}),
+          .gpu_kernel = 0,
           .gpu_batched_input = heads * kernels::cuda::PaddedWidth(std::max(latent_dim, nope_dim)),
           .copied_floats = transposed_rows * nope_dim,
           // The heads' matrices share two allocations, and keys that must be transposed may become float32.
@@ -63,9 +64,10 @@ Scratch LatentAttention::ScratchNeeded() const {
 }
 
 // A prompt's tokens can share expanded keys and values. A single token attends to the latents themselves.
-AttentionCost LatentAttention::CostPerPosition() const {
+AttentionCost LatentAttention::AttentionWork() const {
   return {.prompt = int64_t{heads} * (nope_dim + rope_dim + value_dim),
-          .decode = int64_t{heads} * (2 * latent_dim + rope_dim)};
+          .decode = int64_t{heads} * (2 * latent_dim + rope_dim),
+          .recurrent = 0};
 }
 
 std::string LatentAttention::Describe() const {

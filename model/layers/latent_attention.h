@@ -37,7 +37,8 @@ struct LatentAttention {
   std::vector<int> InnerExchanges(const GroupShare& share) const;
   SequenceMemory MemoryPerSequence(KvType kv_type) const;
   Scratch ScratchNeeded() const;
-  AttentionCost CostPerPosition() const;
+  AttentionCost AttentionWork() const;
+  kernels::Rope PositionEncoding() const { return rope; }
   std::string Describe() const;
 };
 

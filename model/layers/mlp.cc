@@ -16,7 +16,14 @@ void Mlp::ForEachWeight(const WeightVisitor& visit) const {
 
 Mlp Mlp::Split(const Partitioner& split) const { return InnerSlice(split.OwnColumns(down)); }
 
-Scratch Mlp::ScratchNeeded() const { return {.activations = gate.rows, .cpu_kernel = gate.rows}; }
+Scratch Mlp::ScratchNeeded() const {
+  return {.activations = gate.rows,
+          .cpu_kernel = gate.rows,
+          .gpu_kernel = 0,
+          .gpu_batched_input = 0,
+          .copied_floats = 0,
+          .gpu_extra_bytes = 0};
+}
 
 std::string Mlp::Describe() const { return fmt::format("a dense feed-forward of width {}", gate.rows); }
 

@@ -24,7 +24,7 @@ struct Mlp {
   std::vector<int> InnerExchanges(const GroupShare& /*share*/) const { return {}; }
   SequenceMemory MemoryPerSequence(KvType /*kv_type*/) const { return {}; }
   Scratch ScratchNeeded() const;
-  AttentionCost CostPerPosition() const { return {}; }
+  AttentionCost AttentionWork() const { return kNoAttention; }
   std::string Describe() const;
 };
 

@@ -33,7 +33,7 @@ std::optional<SharedPieces> CutIntoPieces(const Mlp& shared, const RoutedMlp& wh
   const double cost = BytesOf(shared, split.dense_type()) / BytesOf(whole.experts.front(), nullptr);
   int count = kMaxPieces;
   while (count > 0 && shared.down.cols % (count * split.Unit(shared.down, 1)) != 0) --count;
-  if (count < std::max(split.share().size(), 2) || 2 * cost > whole.routing.used) return std::nullopt;
+  if (count < std::max(split.share().size(), 2) || 2 * cost > whole.routing.top_k) return std::nullopt;
   SharedPieces cut{.cost = cost / count};
   for (int piece = 0; piece < count; ++piece) {
     cut.pieces.push_back(shared.InnerSlice(Slice{piece, 1}.Times(shared.down.cols / count)));
@@ -112,13 +112,17 @@ std::vector<int> RoutedMlp::InnerExchanges(const GroupShare& share) const {
 }
 
 Scratch RoutedMlp::ScratchNeeded() const {
-  const int64_t top_k = routing.used;
+  const int64_t top_k = routing.top_k;
   const int64_t pieces = shared_pieces ? std::ssize(shared_pieces->pieces) : 0;
   const int64_t shared_width = shared ? shared->gate.rows : 0;
   Scratch scratch{
       .activations = routing.experts + 2 * (top_k + pieces) + shared_width + (latent ? 2 * latent->Width() : 0),
       .cpu_kernel = shared_width + std::max(CpuFloatsToRun(experts, top_k),
-                                            shared_pieces ? CpuFloatsToRun(shared_pieces->pieces, pieces) : 0)};
+                                            shared_pieces ? CpuFloatsToRun(shared_pieces->pieces, pieces) : 0),
+      .gpu_kernel = 0,
+      .gpu_batched_input = 0,
+      .copied_floats = 0,
+      .gpu_extra_bytes = 0};
   if (!experts.empty()) {
     constexpr int kListWords = 4;  // a choice's place in the sorted list, and at most one task
     const Weight& gate = experts.front().gate;
@@ -130,7 +134,7 @@ Scratch RoutedMlp::ScratchNeeded() const {
 
 std::string RoutedMlp::Describe() const {
   return fmt::format("{} {}experts of width {}: {} used per token{}", routing.experts, latent ? "latent " : "",
-                     experts.front().gate.rows, routing.used,
+                     experts.front().gate.rows, routing.top_k,
                      shared ? fmt::format(", and a shared one of width {}", shared->gate.rows) : "");
 }
 

@@ -50,7 +50,7 @@ struct RoutedMlp {
   std::vector<int> InnerExchanges(const GroupShare& share) const;
   SequenceMemory MemoryPerSequence(KvType /*kv_type*/) const { return {}; }
   Scratch ScratchNeeded() const;
-  AttentionCost CostPerPosition() const { return {}; }
+  AttentionCost AttentionWork() const { return kNoAttention; }
   std::string Describe() const;
 };
 

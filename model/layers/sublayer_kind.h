@@ -1,8 +1,8 @@
 // What every kind of token mixer and feed-forward says about itself.
 //
 // A kind is a struct in this folder, named in Layer (model/model.h). The planner, the scheduler, the loader and the
-// quantizer know nothing of it but what these functions return. Its forward pass is a Sublayer in worker/layers/, and
-// tests/worker/layer_kinds_test.cc checks that the two agree.
+// quantizer learn about it from these functions; only the placement of routed experts reads RoutedMlp's fields. Its
+// forward pass is a Sublayer in worker/layers/, and tests/worker/layer_kinds_test.cc checks that the two agree.
 #pragma once
 
 #include <concepts>
@@ -12,6 +12,7 @@
 
 #include "base/inference/stage_spec.h"
 #include "kernels/cache.h"
+#include "kernels/parameters.h"
 #include "model/weight.h"
 
 namespace caravan::model {
@@ -24,26 +25,39 @@ struct SequenceMemory {
   kernels::DeltaShape recurrent_state;  // one slot, which can only go back to a snapshot
 };
 
+// A number that every kind must state, even if it is zero. Leaving it out of an initializer does not compile.
+class Required {
+ public:
+  constexpr Required(int64_t value) : value_(value) {}
+  constexpr operator int64_t() const { return value_; }
+
+ private:
+  int64_t value_;
+};
+
 // The memory that a sublayer works in.
 struct Scratch {
   // In floats for each token of a step.
-  int64_t activations = 0;  // all that its forward pass takes from the Workspace
-  int64_t cpu_kernel = 0;   // the most that one of its operations needs on a CPU
-  int64_t gpu_kernel = 0;   // likewise on a GPU
+  Required activations;  // all that its forward pass takes from the Workspace
+  Required cpu_kernel;   // the most that one of its operations needs on a CPU
+  Required gpu_kernel;   // likewise on a GPU
 
   // The widest input of a product that a GPU takes in several parts, such as heads, with each part's padding.
-  int64_t gpu_batched_input = 0;
+  Required gpu_batched_input;
 
   // For as long as it is loaded.
-  int64_t copied_floats = 0;    // weights that are copied into another layout
-  int64_t gpu_extra_bytes = 0;  // what its weights take on a GPU beyond their own sizes
+  Required copied_floats;    // weights that are copied into another layout
+  Required gpu_extra_bytes;  // what its weights take on a GPU beyond their own sizes
 };
 
-// Multiply-adds for one token and one cached position.
+// Multiply-adds for one token.
 struct AttentionCost {
-  int64_t prompt = 0;  // the least that a prompt needs
-  int64_t decode = 0;
+  Required prompt;     // for each cached position: the least that a prompt needs
+  Required decode;     // for each cached position
+  Required recurrent;  // on the recurrent state, at any position
 };
+
+inline constexpr AttentionCost kNoAttention{.prompt = 0, .decode = 0, .recurrent = 0};
 
 template <class Kind>
 concept SublayerKind = requires(const Kind& kind, const WeightVisitor& visit, const Partitioner& split, KvType kv_type,
@@ -61,10 +75,17 @@ concept SublayerKind = requires(const Kind& kind, const WeightVisitor& visit, co
   { kind.ScratchNeeded() } -> std::same_as<Scratch>;
 
   // Returns its work beyond the products with its weights, which ForEachWeight() accounts for.
-  { kind.CostPerPosition() } -> std::same_as<AttentionCost>;
+  { kind.AttentionWork() } -> std::same_as<AttentionCost>;
 
   // For `caravan inspect`.
   { kind.Describe() } -> std::same_as<std::string>;
+};
+
+// Only a token mixer may keep memory per sequence, or have an attention cost.
+template <class Kind>
+concept MixerKind = SublayerKind<Kind> && requires(const Kind& kind) {
+  // Returns a Rope with no frequencies if it uses none.
+  { kind.PositionEncoding() } -> std::same_as<kernels::Rope>;
 };
 
 }  // namespace caravan::model

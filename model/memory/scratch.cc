@@ -11,13 +11,19 @@ void ForEachSublayer(const Model& model, LayerRange layers, const auto& visit) {
   for (int layer = layers.begin; layer < layers.end; ++layer) model.layers[layer].ForEachSublayer(visit);
 }
 
-// Sublayers run one after another, so they share their working memory. The result's GPU figures are left at zero.
-Scratch StageScratch(const Model& model, LayerRange layers) {
-  Scratch stage;
+struct StageScratch {
+  int64_t activations = 0;
+  int64_t cpu_kernel = 0;
+  int64_t copied_floats = 0;
+};
+
+// Sublayers run one after another, so they share their working memory.
+StageScratch ScratchOf(const Model& model, LayerRange layers) {
+  StageScratch stage;
   ForEachSublayer(model, layers, [&](const auto& kind) {
     const Scratch own = kind.ScratchNeeded();
-    stage.activations = std::max(stage.activations, own.activations);
-    stage.cpu_kernel = std::max(stage.cpu_kernel, own.cpu_kernel);
+    stage.activations = std::max<int64_t>(stage.activations, own.activations);
+    stage.cpu_kernel = std::max<int64_t>(stage.cpu_kernel, own.cpu_kernel);
     stage.copied_floats += own.copied_floats;
   });
   return stage;
@@ -29,12 +35,11 @@ bool IsRecurrent(const Model& model) {
   return CacheBytes(model, {.layers = {0, model.LayerCount()}, .pages = 0, .slots = 1}) > 0;
 }
 
-AttentionCost CostPerPosition(const Model& model) {
-  AttentionCost total;
+AttentionCost AttentionWork(const Model& model) {
+  AttentionCost total = kNoAttention;
   ForEachSublayer(model, {0, model.LayerCount()}, [&](const auto& kind) {
-    const auto [prompt, decode] = kind.CostPerPosition();
-    total.prompt += prompt;
-    total.decode += decode;
+    const AttentionCost own = kind.AttentionWork();
+    total = {total.prompt + own.prompt, total.decode + own.decode, total.recurrent + own.recurrent};
   });
   return total;
 }
@@ -65,7 +70,7 @@ int64_t ActivationFloats(const Model& model, const StageSpec& spec) {
   // The last stage copies out the rows that need logits, and normalizes those too.
   const int64_t residual = int64_t{model.hidden} * 2 * (model.VectorsBefore(spec.layers.end) + 1);
   const int64_t logits = spec.layers.end == model.LayerCount() ? int64_t{model.vocabulary} * kLogitRows : 0;
-  return spec.step_tokens * (residual + StageScratch(model, spec.layers).activations) + logits + kAlignmentSlack;
+  return spec.step_tokens * (residual + ScratchOf(model, spec.layers).activations) + logits + kAlignmentSlack;
 }
 
 int64_t LargestExchange(const Model& model, const StageSpec& spec) {
@@ -80,7 +85,7 @@ int64_t LargestExchange(const Model& model, const StageSpec& spec) {
 
 int64_t WorkingBytes(const Model& model, const StageSpec& spec) {
   constexpr int64_t kThreadBytes = 2'000'000;
-  const Scratch scratch = StageScratch(model, spec.layers);
+  const StageScratch scratch = ScratchOf(model, spec.layers);
   const int64_t vectors = int64_t{spec.layers.size() + 1} * 6 * model.hidden;
   const int64_t floats = ActivationFloats(model, spec) + spec.step_tokens * (scratch.cpu_kernel + model.hidden) +
                          scratch.copied_floats + vectors + LargestExchange(model, spec);

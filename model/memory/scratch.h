@@ -14,7 +14,7 @@ namespace caravan::model {
 bool IsRecurrent(const Model& model);
 
 // Returns the attention cost, summed over all the layers.
-AttentionCost CostPerPosition(const Model& model);
+AttentionCost AttentionWork(const Model& model);
 
 // For a stage on a GPU, returns the layers at the end of the stage whose routed experts stay in RAM.
 LayerRange HybridLayers(const Model& model, const StageSpec& spec);

@@ -23,32 +23,33 @@ double BitsOf(const kernels::Format& format) { return 8.0 * format.block_bytes /
 bool IsMatrix(WeightRole role) { return role != WeightRole::kVector && role != WeightRole::kRouter; }
 
 // Returns `format`, or the tensor's lossless format if that is no larger, since more bits would gain nothing.
-const kernels::Format* AtMostLossless(const kernels::Format& format, const Recipe& recipe) {
-  const kernels::Format* usable = FormatForRows(format, Stack(recipe).cols);
-  const kernels::Format* lossless = LosslessFormat(recipe);
+const kernels::Format* AtMostLossless(const kernels::Format& format, const TensorConversion& conversion) {
+  const kernels::Format* usable = FormatForRows(format, Stack(conversion).cols);
+  const kernels::Format* lossless = LosslessFormat(conversion);
   return lossless != nullptr && BitsOf(*lossless) <= BitsOf(*usable) ? lossless : usable;
 }
 
-Candidates::Item ItemOf(const kernels::Format* format, const Recipe& recipe) {
-  return {format, Stack(recipe).Bytes(*format), format == LosslessFormat(recipe) ? 0 : std::pow(4.0, -BitsOf(*format))};
+Candidates::Item ItemOf(const kernels::Format* format, const TensorConversion& conversion) {
+  return {format, Stack(conversion).Bytes(*format),
+          format == LosslessFormat(conversion) ? 0 : std::pow(4.0, -BitsOf(*format))};
 }
 
-Candidates CandidatesOf(const Recipe& recipe, double max_bits) {
-  const kernels::Format* lossless = LosslessFormat(recipe);
-  const bool long_rows = Stack(recipe).cols % kernels::FindFormat(kLongRowFormats[0])->block_values == 0;
+Candidates CandidatesOf(const TensorConversion& conversion, double max_bits) {
+  const kernels::Format* lossless = LosslessFormat(conversion);
+  const bool long_rows = Stack(conversion).cols % kernels::FindFormat(kLongRowFormats[0])->block_values == 0;
   Candidates candidates;
   for (const std::string_view name :
        long_rows ? std::span(kLongRowFormats) : std::span<const std::string_view>(kShortRowFormats)) {
     const kernels::Format* format = kernels::FindFormat(name);
     if (lossless != nullptr && BitsOf(*format) >= BitsOf(*lossless)) break;
-    if (BitsOf(*format) <= max_bits) candidates.items.push_back(ItemOf(format, recipe));
+    if (BitsOf(*format) <= max_bits) candidates.items.push_back(ItemOf(format, conversion));
   }
-  if (lossless != nullptr && BitsOf(*lossless) <= max_bits) candidates.items.push_back(ItemOf(lossless, recipe));
+  if (lossless != nullptr && BitsOf(*lossless) <= max_bits) candidates.items.push_back(ItemOf(lossless, conversion));
   return candidates;
 }
 
 Formats EachTensor(const Source& source,
-                   const std::function<const kernels::Format*(const Recipe&, bool expert)>& choose) {
+                   const std::function<const kernels::Format*(const TensorConversion&, bool expert)>& choose) {
   Formats formats;
   for (int tensor = 0; tensor < source.count(); ++tensor) {
     const WeightRole role = source.role(tensor);
@@ -62,8 +63,9 @@ Formats EachTensor(const Source& source,
 Formats MinimumFormats(const Source& source, const kernels::Format& experts) {
   const kernels::Format& least = *kernels::FindFormat("Q4_K");
   const kernels::Format& others = BitsOf(experts) > BitsOf(least) ? experts : least;
-  return EachTensor(
-      source, [&](const Recipe& recipe, bool expert) { return AtMostLossless(expert ? experts : others, recipe); });
+  return EachTensor(source, [&](const TensorConversion& conversion, bool expert) {
+    return AtMostLossless(expert ? experts : others, conversion);
+  });
 }
 
 bool HaveSameExperts(const Source& source, const Formats& one, const Formats& other) {
@@ -97,8 +99,8 @@ const kernels::Format* FormatForRows(const kernels::Format& format, int cols) {
 }
 
 Formats UniformFormats(const Source& source, const kernels::Format& type, const kernels::Format* experts) {
-  return EachTensor(source, [&](const Recipe& recipe, bool expert) {
-    return FormatForRows(expert && experts != nullptr ? *experts : type, Stack(recipe).cols);
+  return EachTensor(source, [&](const TensorConversion& conversion, bool expert) {
+    return FormatForRows(expert && experts != nullptr ? *experts : type, Stack(conversion).cols);
   });
 }
 
@@ -124,12 +126,14 @@ Choices ListChoices(const Source& source, const kernels::Format* experts, const 
   }
 
   // If the experts are quantized with loss, more than Q8_0 for the other matrices would only slow every token down.
-  const Formats lossless = EachTensor(source, [](const Recipe& recipe, bool) { return LosslessFormat(recipe); });
+  const Formats lossless =
+      EachTensor(source, [](const TensorConversion& conversion, bool) { return LosslessFormat(conversion); });
   const double max_bits = BitsOf(*kernels::FindFormat(HaveSameExperts(source, fixed, lossless) ? "F32" : "Q8_0"));
   for (int tensor = 0; tensor < source.count(); ++tensor) {
-    const Recipe& recipe = source.tensors()[tensor];
+    const TensorConversion& conversion = source.tensors()[tensor];
     const bool open = IsMatrix(source.role(tensor)) && source.role(tensor) != WeightRole::kExpert;
-    choices.candidates.push_back(open ? CandidatesOf(recipe, max_bits) : Candidates{{ItemOf(fixed[tensor], recipe)}});
+    choices.candidates.push_back(open ? CandidatesOf(conversion, max_bits)
+                                      : Candidates{{ItemOf(fixed[tensor], conversion)}});
   }
   return choices;
 }

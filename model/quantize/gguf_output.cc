@@ -27,7 +27,7 @@ std::optional<int> FileTypeOf(const Source& source, const Formats& formats) {
 }
 
 Metadata::Values KeysOf(const Source& source, const Formats& formats, const Metadata::Values& text) {
-  Metadata::Values keys = source.transcript().keys;
+  Metadata::Values keys = source.export_map().keys;
   std::erase_if(keys, [](const auto& item) {
     const std::string& key = item.first;
     return key.starts_with("split.") || key.starts_with("quantize.") || key == "general.alignment" ||
@@ -68,9 +68,11 @@ StatusOr<Output> LayOutGguf(const Source& source, const Formats& formats, const 
                             const std::filesystem::path& path, int64_t split_bytes) {
   std::vector<Tensor> tensors;
   for (int tensor = 0; tensor < source.count(); ++tensor) {
-    const Recipe& recipe = source.tensors()[tensor];
-    tensors.push_back(
-        {recipe.name, std::string(formats[tensor]->name), recipe.shape, {0, 0, Stack(recipe).Bytes(*formats[tensor])}});
+    const TensorConversion& conversion = source.tensors()[tensor];
+    tensors.push_back({conversion.name,
+                       std::string(formats[tensor]->name),
+                       conversion.shape,
+                       {0, 0, Stack(conversion).Bytes(*formats[tensor])}});
   }
   const Metadata::Values keys = KeysOf(source, formats, text);
   ASSIGN_OR_RETURN(std::vector<std::vector<Tensor>> parts, Split(tensors, keys, split_bytes));

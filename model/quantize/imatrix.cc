@@ -67,7 +67,7 @@ StatusOr<Listing> ListLegacy(const File& file, int64_t size) {
 
 }  // namespace
 
-Status WriteImatrix(const File& file, const Source& source, const Tallies& tallies, const Dataset& dataset) {
+Status WriteImatrix(const File& file, const Source& source, const MergedStats& stats, const Dataset& dataset) {
   std::vector<Tensor> tensors;
   std::vector<std::string_view> contents;
   int64_t size = 0;
@@ -77,7 +77,7 @@ Status WriteImatrix(const File& file, const Source& source, const Tallies& talli
     size += RoundUp(std::ssize(contents.back()), kGgufAlignment);
   };
   for (int tensor = 0; tensor < source.count(); ++tensor) {
-    const InputSums& sums = tallies.Of(tensor);
+    const InputSums& sums = stats.Of(tensor);
     if (sums.counts.empty()) continue;
     const std::string& name = source.tensors()[tensor].name;
     add(name + std::string(kSquaresEnding), sums.squares, std::ssize(sums.counts));
@@ -130,22 +130,22 @@ Status Imatrix::IndexEntries(const Source& source, const Listing& listed) {
     return Invalid("it is not an importance matrix, or is cut short; make one with `caravan calibrate`");
   }
   for (int tensor = 0; tensor < source.count(); ++tensor) {
-    const Recipe& recipe = source.tensors()[tensor];
-    const auto found = listed.find(recipe.name);
+    const TensorConversion& conversion = source.tensors()[tensor];
+    const auto found = listed.find(conversion.name);
     if (found == listed.end()) continue;
     Entry& entry = entries_[tensor] = found->second;
-    const Stack stack(recipe);
+    const Stack stack(conversion);
     entry.matrices = stack.count;
     const int64_t values = entry.squares.bytes / int64_t{sizeof(float)};
     const int64_t counts = entry.windows > 0 ? 1 : entry.counts.bytes / int64_t{sizeof(float)};
     if (values != int64_t{stack.count} * stack.cols || (counts != 1 && counts != stack.count)) {
       return Invalid("it has {} values and {} counts for {}, which has {} x {} columns; it is for another model",
-                     values, counts, recipe.name, stack.count, stack.cols);
+                     values, counts, conversion.name, stack.count, stack.cols);
     }
     ASSIGN_OR_RETURN(const InputSums sums, Read(tensor));
     for (const std::vector<float>* floats : {&sums.squares, &sums.counts}) {
       if (!std::ranges::all_of(*floats, [](float value) { return value >= 0 && std::isfinite(value); })) {
-        return Invalid("its values for {} are negative or not finite; calibrate again", recipe.name);
+        return Invalid("its values for {} are negative or not finite; calibrate again", conversion.name);
       }
       hash_ = XXH3_64bits_withSeed(floats->data(), floats->size() * sizeof(float), hash_ + tensor);
     }

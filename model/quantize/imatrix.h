@@ -19,7 +19,7 @@ struct Dataset {
 };
 
 // Overwrites `file` with the importance matrix in GGUF format.
-Status WriteImatrix(const File& file, const Source& source, const Tallies& tallies, const Dataset& dataset);
+Status WriteImatrix(const File& file, const Source& source, const MergedStats& stats, const Dataset& dataset);
 
 // Returns a message that says how many routed experts had no input, and in which layers. It is empty if all had some.
 std::string DescribeUnreached(const Source& source, const std::function<int(int tensor)>& unreached);

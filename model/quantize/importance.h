@@ -10,7 +10,7 @@ namespace caravan::model::quantizer {
 // Either source may be null. Thread-safe.
 struct Importance {
   const Imatrix* imatrix = nullptr;
-  const Tallies* probes = nullptr;  // for the tensors that `imatrix` lacks
+  const MergedStats* probes = nullptr;  // for the tensors that `imatrix` lacks
 
   // Returns the result of MeanSquares(): a row for each of the tensor's matrices, or one row for all of them, or
   // nothing.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "model/tally.h"
+#include "model/activation_stats.h"
 
 namespace caravan::model::quantizer {
 namespace {
@@ -41,7 +41,7 @@ std::vector<float> MeanSquares(const InputSums& sums) {
   return means;
 }
 
-Tallies::Tallies(const Source& source, bool pool_experts)
+MergedStats::MergedStats(const Source& source, bool pool_experts)
     : source_(source), pool_experts_(pool_experts), sums_(source.count()), stats_tensor_(source.count()) {
   std::iota(stats_tensor_.begin(), stats_tensor_.end(), 0);
   for (const Layer& layer : source.model().layers) {
@@ -51,18 +51,18 @@ Tallies::Tallies(const Source& source, bool pool_experts)
   }
 }
 
-Status Tallies::Add(std::string_view piece) {
-  ASSIGN_OR_RETURN(const Tally tally, Tally::Decode(piece));
-  const std::optional<Source::Place> place = source_.Find(tally.rows);
-  if (!place) return Invalid("a worker tallied a matrix that the checkpoint does not have");
-  const Recipe& recipe = source_.tensors()[place->tensor];
-  const Stack stack(recipe);
-  if (tally.first_column < 0 || tally.first_column + std::ssize(tally.squares) > stack.cols ||
+Status MergedStats::Add(std::string_view piece) {
+  ASSIGN_OR_RETURN(const ActivationStats stats, ActivationStats::Decode(piece));
+  const std::optional<Source::Place> place = source_.Find(stats.rows);
+  if (!place) return Invalid("a worker sent statistics of a matrix that the checkpoint does not have");
+  const TensorConversion& conversion = source_.tensors()[place->tensor];
+  const Stack stack(conversion);
+  if (stats.first_column < 0 || stats.first_column + std::ssize(stats.squares) > stack.cols ||
       place->matrix >= stack.count) {
-    return Invalid("a worker tallied columns that {} does not have", recipe.name);
+    return Invalid("a worker sent statistics of columns that {} does not have", conversion.name);
   }
-  if (!std::ranges::all_of(tally.squares, [](float sum) { return std::isfinite(sum); })) {
-    return Invalid("the inputs of {} are not finite; a weight before it is corrupt", recipe.name);
+  if (!std::ranges::all_of(stats.squares, [](float sum) { return std::isfinite(sum); })) {
+    return Invalid("the inputs of {} are not finite; a weight before it is corrupt", conversion.name);
   }
 
   const bool pooled = pool_experts_ && source_.role(place->tensor) == WeightRole::kExpert;
@@ -71,8 +71,8 @@ Status Tallies::Add(std::string_view piece) {
   sums.counts.resize(pooled ? 1 : stack.count);
   sums.squares.resize(sums.counts.size() * stack.cols);
   const auto merge = [pooled](float& entry, float value) { entry = pooled ? entry + value : std::max(entry, value); };
-  merge(sums.counts[matrix], static_cast<float>(tally.count));
-  for (size_t i = matrix * stack.cols + tally.first_column; const float sum : tally.squares)
+  merge(sums.counts[matrix], static_cast<float>(stats.count));
+  for (size_t i = matrix * stack.cols + stats.first_column; const float sum : stats.squares)
     merge(sums.squares[i++], sum);
   return OkStatus();
 }

@@ -21,13 +21,13 @@ struct InputSums {
 // small floor keeps any column from being ignored.
 std::vector<float> MeanSquares(const InputSums& sums);
 
-// Merges the input statistics (model/tally.h) that the workers send.
-class Tallies {
+// Merges the input statistics (model/activation_stats.h) that the workers send.
+class MergedStats {
  public:
   // With `pool_experts`, all the experts of a tensor count as one matrix. `source` must outlive this.
-  Tallies(const Source& source, bool pool_experts);
+  MergedStats(const Source& source, bool pool_experts);
 
-  // Adds an encoded Tally. Members of a group that saw the same inputs may each report them.
+  // Adds an encoded ActivationStats. Members of a group that saw the same inputs may each report them.
   Status Add(std::string_view piece);
 
   const InputSums& Of(int tensor) const { return sums_[stats_tensor_[tensor]]; }

@@ -61,21 +61,23 @@ StatusOr<Output> LayOutMxfp8(const Source& source, const std::filesystem::path& 
     return tensors.back().extent;
   };
   std::vector<std::string> modules;
-  for (const Recipe& recipe : source.transcript().safetensors_tensors) {
-    const Weight& weight = recipe.parts.front();
+  for (const TensorConversion& conversion : source.export_map().safetensors_tensors) {
+    const Weight& weight = conversion.parts.front();
     const WeightRole role = source.role(source.TensorOf(weight));
     if (role == WeightRole::kVector || role == WeightRole::kRouter) {
       const kernels::Format* format = weight.format->block_values == 1 ? weight.format : kernels::FindFormat("F32");
       output.tensors.push_back(
-          {&recipe, -1, format, add(recipe.name, format->name, recipe.shape, Stack(recipe).Bytes(*format))});
+          {&conversion, -1, format,
+           add(conversion.name, format->name, conversion.shape, Stack(conversion).Bytes(*format))});
       continue;
     }
     const int64_t rows = RoundUp(weight.rows, kBlock);
     const int64_t scale_rows = RoundUp(weight.rows, kTileRows), scale_cols = RoundUp(weight.cols / kBlock, kTileScales);
-    output.tensors.push_back({&recipe, -1, kernels::FindFormat("MXFP8_TILED"),
-                              add(recipe.name, "F8_E4M3", {rows, weight.cols}, rows * weight.cols),
-                              add(recipe.name + "_scale", "U8", {scale_rows, scale_cols}, scale_rows * scale_cols)});
-    modules.push_back(recipe.name.substr(0, recipe.name.rfind('.')));
+    output.tensors.push_back(
+        {&conversion, -1, kernels::FindFormat("MXFP8_TILED"),
+         add(conversion.name, "F8_E4M3", {rows, weight.cols}, rows * weight.cols),
+         add(conversion.name + "_scale", "U8", {scale_rows, scale_cols}, scale_rows * scale_cols)});
+    modules.push_back(conversion.name.substr(0, conversion.name.rfind('.')));
   }
   // The markers come last, since their odd length would leave other tensors unaligned.
   for (const std::string& module : modules) {

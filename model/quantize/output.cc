@@ -67,26 +67,26 @@ int64_t Output::Bytes() const {
 
 Status ConvertRows(RowReader& reader, const OutputTensor& tensor, int matrix, Slice rows,
                    std::span<const float> importance, std::string& values, std::string& scales) {
-  const Recipe& recipe = *tensor.recipe;
+  const TensorConversion& conversion = *tensor.conversion;
   const kernels::Format& format = *tensor.format;
-  const int cols = Stack(recipe).cols;
+  const int cols = Stack(conversion).cols;
   values.resize(rows.count * format.RowBytes(cols));
   scales.assign(ScalesOf(tensor, rows).bytes, 0);
   auto* out = reinterpret_cast<std::byte*>(values.data());
   bool representable = false;
-  if (&format == LosslessFormat(recipe)) {
-    ASSIGN_OR_RETURN(representable, reader.Repack(recipe, matrix, rows, out));
+  if (&format == LosslessFormat(conversion)) {
+    ASSIGN_OR_RETURN(representable, reader.Repack(conversion, matrix, rows, out));
   } else {
-    ASSIGN_OR_RETURN(const std::span<const float> floats, reader.Values(recipe, matrix, rows));
+    ASSIGN_OR_RETURN(const std::span<const float> floats, reader.Values(conversion, matrix, rows));
     representable = scales.empty()
                         ? kernels::QuantizeRows(format, floats, cols, out, importance)
                         : kernels::QuantizeMxfp8(floats, cols, out, reinterpret_cast<std::byte*>(scales.data()));
   }
-  return representable ? OkStatus() : UnrepresentableValue(recipe, format);
+  return representable ? OkStatus() : UnrepresentableValue(conversion, format);
 }
 
 Extent ScalesOf(const OutputTensor& tensor, Slice rows) {
-  const Stack stack(*tensor.recipe);
+  const Stack stack(*tensor.conversion);
   return ScalesInUse(RowsOf({tensor.format, stack.rows, stack.cols, tensor.values, tensor.scales}, rows));
 }
 
@@ -94,7 +94,7 @@ StatusOr<Model> DescribeOutput(const Source& source, const Output& output) {
   const StatusOr<Checkpoint> checkpoint = Checkpoint::Open(PlannedFolder(source, output), output.files.front().name);
   RETURN_IF_ERROR(At("this model cannot be written in that form", checkpoint.status()));
   const bool paired = std::ranges::any_of(output.tensors, [](const OutputTensor& tensor) {
-    return tensor.recipe->change == Recipe::Change::kPairedHalves;
+    return tensor.conversion->change == TensorConversion::Change::kPairedHalves;
   });
   const auto alike = [&](const kernels::Rope& before, const kernels::Rope& after) {
     return IsSameRope(before, after, paired);

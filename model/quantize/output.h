@@ -11,7 +11,7 @@
 namespace caravan::model::quantizer {
 
 struct OutputTensor {
-  const Recipe* recipe = nullptr;
+  const TensorConversion* conversion = nullptr;
   int tensor = -1;  // the index among the source's tensors, or -1 if it is not one of them
   const kernels::Format* format = nullptr;
   Extent values, scales;  // in Output::files

@@ -9,7 +9,7 @@
 
 namespace caravan::model::quantizer {
 
-using enum Recipe::Change;
+using enum TensorConversion::Change;
 
 Status RowReader::Read(const Extent& extent, std::byte* out) const {
   // The file is opened for each read, because a checkpoint may have more files than a process may keep open.
@@ -31,12 +31,12 @@ StatusOr<kernels::Matrix> RowReader::Read(const Weight& weight) {
   return matrix;
 }
 
-Status RowReader::ForEachRow(const Recipe& recipe, int matrix, Slice rows,
+Status RowReader::ForEachRow(const TensorConversion& conversion, int matrix, Slice rows,
                              const std::function<void(const kernels::Matrix&, int)>& take) {
-  const int head = recipe.change == kPairedHalves ? recipe.head_dim : 1;
+  const int head = conversion.change == kPairedHalves ? conversion.head_dim : 1;
   const int first = rows.first / head * head;
   ASSIGN_OR_RETURN(const kernels::Matrix stored,
-                   Read(RowsOf(recipe.parts[matrix], {first, RoundUp(rows.end(), head) - first})));
+                   Read(RowsOf(conversion.parts[matrix], {first, RoundUp(rows.end(), head) - first})));
   for (int row = rows.first - first; row < rows.end() - first; ++row) {
     const int within = row % head;
     take(stored, row - within + within / 2 + within % 2 * (head / 2));
@@ -44,39 +44,39 @@ Status RowReader::ForEachRow(const Recipe& recipe, int matrix, Slice rows,
   return OkStatus();
 }
 
-StatusOr<std::span<const float>> RowReader::Values(const Recipe& recipe, int matrix, Slice rows) {
-  const size_t cols = Stack(recipe).cols;
+StatusOr<std::span<const float>> RowReader::Values(const TensorConversion& conversion, int matrix, Slice rows) {
+  const size_t cols = Stack(conversion).cols;
   values_.resize(rows.count * cols);
-  if (recipe.change == kComputed) return std::span(recipe.values);
-  if (recipe.change == kProduct || recipe.change == kNegatedExp) {
+  if (conversion.change == kComputed) return std::span(conversion.values);
+  if (conversion.change == kProduct || conversion.change == kNegatedExp) {
     std::ranges::fill(values_, 1);
-    for (const Weight& part : recipe.parts) {
+    for (const Weight& part : conversion.parts) {
       ASSIGN_OR_RETURN(const kernels::Matrix stored, Read(part));
       const std::vector<float> factor = kernels::DecodeMatrix(stored);
-      for (size_t i = 0; i < cols; ++i) values_[i] *= recipe.change == kProduct ? factor[i] : -std::exp(factor[i]);
+      for (size_t i = 0; i < cols; ++i) values_[i] *= conversion.change == kProduct ? factor[i] : -std::exp(factor[i]);
     }
-  } else if (recipe.change == kTransposed) {
-    ASSIGN_OR_RETURN(const kernels::Matrix stored, Read(recipe.parts[matrix]));
+  } else if (conversion.change == kTransposed) {
+    ASSIGN_OR_RETURN(const kernels::Matrix stored, Read(conversion.parts[matrix]));
     const std::vector<float> all = kernels::DecodeMatrix(stored);
     for (size_t i = 0; i < values_.size(); ++i) values_[i] = all[i % cols * stored.cols + rows.first + i / cols];
   } else {
     size_t done = 0;
-    RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const kernels::Matrix& stored, int row) {
+    RETURN_IF_ERROR(ForEachRow(conversion, matrix, rows, [&](const kernels::Matrix& stored, int row) {
       kernels::DecodeRow(stored, row, std::span(values_).subspan(done++ * cols, cols));
     }));
   }
   return std::span<const float>(values_);
 }
 
-StatusOr<bool> RowReader::Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out) {
-  const kernels::Format& format = *LosslessFormat(recipe);
-  const int cols = Stack(recipe).cols;
-  if (recipe.change == kTransposed) {
-    ASSIGN_OR_RETURN(const std::span<const float> values, Values(recipe, matrix, rows));
+StatusOr<bool> RowReader::Repack(const TensorConversion& conversion, int matrix, Slice rows, std::byte* out) {
+  const kernels::Format& format = *LosslessFormat(conversion);
+  const int cols = Stack(conversion).cols;
+  if (conversion.change == kTransposed) {
+    ASSIGN_OR_RETURN(const std::span<const float> values, Values(conversion, matrix, rows));
     return kernels::QuantizeRows(format, values, cols, out);
   }
   bool representable = true;
-  RETURN_IF_ERROR(ForEachRow(recipe, matrix, rows, [&](const kernels::Matrix& stored, int row) {
+  RETURN_IF_ERROR(ForEachRow(conversion, matrix, rows, [&](const kernels::Matrix& stored, int row) {
     representable &= kernels::RepackRow(stored, row, out);
     out += format.RowBytes(cols);
   }));

@@ -1,4 +1,4 @@
-// Makes the rows of a recipe's tensor from the checkpoint's files.
+// Makes the rows of a conversion's tensor from the checkpoint's files.
 #pragma once
 
 #include <cstddef>
@@ -16,18 +16,18 @@ class RowReader {
  public:
   explicit RowReader(const Source& source) : source_(source) {}
 
-  // Returns the values of some rows of one of the recipe's matrices.
-  StatusOr<std::span<const float>> Values(const Recipe& recipe, int matrix, Slice rows);
+  // Returns the values of some rows of one of the conversion's matrices.
+  StatusOr<std::span<const float>> Values(const TensorConversion& conversion, int matrix, Slice rows);
 
-  // Writes the same rows in the recipe's LosslessFormat(). Returns false if that cannot represent a value.
-  StatusOr<bool> Repack(const Recipe& recipe, int matrix, Slice rows, std::byte* out);
+  // Writes the same rows in the conversion's LosslessFormat(). Returns false if that cannot represent a value.
+  StatusOr<bool> Repack(const TensorConversion& conversion, int matrix, Slice rows, std::byte* out);
 
  private:
   StatusOr<kernels::Matrix> Read(const Weight& weight);
   Status Read(const Extent& extent, std::byte* out) const;
 
-  // Calls `take` with each stored row that the recipe's rows are made from, in their order.
-  Status ForEachRow(const Recipe& recipe, int matrix, Slice rows,
+  // Calls `take` with each stored row that the conversion's rows are made from, in their order.
+  Status ForEachRow(const TensorConversion& conversion, int matrix, Slice rows,
                     const std::function<void(const kernels::Matrix&, int)>& take);
 
   const Source& source_;

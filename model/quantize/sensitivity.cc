@@ -49,8 +49,8 @@ double WeightedSquares(std::span<const float> values, std::span<const float> les
 // Fills in the error of each candidate format, and returns the squared length of the tensor's output.
 StatusOr<double> MeasureTensor(const Source& source, const Importance& importance, int tensor, bool neurons,
                                Candidates& candidates) {
-  const Recipe& recipe = source.tensors()[tensor];
-  const Stack stack(recipe);
+  const TensorConversion& conversion = source.tensors()[tensor];
+  const Stack stack(conversion);
   ASSIGN_OR_RETURN(std::vector<float> columns, importance.Of(tensor));
   if (columns.empty()) columns.assign(stack.cols, 1);
   std::vector<float> counted = columns;
@@ -72,14 +72,14 @@ StatusOr<double> MeasureTensor(const Source& source, const Importance& importanc
     const int64_t place = (2 * i + 1) * all_runs / (2 * runs);
     const auto matrix = static_cast<int>(place / (stack.rows / run));
     const Slice rows{static_cast<int>(place % (stack.rows / run)) * run, run};
-    ASSIGN_OR_RETURN(const std::span<const float> values, reader.Values(recipe, matrix, rows));
+    ASSIGN_OR_RETURN(const std::span<const float> values, reader.Values(conversion, matrix, rows));
     const std::span<const float> weights = ColumnsOf(counted, matrix, stack.cols);
     energy += WeightedSquares(values, {}, weights);
     for (size_t item = 0; item < errors.size(); ++item) {
       const kernels::Format* format = candidates.items[item].format;
-      if (format == LosslessFormat(recipe)) continue;
+      if (format == LosslessFormat(conversion)) continue;
       if (!kernels::QuantizeRows(*format, values, stack.cols, bytes.data(), ColumnsOf(columns, matrix, stack.cols))) {
-        return UnrepresentableValue(recipe, *format);
+        return UnrepresentableValue(conversion, *format);
       }
       errors[item] += WeightedSquares(values, kernels::DecodeMatrix({format, run, stack.cols, bytes.data()}), weights);
     }

@@ -9,7 +9,7 @@ namespace caravan::model::quantizer {
 
 namespace {
 
-using enum Recipe::Change;
+using enum TensorConversion::Change;
 
 int64_t WriteTimeOf(const CheckpointFile& file) {
   std::error_code absent;
@@ -18,33 +18,34 @@ int64_t WriteTimeOf(const CheckpointFile& file) {
 
 }  // namespace
 
-Stack::Stack(const Recipe& recipe) {
-  if (recipe.change == kProduct || recipe.change == kNegatedExp || recipe.change == kComputed) {
-    cols = static_cast<int>(recipe.shape.back());
+Stack::Stack(const TensorConversion& conversion) {
+  if (conversion.change == kProduct || conversion.change == kNegatedExp || conversion.change == kComputed) {
+    cols = static_cast<int>(conversion.shape.back());
     return;
   }
-  count = static_cast<int>(recipe.parts.size());
-  rows = recipe.parts.front().rows;
-  cols = recipe.parts.front().cols;
-  if (recipe.change == kTransposed) std::swap(rows, cols);
+  count = static_cast<int>(conversion.parts.size());
+  rows = conversion.parts.front().rows;
+  cols = conversion.parts.front().cols;
+  if (conversion.change == kTransposed) std::swap(rows, cols);
 }
 
-const kernels::Format* LosslessFormat(const Recipe& recipe) {
-  if (recipe.change != kNone && recipe.change != kPairedHalves && recipe.change != kTransposed) return nullptr;
-  const kernels::Format* format = recipe.parts.front().format;
-  if (std::ranges::count(recipe.parts, format, &Weight::format) != std::ssize(recipe.parts)) return nullptr;
-  return recipe.change == kTransposed && format->block_values > 1 ? nullptr : kernels::GgufEquivalentOf(*format);
+const kernels::Format* LosslessFormat(const TensorConversion& conversion) {
+  if (conversion.change != kNone && conversion.change != kPairedHalves && conversion.change != kTransposed)
+    return nullptr;
+  const kernels::Format* format = conversion.parts.front().format;
+  if (std::ranges::count(conversion.parts, format, &Weight::format) != std::ssize(conversion.parts)) return nullptr;
+  return conversion.change == kTransposed && format->block_values > 1 ? nullptr : kernels::GgufEquivalentOf(*format);
 }
 
-Status UnrepresentableValue(const Recipe& recipe, const kernels::Format& format) {
+Status UnrepresentableValue(const TensorConversion& conversion, const kernels::Format& format) {
   return Invalid("tensor {} has a value that is not finite, or is too large for {}; the checkpoint is probably corrupt",
-                 recipe.name, format.name);
+                 conversion.name, format.name);
 }
 
 StatusOr<Source> Source::Open(const Folder& folder, const std::string& name, std::span<const FileHeader> supplied) {
-  Transcript transcript;
-  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, name, supplied, &transcript));
-  return Source(std::move(checkpoint), std::move(transcript));
+  ExportMap export_map;
+  ASSIGN_OR_RETURN(Checkpoint checkpoint, Checkpoint::Open(folder, name, supplied, &export_map));
+  return Source(std::move(checkpoint), std::move(export_map));
 }
 
 StatusOr<Source> Source::Open(const std::filesystem::path& path) {
@@ -52,8 +53,8 @@ StatusOr<Source> Source::Open(const std::filesystem::path& path) {
   return Open(local.folder, local.name);
 }
 
-Source::Source(Checkpoint checkpoint, Transcript transcript)
-    : checkpoint_(std::move(checkpoint)), transcript_(std::move(transcript)), roles_(count(), WeightRole::kVector) {
+Source::Source(Checkpoint checkpoint, ExportMap export_map)
+    : checkpoint_(std::move(checkpoint)), export_map_(std::move(export_map)), roles_(count(), WeightRole::kVector) {
   for (int tensor = 0; tensor < count(); ++tensor) {
     for (int matrix = 0; const Weight& part : tensors()[tensor].parts) {
       places_[{part.values.file, part.values.offset}] = {tensor, matrix++};

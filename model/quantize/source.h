@@ -7,16 +7,16 @@
 #include <span>
 #include <vector>
 
-#include "model/architectures/transcript.h"
+#include "model/architectures/export_map.h"
 #include "model/checkpoint.h"
 #include "model/slice.h"
 #include "model/weights.h"
 
 namespace caravan::model::quantizer {
 
-// The shape of a recipe's tensor: `count` consecutive matrices of equal shape.
+// The shape of a conversion's tensor: `count` consecutive matrices of equal shape.
 struct Stack {
-  explicit Stack(const Recipe& recipe);
+  explicit Stack(const TensorConversion& conversion);
 
   int64_t Values() const { return int64_t{count} * rows * cols; }
   int64_t Bytes(const kernels::Format& format) const { return int64_t{count} * rows * format.RowBytes(cols); }
@@ -28,10 +28,10 @@ struct Stack {
 
 // Returns the GGUF format that holds the tensor's values, or at least its quantized codes, unchanged. Returns null if
 // there is none.
-const kernels::Format* LosslessFormat(const Recipe& recipe);
+const kernels::Format* LosslessFormat(const TensorConversion& conversion);
 
 // Returns the error for a tensor with a value that `format` cannot represent.
-Status UnrepresentableValue(const Recipe& recipe, const kernels::Format& format);
+Status UnrepresentableValue(const TensorConversion& conversion, const kernels::Format& format);
 
 // Immutable, and so thread-safe.
 class Source {
@@ -49,9 +49,9 @@ class Source {
 
   const Checkpoint& checkpoint() const { return checkpoint_; }
   const Model& model() const { return checkpoint_.model(); }
-  const Transcript& transcript() const { return transcript_; }
+  const ExportMap& export_map() const { return export_map_; }
 
-  std::span<const Recipe> tensors() const { return transcript_.gguf_tensors; }
+  std::span<const TensorConversion> tensors() const { return export_map_.gguf_tensors; }
   int count() const { return static_cast<int>(tensors().size()); }
   WeightRole role(int tensor) const { return roles_[tensor]; }
 
@@ -68,10 +68,10 @@ class Source {
   int TensorOf(const Weight& weight) const { return Find(weight.values).value().tensor; }
 
  private:
-  Source(Checkpoint checkpoint, Transcript transcript);
+  Source(Checkpoint checkpoint, ExportMap export_map);
 
   Checkpoint checkpoint_;
-  Transcript transcript_;
+  ExportMap export_map_;
   std::vector<WeightRole> roles_;
   std::vector<int64_t> write_times_;
   std::map<std::pair<int, int64_t>, Place> places_;  // by file and offset

@@ -57,7 +57,7 @@ class Writer {
         importance_(importance),
         partial_output_(partial_output),
         progress_(progress) {
-    for (const OutputTensor& tensor : output.tensors) total_bytes_ += Stack(*tensor.recipe).Bytes(*tensor.format);
+    for (const OutputTensor& tensor : output.tensors) total_bytes_ += Stack(*tensor.conversion).Bytes(*tensor.format);
     while (!AllTasksTaken() && next_.number < partial_output.resumed_tasks()) done_bytes_ += BytesOf(Take());
     if (done_bytes_ > 0) Log(LogLevel::kInfo, "resuming after {}", FormatBytes(done_bytes_));
   }
@@ -103,7 +103,7 @@ class Writer {
 
   Task Take() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const OutputTensor& tensor = output_.tensors[next_.tensor];
-    const Stack stack(*tensor.recipe);
+    const Stack stack(*tensor.conversion);
     const int most = RoundUp(CeilDiv(kTaskValues, stack.cols),
                              tensor.scales.bytes > 0 ? kScaleBandRows : kernels::kQuantizeBatchRows);
     Task task = next_;
@@ -117,7 +117,7 @@ class Writer {
 
   int64_t BytesOf(const Task& task) const {
     const OutputTensor& tensor = output_.tensors[task.tensor];
-    return task.rows.count * tensor.format->RowBytes(Stack(*tensor.recipe).cols);
+    return task.rows.count * tensor.format->RowBytes(Stack(*tensor.conversion).cols);
   }
 
   std::shared_ptr<const std::vector<float>> ImportanceOf(const Task& task) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -133,7 +133,7 @@ class Writer {
   Status Run(const Task& task, std::span<const float> columns, RowReader& reader, std::string& values,
              std::string& scales) const {
     const OutputTensor& tensor = output_.tensors[task.tensor];
-    const Stack stack(*tensor.recipe);
+    const Stack stack(*tensor.conversion);
     RETURN_IF_ERROR(ConvertRows(reader, tensor, task.matrix, task.rows, ColumnsOf(columns, task.matrix, stack.cols),
                                 values, scales));
     Extent place = tensor.values;

@@ -1,9 +1,9 @@
+#include "base/size.h"
 #include "cli/command.h"
 #include "tests/support/checkpoint_writer.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
-#include "base/size.h"
 
 namespace caravan::test {
 namespace {
@@ -57,6 +57,17 @@ TEST(Inspect, ListsTensorsInAFormatThatCannotBeRead) {
   EXPECT_THAT(page, ContainsRegex("cannot be run .*has format IQ2_KS, which only ik_llama.cpp reads"));
   EXPECT_THAT(page, ContainsRegex(contents.tensors.front().name + " +IQ2_KS .* " +
                                   FormatBytes(std::ssize(contents.tensors.front().bytes))));
+}
+
+TEST(Inspect, ListsTensorsOfAnUnknownDtype) {
+  const TempDir folder;
+  WriteFile(folder / "config.json", R"({"model_type": "llama"})");
+  const std::string header = R"({"w": {"dtype": "F4", "shape": [2, 4], "data_offsets": [0, 4]}})";
+  WriteFile(folder / "model.safetensors",
+            static_cast<char>(header.size()) + std::string(7, 0) + header + std::string(4, 0));
+  const std::string page = Must(Printed(*NewInspectCommand(), folder.path()));
+  EXPECT_THAT(page, ContainsRegex("cannot be run .*tensor w has the unknown dtype 'F4'"));
+  EXPECT_THAT(page, ContainsRegex(R"(w +F4 +\[2, 4\] +1 +)" + FormatBytes(4)));
 }
 
 TEST(Inspect, ReadsTheSettingsOfAnUnknownModelTypeFromItsConfig) {

@@ -152,7 +152,7 @@ TEST_F(Groups, ThePlanThatFollowsFromTheMeasuredLinksIsTheOneLoaded) {
               FailsWith("nothing fits"));
 }
 
-TEST_F(Groups, EveryMembersTalliesAreCollected) {
+TEST_F(Groups, EveryMembersStatsAreCollected) {
   ClusterConfig config = GroupsFor(model_, "aabc", 2);
   config.calibrate = true;
   TestCluster cluster(config, {{.recovery = milliseconds(0)}});
@@ -160,7 +160,7 @@ TEST_F(Groups, EveryMembersTalliesAreCollected) {
   ASSERT_OK(cluster.Run(request_).status);
   const auto collect = [&]() -> StatusOr<std::vector<std::string>> {
     std::vector<std::string> pieces;
-    RETURN_IF_ERROR(cluster.coordinator().CollectTallies([&](std::string_view piece) {
+    RETURN_IF_ERROR(cluster.coordinator().CollectStats([&](std::string_view piece) {
       pieces.emplace_back(piece);
       return OkStatus();
     }));
@@ -168,8 +168,7 @@ TEST_F(Groups, EveryMembersTalliesAreCollected) {
   };
   const std::vector<std::string> pieces = Must(collect());
   EXPECT_GE(pieces.size(), 4);
-  EXPECT_THAT(cluster.coordinator().CollectTallies([](std::string_view) { return Invalid("full"); }),
-              FailsWith("full"));
+  EXPECT_THAT(cluster.coordinator().CollectStats([](std::string_view) { return Invalid("full"); }), FailsWith("full"));
   EXPECT_TRUE(Must(collect()) == pieces);
   cluster.worker(3).Signal(SIGKILL);
   EXPECT_THAT(collect(), FailsWith("node n2"));

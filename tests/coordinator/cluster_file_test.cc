@@ -176,7 +176,7 @@ TEST_F(ClusterFile, WordsTurnSettingsOffOrLeaveThemToBeChosen) {
       Must(Read("model: k\nprefix_cache: false\nspeculation: off\nworkers_per_stage: Auto\ncache_dir: none\n"
                 "draft_model: none\nnodes: [{workers: auto}]"));
   EXPECT_FALSE(config.prefix_cache || config.speculation);
-  EXPECT_EQ(config.workers_per_stage, kWeighLinks);
+  EXPECT_EQ(config.workers_per_stage, kMeasureLinks);
   EXPECT_EQ(config.cache_dir + config.draft_model, "");
   EXPECT_EQ(config.nodes[0].workers, std::nullopt);
 }

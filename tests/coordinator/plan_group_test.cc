@@ -69,7 +69,7 @@ TEST(Groups, ALayerNeedNotFitOneWorker) {
   const Model model = Kimi(2, 896);  // One of its layers takes 13 GB.
   ClusterConfig config = Nodes({10, 10});
   EXPECT_THAT(SoundPlan(model, config), FailsWith("set `workers_per_stage: 2`"));
-  for (const int size : {2, kWeighLinks}) {
+  for (const int size : {2, kMeasureLinks}) {
     config.workers_per_stage = size;
     EXPECT_THAT(GroupSizes(Must(SoundPlan(model, config))), ElementsAre(2));
   }
@@ -133,7 +133,7 @@ TEST(Groups, AGpuIsAMemberOnlyIfTheDeviceAndTheSizeAreBothStated) {
   NodeConfig cuda = any;
   cuda.device = DeviceKind::kCuda;
   for (const NodeConfig& node : {any, cuda}) {
-    const Plan chosen = Must(plan(kWeighLinks, node));
+    const Plan chosen = Must(plan(kMeasureLinks, node));
     EXPECT_THAT(GroupSizes(chosen), ElementsAre(1, 1));
     EXPECT_EQ(chosen.workers[0].spec.device, DeviceKind::kCuda);
   }
@@ -146,7 +146,7 @@ TEST(Groups, AGpuIsAMemberOnlyIfTheDeviceAndTheSizeAreBothStated) {
 
 TEST(Groups, AutoGroupsOnlyOverLinksThatPay) {
   const Model model = Kimi(12, 64);
-  ClusterConfig config = Grouped({100, 100, 100, 100}, kWeighLinks);
+  ClusterConfig config = Grouped({100, 100, 100, 100}, kMeasureLinks);
   const auto with = [&](const LinkSpeed& links) {
     return Must(SoundPlan(model, config, FourCoresOfTwoThreads(), links));
   };

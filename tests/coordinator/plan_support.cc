@@ -103,7 +103,7 @@ Model Kimi(int layers, int experts, std::string_view expert_format) {
               .output_norm = norm(kHidden),
               .head = Shaped(163840, kHidden)};
   model.head.values.offset = model.embedding.values.bytes;
-  layer.feed_forward = RoutedMlp{.routing = {.experts = experts, .used = 8},
+  layer.feed_forward = RoutedMlp{.routing = {.experts = experts, .top_k = 8},
                                  .router = Shaped(experts, kHidden, "F32"),
                                  .experts = std::vector(experts, mlp(2048, expert_format)),
                                  .shared = mlp(2048, "Q8_0")};

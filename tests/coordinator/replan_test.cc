@@ -40,7 +40,7 @@ int LayersNewToTheirNode(const Plan& before, const Plan& after) {
   return count;
 }
 
-void ExpectSameHoldings(const Plan& a, const Plan& b) {
+void ExpectSameLayers(const Plan& a, const Plan& b) {
   ASSERT_EQ(Groups(a), Groups(b));
   EXPECT_EQ(LayerCounts(a), LayerCounts(b));
   EXPECT_EQ(a.pages, b.pages);
@@ -111,12 +111,12 @@ TEST(Replan, ChangesNothingWhenAskedTwice) {
     config.context = 4096;
     config.workers_per_stage = 1 + trial % 2;
     const Plan first = Must(SoundPlan(model, config));
-    ExpectSameHoldings(Must(SoundChange(model, config, first)), first);
+    ExpectSameLayers(Must(SoundChange(model, config, first)), first);
 
     config.nodes[random() % 4].workers = 2;
     config = Without(config, config.nodes[random() % 4].name);
     const Plan second = Must(SoundChange(model, config, first));
-    ExpectSameHoldings(Must(SoundChange(model, config, second)), second);
+    ExpectSameLayers(Must(SoundChange(model, config, second)), second);
   }
 }
 

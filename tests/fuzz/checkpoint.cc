@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
-#include "model/architectures/transcript.h"
+#include "model/architectures/export_map.h"
 #include "model/files/folder.h"
 #include "model/memory/scratch.h"
 #include "model/share.h"
@@ -110,8 +110,8 @@ void CheckHeader(Container container, std::string_view file) {
 }
 
 std::optional<Checkpoint> OpenAndCheck(std::map<std::string, std::string> files) {
-  Transcript transcript;
-  StatusOr<Checkpoint> checkpoint = Checkpoint::Open(MemoryFolder(std::move(files)), "", {}, &transcript);
+  ExportMap export_map;
+  StatusOr<Checkpoint> checkpoint = Checkpoint::Open(MemoryFolder(std::move(files)), "", {}, &export_map);
   if (!checkpoint.ok()) return std::nullopt;
   CheckWeights(checkpoint->model(), checkpoint->files());
   CheckWeights(ShareOf(checkpoint->model(), {.member = 1, .parts = {1, 2}}), checkpoint->files());

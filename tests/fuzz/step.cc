@@ -88,28 +88,28 @@ std::vector<std::string> FuzzSeeds() {
   looping.end_tokens = {9};
   const auto mask = std::make_shared<const TokenMask>(TokenMask{{0, 6, 1}});
   const ScoredToken scored = {5, -1, {{5, -1}}, {0.5F}};
-  const StageTimes busy = {std::chrono::seconds(1)};
+  const BusyTimes busy = {std::chrono::seconds(1)};
   const Address address = {"127.0.0.1", 7400};
-  const Meeting meeting = {1, 1, {{address, "a"}, {address}}};
+  const Rendezvous rendezvous = {1, 1, {{address, "a"}, {address}}};
   const LoadOrder order = {.name = "a", .model = "b", .spec = kSpec, .cpus = {0}, .headers = {{"c", 1, "d"}}};
 
   const std::vector<PeerMessage> messages = {
-      Transit{.step = {1, 2, {prompt, plain}, {{.id = 1, .source = 2}}}, .busy = busy, .missed = {0}},
-      Transit{.step = {1, 2, {looping}}},
+      StageInput{.step = {1, 2, {prompt, plain}, {{.id = 1, .source = 2}}}, .busy = busy, .missed = {0}},
+      StageInput{.step = {1, 2, {looping}}},
       StepReport{{1, 2, {{OkStatus(), {scored}, {scored}}, {Invalid("no")}}, {0}}, busy},
       LoopTokens{1, 2, {scored}},
       Hello{.version = std::string(ClusterVersion()),
             .node = "a",
             .address = address,
             .group = {address},
-            .holding = Holding{1, 0, kSpec}},
+            .loaded_stage = LoadedStage{1, 0, kSpec}},
       Heartbeat{1, 2, 3},
       order,
-      LinkOrder{1, {address}, meeting, {address}},
-      TallyReport{1, {"a"}},
+      LinkOrder{1, {address}, rendezvous, {address}},
+      StatsReport{1, {"a"}},
   };
   std::vector<std::string> seeds = {Encode(MaskTable().Pack({1, 2, {mask, mask}})).envelope + kDivider +
-                                    Encode(Transit{{1, 2, {prompt, drafted}}}).envelope};
+                                    Encode(StageInput{{1, 2, {prompt, drafted}}}).envelope};
   for (const PeerMessage& message : messages) seeds.push_back(Encode(message).envelope);
   return seeds;
 }
@@ -125,8 +125,8 @@ bool Fuzz(std::string_view input) {
     EXPECT_EQ(Encode(Must(Decode(InPieces(encoded)))).envelope, encoded);
 
     if (const auto* packed = std::get_if<PackedMasks>(&*message)) masks = table.Unpack(*packed);
-    const auto* transit = std::get_if<Transit>(&*message);
-    if (!masks.ok() || (transit != nullptr && !Run(transit->step, *masks).ok())) return false;
+    const auto* input = std::get_if<StageInput>(&*message);
+    if (!masks.ok() || (input != nullptr && !Run(input->step, *masks).ok())) return false;
   }
   return true;
 }

@@ -148,7 +148,7 @@ TEST_F(CudaTest, ExpertsAgreeOnTheGpuAndInRam) {
     const Routing routing{kExperts, alike ? 4 : 2, alike ? Routing::Score::kSigmoid : Routing::Score::kSoftmax, alike};
     const auto run = [&](Side& side, int first, int count, Phase phase) {
       const Rows out = Part(side, values, kHidden, first, count, phase);
-      const ExpertChoices choices{side.Like(out, routing.used), side.Like(out, routing.used)};
+      const ExpertChoices choices{side.Like(out, routing.top_k), side.Like(out, routing.top_k)};
       side.device->Route(Part(side, scores, kExperts, first, count, phase),
                          alike ? side.Random(1, kExperts, 3).data : nullptr, routing, choices);
       Experts& experts = side.Keep(side.device->PlaceExperts(std::make_unique<ListedExperts>(matrices),

@@ -199,7 +199,8 @@ TEST_P(ProductTest, ExpertsAreChosenByBiasedScoreWithinTheBestGroups) {
   for (int i = 0; i < 3 * kExperts; ++i) matrices.emplace_back(*FindFormat("F32"), kWidth, kWidth, i);
   const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(matrices),
                                                   {Precision::kFloat, 0, kExperts, GetParam().hybrid}));
-  const Routing routing{.experts = kExperts, .used = 2, .normalize = true, .scale = 2.5, .groups = 3, .kept_groups = 1};
+  const Routing routing{
+      .experts = kExperts, .top_k = 2, .normalize = true, .scale = 2.5, .groups = 3, .kept_groups = 1};
 
   // Expert 5 is the best of all, but its group is not. The bias lifts 299 over 210, and stays out of the weights.
   std::vector<float> scores(kExperts, -9);
@@ -242,7 +243,7 @@ TEST_P(ProductTest, SharesOfTheExpertsAddUpToAllOfThem) {
         const std::vector<RandomMatrix> held = matrices(begin, end);
         const auto experts = Must(device_->PlaceExperts(std::make_unique<BackwardExperts>(held),
                                                         {Precision::kFloat, begin, kExperts, GetParam().hybrid}));
-        const Routing routing{.experts = kExperts, .used = 3, .normalize = true};
+        const Routing routing{.experts = kExperts, .top_k = 3, .normalize = true};
         device_->AddExperts(in, Route(scores, nullptr, routing), *experts, {}, out);
         total = Download(out);
       }

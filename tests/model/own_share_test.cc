@@ -176,7 +176,7 @@ TEST_F(OwnShare, ComesFromAWholeDownloadWithoutTheNetwork) {
   const fs::path whole = Must(FetchModel(kModel, Quietly));
   hub_.TakeTraffic();
   EXPECT_EQ(Must(PinModel(kModel)).fingerprint(), original_->fingerprint());
-  EXPECT_EQ(Must(Open(kSecondHalf)).files()[0].dated, whole);
+  EXPECT_EQ(Must(Open(kSecondHalf)).files()[0].mtime_path, whole);
   EXPECT_EQ(hub_.TakeTraffic().requests, 0);
 }
 
@@ -184,8 +184,8 @@ TEST_F(OwnShare, KeepsItsModificationTimeWhenMoreArrives) {
   Publish({});
   Pin();
   const fs::file_time_type long_ago;
-  fs::last_write_time(Must(Open(kFirstHalf)).files()[0].dated, long_ago);
-  EXPECT_TRUE(fs::last_write_time(Must(Open(kAll)).files()[0].dated) == long_ago);
+  fs::last_write_time(Must(Open(kFirstHalf)).files()[0].mtime_path, long_ago);
+  EXPECT_TRUE(fs::last_write_time(Must(Open(kAll)).files()[0].mtime_path) == long_ago);
 }
 
 TEST_F(OwnShare, OfWorkersOnOneNodeIsFetchedOnce) {

@@ -22,7 +22,7 @@ Kind RoundTrip(const Kind& message) {
   return std::get<Kind>(Must(Decode(Encode(message))));
 }
 
-Transit FullTransit() {
+StageInput FullTransit() {
   const SamplingParams sampling{0.5F, 3, 0.25F, 0.125F, 1.5F, 2, 3, {{4, -5}}, ~uint64_t{0}, 0, true};
   const CacheOrder order{CacheOrder::Action::kLoad, CacheOrder::Part::kSlot, 15, 16, {0, 255, 17}, ~uint64_t{1}};
   return {
@@ -34,10 +34,10 @@ Transit FullTransit() {
 }
 
 TEST(Messages, AStepKeepsEveryField) {
-  const Transit got = RoundTrip(FullTransit());
+  const StageInput got = RoundTrip(FullTransit());
   EXPECT_EQ(std::tie(got.step.epoch, got.step.id, got.status), std::tuple(3, 4, FullTransit().status));
   EXPECT_EQ(got.activations, FullTransit().activations);
-  EXPECT_EQ(got.busy, StageTimes{nanoseconds(14)});
+  EXPECT_EQ(got.busy, BusyTimes{nanoseconds(14)});
   ASSERT_EQ(got.step.segments.size(), 2);
   const Segment& s = got.step.segments[0];
   EXPECT_EQ(std::tie(s.sequence, s.slot, s.position, s.phase, s.sample), std::tuple(5, 6, 7, Phase::kDecode, true));
@@ -59,7 +59,7 @@ TEST(Messages, AStepReportKeepsEveryField) {
   const StepReport got = RoundTrip(StepReport{{7, 8, {segment}, {10}, Invalid("refused")}, {nanoseconds(9)}});
   EXPECT_EQ(std::tie(got.result.missed, got.result.status), std::tuple(std::vector{10}, Invalid("refused")));
   EXPECT_THAT(Decode(Encode(StepReport{{}, {nanoseconds(-1)}})), FailsWith("worked for -1 ns"));
-  EXPECT_EQ(std::tie(got.result.epoch, got.result.id, got.busy), std::tuple(7, 8, StageTimes{nanoseconds(9)}));
+  EXPECT_EQ(std::tie(got.result.epoch, got.result.id, got.busy), std::tuple(7, 8, BusyTimes{nanoseconds(9)}));
   const SegmentResult& result = got.result.segments.at(0);
   EXPECT_EQ(result.status, segment.status);
   EXPECT_TRUE(result.scored == segment.scored && result.sampled == segment.sampled);
@@ -90,7 +90,7 @@ TEST(Messages, ALoadOrderKeepsEveryFieldAndIsChecked) {
 }
 
 TEST(Messages, LinkAndProbeOrdersKeepTheirRendezvousAndAreChecked) {
-  Meeting rendezvous{1, 1, {{{"127.0.0.1", 2}, "local"}, {{"::1", 3}}}};
+  Rendezvous rendezvous{1, 1, {{{"127.0.0.1", 2}, "local"}, {{"::1", 3}}}};
   const LinkOrder order{4, {{"127.0.0.1", 5}, {"127.0.0.1", 6}}, rendezvous};
   const LinkOrder got = RoundTrip(order);
   EXPECT_TRUE(got.epoch == 4 && got.next == order.next && got.group == rendezvous);
@@ -101,7 +101,7 @@ TEST(Messages, LinkAndProbeOrdersKeepTheirRendezvousAndAreChecked) {
   EXPECT_THAT(Decode(Encode(LinkOrder{.group = rendezvous})), FailsWith("no member 2 of a group of 2"));
   EXPECT_THAT(Decode(Encode(ProbeOrder{})), FailsWith("two ends"));
   EXPECT_THAT(Decode(Encode(ProbeReport{.speed = {1, 0}})), FailsWith("no measure"));
-  EXPECT_THAT(Decode(Encode(TallyRequest{.first = -1})), FailsWith("no piece -1"));
+  EXPECT_THAT(Decode(Encode(StatsRequest{.first = -1})), FailsWith("no piece -1"));
 }
 
 TEST(Messages, AHeartbeatKeepsEveryCount) {
@@ -121,13 +121,13 @@ TEST(Messages, AHelloKeepsItsLoadedStageAndOneOfAnotherVersionIsReadNoFurther) {
               .instance = 6,
               .machine = "b",
               .processor = "c",
-              .holding = Holding{7, 8, spec}};
+              .loaded_stage = LoadedStage{7, 8, spec}};
   const Hello got = RoundTrip(hello);
-  const Holding held = got.holding.value();
+  const LoadedStage held = got.loaded_stage.value();
   EXPECT_EQ(std::tie(got.instance, got.machine, got.processor, held.digest, held.index), std::tuple(6, "b", "c", 7, 8));
   EXPECT_EQ(std::tie(held.spec.gpu_loop, held.spec.nccl, held.spec.read_weights), std::tuple(true, false, true));
 
-  hello.holding->spec.pages = 0;
+  hello.loaded_stage->spec.pages = 0;
   EXPECT_THAT(Decode(Encode(hello)), FailsWith("pages"));
   hello.version = "9.0";
   EXPECT_EQ(RoundTrip(hello).node, "a");

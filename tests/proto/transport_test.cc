@@ -74,14 +74,14 @@ class TransportTest : public testing::TestWithParam<const char*> {
 
 TEST_P(TransportTest, CarriesActivationsAboveGrpcsLimitInOrderWhileBothEndsWrite) {
   const ConnectionId connection = Open();
-  std::vector<Transit> sent;
+  std::vector<StageInput> sent;
   for (const size_t tokens : {512, 0, 1, 147, 512}) {
-    Transit& transit = sent.emplace_back(Transit{{.id = sent.size()}, std::vector<float>(tokens * 7168)});
-    std::iota(transit.activations.begin(), transit.activations.end(), static_cast<float>(sent.size()));
-    transport_->Send(connection, transit);
+    StageInput& input = sent.emplace_back(StageInput{{.id = sent.size()}, std::vector<float>(tokens * 7168)});
+    std::iota(input.activations.begin(), input.activations.end(), static_cast<float>(sent.size()));
+    transport_->Send(connection, input);
   }
-  for (const Transit& expected : sent) {
-    const auto got = std::get<Transit>(std::get<PeerMessage>(NextEvent(*transport_).what));
+  for (const StageInput& expected : sent) {
+    const auto got = std::get<StageInput>(std::get<PeerMessage>(NextEvent(*transport_).what));
     EXPECT_EQ(got.step.id, expected.step.id);
     EXPECT_TRUE(got.activations == expected.activations);
   }

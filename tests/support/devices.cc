@@ -53,7 +53,7 @@ Rows DeviceTest::Upload(const std::vector<float>& values, int width, Phase phase
 
 ExpertChoices DeviceTest::Route(Rows logits, const float* bias, const Routing& routing) {
   const auto without_gaps = [&] {
-    Rows rows = Poisoned(logits.count, routing.used);
+    Rows rows = Poisoned(logits.count, routing.top_k);
     rows.stride = rows.width;
     return rows;
   };

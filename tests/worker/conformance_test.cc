@@ -96,7 +96,7 @@ class ForcedRouting : public CpuDevice {
     const auto chosen = trace_.Values<int32_t>(fmt::format("experts.{}", ++layer_));
     for (int row = 0; row < logits.count; ++row) {
       std::vector<float> bias(routing.experts);
-      for (int i = 0; i < routing.used; ++i) bias[chosen[row * routing.used + i]] = 10;
+      for (int i = 0; i < routing.top_k; ++i) bias[chosen[row * routing.top_k + i]] = 10;
       CpuDevice::Route(logits.Slice(row, 1), bias.data(), routing, out.Slice(row, 1));
     }
   }

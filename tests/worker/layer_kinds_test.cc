@@ -105,7 +105,10 @@ void ExpectForwardPassMatches(const Kind& kind, HostWeights& host, const StageSp
   std::vector<int> exchanges = group.alone() ? std::vector<int>() : kind.InnerExchanges(spec.share);
   for (int& floats : exchanges) floats *= tokens;
   EXPECT_EQ(exchange.floats, exchanges);
-  EXPECT_EQ(device.attention_multiply_adds, kind.CostPerPosition().decode);
+  EXPECT_EQ(device.attention_multiply_adds, kind.AttentionWork().decode);
+  EXPECT_EQ(kind.AttentionWork().prompt > 0, !loader.pages().empty());
+  EXPECT_EQ(kind.AttentionWork().recurrent > 0, !loader.states().empty());
+  EXPECT_TRUE(MixerKind<Kind> || (loader.pages().empty() && loader.states().empty()));
 }
 
 TEST(LayerKinds, TheModelsHaveEveryKind) {

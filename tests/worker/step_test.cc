@@ -192,7 +192,7 @@ TEST_P(StepTest, ReportedLogitsAreTheModelsOwn) {
 
 INSTANTIATE_FOR_EACH_KIND_OF_DEVICE(StepTest);
 
-TEST(Calibrating, ChangesNoBitAndLeavesEachMemberATally) {
+TEST(Calibrating, ChangesNoBitAndLeavesEachMemberItsStats) {
   const TempDir folder;
   const Checkpoint checkpoint = Must(Checkpoint::Open(WriteTinyModel(folder.path(), {.layers = 2})));
   const DeviceMaker cpu = AllDevices().front();
@@ -200,8 +200,8 @@ TEST(Calibrating, ChangesNoBitAndLeavesEachMemberATally) {
   Pipeline plain(checkpoint, cpu, {.group = group}), watched(checkpoint, cpu, {.group = group, .calibrate = true});
   EXPECT_TRUE(watched.Score(RandomTokens(8, 1), 8) == plain.Score(RandomTokens(8, 1), 8));
   for (const int member : {0, 1}) {
-    EXPECT_FALSE(watched.member(0, member).stage->TallyPiece(0).empty());
-    EXPECT_TRUE(plain.member(0, member).stage->TallyPiece(0).empty());
+    EXPECT_FALSE(watched.member(0, member).stage->StatsPiece(0).empty());
+    EXPECT_TRUE(plain.member(0, member).stage->StatsPiece(0).empty());
   }
   EXPECT_THAT(Stage::Load(checkpoint, {.device = DeviceKind::kCuda, .calibrate = true}), FailsWith("cannot calibrate"));
 }

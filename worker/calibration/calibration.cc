@@ -2,20 +2,20 @@
 
 #include <array>
 
-#include "model/tally.h"
+#include "model/activation_stats.h"
 
 namespace caravan::worker {
 
 class Calibration::Observer : public kernels::InputObserver {
  public:
-  explicit Observer(model::Tally tally) : tally_(std::move(tally)) {}
+  explicit Observer(model::ActivationStats stats) : stats_(std::move(stats)) {}
 
-  void Observe(std::span<const float> input) override { tally_.Add(input); }
+  void Observe(std::span<const float> input) override { stats_.Add(input); }
 
-  const model::Tally& tally() const { return tally_; }
+  const model::ActivationStats& stats() const { return stats_; }
 
  private:
-  model::Tally tally_;
+  model::ActivationStats stats_;
 };
 
 class Calibration::WatchedExperts : public kernels::ExpertSource {
@@ -59,7 +59,9 @@ Calibration::Calibration() = default;
 Calibration::~Calibration() = default;
 
 kernels::InputObserver* Calibration::Watch(const model::Weight& weight, int first_column, int columns) {
-  return observers_.emplace_back(std::make_unique<Observer>(model::Tally(weight.values, first_column, columns))).get();
+  return observers_
+      .emplace_back(std::make_unique<Observer>(model::ActivationStats(weight.values, first_column, columns)))
+      .get();
 }
 
 std::unique_ptr<kernels::ExpertSource> Calibration::Watch(std::unique_ptr<kernels::ExpertSource> source,
@@ -68,7 +70,7 @@ std::unique_ptr<kernels::ExpertSource> Calibration::Watch(std::unique_ptr<kernel
 }
 
 std::string Calibration::Piece(int index) const {
-  return index >= 0 && index < std::ssize(observers_) ? observers_[index]->tally().Encode() : "";
+  return index >= 0 && index < std::ssize(observers_) ? observers_[index]->stats().Encode() : "";
 }
 
 }  // namespace caravan::worker

@@ -1,4 +1,4 @@
-// Tallies what a stage's matrices are multiplied by, for an importance matrix.
+// Collects statistics of the inputs of a stage's matrices, for an importance matrix.
 #pragma once
 
 #include <memory>
@@ -11,8 +11,8 @@
 
 namespace caravan::worker {
 
-// For the thread that runs the stage. It must outlive the matrices and sources that it watches, and only a CPU shows it
-// their inputs.
+// For the thread that runs the stage. It must outlive the matrices and sources that it watches. Only the CPU
+// device reports a matrix's inputs.
 class Calibration {
  public:
   Calibration();
@@ -26,7 +26,8 @@ class Calibration {
   std::unique_ptr<kernels::ExpertSource> Watch(std::unique_ptr<kernels::ExpertSource> source,
                                                std::span<const model::Mlp> experts);
 
-  // The tallies so far, in pieces of at most 2 MiB that quantize::Tallies takes in any order. Empty past the last.
+  // The statistics so far, in pieces of at most 2 MiB that quantizer::MergedStats takes in any order. Empty past the
+  // last.
   std::string Piece(int index) const;
 
  private:

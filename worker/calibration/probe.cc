@@ -93,7 +93,7 @@ StatusOr<std::vector<double>> RunProbes(const model::Checkpoint& checkpoint, con
       activations[i] = std::move(output.activations);
     }
     for (int index = 0;; ++index) {
-      const std::string piece = stage->TallyPiece(index);
+      const std::string piece = stage->StatsPiece(index);
       if (piece.empty()) break;
       RETURN_IF_ERROR(take(piece));
     }

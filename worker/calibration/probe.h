@@ -1,5 +1,5 @@
 // Runs random tokens through a model, one layer at a time, to see what its matrices are multiplied by. Which channels
-// are loud, and how the residual grows, depend far more on the weights than on the text.
+// have large activations, and how the residual grows, depend far more on the weights than on the text.
 #pragma once
 
 #include <cstdint>
@@ -24,7 +24,7 @@ struct ProbeOptions {
   int threads = 1;
 };
 
-// Hands `take` each piece of the tallies, and returns the squared length of a typical token's residual as it enters
+// Hands `take` each piece of the statistics, and returns the squared length of a typical token's residual as it enters
 // each layer. Holds one layer's always-active weights at a time, and reads only the experts that the probes use.
 StatusOr<std::vector<double>> RunProbes(const model::Checkpoint& checkpoint, const ProbeOptions& options,
                                         const std::function<Status(std::string_view piece)>& take,

@@ -24,7 +24,7 @@ namespace caravan::worker {
 class DiskStore;
 class CompatibleFolders;
 
-// The `storage` of every Cache and every DeltaState that a worker holds, in the order of its layers.
+// The `storage` of every KvCache and every DeltaState that a worker holds, in the order of its layers.
 struct CacheStorage {
   std::vector<kernels::Rows> pages;
   std::vector<kernels::Rows> slots;

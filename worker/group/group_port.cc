@@ -154,7 +154,8 @@ StatusOr<std::unique_ptr<GroupPort>> GroupPort::Open(const proto::ListenOptions&
   return port;
 }
 
-StatusOr<std::unique_ptr<Exchange>> GroupPort::Connect(const proto::Meeting& rendezvous, const std::stop_token& stop) {
+StatusOr<std::unique_ptr<Exchange>> GroupPort::Connect(const proto::Rendezvous& rendezvous,
+                                                       const std::stop_token& stop) {
   ASSIGN_OR_RETURN(const Descriptor wakeup, Descriptor::Adopt(eventfd(0, EFD_CLOEXEC), "cannot create an event"));
   const std::stop_callback on_stop(stop, [&] { eventfd_write(wakeup.get(), 1); });
 
@@ -172,7 +173,8 @@ StatusOr<std::unique_ptr<Exchange>> GroupPort::Connect(const proto::Meeting& ren
   return ExchangeOver(rendezvous.member, std::move(pipes), &sent_bytes_);
 }
 
-StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const proto::GroupAddress& peer, const proto::Meeting& rendezvous,
+StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const proto::GroupAddress& peer,
+                                                    const proto::Rendezvous& rendezvous,
                                                     const Descriptor& wakeup) const {
   // Fall back to TCP if the Unix socket is unreachable: the workers of one node may be in separate containers.
   Descriptor local = peer.local.empty() ? Descriptor() : DialLocally(peer.local).value_or(Descriptor());
@@ -204,7 +206,7 @@ StatusOr<std::unique_ptr<Pipe>> GroupPort::DialPeer(const proto::GroupAddress& p
   return pipe;
 }
 
-Status GroupPort::AwaitHigherRanks(const proto::Meeting& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
+Status GroupPort::AwaitHigherRanks(const proto::Rendezvous& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
                                    const std::stop_token& stop) {
   MutexLock lock(shared_->mutex);
   std::list<AcceptedPeer>& accepted = shared_->accepted;

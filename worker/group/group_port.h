@@ -37,7 +37,7 @@ class GroupPort {
 
   // Blocks until this member is connected to all the others, or fails with kCancelled on `stop`. Only one thread at a
   // time may call it. The port must outlive the result.
-  StatusOr<std::unique_ptr<Exchange>> Connect(const proto::Meeting& rendezvous, const std::stop_token& stop);
+  StatusOr<std::unique_ptr<Exchange>> Connect(const proto::Rendezvous& rendezvous, const std::stop_token& stop);
 
   // These return the bytes that all its exchanges have sent, and the latest exchange's number of pipes of each kind.
   // Thread-safe.
@@ -52,9 +52,9 @@ class GroupPort {
 
   GroupPort();
 
-  StatusOr<std::unique_ptr<Pipe>> DialPeer(const proto::GroupAddress& peer, const proto::Meeting& rendezvous,
+  StatusOr<std::unique_ptr<Pipe>> DialPeer(const proto::GroupAddress& peer, const proto::Rendezvous& rendezvous,
                                            const Descriptor& wakeup) const;
-  Status AwaitHigherRanks(const proto::Meeting& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
+  Status AwaitHigherRanks(const proto::Rendezvous& rendezvous, std::vector<std::unique_ptr<Pipe>>& pipes,
                           const std::stop_token& stop);
 
   proto::GroupAddress address_;

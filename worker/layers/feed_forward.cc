@@ -54,7 +54,7 @@ class RoutedFeedForward : public Sublayer {
     if (latent_ && latent_->down) device_.Project(in, {latent_->down.ToColumnsOf(latent_in)});
     group_.AllGather({logits, latent_in});
 
-    const kernels::ExpertChoices choices = space.TakeChoices(in, routing_.used);
+    const kernels::ExpertChoices choices = space.TakeChoices(in, routing_.top_k);
     device_.Route(logits, bias_, routing_, choices);
     if (experts_ != nullptr) device_.PrefetchExperts(choices, *experts_);
     if (shared_) shared_->AddTo(sum, in, space);

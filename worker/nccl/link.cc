@@ -20,14 +20,14 @@ StatusOr<std::span<float>> NcclLink::SendBuffer() {
   return std::span(slot.buffer->data, largest_floats_);
 }
 
-int64_t NcclLink::Send(proto::Transit transit) {
-  if (transit.nccl_floats == 0) return steps_.Send(std::move(transit));
+int64_t NcclLink::Send(proto::StageInput input) {
+  if (input.nccl_floats == 0) return steps_.Send(std::move(input));
   const Slot& slot = slots_[std::exchange(turn_, (turn_ + 1) % slots_.size())];
-  const std::span<float> values(slot.buffer->data, transit.nccl_floats);
+  const std::span<float> values(slot.buffer->data, input.nccl_floats);
   std::vector<PeerBuffer> sends;
   for (int peer = 1; peer < channel_.size; ++peer) sends.push_back({peer, values});
   if (!channel_.communicators.Transfer(channel_.communicator, sends, {}, slot.stream->handle()).ok()) return 0;
-  return static_cast<int64_t>(sends.size() * values.size_bytes()) + steps_.Send(std::move(transit));
+  return static_cast<int64_t>(sends.size() * values.size_bytes()) + steps_.Send(std::move(input));
 }
 
 }  // namespace caravan::worker::nccl

@@ -27,7 +27,7 @@ class NcclLink final : public Link {
 
   // Sends nccl_floats values from the send buffer, which the device must have finished writing. A failure is reported
   // by Communicators::status().
-  int64_t Send(proto::Transit transit) override;
+  int64_t Send(proto::StageInput input) override;
 
  private:
   struct Slot {

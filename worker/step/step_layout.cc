@@ -41,13 +41,13 @@ Status Check(const proto::Segment& segment, const proto::Step& step, const model
   if (segment.drafts < 0 || segment.drafts >= std::ssize(segment.tokens)) {
     return Invalid("{} tokens cannot end in {} drafts", segment.tokens.size(), segment.drafts);
   }
-  if (segment.targets.size() + segment.Draws() > segment.tokens.size()) {
+  if (segment.targets.size() + segment.NumSamples() > segment.tokens.size()) {
     return Invalid("{} tokens have more successors to score and draw than that", segment.tokens.size());
   }
   if (std::ranges::adjacent_find(segment.masked, std::greater_equal()) != segment.masked.end()) {
     return Invalid("its masked draws do not ascend");
   }
-  RETURN_IF_ERROR(CheckRange("masked draw", segment.masked, segment.Draws()));
+  RETURN_IF_ERROR(CheckRange("masked draw", segment.masked, segment.NumSamples()));
   RETURN_IF_ERROR(CheckRange("slot", std::span(&segment.slot, 1), spec.slots));
   RETURN_IF_ERROR(CheckRange("page", segment.pages, spec.pages));
   return CheckRange("token", segment.tokens, model.vocabulary);
@@ -67,14 +67,14 @@ int Append(const proto::Segment& segment, int index, StepLayout& layout) {
     layout.output_segments.push_back(index);
   };
   for (int token = 0; const TokenId target : segment.targets) output(token++, target);
-  for (int token = count - segment.Draws(); token < count; ++token) {
+  for (int token = count - segment.NumSamples(); token < count; ++token) {
     output(token, std::nullopt);
     if (token + 1 < count && segment.sampling.HasPenalties()) {
       CountOutput(layout.seen.emplace_back(seen.begin(), seen.end()), segment.tokens[token + 1]);
       seen = layout.seen.back();
     }
   }
-  return static_cast<int>(layout.draws.size()) - segment.Draws();
+  return static_cast<int>(layout.draws.size()) - segment.NumSamples();
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ std::unique_ptr<kernels::ExpertSource> ExpertStore::SourceOf(std::span<const mod
 
 void ExpertStore::Begin(const LayerExperts& layer, std::span<const int> wanted) {
   if (visit_.layer == &layer && std::ranges::equal(visit_.wanted, wanted)) return;
-  if (visit_.layer != nullptr) {  // Expect announced a visit that never came
+  if (visit_.layer != nullptr) {  // Prefetch() announced experts that were never visited
     visit_.misses.clear();
     Finish([](std::span<const kernels::Expert>) {}).IgnoreError();
   }

@@ -17,7 +17,7 @@ std::map<std::string, std::vector<int>> ByNode(const WorkerSet& workers) {
 // leaves those open. Returns nothing unless what they have loaded forms a whole pipeline.
 std::optional<plan::Plan> AsLoaded(const Assignment& fresh, const WorkerRegistry& registry) {
   const auto loaded_spec = [&](size_t rank) -> const StageSpec& {
-    return registry.at(fresh.ids[rank]).session().hello().holding->spec;
+    return registry.at(fresh.ids[rank]).session().hello().loaded_stage->spec;
   };
   const config::ClusterConfig& config = fresh.inventory.config;
   plan::Plan plan = fresh.plan;

@@ -19,7 +19,7 @@ std::span<const plan::PlannedWorker> Assignment::Members(int stage) const {
 }
 
 proto::LinkOrder Assignment::LinkOrderFor(size_t rank, const WorkerRegistry& registry, proto::Epoch epoch,
-                                          uint64_t meeting) const {
+                                          uint64_t rendezvous) const {
   const auto hello = [&](const plan::PlannedWorker& worker) -> const proto::Hello& {
     return registry.at(ids[&worker - plan.workers.data()]).session().hello();
   };
@@ -38,7 +38,7 @@ proto::LinkOrder Assignment::LinkOrderFor(size_t rank, const WorkerRegistry& reg
     for (const plan::PlannedWorker& next : Members(own.stage + 1)) order.next.push_back(hello(next).address);
   }
   if (share.size() == 1) return order;
-  order.group = proto::Meeting{meeting, share.member};
+  order.group = proto::Rendezvous{rendezvous, share.member};
   for (const plan::PlannedWorker& member : Members(own.stage)) {
     const proto::GroupAddress& address = hello(member).group;
     order.group->members.push_back({address.network, member.node == own.node ? address.local : ""});

@@ -31,7 +31,7 @@ struct Assignment {
 
   // Tells a worker which others to connect to. Members on one node share memory. Every worker must be connected.
   proto::LinkOrder LinkOrderFor(size_t rank, const WorkerRegistry& registry, proto::Epoch epoch,
-                                uint64_t meeting) const;
+                                uint64_t rendezvous) const;
 
   NodeInventory inventory;  // what the plan was made for
   plan::Plan plan;

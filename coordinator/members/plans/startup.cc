@@ -99,7 +99,7 @@ bool Startup::TryToInherit() {
   bool all_match = !current.ids.empty() && !must_measure_;
   for (const WorkerRecord& worker : registry_.workers()) {
     const WorkerSession& session = worker.session();
-    if (!session.hello().holding || session.hello().holding->digest != session.digest()) continue;
+    if (!session.hello().loaded_stage || session.hello().loaded_stage->digest != session.digest()) continue;
     loaded.insert(worker.id());
     all_match = all_match && session.digest() == current.DigestFor(worker.id());
   }
@@ -139,10 +139,10 @@ void Startup::ContinueSurvey() {
   if (!pair) return FinishSurvey();
   const auto session = [&](size_t rank) { return &registry_.at(pipeline_.assignment().ids[rank]).session(); };
   const std::array ends{session(pair->front()), session(pair->back())};
-  proto::Meeting meeting{
-      pipeline_.NextMeeting(), 0, {{ends[0]->hello().group.network}, {ends[1]->hello().group.network}}};
-  for (; meeting.member < 2; ++meeting.member)
-    transport_.Send(ends[meeting.member]->connection(), proto::ProbeOrder{meeting});
+  proto::Rendezvous rendezvous{
+      pipeline_.NextRendezvous(), 0, {{ends[0]->hello().group.network}, {ends[1]->hello().group.network}}};
+  for (; rendezvous.member < 2; ++rendezvous.member)
+    transport_.Send(ends[rendezvous.member]->connection(), proto::ProbeOrder{rendezvous});
 }
 
 void Startup::FinishSurvey() {

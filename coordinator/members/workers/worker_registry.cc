@@ -66,8 +66,8 @@ StatusOr<WorkerRecord*> WorkerRegistry::Match(const proto::Hello& hello, millise
     if (candidates.front() == nullptr) {
       return Invalid("node {} has no worker {}; give --index from 0 to {}", hello.node, *hello.index, count - 1);
     }
-  } else if (hello.holding) {
-    if (WorkerRecord* own = worker_at(hello.holding->index); own != nullptr && !own->IsConnected()) return own;
+  } else if (hello.loaded_stage) {
+    if (WorkerRecord* own = worker_at(hello.loaded_stage->index); own != nullptr && !own->IsConnected()) return own;
   }
   std::ranges::stable_partition(candidates, &WorkerRecord::assigned);
   const auto vacant = std::ranges::find_if_not(candidates, &WorkerRecord::IsConnected);

@@ -10,7 +10,7 @@ WorkerSession::WorkerSession(proto::ConnectionId connection, proto::Hello hello)
     : state_(WorkerState::kIdle),
       connection_(connection),
       hello_(std::move(hello)),
-      digest_(hello_.holding ? hello_.holding->digest : 0) {}
+      digest_(hello_.loaded_stage ? hello_.loaded_stage->digest : 0) {}
 
 void WorkerSession::Elapse(std::chrono::milliseconds time) {
   since_heartbeat_ += time;
@@ -51,7 +51,7 @@ void WorkerSession::EndLoadOrRelease(const proto::LoadReport& report) {
   load_ticket_ = 0;
   if (state_ != WorkerState::kReleasing && report.status.ok()) {
     state_ = WorkerState::kLoaded;
-    load_id_ = report.tenure;
+    load_id_ = report.load_id;
   } else {
     state_ = WorkerState::kIdle;
     digest_ = 0;

@@ -170,7 +170,7 @@ class Probe {
       device_.Decay({weights, weights, -1}, kernels::Heads::Of(decay, shape.heads));
       device_.Delta({in, in, in, decay, in.Columns(0, shape.heads)}, weights, *state, out);
     });
-    return Ratio(layer.DeltaMultiplyAdds() * tokens, seconds);
+    return Ratio(layer.recurrent_multiply_adds * tokens, seconds);
   }
 
   // Returns the logits that sampling processes in a second.
@@ -266,7 +266,8 @@ Status MeasureMixers(Probe& probe, const ModelWork& work, NodeSpeed& speed) {
     ASSIGN_OR_RETURN(speed.attention.decode, probe.Attention(*layer, 1, 2 * kPageTokens - 1));
     ASSIGN_OR_RETURN(speed.attention.prefill, probe.Attention(*layer, tokens, 3 * kPageTokens));
   }
-  if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::DeltaMultiplyAdds); layer != work.layers.end()) {
+  if (const auto layer = std::ranges::find_if(work.layers, &LayerWork::recurrent_multiply_adds);
+      layer != work.layers.end()) {
     ASSIGN_OR_RETURN(speed.delta.decode, probe.Delta(*layer, 1));
     ASSIGN_OR_RETURN(speed.delta.prefill, probe.Delta(*layer, tokens));
   }

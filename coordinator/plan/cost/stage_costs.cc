@@ -105,14 +105,14 @@ int64_t StageCosts::PlannedBytes(const StageSpec& spec, const ClusterOverheads& 
   bytes += overhead_before_[spec.layers.end] - overhead_before_[spec.layers.begin];
   bytes += kProcessBytes + overheads.described_weights * kBytesPerDescribedWeight;
   bytes += overheads.transit_steps * step_bytes + proto::ExchangeBytes(spec.share.size());
-  bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? TallyBytes(spec.layers) : 0);
+  bytes += DiskBufferBytes(model_, spec) + (spec.calibrate ? StatsBytes(spec.layers) : 0);
   bytes += spec.device == DeviceKind::kCpu ? model::CacheBytes(model_, spec)
                                            : kCudaProcessBytes - kFloat * model::ActivationFloats(model_, spec);
   return bytes + bytes / kBytesPerPageTableByte;
 }
 
 // Returns a bound on calibration's memory: a sum for each column of each matrix, and the piece that is being sent.
-int64_t StageCosts::TallyBytes(LayerRange layers) const {
+int64_t StageCosts::StatsBytes(LayerRange layers) const {
   constexpr int64_t kPieceBytes = 64'000'000;
   return kFloat * (columns_before_[layers.end] - columns_before_[layers.begin] + model_.hidden) + kPieceBytes;
 }

@@ -40,7 +40,7 @@ class StageCosts {
  private:
   int64_t OfLayers(int64_t model::WeightCost::*figure, LayerRange layers) const;
   int64_t OfStage(int64_t model::WeightCost::*figure, LayerRange layers) const;
-  int64_t TallyBytes(LayerRange layers) const;
+  int64_t StatsBytes(LayerRange layers) const;
 
   const model::Model& model_;
   std::vector<model::WeightCost> before_;  // prefix sums: entry i is the cost of the layers before layer i

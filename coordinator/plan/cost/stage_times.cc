@@ -137,7 +137,7 @@ class LayerTimer {
       return speed.sublayer_seconds + speed.TimeOf(work.mixer, member.contended).At(step_.tokens) +
              mixer_seconds(positions * static_cast<double>(work.attention_multiply_adds), speed.attention,
                            positions * work.cache.heads * work.cache.HeadBytes()) +
-             mixer_seconds(static_cast<double>(work.DeltaMultiplyAdds()), speed.delta,
+             mixer_seconds(static_cast<double>(work.recurrent_multiply_adds), speed.delta,
                            2 * static_cast<double>(work.delta.SlotBytes()));
     });
   }

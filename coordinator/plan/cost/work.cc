@@ -41,7 +41,8 @@ LayerWork WorkOfLayer(const model::Layer& layer, Precision precision, KvType kv_
         work.mixer = DenseProductsOf(mixer, precision);
         work.cache = kv_cache;
         work.delta = recurrent_state;
-        work.attention_multiply_adds = mixer.CostPerPosition().decode;
+        work.attention_multiply_adds = mixer.AttentionWork().decode;
+        work.recurrent_multiply_adds = mixer.AttentionWork().recurrent;
       },
       layer.mixer);
   work.feed_forward =
@@ -59,7 +60,7 @@ ModelWork WorkOf(const model::Model& model, const GroupShare& share, Precision p
     const model::RoutedMlp* routed = model.layers[index].Routed();
     if (routed == nullptr) continue;
     work.experts = routed->routing.experts;
-    work.used_experts = routed->routing.used;
+    work.used_experts = routed->routing.top_k;
     work.first_local_expert = routed->first_expert;
     work.local_experts = static_cast<int>(routed->experts.size());
     if (!routed->experts.empty()) layer.expert = ProductsOf(routed->experts.front(), precision);

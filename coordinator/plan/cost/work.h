@@ -39,12 +39,10 @@ struct LayerWork {
   std::vector<Products> expert;         // any one routed expert
   std::vector<Products> piece;          // any one piece of the shared expert
   int64_t attention_multiply_adds = 0;  // for one token and one cached position
+  int64_t recurrent_multiply_adds = 0;  // for one token
   kernels::CacheShape cache;
   kernels::DeltaShape delta;
   std::vector<int> exchanges;  // as ExchangesOf() gives them
-
-  // Returns the work for one token: the state is decayed, read twice and updated.
-  int64_t DeltaMultiplyAdds() const { return int64_t{4} * delta.heads * delta.head_dim * delta.head_dim; }
 };
 
 struct ModelWork {

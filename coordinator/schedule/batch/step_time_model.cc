@@ -36,7 +36,7 @@ StepFeatures StepFeatures::Of(const proto::Step& step) {
   StepFeatures features;
   for (const proto::Segment& segment : step.segments) {
     features = features + OfSegment(segment.position, static_cast<int>(segment.tokens.size()),
-                                    segment.Draws() + static_cast<int>(segment.targets.size()));
+                                    segment.NumSamples() + static_cast<int>(segment.targets.size()));
   }
   for (const proto::CacheOrder& order : step.orders) {
     if (order.action == proto::CacheOrder::Action::kCopy && order.part == proto::CacheOrder::Part::kSlot)

@@ -1,10 +1,9 @@
 #include "coordinator/schedule/cache/prefix_identity.h"
 
-#include <openssl/evp.h>
-
 #include <array>
 #include <cstddef>
 
+#include "base/sha256.h"
 #include "base/status.h"
 
 namespace caravan::schedule {
@@ -15,9 +14,7 @@ proto::CacheKey ChainHash(const proto::CacheKey& previous, std::span<const Token
   std::array<std::byte, sizeof(proto::CacheKey) + kPageTokens * sizeof(TokenId)> bytes{};
   const auto middle = std::ranges::copy(std::as_bytes(std::span(previous)), bytes.begin()).out;
   const auto end = std::ranges::copy(std::as_bytes(tokens), middle).out;
-  proto::CacheKey key{};
-  CARAVAN_CHECK(EVP_Digest(bytes.data(), end - bytes.begin(), key.data(), nullptr, EVP_sha256(), nullptr) == 1);
-  return key;
+  return Sha256({bytes.begin(), end});
 }
 
 }  // namespace

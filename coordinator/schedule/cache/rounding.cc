@@ -1,11 +1,12 @@
 #include "coordinator/schedule/cache/rounding.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <array>
+#include <bit>
 #include <map>
 
+#include "base/sha256.h"
 #include "base/status.h"
 
 namespace caravan::schedule {
@@ -26,10 +27,7 @@ uint64_t RoundingOf(std::span<const WorkerArithmetic> workers, const std::set<in
   }
   std::string text;
   for (const auto& [layer, members] : layers) text += members + '\n';
-  std::array<uint64_t, 4> digest{};
-  CARAVAN_CHECK(EVP_Digest(text.data(), text.size(), reinterpret_cast<unsigned char*>(digest.data()), nullptr,
-                           EVP_sha256(), nullptr) == 1);
-  return digest.front();
+  return std::bit_cast<std::array<uint64_t, 4>>(Sha256(std::as_bytes(std::span(text)))).front();
 }
 
 }  // namespace caravan::schedule

@@ -21,9 +21,9 @@ using Arguments = CallSyntax::Arguments;
 constexpr size_t kMaxMarkupBytes = 256;
 
 // Cuts a text at words that it is known to contain, from left to right.
-class Cutter {
+class TextScanner {
  public:
-  explicit Cutter(std::string text) : text_(std::move(text)) {}
+  explicit TextScanner(std::string text) : text_(std::move(text)) {}
 
   // Returns the text up to the next `word`, and moves past the word.
   std::string Until(std::string_view word) {
@@ -86,26 +86,26 @@ class CallLearner {
  private:
   // Returns the text of a call with these arguments, from just after `key`.
   std::string AfterKey(const Json& arguments, std::string_view key) const {
-    Cutter cutter(sampler_.Calls(OneCall(arguments), reasoning_).value_or(MarkedText()).str());
-    cutter.Until(key);
-    return cutter.Rest();
+    TextScanner scanner(sampler_.Calls(OneCall(arguments), reasoning_).value_or(MarkedText()).str());
+    scanner.Until(key);
+    return scanner.Rest();
   }
 
   StatusOr<Pieces> CutSample() const {
     const Json arguments = {{kStringKey, kValue}, {kOtherStringKey, kValue}};
     ASSIGN_OR_RETURN(const MarkedText text,
                      sampler_.Calls(syntax_.parallel ? TwoCalls(arguments) : OneCall(arguments), reasoning_));
-    Cutter cutter(text.str());
-    Pieces pieces = {cutter.Until(kFirstTool), cutter.Until(kStringKey), cutter.Until(kValue),
-                     cutter.Until(kOtherStringKey)};
-    cutter.Until(kValue);
+    TextScanner scanner(text.str());
+    Pieces pieces = {scanner.Until(kFirstTool), scanner.Until(kStringKey), scanner.Until(kValue),
+                     scanner.Until(kOtherStringKey)};
+    scanner.Until(kValue);
     if (syntax_.parallel) {
-      pieces.value_to_name = cutter.Until(kSecondTool);
-      cutter.Until(kValue);
-      cutter.Until(kValue);
+      pieces.value_to_name = scanner.Until(kSecondTool);
+      scanner.Until(kValue);
+      scanner.Until(kValue);
     }
-    pieces.after_value = cutter.Rest();
-    if (!cutter.found_all()) return Invalid("it does not write each call's name and then its arguments, in one turn");
+    pieces.after_value = scanner.Rest();
+    if (!scanner.found_all()) return Invalid("it does not write each call's name and then its arguments, in one turn");
     for (const std::string* piece : {&pieces.before_name, &pieces.name_to_key, &pieces.key_to_value,
                                      &pieces.value_to_key, &pieces.value_to_name, &pieces.after_value}) {
       if (piece->size() > kMaxMarkupBytes)
@@ -129,10 +129,10 @@ class CallLearner {
   }
 
   bool HasSpaceAfterContent() const {
-    Cutter cutter(sampler_.Turn(Reply(kContent, OneCall(Json::object()))).value_or(MarkedText()).str());
-    cutter.Until(kContent);
-    const std::string between = cutter.Until(kFirstTool);
-    return cutter.found_all() && between.find_first_of(kWhitespace) == 0;
+    TextScanner scanner(sampler_.Turn(Reply(kContent, OneCall(Json::object()))).value_or(MarkedText()).str());
+    scanner.Until(kContent);
+    const std::string between = scanner.Until(kFirstTool);
+    return scanner.found_all() && between.find_first_of(kWhitespace) == 0;
   }
 
   static bool IsJson(const Pieces& pieces) {
@@ -173,10 +173,10 @@ class CallLearner {
 
   // The tag that closes a value repeats its key, as in XML.
   Status LearnNesting(const Pieces& pieces, const std::string& open_key, const std::string& closer) {
-    Cutter closing(closer);
+    TextScanner closing(closer);
     syntax_.arguments = Arguments::kNestedTags;
     syntax_.close_value = ToText(closing.Until(kStringKey));
-    Cutter array(AfterKey({{kArrayKey, Json::array({kValue})}}, kArrayKey));
+    TextScanner array(AfterKey({{kArrayKey, Json::array({kValue})}}, kArrayKey));
     array.Until(open_key);
     syntax_.item_key = array.Until(pieces.key_to_value + kValue);
     const bool is_xml = closing.Rest() == pieces.key_to_value && syntax_.value_padding.empty() && array.found_all();
@@ -190,7 +190,7 @@ class CallLearner {
     syntax_.python_constants = absl::StrContains(after_boolean, "True");
     const Atoms string = sampler_.Split(pieces.key_to_value);
     const Atoms integer =
-        sampler_.Split(Cutter(AfterKey({{kIntegerKey, kInteger}}, kIntegerKey)).Until(std::to_string(kInteger)));
+        sampler_.Split(TextScanner(AfterKey({{kIntegerKey, kInteger}}, kIntegerKey)).Until(std::to_string(kInteger)));
     if (string == integer) return string.empty() ? UnknownArguments() : OkStatus();
 
     const size_t type = CommonPrefix(string, integer);

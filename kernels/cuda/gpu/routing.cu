@@ -65,17 +65,17 @@ __global__ void RouteKernel(const RouteArgs a, LaunchMode mode) {
   if (Warp() > 0) return;
 
   if (a.groups > 1) ExcludeWeakGroups(a, keys, keys + a.experts);
-  const int first = blockIdx.x * a.used;
+  const int first = blockIdx.x * a.top_k;
   float chosen = 0;
   int own = 0;  // the choice whose rank is this lane
-  for (int rank = 0; rank < a.used; ++rank) {
+  for (int rank = 0; rank < a.top_k; ++rank) {
     const int expert = TakeBest(keys, a.experts);
     chosen += scores[expert];
     if (rank == Lane()) own = expert;
     if (rank % kWarp == Lane()) a.choices[first + rank] = static_cast<float>(expert);
   }
   const float scale = static_cast<float>(a.scale) / (a.normalize != 0 ? chosen + 1e-20F : 1);
-  for (int rank = Lane(); rank < a.used; rank += kWarp) {
+  for (int rank = Lane(); rank < a.top_k; rank += kWarp) {
     const int expert = rank < kWarp ? own : static_cast<int>(a.choices[first + rank]);
     a.weights[first + rank] = scores[expert] * scale;
   }
@@ -121,12 +121,12 @@ __global__ void GatherExpertsKernel(const GatherExpertsArgs a, LaunchMode mode) 
   const AwaitedGridDependency dependency(mode);
   const int column = blockIdx.y * kRowChunk + 4 * Thread();
   if (column >= a.width) return;
-  const int64_t first = blockIdx.x * a.used;
+  const int64_t first = blockIdx.x * a.top_k;
   const int stride = Ceil(a.width, 4);
   const float4* const outputs = reinterpret_cast<const float4*>(a.outputs) + first * stride + column / 4;
   float4 sum{};
 #pragma unroll 8
-  for (int rank = 0; rank < a.used; ++rank) {
+  for (int rank = 0; rank < a.top_k; ++rank) {
     const float4 output = outputs[rank * stride];  // uninitialized for an expert that is not local
     const float weight = a.weights[first + rank];
     if (a.local.Of(first + rank) >= 0) sum = sum + output * weight;

@@ -1,5 +1,5 @@
 // The arguments of the kernels that send tokens to experts and bring their outputs back. A *pair* is a token and one of
-// its experts, numbered token * used + rank.
+// its experts, numbered token * top_k + rank.
 #pragma once
 
 #include "kernels/cuda/gpu/product.h"
@@ -14,7 +14,7 @@ struct RouteArgs {
   const float* bias;
   float* choices;  // by pair, as in ExpertChoices
   float* weights;
-  int experts, used, groups, kept_groups;
+  int experts, top_k, groups, kept_groups;
   Routing::Score score;
   int normalize;
   double scale;
@@ -47,7 +47,7 @@ struct GatherExpertsArgs {
   const float* outputs;  // by pair
   const float* weights;
   View out;
-  int used, width;
+  int top_k, width;
 };
 
 #pragma GCC diagnostic pop

@@ -32,7 +32,7 @@ std::vector<Mlp> ReadStacked(const Tensors& tensors, Name gate_up, Name down, in
 kernels::Routing ReadTopK(const Config& config, Name count, Name used) {
   kernels::Routing routing;
   routing.experts = config.Count(count, {}, 1, kMaxExperts);
-  routing.used = config.Count(used, {}, 1, routing.experts);
+  routing.top_k = config.Count(used, {}, 1, routing.experts);
   return routing;
 }
 

@@ -47,7 +47,7 @@ GroupedQueryAttention GroupedQueryReader::Read(const Tensors& layer) const {
     for (const auto& [name, weight] : {std::pair(kQuery, a.query), {kKey, a.key}}) {
       tensors.RecordModule(name, {.shape = {weight.rows, weight.cols},
                                   .parts = {weight},
-                                  .change = Recipe::Change::kPairedHalves,
+                                  .change = TensorConversion::Change::kPairedHalves,
                                   .head_dim = a.head_dim});
     }
   }

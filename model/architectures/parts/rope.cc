@@ -56,7 +56,7 @@ void ApplyLlama3(const Config& scaling, const Tensors& tensors, std::vector<doub
   const double low = scaling.Positive({"", "low_freq_factor"}), high = scaling.Positive(kHigh);
   scaling.Require(high >= low, kHigh, "must be at least low_freq_factor");
   const int original_context = scaling.Count({"", kOriginalContext.safetensors});
-  Recipe divisors{.shape = {std::ssize(frequencies)}, .change = Recipe::Change::kComputed};
+  TensorConversion divisors{.shape = {std::ssize(frequencies)}, .change = TensorConversion::Change::kComputed};
   for (double& frequency : frequencies) {
     const double plain = frequency;
     InterpolateFrequency(frequency, factor,

@@ -25,7 +25,7 @@ kernels::Routing ReadRouting(const Config& config, const ExpertNames& names) {
   const int group_size = routing.experts / groups;
   config.Require(routing.experts % groups == 0 && group_size >= 2, names.groups,
                  "must divide the experts into groups of two or more");
-  config.Require(kept * group_size >= routing.used, kKeptGroups, "that leaves fewer experts than a token uses");
+  config.Require(kept * group_size >= routing.top_k, kKeptGroups, "that leaves fewer experts than a token uses");
   // DeepSeek-V2, which scores with a softmax, ranks groups by their best expert alone.
   config.Require(score == "sigmoid", names.groups, "Caravan supports expert groups only with sigmoid scores");
   routing.groups = groups;

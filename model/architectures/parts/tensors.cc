@@ -23,21 +23,21 @@ Tensors Tensors::Within(Name prefix, int index) const {
   return Within(prefix).Within({number, number});
 }
 
-void Tensors::Record(Name name, Recipe tensor) const {
-  if (transcript_ == nullptr || name.gguf.empty()) return;
+void Tensors::Record(Name name, TensorConversion tensor) const {
+  if (export_map_ == nullptr || name.gguf.empty()) return;
   tensor.name = gguf_prefix_ + std::string(name.gguf);
-  std::erase_if(transcript_->gguf_tensors, [&](const Recipe& other) { return other.name == tensor.name; });
-  transcript_->gguf_tensors.push_back(std::move(tensor));
+  std::erase_if(export_map_->gguf_tensors, [&](const TensorConversion& other) { return other.name == tensor.name; });
+  export_map_->gguf_tensors.push_back(std::move(tensor));
 }
 
-void Tensors::RecordModule(Name module, Recipe tensor) const {
+void Tensors::RecordModule(Name module, TensorConversion tensor) const {
   if (!module.gguf.empty()) Record({std::string(module.gguf) + ".weight"}, std::move(tensor));
 }
 
 void Tensors::OmitModule(Name module) const {
   const std::string name = fmt::format("{}{}.weight", gguf_prefix_, module.gguf);
-  if (transcript_ != nullptr)
-    std::erase_if(transcript_->gguf_tensors, [&](const auto& other) { return other.name == name; });
+  if (export_map_ != nullptr)
+    std::erase_if(export_map_->gguf_tensors, [&](const auto& other) { return other.name == name; });
 }
 
 void Tensors::RecordStack(Name tensor, std::vector<Weight> matrices, bool transposed) const {
@@ -45,15 +45,15 @@ void Tensors::RecordStack(Name tensor, std::vector<Weight> matrices, bool transp
   if (transposed) std::swap(shape[1], shape[2]);
   Record(tensor, {.shape = std::move(shape),
                   .parts = std::move(matrices),
-                  .change = transposed ? Recipe::Change::kTransposed : Recipe::Change::kNone});
+                  .change = transposed ? TensorConversion::Change::kTransposed : TensorConversion::Change::kNone});
 }
 
 Weight Tensors::Recorded(Name tensor, std::string_view ending, const Weight& weight, std::vector<int64_t> shape) const {
-  if (transcript_ == nullptr || !ok()) return weight;
+  if (export_map_ == nullptr || !ok()) return weight;
   if (!IsGguf()) {
     const std::string name = FullName(tensor).append(ending);
     const Tensor* stored = table_.Find(name);
-    transcript_->safetensors_tensors.push_back(
+    export_map_->safetensors_tensors.push_back(
         {name, stored != nullptr && weight.scales.bytes == 0 ? stored->shape : shape, {weight}});
   }
   if (!tensor.gguf.empty()) {
@@ -102,7 +102,7 @@ std::vector<Weight> Tensors::Stack(Name tensor, int count, int64_t rows, int64_t
   Weight matrix = IsUsable(name, rows, cols, kernels::kColumnMultiple) ? Plain(name, {count, rows, cols}) : Weight{};
   std::vector<Weight> matrices;
   for (int i = 0; i < count; ++i, matrix.values.offset += matrix.values.bytes) matrices.push_back(matrix);
-  if (transcript_ != nullptr) RecordStack(tensor, matrices);
+  if (export_map_ != nullptr) RecordStack(tensor, matrices);
   return matrices;
 }
 

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "model/architectures/export_map.h"
 #include "model/architectures/parts/config.h"
 #include "model/architectures/parts/scaled_matrix.h"
 #include "model/architectures/parts/tensor_table.h"
-#include "model/architectures/transcript.h"
 
 namespace caravan::model {
 
@@ -16,13 +16,13 @@ namespace caravan::model {
 // are empty. A module's name is its tensor's name without ".weight".
 class Tensors {
  public:
-  // Each tensor that is read is also recorded in `transcript`, unless that is null.
-  Tensors(TensorTable& table, ScaledMatrices& scaled, Name prefix, Transcript* transcript)
+  // Each tensor that is read is also recorded in `export_map`, unless that is null.
+  Tensors(TensorTable& table, ScaledMatrices& scaled, Name prefix, ExportMap* export_map)
       : table_(table),
         scaled_(scaled),
         gguf_prefix_(prefix.gguf),
         safetensors_prefix_(prefix.safetensors),
-        transcript_(transcript) {}
+        export_map_(export_map) {}
 
   Tensors Within(Name prefix) const;
   Tensors Within(Name prefix, int index) const;  // appends `prefix`, the index and a dot
@@ -43,7 +43,7 @@ class Tensors {
   Weight Table(Name tensor, int64_t rows, int64_t cols) const;
   Weight Vector(Name tensor, int64_t size) const;
 
-  // Returns the values of a small vector, or nothing after an error. The tensor is not recorded in the transcript.
+  // Returns the values of a small vector, or nothing after an error. The tensor is not recorded in the export map.
   std::vector<float> ReadVector(Name tensor, int64_t size) const;
 
   // Accepts whatever tensors have this prefix, and uses none.
@@ -52,8 +52,8 @@ class Tensors {
 
   // Records a tensor for writing the model as a GGUF, replacing any of the same name. Use it for a tensor that was not
   // read in that form.
-  void Record(Name name, Recipe tensor) const;
-  void RecordModule(Name module, Recipe tensor) const;
+  void Record(Name name, TensorConversion tensor) const;
+  void RecordModule(Name module, TensorConversion tensor) const;
 
   // Does the same for matrices that a GGUF stacks in one tensor.
   void RecordStack(Name tensor, std::vector<Weight> matrices, bool transposed = false) const;
@@ -75,7 +75,7 @@ class Tensors {
   TensorTable& table_;
   ScaledMatrices& scaled_;
   std::string gguf_prefix_, safetensors_prefix_;
-  Transcript* transcript_;
+  ExportMap* export_map_;
 };
 
 // Returns `rows` rows of `weight`, starting at `first`.

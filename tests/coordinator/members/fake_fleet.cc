@@ -124,7 +124,7 @@ void FakeFleet::Tick() {
   if (FakeWorker* last = At(supervisor_->pipeline().sampler());
       !paused_ && steps_end && last != nullptr && !last->hung_up) {
     if (!last->frozen)
-      Say(*last, StepReport{{epoch_}, StageTimes(supervisor_->pipeline().assignment().plan.StageCount())});
+      Say(*last, StepReport{{epoch_}, BusyTimes(supervisor_->pipeline().assignment().plan.StageCount())});
   }
   supervisor_->Elapse(kTick);
 }
@@ -140,7 +140,7 @@ void FakeFleet::Act(FakeWorker& worker) {
     Hello hello = worker.hello;
     if (worker.held) {
       worker.held->ticket = 0;
-      hello.holding = {worker.held->digest, worker.held->index, worker.held->spec};
+      hello.loaded_stage = {worker.held->digest, worker.held->index, worker.held->spec};
     }
     return Say(worker, std::move(hello));
   }

@@ -105,9 +105,9 @@ class FakeFleet final : private proto::Transport, private coordinator::Launcher,
   void Interrupt(const schedule::Loss& loss) override;
   void FailAll(const Status& reason) override { refusals.push_back(reason); }
   void FinishScale(uint64_t ticket, const Status& outcome) override;
-  Status Absorb(proto::StepReport /*report*/) override { return OkStatus(); }
-  Status Absorb(proto::LoopTokens /*tokens*/) override { return OkStatus(); }
-  Status Absorb(proto::ConnectionId /*connection*/, proto::TallyReport /*report*/) override { return OkStatus(); }
+  Status OnResult(proto::StepReport /*report*/) override { return OkStatus(); }
+  Status OnResult(proto::LoopTokens /*tokens*/) override { return OkStatus(); }
+  Status OnResult(proto::ConnectionId /*connection*/, proto::StatsReport /*report*/) override { return OkStatus(); }
 
   void Tick();
   void Act(FakeWorker& worker);

@@ -419,7 +419,7 @@ TEST(Assignment, ALeaderReachesTheWholeNextStageAndMembersShareMemoryWithinANode
   const auto order = [&](int rank) { return assignment.LinkOrderFor(rank, registry, 7, 8); };
   EXPECT_TRUE(order(0).next == (std::vector<Address>{{"127.0.0.1", 2}, {"127.0.0.1", 3}, {"127.0.0.1", 4}}));
   EXPECT_TRUE(order(1).next.empty() && order(2).next.empty());
-  const Meeting expected{8, 1, {{{"127.0.0.1", 12}, "2"}, {{"127.0.0.1", 13}, "3"}, {{"127.0.0.1", 14}, ""}}};
+  const Rendezvous expected{8, 1, {{{"127.0.0.1", 12}, "2"}, {{"127.0.0.1", 13}, "3"}, {{"127.0.0.1", 14}, ""}}};
   EXPECT_TRUE(order(3).group == expected);
   EXPECT_TRUE(order(3).watched.empty() &&
               order(4).watched == (std::vector<Address>{{"127.0.0.1", 2}, {"127.0.0.1", 3}}));

@@ -127,8 +127,8 @@ StepResult FakeWork::Result() const {
       out.scored.push_back(Score(values[s].at(i), segment.targets[i]));
     std::map<TokenId, int> seen;
     for (const SeenToken& entry : segment.seen) seen[entry.token] = entry.output_count;
-    for (int sample = 0; sample < segment.Draws(); ++sample) {
-      const size_t row = segment.tokens.size() - segment.Draws() + sample;
+    for (int sample = 0; sample < segment.NumSamples(); ++sample) {
+      const size_t row = segment.tokens.size() - segment.NumSamples() + sample;
       if (sample > 0) ++seen[segment.tokens.at(row)];
       const Constraint* constraint = std::ranges::count(segment.masked, sample) > 0 ? mask++->get() : nullptr;
       std::optional<ScoredToken> sampled =

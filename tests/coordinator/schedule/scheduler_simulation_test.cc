@@ -262,13 +262,13 @@ class Simulation {
     pipeline_.reports.pop_front();
     if (auto* tokens = std::get_if<LoopTokens>(&report)) {
       counts_["tokens from loops"] += std::ssize(tokens->sampled);
-      EXPECT_OK(scheduler_.Absorb(std::move(*tokens)));
+      EXPECT_OK(scheduler_.OnResult(std::move(*tokens)));
       return;
     }
     auto& result = std::get<StepResult>(report);
     const std::vector<std::chrono::nanoseconds> busy{
         std::chrono::milliseconds(Between(10, 20) + step_sizes_[result.id])};
-    EXPECT_OK(scheduler_.Absorb(std::move(result), busy));
+    EXPECT_OK(scheduler_.OnResult(std::move(result), busy));
   }
 
   void Execute(Commands commands) {

@@ -61,7 +61,7 @@ struct Pipeline {
 
   void EndSteps(int count) {
     for (Advance(); count > 0 && !in_flight.empty(); --count, Advance()) {
-      EXPECT_OK(scheduler.Absorb(ResultOf(in_flight.front())));
+      EXPECT_OK(scheduler.OnResult(ResultOf(in_flight.front())));
       in_flight.pop_front();
     }
   }
@@ -206,7 +206,7 @@ TEST(Scheduler, AFailedSegmentEndsItsRequestAlone) {
   pipeline.Advance();
   StepResult result = ResultOf(pipeline.in_flight.front());
   result.segments.at(0) = {.status = Invalid("the logits are not finite")};
-  ASSERT_OK(pipeline.scheduler.Absorb(result));
+  ASSERT_OK(pipeline.scheduler.OnResult(result));
   pipeline.in_flight.pop_front();
   pipeline.EndSteps(10);
   EXPECT_THAT(pipeline.ended[failing].status, FailsWith("not finite"));
@@ -224,8 +224,8 @@ TEST(Scheduler, RefusesResultsThatTheStepDidNotAskFor) {
   wrong[3].segments[0].sampled[0].token = kLimits.vocabulary;
   wrong[4].segments[0].sampled[0].top = {{-1, 0}};
   wrong[5].missed = {0};
-  for (const StepResult& result : wrong) EXPECT_THAT(pipeline.scheduler.Absorb(result), FailsWith("step"));
-  EXPECT_OK(pipeline.scheduler.Absorb(ResultOf(pipeline.in_flight.front())));
+  for (const StepResult& result : wrong) EXPECT_THAT(pipeline.scheduler.OnResult(result), FailsWith("step"));
+  EXPECT_OK(pipeline.scheduler.OnResult(ResultOf(pipeline.in_flight.front())));
 }
 
 TEST(Scheduler, FailAllEndsRunningAndWaitingRequests) {
@@ -253,7 +253,7 @@ TEST(Scheduler, ARequestThatKeepsKillingAWorkerOrFailingStepsIsFailedAlone) {
         } else if (++faults; kills) {
           pipeline.KillWorker(1);
         } else {
-          ASSERT_OK(pipeline.scheduler.Absorb({step.epoch, step.id, {}, {}, Invalid("worker a has no memory")}));
+          ASSERT_OK(pipeline.scheduler.OnResult({step.epoch, step.id, {}, {}, Invalid("worker a has no memory")}));
           pipeline.in_flight.pop_front();
         }
       }
@@ -293,7 +293,7 @@ class DecodeLoop : public testing::Test {
 
   Status Sample(size_t count) {
     const Step& step = pipeline_.in_flight.front();
-    Status status = pipeline_.scheduler.Absorb(LoopTokens{step.epoch, step.id, {count, ScoredToken{kSampled}}});
+    Status status = pipeline_.scheduler.OnResult(LoopTokens{step.epoch, step.id, {count, ScoredToken{kSampled}}});
     pipeline_.Advance();
     return status;
   }

@@ -56,7 +56,7 @@ void TimedCluster::EndSteps(int count) {
     TimedStep& oldest = in_flight_.front();
     now = oldest.end;
     const std::vector busy(stages.size(), std::chrono::nanoseconds(static_cast<int64_t>(oldest.seconds * 1e9)));
-    EXPECT_OK(scheduler->Absorb(std::move(oldest.result), busy));
+    EXPECT_OK(scheduler->OnResult(std::move(oldest.result), busy));
     in_flight_.pop_front();
   }
 }

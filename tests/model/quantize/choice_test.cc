@@ -99,11 +99,11 @@ TEST(Sensitivity, FollowsWhatASublayerAddsToTheResidual) {
   for (float& value : std::span(reinterpret_cast<float*>(bytes.data()), bytes.size() / 4)) value /= 100;
   const Source source = Must(Source::Open(test::WriteGguf(folder / "quiet", contents)));
 
-  Tallies tallies(source, true);
+  MergedStats stats(source, true);
   const std::vector<double> residuals =
-      Must(RunProbes(source.checkpoint(), {.probes = 2}, [&](std::string_view piece) { return tallies.Add(piece); }));
+      Must(RunProbes(source.checkpoint(), {.probes = 2}, [&](std::string_view piece) { return stats.Add(piece); }));
   std::vector<Candidates> candidates = ListChoices(source, nullptr, {}).candidates;
-  ASSERT_OK(MeasureCandidates(source, {.probes = &tallies}, residuals, 2, {}, candidates));
+  ASSERT_OK(MeasureCandidates(source, {.probes = &stats}, residuals, 2, {}, candidates));
 
   const auto up = [&](int layer) {
     return candidates[source.TensorOf(std::get<Mlp>(source.model().layers[layer].feed_forward).up)];

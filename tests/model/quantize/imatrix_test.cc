@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "model/tally.h"
+#include "model/activation_stats.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 #include "tests/support/tiny_model.h"
@@ -24,13 +24,13 @@ class Imatrices : public testing::Test {
   const RoutedMlp& routed() const { return std::get<RoutedMlp>(source_.model().layers[1].feed_forward); }
 
   static std::string Seen(const Weight& weight, int first, int columns, float value) {
-    Tally tally(weight.values, first, columns);
-    tally.Add(std::vector(columns, value));
-    return tally.Encode();
+    ActivationStats stats(weight.values, first, columns);
+    stats.Add(std::vector(columns, value));
+    return stats.Encode();
   }
 
-  StatusOr<Imatrix> Reopen(const Tallies& tallies) {
-    EXPECT_OK(WriteImatrix(Must(File::OpenToWrite(path_)), source_, tallies, {"text", 1, 16}));
+  StatusOr<Imatrix> Reopen(const MergedStats& stats) {
+    EXPECT_OK(WriteImatrix(Must(File::OpenToWrite(path_)), source_, stats, {"text", 1, 16}));
     return Imatrix::Open(path_, source_);
   }
 
@@ -49,18 +49,17 @@ class Imatrices : public testing::Test {
 };
 
 TEST_F(Imatrices, HoldEveryMatrixThatTheProbesMultiplied) {
-  Tallies tallies(source_, false);
-  ASSERT_OK(
-      RunProbes(source_.checkpoint(), {.probes = 17}, [&](std::string_view piece) { return tallies.Add(piece); }));
-  const Imatrix imatrix = Must(Reopen(tallies));
+  MergedStats stats(source_, false);
+  ASSERT_OK(RunProbes(source_.checkpoint(), {.probes = 17}, [&](std::string_view piece) { return stats.Add(piece); }));
+  const Imatrix imatrix = Must(Reopen(stats));
   for (int tensor = 0; tensor < source_.count(); ++tensor) {
     SCOPED_TRACE(source_.tensors()[tensor].name);
     const InputSums sums = Must(imatrix.Read(tensor));
-    EXPECT_EQ(sums.squares, tallies.Of(tensor).squares);
+    EXPECT_EQ(sums.squares, stats.Of(tensor).squares);
     const WeightRole role = source_.role(tensor);
     ASSERT_EQ(sums.counts.empty(), role == WeightRole::kVector || role == WeightRole::kEmbedding);
     if (role == WeightRole::kExpert) {
-      EXPECT_EQ(std::reduce(sums.counts.begin(), sums.counts.end()), 17 * kProbeTokens * routed().routing.used);
+      EXPECT_EQ(std::reduce(sums.counts.begin(), sums.counts.end()), 17 * kProbeTokens * routed().routing.top_k);
     } else {
       EXPECT_THAT(sums.counts, Each(17 * kProbeTokens));
     }
@@ -69,24 +68,24 @@ TEST_F(Imatrices, HoldEveryMatrixThatTheProbesMultiplied) {
 
 TEST_F(Imatrices, JoinTheColumnsOfAGroupAndCountItsRowsOnce) {
   const Weight& head = source_.model().head;
-  Tallies tallies(source_, false);
-  ASSERT_OK(tallies.Add(Seen(head, 0, 128, 2)));
-  ASSERT_OK(tallies.Add(Seen(head, 128, 128, 3)));
-  ASSERT_OK(tallies.Add(Seen(RowsOf(head, {64, 64}), 0, 128, 2)));
-  const InputSums& sums = tallies.Of(source_.TensorOf(head));
+  MergedStats stats(source_, false);
+  ASSERT_OK(stats.Add(Seen(head, 0, 128, 2)));
+  ASSERT_OK(stats.Add(Seen(head, 128, 128, 3)));
+  ASSERT_OK(stats.Add(Seen(RowsOf(head, {64, 64}), 0, 128, 2)));
+  const InputSums& sums = stats.Of(source_.TensorOf(head));
   EXPECT_THAT(sums.counts, ElementsAre(1));
   EXPECT_THAT(std::span(sums.squares).subspan(127, 2), ElementsAre(4, 9));
 
-  EXPECT_THAT(tallies.Add(Seen(head, 200, 128, 1)), FailsWith("columns that output.weight does not have"));
-  EXPECT_THAT(tallies.Add(Seen(head, 0, 128, INFINITY)), FailsWith("not finite"));
-  EXPECT_THAT(tallies.Add("short"), FailsWith("cannot be 5 bytes long"));
+  EXPECT_THAT(stats.Add(Seen(head, 200, 128, 1)), FailsWith("columns that output.weight does not have"));
+  EXPECT_THAT(stats.Add(Seen(head, 0, 128, INFINITY)), FailsWith("not finite"));
+  EXPECT_THAT(stats.Add("short"), FailsWith("cannot be 5 bytes long"));
 }
 
 TEST_F(Imatrices, ReportUnreachedExpertsAndLendThemTheLayersMean) {
   const Weight& down = routed().experts[3].down;
-  Tallies tallies(source_, false);
-  ASSERT_OK(tallies.Add(Seen(down, 0, down.cols, 2)));
-  const Imatrix imatrix = Must(Reopen(tallies));
+  MergedStats stats(source_, false);
+  ASSERT_OK(stats.Add(Seen(down, 0, down.cols, 2)));
+  const Imatrix imatrix = Must(Reopen(stats));
   EXPECT_THAT(DescribeUnreached(source_, [&](int tensor) { return imatrix.Unreached(tensor); }),
               testing::HasSubstr("never reached 7 of the 8 routed experts (7 in layer 1)"));
   EXPECT_THAT(MeanSquares(Must(imatrix.Read(source_.TensorOf(down)))), Each(FloatNear(4, 0.25F)));

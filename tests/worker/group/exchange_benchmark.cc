@@ -46,7 +46,7 @@ void SwapOverGrpc(benchmark::State& state) {
     if (ends[turn % 2]->Next(std::chrono::steady_clock::now() + std::chrono::milliseconds(1))) ++opened;
   }
   Time(state, 2, [&](int member, std::vector<float>& rows) {
-    ends[member]->Send(connections[member], Transit{.activations = rows});
+    ends[member]->Send(connections[member], StageInput{.activations = rows});
     while (true) {
       const auto event = ends[member]->Next(std::chrono::steady_clock::now() + std::chrono::seconds(1));
       if (event && std::holds_alternative<PeerMessage>(event->what)) break;

@@ -206,7 +206,7 @@ TEST(GroupPort, RefusesAnotherClustersCertificateFromAPeerThatTrustsIt) {
 
 TEST(GroupPort, NeitherShowsItsSecretToNorTrustsWhoeverHoldsAMembersPort) {
   const LocalGroup group("ab");
-  Meeting rendezvous = group.RendezvousFor(1, 1);
+  Rendezvous rendezvous = group.RendezvousFor(1, 1);
   rendezvous.members[0].network.port = 0;
   const Descriptor listener = Must(ListenOnNetwork(rendezvous.members[0].network));
   auto dialler = std::async(std::launch::async, [&] { return group.ports[1]->Connect(rendezvous, {}); });
@@ -218,7 +218,7 @@ TEST(GroupPort, NeitherShowsItsSecretToNorTrustsWhoeverHoldsAMembersPort) {
 
 TEST(GroupPort, AHandshakeThatIsNeverAnsweredCanBeCancelled) {
   const LocalGroup group("AB");
-  Meeting rendezvous = group.RendezvousFor(1, 1);
+  Rendezvous rendezvous = group.RendezvousFor(1, 1);
   Address mute{"127.0.0.1", 0};
   const Descriptor listener = Must(ListenOnNetwork(mute));
   rendezvous.members[0].network.port = mute.port;
@@ -238,7 +238,7 @@ TEST(GroupPort, ARendezvousEndsWhenItIsCancelledOrAMemberIsGone) {
   source.request_stop();
   EXPECT_EQ(leader.get().status().code(), StatusCode::kCancelled);
 
-  const Meeting rendezvous = group.RendezvousFor(1, 2);
+  const Rendezvous rendezvous = group.RendezvousFor(1, 2);
   group.ports[0].reset();
   EXPECT_THAT(group.ports[1]->Connect(rendezvous, {}), FailsWith("member 0 of its group"));
 }

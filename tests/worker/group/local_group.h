@@ -23,8 +23,8 @@ struct LocalGroup {
 
   int size() const { return static_cast<int>(nodes.size()); }
 
-  proto::Meeting RendezvousFor(int member, uint64_t number) const {
-    proto::Meeting rendezvous{number, member};
+  proto::Rendezvous RendezvousFor(int member, uint64_t number) const {
+    proto::Rendezvous rendezvous{number, member};
     for (int i = 0; i < size(); ++i) {
       rendezvous.members.push_back(nodes[i] == nodes[member] ? ports[i]->address()
                                                              : proto::GroupAddress{ports[i]->address().network});

@@ -52,12 +52,12 @@ class StreamingCpu final : public CpuDevice, nccl::HostStreams {
 };
 
 struct RecordingLink final : Link {
-  int64_t Send(Transit transit) override {
-    sent.push_back(std::move(transit));
+  int64_t Send(StageInput input) override {
+    sent.push_back(std::move(input));
     return 1;
   }
 
-  std::vector<Transit> sent;
+  std::vector<StageInput> sent;
 };
 
 struct Worker {

@@ -12,15 +12,15 @@
 
 namespace caravan::model {
 
-struct Tally {
-  Tally() = default;
-  Tally(const Extent& weight, int first, int columns) : rows(weight), first_column(first), squares(columns) {}
+struct ActivationStats {
+  ActivationStats() = default;
+  ActivationStats(const Extent& weight, int first, int columns) : rows(weight), first_column(first), squares(columns) {}
 
   void Add(std::span<const float> input);
 
   // The encoding is only for sending from a worker to a coordinator of the same version.
   std::string Encode() const;
-  static StatusOr<Tally> Decode(std::string_view bytes);
+  static StatusOr<ActivationStats> Decode(std::string_view bytes);
 
   Extent rows;  // where the rows that were multiplied lie in the checkpoint
   int first_column = 0;

@@ -1,4 +1,4 @@
-#include "coordinator/plan/cutter.h"
+#include "coordinator/plan/layer_splitter.h"
 
 #include <algorithm>
 
@@ -27,7 +27,7 @@ int TransitSteps(const Layout& layout) {
 
 }  // namespace
 
-Cutter::Cutter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks)
+LayerSplitter::LayerSplitter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks)
     : costs_(&costs),
       layout_(std::move(layout)),
       blocks_(std::move(blocks)),
@@ -37,12 +37,12 @@ Cutter::Cutter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks)
   decode_ = CostsOf({decodes, decodes, kTypicalPosition});
 }
 
-Cutter Cutter::WithExpertCache(int64_t bytes) const {
+LayerSplitter LayerSplitter::WithExpertCache(int64_t bytes) const {
   std::map<int, int> workers;
   for (const SiteGroup& group : layout_) {
     for (const Site& site : group.members) ++workers[site.node];
   }
-  Cutter other = *this;
+  LayerSplitter other = *this;
   for (SiteGroup& group : other.layout_) {
     for (Site& site : group.members) site.expert_cache_bytes = CeilDiv(bytes, workers[site.node]);
   }
@@ -50,7 +50,7 @@ Cutter Cutter::WithExpertCache(int64_t bytes) const {
 }
 
 // This uses the assumed link speed, so that the split does not vary with a measurement.
-Cutter::StepCosts Cutter::CostsOf(const StepShape& step) const {
+LayerSplitter::StepCosts LayerSplitter::CostsOf(const StepShape& step) const {
   StepCosts step_costs;
   double rate = 0;
   for (const SiteGroup& group : layout_)
@@ -62,13 +62,13 @@ Cutter::StepCosts Cutter::CostsOf(const StepShape& step) const {
 }
 
 // Returns the stage's time as a multiple of the perfectly balanced time, for prefill or decode, whichever is worse.
-double Cutter::RelativeTime(int stage, LayerRange layers, const ExpertOffload& homes) const {
+double LayerSplitter::RelativeTime(int stage, LayerRange layers, const ExpertOffload& homes) const {
   return std::max(prefill_.stages[stage].Seconds(layers, homes) / prefill_.balanced_seconds,
                   decode_.stages[stage].Seconds(layers, homes) / decode_.balanced_seconds);
 }
 
-const Cut& Cutter::SplitWithinBlock(const StageBlock& block, LayerRange layers) const {
-  Cut& split = block_splits_[{block.first_stage, layers.begin, layers.end}];
+const LayerSplit& LayerSplitter::SplitWithinBlock(const StageBlock& block, LayerRange layers) const {
+  LayerSplit& split = block_splits_[{block.first_stage, layers.begin, layers.end}];
   if (split.empty())
     split = Partition(layers, block.stages, [&](int i, LayerRange stage_layers) {
       return RelativeTime(block.first_stage + i, stage_layers, {});
@@ -76,7 +76,7 @@ const Cut& Cutter::SplitWithinBlock(const StageBlock& block, LayerRange layers) 
   return split;
 }
 
-Cut Cutter::SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary) const {
+LayerSplit LayerSplitter::SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary) const {
   const auto cost_if_allowed = [&](int i, LayerRange layers) {
     const StageBlock& block = blocks_[i];
     const bool allowed = layers.size() >= block.stages && block.layers.value_or(layers) == layers;
@@ -87,18 +87,18 @@ Cut Cutter::SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& seconda
     const auto stages = std::span(layout_).subspan(blocks_[i].first_stage, blocks_[i].stages);
     return stages.size() > 1 && std::ranges::any_of(stages, &SiteGroup::HasGpu);
   };
-  const Cut outer = Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()), cost_if_allowed,
-                              secondary, is_non_monotonic);
-  Cut split;
+  const LayerSplit outer = Partition({0, costs_->stored().LayerCount()}, static_cast<int>(blocks_.size()),
+                                     cost_if_allowed, secondary, is_non_monotonic);
+  LayerSplit split;
   for (size_t i = 0; i < outer.size(); ++i)
     std::ranges::copy(SplitWithinBlock(blocks_[i], outer[i]), std::back_inserter(split));
   return split;
 }
 
-double Cutter::RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& block, LayerRange layers) const {
+double LayerSplitter::RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& block, LayerRange layers) const {
   if (WeightsExceedMemory(block, layers)) return kInfeasible;
-  const Cut& split = SplitWithinBlock(block, layers);
-  if (std::ranges::any_of(HoldingsOf(shared, block, split), &NodeHolding::Shortfall)) return kInfeasible;
+  const LayerSplit& split = SplitWithinBlock(block, layers);
+  if (std::ranges::any_of(MemoryOfBlock(shared, block, split), &NodeMemory::Shortfall)) return kInfeasible;
   double time = 0;
   for (int stage = block.first_stage; const LayerRange stage_layers : split) {
     time = std::max(time,
@@ -108,12 +108,12 @@ double Cutter::RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& b
   return time;
 }
 
-Cut Cutter::Fastest(const StageSpec& shared) const {
+LayerSplit LayerSplitter::Fastest(const StageSpec& shared) const {
   return SplitAmongBlocks(
       [&](const StageBlock& block, LayerRange layers) { return RelativeTimeIfItFits(shared, block, layers); });
 }
 
-Cut Cutter::LeastMoved(const StageSpec& shared, const Plan& current) const {
+LayerSplit LayerSplitter::LeastMoved(const StageSpec& shared, const Plan& current) const {
   const auto moved_bytes = [&](int i, LayerRange layers) {
     double bytes = 0;
     for (int stage = blocks_[i].first_stage; const LayerRange stage_layers : SplitWithinBlock(blocks_[i], layers)) {
@@ -130,17 +130,17 @@ Cut Cutter::LeastMoved(const StageSpec& shared, const Plan& current) const {
       {kReplanSlack, moved_bytes});
 }
 
-Cut Cutter::ClosestToFitting(const StageSpec& shared) const {
+LayerSplit LayerSplitter::ClosestToFitting(const StageSpec& shared) const {
   return SplitAmongBlocks([&](const StageBlock& block, LayerRange layers) {
     double shortfall = 0;
-    for (const NodeHolding& holding : HoldingsOf(shared, block, SplitWithinBlock(block, layers)))
+    for (const NodeMemory& usage : MemoryOfBlock(shared, block, SplitWithinBlock(block, layers)))
       shortfall += static_cast<double>(holding.Shortfall());
     return shortfall;
   });
 }
 
 // This is much cheaper than the full memory check, and decides most cases when there are many nodes.
-bool Cutter::WeightsExceedMemory(const StageBlock& block, LayerRange layers) const {
+bool LayerSplitter::WeightsExceedMemory(const StageBlock& block, LayerRange layers) const {
   int64_t memory_bytes = 0;
   for (const SiteGroup& group : std::span(layout_).subspan(block.first_stage, block.stages)) {
     for (const Site& site : group.members) {
@@ -151,7 +151,7 @@ bool Cutter::WeightsExceedMemory(const StageBlock& block, LayerRange layers) con
   return costs_->Whole().memory.WeightBytes(layers) > memory_bytes;
 }
 
-std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const {
+std::vector<StageSpec> LayerSplitter::SpecsOf(const StageSpec& shared, int stage, LayerRange layers) const {
   const SiteGroup& group = layout_[stage];
   const config::ClusterConfig& config = costs_->config();
   std::vector<StageSpec> specs(group.size(), shared);
@@ -176,12 +176,12 @@ std::vector<StageSpec> Cutter::SpecsOf(const StageSpec& shared, int stage, Layer
   return specs;
 }
 
-int64_t Cutter::PlannedBytes(const StageSpec& spec) const {
+int64_t LayerSplitter::PlannedBytes(const StageSpec& spec) const {
   return costs_->Of(spec.share).memory.PlannedBytes(spec, overheads_) - ReleasedBytes(spec);
 }
 
 // Weights that are converted, sliced for a group, or read without mmap are all in RAM before the first is uploaded.
-int64_t Cutter::ReleasedBytes(const StageSpec& spec) const {
+int64_t LayerSplitter::ReleasedBytes(const StageSpec& spec) const {
   if (spec.device == DeviceKind::kCpu || !spec.dense_type.empty() || spec.share.size() > 1 || spec.read_weights)
     return 0;
   const ShareCosts& member = costs_->Of(spec.share);
@@ -191,34 +191,34 @@ int64_t Cutter::ReleasedBytes(const StageSpec& spec) const {
          (spec.layers.begin == 0 ? model::EmbeddingCost(member.model).bytes : 0);
 }
 
-int64_t Cutter::GpuSpare(const StageSpec& spec) const {
+int64_t LayerSplitter::GpuSpare(const StageSpec& spec) const {
   if (spec.device == DeviceKind::kCpu) return 0;
   return spec.gpu.bytes + kGpuContextBytes - costs_->Of(spec.share).gpu.PlannedBytes(spec);
 }
 
-std::vector<NodeHolding> Cutter::HoldingsOf(const StageSpec& shared, const StageBlock& block,
-                                            std::span<const LayerRange> split) const {
-  std::vector<NodeHolding> holdings;
+std::vector<NodeMemory> LayerSplitter::MemoryOfBlock(const StageSpec& shared, const StageBlock& block,
+                                                     std::span<const LayerRange> split) const {
+  std::vector<NodeMemory> usages;
   for (int stage = block.first_stage; const LayerRange layers : split) {
     for (const StageSpec& spec : SpecsOf(shared, stage, layers)) {
       const Site& site = layout_[stage].members[spec.share.member];
-      if (holdings.empty() || holdings.back().node != site.node) holdings.push_back({site.node, layers});
-      NodeHolding& holding = holdings.back();
-      holding.layers.end = layers.end;
-      holding.planned_bytes += PlannedBytes(spec);
-      holding.memory_bytes += site.memory_bytes;
-      holding.gpu_shortfall_bytes -= std::min<int64_t>(GpuSpare(spec), 0);
-      if (site.gpu) holding.gpu_memory_bytes = site.gpu->memory_bytes;
+      if (usages.empty() || usages.back().node != site.node) usages.push_back({site.node, layers});
+      NodeMemory& usage = usages.back();
+      usage.layers.end = layers.end;
+      usage.planned_bytes += PlannedBytes(spec);
+      usage.memory_bytes += site.memory_bytes;
+      usage.gpu_shortfall_bytes -= std::min<int64_t>(GpuSpare(spec), 0);
+      if (site.gpu) usage.gpu_memory_bytes = site.gpu->memory_bytes;
     }
     ++stage;
   }
-  return holdings;
+  return usages;
 }
 
-std::vector<NodeHolding> Cutter::Holdings(const StageSpec& shared, const Cut& split) const {
-  std::vector<NodeHolding> all;
+std::vector<NodeMemory> LayerSplitter::MemoryByNode(const StageSpec& shared, const LayerSplit& split) const {
+  std::vector<NodeMemory> all;
   for (const StageBlock& block : blocks_) {
-    std::ranges::copy(HoldingsOf(shared, block, std::span(split).subspan(block.first_stage, block.stages)),
+    std::ranges::copy(MemoryOfBlock(shared, block, std::span(split).subspan(block.first_stage, block.stages)),
                       std::back_inserter(all));
   }
   return all;

@@ -18,10 +18,10 @@
 namespace caravan::plan {
 
 // A layer split: the layers of each stage, in pipeline order.
-using Cut = std::vector<LayerRange>;
+using LayerSplit = std::vector<LayerRange>;
 
 // The memory that a block's workers use on one node.
-struct NodeHolding {
+struct NodeMemory {
   int node = 0;
   LayerRange layers;
   int64_t planned_bytes = 0;
@@ -34,25 +34,25 @@ struct NodeHolding {
 
 // The search has two levels. It splits the layers among the blocks, because the memory limit applies to a whole node,
 // and then splits each block's layers among its stages.
-class Cutter {
+class LayerSplitter {
  public:
   // `costs` must outlive this object. `blocks` are StageBlocksOf(layout).
-  Cutter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks);
+  LayerSplitter(ModelCosts& costs, Layout layout, std::vector<StageBlock> blocks);
 
   ModelCosts& costs() const { return *costs_; }
   const Layout& layout() const { return layout_; }
 
   // These return a copy with other costs, with other group shares, or with an expert cache of this size on every node.
-  Cutter With(ModelCosts& costs) const { return {costs, layout_, blocks_}; }
-  Cutter With(Layout layout) const { return {*costs_, std::move(layout), blocks_}; }
-  Cutter WithExpertCache(int64_t bytes) const;
+  LayerSplitter With(ModelCosts& costs) const { return {costs, layout_, blocks_}; }
+  LayerSplitter With(Layout layout) const { return {*costs_, std::move(layout), blocks_}; }
+  LayerSplitter WithExpertCache(int64_t bytes) const;
 
   // Returns the split that fits in memory and whose slowest stage is fastest. It is empty if none fits.
-  Cut Fastest(const StageSpec& shared) const;
+  LayerSplit Fastest(const StageSpec& shared) const;
   bool Fits(const StageSpec& shared) const { return !Fastest(shared).empty(); }
 
   // Of the splits that are nearly as fast as the fastest, returns the one that moves the fewest weights from `current`.
-  Cut LeastMoved(const StageSpec& shared, const Plan& current) const;
+  LayerSplit LeastMoved(const StageSpec& shared, const Plan& current) const;
 
   // Returns whether all the nodes together could hold the weights, not counting caches and scratch.
   bool HasRoomForWeights() const {
@@ -60,7 +60,7 @@ class Cutter {
   }
 
   // Returns the split in which the largest memory shortfall of any block is smallest.
-  Cut ClosestToFitting(const StageSpec& shared) const;
+  LayerSplit ClosestToFitting(const StageSpec& shared) const;
 
   // Returns a spec for each member of the stage. A GPU takes the dense weights and the KV cache, and then the experts
   // of as many layers as fit.
@@ -73,7 +73,7 @@ class Cutter {
   // Returns the bytes that a worker leaves free on its GPU, which are negative if it does not fit.
   int64_t GpuSpare(const StageSpec& spec) const;
 
-  std::vector<NodeHolding> Holdings(const StageSpec& shared, const Cut& split) const;
+  std::vector<NodeMemory> MemoryByNode(const StageSpec& shared, const LayerSplit& split) const;
 
  private:
   using BlockCost = std::function<double(const StageBlock&, LayerRange)>;
@@ -86,11 +86,11 @@ class Cutter {
 
   StepCosts CostsOf(const StepShape& step) const;
   double RelativeTime(int stage, LayerRange layers, const ExpertOffload& homes) const;
-  const Cut& SplitWithinBlock(const StageBlock& block, LayerRange layers) const;
-  Cut SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary = {}) const;
+  const LayerSplit& SplitWithinBlock(const StageBlock& block, LayerRange layers) const;
+  LayerSplit SplitAmongBlocks(const BlockCost& cost, const SecondaryGoal& secondary = {}) const;
   double RelativeTimeIfItFits(const StageSpec& shared, const StageBlock& block, LayerRange layers) const;
-  std::vector<NodeHolding> HoldingsOf(const StageSpec& shared, const StageBlock& block,
-                                      std::span<const LayerRange> split) const;
+  std::vector<NodeMemory> MemoryOfBlock(const StageSpec& shared, const StageBlock& block,
+                                        std::span<const LayerRange> split) const;
   bool WeightsExceedMemory(const StageBlock& block, LayerRange layers) const;
 
   ModelCosts* costs_;
@@ -98,7 +98,7 @@ class Cutter {
   std::vector<StageBlock> blocks_;
   ClusterOverheads overheads_;
   StepCosts prefill_, decode_;
-  mutable std::map<std::tuple<int, int, int>, Cut> block_splits_;  // memoized by first stage and layer range
+  mutable std::map<std::tuple<int, int, int>, LayerSplit> block_splits_;  // memoized by first stage and layer range
 };
 
 // Binary-searches for the largest value up to `max` that satisfies `predicate`, which must be true for `min` and

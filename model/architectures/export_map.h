@@ -12,7 +12,7 @@
 namespace caravan::model {
 
 // A tensor to write, and the checkpoint's weights that it is made from.
-struct Recipe {
+struct TensorConversion {
   enum class Change {
     kNone,
     kTransposed,    // each part is transposed
@@ -30,10 +30,11 @@ struct Recipe {
   std::vector<float> values;
 };
 
-struct Transcript {
+struct ExportMap {
   Metadata::Values keys;  // the GGUF keys. The tokenizer's are included only if the checkpoint is a GGUF
-  std::vector<Recipe> gguf_tensors;
-  std::vector<Recipe> safetensors_tensors;  // a safetensors checkpoint's tensors, unchanged and under their own names
+  std::vector<TensorConversion> gguf_tensors;
+  std::vector<TensorConversion>
+      safetensors_tensors;  // a safetensors checkpoint's tensors, unchanged and under their own names
 };
 
 }  // namespace caravan::model
