@@ -75,7 +75,7 @@ StatusOr<config::ClusterConfig> ClusterFlags::Config() const {
   if (!file_.empty()) {
     if (LooksLikeModel(file_)) return Invalid("{0} is not a cluster file; if it is a model, write -m {0}", file_);
     StatusOr<config::ClusterConfig> read = config::ReadClusterFile(file_);
-    if (absl::IsNotFound(read.status()) && settings_.contains("model")) {
+    if (absl::IsNotFound(read.status()) && settings_.contains("model") && !std::filesystem::exists(file_)) {
       return Invalid("there is no cluster file '{}'; if that is a prompt for `caravan run`, write -p before it", file_);
     }
     ASSIGN_OR_RETURN(config, std::move(read));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <string>
 #include <tuple>
 
@@ -100,11 +101,12 @@ std::vector<Row> StoredOverview(const model::StoredCheckpoint& stored) {
 }
 
 // Shows how the model writes a tool call, or why it cannot.
-std::string ToolCalls(const std::string& address, const model::StoredCheckpoint& stored) {
+std::string ToolCalls(const std::string& address, const model::StoredCheckpoint& stored,
+                      const std::string& chat_template) {
   const StatusOr<model::TokenizerSource> source = stored.entry.container == model::Container::kGguf
                                                       ? model::TokenizerSource{stored.LocateWeights(), stored.config}
                                                       : model::FetchTokenizer(address);
-  const StatusOr<text::TextModel> text = source.ok() ? text::LoadTextModel(*source) : source.status();
+  const StatusOr<text::TextModel> text = source.ok() ? text::LoadTextModel(*source, chat_template) : source.status();
   return text.ok() ? text->DescribeTools() : fmt::format("none: {}", Message(text.status()));
 }
 
@@ -158,10 +160,14 @@ class InspectCommand : public Command {
   void Declare(Options& options) override {
     options.Add("MODEL", "", model_, "A .gguf file, a checkpoint's folder, or an hf:// or https:// address",
                 Options::Kind::kRequired);
+    options.Add("--chat-template", "FILE", chat_template_, "A Jinja file that replaces the checkpoint's chat template");
     options.AddSwitch("--all", every_tensor_, "Give each layer's and each expert's tensors lines of their own");
   }
 
   Status Run() override {
+    const StatusOr<std::string> chat_template =
+        chat_template_ ? text::ReadChatTemplate(*chat_template_) : std::string();
+    RETURN_IF_ERROR(At("--chat-template", chat_template.status()));
     ASSIGN_OR_RETURN(const model::ModelLocation location, model::LocateModel(model_));
     ASSIGN_OR_RETURN(const model::StoredCheckpoint stored,
                      model::StoredCheckpoint::Read(*location.folder, location.name));
@@ -170,7 +176,7 @@ class InspectCommand : public Command {
     if (!absl::IsInvalidArgument(model.status()) && !absl::IsUnimplemented(model.status()))
       RETURN_IF_ERROR(model.status());
     std::vector<Row> overview = model.ok() ? Overview(*model, stored) : StoredOverview(stored);
-    overview.push_back({"tool calls", ToolCalls(model_, stored)});
+    overview.push_back({"tool calls", ToolCalls(model_, stored, *chat_template)});
     if (!model.ok()) overview.push_back({"cannot be run", std::string(Message(model.status()))});
     fmt::print("{}\n", FormatTable(overview, 2));
     if (model.ok()) fmt::print("{}\n", Formats(*model));
@@ -180,6 +186,7 @@ class InspectCommand : public Command {
 
  private:
   std::string model_;
+  std::optional<std::string> chat_template_;
   bool every_tensor_ = false;
 };
 

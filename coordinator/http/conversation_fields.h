@@ -1,4 +1,4 @@
-// The steps of building a Conversation that the Responses and Messages APIs share. A heavy header, for source files.
+// The steps of building a Conversation that the Responses and Messages APIs share.
 #pragma once
 
 #include <string>

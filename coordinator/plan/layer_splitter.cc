@@ -134,7 +134,7 @@ LayerSplit LayerSplitter::ClosestToFitting(const StageSpec& shared) const {
   return SplitAmongBlocks([&](const StageBlock& block, LayerRange layers) {
     double shortfall = 0;
     for (const NodeMemory& usage : MemoryOfBlock(shared, block, SplitWithinBlock(block, layers)))
-      shortfall += static_cast<double>(holding.Shortfall());
+      shortfall += static_cast<double>(usage.Shortfall());
     return shortfall;
   });
 }

@@ -1,4 +1,4 @@
-// Looking into JSON of any shape without exceptions. A heavy header, for source files.
+// Looking into JSON of any shape without exceptions. It is slow to compile, so avoid it in headers.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -84,8 +84,8 @@ std::string ChatTemplateOf(const TextFiles& files) {
          "{{ '' }}{% endif %}";
 }
 
-// Any text parses as Jinja, so this catches the wrong file as well as a template that always fails. A template that
-// is only meant for tools may need some.
+// Any text parses as Jinja, so this renders a message to detect a wrong file. It tries again with a tool, for
+// templates that require one.
 Status CheckRendersMessages(const TextModel& model) {
   const std::string question = "Which caravan is this?";
   Conversation conversation = {.messages = {{.role = ChatRole::kUser, .content = {TextPart{question}}}}};
@@ -127,7 +127,7 @@ StatusOr<TextModel> LoadTextModel(const model::TokenizerSource& source, const st
 
   const ModelFamily& family = FindFamily(tokenizer);
   model.efforts = family.efforts;
-  if (family.top_p) model.sampling.top_p = model.reasoning_sampling.top_p = *family.top_p;
+  model.sampling = model.reasoning_sampling = family.sampling;
   model.sampling.temperature = family.temperature_without_reasoning.value_or(model.sampling.temperature);
   ApplyDeclaredSampling(files, model.sampling);
   ApplyDeclaredSampling(files, model.reasoning_sampling);

@@ -125,8 +125,8 @@ bool Fuzz(std::string_view input) {
     EXPECT_EQ(Encode(Must(Decode(InPieces(encoded)))).envelope, encoded);
 
     if (const auto* packed = std::get_if<PackedMasks>(&*message)) masks = table.Unpack(*packed);
-    const auto* input = std::get_if<StageInput>(&*message);
-    if (!masks.ok() || (input != nullptr && !Run(input->step, *masks).ok())) return false;
+    const auto* stage_input = std::get_if<StageInput>(&*message);
+    if (!masks.ok() || (stage_input != nullptr && !Run(stage_input->step, *masks).ok())) return false;
   }
   return true;
 }

@@ -1,4 +1,4 @@
-// The connections of an HTTP server. A heavy header, for the server alone.
+// The connections of an HTTP server. It includes Boost.Beast, so only the server uses it.
 #pragma once
 
 #include <boost/asio/io_context.hpp>

@@ -1,5 +1,7 @@
 #include "coordinator/text/chat/families.h"
 
+#include <algorithm>
+
 #include "coordinator/text/chat/k2_horizon.h"
 #include "coordinator/text/chat/kimi_k2.h"
 
@@ -22,23 +24,26 @@ constexpr std::string_view kGraniteCalls = R"(
 const std::vector<ModelFamily>& Families() {
   static const std::vector<ModelFamily> families = {
       // Kimi K2. Arguments stay as the model wrote them, unless the template would quote them again.
-      {.control_token = "<|im_middle|>",
-       .top_p = 0.95F,
+      {.control_tokens = {"<|im_middle|>"},
+       .sampling = {.top_p = 0.95F},
        .temperature_without_reasoning = 0.6F,
        .conventions = {.part_separator = "", .has_developer_role = true, .string_arguments = true},
        .prepare = PrepareForKimiK2,
-       .may_omit_section = true},
+       .calls_end_reasoning = true},
       // Kimi K3
-      {.control_token = "<|end_of_msg|>", .top_p = 0.95F, .efforts = {"low", "high", "max"}},
+      {.control_tokens = {"<|end_of_msg|>"}, .sampling = {.top_p = 0.95F}, .efforts = {"low", "high", "max"}},
       // K2-Horizon
-      {.control_token = "<|ifm|im_start|>",
-       .top_p = 0.95F,
+      {.control_tokens = {"<|ifm|im_start|>"},
+       .sampling = {.top_p = 0.95F},
        .efforts = {"low", "medium", "high"},
        .prepare = PrepareForK2Horizon,
        .syntax_kwarg = "tool_call_format",
-       .other_syntaxes = {"xml_typed", "json"}},
+       .other_syntaxes = {"xml_typed", "json"},
+       .calls_end_reasoning = true},
+      // Qwen3, and the earlier reasoning models that have its vocabulary
+      {.control_tokens = {"<|quad_start|>", "<think>"}, .sampling = {.temperature = 0.6F, .top_k = 20, .top_p = 0.95F}},
       // Granite 3
-      {.control_token = "<|start_of_role|>", .calls_prelude = kGraniteCalls},
+      {.control_tokens = {"<|start_of_role|>"}, .calls_prelude = kGraniteCalls},
   };
   return families;
 }
@@ -47,10 +52,21 @@ const std::vector<ModelFamily>& Families() {
 
 const ModelFamily& FindFamily(const Tokenizer& tokenizer) {
   static const ModelFamily unknown;
+  const auto has = [&](std::string_view token) { return tokenizer.FindControl(token).has_value(); };
   for (const ModelFamily& family : Families()) {
-    if (tokenizer.FindControl(family.control_token)) return family;
+    if (std::ranges::all_of(family.control_tokens, has)) return family;
   }
   return unknown;
+}
+
+std::span<const OpeningVariant> OpeningVariants() {
+  static constexpr OpeningVariant kVariants[] = {
+      {"<|tool_calls_section_begin|>", ""},  // Kimi K2
+      {"<tool_call>", ""},                   // Qwen3-Coder, before <function=
+      {"<|tool_call|>", "<tool_call>"},      // Granite 3.1, which writes this as plain text
+      {"{", R"({"type": "function",)"},      // Llama 3
+  };
+  return kVariants;
 }
 
 }  // namespace caravan::text

@@ -2,20 +2,22 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/inference/sampling.h"
 #include "coordinator/text/chat/template_variables.h"
 #include "coordinator/text/tokenizer.h"
 
 namespace caravan::text {
 
 struct ModelFamily {
-  std::string_view control_token;  // identifies the family, in every kind of checkpoint
+  std::vector<std::string_view> control_tokens;  // together they identify the family, in every kind of checkpoint
 
   // The publisher's advice on sampling, where its checkpoints do not state it.
-  std::optional<float> top_p;
+  SamplingParams sampling;
   std::optional<float> temperature_without_reasoning;
 
   std::vector<std::string> efforts;  // the values of `reasoning_effort` that it takes, ascending; empty for any
@@ -33,10 +35,18 @@ struct ModelFamily {
   const char* syntax_kwarg = nullptr;
   std::vector<std::string> other_syntaxes;
 
-  bool may_omit_section = false;  // see CallSyntax::section_optional
+  bool calls_end_reasoning = false;  // see ReasoningSyntax::ended_by_calls
 };
 
 // A model of no known family gets the defaults above.
 const ModelFamily& FindFamily(const Tokenizer& tokenizer);
+
+// Trained models do not always begin their calls as their templates do.
+struct OpeningVariant {
+  std::string_view rendered;  // how a template's calls begin
+  std::string_view written;   // what the model may write in its place
+};
+
+std::span<const OpeningVariant> OpeningVariants();
 
 }  // namespace caravan::text

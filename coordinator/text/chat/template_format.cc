@@ -13,7 +13,10 @@ class TemplateFormat final : public ChatFormat {
   TemplateFormat(const ModelTokens& tokens, std::string name, LearnedTemplate learned)
       : tokens_(tokens), compiler_(tokens), name_(std::move(name)), learned_(std::move(learned)) {}
 
-  StatusOr<std::string> DescribeCalls() const override { return learned_.reply_format->DescribeCalls(); }
+  StatusOr<std::string> DescribeCalls() const override {
+    const StatusOr<std::string> syntax = learned_.reply_format->DescribeCalls();
+    return syntax.ok() ? syntax : At(name_, syntax.status());
+  }
 
   std::unique_ptr<ReplyParser> NewParser(const ChatPrompt& prompt) const override {
     const ReplyFormat& format = prompt.rules ? *prompt.rules->format : *learned_.reply_format;

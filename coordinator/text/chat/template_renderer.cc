@@ -33,6 +33,24 @@ std::vector<ChatMessage> WithOneCallEach(std::span<const ChatMessage> messages) 
   return split;
 }
 
+bool IsSystem(const ChatMessage& message, const TemplateConventions& conventions) {
+  return message.role == ChatRole::kSystem || (message.role == ChatRole::kDeveloper && !conventions.has_developer_role);
+}
+
+// Moves the content of all system messages into one at the start.
+std::vector<ChatMessage> WithOneSystemMessage(std::span<const ChatMessage> messages,
+                                              const TemplateConventions& conventions) {
+  std::vector<ChatMessage> merged = {{.role = ChatRole::kSystem}};
+  for (const ChatMessage& message : messages) {
+    if (IsSystem(message, conventions)) {
+      std::ranges::copy(message.content, std::back_inserter(merged.front().content));
+    } else {
+      merged.push_back(message);
+    }
+  }
+  return merged;
+}
+
 }  // namespace
 
 StatusOr<MarkedText> TemplateRenderer::Render(const Conversation& conversation, size_t max_steps) const {
@@ -41,6 +59,13 @@ StatusOr<MarkedText> TemplateRenderer::Render(const Conversation& conversation, 
     Conversation split = conversation;
     split.messages = WithOneCallEach(conversation.messages);
     return Render(split, max_steps);
+  }
+  const auto is_system = [&](const ChatMessage& message) { return IsSystem(message, conventions); };
+  if (conventions.one_system_message && !conversation.messages.empty() &&
+      std::any_of(conversation.messages.begin() + 1, conversation.messages.end(), is_system)) {
+    Conversation merged = conversation;
+    merged.messages = WithOneSystemMessage(conversation.messages, conventions);
+    return Render(merged, max_steps);
   }
   Json variables = TemplateVariables(conversation, conventions);
   if (family->prepare != nullptr) family->prepare(conversation, variables);

@@ -31,16 +31,18 @@ Json ToolCallJson(const ToolCall& call, const TemplateConventions& conventions) 
   Json json = call.extra;
   if (call.id) json["id"] = *call.id;
   if (json["type"].is_null()) json["type"] = "function";
-  Json& function = json["function"];
-  function["name"] = call.name;
-  function["arguments"] = ArgumentsJson(call.arguments, conventions);
+  // Some templates print this object whole, so its order must not depend on the client's.
+  Json function = {{"name", call.name}, {"arguments", ArgumentsJson(call.arguments, conventions)}};
+  for (const auto& [key, value] : json["function"].items()) function.emplace(key, Json(value));
+  json["function"] = std::move(function);
   return json;
 }
 
 Json MessageJson(const ChatMessage& message, const TemplateConventions& conventions) {
   Json json = message.extra;
   const bool as_system = message.role == ChatRole::kDeveloper && !conventions.has_developer_role;
-  json["role"] = RoleName(as_system ? ChatRole::kSystem : message.role);
+  json["role"] = message.role == ChatRole::kTool ? conventions.result_role
+                                                 : RoleName(as_system ? ChatRole::kSystem : message.role);
   if (message.name) json["name"] = *message.name;
   if (message.tool_call_id) json["tool_call_id"] = *message.tool_call_id;
   const bool has_reasoning =

@@ -14,6 +14,8 @@ namespace caravan::text {
 // Templates differ in the shape of message that they expect.
 struct TemplateConventions {
   std::string_view part_separator = "\n";  // joins the parts of a message's content
+  std::string_view result_role = "tool";   // the role of a tool's result
+  bool one_system_message = false;         // TemplateRenderer merges all system messages into a first one
   bool has_developer_role = false;         // otherwise that role becomes `system`
   bool requires_reasoning = false;         // every assistant message needs a `reasoning_content`
   bool string_arguments = false;           // a call's arguments are JSON text, not an object

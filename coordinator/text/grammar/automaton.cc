@@ -121,7 +121,7 @@ std::optional<Automaton> Automaton::OfLengths(int min, int max, StepBudget& budg
 }
 
 Automaton Automaton::OfWords(std::vector<std::string> words) {
-  std::sort(words.begin(), words.end());  // so a word shares a state's last edge, or none
+  std::sort(words.begin(), words.end());  // so a word can share only a state's newest edge
   std::vector<State> states(1);
   for (const std::string_view word : words) {
     int64_t state = 0;

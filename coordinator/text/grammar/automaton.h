@@ -97,7 +97,7 @@ class Automaton {
 };
 
 // The strings of an automaton that have `min` to `max` characters. Counting beside the automaton keeps it small.
-// `min` is 0 unless the automaton is endless, so that no string can be begun and not ended.
+// `min` is nonzero only if every state can both accept and continue; otherwise a prefix could be a dead end.
 struct Language {
   std::shared_ptr<const Automaton> automaton = Anything();
   int min = 0;

@@ -60,22 +60,22 @@ class MaskWriter {
   }
 
   void AddText(const Stack& text) {
-    const std::shared_ptr<const Reach> reach = index_.ReachOf(text->rule->lexeme, text->cursor);
+    const std::shared_ptr<const LexemeTokens> allowed = index_.TokensOf(text->rule->lexeme, text->cursor);
     if (text->name && !Matcher::HasSpareNames(text->rule->lexeme, text->cursor)) {
       TokenMask inside = Empty();
-      AddInside(*reach, *text, inside);
+      AddInside(*allowed, *text, inside);
       for (const std::string_view suffix : Matcher::TakenSuffixes(*text)) RemoveDeadEnds(text, suffix, inside);
       Merge(inside, mask_);
     } else {
-      AddInside(*reach, *text, mask_);
+      AddInside(*allowed, *text, mask_);
     }
-    if (!reach->exits.empty()) AddExits(*reach, *text);
+    if (!allowed->exits.empty()) AddExits(*allowed, *text);
   }
 
   // Adds the tokens that run past the end of `text`. What may follow does not depend on the text's bytes, so all exits
   // share one state. The exception is a member's name that may be taken already, may be among the last unused ones, or
   // may come again within the same token.
-  void AddExits(const Reach& reach, const Frame& text) {
+  void AddExits(const LexemeTokens& allowed, const Frame& text) {
     states_.assign(1, {});
     steps_.clear();
     const Lexeme& lexeme = text.rule->lexeme;
@@ -90,7 +90,7 @@ class MaskWriter {
       taken = {suffixes.begin(), suffixes.end()};
     }
     const StateId after_any = leave("\xFF");  // no name has this byte
-    for (const auto& [node, length] : reach.exits) {
+    for (const auto& [node, length] : allowed.exits) {
       const int whole_length = text.cursor.length + length;
       if (whole_length < lexeme.language.min || whole_length > lexeme.language.max) continue;
       const char byte = index_.node(node).byte;
@@ -110,12 +110,12 @@ class MaskWriter {
     return false;
   }
 
-  static void AddInside(const Reach& reach, const Frame& text, TokenMask& mask) {
+  static void AddInside(const LexemeTokens& allowed, const Frame& text, TokenMask& mask) {
     const Language& language = text.rule->lexeme.language;
     const int slack = language.max - text.cursor.length - language.automaton->Distance(text.cursor.state);
-    if (slack + 1 >= std::ssize(reach.by_growth) && !reach.all.words.empty()) return Merge(reach.all, mask);
-    for (int growth = 0; growth <= slack && growth < std::ssize(reach.by_growth); ++growth) {
-      for (const TokenId token : reach.by_growth[growth]) mask.Add(token);
+    if (slack + 1 >= std::ssize(allowed.by_growth) && !allowed.all.words.empty()) return Merge(allowed.all, mask);
+    for (int growth = 0; growth <= slack && growth < std::ssize(allowed.by_growth); ++growth) {
+      for (const TokenId token : allowed.by_growth[growth]) mask.Add(token);
     }
   }
 

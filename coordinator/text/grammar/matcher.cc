@@ -13,7 +13,7 @@ namespace {
 using enum Rule::Kind;
 using Names = std::vector<std::string_view>;
 
-// A list's or a set's position. From kAfterName on, it also says which of a set's `others` the name is of.
+// The position within a list or a set. kAfterName + i means that a name matching `others[i]` was just read.
 enum : int { kBetweenItems, kBeforeItem, kAfterName };
 
 constexpr Symbol kAnySymbol = -1;
@@ -21,7 +21,7 @@ constexpr Symbol kNoSymbol = -2;
 
 Stack NewStack(Frame frame) { return std::make_shared<const Frame>(std::move(frame)); }
 
-// What follows `prefix` in each name that a set's frame rules out.
+// Returns the suffixes that would complete `prefix` to a name that is reserved or already used.
 Names SuffixesOfTakenNames(const Frame& set, std::string_view prefix) {
   Names suffixes;
   const auto add = [&](std::string_view name) {
@@ -55,8 +55,8 @@ bool CanBeNew(const Lexeme& name, const Cursor& cursor, std::string_view prefix,
   return Matcher::HasSpareNames(name, cursor) || CanDiffer(name, cursor, SuffixesOfTakenNames(set, prefix));
 }
 
-// Finds the terminals that stacks come to without reading anything. It enters only rules that can be matched to their
-// ends, so no stack is a dead end, and it skips rules that cannot begin with `symbol`.
+// Computes the epsilon closure: the terminals that stacks reach without input. It enters only rules that can be matched
+// to their ends, so no stack is a dead end, and it skips rules that cannot begin with `symbol`.
 class Expansion {
  public:
   Expansion(const Grammar& grammar, Symbol symbol) : grammar_(grammar), symbol_(std::min(symbol, kFirstControl)) {}

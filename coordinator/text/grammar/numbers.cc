@@ -71,7 +71,7 @@ struct Comparison {
     return {negative, in_fraction, next, in_fraction && next != 0 ? 0 : std::min(digits + 1, part.size())};
   }
 
-  // Of the number and the bound, if the number ends here.
+  // Compares the number read so far with the bound: negative, zero or positive.
   int Result(const Decimal& bound) const {
     if (negative != bound.negative) return negative ? -1 : 1;
     if (!in_fraction) return AfterPoint(bound).Result(bound);
@@ -104,7 +104,7 @@ std::optional<Automaton> Within(NumberRange::Bound bound, bool integer, StepBudg
   return Automaton::Explore(Comparison().Pack(), describe, budget);
 }
 
-// With both scaled so that the divisor is whole, a state is a remainder and a place in the number.
+// Builds a DFA for the multiples of `divisor`, scaled to a whole number. A state is a remainder and a digit position.
 std::optional<Automaton> Multiples(const Json& divisor, StepBudget& budget) {
   const Decimal decimal(divisor);
   const std::string digits = decimal.whole + decimal.fraction;

@@ -264,7 +264,7 @@ void SchemaReader::CheckOneOf(ShapeId id, const std::vector<Branch>& branches) {
   }
 }
 
-// Whether it is sure that no value of `made` satisfies the schema that `other` comes from.
+// Returns true only if no value of `made` can satisfy the schema that `other` comes from.
 bool SchemaReader::Excludes(const Variant& made, const Variant& other, int depth) {
   constexpr int kMaxDepth = 3;
   if (!shapes_.budget_.Spend(1)) return false;

@@ -53,7 +53,7 @@ struct Variant {
   bool integer = false;
 
   std::vector<ShapeId> items;  // the last one repeats
-  bool distinct = false;       // then there is one shape of item, whose one variant has a spelling for each value
+  bool distinct = false;       // uniqueItems. It requires one item shape, in which each value has one spelling
 
   std::vector<Property> properties;
   std::vector<Others> others;

@@ -168,7 +168,7 @@ Language SchemaReader::Strings(const Parts& parts, bool with_formats) {
   const auto narrow = [&](const Json& part, const char* keyword, const Language& by) {
     StepBudget budget = ForOneKeyword();
     const std::optional<Language> both = strings.And(by, budget);
-    // A pattern beside a format may ask for spellings that are not the usual ones.
+    // If `format` and `pattern` share no string, `format` is dropped.
     const bool clashes = both && both->empty() && !strings.empty() && keyword == std::string_view("format");
     if (both && !clashes) strings = *both;
     if (!both || clashes)

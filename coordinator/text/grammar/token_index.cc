@@ -50,7 +50,7 @@ std::string_view TokenIndex::PathTo(int index) const {
   return std::string_view(bytes_[sorted_[nodes_[index].first_token]]).substr(0, nodes_[index].depth);
 }
 
-std::shared_ptr<const Reach> TokenIndex::ReachOf(const Lexeme& lexeme, const Cursor& cursor) const {
+std::shared_ptr<const LexemeTokens> TokenIndex::TokensOf(const Lexeme& lexeme, const Cursor& cursor) const {
   const Language& language = lexeme.language;
   const std::array<uint64_t, 3> position = {language.automaton->hash(), static_cast<uint64_t>(cursor.state),
                                             static_cast<uint64_t>(lexeme.closer.value_or(0)) << 8 |
@@ -58,18 +58,18 @@ std::shared_ptr<const Reach> TokenIndex::ReachOf(const Lexeme& lexeme, const Cur
                                                 (language.max == kUnbounded ? 0 : 1)};
   std::string key(reinterpret_cast<const char*>(position.data()), sizeof(position));
   key += cursor.pending();
-  if (auto known = reaches_.Find(key)) return known;
+  if (auto known = lexeme_tokens_.Find(key)) return known;
 
-  const auto reach = std::make_shared<const Reach>(Walk(lexeme, cursor));
-  size_t bytes = reach->all.words.size() * sizeof(uint32_t) + reach->exits.capacity() * sizeof(Reach::Exit);
-  for (const std::vector<TokenId>& tokens : reach->by_growth)
+  const auto allowed = std::make_shared<const LexemeTokens>(Walk(lexeme, cursor));
+  size_t bytes = allowed->all.words.size() * sizeof(uint32_t) + allowed->exits.capacity() * sizeof(LexemeTokens::Exit);
+  for (const std::vector<TokenId>& tokens : allowed->by_growth)
     bytes += sizeof(tokens) + tokens.capacity() * sizeof(TokenId);
-  reaches_.Add(std::move(key), reach, bytes);
-  return reach;
+  lexeme_tokens_.Add(std::move(key), allowed, bytes);
+  return allowed;
 }
 
-Reach TokenIndex::Walk(const Lexeme& lexeme, Cursor start) const {
-  Reach reach;
+LexemeTokens TokenIndex::Walk(const Lexeme& lexeme, Cursor start) const {
+  LexemeTokens allowed;
   size_t count = 0;
   start.length = 0;
   const int least = lexeme.language.automaton->Distance(start.state);
@@ -79,7 +79,7 @@ Reach TokenIndex::Walk(const Lexeme& lexeme, Cursor start) const {
     const Node& node = nodes_[index];
     const Cursor& before = cursors[node.depth - 1];
     if (node.depth > 1 && lexeme.closer.value_or(node.byte) == node.byte && lexeme.CanEndAtAnyLength(before)) {
-      reach.exits.push_back({index, before.length});
+      allowed.exits.push_back({index, before.length});
     }
     Cursor& cursor = cursors[node.depth] = before;
     if (!lexeme.AdvanceAtAnyLength(cursor, node.byte)) {
@@ -88,20 +88,20 @@ Reach TokenIndex::Walk(const Lexeme& lexeme, Cursor start) const {
     }
     const auto growth = static_cast<size_t>(cursor.shortest - least);
     for (const TokenId token : TokensAt(index++)) {
-      if (growth >= reach.by_growth.size()) reach.by_growth.resize(growth + 1);
-      reach.by_growth[growth].push_back(token);
+      if (growth >= allowed.by_growth.size()) allowed.by_growth.resize(growth + 1);
+      allowed.by_growth[growth].push_back(token);
       ++count;
     }
   }
   if (count > everything_->words.size() / 4) {
-    reach.all.words.resize(everything_->words.size());
-    for (std::vector<TokenId>& tokens : reach.by_growth) {
-      for (const TokenId token : tokens) reach.all.Add(token);
+    allowed.all.words.resize(everything_->words.size());
+    for (std::vector<TokenId>& tokens : allowed.by_growth) {
+      for (const TokenId token : tokens) allowed.all.Add(token);
       tokens.shrink_to_fit();
     }
-    if (lexeme.language.max == kUnbounded) reach.by_growth = {};
+    if (lexeme.language.max == kUnbounded) allowed.by_growth = {};
   }
-  return reach;
+  return allowed;
 }
 
 }  // namespace caravan::text::grammar

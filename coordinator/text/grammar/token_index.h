@@ -16,11 +16,11 @@ class Tokenizer;
 
 namespace caravan::text::grammar {
 
-inline constexpr size_t kReachCacheBytes = size_t{96} << 20;
+inline constexpr size_t kLexemeCacheBytes = size_t{96} << 20;
 
 // The tokens that stay inside a lexeme, or leave it, from one of its automaton's states. This does not depend on the
 // rest of the grammar, nor on the lengths that the lexeme allows, so schemas share it.
-struct Reach {
+struct LexemeTokens {
   // A node of the trie whose byte is the first after the lexeme's end.
   struct Exit {
     int node;
@@ -64,19 +64,19 @@ class TokenIndex {
   std::string_view PathTo(int index) const;
 
   // Results are cached. A miss may take some milliseconds.
-  std::shared_ptr<const Reach> ReachOf(const Lexeme& lexeme, const Cursor& cursor) const;
+  std::shared_ptr<const LexemeTokens> TokensOf(const Lexeme& lexeme, const Cursor& cursor) const;
 
  private:
-  Reach Walk(const Lexeme& lexeme, Cursor start) const;
+  LexemeTokens Walk(const Lexeme& lexeme, Cursor start) const;
 
   std::vector<Kind> kinds_;
   std::vector<std::string> bytes_;
   std::vector<TokenId> stop_tokens_;
   std::shared_ptr<const TokenMask> everything_;
   std::vector<TokenId> sorted_;
-  std::vector<Node> nodes_;  // and one more, where the tokens end
+  std::vector<Node> nodes_;  // ends with a sentinel whose `first_token` is the token count
   int longest_ = 0;
-  mutable BoundedCache<Reach> reaches_{kReachCacheBytes};
+  mutable BoundedCache<LexemeTokens> lexeme_tokens_{kLexemeCacheBytes};
 };
 
 }  // namespace caravan::text::grammar

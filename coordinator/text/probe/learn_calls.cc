@@ -78,12 +78,25 @@ class CallLearner {
     // After this step, `pieces` has only the markup outside the arguments.
     RETURN_IF_ERROR(IsJson(pieces) ? RemoveJson(pieces) : LearnTags(pieces));
     RETURN_IF_ERROR(LearnFrame(pieces));
-    syntax_.section_optional = sampler_.renderer().family->may_omit_section && !syntax_.open_section.empty();
+    AddOtherOpenings();
     syntax_.space_before = HasSpaceAfterContent();
     return std::move(syntax_);
   }
 
  private:
+  void AddOtherOpenings() {
+    for (const auto& [rendered, written] : OpeningVariants()) {
+      const std::optional<Marker> rest = syntax_.Opening().After(Marker(rendered, sampler_.tokenizer()));
+      if (!rest) continue;
+      const Marker opening = written.empty() ? rest->After(Marker(Marker::kSpace)).value_or(*rest)
+                                             : Marker(written, sampler_.tokenizer()) + *rest;
+      // Without its first tag, a call must still be unlike ordinary text.
+      if (!opening.empty() && CallSyntax{.open_call = opening}.IsBare() == syntax_.IsBare()) {
+        syntax_.other_openings.push_back(opening);
+      }
+    }
+  }
+
   // Returns the text of a call with these arguments, from just after `key`.
   std::string AfterKey(const Json& arguments, std::string_view key) const {
     TextScanner scanner(sampler_.Calls(OneCall(arguments), reasoning_).value_or(MarkedText()).str());
@@ -114,8 +127,7 @@ class CallLearner {
     return pieces;
   }
 
-  // A header that the model itself must write before its answer, such as the name of a channel, would end up in the
-  // content, and says that calls are messages of their own.
+  // Refuses templates such as gpt-oss's, where the model writes a channel's header that would end up in the content.
   Status CheckPlainAnswer() const {
     ASSIGN_OR_RETURN(const MarkedText prompt, sampler_.GenerationPrompt());
     ASSIGN_OR_RETURN(const Atoms before_content, sampler_.BeforeContent());

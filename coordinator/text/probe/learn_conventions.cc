@@ -62,6 +62,24 @@ void LearnLimitsOfCalls(const TemplateSampler& sampler, TemplateConventions& con
   conventions.short_call_ids = !shows(with_long_id, kValue);
 }
 
+void LearnResultRole(const TemplateSampler& sampler, TemplateConventions& conventions) {
+  for (const std::string_view role : {"tool", "tool_response", "ipython"}) {
+    conventions.result_role = role;
+    if (RendersResults(sampler)) return;
+  }
+  conventions.result_role = "tool";
+}
+
+bool ShowsTwoSystemMessages(const TemplateSampler& sampler) {
+  Conversation conversation = sampler.Ask();
+  conversation.tools.clear();
+  for (const char* text : {kContent, kValue}) {
+    conversation.messages.insert(conversation.messages.begin(),
+                                 {.role = ChatRole::kSystem, .content = {TextPart{text}}});
+  }
+  return sampler.Shows(conversation, kContent) && sampler.Shows(conversation, kValue);
+}
+
 }  // namespace
 
 TemplateConventions LearnConventions(TemplateRenderer renderer, const ModelTokens& tokens, std::string_view source) {
@@ -74,11 +92,26 @@ TemplateConventions LearnConventions(TemplateRenderer renderer, const ModelToken
   with_bare_tool.tools = {{.name = kFirstTool}};
   conventions.requires_whole_tools = !sampler.Render(with_bare_tool).ok();
 
-  if (LearnShapeOfCalls(sampler, conventions)) LearnLimitsOfCalls(sampler, conventions);
+  conventions.one_system_message = !ShowsTwoSystemMessages(sampler);
+
+  if (LearnShapeOfCalls(sampler, conventions)) {
+    LearnLimitsOfCalls(sampler, conventions);
+    LearnResultRole(sampler, conventions);
+  }
   return conventions;
 }
 
 bool RendersCalls(const TemplateSampler& sampler) { return LengthOfCallTurn(sampler).has_value(); }
+
+bool RendersResults(const TemplateSampler& sampler) {
+  const ChatMessage reply = Reply("", OneCall(StringArgument()));
+  Conversation conversation = sampler.Ask(&reply);
+  ChatMessage& result = conversation.messages.emplace_back(Reply(kContent));
+  result.role = ChatRole::kTool;
+  result.tool_call_id = reply.tool_calls[0].id;
+  conversation.add_generation_prompt = true;
+  return sampler.Shows(conversation, kContent);
+}
 
 bool DeclaresTools(const TemplateSampler& sampler) { return sampler.Shows(sampler.Ask(), kSecondTool); }
 

@@ -13,6 +13,9 @@ TemplateConventions LearnConventions(TemplateRenderer renderer, const ModelToken
 // Whether an assistant's tool calls reach the prompt.
 bool RendersCalls(const TemplateSampler& sampler);
 
+// Whether the template shows the model a tool's result.
+bool RendersResults(const TemplateSampler& sampler);
+
 // Whether a request's tools reach the prompt.
 bool DeclaresTools(const TemplateSampler& sampler);
 

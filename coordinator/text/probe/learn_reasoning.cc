@@ -25,7 +25,8 @@ class ReasoningLearner {
 
   ReasoningSyntax Learn(std::string_view source) && {
     // Some templates keep reasoning only in a turn with calls.
-    const bool in_history = LearnFromTurn(Reply(kContent)) || LearnFromTurn(Reply("", OneCall(Json::object())));
+    const bool in_history =
+        LearnFromTurn(Reply(kContent)) || LearnFromTurn(Reply("", OneCall(Json::object()))) || LearnPhrases();
 
     std::vector<ThinkingOptions> options = {{}, {.enabled = true}, {.enabled = false}};
     for (const std::string& effort : sampler_.renderer().family->efforts) options.push_back({.effort = effort});
@@ -65,7 +66,8 @@ class ReasoningLearner {
     const Atoms before = sampler_.Split(turn.substr(0, begin));
     const Atoms after = sampler_.Split(turn.substr(end, turn.find(kContent, end) - end));
 
-    // The opener begins at the last tag. It is none if a plain answer begins the same way.
+    // The opener starts at the last tag before the reasoning. If a plain answer has that tag too, it is only the turn's
+    // header.
     const size_t tag_end = EndOfLast(kTag, before);
     const AtomSpan closing = TrimStart(after);
     if (tag_end == 0 || closing.empty() || closing[0].kind != kTag) return false;
@@ -77,6 +79,23 @@ class ReasoningLearner {
     AddPair(JoinAtoms(opener), JoinAtoms(closing.first(length)));
     syntax_.padded = length < closing.size() && closing[length].text.starts_with('\n') && reply.tool_calls.empty();
     syntax_.padded |= after[0].text.starts_with('\n');
+    return true;
+  }
+
+  // Some templates have phrases in place of tags. The generation prompt ends with the one that opens the reasoning.
+  bool LearnPhrases() {
+    ChatMessage reply = Reply(kContent);
+    reply.reasoning = kReasoning;
+    const std::string turn = sampler_.Turn(reply, {.enabled = true}).value_or(MarkedText()).str();
+    const std::string header = JoinAtoms(before_content_);
+    const std::string prompt = sampler_.GenerationPrompt({.enabled = true}).value_or(MarkedText()).str();
+    if (!prompt.starts_with(header) || !turn.starts_with(header + kReasoning)) return false;
+    const size_t end = header.size() + reply.reasoning->size();
+    const std::string opener(absl::StripAsciiWhitespace(prompt.substr(header.size())));
+    const std::string closer(absl::StripAsciiWhitespace(turn.substr(end, turn.find(kContent, end) - end)));
+    if (opener.empty() || closer.empty()) return false;
+    AddPair(opener, closer);
+    syntax_.padded = true;
     return true;
   }
 
@@ -101,7 +120,9 @@ class ReasoningLearner {
 }  // namespace
 
 ReasoningSyntax LearnReasoning(const TemplateSampler& sampler, std::string_view source) {
-  return ReasoningLearner(sampler).Learn(source);
+  ReasoningSyntax syntax = ReasoningLearner(sampler).Learn(source);
+  syntax.ended_by_calls = !syntax.openers.empty() && sampler.renderer().family->calls_end_reasoning;
+  return syntax;
 }
 
 }  // namespace caravan::text

@@ -37,6 +37,7 @@ std::string WithPrelude(std::string_view prelude, const std::string& source) {
 StatusOr<CallSyntax> LearnCheckedCalls(const TemplateSampler& sampler, const ReasoningSyntax& reasoning) {
   ASSIGN_OR_RETURN(CallSyntax calls, LearnCalls(sampler, reasoning));
   RETURN_IF_ERROR(CheckRoundTrip(sampler, reasoning, TaggedFormat(sampler.tokenizer(), reasoning, calls)));
+  if (!RendersResults(sampler)) return Invalid("it does not render a tool's result");
   return calls;
 }
 

@@ -65,6 +65,14 @@ Marker Marker::Trigger() const {
   return trigger;
 }
 
+std::optional<Marker> Marker::After(const Marker& prefix) const {
+  const auto [own, other] = std::ranges::mismatch(symbols_, prefix.symbols_);
+  if (other != prefix.symbols_.end()) return std::nullopt;
+  Marker rest;
+  rest.symbols_.assign(own, symbols_.end());
+  return rest;
+}
+
 std::optional<TokenId> Marker::FirstControl() const {
   const auto control = std::ranges::find_if(symbols_, IsControl);
   return control == symbols_.end() ? std::nullopt : std::optional(*control - kFirstControl);

@@ -47,6 +47,9 @@ class Marker {
   // there is none, up to the first wildcard.
   Marker Trigger() const;
 
+  // Returns the rest of the marker, or nullopt if it does not start with `prefix`.
+  std::optional<Marker> After(const Marker& prefix) const;
+
   std::optional<TokenId> FirstControl() const;
   bool StartsWithControl() const { return !empty() && symbols_[0] >= grammar::kFirstControl; }
 

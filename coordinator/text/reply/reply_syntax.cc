@@ -10,6 +10,12 @@ Marker CallSyntax::Opening() const {
   return open_section.empty() ? open_call : open_section + Marker(Marker::kSpace) + open_call;
 }
 
+std::vector<Marker> CallSyntax::Openings() const {
+  std::vector<Marker> openings = {Opening()};
+  openings.insert(openings.end(), other_openings.begin(), other_openings.end());
+  return openings;
+}
+
 bool CallSyntax::IsBare() const {
   const Marker trigger = Opening().Trigger();
   const bool in_brackets = trigger.FirstByte() == '[' && trigger.symbols().back() == ']';
@@ -17,9 +23,9 @@ bool CallSyntax::IsBare() const {
 }
 
 std::vector<Marker> CallSyntax::Triggers() const {
-  if (IsBare()) return {Opening()};
-  if (section_optional) return {Opening().Trigger(), open_call.Trigger()};
-  return {Opening().Trigger()};
+  std::vector<Marker> triggers = Openings();
+  if (!IsBare()) std::ranges::transform(triggers, triggers.begin(), &Marker::Trigger);
+  return triggers;
 }
 
 std::string CallSyntax::Describe(const Tokenizer& tokenizer) const {

@@ -16,6 +16,7 @@ struct ReasoningSyntax {
   std::vector<Marker> closers;  // any of them closes any opener
   bool padded = false;          // newlines after a marker belong to it
   bool lone_closer = false;     // a reply that does not reason may begin with a closer
+  bool ended_by_calls = false;  // the start of a call ends the reasoning even in a reply that may call no tool
 };
 
 // A reply's calls are written as follows. Whitespace may come between two markers, and any marker may be empty.
@@ -42,9 +43,10 @@ struct CallSyntax {
   Marker open_section;
   Marker separator;
   Marker close_section;
-  bool section_optional = false;  // the model sometimes leaves out open_section
-  bool space_before = false;      // the template puts whitespace between content and calls, so that is not content
-  bool parallel = true;           // a reply can have several calls
+  bool space_before = false;  // the template puts whitespace between content and calls, so that is not content
+  bool parallel = true;       // a reply can have several calls
+
+  std::vector<Marker> other_openings;  // what the model may write in place of Opening()
 
   Marker open_call;
   std::optional<NumberedName> numbered_name;
@@ -65,6 +67,9 @@ struct CallSyntax {
 
   // All that comes before the first call's name.
   Marker Opening() const;
+
+  // Opening(), and then `other_openings`.
+  std::vector<Marker> Openings() const;
 
   // Whether no tag announces the calls, as in Llama 3's plain JSON. Ordinary text could look the same, so it counts as
   // a call only at the start of the answer, and only if it names a tool.

@@ -67,11 +67,15 @@ class TaggedGrammarWriter final : public GrammarWriter {
 
   // Text that does not begin with a bare call. It may begin like one, as {"name": "Bob"} does, if that names no tool.
   RuleId TextButBareCall() {
-    const Marker opening = Marker(Marker::kSpace) + calls_->Opening();
+    Markers openings;
+    std::vector<std::string> patterns;
+    for (const Marker& opening : calls_->Openings()) {
+      patterns.push_back(openings.emplace_back(Marker(Marker::kSpace) + opening).Pattern());
+    }
     const auto text = [&](const Language& language) {
       return g_.Text({.language = language, .closer = grammar::kNoByte});
     };
-    const RuleId unlike_call = text(grammar::Matching(fmt::format("(?!{}){}", opening.Pattern(), kAnyText)));
+    const RuleId unlike_call = text(grammar::Matching(fmt::format("(?!{}){}", fmt::join(patterns, "|"), kAnyText)));
     if (rules_.tools.empty()) return unlike_call;
     std::vector<std::string> names;
     const std::string after_name = calls_->close_name.Trigger().Text(format_.tokenizer());
@@ -79,14 +83,13 @@ class TaggedGrammarWriter final : public GrammarWriter {
     grammar::StepBudget budget(grammar::kMaxAutomatonSteps);
     const std::optional<Language> no_tool =
         Language().Without(Language::Of(grammar::Automaton::OfPrefixes(std::move(names))), budget);
-    return no_tool ? g_.Choice({unlike_call, g_.Sequence({Rule(opening), text(*no_tool)})}) : unlike_call;
+    return no_tool ? g_.Choice({unlike_call, g_.Sequence({AnyOf(openings), text(*no_tool)})}) : unlike_call;
   }
 
   RuleId Section(RuleId call) {
     if (rules_.tools.empty()) return Grammar::kNever;
     const Marker space(Marker::kSpace);
-    RuleId opening = Rule(calls_->Opening());
-    if (calls_->section_optional) opening = g_.Choice({opening, Rule(calls_->open_call)});
+    const RuleId opening = AnyOf(calls_->Openings());
     const RuleId separator = Rule(space + calls_->separator + space + calls_->open_call);
     const RuleId closing = calls_->close_section.empty() ? Grammar::kEmpty : g_.Optional(Rule(calls_->close_section));
     return g_.Sequence({Calls(opening, separator, call, rules_.parallel && calls_->parallel), json_.space(), closing});

@@ -35,7 +35,7 @@ class TaggedParser final : public ReplyParser {
     const ReasoningSyntax& reasoning = format.reasoning();
     for (const Marker& marker : reasoning.openers) AddMarkerTokens(marker);
     for (const Marker& marker : reasoning.closers) AddMarkerTokens(marker);
-    if (!reasoning.openers.empty() && !format.triggers().empty()) AddMarkerTokens(format.triggers()[0]);
+    if (reasoning.ended_by_calls && !format.triggers().empty()) AddMarkerTokens(format.triggers()[0]);
     for (const CallSyntax* syntax : {calls_, rules_ ? format.default_calls() : nullptr}) {
       if (syntax == nullptr) continue;
       for (const Marker* marker :
@@ -44,6 +44,7 @@ class TaggedParser final : public ReplyParser {
             &syntax->close_value}) {
         AddMarkerTokens(*marker);
       }
+      for (const Marker& opening : syntax->other_openings) AddMarkerTokens(opening);
     }
     Enter(in_reasoning ? State::kReasoning : reasoning.openers.empty() ? State::kAnswerStart : State::kStart);
   }
@@ -137,7 +138,8 @@ class TaggedParser final : public ReplyParser {
       for (const Marker& closer : reasoning.closers) Expect(closer, Event::kCloseReasoning);
     }
     const bool at_start = state_ == State::kStart || state_ == State::kAnswerStart;
-    if (format_.bare_calls() ? calls_ != nullptr && at_start : calls_ != nullptr || in_reasoning()) {
+    if (format_.bare_calls() ? calls_ != nullptr && at_start
+                             : calls_ != nullptr || (in_reasoning() && reasoning.ended_by_calls)) {
       for (const Marker& trigger : format_.triggers()) Expect(trigger, Event::kTrigger);
     }
   }
@@ -146,6 +148,9 @@ class TaggedParser final : public ReplyParser {
     const CallSyntax& calls = *calls_;
     const bool between = state_ == State::kBetweenCalls || state_ == State::kBetweenArguments ||
                          (state_ == State::kName && calls.close_name.empty());
+    if (state_ == State::kBetweenCalls) {
+      for (const Marker& opening : format_.calls()->other_openings) Expect(opening, Event::kOpenCall);
+    }
     if (state_ == State::kName) Expect(calls.close_name, Event::kCloseName);
     if (state_ == State::kKey) Expect(calls.open_value, Event::kOpenValue);
     if (state_ == State::kKey) Expect(calls.open_type, Event::kOpenType);

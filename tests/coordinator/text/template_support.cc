@@ -153,7 +153,7 @@ void ExpectToolLoop(const Dialect& dialect, const std::string& all_tags) {
 // As much of a reply's reasoning and content as the template renders must come back apart.
 void ExpectReasoningAndContent(const Dialect& dialect, const NamedArguments& calls) {
   Json request = Request();
-  request["chat_template_kwargs"] = {{"enable_thinking", true}};
+  request["chat_template_kwargs"] = {{"enable_thinking", true}, {"reasoning_effort", "high"}};
   Json message = AssistantMessage("Here.", calls);
   message["reasoning_content"] = "Because.";
   const Tokens reply = RenderedReply(dialect, request, message);
@@ -163,7 +163,10 @@ void ExpectReasoningAndContent(const Dialect& dialect, const NamedArguments& cal
   EXPECT_TRUE(dialect.Allows(prompt, reply));
   const TextDelta parsed = dialect.Parse(prompt, reply);
   EXPECT_EQ(absl::StrContains(parsed.reasoning, "Because."), absl::StrContains(text, "Because."));
-  EXPECT_EQ(absl::StrContains(parsed.content, "Here."), absl::StrContains(text, "Here."));
+  // Nemotron Nano v2 renders the last message inside the open reasoning, as the start of a reply to be continued.
+  const bool is_reasoning = prompt.in_reasoning && text.starts_with("Here.");
+  EXPECT_EQ(absl::StrContains(is_reasoning ? parsed.reasoning : parsed.content, "Here."),
+            absl::StrContains(text, "Here."));
   EXPECT_EQ(parsed.calls.size(), absl::StrContains(text, "put") ? calls.size() : 0);
 }
 
@@ -278,7 +281,8 @@ Tokens RenderedReply(const Dialect& dialect, const Json& request, const Json& me
     std::regex_search(rest, skipped, markers);
     common += dialect.Encode(skipped.str()).size();
     const std::string opening = Text(dialect, header);
-    if (prompt.in_reasoning) closer = opening.substr(0, opening.rfind('>') + 1).substr(opening.rfind('<'));
+    if (prompt.in_reasoning && absl::StrContains(absl::AsciiStrToLower(opening), "think"))
+      closer = opening.substr(0, opening.rfind('>') + 1).substr(opening.rfind('<'));
     closer = absl::StrReplaceAll(closer, {{"<|START", "<|END"}, {"<", "</"}});
   }
   reply.erase(reply.begin(), reply.begin() + static_cast<ptrdiff_t>(common));

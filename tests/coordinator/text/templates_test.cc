@@ -187,6 +187,14 @@ TEST(Templates, ReasoningMarkersComeFromATurnOrFromTheGenerationPrompt) {
   EXPECT_EQ(Read(mentioning, "[THINK]why[/THINK]So.", Json::object()), "why|So.");
 }
 
+TEST(Templates, ReasoningMayLieBetweenPhrases) {
+  const Dialect dialect = ModelOfTemplate(
+      "{% for m in messages %}<|{{ m.role }}|>{{ m.reasoning_content ~ '\\nANSWER:\\n' if m.reasoning_content }}"
+      "{{ m.content }}<|end|>{% endfor %}{{ '<|assistant|>My steps:\\n' if add_generation_prompt }}",
+      TagTokens::kSpecial);
+  EXPECT_EQ(Read(dialect, "why ANSWER:\nSo.", Json::object()), "why |So.");
+}
+
 TEST(Templates, WhitespaceThatATemplatePutsBeforeCallsIsNotContent) {
   const std::string call = R"(<tool_call>{"name":"ls","arguments":{}}</tool_call>)";
   EXPECT_EQ(Read(Sample("json_in_tags"), "a \nb\n\n" + call), "|a \nb|ls {}");
@@ -286,6 +294,70 @@ TEST(Templates, GranitesEarlierCallsAreWrittenIntoTheContent) {
   EXPECT_EQ(std::ranges::count(Must(dialect.Render(AfterTwoCalls())).tokens, marker), 2);
 }
 
+TEST(Templates, CallsMayBeginAsTrainedModelsBeginThem) {
+  const std::pair<const char*, std::string> replies[] = {
+      {"granite", R"(<tool_call>[{"name": "ls", "arguments": {"depth": 1}}])"},
+      {"bare_json", R"({"type": "function", "name": "ls", "parameters": {"depth": 1}})"},
+      {"padded_values", "<function=ls>\n<parameter=depth>\n1\n</parameter>\n</function>\n</tool_call>"},
+  };
+  for (const TagTokens tag_tokens : kAllTagTokens) {
+    for (const auto& [name, reply] : replies) {
+      SCOPED_TRACE(reply);
+      const Dialect dialect = Sample(name, tag_tokens);
+      EXPECT_EQ(Read(dialect, reply), R"(||ls {"depth": 1})");
+      EXPECT_EQ(Read(dialect, reply, WithTools({{"tool_choice", "required"}})), R"(||ls {"depth": 1})");
+      EXPECT_EQ(Read(dialect, absl::StrReplaceAll(reply, {{"1", "[]"}}))[0], '!');
+    }
+    const std::string json = R"({"name": "ls", "arguments": {}})";
+    EXPECT_EQ(Read(Sample("json_in_tags", tag_tokens), json), "|" + json);
+  }
+}
+
+TEST(Templates, ReasoningMayQuoteTheCallMarkerIfThereAreNoTools) {
+  for (const TagTokens tag_tokens : {TagTokens::kSome, TagTokens::kNone}) {
+    EXPECT_EQ(Read(Sample("key_value_tags", tag_tokens), "<think>A <tool_call> tag</think>So.", Json::object()),
+              "A <tool_call> tag|So.");
+  }
+}
+
+TEST(Templates, AResultGetsTheRoleThatItsTemplateRenders) {
+  const auto showing = [](const std::string& role) {
+    const std::string loop = "{% for m in messages if m.role in ['user', 'assistant', '" + role + "'] %}";
+    return ModelOfTemplate(absl::StrReplaceAll(SampleTemplate("granite"), {{"{% for m in messages %}", loop}}),
+                           TagTokens::kSome);
+  };
+  EXPECT_THAT(PromptText(showing("tool_response"), AfterTwoCalls()), HasSubstr("tool_response<|end_of_role|>A<|end|>"));
+  EXPECT_THAT(showing("system").Render(WithTools()), FailsWith("it does not render a tool's result"));
+}
+
+TEST(Templates, SystemMessagesAreMergedOnlyIfTheTemplateWouldLoseOne) {
+  const Json request = Json::parse(R"({"messages": [{"role": "system", "content": "A"},
+      {"role": "developer", "content": "B"}, {"role": "user", "content": "?"}, {"role": "system", "content": "C"}]})");
+  const auto prompt = [&](const std::string& condition) {
+    const std::string source =
+        "{% for m in messages %}{% if " + condition + " %}({{ m.content }}){% endif %}{% endfor %}";
+    return PromptText(ModelOfTemplate(source, TagTokens::kNone), request);
+  };
+  EXPECT_EQ(prompt("true"), "(A)(B)(?)(C)");
+  EXPECT_EQ(prompt("loop.first or m.role != 'system'"), "(A\nB\nC)(?)");
+}
+
+TEST(Templates, AnEarlierCallHasItsNameFirstInWhateverOrderTheClientSentIt) {
+  const Json request = Json::parse(R"({"messages": [{"role": "assistant",
+      "tool_calls": [{"id": "a", "function": {"arguments": "{}", "name": "ls"}}]}]})");
+  const Dialect dialect =
+      ModelOfTemplate("{{ messages[0].tool_calls[0].function | list | join(' ') }}", TagTokens::kNone);
+  EXPECT_EQ(PromptText(dialect, request), "name arguments");
+}
+
+TEST(Families, Qwen3SamplesAsItsPublisherAdvisesUnlessTheCheckpointSaysOtherwise) {
+  Metadata::Values keys = ByteVocabulary({}, {"<|quad_start|>", "<think>"}, "");
+  keys["general.sampling.top_k"] = int64_t{7};
+  const SamplingParams sampling = Must(FromGguf(keys)).sampling;
+  EXPECT_EQ(std::tuple(sampling.temperature, sampling.top_k, sampling.top_p), std::tuple(0.6F, 7, 0.95F));
+  EXPECT_EQ(Must(FromGguf(ByteVocabulary({}, {"<|quad_start|>"}, ""))).sampling.temperature, 1);
+}
+
 TEST(Templates, ToolsThatATemplateLeavesOutAreAddedToTheSystemMessage) {
   const Dialect dialect = Sample("name_before_json");
   const Json messages =
@@ -330,7 +402,7 @@ TEST(Templates, CallsThatCannotBeFollowedAreRefusedWithTheReason) {
 TEST(Templates, AModelDescribesItsToolsInOneLine) {
   EXPECT_EQ(Sample("name_and_id").model.DescribeTools(), "[TOOL]NAME[ID]ID[JSON]{...}");
   EXPECT_EQ(ModelOfTemplate("{{ messages | map(attribute='content') | join }}", TagTokens::kNone).model.DescribeTools(),
-            "none: it does not render an assistant's tool calls");
+            "none: the checkpoint's chat template: it does not render an assistant's tool calls");
   EXPECT_THAT(ByteKimiK3().DescribeTools(), testing::StartsWith("<|open|>call tool=\"NAME\""));
 }
 
