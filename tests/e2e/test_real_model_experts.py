@@ -103,3 +103,18 @@ def test_it_chooses_a_tool_and_answers_from_its_result_also_through_lost_workers
     assert "Boston" in arguments["location"]
     assert "17" in answer and "fog" in answer
     assert loop(group, Killer(group, active=True)) == (name, arguments, answer)
+
+
+def test_it_calls_the_tool_again_in_a_later_turn(group):
+    tools = [{"type": "function", "function": {"name": NAME, "description": DESCRIPTION, "parameters": SCHEMA}}]
+    call = {"id": "a", "type": "function", "function": {"name": NAME, "arguments": '{"location": "Boston"}'}}
+    messages = [
+        QUESTION,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "a", "content": RESULT},
+        {"role": "assistant", "content": "It is 17 degrees and foggy in Boston."},
+        {"role": "user", "content": "What about Paris?"},
+    ]
+    completion = group.client().chat.completions.create(model="granite", messages=messages, tools=tools, temperature=0)
+    (call,) = completion.choices[0].message.tool_calls
+    assert "Paris" in json.loads(call.function.arguments)["location"]

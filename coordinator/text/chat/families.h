@@ -2,7 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +11,12 @@
 #include "coordinator/text/tokenizer.h"
 
 namespace caravan::text {
+
+// Trained models do not always begin their calls as their templates do.
+struct OpeningVariant {
+  std::string_view rendered;  // how a template's calls begin
+  std::string_view written;   // what the model may write in its place
+};
 
 struct ModelFamily {
   std::vector<std::string_view> control_tokens;  // together they identify the family, in every kind of checkpoint
@@ -29,24 +34,19 @@ struct ModelFamily {
   void (*prepare)(const Conversation& conversation, Json& template_variables) = nullptr;
 
   // Jinja that runs before a template which does not render tool calls, and writes them into the messages' content.
-  std::string_view calls_prelude;
+  std::string calls_prelude;
 
   // A template kwarg that chooses another call syntax, and its values other than the default.
   const char* syntax_kwarg = nullptr;
   std::vector<std::string> other_syntaxes;
+
+  // The defaults are the habits of Qwen3-Coder, before its <function=, and of Llama 3.
+  std::vector<OpeningVariant> opening_variants = {{"<tool_call>", ""}, {"{", R"({"type": "function",)"}};
 
   bool calls_end_reasoning = false;  // see ReasoningSyntax::ended_by_calls
 };
 
 // A model of no known family gets the defaults above.
 const ModelFamily& FindFamily(const Tokenizer& tokenizer);
-
-// Trained models do not always begin their calls as their templates do.
-struct OpeningVariant {
-  std::string_view rendered;  // how a template's calls begin
-  std::string_view written;   // what the model may write in its place
-};
-
-std::span<const OpeningVariant> OpeningVariants();
 
 }  // namespace caravan::text

@@ -85,7 +85,7 @@ class CallLearner {
 
  private:
   void AddOtherOpenings() {
-    for (const auto& [rendered, written] : OpeningVariants()) {
+    for (const auto& [rendered, written] : sampler_.renderer().family->opening_variants) {
       const std::optional<Marker> rest = syntax_.Opening().After(Marker(rendered, sampler_.tokenizer()));
       if (!rest) continue;
       const Marker opening = written.empty() ? rest->After(Marker(Marker::kSpace)).value_or(*rest)

@@ -41,7 +41,8 @@ const Strings kEndsOfTurn = {"<｜end▁of▁sentence｜>",
 // These end a turn or identify a family, so they are tokens in every kind of vocabulary.
 const Strings kAlwaysTokens = {"<|im_end|>",     "<|eot_id|>",       "<|eom_id|>",    "<|end_of_text|>",
                                "<|ifm|im_end|>", "<|ifm|im_start|>", "<|im_middle|>", "<|start_of_role|>",
-                               "<|open|>",       "<|close|>",        "<|sep|>",       "<|end_of_msg|>"};
+                               "<|open|>",       "<|close|>",        "<|sep|>",       "<|end_of_msg|>",
+                               "<|tool_call|>"};
 
 // These tokens are parts of tags.
 const Strings kNamespaces = {"｜DSML｜", "｜NS｜", "]<]minimax[>["};

@@ -21,7 +21,7 @@ using testing::Not;
 
 const std::map<std::string, std::string> kSyntaxes = {
     {"bare_json", R"({"name": "NAME", "parameters": {...}}, one call in a reply)"},
-    {"granite", R"(<|tool_call|>[{"name": "NAME", "arguments": {...}}])"},
+    {"granite", R"(<tool_call>[{"name": "NAME", "arguments": {...}}])"},
     {"json_in_tags", R"(<tool_call>{"name": "NAME", "arguments": {...}}</tool_call>)"},
     {"json_list", R"([TOOL_LIST] [{"name": "NAME", "arguments": {...}, "id": "ID"}])"},
     {"key_value_tags", "<tool_call>NAME<key>KEY</key><value>VALUE</value></tool_call>"},
@@ -119,7 +119,9 @@ TEST_P(EachSyntax, ALongStringIsStreamedAndACutReplyShowsNoMarkup) {
        reply.pop_back()) {
     const TextDelta parsed = dialect.Parse(prompt, reply);
     // Until a bare call has named its tool, it is text, and so is the "<" before a namespace token.
-    if (name() != "bare_json" || !parsed.calls.empty()) {
+    // So is the start of Granite's marker, which has no token.
+    const bool in_text_marker = name() == "granite" && std::string_view("<tool_call>").starts_with(parsed.content);
+    if ((name() != "bare_json" && !in_text_marker) || !parsed.calls.empty()) {
       EXPECT_EQ(parsed.content.find_first_not_of("\n<"), std::string::npos) << parsed.content;
     }
     if (parsed.calls.empty()) continue;
@@ -286,17 +288,17 @@ TEST(Templates, EarlierCallsReachEachTemplateInTheShapeThatItTakes) {
 }
 
 TEST(Templates, GranitesEarlierCallsAreWrittenIntoTheContent) {
-  const Dialect dialect = Sample("granite");
-  EXPECT_THAT(PromptText(dialect, AfterTwoCalls()),
-              HasSubstr(R"(<|end_of_role|>Look.<|tool_call|>[{"name": "ls", "arguments": {"path": "a"}}, )"
+  EXPECT_THAT(PromptText(Sample("granite"), AfterTwoCalls()),
+              HasSubstr(R"(<|end_of_role|>Look.<tool_call>[{"name": "ls", "arguments": {"path": "a"}}, )"
                         R"({"name": "ls.all", "arguments": {}}]<|end|>)"));
-  const TokenId marker = *dialect.model.tokenizer->FindControl("<|tool_call|>");
-  EXPECT_EQ(std::ranges::count(Must(dialect.Render(AfterTwoCalls())).tokens, marker), 2);
+  const Dialect newer = ModelOfTemplate(SampleTemplate("granite") + "{# <|start_of_cite|> #}", TagTokens::kSpecial);
+  const TokenId marker = *newer.model.tokenizer->FindControl("<|tool_call|>");
+  EXPECT_EQ(std::ranges::count(Must(newer.Render(AfterTwoCalls())).tokens, marker), 2);
 }
 
 TEST(Templates, CallsMayBeginAsTrainedModelsBeginThem) {
   const std::pair<const char*, std::string> replies[] = {
-      {"granite", R"(<tool_call>[{"name": "ls", "arguments": {"depth": 1}}])"},
+      {"granite", R"(<|tool_call|>[{"name": "ls", "arguments": {"depth": 1}}])"},
       {"bare_json", R"({"type": "function", "name": "ls", "parameters": {"depth": 1}})"},
       {"padded_values", "<function=ls>\n<parameter=depth>\n1\n</parameter>\n</function>\n</tool_call>"},
   };
