@@ -161,6 +161,7 @@ TEST_F(ClusterFile, AChatTemplateIsReadFromBesideTheFile) {
     return Read("model: k\nchat_template: chat.jinja");
   };
   EXPECT_EQ(Must(read("\uFEFF{{ messages }}\r\n")).chat_template, "{{ messages }}\r\n");
+  EXPECT_EQ(Must(read("{% if a %}b{% endif %} \n\n \n")).chat_template, "{% if a %}b{% endif %}");
   EXPECT_EQ(Must(Read("model: k\nchat_template: none")).chat_template, "");
   EXPECT_THAT(read("\n{% if %}"),
               FailsWith("c.yaml:2: chat_template: " + (folder_ / "chat.jinja").string() + ": line 2"));
