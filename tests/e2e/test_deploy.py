@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from conftest import BUILD, CARAVAN, TIMEOUT, SKIPPED, wait_until
+from conftest import BUILD, CARAVAN, SKIPPED, TIMEOUT, wait_until
 
 if not shutil.which("systemd-analyze"):
     pytest.exit("skipped: systemd-analyze is missing; scripts/test installs it", returncode=SKIPPED)

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 
 import pytest
-from conftest import BUILD, CARAVAN, TIMEOUT, SKIPPED
+from conftest import BUILD, CARAVAN, SKIPPED, TIMEOUT
 
 if missing := [name for name in ["dpkg-shlibdeps", "file", "fish", "zsh"] if not shutil.which(name)]:
     pytest.exit(f"skipped: {missing} are missing; scripts/test installs them", returncode=SKIPPED)

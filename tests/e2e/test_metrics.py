@@ -8,7 +8,7 @@ import subprocess
 import urllib.request
 
 import pytest
-from conftest import CARAVAN, TIMEOUT, SKIPPED, serve, wait_until
+from conftest import CARAVAN, SKIPPED, TIMEOUT, serve, wait_until
 
 if not shutil.which("promtool"):
     pytest.exit("skipped: promtool is missing; scripts/test provides it", returncode=SKIPPED)

@@ -10,7 +10,7 @@ import threading
 import urllib.request
 
 import pytest
-from conftest import TIMEOUT, SKIPPED, serve
+from conftest import SKIPPED, TIMEOUT, serve
 from playwright.sync_api import expect, sync_playwright
 
 BROWSER = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)

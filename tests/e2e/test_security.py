@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 import pytest
-from conftest import CARAVAN, TIMEOUT, SKIPPED, Cluster, serve, serving, write_cluster_file
+from conftest import CARAVAN, SKIPPED, TIMEOUT, Cluster, serve, serving, write_cluster_file
 
 CLONE_NEWNET = 0x40000000
 CLUSTER_PORT = 7400
