@@ -212,7 +212,7 @@ std::string SampleTemplate(std::string_view name) {
   return ReadFile(SourcePath(fmt::format("tests/coordinator/text/templates/{}.jinja", name)));
 }
 
-Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, Strings words) {
+Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, const Strings& words) {
   const std::set<std::string> tags = TagsOf(source);
   Strings ends = {"</s>"};
   std::ranges::copy_if(kEndsOfTurn, std::back_inserter(ends),

@@ -25,7 +25,7 @@ using NamedArguments = std::vector<std::pair<std::string, text::Json>>;
 std::string SampleTemplate(std::string_view name);
 
 // A model with a token for each byte, for each of `words`, and for the template's tags.
-Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, std::vector<std::string> words = {});
+Dialect ModelOfTemplate(const std::string& source, TagTokens tag_tokens, const std::vector<std::string>& words = {});
 
 // An assistant's message in a chat completion request.
 text::Json AssistantMessage(const std::string& content, const NamedArguments& calls);
