@@ -100,13 +100,19 @@ std::vector<Row> StoredOverview(const model::StoredCheckpoint& stored) {
   return rows;
 }
 
+// Other failures, such as a lost connection, say nothing about the checkpoint.
+bool IsAboutCheckpoint(const Status& status) {
+  return absl::IsInvalidArgument(status) || absl::IsUnimplemented(status) || absl::IsNotFound(status);
+}
+
 // Shows how the model writes a tool call, or why it cannot.
-std::string ToolCalls(const std::string& address, const model::StoredCheckpoint& stored,
-                      const std::string& chat_template) {
+StatusOr<std::string> ToolCalls(const std::string& address, const model::StoredCheckpoint& stored,
+                                const std::string& chat_template) {
   const StatusOr<model::TokenizerSource> source = stored.entry.container == model::Container::kGguf
                                                       ? model::TokenizerSource{stored.LocateWeights(), stored.config}
                                                       : model::FetchTokenizer(address);
   const StatusOr<text::TextModel> text = source.ok() ? text::LoadTextModel(*source, chat_template) : source.status();
+  if (!IsAboutCheckpoint(text.status())) RETURN_IF_ERROR(text.status());
   return text.ok() ? text->DescribeTools() : fmt::format("none: {}", Message(text.status()));
 }
 
@@ -172,11 +178,10 @@ class InspectCommand : public Command {
     ASSIGN_OR_RETURN(const model::StoredCheckpoint stored,
                      model::StoredCheckpoint::Read(*location.folder, location.name));
     const StatusOr<model::Model> model = model::DescribeModel(stored);
-    // Any other failure, such as a lost connection, says nothing about the checkpoint.
-    if (!absl::IsInvalidArgument(model.status()) && !absl::IsUnimplemented(model.status()))
-      RETURN_IF_ERROR(model.status());
+    if (!IsAboutCheckpoint(model.status())) RETURN_IF_ERROR(model.status());
     std::vector<Row> overview = model.ok() ? Overview(*model, stored) : StoredOverview(stored);
-    overview.push_back({"tool calls", ToolCalls(model_, stored, *chat_template)});
+    ASSIGN_OR_RETURN(const std::string tool_calls, ToolCalls(model_, stored, *chat_template));
+    overview.push_back({"tool calls", tool_calls});
     if (!model.ok()) overview.push_back({"cannot be run", std::string(Message(model.status()))});
     fmt::print("{}\n", FormatTable(overview, 2));
     if (model.ok()) fmt::print("{}\n", Formats(*model));

@@ -147,9 +147,10 @@ StatusOr<std::string> ReadChatTemplate(const std::filesystem::path& path) {
     return Invalid("{} is JSON; save the template alone, as a Jinja file", path.string());
   }
   RETURN_IF_ERROR(At(path.string(), jinja::Template::Parse(source).status()));
-  // Blank lines that an editor left after the last block would otherwise end every prompt.
+  // Whitespace that an editor left after the last block or comment would otherwise end every prompt.
   const size_t end = source.find_last_not_of(" \t\r\n") + 1;
-  if (std::string_view(source).substr(0, end).ends_with("%}")) source.resize(end);
+  const std::string_view trimmed = std::string_view(source).substr(0, end);
+  if (trimmed.ends_with("%}") || trimmed.ends_with("#}")) source.resize(end);
   return source;
 }
 

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "base/size.h"
 #include "model/files/gguf.h"
@@ -21,7 +22,8 @@ int64_t End(const Tensor& tensor) { return tensor.extent.offset + tensor.extent.
 Status CheckDisjoint(const std::vector<Tensor>& tensors) {
   std::vector<const Tensor*> ordered;
   for (const Tensor& tensor : tensors) {
-    if (tensor.extent.offset < 0 || tensor.extent.offset > kMaxOffset) {
+    if (tensor.extent.offset < 0 || tensor.extent.offset > kMaxOffset ||
+        tensor.extent.bytes > std::numeric_limits<int64_t>::max() - kMaxOffset) {
       return Invalid("tensor {} has an impossible offset; the file is corrupt", Printable(tensor.name));
     }
     if (tensor.extent.bytes > 0) ordered.push_back(&tensor);

@@ -114,6 +114,8 @@ class HeaderReader : public TwoLevelReader {
     if (dtype != std::end(kDtypes)) {
       ASSIGN_OR_RETURN(tensor.extent.bytes, TensorBytes(tensor, 1, dtype->bytes));
     } else {
+      if (tensor.type.empty()) return Invalid("tensor {} has no dtype; the file is corrupt", Printable(tensor.name));
+      RETURN_IF_ERROR(TensorBytes(tensor, 1, 1).status());  // only to check the shape
       tensor.type = Printable(tensor.type);
       tensor.extent.bytes = is_range ? range[1] - range[0] : 0;
       unsupported.Update(Error(StatusCode::kUnimplemented, "tensor {} has the unknown dtype '{}'",

@@ -70,6 +70,18 @@ TEST(Inspect, ListsTensorsOfAnUnknownDtype) {
   EXPECT_THAT(page, ContainsRegex(R"(w +F4 +\[2, 4\] +1 +)" + FormatBytes(4)));
 }
 
+TEST(Inspect, ACorruptTensorOfAnUnknownDtypeIsAnError) {
+  const TempDir folder;
+  WriteFile(folder / "config.json", R"({"model_type": "llama"})");
+  for (const std::string header : {R"({"w": {"dtype": "F4", "shape": [2], "data_offsets": [0, 9223372036854775807]}})",
+                                   R"({"w": {"dtype": "F4", "shape": [-5, 3], "data_offsets": [0, 4]}})",
+                                   R"({"w": {"shape": [2], "data_offsets": [0, 4]}})"}) {
+    WriteFile(folder / "model.safetensors",
+              static_cast<char>(header.size()) + std::string(7, 0) + header + std::string(4, 0));
+    EXPECT_THAT(Printed(*NewInspectCommand(), folder.path()), FailsWith("the file is corrupt")) << header;
+  }
+}
+
 TEST(Inspect, ReadsTheSettingsOfAnUnknownModelTypeFromItsConfig) {
   const TempDir folder;
   WriteFile(folder / "config.json",

@@ -122,7 +122,7 @@ TEST(Prediction, ThisMachineNeedsAProbeWhichChangesNothingElse) {
 
 TEST(Probe, TimesEveryFormatAndMixer) {
   ModelWork work{.layers = {{.attention_multiply_adds = 256, .cache = {KvType::kF16, 2, 32, 32}},
-                            {.delta = {.heads = 2, .head_dim = 32, .conv_taps = 4}}},
+                            {.recurrent_multiply_adds = 8192, .delta = {.heads = 2, .head_dim = 32, .conv_taps = 4}}},
                  .vocabulary = 1000};
   for (const Format& format : AllFormats())
     work.layers[0].mixer.push_back({{&format, Precision::kFast, 40, 256}, 2, 2 * 40 * format.RowBytes(256)});

@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace caravan::text {
 namespace {
@@ -70,14 +72,29 @@ void LearnResultRole(const TemplateSampler& sampler, TemplateConventions& conven
   conventions.result_role = "tool";
 }
 
-bool ShowsTwoSystemMessages(const TemplateSampler& sampler) {
+// Whether the template shows all of a conversation's first messages, which have these roles.
+bool ShowsInstructions(const TemplateSampler& sampler, std::initializer_list<ChatRole> roles) {
   Conversation conversation = sampler.Ask();
   conversation.tools.clear();
-  for (const char* text : {kContent, kValue}) {
-    conversation.messages.insert(conversation.messages.begin(),
-                                 {.role = ChatRole::kSystem, .content = {TextPart{text}}});
+  if (!sampler.Render(conversation).ok()) conversation.tools = Tools();  // some templates require them
+  std::vector<std::string> texts;
+  for (const ChatRole role : roles) {
+    texts.push_back(fmt::format("{}{}", kContent, texts.size()));
+    conversation.messages.insert(conversation.messages.end() - 1, {.role = role, .content = {TextPart{texts.back()}}});
   }
-  return sampler.Shows(conversation, kContent) && sampler.Shows(conversation, kValue);
+  return std::ranges::all_of(texts, [&](const std::string& text) { return sampler.Shows(conversation, text); });
+}
+
+// A template that names the developer's role may still have only one place for both roles, or none for that one.
+void LearnInstructions(const TemplateSampler& sampler, std::string_view source, TemplateConventions& conventions) {
+  using enum ChatRole;
+  if (!conventions.has_developer_role && (Contains(source, "'developer'") || Contains(source, "\"developer\""))) {
+    conventions.has_developer_role = true;
+    if (ShowsInstructions(sampler, {kSystem}) && !ShowsInstructions(sampler, {kSystem, kDeveloper})) {
+      conventions.has_developer_role = false;
+    }
+  }
+  conventions.one_system_message = !ShowsInstructions(sampler, {kSystem, kSystem});
 }
 
 }  // namespace
@@ -85,14 +102,13 @@ bool ShowsTwoSystemMessages(const TemplateSampler& sampler) {
 TemplateConventions LearnConventions(TemplateRenderer renderer, const ModelTokens& tokens, std::string_view source) {
   const TemplateSampler sampler(renderer, tokens);
   TemplateConventions& conventions = renderer.conventions = renderer.family->conventions;
-  conventions.has_developer_role |= Contains(source, "'developer'") || Contains(source, "\"developer\"");
   conventions.requires_reasoning = !Contains(TurnText(sampler, Reply(kContent)), kContent);
 
   Conversation with_bare_tool = sampler.Ask();
   with_bare_tool.tools = {{.name = kFirstTool}};
   conventions.requires_whole_tools = !sampler.Render(with_bare_tool).ok();
 
-  conventions.one_system_message = !ShowsTwoSystemMessages(sampler);
+  LearnInstructions(sampler, source, conventions);
 
   if (LearnShapeOfCalls(sampler, conventions)) {
     LearnLimitsOfCalls(sampler, conventions);

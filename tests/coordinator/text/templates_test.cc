@@ -342,6 +342,8 @@ TEST(Templates, SystemMessagesAreMergedOnlyIfTheTemplateWouldLoseOne) {
   };
   EXPECT_EQ(prompt("true"), "(A)(B)(?)(C)");
   EXPECT_EQ(prompt("loop.first or m.role != 'system'"), "(A\nB\nC)(?)");
+  EXPECT_EQ(prompt("loop.first or m.role not in ['system', 'developer']"), "(A\nB\nC)(?)");
+  EXPECT_EQ(prompt("m.role != 'developer'"), "(A)(B)(?)(C)");
 }
 
 TEST(Templates, AnEarlierCallHasItsNameFirstInWhateverOrderTheClientSentIt) {
